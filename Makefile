@@ -1,0 +1,29 @@
+# Every target sets up .venv by itself. Pass options with ARGS, as in `make bench ARGS="--tables gradient"`.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed-base
+	$(BIN)/python examples/fit_ode.py
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	$(BIN)/python -m mypy
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "Python 3.11 or later is needed. Name one, as in: make demo PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv .venv
+
+# One stamp for each set of extras, so that the demo does not wait for the test tools.
+.venv/installed-base .venv/installed-dev .venv/installed-bench: .venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.$(if $(filter base,$*),,[$*])'
+	@touch $@
