@@ -1,0 +1,9 @@
+"""Time and memory of autodiff beside autograd, JAX and PyTorch. Run ``python -m benchmarks --help``.
+
+workloads, probes   the functions that are differentiated
+contenders          each library behind one small interface
+cases               a function, a derivative and a library, joined into a call to measure
+timing, memory      how one call is measured
+contest, startup    how libraries are compared, each in its own process
+tables, markdown    what is measured, against which targets, and how it is printed
+"""

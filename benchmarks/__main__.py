@@ -1,0 +1,77 @@
+"""Measure autodiff beside autograd, JAX and PyTorch, and print Markdown tables.
+
+The exit status is 1 if a library fails or the results disagree. A missed target does not change it.
+"""
+
+import argparse
+import math
+import os
+import platform
+import sys
+from importlib.metadata import version
+
+from benchmarks.contenders import CONTENDERS
+from benchmarks.tables import TABLES, Run
+from benchmarks.timing import SLOW_SECONDS
+from benchmarks.workloads import WORKLOADS
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+
+    def add_selection(flag, choices, default):
+        text = f"any of {', '.join(choices)} (default: {default})"
+        parser.add_argument(flag[1:3], flag, nargs="+", choices=list(choices), metavar="NAME", help=text)
+
+    add_selection("--tables", TABLES, "all, or with --workloads those that have rows for them")
+    add_selection("--workloads", WORKLOADS, "all")
+    add_selection("--libraries", CONTENDERS, "all that are installed")
+    parser.add_argument("-s", "--seconds", type=float, default=1.0, help="timing per figure (default: 1)")
+    options = parser.parse_args(arguments)
+
+    if not 0 < options.seconds < math.inf:
+        parser.error("--seconds must be a positive number")
+    for name in options.libraries or ():
+        if not CONTENDERS[name].installed:
+            parser.error(f"{name} is not installed: install it, or leave it out of --libraries")
+
+    tables = options.tables or list(TABLES)
+    if options.workloads:
+        fitting = [name for name in tables if set(options.workloads) & set(TABLES[name].workloads)]
+        if not fitting:
+            parser.error(f"no row for these workloads in {', '.join(tables)}: add the table gradient")
+        tables = options.tables or fitting
+    libraries = options.libraries or [name for name, contender in CONTENDERS.items() if contender.installed]
+    tables, libraries, workloads = (
+        list(dict.fromkeys(names)) for names in (tables, libraries, options.workloads or WORKLOADS)
+    )
+    return tables, Run(libraries, workloads, options.seconds)
+
+
+def describe(run):
+    """The machine, the versions and the method, without which the figures mean little."""
+    packages = dict.fromkeys(["numpy", "numba", *(CONTENDERS[name].package for name in run.libraries)])
+    versions = ", ".join(f"{package} {version(package)}" for package in packages if package != "autodiff")
+    absent = [name for name, contender in CONTENDERS.items() if not contender.installed]
+    return (
+        f"# Benchmarks\n\n{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
+        f"Python {platform.python_version()}, {versions}.\n"
+        + (f"Not installed: {', '.join(absent)}.\n" if absent else "")
+        + "All in float64 and without jit. A time is the fastest of many after a warm-up, "
+        f"but a call over {SLOW_SECONDS:g} s is repeated little or not at all.\n"
+    )
+
+
+def main(arguments=None):
+    tables, run = parse(arguments)
+    print(describe(run), flush=True)
+    for name in tables:
+        for section in TABLES[name].sections(run):
+            print(section, flush=True)
+    for fault in run.faults:
+        print(f"error: {fault}", file=sys.stderr)
+    return 1 if run.faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

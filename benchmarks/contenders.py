@@ -1,0 +1,122 @@
+"""Each library behind one small interface.
+
+A contender is a function that imports its library and returns a `Library`. It is called only in that
+library's own process. A variant takes a few lines: `dataclasses.replace` one field of another.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Library:
+    """What the cases need from a library."""
+
+    xp: Any  # the array namespace
+    value_and_grad: Callable  # f -> (x -> (value, gradient))
+    jvp: Callable  # (f, x, v) -> (value, tangent)
+    with_gradient: Callable  # (f, backward) -> f, with backward(g, x) as its rule
+    const: Callable = lambda array: array  # NumPy data -> the library's own
+    wait: Callable = lambda result: result  # returns once the result has been computed
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A library that may or may not be installed."""
+
+    package: str
+    load: Callable[[], Library]
+    traceable: bool  # whether tracemalloc sees its allocations
+    compiles: bool = False  # whether its first calls may be far slower than the rest
+
+    @property
+    def installed(self):
+        return find_spec(self.package) is not None
+
+
+def load_autodiff():
+    import autodiff as ad
+
+    def with_gradient(f, backward):
+        return ad.custom_gradient(lambda x: (f(x), lambda g: backward(g, x)))
+
+    return Library(np, ad.value_and_grad, ad.jvp, with_gradient)
+
+
+def load_autograd():
+    import autograd
+    import autograd.numpy
+    from autograd.extend import defvjp, primitive
+
+    def with_gradient(f, backward):
+        custom = primitive(f)
+        defvjp(custom, lambda out, x: lambda g: backward(g, x))
+        return custom
+
+    def jvp(f, x, v):
+        return autograd.make_jvp(f)(x)(v)
+
+    return Library(autograd.numpy, autograd.value_and_grad, jvp, with_gradient)
+
+
+def load_jax():
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_platforms", "cpu")
+
+    def with_gradient(f, backward):
+        custom = jax.custom_vjp(f)
+        custom.defvjp(lambda x: (f(x), x), lambda x, g: (backward(g, x),))
+        return custom
+
+    def jvp(f, x, v):
+        return jax.jvp(f, (x,), (v,))
+
+    return Library(
+        jax.numpy, jax.value_and_grad, jvp, with_gradient, jax.numpy.asarray, jax.block_until_ready
+    )
+
+
+def load_torch():
+    import torch
+    from torch.autograd import forward_ad
+
+    def value_and_grad(f):
+        def evaluate(x):
+            x = x.detach().requires_grad_()
+            value = f(x)
+            return value.detach(), torch.autograd.grad(value, x)[0]
+
+        return evaluate
+
+    def jvp(f, x, v):
+        with forward_ad.dual_level():
+            return tuple(forward_ad.unpack_dual(f(forward_ad.make_dual(x, v))))
+
+    def with_gradient(f, rule):
+        class Custom(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                context.save_for_backward(x)
+                return f(x)
+
+            @staticmethod
+            def backward(context, g):
+                return rule(g, *context.saved_tensors)
+
+        return Custom.apply
+
+    return Library(torch, value_and_grad, jvp, with_gradient, torch.as_tensor)
+
+
+CONTENDERS = {
+    "autodiff": Contender("autodiff", load_autodiff, traceable=True, compiles=True),
+    "autograd": Contender("autograd", load_autograd, traceable=True),
+    "jax": Contender("jax", load_jax, traceable=False),
+    "torch": Contender("torch", load_torch, traceable=False),
+}
