@@ -1,0 +1,40 @@
+"""Every example runs as a user would run it, and the demo's figures are right."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import autodiff as ad
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture(scope="module")
+def demo():
+    return SimpleNamespace(**runpy.run_path(str(EXAMPLES / "fit_ode.py")))
+
+
+@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
+def test_example_runs_from_any_directory_without_warnings(script, tmp_path):
+    run = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert (run.returncode, run.stderr) == (0, "")
+    assert run.stdout
+
+
+def test_demo_recovers_the_rates_behind_its_data(demo):
+    counts = demo.observe()
+    result = demo.fit(counts)
+    assert result.fun <= demo.loss(demo.TRUE_RATES, counts)
+    assert_allclose(result.x, demo.TRUE_RATES, rtol=demo.NOISE)
+
+
+def test_demo_gradient_matches_the_complex_step(demo):
+    counts = demo.observe()
+    expected = [demo.loss(demo.FIRST_GUESS + 1e-30j * e, counts).imag / 1e-30 for e in np.eye(4)]
+    assert_allclose(ad.grad(demo.loss)(demo.FIRST_GUESS, counts), expected, rtol=1e-11)
