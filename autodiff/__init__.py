@@ -1,0 +1,50 @@
+"""Automatic differentiation of plain NumPy code.
+
+>>> import numpy as np, autodiff as ad
+>>> print(ad.grad(lambda x: np.sin(x) * x)(0.0))
+0.0
+"""
+
+from autodiff import numpy as numpy
+from autodiff.core.errors import IndependentOutputWarning, LostDerivativeError
+from autodiff.core.progenitor import stop_recording
+from autodiff.core.variable import Variable
+from autodiff.transforms.custom_gradient import custom_gradient
+from autodiff.transforms.derivatives import (
+    elementwise_grad,
+    grad,
+    hvp,
+    jvp,
+    make_vjp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
+from autodiff.transforms.jacobians import hessian, jacobian, value_and_jacobian
+from autodiff.transforms.tapes import GradientTape, implicit_grad, implicit_value_and_grad
+from autodiff.transforms.user_primitive import primitive
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "GradientTape",
+    "IndependentOutputWarning",
+    "LostDerivativeError",
+    "Variable",
+    "custom_gradient",
+    "elementwise_grad",
+    "grad",
+    "hessian",
+    "hvp",
+    "implicit_grad",
+    "implicit_value_and_grad",
+    "jacobian",
+    "jvp",
+    "make_vjp",
+    "primitive",
+    "stop_gradient",
+    "stop_recording",
+    "value_and_grad",
+    "value_and_jacobian",
+    "vjp",
+]

@@ -1,0 +1,1 @@
+"""Fast paths and native code. Each must agree with the plain version in `autodiff.core`."""

@@ -1,0 +1,96 @@
+"""What the two scalar fast paths share: which primitives they serve, and how their operators are made."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.node import Node
+from autodiff.core.spaces import space
+from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_ufunc
+from autodiff.numpy.methods import BINARY, COMPARISONS, UNARY
+from autodiff.primitives import elementwise
+from autodiff.primitives.kinds import Elementwise
+
+Method = Callable[..., Any]
+
+FLOAT64 = space((), np.dtype(np.float64))
+REALS = frozenset({float, int, bool, np.float64, np.int64, np.bool_})
+"""The types that leave a float64 a float64."""
+
+OPERATIONS = [
+    primitive
+    for primitive in vars(elementwise).values()
+    if isinstance(primitive, Elementwise) and isinstance(primitive.function, np.ufunc)
+]
+"""The primitives with a scalar fast path. A primitive's place in this list is its opcode."""
+
+
+class RealNode(Node):
+    """A Node whose value is a plain float64 scalar. It cannot be written to, so it never has a link."""
+
+    __slots__ = ()
+    space = FLOAT64
+    link = None
+
+    def __init__(self, value: Any, progenitor: Any, tag: Any, space: Any = FLOAT64) -> None:
+        self.value, self.progenitor, self.tag = value, progenitor, tag
+
+
+def attach_operators(kind: type, unary: Method, binary: Method, reflected: Method) -> None:
+    """Give a subclass of `RealNode` its fast operators and ufuncs.
+
+    Each factory takes a primitive, a function that computes it, and the general method to fall back on.
+    """
+    names = {ufunc: name for name, ufunc in (BINARY | UNARY).items()}
+    ufuncs: dict[Any, tuple[Method, Method | None]] = {}
+    for primitive in OPERATIONS:
+        ufunc, name = primitive.function, names.get(primitive.function)
+        # On scalars, an operator is ten times as fast as its ufunc.
+        compute, general = getattr(operator, name) if name else ufunc, IMPLEMENTATIONS[ufunc]
+        if len(primitive.partials) == 1:
+            ufuncs[ufunc] = unary(primitive, compute, general), None
+            if name:
+                setattr(kind, f"__{name}__", ufuncs[ufunc][0])
+            continue
+        swapped = reflected(primitive, compute, lambda right, left, general=general: general(left, right))
+        ufuncs[ufunc] = binary(primitive, compute, general), swapped
+        if name:
+            for prefix in ("", "i"):
+                setattr(kind, f"__{prefix}{name}__", binary(primitive, compute, getattr(Node, f"__{name}__")))
+            setattr(kind, f"__r{name}__", reflected(primitive, compute, getattr(Node, f"__r{name}__")))
+    for name in COMPARISONS:
+        setattr(kind, f"__{name}__", _comparison(getattr(operator, name), getattr(Node, f"__{name}__")))
+
+    def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:  # noqa: N807
+        fast: Any = ufuncs.get(ufunc)
+        if fast is None or kwargs or method != "__call__":
+            return array_ufunc(self, ufunc, method, *inputs, **kwargs)
+        return fast[0](*inputs) if inputs[0] is self else fast[1](self, inputs[0])
+
+    kind.__array_ufunc__ = __array_ufunc__  # type: ignore[attr-defined]
+
+
+def _comparison(compare: Method, general: Method) -> Method:
+    def method(self: Any, other: Any) -> Any:
+        if type(other) in REALS:
+            return compare(self.value, other)
+        return compare(self.value, other.value) if isinstance(other, RealNode) else general(self, other)
+
+    return method
+
+
+def flat_position(array: Any, index: Any) -> int:
+    """Where in a float64 array, counted in C order, an index of integers points; -1 for any other case."""
+    if type(array) is not np.ndarray or array.dtype is not FLOAT64.dtype:
+        return -1
+    parts = index if type(index) is tuple else (index,)
+    if len(parts) != array.ndim:
+        return -1
+    position = 0
+    for part, length in zip(parts, array.shape):  # noqa: B905
+        if (type(part) is not int and type(part) is not np.int64) or not -length <= part < length:
+            return -1
+        position = position * length + part % length
+    return position

@@ -1,0 +1,163 @@
+"""A tape that records float64 scalar arithmetic as packed bytes, at a fraction of an `Entry`'s cost.
+
+Scalar operations and element reads go into `log`, and everything else into `entries` as usual. The
+slot of a record is minus the length of the log just after it, so the two kinds of slot never meet.
+"""
+
+import struct
+from collections.abc import Iterator
+from threading import get_ident
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.scalar_ops import (
+    FLOAT64,
+    OPERATIONS,
+    REALS,
+    Method,
+    RealNode,
+    attach_operators,
+    flat_position,
+)
+from autodiff.core.node import Node
+from autodiff.core.spaces import Array, Space
+from autodiff.core.tape import Entry, Tape
+from autodiff.primitives.indexing import take
+from autodiff.primitives.kinds import Elementwise
+
+RECORD = struct.Struct("=qqqddd")
+"""The opcode, the slots of both operands, the result, and the values of both operands."""
+
+READ = -1
+"""The opcode of an element read, whose operands are an array's slot and a position in it."""
+
+UNTRACKED = 1 << 62
+"""The slot of an operand that the tape does not follow."""
+
+_pack, _new = RECORD.pack, object.__new__
+
+
+class Scalar(RealNode):
+    """A float64 scalar on a `ScalarTape`."""
+
+    __slots__ = ()
+
+
+class ScalarTape(Tape):
+    """A `Tape` with the scalar fast path."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log = bytearray()
+        self.marks: list[int] = []  # the length of the log when each entry was made
+
+    def record(self, value: Array, entry: Entry) -> Node:
+        self.marks.append(len(self.log))
+        self.entries.append(entry)
+        return self.node(value, len(self.entries) - 1)
+
+    def node(self, value: Array, slot: int) -> Node:
+        return (Scalar if type(value) is np.float64 else Node)(value, self, slot, self.entries[slot].space)
+
+    def clear(self) -> None:
+        super().clear()
+        self.log, self.marks = bytearray(), []
+
+    def element(self, node: Node, index: Any) -> Node | None:
+        array = node.value
+        if type(index) is int and type(array) is np.ndarray and array.ndim == 1 and 0 <= index < len(array):
+            position = index  # the commonest case, which `flat_position` would also find
+        elif (position := flat_position(array, index)) < 0:
+            return None
+        value = array[index]
+        if self.thread != get_ident() or type(value) is not np.float64:
+            return None
+        log = self.log
+        log += _pack(READ, node.tag, position, 0.0, 0.0, 0.0)
+        return Scalar(value, self, -len(log))
+
+    def space(self, slot: int) -> Space:
+        return self.entries[slot].space if slot >= 0 else FLOAT64
+
+    def unwind(self, release: bool = False) -> Iterator[tuple[int, Entry]]:
+        end = len(self.log)
+        for slot, entry in super().unwind(release):
+            start = self.marks[slot]
+            if start < end:
+                for offset in range(end, start, -RECORD.size):
+                    yield -offset, self._decode(offset - RECORD.size)
+                end = start
+            yield slot, entry
+
+    def _decode(self, offset: int) -> Entry:
+        """The `Entry` that a plain tape would have made in place of a record."""
+        code, left, right, *values = RECORD.unpack_from(self.log, offset)
+        if code == READ:
+            array = self.space(left)
+            index = tuple(map(int, np.unravel_index(right, array.shape)))
+            return Entry(FLOAT64, take, (left,), (array,), {"index": index}, FLOAT64)
+        primitive, (out, *args) = OPERATIONS[code], map(np.float64, values)
+        count = len(primitive.partials)
+        parents = [None if parent == UNTRACKED else parent for parent in (left, right)[:count]]
+        return Entry(FLOAT64, primitive, parents, args[:count], {}, out)
+
+
+# The three operators below repeat their last lines, since a shared function would add a third to their cost.
+
+
+def _unary(primitive: Elementwise, compute: Method, general: Method) -> Method:
+    code = OPERATIONS.index(primitive)
+
+    def method(self: Any) -> Any:
+        tape = self.progenitor
+        if tape.thread != get_ident():
+            return general(self)
+        node, x, log = _new(Scalar), self.value, tape.log
+        node.value = out = compute(x)
+        log += _pack(code, self.tag, UNTRACKED, out, x, 0.0)
+        node.progenitor, node.tag = tape, -len(log)
+        return node
+
+    return method
+
+
+def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
+    code = OPERATIONS.index(primitive)
+
+    def method(self: Any, other: Any) -> Any:
+        tape, kind = self.progenitor, type(other)
+        if tape.thread != get_ident():
+            return general(self, other)
+        if kind is Scalar and other.progenitor is tape:
+            y, right = other.value, other.tag
+        elif kind in REALS:
+            y, right = other, UNTRACKED
+        else:
+            return general(self, other)
+        node, x, log = _new(Scalar), self.value, tape.log
+        node.value = out = compute(x, y)
+        log += _pack(code, self.tag, right, out, x, y)
+        node.progenitor, node.tag = tape, -len(log)
+        return node
+
+    return method
+
+
+def _reflected(primitive: Elementwise, compute: Method, general: Method) -> Method:
+    code = OPERATIONS.index(primitive)
+
+    def method(self: Any, x: Any) -> Any:
+        tape = self.progenitor
+        if type(x) not in REALS or tape.thread != get_ident():
+            return general(self, x)
+        node, y, log = _new(Scalar), self.value, tape.log
+        node.value = out = compute(x, y)
+        log += _pack(code, UNTRACKED, self.tag, out, x, y)
+        node.progenitor, node.tag = tape, -len(log)
+        return node
+
+    return method
+
+
+attach_operators(Scalar, _unary, _binary, _reflected)

@@ -1,0 +1,150 @@
+"""The native sweep: the backward pass over a `ScalarTape`, with each scalar stretch in one numba loop."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from textwrap import indent
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.kernels import compile_kernel, numba_enabled
+from autodiff.compiler.scalar_code import statements
+from autodiff.compiler.scalar_ops import FLOAT64, OPERATIONS
+from autodiff.compiler.scalar_tape import READ, RECORD, UNTRACKED, ScalarTape
+from autodiff.core.backward import Backward, Update
+from autodiff.core.node import Node, primal
+from autodiff.core.progenitor import PAUSED, active
+from autodiff.core.spaces import Array
+from autodiff.core.tape import Tape
+
+# Every scalar has a cell in `adjoints`: entries count from the front and records from the back. For a
+# scalar, `marks` tells whether any cotangent has reached it. For an array it is the latest read of it
+# that was reached, and the mark of that read is the read before it.
+_UNREACHED, _LAST = 0, 1
+
+_SWEEP = """\
+def kernel(records, start, stop, adjoints, marks):
+    values = records.view(np.float64)
+    for k in range(stop - 1, start - 1, -1):
+        cell, row = -1 - k, 6 * k
+        if marks[cell] == {unreached}:
+            continue
+        g, code = adjoints[cell], records[row]
+        if code == {read}:
+            array = records[row + 1]
+            marks[cell] = {last} if marks[array] == {unreached} else marks[array]
+            marks[array] = cell
+            continue
+        out, x, y = values[row + 3], values[row + 4], values[row + 5]
+        for side in range(2):
+            slot = records[row + 1 + side]
+            if slot == {untracked}:
+                continue
+            case, partial = 2 * code + side, 0.0
+{cases}
+            parent = slot if slot >= 0 else slot // {size}
+            marks[parent] = {last}
+            if g != 0 and partial != 0:  # an exact zero beats an infinity or a NaN
+                adjoints[parent] += g * partial
+"""
+
+_SCATTER = """\
+def kernel(records, cell, adjoints, marks, cotangent):
+    while cell < 0:
+        cotangent[records[6 * (-1 - cell) + 2]] += adjoints[cell]
+        cell = marks[cell]
+"""
+
+
+def sweep_source() -> str:
+    """The sweep's source, with one case for each partial in the table of elementwise primitives."""
+    cases = []
+    for code, primitive in enumerate(OPERATIONS):
+        for side in range(len(primitive.partials)):
+            body = "\n".join(statements(primitive.formula(side), ["out", "x", "y"], "partial"))
+            keyword = "elif" if cases else "if"
+            cases.append(f"{keyword} case == {2 * code + side}:  # {primitive.name}\n{indent(body, '    ')}")
+    constants = {
+        "unreached": _UNREACHED,
+        "last": _LAST,
+        "read": READ,
+        "untracked": UNTRACKED,
+        "size": RECORD.size,
+    }
+    return _SWEEP.format(cases=indent("\n".join(cases), " " * 12), **constants)
+
+
+@cache
+def _kernels() -> tuple[Callable[..., None], Callable[..., None]]:
+    sweep = compile_kernel(sweep_source(), "void(int64[::1], int64, int64, float64[::1], int64[::1])")
+    return sweep, compile_kernel(_SCATTER, "void(int64[::1], int64, float64[::1], int64[::1], float64[::1])")
+
+
+class NativeBackward(Backward):
+    """A backward pass on plain cotangents. Array entries go by the reference pass, between the stretches."""
+
+    tape: ScalarTape
+
+    def __init__(self, tape: ScalarTape, sources: Sequence[int]) -> None:
+        super().__init__(tape, sources)
+        cells = len(tape.entries) + len(tape.log) // RECORD.size
+        self.adjoints, self.marks = np.zeros(cells), np.zeros(cells, np.int64)
+
+    def add(self, slot: int, share: Array, owned: bool = False) -> None:
+        if slot >= 0:
+            super().add(slot, share, owned)
+            return
+        if type(share) is Update:
+            share = share.add_into(FLOAT64.zeros())
+        cell = slot // RECORD.size
+        self.adjoints[cell] += share if type(share) is np.float64 else primal(FLOAT64.gather(share))
+        self.marks[cell] = _LAST
+
+    def walk(self, release: bool) -> None:
+        (sweep, scatter), tape, adjoints, marks = _kernels(), self.tape, self.adjoints, self.marks
+        stop = len(tape.log) // RECORD.size
+        # A view would pin the log, which a persistent tape may yet append to.
+        records = np.frombuffer(tape.log if release else tape.log.copy(), np.int64)
+        for slot, entry in Tape.unwind(tape, release):
+            start = tape.marks[slot] // RECORD.size
+            if start < stop:
+                sweep(records, start, stop, adjoints, marks)
+                stop = start
+            mark = marks[slot]
+            if mark == _LAST:
+                self.add(slot, adjoints[slot])
+            elif mark != _UNREACHED:
+                cotangent = self.cotangents[slot] = np.asarray(
+                    primal(self.buffer(slot, entry.space)), order="C"
+                )
+                scatter(records, mark, adjoints, marks, cotangent.reshape(-1))
+            self.step(slot, entry)
+        for slot in self.found:
+            if slot < 0 and marks[slot // RECORD.size] != _UNREACHED:
+                self.found[slot] = adjoints[slot // RECORD.size]
+
+
+# Loading numba takes about as long as 100,000 scalar steps of the reference pass. A long tape is taken
+# for the first of many, and short ones load it only once they have cost that much together.
+_LONG_TAPE, _PATIENCE, _WORTH_A_CALL = 1000, 100_000, 3
+_swept_in_python = 0
+
+
+def _is_worth_sweeping(records: int) -> bool:
+    global _swept_in_python
+    if records < _WORTH_A_CALL:
+        return False
+    if _kernels.cache_info().currsize:
+        return True
+    _swept_in_python += records
+    return (records >= _LONG_TAPE or _swept_in_python >= _PATIENCE) and numba_enabled()
+
+
+def backward(
+    tape: ScalarTape, seeds: Iterable[tuple[int, Array]], sources: Sequence[int], release: bool
+) -> Any:
+    """Run the fastest backward pass that is right for this tape. See `Backward.run`."""
+    seeds = list(seeds)
+    followed = any(p.thread != PAUSED for p in active()) or any(isinstance(g, Node) for _, g in seeds)
+    native = not followed and _is_worth_sweeping(len(tape.log) // RECORD.size)
+    return (NativeBackward if native else Backward)(tape, sources).run(seeds, release)

@@ -1,0 +1,125 @@
+"""Nested containers: taking them apart into leaves, and putting them together again.
+
+Tuples, lists, dicts, named tuples, dataclasses and their subclasses are containers. Anything else,
+None included, is a leaf.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.node import Node
+
+_NAMESPACE = "autodiff"
+_SURELY_LEAVES = (np.ndarray, float, int, np.generic, Node)
+
+
+class _Leaf:
+    """The structure of a lone array. It spares the commonest call the import of optree."""
+
+    num_leaves = 1
+
+    def unflatten(self, leaves: Sequence[Any]) -> Any:
+        return leaves[0]
+
+    def paths(self) -> list[tuple]:
+        return [()]
+
+    def __repr__(self) -> str:
+        return "*"
+
+
+LEAF = _Leaf()
+Structure = Any
+"""The shape of a container: `LEAF`, or an optree `PyTreeSpec`."""
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """The leaves of a container, and its structure, whose `unflatten` rebuilds it from new leaves."""
+    if isinstance(tree, _SURELY_LEAVES):
+        return [tree], LEAF
+    import optree
+
+    while True:
+        leaves, structure = optree.tree_flatten(tree, none_is_leaf=True, namespace=_NAMESPACE)
+        unknown = {kind for kind in set(map(type, leaves)) if _is_container(kind)}
+        if not unknown:
+            return leaves, LEAF if structure.is_leaf() else structure
+        for kind in unknown:
+            with suppress(ValueError):  # another thread registered it first
+                optree.register_pytree_node(kind, *_methods(kind), namespace=_NAMESPACE)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """A container like `tree`, with `function` applied to each leaf."""
+    leaves, structure = flatten(tree)
+    return structure.unflatten([function(leaf) for leaf in leaves])
+
+
+def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
+    """The parts of `tree` that stand where `structure` has leaves. None stands for a whole branch.
+
+    Lists and tuples are interchangeable, and `what` names the tree if it does not fit.
+    """
+    if tree is None:
+        return [None] * structure.num_leaves
+    if structure is LEAF or structure.is_leaf():
+        return [tree]
+    if structure.type in (list, tuple) and type(tree) in (list, tuple):
+        tree = structure.type(tree)
+    if dataclasses.is_dataclass(tree):
+        flatten(tree)  # registers its type
+    try:
+        branches = structure.one_level().flatten_up_to(tree)
+    except (ValueError, TypeError):
+        raise ValueError(
+            f"{what} must have the structure {describe(structure)}, but it has {describe(flatten(tree)[1])}."
+        ) from None
+    pairs = zip(structure.children(), branches, strict=True)
+    return [part for child, branch in pairs for part in flatten_like(child, branch, what)]
+
+
+def describe(structure: Structure) -> str:
+    """A structure as the user would write it, with a star for each leaf."""
+    return repr(structure.unflatten([LEAF] * structure.num_leaves))
+
+
+def _is_container(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or issubclass(kind, (dict, list, tuple))
+
+
+def _methods(kind: Any) -> tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]:
+    """How to split and rebuild a container that optree does not know.
+
+    Its `__init__` is not run again: that may check or convert its fields, which now hold Nodes or
+    derivatives.
+    """
+    base = next((base for base in (dict, list, tuple) if issubclass(kind, base)), object)
+
+    def split(tree: Any) -> tuple[list[Any], Any]:
+        fields = [field.name for field in dataclasses.fields(tree)] if dataclasses.is_dataclass(tree) else []
+        extra = getattr(tree, "__dict__", ())
+        names = tuple(dict.fromkeys([*fields, *(() if extra is tree else extra)]))
+        names = tuple(name for name in names if hasattr(tree, name))
+        keys = tuple(tree) if base is dict else None
+        items = [] if base is object else list(tree.values() if base is dict else tree)
+        return [getattr(tree, name) for name in names] + items, (names, keys, extra is tree)
+
+    def rebuild(layout: Any, children: Any) -> Any:
+        (names, keys, own_namespace), children = layout, list(children)
+        items = children[len(names) :]
+        tree = tuple.__new__(kind, items) if base is tuple else base.__new__(kind)
+        if base is list:
+            tree.extend(items)
+        for key, item in zip(keys or (), items, strict=False):
+            tree[key] = item
+        if own_namespace:
+            tree.__dict__ = tree
+        for name, child in zip(names, children, strict=False):
+            object.__setattr__(tree, name, child)
+        return tree
+
+    return split, rebuild

@@ -1,0 +1,35 @@
+"""The library's own errors and warnings, and where in the user's program they arose."""
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+_LIBRARIES = ("autodiff", "numpy", "contextlib")
+
+
+class LostDerivativeError(TypeError):
+    """A tracked value was about to become plain data, which cannot carry its derivative."""
+
+
+class IndependentOutputWarning(UserWarning):
+    """The output of a differentiated function does not depend on its input at all."""
+
+
+def user_frame() -> tuple[FrameType, int]:
+    """The innermost frame that is not ours or NumPy's, and how far above the caller it is."""
+    frame, depth = sys._getframe(1), 0
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def user_line() -> str:
+    """The place in the user's program that is running, as in ``model.py, line 12``."""
+    frame, _ = user_frame()
+    return f"{os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}"
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Issue a warning that points at the user's line."""
+    warnings.warn(message, category, stacklevel=user_frame()[1] + 1)

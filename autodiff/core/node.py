@@ -1,0 +1,71 @@
+"""Nodes: the values that a progenitor follows.
+
+NumPy's operators, methods and dispatch hooks are attached to `Node` by `autodiff.numpy.methods`.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Protocol
+
+from autodiff.core.spaces import Array, Space
+
+if TYPE_CHECKING:
+    from autodiff.core.progenitor import Progenitor
+
+
+class Link(Protocol):
+    """What a Node knows once it is a view or has been written to. See `autodiff.numpy.mutation`."""
+
+    def settle(self, node: "Node") -> Array:
+        """The contents of `node` as of now, as a value that no later write can reach."""
+
+
+class Node:
+    """A value, the progenitor that follows it, and what that progenitor notes about it.
+
+    The value may itself be a Node of an outer progenitor, and that is all there is to nesting. Under
+    ``jvp(grad(f))``, `f` sees ``Node(Node(3.0, forward, tag=1.0), tape, tag=0)``.
+
+    A Node is a mutable handle on an immutable value: ``y[0] = 1`` records an operation and points `y`
+    at the result. So whoever keeps a Node for later keeps a `snapshot` of it, not the handle.
+
+    Attributes
+    ----------
+    value : the plain value, or a Node of an outer progenitor
+    progenitor : who follows this Node
+    tag : the progenitor's note: a slot on a tape, a tangent in a forward pass
+    space : the shape and dtype that the user sees
+    link : how this Node shares memory with others, if it does
+    """
+
+    __slots__ = ("link", "progenitor", "space", "tag", "value")
+
+    def __init__(self, value: Array, progenitor: "Progenitor", tag: Any, space: Space) -> None:
+        self.value = value
+        self.progenitor = progenitor
+        self.tag = tag
+        self.space = space
+        self.link: Link | None = None
+
+    def handle(self) -> "Node":
+        """A second handle on this version, which writes to the first do not move."""
+        return type(self)(self.value, self.progenitor, self.tag, self.space)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def layers(value: Array) -> Iterator[Node]:
+    """The Nodes that wrap a value, from the innermost progenitor's to the outermost's."""
+    while isinstance(value, Node):
+        yield value
+        value = value.value
+
+
+def primal(value: Array) -> Array:
+    """The plain value beneath all Nodes. It is for looking at: it has no derivative and is no copy."""
+    if isinstance(value, Node) and value.link is not None:
+        value = value.link.settle(value)
+    while isinstance(value, Node):
+        value = value.progenitor.example(value)
+    return value

@@ -1,0 +1,112 @@
+"""Variables: state that lasts between calls, and that tapes notice when it is read."""
+
+from threading import RLock
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from autodiff.core.node import Node, primal
+from autodiff.core.primitive import settle
+from autodiff.core.progenitor import active
+from autodiff.core.spaces import Array, space_of
+
+
+class Variable:
+    """A named array that open tapes watch by themselves. It works wherever an array does.
+
+    Parameters
+    ----------
+    value : array_like
+        The initial value, which is copied. It fixes the shape and dtype; integers are read as float64.
+    trainable : bool
+        Whether tapes watch it without being asked.
+    name : str, optional
+
+    Examples
+    --------
+    >>> import autodiff as ad
+    >>> w = ad.Variable([1.0, 2.0])
+    >>> with ad.GradientTape() as tape:
+    ...     loss = (w * w).sum()
+    >>> w.assign_sub(0.25 * tape.gradient(loss, w)).value
+    array([0.5, 1. ])
+    """
+
+    def __init__(self, value: Array, trainable: bool = True, name: str | None = None) -> None:
+        value = settle(value)
+        array = np.array(primal(value))
+        array = array if array.dtype.kind in "fcb" else array.astype(np.float64)
+        self.trainable, self.name, self.space = trainable, name, space_of(array)
+        self.lock = RLock()
+        self.state: tuple[Array, int] = (None, -1)
+        self.assign(value)
+
+    @property
+    def value(self) -> np.ndarray:
+        """A plain, untracked copy of the contents."""
+        return np.array(self.state[0])
+
+    @property
+    def version(self) -> int:
+        """How many assignments there have been."""
+        return self.state[1]
+
+    def read(self) -> Array:
+        """The contents, followed by whichever of this thread's progenitors care for them."""
+        (value, version), stack = self.state, active()
+        if stack:
+            assigned_version, assigned = stack[0].assigned.get(self, (None, None))
+            if assigned_version == version:
+                value = settle(assigned)
+            for progenitor in sorted(stack, key=lambda progenitor: progenitor.level):
+                value = progenitor.read(self, value)
+        return value.handle() if isinstance(value, Node) else value
+
+    def assign(self, value: Array) -> Self:
+        """Replace the contents. A tracked value keeps its derivative while its differentiation lasts."""
+        value = settle(value)
+        given, own = space_of(value), self.space
+        if given.shape not in (own.shape, ()):
+            raise ValueError(f"Cannot assign shape {given.shape} to a Variable of shape {own.shape}.")
+        if not np.can_cast(given.dtype, own.dtype, "same_kind"):
+            raise TypeError(f"Cannot assign {given.dtype} values to a Variable of dtype {own.dtype}.")
+        if isinstance(value, Node):
+            value = settle(own.spread(value)).handle()
+        # Contents are never changed in place, so tapes and other threads may hold them without a copy.
+        array = np.full(own.shape, primal(value), own.dtype)
+        array.flags.writeable = False
+        with self.lock:
+            stack = active()
+            for progenitor in stack:
+                progenitor.write(self, value)
+            if isinstance(value, Node) and stack:
+                stack[0].assigned[self] = (self.version + 1, value)
+            self.state = (array if array.ndim else array[()], self.version + 1)
+        return self
+
+    def assign_add(self, delta: Array) -> Self:
+        """Add to the contents. Updates from several threads are never lost."""
+        with self.lock:
+            return self.assign(np.add(self.read(), settle(delta)))
+
+    def assign_sub(self, delta: Array) -> Self:
+        """Subtract from the contents. Updates from several threads are never lost."""
+        with self.lock:
+            return self.assign(np.subtract(self.read(), settle(delta)))
+
+    def __repr__(self) -> str:
+        name = "" if self.name is None else f", name={self.name!r}"
+        frozen = "" if self.trainable else ", trainable=False"
+        return f"Variable({np.array2string(self.value, separator=', ')}{frozen}{name})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: item for name, item in vars(self).items() if name not in ("lock", "space")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=RLock(), space=space_of(state["state"][0]))
+        if self.space.ndim:
+            self.state[0].flags.writeable = False
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...

@@ -1,0 +1,40 @@
+"""A drop-in for `numpy`.
+
+Plain NumPy works on tracked values as it is. This module adds the two things that NumPy's dispatch
+cannot give: new arrays that tracked values can be written into, and functions that look for tracked
+values inside lists. Outside a differentiation it gives just what NumPy gives.
+
+Examples
+--------
+>>> import autodiff as ad
+>>> import autodiff.numpy as anp
+>>> def f(x):
+...     buffer = anp.zeros(3)
+...     buffer[1:] = x**2
+...     return anp.sum(buffer * buffer)
+>>> ad.grad(f)(anp.array([1.0, 2.0]))
+array([ 4., 32.])
+"""
+
+import numpy as _numpy
+
+from autodiff.numpy import (  # noqa: F401 (importing them registers their functions)
+    creation,
+    elementwise,
+    linalg,
+    linear_algebra,
+    methods,
+    namespace,
+    products,
+    reductions,
+    shapes,
+)
+
+methods.attach()
+
+__all__ = [name for name in _numpy.__all__ if not name.startswith("__")]
+__getattr__ = namespace.stand_in(_numpy, globals())
+
+
+def __dir__() -> list[str]:
+    return __all__

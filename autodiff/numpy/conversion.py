@@ -1,0 +1,93 @@
+"""Between Nodes and everything else: lists, object arrays, subclasses and plain Python values."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.errors import user_line
+from autodiff.core.node import Node
+from autodiff.core.primitive import NUMBERS, converters, settle
+from autodiff.core.spaces import Array
+from autodiff.core.variable import Variable
+from autodiff.primitives.shapes import reshape, stack
+
+TRACKABLE = (Node, Variable)
+
+
+def as_array(value: Any) -> Array:
+    """A Node or a plain NumPy array or scalar. A Node stays the same handle, so views can be made of it."""
+    if isinstance(value, (Node, np.generic)) or (type(value) is np.ndarray and not value.dtype.hasobject):
+        return value
+    if isinstance(value, Variable):
+        return value.read()
+    if isinstance(value, np.ndarray):
+        _check_subclass(type(value))
+        return _pack_objects(np.asarray(value)) if value.dtype.hasobject else np.asarray(value)
+    if isinstance(value, (list, tuple)) and holds_nodes(value):
+        return stack(*value)
+    array = np.asarray(value)
+    if array.dtype.hasobject:
+        return _pack_objects(array)
+    return array[()] if isinstance(value, (int, float, complex)) else array
+
+
+def holds_nodes(items: Iterable[Any]) -> bool:
+    """Whether there is a Node or a Variable among the items, or within their lists and object arrays."""
+    for item in items:
+        if type(item) in NUMBERS:
+            continue
+        if isinstance(item, TRACKABLE):
+            return True
+        if isinstance(item, (list, tuple)) and holds_nodes(item):
+            return True
+        if isinstance(item, np.ndarray) and item.dtype == object and holds_nodes(item.flat):
+            return True
+    return False
+
+
+def _pack_objects(array: np.ndarray) -> Array:
+    """Turn an object array, such as ``np.array([x, y])`` makes of Nodes, into a numeric one."""
+    items = array.ravel().tolist()
+    for item in items:
+        if type(item) not in NUMBERS and not isinstance(item, (*TRACKABLE, np.ndarray)):
+            raise TypeError(
+                f"Expected numbers or arrays, but got a {type(item).__name__} ({user_line()}).\n"
+                "Convert it to a float or a plain ndarray first."
+            )
+    packed = stack(*items)
+    return reshape(packed, shape=array.shape + packed.shape[1:]) if array.ndim else packed[0]
+
+
+def _check_subclass(kind: type) -> None:
+    if any(getattr(kind, name) is not getattr(np.ndarray, name) for name in ("__mul__", "__array_ufunc__")):
+        raise TypeError(
+            f"{kind.__name__} has its own arithmetic, which differentiation would ignore ({user_line()}).\n"
+            "Use a plain ndarray: np.asarray(m) with @ for a matrix, m.filled() or np.where for a mask."
+        )
+
+
+def _convert(value: Any) -> Array:
+    converted = as_array(value)
+    if isinstance(converted, np.generic) and type(converted) not in NUMBERS:
+        raise TypeError(f"Expected numbers or arrays, but got {value!r} ({user_line()}).")
+    return converted
+
+
+converters.append(_convert)
+
+
+def reveal(value: Any, request: str, lossless: bool = False) -> Array:
+    """The plain value, if every progenitor that follows it agrees. See `Progenitor.reveal`."""
+    value = settle(value)
+    while isinstance(value, Node):
+        value = settle(value.progenitor.reveal(value, request, lossless or not value.space.inexact))
+    return value
+
+
+def boxed(node: Node) -> np.ndarray:
+    """An object array of a Node's elements, each a scalar Node."""
+    boxes = np.empty(node.space.shape, object)
+    for index in np.ndindex(boxes.shape):
+        boxes[index] = node[index]  # type: ignore[index]
+    return boxes

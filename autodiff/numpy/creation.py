@@ -1,0 +1,125 @@
+"""Making and copying arrays, and asking about them."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.node import Node, primal
+from autodiff.core.primitive import as_buffer
+from autodiff.core.spaces import Array
+from autodiff.numpy.conversion import TRACKABLE, as_array
+from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements
+from autodiff.numpy.mutation import is_mutable
+from autodiff.primitives import shapes
+
+
+@implements(np.shape)
+def shape(a: Any) -> tuple[int, ...]:
+    return (a if isinstance(a, TRACKABLE) else as_array(a)).shape
+
+
+@implements(np.ndim)
+def ndim(a: Any) -> int:
+    return len(shape(a))
+
+
+@implements(np.size)
+def size(a: Any, axis: Any = None) -> int:
+    return np.size(np.broadcast_to(0, shape(a)), axis)
+
+
+@implements(np.result_type)
+def result_type(*items: Any) -> np.dtype:
+    # A Python number that `jit` follows must stay weak, which its dtype would not say.
+    return np.result_type(*[primal(x.handle()) if isinstance(x, Node) else _dtype_or_self(x) for x in items])
+
+
+def _dtype_or_self(item: Any) -> Any:
+    return item.dtype if isinstance(item, TRACKABLE) else item
+
+
+@implements(np.copy)
+def copy(a: Any, order: str = "K", subok: bool = False) -> Array:
+    return shapes.copy(_as_ndarray(as_array(a)), order=order)
+
+
+def _as_ndarray(x: Array) -> Array:
+    """A scalar as a 0-d array, which can be written to."""
+    return x if isinstance(x, Node) and is_mutable(x) else x[...]
+
+
+@implements(np.astype)
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
+    x, dtype = as_array(x), np.dtype(dtype)
+    if dtype.hasobject:
+        return np.array(x, object)
+    if dtype.kind not in "biufc":
+        raise TypeError(f"A tracked value cannot become {dtype}. Convert ad.stop_gradient(x) instead.")
+    return x if dtype == x.dtype and not copy else shapes.cast(x, dtype=dtype)
+
+
+@implements(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    like: Any = None,
+) -> Array:
+    x = _as_ndarray(as_array(object))
+    result = x if dtype is None else astype(x, dtype, copy=False)
+    in_order = order not in ("C", "F") or primal(result).flags[f"{order}_CONTIGUOUS"]
+    if (copy and result is x) or not in_order:
+        result = shapes.copy(result, order=order or "K")
+    if copy is False and result is not object:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
+
+
+@implements(np.asarray, np.asanyarray)
+def asarray(
+    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None, like: Any = None
+) -> Array:
+    return array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None, *, like: Any = None) -> Array:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Array:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+def _blank_like(function: Any) -> Any:
+    def blank(a: Any, *args: Any, **kwargs: Any) -> Array:
+        a = as_array(a)
+        return as_buffer(function(primal(a.handle()) if isinstance(a, Node) else a, *args, **kwargs))
+
+    return blank
+
+
+IMPLEMENTATIONS[np.zeros_like] = IMPLEMENTATIONS[np.empty_like] = _blank_like(np.zeros_like)
+IMPLEMENTATIONS[np.ones_like] = _blank_like(np.ones_like)
+
+
+def _filled(blank: Array, fill_value: Any) -> Array:
+    blank[...] = fill_value
+    return blank
+
+
+@implements(np.full_like)
+def full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Array:
+    return _filled(IMPLEMENTATIONS[np.zeros_like](a, *args, **kwargs), fill_value)
+
+
+@implements(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", **placement: Any) -> Array:
+    fill_value = as_array(fill_value)
+    dtype = fill_value.dtype if dtype is None else dtype
+    return _filled(as_buffer(np.zeros(shape, dtype, order, device=placement.get("device"))), fill_value)

@@ -1,0 +1,155 @@
+"""How a call to plain NumPy reaches us: the tables behind `__array_ufunc__` and `__array_function__`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from autodiff.core.errors import LostDerivativeError, user_line
+from autodiff.core.node import Node
+from autodiff.core.primitive import Primitive, settle
+from autodiff.core.snapshots import same_bits
+from autodiff.core.spaces import Array, space_of
+from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, reveal
+from autodiff.numpy.mutation import overwrite
+from autodiff.primitives.indexing import ARRAY
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+IMPLEMENTATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+"""What to run when a NumPy function, a ufunc or a ufunc's method (``np.add.reduce``) meets a Node."""
+
+
+def implements(*functions: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Register the decorated function for NumPy's. It gets the user's arguments as they were given."""
+
+    def register(implementation: Function) -> Function:
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+def without_derivative(function: Callable[..., Any]) -> None:
+    """Register a function whose results are indices, counts or truths, as a primitive of its arrays."""
+
+    def run(*arrays: Array, args: tuple, kwargs: tuple, places: tuple) -> Array:
+        positional, named = list(args), dict(kwargs)
+        for place, array in zip(places, arrays, strict=True):
+            (named if isinstance(place, str) else positional)[place] = array  # type: ignore[index]
+        return function(*positional, **named)
+
+    primitive = Primitive(run, function.__name__)
+
+    def call(*args: Any, out: Any = None, **kwargs: Any) -> Array:
+        given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+        arrays = {place: x for place, x in given.items() if isinstance(x, np.ndarray) or holds_nodes([x])}
+        static = given | dict.fromkeys(arrays, ARRAY)
+        positional, named = tuple(static[k] for k in range(len(args))), tuple((k, static[k]) for k in kwargs)
+        result = primitive(*arrays.values(), args=positional, kwargs=named, places=tuple(arrays))
+        return store(result, out, function.__name__)
+
+    IMPLEMENTATIONS[function] = call
+
+
+def store(result: Array, out: Any, name: str) -> Array:
+    """Honour a function's ``out=`` argument."""
+    if out is None:
+        return result
+    if np.shape(out) != np.shape(result):
+        raise ValueError(f"The result of {name} has shape {np.shape(result)}, but out has {np.shape(out)}.")
+    return overwrite(out, result, name)
+
+
+def array_function(self: Any, function: Callable[..., Any], types: Any, args: tuple, kwargs: dict) -> Any:
+    implementation = IMPLEMENTATIONS.get(function)
+    if implementation is None:
+        return _on_plain_values(function, f"{function.__module__}.{function.__name__}", args, kwargs)
+    return implementation(*args, **kwargs)
+
+
+def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    called = ufunc if method == "__call__" else getattr(ufunc, method)
+    implementation = IMPLEMENTATIONS.get(called)
+    if implementation is None:
+        name = ufunc.__name__ if called is ufunc else f"{ufunc.__name__}.{method}"
+        return _on_plain_values(called, name, inputs, kwargs)
+    if not kwargs:
+        return implementation(*inputs)
+    if called is ufunc:
+        return _with_options(ufunc, implementation, inputs, **kwargs)
+    if "out" in kwargs:
+        kwargs["out"] = kwargs["out"][0]
+    return implementation(*inputs, **kwargs)
+
+
+def _with_options(
+    ufunc: np.ufunc,
+    implementation: Callable[..., Any],
+    inputs: Sequence[Any],
+    out: tuple | None = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: str = "K",
+    subok: bool = True,
+    **others: Any,
+) -> Any:
+    name = ufunc.__name__
+    if others or order != "K" or (casting != "same_kind" and out):
+        option = next(iter(others), "order" if order != "K" else "casting")
+        raise TypeError(f"The option {option}= of {name} is not supported on tracked values ({user_line()}).")
+    if dtype is not None or casting != "same_kind":
+        inputs = [settle(x) for x in inputs]
+        kinds = [type(x) if type(x) in (int, float, complex) else space_of(x).dtype for x in inputs]
+        signature = (None,) * ufunc.nin + (dtype and np.dtype(dtype),) * ufunc.nout
+        loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature, casting=casting)
+        inputs = [as_array(x).astype(kind) for x, kind in zip(inputs, loop, strict=False)]
+    if where is not True:
+        # What is masked out must raise no warning, just as if it had not been computed.
+        with np.errstate(all="ignore"):
+            results = implementation(*inputs)
+    else:
+        results = implementation(*inputs)
+
+    delivered = []
+    for result, target in zip(
+        results if ufunc.nout > 1 else [results], out or [None] * ufunc.nout, strict=True
+    ):
+        if where is not True:
+            result = np.where(where, result, result.dtype.type(0) if target is None else target)
+        delivered.append(result if target is None else overwrite(target, result, name))
+    return tuple(delivered) if ufunc.nout > 1 else delivered[0]
+
+
+def _on_plain_values(function: Callable[..., Any], name: str, args: Sequence[Any], kwargs: dict) -> Any:
+    """Run a function that we do not implement. That is only right if no derivative is at stake."""
+    lent: list[tuple[Any, np.ndarray, np.ndarray]] = []
+
+    def plain(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(plain, value))
+        if not isinstance(value, TRACKABLE):
+            return value
+        contents = reveal(value, name)
+        if type(contents) is not np.ndarray:
+            return contents
+        lent.append((value, contents, contents.copy("K")))
+        return lent[-1][2]
+
+    try:
+        args, kwargs = plain(tuple(args)), {key: plain(value) for key, value in kwargs.items()}
+    except LostDerivativeError:
+        raise LostDerivativeError(
+            f"{name} has no derivative yet, and was called on a tracked value ({user_line()}).\n"
+            "Write it with other NumPy functions, give it a rule with ad.primitive or ad.custom_gradient, "
+            "or pass it ad.stop_gradient(x) if no derivative should flow here."
+        ) from None
+    kwargs.pop("like", None)
+    result = function(*args, **kwargs)
+    for owner, before, after in lent:
+        if not same_bits(before, after):
+            owner[...] = after
+        if result is after and isinstance(owner, Node):
+            result = owner
+    return result

@@ -1,0 +1,139 @@
+"""NumPy's elementwise functions: the primitives as they are, and those composed from them."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.primitive import REGISTRY, settle
+from autodiff.core.spaces import Array, space_of
+from autodiff.numpy.conversion import as_array
+from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store, without_derivative
+from autodiff.numpy.mutation import view
+from autodiff.primitives import elementwise as primitives
+from autodiff.primitives.shapes import cast
+
+IMPLEMENTATIONS.update({p.function: p for p in REGISTRY.values() if isinstance(p.function, np.ufunc)})
+IMPLEMENTATIONS[np.radians] = primitives.deg2rad
+IMPLEMENTATIONS[np.degrees] = primitives.rad2deg
+
+for _function in (np.isclose, np.allclose, np.array_equal, np.array_equiv, np.isposinf, np.isneginf):
+    without_derivative(_function)
+
+
+def _is_complex(x: Array) -> bool:
+    return space_of(x).dtype.kind == "c"
+
+
+@implements(np.power)
+def power(x: Any, y: Any) -> Array:
+    if type(y) is int and y == 2 and space_of(x := settle(x)).inexact:
+        return primitives.square(x)
+    x, y = settle(x), settle(y)
+    if _is_complex(y) and not _is_complex(x):
+        x = x + 0j  # the rule takes the logarithm of the base, which may be negative
+    return primitives.power(x, y)
+
+
+@implements(np.float_power)
+def float_power(x: Any, y: Any) -> Array:
+    x, y = as_array(x), as_array(y)
+    dtype = np.result_type(x.dtype, y.dtype, np.float64)
+    return power(cast(x, dtype=dtype), cast(y, dtype=dtype))
+
+
+@implements(np.divmod)
+def divmod_(x: Any, y: Any) -> tuple[Array, Array]:
+    return primitives.floor_divide(x, y), primitives.remainder(x, y)
+
+
+@implements(np.sign)
+def sign(x: Any) -> Array:
+    x = settle(x)
+    return x * primitives.inverse_length(np.abs(x)) if _is_complex(x) else primitives.sign(x)
+
+
+@implements(np.fabs)
+def fabs(x: Any) -> Array:
+    x = as_array(x)
+    return primitives.absolute(x.astype(np.fabs.resolve_dtypes((x.dtype, None))[0], copy=False))
+
+
+@implements(np.fmax)
+def fmax(x: Any, y: Any) -> Array:
+    x, y = settle(x), settle(y)
+    return np.where(np.isnan(y), x, np.where(np.isnan(x), y, np.maximum(x, y)))[()]
+
+
+@implements(np.fmin)
+def fmin(x: Any, y: Any) -> Array:
+    x, y = settle(x), settle(y)
+    return np.where(np.isnan(y), x, np.where(np.isnan(x), y, np.minimum(x, y)))[()]
+
+
+@implements(np.where)
+def where(condition: Any, *branches: Any) -> Array:
+    condition = as_array(condition)
+    if not branches:
+        return np.nonzero(condition)
+    if len(branches) != 2:
+        raise ValueError("either both or neither of x and y should be given")
+    return primitives.where(condition if condition.dtype == bool else condition != 0, *branches)
+
+
+@implements(np.clip)
+def clip(
+    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
+) -> Array:
+    if (min is not None or max is not None) and (a_min is not None or a_max is not None):
+        raise ValueError("Pass the bounds of clip as a_min and a_max, or as min and max, but not both ways.")
+    low, high = a_min if min is None else min, a_max if max is None else max
+    result = np.positive(as_array(a)) if low is None else np.maximum(as_array(a), settle(low))
+    return store(result if high is None else np.minimum(result, settle(high)), out, "clip")
+
+
+@implements(np.round, np.around)
+def round_(a: Any, decimals: int = 0, out: Any = None) -> Array:
+    a, unit = as_array(a), 10.0 ** abs(decimals)
+    if a.dtype.kind in "iu" and decimals >= 0:
+        return store(a.copy(), out, "round")
+    result = np.rint(a * unit) / unit if decimals >= 0 else np.rint(a / unit) * unit
+    return store(result.astype(a.dtype, copy=False) if a.dtype.kind in "iu" else result, out, "round")
+
+
+@implements(np.real)
+def real(val: Any) -> Array:
+    val = as_array(val)
+    return view(primitives.real, val) if _is_complex(val) else val
+
+
+@implements(np.imag)
+def imag(val: Any) -> Array:
+    val = as_array(val)
+    return view(primitives.imag, val) if _is_complex(val) else np.zeros(val.shape, val.dtype)[()]
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Array:
+    z = as_array(z)
+    radians = np.arctan2(imag(z), real(z))
+    return radians * (180 / np.pi) if deg else radians
+
+
+@implements(np.iscomplexobj)
+def iscomplexobj(x: Any) -> bool:
+    return _is_complex(as_array(x))
+
+
+@implements(np.isrealobj)
+def isrealobj(x: Any) -> bool:
+    return not iscomplexobj(x)
+
+
+@implements(np.iscomplex)
+def iscomplex(x: Any) -> Array:
+    return imag(x) != 0
+
+
+@implements(np.isreal)
+def isreal(x: Any) -> Array:
+    return imag(x) == 0

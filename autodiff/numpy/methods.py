@@ -1,0 +1,326 @@
+"""The face of an array: ndarray's operators, attributes and methods, attached to Node and Variable."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.node import Node, layers, primal
+from autodiff.core.primitive import NUMBERS, as_buffer, settle
+from autodiff.core.progenitor import ENDED
+from autodiff.core.spaces import Array
+from autodiff.core.variable import Variable
+from autodiff.numpy import creation
+from autodiff.numpy.conversion import TRACKABLE, as_array, boxed, reveal
+from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_function, array_ufunc
+from autodiff.numpy.mutation import export, is_mutable, overwrite, read, write
+from autodiff.primitives.shapes import copy
+
+Method = Callable[..., Any]
+
+BINARY = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power},
+    **{"floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul, "divmod": np.divmod},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+    **{"lshift": np.left_shift, "rshift": np.right_shift},
+}
+COMPARISONS = {
+    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
+    **{"gt": np.greater, "ge": np.greater_equal},
+}
+UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+
+_SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max mean
+    min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var""".split()
+_OPERANDS = NUMBERS | {Node, np.ndarray}
+
+
+def _defers(other: Any) -> bool:
+    """Whether an operand is no array to us, so that its own reflected operator should be asked."""
+    if isinstance(other, (*TRACKABLE, list, tuple, range, int, float, complex)):
+        return False
+    return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
+
+
+def _binary(function: Method) -> Method:
+    def method(self: Any, other: Any) -> Any:
+        return function(self, other) if type(other) in _OPERANDS or not _defers(other) else NotImplemented
+
+    return method
+
+
+def _reflected(function: Method) -> Method:
+    def method(self: Any, other: Any) -> Any:
+        return function(other, self) if type(other) in _OPERANDS or not _defers(other) else NotImplemented
+
+    return method
+
+
+def _augmented(name: str) -> Method:
+    def method(self: Any, other: Any) -> Any:
+        if isinstance(self, Variable):
+            with self.lock:
+                return self.assign(getattr(self, f"__{name}__")(other))
+        result = getattr(self, f"__{name}__")(other)
+        if result is NotImplemented or not is_mutable(self):
+            return result
+        return overwrite(self, result, BINARY[name].__name__)
+
+    return method
+
+
+def _as_method(function: Method) -> Method:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return IMPLEMENTATIONS.get(function, function)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = function.__name__, f"See `numpy.{function.__name__}`."
+    return method
+
+
+def _complex_part(name: str) -> property:
+    def store(self: Any, value: Any) -> None:
+        if name == "imag" and self.dtype.kind != "c":
+            raise TypeError("array does not have imaginary part to set")
+        getattr(self, name)[...] = value
+
+    return property(_as_method(getattr(np, name)), store)
+
+
+def _fill_export(array: np.ndarray, contents: Array) -> None:
+    array[...] = np.array(contents, array.dtype)
+
+
+class _ArrayMethods:
+    """What Nodes and Variables have in common with ndarray."""
+
+    __array_ufunc__ = array_ufunc
+    __array_function__ = array_function
+    __array_priority__ = 1000.0  # above masked arrays and matrices, so that we get to refuse them
+
+    shape = property(lambda self: self.space.shape)
+    dtype = property(lambda self: self.space.dtype)
+    ndim = property(lambda self: self.space.ndim)
+    size = property(lambda self: self.space.size)
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
+    strides = property(lambda self: np.asarray(primal(as_array(self))).strides)
+    flags = property(lambda self: np.asarray(primal(as_array(self))).view().flags)
+    device = "cpu"
+    T = property(_as_method(np.transpose))
+    mT = property(_as_method(np.matrix_transpose))  # noqa: N815
+    real = _complex_part("real")
+    imag = _complex_part("imag")
+    flat = property(lambda self: _Flat(self))
+    conj = conjugate = _as_method(np.conjugate)
+
+    def __len__(self: Any) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self: Any) -> Iterator[Array]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return (self[k] for k in range(len(self)))
+
+    def __contains__(self: Any, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def reshape(self: Any, *shape: Any, **options: Any) -> Array:
+        return IMPLEMENTATIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def transpose(self: Any, *axes: Any) -> Array:
+        return IMPLEMENTATIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self: Any, order: str = "C") -> Array:
+        return copy(self.ravel(order))
+
+    def copy(self: Any, order: str = "C") -> Array:
+        return copy(self, order=order)
+
+    def __copy__(self: Any) -> Array:
+        return copy(self)
+
+    def view(self: Any) -> Array:
+        return self[...]
+
+    def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Array:
+        return np.compress(condition, self, *args, **kwargs)
+
+    def astype(
+        self: Any,
+        dtype: Any,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Array:
+        if not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(f"Cannot cast from {self.dtype} to {np.dtype(dtype)} by the rule {casting!r}.")
+        result = creation.astype(self, dtype, copy=copy)
+        return result if order == "K" else creation.asarray(result, order=order)
+
+    def fill(self: Any, value: Any) -> None:
+        if np.size(value) != 1:
+            raise ValueError("fill takes a single value. Write x[...] = values to store several.")
+        self[...] = value
+
+    def sort(self: Any, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, *args, **kwargs)
+
+    def item(self: Any, *index: Any) -> Any:
+        """One element. It stays tracked, where a Python float would lose the derivative."""
+        if not index and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        index = index[0] if len(index) == 1 else index or 0
+        return _to_python(self[index] if isinstance(index, tuple) else self.ravel()[index])
+
+    def tolist(self: Any) -> Any:
+        """Nested lists of the elements. They stay tracked, where Python floats would not."""
+        return _to_python(self)
+
+    def __bool__(self: Any) -> bool:
+        return bool(reveal(self != 0 if self.space.inexact else self, "bool()", lossless=True))
+
+    def __int__(self: Any) -> int:
+        return int(reveal(np.trunc(self) if self.dtype.kind == "f" else self, "int()", lossless=True))
+
+    def __index__(self: Any) -> int:
+        if self.dtype.kind not in "iu":
+            raise TypeError(f"'{self.dtype}' object cannot be interpreted as an integer")
+        return operator.index(reveal(self, "An index", lossless=True))
+
+    def __float__(self: Any) -> float:
+        return float(reveal(self, "float(), a math function or a write into a plain ndarray"))
+
+    def __complex__(self: Any) -> complex:
+        return complex(reveal(self, "complex(), a cmath function or a write into a plain ndarray"))
+
+    def __trunc__(self: Any) -> int:
+        return int(self)
+
+    def __floor__(self: Any) -> int:
+        return math.floor(reveal(np.floor(self), "math.floor", lossless=True))
+
+    def __ceil__(self: Any) -> int:
+        return math.ceil(reveal(np.ceil(self), "math.ceil", lossless=True))
+
+    def __round__(self: Any, digits: int | None = None) -> Any:
+        return int(np.rint(self)) if digits is None else np.round(self, digits)
+
+    def __format__(self: Any, spec: str) -> str:
+        return format(reveal(self, "format()", lossless=True), spec) if spec else str(self)
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        value, kind = settle(self), None if dtype is None else np.dtype(dtype).kind
+        if isinstance(value, Node) and value.space.inexact and kind in (None, "O"):
+            array = boxed(value)
+        else:
+            request = f"Making a plain {np.dtype(dtype or self.dtype)} ndarray, or writing into one,"
+            array = np.array(reveal(value, request, lossless=kind in ("b", "i", "u")), dtype)
+        if copy or (kind != "O" and dtype is not None and dtype != self.dtype):
+            return array
+        if isinstance(self, Node):
+            return export(self, array, _fill_export)
+        array.flags.writeable = False
+        return array
+
+
+def _to_python(value: Any) -> Any:
+    value = settle(value)
+    if isinstance(value, Node) and value.space.inexact:
+        return [_to_python(row) for row in value] if value.ndim else value[()]  # type: ignore[attr-defined,index]
+    return np.asarray(reveal(value, "tolist() or item()")).tolist()
+
+
+class _Flat:
+    """``x.flat``."""
+
+    def __init__(self, array: Any) -> None:
+        self.base = array
+
+    def _place(self, index: Any) -> tuple:
+        return np.unravel_index(np.arange(len(self))[index], self.base.shape)
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self.base[index] for index in np.ndindex(self.base.shape))
+
+    def __getitem__(self, index: Any) -> Array:
+        return self.base.ravel()[index].copy()
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        place, values = self._place(index), as_array(value).ravel()
+        self.base[place] = values[np.arange(np.size(place[0])).reshape(np.shape(place[0])) % values.size]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.base.ravel(), dtype)
+
+
+class _NodeMethods:
+    __getitem__ = read
+    __setitem__ = write
+    __hash__ = None  # type: ignore[assignment]
+
+    def __repr__(self: Any) -> str:
+        followed = any(layer.progenitor.thread != ENDED for layer in layers(self))
+        shown = np.array2string(
+            np.asarray(reveal(self, "repr()", lossless=True)), separator=", ", prefix="Node("
+        )
+        return f"Node({shown}{'' if followed else ', untracked'})"
+
+    def __str__(self: Any) -> str:
+        return str(reveal(self, "str()", lossless=True))
+
+    def __deepcopy__(self: Any, memo: dict) -> Array:
+        return copy(self)
+
+    def __reduce__(self: Any) -> Any:
+        value = reveal(self, "Pickling")
+        return (np.array, (value,)) if type(value) is np.ndarray else (type(value), (value,))
+
+
+class _VariableMethods:
+    def __getitem__(self: Any, index: Any) -> Array:
+        part = self.read()[index]
+        return part.copy() if type(part) is np.ndarray else part
+
+    def __setitem__(self: Any, index: Any, value: Any) -> None:
+        with self.lock:
+            contents = as_buffer(creation.array(self))
+            contents[index] = value
+            self.assign(contents)
+
+    def __copy__(self: Any) -> Variable:
+        return Variable(self.value, self.trainable, self.name)
+
+
+def _members(source: type) -> dict[str, Any]:
+    housekeeping = (
+        "__module__",
+        "__doc__",
+        "__dict__",
+        "__weakref__",
+        "__firstlineno__",
+        "__static_attributes__",
+    )
+    return {name: member for name, member in vars(source).items() if name not in housekeeping}
+
+
+def attach() -> None:
+    """Give Node and Variable their methods. It runs once, when all implementations are registered."""
+    shared: dict[str, Any] = {name: _as_method(getattr(np, name)) for name in _SAME_AS_FUNCTION}
+    # NumPy applies a ufunc to an object array by calling the method of that name on each element.
+    shared |= {f.__name__: _as_method(f) for f in IMPLEMENTATIONS if isinstance(f, np.ufunc)}
+    shared |= {f"__{name}__": _as_method(ufunc) for name, ufunc in UNARY.items()}
+    shared |= {f"__{name}__": _binary(IMPLEMENTATIONS[f]) for name, f in (BINARY | COMPARISONS).items()}
+    shared |= {f"__r{name}__": _reflected(IMPLEMENTATIONS[ufunc]) for name, ufunc in BINARY.items()}
+    shared |= {f"__i{name}__": _augmented(name) for name in BINARY if name != "divmod"}
+    shared |= _members(_ArrayMethods)
+    for target, own in ((Node, _NodeMethods), (Variable, _VariableMethods)):
+        for name, member in (shared | _members(own)).items():
+            setattr(target, name, member)

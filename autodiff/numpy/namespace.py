@@ -1,0 +1,93 @@
+"""How `autodiff.numpy` and its submodules stand in for NumPy's."""
+
+from collections.abc import Callable
+from functools import update_wrapper
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.primitive import as_buffer
+from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.numpy.dispatch import IMPLEMENTATIONS
+
+_CREATORS = {
+    getattr(np, name)
+    for name in """arange array asanyarray asarray ascontiguousarray asfortranarray copy diag diagflat empty
+    empty_like eye full full_like geomspace identity linspace logspace ones ones_like tri zeros zeros_like""".split()
+}
+
+
+def _wrap_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy does not look for Nodes inside lists, nor in `np.array` at all. This does."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if holds_nodes(args) or holds_nodes(kwargs.values()):
+            result = IMPLEMENTATIONS.get(function, function)(*args, **kwargs)
+        else:
+            result = function(*args, **kwargs)
+        # `asarray` may give back the user's own array, which must go on sharing its memory.
+        is_new = type(result) is np.ndarray and function in _CREATORS and result.flags.writeable
+        if is_new and not any(_shares(result, given) for given in (*args, *kwargs.values())):
+            return as_buffer(result)
+        return result
+
+    return update_wrapper(wrapper, function)
+
+
+def _shares(result: np.ndarray, given: Any) -> bool:
+    return isinstance(given, np.ndarray) and np.may_share_memory(result, given)
+
+
+class _Ufunc:
+    """A ufunc that also takes lists of Nodes."""
+
+    def __init__(self, ufunc: np.ufunc) -> None:
+        self.__wrapped__, self.__doc__ = ufunc, ufunc.__doc__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        count = self.__wrapped__.nin
+        inputs = [
+            as_array(x) if isinstance(x, (list, tuple, np.ndarray)) and holds_nodes([x]) else x
+            for x in args[:count]
+        ]
+        return self.__wrapped__(*inputs, *args[count:], **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __eq__(self, other: object) -> bool:
+        return self.__wrapped__ is getattr(other, "__wrapped__", other)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __reduce__(self) -> Any:
+        return _Ufunc, (self.__wrapped__,)
+
+    __class__ = property(lambda self: np.ufunc)  # type: ignore[assignment]
+
+
+def stand_in(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
+    """A module's `__getattr__` that serves the names of `module`, and keeps them in `namespace`."""
+
+    def lookup(name: str) -> Any:
+        if name.startswith("__") and name != "__version__":
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        member = getattr(module, name)
+        if isinstance(member, np.ufunc):
+            member = _Ufunc(member)
+        elif (
+            callable(member)
+            and not isinstance(member, type)
+            and (member in IMPLEMENTATIONS or member in _CREATORS)
+        ):
+            member = _wrap_function(member)
+            member.__module__, member.__qualname__ = namespace["__name__"], name
+        namespace[name] = member
+        return member
+
+    return lookup

@@ -1,0 +1,147 @@
+"""Functions of single elements: a table of derivatives."""
+
+import math
+
+import numpy as np
+
+from autodiff.core.errors import warn
+from autodiff.core.primitive import Primitive
+from autodiff.core.spaces import Array
+from autodiff.primitives.kinds import Elementwise, Linear, chain
+
+_LN2, _LN10 = math.log(2), math.log(10)
+
+
+def _flat(out: Array, *args: Array) -> float:
+    """The partial of a step function."""
+    return 0.0
+
+
+# Arithmetic
+add = Elementwise(np.add, lambda out, x, y: 1.0, lambda out, x, y: 1.0)
+subtract = Elementwise(np.subtract, lambda out, x, y: 1.0, lambda out, x, y: -1.0)
+multiply = Elementwise(np.multiply, lambda out, x, y: y, lambda out, x, y: x)
+divide = Elementwise(np.divide, lambda out, x, y: np.divide(1.0, y), lambda out, x, y: -out / y)
+negative = Elementwise(np.negative, lambda out, x: -1.0)
+positive = Elementwise(np.positive, lambda out, x: 1.0)
+reciprocal = Elementwise(np.reciprocal, lambda out, x: -out * out)
+remainder = Elementwise(np.remainder, lambda out, x, y: 1.0, lambda out, x, y: -np.floor_divide(x, y))
+fmod = Elementwise(np.fmod, lambda out, x, y: 1.0, lambda out, x, y: np.rint((out - x) / y))
+
+# Powers. The strong zero gives x**0 and 0**y their flat slopes, with no guard to spoil higher orders.
+square = Elementwise(np.square, lambda out, x: 2.0 * x)
+sqrt = Elementwise(np.sqrt, lambda out, x: 0.5 / (out + 0.0))  # adding 0.0 turns -0.0 into 0.0
+cbrt = Elementwise(np.cbrt, lambda out, x: 1.0 / (3.0 * out * out))
+power = Elementwise(
+    np.power,
+    lambda out, x, y: chain(y, np.power(x, y - 1.0)),
+    lambda out, x, y: chain(out, np.log(x)),
+)
+
+# Exponentials and logarithms
+exp = Elementwise(np.exp, lambda out, x: out)
+exp2 = Elementwise(np.exp2, lambda out, x: _LN2 * out)
+expm1 = Elementwise(np.expm1, lambda out, x: np.exp(x))
+log = Elementwise(np.log, lambda out, x: 1.0 / x)
+log2 = Elementwise(np.log2, lambda out, x: 1.0 / _LN2 / x)
+log10 = Elementwise(np.log10, lambda out, x: 1.0 / _LN10 / x)
+log1p = Elementwise(np.log1p, lambda out, x: 1.0 / (1.0 + x))
+
+
+def _logistic(x: Array, y: Array, ln_base: float = 1.0) -> Array:
+    """The share of ``base**x`` in ``base**x + base**y``, which ``exp(x - out)`` blurs when `x` is large."""
+    return np.exp(-np.logaddexp(0.0, ln_base * (y - x)))
+
+
+logaddexp = Elementwise(np.logaddexp, lambda out, x, y: _logistic(x, y), lambda out, x, y: _logistic(y, x))
+logaddexp2 = Elementwise(
+    np.logaddexp2, lambda out, x, y: _logistic(x, y, _LN2), lambda out, x, y: _logistic(y, x, _LN2)
+)
+
+# Circular functions. (1 - x)(1 + x) keeps the digits near 1 that 1 - x*x loses.
+sin = Elementwise(np.sin, lambda out, x: np.cos(x))
+cos = Elementwise(np.cos, lambda out, x: -np.sin(x))
+tan = Elementwise(np.tan, lambda out, x: 1.0 + out * out)
+arcsin = Elementwise(np.arcsin, lambda out, x: 1.0 / np.sqrt((1.0 - x) * (1.0 + x)))
+arccos = Elementwise(np.arccos, lambda out, x: -1.0 / np.sqrt((1.0 - x) * (1.0 + x)))
+arctan = Elementwise(np.arctan, lambda out, x: 1.0 / (1.0 + x * x))
+arctan2 = Elementwise(
+    np.arctan2,
+    lambda out, y, x: chain(x / (r := np.hypot(x, y)), 1.0 / r),
+    lambda out, y, x: chain(-y / (r := np.hypot(x, y)), 1.0 / r),
+)
+deg2rad = Elementwise(np.deg2rad, lambda out, x: math.pi / 180)
+rad2deg = Elementwise(np.rad2deg, lambda out, x: 180 / math.pi)
+
+# Hyperbolic functions. 1 - tanh(x)**2 has no digits left once tanh saturates, so its rule reads x.
+sinh = Elementwise(np.sinh, lambda out, x: np.cosh(x))
+cosh = Elementwise(np.cosh, lambda out, x: np.sinh(x))
+tanh = Elementwise(np.tanh, lambda out, x: np.square(1.0 / np.cosh(x)))
+arcsinh = Elementwise(np.arcsinh, lambda out, x: 1.0 / np.cosh(out))
+arccosh = Elementwise(np.arccosh, lambda out, x: 1.0 / (np.sqrt(x - 1.0) * np.sqrt(x + 1.0)))
+arctanh = Elementwise(np.arctanh, lambda out, x: 1.0 / ((1.0 - x) * (1.0 + x)))
+
+# Steps
+sign = Elementwise(np.sign, _flat)
+floor = Elementwise(np.floor, _flat)
+ceil = Elementwise(np.ceil, _flat)
+trunc = Elementwise(np.trunc, _flat)
+rint = Elementwise(np.rint, _flat)
+floor_divide = Elementwise(np.floor_divide, _flat, _flat)
+heaviside = Elementwise(np.heaviside, _flat, lambda out, x, at_zero: x == 0)
+
+
+# Kinks. Each takes its smallest subgradient, and ties share equally.
+def _share(wins: Array, ties: Array) -> Array:
+    return wins + np.float32(0.5) * ties  # exact in float32, which then widens no cotangent
+
+
+absolute = Elementwise(np.absolute, lambda out, x: np.conj(np.sign(x)))
+copysign = Elementwise(np.copysign, lambda out, x, y: np.sign(x) * np.sign(out), _flat)
+maximum = Elementwise(
+    np.maximum, lambda out, x, y: _share(x > y, x == y), lambda out, x, y: _share(y > x, x == y)
+)
+minimum = Elementwise(
+    np.minimum, lambda out, x, y: _share(x < y, x == y), lambda out, x, y: _share(y < x, x == y)
+)
+where = Elementwise(np.where, None, lambda out, c, x, y: c, lambda out, c, x, y: np.logical_not(c))
+
+
+def _inverse_length(length: Array) -> Array:
+    return np.divide(1, length, out=np.zeros_like(length), where=length != 0)[()]
+
+
+def _warn_at_kink(length: Array) -> Array:
+    if np.any(length == 0):
+        warn(
+            "A second derivative of norm, hypot or std was taken at zero, where there is none, and was "
+            "counted as 0. For a squared norm or a variance, use np.sum(x**2) or np.var.",
+            RuntimeWarning,
+        )
+    return np.ones_like(length)[()]
+
+
+_kink_alarm = Primitive(_warn_at_kink, "kink_alarm")
+inverse_length = Elementwise(_inverse_length, lambda out, length: -out * out * _kink_alarm(length))
+"""``1 / length``, and 0 at the tip of the cone. The slope of a norm is ``x * inverse_length(norm)``."""
+
+hypot = Elementwise(
+    np.hypot, lambda out, x, y: x * inverse_length(out), lambda out, x, y: y * inverse_length(out)
+)
+
+# The parts of a complex number. A real tangent or cotangent takes the real part of what a rule gives.
+conjugate = Linear(np.conjugate, lambda g, x: np.conjugate(g))
+real = Elementwise(lambda z: z.real, lambda out, z: 1.0, name="real")
+imag = Elementwise(lambda z: z.imag, lambda out, z: -1j, name="imag")
+
+# No derivative
+PREDICATES = {
+    function: Primitive(function)
+    for function in (
+        *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+        *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
+        *(np.isnan, np.isinf, np.isfinite, np.signbit),
+        *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
+    )
+}
+detach = Primitive(lambda x: x.copy() if type(x) is np.ndarray else x, "stop_gradient")

@@ -1,0 +1,59 @@
+"""Primitives that move elements about and change none of them."""
+
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from autodiff.core.spaces import Array
+from autodiff.primitives.kinds import Linear
+
+
+def _reshape(x: Array, shape: tuple[int, ...]) -> Array:
+    return np.asarray(x).reshape(shape) if shape or type(x) is np.ndarray else x
+
+
+def _transpose(x: Array, axes: tuple[int, ...]) -> Array:
+    return x.transpose(axes) if axes else x
+
+
+def _broadcast(x: Array, shape: tuple[int, ...]) -> Array:
+    if isinstance(x, np.generic):  # every full sum needs this, and NumPy's way is ten times slower
+        return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
+    return np.broadcast_to(x, shape)
+
+
+def _copy(x: Array, order: str = "K") -> Array:
+    return x.copy(order) if type(x) is np.ndarray else x  # type: ignore[arg-type]
+
+
+def _cast(x: Array, dtype: np.dtype) -> Array:
+    return x.astype(dtype) if hasattr(x, "astype") else dtype.type(x)
+
+
+def _concatenate(*arrays: Array, axis: int) -> Array:
+    return np.concatenate(arrays, axis)
+
+
+def _split(g: Array, *arrays: Array, axis: int) -> list[Array]:
+    edges = accumulate([array.shape[axis] for array in arrays], initial=0)
+    return [g[(slice(None),) * axis + (slice(start, stop),)] for start, stop in pairwise(edges)]
+
+
+def _stack(*arrays: Array) -> Array:
+    return np.array(arrays)
+
+
+def _roll(x: Array, shift: int, axis: int) -> Array:
+    before, cut = (slice(None),) * axis, -shift % (x.shape[axis] or 1)
+    return np.concatenate((x[(*before, slice(cut, None))], x[(*before, slice(cut))]), axis)
+
+
+# Options are in normal form: shapes have no -1, and axes are not negative.
+reshape = Linear(_reshape, lambda g, x, shape: reshape(g, shape=x.shape))
+transpose = Linear(_transpose, lambda g, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))))
+broadcast = Linear(_broadcast, lambda g, x, shape: g)
+copy = Linear(_copy, lambda g, x, order="K": g)
+cast = Linear(_cast, lambda g, x, dtype: g)
+concatenate = Linear(_concatenate, _split, operands=None)
+stack = Linear(_stack, lambda g, *arrays: [g[k] for k in range(len(arrays))], operands=None)
+roll = Linear(_roll, lambda g, x, shift, axis: roll(g, shift=-shift, axis=axis))

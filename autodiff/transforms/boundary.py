@@ -1,0 +1,150 @@
+"""What crosses between the user's containers and the engine's arrays, in both directions."""
+
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.containers import Structure, flatten, flatten_like, map_leaves
+from autodiff.core.node import Node, primal
+from autodiff.core.primitive import NUMBERS, settle
+from autodiff.core.snapshots import snapshot
+from autodiff.core.spaces import Array, Space, space_of
+from autodiff.numpy.conversion import holds_nodes
+from autodiff.primitives.shapes import cast
+
+_FLOAT64 = np.dtype(np.float64)
+
+
+def numeric(leaf: Any) -> Array | None:
+    """A leaf as a settled array or number, or None if it is neither."""
+    if type(leaf) in NUMBERS:
+        return leaf
+    if isinstance(leaf, (str, bytes, type)) or not (isinstance(leaf, Number) or hasattr(leaf, "__array__")):
+        return None
+    if getattr(getattr(leaf, "dtype", None), "kind", "O") not in "biufcO":
+        return None
+    return settle(leaf)
+
+
+def as_input(leaf: Any) -> Array | None:
+    """A leaf as a real or complex value that is ours to keep, or None if it has no derivative."""
+    value = numeric(leaf)
+    if value is None or (space := space_of(value)).dtype.kind == "b":
+        return None
+    if not space.inexact:
+        return cast(value, dtype=_FLOAT64)
+    if not space.ndim and type(primal(value)) in (float, complex):
+        return cast(value, dtype=space.dtype)
+    return snapshot(value)
+
+
+def derivative_space(value: Array | None) -> Space | None:
+    """The space of the derivatives of a numeric value: float64 for an integer, and None for a truth."""
+    if value is None or (space := space_of(value)).dtype.kind == "b":
+        return None
+    return space if space.inexact else Space(space.shape, _FLOAT64)
+
+
+def release(value: Any) -> Any:
+    """A settled value as the user may have it: nothing of ours is reached by writing to it."""
+    if type(value) is np.ndarray:
+        return value.copy("K")
+    return value.handle() if isinstance(value, Node) else value
+
+
+def release_all(tree: Any) -> Any:
+    """A container, with the Nodes of ended progenitors replaced by their values."""
+    return map_leaves(lambda leaf: release(settle(leaf)) if _is_ours(leaf) else leaf, tree)
+
+
+def _is_ours(leaf: Any) -> bool:
+    return isinstance(leaf, Node) or (isinstance(leaf, np.ndarray) and holds_nodes([leaf]))
+
+
+def conjugate(vector: Array) -> Array:
+    """Between the engine's cotangents and the user's. See `autodiff.primitives`."""
+    return np.conj(vector) if vector is not None and vector.dtype.kind == "c" else vector
+
+
+def check_vector(vector: Any, space: Space, what: str) -> Array:
+    """A tangent or cotangent from the user, as a settled value in `space`."""
+    try:
+        value = None if isinstance(vector, (dict, str)) else settle(vector)
+    except (TypeError, ValueError):
+        value = None
+    if value is None or (given := space_of(value)).dtype.kind not in "biufc":
+        raise ValueError(
+            f"{what} must be an array of shape {space.shape}, but it is a {type(vector).__name__}."
+        )
+    if given.shape != space.shape:
+        raise ValueError(f"{what} must have shape {space.shape}, but it has shape {given.shape}.")
+    if given.dtype.kind == "c" and space.dtype.kind != "c":
+        raise TypeError(f"{what} must be real, like the value that it belongs to, but it is complex.")
+    if given.dtype != space.dtype or type(primal(value)) in (float, complex):
+        return cast(value, dtype=space.dtype)
+    return value.handle() if isinstance(value, Node) else value
+
+
+class Leaves:
+    """A container taken apart.
+
+    Attributes
+    ----------
+    leaves : as the user gave them
+    values : for each leaf, the array that the engine works on, or None
+    spaces : for each leaf, the space of its derivatives, or None if it has none
+    """
+
+    def __init__(self, leaves: list[Any], structure: Structure, values: list[Array | None]) -> None:
+        self.leaves, self.structure, self.values = leaves, structure, values
+        self.spaces = [derivative_space(value) for value in values]
+
+    @classmethod
+    def of_input(cls, x: Any) -> "Leaves":
+        leaves, structure = flatten(x)
+        inputs = cls(leaves, structure, [as_input(leaf) for leaf in leaves])
+        if not any(inputs.spaces):
+            raise TypeError(
+                f"The argument to differentiate, of type {type(x).__name__}, has no number in it. Pass floats "
+                "or arrays, alone or in tuples, lists, dicts or dataclasses, or choose another with argnums."
+            )
+        return inputs
+
+    @classmethod
+    def of_output(cls, out: Any, name: str) -> "Leaves":
+        leaves, structure = flatten(out)
+        outputs = cls(leaves, structure, [numeric(leaf) for leaf in leaves])
+        if out is None:
+            raise TypeError(f"{name} returned None, which has no derivative. Is a return statement missing?")
+        if leaves and all(value is None for value in outputs.values):
+            raise TypeError(
+                f"{name} returned a {type(out).__name__} with no number in it. Return floats or arrays, "
+                "alone or in tuples, lists, dicts or dataclasses."
+            )
+        return outputs
+
+    def rebuild(self, values: Sequence[Array | None]) -> Any:
+        """The container, with new values where they are not None."""
+        pairs = zip(self.leaves, values, strict=True)
+        return self.structure.unflatten([leaf if value is None else value for leaf, value in pairs])
+
+    def vectors(self, v: Any, what: str) -> list[Array | None]:
+        """The leaves of a tangent or cotangent for this container, where None means ones."""
+        pairs = zip(flatten_like(self.structure, v, what), self.spaces, strict=True)
+        return [
+            space and (space.ones() if part is None else check_vector(part, space, what))
+            for part, space in pairs
+        ]
+
+    def derivative(self, vectors: Sequence[Array | None]) -> Any:
+        """The container of these derivatives, with zeros made real, and scalars for scalars."""
+        parts = []
+        for vector, space, value in zip(vectors, self.spaces, self.values, strict=True):
+            if space is not None:
+                vector = space.zeros() if vector is None else vector
+                if not space.ndim and type(vector) is np.ndarray and type(primal(value)) is not np.ndarray:
+                    vector = vector[()]
+            parts.append(vector)
+        return self.structure.unflatten(parts)

@@ -1,0 +1,212 @@
+"""Gradients, and products of a Jacobian or a Hessian with a vector."""
+
+from typing import Any
+
+from autodiff.core.containers import LEAF, describe, map_leaves
+from autodiff.numpy.conversion import holds_nodes
+from autodiff.primitives.elementwise import detach
+from autodiff.transforms.arguments import Argnums, Function, derived, name_of, select, unpack
+from autodiff.transforms.boundary import Leaves, conjugate
+from autodiff.transforms.passes import Pushforward, Recording
+
+
+def _pullback(recording: Recording, v: Any, release: bool) -> Any:
+    cotangents = map(conjugate, recording.outputs.vectors(v, "The cotangent v"))
+    return recording.inputs.derivative([conjugate(g) for g in recording.pull(list(cotangents), release)])
+
+
+def _gradient(f: Function, x: Any, has_aux: bool = False) -> tuple[Recording, Any]:
+    recording = Recording(f, x, has_aux)
+    outputs = recording.outputs
+    if outputs.structure is not LEAF:
+        raise TypeError(
+            f"A gradient needs a scalar output, but {name_of(f)} returned {describe(outputs.structure)}.\n"
+            "Use has_aux=True to return other values beside the scalar, or use ad.jacobian."
+        )
+    (space,) = outputs.spaces
+    if space is None or space.dtype.kind == "c":
+        raise TypeError(
+            f"A gradient needs a real output, but {name_of(f)} returned a {'complex' if space else 'boolean'} one.\n"
+            "Return a real loss, or use ad.vjp, or ad.jacobian with holomorphic=True."
+        )
+    if space.size != 1:
+        raise TypeError(
+            f"A gradient needs a scalar output, but {name_of(f)} returned shape {space.shape}.\n"
+            "Sum the output, or use ad.jacobian or ad.elementwise_grad."
+        )
+    return recording, recording.inputs.derivative(
+        [conjugate(g) for g in recording.pull([space.ones()], True)]
+    )
+
+
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The gradient of a function with a real scalar output.
+
+    Parameters
+    ----------
+    f : callable
+    argnums : int, str, or a tuple of them
+        The position or name of the argument to differentiate. A tuple gives a tuple of gradients.
+    has_aux : bool
+        Whether `f` returns ``(output, aux)``, of which only the first is differentiated.
+
+    Returns
+    -------
+    callable
+        Takes the arguments of `f`, and returns the gradient, or ``(gradient, aux)``. The gradient has
+        the structure, shapes and dtypes of the argument.
+
+    Examples
+    --------
+    >>> import numpy as np, autodiff as ad
+    >>> ad.grad(lambda x: np.sum(x**3))(np.array([1.0, 2.0]))
+    array([ 3., 12.])
+    """
+
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        recording, result = _gradient(*select(f, argnums, args, kwargs), has_aux)
+        return (result, recording.aux) if has_aux else result
+
+    return derived(gradient, f, "grad")
+
+
+def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """Like `grad`, but it returns ``(value, gradient)``, or ``((value, aux), gradient)``.
+
+    Examples
+    --------
+    >>> import autodiff as ad
+    >>> print(*ad.value_and_grad(lambda x: x * x)(3.0))
+    9.0 6.0
+    """
+
+    def both(*args: Any, **kwargs: Any) -> Any:
+        recording, result = _gradient(*select(f, argnums, args, kwargs), has_aux)
+        return ((recording.value(), recording.aux) if has_aux else recording.value()), result
+
+    return derived(both, f, "value_and_grad")
+
+
+def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
+    """The gradient of the sum of the outputs, which for an elementwise function is its derivative.
+
+    Examples
+    --------
+    >>> import numpy as np, autodiff as ad
+    >>> ad.elementwise_grad(np.square)(np.array([1.0, 2.0]))
+    array([2., 4.])
+    """
+
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        recording = Recording(*select(f, argnums, args, kwargs))
+        if any(space and space.dtype.kind == "c" for space in recording.outputs.spaces):
+            raise TypeError(
+                f"elementwise_grad needs a real output, but {name_of(f)} returned a complex one.\n"
+                "Take its real or imaginary part, or use ad.jvp."
+            )
+        return _pullback(recording, None, release=True)
+
+    return derived(gradient, f, "elementwise_grad")
+
+
+def make_vjp(f: Function, argnums: Argnums = 0) -> Function:
+    """A function that runs `f` once and returns ``(out, pullback)``.
+
+    ``pullback(v)`` gives ``v J``, as often as it is called. None, for `v` or a leaf of it, means ones.
+
+    Examples
+    --------
+    >>> import numpy as np, autodiff as ad
+    >>> out, pullback = ad.make_vjp(np.square)(np.array([1.0, 2.0]))
+    >>> pullback([1, 0]), pullback()
+    (array([2., 0.]), array([2., 4.]))
+    """
+
+    def record(*args: Any, **kwargs: Any) -> tuple[Any, Function]:
+        recording = Recording(*select(f, argnums, args, kwargs))
+
+        def pullback(v: Any = None) -> Any:
+            return _pullback(recording, v, release=False)
+
+        return recording.value(), pullback
+
+    return derived(record, f, "make_vjp")
+
+
+def vjp(f: Function, xs: Any, v: Any = None) -> tuple[Any, Any]:
+    """The output of `f` and the product ``v J``, by reverse mode.
+
+    Parameters
+    ----------
+    f : callable
+    xs : tuple, list or any argument
+        The positional arguments if it is exactly a tuple or a list, and otherwise the one argument.
+    v : optional
+        A cotangent with the structure of the output. None, for it or for a leaf, means ones.
+
+    Examples
+    --------
+    >>> import numpy as np, autodiff as ad
+    >>> ad.vjp(lambda x: x @ x, np.ones((2, 2)), [[1, 0], [0, 0]])[1]
+    array([[2., 1.],
+           [1., 0.]])
+    """
+    recording = Recording(unpack(f, xs), xs)
+    return recording.value(), _pullback(recording, v, release=True)
+
+
+def jvp(f: Function, xs: Any, v: Any = None, method: str = "forward") -> tuple[Any, Any]:
+    """The output of `f` and the product ``J v``.
+
+    Parameters
+    ----------
+    f : callable
+    xs : tuple, list or any argument
+        As for `vjp`.
+    v : optional
+        A tangent with the structure of `xs`. None, for it or for a leaf, means ones.
+    method : {"forward", "double_backward"}
+        Carry tangents along with no tape, or take the VJP of the VJP with respect to a dummy cotangent.
+
+    Examples
+    --------
+    >>> import autodiff as ad
+    >>> print(*ad.jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0)))
+    6.0 3.0
+    """
+    if method == "forward":
+        inputs = Leaves.of_input(xs)
+        run = Pushforward(unpack(f, xs), inputs, inputs.vectors(v, "The tangent v"))
+        return run.value(), run.outputs.derivative(run.tangents)
+    if method == "double_backward":
+        recording = Recording(unpack(f, xs), xs)
+        tangents = recording.push(recording.inputs.vectors(v, "The tangent v"))
+        return recording.value(), recording.outputs.derivative(tangents)
+    raise ValueError(f'method must be "forward" or "double_backward", but it is {method!r}.')
+
+
+def hvp(f: Function, xs: Any, v: Any) -> Any:
+    """The product ``H v`` of the Hessian of a scalar function, at the cost of a few gradients.
+
+    `xs` and `v` are as for `jvp`, and the result has their structure.
+
+    Examples
+    --------
+    >>> import numpy as np, autodiff as ad
+    >>> ad.hvp(lambda x: np.sum(x**3), np.array([1.0, 2.0]), np.array([1.0, 1.0]))
+    array([ 6., 12.])
+    """
+    # The Hessian is symmetric, so v H serves, and that asks no forward mode of custom rules.
+    return _pullback(Recording(grad(unpack(f, xs)), xs), v, release=True)
+
+
+def stop_gradient(x: Any) -> Any:
+    """The value of `x`, or of each array in a container, as a constant to every differentiation.
+
+    Examples
+    --------
+    >>> import autodiff as ad
+    >>> print(ad.grad(lambda x: x * ad.stop_gradient(x))(3.0))
+    3.0
+    """
+    return map_leaves(lambda leaf: detach(leaf) if holds_nodes([leaf]) else leaf, x)

@@ -1,0 +1,178 @@
+"""Whole Jacobians and Hessians, as dense arrays."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.spaces import Array, Space
+from autodiff.primitives.shapes import stack
+from autodiff.primitives.transposition import NotLinearError
+from autodiff.transforms.arguments import Argnums, Function, derived, select
+from autodiff.transforms.boundary import Leaves
+from autodiff.transforms.passes import Pushforward, Recording
+
+LinearMap = Callable[[list[Array | None]], Sequence[Array | None]]
+Spaces = Sequence[Space | None]
+
+
+def _basis(space: Space, unit: complex) -> Iterator[np.ndarray]:
+    for index in np.ndindex(space.shape):
+        vector = space.zeros()
+        vector[index] = unit
+        yield vector[()]
+
+
+def _images(apply: LinearMap, domain: Spaces, leaf: int, codomain: Spaces, unit: complex = 1) -> list[Array]:
+    """What a linear map makes of each basis vector of one leaf: per leaf, an array with those axes first."""
+    source: Any = domain[leaf]
+    images = [
+        apply([vector if k == leaf else None for k in range(len(domain))]) for vector in _basis(source, unit)
+    ]
+    blocks = []
+    for k, space in enumerate(codomain):
+        if space is None or all(image[k] is None for image in images):
+            blocks.append(space and np.zeros(source.shape + space.shape, space.dtype))
+        else:
+            rows = stack(*[space.zeros() if image[k] is None else image[k] for image in images])
+            blocks.append(rows.reshape(source.shape + space.shape))
+    return blocks
+
+
+def by_rows(pull: LinearMap, outputs: Spaces, inputs: Spaces) -> list[list[Array]]:
+    """The blocks ``[output leaf][input leaf]`` of a Jacobian, from its pullback."""
+    blocks = []
+    for leaf, space in enumerate(outputs):
+        row = [None] * len(inputs) if space is None else _images(pull, outputs, leaf, inputs)
+        if space and space.dtype.kind == "c" and any(x and x.dtype.kind == "f" for x in inputs):
+            # A real input keeps only the real part of a cotangent, and Im J = Re(-i J).
+            parts = zip(row, _images(pull, outputs, leaf, inputs, unit=-1j), inputs, strict=True)
+            row = [re + 1j * im if x and x.dtype.kind == "f" else re for re, im, x in parts]
+        blocks.append(row)
+    return blocks
+
+
+def by_columns(push: LinearMap, outputs: Spaces, inputs: Spaces) -> list[list[Array]]:
+    """The blocks ``[output leaf][input leaf]`` of a Jacobian, from its pushforward."""
+    blocks: list[list[Array]] = [[None] * len(inputs) for _ in outputs]
+    for leaf, space in enumerate(inputs):
+        for row, block in zip(blocks, _images(push, inputs, leaf, outputs) if space else [], strict=False):
+            if space and block is not None:
+                dtype = np.result_type(space.dtype, np.complex64) if block.dtype.kind == "c" else space.dtype
+                axes = (*range(space.ndim, block.ndim), *range(space.ndim))
+                row[leaf] = block.transpose(axes).astype(dtype, order="C")
+    return blocks
+
+
+def assemble(blocks: list[list[Array]], outputs: Any, inputs: Any) -> Any:
+    """Blocks as containers, given the two structures: the output's is outermost."""
+    rows = [[block[()] if block is not None and not block.ndim else block for block in row] for row in blocks]
+    return outputs.unflatten(
+        [inputs.unflatten(row) if any(b is not None for b in row) else None for row in rows]
+    )
+
+
+def check_holomorphic(inputs: Spaces, outputs: Spaces, holomorphic: bool) -> None:
+    if not any(space and space.dtype.kind == "c" for space in inputs):
+        return
+    if not holomorphic:
+        raise TypeError(
+            "A function of complex input has one Jacobian only if it is holomorphic. Pass holomorphic=True "
+            "if it is, or else make the real and imaginary parts separate real arguments."
+        )
+    if any(space and space.dtype.kind != "c" for space in outputs):
+        raise TypeError("A holomorphic function has complex output, but this one's is real. Use ad.grad.")
+
+
+def _size(spaces: Spaces) -> int:
+    return sum(space.size for space in spaces if space)
+
+
+def _jacobian(f: Function, x: Any, mode: str, has_aux: bool, holomorphic: bool) -> tuple[Any, Any]:
+    run: Pushforward | Recording
+    if mode == "forward":
+        given = Leaves.of_input(x)
+        run = Pushforward(f, given, [None] * len(given.values), has_aux)
+    else:
+        run = Recording(f, x, has_aux)
+    inputs, outputs, blocks = run.inputs.spaces, run.outputs.spaces, None
+    check_holomorphic(inputs, outputs, holomorphic)
+    if all(tag is None for tag in run.tags):
+        blocks = by_rows(lambda _: [None] * len(inputs), outputs, inputs)
+    elif isinstance(run, Pushforward):
+        blocks = by_columns(
+            lambda tangents: Pushforward(f, given, tangents, has_aux).tangents, outputs, inputs
+        )
+    else:
+        # A column from the recording costs about three rows.
+        if mode == "auto" and 3 * _size(inputs) < _size(outputs):
+            with suppress(NotLinearError):
+                blocks = by_columns(run.push, outputs, inputs)
+        blocks = blocks or by_rows(run.pull, outputs, inputs)
+    value = (run.value(), run.aux) if has_aux else run.value()
+    return value, assemble(blocks, run.outputs.structure, run.inputs.structure)
+
+
+def value_and_jacobian(
+    f: Function, argnums: Argnums = 0, mode: str = "auto", has_aux: bool = False, *, holomorphic: bool = False
+) -> Function:
+    """Like `jacobian`, but it returns ``(value, jacobian)``, or ``((value, aux), jacobian)``.
+
+    Examples
+    --------
+    >>> import numpy as np, autodiff as ad
+    >>> ad.value_and_jacobian(lambda t: t * np.array([1.0, 2.0]))(3.0)
+    (array([3., 6.]), array([1., 2.]))
+    """
+    if mode not in ("auto", "forward", "reverse"):
+        raise ValueError(f'mode must be "auto", "forward" or "reverse", but it is {mode!r}.')
+
+    def both(*args: Any, **kwargs: Any) -> Any:
+        return _jacobian(*select(f, argnums, args, kwargs), mode, has_aux, holomorphic)
+
+    return derived(both, f, "value_and_jacobian")
+
+
+def jacobian(f: Function, argnums: Argnums = 0, mode: str = "auto", *, holomorphic: bool = False) -> Function:
+    """The Jacobian of a function, with the shape ``out.shape + x.shape``.
+
+    Parameters
+    ----------
+    f : callable
+    argnums : int, str, or a tuple of them
+        As for `grad`.
+    mode : {"auto", "forward", "reverse"}
+        Whether to go by columns or by rows. "auto" takes the cheaper way.
+    holomorphic : bool
+        Your word that `f` is holomorphic, without which complex input is refused.
+
+    Returns
+    -------
+    callable
+        Takes the arguments of `f`. For containers, the structure of the output is outermost.
+
+    Examples
+    --------
+    >>> import numpy as np, autodiff as ad
+    >>> ad.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
+    array([[4., 0.],
+           [3., 2.]])
+    """
+    both = value_and_jacobian(f, argnums, mode, holomorphic=holomorphic)
+    return derived(lambda *args, **kwargs: both(*args, **kwargs)[1], f, "jacobian")
+
+
+def hessian(f: Function, argnums: Argnums = 0, *, holomorphic: bool = False) -> Function:
+    """The second derivatives of a function, with the shape ``out.shape + x.shape + x.shape``.
+
+    Examples
+    --------
+    >>> import numpy as np, autodiff as ad
+    >>> ad.hessian(lambda x: x[0] ** 2 * x[1])(np.array([2.0, 3.0]))
+    array([[6., 4.],
+           [4., 0.]])
+    """
+    first = jacobian(f, argnums, holomorphic=holomorphic)
+    second = jacobian(first, argnums, holomorphic=holomorphic)
+    return derived(lambda *args, **kwargs: second(*args, **kwargs), f, "hessian")

@@ -1,0 +1,114 @@
+"""One run of a user's function, in reverse mode or in forward mode. Every transform is built on these."""
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from autodiff.compiler.scalar_forward import ScalarForward
+from autodiff.compiler.scalar_tape import ScalarTape
+from autodiff.compiler.sweep import backward
+from autodiff.core.errors import IndependentOutputWarning, warn
+from autodiff.core.primitive import settle
+from autodiff.core.progenitor import Progenitor, active
+from autodiff.core.snapshots import snapshot
+from autodiff.core.spaces import Array
+from autodiff.primitives.transposition import NotLinearError, transpose_map
+from autodiff.transforms.arguments import Function, name_of
+from autodiff.transforms.boundary import Leaves, release, release_all
+
+# The differentiations within which an inner one found a dependence. A constant result is then no
+# surprise: it is what the second derivative of a linear function looks like.
+_saw_dependence: WeakKeyDictionary[Progenitor, bool] = WeakKeyDictionary()
+
+
+def note_dependence(progenitor: Progenitor, depends: bool, name: str) -> None:
+    """Warn if the whole output of an outermost differentiation is independent of its input."""
+    depends = depends or progenitor in _saw_dependence
+    outer = [other for other in active() if other.differentiates]
+    if depends:
+        for other in outer:
+            _saw_dependence[other] = True
+    elif not outer:
+        warn(
+            f"The output of {name} does not depend on its input, so the derivative is zero.",
+            IndependentOutputWarning,
+        )
+
+
+class _Run:
+    """What both modes keep of a call.
+
+    Attributes
+    ----------
+    inputs, outputs : the argument and the result, taken apart
+    tags : for each leaf of the result, its tag, or None if it does not depend on the argument
+    aux : the second part of the result, with `has_aux`
+    """
+
+    def _call(self, progenitor: Progenitor, f: Function, nodes: Sequence[Array], has_aux: bool) -> None:
+        with progenitor:
+            out = f(self.inputs.rebuild(nodes))
+            if has_aux and not (isinstance(out, (tuple, list)) and len(out) == 2):
+                raise TypeError(
+                    f"With has_aux=True, {name_of(f)} must return a pair (output, aux), but it returned "
+                    f"a {type(out).__name__}{f' of length {len(out)}' if isinstance(out, (tuple, list)) else ''}."
+                )
+            self.outputs = Leaves.of_output(out[0] if has_aux else out, name_of(f))
+            self.outputs.values, self.tags = progenitor.unwrap(self.outputs.values)
+        self.aux = release_all(out[1]) if has_aux else None
+        note_dependence(progenitor, any(tag is not None for tag in self.tags), name_of(f))
+
+    inputs: Leaves
+
+    def value(self) -> Any:
+        """The function's result."""
+        return self.outputs.rebuild([release(value) for value in self.outputs.values])
+
+
+class Recording(_Run):
+    """A call on a tape."""
+
+    def __init__(self, f: Function, x: Any, has_aux: bool = False) -> None:
+        self.inputs, self.tape = Leaves.of_input(x), ScalarTape()
+        nodes = [None if value is None else self.tape.follow(value) for value in self.inputs.values]
+        self.sources = [node.tag for node in nodes if node is not None]
+        self._call(self.tape, f, nodes, has_aux)
+
+    def pull(self, cotangents: Sequence[Array | None], release: bool = False) -> list[Array | None]:
+        """From a cotangent for each output leaf, one for each input leaf. None is zero."""
+        seeds = [
+            (slot, g)
+            for slot, g in zip(self.tags, cotangents, strict=True)
+            if slot is not None and g is not None
+        ]
+        found = iter(backward(self.tape, seeds, self.sources, release))
+        return [space and next(found) for space in self.inputs.spaces]
+
+    def push(self, tangents: Sequence[Array | None]) -> list[Array | None]:
+        """From a tangent for each input leaf, one for each output leaf, by the double-backward trick.
+
+        The pullback is linear, ``u -> u J``. Record it at a dummy `u`, pull `v` back through that, and
+        out comes ``J v``.
+        """
+        try:
+            return transpose_map(self.pull, self.outputs.spaces, tangents, check=True)
+        except NotLinearError as error:
+            raise NotLinearError(
+                f"The double-backward trick needs a backward pass that is linear in its cotangent, but {error}.\n"
+                "A custom rule of that kind has no forward mode: use ad.vjp or ad.grad."
+            ) from error
+
+
+class Pushforward(_Run):
+    """A call in forward mode, with a tangent for each input leaf, where None is zero."""
+
+    def __init__(
+        self, f: Function, inputs: Leaves, tangents: Sequence[Array | None], has_aux: bool = False
+    ) -> None:
+        self.inputs, forward = inputs, ScalarForward()
+        pairs = zip(inputs.values, tangents, strict=True)
+        nodes = [
+            None if value is None else forward.pair(value, snapshot(tangent)) for value, tangent in pairs
+        ]
+        self._call(forward, f, nodes, has_aux)
+        self.tangents = [None if tag is None else release(settle(tag)) for tag in self.tags]
