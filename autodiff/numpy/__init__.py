@@ -20,6 +20,7 @@ import numpy as _numpy
 
 from autodiff.numpy import (  # noqa: F401 (importing them registers their functions)
     creation,
+    cumulative,
     elementwise,
     linalg,
     linear_algebra,
@@ -28,6 +29,7 @@ from autodiff.numpy import (  # noqa: F401 (importing them registers their funct
     products,
     reductions,
     shapes,
+    statistics,
 )
 
 methods.attach()

@@ -1,35 +1,145 @@
-"""NumPy's reductions and running totals."""
+"""NumPy's reductions: sums, products and extrema, with all their options."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
+from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
-from autodiff.numpy.dispatch import implements, without_derivative
+from autodiff.numpy.dispatch import implements, store, without_derivative
 from autodiff.primitives import reductions as primitives
+from autodiff.primitives.reductions import Axes
+from autodiff.primitives.shapes import broadcast, cast, concatenate, reshape
+
+UNSET: Any = np._NoValue  # type: ignore[attr-defined]
+"""NumPy's own default for an option where None has a meaning."""
 
 for _function in (np.all, np.any, np.argmax, np.argmin, np.argsort, np.nonzero, np.count_nonzero):
     without_derivative(_function)
 
 
-def _axes(a: Array, axis: Any) -> tuple[int, ...]:
-    return tuple(range(a.ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, a.ndim)))
+def reduced_axes(a: Array, axis: Any) -> Axes:
+    """An ``axis=`` argument as the primitives want it."""
+    if axis is None:
+        return tuple(range(a.ndim))
+    if not isinstance(axis, tuple):
+        return (normalize_axis_index(axis, a.ndim),)
+    axes = {normalize_axis_index(k, a.ndim) for k in axis}
+    if len(axes) < len(axis):
+        raise ValueError(f"duplicate value in 'axis': {axis}")
+    return tuple(sorted(axes))
 
 
-@implements(np.sum)
-def sum_(a: Any, axis: Any = None) -> Array:
-    a = as_array(a)
-    return primitives.sum_(a, axis=_axes(a, axis))
+def as_dtype(a: Array, dtype: Any) -> Array:
+    """`a` in the given dtype, if one is given."""
+    return a if dtype is None or a.dtype == dtype else cast(a, dtype=np.dtype(dtype))
 
 
-@implements(np.mean)
-def mean(a: Any) -> Array:
-    return sum_(a) / a.size
+def working_dtype(a: Array, dtype: Any, out: Any) -> Any:
+    """The dtype in which NumPy reduces or accumulates, or None for the operation's own choice."""
+    return np.result_type(a.dtype, out.dtype) if dtype is None and hasattr(out, "dtype") else dtype
+
+
+def deliver(result: Array, out: Any, name: str) -> Array:
+    """Honour the ``out=`` of a reduction, which unlike that of a ufunc takes any cast."""
+    return result if out is None else store(as_dtype(result, getattr(out, "dtype", None)), out, name)
+
+
+def as_mask(where: Any, a: Array) -> Array:
+    """A ``where=`` argument as booleans in the shape of `a`, or None if it leaves nothing out."""
+    if where is True or where is UNSET:
+        return None
+    mask = as_array(where)
+    if mask.dtype != bool and getattr(where, "ndim", 0):
+        raise TypeError(f"where= must be an array of booleans, but has dtype {mask.dtype}.")
+    return broadcast(as_dtype(mask, bool), shape=a.shape)
+
+
+def _neutral(ufunc: np.ufunc, dtype: np.dtype) -> Array:
+    """The element that changes no result of `ufunc`."""
+    if ufunc.identity is not None:
+        return dtype.type(ufunc.identity)
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    else:
+        high = {"b": True, "f": np.inf, "c": complex(np.inf, np.inf)}[dtype.kind]  # type: ignore[assignment]
+        low = False if dtype.kind == "b" else -high
+    return dtype.type(low if ufunc is np.maximum else high)
+
+
+def _start_from(initial: Any, ufunc: np.ufunc, primitive: Primitive, a: Array, axes: Axes) -> Array:
+    """Reduce `a` with one more element."""
+    initial = as_array(initial)
+    if initial.ndim:
+        raise ValueError(f"initial= must be a scalar, but has shape {initial.shape}.")
+    if ufunc.identity is not None:
+        result = primitive(a, axis=axes)
+        return ufunc(as_dtype(initial, result.dtype), result)
+    # An extremum takes it in with the rest, so that it has an equal share in a tie, and `a` may be empty.
+    rows = primitives.merge_axes(a, axes)
+    column = broadcast(as_dtype(initial, a.dtype), shape=(*rows.shape[:-1], 1))
+    return primitive(concatenate(column, rows, axis=rows.ndim - 1), axis=(rows.ndim - 1,))
+
+
+def _reduction(ufunc: np.ufunc, primitive: Primitive) -> Callable[..., Array]:
+    """Build the function with the signature of `np.sum` for a ufunc, and register its `reduce` method."""
+
+    def reduce(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = UNSET,
+        initial: Any = UNSET,
+        where: Any = UNSET,
+    ) -> Array:
+        a = as_array(a)
+        # A ufunc lets a scalar be reduced along its "first" or "last" axis.
+        axes = () if axis in (0, -1) and not a.ndim else reduced_axes(a, axis)
+        if dtype is out is None and keepdims is initial is where is UNSET:
+            return primitive(a, axis=axes)
+
+        dtype, mask = working_dtype(a, dtype, out), as_mask(where, a)
+        a, has_initial = as_dtype(a, dtype), initial is not UNSET and initial is not None
+        has_start = has_initial or (initial is UNSET and ufunc.identity is not None)
+        if not has_start and (mask is not None or any(a.shape[k] == 0 for k in axes)):
+            raise ValueError(f"{primitive.name} needs initial= to use where= or to reduce an empty axis.")
+        if mask is not None:
+            a = np.where(mask, a, _neutral(ufunc, a.dtype))
+        result = _start_from(initial, ufunc, primitive, a, axes) if has_initial else primitive(a, axis=axes)
+        if keepdims is not UNSET and keepdims:
+            result = reshape(result, shape=primitives.kept_shape(a.shape, axes))
+        return deliver(as_dtype(result, dtype), out, primitive.name)
+
+    implements(ufunc.reduce)(partial(reduce, axis=0))
+    return reduce
+
+
+sum_ = implements(np.sum)(_reduction(np.add, primitives.sum_))
+prod = implements(np.prod)(_reduction(np.multiply, primitives.prod))
+_largest = _reduction(np.maximum, primitives.max_)
+_smallest = _reduction(np.minimum, primitives.min_)
 
 
 @implements(np.max, np.amax)
-def max_(a: Any, axis: Any = None) -> Array:
+def max_(
+    a: Any, axis: Any = None, out: Any = None, keepdims: Any = UNSET, initial: Any = UNSET, where: Any = UNSET
+) -> Array:
+    return _largest(a, axis, None, out, keepdims, initial, where)
+
+
+@implements(np.min, np.amin)
+def min_(
+    a: Any, axis: Any = None, out: Any = None, keepdims: Any = UNSET, initial: Any = UNSET, where: Any = UNSET
+) -> Array:
+    return _smallest(a, axis, None, out, keepdims, initial, where)
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = UNSET) -> Array:
     a = as_array(a)
-    return primitives.max_(a, axis=_axes(a, axis))
+    return store(np.subtract(max_(a, axis, None, keepdims), min_(a, axis, None, keepdims)), out, "ptp")
