@@ -1,0 +1,152 @@
+"""NumPy's functions that pick elements out of an array, and those that find which to pick."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from autodiff.core.node import Node
+from autodiff.core.progenitor import CONSTANT
+from autodiff.core.spaces import Array, space_of
+from autodiff.numpy.conversion import as_array
+from autodiff.numpy.dispatch import implements, store, without_derivative
+from autodiff.numpy.joining import common_dtype, concatenate, flat, stack
+from autodiff.numpy.mutation import Step, View, view
+from autodiff.numpy.shapes import broadcast_arrays
+from autodiff.primitives import indexing, shapes
+from autodiff.primitives.indexing import ARRAY
+
+for _function in (
+    *(np.argpartition, np.argwhere, np.digitize, np.flatnonzero, np.isin, np.lexsort, np.searchsorted),
+    *(np.ravel_multi_index, np.unravel_index),
+    *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
+):
+    without_derivative(_function)
+
+
+def _along(a: Any, axis: int | None) -> tuple[Array, int]:
+    """An array and one of its axes. None stands for the flattened array, and a scalar is one element."""
+    a = as_array(a)
+    if axis is None or not a.ndim:
+        a = flat(a)
+    return a, normalize_axis_index(0 if axis is None else axis, a.ndim)
+
+
+def _positions(indices: Any) -> Array:
+    """Indices as `np.intp`. Booleans count as 0 and 1, and not as a mask."""
+    array = as_array(indices)
+    # An empty list has no dtype of its own to object to.
+    casting = "unsafe" if isinstance(indices, (list, tuple, range)) and not array.size else "same_kind"
+    return array.astype(np.intp, casting=casting, copy=False)
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Array:
+    (a, axis), indices = _along(a, axis), _positions(indices)
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode must be one of 'clip', 'raise' or 'wrap' (got {mode!r})")
+    length = a.shape[axis]
+    if mode != "raise" and length:
+        indices = indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
+    taken = indexing.take(a, indices, index=(*[slice(None)] * axis, ARRAY))
+    # Indexing by a scalar gives a view, and `take` never does.
+    return store(shapes.copy(taken) if taken.ndim and not indices.ndim else taken, out, "take")
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
+    arr, indices = as_array(arr), as_array(indices)
+    if axis is None:
+        arr, axis = flat(arr), 0
+    axis = normalize_axis_index(axis, arr.ndim)
+    if indices.dtype.kind not in "iu":
+        raise IndexError("`indices` must be an integer array")
+    if indices.ndim != arr.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    grid = np.indices(arr.shape, sparse=True)
+    return indexing.take(arr, *grid[:axis], indices, *grid[axis + 1 :], index=(ARRAY,) * arr.ndim)
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Array:
+    condition = as_array(condition)
+    if condition.ndim != 1:
+        raise ValueError("condition must be a 1-d array")
+    return take(a, np.flatnonzero(condition), axis, out)
+
+
+@implements(np.choose)
+def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Array:
+    choices = list(choices)
+    if not choices:
+        raise ValueError("choose needs at least one array to choose from")
+    # With one axis, this only wraps, clips or refuses what is out of range, by the same rules as `choose`.
+    which = np.ravel_multi_index((_positions(a),), (len(choices),), mode)
+    which, *options = broadcast_arrays(which, *choices)
+    stacked = stack(options, dtype=common_dtype(choices), casting="unsafe")
+    return store(take_along_axis(stacked, which[None], 0)[0], out, "choose")
+
+
+@implements(np.sort)
+def sort(a: Any, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
+    """The derivative follows each element to its place. Equal ones keep their order, whatever the `kind`."""
+    a = as_array(a)
+    if axis is None:
+        a, axis = flat(a), 0
+    np.sort(np.empty((0,) * a.ndim), axis, kind, order, stable=stable)  # for its checks of the options
+    return take_along_axis(a, np.argsort(a, axis=axis, kind="stable"), axis)
+
+
+@implements(np.diagonal)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    a = as_array(a)
+    if not isinstance(a, Node):
+        return np.diagonal(a, offset, axis1, axis2)
+    steps = np.arange(np.broadcast_to(False, a.shape).diagonal(offset, axis1, axis2).shape[-1])
+    plane = (axis1 % a.ndim, axis2 % a.ndim)
+    matrices = view(shapes.transpose, a, axes=(*[k for k in range(a.ndim) if k not in plane], *plane))
+    places, options = (steps + max(-offset, 0), steps + max(offset, 0)), {"index": (..., ARRAY, ARRAY)}
+    entries = indexing.take(matrices.handle(), *places, **options)
+    # No slice reaches the diagonal of every layout. So gather it, and again whenever the base has changed.
+    if isinstance(link := matrices.link, View):
+        if not isinstance(entries, Node):
+            entries = Node(entries, CONSTANT, None, space_of(entries))
+        entries.link = View(link.root, Step(link.step, indexing.take, places, options), writeable=False)
+    return entries
+
+
+@implements(np.trace)
+def trace(
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Array:
+    return store(np.sum(diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype), out, "trace")
+
+
+@implements(np.diag)
+def diag(v: Any, k: int = 0) -> Array:
+    v = as_array(v)
+    if v.ndim == 2:
+        return diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError("Input must be 1- or 2-d.")
+    if k:
+        padding = np.zeros(abs(k), v.dtype)
+        v = concatenate((padding, v) if k > 0 else (v, padding))
+    return np.where(np.eye(v.size, k=k, dtype=bool), v, v.dtype.type(0))
+
+
+@implements(np.diagflat)
+def diagflat(v: Any, k: int = 0) -> Array:
+    return diag(flat(as_array(v)), k)
+
+
+@implements(np.tril)
+def tril(m: Any, k: int = 0) -> Array:
+    m = as_array(m)
+    return np.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+
+
+@implements(np.triu)
+def triu(m: Any, k: int = 0) -> Array:
+    m = as_array(m)
+    return np.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
