@@ -27,10 +27,12 @@ def parse(arguments):
     add_selection("--workloads", WORKLOADS, "all")
     add_selection("--libraries", CONTENDERS, "all that are installed")
     parser.add_argument("-s", "--seconds", type=float, default=1.0, help="timing per figure (default: 1)")
+    text = "seconds after which a peer's first call is given up (default: %(default)g)"
+    parser.add_argument("--limit", type=float, default=Run.limit, help=text)
     options = parser.parse_args(arguments)
 
-    if not 0 < options.seconds < math.inf:
-        parser.error("--seconds must be a positive number")
+    if not (0 < options.seconds < math.inf and 0 < options.limit < math.inf):
+        parser.error("--seconds and --limit must be positive numbers")
     for name in options.libraries or ():
         if not CONTENDERS[name].installed:
             parser.error(f"{name} is not installed: install it, or leave it out of --libraries")
@@ -45,7 +47,7 @@ def parse(arguments):
     tables, libraries, workloads = (
         list(dict.fromkeys(names)) for names in (tables, libraries, options.workloads or WORKLOADS)
     )
-    return tables, Run(libraries, workloads, options.seconds)
+    return tables, Run(libraries, workloads, options.seconds, options.limit)
 
 
 def describe(run):
@@ -58,7 +60,8 @@ def describe(run):
         f"Python {platform.python_version()}, {versions}.\n"
         + (f"Not installed: {', '.join(absent)}.\n" if absent else "")
         + "All in float64 and without jit. A time is the fastest of many after a warm-up, "
-        f"but a call over {SLOW_SECONDS:g} s is repeated little or not at all.\n"
+        f"but a peer's call over {SLOW_SECONDS:g} s is timed once.\n"
+        f"A peer is given up if its first call takes over {run.limit:g} s (see --limit).\n"
     )
 
 

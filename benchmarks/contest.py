@@ -28,17 +28,21 @@ class Measurement:
     peak_bytes: int | None = None
     results: list = field(default_factory=list)  # of a cold and a warm call, whose engines may differ
     error: str | None = None
+    given_up: bool = False  # its first call outlasted the limit
 
 
-def contest(case, names, seconds, with_memory=False):
-    """Time `case` for about `seconds` in each named contender, and return their measurements by name."""
+def contest(case, names, seconds, limit, with_memory=False):
+    """Time `case` for about `seconds` in each named contender, and return their measurements by name.
+
+    A contender whose first call takes over `limit` seconds is given up, unless it is one that compiles.
+    """
     measurements = {name: Measurement() for name in names}
     spawn = multiprocessing.get_context("spawn")
     with ExitStack() as stack:
         processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
 
         def ask(name, step, *args):
-            if measurements[name].error is None:
+            if measurements[name].error is None and not measurements[name].given_up:
                 try:
                     measurements[name] = processes[name].submit(step, *args).result()
                 except Exception as error:  # one library's failure must not cost the others' figures
@@ -46,7 +50,7 @@ def contest(case, names, seconds, with_memory=False):
 
         wait([processes[name].submit(_import, name) for name in names])  # a failure recurs in the warm-up
         for name in names:
-            ask(name, _warm_up, name, case, seconds / 2)
+            ask(name, _warm_up, name, case, seconds / 2, limit)
         for _ in range(ROUNDS):
             for name in names:
                 ask(name, _time_round, seconds / ROUNDS)
@@ -82,14 +86,18 @@ def _import(name):
     CONTENDERS[name].load()
 
 
-def _warm_up(name, case, seconds):
-    call, results = case(CONTENDERS[name].load()), []
+def _warm_up(name, case, seconds, limit):
+    contender = CONTENDERS[name]
+    call = case(contender.load())
+    results = [call() if contender.compiles else timing.call_within(call, limit)]
+    if results[0] is None:
+        return Measurement(given_up=True)
 
     def call_and_keep():
         results[1:] = [call()]
 
     _process.call = call
-    _process.measurement.seconds = timing.warm_up(call_and_keep, seconds, CONTENDERS[name].compiles)
+    _process.measurement.seconds = timing.warm_up(call_and_keep, seconds, contender.compiles)
     _process.measurement.results = [[np.asarray(part) for part in result] for result in results]
     return _process.measurement
 
@@ -106,6 +114,6 @@ def _measure_memory(name):
     measurement = _process.measurement
     if CONTENDERS[name].traceable:
         measurement.peak_bytes = memory.traced_peak(_process.call)
-    elif measurement.seconds <= timing.ONCE_SECONDS:
+    elif measurement.seconds <= timing.SLOW_SECONDS:
         measurement.peak_bytes = memory.resident_peak(_process.call)
     return measurement

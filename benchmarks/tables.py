@@ -33,10 +33,12 @@ class Run:
     libraries: list[str]
     workloads: list[str]
     seconds: float
+    limit: float = 10.0
     faults: list[str] = field(default_factory=list)
 
     def measure(self, label, case, libraries=None, with_memory=False):
-        return self.check(label, contest(case, libraries or self.libraries, self.seconds, with_memory))
+        measurements = contest(case, libraries or self.libraries, self.seconds, self.limit, with_memory)
+        return self.check(label, measurements)
 
     def check(self, label, measurements):
         self.faults += [f"{label}: {name} raised {m.error}" for name, m in measurements.items() if m.error]
@@ -173,6 +175,8 @@ def _time_cells(measured, count=1):
 
 
 def _time_cell(measurement, count=1):
+    if measurement.given_up:
+        return "given up"
     return "failed" if measurement.error else duration(measurement.seconds / count)
 
 

@@ -4,13 +4,14 @@ Other work on the machine only ever adds time, so the statistic is the fastest o
 The garbage collector stays on, since its work is part of what a tape costs.
 """
 
+from _thread import interrupt_main
 from math import ceil, inf
+from threading import Timer
 from time import perf_counter
 
 BATCH_SECONDS = 0.005  # long beside the clock's resolution, short beside the gaps between disturbances
 WARM_UP_CALLS = 5
 SLOW_SECONDS = 1.0  # a call that takes longer is timed in the warm-up alone
-ONCE_SECONDS = 3.0  # one-off costs are a small part of a first call this long, unless it compiles
 
 
 def time_batch(call, count):
@@ -21,8 +22,23 @@ def time_batch(call, count):
     return (perf_counter() - start) / count
 
 
+def call_within(call, seconds):
+    """The result of a call, or None if it had to be interrupted after `seconds`."""
+    alarm = Timer(seconds, interrupt_main)
+    start = perf_counter()
+    try:
+        alarm.start()
+        return call()
+    except KeyboardInterrupt:
+        if perf_counter() - start < seconds:  # the user's, not the alarm's
+            raise
+        return None
+    finally:
+        alarm.cancel()
+
+
 def warm_up(call, seconds, compiles):
-    """Repeat a call until lazy compilation is behind it, and return its fastest time.
+    """Repeat a call that has run once until lazy compilation is behind it, and return its fastest time.
 
     That takes both a number of calls and a length of time. Each call counts for at most twice the
     fastest, so that a pause to compile does not use up the time. A slow call is cut short unless its
@@ -32,7 +48,7 @@ def warm_up(call, seconds, compiles):
     while calls < WARM_UP_CALLS or 2 * calls * fastest < seconds:
         fastest = min(fastest, time_batch(call, 1))
         calls += 1
-        if not compiles and fastest > (ONCE_SECONDS if calls == 1 else SLOW_SECONDS):
+        if not compiles and fastest > SLOW_SECONDS:
             break
     return fastest
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from benchmarks import cases, contenders, markdown, memory, probes, tables, timing
 from benchmarks.__main__ import main, parse
-from benchmarks.contest import Measurement, contest
+from benchmarks.contest import Measurement
 from benchmarks.workloads import WORKLOADS
 
 PROGRAMS = WORKLOADS | {
@@ -54,7 +54,7 @@ def test_a_disagreement_is_a_fault(warm_gradient, faults):
 
 def test_a_failure_in_a_process_is_a_fault():
     run = tables.Run(["autodiff"], [], 0.01)
-    run.check("f", contest(partial(cases.gradient, build=None), run.libraries, run.seconds))
+    run.measure("f", partial(cases.gradient, build=None))
     assert run.faults == ["f: autodiff raised TypeError: 'NoneType' object is not callable"]
 
 
@@ -76,10 +76,9 @@ def test_ratios_are_held_against_targets(seconds, peak, expected, monkeypatch):
 @pytest.mark.parametrize(
     ("durations", "compiles", "fastest"),
     [
-        ([2.0] + [0.25] * 4, False, 0.25),  # enough calls
+        ([0.9] + [0.25] * 4, False, 0.25),  # enough calls
         ([3.0] + [0.0625] * 7, True, 0.0625),  # enough time, with the pause to compile left out
         ([9.0, 8.0, 7.0, 0.5, 0.5], True, 0.5),  # slow only while it compiles
-        ([2.5, 2.0], False, 2.0),
         ([5.0], False, 5.0),
     ],
 )
@@ -88,6 +87,15 @@ def test_warm_up_stops_when_it_should(durations, compiles, fastest, monkeypatch)
     monkeypatch.setattr(timing, "time_batch", lambda call, count: next(remaining))
     assert timing.warm_up(None, 1.0, compiles) == fastest
     assert list(remaining) == []
+
+
+def test_a_call_is_given_up_at_its_limit():
+    def endless():
+        while True:
+            pass
+
+    assert timing.call_within(endless, 0.01) is None
+    assert timing.call_within(lambda: 1, 60) == 1
 
 
 @pytest.mark.parametrize("peak", [memory.traced_peak, memory.resident_peak])
