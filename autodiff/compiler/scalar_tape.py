@@ -5,7 +5,7 @@ slot of a record is minus the length of the log just after it, so the two kinds 
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from threading import get_ident
 from typing import Any
 
@@ -21,10 +21,13 @@ from autodiff.compiler.scalar_ops import (
     flat_position,
 )
 from autodiff.core.node import Node
-from autodiff.core.spaces import Array, Space
+from autodiff.core.primitive import NUMBERS, Primitive
+from autodiff.core.spaces import Array, Space, space, space_of
 from autodiff.core.tape import Entry, Tape
 from autodiff.primitives.indexing import take
 from autodiff.primitives.kinds import Elementwise
+from autodiff.primitives.reductions import sum_
+from autodiff.primitives.shapes import reshape, roll, transpose
 
 RECORD = struct.Struct("=qqqddd")
 """The opcode, the slots of both operands, the result, and the values of both operands."""
@@ -35,6 +38,8 @@ READ = -1
 UNTRACKED = 1 << 62
 """The slot of an operand that the tape does not follow."""
 
+_SIMPLE = {sum_, roll, take, reshape, transpose}
+_TRACKED: list[tuple[bool, ...]] = [(True,), (False, True), (True, False), (True, True)]
 _pack, _new = RECORD.pack, object.__new__
 
 
@@ -51,6 +56,38 @@ class ScalarTape(Tape):
         super().__init__()
         self.log = bytearray()
         self.marks: list[int] = []  # the length of the log when each entry was made
+
+    def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        """`Tape.process`, unrolled for the commonest calls: one or two plain operands, and one result."""
+        if not primitive.fresh_shares and primitive not in _SIMPLE or len(args) > 2:
+            return super().process(primitive, args, options)
+        a, b = args[0], args[-1]
+        x, left = (a.value, a.tag) if isinstance(a, Node) and a.progenitor is self else (a, None)
+        y, right = (b.value, b.tag) if isinstance(b, Node) and b.progenitor is self else (b, None)
+        if isinstance(x, Node) or isinstance(y, Node):
+            return super().process(primitive, args, options)
+
+        parents: tuple
+        if len(args) == 1:
+            out, parents, tracked = primitive.function(x, **options), (left,), _TRACKED[0]
+        else:
+            out, parents = primitive.function(x, y, **options), (left, right)
+            tracked = _TRACKED[1 if left is None else 2 if right is None else 3]
+        keep_out, keep = primitive.needs(tracked)
+        if left is not None:
+            x = x if keep[0] else a.space
+        elif type(x) not in NUMBERS:
+            x = self.snapshots.take(x) if keep[0] else space_of(x)
+        if right is not None:
+            y = y if keep[-1] else b.space
+        elif type(y) not in NUMBERS:
+            y = self.snapshots.take(y) if keep[-1] else space_of(y)
+
+        result = space(out.shape, out.dtype) if type(out) is np.ndarray else space_of(out)
+        entries, kept = self.entries, (x, y) if len(args) == 2 else (x,)
+        self.marks.append(len(self.log))
+        entries.append(Entry(result, primitive, parents, tracked, kept, options, out if keep_out else result))
+        return (Scalar if type(out) is np.float64 else Node)(out, self, len(entries) - 1, result)
 
     def record(self, value: Array, entry: Entry) -> Node:
         self.marks.append(len(self.log))
@@ -81,8 +118,11 @@ class ScalarTape(Tape):
         return self.entries[slot].space if slot >= 0 else FLOAT64
 
     def unwind(self, release: bool = False) -> Iterator[tuple[int, Entry]]:
+        return self._interleave(super().unwind(release)) if self.log else super().unwind(release)
+
+    def _interleave(self, entries: Iterator[tuple[int, Entry]]) -> Iterator[tuple[int, Entry]]:
         end = len(self.log)
-        for slot, entry in super().unwind(release):
+        for slot, entry in entries:
             start = self.marks[slot]
             if start < end:
                 for offset in range(end, start, -RECORD.size):
@@ -96,11 +136,12 @@ class ScalarTape(Tape):
         if code == READ:
             array = self.space(left)
             index = tuple(map(int, np.unravel_index(right, array.shape)))
-            return Entry(FLOAT64, take, (left,), (array,), {"index": index}, FLOAT64)
+            return Entry(FLOAT64, take, (left,), (True,), (array,), {"index": index}, FLOAT64)
         primitive, (out, *args) = OPERATIONS[code], map(np.float64, values)
         count = len(primitive.partials)
         parents = [None if parent == UNTRACKED else parent for parent in (left, right)[:count]]
-        return Entry(FLOAT64, primitive, parents, args[:count], {}, out)
+        tracked = tuple([parent is not None for parent in parents])
+        return Entry(FLOAT64, primitive, parents, tracked, args[:count], {}, out)
 
 
 # The three operators below repeat their last lines, since a shared function would add a third to their cost.

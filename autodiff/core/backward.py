@@ -38,12 +38,12 @@ class Backward:
         self.cotangents: dict[int, Array] = {}
         self.owned: set[int] = set()
 
+    @np.errstate(all="ignore")  # a rule may pass through an infinity that the result never sees
     def run(self, seeds: Iterable[tuple[int, Array]], release: bool = False) -> list[Array]:
         """From the cotangents of some slots, find those of the sources: new arrays, or None for zero."""
-        with np.errstate(all="ignore"):  # a rule may pass through an infinity that the result never sees
-            for slot, cotangent in seeds:
-                self.add(slot, cotangent)
-            self.walk(release)
+        for slot, cotangent in seeds:
+            self.add(slot, cotangent)
+        self.walk(release)
         return [self.found[slot] for slot in self.sources]
 
     def walk(self, release: bool) -> None:
@@ -69,17 +69,11 @@ class Backward:
             g = self.buffer(slot, entry.space) if primitive.in_place else cotangents[slot]
             del cotangents[slot]
 
-        parents = entry.parents
-        tracked = tuple([parent is not None for parent in parents])
-        shares = primitive.vjp(g, entry.out, entry.args, entry.options, tracked)
-        for parent, share in zip(parents, shares):  # noqa: B905 (a rule may leave out trailing indices)
+        shares = primitive.vjp(g, entry.out, entry.args, entry.options, entry.tracked)
+        for parent, share in zip(entry.parents, shares):
             if parent is not None and share is not None:
-                if primitive.in_place:
-                    self.add(parent, share, owned=share is shares[0])
-                else:
-                    self.add(
-                        parent, share, primitive.fresh_shares and share is not g and type(share) is np.ndarray
-                    )
+                is_new = primitive.fresh_shares and share is not g and type(share) is np.ndarray
+                self.add(parent, share, is_new or (primitive.in_place and share is shares[0]))
 
     def add(self, slot: int, share: Array, owned: bool = False) -> None:
         """Add to the cotangent of a slot. Where paths join, their contributions sum."""
@@ -94,7 +88,10 @@ class Backward:
             if slot in self.owned and type(total) is type(share) is np.ndarray:
                 total += share
                 return
-            share = total + share
+            if owned and type(total) is type(share) is np.ndarray:
+                share += total
+            else:
+                share = total + share
             owned = type(share) is np.ndarray  # a sum of Nodes may share its tangent with a term
         cotangents[slot] = share
         if owned:

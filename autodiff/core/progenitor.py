@@ -100,7 +100,7 @@ class Progenitor:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.thread = ENDED
-        _stack.set(active())
+        _stack.set(() if _stack.get() == (self,) else active())
         self.assigned.clear()
         # NumPy hides our error behind "setting an array element with a sequence".
         cause = error and error.__cause__

@@ -19,16 +19,18 @@ class Entry:
         take the slots that follow it.
     primitive : what made the value; None for an input, or for one of several outputs
     parents : the slot of each argument, or None where the tape does not follow it
+    tracked : which of the arguments have a slot
     args, out : the values that the rule needs, and a Space for each of the others
     """
 
-    __slots__ = ("args", "options", "out", "parents", "primitive", "space")
+    __slots__ = ("args", "options", "out", "parents", "primitive", "space", "tracked")
 
     def __init__(
         self,
         space: Any,
         primitive: Primitive | None = None,
         parents: Sequence[int | None] = (),
+        tracked: tuple[bool, ...] = (),
         args: Sequence[Array] = (),
         options: Any = None,
         out: Array = None,
@@ -36,6 +38,7 @@ class Entry:
         self.space = space
         self.primitive = primitive
         self.parents = parents
+        self.tracked = tracked
         self.args = args
         self.options = options
         self.out = out
@@ -66,7 +69,8 @@ class Tape(Progenitor):
         if not primitive.differentiable:
             return out
 
-        keep_out, keep = primitive.needs(tuple([parent is not None for parent in parents]))
+        tracked = tuple([parent is not None for parent in parents])
+        keep_out, keep = primitive.needs(tracked)
         for position, parent in enumerate(parents):
             if parent is not None:
                 if not keep[position]:
@@ -75,13 +79,15 @@ class Tape(Progenitor):
                 values[position] = self.snapshots.take(value) if keep[position] else space_of(value)
 
         if type(out) is tuple:
-            self.record(None, Entry(len(out), primitive, parents, values, options, tuple(map(snapshot, out))))
+            kept = tuple(map(snapshot, out))
+            self.record(None, Entry(len(out), primitive, parents, tracked, values, options, kept))
             parts = [self.follow(part) for part in out]
             return tuple(part if part.space.inexact else part.value for part in parts)
         space = space_of(out)
         if not space.inexact:
             return out
-        return self.record(out, Entry(space, primitive, parents, values, options, out if keep_out else space))
+        kept = out if keep_out else space
+        return self.record(out, Entry(space, primitive, parents, tracked, values, options, kept))
 
     def record(self, value: Array, entry: Entry) -> Node:
         """Give `entry` the next slot, and follow its value."""

@@ -71,16 +71,23 @@ class Elementwise(Primitive):
     def vjp(
         self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]
     ) -> Sequence[Array]:
-        partials: Sequence[Any] = self.partials
-        return [scale(g, partials[k](out, *args)) if wanted else None for k, wanted in enumerate(tracked)]
+        shares: list[Array] = []
+        for partial, wanted in zip(self.partials, tracked):
+            shares.append(scale(g, partial(out, *args)) if wanted else None)  # type: ignore[misc]
+        return shares
+
+
+def _has_nan(x: Array) -> bool:
+    """Faster than ``np.isnan(x).any()``: a NaN shows in a sum of squares, and in a maximum."""
+    if x.ndim:
+        x = np.vdot(x, x) if x.size < 2000 else x.max()  # on longer arrays BLAS would wake its threads
+    return x != x
 
 
 def _chain(a: Array, b: Array) -> Array:
     """``a * b``, where an exact zero beats an infinity or a NaN."""
     product = np.multiply(a, b)
-    # A sum of squares is NaN just if a term is, and BLAS finds it faster than `isnan` could.
-    probe = np.vdot(flat := product.ravel("K"), flat) if product.ndim else product
-    if probe == probe:
+    if not _has_nan(product):
         return product
     return np.where((a == 0) | (b == 0), product.dtype.type(0), product)[()]
 

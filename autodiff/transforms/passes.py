@@ -23,6 +23,8 @@ _saw_dependence: WeakKeyDictionary[Progenitor, bool] = WeakKeyDictionary()
 
 def note_dependence(progenitor: Progenitor, depends: bool, name: str) -> None:
     """Warn if the whole output of an outermost differentiation is independent of its input."""
+    if depends and not active():
+        return
     depends = depends or progenitor in _saw_dependence
     outer = [other for other in active() if other.differentiates]
     if depends:
