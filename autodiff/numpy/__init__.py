@@ -21,6 +21,7 @@ import numpy as _numpy
 from autodiff.numpy import (  # noqa: F401 (importing them registers their functions)
     creation,
     cumulative,
+    einsum,
     elementwise,
     joining,
     linalg,

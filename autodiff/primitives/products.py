@@ -1,23 +1,77 @@
 """Matrix products. Unlike the chain rule's own product, they follow IEEE: zero times infinity is NaN."""
 
+import math
+from typing import Any
+
 import numpy as np
 
-from autodiff.core.spaces import Array
+from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.kinds import Multilinear
+from autodiff.primitives.shapes import reshape
 
 
-def _transpose_matmul(position: int, g: Array, a: Array, b: Array) -> Array:
-    if a.ndim == 1 and b.ndim == 1:
-        return g * (a if position else b)
+def _rows(x: Array) -> Array:
+    """The rows of all the matrices in a stack, as one matrix."""
+    return x if x.ndim == 2 else reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _transpose_left(g: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
-        return (
-            (g[..., None, :] @ a)[..., 0, :]
-            if position and a.ndim > 2
-            else (g @ a if position else g[..., None] * b)
-        )
+        return g * b if a.ndim == 1 else g[..., None] * b
     if a.ndim == 1:
-        return a[:, None] * g[..., None, :] if position else (b @ g[..., None])[..., 0]
-    return a.mT @ g if position else g @ b.mT
+        return b @ g if b.ndim == 2 else (b @ g[..., None])[..., 0]
+    if a.ndim == 2 < b.ndim:
+        return _rows(g.mT).T @ _rows(b.mT)
+    return g @ b.mT
 
 
-matmul = Multilinear(np.matmul, _transpose_matmul)
+def _transpose_right(g: Array, a: Array, b: Array) -> Array:
+    if a.ndim == 1:
+        return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
+    if b.ndim == 1:
+        return g @ a if a.ndim == 2 else reshape(g, shape=(g.size,)) @ _rows(a)
+    if b.ndim == 2:
+        return _rows(a).T @ _rows(g)
+    return a.mT @ g
+
+
+# A matrix that meets a whole stack gets a sum over the stack. Joining the stack's rows lets one product
+# take that sum, where a product per layer would first build a copy of the cotangent for each.
+matmul = Multilinear(np.matmul, lambda k, g, a, b: (_transpose_right if k else _transpose_left)(g, a, b))
+
+
+def _einsum(*operands: Array, subscripts: str, optimize: Any) -> Array:
+    out = np.einsum(subscripts, *operands, optimize=optimize)
+    return out.copy("K") if len(operands) == 1 and np.may_share_memory(out, operands[0]) else out
+
+
+def _diagonal_mask(term: str, shape: tuple[int, ...]) -> np.ndarray:
+    """The places that a term reads: those where the axes with one label have one index."""
+    indices, mask = np.indices(shape, sparse=True), np.True_
+    for axis, label in enumerate(term):
+        if term.index(label) != axis:
+            mask = mask & (indices[axis] == indices[term.index(label)])
+    return np.broadcast_to(mask, shape)
+
+
+def _transpose_einsum(position: int, g: Array, *operands: Array, subscripts: str, optimize: Any) -> Array:
+    """Swap one operand's term with the output's: the cotangent of `a` in ``ij,jk->ik`` is ``ik,jk->ij``."""
+    inputs, output = subscripts.split("->")
+    terms, factors = inputs.split(","), list(operands)
+    term, shape = terms[position], space_of(operands[position]).shape
+    terms[position], factors[position] = output, g
+    inputs = ",".join(terms)
+    labels = "".join([label for label in dict.fromkeys(term) if label in inputs])
+    if type(optimize) is tuple and optimize[0] == "einsum_path":
+        optimize = "greedy"  # the path was chosen for another contraction
+    share = einsum(*factors, subscripts=f"{inputs}->{labels}", optimize=optimize)
+    if labels == term:
+        return share
+    # An output can neither repeat a label nor bring in a new one. So spread the share along the axes
+    # that this operand alone summed over, and put it on the diagonals that were read.
+    sizes = [shape[k] if label in labels and term.index(label) == k else 1 for k, label in enumerate(term)]
+    return np.where(_diagonal_mask(term, shape), reshape(share, shape=tuple(sizes)), 0)
+
+
+einsum = Multilinear(_einsum, _transpose_einsum)
+"""Its `subscripts` name the output and have no ellipsis, and all axes with one label have one length."""
