@@ -100,7 +100,7 @@ def chain_table(run):
     yield table("A long chain", caption, rows)
 
 
-def elements_table(run, n=10_000):
+def elements_table(run, n=2_000):
     if SUBJECT not in run.libraries:
         yield f"The element loops are left out: only {SUBJECT} runs them.\n"
         return
