@@ -61,7 +61,7 @@ def _sum(x: Array, axis: Axes) -> Array:
 
 
 sum_ = Linear(_sum, lambda g, x, axis: broadcast(restore_axes(g, x, axis), shape=x.shape))
-cumsum = Linear(np.cumsum, lambda g, x, axis: _flip(cumsum(_flip(g, axis), axis=axis), axis))
+cumsum: Linear = Linear(np.cumsum, lambda g, x, axis: _flip(cumsum(_flip(g, axis), axis=axis), axis))
 
 length = Elementwise(
     lambda squares: np.sqrt(squares), lambda out, _: 0.5 * inverse_length(out), name="length"
