@@ -9,7 +9,7 @@ from autodiff.core.primitive import as_buffer
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import TRACKABLE, as_array
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements
-from autodiff.numpy.mutation import is_mutable
+from autodiff.numpy.views import is_mutable
 from autodiff.primitives import shapes
 
 
@@ -48,8 +48,14 @@ def _as_ndarray(x: Array) -> Array:
     return x if isinstance(x, Node) and is_mutable(x) else x[...]
 
 
+def _check_device(device: Any) -> None:
+    if device not in (None, "cpu"):
+        raise ValueError(f'Device not understood. Only "cpu" is allowed, but received: {device}')
+
+
 @implements(np.astype)
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
+    _check_device(device)
     x, dtype = as_array(x), np.dtype(dtype)
     if dtype.hasobject:
         return np.array(x, object)
@@ -69,11 +75,12 @@ def array(
     ndmin: int = 0,
     like: Any = None,
 ) -> Array:
-    x = _as_ndarray(as_array(object))
+    np.empty(0).copy(order)  # type: ignore[arg-type]  # for its check of the order
+    x, order = _as_ndarray(as_array(object)), (order or "K").upper()
     result = x if dtype is None else astype(x, dtype, copy=False)
-    in_order = order not in ("C", "F") or primal(result).flags[f"{order}_CONTIGUOUS"]
+    in_order = order not in ("C", "F") or result.flags[f"{order}_CONTIGUOUS"]
     if (copy and result is x) or not in_order:
-        result = shapes.copy(result, order=order or "K")
+        result = shapes.copy(result, order=order)
     if copy is False and result is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
@@ -83,6 +90,7 @@ def array(
 def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None, like: Any = None
 ) -> Array:
+    _check_device(device)
     return array(a, dtype, copy=copy, order=order)
 
 

@@ -71,6 +71,9 @@ def array_function(self: Any, function: Callable[..., Any], types: Any, args: tu
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     called = ufunc if method == "__call__" else getattr(ufunc, method)
     implementation = IMPLEMENTATIONS.get(called)
+    if implementation is None and method == "outer" and ufunc in IMPLEMENTATIONS and not ufunc.signature:
+        a, b = map(as_array, inputs)
+        return array_ufunc(self, ufunc, "__call__", a[(..., *[None] * b.ndim)], b, **kwargs)
     if implementation is None:
         name = ufunc.__name__ if called is ufunc else f"{ufunc.__name__}.{method}"
         return _on_plain_values(called, name, inputs, kwargs)

@@ -166,7 +166,7 @@ def _stretched(a: Array, narrow: Sequence[int], wide: Sequence[int], shape: Sequ
 
 
 @implements(np.tile)
-def tile(A: Any, reps: Any) -> Array:  # noqa: N803
+def tile(A: Any, reps: Any) -> Array:
     a, counts = as_array(A), integers(reps)
     padding = len(counts) - a.ndim
     pairs = list(zip((1,) * -padding + counts, (1,) * padding + a.shape, strict=True))

@@ -3,11 +3,12 @@
 import math
 import operator
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import Node, layers, primal
+from autodiff.core.node import Node, layers
 from autodiff.core.primitive import NUMBERS, as_buffer, settle
 from autodiff.core.progenitor import ENDED
 from autodiff.core.spaces import Array
@@ -15,25 +16,41 @@ from autodiff.core.variable import Variable
 from autodiff.numpy import creation
 from autodiff.numpy.conversion import TRACKABLE, as_array, boxed, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_function, array_ufunc
-from autodiff.numpy.mutation import export, is_mutable, overwrite, read, write
+from autodiff.numpy.mutation import export, overwrite, write
+from autodiff.numpy.views import is_mutable, layout, read
 from autodiff.primitives.shapes import copy
 
 Method = Callable[..., Any]
 
 BINARY = {
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power},
-    **{"floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul, "divmod": np.divmod},
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
-    **{"lshift": np.left_shift, "rshift": np.right_shift},
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "pow": np.power,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "matmul": np.matmul,
+    "divmod": np.divmod,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
 }
 COMPARISONS = {
-    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
-    **{"gt": np.greater, "ge": np.greater_equal},
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
 }
 UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 
-_SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max mean
-    min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var""".split()
+_SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose clip cumprod cumsum
+    diagonal dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
+    trace var""".split()
 _OPERANDS = NUMBERS | {Node, np.ndarray}
 
 
@@ -47,6 +64,18 @@ def _defers(other: Any) -> bool:
 def _binary(function: Method) -> Method:
     def method(self: Any, other: Any) -> Any:
         return function(self, other) if type(other) in _OPERANDS or not _defers(other) else NotImplemented
+
+    return method
+
+
+def _equality(ufunc: np.ufunc) -> Method:
+    """``==`` or ``!=``. As in NumPy, None and strings differ from every element."""
+    compare = _binary(IMPLEMENTATIONS[ufunc])
+
+    def method(self: Any, other: Any) -> Any:
+        if other is None or isinstance(other, str):
+            return np.full(self.shape, ufunc is np.not_equal)[()]
+        return compare(self, other)
 
     return method
 
@@ -79,11 +108,24 @@ def _as_method(function: Method) -> Method:
     return method
 
 
+@contextmanager
+def _editing(self: Any) -> Iterator[Array]:
+    """An array to write to: a Node itself, or a copy of a Variable's contents that is assigned afterwards."""
+    if isinstance(self, Node):
+        yield self
+        return
+    with self.lock:
+        contents = as_buffer(creation.array(self))
+        yield contents
+        self.assign(contents)
+
+
 def _complex_part(name: str) -> property:
     def store(self: Any, value: Any) -> None:
         if name == "imag" and self.dtype.kind != "c":
             raise TypeError("array does not have imaginary part to set")
-        getattr(self, name)[...] = value
+        with _editing(self) as contents:
+            getattr(contents, name)[...] = value
 
     return property(_as_method(getattr(np, name)), store)
 
@@ -105,14 +147,14 @@ class _ArrayMethods:
     size = property(lambda self: self.space.size)
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.itemsize)
-    strides = property(lambda self: np.asarray(primal(as_array(self))).strides)
-    flags = property(lambda self: np.asarray(primal(as_array(self))).view().flags)
+    strides = property(lambda self: layout(as_array(self)).strides)
+    flags = property(lambda self: layout(as_array(self)).flags)
     device = "cpu"
     T = property(_as_method(np.transpose))
-    mT = property(_as_method(np.matrix_transpose))  # noqa: N815
+    mT = property(_as_method(np.matrix_transpose))
     real = _complex_part("real")
     imag = _complex_part("imag")
-    flat = property(lambda self: _Flat(self))
+    flat = property(lambda self: _Flat(self), lambda self, value: _Flat(self).__setitem__(..., value))
     conj = conjugate = _as_method(np.conjugate)
 
     def __len__(self: Any) -> int:
@@ -129,6 +171,8 @@ class _ArrayMethods:
         return bool(np.any(self == value))
 
     def reshape(self: Any, *shape: Any, **options: Any) -> Array:
+        if not shape:
+            raise TypeError("reshape() needs a shape. Pass () for that of a scalar.")
         return IMPLEMENTATIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, **options)
 
     def transpose(self: Any, *axes: Any) -> Array:
@@ -174,8 +218,8 @@ class _ArrayMethods:
         """One element. It stays tracked, where a Python float would lose the derivative."""
         if not index and self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
-        index = index[0] if len(index) == 1 else index or 0
-        return _to_python(self[index] if isinstance(index, tuple) else self.ravel()[index])
+        place = index[0] if len(index) == 1 else index or 0
+        return _to_python(self[place] if isinstance(place, tuple) else self.ravel()[place])
 
     def tolist(self: Any) -> Any:
         """Nested lists of the elements. They stay tracked, where Python floats would not."""
@@ -242,7 +286,8 @@ class _Flat:
         self.base = array
 
     def _place(self, index: Any) -> tuple:
-        return np.unravel_index(np.arange(len(self))[index], self.base.shape)
+        flat = np.arange(len(self))[index]
+        return np.unravel_index(flat, self.base.shape) if self.base.ndim else (flat == 0,)
 
     def __len__(self) -> int:
         return self.base.size
@@ -255,7 +300,8 @@ class _Flat:
 
     def __setitem__(self, index: Any, value: Any) -> None:
         place, values = self._place(index), as_array(value).ravel()
-        self.base[place] = values[np.arange(np.size(place[0])).reshape(np.shape(place[0])) % values.size]
+        if values.size:
+            self.base[place] = values[np.arange(np.size(place[0])).reshape(np.shape(place[0])) % values.size]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.base.ravel(), dtype)
@@ -290,10 +336,8 @@ class _VariableMethods:
         return part.copy() if type(part) is np.ndarray else part
 
     def __setitem__(self: Any, index: Any, value: Any) -> None:
-        with self.lock:
-            contents = as_buffer(creation.array(self))
+        with _editing(self) as contents:
             contents[index] = value
-            self.assign(contents)
 
     def __copy__(self: Any) -> Variable:
         return Variable(self.value, self.trainable, self.name)
@@ -318,6 +362,7 @@ def attach() -> None:
     shared |= {f.__name__: _as_method(f) for f in IMPLEMENTATIONS if isinstance(f, np.ufunc)}
     shared |= {f"__{name}__": _as_method(ufunc) for name, ufunc in UNARY.items()}
     shared |= {f"__{name}__": _binary(IMPLEMENTATIONS[f]) for name, f in (BINARY | COMPARISONS).items()}
+    shared |= {"__eq__": _equality(np.equal), "__ne__": _equality(np.not_equal)}
     shared |= {f"__r{name}__": _reflected(IMPLEMENTATIONS[ufunc]) for name, ufunc in BINARY.items()}
     shared |= {f"__i{name}__": _augmented(name) for name in BINARY if name != "divmod"}
     shared |= _members(_ArrayMethods)

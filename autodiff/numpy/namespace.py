@@ -14,7 +14,8 @@ from autodiff.numpy.dispatch import IMPLEMENTATIONS
 _CREATORS = {
     getattr(np, name)
     for name in """arange array asanyarray asarray ascontiguousarray asfortranarray copy diag diagflat empty
-    empty_like eye full full_like geomspace identity linspace logspace ones ones_like tri zeros zeros_like""".split()
+    empty_like eye full full_like geomspace identity linspace logspace ones ones_like tri zeros
+    zeros_like""".split()
 }
 
 
@@ -73,6 +74,10 @@ class _Ufunc:
 
 def stand_in(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
     """A module's `__getattr__` that serves the names of `module`, and keeps them in `namespace`."""
+    # Importing a submodule binds its name, which would hide a NumPy function that is called the same.
+    for name in module.__all__:
+        if isinstance(namespace.get(name), ModuleType) and callable(getattr(module, name)):
+            del namespace[name]
 
     def lookup(name: str) -> Any:
         if name.startswith("__") and name != "__version__":

@@ -11,8 +11,8 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements, store, without_derivative
 from autodiff.numpy.joining import common_dtype, concatenate, flat, stack
-from autodiff.numpy.mutation import Step, View, view
 from autodiff.numpy.shapes import broadcast_arrays
+from autodiff.numpy.views import Step, View, view
 from autodiff.primitives import indexing, shapes
 from autodiff.primitives.indexing import ARRAY
 
@@ -111,7 +111,9 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     if isinstance(link := matrices.link, View):
         if not isinstance(entries, Node):
             entries = Node(entries, CONSTANT, None, space_of(entries))
-        entries.link = View(link.root, Step(link.step, indexing.take, places, options), writeable=False)
+        entries.link = View(
+            link.root, Step(link.step, indexing.take, places, options), writeable=False, span=0
+        )
     return entries
 
 
@@ -140,13 +142,20 @@ def diagflat(v: Any, k: int = 0) -> Array:
     return diag(flat(as_array(v)), k)
 
 
+def _lower_triangle(m: Array, k: int) -> np.ndarray:
+    """A mask for the last two axes. A vector counts as every row of a square matrix."""
+    if not m.ndim:
+        raise TypeError("tril and triu need an array with at least one axis")
+    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
+
+
 @implements(np.tril)
 def tril(m: Any, k: int = 0) -> Array:
     m = as_array(m)
-    return np.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return np.where(_lower_triangle(m, k), m, m.dtype.type(0))
 
 
 @implements(np.triu)
 def triu(m: Any, k: int = 0) -> Array:
     m = as_array(m)
-    return np.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return np.where(_lower_triangle(m, k - 1), m.dtype.type(0), m)

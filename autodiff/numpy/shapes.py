@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import as_strided
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
-from autodiff.numpy.mutation import view
+from autodiff.numpy.views import view
 from autodiff.primitives import shapes as primitives
 
 Shape = tuple[int, ...]
@@ -184,6 +184,8 @@ def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
     array = as_array(array)
+    if not array.ndim:
+        array = array[...]  # a scalar has no views, and only a view can be read-only
     return view(
         primitives.broadcast, array, writeable=False, shape=_broadcast_shape(array.shape, integers(shape))
     )
