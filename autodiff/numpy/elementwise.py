@@ -24,11 +24,28 @@ def _is_complex(x: Array) -> bool:
     return space_of(x).dtype.kind == "c"
 
 
+def _promoted(x: Any, y: Any) -> tuple[Array, Array]:
+    """Two operands in the dtype of their result, for a rule that computes with one of them alone.
+
+    Otherwise ``1 / y`` would have the digits of a float32 `y`, and ``log(x)`` of a uint8 those of a float16.
+    """
+    x, y = settle(x), settle(y)
+    if not (hasattr(x, "dtype") and hasattr(y, "dtype")) or x.dtype == y.dtype:
+        return x, y
+    dtype = np.result_type(x.dtype, y.dtype)
+    return x if x.dtype == dtype else cast(x, dtype=dtype), y if y.dtype == dtype else cast(y, dtype=dtype)
+
+
+@implements(np.divide)
+def divide(x: Any, y: Any) -> Array:
+    return primitives.divide(*_promoted(x, y))
+
+
 @implements(np.power)
 def power(x: Any, y: Any) -> Array:
     if type(y) is int and y == 2 and space_of(x := settle(x)).inexact:
         return primitives.square(x)
-    x, y = settle(x), settle(y)
+    x, y = _promoted(x, y)
     if _is_complex(y) and not _is_complex(x):
         x = x + 0j  # the rule takes the logarithm of the base, which may be negative
     return primitives.power(x, y)
@@ -49,7 +66,7 @@ def divmod_(x: Any, y: Any) -> tuple[Array, Array]:
 @implements(np.sign)
 def sign(x: Any) -> Array:
     x = settle(x)
-    return x * primitives.inverse_length(np.abs(x)) if _is_complex(x) else primitives.sign(x)
+    return primitives.direction(x, np.abs(x))[()] if _is_complex(x) else primitives.sign(x)
 
 
 @implements(np.fabs)

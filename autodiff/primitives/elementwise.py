@@ -50,7 +50,8 @@ log1p = Elementwise(np.log1p, lambda out, x: 1.0 / (1.0 + x))
 
 def _logistic(x: Array, y: Array, ln_base: float = 1.0) -> Array:
     """The share of ``base**x`` in ``base**x + base**y``, which ``exp(x - out)`` blurs when `x` is large."""
-    return np.exp(-np.logaddexp(0.0, ln_base * (y - x)))
+    gap = np.where(np.logical_and(x == y, np.isinf(x)), 0.0, y - x)  # equal infinities are a tie
+    return np.exp(-np.logaddexp(0.0, ln_base * gap))
 
 
 logaddexp = Elementwise(np.logaddexp, lambda out, x, y: _logistic(x, y), lambda out, x, y: _logistic(y, x))
@@ -58,17 +59,25 @@ logaddexp2 = Elementwise(
     np.logaddexp2, lambda out, x, y: _logistic(x, y, _LN2), lambda out, x, y: _logistic(y, x, _LN2)
 )
 
+
+def _inverse_square(x: Array) -> Array:
+    inverse = 1.0 / x
+    if x.dtype.kind == "c":  # NumPy's inverse of a complex infinity is NaN
+        inverse = np.where(np.isinf(x), 0.0, inverse)
+    return np.square(inverse)
+
+
 # Circular functions. (1 - x)(1 + x) keeps the digits near 1 that 1 - x*x loses.
 sin = Elementwise(np.sin, lambda out, x: np.cos(x))
 cos = Elementwise(np.cos, lambda out, x: -np.sin(x))
-tan = Elementwise(np.tan, lambda out, x: 1.0 + out * out)
+tan = Elementwise(np.tan, lambda out, x: _inverse_square(np.cos(x)))
 arcsin = Elementwise(np.arcsin, lambda out, x: 1.0 / np.sqrt((1.0 - x) * (1.0 + x)))
 arccos = Elementwise(np.arccos, lambda out, x: -1.0 / np.sqrt((1.0 - x) * (1.0 + x)))
 arctan = Elementwise(np.arctan, lambda out, x: 1.0 / (1.0 + x * x))
 arctan2 = Elementwise(
     np.arctan2,
     lambda out, y, x: chain(x / (r := np.hypot(x, y)), 1.0 / r),
-    lambda out, y, x: chain(-y / (r := np.hypot(x, y)), 1.0 / r),
+    lambda out, y, x: chain(y / (r := np.hypot(x, y)), -1.0 / r),
 )
 deg2rad = Elementwise(np.deg2rad, lambda out, x: math.pi / 180)
 rad2deg = Elementwise(np.rad2deg, lambda out, x: 180 / math.pi)
@@ -76,7 +85,7 @@ rad2deg = Elementwise(np.rad2deg, lambda out, x: 180 / math.pi)
 # Hyperbolic functions. 1 - tanh(x)**2 has no digits left once tanh saturates, so its rule reads x.
 sinh = Elementwise(np.sinh, lambda out, x: np.cosh(x))
 cosh = Elementwise(np.cosh, lambda out, x: np.sinh(x))
-tanh = Elementwise(np.tanh, lambda out, x: np.square(1.0 / np.cosh(x)))
+tanh = Elementwise(np.tanh, lambda out, x: _inverse_square(np.cosh(x)))
 arcsinh = Elementwise(np.arcsinh, lambda out, x: 1.0 / np.cosh(out))
 arccosh = Elementwise(np.arccosh, lambda out, x: 1.0 / (np.sqrt(x - 1.0) * np.sqrt(x + 1.0)))
 arctanh = Elementwise(np.arctanh, lambda out, x: 1.0 / ((1.0 - x) * (1.0 + x)))
@@ -125,9 +134,14 @@ _kink_alarm = Primitive(_warn_at_kink, "kink_alarm")
 inverse_length = Elementwise(_inverse_length, lambda out, length: -out * out * _kink_alarm(length))
 """``1 / length``, and 0 at the tip of the cone. The slope of a norm is ``x * inverse_length(norm)``."""
 
-hypot = Elementwise(
-    np.hypot, lambda out, x, y: x * inverse_length(out), lambda out, x, y: y * inverse_length(out)
-)
+
+def direction(x: Array, length: Array) -> Array:
+    """``x * inverse_length(length)``, but by a division, since the inverse of a tiny length overflows."""
+    at_tip = length == 0
+    return np.where(at_tip, x * inverse_length(np.where(at_tip, length, 1.0)), x / (length + at_tip))
+
+
+hypot = Elementwise(np.hypot, lambda out, x, y: direction(x, out), lambda out, x, y: direction(y, out))
 
 # The parts of a complex number. A real tangent or cotangent takes the real part of what a rule gives.
 conjugate = Linear(np.conjugate, lambda g, x: np.conjugate(g))
