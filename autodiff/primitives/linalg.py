@@ -94,6 +94,9 @@ class _Cofactors(General):
     Each share is dear, so only those that are wanted are computed.
     """
 
+    def is_linear(self, tracked: tuple[bool, ...]) -> bool:
+        return sum(tracked) == 1 and not tracked[0]
+
     def vjp(
         self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]
     ) -> Sequence[Array]:
