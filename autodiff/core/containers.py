@@ -5,8 +5,10 @@ None included, is a leaf.
 """
 
 import dataclasses
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -97,15 +99,20 @@ def _methods(kind: Any) -> tuple[Callable[[Any], Any], Callable[[Any, Any], Any]
     Its `__init__` is not run again: that may check or convert its fields, which now hold Nodes or
     derivatives.
     """
-    base = next((base for base in (dict, list, tuple) if issubclass(kind, base)), object)
+    base: Any = next(base for base in (OrderedDict, dict, list, tuple, object) if issubclass(kind, base))
+    fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    fields += ["default_factory"] if issubclass(kind, defaultdict) else []
+
+    def is_cached(name: str) -> bool:
+        # A cached value would pass for an input of its own, and hide how it depends on the others.
+        return isinstance(getattr(kind, name, None), cached_property)
 
     def split(tree: Any) -> tuple[list[Any], Any]:
-        fields = [field.name for field in dataclasses.fields(tree)] if dataclasses.is_dataclass(tree) else []
         extra = getattr(tree, "__dict__", ())
-        names = tuple(dict.fromkeys([*fields, *(() if extra is tree else extra)]))
-        names = tuple(name for name in names if hasattr(tree, name))
-        keys = tuple(tree) if base is dict else None
-        items = [] if base is object else list(tree.values() if base is dict else tree)
+        candidates = dict.fromkeys([*fields, *(() if extra is tree else extra)])
+        names = tuple(name for name in candidates if not is_cached(name) and hasattr(tree, name))
+        keys = tuple(tree) if isinstance(tree, dict) else ()
+        items = [] if base is object else list(tree.values() if isinstance(tree, dict) else tree)
         return [getattr(tree, name) for name in names] + items, (names, keys, extra is tree)
 
     def rebuild(layout: Any, children: Any) -> Any:
@@ -113,9 +120,9 @@ def _methods(kind: Any) -> tuple[Callable[[Any], Any], Callable[[Any, Any], Any]
         items = children[len(names) :]
         tree = tuple.__new__(kind, items) if base is tuple else base.__new__(kind)
         if base is list:
-            tree.extend(items)
-        for key, item in zip(keys or (), items, strict=False):
-            tree[key] = item
+            base.extend(tree, items)
+        for key, item in zip(keys, items, strict=False):
+            base.__setitem__(tree, key, item)
         if own_namespace:
             tree.__dict__ = tree
         for name, child in zip(names, children, strict=False):

@@ -64,12 +64,7 @@ class Variable:
 
     def assign(self, value: Array) -> Self:
         """Replace the contents. A tracked value keeps its derivative while its differentiation lasts."""
-        value = settle(value)
-        given, own = space_of(value), self.space
-        if given.shape not in (own.shape, ()):
-            raise ValueError(f"Cannot assign shape {given.shape} to a Variable of shape {own.shape}.")
-        if not np.can_cast(given.dtype, own.dtype, "same_kind"):
-            raise TypeError(f"Cannot assign {given.dtype} values to a Variable of dtype {own.dtype}.")
+        value, own = self._checked(value), self.space
         if isinstance(value, Node):
             value = settle(own.spread(value)).handle()
         # Contents are never changed in place, so tapes and other threads may hold them without a copy.
@@ -87,12 +82,27 @@ class Variable:
     def assign_add(self, delta: Array) -> Self:
         """Add to the contents. Updates from several threads are never lost."""
         with self.lock:
-            return self.assign(np.add(self.read(), settle(delta)))
+            return self.assign(np.add(self.read(), self._checked(delta)))
 
     def assign_sub(self, delta: Array) -> Self:
         """Subtract from the contents. Updates from several threads are never lost."""
         with self.lock:
-            return self.assign(np.subtract(self.read(), settle(delta)))
+            return self.assign(np.subtract(self.read(), self._checked(delta)))
+
+    def _checked(self, value: Array) -> Array:
+        value = settle(value)
+        given, own = space_of(value), self.space
+        if given.shape not in (own.shape, ()):
+            raise ValueError(
+                f"Cannot assign shape {given.shape} to a Variable of shape {own.shape}. "
+                "Reshape or broadcast the value, or make a new Variable."
+            )
+        if not np.can_cast(given.dtype, own.dtype, "same_kind"):
+            raise TypeError(
+                f"Cannot assign {given.dtype} values to a Variable of dtype {own.dtype}. "
+                "Give numbers of its kind, or make a new Variable."
+            )
+        return value
 
     def __repr__(self) -> str:
         name = "" if self.name is None else f", name={self.name!r}"

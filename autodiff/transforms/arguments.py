@@ -58,7 +58,8 @@ def locate(f: Function, argnum: int | str, args: Sequence[Any], kwargs: dict[str
     keywords = f" and the keywords {sorted(kwargs)}" if kwargs else ""
     raise ValueError(
         f"argnums={argnum!r} is out of range: {name_of(f)} was called with {len(args)} positional "
-        f"argument{'s' * (len(args) != 1)}{keywords}. Give the position or the name of an argument that is passed."
+        f"argument{'s' * (len(args) != 1)}{keywords}.\n"
+        "Give the position or the name of an argument that is passed."
     )
 
 

@@ -21,6 +21,8 @@ def numeric(leaf: Any) -> Array | None:
     """A leaf as a settled array or number, or None if it is neither."""
     if type(leaf) in NUMBERS:
         return leaf
+    if isinstance(leaf, Node):
+        return settle(leaf)
     if isinstance(leaf, (str, bytes, type)) or not (isinstance(leaf, Number) or hasattr(leaf, "__array__")):
         return None
     if getattr(getattr(leaf, "dtype", None), "kind", "O") not in "biufcO":
@@ -30,6 +32,8 @@ def numeric(leaf: Any) -> Array | None:
 
 def as_input(leaf: Any) -> Array | None:
     """A leaf as a real or complex value that is ours to keep, or None if it has no derivative."""
+    if type(leaf) is np.ndarray and leaf.dtype.kind == "f":
+        return snapshot(leaf)
     value = numeric(leaf)
     if value is None or (space := space_of(value)).dtype.kind == "b":
         return None
@@ -107,8 +111,8 @@ class Leaves:
         inputs = cls(leaves, structure, [as_input(leaf) for leaf in leaves])
         if not any(inputs.spaces):
             raise TypeError(
-                f"The argument to differentiate, of type {type(x).__name__}, has no number in it. Pass floats "
-                "or arrays, alone or in tuples, lists, dicts or dataclasses, or choose another with argnums."
+                f"The argument to differentiate, of type {type(x).__name__}, has no number in it. Pass "
+                "floats or arrays, alone or in tuples, lists, dicts or dataclasses, or change argnums."
             )
         return inputs
 

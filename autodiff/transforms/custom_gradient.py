@@ -2,19 +2,18 @@
 
 import inspect
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import wraps
 from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import flatten
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.transforms.arguments import Function, check_function, name_of
+from autodiff.transforms.captures import cells, check_constants, replace_outputs
 from autodiff.transforms.user_code import Body, Call, UserCode, is_differentiated
 
 
@@ -32,10 +31,10 @@ class _Call(Call):
         with Body(tracked=False) as block:
             out, self.backward = self._invoke(self.rebuild([primal(leaf) for leaf in self.leaves]))
             self.arrays = self.accept(out)
-        if any(map(is_differentiated, (*self.arrays, *(value for _, value in _captured(self.backward))))):
+        if any(map(is_differentiated, (*self.arrays, *(value for _, value in cells(self.backward))))):
             raise TypeError(
-                f"{self.name} closes over a tracked value, for which its rule gives no cotangent ({user_line()}).\n"
-                "Pass that value as an argument, or use ad.stop_gradient on it."
+                f"{self.name} closes over a tracked value, for which its rule gives no cotangent "
+                f"({user_line()}).\nPass that value as an argument, or use ad.stop_gradient on it."
             )
         self.read = list(block.reads)
         self.variables = [v for v, value in block.reads.items() if v.trainable or is_differentiated(value)]
@@ -60,31 +59,46 @@ class _Call(Call):
         known = dict(zip(self.read, leaves[len(leaves) - len(self.read) :], strict=True))
         return kind(any(isinstance(value, Node) for value in (*leaves, *vectors)), known)
 
-    def run(self, operands: Sequence[Array], out: Sequence[Array] = ()) -> tuple[tuple[Array, ...], Function]:
-        """The outputs and the backward function at these operands. `out` is what the outputs should be."""
-        if all(given is first for given, first in zip(operands, self.ran_on, strict=True)):
-            return self.arrays, self.backward
+    def _is_first(self, operands: Sequence[Array]) -> bool:
+        return all(given is first for given, first in zip(operands, self.ran_on, strict=True))
+
+    def _rerun(self, operands: Sequence[Array]) -> tuple[list[Any], Any, tuple[Array, ...], Function]:
+        """The body's arguments, its output, the arrays in that, and its backward function."""
         leaves = self.fill(operands)
         with self._block(_Rerun, leaves):
             args = self.rebuild(leaves)
             result, backward = self._invoke(args)
-            arrays = self.accept(result)
-        if out:
-            if not all(
-                np.allclose(primal(a), primal(b), 1e-5, 1e-12, True) for a, b in zip(arrays, out, strict=True)
-            ):
+            return args, result, self.accept(result), backward
+
+    def run(self, operands: Sequence[Array]) -> tuple[Array, ...]:
+        """The outputs at these operands."""
+        return self.arrays if self._is_first(operands) else self._rerun(operands)[2]
+
+    def _backward_at(self, operands: Sequence[Array], out: Sequence[Array]) -> Function:
+        """A backward function whose captures are tracked as the operands and the outputs are."""
+        if self._is_first(operands):
+            return self.backward
+        args, result, arrays, backward = self._rerun(operands)
+        for again, first in zip(arrays, out, strict=True):
+            if not np.allclose(primal(again), primal(first), rtol=1e-5, atol=1e-12, equal_nan=True):
                 raise RuntimeError("it gave another output when it ran again")
-            _capture_outputs(backward, args, result, self.output(out))
-        return arrays, backward
+        replace_outputs(backward, args, result, self.output(out))
+        if any(
+            is_differentiated(first) and not is_differentiated(again) for again, first in zip(arrays, out)
+        ):
+            check_constants(backward, operands, lambda nearby: self._rerun(nearby)[3])
+        return backward
 
     def pull(self, g: Sequence[Array], out: Sequence[Array], operands: Sequence[Array]) -> list[Array]:
-        backward = self.run(operands, out)[1]
+        backward = self._backward_at(operands, out)
         with self._block(Body, self.fill(operands), *g):
             keywords = {"variables": list(self.variables)} if self.takes_variables else {}
             result = backward(self.cotangent(g, out), **keywords)
         result, of_variables = self._split(result) if self.takes_variables else (result, {})
         if self.count == 1 and not (self.has_lone_array and type(result) is tuple):
             result = (result,)
+        elif self.count == 0 and result is None:
+            result = ()
         return self.shares(self.spread(result) + [of_variables.get(id(v)) for v in self.read], operands)
 
     def _split(self, result: Any) -> tuple[Any, dict[int, Any]]:
@@ -98,25 +112,6 @@ class _Call(Call):
             f"The backward function of {self.name} must return `cotangents, [one per variable]`, with a list "
             f"of {len(self.variables)} for the Variables that the body read."
         )
-
-
-def _captured(function: Function) -> list[tuple[Any, Any]]:
-    """The cells of a closure, each with its contents."""
-    pairs = []
-    for cell in getattr(function, "__closure__", None) or ():
-        with suppress(ValueError):  # an empty cell
-            pairs.append((cell, cell.cell_contents))
-    return pairs
-
-
-def _capture_outputs(backward: Function, args: Any, computed: Any, official: Any) -> None:
-    """Where `backward` captured an output, hand it the one that carries the custom rule."""
-    inputs = {id(leaf) for leaf in flatten(args)[0]}
-    pairs = zip(flatten(computed)[0], flatten(official)[0], strict=True)
-    replacements = {id(old): new for old, new in pairs if id(old) not in inputs and isinstance(new, Node)}
-    for cell, contents in _captured(backward):
-        if id(contents) in replacements:
-            cell.cell_contents = replacements[id(contents)]
 
 
 def _takes_variables(backward: Function) -> bool:
@@ -133,7 +128,7 @@ class CustomGradient(UserCode):
     """The primitive behind one decorated function."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(lambda *operands, call: call.run(operands)[0], name, register=False)
+        super().__init__(lambda *operands, call: call.run(operands), name, register=False)
 
     def pull(self, g: Sequence[Array], out: Sequence[Array], args: Sequence[Array], call: Any) -> list[Array]:
         return call.pull(g, out, args)
@@ -147,7 +142,9 @@ def custom_gradient(f: Function) -> Function:
     ``backward(g, variables)``, and it returns ``cotangents, [one per variable]``.
 
     When `backward` is itself differentiated, the body runs again on tracked values, so that what it
-    captured is tracked too. Forward mode works if `backward` can be tracked and is linear in `g`.
+    captured is tracked too. A captured output keeps the custom rule, but any other captured value has the
+    derivative of the code that computed it. Forward mode needs a `backward` that can be tracked and is
+    linear in `g`.
 
     Examples
     --------

@@ -16,8 +16,9 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, paused
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.numpy.mutation import Memory, is_mutable, memory_of
+from autodiff.numpy.views import Memory, is_mutable, memory_of
 from autodiff.primitives.barrier import barrier
+from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import Function, derived, name_of
 from autodiff.transforms.boundary import Leaves, as_input, conjugate, numeric, release
 from autodiff.transforms.jacobians import assemble, by_rows, check_holomorphic
@@ -31,12 +32,19 @@ _OUT_OF_ORDER = (
 
 
 class _WatchingTape(ScalarTape):
-    """A tape that makes an input of each Variable that is read."""
+    """A tape that makes an input of each Variable that is read.
+
+    A gradient sums over the values that the Variable had. A tracked value that is assigned after the
+    first read is not among them, since the chain rule leads back from there.
+    """
+
+    intermediate_sources = True
 
     def __init__(self, automatic: bool) -> None:
         super().__init__()
         self.automatic = automatic
         self.variables: dict[Variable, list[int]] = {}  # the slots of the values that each one had
+        self._first_version: dict[Variable, int] = {}
         self._latest: dict[Variable, tuple[tuple, int]] = {}
 
     def slot_of(self, value: Array) -> int | None:
@@ -59,8 +67,12 @@ class _WatchingTape(ScalarTape):
         if self.thread == PAUSED or not wanted or not variable.space.inexact:
             return value
         slots = self.variables.setdefault(variable, [])
-        if slots and self.slot_of(value) is not None:
-            return value  # it was assigned a tracked value, so the chain rule leads back from there
+        first_version = self._first_version.setdefault(variable, variable.version)
+        if self.slot_of(value) is not None:
+            if variable.version == first_version:
+                value = copy(value)  # a slot apart from the other uses of what was assigned
+                slots.append(self.slot_of(value))  # type: ignore[arg-type]
+            return value
         # Reads of one version share a slot, as long as the outer progenitors see them as one too.
         identity = (variable.version, *[(layer.progenitor.level, id(layer.tag)) for layer in layers(value)])
         seen, slot = self._latest.get(variable, (None, 0))
@@ -95,6 +107,7 @@ class GradientTape:
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self.persistent = persistent
         self._tape = _WatchingTape(watch_accessed_variables)
+        self._intermediates: dict[int, tuple[Node, Array]] = {}  # those watched, and what they held then
         self._open = self._entered = self._spent = False
 
     def __enter__(self) -> Self:
@@ -117,6 +130,11 @@ class GradientTape:
         Compute with what is returned: a plain array cannot itself be followed.
         """
         self._check_retained()
+        if self._entered and not self._open:
+            raise RuntimeError(
+                "This tape's block has ended, so it would record nothing of what is watched now.\n"
+                "Call tape.watch inside the block, before the value is used."
+            )
         if not any(isinstance(leaf, Variable) for leaf in flatten(x)[0]):
             Leaves.of_input(x)
         return map_leaves(self._watch_leaf, x)
@@ -126,6 +144,7 @@ class GradientTape:
             self._tape.variables.setdefault(leaf, [])
             return leaf
         if self._tape.slot_of(leaf) is not None:
+            self._intermediates.setdefault(id(leaf), (leaf, self._version(leaf)))
             return leaf
         if (value := as_input(leaf)) is None:
             return leaf
@@ -145,7 +164,7 @@ class GradientTape:
     def reset(self) -> None:
         """Forget all that was recorded and watched. An open tape goes on recording."""
         old, self._tape, self._spent = self._tape, _WatchingTape(self._tape.automatic), False
-        self._tape.level = old.level
+        self._tape.level, self._intermediates = old.level, {}
         if self._open:
             old.__exit__(None, None, None)
             self._tape.__enter__()
@@ -167,7 +186,8 @@ class GradientTape:
         target : array or container
             Something that was computed in the block.
         sources : Variable, tracked value or container
-            A watched value means what it was when it was watched. Intermediate values serve too.
+            A watched value means what it was when it was watched. Intermediate values serve too, and
+            mean what they hold now: watch one that will be written to.
         output_gradients : optional
             The cotangent of `target`. None, for it or for a leaf, means ones.
         unconnected : {"zero", "none", "raise"}
@@ -184,15 +204,15 @@ class GradientTape:
             missing = [k for k, g in enumerate(found) if g is None and inputs.spaces[k]]
             if missing and unconnected == "raise":
                 raise ValueError(
-                    f"The target does not depend on the source {inputs.leaves[missing[0]]!r}, or the tape does "
-                    'not watch it. Pass unconnected="zero" or "none" to allow that.'
+                    f"The target does not depend on the source {inputs.leaves[missing[0]]!r}, or the tape "
+                    'does not watch it. Pass unconnected="zero" or "none" to allow that.'
                 )
         if unconnected == "none":
             inputs.spaces = [None if k in missing else space for k, space in enumerate(inputs.spaces)]
         return inputs.derivative([conjugate(g) for g in found])
 
     def jacobian(self, target: Any, source: Any, *, holomorphic: bool = False) -> Any:
-        """The Jacobian of `target` with respect to `source`, with the shape ``target.shape + source.shape``."""
+        """The Jacobian of `target` with respect to `source`, of shape ``target.shape + source.shape``."""
         targets, inputs = self._targets(target), self._sources(source)
         check_holomorphic(inputs.spaces, targets.spaces, holomorphic)
         with self._backward(None):
@@ -219,6 +239,7 @@ class GradientTape:
             if not retained and (finished or len(tape.entries) < length):
                 self._spent, tape.thread = True, ENDED
                 tape.clear()
+                self._intermediates.clear()
 
     def _settled(self, leaf: Any) -> Array | None:
         """A leaf as this tape knows it. A stale view or an object array needs a few more entries first."""
@@ -235,6 +256,18 @@ class GradientTape:
         finally:
             tape.thread = state
 
+    def _version(self, source: Any) -> Array | None:
+        """What a source stands for: its contents when it was watched, or else its contents now."""
+        if not isinstance(source, Node):
+            return self._settled(source)
+        if isinstance(source.link, Memory) and self._tape.slot_of(source.link.watched) is not None:
+            return source.link.watched
+        if id(source) in self._intermediates:
+            return self._intermediates[id(source)][1]
+        value = self._settled(source)
+        # Settling a view may copy it, and no use of the view would lead to that copy.
+        return source.handle() if self._tape.slot_of(source) is not None else value
+
     def _targets(self, target: Any) -> Leaves:
         self._check_retained()
         leaves, structure = flatten(target)
@@ -243,9 +276,10 @@ class GradientTape:
             raise TypeError(f"The target must hold numbers, but it is {target!r}.")
         if any(value is not None and self._tape.slot_of(value) is None for value in values):
             raise ValueError(
-                "The tape never saw the target: it was computed after the block, under stop_recording, or from "
-                "nothing that the tape watches.\nCompute it inside the block, from Variables or from what "
-                "`x = tape.watch(x)` returns."
+                "The tape never saw the target: it was computed after the block, under stop_recording, by "
+                "this tape's own backward pass, or from nothing that the tape watches.\n"
+                "Compute it inside the block, from Variables or from what `x = tape.watch(x)` returns. "
+                "For a second derivative, nest two tapes."
             )
         return Leaves(leaves, structure, values)
 
@@ -256,8 +290,7 @@ class GradientTape:
             if isinstance(leaf, Variable):
                 values.append(leaf.state[0])
                 continue
-            watched = leaf.link.watched if isinstance(leaf, Node) and isinstance(leaf.link, Memory) else None
-            value = watched if self._tape.slot_of(watched) is not None else self._settled(leaf)
+            value = self._version(leaf)
             if value is not None and np.result_type(value).kind != "b" and self._tape.slot_of(value) is None:
                 raise ValueError(
                     f"A source, of type {type(leaf).__name__}, is not followed by this tape.\n"
@@ -268,18 +301,16 @@ class GradientTape:
             raise TypeError(f"The sources must hold Variables or tracked values, but they are {sources!r}.")
         return Leaves(leaves, structure, values)
 
+    def _slots(self, source: Any, value: Array | None) -> list[Any]:
+        if isinstance(source, Variable):
+            return self._tape.variables.get(source, [])
+        return [] if value is None else [self._tape.slot_of(value)]
+
     def _pull(
         self, targets: Leaves, inputs: Leaves, cotangents: Sequence[Array], release: bool
     ) -> list[Array]:
         tape: Any = self._tape
-        groups = [
-            tape.variables.get(leaf, [])
-            if isinstance(leaf, Variable)
-            else []
-            if value is None
-            else [tape.slot_of(value)]
-            for leaf, value in zip(inputs.leaves, inputs.values, strict=True)
-        ]
+        groups = list(map(self._slots, inputs.leaves, inputs.values))
         slots = list({slot for group in groups for slot in group})
         seeds = [
             (tape.slot_of(value), g)
@@ -291,7 +322,8 @@ class GradientTape:
         inner = [
             value for value in targets.values if isinstance(value, Node) and value.progenitor is not tape
         ]
-        gradients, given = [], set()
+        gradients = []
+        given: set[int] = set()
         for group in groups:
             shares = [found[slot] for slot in group if found[slot] is not None]
             total = sum(shares[1:], shares[0]) if shares else None

@@ -1,13 +1,14 @@
 """What `primitive` and `custom_gradient` share: running a user's function and rules as one primitive."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from autodiff.core.containers import LEAF, flatten, flatten_like
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import Primitive, settle
-from autodiff.core.progenitor import ENDED, Progenitor
+from autodiff.core.progenitor import ENDED, Progenitor, stop_recording
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
@@ -162,8 +163,8 @@ def _keyword(name: str, key: str, value: Any) -> Any:
     leaves, structure = flatten(value)
     if any(isinstance(leaf, Node) and is_differentiated(settle(leaf)) for leaf in leaves):
         raise TypeError(
-            f"The keyword argument {key!r} of {name} is tracked, but keyword arguments are not differentiated "
-            f"({user_line()}).\nPass it by position, or as ad.stop_gradient({key})."
+            f"The keyword argument {key!r} of {name} is tracked, but keyword arguments are not "
+            f"differentiated ({user_line()}).\nPass it by position, or as ad.stop_gradient({key})."
         )
     return structure.unflatten(
         [leaf if isinstance(leaf, Variable) else _plain_keyword(leaf, key) for leaf in leaves]
@@ -186,30 +187,51 @@ class UserCode(Primitive):
     def vjp(
         self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]
     ) -> Sequence[Array]:
+        return self.apply(self.pull, g, out, args, options["call"])
+
+    def apply(
+        self, rule: Callable[..., list[Array]], vectors: Sequence[Array], out: Array, args: Array, call: Call
+    ) -> list[Array]:
+        """Run a user's rule. If it cannot be tracked, run it on plain values, behind a barrier.
+
+        An outer tape may never ask for the derivative of the result, so the error waits for that.
+        """
         out, args = [settle(part) for part in out], [settle(arg) for arg in args]
-        followed = [value for value in (*g, *args) if is_differentiated(value)]
+        followed_vectors, followed_args = (list(filter(is_differentiated, xs)) for xs in (vectors, args))
         try:
-            return self.pull(g, out, args, options["call"])
+            return rule(vectors, out, args, call)
         except Exception as error:
-            if not followed or isinstance(error, NotLinearError):
+            if not (followed_vectors or followed_args) or isinstance(error, NotLinearError):
                 raise
-            # An outer tape may never ask for the derivative of this gradient, so the error waits for that.
             reason = (
-                f"The derivative of the gradient of {self.name} cannot be had, because its code cannot be "
-                f"tracked: {type(error).__name__}: {error}\nWrite it with NumPy's functions, or wrap the part "
-                "that cannot be tracked in an ad.primitive with a rule of its own."
+                f"A higher derivative of {self.name} cannot be had, because its code cannot be tracked. "
+                "Write it with NumPy's functions, or wrap the part that cannot be tracked in an ad.primitive "
+                f"with a rule of its own. Tracking it gave:\n{type(error).__name__}: {error}"
             )
-        g, out, args = ([None if v is None else _detached(v) for v in values] for values in (g, out, args))
-        shares = self.pull(g, out, args, options["call"])
-        return [None if share is None else barrier(share, *followed, reason=reason) for share in shares]
+        out, args = list(map(_detached, out)), list(map(_detached, args))
+        if followed_vectors and followed_args:
+            # A transposition needs only the vectors tracked, and as a factor the barrier survives it.
+            results = None
+            with suppress(Exception):
+                results = rule(vectors, out, args, call)
+            if results is not None:
+                return [
+                    None if r is None else r * barrier(r.dtype.type(1), *followed_args, reason=reason)
+                    for r in results
+                ]
+        with stop_recording():
+            results = rule(vectors, out, args, call)
+        followed = followed_vectors + followed_args
+        return [None if r is None else barrier(r, *followed, reason=reason) for r in results]
 
     def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
         try:
             return jvp_from_vjp(self, tangents, out, args, options, check=True)
         except NotLinearError as error:
             raise NotLinearError(
-                f"{self.name} has no forward mode. That needs a backward rule that can be tracked and is linear "
-                f"in its cotangent, but {error}.\nUse reverse mode, or give an ad.primitive a rule with defjvp."
+                f"{self.name} has no forward mode. That needs a backward rule that can be tracked and is "
+                f"linear in its cotangent, but {error}.\n"
+                "Use reverse mode, or give an ad.primitive a rule with defjvp."
             ) from error
 
 

@@ -6,7 +6,7 @@ from types import MethodType
 from typing import Any
 
 from autodiff.core.containers import flatten_like
-from autodiff.core.errors import LostDerivativeError, user_line
+from autodiff.core.errors import user_line
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import reveal
@@ -58,23 +58,25 @@ class _Rules(UserCode):
             return super().vjp(g, out, args, options, tracked)
         try:
             return vjp_from_jvp(self, g, out, args, options, tracked, check=True)
-        except (NotLinearError, LostDerivativeError) as error:
+        except NotLinearError as error:
             raise TypeError(
-                f"{self.name} has no reverse mode. That needs a JVP rule that can be tracked and is linear in "
-                f"its tangents, but: {error}\nUse forward mode, or add a rule with defvjp."
+                f"{self.name} has no reverse mode. That needs a JVP rule that can be tracked and is "
+                f"linear in its tangents, but {error}.\nUse forward mode, or add a rule with defvjp."
             ) from error
 
     def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
         self._check_rules()
         if self.jvp_rule is None:
             return super().jvp(tangents, out, args, options)
-        call = options["call"]
-        out, leaves = [settle(part) for part in out], call.fill([settle(arg) for arg in args])
+        return self.apply(self.push, tangents, out, args, options["call"])
+
+    def push(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], call: Any) -> list[Array]:
+        """Run the user's forward rule."""
+        rule: Any = self.jvp_rule
+        leaves = call.fill(args)
         given = dict(zip(call.places, tangents, strict=True))
         filled = [_zero(leaf) if given.get(k) is None else settle(given[k]) for k, leaf in enumerate(leaves)]
-        result = self.jvp_rule(
-            tuple(call.rebuild(filled)), call.output(out), *call.rebuild(leaves), **call.kwargs
-        )
+        result = rule(tuple(call.rebuild(filled)), call.output(out), *call.rebuild(leaves), **call.kwargs)
         what = f"The tangent that the rule of {self.name} returns"
         parts = flatten_like(call.outputs.structure, result, what)
         parts = [part for part, present in zip(parts, call.outputs.values, strict=True) if present]
@@ -109,7 +111,7 @@ class UserPrimitive:
         return repr(self._rules)
 
     def defvjp(self, rule: Function) -> Function:
-        """Set ``rule(g, out, *args, **options)``, which returns a tuple of one cotangent or None per argument."""
+        """Set ``rule(g, out, *args, **options)``. It returns a tuple: a cotangent or None per argument."""
         check_function(rule, "defvjp")
         self._rules.vjp_rule = rule
         return rule

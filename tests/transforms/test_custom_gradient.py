@@ -1,0 +1,256 @@
+"""Functions that bring their own backward function."""
+
+import itertools
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import autodiff as ad
+from tests.oracles import check
+from tests.transforms.ways import WAYS
+
+X = np.array([1.0, 2.0])
+each_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+each_pair = pytest.mark.parametrize("outer, inner", list(itertools.product(WAYS, repeat=2)))
+
+
+@ad.custom_gradient
+def clip_gradient(x):
+    return x, lambda g: np.clip(g, -1, 1)
+
+
+@ad.custom_gradient
+def cube(x):
+    square = x * x
+    return square * x, lambda g: 3 * np.conj(square) * g
+
+
+def _bisect_cube_root(x):
+    low, high = 0.0, 4.0
+    for _ in range(55):
+        middle = (low + high) / 2
+        low, high = (middle, high) if middle**3 < x else (low, middle)
+    return low
+
+
+def test_a_rule_that_is_not_linear_has_reverse_mode_only():
+    assert_array_equal(ad.grad(lambda x: np.sum(clip_gradient(x) * [5, 0.5]))(X), [1, 0.5])
+    assert_array_equal(ad.jacobian(lambda t: clip_gradient(t) * np.arange(5.0))(1.0), [0, 1, 1, 1, 1])
+    for name in ("forward", "double_backward"):
+        with pytest.raises(TypeError, match="no forward mode"):
+            WAYS[name](clip_gradient)(1.0)
+
+
+@pytest.mark.parametrize("x", [X, X + 0.5j, np.float32(X), 1.5], ids=repr)
+def test_a_captured_intermediate(x):
+    check(lambda x: cube(x) + x * x, x)
+
+
+@each_pair
+def test_third_order(outer, inner):
+    assert_allclose(WAYS[outer](WAYS[inner](ad.grad(lambda x: cube(x) * x)))(2.0), 48)
+
+
+def _in_closure(y):
+    return lambda g: g * y
+
+
+def _in_default(y):
+    return lambda g, y=y: g * y
+
+
+def _in_dict(y):
+    saved = {"y": y}
+    return lambda g: g * saved["y"]
+
+
+@each_pair
+@pytest.mark.parametrize("capture", [_in_closure, _in_default, _in_dict, lambda y: partial(np.multiply, y)])
+def test_a_captured_output_keeps_the_rule(outer, inner, capture):
+    @ad.custom_gradient
+    def rounded_exp(x):
+        y = np.exp(np.floor(x) + 0 * x)
+        return y, capture(y)
+
+    assert_allclose(WAYS[outer](WAYS[inner](rounded_exp))(1.0), math.e)
+
+
+@each_pair
+def test_the_captured_output_of_a_search(outer, inner):
+    @ad.custom_gradient
+    def cube_root(x):
+        y = _bisect_cube_root(x)
+        return y, lambda g: g / (3 * y * y)
+
+    assert_allclose(WAYS[outer](WAYS[inner](cube_root))(8.0), -1 / 144)
+
+
+@each_way
+def test_a_value_derived_from_a_search_is_not_taken_for_a_constant(way):
+    @ad.custom_gradient
+    def cube_root(x):
+        y = _bisect_cube_root(x)
+        slope = 1 / (3 * y * y)
+        return y, lambda g: g * slope
+
+    assert_allclose(way(cube_root)(8.0), 1 / 12)
+    with pytest.raises(TypeError, match="captured"):
+        way(ad.grad(cube_root))(8.0)
+
+
+def test_a_captured_step_function_is_a_constant():
+    @ad.custom_gradient
+    def spike(x):
+        window = np.where(np.abs(x) < 1.5, 1.0, 0.0)
+        return np.where(x > 0, 1.0, 0.0), lambda g: g * window * x
+
+    assert_array_equal(ad.hessian(lambda x: np.sum(spike(x)))(X), [[1, 0], [0, 0]])
+
+
+@each_pair
+def test_an_untrackable_body_has_a_first_derivative_and_says_why_it_has_no_second(outer, inner):
+    @ad.custom_gradient
+    def exp(x):
+        assert type(x) is np.float64
+        y = math.exp(x)
+        return y, lambda g: g * y
+
+    assert_allclose(WAYS[inner](exp)(1.0), math.e)
+    assert_allclose(WAYS[outer](lambda s: s * WAYS[inner](exp)(1.0))(2.0), math.e)
+    with pytest.raises(TypeError, match=r"exp.*cannot be tracked"):
+        WAYS[outer](WAYS[inner](exp))(1.0)
+
+
+def test_an_untrackable_backward_function_is_named_in_forward_mode():
+    square = ad.custom_gradient(lambda x: (x * x, lambda g: 2 * x * float(g)))
+    assert ad.grad(square)(3.0) == 6
+    with pytest.raises(TypeError, match=r"no forward mode.*can be tracked"):
+        ad.jvp(square, 3.0)
+
+
+def test_an_outer_tape_that_asks_no_second_derivative_does_no_harm():
+    sin = ad.custom_gradient(lambda x: (math.sin(x), lambda g: g * math.cos(x)))
+    w = ad.Variable(1.0)
+    with ad.GradientTape() as outer:
+        with ad.GradientTape() as inner:
+            y = sin(w)
+        slope = inner.gradient(y, w)
+    assert_allclose([slope, outer.gradient(y, w)], math.cos(1))
+
+
+@pytest.mark.parametrize("way", [WAYS["forward"], WAYS["double_backward"]])
+def test_forward_mode_of_an_untrackable_body_under_a_tape(way):
+    sin = ad.custom_gradient(lambda x: (math.sin(x), lambda g: g * math.cos(x)))
+    exp = ad.custom_gradient(lambda x: (y := math.exp(x), lambda g: g * y))
+    with ad.GradientTape() as tape:
+        x = tape.watch(1.0)
+        slopes = [way(sin)(x), way(exp)(x)]
+    assert_allclose(ad.stop_gradient(slopes), [math.cos(1), math.e])
+    with pytest.raises(TypeError, match="cannot be tracked"):
+        tape.gradient(slopes[1], x)
+
+
+def test_containers_several_outputs_and_keywords():
+    @ad.custom_gradient
+    def f(p, s, *, scale):
+        def backward(g):
+            assert g["name"] is None
+            return {"x": scale * s * g["product"], "n": None}, scale * np.sum(p["x"] * g["product"]) + g["s"]
+
+        return {"product": scale * s * p["x"], "s": s, "name": "text", "count": p["n"]}, backward
+
+    def outputs(x, s):
+        out = f({"x": x, "n": 2}, s, scale=3.0)
+        return out["product"] ** out["count"], out["s"]
+
+    check(outputs, X, 0.5)
+    check(lambda x, s: outputs(x, s)[0], X, 0.5)
+
+
+def test_the_body_and_the_rule_may_write_to_what_they_get():
+    @ad.custom_gradient
+    def double(x):
+        def backward(g):
+            g *= 2
+            return g
+
+        x *= 2
+        return x, backward
+
+    check(lambda x: (double(x) + x) ** 2, X)
+
+
+def test_variables_come_in_the_order_of_first_reading():
+    a, b = ad.Variable(2.0, name="a"), ad.Variable(3.0, name="b")
+
+    @ad.custom_gradient
+    def f(x):
+        def backward(g, variables):
+            assert [v.name for v in variables] == ["b", "a"]
+            return g * b * a * a, [g * a * a * x, 2 * g * b * a * x]
+
+        return b * a * a * x, backward
+
+    with ad.GradientTape() as outer:
+        with ad.GradientTape() as inner:
+            x = inner.watch(5.0)
+            y = f(x)
+        b.assign(0.0)
+        gradients = inner.gradient(y, [x, a, b])
+    assert gradients == [12, 60, 20]
+    assert outer.gradient(gradients[1], [a, b]) == [30, 20]
+    assert ad.jvp(f, 5.0)[1] == 0
+
+
+def test_a_backward_function_may_open_a_tape_on_its_variables():
+    w = ad.Variable(2.0)
+
+    @ad.custom_gradient
+    def recomputed():
+        def backward(g, variables):
+            with ad.GradientTape() as tape:
+                y = w**3
+            return None, tape.gradient(y, variables, g)
+
+        return w**3, backward
+
+    def slope():
+        return ad.implicit_grad(recomputed)()[0][0]
+
+    assert slope() == ad.implicit_grad(slope)()[0][0] == 12
+
+
+def test_a_random_body_has_no_second_derivative():
+    generator = np.random.default_rng(0)
+
+    @ad.custom_gradient
+    def noisy(x):
+        noise = generator.random()
+        return noise * x * x, lambda g: 2 * noise * x * g
+
+    with pytest.raises(TypeError, match="another output"):
+        ad.grad(ad.grad(noisy))(1.0)
+
+
+W = ad.Variable(2.0)
+BAD_RULES = [
+    (lambda x: ad.custom_gradient(lambda x: x)(x), r"\(output, backward function\)"),
+    (lambda x: ad.custom_gradient(lambda a, b: (a * b, lambda g: g))(x, x), "tuple of 2"),
+    (lambda x: ad.custom_gradient(lambda a: (a, lambda g: (g, g)))(x), "tuple of 1"),
+    (lambda x: ad.custom_gradient(lambda a: (a, lambda g: g * X))(x), r"must have shape \(\)"),
+    (lambda x: ad.custom_gradient(lambda a: (a, lambda g: "text"))(x), "must be an array"),
+    (lambda x: ad.custom_gradient(lambda a: (a * x, lambda g: g))(x), "closes over"),
+    (lambda x: ad.custom_gradient(lambda a, k: (a * k, lambda g: g))(x, k=x), "keyword"),
+    (lambda x: ad.custom_gradient(lambda a: (a * W, lambda g: g))(x), "`variables` parameter"),
+    (lambda x: ad.custom_gradient(lambda a: (a * W, lambda g, variables: g))(x), "one per variable"),
+]
+
+
+@each_way
+@pytest.mark.parametrize("f, message", BAD_RULES)
+def test_a_bad_rule_is_named(way, f, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        way(f)(1.0)

@@ -1,0 +1,233 @@
+"""Gradient tapes, and the Variables that they watch."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import autodiff as ad
+from tests.transforms.ways import WAYS
+
+
+def test_sources_may_be_containers_intermediates_and_repeats():
+    w = ad.Variable(np.float32([1, 2]))
+    with ad.GradientTape() as tape:
+        p = tape.watch({"x": 3, "name": "text"})
+        h = w * p["x"]
+        y = np.sum(h * h)
+    by_p, by_h, by_w, again = tape.gradient(y, (p, h, w, w))
+    assert (by_p, by_h.tolist()) == ({"x": 30, "name": None}, [6, 12])
+    assert_array_equal(by_w, np.float32([18, 36]), strict=True)
+    assert not np.shares_memory(by_w, again)
+
+
+def test_several_targets_and_their_cotangents():
+    with ad.GradientTape() as tape:
+        z = tape.watch(1 + 2j)
+        targets = [z * z, np.abs(z) ** 2]
+    assert_allclose(tape.gradient(targets, z, [1j, None]), 1j * (2 - 4j) + (2 + 4j))
+
+
+def test_a_watched_source_means_its_value_when_watched():
+    start = np.array([1.0, 2.0])
+    with ad.GradientTape() as tape:
+        x = tape.watch(start)
+        x *= 3
+        x[0] = x[0] * x[1]
+        y = np.sum(x)
+    assert (tape.gradient(y, x).tolist(), start.tolist()) == ([18, 12], [1, 2])
+
+
+@pytest.mark.parametrize("part", [lambda h: h, lambda h: h[1:]], ids=["array", "view"])
+def test_so_does_a_watched_intermediate(part):
+    with ad.GradientTape() as tape:
+        h = tape.watch(part(2 * tape.watch(np.ones(2))))
+        h *= 3
+        y = np.sum(h)
+    assert set(tape.gradient(y, h)) == {3}
+
+
+def test_a_view_of_a_written_array_is_a_source():
+    with ad.GradientTape() as tape:
+        h = 2 * tape.watch(np.ones(20))
+        h[0] = 5
+        view = h[:2]
+        y = np.sum(view * view)
+    assert_array_equal(tape.gradient(y, view), [10, 4])
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("retain", [None, False, True])
+def test_retention(persistent, retain):
+    w = ad.Variable(3.0)
+    with ad.GradientTape(persistent) as tape:
+        y = w * w
+    assert tape.gradient(y, w, retain_graph=retain) == 6
+    if persistent if retain is None else retain:
+        assert tape.gradient(y, w) == 6
+    else:
+        with pytest.raises(RuntimeError, match="persistent=True"):
+            tape.gradient(y, w)
+
+
+def test_unconnected():
+    w, unused = ad.Variable(3.0), ad.Variable([1.0], name="idle")
+    with ad.GradientTape() as tape:
+        y = w * w
+    with pytest.raises(ValueError, match="idle"):
+        tape.gradient(y, [w, unused], unconnected="raise")
+    assert tape.gradient(y, [w, unused], unconnected="none", retain_graph=True) == [6, None]
+    assert_array_equal(tape.gradient(y, unused), np.zeros(1), strict=True)
+
+
+@pytest.mark.parametrize("automatic", [False, True])
+def test_what_is_watched_and_in_what_order(automatic):
+    a, b = ad.Variable(2.0, name="a"), ad.Variable(3.0, name="b")
+    frozen, chosen = ad.Variable(5.0, False), ad.Variable(7.0, False, "chosen")
+    with ad.GradientTape(watch_accessed_variables=automatic) as tape:
+        tape.watch(chosen)
+        assert type(frozen * a.value) is np.float64
+        y = b * a * frozen * chosen
+    assert [v.name for v in tape.watched_variables()] == ["chosen", "b", "a"][: 3 if automatic else 1]
+    assert tape.gradient(y, [chosen, a, frozen]) == [30, 105 * automatic, 0]
+
+
+def test_reset_and_reentry():
+    w = ad.Variable(3.0)
+    with ad.GradientTape(persistent=True) as tape:
+        old = w * w
+        tape.reset()
+        assert tape.watched_variables() == []
+        y = old * w
+    with tape:
+        z = y * w
+    assert (tape.gradient(y, w), tape.gradient(z, w)) == (9, 54)
+    with pytest.raises(ValueError, match="never saw"):
+        tape.gradient(old, w)
+
+
+def test_pausing_one_tape_or_all():
+    w = ad.Variable(2.0)
+    with ad.GradientTape() as outer, ad.GradientTape() as inner:
+        with inner.stop_recording():
+            a = w * 1
+        with ad.stop_recording():
+            b = w * 1
+        y = w * a * b * ad.stop_gradient(w)
+    assert (inner.gradient(y, w), outer.gradient(y, w)) == (8, 16)
+
+
+def test_third_order_in_a_variable():
+    w = ad.Variable(2.0)
+    with ad.GradientTape() as third:
+        with ad.GradientTape() as second:
+            with ad.GradientTape() as first:
+                y = w**3 * w
+            slope = first.gradient(y, w)
+        bend = second.gradient(slope, w)
+    assert third.gradient(bend, w) == 48
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_nested_tapes_may_watch_in_either_order(order):
+    x = np.array([2.0])
+    with ad.GradientTape() as outer:
+        with ad.GradientTape() as inner:
+            for tape in (outer, inner)[::order]:
+                x = tape.watch(x)
+            y = x**3
+        slope = inner.gradient(y, x)
+    assert outer.gradient(slope, x) == 12
+
+
+def test_the_outer_tape_cannot_go_first():
+    w = ad.Variable(2.0)
+    with ad.GradientTape() as outer, ad.GradientTape() as inner:
+        y = outer.gradient(w**3, w) + w
+    with pytest.raises(TypeError, match="inner tape"):
+        inner.gradient(y, w)
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_variables_and_transforms_nest_both_ways(way):
+    w = ad.Variable(3.0)
+    assert ad.implicit_grad(way(lambda x: w * w * x * x))(2.0)[0][0] == 24
+    assert way(lambda x: ad.implicit_grad(lambda: w * w * x * x)()[0][0])(2.0) == 24
+
+
+def test_an_assignment_does_not_disturb_what_was_recorded():
+    w = ad.Variable([3.0])
+    with ad.GradientTape(persistent=True) as tape:
+        before = w * w
+        w.assign([5.0])
+        after = w * w
+    w.assign([0.0])
+    assert (tape.gradient(before, w), tape.gradient(after, w)) == (6, 10)
+
+
+def test_the_chain_rule_leads_through_an_update():
+    w = ad.Variable(3.0)
+    with ad.GradientTape() as tape:
+        w.assign_add(w * w)
+        y = w * w
+    assert tape.gradient(y, w) == 2 * 12 * 7
+
+
+def test_a_variable_is_a_source_apart_from_what_was_assigned_to_it():
+    w = ad.Variable(0.0)
+    with ad.GradientTape() as tape:
+        x = tape.watch(3.0)
+        w.assign(x)
+        y = w * w * x
+    assert tape.gradient(y, [w, x]) == [18, 27]
+
+
+def test_threads_share_a_variable_but_no_tape():
+    w = ad.Variable(3.0)
+    with ad.GradientTape() as tape, ThreadPoolExecutor(3) as pool:
+        pairs = list(pool.map(ad.implicit_grad(lambda k: k * w * w), range(20)))
+    assert [pair[0][0] for pair in pairs] == list(range(0, 120, 6))
+    assert tape.watched_variables() == []
+
+
+def test_jacobian():
+    w = ad.Variable([2.0, 3.0])
+    with ad.GradientTape() as tape:
+        y = w * w[0]
+    assert_array_equal(tape.jacobian(y, w), [[4, 0], [3, 2]])
+
+
+def test_implicit_gradients():
+    a, b = ad.Variable(2.0), ad.Variable([3.0, 4.0])
+    both = ad.implicit_value_and_grad(lambda s: (b * a * s, 1.0))
+    value, ((by_b, first), (by_a, second)) = both(2.0, output_gradients=([1, 0], None))
+    assert (type(value[0]), value[0].tolist(), by_b.tolist(), by_a) == (np.ndarray, [12, 16], [4, 0], 6)
+    assert first is b
+    assert second is a
+
+
+def test_implicit_gradient_of_the_variable_itself():
+    w = ad.Variable([2.0])
+    assert ad.implicit_grad(lambda: w)()[0][0] == 1
+
+
+MISUSES = [
+    (lambda tape, x, y: tape.gradient(y + 1, x), "never saw the target"),
+    (lambda tape, x, y: tape.gradient(y, np.ones(2)), r"x = tape.watch\(x\)"),
+    (lambda tape, x, y: tape.gradient(y, x, np.ones(3)), "output_gradients must have shape"),
+    (lambda tape, x, y: tape.gradient(None, x), "target"),
+    (lambda tape, x, y: tape.gradient(y, x, unconnected="skip"), "unconnected"),
+    (lambda tape, x, y: tape.watch(np.ones(2)), "block"),
+    (lambda tape, x, y: tape.watch(ad.Variable(1.0)), "block"),
+]
+
+
+@pytest.mark.parametrize("misuse, message", MISUSES)
+def test_misuse_is_named_and_leaves_the_tape_whole(misuse, message):
+    with ad.GradientTape() as tape:
+        x = tape.watch(np.ones(2))
+        y = x * x
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
+        misuse(tape, x, y)
+    assert_array_equal(tape.gradient(y, x), [2, 2])
