@@ -23,7 +23,14 @@ def compile_kernel(source: str, signature: str) -> Callable[..., Any]:
     """Compile the function `kernel` that `source` defines, or load it from the disk cache.
 
     The kernel releases the GIL and follows IEEE arithmetic: it never raises on a division by zero.
+    With numba disabled, it is the function as plain Python.
     """
+    namespace: dict[str, Any] = {"__name__": __name__, "math": math, "np": np}
+    exec(compile(source, "<kernel>", "exec"), namespace)
+    function = namespace["kernel"]
+    if not numba_enabled():
+        return function
+
     import numba
     from numba.core.compiler_lock import global_compiler_lock
     from numba.core.registry import cpu_target
@@ -31,9 +38,6 @@ def compile_kernel(source: str, signature: str) -> Callable[..., Any]:
     machine = cpu_target.target_context.codegen().magic_tuple()
     identity = (source, signature, machine, numba.__version__, np.__version__, sys.version)
     key = hashlib.sha256(repr(identity).encode()).hexdigest()[:40]
-    namespace: dict[str, Any] = {"__name__": __name__, "math": math, "np": np}
-    exec(compile(source, f"<kernel {key[:8]}>", "exec"), namespace)
-    function = namespace["kernel"]
     # Machine code from different processes meets in one symbol table, so its names must differ.
     function.__name__ = function.__qualname__ = f"kernel_{key}"
     dispatcher = numba.njit(nogil=True, error_model="numpy")(function)

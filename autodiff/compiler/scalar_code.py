@@ -14,6 +14,7 @@ _TEMPLATES = {
     "chain": "0.0 if {0} == 0 or {1} == 0 else {0} * {1}",
     "inverse_length": "0.0 if {0} == 0 else 1.0 / {0}",
     "where": "{1} if {0} else {2}",
+    "floor_divide": "{0} // {1}",  # numba takes np.floor_divide for floor(x / y), which is 10 for 1.0 and 0.1
 }
 
 

@@ -40,6 +40,9 @@ class Progenitor:
     differentiates = True
     """Whether `stop_gradient` and `stop_recording` apply to it."""
 
+    intermediate_sources = False
+    """Whether any of its Nodes may be a source of a gradient, so that no read may go round one."""
+
     needs_buffers = True
     """Whether new arrays must be Nodes within its block, so that its Nodes can be written into them."""
 

@@ -145,8 +145,8 @@ hypot = Elementwise(np.hypot, lambda out, x, y: direction(x, out), lambda out, x
 
 # The parts of a complex number. A real tangent or cotangent takes the real part of what a rule gives.
 conjugate = Linear(np.conjugate, lambda g, x: np.conjugate(g))
-real = Elementwise(lambda z: z.real, lambda out, z: 1.0, name="real")
-imag = Elementwise(lambda z: z.imag, lambda out, z: -1j, name="imag")
+real = Linear(lambda z: z.real, lambda g, z: g, name="real")
+imag = Linear(lambda z: z.imag, lambda g, z: g * -1j, name="imag")
 
 # No derivative
 PREDICATES = {

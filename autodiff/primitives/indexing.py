@@ -5,6 +5,7 @@ in which `ARRAY` marks their places. `put` and `add_at` work in place, so that k
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -33,9 +34,12 @@ def _take(x: Array, *arrays: Array, index: tuple) -> Array:
     return np.asarray(x)[fill(index, arrays)]
 
 
-def _put(buffer: np.ndarray, value: Array, *arrays: Array, index: tuple) -> np.ndarray:
+def _put(buffer: np.ndarray, value: Array, *arrays: Array, index: tuple, part: str = "") -> np.ndarray:
+    """``buffer[index] = value``, or with `part`, the same for ``buffer.real`` or ``buffer.imag``."""
     buffer = np.asarray(buffer)  # the tangent of a 0-d array may be a scalar
-    buffer[fill(index, arrays)] = value
+    # Which of two writes to one place comes last must not depend on how the index lies in memory.
+    arrays = tuple([np.asarray(array, order="C") for array in arrays])
+    (getattr(buffer, part) if part else buffer)[fill(index, arrays)] = value
     return buffer
 
 
@@ -47,24 +51,47 @@ def _add_at(buffer: np.ndarray, value: Array, *arrays: Array, index: tuple) -> n
     return buffer
 
 
+def _by_axis(index: tuple, ndim: int) -> list[tuple[Array, int | None]]:
+    """The parts of a whole index, with masks as integers, and the axis that each picks from, if any."""
+    parts: list[Array] = []
+    for part in index:
+        parts += part.nonzero() if np.ndim(part) and part.dtype == bool else [part]
+    widths = [int(type(part) is slice or np.asarray(part).dtype.kind in "iu") for part in parts]
+    spans = [ndim - sum(widths) if part is ... else width for part, width in zip(parts, widths)]
+    axes = accumulate(spans, initial=0)
+    return [(part, axis if width else None) for part, width, axis in zip(parts, widths, axes)]
+
+
 def _last_writes(*arrays: Array, index: tuple, shape: tuple[int, ...]) -> np.ndarray:
     """Which of the writes through an index survive, where it names some places more than once."""
-    whole, places = fill(index, arrays), np.empty(shape, np.intp)
-    selected = places[whole]
-    turns = np.arange(selected.size).reshape(selected.shape)
-    places[whole] = turns
-    return places[whole] == turns
+    parts = _by_axis(fill(index, arrays), len(shape))
+    picks = {axis: part for part, axis in parts if axis is not None and type(part) is not slice}
+    places = np.zeros((), np.intp)
+    for axis, part in picks.items():
+        places = places * shape[axis] + np.asarray(part, np.intp) % shape[axis]
+    survives = np.zeros(places.size, np.intp)
+    survives[-1 - np.unique(places.ravel()[::-1], return_index=True)[1]] = 1
+
+    # An index of the same form into a table of two truths puts their axes where NumPy puts the values'.
+    first = min(picks)
+    table = np.array([False, True]).reshape([2 if axis == first else 1 for axis in range(len(shape))])
+    form = dict.fromkeys(picks, np.zeros((), np.intp)) | {first: survives.reshape(places.shape)}
+    return table[tuple([part if axis is None else form.get(axis, slice(None)) for part, axis in parts])]
 
 
 def _transpose_take(g: Array, x: Array, *arrays: Array, index: tuple) -> Update:
     return Update(lambda buffer: add_at(buffer, g, *arrays, index=index))
 
 
-def _transpose_put(g: Array, buffer: Array, value: Array, *arrays: Array, index: tuple) -> list[Array]:
+def _transpose_put(
+    g: Array, buffer: Array, value: Array, *arrays: Array, index: tuple, part: str = ""
+) -> list[Array]:
     written = copy(take(g, *arrays, index=index))
+    if part:
+        written = written.real if part == "real" else -written.imag  # the real part of g * 1j
     if _may_repeat(arrays):
         written = np.where(last_writes(*arrays, index=index, shape=g.shape), written, 0)
-    return [put(g, 0.0, *arrays, index=index), written]
+    return [put(g, 0.0, *arrays, index=index, part=part), written]
 
 
 def _transpose_add_at(g: Array, buffer: Array, value: Array, *arrays: Array, index: tuple) -> list[Array]:

@@ -1,0 +1,252 @@
+"""Views and reads, with NumPy's meaning, on top of immutable values.
+
+A view remembers its root and the steps that led from it, and takes them again when the root has been
+written to. `autodiff.numpy.mutation` does the writing.
+
+The first write copies the array, and the root then *owns* that buffer: no tape holds it, so later
+writes go straight into it. When an operation uses the contents, and so may keep them, either a small
+view is copied or the root gives up ownership. Both cost no more than the operation itself, so a loop
+that fills an array takes linear time.
+"""
+
+import operator
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.core.errors import user_line
+from autodiff.core.node import Node, primal
+from autodiff.core.primitive import Primitive, settle
+from autodiff.core.progenitor import CONSTANT, PAUSED, Progenitor, active, resumed
+from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.elementwise import imag, real
+from autodiff.primitives.indexing import ARRAY, take
+from autodiff.primitives.shapes import copy
+
+_PARTS = (real, imag)
+_NARROW = 1024  # elements; a cotangent of this size costs less than finding the way round it
+
+
+class Step(NamedTuple):
+    """The last step in making a view, and through `previous` all the others."""
+
+    previous: "Step | None"
+    primitive: Primitive
+    arrays: Sequence[Array]
+    options: dict[str, Any]
+
+
+class Memory:
+    """The link of a Node that is the root of its views."""
+
+    __slots__ = ("exports", "owned", "positions", "watched", "writes")
+
+    def __init__(self) -> None:
+        self.writes = 0
+        self.owned = False
+        self.positions: np.ndarray | None = None  # each element's flat index
+        self.watched: Node | None = None  # the version that a GradientTape began to watch
+        self.exports: list[tuple[weakref.ref, Callable[[np.ndarray, Array], None], Step | None]] = []
+
+    def settle(self, node: Node) -> Array:
+        self.owned = False
+        return node.handle()
+
+
+class View:
+    """The link of a Node that shows part of another.
+
+    Attributes
+    ----------
+    seen : how many writes the root had had when the Node was last brought up to date
+    span : the size of the largest view on the way here, or 0 if reads must go through those views.
+        Each view that a read goes through gets a whole cotangent, which would make a loop over
+        ``Y[i][j]`` quadratic. So a few elements of a wide view are read straight from the root.
+    """
+
+    __slots__ = ("root", "seen", "span", "step", "writeable")
+
+    def __init__(self, root: Node, step: Step, writeable: bool, span: int = 0) -> None:
+        self.root, self.step, self.writeable, self.span = root, step, writeable, span
+        self.seen = _writes(root)
+
+    def refresh(self, node: Node) -> None:
+        if self.seen != _writes(self.root):
+            with resumed(waiting()):
+                rebind(node, replay(self.step, self.root.handle()))
+            self.seen = _writes(self.root)
+
+    def settle(self, node: Node) -> Array:
+        if self.is_detour(node.space.size):
+            elements = self.gather(positions(self.root, self.step))
+            return elements if node.space.ndim else elements[...]  # a 0-d view is still no scalar
+        self.refresh(node)
+        memory: Any = self.root.link
+        if memory is not None and memory.owned:
+            if 4 * node.space.size < self.root.space.size:
+                return copy(node.handle())
+            memory.owned = False
+        return node.handle()
+
+    def is_detour(self, count: int) -> bool:
+        """Whether so many elements are better read from the root."""
+        return self.span > max(_NARROW + 4 * count, 0)
+
+    def gather(self, flat: Array) -> Array:
+        """The elements of this view that lie at the given positions in the root."""
+        elements, part = read(self.root, unravel(flat, self.root.space.shape)), complex_part(self.step)
+        return copy(part(elements)) if part else elements
+
+
+def memory_of(root: Node) -> Memory:
+    """The link of a Node that is no view, made on first use."""
+    if root.link is None:
+        root.link = Memory()
+    return root.link  # type: ignore[return-value]
+
+
+def _writes(root: Any) -> int:
+    return 0 if root.link is None else root.link.writes
+
+
+def origin(node: Node) -> tuple[Node, Step | None]:
+    """The root of a Node, and the last step from there."""
+    return (node.link.root, node.link.step) if type(node.link) is View else (node, None)
+
+
+def rebind(handle: Node, to: Array) -> None:
+    """Point a handle at another version."""
+    contents = (to.value, to.progenitor, to.tag) if isinstance(to, Node) else (to, CONSTANT, None)
+    handle.value, handle.progenitor, handle.tag = contents
+
+
+def waiting() -> list[Progenitor]:
+    """The progenitors that `stop_recording` has paused. What a write leaves alone keeps its derivative."""
+    return [progenitor for progenitor in active() if progenitor.thread == PAUSED]
+
+
+def _steps(step: Step | None) -> list[Step]:
+    steps = []
+    while step is not None:
+        steps.append(step)
+        step = step.previous
+    return steps[::-1]
+
+
+def replay(step: Step | None, value: Array, skip: Sequence[Primitive] = ()) -> Array:
+    """Take the same view of another array."""
+    for _, primitive, arrays, options in _steps(step):
+        if primitive not in skip:
+            value = primitive(value, *arrays, **options)
+    return value
+
+
+def positions(root: Node, step: Step) -> Array:
+    """For each element of a view, its flat index in the root."""
+    memory = memory_of(root)
+    if memory.positions is None:
+        # With the root's layout, a reshape that was a view of the root copies nothing here either.
+        memory.positions = np.empty_like(layout(root), np.intp)
+        memory.positions[...] = np.arange(root.space.size).reshape(root.space.shape)
+    return replay(step, memory.positions, skip=_PARTS)
+
+
+def unravel(flat: Array, shape: tuple[int, ...]) -> tuple:
+    """An index for the elements at the given flat positions."""
+    place: list[Array] = []
+    for length in shape[:0:-1]:
+        place.insert(0, flat % length)
+        flat = flat // length
+    return (flat, *place)
+
+
+def complex_part(step: Step | None) -> Primitive | None:
+    """`real` or `imag`, if a view shows only that part of its root's complex numbers."""
+    return next((each.primitive for each in _steps(step) if each.primitive in _PARTS), None)
+
+
+def is_mutable(node: Node) -> bool:
+    """Whether a Node stands for an array. Scalars are immutable, as in NumPy."""
+    return node.space.ndim > 0 or node.link is not None or type(primal(node)) is np.ndarray
+
+
+def layout(x: Array) -> np.ndarray:
+    """A plain array with the strides and flags of `x`. Its contents may be out of date."""
+    shown = np.asarray(primal(x.handle() if isinstance(x, Node) else x)).view()
+    if isinstance(x, Node) and type(x.link) is View and not x.link.writeable:
+        shown.flags.writeable = False
+    return shown
+
+
+def view(primitive: Primitive, x: Array, *arrays: Array, writeable: bool = True, **options: Any) -> Array:
+    """Apply a primitive whose result is a view of `x` wherever NumPy's would be."""
+    if not isinstance(x, Node):
+        return primitive(x, *arrays, **options)
+    link = x.link
+    if type(link) is View:
+        link.refresh(x)
+        writeable = writeable and link.writeable
+    version = x if link is None else x.handle()
+    out = primitive(version, *arrays, **options)
+    root, previous = origin(x)
+    shown = primal(out)
+    if type(shown) is not np.ndarray or not np.may_share_memory(shown, primal(version)):
+        # A tangent or a batch may be laid out otherwise, and be a view of the buffer even so.
+        return copy(out) if root.link is not None and memory_of(root).owned else out
+    if not isinstance(out, Node):
+        out = Node(out, CONSTANT, None, space_of(out))
+    out.link = View(root, Step(previous, primitive, arrays, options), writeable, _span(x, out))
+    return out
+
+
+def _span(x: Node, out: Node) -> int:
+    if any(progenitor.thread == PAUSED or progenitor.intermediate_sources for progenitor in active()):
+        return 0
+    if type(x.link) is View:
+        return x.link.span and max(x.link.span, out.space.size)
+    return x.space.ndim and out.space.size
+
+
+def split_index(index: Any) -> tuple[tuple, list[Array]]:
+    """An index as `take` and `put` want it: a static tuple, and the arrays that were in it."""
+    static: list[Any] = []
+    arrays: list[Array] = []
+    for part in index if isinstance(index, tuple) else (index,):
+        if type(part) is slice:
+            bounds = (part.start, part.stop, part.step)
+            static.append(slice(*[None if bound is None else operator.index(bound) for bound in bounds]))
+        elif part is None or part is ... or type(part) is int:
+            static.append(part)
+        elif isinstance(part, np.integer):
+            static.append(int(part))
+        else:
+            array: Array = None if isinstance(part, (str, bytes)) else settle(part)
+            if isinstance(part, (list, tuple, range)) and not np.size(array):
+                array = np.zeros(np.shape(array), np.intp)
+            if array is None or space_of(array).dtype.kind not in "biu":
+                raise IndexError(
+                    "only integers, slices (`:`), ellipsis (`...`), None and integer or boolean arrays "
+                    f"are valid indices ({user_line()})"
+                )
+            static.append(ARRAY)
+            arrays.append(array.handle() if isinstance(array, Node) else array)
+    return tuple(static), arrays
+
+
+def read(node: Node, index: Any) -> Array:
+    """``node[index]``."""
+    link = node.link
+    if type(link) is View:
+        if link.is_detour(1):
+            static, arrays = split_index(index)
+            flat = take(positions(link.root, link.step), *arrays, index=static)
+            if (arrays or type(primal(flat)) is not np.ndarray) and link.is_detour(flat.size):
+                return link.gather(flat)
+        link.refresh(node)
+    element = node.progenitor.element(node, index)
+    if element is not None:
+        return element
+    static, arrays = split_index(index)
+    return view(take, node, *arrays, index=static)
