@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array
@@ -24,12 +25,17 @@ def _is_complex(x: Array) -> bool:
     return space_of(x).dtype.kind == "c"
 
 
+def _operand(x: Any) -> Array:
+    """A Node stays a Node, so that what is computed from a buffer is a buffer too."""
+    return x if isinstance(x, Node) else settle(x)
+
+
 def _promoted(x: Any, y: Any) -> tuple[Array, Array]:
     """Two operands in the dtype of their result, for a rule that computes with one of them alone.
 
     Otherwise ``1 / y`` would have the digits of a float32 `y`, and ``log(x)`` of a uint8 those of a float16.
     """
-    x, y = settle(x), settle(y)
+    x, y = _operand(x), _operand(y)
     if not (hasattr(x, "dtype") and hasattr(y, "dtype")) or x.dtype == y.dtype:
         return x, y
     dtype = np.result_type(x.dtype, y.dtype)
@@ -43,7 +49,7 @@ def divide(x: Any, y: Any) -> Array:
 
 @implements(np.power)
 def power(x: Any, y: Any) -> Array:
-    if type(y) is int and y == 2 and space_of(x := settle(x)).inexact:
+    if type(y) is int and y == 2 and space_of(x := _operand(x)).inexact:
         return primitives.square(x)
     x, y = _promoted(x, y)
     if _is_complex(y) and not _is_complex(x):

@@ -194,6 +194,16 @@ def test_a_masked_write_reads_all_its_values_first(engine):
     assert_array_equal(engine.grad(f)(np.ones(4)), [2, 1, 1, 0])
 
 
+@pytest.mark.parametrize("text", ["b / b", "b / 2", "2 / b", "b**2", "b**3", "-b", "b @ b", "b.mean(0)"])
+def test_what_is_computed_from_a_buffer_takes_tracked_writes(text):
+    def f(x):
+        result = eval(text, {"b": anp.ones((3, 3))})
+        result += x
+        return result
+
+    check(f, X)
+
+
 def test_views_of_a_0d_array():
     def f(x):
         y = np.zeros_like(x[0], complex)
