@@ -1,0 +1,58 @@
+"""Captures: all that a function can read besides its arguments, and whether that has changed.
+
+`jit` records one call and replays it, which is right only while the captures are as they were. `bytecode`
+finds the names that a function uses, `walk` follows them from object to object, `libraries` says where to
+stop, and `checks` turns what was found into one quick function. A false alarm only costs a recording, and a
+missed change gives a wrong answer, so every doubt is settled as a change.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from autodiff.compiler.captures.walk import Walk
+
+__all__ = ["Captures"]
+
+
+class Captures:
+    """A snapshot of all that a call of `roots` can reach.
+
+    Parameters
+    ----------
+    *roots
+        A function, then its static arguments.
+
+    Attributes
+    ----------
+    unchanged : callable
+        Whether all is as it was. It is quick, never raises, and may be called from any thread.
+    obstacle : str or None
+        Why no snapshot can make a replay safe, as a clause such as "it reaches time.time, ...".
+
+    Examples
+    --------
+    >>> def scaling(k):
+    ...     return lambda x: k[0] * x
+    >>> k = [2.0]
+    >>> captures = Captures(scaling(k))
+    >>> captures.unchanged()
+    True
+    >>> k[0] = 5.0
+    >>> captures.unchanged(), captures.change()
+    (False, 'the closure variable k[0]')
+    """
+
+    def __init__(self, *roots: object) -> None:
+        walk = Walk(roots)
+        self._checks = walk.checks
+        self.obstacle: str | None = walk.obstacle
+        self.unchanged: Callable[[], bool] = walk.checks.compile()
+
+    def change(self) -> str | None:
+        """The name of the first thing that differs from the snapshot, if any does."""
+        return self._checks.first_failure()
+
+    def shares_memory(self, array: np.ndarray) -> bool:
+        """Whether a write to `array` might change a captured array."""
+        return any(np.may_share_memory(array, captured) for captured in self._checks.memory)
