@@ -21,12 +21,15 @@ from autodiff.transforms.derivatives import (
     vjp,
 )
 from autodiff.transforms.jacobians import hessian, jacobian, value_and_jacobian
+from autodiff.transforms.jit.auto_grad import AutoGrad
+from autodiff.transforms.jit.function import jit
 from autodiff.transforms.tapes import GradientTape, implicit_grad, implicit_value_and_grad
 from autodiff.transforms.user_primitive import primitive
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AutoGrad",
     "GradientTape",
     "IndependentOutputWarning",
     "LostDerivativeError",
@@ -39,6 +42,7 @@ __all__ = [
     "implicit_grad",
     "implicit_value_and_grad",
     "jacobian",
+    "jit",
     "jvp",
     "make_vjp",
     "primitive",

@@ -1,4 +1,4 @@
-"""From generated source to machine code: the one place that talks to numba, which it imports on demand."""
+"""From generated source to machine code, by numba, which is imported on demand."""
 
 import hashlib
 import math
@@ -7,11 +7,22 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache as memoize
+from threading import RLock
 from typing import Any
 
 import numpy as np
 
 from autodiff.compiler import cache
+
+# A fork waits for any compilation to end, or the child would inherit numba's lock with no one to free it.
+_compiling = RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
+    )
 
 
 def numba_enabled() -> bool:
@@ -19,34 +30,63 @@ def numba_enabled() -> bool:
     return os.environ.get("NUMBA_DISABLE_JIT", "0").strip() in ("", "0")
 
 
-def compile_kernel(source: str, signature: str) -> Callable[..., Any]:
+@memoize
+def fingerprint() -> str:
+    """A digest of the modules that emit machine code, whose changes a kernel's own text would not show."""
+    names = ("codegen", "interpreter", "lane_functions", "lane_math", "lanes", "nests", "operations")
+    loader: Any = __spec__.loader
+    folder = os.path.dirname(__file__)
+    paths = [os.path.join(folder, f"{name}.py") for name in names]
+    return hashlib.sha256(b"".join(loader.get_data(p) for p in paths if os.path.exists(p))).hexdigest()
+
+
+def compile_kernel(
+    source: str, signature: str, names: dict[str, Any] | None = None, context: str = "", notice: str = ""
+) -> Callable[..., Any]:
     """Compile the function `kernel` that `source` defines, or load it from the disk cache.
 
     The kernel releases the GIL and follows IEEE arithmetic: it never raises on a division by zero.
     With numba disabled, it is the function as plain Python.
+
+    Parameters
+    ----------
+    names : what the source may use beside `math` and `np`
+    context : text that tells apart kernels of one source and different `names`
+    notice : a line to show on a terminal if it has to be compiled
     """
-    namespace: dict[str, Any] = {"__name__": __name__, "math": math, "np": np}
+    namespace: dict[str, Any] = {"__name__": __name__, "math": math, "np": np, **(names or {})}
+    given = set(namespace)
     exec(compile(source, "<kernel>", "exec"), namespace)
-    function = namespace["kernel"]
     if not numba_enabled():
-        return function
+        return namespace["kernel"]
 
     import numba
     from numba.core.compiler_lock import global_compiler_lock
     from numba.core.registry import cpu_target
 
-    machine = cpu_target.target_context.codegen().magic_tuple()
-    identity = (source, signature, machine, numba.__version__, np.__version__, sys.version)
-    key = hashlib.sha256(repr(identity).encode()).hexdigest()[:40]
-    # Machine code from different processes meets in one symbol table, so its names must differ.
-    function.__name__ = function.__qualname__ = f"kernel_{key}"
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
-    with global_compiler_lock:
+    with _compiling, global_compiler_lock:
+        machine = cpu_target.target_context.codegen().magic_tuple()
+        identity = (source, signature, context, machine, numba.__version__, np.__version__, sys.version)
+        key = hashlib.sha256(repr(identity).encode()).hexdigest()[:40]
+        for name in namespace.keys() - given - {"__builtins__"}:
+            # Machine code from different processes meets in one symbol table, so its names must differ.
+            function = namespace[name]
+            function.__name__ = function.__qualname__ = f"{name}_{key}"
+            namespace[name] = numba.njit(nogil=True, error_model="numpy")(function)
+        dispatcher = namespace["kernel"]
         if not _restore(dispatcher, key):
+            if notice and sys.stderr is not None and sys.stderr.isatty():
+                print(notice, file=sys.stderr, flush=True)
             dispatcher.compile(signature)
             _store(dispatcher, key)
     dispatcher.disable_compile()
     return dispatcher
+
+
+def address_of(kernel: Any) -> int:
+    """Where native code can call a compiled kernel, by the C convention."""
+    (result,) = kernel.overloads.values()
+    return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
 
 
 # numba's own cache needs the source in a file and trusts what it reads, so a damaged entry can crash

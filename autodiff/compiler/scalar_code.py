@@ -6,10 +6,10 @@ from autodiff.core.primitive import Primitive
 from autodiff.primitives.formulas import Call, Formula, Symbol
 
 _TEMPLATES = {
-    **{"add": "{0} + {1}", "subtract": "{0} - {1}", "multiply": "{0} * {1}", "divide": "{0} / {1}"},
-    **{"negative": "-{0}", "positive": "{0}", "conjugate": "{0}", "square": "{0} * {0}"},
-    **{"equal": "{0} == {1}", "not_equal": "{0} != {1}", "less": "{0} < {1}", "less_equal": "{0} <= {1}"},
-    **{"greater": "{0} > {1}", "greater_equal": "{0} >= {1}", "power": "math.pow({0}, {1})"},
+    "add": "{0} + {1}", "subtract": "{0} - {1}", "multiply": "{0} * {1}", "divide": "{0} / {1}",
+    "negative": "-{0}", "positive": "{0}", "conjugate": "{0}", "square": "{0} * {0}",
+    "equal": "{0} == {1}", "not_equal": "{0} != {1}", "less": "{0} < {1}", "less_equal": "{0} <= {1}",
+    "greater": "{0} > {1}", "greater_equal": "{0} >= {1}", "power": "math.pow({0}, {1})",
     **{name: f"math.{name}({{0}})" for name in ("sin", "cos", "sinh", "cosh", "exp", "log", "sqrt")},
     "chain": "0.0 if {0} == 0 or {1} == 0 else {0} * {1}",
     "inverse_length": "0.0 if {0} == 0 else 1.0 / {0}",

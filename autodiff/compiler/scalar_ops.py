@@ -63,7 +63,7 @@ def attach_operators(kind: type, unary: Method, binary: Method, reflected: Metho
     for name in COMPARISONS:
         setattr(kind, f"__{name}__", _comparison(getattr(operator, name), getattr(Node, f"__{name}__")))
 
-    def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:  # noqa: N807
+    def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         fast: Any = ufuncs.get(ufunc)
         if fast is None or kwargs or method != "__call__":
             return array_ufunc(self, ufunc, method, *inputs, **kwargs)
@@ -89,7 +89,7 @@ def flat_position(array: Any, index: Any) -> int:
     if len(parts) != array.ndim:
         return -1
     position = 0
-    for part, length in zip(parts, array.shape):  # noqa: B905
+    for part, length in zip(parts, array.shape):
         if (type(part) is not int and type(part) is not np.int64) or not -length <= part < length:
             return -1
         position = position * length + part % length

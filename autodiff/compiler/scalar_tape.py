@@ -52,6 +52,8 @@ class Scalar(RealNode):
 class ScalarTape(Tape):
     """A `Tape` with the scalar fast path."""
 
+    takes_programs = True
+
     def __init__(self) -> None:
         super().__init__()
         self.log = bytearray()
@@ -59,7 +61,7 @@ class ScalarTape(Tape):
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         """`Tape.process`, unrolled for the commonest calls: one or two plain operands, and one result."""
-        if not primitive.fresh_shares and primitive not in _SIMPLE or len(args) > 2:
+        if (not primitive.fresh_shares and primitive not in _SIMPLE) or len(args) > 2:
             return super().process(primitive, args, options)
         a, b = args[0], args[-1]
         x, left = (a.value, a.tag) if isinstance(a, Node) and a.progenitor is self else (a, None)

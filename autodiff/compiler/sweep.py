@@ -1,9 +1,8 @@
 """The native sweep: the backward pass over a `ScalarTape`, with each scalar stretch in one numba loop."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from textwrap import indent
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,7 @@ from autodiff.compiler.scalar_code import statements
 from autodiff.compiler.scalar_ops import FLOAT64, OPERATIONS
 from autodiff.compiler.scalar_tape import READ, RECORD, UNTRACKED, ScalarTape
 from autodiff.core.backward import Backward, Update
-from autodiff.core.node import Node, primal
-from autodiff.core.progenitor import PAUSED, active
+from autodiff.core.node import primal
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
 
@@ -21,6 +19,8 @@ from autodiff.core.tape import Tape
 # scalar, `marks` tells whether any cotangent has reached it. For an array it is the latest read of it
 # that was reached, and the mark of that read is the read before it.
 _UNREACHED, _LAST = 0, 1
+
+Seeds = Sequence[tuple[int, Array]]
 
 _SWEEP = """\
 def kernel(records, start, stop, adjoints, marks):
@@ -140,11 +140,7 @@ def _is_worth_sweeping(records: int) -> bool:
     return (records >= _LONG_TAPE or _swept_in_python >= _PATIENCE) and numba_enabled()
 
 
-def backward(
-    tape: ScalarTape, seeds: Iterable[tuple[int, Array]], sources: Sequence[int], release: bool
-) -> Any:
-    """Run the fastest backward pass that is right for this tape. See `Backward.run`."""
-    seeds = list(seeds)
-    followed = any(p.thread != PAUSED for p in active()) or any(isinstance(g, Node) for _, g in seeds)
-    native = not followed and _is_worth_sweeping(len(tape.log) // RECORD.size)
+def sweep_or_walk(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bool) -> list[Array]:
+    """A backward pass on plain cotangents: the native sweep where it pays, and else the reference pass."""
+    native = _is_worth_sweeping(len(tape.log) // RECORD.size)
     return (NativeBackward if native else Backward)(tape, sources).run(seeds, release)

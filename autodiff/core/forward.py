@@ -14,6 +14,8 @@ from autodiff.core.spaces import Array, space_of
 class Forward(Progenitor):
     """A forward pass. The tag of a Node is its tangent."""
 
+    takes_programs = True
+
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         values, tangents = self.unwrap(args)
         out = primitive(*values, **options)

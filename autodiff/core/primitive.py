@@ -39,6 +39,9 @@ class Primitive:
     opaque = False
     """Whether it runs a user's code, of which we can assume nothing."""
 
+    inline = False
+    """Whether its function can take Nodes, so that a progenitor with no use for its rule can look inside."""
+
     def __init__(self, function: Callable[..., Any], name: str | None = None, register: bool = True) -> None:
         self.function = function
         self.name = name or function.__name__.strip("_")

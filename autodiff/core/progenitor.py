@@ -8,7 +8,7 @@ from threading import get_ident
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from autodiff.core.errors import LostDerivativeError, user_line
+from autodiff.core.errors import LostDerivativeError, explain, user_line
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 
@@ -34,7 +34,8 @@ class Progenitor:
     Attributes
     ----------
     thread : the id of the thread on which it is following its Nodes, or `PAUSED`, or `ENDED`
-    assigned : the tracked values that were assigned to Variables while this was outermost
+    assigned : the values that were assigned to Variables while this was outermost, with their versions
+    held : how many assignments to each Variable it has held back. See `write`.
     """
 
     differentiates = True
@@ -46,10 +47,17 @@ class Progenitor:
     needs_buffers = True
     """Whether new arrays must be Nodes within its block, so that its Nodes can be written into them."""
 
+    transparent = False
+    """Whether a function must act on its Nodes just as it would on their values."""
+
+    takes_programs = False
+    """Whether a compiled function may reach it as one primitive, rather than as the steps within."""
+
     def __init__(self) -> None:
         self.level = next(_levels)
         self.thread = ENDED
-        self.assigned: dict[Variable, tuple[int, Node]] = {}
+        self.assigned: dict[Variable, tuple[int, Array]] = {}
+        self.held: dict[Variable, int] = {}
 
     def process(self, primitive: "Primitive", args: Sequence[Array], options: dict[str, Any]) -> Array:
         """Apply a primitive to arguments of which at least one is a Node of this progenitor."""
@@ -93,8 +101,12 @@ class Progenitor:
         """What reading `variable` gives in this block, where outer progenitors made it `value`."""
         return value
 
-    def write(self, variable: "Variable", value: Array) -> None:
-        """Take note that `value` is about to be assigned to `variable`."""
+    def write(self, variable: "Variable", value: Array) -> bool:
+        """Hear of an assignment. True holds it back: it then shows within this block alone."""
+        return False
+
+    def notice(self, event: str) -> None:
+        """Hear of something that bears on the result but is no primitive, such as "stop_recording"."""
 
     def __enter__(self) -> Self:
         _stack.set((*active(), self))
@@ -105,10 +117,8 @@ class Progenitor:
         self.thread = ENDED
         _stack.set(() if _stack.get() == (self,) else active())
         self.assigned.clear()
-        # NumPy hides our error behind "setting an array element with a sequence".
-        cause = error and error.__cause__
-        if isinstance(cause, LostDerivativeError) and "an array element" in str(error):
-            raise cause.with_traceback(traceback) from None
+        if error is not None:
+            explain(error)
 
 
 CONSTANT = Progenitor()
@@ -128,6 +138,16 @@ def buffers_needed() -> bool:
     """Whether an array made now might have a tracked value written into it."""
     stack = active()
     return bool(stack) and stack[-1].needs_buffers
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """A block that runs as if no progenitor were open on this thread."""
+    token = _stack.set(())
+    try:
+        yield
+    finally:
+        _stack.reset(token)
 
 
 @contextmanager
@@ -167,5 +187,7 @@ def stop_recording() -> Iterator[None]:
     >>> print(ad.grad(f)(3.0))
     6.0
     """
+    for progenitor in active():
+        progenitor.notice("stop_recording")
     with paused(progenitor for progenitor in active() if progenitor.differentiates):
         yield

@@ -1,5 +1,6 @@
 """Variables: state that lasts between calls, and that tapes notice when it is read."""
 
+from collections.abc import Sequence
 from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import active
+from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.spaces import Array, space_of
 
 
@@ -44,39 +45,53 @@ class Variable:
     @property
     def value(self) -> np.ndarray:
         """A plain, untracked copy of the contents."""
-        return np.array(self.state[0])
+        for progenitor in active():
+            progenitor.notice("a Variable's .value")
+        return np.array(primal(self._contents(active())))
 
     @property
     def version(self) -> int:
         """How many assignments there have been."""
-        return self.state[1]
+        for progenitor in active():
+            progenitor.notice("a Variable's .version")
+        return self.count_assignments()
+
+    def count_assignments(self) -> int:
+        """The version, with any assignments that this thread's outermost progenitor is holding back."""
+        stack = active()
+        return self.state[1] + (stack[0].held.get(self, 0) if stack else 0)
+
+    def _contents(self, stack: Sequence[Progenitor]) -> Array:
+        value, version = self.state
+        assigned_version, assigned = stack[0].assigned.get(self, (None, None)) if stack else (None, None)
+        held = stack and self in stack[0].held
+        return settle(assigned) if held or assigned_version == version else value
 
     def read(self) -> Array:
         """The contents, followed by whichever of this thread's progenitors care for them."""
-        (value, version), stack = self.state, active()
-        if stack:
-            assigned_version, assigned = stack[0].assigned.get(self, (None, None))
-            if assigned_version == version:
-                value = settle(assigned)
-            for progenitor in sorted(stack, key=lambda progenitor: progenitor.level):
-                value = progenitor.read(self, value)
+        stack = active()
+        value = self._contents(stack)
+        for progenitor in sorted(stack, key=lambda progenitor: progenitor.level):
+            value = progenitor.read(self, value)
         return value.handle() if isinstance(value, Node) else value
 
     def assign(self, value: Array) -> Self:
         """Replace the contents. A tracked value keeps its derivative while its differentiation lasts."""
-        value, own = self._checked(value), self.space
-        if isinstance(value, Node):
-            value = settle(own.spread(value)).handle()
+        value, own, stack = self._checked(value), self.space, active()
         # Contents are never changed in place, so tapes and other threads may hold them without a copy.
         array = np.full(own.shape, primal(value), own.dtype)
         array.flags.writeable = False
+        plain = array if array.ndim else array[()]
+        if isinstance(value, Node):
+            value = settle(own.spread(value.astype(own.dtype) if not own.ndim else value)).handle()
+            value = value if own.ndim else value[()]
+        else:
+            value = plain
         with self.lock:
-            stack = active()
-            for progenitor in stack:
-                progenitor.write(self, value)
-            if isinstance(value, Node) and stack:
-                stack[0].assigned[self] = (self.version + 1, value)
-            self.state = (array if array.ndim else array[()], self.version + 1)
+            if not any([progenitor.write(self, value) for progenitor in stack]):
+                self.state = (plain, self.state[1] + 1)
+            if stack:
+                stack[0].assigned[self] = (self.state[1], value)
         return self
 
     def assign_add(self, delta: Array) -> Self:
@@ -107,7 +122,7 @@ class Variable:
     def __repr__(self) -> str:
         name = "" if self.name is None else f", name={self.name!r}"
         frozen = "" if self.trainable else ", trainable=False"
-        return f"Variable({np.array2string(self.value, separator=', ')}{frozen}{name})"
+        return f"Variable({np.array2string(np.asarray(self.state[0]), separator=', ')}{frozen}{name})"
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: item for name, item in vars(self).items() if name not in ("lock", "space")}

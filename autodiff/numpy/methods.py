@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import Node, layers
+from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import NUMBERS, as_buffer, settle
 from autodiff.core.progenitor import ENDED
 from autodiff.core.spaces import Array
@@ -16,8 +16,9 @@ from autodiff.core.variable import Variable
 from autodiff.numpy import creation
 from autodiff.numpy.conversion import TRACKABLE, as_array, boxed, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_function, array_ufunc
-from autodiff.numpy.mutation import export, overwrite, write
-from autodiff.numpy.views import is_mutable, layout, read
+from autodiff.numpy.mutation import export, is_current_view, overwrite, write
+from autodiff.numpy.views import contents_of, is_mutable, layout, read, split_index, unravel
+from autodiff.primitives.indexing import fill
 from autodiff.primitives.shapes import copy
 
 Method = Callable[..., Any]
@@ -259,7 +260,7 @@ class _ArrayMethods:
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         value, kind = settle(self), None if dtype is None else np.dtype(dtype).kind
-        if isinstance(value, Node) and value.space.inexact and kind in (None, "O"):
+        if _stays_boxed(value) and kind in (None, "O"):
             array = boxed(value)
         else:
             request = f"Making a plain {np.dtype(dtype or self.dtype)} ndarray, or writing into one,"
@@ -272,9 +273,14 @@ class _ArrayMethods:
         return array
 
 
+def _stays_boxed(value: Any) -> bool:
+    """Whether the elements of a settled value must stay Nodes when it is taken apart."""
+    return any(not layer.progenitor.transparent and layer.space.inexact for layer in layers(value))
+
+
 def _to_python(value: Any) -> Any:
     value = settle(value)
-    if isinstance(value, Node) and value.space.inexact:
+    if _stays_boxed(value):
         return [_to_python(row) for row in value] if value.ndim else value[()]  # type: ignore[attr-defined,index]
     return np.asarray(reveal(value, "tolist() or item()")).tolist()
 
@@ -286,8 +292,19 @@ class _Flat:
         self.base = array
 
     def _place(self, index: Any) -> tuple:
-        flat = np.arange(len(self))[index]
-        return np.unravel_index(flat, self.base.shape) if self.base.ndim else (flat == 0,)
+        """An index into the array for the same elements, at a cost in proportion to their number."""
+        static, arrays = split_index(index)
+        np.broadcast_to(0, len(self))[fill(static, [primal(array) for array in arrays])]  # NumPy's checks
+        if len(static) > 1 or None in static:
+            raise IndexError("flat takes one index: an integer, a slice, or an integer or boolean array.")
+        part = arrays[0] if arrays else static[0] if static else ...
+        if part is ... or type(part) is slice:
+            part = np.arange(*(slice(None) if part is ... else part).indices(len(self)))
+        elif arrays and part.dtype == bool:
+            part = np.flatnonzero(part)
+        elif arrays:
+            part = part.astype(np.intp)
+        return unravel(part, self.base.shape or (1,))
 
     def __len__(self) -> int:
         return self.base.size
@@ -296,12 +313,14 @@ class _Flat:
         return (self.base[index] for index in np.ndindex(self.base.shape))
 
     def __getitem__(self, index: Any) -> Array:
-        return self.base.ravel()[index].copy()
+        return (self.base if self.base.ndim else self.base[None])[self._place(index)]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         place, values = self._place(index), as_array(value).ravel()
         if values.size:
-            self.base[place] = values[np.arange(np.size(place[0])).reshape(np.shape(place[0])) % values.size]
+            turns = np.arange(np.size(place[0])).reshape(np.shape(place[0])) % values.size
+            with _editing(self.base) as contents:
+                (contents if contents.ndim else contents[None])[place] = values[turns]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.base.ravel(), dtype)
@@ -332,10 +351,11 @@ class _NodeMethods:
 
 class _VariableMethods:
     def __getitem__(self: Any, index: Any) -> Array:
-        part = self.read()[index]
-        return part.copy() if type(part) is np.ndarray else part
+        return contents_of(self, wrap=True)[index]
 
     def __setitem__(self: Any, index: Any, value: Any) -> None:
+        if is_current_view(value, self, index):
+            return  # the end of `w[1:] += 1`, whose view has made the assignment
         with _editing(self) as contents:
             contents[index] = value
 

@@ -49,11 +49,12 @@ def _roll(x: Array, shift: int, axis: int) -> Array:
 
 
 # Options are in normal form: shapes have no -1, and axes are not negative.
-reshape = Linear(_reshape, lambda g, x, shape: reshape(g, shape=x.shape))
-transpose = Linear(_transpose, lambda g, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))))
+reshape: Linear = Linear(_reshape, lambda g, x, shape: reshape(g, shape=x.shape))
+transpose: Linear = Linear(_transpose, lambda g, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))))
 broadcast = Linear(_broadcast, lambda g, x, shape: g)
 copy = Linear(_copy, lambda g, x, order="K": g)
 cast = Linear(_cast, lambda g, x, dtype: g)
+weaken = Linear(float, lambda g, x: g, name="weaken")  # a float64 as a Python float
 concatenate = Linear(_concatenate, _split, operands=None)
 stack = Linear(_stack, lambda g, *arrays: [g[k] for k in range(len(arrays))], operands=None)
-roll = Linear(_roll, lambda g, x, shift, axis: roll(g, shift=-shift, axis=axis))
+roll: Linear = Linear(_roll, lambda g, x, shift, axis: roll(g, shift=-shift, axis=axis))

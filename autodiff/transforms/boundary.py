@@ -1,5 +1,6 @@
 """What crosses between the user's containers and the engine's arrays, in both directions."""
 
+import sys
 from collections.abc import Sequence
 from numbers import Number
 from typing import Any
@@ -35,6 +36,11 @@ def as_input(leaf: Any) -> Array | None:
     if type(leaf) is np.ndarray and leaf.dtype.kind == "f":
         return snapshot(leaf)
     value = numeric(leaf)
+    if value is None and (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(leaf):
+        raise TypeError(
+            f"A {type(leaf).__name__} cannot be differentiated, since it cannot hold tracked values.\n"
+            "Pass its .toarray() or its .data, or move it to an argument that is not differentiated."
+        )
     if value is None or (space := space_of(value)).dtype.kind == "b":
         return None
     if not space.inexact:

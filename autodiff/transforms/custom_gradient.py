@@ -18,7 +18,7 @@ from autodiff.transforms.user_code import Body, Call, UserCode, is_differentiate
 
 
 class _Rerun(Body):
-    def write(self, variable: Variable, value: Array) -> None:
+    def write(self, variable: Variable, value: Array) -> bool:
         raise RuntimeError("it assigns to a Variable, which a second run would do again")
 
 
@@ -126,6 +126,8 @@ def _takes_variables(backward: Function) -> bool:
 
 class CustomGradient(UserCode):
     """The primitive behind one decorated function."""
+
+    inline = True
 
     def __init__(self, name: str) -> None:
         super().__init__(lambda *operands, call: call.run(operands), name, register=False)

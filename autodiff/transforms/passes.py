@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from autodiff.compiler.scalar_forward import ScalarForward
 from autodiff.compiler.scalar_tape import ScalarTape
-from autodiff.compiler.sweep import backward
+from autodiff.compiler.backward import backward
 from autodiff.core.errors import IndependentOutputWarning, warn
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import Progenitor, active
@@ -51,9 +51,10 @@ class _Run:
         with progenitor:
             out = f(self.inputs.rebuild(nodes))
             if has_aux and not (isinstance(out, (tuple, list)) and len(out) == 2):
+                length = f" of length {len(out)}" if isinstance(out, (tuple, list)) else ""
                 raise TypeError(
                     f"With has_aux=True, {name_of(f)} must return a pair (output, aux), but it returned "
-                    f"a {type(out).__name__}{f' of length {len(out)}' if isinstance(out, (tuple, list)) else ''}."
+                    f"a {type(out).__name__}{length}."
                 )
             self.outputs = Leaves.of_output(out[0] if has_aux else out, name_of(f))
             self.outputs.values, self.tags = progenitor.unwrap(self.outputs.values)
@@ -96,7 +97,8 @@ class Recording(_Run):
             return transpose_map(self.pull, self.outputs.spaces, tangents, check=True)
         except NotLinearError as error:
             raise NotLinearError(
-                f"The double-backward trick needs a backward pass that is linear in its cotangent, but {error}.\n"
+                "The double-backward trick needs a backward pass that is linear in its cotangent, "
+                f"but {error}.\n"
                 "A custom rule of that kind has no forward mode: use ad.vjp or ad.grad."
             ) from error
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from autodiff.compiler.scalar_tape import ScalarTape
-from autodiff.compiler.sweep import backward
+from autodiff.compiler.backward import backward
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
@@ -67,14 +67,14 @@ class _WatchingTape(ScalarTape):
         if self.thread == PAUSED or not wanted or not variable.space.inexact:
             return value
         slots = self.variables.setdefault(variable, [])
-        first_version = self._first_version.setdefault(variable, variable.version)
+        first_version = self._first_version.setdefault(variable, variable.count_assignments())
         if self.slot_of(value) is not None:
-            if variable.version == first_version:
+            if variable.count_assignments() == first_version:
                 value = copy(value)  # a slot apart from the other uses of what was assigned
                 slots.append(self.slot_of(value))  # type: ignore[arg-type]
             return value
         # Reads of one version share a slot, as long as the outer progenitors see them as one too.
-        identity = (variable.version, *[(layer.progenitor.level, id(layer.tag)) for layer in layers(value)])
+        identity = (variable.count_assignments(), *[(layer.progenitor.level, id(layer.tag)) for layer in layers(value)])
         seen, slot = self._latest.get(variable, (None, 0))
         if seen == identity and not any(layer.progenitor.level > self.level for layer in layers(value)):
             return self.node(value, slot)

@@ -87,6 +87,7 @@ CASES = dict(ufunc_cases()) | {
     "real": Case(lambda x: np.real(x * (1 + 2j)), ONE, True),
     "imag": Case(lambda x: np.imag(x * (1 + 2j)), ONE, True),
     "stop_gradient": Case(stopped_value, ONE, False),
+    "weaken": Case(lambda x: x * REGISTRY["weaken"](x.sum()), ONE, False),
     # Shapes
     "reshape": case("reshape", MATRIX, shape=(3, 1, 2)),
     "transpose": case("transpose", [[(2, 3, 2)]], axes=(1, 2, 0)),

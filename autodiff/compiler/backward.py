@@ -1,0 +1,95 @@
+"""The choice among the three backward passes, and the memory of tapes that makes the third possible."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from autodiff.compiler.kernels import numba_enabled
+from autodiff.compiler.scalar_tape import RECORD, ScalarTape
+from autodiff.compiler.sweep import Seeds, sweep_or_walk
+from autodiff.core.backward import Backward
+from autodiff.core.node import Node
+from autodiff.core.progenitor import PAUSED, active
+from autodiff.core.spaces import Array
+
+if TYPE_CHECKING:
+    from autodiff.compiler.compiled_backward import CompiledBackward
+
+_MOST_OUTLINES, _MOST_ENTRIES = 32, 100_000
+# Compiling starts once tapes of one outline have taken this many seconds, counting each tape for no
+# more than `_ONE_TAPE`. The first time it must also load numba, so short tapes wait longer for that.
+_PATIENCE, _ONE_TAPE, _PATIENCE_WHEN_COLD, _SHORT_TAPE = 0.004, 0.003, 0.1, 0.001
+_compiler_is_loaded = False
+
+
+class _History:
+    """What is known of the tapes that share an outline: their length, ends and sources."""
+
+    def __init__(self) -> None:
+        self.spent = 0.0
+        self.fastest = float("inf")
+        self.compiled: CompiledBackward | None = None
+        self.failures = 0
+
+
+_histories: OrderedDict[tuple, _History] = OrderedDict()
+
+
+def _is_hot(history: _History) -> bool:
+    is_cheap = _compiler_is_loaded or history.fastest > _SHORT_TAPE
+    return history.spent >= (_PATIENCE if is_cheap else _PATIENCE_WHEN_COLD) * 8**history.failures
+
+
+def backward(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bool) -> list[Array]:
+    """Run the fastest backward pass that is right for this tape. See `Backward.run`."""
+    for progenitor in active():
+        if progenitor.thread != PAUSED:
+            return Backward(tape, sources).run(seeds, release)
+    for _, g in seeds:
+        if isinstance(g, Node):
+            return Backward(tape, sources).run(seeds, release)
+    entries = tape.entries
+    if not 2 * len(tape.log) // RECORD.size < len(entries) < _MOST_ENTRIES:
+        return sweep_or_walk(tape, seeds, sources, release)
+
+    ends = (entries[0].space.shape, entries[-1].primitive, entries[len(entries) // 2].primitive)
+    outline = (len(entries), len(tape.log), ends, *sources, None, *[slot for slot, _ in seeds])
+    history = _histories.get(outline) or _remember(outline)
+    compiled = history.compiled or (_compile(history, tape, seeds, sources) if _is_hot(history) else None)
+    if compiled is not None:
+        found = compiled.run(tape, seeds)
+        if compiled.is_failing(history.fastest):
+            history.compiled, history.spent, history.failures = None, 0.0, history.failures + 1
+        if found is not None:
+            return found
+    start = perf_counter()
+    found = sweep_or_walk(tape, seeds, sources, release)
+    elapsed = perf_counter() - start
+    history.spent += min(elapsed, _ONE_TAPE * 8**history.failures)
+    history.fastest = min(history.fastest, elapsed)
+    return found
+
+
+def _remember(outline: tuple) -> _History:
+    history = _histories[outline] = _History()
+    if len(_histories) > _MOST_OUTLINES:
+        with suppress(KeyError):  # another thread emptied it
+            _histories.popitem(last=False)
+    return history
+
+
+def _compile(
+    history: _History, tape: ScalarTape, seeds: Seeds, sources: Sequence[int]
+) -> "CompiledBackward | None":
+    global _compiler_is_loaded
+    if numba_enabled() and os.environ.get("AUTODIFF_COMPILE_BACKWARD") != "0":
+        from autodiff.compiler.compiled_backward import CompiledBackward, can_compile
+
+        if can_compile(tape):
+            history.compiled, _compiler_is_loaded = CompiledBackward(tape, seeds, sources), True
+            return history.compiled
+    history.spent, history.failures = 0.0, history.failures + 1
+    return None

@@ -1,0 +1,141 @@
+"""Machine code for a `Kernel`, by way of a numba intrinsic."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from autodiff.compiler.kernels import address_of, compile_kernel, fingerprint
+from autodiff.compiler.lane_functions import COMBINERS, FUNCTIONS, IDENTITIES
+from autodiff.compiler.lanes import Cell, Lanes, load, load_word, loop, store, word
+from autodiff.compiler.nests import Access, Carried, Kernel, Nest
+
+_WIDTH, _WIDEST = 8, 16
+_SOURCE = "def kernel(table, rows):\n    return body(table, rows)\n"
+
+
+@cache  # machine code is never unloaded, so forgetting a kernel would only add a copy
+def compiled(kernel: Kernel) -> tuple[int, Callable[..., int]]:
+    """The address of ``int kernel(table, rows)``, which returns 1 if a guard fails, and its owner."""
+
+    @intrinsic
+    def body(typing: Any, table: Any, rows: Any) -> Any:
+        return types.int64(types.int64, types.int64), lambda _, builder, __, args: _Emitter(
+            builder, kernel
+        ).run(*args)
+
+    function = compile_kernel(_SOURCE, "int64(int64, int64)", {"body": body}, f"{fingerprint()}\n{kernel}")
+    return address_of(function), function
+
+
+class _Emitter:
+    def __init__(self, builder: Any, kernel: Kernel) -> None:
+        self.builder, self.kernel = builder, kernel
+        self.carried: dict[Carried, Cell] = {}
+
+    def run(self, table: Any, rows: Any) -> Any:
+        builder = self.builder
+        failed, self.exit = Cell(Lanes(builder, word(1))), builder.append_basic_block("exit")
+        sources = [source for nest in self.kernel.nests for line in nest.lines for source in line.sources]
+        for source in sources:
+            if isinstance(source, Carried):
+                first = source.first
+                self.carried[source] = Cell(
+                    load(builder, load_word(builder, table, first.column), first.dtype)
+                )
+        with loop(builder, rows) as turn:
+            self.row = builder.add(table, builder.mul(turn, word(8 * self.kernel.columns)))
+            self.values: dict[int, Lanes] = {}
+            for nest in self.kernel.nests:
+                self.nest(nest)
+            for source, cell in self.carried.items():
+                cell.set(self.values[source.line])
+        failed.set(Lanes(builder, word(0)))
+        builder.branch(self.exit)
+        builder.position_at_end(self.exit)
+        return failed.get().value
+
+    def nest(self, nest: Nest) -> None:
+        builder = self.builder
+        parts = [part for line in nest.lines for part in (line.target, *line.sources)]
+        accesses = dict.fromkeys(part for part in parts if isinstance(part, Access))
+        if not nest.shape:
+            self.body(nest, lambda access: load_word(builder, self.row, access.column), 1, {}, {})
+            return
+        addresses = {access: load_word(builder, self.row, access.column) for access in accesses}
+
+        def moved(axis: int, index: Any) -> dict[Access, Any]:
+            steps = {access: access.strides[axis] * access.dtype.itemsize for access in addresses}
+            return {a: builder.add(addresses[a], builder.mul(index, word(step))) for a, step in steps.items()}
+
+        *outer, length = nest.shape
+        width = length if length <= _WIDEST and not length & (length - 1) else min(_WIDTH, length)
+        with ExitStack() as loops:
+            for axis, count in enumerate(outer):
+                addresses = moved(axis, loops.enter_context(loop(builder, count)))
+            # Along the inner loop, what does not move is loaded once, and what is reduced is stored once.
+            read = {source for line in nest.lines for source in line.sources}
+            still = {
+                a: load(builder, addresses[a], a.dtype) for a in accesses if a in read and not a.strides[-1]
+            }
+            reduced = [
+                line
+                for line in nest.lines
+                if line.mode != "=" and line.target and not line.target.strides[-1]
+            ]
+            start = 0
+            for lanes, count in ((width, length // width), (length % width, 1)):
+                if not lanes:
+                    continue
+                one = Lanes(builder, word(0)).bits().pick([0] * lanes)
+                sums = {line.number: Cell(one.like(IDENTITIES[line.mode])) for line in reduced}
+                spread = {access: value.pick([0] * lanes) for access, value in still.items()}
+                with loop(builder, count) as index:
+                    place = builder.add(builder.mul(index, word(lanes)), word(start))
+                    self.body(nest, moved(-1, place).__getitem__, lanes, spread, sums)
+                for line in reduced:
+                    target: Any = line.target
+                    total = sums[line.number].get().fold(COMBINERS[line.mode])
+                    self.deliver(total, line.mode, addresses[target], target.dtype, 1)
+                start += lanes * count
+
+    def body(
+        self,
+        nest: Nest,
+        address: Callable[[Access], Any],
+        width: int,
+        still: dict[Access, Lanes],
+        sums: dict[int, Cell],
+    ) -> None:
+        def fetch(source: Access | Carried | int) -> Lanes:
+            if isinstance(source, int):
+                return self.values[source]
+            if isinstance(source, Carried):
+                return self.carried[source].get().pick([0] * width)
+            if source in still:
+                return still[source]
+            return load(self.builder, address(source), source.dtype, width, (1, *source.strides)[-1])
+
+        for number, name, sources, dtype, mode, target in nest.lines:
+            operands = [fetch(source) for source in sources]
+            if mode == "guard":
+                onward = self.builder.append_basic_block("guarded")
+                self.builder.cbranch((operands[0] == operands[1]).value, onward, self.exit).set_weights(
+                    [99, 1]
+                )
+                self.builder.position_at_end(onward)
+                continue
+            value = self.values[number] = FUNCTIONS[name](*operands).as_real().rounded(dtype)
+            if number in sums:
+                sums[number].set(COMBINERS[mode](sums[number].get(), value))
+            elif target is not None:
+                self.deliver(value, mode, address(target), target.dtype, (1, *target.strides)[-1])
+
+    def deliver(self, value: Lanes, mode: str, address: Any, dtype: np.dtype, stride: int) -> None:
+        if mode != "=":
+            value = COMBINERS[mode](load(self.builder, address, dtype, value.width, stride), value)
+        store(value, address, dtype, stride)

@@ -1,0 +1,98 @@
+"""A Program made ready to run: on the interpreter at once, and on generated kernels when it proves hot."""
+
+from collections import Counter
+from collections.abc import Sequence
+from time import perf_counter
+
+import numpy as np
+
+from autodiff.compiler.frames import Frame
+from autodiff.compiler.interpreter import interpreter
+from autodiff.compiler.linking import Linked
+from autodiff.compiler.lowering import lower
+from autodiff.compiler.nests import Kernel, Launch
+from autodiff.compiler.operations import Call, Statement
+from autodiff.compiler.passes import simplify
+from autodiff.compiler.program import GuardFailed, Program
+from autodiff.compiler.scheduling import Parallel, Step, kernels_of, schedule
+from autodiff.compiler.threads import thread_count
+from autodiff.core.spaces import Array
+
+PATIENCE = 0.03
+"""The seconds that a Program spends on the interpreter before its kernels are generated."""
+
+
+def is_fortran(array: Array) -> bool:
+    """Whether an array is in Fortran order and not in C order."""
+    return type(array) is np.ndarray and array.flags.fnc
+
+
+class Executable:
+    """Runs a Program, for any number of threads at once. `fortran` tells which inputs are in that order."""
+
+    def __init__(self, program: Program, fortran: Sequence[bool] = ()) -> None:
+        interpreter()
+        self.program = simplify(program)
+        with np.errstate(all="ignore"):
+            self.lowered = lower(self.program, fortran)
+        self.spent: float | None = 0.0  # None once it is on the second tier
+        self._install(self.lowered.steps)
+
+    def _install(self, steps: Sequence[Step]) -> None:
+        # One attribute, so that another thread never pairs a table with the frames of another.
+        self._tier: tuple[Linked, list[Frame]] = Linked(self.lowered, steps), []
+        self.kernels: list[Kernel] = list(dict.fromkeys(kernels_of(steps)))
+        self.counts = Counter(map(type, steps))
+        self.turns = sum(len(step.rows) for step in steps if isinstance(step, Launch) and len(step.rows) > 1)
+
+    def promote(self) -> None:
+        """Generate the kernels now."""
+        self.spent = None
+        self._install(schedule(self.lowered, thread_count()))
+
+    def __call__(self, args: Sequence[Array]) -> list[Array]:
+        """The outputs, as new arrays. Raises `GuardFailed` if the Program does not fit the arguments."""
+        spent = self.spent
+        if spent is None:
+            return self._run(args)
+        if spent > PATIENCE:
+            self.promote()
+            return self._run(args)
+        start = perf_counter()
+        outputs = self._run(args)
+        if self.spent is not None:
+            self.spent += perf_counter() - start
+        return outputs
+
+    def _run(self, args: Sequence[Array]) -> list[Array]:
+        linked, idle = self._tier
+        try:
+            frame = idle.pop()
+        except IndexError:
+            frame = Frame(self.lowered, linked, self.program.outputs)
+        try:
+            outputs = frame.run(args)
+        except GuardFailed:
+            idle.append(frame)
+            raise
+        idle.append(frame)  # after any other exception a worker may still be using it
+        return outputs
+
+    def describe(self) -> list[str]:
+        """Lines for a report."""
+        counts = self.counts
+        lines = [f"{len(self.program.instructions)} instructions, {self._tier[0].size} bytes of workspace"]
+        lines.append(f"{counts[Statement]} statements on the interpreter")
+        if self.kernels:
+            launches = counts[Launch] + counts[Parallel]
+            details = f"{self.turns} turns of rolled loops, {counts[Parallel]} on threads"
+            lines.append(f"{len(self.kernels)} generated kernels in {launches} places ({details})")
+        elif self.spent is not None:
+            lines.append("kernels will be generated if it proves hot")
+        calls = Counter(
+            step.instruction.primitive.name for step in self.lowered.steps if isinstance(step, Call)
+        )
+        if calls:
+            listed = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in calls.items())
+            lines.append(f"through NumPy, since they have no kernel at their size or dtype: {listed}")
+        return lines

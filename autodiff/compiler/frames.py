@@ -1,0 +1,145 @@
+"""Frames: the memory of one run of a linked Program. Each thread that runs it at once has its own."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.interpreter import interpreter
+from autodiff.compiler.linking import Linked, Stretch
+from autodiff.compiler.lowering import Lowered
+from autodiff.compiler.operations import Call, Ref
+from autodiff.compiler.program import GuardFailed, Value
+from autodiff.compiler.threads import run_together
+from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.products import matmul
+
+
+def _window(memory: np.ndarray, start: int, ref: Ref) -> np.ndarray:
+    dtype = ref.buffer.dtype
+    if 0 in ref.shape:
+        return np.empty(ref.shape, dtype)
+    strides = [stride * dtype.itemsize for stride in ref.strides]
+    return np.ndarray(ref.shape, dtype, memory, start + ref.offset * dtype.itemsize, strides)
+
+
+def _as_kind(kind: type) -> Callable[[np.ndarray], Array] | None:
+    """What turns a window into the Python type that the recording saw."""
+    if kind is np.ndarray:
+        return None
+    return (lambda window: window[()]) if issubclass(kind, np.generic) else np.ndarray.item
+
+
+class Frame:
+    """A workspace, and the table with its addresses. It holds no array of the user's between runs."""
+
+    def __init__(self, lowered: Lowered, linked: Linked, outputs: Sequence[Value]) -> None:
+        self.linked, self.interpret = linked, interpreter()
+        memory = np.empty(linked.size + 64, np.uint8)
+        self.workspace = memory[-memory.ctypes.data % 64 :]
+        self.table = linked.words + linked.in_workspace * self.workspace.ctypes.data
+        self.address = self.table.ctypes.data
+
+        ends = [*lowered.inputs, *lowered.outputs]
+        self.large = [(position, ends[position]) for position in linked.external.values()]
+        windows = [None if ref.buffer in linked.external else self._fixed_window(ref) for ref in ends]
+        self.inputs = windows[: len(lowered.inputs)]
+        self.outputs = [
+            (window, _as_kind(value.kind) or np.ndarray.copy)
+            for window, value in zip(windows[len(self.inputs) :], outputs, strict=True)
+        ]
+        self.stages = [self._prepare(stage) if isinstance(stage, Call) else stage for stage in linked.stages]
+        self.is_simple = not self.large and len(self.stages) == 1 and type(self.stages[0]) is Stretch
+
+    def _fixed_window(self, ref: Ref) -> np.ndarray:
+        if ref.buffer.data is not None:
+            return _window(ref.buffer.data, 0, ref)
+        return _window(self.workspace, self.linked.offsets[ref.buffer], ref)
+
+    def run(self, args: Sequence[Array]) -> list[Array]:
+        """The outputs, as new arrays. Raises `GuardFailed` if the Program does not fit the arguments."""
+        if self.is_simple:
+            for window, arg in zip(self.inputs, args):
+                window[...] = arg  # type: ignore[index]
+            if self.interpret(self.address, *self.stages[0]):
+                raise GuardFailed
+            return [take(window) for window, take in self.outputs]  # type: ignore[arg-type]
+
+        for window, arg in zip(self.inputs, args):
+            if window is not None:
+                window[...] = arg
+        large = self._attach(args)
+        self._run_stages(large)
+        ends = enumerate(self.outputs, len(self.inputs))
+        return [large[position] if window is None else take(window) for position, (window, take) in ends]
+
+    def _attach(self, args: Sequence[Array]) -> dict[int, np.ndarray]:
+        """Point the table at the large inputs, and at new arrays for the large outputs."""
+        large, addresses = {}, np.zeros(len(self.inputs) + len(self.outputs), np.int64)
+        for position, ref in self.large:
+            if position >= len(args):
+                array = np.empty(ref.shape, ref.buffer.dtype)
+            else:
+                array = np.asarray(args[position], order="C" if ref.is_dense else "F")
+                if array.shape != ref.shape or array.dtype != ref.buffer.dtype:
+                    raise GuardFailed
+            large[position], addresses[position] = array, array.ctypes.data
+        linked = self.linked
+        self.table[linked.patches] = addresses[linked.patch_bases] + linked.patch_offsets
+        return large
+
+    @np.errstate(all="ignore")
+    def _run_stages(self, large: dict[int, np.ndarray]) -> None:
+        for stage in self.stages:
+            if type(stage) is Stretch:
+                self._run_stretch(stage, large)
+            elif type(stage) is list:
+                run_together([partial(self._run_stretch, stretch, large) for stretch in stage])
+            else:
+                stage(large)
+
+    def _run_stretch(self, stretch: Stretch, large: object) -> None:
+        """`large` is here to stay alive: a worker may still be running when its caller is interrupted."""
+        if self.interpret(self.address, *stretch):
+            raise GuardFailed
+
+    def _finder(self, ref: Ref) -> Callable[[dict[int, np.ndarray]], np.ndarray]:
+        position = self.linked.external.get(ref.buffer)
+        if position is not None:
+            return lambda large: _window(large[position], 0, ref)
+        window = self._fixed_window(ref)
+        return lambda large: window
+
+    def _prepare(self, call: Call) -> Any:
+        """A function that runs one instruction through NumPy."""
+        step = call.instruction
+        primitive, function, options = step.primitive, step.primitive.function, step.options
+        operands = [
+            (
+                ref and self._finder(ref),
+                None if primitive.in_place and not k else _as_kind(value.kind),
+                value.constant,
+            )
+            for k, (ref, value) in enumerate(zip(call.operands, step.operands, strict=True))
+        ]
+        results = [self._finder(ref) for ref in call.results]
+        takes_out = primitive is matmul or isinstance(function, np.ufunc)
+
+        def run(large: dict[int, np.ndarray]) -> None:
+            args = [
+                constant if find is None else convert(find(large)) if convert else find(large)
+                for find, convert, constant in operands
+            ]
+            if takes_out:
+                function(*args, out=results[0](large))
+                return
+            out = function(*args, **options)
+            if not primitive.in_place:
+                parts = out if type(out) is tuple else (out,)
+                if [space_of(part) for part in parts] != [value.space for value in step.results]:
+                    raise GuardFailed  # such as a mask that now picks more elements
+                for find, part in zip(results, parts):
+                    find(large)[...] = part
+
+        return run

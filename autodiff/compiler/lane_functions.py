@@ -1,0 +1,79 @@
+"""The native form of each elementwise primitive, by name. Both tiers take their arithmetic from here.
+
+A function takes `Lanes` of reals, and returns reals or truths. It must agree with NumPy on every
+special value, and to a few units in the last place elsewhere.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+Lanes = Any  # `autodiff.compiler.lanes.Lanes`, which would import llvmlite
+
+
+def _chain(a: Lanes, b: Lanes) -> Lanes:
+    product = a * b
+    return ((product != product) & ((a == 0) | (b == 0))).select(0.0, product)
+
+
+def _from_libm(name: str, arity: int = 1) -> Callable[..., Lanes]:
+    return (lambda x: x.libm(name)) if arity == 1 else (lambda x, y: x.libm(name, y))
+
+
+def _logaddexp(x: Lanes, y: Lanes) -> Lanes:
+    softened = (x > y).select(x, y) + FUNCTIONS["log1p"](FUNCTIONS["exp"](-abs(x - y)))
+    return (x == y).select(x + math.log(2), softened)
+
+
+FUNCTIONS: dict[str, Callable[..., Lanes]] = {
+    **dict.fromkeys(("copy", "positive", "conjugate"), lambda x: x),
+    "add": lambda x, y: x + y,
+    "subtract": lambda x, y: x - y,
+    "multiply": lambda x, y: x * y,
+    "divide": lambda x, y: x / y,
+    "chain": _chain,
+    "negative": lambda x: -x,
+    "reciprocal": lambda x: 1.0 / x,
+    "square": lambda x: x * x,
+    "absolute": lambda x: abs(x),
+    **dict.fromkeys(("sqrt", "length"), lambda x: x.intrinsic("sqrt")),
+    "root": lambda x: (x == -math.inf).select(math.inf, (x + 0.0).intrinsic("sqrt")),  # pow(x, 0.5)
+    "inverse_length": lambda x: (x == 0).select(0.0, 1.0 / x),
+    "sign": lambda x: (x > 0).select(1.0, (x < 0).select(-1.0, x + 0.0)),
+    "copysign": lambda x, y: x.intrinsic("copysign", y),
+    "floor": lambda x: x.intrinsic("floor"),
+    "ceil": lambda x: x.intrinsic("ceil"),
+    "trunc": lambda x: x.intrinsic("trunc"),
+    "rint": lambda x: x.intrinsic("rint"),
+    "deg2rad": lambda x: x * (math.pi / 180),
+    "rad2deg": lambda x: x * (180 / math.pi),
+    "maximum": lambda x, y: ((x > y) | (x != x)).select(x, y),
+    "minimum": lambda x, y: ((x < y) | (x != x)).select(x, y),
+    "where": lambda c, x, y: (c != 0).select(x, y),
+    "equal": lambda x, y: x == y,
+    "not_equal": lambda x, y: x != y,
+    "less": lambda x, y: x < y,
+    "less_equal": lambda x, y: x <= y,
+    "greater": lambda x, y: x > y,
+    "greater_equal": lambda x, y: x >= y,
+    "logical_and": lambda x, y: (x != 0) & (y != 0),
+    "logical_or": lambda x, y: (x != 0) | (y != 0),
+    "logical_xor": lambda x, y: (x != 0) ^ (y != 0),
+    "logical_not": lambda x: x == 0,
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
+    "logaddexp": _logaddexp,
+    **{name: _from_libm(name) for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
+    **{name: _from_libm(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{f"arc{name}": _from_libm(f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "arctan2": _from_libm("atan2", 2),
+    "hypot": _from_libm("hypot", 2),
+    "power": _from_libm("pow", 2),
+}
+
+COMBINERS = {"+=": FUNCTIONS["add"], "max": FUNCTIONS["maximum"], "min": FUNCTIONS["minimum"]}
+IDENTITIES = {"+=": 0.0, "max": -math.inf, "min": math.inf}
+
+COSTLY = frozenset(FUNCTIONS) - frozenset(list(FUNCTIONS)[: list(FUNCTIONS).index("logaddexp")])
+"""The functions that cost about ten times as much as an addition."""

@@ -1,0 +1,245 @@
+"""Vectors of float64 in code that is being generated. Python arithmetic on them emits instructions.
+
+Left to find vectors in plain loops, LLVM takes a tenth of a second for each loop, and must first prove
+that no two arrays overlap. We know that already, so kernels state their vectors outright.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+DOUBLE, WORD, _LANE_INDEX, _BYTE = ir.DoubleType(), ir.IntType(64), ir.IntType(32), ir.IntType(8)
+_ELEMENTS = {"f8": DOUBLE, "f4": ir.FloatType(), "b1": _BYTE, "i8": WORD}
+
+
+def word(number: Any) -> Any:
+    return ir.Constant(WORD, number) if isinstance(number, int) else number
+
+
+def _shaped(element: Any, width: int) -> Any:
+    return element if width == 1 else ir.VectorType(element, width)
+
+
+def _arithmetic(real: str, whole: str, swap: bool = False) -> Callable[..., "Lanes"]:
+    def method(self: "Lanes", other: Any) -> "Lanes":
+        operands = (self.value, self.like(other).value)
+        emit = getattr(self.builder, real if self.element == DOUBLE else whole)
+        return self.wrap(emit(*(operands[::-1] if swap else operands)))
+
+    return method
+
+
+def _comparison(symbol: str) -> Callable[..., "Lanes"]:
+    def method(self: "Lanes", other: Any) -> "Lanes":
+        builder = self.builder
+        real = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
+        compare = real if self.element == DOUBLE else builder.icmp_signed
+        return self.wrap(compare(symbol, self.value, self.like(other).value))
+
+    return method
+
+
+class Lanes:
+    """One or more float64s; or as many truths, from a comparison; or as many int64s, from `bits`."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+        is_vector = isinstance(value.type, ir.VectorType)
+        self.width = value.type.count if is_vector else 1
+        self.element = value.type.element if is_vector else value.type
+
+    def wrap(self, value: Any) -> "Lanes":
+        return Lanes(self.builder, value)
+
+    def like(self, other: Any, element: Any = None) -> "Lanes":
+        """A Python number as lanes of this width, and by default of this type."""
+        if isinstance(other, Lanes):
+            return other
+        element = element or self.element
+        one = ir.Constant(element, float(other) if element == DOUBLE else int(other))
+        return self.wrap(
+            one if self.width == 1 else ir.Constant(_shaped(element, self.width), [one] * self.width)
+        )
+
+    __add__, __radd__ = _arithmetic("fadd", "add"), _arithmetic("fadd", "add", swap=True)
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", swap=True)
+    __mul__, __rmul__ = _arithmetic("fmul", "mul"), _arithmetic("fmul", "mul", swap=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", "sdiv"), _arithmetic("fdiv", "sdiv", swap=True)
+    __and__, __or__, __xor__ = _arithmetic("", "and_"), _arithmetic("", "or_"), _arithmetic("", "xor")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+
+    def __neg__(self) -> "Lanes":
+        return self.wrap(self.builder.fneg(self.value))
+
+    def __invert__(self) -> "Lanes":
+        return self ^ -1
+
+    def __abs__(self) -> "Lanes":
+        return self.intrinsic("fabs")
+
+    def select(self, yes: Any, no: Any) -> "Lanes":
+        """`yes` where these truths hold, and `no` elsewhere."""
+        element = next((choice.element for choice in (yes, no) if isinstance(choice, Lanes)), DOUBLE)
+        return self.wrap(
+            self.builder.select(self.value, self.like(yes, element).value, self.like(no, element).value)
+        )
+
+    def as_real(self) -> "Lanes":
+        """Truths as 1.0 and 0.0."""
+        return self if self.element == DOUBLE else self.select(1.0, 0.0)
+
+    def bits(self) -> "Lanes":
+        """Reals as the int64s that encode them, or the other way round."""
+        other = WORD if self.element == DOUBLE else DOUBLE
+        return self.wrap(self.builder.bitcast(self.value, _shaped(other, self.width)))
+
+    def any(self) -> Any:
+        """Whether any of these truths holds, as one LLVM bit."""
+        packed = self.builder.bitcast(self.value, ir.IntType(self.width))
+        return self.builder.icmp_unsigned("!=", packed, ir.Constant(packed.type, 0))
+
+    def _declare(self, name: str, kind: Any, arity: int) -> Any:
+        module = self.builder.module
+        return module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind] * arity), name)
+
+    def intrinsic(self, name: str, *others: Any) -> "Lanes":
+        """One of LLVM's own functions, such as "sqrt" or "fmuladd"."""
+        suffix = "f64" if self.width == 1 else f"v{self.width}f64"
+        function = self._declare(f"llvm.{name}.{suffix}", self.value.type, 1 + len(others))
+        return self.wrap(self.builder.call(function, [self.value, *[self.like(x).value for x in others]]))
+
+    def libm(self, name: str, *others: "Lanes") -> "Lanes":
+        """A function of the C library, called on one lane after another."""
+        function = self._declare(name, DOUBLE, 1 + len(others))
+        lanes = zip(*[[lane.value for lane in x.split()] for x in (self, *others)])
+        return join([self.wrap(self.builder.call(function, arguments)) for arguments in lanes])
+
+    def split(self) -> list["Lanes"]:
+        if self.width == 1:
+            return [self]
+        places = (ir.Constant(_LANE_INDEX, k) for k in range(self.width))
+        return [self.wrap(self.builder.extract_element(self.value, place)) for place in places]
+
+    def pick(self, places: Any) -> "Lanes":
+        """The lanes at these places."""
+        places = list(places)
+        if self.width == 1 or len(places) == 1:
+            lanes = self.split()
+            return join([lanes[place] for place in places])
+        mask = ir.Constant(ir.VectorType(_LANE_INDEX, len(places)), places)
+        return self.wrap(self.builder.shuffle_vector(self.value, self.value, mask))
+
+    def fold(self, combine: Callable[["Lanes", "Lanes"], "Lanes"]) -> "Lanes":
+        """Combine all lanes into one, by halves."""
+        if self.width == 1:
+            return self
+        half = self.width // 2
+        folded = combine(self.pick(range(half)), self.pick(range(half, 2 * half))).fold(combine)
+        return combine(folded, self.pick([2 * half])) if self.width % 2 else folded
+
+    def rounded(self, dtype: np.dtype) -> "Lanes":
+        """What these lanes would be after being stored as `dtype` and loaded again."""
+        return self if dtype == np.float64 else _widen(self.wrap(_narrow(self, dtype)), dtype)
+
+
+def join(lanes: list[Lanes]) -> Lanes:
+    """Single lanes as one vector."""
+    if len(lanes) == 1:
+        return lanes[0]
+    vector = ir.Constant(ir.VectorType(lanes[0].element, len(lanes)), ir.Undefined)
+    for place, lane in enumerate(lanes):
+        vector = lane.builder.insert_element(vector, lane.value, ir.Constant(_LANE_INDEX, place))
+    return lanes[0].wrap(vector)
+
+
+def _narrow(x: Lanes, dtype: np.dtype) -> Any:
+    kind = _shaped(_ELEMENTS[dtype.str[1:]], x.width)
+    if dtype.kind == "b":
+        return x.builder.zext((x != 0).value, kind)
+    return x.builder.fptosi(x.value, kind) if dtype.kind == "i" else x.builder.fptrunc(x.value, kind)
+
+
+def _widen(x: Lanes, dtype: np.dtype) -> Lanes:
+    if dtype.kind == "b":
+        return (x != 0).as_real()
+    convert = x.builder.sitofp if dtype.kind == "i" else x.builder.fpext
+    return x.wrap(convert(x.value, _shaped(DOUBLE, x.width)))
+
+
+def _pointer(builder: Any, address: Any, kind: Any, offset: int = 0) -> Any:
+    return builder.inttoptr(builder.add(address, word(offset)) if offset else address, kind.as_pointer())
+
+
+def load(builder: Any, address: Any, dtype: np.dtype, width: int = 1, stride: int = 1) -> Lanes:
+    """`width` elements that begin at an address and lie `stride` elements apart."""
+    if width > 1 and stride == 0:
+        return load(builder, address, dtype).pick([0] * width)
+    element = _ELEMENTS[dtype.str[1:]]
+    if stride == 1 or width == 1:
+        return _widen(
+            Lanes(builder, builder.load(_pointer(builder, address, _shaped(element, width)), align=1)), dtype
+        )
+    places = [_pointer(builder, address, element, k * stride * dtype.itemsize) for k in range(width)]
+    return _widen(join([Lanes(builder, builder.load(place, align=1)) for place in places]), dtype)
+
+
+def store(x: Lanes, address: Any, dtype: np.dtype, stride: int = 1) -> None:
+    builder, narrow = x.builder, x.wrap(_narrow(x, dtype))
+    for k, part in enumerate([narrow] if stride == 1 else narrow.split()):
+        builder.store(
+            part.value, _pointer(builder, address, part.value.type, k * stride * dtype.itemsize), align=1
+        )
+
+
+def load_word(builder: Any, address: Any, index: int = 0) -> Any:
+    return builder.load(_pointer(builder, address, WORD, 8 * index))
+
+
+class Cell:
+    """A variable that lasts across the turns of a loop. LLVM keeps it in registers."""
+
+    def __init__(self, first: Lanes) -> None:
+        self.builder = first.builder
+        with self.builder.goto_block(self.builder.function.entry_basic_block):
+            self.builder.position_at_start(self.builder.function.entry_basic_block)
+            self.slot = self.builder.alloca(first.value.type)
+        self.set(first)
+
+    def get(self) -> Lanes:
+        return Lanes(self.builder, self.builder.load(self.slot))
+
+    def set(self, x: Lanes) -> None:
+        self.builder.store(x.value, self.slot)
+
+
+@contextmanager
+def loop(builder: Any, count: Any) -> Iterator[Any]:
+    """Emit a loop of at least one turn around the block, which gets the index."""
+    if isinstance(count, int) and count == 1:
+        yield word(0)
+        return
+    before, body = builder.block, builder.append_basic_block("loop")
+    builder.branch(body)
+    builder.position_at_end(body)
+    index = builder.phi(WORD)
+    index.add_incoming(word(0), before)
+    yield index
+    following, after = builder.add(index, word(1)), builder.append_basic_block("after")
+    index.add_incoming(following, builder.block)
+    branch = builder.cbranch(builder.icmp_signed("<", following, word(count)), body, after)
+    branch.set_metadata("llvm.loop", _as_written(builder.module))
+    builder.position_at_end(after)
+
+
+def _as_written(module: Any) -> Any:
+    """Metadata that tells LLVM to spend no time on unrolling or vectorising a loop."""
+    hints = [["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", ir.Constant(_LANE_INDEX, 1)]]
+    operands = [module.add_metadata(hint) for hint in hints]
+    node = ir.MDValue(module, operands, name=str(len(module.metadata)))
+    node.operands = (node, *operands)  # LLVM wants the first operand to be the node itself
+    return node

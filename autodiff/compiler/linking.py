@@ -1,0 +1,138 @@
+"""Linking: scheduled steps become the interpreter's table, with a place in memory for every buffer."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from autodiff.compiler.buffers import reuse_buffers
+from autodiff.compiler.interpreter import ABSENT, DTYPE_SHIFT, LAUNCH, MODE_CODES, OPCODES, ROW
+from autodiff.compiler.lowering import Lowered
+from autodiff.compiler.nests import Launch
+from autodiff.compiler.operations import STORED, Buffer, Call, Ref, Statement, arrange_loops
+from autodiff.compiler.scheduling import Parallel, Step
+
+_LARGEST_COPIED = 32 << 10  # bytes; larger inputs and outputs are used where they are
+_ABSOLUTE, _WORKSPACE = -2, -1
+_TAGS = {dtype: code << DTYPE_SHIFT for code, dtype in enumerate(STORED)}
+
+
+class Stretch(NamedTuple):
+    """Rows of the table, to be run by one call of the interpreter."""
+
+    start: int
+    stop: int
+
+
+class Linked:
+    """A table whose addresses are still relative to a workspace, or to a large input or output.
+
+    Attributes
+    ----------
+    stages : in order, each a Stretch, a list of them to run at the same time, or a Call
+    external : the position of each buffer that a call supplies, among the inputs and then the outputs
+    offsets, size : the layout of the workspace
+    """
+
+    def __init__(self, lowered: Lowered, steps: Sequence[Step]) -> None:
+        ends = [ref.buffer for ref in (*lowered.inputs, *lowered.outputs)]
+        self.external = {b: k for k, b in enumerate(ends) if b.size * b.dtype.itemsize > _LARGEST_COPIED}
+        moments = [self._internal(refs) for refs in _moments(steps)]
+        self.offsets, self.size = reuse_buffers(
+            moments, self._internal(lowered.inputs), self._internal(lowered.outputs)
+        )
+        self.stages: list[Stretch | list[Stretch] | Call] = []
+        self.constants: dict[Buffer, int] = {}  # their addresses, and this keeps them alive
+
+        # The rows come first, and the layouts and the kernels' tables after them.
+        self._end = ROW * sum(len(s.launches) if type(s) is Parallel else type(s) is not Call for s in steps)
+        self._rows, self._rest = _Words(), _Words()
+        self._layouts: dict[tuple, int] = {}
+        for step in steps:
+            self._add(step)
+        self.words = np.frombuffer(self._rows.words + self._rest.words, np.int64)
+        bases = np.frombuffer(self._rows.bases + self._rest.bases, np.int32)
+        self.in_workspace = bases == _WORKSPACE
+        self.patches = np.flatnonzero(bases >= 0)
+        self.patch_bases, self.patch_offsets = bases[self.patches].astype(np.intp), self.words[self.patches]
+        del self._rows, self._rest
+
+    def _internal(self, refs: Sequence[Ref]) -> list[Buffer]:
+        external = self.external
+        return [ref.buffer for ref in refs if ref.buffer.data is None and ref.buffer not in external]
+
+    def _add(self, step: Step) -> None:
+        if isinstance(step, Call):
+            self.stages.append(step)
+        elif isinstance(step, Parallel):
+            self.stages.append([self._row(launch) for launch in step.launches])
+        else:
+            stretch = self._row(step)
+            if self.stages and type(self.stages[-1]) is Stretch:
+                stretch = Stretch(self.stages.pop().start, stretch.stop)  # type: ignore[union-attr]
+            self.stages.append(stretch)
+
+    def _row(self, step: Statement | Launch) -> Stretch:
+        rows, start = self._rows, len(self._rows.words)
+        if isinstance(step, Statement):
+            rows.numbers(
+                OPCODES[step.name], MODE_CODES[step.mode], self._layout(step) if step.refs[0].shape else 0
+            )
+            self._addresses(rows, step.refs, tagged=True)
+            rows.numbers(*[ABSENT] * (4 - len(step.refs)))
+        else:
+            from autodiff.compiler.codegen import compiled
+
+            rows.numbers(
+                LAUNCH, compiled(step.kernel)[0], self._end + len(self._rest.words), len(step.rows), 0, 0, 0
+            )
+            for refs in step.rows:
+                self._addresses(self._rest, refs, tagged=False)
+        return Stretch(start, start + ROW)
+
+    def _layout(self, statement: Statement) -> int:
+        key = (statement.shape, *[(ref.strides, ref.buffer.dtype.itemsize) for ref in statement.refs])
+        if key not in self._layouts:
+            self._layouts[key] = self._end + len(self._rest.words)
+            shape, strides = arrange_loops(statement.shape, tuple([ref.strides for ref in statement.refs]))
+            self._rest.numbers(len(shape))
+            for axis, length in enumerate(shape):
+                steps = [own[axis] * ref.buffer.dtype.itemsize for own, ref in zip(strides, statement.refs)]
+                self._rest.numbers(length, *steps, *[0] * (4 - len(steps)))
+        return self._layouts[key]
+
+    def _addresses(self, into: "_Words", refs: Sequence[Ref], tagged: bool) -> None:
+        for buffer, offset, _, _ in refs:
+            if buffer in self.offsets:
+                base, start = _WORKSPACE, self.offsets[buffer]
+            elif buffer.data is None:
+                base, start = self.external[buffer], 0
+            else:
+                if buffer not in self.constants:
+                    self.constants[buffer] = buffer.data.ctypes.data
+                base, start = _ABSOLUTE, self.constants[buffer]
+            into.words.append(start + offset * buffer.dtype.itemsize + (_TAGS[buffer.dtype] if tagged else 0))
+            into.bases.append(base)
+
+
+class _Words:
+    """Part of a table, and for each word what is yet to be added to it."""
+
+    def __init__(self) -> None:
+        self.words, self.bases = array("q"), array("i")
+
+    def numbers(self, *numbers: int) -> None:
+        self.words.extend(numbers)
+        self.bases.extend([_ABSOLUTE] * len(numbers))
+
+
+def _moments(steps: Sequence[Step]) -> Iterator[Sequence[Ref]]:
+    """The refs that are in use together, in order."""
+    for step in steps:
+        if isinstance(step, Launch):
+            yield from step.rows
+        elif isinstance(step, Parallel):
+            yield [ref for launch in step.launches for ref in launch.rows[0]]
+        else:
+            yield step.refs

@@ -1,0 +1,86 @@
+"""Rolling repeated stretches of statements back into loops.
+
+A Python loop leaves the same statements again and again, on different buffers. So a loop here is its
+turns, and native code reads the addresses for each turn from a table.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from math import prod
+from typing import NamedTuple
+
+from autodiff.compiler.operations import Call, Statement
+
+_LONGEST_BODY, _FEWEST_TURNS, _PERIODS_TRIED = 800, 4, 24
+_LARGEST = 1 << 17  # elements; a statement this large gains more from threads than from rolling
+
+
+class Loop(NamedTuple):
+    """Turns whose statements match one for one, and share memory among themselves in the same way."""
+
+    turns: list[Sequence[Statement]]
+
+
+def roll_loops(steps: Sequence[Statement | Call]) -> list[Statement | Call | Loop]:
+    """The same steps, with each stretch that repeats made a Loop."""
+    rolled: list[Statement | Call | Loop] = []
+    for is_rollable, group in groupby(steps, lambda s: type(s) is Statement and prod(s.shape) < _LARGEST):
+        stretch: list = list(group)
+        rolled += _roll_stretch(stretch) if is_rollable else stretch
+    return rolled
+
+
+def _roll_stretch(statements: Sequence[Statement]) -> Iterator[Statement | Loop]:
+    # With a character for each kind of statement, finding repeats is a search in a string.
+    letters: dict[tuple, str] = {}
+    kinds = ((s.name, s.mode, s.shape, *[(r.strides, r.buffer.dtype) for r in s.refs]) for s in statements)
+    text = "".join([letters.setdefault(kind, chr(len(letters))) for kind in kinds])
+    position = 0
+    while position < len(text):
+        period, count = _best_repeat(text, position)
+        if count < _FEWEST_TURNS:
+            yield statements[position]
+            position += 1
+            continue
+        stop = position + period * count
+        for _, alike in groupby(
+            (statements[k : k + period] for k in range(position, stop, period)), _sharing
+        ):
+            turns = list(alike)
+            yield from [Loop(turns)] if len(turns) >= _FEWEST_TURNS else [s for turn in turns for s in turn]
+        position = stop
+
+
+def _best_repeat(text: str, start: int) -> tuple[int, int]:
+    """The period and the count of the repeat that begins at `start` and reaches furthest."""
+    best, opening, found = (1, 1), text[start : start + 6], start
+    for _ in range(_PERIODS_TRIED):
+        found = text.find(opening, found + 1, start + _LONGEST_BODY + len(opening))
+        if found < 0:
+            break
+        period, reach = found - start, best[0] * best[1]
+        if best[1] > 1 and period % best[0] == 0 and period < reach:
+            continue  # a multiple of the best period ends where that does
+        count = _count_repeats(text, start, period)
+        if count >= _FEWEST_TURNS and period * count > reach:
+            best = period, count
+    return best
+
+
+def _count_repeats(text: str, start: int, period: int) -> int:
+    body, count = text[start : start + period], 1
+    while text.startswith(body, start + count * period):
+        count += 1
+    return count
+
+
+def _sharing(turn: Sequence[Statement]) -> list[int]:
+    """Which refs of a turn meet in a buffer that it writes, and which of those at the same place."""
+    written = {s.refs[0].buffer: k for k, s in enumerate(turn) if s.mode != "guard"}
+    places: dict[tuple, int] = {}
+    pattern = []
+    for statement in turn:
+        for buffer, offset, _, _ in statement.refs:
+            writer = written.get(buffer, -1)
+            pattern += (writer, places.setdefault((buffer, offset), len(places)) if writer >= 0 else -1)
+    return pattern

@@ -1,0 +1,82 @@
+"""A compiled function under a differentiation: one primitive, whose rules are compiled functions too.
+
+The rules differentiate the recorded Program, not the Python function, which may have changed since.
+They are `Jitted` themselves, so every higher order follows.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from autodiff.compiler.program import Program
+from autodiff.core.backward import Backward
+from autodiff.core.forward import Forward
+from autodiff.core.primitive import Primitive, settle
+from autodiff.core.spaces import Array, space_of
+from autodiff.core.tape import Tape
+from autodiff.transforms.boundary import release
+from autodiff.transforms.jit.function import Jitted
+from autodiff.transforms.jit.recording import Path
+
+
+class _Rules:
+    """The compiled derivatives of one Program."""
+
+    def __init__(self, program: Program) -> None:
+        def pullback(args: list[Array], gs: list[Array], tracked: tuple[bool, ...]) -> list[Array]:
+            with Tape() as tape:
+                nodes = [
+                    tape.follow(arg) if wanted else arg for arg, wanted in zip(args, tracked, strict=True)
+                ]
+                slots = tape.unwrap([settle(out) for out in program(*nodes)])[1]
+            seeds = [
+                (slot, g) for slot, g in zip(slots, gs, strict=True) if slot is not None and g is not None
+            ]
+            sources = [slot for slot in tape.unwrap(nodes)[1] if slot is not None]
+            found = iter(Backward(tape, sources).run(seeds, release=True))
+            return [next(found) if wanted else None for wanted in tracked]
+
+        def pushforward(args: list[Array], tangents: list[Array]) -> list[Array]:
+            with Forward() as forward:
+                nodes = [x if t is None else forward.pair(x, t) for x, t in zip(args, tangents, strict=True)]
+                return forward.unwrap([settle(out) for out in program(*nodes)])[1]
+
+        self.pullback, self.pushforward = (
+            Jitted(pullback, captures=False),
+            Jitted(pushforward, captures=False),
+        )
+
+
+_rules: WeakKeyDictionary[Path, _Rules] = WeakKeyDictionary()
+
+
+class _CompiledCall(Primitive):
+    """Its outputs were computed in finding the Path, and come with the call."""
+
+    differentiable = opaque = True
+
+    def needs(self, tracked: tuple[bool, ...]) -> tuple[bool, Sequence[bool]]:
+        return False, (True,) * len(tracked)
+
+    def vjp(
+        self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]
+    ) -> Any:
+        return options["rules"].pullback(list(args), list(g), tracked)
+
+    def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
+        return options["rules"].pushforward(list(args), list(tangents))
+
+
+_compiled_call = _CompiledCall(lambda *operands, outputs, rules: outputs, "jit", register=False)
+
+
+def follow(path: Path, operands: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
+    """The outputs of a Path, as Nodes of whatever follows its operands or the Variables that it read."""
+    if path not in _rules:
+        _rules[path] = _Rules(path.program)
+    # A rule may ask an output for its shape, which a Python float does not have.
+    strong = tuple(space_of(out).dtype.type(out) if type(out) is float else out for out in outputs)
+    results = _compiled_call(*operands, *path.reads, outputs=strong, rules=_rules[path])
+    return [
+        plain if result is same else release(result) for result, same, plain in zip(results, strong, outputs)
+    ]

@@ -1,0 +1,245 @@
+"""The compiled function: it finds the Program that fits a call, or records one, or runs eagerly."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import update_wrapper
+from time import perf_counter
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autodiff.compiler.kernels import numba_enabled
+from autodiff.compiler.program import GuardFailed
+from autodiff.compiler.tracing import floating_errors_raise
+from autodiff.core.progenitor import active
+from autodiff.core.spaces import space_of
+from autodiff.transforms.arguments import Argnums, Function, check_function, name_of
+from autodiff.transforms.jit.policy import HIT, NEW_PATH, NEW_SIGNATURE, OBSTACLE, Policy
+from autodiff.transforms.jit.signature import TRACED_SCALARS, Signature
+
+if TYPE_CHECKING:
+    from autodiff.compiler.captures import Captures
+    from autodiff.transforms.jit.recording import Path
+
+MOST_SIGNATURES, MOST_PATHS = 64, 8
+_EAGER: Any = object()
+
+
+class _Entry:
+    """What was recorded for one signature, while the captures were as in `captures`."""
+
+    def __init__(self, captures: "Captures | None", label: str) -> None:
+        self.captures, self.label = captures, label
+        self.is_current: Callable[[], bool] = captures.unchanged if captures else lambda: True
+        self.paths: tuple[Path, ...] = ()  # the latest to fit comes first
+
+
+class Jitted:
+    """A function that `jit` compiles. See there."""
+
+    def __init__(self, f: Function, static_argnums: Sequence[int | str] = (), captures: bool = True) -> None:
+        update_wrapper(self, f, updated=())
+        self.__name__ = f"jit({name_of(f)})"
+        self._f, self._static, self._has_captures = f, tuple(static_argnums), captures
+        self._entries: dict[tuple, _Entry] = {}
+        self._shortcuts: dict[tuple, _Entry] = {}  # the same, for calls with only arrays and floats
+        self._policy = Policy()
+        self._recordings = 0
+        self._notes: dict[str, None] = {}
+        self.on_record: Callable[[str], None] | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        policy = self._policy
+        if (policy.eager_until and policy.is_resting()) or floating_errors_raise():
+            return self._f(*args, **kwargs)
+        shortcut = None
+        if not (kwargs or self._static or active()):
+            shortcut = _shortcut(args)
+            entry = self._shortcuts.get(shortcut)  # type: ignore[arg-type]
+            if entry is not None and (path := entry.paths[0]).is_pure and entry.is_current():
+                try:
+                    outputs = path.executable(args)
+                except Exception:
+                    return self._dispatch(args, kwargs, shortcut, path)
+                policy.debt -= HIT
+                return path.result(outputs)
+        return self._dispatch(args, kwargs, shortcut, None)
+
+    def _dispatch(
+        self, args: tuple, kwargs: dict[str, Any], shortcut: tuple | None, tried: "Path | None"
+    ) -> Any:
+        stack = active()
+        result = _EAGER
+        if not numba_enabled():
+            self._note("It runs eagerly, because numba is disabled.")
+        elif all(progenitor.takes_programs for progenitor in stack):
+            signature = Signature(self._f, args, kwargs, self._static)
+            result = self._replay_or_record(signature, bool(stack), tried)
+            if shortcut is not None and (entry := self._entries.get(signature.key)):
+                self._shortcuts[shortcut] = entry
+        return self._f(*args, **kwargs) if result is _EAGER else result
+
+    def _replay_or_record(self, signature: Signature, is_followed: bool, tried: "Path | None") -> Any:
+        entry, debt, cause = self._entries.get(signature.key), NEW_PATH, "its path changes on most calls"
+        if entry is None:
+            debt, cause = NEW_SIGNATURE, "its shapes or static arguments change on most calls"
+        elif not entry.is_current():
+            changed = entry.captures and entry.captures.change()
+            self._note(f"It was recorded again, because {changed or 'something that it captures'} changed.")
+            entry, cause = None, f"{changed or 'something that it captures'} changes on most calls"
+        for path in entry.paths if entry else ():
+            if path is tried:
+                continue
+            try:
+                outputs = path.compute(signature.arrays) if is_followed else path.replay(signature)
+            except Exception:
+                # Whether a guard failed or an operation raised, Python knows best what happens next.
+                continue
+            entry.paths = (path, *[other for other in entry.paths if other is not path])  # type: ignore[union-attr]
+            self._policy.debt -= HIT
+            return self._follow(path, signature, outputs) if is_followed else outputs
+        return self._record(signature, entry, is_followed, debt, cause)
+
+    def _record(
+        self, signature: Signature, entry: _Entry | None, is_followed: bool, debt: float, cause: str
+    ) -> Any:
+        from autodiff.compiler.captures import Captures
+        from autodiff.transforms.jit.recording import Path
+
+        start, is_first = perf_counter(), entry is None
+        if entry is None:
+            self._forget(signature.key)
+            captures = Captures(self._f, *signature.objects) if self._has_captures else None
+            entry = _Entry(captures, ", ".join(str(space_of(array)) for array in signature.arrays))
+            if captures and captures.obstacle:
+                return self._give_up(captures.obstacle, OBSTACLE, start)
+        try:
+            path = Path(self._f, signature, entry.captures)
+        except Exception as error:
+            # Only an eager call can tell the function's own exception from one that tracing caused.
+            return self._give_up(f"it raised {type(error).__name__} while it was recorded", NEW_PATH, start)
+        self._recordings += 1
+
+        outputs, path.recorded = path.recorded, None
+        if path.obstacle:
+            self._give_up(path.obstacle, OBSTACLE, start)
+        elif not entry.is_current():
+            changed = entry.captures and entry.captures.change()
+            self._give_up(f"each call changes {changed or 'something that it captures'}", OBSTACLE / 2, start)
+        else:
+            self._policy.charge(debt, perf_counter() - start, cause)
+            self._keep(signature.key, entry, path, is_first and debt == NEW_SIGNATURE)
+            if path.assignments and not is_followed:
+                with suppress(GuardFailed):  # another thread may have assigned since the recording read
+                    return path.replay(signature)
+                return _EAGER
+            if is_followed:
+                return self._follow(path, signature, outputs)
+        return _EAGER if outputs is None or is_followed else path.commit(signature, outputs)
+
+    def _keep(self, key: tuple, entry: _Entry, path: "Path", build: bool) -> None:
+        entry.paths = (path, *entry.paths[: MOST_PATHS - 1])
+        self._entries[key] = entry
+        for oldest in list(self._entries)[:-MOST_SIGNATURES]:
+            self._forget(oldest)
+        if build or self.on_record:  # any other waits to be built until it is needed again
+            path.executable  # noqa: B018
+        if self.on_record:
+            self.on_record(
+                f"Compiled {name_of(self._f)}({entry.label}): {'; '.join(path.executable.describe())}"
+            )
+
+    def _forget(self, key: tuple) -> None:
+        if self._entries.pop(key, None) is not None:
+            self._shortcuts = {}
+
+    def _give_up(self, reason: str, debt: float, start: float) -> Any:
+        self._note(f"A call ran eagerly, because {reason}.")
+        self._policy.charge(debt, perf_counter() - start, reason)
+        return _EAGER
+
+    def _note(self, text: str) -> None:
+        if len(self._notes) < 20:
+            self._notes[text] = None
+
+    def _follow(self, path: "Path", signature: Signature, outputs: Any) -> Any:
+        """The result, for the differentiations that are open."""
+        from autodiff.transforms.jit.derivatives import follow
+
+        if path.hides:
+            self._note(f"It is differentiated from outside eagerly, because {path.hides}.")
+            return _EAGER
+        return path.result(follow(path, signature.operands, outputs))
+
+    def report(self) -> str:
+        """What was compiled, what fell back, and why."""
+        lines = [f"{self.__name__}: {self._recordings} recording{'s' * (self._recordings != 1)}"]
+        if self._policy.eager_until and self._policy.is_resting():
+            lines.append(f"It has settled into eager mode, because {self._policy.reason}.")
+        lines += self._notes
+        for entry in list(self._entries.values()):
+            for path in entry.paths:
+                lines.append(f"Compiled for ({entry.label}):")
+                lines += [f"    {line}" for line in path.executable.describe()]
+                lines += [
+                    f"    {n} guard{'s' * (n != 1)} on {what}" for what, n in path.guards.most_common(5)
+                ]
+        return "\n".join(lines)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return Jitted, (self._f, self._static)
+
+    def __repr__(self) -> str:
+        return f"<{self.__name__}>"
+
+
+def _shortcut(args: tuple) -> tuple | None:
+    """A quick key for a call whose arguments are all arrays and floats."""
+    key = []
+    for arg in args:
+        kind = type(arg)
+        if kind is np.ndarray and arg.dtype.kind in "biufc" and arg.dtype.isnative:
+            key.append((arg.shape, arg.dtype, arg.strides))
+        elif kind in TRACED_SCALARS:
+            key.append(kind)  # type: ignore[arg-type]
+        else:
+            return None
+    return tuple(key)
+
+
+def jit(f: Function, static_argnums: Argnums = ()) -> Jitted:
+    """Compile a function of ordinary Python and NumPy, loops and branches included.
+
+    The first call records what `f` does. Later calls with the same structure, shapes, dtypes and static
+    arguments replay that in native code, after checking that every branch still goes the same way and
+    that nothing which `f` captures has changed. If not, it records again or runs `f` as it is, so the
+    answer is that of `f`, up to rounding.
+
+    Parameters
+    ----------
+    f : callable
+    static_argnums : int, str, or a tuple of them
+        Arguments to take as constants, which must be hashable. Ints, booleans and strings always are.
+
+    Returns
+    -------
+    callable
+        Takes the arguments of `f`. Its ``report()`` says what was compiled, what fell back, and why.
+
+    Examples
+    --------
+    >>> import autodiff as ad
+    >>> slope = ad.jit(ad.grad(lambda x: x**2 if x > 0 else -3 * x))
+    >>> print(slope(1.0), slope(-1.0), slope(2.0))
+    2.0 -3.0 4.0
+    """
+    check_function(f, "jit")
+    argnums = tuple(static_argnums) if isinstance(static_argnums, (tuple, list, range)) else (static_argnums,)
+    for argnum in argnums:
+        if isinstance(argnum, bool) or not isinstance(argnum, (int, np.integer, str)):
+            raise TypeError(f"static_argnums takes positions or parameter names, but got {argnum!r}.")
+    return Jitted(f, argnums)  # type: ignore[arg-type]

@@ -1,0 +1,141 @@
+"""Taking a call apart: the arrays that a Program is given, and the key that says which Program."""
+
+import inspect
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.containers import flatten
+from autodiff.core.node import Node, primal
+from autodiff.core.primitive import NUMBERS, settle
+from autodiff.core.spaces import Array
+from autodiff.core.variable import Variable
+from autodiff.transforms.arguments import Function, locate, name_of
+
+TRACED_SCALARS = NUMBERS - {int, bool, complex}
+IMMUTABLE = (int, float, complex, str, bytes, type(None), type(...), range, np.generic, np.dtype, type, Enum)
+
+
+class _Identity:
+    """A key that is equal only for the very same object."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def __hash__(self) -> int:
+        return id(self.item)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.item is self.item
+
+
+def _static_key(leaf: Any) -> Any:
+    """Equal only where the function cannot tell: 1, 1.0 and True differ, and so do 0.0 and -0.0."""
+    if isinstance(leaf, (float, complex, np.inexact)):
+        return type(leaf), repr(leaf)
+    if isinstance(leaf, Variable) or type(leaf).__hash__ is None:
+        return _Identity(leaf)
+    return type(leaf), leaf
+
+
+class Signature:
+    """One call, taken apart.
+
+    Attributes
+    ----------
+    key : equal for calls that one Program can serve, if its guards hold
+    leaves : of the positional and keyword arguments together
+    places, operands, arrays : which leaves are traced, their settled values, and their plain contents
+    objects : the static leaves that could change within, which count as captures
+    """
+
+    def __init__(
+        self, f: Function, args: tuple, kwargs: dict[str, Any], static_argnums: Sequence[int | str]
+    ) -> None:
+        orders: list[tuple] = []  # a structure sorts the keys of a dict, but a function may iterate over it
+
+        def note_order(part: Any) -> bool:
+            if type(part) is dict:
+                orders.append(tuple(part))
+            return False
+
+        given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+        static = _static_places(f, args, kwargs, static_argnums) if static_argnums else ()
+        self.names, self.count = tuple(kwargs), len(args)
+        self.leaves: list[Any] = []
+        self.structures = []
+        self.places: list[int] = []
+        self.operands: list[Array] = []
+        self.arrays: list[Array] = []
+        self.objects: list[Any] = []
+        key: list[Any] = []
+        for place, argument in given.items():
+            leaves, structure = flatten(argument, note_order)
+            self.structures.append(structure)
+            key.append(structure)
+            for leaf in leaves:
+                key.append(self._add(leaf, place in static))
+        self.key = (self.names, *orders, *key)
+
+    def _add(self, leaf: Any, is_static: bool) -> Any:
+        self.leaves.append(leaf)
+        kind = type(leaf)
+        is_array = kind is np.ndarray and leaf.dtype.kind in "biufc" and leaf.dtype.isnative
+        if not (isinstance(leaf, Node) or (not is_static and (is_array or kind in TRACED_SCALARS))):
+            if not isinstance(leaf, IMMUTABLE):
+                self.objects.append(leaf)
+            return _static_key(leaf)
+        operand = settle(leaf)
+        array = primal(operand)
+        self.places.append(len(self.leaves) - 1)
+        self.operands.append(operand)
+        self.arrays.append(array)
+        return (array.shape, array.dtype, array.strides) if type(array) is np.ndarray else type(array)
+
+    def rebuild(self, operands: Sequence[Array]) -> list[Any]:
+        """The positional and then the keyword arguments, with these operands in the traced places."""
+        leaves = list(self.leaves)
+        for place, operand in zip(self.places, operands, strict=True):
+            leaves[place] = operand
+        remaining = iter(leaves)
+        return [tree.unflatten([next(remaining) for _ in range(tree.num_leaves)]) for tree in self.structures]
+
+    def call(self, f: Function, arguments: Sequence[Any]) -> Any:
+        return f(*arguments[: self.count], **dict(zip(self.names, arguments[self.count :], strict=True)))
+
+
+def _static_places(
+    f: Function, args: tuple, kwargs: dict[str, Any], argnums: Sequence[int | str]
+) -> set[Any]:
+    places = set()
+    for argnum in argnums:
+        try:
+            place = locate(f, argnum, args, dict(kwargs))
+        except ValueError:
+            continue  # it was left to its default
+        value = kwargs.get(place) if isinstance(place, str) else args[place]
+        try:
+            hash(value)
+        except TypeError:
+            raise TypeError(
+                f"The static argument {_label(f, place)} of {name_of(f)} is an unhashable {type(value).__name__}.\n"
+                "Pass a tuple or another hashable value, or leave it out of static_argnums."
+            ) from None
+        places.add(place)
+    return places
+
+
+def _label(f: Function, place: int | str) -> str:
+    names = parameter_names(f)
+    return f"{place} ({names[place]})" if isinstance(place, int) and place < len(names) else repr(place)
+
+
+def parameter_names(f: Function) -> list[str]:
+    """The names of the parameters that can be given by position, as far as they can be told."""
+    try:
+        parameters = inspect.signature(f).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
