@@ -23,9 +23,9 @@ def parse(arguments):
         text = f"any of {', '.join(choices)} (default: {default})"
         parser.add_argument(flag[1:3], flag, nargs="+", choices=list(choices), metavar="NAME", help=text)
 
-    add_selection("--tables", TABLES, "all, or with --workloads those that have rows for them")
+    add_selection("--tables", TABLES, "all that have rows for the workloads and libraries")
     add_selection("--workloads", WORKLOADS, "all")
-    add_selection("--libraries", CONTENDERS, "all that are installed")
+    add_selection("--libraries", CONTENDERS, "all that are installed, but for eager jax, which is slow")
     parser.add_argument("-s", "--seconds", type=float, default=1.0, help="timing per figure (default: 1)")
     text = "seconds after which a peer's first call is given up (default: %(default)g)"
     parser.add_argument("--limit", type=float, default=Run.limit, help=text)
@@ -37,13 +37,18 @@ def parse(arguments):
         if not CONTENDERS[name].installed:
             parser.error(f"{name} is not installed: install it, or leave it out of --libraries")
 
-    tables = options.tables or list(TABLES)
+    libraries = options.libraries or [name for name, c in CONTENDERS.items() if c.installed and c.by_default]
+    runnable = [name for name, table in TABLES.items() if set(libraries) & set(table.libraries)]
+    for name in options.tables or ():
+        if name not in runnable:
+            parser.error(f"the table {name} needs {' or '.join(TABLES[name].libraries)} in --libraries")
+
+    tables = options.tables or runnable
     if options.workloads:
         fitting = [name for name in tables if set(options.workloads) & set(TABLES[name].workloads)]
         if not fitting:
             parser.error(f"no row for these workloads in {', '.join(tables)}: add the table gradient")
         tables = options.tables or fitting
-    libraries = options.libraries or [name for name, contender in CONTENDERS.items() if contender.installed]
     tables, libraries, workloads = (
         list(dict.fromkeys(names)) for names in (tables, libraries, options.workloads or WORKLOADS)
     )
@@ -59,7 +64,7 @@ def describe(run):
         f"# Benchmarks\n\n{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
         f"Python {platform.python_version()}, {versions}.\n"
         + (f"Not installed: {', '.join(absent)}.\n" if absent else "")
-        + "All in float64 and without jit. A time is the fastest of many after a warm-up, "
+        + "All in float64, and without jit unless named. A time is the fastest of many after a warm-up, "
         f"but a peer's call over {SLOW_SECONDS:g} s is timed once.\n"
         f"A peer is given up if its first call takes over {run.limit:g} s (see --limit).\n"
     )

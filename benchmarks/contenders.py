@@ -5,7 +5,7 @@ library's own process. A variant takes a few lines: `dataclasses.replace` one fi
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -22,6 +22,7 @@ class Library:
     with_gradient: Callable  # (f, backward) -> f, with backward(g, x) as its rule
     const: Callable = lambda array: array  # NumPy data -> the library's own
     wait: Callable = lambda result: result  # returns once the result has been computed
+    forms: Callable = lambda build: [build]  # a builder -> the ways to write it for this library
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Contender:
     load: Callable[[], Library]
     traceable: bool  # whether tracemalloc sees its allocations
     compiles: bool = False  # whether its first calls may be far slower than the rest
+    jit: bool = False  # whether it belongs in the tables of compiled functions
+    by_default: bool = True
 
     @property
     def installed(self):
@@ -45,6 +48,12 @@ def load_autodiff():
         return ad.custom_gradient(lambda x: (f(x), lambda g: backward(g, x)))
 
     return Library(np, ad.value_and_grad, ad.jvp, with_gradient)
+
+
+def load_autodiff_jit():
+    import autodiff as ad
+
+    return replace(load_autodiff(), value_and_grad=lambda f: ad.jit(ad.value_and_grad(f)))
 
 
 def load_autograd():
@@ -79,6 +88,25 @@ def load_jax():
 
     return Library(
         jax.numpy, jax.value_and_grad, jvp, with_gradient, jax.numpy.asarray, jax.block_until_ready
+    )
+
+
+def load_jax_jit():
+    import jax
+
+    from benchmarks.jax_forms import FORMS
+
+    def wait(result):
+        for array in result:  # jax.block_until_ready would spend microseconds on walking the tuple
+            array.block_until_ready()
+        return result
+
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # saves a hand-over between threads
+    return replace(
+        load_jax(),
+        value_and_grad=lambda f: jax.jit(jax.value_and_grad(f)),
+        wait=wait,
+        forms=lambda build: FORMS.get(build, [build]),
     )
 
 
@@ -117,6 +145,8 @@ def load_torch():
 CONTENDERS = {
     "autodiff": Contender("autodiff", load_autodiff, traceable=True, compiles=True),
     "autograd": Contender("autograd", load_autograd, traceable=True),
-    "jax": Contender("jax", load_jax, traceable=False),
+    "jax": Contender("jax", load_jax, traceable=False, by_default=False),  # takes minutes on the loops
     "torch": Contender("torch", load_torch, traceable=False),
+    "autodiff.jit": Contender("autodiff", load_autodiff_jit, traceable=False, compiles=True, jit=True),
+    "jax.jit": Contender("jax", load_jax_jit, traceable=False, compiles=True, jit=True),
 }

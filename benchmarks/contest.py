@@ -97,7 +97,10 @@ def _warm_up(name, case, seconds, limit):
         results[1:] = [call()]
 
     _process.call = call
-    _process.measurement.seconds = timing.warm_up(call_and_keep, seconds, contender.compiles)
+    if contender.compiles:
+        _process.measurement.seconds = timing.settle(call_and_keep).fastest
+    else:
+        _process.measurement.seconds = timing.warm_up(call_and_keep, seconds)
     _process.measurement.results = [[np.asarray(part) for part in result] for result in results]
     return _process.measurement
 

@@ -19,6 +19,18 @@ def chain(xp, const, operations, shape=()):
     return f, np.full(shape, 0.5)[()]
 
 
+def branches(xp, const):
+    """A branch on the sign of each of 50 elements."""
+
+    def f(x):
+        total = 0.0
+        for i in range(50):
+            total = 0.9 * total + (xp.sin(x[i]) if x[i] > 0.0 else -xp.sin(x[i]))
+        return total
+
+    return f, np.linspace(0.1, 1.0, 50)
+
+
 def read_elements(xp, const, n):
     """Read every element of an array."""
 

@@ -6,12 +6,17 @@ The garbage collector stays on, since its work is part of what a tape costs.
 
 from _thread import interrupt_main
 from math import ceil, inf
+from statistics import median
 from threading import Timer
 from time import perf_counter
+from typing import NamedTuple
 
 BATCH_SECONDS = 0.005  # long beside the clock's resolution, short beside the gaps between disturbances
 WARM_UP_CALLS = 5
 SLOW_SECONDS = 1.0  # a call that takes longer is timed in the warm-up alone
+SPELL_SECONDS = 0.5  # of calls, which is longer than a compiler waits to see that code is hot
+SETTLE_SECONDS = 10.0
+PAUSE_SECONDS = 0.05  # more than the scheduler takes from a call, and less than a compiler does
 
 
 def time_batch(call, count):
@@ -37,20 +42,45 @@ def call_within(call, seconds):
         alarm.cancel()
 
 
-def warm_up(call, seconds, compiles):
-    """Repeat a call that has run once until lazy compilation is behind it, and return its fastest time.
+def _spell(call, seconds, slow=inf):
+    """The times of enough calls to fill `seconds`, or of one that is `slow`.
 
-    That takes both a number of calls and a length of time. Each call counts for at most twice the
-    fastest, so that a pause to compile does not use up the time. A slow call is cut short unless its
-    library `compiles`, in which case it may yet become fast.
+    Each call counts for at most twice the fastest, so that a pause to compile does not use up the time.
     """
-    fastest, calls = inf, 0
-    while calls < WARM_UP_CALLS or 2 * calls * fastest < seconds:
-        fastest = min(fastest, time_batch(call, 1))
-        calls += 1
-        if not compiles and fastest > SLOW_SECONDS:
+    times, fastest = [], inf
+    while len(times) < WARM_UP_CALLS or 2 * len(times) * fastest < seconds:
+        times.append(time_batch(call, 1))
+        fastest = min(fastest, times[-1])
+        if fastest > slow:
             break
-    return fastest
+    return times
+
+
+def warm_up(call, seconds):
+    """Repeat a call that compiles nothing, and return its fastest time. A slow call is made once."""
+    return min(_spell(call, seconds, SLOW_SECONDS))
+
+
+class Settled(NamedTuple):
+    fastest: float
+    after: float  # seconds of calls until the steady state
+
+
+def settle(call):
+    """Repeat a call that may compile until its time stops falling, or for `SETTLE_SECONDS`.
+
+    The steady state begins after the last pause, with a call about as fast as the final ones.
+    """
+    times = _spell(call, SPELL_SECONDS)
+    spell, falling = times, True
+    while falling and sum(times) < SETTLE_SECONDS:
+        spell = _spell(call, SPELL_SECONDS)
+        falling = min(spell) < 0.95 * min(times)
+        times = times + spell
+    usual = 1.25 * median(spell)
+    resumed = max((k + 1 for k, time in enumerate(times) if time > 2 * usual + PAUSE_SECONDS), default=0)
+    steady = next((k for k in range(resumed, len(times)) if times[k] <= usual), len(times))
+    return Settled(min(times), sum(times[:steady]))
 
 
 def fastest_batch(call, estimate, seconds):

@@ -1,18 +1,25 @@
 """The benchmarks measure right answers, notice wrong ones and print what they measured."""
 
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from benchmarks import cases, contenders, markdown, memory, probes, tables, timing
+from benchmarks import cases, contenders, markdown, memory, probes, programs, tables, timing
 from benchmarks.__main__ import main, parse
+from benchmarks.compiling import Compilation
 from benchmarks.contest import Measurement
 from benchmarks.workloads import WORKLOADS
 
 PROGRAMS = WORKLOADS | {
     "identity": probes.identity,
+    "branches": probes.branches,
+    "stencil": programs.stencil,
+    "nbody": programs.nbody,
+    "regression": programs.regression,
     "scalar chain": partial(probes.chain, operations=100),
     "array chain": partial(probes.chain, operations=100, shape=(3,)),
     "read": partial(probes.read_elements, n=50),
@@ -32,6 +39,37 @@ def test_both_modes_match_the_complex_step(name):
     value, gradient = cases.gradient(library, build)()
     assert_allclose((value, np.sum(gradient * v)), expected, rtol=1e-10)
     assert_allclose(cases.tangent(library, build)(), expected, rtol=1e-10)
+
+
+def test_the_gaussian_process_matches_central_differences():
+    f, x = programs.gaussian_process(np, np.asarray)  # a complex Cholesky factor is not analytic
+    expected = [(f(x + step) - f(x - step)) / 2e-5 for step in 1e-5 * np.eye(x.size)]
+    gradient = cases.gradient(contenders.load_autodiff(), programs.gaussian_process)()[1]
+    assert_allclose(gradient, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["pendulum", "indexed", "bounce", "lorenz96", "rnn"])
+def test_the_rewrites_for_jax_are_the_same_functions(name):
+    jax = pytest.importorskip("jax")
+    from benchmarks.jax_forms import FORMS
+
+    f, x = WORKLOADS[name](np, np.asarray)
+    with jax.enable_x64(True):
+        rewritten, point = FORMS[WORKLOADS[name]][0](jax.numpy, jax.numpy.asarray)
+        assert_allclose(jax.jit(rewritten)(point), f(x), rtol=1e-10)
+
+
+def test_the_fastest_form_is_kept(monkeypatch):
+    forms = [lambda xp, const, k=k: ((lambda x: k * x), 1.0) for k in (3.0, 2.0, 5.0)]
+    monkeypatch.setattr(timing, "warm_up", lambda call, seconds: call()[0])
+    library = replace(contenders.load_autodiff(), forms=lambda build: forms)
+    assert cases.best_gradient(library, None)() == (2.0, 2.0)
+
+
+def test_every_path_has_the_same_result():
+    call = cases.changing_path(contenders.load_autodiff())
+    expected = 0.9 ** np.arange(49, -1, -1) * np.cos(np.linspace(0.1, 1.0, 50))
+    assert_allclose([call()[1] for _ in range(3)], [expected] * 3, rtol=1e-13)
 
 
 def test_the_custom_gradient_case():
@@ -73,19 +111,42 @@ def test_ratios_are_held_against_targets(seconds, peak, expected, monkeypatch):
         assert cells in " ".join(section.split())
 
 
+def test_the_jit_table_ends_with_the_geometric_mean(monkeypatch):
+    peer = iter([0.5, 32.0] * 5)
+    measure = lambda *args: {"autodiff.jit": Measurement(1.0), "jax.jit": Measurement(next(peer))}
+    monkeypatch.setattr(tables, "contest", measure)
+    (section,) = tables.jit_table(tables.Run(["autodiff.jit", "jax.jit"], list(WORKLOADS), 1.0))
+    assert section.count("MISSED") == 5
+    assert "| geometric mean | | | 4x | ≥ 2x: met |" in " ".join(section.split())
+
+
+def test_compile_costs_are_held_against_targets(monkeypatch):
+    costs = iter([Compilation(4.0, 5.0), Compilation(1.0, 1.0, 100), Compilation(9.0, 20.0, 1000)])
+    machine = Compilation(error="OSError: full"), lambda case, preloaded=False: next(costs)
+    monkeypatch.setattr(tables, "fresh_machine", lambda: nullcontext(machine))
+    run = tables.Run(["autodiff.jit"], ["rnn"], 1.0)
+    text = " ".join("".join([*tables.compile_table(run), *tables.growth_table(run)]).split())
+    assert "| rnn | 4 s | ≤ 3 s: MISSED | 5 s | ≤ 10 s: met |" in text
+    assert "| steady after | 1 s | 20 s | 20x | ≤ 15x: MISSED |" in text
+    assert run.faults == ["empty cache: autodiff.jit raised OSError: full"]
+
+
 @pytest.mark.parametrize(
-    ("durations", "compiles", "fastest"),
+    ("warm_up", "durations", "expected"),
     [
-        ([0.9] + [0.25] * 4, False, 0.25),  # enough calls
-        ([3.0] + [0.0625] * 7, True, 0.0625),  # enough time, with the pause to compile left out
-        ([9.0, 8.0, 7.0, 0.5, 0.5], True, 0.5),  # slow only while it compiles
-        ([5.0], False, 5.0),
+        (partial(timing.warm_up, seconds=1.0), [0.9] + [0.25] * 4, 0.25),  # enough calls
+        (partial(timing.warm_up, seconds=1.0), [0.9] + [0.0625] * 7, 0.0625),  # enough time
+        (partial(timing.warm_up, seconds=1.0), [5.0], 5.0),
+        (timing.settle, [0.125] * 10, (0.125, 0.0)),
+        (timing.settle, [0.5] * 5 + [2.0] + [0.125] * 9, (0.125, 4.5)),  # faster after compiling
+        (timing.settle, [0.125, 2.0] + [0.125] * 8, (0.125, 2.125)),  # no faster, but the pause counts
+        (timing.settle, [1.5] * 5 + [1.0] * 5, (1.0, 7.5)),  # out of time
     ],
 )
-def test_warm_up_stops_when_it_should(durations, compiles, fastest, monkeypatch):
+def test_warm_up_stops_when_it_should(warm_up, durations, expected, monkeypatch):
     remaining = iter(durations)
     monkeypatch.setattr(timing, "time_batch", lambda call, count: next(remaining))
-    assert timing.warm_up(None, 1.0, compiles) == fastest
+    assert warm_up(None) == expected
     assert list(remaining) == []
 
 
@@ -122,7 +183,11 @@ def test_quantities_have_three_digits(show, value, text):
 
 @pytest.mark.parametrize(
     ("arguments", "expected"),
-    [("", list(tables.TABLES)), ("-w mlp", ["gradient"]), ("-w bounce", ["gradient", "forward"])],
+    [
+        ("", list(tables.TABLES)),
+        ("-w mlp", ["gradient", "jit", "compile"]),
+        ("-w bounce -l autodiff", ["gradient", "forward"]),
+    ],
 )
 def test_workloads_choose_their_tables(arguments, expected):
     assert parse(arguments.split())[0] == expected
@@ -134,14 +199,21 @@ def test_workloads_choose_their_tables(arguments, expected):
         ("-w nothing", "invalid choice"),
         ("-s 0", "positive"),
         ("-l torch", "torch is not installed"),
-        ("-t forward -w mlp", "no row"),
+        ("-t forward -w mlp -l autodiff", "no row"),
+        ("-t compile -l autodiff", "needs autodiff.jit"),
     ],
 )
 def test_bad_options_are_refused(arguments, message, capsys, monkeypatch):
-    monkeypatch.setattr(contenders, "find_spec", lambda package: None)
+    monkeypatch.setattr(contenders, "find_spec", lambda package: None if package == "torch" else package)
     with pytest.raises(SystemExit):
         parse(arguments.split())
     assert message in capsys.readouterr().err
+
+
+def test_eager_jax_runs_only_on_request(monkeypatch):
+    monkeypatch.setattr(contenders, "find_spec", lambda package: package)
+    assert set(contenders.CONTENDERS) - set(parse([])[1].libraries) == {"jax"}
+    assert parse(["-l", "jax"])[1].libraries == ["jax"]
 
 
 def test_the_command_prints_time_and_memory(capsys):
