@@ -90,6 +90,8 @@ def describe(structure: Structure) -> str:
 
 
 def _is_container(kind: type) -> bool:
+    if kind.__module__.startswith("scipy.sparse."):  # a dok_array is a dict in name only
+        return False
     return dataclasses.is_dataclass(kind) or issubclass(kind, (dict, list, tuple))
 
 

@@ -79,7 +79,7 @@ class Tape(Progenitor):
                 values[position] = self.snapshots.take(value) if keep[position] else space_of(value)
 
         if type(out) is tuple:
-            kept = tuple(map(snapshot, out))
+            kept: Any = tuple(map(snapshot, out))
             self.record(None, Entry(len(out), primitive, parents, tracked, values, options, kept))
             parts = [self.follow(part) for part in out]
             return tuple(part if part.space.inexact else part.value for part in parts)

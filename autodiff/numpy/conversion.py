@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.errors import user_line
+from autodiff.core.errors import user_line, warn
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, converters, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
+from autodiff.numpy.views import contents_of
 from autodiff.primitives.shapes import reshape, stack
 
 TRACKABLE = (Node, Variable)
@@ -20,7 +21,7 @@ def as_array(value: Any) -> Array:
     if isinstance(value, (Node, np.generic)) or (type(value) is np.ndarray and not value.dtype.hasobject):
         return value
     if isinstance(value, Variable):
-        return value.read()
+        return contents_of(value)
     if isinstance(value, np.ndarray):
         _check_subclass(type(value))
         return _pack_objects(np.asarray(value)) if value.dtype.hasobject else np.asarray(value)
@@ -56,7 +57,19 @@ def _pack_objects(array: np.ndarray) -> Array:
                 "Convert it to a float or a plain ndarray first."
             )
     packed = stack(*items)
+    _warn_if_complex(packed)
     return reshape(packed, shape=array.shape + packed.shape[1:]) if array.ndim else packed[0]
+
+
+def _warn_if_complex(contents: Array) -> None:
+    """NumPy takes any object array for real without asking its elements, so no later check is possible."""
+    if isinstance(contents, Node) and contents.space.dtype.kind == "c":
+        warn(
+            "Tracked complex values are in an object array, which NumPy takes for real: its .real, .imag, "
+            "np.sign and np.linalg.norm are wrong. Build the array with np.stack or autodiff.numpy.array, "
+            "not with np.array or np.asarray.",
+            RuntimeWarning,
+        )
 
 
 def _check_subclass(kind: type) -> None:
@@ -68,7 +81,7 @@ def _check_subclass(kind: type) -> None:
 
 
 def _convert(value: Any) -> Array:
-    converted = as_array(value)
+    converted = value.read() if isinstance(value, Variable) else as_array(value)
     if isinstance(converted, np.generic) and type(converted) not in NUMBERS:
         raise TypeError(f"Expected numbers or arrays, but got {value!r} ({user_line()}).")
     return converted
@@ -87,6 +100,7 @@ def reveal(value: Any, request: str, lossless: bool = False) -> Array:
 
 def boxed(node: Node) -> np.ndarray:
     """An object array of a Node's elements, each a scalar Node."""
+    _warn_if_complex(node)
     boxes = np.empty(node.space.shape, object)
     for index in np.ndindex(boxes.shape):
         boxes[index] = node[index]  # type: ignore[index]

@@ -1,6 +1,7 @@
 """How a call to plain NumPy reaches us: the tables behind `__array_ufunc__` and `__array_function__`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +16,8 @@ from autodiff.numpy.mutation import overwrite
 from autodiff.primitives.indexing import ARRAY
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_CORE_OPTIONS = ("axis", "axes", "keepdims")
 
 IMPLEMENTATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """What to run when a NumPy function, a ufunc or a ufunc's method (``np.add.reduce``) meets a Node."""
@@ -99,6 +102,8 @@ def _with_options(
     **others: Any,
 ) -> Any:
     name = ufunc.__name__
+    if ufunc.signature and (core := {key: others.pop(key) for key in _CORE_OPTIONS if key in others}):
+        implementation = partial(_along_axes, ufunc, implementation, core)
     if others or order != "K" or (casting != "same_kind" and out):
         option = next(iter(others), "order" if order != "K" else "casting")
         raise TypeError(f"The option {option}= of {name} is not supported on tracked values ({user_line()}).")
@@ -123,6 +128,23 @@ def _with_options(
             result = np.where(where, result, result.dtype.type(0) if target is None else target)
         delivered.append(result if target is None else overwrite(target, result, name))
     return tuple(delivered) if ufunc.nout > 1 else delivered[0]
+
+
+def _along_axes(ufunc: Any, implementation: Callable[..., Any], options: dict, *inputs: Any) -> Array:
+    """Run a generalised ufunc, whose implementation works on the last axes, on those that `options` name."""
+    arrays = [as_array(x) for x in inputs]
+    ufunc(*[np.zeros((1,) * x.ndim) for x in arrays], **options)  # NumPy's checks
+    axes = options.get("axes")
+    if "axis" in options:
+        axes = [options["axis"]] * (ufunc.nin + bool(options.get("keepdims")))
+    cores = [tuple(np.ravel(core).tolist()) for core in axes or ()]
+    for k, core in enumerate(cores[: ufunc.nin]):
+        arrays[k] = np.moveaxis(arrays[k], core, range(-len(core), 0))
+    result = implementation(*arrays)
+    if options.get("keepdims"):
+        result = result[..., None]
+    core = cores[-1] if len(cores) > ufunc.nin else ()
+    return np.moveaxis(result, range(-len(core), 0), core) if core else result
 
 
 def _on_plain_values(function: Callable[..., Any], name: str, args: Sequence[Any], kwargs: dict) -> Any:

@@ -1,5 +1,6 @@
 """NumPy's elementwise functions: the primitives as they are, and those composed from them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,18 @@ def fmax(x: Any, y: Any) -> Array:
 def fmin(x: Any, y: Any) -> Array:
     x, y = settle(x), settle(y)
     return np.where(np.isnan(y), x, np.where(np.isnan(x), y, np.minimum(x, y)))[()]
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Array:
+    # Near 0 the derivatives of sin(y) / y are differences of huge terms, so its series stands in there.
+    y = np.pi * as_array(x)
+    near = np.abs(primitives.detach(y)) < 1
+    square, far = np.square(np.where(near, y, 0)), np.where(near, 1, y)
+    series: Array = 0.0
+    for k in range(11, -1, -1):
+        series = 1 / math.factorial(2 * k + 1) - square * series
+    return np.where(near, series, np.sin(far) / far)[()]
 
 
 @implements(np.where)

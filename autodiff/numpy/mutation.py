@@ -1,7 +1,8 @@
 """Writes, with NumPy's meaning, on top of immutable values.
 
 A write records a `put` and points the handle at the result. A write to a view is restated as a write
-to its root. `autodiff.numpy.views` says how views follow, and why a write copies nothing.
+to its root, and a root that was read from a Variable is then assigned to it. `autodiff.numpy.views` says
+how views follow, and why a write copies nothing.
 """
 
 import weakref
@@ -11,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.errors import LostDerivativeError, user_line
-from autodiff.core.node import Node
+from autodiff.core.node import Node, primal
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import resumed
+from autodiff.core.progenitor import active, resumed
+from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Array, space_of
+from autodiff.core.variable import Variable
 from autodiff.numpy import views
 from autodiff.numpy.views import Memory, Step, View, is_mutable, memory_of, origin, read, split_index, view
 from autodiff.primitives.indexing import put, take
@@ -25,6 +28,7 @@ __all__ = [
     "Step",
     "View",
     "export",
+    "is_current_view",
     "is_mutable",
     "memory_of",
     "overwrite",
@@ -43,13 +47,56 @@ def write(node: Node, index: Any, value: Any) -> None:
     if type(node.link) is View and not node.link.writeable:
         raise ValueError(f"assignment destination is read-only ({user_line()})")
     static, arrays = split_index(index)
-    (root, step), waiting = origin(node), views.waiting()
-    if isinstance(value, Node) and not arrays and not waiting:
-        source, last = origin(value)
-        if source is root and last and last.previous is step and last[1:] == (take, (), {"index": static}):
-            return  # Python ends `y[1:] += 1` by storing the updated view where it already is
+    root, step = origin(node)
+    memory = memory_of(root)
+    if (
+        isinstance(value, Node)
+        and origin(value)[0] is root
+        and _is_taken_by(value, step, static)
+        and (memory.variable is not None or not views.waiting())
+    ):
+        return  # Python ends `y[1:] += 1` by storing the updated view where it already is
     value = settle(value)
+    if memory.variable is None:
+        _write(node, static, arrays, value)
+        return
+    with memory.variable.lock:
+        _catch_up(root, step, memory.variable)
+        _write(node, static, arrays, value)
+        memory.version = memory.variable.assign(root).version
 
+
+def _is_taken_by(part: Node, previous: Step | None, static: tuple) -> bool:
+    """Whether `part` is the view that an index takes from the view that `previous` made."""
+    last = origin(part)[1]
+    return last is not None and last.previous is previous and last[1:] == (take, (), {"index": static})
+
+
+def is_current_view(value: Any, variable: Variable, index: Any) -> bool:
+    """Whether `value` is ``variable[index]`` as of now, so that storing it there would change nothing."""
+    if not isinstance(value, Node) or type(value.link) is not View:
+        return False
+    memory = memory_of(value.link.root)
+    is_current = memory.variable is variable and memory.version == variable.version
+    return is_current and _is_taken_by(value, None, split_index(index)[0])
+
+
+def _catch_up(root: Node, step: Step | None, variable: Variable) -> None:
+    """Before a write through a view of a Variable, take in what was assigned to the rest of it since."""
+    if memory_of(root).version == variable.version:
+        return
+    then, now = (np.asarray(views.replay(step, x)) for x in (primal(root), variable.state[0]))
+    if not same_bits(then, now) or any(variable in progenitor.assigned for progenitor in active()):
+        raise RuntimeError(
+            f"This view of a Variable is out of date: the Variable has been assigned since ({user_line()}).\n"
+            "Index the Variable again, or write to it directly, as in w[index] = value."
+        )
+    with resumed(views.waiting()):
+        _commit(root, variable.read(), owned=False)
+
+
+def _write(node: Node, static: tuple, arrays: list[Array], value: Array) -> None:
+    (root, step), waiting = origin(node), views.waiting()
     while step is not None and step.primitive is take and static in _EVERYTHING and node.space.ndim:
         static, arrays, step = step.options["index"], list(step.arrays), step.previous
     options: dict[str, Any] = {"index": static}
@@ -93,7 +140,8 @@ def overwrite(target: Any, result: Array, request: str) -> Array:
         raise ValueError(
             f"The result of {request} has shape {given.shape}, but its output has {target.shape}."
         )
-    if isinstance(target, Node) and type(target.link) is not View and given.ndim and given == target.space:
+    is_root = isinstance(target, Node) and type(target.link) is not View
+    if is_root and given.ndim and given == target.space and memory_of(target).variable is None:
         result = settle(result)
         if isinstance(result, Node) and all(views.layout(x).flags.c_contiguous for x in (result, target)):
             _commit(target, result, owned=False)

@@ -36,8 +36,9 @@ def _positions(indices: Any) -> Array:
     """Indices as `np.intp`. Booleans count as 0 and 1, and not as a mask."""
     array = as_array(indices)
     # An empty list has no dtype of its own to object to.
-    casting = "unsafe" if isinstance(indices, (list, tuple, range)) and not array.size else "same_kind"
-    return array.astype(np.intp, casting=casting, copy=False)
+    if array.dtype.kind not in "biu" and (array.size or not isinstance(indices, (list, tuple, range))):
+        raise TypeError(f"The indices must be integers, but they are {array.dtype}.")
+    return array.astype(np.intp, copy=False)
 
 
 @implements(np.take)

@@ -21,6 +21,7 @@ from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import CONSTANT, PAUSED, Progenitor, active, resumed
 from autodiff.core.spaces import Array, space_of
+from autodiff.core.variable import Variable
 from autodiff.primitives.elementwise import imag, real
 from autodiff.primitives.indexing import ARRAY, take
 from autodiff.primitives.shapes import copy
@@ -41,9 +42,10 @@ class Step(NamedTuple):
 class Memory:
     """The link of a Node that is the root of its views."""
 
-    __slots__ = ("exports", "owned", "positions", "watched", "writes")
+    __slots__ = ("exports", "owned", "positions", "variable", "version", "watched", "writes")
 
-    def __init__(self) -> None:
+    def __init__(self, variable: Variable | None = None, version: int = 0) -> None:
+        self.variable, self.version = variable, version  # where the contents were read, and writes must go
         self.writes = 0
         self.owned = False
         self.positions: np.ndarray | None = None  # each element's flat index
@@ -105,6 +107,19 @@ def memory_of(root: Node) -> Memory:
     if root.link is None:
         root.link = Memory()
     return root.link  # type: ignore[return-value]
+
+
+def contents_of(variable: Variable, wrap: bool = False) -> Array:
+    """Read a Variable, so that a write to the result, or to a view of it, assigns to the Variable.
+
+    Contents that nothing follows are a read-only plain array, unless `wrap` asks for a Node.
+    """
+    version, contents = variable.version, variable.read()
+    if wrap and type(contents) is np.ndarray:
+        contents = Node(contents, CONSTANT, None, variable.space)
+    if isinstance(contents, Node) and variable.space.ndim:
+        contents.link = Memory(variable, version)
+    return contents
 
 
 def _writes(root: Any) -> int:

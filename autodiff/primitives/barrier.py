@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 from autodiff.core.spaces import Array
 from autodiff.primitives.kinds import General
 from autodiff.primitives.shapes import copy
+from autodiff.primitives.transposition import UNTRACKABLE
 
 
 def _refuse(*args: Any, reason: str) -> NoReturn:
@@ -15,5 +16,5 @@ def _pass_on(value: Array, *dependencies: Array, reason: str) -> Array:
     return copy(value)
 
 
-barrier = General(_pass_on, _refuse, _refuse, name="untrackable_code")
+barrier = General(_pass_on, _refuse, _refuse, name=UNTRACKABLE)
 """``barrier(value, *dependencies, reason=...)`` is `value`, for whoever follows any of the dependencies."""

@@ -50,7 +50,9 @@ def _roll(x: Array, shift: int, axis: int) -> Array:
 
 # Options are in normal form: shapes have no -1, and axes are not negative.
 reshape: Linear = Linear(_reshape, lambda g, x, shape: reshape(g, shape=x.shape))
-transpose: Linear = Linear(_transpose, lambda g, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))))
+transpose: Linear = Linear(
+    _transpose, lambda g, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes)))))
+)
 broadcast = Linear(_broadcast, lambda g, x, shape: g)
 copy = Linear(_copy, lambda g, x, order="K": g)
 cast = Linear(_cast, lambda g, x, dtype: g)

@@ -15,6 +15,9 @@ from autodiff.core.primitive import Primitive, settle
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.core.tape import Tape
 
+UNTRACKABLE = "untrackable_code"
+"""The name of `autodiff.primitives.barrier.barrier`, which is built on this module."""
+
 
 class NotLinearError(TypeError):
     """A function that was to be transposed is not linear."""
@@ -24,6 +27,8 @@ class _LinearTape(Tape):
     """A tape that takes only linear operations, for functions that we did not write."""
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        if primitive.name == UNTRACKABLE:
+            raise NotLinearError("it cannot be tracked")
         tracked = tuple([tag is not None for tag in self.unwrap(args)[1]])
         if not (primitive.is_linear(tracked) or _acts_linear(primitive, args, options, tracked)):
             raise NotLinearError(f"it applies {primitive.name} to it")

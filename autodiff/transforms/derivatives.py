@@ -25,8 +25,9 @@ def _gradient(f: Function, x: Any, has_aux: bool = False) -> tuple[Recording, An
         )
     (space,) = outputs.spaces
     if space is None or space.dtype.kind == "c":
+        kind = "complex" if space else "boolean"
         raise TypeError(
-            f"A gradient needs a real output, but {name_of(f)} returned a {'complex' if space else 'boolean'} one.\n"
+            f"A gradient needs a real output, but {name_of(f)} returned a {kind} one.\n"
             "Return a real loss, or use ad.vjp, or ad.jacobian with holomorphic=True."
         )
     if space.size != 1:

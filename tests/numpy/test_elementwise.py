@@ -233,3 +233,11 @@ def test_composites_of_reals(name, dtype):
     x = np.array([0.7, 1.3], dtype)
     check(REAL_COMPOSITES[name], x)
     check(REAL_COMPOSITES[name], x[0])
+
+
+def test_sinc_keeps_its_digits_near_zero():
+    points = both_signs(1e-300, 1e-9, 1e-3, 0.3, 0.33, 1.0, 7.25)
+    assert_slopes(np.sinc, points, [exact_slope(mp.sincpi, x) for x in points])
+    assert_allclose(ad.grad(ad.grad(np.sinc))(0.0), -(np.pi**2) / 3, rtol=1e-15)
+    for dtype in (np.float32, np.float64, np.complex128):
+        check(np.sinc, np.array([0, 0.1, -0.318, 2.5], dtype))

@@ -52,6 +52,14 @@ def fill_long_rows(x, turns):
     return np.sum(table)
 
 
+def fill_flat(x, turns):
+    y = x.reshape(-1, 4).copy("F")
+    for i in range(turns):
+        y.flat[i + 1] = np.sin(y.flat[i])
+        y.flat[i : i + 2] *= x[i]
+    return np.sum(y * y)
+
+
 def fill_through_a_view(x, turns):
     y = x * x
     tail = y[1:]

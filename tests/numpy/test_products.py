@@ -188,3 +188,29 @@ def test_mistakes_raise_what_numpy_raises(case):
         f(*operands)
     with pytest.raises(plain.type):
         ad.vjp(f, operands)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "options"),
+    [
+        ("vecdot", [(3, 2), (3, 2)], {"axis": 0}),
+        ("vecdot", [(3, 2), (3,)], {"axis": 0, "keepdims": True}),
+        ("vecdot", [(3,), (3,)], {"keepdims": True}),
+        ("vecdot", [(3, 2), (2, 3)], {"axes": [0, (1,)]}),
+        ("vecdot", [(3, 2), (2, 3)], {"axes": [0, 1], "keepdims": True}),
+        ("vecdot", [(3, 2), (2, 3)], {"axes": [0, 1, 0], "keepdims": True}),
+        ("vecdot", [(3, 2), (2, 3)], {"axes": [0, 1, ()], "dtype": complex}),
+        ("matmul", [(3, 2, 2), (2, 4, 3)], {"axes": [(1, 0), (2, 1), (2, 0)]}),
+        ("matmul", [(3,), (2, 3, 4)], {"axes": [0, (1, 0), 0]}),
+    ],
+)
+def test_the_axes_of_a_generalised_ufunc(name, shapes, options):
+    generator = np.random.default_rng(0)
+    a, b = (generator.standard_normal(shape) for shape in shapes)
+    check(lambda a, b: getattr(np, name)(a, b, **options), a * (1 + 2j), b, order=1)
+
+
+@pytest.mark.parametrize("options", [{"axis": 0}, {"keepdims": True}, {"axes": [(0, 1)]}])
+def test_axes_that_numpy_refuses_are_refused(options):
+    with pytest.raises((TypeError, ValueError), match=r"axis|axes|keepdims"):
+        ad.vjp(lambda a: np.matmul(a, a, **options), np.eye(2))

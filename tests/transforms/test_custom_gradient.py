@@ -131,6 +131,13 @@ def test_an_untrackable_backward_function_is_named_in_forward_mode():
         ad.jvp(square, 3.0)
 
 
+def test_a_rule_that_cannot_be_tracked_is_not_called_nonlinear():
+    square = ad.custom_gradient(lambda x: (x * x, lambda g: 2 * x * float(g)))
+    for method in ("forward", "double_backward"):
+        with pytest.raises(TypeError, match="but it cannot be tracked"):
+            ad.jvp(square, 3.0, method=method)
+
+
 def test_an_outer_tape_that_asks_no_second_derivative_does_no_harm():
     sin = ad.custom_gradient(lambda x: (math.sin(x), lambda g: g * math.cos(x)))
     w = ad.Variable(1.0)
