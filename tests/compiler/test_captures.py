@@ -53,7 +53,7 @@ ROWS = "base = np.zeros((200, 16)); rows = list(base); f = lambda x: sum(rows) *
 PRIMITIVE = "f = ad.primitive(lambda x: k * x); r = [1.0]; f.defvjp(lambda g, out, x: (r[0] * g,))"
 SLOTS = "class S: __slots__ = ('a', 'b')\ns = S(); s.a = 1.0; f = lambda x: s.a * x"
 DATACLASS = "@dataclasses.dataclass\nclass D:\n a: float\n n: int = 0\nd = D(1.0)\n"
-ENDED = "kept = []; ad.grad(lambda x: kept.append(2 * x) or x.sum())(np.ones(2)); y = kept[0]; f = lambda x: y * x"
+ENDED = "s = []; ad.grad(lambda x: s.append(2 * x) or x.sum())(np.ones(2)); y = s[0]; f = lambda x: y * x"
 
 NOTICED = [
     ("f = lambda x: k * x", "k = 3.0"),
@@ -62,7 +62,10 @@ NOTICED = [
     ("k = 0.0; f = lambda x: k * x", "k = -0.0"),
     ("f = lambda x: [(lambda: k)() for _ in range(2)]", "k = 3.0"),
     ("f = lambda x: abs(x)", "abs = np.sin"),
-    ("f = lambda x: globals()['k'] * x", "k = 3.0"),
+    ("scope = {'k': 1}; f = eval('lambda x: globals()[x]', scope)", "scope['k'] = 3"),
+    ("scope = {}; exec('class C: a = 1', scope); c = scope['C'](); f = lambda: c.a", "type(c).a = 2"),
+    ("c = [1]; f = functools.wraps(max)(functools.partial(max, c))", "c[0] = 2"),
+    ("class C:\n def __init__(s): s.a = k\n new = classmethod(lambda c: c())\nf = C.new", "k = 1.0"),
     (CLOSURE, "c[0] = 5.0"),
     (CLOSURE, "rebind([3.0])"),
     ("def f(x, a=1.0): return a * x", "f.__defaults__ = (2.0,)"),
@@ -148,6 +151,8 @@ IGNORED = [
     (CLOSURE, "c[0] = float('2')"),
     (MODEL, "f(1.0); f.history.append(1); f.other = 1"),
     (SLOTS, "s.b = 1"),
+    ("class C:\n n = 0\n def __call__(self): self.n += 1\nf = C()", "f()"),
+    ("f = functools.singledispatch(lambda x: k * x)", "f(1.0)"),
     (DATACLASS + "def f(x): d.n += 1; return d.a", "f(1.0)"),
     ("class E(enum.Enum): A = 1\ne = E.A; f = lambda x: e is E.A", "f(1.0)"),
     ("a = np.full(3, np.nan); f = lambda x: a * x", "a[:] = np.nan"),
@@ -184,6 +189,8 @@ OBSTACLES = [
     ("def f(x, seed=None): return np.random.default_rng(seed)", "seed"),
     ("b = Box(seed=None); f = lambda x: np.random.default_rng(b.seed)", "seed"),
     ("p = pathlib.Path('a'); f = lambda x: p.read_text()", "read_text"),
+    ("f = lambda x: functools.partial(np.random.default_rng)()", "seed"),
+    ("g = lambda s: np.random.default_rng(s); f = lambda x, seed=None: g(seed)", "seed"),
     ("it = iter([1]); f = lambda x: next(it)", "it"),
     ("it = (i for i in [1]); f = lambda x: next(it)", "generator"),
     ("many = [[] for _ in range(30000)]; f = lambda x: many", "20,000"),
@@ -234,6 +241,12 @@ def test_a_followed_node_is_an_obstacle():
     obstacles = []
     ad.grad(lambda x: obstacles.append(Captures(lambda y: x * y).obstacle) or x)(1.0)
     assert "being differentiated" in obstacles[0]
+
+
+def test_a_static_seed_of_none_is_an_obstacle():
+    f = lambda x, s: np.random.default_rng(s).normal() * x
+    assert Captures(f, 3).obstacle is None
+    assert "seed" in Captures(f, None).obstacle
 
 
 def test_static_arguments_are_watched():

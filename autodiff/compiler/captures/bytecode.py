@@ -14,7 +14,6 @@ _SYNONYMS = {
     **dict.fromkeys(["LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"], "LOAD_DEREF"),
     **dict.fromkeys(["LOAD_FAST_CHECK", "LOAD_FAST_BORROW"], "LOAD_FAST"),
     "LOAD_SMALL_INT": "LOAD_CONST",
-    "CALL_KW": "CALL",
 }
 _NOISE = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "KW_NAMES"}
 _VARIABLES = {"LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL"}
@@ -109,6 +108,8 @@ def _steps(code: CodeType) -> list[Step]:
             steps += zip([op.split("_")[0] + "_FAST", "LOAD_FAST" if "_LOAD" in op else op[-10:]], argument)
         elif op == "BINARY_OP":
             steps.append(({"+=": "INCREMENT", "-=": "INCREMENT"}.get(instruction.argrepr, op), None))
+        elif op == "CALL_KW":  # it takes the place of its tuple of keywords
+            steps[-1] = ("CALL", argument)
         elif op not in _NOISE:
             steps.append((_SYNONYMS.get(op, op), argument))
     return [*steps, ("END", None)]
@@ -143,10 +144,11 @@ def _use(steps: list[Step], start: int) -> Use:
 
 def _arguments(steps: list[Step], start: int) -> frozenset[str] | None:
     """The names in the arguments that begin at `start`. None if there is no call, or it is given nothing."""
-    names, depth = set(), 0
+    names: set[str] = set()
+    depth = 0
     for op, argument in steps[start : start + 40]:
-        if op == "CALL" and depth <= argument + 1:  # the one to spare is the tuple of keywords
-            return frozenset(names) if argument else None
+        if op == "CALL" and depth <= argument:  # with fewer, the value is itself an argument
+            return frozenset(names) if 0 < depth == argument else None
         if op in _VARIABLES or (op == "LOAD_CONST" and argument is not None):
             depth += 1
         elif op in ("BINARY_OP", "BINARY_SUBSCR", "CALL", "BUILD_LIST", "BUILD_TUPLE"):

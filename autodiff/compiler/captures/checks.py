@@ -19,7 +19,7 @@ def same(now: Any, then: Any) -> bool:
         return now is then
     if type(then) is tuple or (isinstance(then, tuple) and not hasattr(then, "__dict__")):
         return same_items(now, then)
-    if isinstance(then, np.generic) and isinstance(then, VALUES):
+    if isinstance(then, (np.number, np.datetime64)):
         return now.dtype == then.dtype and now.tobytes() == then.tobytes()
     if type(then) in (int, str, bytes, frozenset):
         return now == then and (type(then) is not frozenset or same_items(now, then))

@@ -48,8 +48,8 @@ INERT = (
 )
 """Types that hold nothing that could change an answer."""
 
-CACHES = {"_abc_impl", "_has_canonical_format", "_has_sorted_indices", "__slotnames__", "__builtins__"}
-"""Attributes that libraries fill in for themselves."""
+CACHES = {"_abc_impl", "_has_canonical_format", "_has_sorted_indices", "__slotnames__", "dispatch_cache"}
+"""Names that libraries fill in for themselves."""
 
 DRAWING_METHODS = {"rvs", "sample", "resample", "random_state"}
 """Methods of SciPy's and pandas's objects that may draw from NumPy's global generator."""
@@ -133,3 +133,26 @@ def may_draw(package: str, function: Any) -> bool:
         return not {"rng", "seed", "random_state"}.isdisjoint(inspect.signature(function).parameters)
     except (TypeError, ValueError):
         return False
+
+
+def is_library_code(value: Any) -> bool:
+    """Whether this is a function or class that is not walked."""
+    kind = type(value)
+    if kind is types.FunctionType:  # `wraps` changes a function's __module__, but not its globals
+        return is_library(value.__globals__.get("__name__")) and "<doctest" not in value.__code__.co_filename
+    if issubclass(kind, type):
+        # A class that is made by `exec`, `make_dataclass` or a doctest claims a module that lacks it.
+        module = str(value.__module__)
+        is_stray = module.partition(".")[0] in ("builtins", "types", "abc", "autodiff") and (
+            getattr(sys.modules.get(module), value.__name__, None) is not value
+        )
+        return is_native(value) or (is_library(module) and not is_stray)
+    compiled = ("cython_function_or_method", "fused_cython_function", "_ArrayFunctionDispatcher", "fortran")
+    return issubclass(kind, (types.BuiltinFunctionType, np.ufunc)) or kind.__name__ in compiled
+
+
+def is_wrapper(value: Any) -> bool:
+    """Whether an object only stands for its ``__wrapped__``. A primitive has rules too."""
+    kind = type(value)
+    is_ours = kind.__module__.partition(".")[0] in ("autodiff", "numba") and not hasattr(kind, "defvjp")
+    return (is_ours or kind.__name__ == "_lru_cache_wrapper") and hasattr(value, "__wrapped__")

@@ -15,21 +15,17 @@ import pickle
 import random
 import sys
 import weakref
-from collections import OrderedDict, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from types import (
-    BuiltinFunctionType,
     FunctionType,
-    MappingProxyType,
-    MemberDescriptorType,
     MethodType,
     MethodWrapperType,
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import optree
@@ -37,7 +33,23 @@ import optree
 from autodiff.compiler.captures import libraries
 from autodiff.compiler.captures.bytecode import ANY, Use, is_write_only, names_in
 from autodiff.compiler.captures.checks import Checks
-from autodiff.compiler.captures.libraries import INERT, VALUES, is_library, is_native
+from autodiff.compiler.captures.libraries import (
+    INERT,
+    VALUES,
+    is_library,
+    is_library_code,
+    is_native,
+    is_wrapper,
+)
+from autodiff.compiler.captures.namespaces import (
+    COLLECTIONS,
+    CONSTRUCTORS,
+    Namespace,
+    Place,
+    Slots,
+    has_active_base,
+    is_special_method,
+)
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import REGISTRY, Primitive, settle
 from autodiff.core.progenitor import ENDED
@@ -59,37 +71,8 @@ _PARTS: dict[type, tuple[str, ...]] = {
     memoryview: ("obj",),
 }
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence)
-_COLLECTIONS = (OrderedDict, dict, MappingProxyType, list, tuple, deque, set, frozenset)
-_TRANSPARENT = (*_COLLECTIONS, *_PARTS, *VALUES, np.ndarray, SimpleNamespace, random.Random, BaseException)
-_PASSIVE_BASES = {"object", "ABC", "Generic", "Protocol", "SimpleNamespace", "Namespace", "_AttributeHolder"}
-_CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
+_TRANSPARENT = (*COLLECTIONS, *_PARTS, *VALUES, np.ndarray, SimpleNamespace, random.Random, BaseException)
 _REFLECTIVE = {"__dict__", "__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__", "__globals__"}
-
-
-class Place(NamedTuple):
-    """How an object was reached, such as the "closure variable" "model.layers[0]"."""
-
-    kind: str
-    path: str
-
-    def __str__(self) -> str:
-        return f"the {self.kind} {self.path}"
-
-    def then(self, step: str) -> "Place":
-        return Place(self.kind, self.path + step)
-
-
-@dataclass
-class _Namespace:
-    """The attributes of an object, class or module."""
-
-    place: Place
-    members: Mapping[str, Any]
-    implied: Collection[str] = ()  # those that may be read without being mentioned
-    hidden: Collection[str] = ()
-    library: Any = None  # the library's module or class that it stands for, whose bindings are trusted
-    is_whole: bool = False  # whether unseen code may read any of them
-    done: dict[str, frozenset[Use]] = field(default_factory=dict)
 
 
 class Walk:
@@ -100,16 +83,24 @@ class Walk:
         self.obstacle: str | None = None
         self._queue: deque[tuple[Any, Place, frozenset[Use]]] = deque()
         self._seen: dict[Any, Any] = {}
-        self._namespaces: list[_Namespace] = []
+        self._namespaces: list[Namespace] = []
         self._mentioned: dict[str, set[Use]] = defaultdict(set, keys=set(ANY))  # `**x` calls x.keys
         self._seeds: set[str] = set()
         self._nones: set[str] = set()
+        try:
+            self._run(roots)
+        except Exception as error:  # looking at an object may run its code
+            self._refuse(f"it reaches an object that cannot be looked into ({error!r})")
+
+    def _run(self, roots: Sequence[Any]) -> None:
         for i, root in enumerate(roots):
             name = getattr(root, "__name__", "") if callable(root) else ""
             self._reach(root, Place("static argument" if i else "function", name or type(root).__name__))
         while self._queue and self.obstacle is None:
             self._advance()
-        if self._seeds & self._nones or (self._seeds and any(root is None for root in roots)):
+        # A seed may be handed from one name to another, so the customary names count too.
+        suspects = self._seeds | {"seed", "rng", "random_state", "NoneType"}
+        if self._seeds and not suspects.isdisjoint(self._nones):
             self._refuse("it makes a random generator from a seed that may be None")
         for namespace in self._namespaces:
             self._close(namespace)
@@ -117,10 +108,7 @@ class Walk:
     def _advance(self) -> None:
         while self._queue and self.obstacle is None:
             value, place, uses = self._queue.popleft()
-            try:
-                self._visit(value, place, uses)
-            except Exception as error:
-                self._refuse(f"it reaches {place}, which cannot be looked into ({error!r})")
+            self._visit(value, place, uses)
             if len(self._seen) > MOST_OBJECTS:
                 self._refuse(f"it reaches more than {MOST_OBJECTS:,} objects")
         if not libraries.DRAWING_METHODS.isdisjoint(self._mentioned):
@@ -166,7 +154,7 @@ class Walk:
     def _reflects(self) -> bool:
         return not _REFLECTIVE.isdisjoint(self._mentioned)
 
-    def _search(self, space: _Namespace) -> None:
+    def _search(self, space: Namespace) -> None:
         """Follow the members that have been mentioned since the last search."""
         if space.library is not None:
             return self._search_library(space)
@@ -184,7 +172,7 @@ class Walk:
                 expression = f"{self.checks.refer(space.members)}[{self.checks.refer(name)}]"
                 self._bind(space.place.then(f".{name}"), expression, value, uses)
 
-    def _search_library(self, space: _Namespace) -> None:
+    def _search_library(self, space: Namespace) -> None:
         names = dict(self._mentioned)
         if self._reflects() and space.is_whole:
             names |= {name: set(ANY) for name in space.members if not name.startswith("_")}
@@ -193,7 +181,7 @@ class Walk:
                 space.done[name] = frozenset(uses)
                 self._member(space.library, name, space.place, frozenset(uses))
 
-    def _close(self, space: _Namespace) -> None:
+    def _close(self, space: Namespace) -> None:
         """Watch that no attribute appears that would be read."""
         if space.library is not None:
             return
@@ -201,7 +189,9 @@ class Walk:
         if space.is_whole or self._reflects():
             self.checks.add(label, "{}.issuperset({})", frozenset(members) | libraries.CACHES, members)
             return
-        absent = frozenset(self._mentioned.keys() - members.keys())
+        # `self.n += 1` makes an attribute when n starts as the class's.
+        read = {name for name, uses in self._mentioned.items() if uses != {Use(effect="count")}}
+        absent = frozenset(read - members.keys())
         self.checks.add(label, "not {0} or {0}.keys().isdisjoint({1})", members, absent)
 
     # Objects
@@ -212,12 +202,12 @@ class Walk:
             if is_library(value.__name__):
                 self._library_namespace(value, uses)
             elif self._is_new(value):
-                self._namespaces.append(_Namespace(place, vars(value), implied=("__getattr__",)))
-        elif _is_library_code(value):
+                self._namespaces.append(Namespace(place, vars(value), implied=("__getattr__",)))
+        elif is_library_code(value):
             if self._is_new(value, uses):
                 self._library_code(value, place, uses)
         elif issubclass(kind, type):
-            self._mention(*_CONSTRUCTORS)
+            self._mention(*CONSTRUCTORS)
             self._class(value)
         elif issubclass(kind, INERT) or not self._is_new(value):
             pass
@@ -233,7 +223,7 @@ class Walk:
             self._mentioned[name] |= uses
         if "type" in names.globals or "__class__" in names.attributes:
             if any(not use.attributes for use in names.globals.get("type", ANY)):
-                self._mention(*_CONSTRUCTORS)
+                self._mention(*CONSTRUCTORS)
         template = "{0}.__code__ is {1} and {0}.__kwdefaults__ is {2}"
         self.checks.add(
             f"the definition of {code.co_name}", template, function, code, function.__kwdefaults__
@@ -265,7 +255,7 @@ class Walk:
             self.checks.state(f"the globals of {code.co_name}", len, scope)
         for name, level, members in names.imports:
             self._import(function, "." * level + name, members)
-        self._namespaces.append(_Namespace(place, vars(function)))
+        self._namespaces.append(Namespace(place, vars(function)))
 
     def _import(self, function: FunctionType, name: str, members: Sequence[str]) -> None:
         with suppress(ImportError):
@@ -279,14 +269,12 @@ class Walk:
             self._bind(Place("module", module), expression, sys.modules.get(module))
 
     def _class(self, cls: type, is_whole: bool = False) -> None:
-        is_whole = is_whole or _has_active_base(cls)
+        is_whole = is_whole or has_active_base(cls)
         for base in cls.__mro__:
-            if not is_library(base.__module__) and not is_native(base) and self._is_new(base, is_whole):
+            if not is_library_code(base) and self._is_new(base, is_whole):
                 members, place = vars(base), Place("class attribute", base.__name__)
-                special = {name for name, member in members.items() if _is_special_method(name, member)}
-                self._namespaces.append(_Namespace(place, members, special, is_whole=is_whole))
-                if any(type(member) is classmethod for member in members.values()):
-                    self._mention(*_CONSTRUCTORS)
+                special = {name for name, member in members.items() if is_special_method(name, member)}
+                self._namespaces.append(Namespace(place, members, special, is_whole=is_whole))
                 self._class(type(base))
 
     def _special(self, value: Any, place: Place) -> bool:
@@ -301,7 +289,7 @@ class Walk:
                 checks.memory.append(np.asarray(settle(value)))
         elif issubclass(kind, _GENERATORS):
             checks.state(f"the random generator {place.path}", pickle.dumps, value)
-        elif value is os.environ or value is getattr(os, "environb", None):
+        elif kind is type(os.environ):
             checks.add("the environment, os.environ", "{}._data == {}", value, dict(value._data))
         elif issubclass(kind, (Iterator, random.SystemRandom)):
             if not any(
@@ -316,7 +304,7 @@ class Walk:
             checks.memory += [column.to_numpy() for column in columns if hasattr(column, "to_numpy")]
         elif kind is weakref.ref:
             self._bind(place, f"{checks.refer(value)}()", value())
-        elif package in ("autodiff", "numba", "functools") and _is_wrapper(value):
+        elif is_wrapper(value):
             self._bind(place, f"{checks.refer(value)}.__wrapped__", value.__wrapped__)
         elif issubclass(kind, Primitive) and REGISTRY.get(value.name) is value:
             pass
@@ -334,7 +322,7 @@ class Walk:
             return self._refuse(f"it reaches {place}, a {kind.__name__}, which cannot be looked into")
         if issubclass(kind, np.ndarray):
             self._array(value, place)
-        elif issubclass(kind, _COLLECTIONS):
+        elif issubclass(kind, COLLECTIONS):
             self._collection(value, place)
         elif issubclass(kind, random.Random):
             name = "the global random generator of random" if value is vars(random)["_inst"] else ""
@@ -343,17 +331,21 @@ class Walk:
             checks.binding(f"{place}.trainable", f"{own}.trainable", value.trainable)
             if kind is Variable:
                 return
+        elif kind is classmethod:  # it may call its class
+            self._mention(*CONSTRUCTORS)
+        elif kind is MethodType and is_library_code(value.__func__):
+            self._mention(value.__name__)
         for part in (part for base in kind.__mro__ for part in _PARTS.get(base, ())):
             self._reach(getattr(value, part), place if part[0] == "_" else place.then(f".{part}"))
         self._attributes(value, place)
 
     def _attributes(self, value: Any, place: Place) -> None:
         kind, checks = type(value), self.checks
-        is_whole = _has_active_base(kind)
+        is_whole = has_active_base(kind)
         self._class(kind)
         if not is_native(kind):
             checks.add(f"the class of {place}", "type({}) is {}", value, kind)
-        slots = _Slots(value)
+        slots = Slots(value)
         tables: list[Mapping[str, Any]] = [slots] if slots.descriptors else []
         if kind.__dictoffset__:
             members = object.__getattribute__(value, "__dict__")
@@ -364,7 +356,7 @@ class Walk:
         hidden = ("lock", "space", "state") if issubclass(kind, Variable) else ()
         for table in tables:
             self._namespaces.append(
-                _Namespace(place, table, set(table) if is_container else (), hidden, None, is_whole)
+                Namespace(place, table, set(table) if is_container else (), hidden, None, is_whole)
             )
 
     def _array(self, value: np.ndarray, place: Place) -> None:
@@ -376,7 +368,7 @@ class Walk:
             self._reach(item, place.then("[...]"))
 
     def _collection(self, value: Any, place: Place) -> None:
-        base: Any = next(base for base in _COLLECTIONS if issubclass(type(value), base))
+        base: Any = next(base for base in COLLECTIONS if issubclass(type(value), base))
         checks, label = self.checks, str(place)
         own, methods = checks.refer(value), checks.refer(base)
         keys: Sequence[Any] = range(base.__len__(value))
@@ -402,7 +394,7 @@ class Walk:
     # Libraries
 
     def _library_namespace(self, library: Any, uses: frozenset[Use]) -> None:
-        """Follow ``np.random.normal`` exactly. Of a module that is handed on, follow all that is mentioned."""
+        """Follow ``np.random.normal`` exactly. Of a module that is handed on, follow each mention."""
         name = library.__name__
         if name.partition(".")[0] in ("logging", "warnings"):
             return
@@ -413,14 +405,14 @@ class Walk:
             elif self._is_new(library, "members"):
                 is_whole = name in ("time", "random", "numpy.random", "os", "secrets", "uuid", "datetime")
                 place, members = Place("module attribute", name), dict.fromkeys(dir(library))
-                self._namespaces.append(_Namespace(place, members, library=library, is_whole=is_whole))
+                self._namespaces.append(Namespace(place, members, library=library, is_whole=is_whole))
 
     def _member(self, library: Any, name: str, place: Place, uses: frozenset[Use]) -> None:
         if name.startswith("__") and name != "__import__":
             return
         member = getattr(library, name, None)
         stateful = (ModuleType, Iterator, np.random.RandomState, type(os.environ), MethodType)
-        if isinstance(member, stateful) or _is_library_code(member) or member is sys.argv:
+        if isinstance(member, stateful) or is_library_code(member) or member is sys.argv:
             self._reach(member, place.then(f".{name}"), uses)
 
     def _library_code(self, code: Any, place: Place, uses: frozenset[Use]) -> None:
@@ -445,70 +437,15 @@ class Walk:
                 self._library_namespace(code, uses)
         elif isinstance(code, FunctionType):  # grad(f) holds f in its closure
             for variable, cell in zip(code.__code__.co_freevars, code.__closure__ or ()):
-                if not _is_empty(cell) and (package == "autodiff" or not is_library(code.__module__)):
+                if _is_empty(cell) or variable in libraries.CACHES:
+                    continue
+                if package not in ("numpy", "scipy") or callable(cell.cell_contents):
                     self._reach(cell.cell_contents, Place("closure variable", variable))
-                elif not _is_empty(cell) and callable(cell.cell_contents):
-                    self._reach(cell.cell_contents, place)
         elif isinstance(code, np.ufunc):
             for held in filter(callable, gc.get_referents(code) if "vectorized" in name else ()):
                 self._reach(held, place)  # np.frompyfunc
         elif not isinstance(owner := getattr(code, "__self__", None), (ModuleType, type)):
             self._reach(owner, place)
-
-
-class _Slots(Mapping[str, Any]):
-    """The slots of an object that are filled, as a live mapping like its ``__dict__``."""
-
-    def __init__(self, owner: Any) -> None:
-        self.owner = owner
-        bases = [base for base in type(owner).__mro__[::-1] if not is_native(base)]
-        members = [item for base in bases for item in vars(base).items()]
-        self.descriptors = {name: member for name, member in members if type(member) is MemberDescriptorType}
-
-    def __getitem__(self, name: str) -> Any:
-        try:
-            return self.descriptors[name].__get__(self.owner)
-        except AttributeError:
-            raise KeyError(name) from None
-
-    def __iter__(self) -> Iterator[str]:
-        return (name for name in self.descriptors if name in self)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-
-def _is_library_code(value: Any) -> bool:
-    """Whether this is a function or class that is not walked."""
-    kind = type(value)
-    if kind is FunctionType:  # `wraps` changes a function's __module__, but not its globals
-        return is_library(value.__globals__.get("__name__")) and "<doctest" not in value.__code__.co_filename
-    if issubclass(kind, type):
-        return is_library(value.__module__) or is_native(value)
-    compiled = ("cython_function_or_method", "fused_cython_function", "_ArrayFunctionDispatcher", "fortran")
-    return issubclass(kind, (BuiltinFunctionType, np.ufunc)) or kind.__name__ in compiled
-
-
-def _has_active_base(cls: type) -> bool:
-    """Whether a class inherits methods from a library, which may read any of its attributes."""
-    return any(
-        is_library(base.__module__) and base.__name__ not in _PASSIVE_BASES and base not in _COLLECTIONS
-        for base in cls.__mro__
-    )
-
-
-def _is_special_method(name: str, member: Any) -> bool:
-    """Whether Python or NumPy may call this member of a class without its name being mentioned."""
-    if not name.startswith("__") or name in _CONSTRUCTORS:
-        return False
-    code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
-    is_generated = code is not None and "__create_fn__" in code.co_qualname  # it reads a dataclass's fields
-    return not is_generated and (callable(member) or isinstance(member, (property, classmethod)))
-
-
-def _is_wrapper(value: Any) -> bool:
-    """Whether an object only stands for its ``__wrapped__``. A primitive has rules too."""
-    return hasattr(value, "__wrapped__") and not hasattr(type(value), "defvjp")
 
 
 def _is_empty(cell: Any) -> bool:
