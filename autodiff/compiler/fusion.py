@@ -1,15 +1,17 @@
-"""Fusion: statements of one shape share one nest of loops, so that what passes between them stays in registers.
+"""Fusion: statements of one shape share one nest of loops, and pass their values in registers.
 
 Slices, broadcasts and reductions are only strides, so they fuse like any other statement.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from autodiff.compiler.operations import Buffer, Ref, Shape, Statement
 
-_LARGEST_NEST = 96
+_LARGEST_NEST, _GAP = 96, 1 << 20
 _MIXED, _SUM = "mixed", "sum"
 
 
@@ -24,67 +26,79 @@ def _manner(statement: Statement, ref: Ref, writes: bool) -> Any:
 
 
 def _is_fill(statement: Statement) -> bool:
-    target, *sources = statement.refs
+    sources = statement.refs[1:]
     return statement.mode == "=" and all(
         ref.buffer.data is not None and not any(ref.strides) for ref in sources
     )
 
 
+class _Nests:
+    """Nests by rank, which is the order in which they run. Ranks leave gaps for late comers."""
+
+    def __init__(self) -> None:
+        self.members: dict[int, list[int]] = {0: []}
+        self._by_shape: dict[Shape, list[int]] = {(): [0]}
+        self._last, self._last_size, self._in_gap = 0, 1, 0
+
+    def place(self, position: int, shape: Shape, earliest: int) -> int:
+        """Put a statement into a nest of at least the rank `earliest`, and return that nest's rank."""
+        ranks = self._by_shape.setdefault(shape, [])
+        # An array joins the latest nest, near its readers. A scalar joins the first, out of the way.
+        choice = len(ranks) - 1 if shape else bisect_left(ranks, earliest)
+        rank = ranks[choice] if 0 <= choice < len(ranks) else -1
+        if rank < earliest or (shape and len(self.members[rank]) >= _LARGEST_NEST):
+            rank = self._open(prod(shape), earliest)
+            insort(ranks, rank)
+        self.members[rank].append(position)
+        return rank
+
+    def _open(self, size: int, earliest: int) -> int:
+        # Small work goes before a large nest if it can, so that the large one can go on to use it.
+        if 8 * size <= self._last_size and earliest <= self._in_gap + 1 < self._last:
+            rank = self._in_gap = self._in_gap + 1
+        else:
+            self._in_gap, self._last_size = self._last, size
+            rank = self._last = self._last + _GAP
+        self.members[rank] = []
+        return rank
+
+
 def fuse(statements: Sequence[Statement]) -> list[list[int]]:
     """Group statements, given by their positions, into nests, in an order in which they can run."""
-    nests: list[list[int]] = [[]]
-    fills_before: list[list[int]] = [[]]
-    by_shape: dict[Shape, list[int]] = {(): [0]}
+    nests = _Nests()
     # For each buffer, the latest nest that writes it and the latest that reads it, and in what manner.
     written: dict[Buffer, tuple[int, Any]] = {}
     read: dict[Buffer, tuple[int, Any]] = {}
+    # The first filling of a buffer waits, and goes just before the first nest that needs it.
     waiting: dict[Buffer, int] = {}
+    fills_before: dict[int, list[int]] = defaultdict(list)
 
     for position, statement in enumerate(statements):
         shape, target = statement.shape, statement.refs[0].buffer
-        touches = [(ref, k == 0 and statement.mode != "guard") for k, ref in enumerate(statement.refs)]
-        if (
-            touches[0][1]
-            and _is_fill(statement)
-            and not any(target in seen for seen in (written, read, waiting))
-        ):
-            waiting[target] = position  # it goes just before the first nest that needs it
+        if _is_fill(statement) and not any(target in seen for seen in (written, read, waiting)):
+            waiting[target] = position
             continue
+        touches = [(ref, k == 0 and statement.mode != "guard") for k, ref in enumerate(statement.refs)]
 
         earliest = 0
         for ref, writes in touches:
             manner = _manner(statement, ref, writes)
-            for nest, other in filter(None, (written.get(ref.buffer), writes and read.get(ref.buffer))):
+            for rank, other in filter(None, (written.get(ref.buffer), writes and read.get(ref.buffer))):
                 # Scalars keep their order within a nest, so any of them can share one.
                 agrees = not shape or other is None or (other == manner and other is not _MIXED)
-                earliest = max(earliest, nest if agrees else nest + 1)
-
-        # An array joins the latest nest, to be near its readers. A scalar joins the first, to be out of the way.
-        candidates = by_shape.setdefault(shape, [])
-        choice = len(candidates) - 1 if shape else bisect_left(candidates, earliest)
-        if (
-            0 <= choice < len(candidates)
-            and candidates[choice] >= earliest
-            and (not shape or len(nests[candidates[choice]]) < _LARGEST_NEST)
-        ):
-            nest = candidates[choice]
-        else:
-            nest = len(nests)
-            candidates.append(nest)
-            nests.append([])
-            fills_before.append([])
-        nests[nest].append(position)
+                earliest = max(earliest, rank if agrees else rank + 1)
+        rank = nests.place(position, shape, earliest)
 
         for ref, writes in touches:
             if ref.buffer in waiting:
-                fills_before[nest].append(waiting.pop(ref.buffer))
-                written[ref.buffer] = (nest, None)
+                fills_before[rank].append(waiting.pop(ref.buffer))
+                written[ref.buffer] = (rank, None)
             log, manner = written if writes else read, _manner(statement, ref, writes)
             latest, other = log.get(ref.buffer, (-1, None))
-            if nest >= latest:
-                log[ref.buffer] = (nest, manner if nest > latest or other in (None, manner) else _MIXED)
+            if rank >= latest:
+                log[ref.buffer] = (rank, manner if rank > latest or other in (None, manner) else _MIXED)
 
     ordered = []
-    for fills, members in zip([*fills_before, list(waiting.values())], [*nests, []], strict=True):
-        ordered += [[fill] for fill in fills] + [members] * bool(members)
-    return ordered
+    for rank, members in sorted(nests.members.items()):
+        ordered += [[fill] for fill in fills_before[rank]] + [members] * bool(members)
+    return ordered + [[fill] for fill in waiting.values()]

@@ -84,8 +84,13 @@ def gather(operand, step, first, count, block):
     operand += first * step
     if is_plain(operand, step, count):
         return operand
-    for k in range(count):
-        deposit_real(block + 8 * k, fetch(operand + k * step))
+    if step == 0:
+        value = fetch(operand)
+        for k in range(count):
+            deposit_real(block + 8 * k, value)
+    else:
+        for k in range(count):
+            deposit_real(block + 8 * k, fetch(operand + k * step))
     for k in range(count, count + -count % {_WIDTH}):
         deposit_real(block + 8 * k, 1.0)
     return block

@@ -128,9 +128,13 @@ def _jumps(stride: int) -> bool:
 def arrange_loops(shape: Shape, strides: tuple[Shape, ...]) -> tuple[Shape, tuple[Shape, ...]]:
     """Order the axes so that the innermost runs along memory, and merge those that can be one loop."""
     column = list(zip(*strides))
-    order = sorted(
-        range(len(shape)), key=lambda axis: [-sum(map(measure, column[axis])) for measure in (_jumps, abs)]
-    )
+    order = sorted(range(len(shape)), key=lambda axis: -sum(map(abs, column[axis])))
+    if order:
+        # A jump makes a vector slow to load, and a short loop makes it narrow.
+        inner = min(
+            reversed(order), key=lambda k: sum(map(_jumps, column[k])) + len(strides) / min(shape[k], 4)
+        )
+        order.append(order.pop(order.index(inner)))
     lengths: list[int] = []
     merged: list[list[int]] = [[] for _ in strides]
     for axis in order:

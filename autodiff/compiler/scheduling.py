@@ -2,21 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import groupby
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
 from autodiff.compiler.fusion import fuse
-from autodiff.compiler.lane_functions import IDENTITIES
 from autodiff.compiler.lowering import Lowered
 from autodiff.compiler.nests import Kernel, Launch, arranged, describe, describe_loop, temporaries, work
-from autodiff.compiler.operations import Buffer, Call, Ref, Statement
+from autodiff.compiler.operations import Buffer, Call, Statement
 from autodiff.compiler.rolling import Loop, roll_loops
+from autodiff.compiler.splitting import split_nest
 
 _DISPATCH = 12  # what the interpreter spends on a statement before it starts, counted in additions
-_WORTH_A_KERNEL, _WORTH_THREADS = 2000, 3_000_000
+_STREAM = 3  # and what it costs to read or write one element of a large array
+_WORTH_A_KERNEL, _WORTH_THREADS = 2000, 4_000_000
 _COMPILE_BUDGET, _COST_OF_A_KERNEL = 3000, 50  # in the units of `Kernel.length`, about 2 ms each
 
 
@@ -91,45 +90,20 @@ def _offer_nest(nest: list[Statement], uses: Counter[Buffer], threads: int) -> S
     size = prod(nest[0].shape)
     if size < 64:
         return nest
-    unstored, members, total = temporaries(nest, uses), [range(len(nest))], size * work(nest)
-    split = _split(arranged(nest), threads) if total >= _WORTH_THREADS and threads > 1 else None
+    unstored = temporaries(nest, uses)
+    streams = {ref for statement in nest for ref in statement.refs if all(ref.strides)}
+    total = size * (work(nest) + _STREAM * (len(streams) - len(unstored)))
+
+    def launch(statements: list[Statement]) -> Launch:
+        return describe([statements], [range(len(nest))], unstored)
+
+    split = split_nest(arranged(nest), min(threads, 2 * total // _WORTH_THREADS))
     if split is None:
-        return [_Offer([describe([nest], members, unstored)], nest, total)]
-    before, parts, after = split
-    return [
-        _Offer(
-            [*before, Parallel([describe([part], members, unstored) for part in parts]), *after], nest, total
-        )
+        return [_Offer([launch(nest)], nest, total)]
+    steps = [
+        *split.before,
+        Parallel(list(map(launch, split.shares))),
+        *map(launch, split.seams),
+        *split.after,
     ]
-
-
-def _split(
-    nest: list[Statement], threads: int
-) -> tuple[list[Statement], list[list[Statement]], list[Statement]] | None:
-    """Share out the outer loop of a nest. A reduction over it gets a partial result for each share.
-
-    Returns the statements to run before, the shares, and the statements to run after; or None if two
-    shares might add into one element.
-    """
-    length = nest[0].shape[0]
-    count = min(threads, length, prod(nest[0].shape) * work(nest) // (_WORTH_THREADS // 2))
-    targets = {statement.refs[0] for statement in nest}
-    if len(targets) != len({ref.buffer for ref in targets}):
-        return None
-    before, parts, after = [], [], []
-    for share, (start, stop) in enumerate(pairwise(length * k // count for k in range(count + 1))):
-        part = []
-        for name, mode, refs in nest:
-            shares = [ref.index((slice(start, stop),)) for ref in refs]
-            if share and mode != "=" and not refs[0].strides[0]:
-                kept = [axis for axis, stride in enumerate(refs[0].strides) if stride]
-                total = refs[0].select(kept)
-                partial = Ref.new(total.shape, total.buffer.dtype)
-                identity = Ref(Buffer(np.dtype(float), 1, np.array(IDENTITIES[mode])), 0, (), ())
-                before.append(Statement("copy", "=", (partial, identity.broadcast(total.shape))))
-                after.append(Statement("copy", mode, (total, partial)))
-                axes = [kept.index(axis) if axis in kept else None for axis in range(len(refs[0].shape))]
-                shares[0] = partial.select(axes).broadcast(shares[0].shape)
-            part.append(Statement(name, mode, tuple(shares)))
-        parts.append(part)
-    return before, parts, after
+    return [_Offer(steps, nest, total)]  # type: ignore[arg-type]

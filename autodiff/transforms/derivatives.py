@@ -3,11 +3,14 @@
 from typing import Any
 
 from autodiff.core.containers import LEAF, describe, map_leaves
+from autodiff.core.progenitor import active
+from autodiff.core.spaces import Space
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.primitives.elementwise import detach
 from autodiff.transforms.arguments import Argnums, Function, derived, name_of, select, unpack
 from autodiff.transforms.boundary import Leaves, conjugate
 from autodiff.transforms.passes import Pushforward, Recording
+from autodiff.transforms.quick_gradient import is_lone_real, quick_gradient
 
 
 def _pullback(recording: Recording, v: Any, release: bool) -> Any:
@@ -15,9 +18,16 @@ def _pullback(recording: Recording, v: Any, release: bool) -> Any:
     return recording.inputs.derivative([conjugate(g) for g in recording.pull(list(cotangents), release)])
 
 
-def _gradient(f: Function, x: Any, has_aux: bool = False) -> tuple[Recording, Any]:
+def _value_and_gradient(f: Function, x: Any, has_aux: bool) -> tuple[Any, Any]:
+    if not has_aux and not active() and is_lone_real(x):
+        return quick_gradient(f, x, _check_scalar)
     recording = Recording(f, x, has_aux)
-    outputs = recording.outputs
+    cotangents = recording.pull([_check_scalar(recording.outputs, f).ones()], release=True)
+    value = (recording.value(), recording.aux) if has_aux else recording.value()
+    return value, recording.inputs.derivative([conjugate(g) for g in cotangents])
+
+
+def _check_scalar(outputs: Leaves, f: Function) -> Space:
     if outputs.structure is not LEAF:
         raise TypeError(
             f"A gradient needs a scalar output, but {name_of(f)} returned {describe(outputs.structure)}.\n"
@@ -35,9 +45,7 @@ def _gradient(f: Function, x: Any, has_aux: bool = False) -> tuple[Recording, An
             f"A gradient needs a scalar output, but {name_of(f)} returned shape {space.shape}.\n"
             "Sum the output, or use ad.jacobian or ad.elementwise_grad."
         )
-    return recording, recording.inputs.derivative(
-        [conjugate(g) for g in recording.pull([space.ones()], True)]
-    )
+    return space
 
 
 def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -65,8 +73,8 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """
 
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        recording, result = _gradient(*select(f, argnums, args, kwargs), has_aux)
-        return (result, recording.aux) if has_aux else result
+        value, result = _value_and_gradient(*select(f, argnums, args, kwargs), has_aux)
+        return (result, value[1]) if has_aux else result
 
     return derived(gradient, f, "grad")
 
@@ -82,8 +90,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     """
 
     def both(*args: Any, **kwargs: Any) -> Any:
-        recording, result = _gradient(*select(f, argnums, args, kwargs), has_aux)
-        return ((recording.value(), recording.aux) if has_aux else recording.value()), result
+        return _value_and_gradient(*select(f, argnums, args, kwargs), has_aux)
 
     return derived(both, f, "value_and_grad")
 

@@ -1,0 +1,77 @@
+"""Sharing out the outer loop of a nest among threads, so that no two of them write one element."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from autodiff.compiler.lane_functions import IDENTITIES
+from autodiff.compiler.operations import Buffer, Ref, Statement
+
+
+class Split(NamedTuple):
+    """What runs in place of a nest, in this order. Only the shares run at the same time."""
+
+    before: list[Statement]
+    shares: list[list[Statement]]
+    seams: list[list[Statement]]
+    after: list[Statement]
+
+
+def split_nest(nest: Sequence[Statement], count: int) -> Split | None:
+    """Split a nest into `count` shares, or return None if that cannot be done.
+
+    A reduction over the outer loop gets a partial result for each share. Where statements add into
+    shifted slices of one array, the turns between two shares are left for later, as a seam.
+    """
+    length = nest[0].shape[0]
+    count, reach = min(count, length), _reach(nest)
+    if count < 2 or reach is None or 4 * reach * count > length:
+        return None
+    split = Split([], [], [], [])
+    for start, stop in pairwise(length * k // count for k in range(count + 1)):
+        seam = stop - reach if stop < length else stop
+        share = _rows(nest, start, seam)
+        split.shares.append(_with_partial_results(share, nest, split) if start else share)
+        if seam < stop:
+            split.seams.append(_rows(nest, seam, stop))
+    return split
+
+
+def _rows(nest: Sequence[Statement], start: int, stop: int) -> list[Statement]:
+    index = (slice(start, stop),)
+    return [Statement(name, mode, tuple([ref.index(index) for ref in refs])) for name, mode, refs in nest]
+
+
+def _reach(nest: Sequence[Statement]) -> int | None:
+    """How many turns apart two writes to one element can be, reductions aside. None if there is no limit."""
+    targets: dict[Buffer, set[Ref]] = defaultdict(set)
+    for statement in nest:
+        targets[statement.refs[0].buffer].add(statement.refs[0])
+    reach = 0
+    for first, *others in targets.values():
+        if any(other.strides != first.strides for other in others):
+            return None
+        if others and first.strides[0]:
+            offsets = [ref.offset for ref in (first, *others)]
+            span = sum(abs(stride) * (n - 1) for stride, n in zip(first.strides[1:], first.shape[1:]))
+            reach = max(reach, (max(offsets) - min(offsets) + span) // abs(first.strides[0]))
+    return reach
+
+
+def _with_partial_results(share: list[Statement], nest: Sequence[Statement], split: Split) -> list[Statement]:
+    redirected = []
+    for (name, mode, (target, *sources)), whole in zip(share, nest, strict=True):
+        if mode != "=" and not whole.refs[0].strides[0]:
+            kept = [axis for axis, stride in enumerate(target.strides) if stride]
+            total = target.select(kept)
+            partial = Ref.new(total.shape, total.buffer.dtype)
+            identity = Ref(Buffer(np.dtype(float), 1, np.array(IDENTITIES[mode])), 0, (), ())
+            split.before.append(Statement("copy", "=", (partial, identity.broadcast(total.shape))))
+            split.after.append(Statement("copy", mode, (total, partial)))
+            axes = [kept.index(axis) if axis in kept else None for axis in range(len(target.shape))]
+            target = partial.select(axes).broadcast(target.shape)
+        redirected.append(Statement(name, mode, (target, *sources)))
+    return redirected

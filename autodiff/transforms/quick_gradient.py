@@ -1,0 +1,44 @@
+"""A fast path for the commonest call: the outermost gradient of one real array or float.
+
+It is `Recording` with the containers left out, which for a small function are a third of the cost.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.backward import backward
+from autodiff.compiler.scalar_tape import Scalar, ScalarTape
+from autodiff.core.snapshots import snapshot
+from autodiff.core.spaces import Array, Space
+from autodiff.transforms.arguments import Function, name_of
+from autodiff.transforms.boundary import Leaves, release
+from autodiff.transforms.passes import note_dependence
+
+_ONE = np.float64(1.0)
+
+
+def is_lone_real(x: Any) -> bool:
+    return (type(x) is np.ndarray and x.dtype.kind == "f") or type(x) is float or type(x) is np.float64
+
+
+def quick_gradient(f: Function, x: Array, check: Callable[[Leaves, Function], Space]) -> tuple[Array, Array]:
+    """The value and the gradient. `check` raises for an output that has no gradient, or gives its space."""
+    is_array = type(x) is np.ndarray
+    with ScalarTape() as tape:
+        out = f(tape.follow(snapshot(x) if is_array else np.float64(x)))
+        if type(out) is Scalar and out.progenitor is tape:
+            value, slot, seed = out.value, out.tag, _ONE
+        else:
+            outputs = Leaves.of_output(out, name_of(f))
+            seed = check(outputs, f).ones()
+            (value,), (slot,) = tape.unwrap(outputs.values)
+    gradient = None
+    if slot is None:
+        note_dependence(tape, False, name_of(f))
+    else:
+        (gradient,) = backward(tape, [(slot, seed)], [0], release=True)
+    if gradient is None:
+        gradient = np.zeros_like(x)
+    return release(value), gradient if is_array else gradient[()]
