@@ -33,7 +33,7 @@ _SYMPTOMS = {
     r"|not supported for the input types|^'(float|int)' object has no attribute '(arctan2|hypot|fmod)'",
     _READ_ONLY: r"(destination|array) is read-only",
     _INTEGER: r"^'float\d+' object cannot be interpreted as an integer|^only integers, slices"
-    r"|indices must be (of )?integer|non-int of type '\w*Node'",
+    r"|indices must be (of )?integer|or a single integer, got 'Node\(",
 }
 
 

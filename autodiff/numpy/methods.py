@@ -18,6 +18,7 @@ from autodiff.numpy.conversion import TRACKABLE, as_array, boxed, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_function, array_ufunc
 from autodiff.numpy.mutation import export, is_current_view, overwrite, write
 from autodiff.numpy.views import contents_of, is_mutable, layout, read, split_index, unravel
+from autodiff.primitives.elementwise import multiply
 from autodiff.primitives.indexing import fill
 from autodiff.primitives.shapes import copy
 
@@ -55,8 +56,10 @@ _SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose clip cu
 _OPERANDS = NUMBERS | {Node, np.ndarray}
 
 
-def _defers(other: Any) -> bool:
+def _defers(self: Any, function: Method, other: Any) -> bool:
     """Whether an operand is no array to us, so that its own reflected operator should be asked."""
+    if function is multiply and isinstance(other, (list, tuple)) and isinstance(self, Node):
+        return not is_mutable(self)  # as in NumPy, a scalar repeats a list, and must be an integer for that
     if isinstance(other, (*TRACKABLE, list, tuple, range, int, float, complex)):
         return False
     return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
@@ -64,7 +67,9 @@ def _defers(other: Any) -> bool:
 
 def _binary(function: Method) -> Method:
     def method(self: Any, other: Any) -> Any:
-        return function(self, other) if type(other) in _OPERANDS or not _defers(other) else NotImplemented
+        if type(other) in _OPERANDS or not _defers(self, function, other):
+            return function(self, other)
+        return NotImplemented
 
     return method
 
@@ -83,7 +88,9 @@ def _equality(ufunc: np.ufunc) -> Method:
 
 def _reflected(function: Method) -> Method:
     def method(self: Any, other: Any) -> Any:
-        return function(other, self) if type(other) in _OPERANDS or not _defers(other) else NotImplemented
+        if type(other) in _OPERANDS or not _defers(self, function, other):
+            return function(other, self)
+        return NotImplemented
 
     return method
 

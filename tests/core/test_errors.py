@@ -29,6 +29,7 @@ INTEGERS = [
     lambda n, i: np.take(n * X, i),
     lambda n, i: [1, 2][n],
     lambda n, i: [1, 2] * n,
+    lambda n, i: n * (1, 2),
     lambda n, i: range(n),
     lambda n, i: np.ones(n),
     lambda n, i: np.ones((n, 2)),
