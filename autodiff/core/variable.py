@@ -88,7 +88,8 @@ class Variable:
         else:
             value = plain
         with self.lock:
-            if not any([progenitor.write(self, value) for progenitor in stack]):
+            answers = [progenitor.write(self, value) for progenitor in stack]  # every one must hear of it
+            if not any(answers):
                 self.state = (plain, self.state[1] + 1)
             if stack:
                 stack[0].assigned[self] = (self.state[1], value)

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from autodiff.compiler.scalar_tape import ScalarTape
 from autodiff.compiler.backward import backward
+from autodiff.compiler.scalar_tape import ScalarTape
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
@@ -74,7 +74,10 @@ class _WatchingTape(ScalarTape):
                 slots.append(self.slot_of(value))  # type: ignore[arg-type]
             return value
         # Reads of one version share a slot, as long as the outer progenitors see them as one too.
-        identity = (variable.count_assignments(), *[(layer.progenitor.level, id(layer.tag)) for layer in layers(value)])
+        identity = (
+            variable.count_assignments(),
+            *[(layer.progenitor.level, id(layer.tag)) for layer in layers(value)],
+        )
         seen, slot = self._latest.get(variable, (None, 0))
         if seen == identity and not any(layer.progenitor.level > self.level for layer in layers(value)):
             return self.node(value, slot)
