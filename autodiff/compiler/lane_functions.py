@@ -6,9 +6,9 @@ special value, and to a few units in the last place elsewhere.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
-Lanes = Any  # `autodiff.compiler.lanes.Lanes`, which would import llvmlite
+from autodiff.compiler import lane_math
+from autodiff.compiler.lane_math import Lanes
 
 
 def _chain(a: Lanes, b: Lanes) -> Lanes:
@@ -21,7 +21,7 @@ def _from_libm(name: str, arity: int = 1) -> Callable[..., Lanes]:
 
 
 def _logaddexp(x: Lanes, y: Lanes) -> Lanes:
-    softened = (x > y).select(x, y) + FUNCTIONS["log1p"](FUNCTIONS["exp"](-abs(x - y)))
+    softened = (x > y).select(x, y) + lane_math.log1p(lane_math.exp(-abs(x - y)))
     return (x == y).select(x + math.log(2), softened)
 
 
@@ -64,8 +64,16 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
     "logaddexp": _logaddexp,
-    **{name: _from_libm(name) for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
-    **{name: _from_libm(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "exp": lane_math.exp,
+    "expm1": lane_math.expm1,
+    "log": lane_math.log,
+    "log1p": lane_math.log1p,
+    "sin": lane_math.sin,
+    "cos": lane_math.cos,
+    "sinh": lane_math.sinh,
+    "cosh": lane_math.cosh,
+    "tanh": lane_math.tanh,
+    **{name: _from_libm(name) for name in ("exp2", "log2", "log10", "cbrt", "tan")},
     **{f"arc{name}": _from_libm(f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "arctan2": _from_libm("atan2", 2),
     "hypot": _from_libm("hypot", 2),
@@ -75,5 +83,9 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
 COMBINERS = {"+=": FUNCTIONS["add"], "max": FUNCTIONS["maximum"], "min": FUNCTIONS["minimum"]}
 IDENTITIES = {"+=": 0.0, "max": -math.inf, "min": math.inf}
 
-COSTLY = frozenset(FUNCTIONS) - frozenset(list(FUNCTIONS)[: list(FUNCTIONS).index("logaddexp")])
+COSTLY = frozenset(
+    {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "power", "cbrt", "hypot"}
+    | {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"}
+    | {"sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"}
+)
 """The functions that cost about ten times as much as an addition."""

@@ -89,6 +89,15 @@ class Lanes:
             self.builder.select(self.value, self.like(yes, element).value, self.like(no, element).value)
         )
 
+    def branch(self, yes: Callable[[], "Lanes"], no: Callable[[], "Lanes"]) -> "Lanes":
+        """Like `select` for a single truth, but only the chosen real is computed."""
+        result = Cell(self.like(0.0, DOUBLE))
+        with self.builder.if_else(self.value) as arms:
+            for arm, compute in zip(arms, (yes, no)):
+                with arm:
+                    result.set(compute())
+        return result.get()
+
     def as_real(self) -> "Lanes":
         """Truths as 1.0 and 0.0."""
         return self if self.element == DOUBLE else self.select(1.0, 0.0)
@@ -118,6 +127,19 @@ class Lanes:
         function = self._declare(name, DOUBLE, 1 + len(others))
         lanes = zip(*[[lane.value for lane in x.split()] for x in (self, *others)])
         return join([self.wrap(self.builder.call(function, arguments)) for arguments in lanes])
+
+    def unless(self, rare: "Lanes", name: str, x: "Lanes") -> "Lanes":
+        """These lanes, but a function of the C library at x in those where `rare` holds."""
+        builder, result = self.builder, Cell(self)
+        with builder.if_then(rare.any(), likely=False):
+            if self.width == 1:
+                result.set(x.libm(name))
+            else:
+                with loop(builder, self.width) as k:  # less code than a call for each lane
+                    lane = self.wrap(builder.extract_element(x.value, k)).libm(name)
+                    result.set(self.wrap(builder.insert_element(result.get().value, lane.value, k)))
+                result.set(rare.select(result.get(), self))
+        return result.get()
 
     def split(self) -> list["Lanes"]:
         if self.width == 1:

@@ -1,0 +1,215 @@
+"""Transcendental functions on whole vectors, within 2 ulp of the true value. libm takes one lane at a time.
+
+Each reduces its argument to a short interval, on which it is a polynomial in the square z = r². The
+coefficients, lowest first, are `mpmath.chebyfit` of the function of z named beside them, at 60 digits.
+No bound relies on multiplications and additions being fused, which not every processor can do.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+Lanes = Any  # `autodiff.compiler.lanes.Lanes`, which would import llvmlite
+
+# fmt: off
+_COSH = (  # (cosh r - 1) / r², for |r| ≤ ln(2) / 2
+    0.5000000000000001, 0.041666666666624164, 0.0013888888917196719, 2.4801521322368692e-05,
+    2.7620075879983367e-07,
+)
+_SINH = (  # (sinh r - r) / r³, for |r| ≤ ln(2) / 2
+    0.16666666666666669, 0.008333333333330065, 0.00019841269863040545, 2.7557268480310024e-06,
+    2.5100375832561234e-08,
+)
+_TANH = (  # (tanh r - r) / r³, for |r| ≤ 0.55
+    -0.3333333333333333, 0.13333333333332714, -0.053968253967434016, 0.021869488493666944,
+    -0.008863234397814355, 0.003592110378689024, -0.001455661830100716, 0.0005889360520074057,
+    -0.0002346347410887237, 8.511313685577671e-05, -2.060276537636634e-05,
+)
+_ATANH = (  # 2 (atanh r - r) / r³, for |r| ≤ 3 - 2√2
+    0.666666666666667, 0.39999999999899505, 0.28571428625975487, 0.2222221113479508,
+    0.18182889125261723, 0.15331721600556042, 0.14616449685043406,
+)
+_SIN = (  # (sin r - r) / r³, for |r| ≤ π/4
+    -0.16666666666666666, 0.008333333333330948, -0.00019841269836758574, 2.755731610255244e-06,
+    -2.5051131845003624e-08, 1.5918129294866608e-10,
+)
+_COS = (  # (cos r - 1) / r², for |r| ≤ π/4
+    -0.5, 0.04166666666666664, -0.0013888888888880775, 2.480158729369346e-05,
+    -2.7557315566341895e-07, 2.0875886738047052e-09, -1.1367998654022494e-11,
+)
+# fmt: on
+
+# Cody and Waite: a constant in parts so short that all but the last have exact multiples.
+_LN2_HIGH, _LN2_LOW = 0.6931471805598903, 5.497923018708371e-14  # cut at 2⁻⁴²
+_HALF_PI = (1.5707963267341256, 6.077094383272197e-11, 6.12323399538461e-17, 3.5215598651832e-27)
+_LARGEST_ANGLE = 1e6  # π/2 is cut at 2⁻³², 2⁻⁵³ and 2⁻⁸⁶, so its multiples are exact up to 2²⁰
+_SMALL_ANGLE = 0.785  # just under π/4
+
+_ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, and leaves that in the low bits
+_FRACTION, _BIAS = 52, 1023  # of float64
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_TINY = 2.0**-54  # below this, x + x² rounds to x
+
+
+def _fma(x: Lanes, y: Any, z: Any) -> Lanes:
+    return x.intrinsic("fmuladd", y, z)
+
+
+def _polynomial(z: Lanes, coefficients: Sequence[Any]) -> Lanes:
+    """Estrin's scheme, whose chain of dependent steps is logarithmic in the degree."""
+    pairs = [_fma(z, high, low) for low, high in zip(coefficients[::2], coefficients[1::2])]
+    terms = [*pairs, *coefficients[2 * len(pairs) :]]
+    return terms[0] if len(terms) == 1 else _polynomial(z * z, terms)
+
+
+def _at_most(x: Lanes, bound: float) -> Lanes:
+    return (x > bound).select(bound, x)  # NaN passes
+
+
+def _at_least(x: Lanes, bound: float) -> Lanes:
+    return (x < bound).select(bound, x)
+
+
+def _power_of_two(k: Lanes, offset: int = 0) -> Lanes:
+    """2 ** (k + offset), if that is a normal number. Only the low 12 bits of the integers k count."""
+    return ((k + (_BIAS + offset)) << _FRACTION).bits()
+
+
+def _reduce_by_ln2(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """x as k ln 2 + high + low, with k in the low bits of an integer, and `high` exact."""
+    rounded = _fma(x, 1 / math.log(2), _ROUNDER)
+    k = rounded - _ROUNDER
+    return rounded.bits(), _fma(k, -_LN2_HIGH, x), k * -_LN2_LOW
+
+
+def _exp_tail(r: Lanes, start: Lanes) -> Lanes:
+    """start + exp(r) - 1 - r."""
+    z = r * r
+    return _fma(z, _fma(r, _polynomial(z, _SINH), _polynomial(z, _COSH)), start)
+
+
+def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes]:
+    """k and exp(r), where exp(x) = 2ᵏ exp(r)."""
+    k, high, low = _reduce_by_ln2(x)
+    r = high + low
+    return k, 1.0 + _exp_tail(r, r)
+
+
+def exp(x: Lanes) -> Lanes:
+    k, fraction = _exp_parts(_at_least(_at_most(x, 710.0), -746.0))
+    half = k >> 1  # 2ᵏ may be out of range when the result is not
+    return fraction * _power_of_two(half) * _power_of_two(k - half)
+
+
+def expm1(x: Lanes) -> Lanes:
+    k, high, low = _reduce_by_ln2(_at_least(_at_most(x, 710.0), -40.0))
+    scale = _power_of_two(k, -1)  # halved, since k reaches 1024
+    half = _fma(scale, _exp_tail(high + low, low), _fma(scale, high, scale - 0.5))
+    return (abs(x) < _TINY).select(x, half + half)
+
+
+def _hyperbolic(x: Lanes, sign: float) -> Lanes:
+    """(exp|x| + sign exp(-|x|)) / 2, by the addition formula for k ln 2 + r, which needs no division."""
+    k, high, low = _reduce_by_ln2(_at_most(abs(x), 710.6))
+    rising = _power_of_two(k, -2)  # halved once more, since k reaches 1025
+    falling = ((2 * _BIAS - 4 << _FRACTION) - _at_most(rising, 2.0**60).bits()).bits()  # 1 / (16 rising)
+    value, slope = _fma(falling, sign, rising), _fma(falling, -sign, rising)
+    r = high + low
+    z = r * r
+    even, odd = z * _polynomial(z, _COSH), _fma(z * r, _polynomial(z, _SINH), low)
+    half = _fma(value, even, slope * odd) + _fma(slope, high, value)
+    return half + half
+
+
+def cosh(x: Lanes) -> Lanes:
+    return _hyperbolic(x, 1.0)
+
+
+def sinh(x: Lanes) -> Lanes:
+    return (abs(x) < _TINY).select(x, _hyperbolic(x, -1.0).intrinsic("copysign", x))
+
+
+def tanh(x: Lanes) -> Lanes:
+    size = _at_most(abs(x), 20.0)
+    k, fraction = _exp_parts(size + size)
+    far = 1.0 - 2.0 / _fma(fraction, _power_of_two(k), 1.0)  # cancels where the result is below 1/2
+    z = size * size
+    near = _fma(size * z, _polynomial(z, _TANH), size)
+    return (size < 0.55).select(near, far).intrinsic("copysign", x)
+
+
+def _reduce_by_two(x: Lanes) -> tuple[Lanes, Lanes]:
+    """A positive normal x as 2ᵏ (1 + f), with 1 + f between √½ and √2."""
+    moved = x.bits() + ((_BIAS << _FRACTION) - _SQRT_HALF_BITS)
+    mantissa = ((moved & ((1 << _FRACTION) - 1)) + _SQRT_HALF_BITS).bits()
+    k = ((moved >> _FRACTION) | x.like(_ROUNDER).bits()).bits() - (_ROUNDER + _BIAS)
+    return k, mantissa - 1.0
+
+
+def _logarithm(x: Lanes, k: Lanes, f: Lanes, correction: Any) -> Lanes:
+    """log(x) + correction, given that x = 2ᵏ (1 + f) if it is positive and finite."""
+    s = f / (2.0 + f)  # log(1 + f) = 2 atanh s, and 2s = f - sf keeps the leading term exact
+    z = s * s
+    tail = _fma(s, _fma(z, _polynomial(z, _ATANH), -f), _fma(k, _LN2_LOW, correction))
+    inside = (x < math.inf).select(_fma(k, _LN2_HIGH, f + tail), x)
+    return (x > 0).select(inside, (x == 0).select(-math.inf, math.nan))
+
+
+def log(x: Lanes) -> Lanes:
+    denormal = x < 2.0**-1022
+    k, f = _reduce_by_two(denormal.select(x * 2.0**54, x))
+    return _logarithm(x, k - denormal.select(54.0, 0.0), f, 0.0)
+
+
+def log1p(x: Lanes) -> Lanes:
+    whole = 1.0 + x
+    k, f = _reduce_by_two(whole)
+    lost = (x - (whole - 1.0)) / whole  # what rounding the sum took from its logarithm
+    near = k == 0
+    return _logarithm(whole, k, near.select(x, f), near.select(0.0, lost)).intrinsic("copysign", x)
+
+
+def _small_sin(r: Lanes) -> Lanes:
+    z = r * r
+    return _fma(r * z, _polynomial(z, _SIN), r)
+
+
+def _small_cos(r: Lanes) -> Lanes:
+    z = r * r
+    return _fma(z, _polynomial(z, _COS), 1.0)
+
+
+def _turned_sin(size: Lanes, quarters: int) -> Lanes:
+    """sin(size + quarters π/2), for a size from 0 to `_LARGEST_ANGLE`."""
+    rounded = _fma(size, 2 / math.pi, _ROUNDER)
+    k, quadrant, r = rounded - _ROUNDER, rounded.bits() + quarters, size
+    for part in _HALF_PI:  # the first two steps are exact, and so is the third wherever it cancels
+        r = _fma(k, -part, r)
+    unsigned = ((quadrant & 1) == 0).select(_small_sin(r), _small_cos(r))
+    return (unsigned.bits() ^ (quadrant >> 1 << 63)).bits()
+
+
+def _any_sin(x: Lanes) -> Lanes:
+    signed = (_turned_sin(abs(x), 0).bits() ^ (x.bits() >> 63 << 63)).bits()
+    return signed.unless(abs(x) > _LARGEST_ANGLE, "sin", x)
+
+
+def _any_cos(x: Lanes) -> Lanes:
+    return _turned_sin(abs(x), 1).unless(abs(x) > _LARGEST_ANGLE, "cos", x)
+
+
+# A scalar loop waits for each result, so there a small angle skips the reduction, which would leave it
+# as it is. Equal arguments must give equal results at every width, or a tie in a maximum could be lost.
+
+
+def sin(x: Lanes) -> Lanes:
+    if x.width > 1:
+        return _any_sin(x)
+    small = (abs(x) < _SMALL_ANGLE) & (x != 0)  # the polynomial would lose the sign of -0
+    return small.branch(lambda: _small_sin(x), lambda: _any_sin(x))
+
+
+def cos(x: Lanes) -> Lanes:
+    if x.width > 1:
+        return _any_cos(x)
+    return (abs(x) < _SMALL_ANGLE).branch(lambda: _small_cos(x), lambda: _any_cos(x))
