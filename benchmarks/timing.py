@@ -14,7 +14,7 @@ from typing import NamedTuple
 BATCH_SECONDS = 0.005  # long beside the clock's resolution, short beside the gaps between disturbances
 WARM_UP_CALLS = 5
 SLOW_SECONDS = 1.0  # a call that takes longer is timed in the warm-up alone
-SPELL_SECONDS = 0.5  # of calls, which is longer than a compiler waits to see that code is hot
+SPELL_SECONDS = 2.0  # a tape may be swept in Python for a second before numba is thought worth loading
 SETTLE_SECONDS = 10.0
 PAUSE_SECONDS = 0.05  # more than the scheduler takes from a call, and less than a compiler does
 

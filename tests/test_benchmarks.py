@@ -145,6 +145,7 @@ def test_compile_costs_are_held_against_targets(monkeypatch):
 )
 def test_warm_up_stops_when_it_should(warm_up, durations, expected, monkeypatch):
     remaining = iter(durations)
+    monkeypatch.setattr(timing, "SPELL_SECONDS", 0.5)
     monkeypatch.setattr(timing, "time_batch", lambda call, count: next(remaining))
     assert warm_up(None) == expected
     assert list(remaining) == []
