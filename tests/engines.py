@@ -1,18 +1,42 @@
 """Every way to get a derivative, behind one interface, so that each fact is tested in all of them."""
 
+import os
+from collections import OrderedDict
 from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
 
 import autodiff as ad
-from autodiff.compiler import sweep
+from autodiff.compiler import backward, executable, linking, rolling, scheduling, sweep
+from autodiff.core.progenitor import active
+from autodiff.transforms.jit.function import Jitted
 
 
 @contextmanager
 def native_sweep(enabled):
     """Force the native sweep on or off, whatever the length of the tape."""
     with mock.patch.object(sweep, "_is_worth_sweeping", lambda records: enabled):
+        yield
+
+
+@contextmanager
+def compiled_backward():
+    """Compile the backward pass of each tape at first sight, with no memory of earlier tapes."""
+    with mock.patch.multiple(backward, _is_hot=lambda history: True, _histories=OrderedDict()):
+        yield
+
+
+@contextmanager
+def second_tier():
+    """Generate kernels at once, and treat small arrays as large: roll, split and use them where they lie."""
+    with (
+        mock.patch.object(executable, "PATIENCE", -1),
+        mock.patch.multiple(scheduling, _WORTH_A_KERNEL=0, _WORTH_THREADS=128),
+        mock.patch.object(linking, "_LARGEST_COPIED", 16),
+        mock.patch.object(rolling, "_FEWEST_TURNS", 2),
+        mock.patch.dict(os.environ, AUTODIFF_NUM_THREADS="3"),
+    ):
         yield
 
 
@@ -39,6 +63,27 @@ class Reverse:
 
     def vjp(self, f, xs, v):
         return self.transform(lambda xs, v: ad.vjp(f, xs, v))(xs, v)
+
+
+class Replayed(Reverse):
+    """Reverse mode under `jit`. The result is that of the replay, in which no Python of the function runs."""
+
+    GOOD_REASONS = ("it caught an exception", "it makes a Variable")
+
+    def transform(self, function):
+        def run(*args):
+            if active():  # the function may close over a Node, which only a look at its captures shows
+                return ad.jit(function)(*args)
+            calls = []
+            compiled = Jitted(lambda *args: calls.append(None) or function(*args), captures=False)
+            compiled(*args)
+            result = compiled(*args)
+            if len(calls) > 1:
+                report = compiled.report()
+                assert any(reason in report for reason in self.GOOD_REASONS), report
+            return result
+
+        return run
 
 
 class Forward:
@@ -74,6 +119,8 @@ class Forward:
 ENGINES = [
     Reverse("reference", lambda: native_sweep(False)),
     Reverse("native", lambda: native_sweep(True)),
+    Reverse("compiled_backward", compiled_backward),
+    Replayed("jit"),
     Forward("forward", "forward"),
     Forward("double_backward", "double_backward"),
 ]

@@ -73,18 +73,11 @@ class _Lowering:
         self.fixed: set[Buffer] = set()  # inputs and outputs
         self.now = 0
 
-        # A write may reuse its operand's buffer if nothing reads that later, even through a view.
-        self.roots: dict[Value, Value] = {}
-        self.last_read: dict[Value, int] = {}
-        for now, step in enumerate(program.instructions):
-            for value in step.operands:
-                self.last_read[self.roots.get(value, value)] = now
-            if step.primitive in _VIEWS and len(step.operands) == 1:
-                root = self.roots.get(step.operands[0], step.operands[0])
-                if step.primitive is not shapes.copy or 4 * step.results[0].space.size >= root.space.size:
-                    self.roots[step.results[0]] = root
-        for value in program.outputs:
-            self.last_read[self.roots.get(value, value)] = len(program.instructions)
+        self.views: dict[Buffer, dict[Value, None]] = {}  # the Values that share each buffer, if several do
+        self.last_read = {
+            value: now for now, step in enumerate(program.instructions) for value in step.operands
+        }
+        self.last_read |= dict.fromkeys(program.outputs, len(program.instructions))
 
     def ref(self, value: Value) -> Ref:
         if value not in self.refs:
@@ -92,7 +85,7 @@ class _Lowering:
             if value.uniform is not None:
                 self.refs[value] = self.number(value.uniform, space.dtype).broadcast(space.shape)
             else:
-                data = np.require(value.constant, requirements="CA")
+                data = np.require(value.constant, requirements=("C", "A"))
                 buffer = Buffer(space.dtype, space.size, data)
                 self.refs[value] = Ref(buffer, 0, space.shape, dense_strides(space.shape))
         return self.refs[value]
@@ -113,7 +106,7 @@ class _Lowering:
 
     def emit(self, name: str, target: Ref, *sources: Ref, mode: str = "=") -> Ref:
         shape, refs = target.shape, (target, *sources)
-        if shape or any([source.shape for source in sources]):
+        if shape or any(source.shape for source in sources):
             if 0 in shape:
                 return target
             axes = [axis for axis, length in enumerate(shape) if length != 1]
@@ -137,23 +130,31 @@ class _Lowering:
         return target
 
     def writable(self, step: Instruction) -> Ref:
-        """The buffer for the result of a write, holding the contents of its first operand."""
-        base = step.operands[0]
+        """The buffer for the result of a write: it holds the first operand, and nothing yet to be read.
+
+        Either that operand moves to a new buffer, or the views that are still needed move out of its way,
+        whichever copies less. So a loop that fills an array from its own elements takes linear time.
+        """
+        base, *others = step.operands
         ref = self.ref(base)
-        is_free = self.is_own(ref) and self.last_read[self.roots.get(base, base)] == self.now
-        if not is_free:
+        is_free = self.is_own(ref) and self.last_read[base] == self.now and base not in others
+        views = self.views.get(ref.buffer, ()) if is_free else ()
+        needed = [view for view in views if view is not base and self.last_read.get(view, -1) >= self.now]
+        if is_free and sum(view.space.size for view in needed) < max(base.space.size, 1):
+            self.refs.update((view, self.copied(self.refs[view])) for view in needed)
+            self.views.pop(ref.buffer, None)
+        else:
             ref = self.copied(ref)
         self.refs[step.results[0]] = ref
         return ref
 
     def call(self, step: Instruction) -> None:
+        target = self.writable(step) if step.primitive.in_place else None
         operands = [None if value.constant is not None else self.refs[value] for value in step.operands]
-        if step.primitive.in_place:
-            buffer = self.ref(step.operands[0]).buffer
-            operands[1:] = [self.copied(ref) if ref and ref.buffer is buffer else ref for ref in operands[1:]]
-            operands[0] = self.writable(step)
-        else:
+        if target is None:
             self.refs.update((value, Ref.new(value.space.shape, value.space.dtype)) for value in step.results)
+        else:
+            operands[0] = target
         self.steps.append(Call(step, tuple(operands), tuple([self.refs[value] for value in step.results])))
 
     # Elementwise work
@@ -198,6 +199,9 @@ class _Lowering:
         def then(name: str, *sources: Ref) -> Ref:
             return self.emit(name, Ref.new(base.shape, _FLOAT64), *sources)
 
+        if exponent == 0.5 and base.shape:  # NumPy takes sqrt for arrays, which differs from pow at -inf
+            self.emit("sqrt", target, base)
+            return
         whole, half = divmod(abs(exponent), 1)
         factors = [then("absolute", base) if half else base] * int(whole) + (
             [then("root", base)] if half else []
@@ -235,9 +239,20 @@ class _Lowering:
         elif primitive is shapes.reshape:
             ref = self.reshaped(source, value.space.shape)
         else:
-            ref = source if value in self.roots else self.copied(source)
+            ref = source
+        if (primitive is shapes.copy or value.kind is not np.ndarray) and self.would_pin(step, ref.buffer):
+            ref = self.copied(ref)
         self.refs[value] = ref
+        if ref.buffer is source.buffer:
+            views = self.views.setdefault(ref.buffer, {})
+            views[step.operands[0]] = views[value] = None
         return True
+
+    def would_pin(self, step: Instruction, buffer: Buffer) -> bool:
+        """Whether a small result, as a view, would keep alive a large buffer that NumPy would have freed."""
+        (operand,), (value,) = step.operands, step.results
+        is_small = 64 * value.space.size < buffer.size and buffer.data is None and buffer not in self.fixed
+        return is_small and self.last_read.get(value, 0) > self.last_read[operand]
 
     def reshaped(self, ref: Ref, shape: Shape) -> Ref:
         if [n for n in ref.shape if n != 1] == [n for n in shape if n != 1]:
@@ -254,11 +269,8 @@ class _Lowering:
     def write(self, step: Instruction) -> bool:
         if len(step.operands) > 2 or not self._moves_natively(step):
             return False
-        base, value = step.operands
-        source = self.ref(value)
-        if source.buffer is self.ref(base).buffer:
-            source = self.copied(source)  # the two may overlap
         target = self.writable(step).index(step.options["index"])
+        source = self.ref(step.operands[1])
         self.emit("copy", target, source, mode="=" if step.primitive is indexing.put else "+=")
         return True
 
@@ -295,12 +307,17 @@ class _Lowering:
         is_count = value.space.dtype == _BOOL and mode == "+="
         if not _is_native(value, *step.results) or not (value.space.dtype.kind == "f" or is_count):
             return False
-        target = self.emit("copy", self.result(step), self.number(start))
+        result = self.result(step)
+        # A running total in float32 would soon be too large to notice its terms.
+        widens = mode == "+=" and result.buffer.dtype == _FLOAT32
+        target = self.emit("copy", Ref.new(result.shape, _FLOAT64) if widens else result, self.number(start))
         kept = iter(range(len(target.shape)))
         spread = target.select(
             [None if k in step.options["axis"] else next(kept) for k in range(value.space.ndim)]
         )
         self.emit("copy", spread.broadcast(value.space.shape), self.ref(value), mode=mode)
+        if widens:
+            self.emit("copy", result, target)
         return True
 
     def matmul(self, step: Instruction) -> bool:

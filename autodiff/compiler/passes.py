@@ -61,9 +61,26 @@ def _simplify(step: Instruction) -> Instruction | Sequence[Value]:
                 return [other]
             if number == -1 and step.primitive in (multiply, chain):
                 return Instruction(negative, [other], {}, step.results)
-        if step.primitive is chain and 1e-30 < abs(number) < 1e30:
+        if step.primitive is chain and _is_ordinary(number, result.space.dtype):
             return Instruction(multiply, step.operands, {}, step.results)  # no zero meets an infinity
     return step
+
+
+def _is_ordinary(number: Any, dtype: np.dtype) -> bool:
+    """Whether a number stays finite and nonzero in a dtype."""
+    limits = np.finfo(dtype)
+    return float(limits.tiny) < abs(float(number)) < float(limits.max)
+
+
+def _key(option: Any) -> Any:
+    """Equal only for options that mean the same. `==` confuses 1 with True, and `repr` shortens arrays."""
+    kind = type(option)
+    if kind is tuple or kind is list:
+        return kind, *map(_key, option)
+    if kind is int or kind is str:
+        return option
+    is_spelled_out = isinstance(option, (bool, float, complex, slice, np.number, np.dtype))
+    return kind, repr(option) if is_spelled_out else id(option)
 
 
 def share_common_subexpressions(program: Program) -> Program:
@@ -73,7 +90,7 @@ def share_common_subexpressions(program: Program) -> Program:
     def share(step: Instruction) -> Instruction | Sequence[Value]:
         if step.primitive.opaque:
             return step
-        key = (step.primitive, *step.operands, repr(step.options) if step.options else "")
+        key = (step.primitive, *step.operands, _key([*step.options.items()]) if step.options else None)
         earlier = seen.setdefault(key, step.results)
         return step if earlier is step.results else earlier
 

@@ -78,7 +78,7 @@ def _sharing(turn: Sequence[Statement]) -> list[int]:
     """Which refs of a turn meet in a buffer that it writes, and which of those at the same place."""
     written = {s.refs[0].buffer: k for k, s in enumerate(turn) if s.mode != "guard"}
     places: dict[tuple, int] = {}
-    pattern = []
+    pattern: list[int] = []
     for statement in turn:
         for buffer, offset, _, _ in statement.refs:
             writer = written.get(buffer, -1)
