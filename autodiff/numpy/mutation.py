@@ -63,7 +63,7 @@ def write(node: Node, index: Any, value: Any) -> None:
     with memory.variable.lock:
         _catch_up(root, step, memory.variable)
         _write(node, static, arrays, value)
-        memory.version = memory.variable.assign(root).version
+        memory.version = memory.variable.assign(root).count_assignments()
 
 
 def _is_taken_by(part: Node, previous: Step | None, static: tuple) -> bool:
@@ -77,13 +77,13 @@ def is_current_view(value: Any, variable: Variable, index: Any) -> bool:
     if not isinstance(value, Node) or type(value.link) is not View:
         return False
     memory = memory_of(value.link.root)
-    is_current = memory.variable is variable and memory.version == variable.version
+    is_current = memory.variable is variable and memory.version == variable.count_assignments()
     return is_current and _is_taken_by(value, None, split_index(index)[0])
 
 
 def _catch_up(root: Node, step: Step | None, variable: Variable) -> None:
     """Before a write through a view of a Variable, take in what was assigned to the rest of it since."""
-    if memory_of(root).version == variable.version:
+    if memory_of(root).version == variable.count_assignments():
         return
     then, now = (np.asarray(views.replay(step, x)) for x in (primal(root), variable.state[0]))
     if not same_bits(then, now) or any(variable in progenitor.assigned for progenitor in active()):

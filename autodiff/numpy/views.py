@@ -114,7 +114,7 @@ def contents_of(variable: Variable, wrap: bool = False) -> Array:
 
     Contents that nothing follows are a read-only plain array, unless `wrap` asks for a Node.
     """
-    version, contents = variable.version, variable.read()
+    version, contents = variable.count_assignments(), variable.read()
     if wrap and type(contents) is np.ndarray:
         contents = Node(contents, CONSTANT, None, variable.space)
     if isinstance(contents, Node) and variable.space.ndim:
