@@ -16,6 +16,7 @@ from autodiff.core.progenitor import Progenitor
 from autodiff.core.snapshots import Snapshots, same_bits
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
+from autodiff.numpy.conversion import reveal
 from autodiff.numpy.methods import COMPARISONS
 from autodiff.primitives.shapes import weaken
 
@@ -40,6 +41,11 @@ def floating_errors_raise() -> bool:
     return False
 
 
+def _asked_by_us() -> bool:
+    """Whether the code that reads an attribute is this library's, which must see a Node as it is."""
+    return sys._getframe(2).f_globals.get("__name__", "").startswith("autodiff.")
+
+
 class Traced(Node):
     """A Node of a `Trace`. To a user's `isinstance` it is what it stands for."""
 
@@ -47,8 +53,20 @@ class Traced(Node):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        asked_by_us = sys._getframe(1).f_globals.get("__name__", "").startswith("autodiff.")
-        return type(self) if asked_by_us or type(self.progenitor) is not Trace else type(self.value)
+        return type(self) if _asked_by_us() or type(self.progenitor) is not Trace else type(self.value)
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and type(self.progenitor) is Trace and hasattr(type(self.value), name):
+            if type(self.value) is float:
+                return getattr(float(self), name)
+            self.progenitor.misled = f"it uses .{name}, which a traced value does not have"
+        raise AttributeError(f"A traced value has no attribute {name!r}.")
+
+    def __repr__(self) -> str:
+        return repr(reveal(self, "repr()", lossless=True))
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(reveal(self, "hash()"))
 
     def handle(self) -> Node:
         kind = type(self) if type(self.progenitor) is Trace else Node
@@ -60,6 +78,22 @@ class TracedFloat(Traced):
 
     __slots__ = ()
 
+    real = property(lambda self: self)
+    imag = 0.0
+
+    def conjugate(self) -> "TracedFloat":
+        return self
+
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return other // self, other % self
+
+    def __round__(self: Any, digits: int | None = None) -> Any:
+        # Python rounds the exact decimal value, where NumPy scales first.
+        return int(np.rint(self)) if digits is None else round(float(self), digits)
+
 
 class Trace(Progenitor):
     """The recording of a Program. The tag of a Node is its `Value`. It must be the outermost progenitor.
@@ -70,6 +104,7 @@ class Trace(Progenitor):
     assignments : the latest value assigned to each Variable. The Variable itself is left as it was.
     guards : how often Python read a traced value, by what and where
     obstacle : why the Program cannot be trusted with other inputs, if that is so
+    misled : why even the recorded call may differ from an eager one, if that is so
     hides : why its instructions do not have the derivative of the function, if that is so
     """
 
@@ -83,6 +118,7 @@ class Trace(Progenitor):
         self.assignments: dict[Variable, Array] = {}
         self.guards: Counter[str] = Counter()
         self.obstacle: str | None = None
+        self.misled: str | None = None
         self.hides: str | None = None
         self._constants: dict[Any, Value] = {}
         self._snapshots = Snapshots()
@@ -187,6 +223,8 @@ def _python_operator(name: str, compute: Callable[..., Any]) -> Callable[..., An
     general, may_raise = getattr(Node, f"__{name}__"), any(word in name for word in ("div", "mod", "pow"))
 
     def method(self: Any, *others: Any) -> Any:
+        if others and type(others[0]) is complex:
+            return compute(float(self), *others)
         if not all(type(other) in (float, int, bool, TracedFloat) for other in others):
             return general(self, *others)
         with np.errstate(all="ignore"):
@@ -201,7 +239,20 @@ def _python_operator(name: str, compute: Callable[..., Any]) -> Callable[..., An
     return method
 
 
+def _hidden_from_users(name: str) -> property:
+    """An attribute of arrays, by whose absence a user's code may tell a float."""
+
+    def get(self: TracedFloat) -> Any:
+        if not _asked_by_us():
+            raise AttributeError(name)
+        return getattr(self.space, name)
+
+    return property(get)
+
+
 def _attach_python_operators() -> None:
+    for name in ("shape", "dtype", "ndim", "size"):
+        setattr(TracedFloat, name, _hidden_from_users(name))
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
         compute = getattr(operator, name)
         setattr(TracedFloat, f"__{name}__", _python_operator(name, compute))

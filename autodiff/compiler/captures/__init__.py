@@ -6,7 +6,10 @@ stop, and `checks` turns what was found into one quick function. A false alarm o
 missed change gives a wrong answer, so every doubt is settled as a change.
 """
 
+import random
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -48,11 +51,28 @@ class Captures:
         self._checks = walk.checks
         self.obstacle: str | None = walk.obstacle
         self.unchanged: Callable[[], bool] = walk.checks.compile()
+        self._rewinds = [_rewinder(generator) for generator in walk.generators]
 
     def change(self) -> str | None:
         """The name of the first thing that differs from the snapshot, if any does."""
         return self._checks.first_failure()
 
+    def rewind(self) -> None:
+        """Put the random generators back as they were, so that a call can be made again."""
+        for rewind in self._rewinds:
+            rewind()
+
     def shares_memory(self, array: np.ndarray) -> bool:
         """Whether a write to `array` might change a captured array."""
         return any(np.may_share_memory(array, captured) for captured in self._checks.memory)
+
+
+def _rewinder(generator: Any) -> Callable[[], None]:
+    if isinstance(generator, random.Random):
+        return partial(generator.setstate, generator.getstate())
+    if isinstance(generator, np.random.RandomState):
+        return partial(generator.set_state, generator.get_state(legacy=False))
+    if isinstance(generator, np.random.SeedSequence):
+        return lambda: None  # its count of children cannot be set
+    bits = getattr(generator, "bit_generator", generator)
+    return partial(setattr, bits, "state", bits.state)

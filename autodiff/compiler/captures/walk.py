@@ -81,6 +81,7 @@ class Walk:
     def __init__(self, roots: Sequence[Any]) -> None:
         self.checks = Checks()
         self.obstacle: str | None = None
+        self.generators: list[Any] = []
         self._queue: deque[tuple[Any, Place, frozenset[Use]]] = deque()
         self._seen: dict[Any, Any] = {}
         self._namespaces: list[Namespace] = []
@@ -148,6 +149,7 @@ class Walk:
         generator = np.random.mtrand._rand
         if self._is_new(generator):
             self.checks.state("the global random generator of numpy.random", pickle.dumps, generator)
+            self.generators.append(generator)
 
     # Namespaces
 
@@ -289,6 +291,7 @@ class Walk:
                 checks.memory.append(np.asarray(settle(value)))
         elif issubclass(kind, _GENERATORS):
             checks.state(f"the random generator {place.path}", pickle.dumps, value)
+            self.generators.append(value)
         elif kind is type(os.environ):
             checks.add("the environment, os.environ", "{}._data == {}", value, dict(value._data))
         elif issubclass(kind, (Iterator, random.SystemRandom)):
@@ -327,6 +330,7 @@ class Walk:
         elif issubclass(kind, random.Random):
             name = "the global random generator of random" if value is vars(random)["_inst"] else ""
             checks.state(name or f"the random generator {place.path}", random.Random.getstate, value)
+            self.generators.append(value)
         elif issubclass(kind, Variable):
             checks.binding(f"{place}.trainable", f"{own}.trainable", value.trainable)
             if kind is Variable:

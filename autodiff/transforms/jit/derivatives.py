@@ -5,14 +5,19 @@ They are `Jitted` themselves, so every higher order follows.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache, partial
+from itertools import compress
 from typing import Any
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from autodiff.compiler.program import Program
 from autodiff.core.backward import Backward
 from autodiff.core.forward import Forward
-from autodiff.core.primitive import Primitive, settle
-from autodiff.core.spaces import Array, space_of
+from autodiff.core.node import Node
+from autodiff.core.primitive import Primitive, as_buffer, settle
+from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
 from autodiff.transforms.boundary import release
 from autodiff.transforms.jit.function import Jitted
@@ -41,10 +46,18 @@ class _Rules:
                 nodes = [x if t is None else forward.pair(x, t) for x, t in zip(args, tangents, strict=True)]
                 return forward.unwrap([settle(out) for out in program(*nodes)])[1]
 
-        self.pullback, self.pushforward = (
-            Jitted(pullback, captures=False),
-            Jitted(pushforward, captures=False),
-        )
+        self.pullback = Jitted(pullback, captures=False)
+        self.pushforward = Jitted(pushforward, captures=False)
+        self.reached = lru_cache(16)(partial(_reached, program))
+
+
+def _reached(program: Program, tracked: tuple[bool, ...]) -> list[bool]:
+    """Which outputs a derivative reaches from the tracked inputs. The others are plain in eager mode too."""
+    reached = set(compress(program.inputs, tracked))
+    for step in program.instructions:
+        if step.primitive.differentiable and not reached.isdisjoint(step.operands):
+            reached.update(value for value in step.results if value.space.inexact)
+    return [value in reached for value in program.outputs]
 
 
 _rules: WeakKeyDictionary[Path, _Rules] = WeakKeyDictionary()
@@ -74,9 +87,14 @@ def follow(path: Path, operands: Sequence[Array], outputs: Sequence[Array]) -> l
     """The outputs of a Path, as Nodes of whatever follows its operands or the Variables that it read."""
     if path not in _rules:
         _rules[path] = _Rules(path.program)
+    rules, inputs = _rules[path], [*operands, *[variable.read() for variable in path.reads]]
+    reached = rules.reached(tuple([isinstance(settle(value), Node) for value in inputs]))
+    if not any(reached):
+        return list(outputs)
     # A rule may ask an output for its shape, which a Python float does not have.
-    strong = tuple(space_of(out).dtype.type(out) if type(out) is float else out for out in outputs)
-    results = _compiled_call(*operands, *path.reads, outputs=strong, rules=_rules[path])
+    strong = tuple(np.float64(out) if type(out) is float else out for out in outputs)
+    results = _compiled_call(*inputs, outputs=strong, rules=rules)
     return [
-        plain if result is same else release(result) for result, same, plain in zip(results, strong, outputs)
+        release(result) if is_reached else as_buffer(release(plain))
+        for result, plain, is_reached in zip(results, outputs, reached, strict=True)
     ]

@@ -1,6 +1,7 @@
 """The compiled function: it finds the Program that fits a call, or records one, or runs eagerly."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import update_wrapper
 from time import perf_counter
@@ -15,15 +16,15 @@ from autodiff.compiler.tracing import floating_errors_raise
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import space_of
 from autodiff.transforms.arguments import Argnums, Function, check_function, name_of
-from autodiff.transforms.jit.policy import HIT, NEW_PATH, NEW_SIGNATURE, OBSTACLE, Policy
-from autodiff.transforms.jit.signature import TRACED_SCALARS, Signature
+from autodiff.transforms.jit.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, Policy
+from autodiff.transforms.jit.signature import TRACED_SCALARS, Signature, check_static, static_places
 
 if TYPE_CHECKING:
     from autodiff.compiler.captures import Captures
     from autodiff.transforms.jit.recording import Path
 
 MOST_SIGNATURES, MOST_PATHS = 64, 8
-_EAGER: Any = object()
+_EAGER, _TIMED = object(), object()  # in place of a result: run the function as it is, and also time that
 
 
 class _Entry:
@@ -34,6 +35,15 @@ class _Entry:
         self.is_current: Callable[[], bool] = captures.unchanged if captures else lambda: True
         self.paths: tuple[Path, ...] = ()  # the latest to fit comes first
 
+    def change(self) -> str:
+        return (self.captures and self.captures.change()) or "something that it captures"
+
+    def start_again(self) -> object:
+        """Discard a recorded call for an eager one, which must draw the same random numbers."""
+        if self.captures:
+            self.captures.rewind()
+        return _EAGER
+
 
 class Jitted:
     """A function that `jit` compiles. See there."""
@@ -43,7 +53,7 @@ class Jitted:
         self.__name__ = f"jit({name_of(f)})"
         self._f, self._static, self._has_captures = f, tuple(static_argnums), captures
         self._entries: dict[tuple, _Entry] = {}
-        self._shortcuts: dict[tuple, _Entry] = {}  # the same, for calls with only arrays and floats
+        self._shortcuts: dict[tuple | None, _Entry] = {}  # the same, for calls with only arrays and floats
         self._policy = Policy()
         self._recordings = 0
         self._notes: dict[str, None] = {}
@@ -51,100 +61,135 @@ class Jitted:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         policy = self._policy
+        if self._static:
+            return self._call_with_static(args, kwargs)
         if (policy.eager_until and policy.is_resting()) or floating_errors_raise():
             return self._f(*args, **kwargs)
-        shortcut = None
-        if not (kwargs or self._static or active()):
+        shortcut = tried = None
+        if not (kwargs or active()):
             shortcut = _shortcut(args)
-            entry = self._shortcuts.get(shortcut)  # type: ignore[arg-type]
+            entry = self._shortcuts.get(shortcut)
             if entry is not None and (path := entry.paths[0]).is_pure and entry.is_current():
                 try:
                     outputs = path.executable(args)
                 except Exception:
-                    return self._dispatch(args, kwargs, shortcut, path)
-                policy.debt -= HIT
-                return path.result(outputs)
-        return self._dispatch(args, kwargs, shortcut, None)
+                    tried = path  # go on outside the handler, or the function's exception would chain to this
+                else:
+                    policy.debt -= policy.hit
+                    return path.result(outputs)
+        return self._dispatch(args, kwargs, (), shortcut, tried)
+
+    def _call_with_static(self, args: tuple, kwargs: dict[str, Any]) -> Any:
+        static = static_places(self._f, args, kwargs, self._static)
+        if self._policy.is_resting() or floating_errors_raise():
+            return self._f(*args, **kwargs)
+        return self._dispatch(args, kwargs, static, None, None)
 
     def _dispatch(
-        self, args: tuple, kwargs: dict[str, Any], shortcut: tuple | None, tried: "Path | None"
+        self,
+        args: tuple,
+        kwargs: dict[str, Any],
+        static: Collection[int | str],
+        shortcut: tuple | None,
+        tried: "Path | None",
     ) -> Any:
         stack = active()
         result = _EAGER
         if not numba_enabled():
             self._note("It runs eagerly, because numba is disabled.")
         elif all(progenitor.takes_programs for progenitor in stack):
-            signature = Signature(self._f, args, kwargs, self._static)
+            signature = Signature(args, kwargs, static)
             result = self._replay_or_record(signature, bool(stack), tried)
             if shortcut is not None and (entry := self._entries.get(signature.key)):
                 self._shortcuts[shortcut] = entry
+        if result is _TIMED:
+            start = perf_counter()
+            try:
+                return self._f(*args, **kwargs)
+            finally:
+                self._policy.calibrate(perf_counter() - start)
         return self._f(*args, **kwargs) if result is _EAGER else result
 
     def _replay_or_record(self, signature: Signature, is_followed: bool, tried: "Path | None") -> Any:
-        entry, debt, cause = self._entries.get(signature.key), NEW_PATH, "its path changes on most calls"
+        entry = self._entries.get(signature.key)
         if entry is None:
             debt, cause = NEW_SIGNATURE, "its shapes or static arguments change on most calls"
         elif not entry.is_current():
-            changed = entry.captures and entry.captures.change()
-            self._note(f"It was recorded again, because {changed or 'something that it captures'} changed.")
-            entry, cause = None, f"{changed or 'something that it captures'} changes on most calls"
-        for path in entry.paths if entry else ():
-            if path is tried:
-                continue
-            try:
-                outputs = path.compute(signature.arrays) if is_followed else path.replay(signature)
-            except Exception:
-                # Whether a guard failed or an operation raised, Python knows best what happens next.
-                continue
-            entry.paths = (path, *[other for other in entry.paths if other is not path])  # type: ignore[union-attr]
-            self._policy.debt -= HIT
-            return self._follow(path, signature, outputs) if is_followed else outputs
+            self._note(f"It was recorded again, because {entry.change()} changed.")
+            debt, cause = NEW_PATH, f"{entry.change()} changes too often"
+            entry = None
+        else:
+            debt, cause = NEW_PATH, "its path changes too often"
+            for path in entry.paths:
+                if path is tried:
+                    continue
+                if is_followed and path.hides:
+                    return self._hidden(path)
+                try:
+                    outputs = path.compute(signature.arrays) if is_followed else path.replay(signature)
+                except Exception:
+                    # Whether a guard failed or an operation raised, Python knows best what happens next.
+                    continue
+                entry.paths = (path, *[other for other in entry.paths if other is not path])
+                self._policy.debt -= self._policy.hit
+                return self._follow(path, signature, outputs) if is_followed else outputs
+        if self._policy.wants_timing():
+            return _TIMED
         return self._record(signature, entry, is_followed, debt, cause)
 
     def _record(
         self, signature: Signature, entry: _Entry | None, is_followed: bool, debt: float, cause: str
     ) -> Any:
         from autodiff.compiler.captures import Captures
+        from autodiff.compiler.interpreter import interpreter
         from autodiff.transforms.jit.recording import Path
 
-        start, is_first = perf_counter(), entry is None
+        interpreter()  # loading it is no cost of this function's
+        start = perf_counter()
         if entry is None:
             self._forget(signature.key)
             captures = Captures(self._f, *signature.objects) if self._has_captures else None
-            entry = _Entry(captures, ", ".join(str(space_of(array)) for array in signature.arrays))
             if captures and captures.obstacle:
                 return self._give_up(captures.obstacle, OBSTACLE, start)
+            entry = _Entry(captures, ", ".join(str(space_of(array)) for array in signature.arrays))
         try:
             path = Path(self._f, signature, entry.captures)
         except Exception as error:
             # Only an eager call can tell the function's own exception from one that tracing caused.
-            return self._give_up(f"it raised {type(error).__name__} while it was recorded", NEW_PATH, start)
+            self._give_up(f"it raised {type(error).__name__} while it was recorded", NEW_PATH, start)
+            return entry.start_again()
         self._recordings += 1
 
         outputs, path.recorded = path.recorded, None
-        if path.obstacle:
-            self._give_up(path.obstacle, OBSTACLE, start)
-        elif not entry.is_current():
-            changed = entry.captures and entry.captures.change()
-            self._give_up(f"each call changes {changed or 'something that it captures'}", OBSTACLE / 2, start)
+        obstacle = path.obstacle or (
+            path.build() if entry.is_current() else f"a call changes {entry.change()}"
+        )
+        if obstacle:
+            self._give_up(obstacle, OBSTACLE, start)
         else:
             self._policy.charge(debt, perf_counter() - start, cause)
-            self._keep(signature.key, entry, path, is_first and debt == NEW_SIGNATURE)
-            if path.assignments and not is_followed:
-                with suppress(GuardFailed):  # another thread may have assigned since the recording read
-                    return path.replay(signature)
-                return _EAGER
-            if is_followed:
-                return self._follow(path, signature, outputs)
-        return _EAGER if outputs is None or is_followed else path.commit(signature, outputs)
+            self._keep(signature.key, entry, path)
 
-    def _keep(self, key: tuple, entry: _Entry, path: "Path", build: bool) -> None:
+        if outputs is None:
+            return entry.start_again()
+        if is_followed:
+            if path.hides:
+                self._hidden(path)
+                return entry.start_again()
+            if obstacle:  # the Program is right for this call alone, which is not worth compiling for
+                return path.follow_once(signature)
+            return self._follow(path, signature, outputs)
+        if path.assignments and not obstacle:
+            with suppress(GuardFailed):  # another thread may have assigned since the recording read
+                return path.replay(signature)
+            return _EAGER
+        return path.commit(signature, outputs)
+
+    def _keep(self, key: tuple, entry: _Entry, path: "Path") -> None:
         entry.paths = (path, *entry.paths[: MOST_PATHS - 1])
         self._entries[key] = entry
         for oldest in list(self._entries)[:-MOST_SIGNATURES]:
             self._forget(oldest)
-        if build or self.on_record:  # any other waits to be built until it is needed again
-            path.executable  # noqa: B018
         if self.on_record:
             self.on_record(
                 f"Compiled {name_of(self._f)}({entry.label}): {'; '.join(path.executable.describe())}"
@@ -163,13 +208,14 @@ class Jitted:
         if len(self._notes) < 20:
             self._notes[text] = None
 
+    def _hidden(self, path: "Path") -> Any:
+        self._note(f"It is differentiated from outside eagerly, because {path.hides}.")
+        return _EAGER
+
     def _follow(self, path: "Path", signature: Signature, outputs: Any) -> Any:
         """The result, for the differentiations that are open."""
         from autodiff.transforms.jit.derivatives import follow
 
-        if path.hides:
-            self._note(f"It is differentiated from outside eagerly, because {path.hides}.")
-            return _EAGER
         return path.result(follow(path, signature.operands, outputs))
 
     def report(self) -> str:
@@ -191,6 +237,9 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name  # as a decorator it has taken the name by which pickle would find the function
         return Jitted, (self._f, self._static)
 
     def __repr__(self) -> str:
@@ -199,13 +248,13 @@ class Jitted:
 
 def _shortcut(args: tuple) -> tuple | None:
     """A quick key for a call whose arguments are all arrays and floats."""
-    key = []
+    key: list[Any] = []
     for arg in args:
         kind = type(arg)
         if kind is np.ndarray and arg.dtype.kind in "biufc" and arg.dtype.isnative:
             key.append((arg.shape, arg.dtype, arg.strides))
         elif kind in TRACED_SCALARS:
-            key.append(kind)  # type: ignore[arg-type]
+            key.append(kind)
         else:
             return None
     return tuple(key)
@@ -239,7 +288,4 @@ def jit(f: Function, static_argnums: Argnums = ()) -> Jitted:
     """
     check_function(f, "jit")
     argnums = tuple(static_argnums) if isinstance(static_argnums, (tuple, list, range)) else (static_argnums,)
-    for argnum in argnums:
-        if isinstance(argnum, bool) or not isinstance(argnum, (int, np.integer, str)):
-            raise TypeError(f"static_argnums takes positions or parameter names, but got {argnum!r}.")
-    return Jitted(f, argnums)  # type: ignore[arg-type]
+    return Jitted(f, [check_static(f, argnum) for argnum in argnums])

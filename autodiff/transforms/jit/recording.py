@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -58,7 +57,8 @@ class Path:
 
         strange = next((leaf for leaf in self.template if not isinstance(leaf, (*IMMUTABLE, Variable))), None)
         unfaithful = (
-            (strange is not None and f"it returns a {type(strange).__name__}, which cannot be rebuilt")
+            trace.misled
+            or (strange is not None and f"it returns a {type(strange).__name__}, which cannot be rebuilt")
             or (not all(map(_is_unchanged, arguments, before)) and "it changes a container that it is given")
             or (
                 not self.can_write(signature)
@@ -66,12 +66,17 @@ class Path:
             )
         )
         self.obstacle: str | None = unfaithful or trace.obstacle
+        self.hides = self.hides or trace.obstacle  # what Python saw there is not in the Program
         if unfaithful or any(isinstance(value, Node) for value in self.recorded):
             self.recorded = None
 
-    @cached_property
-    def executable(self) -> Executable:
-        return Executable(self.program, self.fortran)
+    def build(self) -> str | None:
+        """Make the Program ready to run, or say why that failed."""
+        try:
+            self.executable = Executable(self.program, self.fortran)
+        except Exception as error:
+            return f"it could not be compiled ({error!r})"
+        return None
 
     def can_write(self, signature: Signature) -> bool:
         """Whether writing the arguments at the end is the same as writing them on the way."""
@@ -90,13 +95,18 @@ class Path:
         return self.executable([*arrays, *[variable.state[0] for variable in self.reads]])
 
     def replay(self, signature: Signature) -> Any:
-        """Do all that the function would do. Raises `GuardFailed`, having done nothing, if this is not the way."""
+        """Do all that the function would do. Or raise `GuardFailed`, having done nothing."""
         if not self.can_write(signature):
             raise GuardFailed
         with ExitStack() as locks:
             for variable in sorted(self.assignments, key=id):
                 locks.enter_context(variable.lock)  # so that no update from another thread is lost
             return self.commit(signature, self.compute(signature.arrays))
+
+    def follow_once(self, signature: Signature) -> Any:
+        """The result of the recorded call, by steps that the open differentiations follow one by one."""
+        outputs = self.program(*signature.operands, *[variable.read() for variable in self.reads])
+        return self.result([release(settle(output)) for output in outputs])
 
     def commit(self, signature: Signature, outputs: Sequence[Array]) -> Any:
         """Carry out the writes and assignments among the outputs, and return the result."""

@@ -1,8 +1,8 @@
 """Taking a call apart: the arrays that a Program is given, and the key that says which Program."""
 
-import inspect
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum
+from inspect import Parameter, signature
 from typing import Any
 
 import numpy as np
@@ -51,18 +51,18 @@ class Signature:
     objects : the static leaves that could change within, which count as captures
     """
 
-    def __init__(
-        self, f: Function, args: tuple, kwargs: dict[str, Any], static_argnums: Sequence[int | str]
-    ) -> None:
-        orders: list[tuple] = []  # a structure sorts the keys of a dict, but a function may iterate over it
+    def __init__(self, args: tuple, kwargs: dict[str, Any], static: Collection[int | str]) -> None:
+        # A structure sorts the keys of a dict and takes 1 for True, but a function may iterate over them.
+        orders: list[tuple] = []
 
         def note_order(part: Any) -> bool:
-            if type(part) is dict:
-                orders.append(tuple(part))
+            if part is argument:
+                orders.clear()  # `flatten` starts again when it meets a new kind of container
+            if isinstance(part, dict):
+                orders.append((*part, *map(type, part)))
             return False
 
         given: dict[Any, Any] = dict(enumerate(args)) | kwargs
-        static = _static_places(f, args, kwargs, static_argnums) if static_argnums else ()
         self.names, self.count = tuple(kwargs), len(args)
         self.leaves: list[Any] = []
         self.structures = []
@@ -72,12 +72,13 @@ class Signature:
         self.objects: list[Any] = []
         key: list[Any] = []
         for place, argument in given.items():
+            orders.clear()
             leaves, structure = flatten(argument, note_order)
             self.structures.append(structure)
-            key.append(structure)
+            key += (structure, *orders)
             for leaf in leaves:
                 key.append(self._add(leaf, place in static))
-        self.key = (self.names, *orders, *key)
+        self.key = (self.names, *key)
 
     def _add(self, leaf: Any, is_static: bool) -> Any:
         self.leaves.append(leaf)
@@ -89,6 +90,8 @@ class Signature:
             return _static_key(leaf)
         operand = settle(leaf)
         array = primal(operand)
+        if type(array) is float and isinstance(operand, Node):
+            array = np.float64(array)  # a tracked scalar is never weak, however its progenitor stores it
         self.places.append(len(self.leaves) - 1)
         self.operands.append(operand)
         self.arrays.append(array)
@@ -106,9 +109,25 @@ class Signature:
         return f(*arguments[: self.count], **dict(zip(self.names, arguments[self.count :], strict=True)))
 
 
-def _static_places(
-    f: Function, args: tuple, kwargs: dict[str, Any], argnums: Sequence[int | str]
-) -> set[Any]:
+def check_static(f: Function, argnum: Any) -> int | str:
+    """One of `static_argnums`, if `f` can have such an argument."""
+    if isinstance(argnum, bool) or not isinstance(argnum, (int, np.integer, str)):
+        raise TypeError(f"static_argnums takes positions or parameter names, but got {argnum!r}.")
+    parameters = _parameters(f)
+    kinds = {p.kind for p in parameters or ()}
+    if isinstance(argnum, str):
+        exists = Parameter.VAR_KEYWORD in kinds or argnum in [p.name for p in parameters or ()]
+    else:
+        argnum, count = int(argnum), len(_positional_names(f))
+        exists = Parameter.VAR_POSITIONAL in kinds or -count <= argnum < count
+    if not exists and parameters is not None:
+        names = ", ".join(p.name for p in parameters)
+        raise ValueError(f"static_argnums has {argnum!r}, but the parameters of {name_of(f)} are ({names}).")
+    return argnum
+
+
+def static_places(f: Function, args: tuple, kwargs: dict[str, Any], argnums: Sequence[int | str]) -> set[Any]:
+    """The positions and keywords of a call's static arguments, which must be hashable."""
     places = set()
     for argnum in argnums:
         try:
@@ -120,7 +139,8 @@ def _static_places(
             hash(value)
         except TypeError:
             raise TypeError(
-                f"The static argument {_label(f, place)} of {name_of(f)} is an unhashable {type(value).__name__}.\n"
+                f"The static argument {_label(f, place)} of {name_of(f)} is an unhashable "
+                f"{type(value).__name__}.\n"
                 "Pass a tuple or another hashable value, or leave it out of static_argnums."
             ) from None
         places.add(place)
@@ -128,14 +148,16 @@ def _static_places(
 
 
 def _label(f: Function, place: int | str) -> str:
-    names = parameter_names(f)
+    names = _positional_names(f)
     return f"{place} ({names[place]})" if isinstance(place, int) and place < len(names) else repr(place)
 
 
-def parameter_names(f: Function) -> list[str]:
-    """The names of the parameters that can be given by position, as far as they can be told."""
+def _parameters(f: Function) -> list[Parameter] | None:
     try:
-        parameters = inspect.signature(f).parameters.values()
+        return list(signature(f).parameters.values())
     except (TypeError, ValueError):
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        return None
+
+
+def _positional_names(f: Function) -> list[str]:
+    return [p.name for p in _parameters(f) or () if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

@@ -1,0 +1,202 @@
+"""What a compiled function reads and changes besides its arguments: captures, Variables, generators."""
+
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import autodiff as ad
+from tests.transforms.jit.comparison import arrays, assert_compiled, assert_same, recordings
+
+SCALE = 2.0
+
+
+def test_a_stale_closure():
+    k = [2.0]
+    g = ad.jit(ad.grad(lambda x: k[0] * x * x))
+    assert [g(3.0), g(3.0)] == [12, 12]
+    k[0] = 5.0
+    assert [g(3.0), g(1.0)] == [30, 10]
+    assert recordings(g) == 2 and "k[0]" in g.report()
+
+
+def test_a_branch():
+    g = ad.jit(ad.grad(lambda x: x**2 if x > 0 else -3 * x))
+    assert [g(x) for x in (1.0, -1.0, 2.0, -2.0)] == [2, -3, 4, -3]
+    assert_compiled(g, 2)
+    assert "guard" in g.report() and "test_state.py" in g.report()
+
+
+def test_every_kind_of_change_is_noticed(monkeypatch):
+    name, box, array = 1.0, SimpleNamespace(a=1.0), np.ones(2)
+    g = ad.jit(lambda x: x * SCALE * name * box.a * array.sum())
+    assert [g(1.0), g(2.0)] == [4, 8]
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    assert [g(1.0), g(2.0)] == [6, 12]
+    name = 2.0
+    assert [g(1.0), g(2.0)] == [12, 24]
+    box.a = 2.0
+    assert [g(1.0), g(2.0)] == [24, 48]
+    array[1] = 0
+    assert [g(1.0), g(2.0)] == [12, 24]
+    assert recordings(g) == 5
+
+
+def test_methods():
+    class Model:
+        def __init__(self, w):
+            self.w = w
+
+        @ad.jit
+        def predict(self, x):
+            return self.w * x
+
+    a, b = Model(2.0), Model(3.0)
+    assert [a.predict(1.0), b.predict(1.0), a.predict(2.0), b.predict(2.0)] == [2, 3, 4, 6]
+    assert_compiled(a.predict, 2)
+    a.w = 5.0
+    assert a.predict(2.0) == 10
+
+
+def plain_step(w, x):
+    w.assign_add(x)
+    w.assign(w * 0.5)
+    return w * x
+
+
+def taped_step(w, x):
+    with ad.GradientTape() as tape:
+        loss = np.sum((w - x) ** 2)
+    w.assign_sub(0.1 * tape.gradient(loss, w))
+    return loss + 0  # a plain number, where `loss` still belongs to its tape
+
+
+def implicit_step(w, x):
+    ((slope, _),) = ad.implicit_grad(lambda: np.sum(w[1:] * w[:-1] * x[0]))()
+    w.assign_sub(0.01 * slope)
+
+
+def element_step(w, x):
+    w[0] = x[1] + w[1]
+    return w.sum()
+
+
+def peeking_step(w, x):
+    w.assign_add(x)
+    return w.value * w.version
+
+
+def failing_step(w, x):
+    w.assign_add(x)
+    try:
+        return x[x.astype(int) // 3]
+    except IndexError:
+        w.assign(0.0)
+
+
+def fresh_step(w, x):
+    return ad.Variable(x).assign_add(w) * 2
+
+
+COMPILED_STEPS = [plain_step, taped_step, implicit_step, element_step, lambda w, x: w @ x + w.T[0]]
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("step", [*COMPILED_STEPS, peeking_step, failing_step, fresh_step])
+def test_variables_are_read_live_and_assigned(step, dtype):
+    ours, theirs = ad.Variable(np.ones(3, dtype)), ad.Variable(np.ones(3, dtype))
+    g = ad.jit(lambda x: step(ours, x))
+    for x in arrays(dtype=dtype, count=4):
+        assert_same((g(x), ours), (step(theirs, x), theirs))
+        ours.assign_add(1.0), theirs.assign_add(1.0)
+    if step in COMPILED_STEPS:
+        assert_compiled(g)
+
+
+def test_a_variable_as_an_argument():
+    a, b, g = ad.Variable(1.0), ad.Variable(10.0), ad.jit(lambda w, x: w.assign_add(x))
+    assert all(g(w, 2.0) is w for w in (a, b, a, b, a))
+    assert (a.value, b.value) == (7, 14)
+    assert_compiled(g, 2)
+
+
+def test_a_failed_guard_leaves_no_effect():
+    w = ad.Variable(0.0)
+
+    @ad.jit
+    def g(x):
+        x += 1
+        w.assign_add(1.0)
+        return 1 if x[0] > 2 else 0
+
+    x = np.zeros(1)
+    assert [g(x) for _ in range(4)] == [0, 0, 1, 1]
+    assert (x[0], w.value, w.version) == (4, 4, 4)
+    assert_compiled(g, 2)
+
+
+def drawing(kind):
+    if kind == "global":
+        np.random.seed(0)  # noqa: NPY002
+        return lambda: np.random.random()  # noqa: NPY002
+    generator = np.random.default_rng(0) if kind == "generator" else random.Random(0)
+    return lambda: generator.random()
+
+
+USES = {
+    "called": lambda wrap, draw: wrap(lambda x: x * draw()),
+    "differentiated": lambda wrap, draw: ad.grad(wrap(lambda x: x * draw())),
+    "run twice": lambda wrap, draw: wrap(lambda x: SimpleNamespace(y=x * draw())),
+    "run twice, differentiated": lambda wrap, draw: ad.grad(wrap(lambda x: np.array([x]).sum() * draw())),
+    "on one branch": lambda wrap, draw: wrap(lambda x: x * draw() if x > 2 else x),
+}
+
+
+@pytest.mark.parametrize("kind", ["global", "generator", "standard"])
+@pytest.mark.parametrize("use", USES)
+def test_random_numbers_are_those_of_eager_mode(use, kind):
+    def run(wrap):
+        f = USES[use](wrap, drawing(kind))
+        return [f(x) for x in (1.0, 3.0, 3.0, 1.0, 3.0, 3.0)]
+
+    assert_same(run(ad.jit), run(lambda f: f))
+
+
+def test_an_unseeded_generator_is_not_frozen():
+    g = ad.jit(lambda x: x + np.random.default_rng().random())
+    assert len({g(0.0) for _ in range(5)}) == 5
+    assert "seed" in g.report()
+
+
+@pytest.mark.parametrize("outside", [lambda f: f, ad.grad])
+def test_a_counter_counts_each_call_once(outside):
+    count = 0
+
+    def f(x):
+        nonlocal count
+        count += 1
+        return count * x
+
+    g = outside(ad.jit(f))
+    assert [g(1.0) for _ in range(5)] == [1, 2, 3, 4, 5]
+
+
+def test_a_write_to_a_captured_array():
+    total = np.zeros(2)
+
+    @ad.jit
+    def g(x):
+        total[:] += x
+
+    for _ in range(4):
+        g(np.array([1.0, 2.0]))
+    assert_array_equal(total, [4, 8])
+
+
+def test_a_history_that_is_read_gets_every_value():
+    history = []
+    g = ad.jit(lambda x: history.append(x * 2) or len(history))
+    assert [g(float(x)) for x in range(5)] == [1, 2, 3, 4, 5]
+    assert_allclose(history, [0, 2, 4, 6, 8])
