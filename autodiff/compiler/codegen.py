@@ -36,6 +36,7 @@ class _Emitter:
     def __init__(self, builder: Any, kernel: Kernel) -> None:
         self.builder, self.kernel = builder, kernel
         self.carried: dict[Carried, Cell] = {}
+        self.steady: dict[Access, Lanes] = {}  # the numbers that are the same in every turn
 
     def run(self, table: Any, rows: Any) -> Any:
         builder = self.builder
@@ -47,6 +48,8 @@ class _Emitter:
                 self.carried[source] = Cell(
                     load(builder, load_word(builder, table, first.column), first.dtype)
                 )
+            elif isinstance(source, Access) and source.is_steady and not any(source.strides):
+                self.steady[source] = load(builder, load_word(builder, table, source.column), source.dtype)
         with loop(builder, rows) as turn:
             self.row = builder.add(table, builder.mul(turn, word(8 * self.kernel.columns)))
             self.values: dict[int, Lanes] = {}
@@ -116,6 +119,8 @@ class _Emitter:
                 return self.values[source]
             if isinstance(source, Carried):
                 return self.carried[source].get().pick([0] * width)
+            if source in self.steady:
+                return self.steady[source].pick([0] * width)
             if source in still:
                 return still[source]
             return load(self.builder, address(source), source.dtype, width, (1, *source.strides)[-1])

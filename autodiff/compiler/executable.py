@@ -1,7 +1,9 @@
 """A Program made ready to run: on the interpreter at once, and on generated kernels when it proves hot."""
 
+import gc
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from time import perf_counter
 
 import numpy as np
@@ -27,9 +29,22 @@ def is_fortran(array: Array) -> bool:
     return type(array) is np.ndarray and array.flags.fnc
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The passes make many objects and no cycles, so looking for those would only double their time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Executable:
     """Runs a Program, for any number of threads at once. `fortran` tells which inputs are in that order."""
 
+    @_collector_paused()
     def __init__(self, program: Program, fortran: Sequence[bool] = ()) -> None:
         interpreter()
         self.program = simplify(program)
@@ -45,6 +60,7 @@ class Executable:
         self.counts = Counter(map(type, steps))
         self.turns = sum(len(step.rows) for step in steps if isinstance(step, Launch) and len(step.rows) > 1)
 
+    @_collector_paused()
     def promote(self) -> None:
         """Generate the kernels now."""
         self.spent = None
@@ -52,30 +68,26 @@ class Executable:
 
     def __call__(self, args: Sequence[Array]) -> list[Array]:
         """The outputs, as new arrays. Raises `GuardFailed` if the Program does not fit the arguments."""
-        spent = self.spent
-        if spent is None:
-            return self._run(args)
-        if spent > PATIENCE:
+        if self.spent is not None and self.spent > PATIENCE:
             self.promote()
-            return self._run(args)
-        start = perf_counter()
-        outputs = self._run(args)
-        if self.spent is not None:
-            self.spent += perf_counter() - start
-        return outputs
-
-    def _run(self, args: Sequence[Array]) -> list[Array]:
         linked, idle = self._tier
         try:
             frame = idle.pop()
         except IndexError:
             frame = Frame(self.lowered, linked, self.program.outputs)
         try:
-            outputs = frame.run(args)
+            outputs = frame.run(args) if self.spent is None else self._timed(frame, args)
         except GuardFailed:
             idle.append(frame)
             raise
         idle.append(frame)  # after any other exception a worker may still be using it
+        return outputs
+
+    def _timed(self, frame: Frame, args: Sequence[Array]) -> list[Array]:
+        start = perf_counter()
+        outputs = frame.run(args)
+        if (spent := self.spent) is not None:
+            self.spent = spent + perf_counter() - start
         return outputs
 
     def describe(self) -> list[str]:

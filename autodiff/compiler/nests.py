@@ -15,15 +15,16 @@ from autodiff.compiler.operations import Buffer, Ref, Shape, Statement, arrange_
 
 
 class Access(NamedTuple):
-    """An array whose address is in one column of the kernel's table."""
+    """An array whose address is in one column of the kernel's table. A steady one is so in every turn."""
 
     column: int
     dtype: np.dtype
     strides: Shape
+    is_steady: bool = False
 
     def __str__(self) -> str:
         terms = [f"{stride}*i{axis}".removeprefix("1*") for axis, stride in enumerate(self.strides) if stride]
-        return f"{self.dtype}(a{self.column})[{' + '.join(terms) or 0}]"
+        return f"{'steady ' * self.is_steady}{self.dtype}(a{self.column})[{' + '.join(terms) or 0}]"
 
 
 class Carried(NamedTuple):
@@ -129,12 +130,12 @@ def describe(
     origins: list[tuple[int, int]] = []
 
     def access(position: int, operand: int, ref: Ref) -> Access:
-        # Refs that meet in the first turn meet in all of them only if the turn writes their buffer.
-        key = ref[:2] if len(turns) == 1 or ref.buffer in written else (position, operand)
-        if key not in columns:
-            columns[key] = len(origins)
+        places = tuple([turn[position].refs[operand][:2] for turn in turns])
+        if places not in columns:
+            columns[places] = len(origins)
             origins.append((position, operand))
-        return Access(columns[key], ref.buffer.dtype, ref.strides)
+        is_steady = len(turns) > 1 and ref.buffer not in written and places.count(places[0]) == len(places)
+        return Access(columns[places], ref.buffer.dtype, ref.strides, is_steady)
 
     described, carries = [], _carries(turns, written)
     for members in nests:

@@ -51,7 +51,7 @@ class Space:
 
     def spread(self, tangent: Array) -> Array:
         """Bring a tangent into this space, broadcasting and casting it as NumPy did its primal."""
-        tangent = self._cast(tangent)
+        tangent = self._cast(np.float64(tangent) if type(tangent) is float else tangent)
         return tangent if tangent.shape == self.shape else np.broadcast_to(tangent, self.shape)
 
     def gather(self, cotangent: Array) -> Array:
