@@ -206,8 +206,8 @@ class Trace(Progenitor):
         return True
 
     def notice(self, event: str) -> None:
-        if event == "stop_recording":
-            self.hides = "it calls stop_recording"
+        if event in ("stop_recording", "a custom gradient"):
+            self.hides = f"it calls {event}"
         else:
             self.obstacle = f"it reads {event}"
 
@@ -223,10 +223,14 @@ def _python_operator(name: str, compute: Callable[..., Any]) -> Callable[..., An
     general, may_raise = getattr(Node, f"__{name}__"), any(word in name for word in ("div", "mod", "pow"))
 
     def method(self: Any, *others: Any) -> Any:
-        if others and type(others[0]) is complex:
-            return compute(float(self), *others)
-        if not all(type(other) in (float, int, bool, TracedFloat) for other in others):
-            return general(self, *others)
+        for other in others:
+            kind = type(other)
+            # NumPy would round an int that Python compares exactly.
+            if kind is complex or (kind is int and abs(other) > 2**53):
+                return compute(float(self), other)
+            if kind not in (float, int, bool, TracedFloat):
+                is_numeric = issubclass(kind, (float, int, np.generic)) or hasattr(kind, "__array_ufunc__")
+                return general(self, other) if is_numeric else NotImplemented
         with np.errstate(all="ignore"):
             result = general(self, *others)
         if name in COMPARISONS:

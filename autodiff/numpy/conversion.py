@@ -11,14 +11,21 @@ from autodiff.core.primitive import NUMBERS, converters, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.numpy.views import contents_of
-from autodiff.primitives.shapes import reshape, stack
+from autodiff.primitives.shapes import cast, reshape, stack
 
 TRACKABLE = (Node, Variable)
 
 
+def is_weak(value: Any) -> bool:
+    """Whether a value is a Node that stands for a Python float, which yields to the dtype of an array."""
+    return isinstance(value, Node) and type(value.value) is float and value.progenitor.transparent
+
+
 def as_array(value: Any) -> Array:
     """A Node or a plain NumPy array or scalar. A Node stays the same handle, so views can be made of it."""
-    if isinstance(value, (Node, np.generic)) or (type(value) is np.ndarray and not value.dtype.hasobject):
+    if isinstance(value, Node):
+        return cast(value, dtype=value.space.dtype) if is_weak(value) else value
+    if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.dtype.hasobject):
         return value
     if isinstance(value, Variable):
         return contents_of(value)

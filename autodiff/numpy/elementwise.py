@@ -8,7 +8,7 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
-from autodiff.numpy.conversion import as_array
+from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store, without_derivative
 from autodiff.numpy.mutation import view
 from autodiff.primitives import elementwise as primitives
@@ -37,7 +37,7 @@ def _promoted(x: Any, y: Any) -> tuple[Array, Array]:
     Otherwise ``1 / y`` would have the digits of a float32 `y`, and ``log(x)`` of a uint8 those of a float16.
     """
     x, y = _operand(x), _operand(y)
-    if not (hasattr(x, "dtype") and hasattr(y, "dtype")) or x.dtype == y.dtype:
+    if not (hasattr(x, "dtype") and hasattr(y, "dtype")) or x.dtype == y.dtype or is_weak(x) or is_weak(y):
         return x, y
     dtype = np.result_type(x.dtype, y.dtype)
     return x if x.dtype == dtype else cast(x, dtype=dtype), y if y.dtype == dtype else cast(y, dtype=dtype)
@@ -138,12 +138,16 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Array:
 
 @implements(np.real)
 def real(val: Any) -> Array:
+    if is_weak(val):
+        return val
     val = as_array(val)
     return view(primitives.real, val) if _is_complex(val) else val
 
 
 @implements(np.imag)
 def imag(val: Any) -> Array:
+    if is_weak(val):
+        return 0.0
     val = as_array(val)
     return view(primitives.imag, val) if _is_complex(val) else np.zeros(val.shape, val.dtype)[()]
 
