@@ -124,7 +124,7 @@ class Frame:
             for k, (ref, value) in enumerate(zip(call.operands, step.operands, strict=True))
         ]
         results = [self._finder(ref) for ref in call.results]
-        takes_out = primitive is matmul or isinstance(function, np.ufunc)
+        takes_out = primitive is matmul or (type(function) is np.ufunc and function.nout == 1 and not options)
 
         def run(large: dict[int, np.ndarray]) -> None:
             args = [

@@ -178,7 +178,10 @@ class _Lowering:
             if dtype.kind != "f" or step.results[0].space.dtype != _BOOL:
                 return False
         sources = [self.operand(value, dtype) for value in operands]
-        if name == "power" and (exponent := operands[1].uniform) is not None and _is_easy_power(exponent):
+        exponent = operands[1].uniform if name == "power" else None
+        if exponent == 0.5 and operands[0].space.ndim and not operands[1].space.ndim:
+            self.emit("sqrt", self.result(step), sources[0])  # as NumPy does; it differs from pow at -inf
+        elif exponent is not None and _is_easy_power(exponent):
             self.easy_power(self.result(step), sources[0], float(exponent))
         else:
             self.emit(name, self.result(step), *sources)
@@ -199,9 +202,6 @@ class _Lowering:
         def then(name: str, *sources: Ref) -> Ref:
             return self.emit(name, Ref.new(base.shape, _FLOAT64), *sources)
 
-        if exponent == 0.5 and base.shape:  # NumPy takes sqrt for arrays, which differs from pow at -inf
-            self.emit("sqrt", target, base)
-            return
         whole, half = divmod(abs(exponent), 1)
         factors = [then("absolute", base) if half else base] * int(whole) + (
             [then("root", base)] if half else []
