@@ -25,6 +25,7 @@ from autodiff.transforms.jit.auto_grad import AutoGrad
 from autodiff.transforms.jit.function import jit
 from autodiff.transforms.tapes import GradientTape, implicit_grad, implicit_value_and_grad
 from autodiff.transforms.user_primitive import primitive
+from autodiff.transforms.vmap import vmap
 
 __version__ = "0.1.0"
 
@@ -51,4 +52,5 @@ __all__ = [
     "value_and_grad",
     "value_and_jacobian",
     "vjp",
+    "vmap",
 ]

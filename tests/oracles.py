@@ -89,6 +89,21 @@ def check(f, *args, order=2, step=1e-3, seed=0):
             )
             assert_allclose(value, want, rtol=exact, atol=exact * size, err_msg=f"{engine}")
 
+    # Under vmap, with the first argument mapped and then with all of them, each item is a call of its own.
+    for count in {1, len(args)}:
+        others = [arg + (step * d).astype(arg.dtype) for arg, d in zip(args[:count], v, strict=False)]
+        stacks = [np.stack(pair) for pair in zip(args, others, strict=False)]
+        axes = (0,) * count + (None,) * (len(args) - count)
+        both = ad.vmap(lambda *xs: (ad.jvp(flat, xs, v)[0], ad.vjp(loss, xs)[1]), axes)
+        values, gradients = both(*stacks, *args[count:])
+        for item, point in enumerate([args, (*others, *args[count:])]):
+            plain = flat(*[np.copy(arg) if np.ndim(arg) else arg for arg in point])
+            for got, want in zip([*values, *gradients], [*plain, *ad.vjp(loss, point)[1]], strict=True):
+                assert (got.shape[1:], got.dtype) == (np.shape(want), np.asarray(want).dtype), "vmap"
+                assert_allclose(
+                    got[item], want, rtol=10 * exact, atol=10 * exact * total_size, err_msg="vmap"
+                )
+
     if order > 1:
         directional = {
             "forward": lambda g: lambda *xs: ad.jvp(g, xs, v)[1],

@@ -14,6 +14,7 @@ from autodiff.core.backward import Backward
 from autodiff.core.node import Node
 from autodiff.core.progenitor import PAUSED, active
 from autodiff.core.spaces import Array
+from autodiff.primitives.batch import Batch
 
 if TYPE_CHECKING:
     from autodiff.compiler.compiled_backward import CompiledBackward
@@ -45,12 +46,13 @@ def _is_hot(history: _History) -> bool:
 
 def backward(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bool) -> list[Array]:
     """Run the fastest backward pass that is right for this tape. See `Backward.run`."""
-    for progenitor in active():
-        if progenitor.thread != PAUSED:
-            return Backward(tape, sources).run(seeds, release)
-    for _, g in seeds:
-        if isinstance(g, Node):
-            return Backward(tape, sources).run(seeds, release)
+    following = [progenitor for progenitor in active() if progenitor.thread != PAUSED]
+    if following or any(isinstance(g, Node) for _, g in seeds):
+        batch = following[0] if len(following) == 1 else None
+        # A batch that began after the tape is in its cotangents alone, and not in the values that it kept.
+        if isinstance(batch, Batch) and batch.level > tape.level and batch.size:
+            return sweep_or_walk(tape, seeds, sources, release, batch)
+        return Backward(tape, sources).run(seeds, release)
     entries = tape.entries
     if not 2 * len(tape.log) // RECORD.size < len(entries) < _MOST_ENTRIES:
         return sweep_or_walk(tape, seeds, sources, release)

@@ -24,10 +24,14 @@ class Dual(RealNode):
 class ScalarForward(Forward):
     """A `Forward` pass with the scalar fast path."""
 
+    widest = 1
+    """The size of the largest array that it has followed."""
+
     def pair(self, value: Array, tangent: Array) -> Array:
         if type(value) is type(tangent) is np.float64:
             return Dual(value, self, tangent)
         node = super().pair(value, tangent)
+        self.widest = max(self.widest, getattr(value, "size", 1))
         if type(value) is np.float64 and not isinstance(node.tag, Node):
             return Dual(value, self, node.tag[()])
         return node

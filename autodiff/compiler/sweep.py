@@ -12,10 +12,13 @@ from autodiff.compiler.scalar_ops import FLOAT64, OPERATIONS
 from autodiff.compiler.scalar_tape import READ, RECORD, UNTRACKED, ScalarTape
 from autodiff.core.backward import Backward, Update
 from autodiff.core.node import primal
+from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
+from autodiff.primitives.batch import Batch
 
-# Every scalar has a cell in `adjoints`: entries count from the front and records from the back. For a
+# Every scalar has a cell in `adjoints`, with a lane for each cotangent of a batch. Entries count from the
+# front and records from the back. For a
 # scalar, `marks` tells whether any cotangent has reached it. For an array it is the latest read of it
 # that was reached, and the mark of that read is the read before it.
 _UNREACHED, _LAST = 0, 1
@@ -29,7 +32,7 @@ def kernel(records, start, stop, adjoints, marks):
         cell, row = -1 - k, 6 * k
         if marks[cell] == {unreached}:
             continue
-        g, code = adjoints[cell], records[row]
+        code = records[row]
         if code == {read}:
             array = records[row + 1]
             marks[cell] = {last} if marks[array] == {unreached} else marks[array]
@@ -44,14 +47,17 @@ def kernel(records, start, stop, adjoints, marks):
 {cases}
             parent = slot if slot >= 0 else slot // {size}
             marks[parent] = {last}
-            if g != 0 and partial != 0:  # an exact zero beats an infinity or a NaN
-                adjoints[parent] += g * partial
+            if partial != 0:  # an exact zero beats an infinity or a NaN
+                for lane in range(adjoints.shape[1]):
+                    g = adjoints[cell, lane]
+                    adjoints[parent, lane] += g * partial if g != 0 else 0.0
 """
 
 _SCATTER = """\
 def kernel(records, cell, adjoints, marks, cotangent):
     while cell < 0:
-        cotangent[records[6 * (-1 - cell) + 2]] += adjoints[cell]
+        for lane in range(adjoints.shape[1]):
+            cotangent[lane, records[6 * (-1 - cell) + 2]] += adjoints[cell, lane]
         cell = marks[cell]
 """
 
@@ -76,19 +82,30 @@ def sweep_source() -> str:
 
 @cache
 def _kernels() -> tuple[Callable[..., None], Callable[..., None]]:
-    sweep = compile_kernel(sweep_source(), "void(int64[::1], int64, int64, float64[::1], int64[::1])")
-    return sweep, compile_kernel(_SCATTER, "void(int64[::1], int64, float64[::1], int64[::1], float64[::1])")
+    sweep = compile_kernel(sweep_source(), "void(int64[::1], int64, int64, float64[:, ::1], int64[::1])")
+    return sweep, compile_kernel(
+        _SCATTER, "void(int64[::1], int64, float64[:, ::1], int64[::1], float64[:, ::1])"
+    )
 
 
 class NativeBackward(Backward):
-    """A backward pass on plain cotangents. Array entries go by the reference pass, between the stretches."""
+    """A backward pass on plain cotangents, or on one batch of them.
+
+    Array entries go by the reference pass, between the stretches.
+    """
 
     tape: ScalarTape
 
-    def __init__(self, tape: ScalarTape, sources: Sequence[int]) -> None:
+    def __init__(self, tape: ScalarTape, sources: Sequence[int], batch: Batch | None = None) -> None:
         super().__init__(tape, sources)
-        cells = len(tape.entries) + len(tape.log) // RECORD.size
-        self.adjoints, self.marks = np.zeros(cells), np.zeros(cells, np.int64)
+        cells, self.batch = len(tape.entries) + len(tape.log) // RECORD.size, batch
+        self.adjoints, self.marks = np.zeros((cells, batch.size if batch else 1)), np.zeros(cells, np.int64)
+
+    def _scalar(self, cell: int) -> Array:
+        return self.batch.follow(self.adjoints[cell].copy()) if self.batch else self.adjoints[cell, 0]
+
+    def _lanes(self, value: Array) -> Array:
+        return primal(self.batch.items(settle(value)) if self.batch else value)
 
     def add(self, slot: int, share: Array, owned: bool = False) -> None:
         if slot >= 0:
@@ -97,7 +114,10 @@ class NativeBackward(Backward):
         if type(share) is Update:
             share = share.add_into(FLOAT64.zeros())
         cell = slot // RECORD.size
-        self.adjoints[cell] += share if type(share) is np.float64 else primal(FLOAT64.gather(share))
+        if type(share) is np.float64 and not self.batch:
+            self.adjoints[cell, 0] += share
+        else:
+            self.adjoints[cell] += self._lanes(FLOAT64.gather(share))
         self.marks[cell] = _LAST
 
     def walk(self, release: bool) -> None:
@@ -112,16 +132,16 @@ class NativeBackward(Backward):
                 stop = start
             mark = marks[slot]
             if mark == _LAST:
-                self.add(slot, adjoints[slot])
+                self.add(slot, self._scalar(slot))
             elif mark != _UNREACHED:
-                cotangent = self.cotangents[slot] = np.asarray(
-                    primal(self.buffer(slot, entry.space)), order="C"
-                )
-                scatter(records, mark, adjoints, marks, cotangent.reshape(-1))
+                cotangent = np.asarray(self._lanes(self.buffer(slot, entry.space)), order="C")
+                cotangent = cotangent if cotangent.flags.writeable else cotangent.copy()
+                self.cotangents[slot] = self.batch.follow(cotangent) if self.batch else cotangent
+                scatter(records, mark, adjoints, marks, cotangent.reshape(adjoints.shape[1], -1))
             self.step(slot, entry)
         for slot in self.found:
             if slot < 0 and marks[slot // RECORD.size] != _UNREACHED:
-                self.found[slot] = adjoints[slot // RECORD.size]
+                self.found[slot] = self._scalar(slot // RECORD.size)
 
 
 # Loading numba takes about as long as 100,000 scalar steps of the reference pass. A long tape is taken
@@ -140,7 +160,11 @@ def _is_worth_sweeping(records: int) -> bool:
     return (records >= _LONG_TAPE or _swept_in_python >= _PATIENCE) and numba_enabled()
 
 
-def sweep_or_walk(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bool) -> list[Array]:
-    """A backward pass on plain cotangents: the native sweep where it pays, and else the reference pass."""
-    native = _is_worth_sweeping(len(tape.log) // RECORD.size)
-    return (NativeBackward if native else Backward)(tape, sources).run(seeds, release)
+def sweep_or_walk(
+    tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bool, batch: Batch | None = None
+) -> list[Array]:
+    """A backward pass that nothing follows but `batch`: the native sweep if it pays, or the reference pass."""
+    # On a batch, a scalar step of the reference pass costs several times as much.
+    if _is_worth_sweeping(len(tape.log) // RECORD.size * (4 if batch else 1)):
+        return NativeBackward(tape, sources, batch).run(seeds, release)
+    return Backward(tape, sources).run(seeds, release)

@@ -42,8 +42,11 @@ class Primitive:
     inline = False
     """Whether its function can take Nodes, so that a progenitor with no use for its rule can look inside."""
 
-    def __init__(self, function: Callable[..., Any], name: str | None = None, register: bool = True) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str | None = None, register: bool = True, batch: Any = None
+    ) -> None:
         self.function = function
+        self.batch = batch  # how `vmap` does without a loop; see `autodiff.primitives.batching`
         self.name = name or function.__name__.strip("_")
         if register:
             REGISTRY[self.name] = self

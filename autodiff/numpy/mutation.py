@@ -21,7 +21,7 @@ from autodiff.core.variable import Variable
 from autodiff.numpy import views
 from autodiff.numpy.views import Memory, Step, View, is_mutable, memory_of, origin, read, split_index, view
 from autodiff.primitives.indexing import put, take
-from autodiff.primitives.shapes import copy
+from autodiff.primitives.shapes import cast, copy
 
 __all__ = [
     "Memory",
@@ -97,6 +97,16 @@ def _catch_up(root: Node, step: Step | None, variable: Variable) -> None:
 
 def _write(node: Node, static: tuple, arrays: list[Array], value: Array) -> None:
     (root, step), waiting = origin(node), views.waiting()
+    if (
+        len(static) == 1
+        and arrays
+        and _is_followed_mask(arrays[0], node)
+        and not (space_of(value).ndim or waiting)
+    ):
+        # How many elements such a mask picks is not known to `jit` and `vmap`, and need not be.
+        mask = arrays[0][(..., *(None,) * (node.space.ndim - arrays[0].ndim))]
+        static, arrays, value = (...,), [], np.where(mask, cast(value, dtype=node.space.dtype), node)
+
     while step is not None and step.primitive is take and static in _EVERYTHING and node.space.ndim:
         static, arrays, step = step.options["index"], list(step.arrays), step.previous
     options: dict[str, Any] = {"index": static}
@@ -110,6 +120,10 @@ def _write(node: Node, static: tuple, arrays: list[Array], value: Array) -> None
     value = copy(value)  # this sheds the paused progenitors, even from beneath one that is not paused
     with resumed(waiting):
         _store(root, value, arrays, options)
+
+
+def _is_followed_mask(index: Array, node: Node) -> bool:
+    return isinstance(index, Node) and index.dtype == bool and index.shape == node.shape[: index.ndim]
 
 
 def _store(root: Node, value: Array, arrays: list[Array], options: dict[str, Any]) -> None:

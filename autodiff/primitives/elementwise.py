@@ -7,6 +7,7 @@ import numpy as np
 from autodiff.core.errors import warn
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
+from autodiff.primitives.batching import by_broadcasting
 from autodiff.primitives.kinds import Elementwise, Linear, chain
 
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -130,7 +131,7 @@ def _warn_at_kink(length: Array) -> Array:
     return np.ones_like(length)[()]
 
 
-_kink_alarm = Primitive(_warn_at_kink, "kink_alarm")
+_kink_alarm = Primitive(_warn_at_kink, "kink_alarm", batch=by_broadcasting)
 inverse_length = Elementwise(_inverse_length, lambda out, length: -out * out * _kink_alarm(length))
 """``1 / length``, and 0 at the tip of the cone. The slope of a norm is ``x * inverse_length(norm)``."""
 
@@ -145,8 +146,8 @@ hypot = Elementwise(np.hypot, lambda out, x, y: direction(x, out), lambda out, x
 
 # The parts of a complex number. A real tangent or cotangent takes the real part of what a rule gives.
 conjugate = Linear(np.conjugate, lambda g, x: np.conjugate(g))
-real = Linear(lambda z: z.real, lambda g, z: g, name="real")
-imag = Linear(lambda z: z.imag, lambda g, z: g * -1j, name="imag")
+real = Linear(lambda z: z.real, lambda g, z: g, name="real", batch=by_broadcasting)
+imag = Linear(lambda z: z.imag, lambda g, z: g * -1j, name="imag", batch=by_broadcasting)
 
 # No derivative
 PREDICATES = {
@@ -158,4 +159,4 @@ PREDICATES = {
         *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
     )
 }
-detach = Primitive(lambda x: x.copy() if type(x) is np.ndarray else x, "stop_gradient")
+detach = Primitive(lambda x: x.copy() if type(x) is np.ndarray else x, "stop_gradient", batch=by_broadcasting)

@@ -12,6 +12,7 @@ import numpy as np
 from autodiff.core.backward import Update
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.batched_indexing import batch_take, batch_write
 from autodiff.primitives.kinds import Linear
 from autodiff.primitives.shapes import copy
 
@@ -98,7 +99,7 @@ def _transpose_add_at(g: Array, buffer: Array, value: Array, *arrays: Array, ind
     return [g, copy(take(g, *arrays, index=index))]
 
 
-take = Linear(_take, _transpose_take)
-put = Linear(_put, _transpose_put, operands=2, in_place=True)
-add_at = Linear(_add_at, _transpose_add_at, operands=2, in_place=True)
+take = Linear(_take, _transpose_take, batch=batch_take)
+put = Linear(_put, _transpose_put, operands=2, in_place=True, batch=batch_write)
+add_at = Linear(_add_at, _transpose_add_at, operands=2, in_place=True, batch=batch_write)
 last_writes = Primitive(_last_writes)

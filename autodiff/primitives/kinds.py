@@ -11,6 +11,7 @@ import numpy as np
 
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.batching import BatchRule, by_broadcasting, derived_for_linear
 from autodiff.primitives.formulas import Formula, symbols, trace_formula
 from autodiff.primitives.transposition import transpose_map
 
@@ -32,7 +33,7 @@ class Elementwise(Primitive):
     differentiable = fresh_shares = True
 
     def __init__(self, function: Rule, *partials: Rule | None, name: str | None = None) -> None:
-        super().__init__(function, name)
+        super().__init__(function, name, batch=by_broadcasting)
         self.partials = partials
         self._needs: dict[tuple[bool, ...], tuple[bool, Sequence[bool]]] = {}
 
@@ -119,8 +120,10 @@ class Linear(Primitive):
         operands: int | None = 1,
         in_place: bool = False,
         name: str | None = None,
+        batch: BatchRule = derived_for_linear,
     ) -> None:
-        super().__init__(function, name)
+        is_ufunc = isinstance(function, np.ufunc)
+        super().__init__(function, name, batch=by_broadcasting if is_ufunc else batch)
         self.transpose, self.operands, self.in_place = transpose, operands, in_place
 
     def needs(self, tracked: tuple[bool, ...]) -> tuple[bool, Sequence[bool]]:
@@ -150,8 +153,10 @@ class Multilinear(Primitive):
 
     differentiable = fresh_shares = True
 
-    def __init__(self, function: Rule, transpose: Rule, name: str | None = None) -> None:
-        super().__init__(function, name)
+    def __init__(
+        self, function: Rule, transpose: Rule, name: str | None = None, batch: BatchRule | None = None
+    ) -> None:
+        super().__init__(function, name, batch=batch)
         self.transpose = transpose
 
     def needs(self, tracked: tuple[bool, ...]) -> tuple[bool, Sequence[bool]]:
@@ -195,8 +200,9 @@ class General(Primitive):
         vjp: Rule | None = None,
         linear_in: tuple[int, ...] = (),
         name: str | None = None,
+        batch: BatchRule | None = None,
     ) -> None:
-        super().__init__(function, name)
+        super().__init__(function, name, batch=batch)
         self.jvp_rule, self.vjp_rule, self.linear_in = jvp, vjp, linear_in
 
     def is_linear(self, tracked: tuple[bool, ...]) -> bool:

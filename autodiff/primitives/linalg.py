@@ -7,6 +7,7 @@ import numpy as np
 from autodiff.core.errors import warn
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
+from autodiff.primitives.batching import Flags, by_broadcasting, by_shifting_axes, by_stacking
 from autodiff.primitives.elementwise import inverse_length
 from autodiff.primitives.kinds import General, chain
 from autodiff.primitives.reductions import Axes, restore_axes
@@ -26,8 +27,16 @@ def _solve_vjp(g: Array, out: Array, a: Array, b: Array) -> tuple[Array, Array]:
     return -share @ out.mT, share
 
 
-solve = General(np.linalg.solve, vjp=_solve_vjp, linear_in=(1,))
-inv = General(np.linalg.inv, vjp=lambda g, out, a: (-(out.mT @ g @ out.mT),))
+def _batch_solve(solve: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
+    a, b = args
+    if batched[0] or a.ndim > 2 or b.ndim > 3:
+        return by_broadcasting(solve, args, batched, options)
+    size, n, m = b.shape  # one matrix is factored once, for all the right-hand sides together
+    return solve(a, b.transpose(1, 0, 2).reshape(n, size * m)).reshape(n, size, m).transpose(1, 0, 2)
+
+
+solve = General(np.linalg.solve, vjp=_solve_vjp, linear_in=(1,), batch=_batch_solve)
+inv = General(np.linalg.inv, vjp=lambda g, out, a: (-(out.mT @ g @ out.mT),), batch=by_stacking)
 
 
 def _cholesky_vjp(g: Array, out: Array, a: Array) -> tuple[Array]:
@@ -40,7 +49,7 @@ def _cholesky_vjp(g: Array, out: Array, a: Array) -> tuple[Array]:
     return (lower * (share + _adjoint(share)),)
 
 
-cholesky = General(np.linalg.cholesky, vjp=_cholesky_vjp)
+cholesky = General(np.linalg.cholesky, vjp=_cholesky_vjp, batch=by_stacking)
 
 
 # Determinants
@@ -105,8 +114,8 @@ class _Cofactors(General):
         ]
 
 
-cofactors = _Cofactors(_cofactors)
-det = General(np.linalg.det, vjp=lambda g, out, a: (chain(_per_matrix(g), cofactors(a)),))
+cofactors = _Cofactors(_cofactors, batch=by_stacking)
+det = General(np.linalg.det, vjp=lambda g, out, a: (chain(_per_matrix(g), cofactors(a)),), batch=by_stacking)
 
 
 def _slogdet_vjp(g: tuple, out: tuple, a: Array) -> tuple[Array]:
@@ -121,7 +130,7 @@ def _slogdet_vjp(g: tuple, out: tuple, a: Array) -> tuple[Array]:
     return (chain(_per_matrix(weight), np.where(singular, np.nan, inverse.mT)),)
 
 
-slogdet = General(lambda a: tuple(np.linalg.slogdet(a)), vjp=_slogdet_vjp, name="slogdet")
+slogdet = General(lambda a: tuple(np.linalg.slogdet(a)), vjp=_slogdet_vjp, name="slogdet", batch=by_stacking)
 
 
 # Norms of vectors
@@ -150,8 +159,8 @@ def _p_norm_vjp(g: Array, out: Array, x: Array, axis: Axes, p: float) -> tuple[A
     return (chain(restore_axes(g, x, axis), slope),)
 
 
-norm_scale = Primitive(_norm_scale)
-p_norm = General(_p_norm, vjp=_p_norm_vjp)
+norm_scale = Primitive(_norm_scale, batch=by_shifting_axes)
+p_norm = General(_p_norm, vjp=_p_norm_vjp, batch=by_shifting_axes)
 """``sum(abs(x)**p, axis) ** (1 / p)``, for a finite `p` other than 0 and 1."""
 
 
@@ -197,7 +206,9 @@ def _singular_vectors_jvp(tangents: tuple, out: tuple, a: Array) -> tuple[Array,
     return du, dvh
 
 
-singular_values = General(np.linalg.svdvals, vjp=_singular_values_vjp, name="singular_values")
-distinct_pairs = Primitive(_distinct_pairs)
-singular_vectors = General(_singular_vectors, _singular_vectors_jvp)
+singular_values = General(
+    np.linalg.svdvals, vjp=_singular_values_vjp, name="singular_values", batch=by_stacking
+)
+distinct_pairs = Primitive(_distinct_pairs, batch=by_stacking)
+singular_vectors = General(_singular_vectors, _singular_vectors_jvp, batch=by_stacking)
 """U and Vᴴ of the thin SVD. The rule holds for what is made of them whatever the phase of each pair."""

@@ -1,11 +1,15 @@
 """Matrix products. Unlike the chain rule's own product, they follow IEEE: zero times infinity is NaN."""
 
 import math
+import string
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.batching import Flags, by_broadcasting, item_ndim
 from autodiff.primitives.kinds import Multilinear
 from autodiff.primitives.shapes import reshape
 
@@ -35,9 +39,25 @@ def _transpose_right(g: Array, a: Array, b: Array) -> Array:
     return a.mT @ g
 
 
+def _batch_matmul(matmul: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
+    (a, b), (left, right) = args, map(item_ndim, args, batched)
+    if not batched[1] and right <= 2:
+        return reshape(matmul(_rows(a), b), shape=a.shape[:-1] + b.shape[1:])
+    if not batched[0] and left <= 2 and right == 1:
+        return matmul(b, a.T)
+    if left == right == 1:
+        return (a * b).sum(-1)
+    out = by_broadcasting(
+        matmul, [a[..., None, :] if left == 1 else a, b[..., None] if right == 1 else b], batched, options
+    )
+    return out[..., 0, :] if left == 1 else out[..., 0] if right == 1 else out
+
+
 # A matrix that meets a whole stack gets a sum over the stack. Joining the stack's rows lets one product
 # take that sum, where a product per layer would first build a copy of the cotangent for each.
-matmul = Multilinear(np.matmul, lambda k, g, a, b: (_transpose_right if k else _transpose_left)(g, a, b))
+matmul = Multilinear(
+    np.matmul, lambda k, g, a, b: (_transpose_right if k else _transpose_left)(g, a, b), batch=_batch_matmul
+)
 
 
 def _einsum(*operands: Array, subscripts: str, optimize: Any) -> Array:
@@ -73,5 +93,14 @@ def _transpose_einsum(position: int, g: Array, *operands: Array, subscripts: str
     return np.where(_diagonal_mask(term, shape), reshape(share, shape=tuple(sizes)), 0)
 
 
-einsum = Multilinear(_einsum, _transpose_einsum)
+def _batch_einsum(einsum: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
+    inputs, output = options["subscripts"].split("->")
+    label = next((letter for letter in string.ascii_letters if letter not in inputs), None)
+    if label is None:
+        return NotImplemented
+    terms = [label * flag + term for term, flag in zip(inputs.split(","), batched)]
+    return einsum(*args, subscripts=f"{','.join(terms)}->{label}{output}", optimize=options["optimize"])
+
+
+einsum = Multilinear(_einsum, _transpose_einsum, batch=_batch_einsum)
 """Its `subscripts` name the output and have no ellipsis, and all axes with one label have one length."""

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.batching import by_shifting_axes
 from autodiff.primitives.elementwise import inverse_length
 from autodiff.primitives.kinds import Elementwise, General, Linear, chain
 from autodiff.primitives.shapes import broadcast, concatenate, reshape, transpose
@@ -85,7 +86,7 @@ def _extremum(function: np.ufunc, name: str) -> General:
         winners, count = _tie_shares(out, x, axis)
         return (chain(restore_axes(g / count, x, axis), winners),)
 
-    return General(lambda x, axis: function.reduce(x, axis), jvp, vjp, name=name)
+    return General(lambda x, axis: function.reduce(x, axis), jvp, vjp, name=name, batch=by_shifting_axes)
 
 
 max_ = _extremum(np.maximum, "max")
@@ -129,8 +130,10 @@ def _prod_vjp(g: Array, out: Array, x: Array, axis: Axes) -> tuple[Array]:
     return (chain(restore_axes(g, x, axis), _split_axes(chain(before, after), space_of(x).shape, axis)),)
 
 
-recurrence = General(_recurrence, vjp=_recurrence_vjp, linear_in=(1,))
+recurrence = General(_recurrence, vjp=_recurrence_vjp, linear_in=(1,), batch=by_shifting_axes)
 """``s[i] = a[i] * s[i - 1] + b[i]`` along an axis, from ``s[0] = b[0]``. `a` and `b` have one shape."""
 
-cumprod = General(np.cumprod, vjp=_cumprod_vjp)
-prod = General(lambda x, axis: np.multiply.reduce(x, axis), vjp=_prod_vjp, name="prod")
+cumprod = General(np.cumprod, vjp=_cumprod_vjp, batch=by_shifting_axes)
+prod = General(
+    lambda x, axis: np.multiply.reduce(x, axis), vjp=_prod_vjp, name="prod", batch=by_shifting_axes
+)

@@ -1,10 +1,13 @@
 """Primitives that move elements about and change none of them."""
 
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
 
+from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
+from autodiff.primitives.batching import Flags, all_batched, by_broadcasting, padded
 from autodiff.primitives.kinds import Linear
 
 
@@ -48,15 +51,28 @@ def _roll(x: Array, shift: int, axis: int) -> Array:
     return np.concatenate((x[(*before, slice(cut, None))], x[(*before, slice(cut))]), axis)
 
 
+def _batch_broadcast(broadcast: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
+    (x,), shape = args, options["shape"]
+    return broadcast(padded(x, len(shape)), shape=(x.shape[0], *shape))
+
+
+def _batch_stack(stack: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
+    return concatenate(*[x[:, None] for x in all_batched(args, batched)], axis=1)
+
+
 # Options are in normal form: shapes have no -1, and axes are not negative.
 reshape: Linear = Linear(_reshape, lambda g, x, shape: reshape(g, shape=x.shape))
 transpose: Linear = Linear(
     _transpose, lambda g, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes)))))
 )
-broadcast = Linear(_broadcast, lambda g, x, shape: g)
-copy = Linear(_copy, lambda g, x, order="K": g)
-cast = Linear(_cast, lambda g, x, dtype: g)
-weaken = Linear(float, lambda g, x: g, name="weaken")  # a float64 as a Python float
+broadcast = Linear(_broadcast, lambda g, x, shape: g, batch=_batch_broadcast)
+copy = Linear(_copy, lambda g, x, order="K": g, batch=by_broadcasting)
+cast = Linear(_cast, lambda g, x, dtype: g, batch=by_broadcasting)
+weaken = Linear(
+    float, lambda g, x: g, name="weaken", batch=lambda _, args, *rest: args[0]
+)  # a float64 as a Python float
 concatenate = Linear(_concatenate, _split, operands=None)
-stack = Linear(_stack, lambda g, *arrays: [g[k] for k in range(len(arrays))], operands=None)
+stack = Linear(
+    _stack, lambda g, *arrays: [g[k] for k in range(len(arrays))], operands=None, batch=_batch_stack
+)
 roll: Linear = Linear(_roll, lambda g, x, shift, axis: roll(g, shift=-shift, axis=axis))

@@ -188,7 +188,7 @@ def jvp(f: Function, xs: Any, v: Any = None, method: str = "forward") -> tuple[A
         return run.value(), run.outputs.derivative(run.tangents)
     if method == "double_backward":
         recording = Recording(unpack(f, xs), xs)
-        tangents = recording.push(recording.inputs.vectors(v, "The tangent v"))
+        tangents = recording.push_by_double_backward(recording.inputs.vectors(v, "The tangent v"))
         return recording.value(), recording.outputs.derivative(tangents)
     raise ValueError(f'method must be "forward" or "double_backward", but it is {method!r}.')
 

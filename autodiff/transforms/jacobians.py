@@ -1,63 +1,50 @@
 """Whole Jacobians and Hessians, as dense arrays."""
 
-from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from autodiff.core.spaces import Array, Space
-from autodiff.primitives.shapes import stack
+from autodiff.core.spaces import Array
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import Argnums, Function, derived, select
 from autodiff.transforms.boundary import Leaves
+from autodiff.transforms.many_vectors import Cost, LinearMap, Spaces, basis_images, check_fits
 from autodiff.transforms.passes import Pushforward, Recording
 
-LinearMap = Callable[[list[Array | None]], Sequence[Array | None]]
-Spaces = Sequence[Space | None]
+
+def _size(spaces: Spaces) -> int:
+    return sum(space.size for space in spaces if space)
 
 
-def _basis(space: Space, unit: complex) -> Iterator[np.ndarray]:
-    for index in np.ndindex(space.shape):
-        vector = space.zeros()
-        vector[index] = unit
-        yield vector[()]
+def _check_fits(outputs: Spaces, inputs: Spaces) -> None:
+    itemsize = max([space.dtype.itemsize for space in inputs if space], default=8)
+    check_fits(_size(outputs), _size(inputs), itemsize)
 
 
-def _images(apply: LinearMap, domain: Spaces, leaf: int, codomain: Spaces, unit: complex = 1) -> list[Array]:
-    """What a linear map makes of each basis vector of one leaf: per leaf, an array with those axes first."""
-    source: Any = domain[leaf]
-    images = [
-        apply([vector if k == leaf else None for k in range(len(domain))]) for vector in _basis(source, unit)
-    ]
-    blocks = []
-    for k, space in enumerate(codomain):
-        if space is None or all(image[k] is None for image in images):
-            blocks.append(space and np.zeros(source.shape + space.shape, space.dtype))
-        else:
-            rows = stack(*[space.zeros() if image[k] is None else image[k] for image in images])
-            blocks.append(rows.reshape(source.shape + space.shape))
-    return blocks
-
-
-def by_rows(pull: LinearMap, outputs: Spaces, inputs: Spaces) -> list[list[Array]]:
-    """The blocks ``[output leaf][input leaf]`` of a Jacobian, from its pullback."""
+def by_rows(pull: LinearMap, outputs: Spaces, inputs: Spaces, batch: int) -> list[list[Array]]:
+    """The blocks ``[output leaf][input leaf]`` of a Jacobian, from its pullback, `batch` rows at a time."""
+    _check_fits(outputs, inputs)
     blocks = []
     for leaf, space in enumerate(outputs):
-        row = [None] * len(inputs) if space is None else _images(pull, outputs, leaf, inputs)
+        row: list[Array] = (
+            [None] * len(inputs) if space is None else basis_images(pull, outputs, leaf, inputs, batch)
+        )
         if space and space.dtype.kind == "c" and any(x and x.dtype.kind == "f" for x in inputs):
             # A real input keeps only the real part of a cotangent, and Im J = Re(-i J).
-            parts = zip(row, _images(pull, outputs, leaf, inputs, unit=-1j), inputs, strict=True)
+            imaginary: list[Array] = basis_images(pull, outputs, leaf, inputs, batch, unit=-1j)
+            parts = zip(row, imaginary, inputs, strict=True)
             row = [re + 1j * im if x and x.dtype.kind == "f" else re for re, im, x in parts]
         blocks.append(row)
     return blocks
 
 
-def by_columns(push: LinearMap, outputs: Spaces, inputs: Spaces) -> list[list[Array]]:
-    """The blocks ``[output leaf][input leaf]`` of a Jacobian, from its pushforward."""
+def by_columns(push: LinearMap, outputs: Spaces, inputs: Spaces, batch: int) -> list[list[Array]]:
+    """The same, from its pushforward, `batch` columns at a time."""
+    _check_fits(outputs, inputs)
     blocks: list[list[Array]] = [[None] * len(inputs) for _ in outputs]
     for leaf, space in enumerate(inputs):
-        for row, block in zip(blocks, _images(push, inputs, leaf, outputs) if space else [], strict=False):
+        for row, block in zip(blocks, basis_images(push, inputs, leaf, outputs, batch) if space else []):
             if space and block is not None:
                 dtype = np.result_type(space.dtype, np.complex64) if block.dtype.kind == "c" else space.dtype
                 axes = (*range(space.ndim, block.ndim), *range(space.ndim))
@@ -85,8 +72,11 @@ def check_holomorphic(inputs: Spaces, outputs: Spaces, holomorphic: bool) -> Non
         raise TypeError("A holomorphic function has complex output, but this one's is real. Use ad.grad.")
 
 
-def _size(spaces: Spaces) -> int:
-    return sum(space.size for space in spaces if space)
+def _by_forward_passes(f: Function, first: Pushforward, has_aux: bool) -> list[list[Array]]:
+    """Run the function again for each batch of columns, and keep no tape."""
+    inputs, outputs, widest = first.inputs.spaces, first.outputs.spaces, first.forward.widest
+    batch = Cost(0, 0, 4 * widest, widest).batch
+    return by_columns(lambda v: Pushforward(f, first.inputs, v, has_aux).tangents, outputs, inputs, batch)
 
 
 def _jacobian(f: Function, x: Any, mode: str, has_aux: bool, holomorphic: bool) -> tuple[Any, Any]:
@@ -99,17 +89,21 @@ def _jacobian(f: Function, x: Any, mode: str, has_aux: bool, holomorphic: bool) 
     inputs, outputs, blocks = run.inputs.spaces, run.outputs.spaces, None
     check_holomorphic(inputs, outputs, holomorphic)
     if all(tag is None for tag in run.tags):
-        blocks = by_rows(lambda _: [None] * len(inputs), outputs, inputs)
-    elif isinstance(run, Pushforward):
-        blocks = by_columns(
-            lambda tangents: Pushforward(f, given, tangents, has_aux).tangents, outputs, inputs
+        blocks = by_rows(
+            lambda _: [None] * len(inputs), outputs, inputs, Cost(0, 0, _size(outputs), _size(outputs)).batch
         )
+    elif isinstance(run, Pushforward):
+        blocks = _by_forward_passes(f, run, has_aux)
     else:
-        # A column from the recording costs about three rows.
-        if mode == "auto" and 3 * _size(inputs) < _size(outputs):
-            with suppress(NotLinearError):
-                blocks = by_columns(run.push, outputs, inputs)
-        blocks = blocks or by_rows(run.pull, outputs, inputs)
+        cost = Cost.of(run.tape)
+        if (
+            mode == "auto"
+            and _size(inputs) < _size(outputs)
+            and cost.prefers_columns(_size(inputs), _size(outputs))
+        ):
+            with suppress(NotLinearError):  # a custom rule may have no forward mode
+                blocks = by_columns(run.push, outputs, inputs, cost.batch)
+        blocks = blocks or by_rows(run.pull, outputs, inputs, cost.batch)
     value = (run.value(), run.aux) if has_aux else run.value()
     return value, assemble(blocks, run.outputs.structure, run.inputs.structure)
 

@@ -15,6 +15,7 @@ from autodiff.core.spaces import Array
 from autodiff.primitives.transposition import NotLinearError, transpose_map
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import Leaves, release, release_all
+from autodiff.transforms.tape_forward import push_along
 
 # The differentiations within which an inner one found a dependence. A constant result is then no
 # surprise: it is what the second derivative of a linear function looks like.
@@ -88,7 +89,15 @@ class Recording(_Run):
         return [space and next(found) for space in self.inputs.spaces]
 
     def push(self, tangents: Sequence[Array | None]) -> list[Array | None]:
-        """From a tangent for each input leaf, one for each output leaf, by the double-backward trick.
+        """From a tangent for each input leaf, one for each output leaf. None is zero."""
+        given = [tangent for tangent, space in zip(tangents, self.inputs.spaces, strict=True) if space]
+        seeds = {
+            slot: tangent for slot, tangent in zip(self.sources, given, strict=True) if tangent is not None
+        }
+        return push_along(self.tape, seeds, self.tags)
+
+    def push_by_double_backward(self, tangents: Sequence[Array | None]) -> list[Array | None]:
+        """The same as `push`, with no forward rule at all.
 
         The pullback is linear, ``u -> u J``. Record it at a dummy `u`, pull `v` back through that, and
         out comes ``J v``.
@@ -109,7 +118,8 @@ class Pushforward(_Run):
     def __init__(
         self, f: Function, inputs: Leaves, tangents: Sequence[Array | None], has_aux: bool = False
     ) -> None:
-        self.inputs, forward = inputs, ScalarForward()
+        self.inputs = inputs
+        self.forward = forward = ScalarForward()
         pairs = zip(inputs.values, tangents, strict=True)
         nodes = [
             None if value is None else forward.pair(value, snapshot(tangent)) for value, tangent in pairs

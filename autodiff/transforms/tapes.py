@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from threading import get_ident
 from types import TracebackType
 from typing import Any, Self
@@ -22,6 +23,7 @@ from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import Function, derived, name_of
 from autodiff.transforms.boundary import Leaves, as_input, conjugate, numeric, release
 from autodiff.transforms.jacobians import assemble, by_rows, check_holomorphic
+from autodiff.transforms.many_vectors import Cost
 from autodiff.transforms.passes import note_dependence
 
 _OUT_OF_ORDER = (
@@ -219,7 +221,8 @@ class GradientTape:
         targets, inputs = self._targets(target), self._sources(source)
         check_holomorphic(inputs.spaces, targets.spaces, holomorphic)
         with self._backward(None):
-            blocks = by_rows(lambda gs: self._pull(targets, inputs, gs, False), targets.spaces, inputs.spaces)
+            pull = partial(self._pull, targets, inputs, release=False)
+            blocks = by_rows(pull, targets.spaces, inputs.spaces, Cost.of(self._tape).batch)
         return assemble(blocks, targets.structure, inputs.structure)
 
     def _check_retained(self) -> None:

@@ -14,6 +14,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy.conversion import holds_nodes, reveal
 from autodiff.primitives.barrier import barrier
+from autodiff.primitives.batch import innermost_batch
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import jvp_from_vjp, or_zeros
 from autodiff.primitives.transposition import NotLinearError
@@ -201,6 +202,13 @@ class UserCode(Primitive):
         try:
             return rule(vectors, out, args, call)
         except Exception as error:
+            if batch := innermost_batch([*vectors, *args]):
+                m, n = len(vectors), len(vectors) + len(out)
+                return batch.loop(
+                    lambda xs: self.apply(rule, xs[:m], xs[m:n], xs[n:], call),
+                    [*vectors, *out, *args],
+                    self.name,
+                )
             if not (followed_vectors or followed_args) or isinstance(error, NotLinearError):
                 raise
             reason = (

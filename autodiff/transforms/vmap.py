@@ -1,0 +1,106 @@
+"""`vmap`: a function of one item, made into a function of a batch of them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from autodiff.core.containers import Structure, describe, flatten
+from autodiff.core.node import Node
+from autodiff.core.primitive import settle
+from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.batch import Batch
+from autodiff.primitives.shapes import copy
+from autodiff.transforms.arguments import Function, derived, name_of
+from autodiff.transforms.boundary import numeric, release
+
+
+def _axes_of_leaves(axes: Any, structure: Structure, what: str) -> list[int | None]:
+    """One axis for each leaf, where an int or None in `axes` stands for a whole branch."""
+    if axes is None or (isinstance(axes, (int, np.integer)) and not isinstance(axes, bool)):
+        return [axes] * structure.num_leaves
+    try:
+        if structure.type in (list, tuple) and type(axes) in (list, tuple):
+            axes = structure.type(axes)
+        flatten(axes)
+        branches = structure.one_level().flatten_up_to(axes)
+    except (AttributeError, TypeError, ValueError):
+        raise ValueError(
+            f"{what} must be an int, None, or a container of them that matches {describe(structure)}, "
+            f"but it has {axes!r} there."
+        ) from None
+    pairs = zip(branches, structure.children(), strict=True)
+    return [axis for branch, child in pairs for axis in _axes_of_leaves(branch, child, what)]
+
+
+def _to_front(value: Array, axis: int) -> Array:
+    space = space_of(value)
+    if not -space.ndim <= axis < space.ndim:
+        raise ValueError(
+            f"vmap cannot map over axis {axis} of an argument of shape {space.shape}.\n"
+            "Give None in in_axes for an argument that is the same for every item."
+        )
+    # The function may be recorded, and must see each item laid out as an array of its own would be.
+    return copy(np.moveaxis(value, axis, 0), order="C")
+
+
+def _from_front(batch: Batch, value: Array, axis: int | None) -> Array:
+    is_batched = isinstance(value, Node) and value.progenitor is batch
+    if axis is None:
+        if is_batched:
+            raise ValueError(
+                "out_axes is None for an output that differs between the items. Give it an axis."
+            )
+        return release(value)
+    items = batch.items(value)
+    return copy(np.moveaxis(items, 0, normalize_axis_index(axis, items.ndim, "out_axes")), order="C")
+
+
+def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """Map a function over an axis of its arguments, with one pass through its code for all the items.
+
+    Parameters
+    ----------
+    f : callable
+    in_axes : int, None, or a tuple with one entry per positional argument
+        The axis to map over, or None for what is the same for every item. An entry may be a container
+        like its argument. Keyword arguments are never mapped.
+    out_axes : int, None, or a container like the output
+        Where the axis of the items goes in each output.
+
+    Notes
+    -----
+    `f` runs once, so it cannot branch on a mapped value, and a random number that it draws is the same
+    for every item. Its writes to a mapped argument do not reach the caller's array.
+
+    Examples
+    --------
+    >>> import numpy as np, autodiff as ad
+    >>> loss = lambda w, x: (w @ x) ** 2
+    >>> ad.vmap(ad.grad(loss), in_axes=(None, 0))(np.array([1.0, 2.0]), np.eye(2))
+    array([[2., 0.],
+           [0., 4.]])
+    """
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten(args)
+        axes = _axes_of_leaves(in_axes, structure, "in_axes")
+        values = [None if axis is None else numeric(leaf) for leaf, axis in zip(leaves, axes, strict=True)]
+        stacks = {k: _to_front(x, axes[k]) for k, x in enumerate(values) if x is not None}  # type: ignore[arg-type]
+        sizes = [items.shape[0] for items in stacks.values()]
+        if len(set(sizes)) != 1:
+            found = f"batch sizes that differ: {sizes}" if sizes else "no array to map over"
+            raise ValueError(f"vmap({name_of(f)}) was given {found}. Check the arguments against in_axes.")
+
+        with Batch(sizes[0]) as batch:
+            items = [
+                batch.follow(settle(stacks[k])) if k in stacks else leaf for k, leaf in enumerate(leaves)
+            ]
+            results, structure = flatten(f(*structure.unflatten(items), **kwargs))
+            values = [numeric(result) for result in results]
+        triples = zip(results, values, _axes_of_leaves(out_axes, structure, "out_axes"), strict=True)
+        return structure.unflatten(
+            [leaf if value is None else _from_front(batch, value, axis) for leaf, value, axis in triples]
+        )
+
+    return derived(mapped, f, "vmap")
