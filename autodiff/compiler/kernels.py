@@ -1,9 +1,7 @@
 """From generated source to machine code, by numba, which is imported on demand."""
 
-import hashlib
 import math
 import os
-import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,8 +10,6 @@ from threading import RLock
 from typing import Any
 
 import numpy as np
-
-from autodiff.compiler import cache
 
 # A fork waits for any compilation to end, or the child would inherit numba's lock with no one to free it.
 _compiling = RLock()
@@ -33,6 +29,8 @@ def numba_enabled() -> bool:
 @memoize
 def fingerprint() -> str:
     """A digest of the modules that emit machine code, whose changes a kernel's own text would not show."""
+    import hashlib
+
     names = ("codegen", "interpreter", "lane_functions", "lane_math", "lanes", "nests", "operations")
     loader: Any = __spec__.loader
     folder = os.path.dirname(__file__)
@@ -59,6 +57,8 @@ def compile_kernel(
     exec(compile(source, "<kernel>", "exec"), namespace)
     if not numba_enabled():
         return namespace["kernel"]
+
+    import hashlib
 
     import numba
     from numba.core.compiler_lock import global_compiler_lock
@@ -98,12 +98,18 @@ def _store(dispatcher: Any, key: str) -> None:
     with suppress(Exception):
         from numba.core.serialize import dumps
 
+        from autodiff.compiler import cache
+
         (result,) = dispatcher.overloads.values()
         if not result.library.has_dynamic_globals:
             cache.save(key, dumps(result._reduce()))
 
 
 def _restore(dispatcher: Any, key: str) -> bool:
+    import pickle
+
+    from autodiff.compiler import cache
+
     payload = cache.load(key)
     if payload is None:
         return False

@@ -18,22 +18,8 @@ array([ 4., 32.])
 
 import numpy as _numpy
 
-from autodiff.numpy import (  # noqa: F401 (importing them registers their functions)
-    creation,
-    cumulative,
-    einsum,
-    elementwise,
-    joining,
-    linalg,
-    linear_algebra,
-    methods,
-    namespace,
-    products,
-    reductions,
-    selection,
-    shapes,
-    statistics,
-)
+# Importing these registers their functions.
+from autodiff.numpy import creation, elementwise, linalg, methods, namespace, products, reductions, shapes  # noqa: F401
 
 methods.attach()
 

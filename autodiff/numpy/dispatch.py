@@ -1,7 +1,9 @@
 """How a call to plain NumPy reaches us: the tables behind `__array_ufunc__` and `__array_function__`."""
 
+import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +13,7 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Array, space_of
-from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, reveal
+from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, is_weak, reveal
 from autodiff.numpy.mutation import overwrite
 from autodiff.primitives.indexing import ARRAY
 
@@ -21,6 +23,30 @@ _CORE_OPTIONS = ("axis", "axes", "keepdims")
 
 IMPLEMENTATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """What to run when a NumPy function, a ufunc or a ufunc's method (``np.add.reduce``) meets a Node."""
+
+
+LATE_MODULES: dict[str, str] = {}
+"""The seam for other libraries: our module to import for their ufuncs, by the name of theirs."""
+
+
+@cache
+def load_all_functions() -> None:
+    """Import the families in `autodiff.numpy.functions`, which most programs never need."""
+    from pkgutil import iter_modules
+
+    package = import_module("autodiff.numpy.functions")
+    for module in iter_modules(package.__path__):
+        import_module(f"{package.__name__}.{module.name}")
+
+
+def find(function: Callable[..., Any]) -> Callable[..., Any] | None:
+    """Our implementation of a function, if there is one."""
+    if function not in IMPLEMENTATIONS:
+        load_all_functions()
+        for theirs, ours in LATE_MODULES.items():
+            if theirs in sys.modules and isinstance(function, np.ufunc):
+                import_module(ours)
+    return IMPLEMENTATIONS.get(function)
 
 
 def implements(*functions: Callable[..., Any]) -> Callable[[Function], Function]:
@@ -65,7 +91,7 @@ def store(result: Array, out: Any, name: str) -> Array:
 
 
 def array_function(self: Any, function: Callable[..., Any], types: Any, args: tuple, kwargs: dict) -> Any:
-    implementation = IMPLEMENTATIONS.get(function)
+    implementation = IMPLEMENTATIONS.get(function) or find(function)
     if implementation is None:
         return _on_plain_values(function, f"{function.__module__}.{function.__name__}", args, kwargs)
     return implementation(*args, **kwargs)
@@ -73,8 +99,8 @@ def array_function(self: Any, function: Callable[..., Any], types: Any, args: tu
 
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     called = ufunc if method == "__call__" else getattr(ufunc, method)
-    implementation = IMPLEMENTATIONS.get(called)
-    if implementation is None and method == "outer" and ufunc in IMPLEMENTATIONS and not ufunc.signature:
+    implementation = IMPLEMENTATIONS.get(called) or find(called)
+    if implementation is None and method == "outer" and find(ufunc) and not ufunc.signature:
         a, b = map(as_array, inputs)
         return array_ufunc(self, ufunc, "__call__", a[(..., *[None] * b.ndim)], b, **kwargs)
     if implementation is None:
@@ -109,7 +135,10 @@ def _with_options(
         raise TypeError(f"The option {option}= of {name} is not supported on tracked values ({user_line()}).")
     if dtype is not None or casting != "same_kind":
         inputs = [settle(x) for x in inputs]
-        kinds = [type(x) if type(x) in (int, float, complex) else space_of(x).dtype for x in inputs]
+        kinds = [
+            float if is_weak(x) else type(x) if type(x) in (int, float, complex) else space_of(x).dtype
+            for x in inputs
+        ]
         signature = (None,) * ufunc.nin + (dtype and np.dtype(dtype),) * ufunc.nout
         loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature, casting=casting)
         inputs = [as_array(x).astype(kind) for x, kind in zip(inputs, loop, strict=False)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from autodiff.core.primitive import as_buffer
 from autodiff.numpy.conversion import as_array, holds_nodes
-from autodiff.numpy.dispatch import IMPLEMENTATIONS
+from autodiff.numpy.dispatch import find
 
 _CREATORS = {
     getattr(np, name)
@@ -24,7 +24,7 @@ def _wrap_function(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if holds_nodes(args) or holds_nodes(kwargs.values()):
-            result = IMPLEMENTATIONS.get(function, function)(*args, **kwargs)
+            result = (find(function) or function)(*args, **kwargs)
         else:
             result = function(*args, **kwargs)
         # `asarray` may give back the user's own array, which must go on sharing its memory.
@@ -74,10 +74,6 @@ class _Ufunc:
 
 def stand_in(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
     """A module's `__getattr__` that serves the names of `module`, and keeps them in `namespace`."""
-    # Importing a submodule binds its name, which would hide a NumPy function that is called the same.
-    for name in module.__all__:
-        if isinstance(namespace.get(name), ModuleType) and callable(getattr(module, name)):
-            del namespace[name]
 
     def lookup(name: str) -> Any:
         if name.startswith("__") and name != "__version__":
@@ -85,13 +81,10 @@ def stand_in(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], A
         member = getattr(module, name)
         if isinstance(member, np.ufunc):
             member = _Ufunc(member)
-        elif (
-            callable(member)
-            and not isinstance(member, type)
-            and (member in IMPLEMENTATIONS or member in _CREATORS)
-        ):
+        elif callable(member) and not isinstance(member, type) and (member in _CREATORS or find(member)):
             member = _wrap_function(member)
             member.__module__, member.__qualname__ = namespace["__name__"], name
+            member.__doc__ = f"`{module.__name__}.{name}`, which also looks for tracked values inside lists."
         namespace[name] = member
         return member
 

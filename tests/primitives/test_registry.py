@@ -11,8 +11,11 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY
 from autodiff.core.progenitor import Progenitor
 from autodiff.core.spaces import space_of
+from autodiff.numpy.dispatch import load_all_functions
 from autodiff.primitives import linalg
 from tests.oracles import check
+
+load_all_functions()
 
 Case = namedtuple("Case", "f shapes takes_complex")
 """A function that calls the primitive, and the shapes of its arguments in each of several calls."""

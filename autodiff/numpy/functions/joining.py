@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array
+from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.dispatch import implements, store
 from autodiff.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, integers, moveaxis
 from autodiff.primitives import shapes as primitives
@@ -60,7 +60,9 @@ def concatenate(
 
 def common_dtype(items: Any) -> np.dtype:
     """The dtype that several operands promote to, where Python's numbers give way to arrays."""
-    return np.result_type(*[x if type(x) in (int, float, complex) else as_array(x) for x in items])
+    return np.result_type(
+        *[x if type(x) in (int, float, complex) or is_weak(x) else as_array(x) for x in items]
+    )
 
 
 @implements(np.stack)

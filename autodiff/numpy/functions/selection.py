@@ -10,7 +10,7 @@ from autodiff.core.progenitor import CONSTANT
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements, store, without_derivative
-from autodiff.numpy.joining import common_dtype, concatenate, flat, stack
+from autodiff.numpy.functions.joining import common_dtype, concatenate, flat, stack
 from autodiff.numpy.shapes import broadcast_arrays
 from autodiff.numpy.views import Step, View, view
 from autodiff.primitives import indexing, shapes

@@ -1,0 +1,1 @@
+"""The less common NumPy functions, a family to a module. They load when the first of them is called."""
