@@ -1,7 +1,7 @@
 """How `autodiff.numpy` and its submodules stand in for NumPy's."""
 
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -19,10 +19,33 @@ _CREATORS = {
 }
 
 
-def _wrap_function(function: Callable[..., Any]) -> Callable[..., Any]:
+class _StandIn:
+    """Passes for one of NumPy's callables."""
+
+    def __init__(self, original: Any) -> None:
+        self.__wrapped__, self.__doc__ = original, original.__doc__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __eq__(self, other: object) -> bool:
+        return self.__wrapped__ is (other.__wrapped__ if isinstance(other, _StandIn) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __reduce__(self) -> Any:
+        return wrap, (self.__wrapped__,)
+
+
+class _Function(_StandIn):
     """NumPy does not look for Nodes inside lists, nor in `np.array` at all. This does."""
 
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        function = self.__wrapped__
         if holds_nodes(args) or holds_nodes(kwargs.values()):
             result = (find(function) or function)(*args, **kwargs)
         else:
@@ -33,18 +56,13 @@ def _wrap_function(function: Callable[..., Any]) -> Callable[..., Any]:
             return as_buffer(result)
         return result
 
-    return update_wrapper(wrapper, function)
-
 
 def _shares(result: np.ndarray, given: Any) -> bool:
     return isinstance(given, np.ndarray) and np.may_share_memory(result, given)
 
 
-class _Ufunc:
+class _Ufunc(_StandIn):
     """A ufunc that also takes lists of Nodes."""
-
-    def __init__(self, ufunc: np.ufunc) -> None:
-        self.__wrapped__, self.__doc__ = ufunc, ufunc.__doc__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         count = self.__wrapped__.nin
@@ -54,22 +72,13 @@ class _Ufunc:
         ]
         return self.__wrapped__(*inputs, *args[count:], **kwargs)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
-
-    def __eq__(self, other: object) -> bool:
-        return self.__wrapped__ is getattr(other, "__wrapped__", other)
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
-
-    def __reduce__(self) -> Any:
-        return _Ufunc, (self.__wrapped__,)
-
     __class__ = property(lambda self: np.ufunc)  # type: ignore[assignment]
+
+
+@cache
+def wrap(original: Any) -> _StandIn:
+    """The one stand-in for a function or a ufunc."""
+    return _Ufunc(original) if isinstance(original, np.ufunc) else _Function(original)
 
 
 def stand_in(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
@@ -79,12 +88,9 @@ def stand_in(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], A
         if name.startswith("__") and name != "__version__":
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         member = getattr(module, name)
-        if isinstance(member, np.ufunc):
-            member = _Ufunc(member)
-        elif callable(member) and not isinstance(member, type) and (member in _CREATORS or find(member)):
-            member = _wrap_function(member)
-            member.__module__, member.__qualname__ = namespace["__name__"], name
-            member.__doc__ = f"`{module.__name__}.{name}`, which also looks for tracked values inside lists."
+        is_function = callable(member) and not isinstance(member, type)
+        if is_function and (isinstance(member, np.ufunc) or member in _CREATORS or find(member)):
+            member = wrap(member)
         namespace[name] = member
         return member
 
