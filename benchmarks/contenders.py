@@ -23,6 +23,8 @@ class Library:
     const: Callable = lambda array: array  # NumPy data -> the library's own
     wait: Callable = lambda result: result  # returns once the result has been computed
     forms: Callable = lambda build: [build]  # a builder -> the ways to write it for this library
+    jacobian: Callable | None = None  # f -> (x -> matrix)
+    hessian: Callable | None = None
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,18 @@ def load_autodiff():
     def with_gradient(f, backward):
         return ad.custom_gradient(lambda x: (f(x), lambda g: backward(g, x)))
 
-    return Library(np, ad.value_and_grad, ad.jvp, with_gradient)
+    return Library(np, ad.value_and_grad, ad.jvp, with_gradient, jacobian=ad.jacobian, hessian=ad.hessian)
 
 
 def load_autodiff_jit():
     import autodiff as ad
 
-    return replace(load_autodiff(), value_and_grad=lambda f: ad.jit(ad.value_and_grad(f)))
+    return replace(
+        load_autodiff(),
+        value_and_grad=lambda f: ad.jit(ad.value_and_grad(f)),
+        jacobian=lambda f: ad.jit(ad.jacobian(f)),
+        hessian=lambda f: ad.jit(ad.hessian(f)),
+    )
 
 
 def load_autograd():
@@ -69,7 +76,14 @@ def load_autograd():
     def jvp(f, x, v):
         return autograd.make_jvp(f)(x)(v)
 
-    return Library(autograd.numpy, autograd.value_and_grad, jvp, with_gradient)
+    return Library(
+        autograd.numpy,
+        autograd.value_and_grad,
+        jvp,
+        with_gradient,
+        jacobian=autograd.jacobian,
+        hessian=autograd.hessian,
+    )
 
 
 def load_jax():
@@ -105,6 +119,8 @@ def load_jax_jit():
     return replace(
         load_jax(),
         value_and_grad=lambda f: jax.jit(jax.value_and_grad(f)),
+        jacobian=lambda f: jax.jit(jax.jacobian(f)),
+        hessian=lambda f: jax.jit(jax.hessian(f)),
         wait=wait,
         forms=lambda build: FORMS.get(build, [build]),
     )

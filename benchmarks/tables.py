@@ -9,7 +9,7 @@ from functools import partial
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from benchmarks import cases, probes
+from benchmarks import cases, matrices, probes
 from benchmarks.compiling import fresh_machine
 from benchmarks.contenders import CONTENDERS
 from benchmarks.contest import TOLERANCE, contest, disagreement
@@ -32,6 +32,8 @@ STARTUP_RATIO = 1.5
 JIT_MEAN_SPEEDUP, JIT_LEAST_SPEEDUP = 2, 0.67
 FIRST_CALL_SECONDS, STEADY_SECONDS, ONE_TIME_SECONDS = 3, 10, 30
 CHANGING_PATH_RATIO = 1.3
+MATRIX_SPEEDUP, JIT_MATRIX_SPEEDUP, BATCH_SPEEDUP = 10, 1, 10
+LAZY_ROW_RATIO, LARGE_MATRIX_MEGABYTES = 3, 500
 
 
 @dataclass
@@ -221,6 +223,57 @@ def paths_table(run):
     yield table("A changing path", caption, [row | _agreement_cell(measured)])
 
 
+def matrices_table(run):
+    for title, subject, baseline, target in (
+        ("Dense matrices", SUBJECT, BASELINE, MATRIX_SPEEDUP),
+        ("Compiled dense matrices", COMPILED, COMPILED_BASELINE, JIT_MATRIX_SPEEDUP),
+    ):
+        if libraries := [name for name in (subject, baseline) if name in run.libraries]:
+            rows = [
+                _speed_row(name, run.measure(name, case, libraries), target, subject, baseline)
+                for name, case in (("jacobian", matrices.jacobian), ("hessian", matrices.hessian))
+            ]
+            caption = "The Jacobian of `tanh(A @ x) * x` and the Hessian of `rosenbrock`, both 200 by 200."
+            yield table(title, caption, rows)
+
+
+def _measure_ways(run, label, ways, with_memory=False):
+    """Measure several cases in the subject alone."""
+    return {
+        name: run.measure(f"{label}, {name}", case, [SUBJECT], with_memory)[SUBJECT]
+        for name, case in ways.items()
+    }
+
+
+def batch_table(run):
+    ways = {"vmap": matrices.mapped_gradients, "loop": matrices.looped_gradients}
+    measured = run.check("per-example gradients", _measure_ways(run, "per-example gradients", ways))
+    row = _speed_row("256 examples", measured, BATCH_SPEEDUP, "vmap", "loop")
+    yield table("Per-example gradients", "A network of 16, 32 and 4 units. The loop calls `ad.grad`.", [row])
+
+
+def sparse_table(run, n=10_000):
+    rows = []
+    for label, case in (("first call", matrices.new_sparse), ("later calls", matrices.known_sparse)):
+        ways = {length: partial(case, n=length) for length in (n, 10 * n)}
+        measured = _measure_ways(run, f"sparse, {label}", ways, with_memory=True)
+        rows.append(
+            {"Call": label} | _growth_cells(measured, "seconds", duration) | _memory_cells(measured[10 * n])
+        )
+    caption = "A three-point stencil with n inputs. A first call finds the pattern and colours it."
+    yield table("Sparse Jacobian", caption, rows)
+
+
+def lazy_table(run):
+    ways = {"row": matrices.lazy_row, "gradient": matrices.row_as_gradient}
+    measured = run.check("lazy row", _measure_ways(run, "lazy", ways, with_memory=True))
+    row = _cost_row("a million by a million", measured, "row", "gradient", LAZY_ROW_RATIO)
+    caption = (
+        "Making an `ad.Jacobian` of the stencil and reading one row, beside the gradient of that output."
+    )
+    yield table("Lazy Jacobian", caption, [row | _memory_cells(measured["row"]) | _agreement_cell(measured)])
+
+
 EAGER = tuple(name for name, contender in CONTENDERS.items() if not contender.jit)
 
 
@@ -242,6 +295,10 @@ TABLES = {
     "compile": Table(compile_table, WORKLOADS, [COMPILED]),
     "growth": Table(growth_table, libraries=[COMPILED]),
     "paths": Table(paths_table, libraries=[COMPILED]),
+    "matrices": Table(matrices_table, libraries=[SUBJECT, BASELINE, COMPILED, COMPILED_BASELINE]),
+    "batch": Table(batch_table, libraries=[SUBJECT]),
+    "sparse": Table(sparse_table, libraries=[SUBJECT]),
+    "lazy": Table(lazy_table, libraries=[SUBJECT]),
 }
 
 
@@ -275,6 +332,11 @@ def _growth_cells(measured, attribute, show):
     growth = _ratio(measured, max(measured), min(measured), attribute)
     cells = {f"n = {n:,}": show(getattr(m, attribute)) for n, m in measured.items()}
     return cells | {"Growth": factor(growth), "Target": _at_most(TENFOLD_GROWTH, growth)}
+
+
+def _memory_cells(measurement):
+    verdict = _at_most(LARGE_MATRIX_MEGABYTES, _divide(measurement.peak_bytes, 1e6), " MB")
+    return {"Peak memory": size(measurement.peak_bytes), "Its target": verdict}
 
 
 def _time_cells(measured, count=1, subject=SUBJECT):

@@ -38,3 +38,17 @@ def test_demo_gradient_matches_the_complex_step(demo):
     counts = demo.observe()
     expected = [demo.loss(demo.FIRST_GUESS + 1e-30j * e, counts).imag / 1e-30 for e in np.eye(4)]
     assert_allclose(ad.grad(demo.loss)(demo.FIRST_GUESS, counts), expected, rtol=1e-11)
+
+
+def test_the_longest_gradients_are_those_of_the_flipped_labels():
+    example = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "per_example_gradients.py")))
+    points, signs, flipped = example.make_data()
+    lengths = example.norms(example.gradients(example.train(points, signs), points, signs))
+    assert set(np.argsort(-lengths)[: len(flipped)]) == set(flipped)
+
+
+def test_newton_cg_finds_scherks_surface():
+    example = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "newton_cg.py")))
+    result = example.solve()
+    assert result.success
+    assert_allclose(result.x, example.INTERIOR.ravel(), atol=example.SPACING**2)  # the grid's own error

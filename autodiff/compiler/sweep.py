@@ -18,9 +18,8 @@ from autodiff.core.tape import Tape
 from autodiff.primitives.batch import Batch
 
 # Every scalar has a cell in `adjoints`, with a lane for each cotangent of a batch. Entries count from the
-# front and records from the back. For a
-# scalar, `marks` tells whether any cotangent has reached it. For an array it is the latest read of it
-# that was reached, and the mark of that read is the read before it.
+# front and records from the back. For a scalar, `marks` tells whether any cotangent has reached it. For an
+# array it is the latest read of it that was reached, and the mark of that read is the read before it.
 _UNREACHED, _LAST = 0, 1
 
 Seeds = Sequence[tuple[int, Array]]
@@ -64,7 +63,7 @@ def kernel(records, cell, adjoints, marks, cotangent):
 
 def sweep_source() -> str:
     """The sweep's source, with one case for each partial in the table of elementwise primitives."""
-    cases = []
+    cases: list[str] = []
     for code, primitive in enumerate(OPERATIONS):
         for side in range(len(primitive.partials)):
             body = "\n".join(statements(primitive.formula(side), ["out", "x", "y"], "partial"))
@@ -163,7 +162,7 @@ def _is_worth_sweeping(records: int) -> bool:
 def sweep_or_walk(
     tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bool, batch: Batch | None = None
 ) -> list[Array]:
-    """A backward pass that nothing follows but `batch`: the native sweep if it pays, or the reference pass."""
+    """A backward pass that only `batch` follows: the native sweep if it pays, or else the reference pass."""
     # On a batch, a scalar step of the reference pass costs several times as much.
     if _is_worth_sweeping(len(tape.log) // RECORD.size * (4 if batch else 1)):
         return NativeBackward(tape, sources, batch).run(seeds, release)

@@ -1,5 +1,6 @@
 """How a call to plain NumPy reaches us: the tables behind `__array_ufunc__` and `__array_function__`."""
 
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -15,6 +16,7 @@ from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, is_weak, reveal
 from autodiff.numpy.mutation import overwrite
+from autodiff.primitives.batching import Flags, along_axis
 from autodiff.primitives.indexing import ARRAY
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -59,8 +61,11 @@ def implements(*functions: Callable[..., Any]) -> Callable[[Function], Function]
     return register
 
 
-def without_derivative(function: Callable[..., Any]) -> None:
-    """Register a function whose results are indices, counts or truths, as a primitive of its arrays."""
+def without_derivative(function: Callable[..., Any], has_axis: bool = False) -> None:
+    """Register a function whose results are indices, counts or truths, as a primitive of its arrays.
+
+    `has_axis` says that it acts on its first argument along `axis`, so that `vmap` needs no loop.
+    """
 
     def run(*arrays: Array, args: tuple, kwargs: tuple, places: tuple) -> Array:
         positional, named = list(args), dict(kwargs)
@@ -68,7 +73,15 @@ def without_derivative(function: Callable[..., Any]) -> None:
             (named if isinstance(place, str) else positional)[place] = array  # type: ignore[index]
         return function(*positional, **named)
 
-    primitive = Primitive(run, function.__name__)
+    def batch(primitive: Primitive, arrays: Sequence[Array], batched: Flags, options: dict) -> Array:
+        signature = inspect.signature(function)
+        (_, first), *others = signature.bind(*options["args"], **dict(options["kwargs"])).arguments.items()
+        if len(arrays) > 1 or first is not ARRAY:
+            return NotImplemented
+        named = {"axis": signature.parameters["axis"].default} | dict(others)
+        return along_axis(call, arrays[0], **named)
+
+    primitive = Primitive(run, function.__name__, batch=batch if has_axis else None)
 
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Array:
         given: dict[Any, Any] = dict(enumerate(args)) | kwargs

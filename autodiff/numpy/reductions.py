@@ -18,8 +18,9 @@ from autodiff.primitives.shapes import broadcast, cast, concatenate, reshape
 UNSET: Any = np._NoValue  # type: ignore[attr-defined]
 """NumPy's own default for an option where None has a meaning."""
 
-for _function in (np.all, np.any, np.argmax, np.argmin, np.argsort, np.nonzero, np.count_nonzero):
-    without_derivative(_function)
+for _function in (np.all, np.any, np.argmax, np.argmin, np.argsort, np.count_nonzero):
+    without_derivative(_function, has_axis=True)
+without_derivative(np.nonzero)
 
 
 def reduced_axes(a: Array, axis: Any) -> Axes:

@@ -84,19 +84,14 @@ class Batch(Progenitor):
 
         if not self.size:  # a made-up item tells the shapes
             with np.errstate(all="ignore"):
-                results = function(
-                    [
-                        value if tag is None else arg.space.ones()
-                        for value, tag, arg in zip(values, tags, args)
-                    ]
-                )
+                results = function([x if tag is None else x.space.ones() for x, tag in zip(args, tags)])
             return [None if x is None else self.follow(self.items(primal(x))) for x in results]
         joined = []
         for parts in zip(*[function(item(k)) for k in range(self.size)], strict=True):
             spaces = {space_of(part) for part in parts if part is not None}
             if len({each.shape for each in spaces}) > 1:
                 raise BatchingError(
-                    f"Under vmap, {name} gives results of different shapes for different items ({user_line()}).\n"
+                    f"Under vmap, {name} gives results whose shapes differ between items ({user_line()}).\n"
                     "Keep the shape fixed, as np.where(mask, x, 0) does where x[mask] would not."
                 )
             zeros = next((each.zeros() for each in spaces), None)
@@ -108,14 +103,15 @@ class Batch(Progenitor):
             return node.value
         raise BatchingError(
             f"{request} needs one value, but under vmap there is one for each item ({user_line()}).\n"
-            "Use np.where in place of a branch, NumPy's functions in place of math's, and "
-            "autodiff.numpy.zeros or np.zeros_like(x) for arrays that you write to; or use a Python loop."
+            "Use np.where in place of a branch, NumPy's functions in place of math's, "
+            "autodiff.numpy.take(table, i) to index a plain array, and autodiff.numpy.zeros or "
+            "np.zeros_like(x) for arrays that you write to; or use a Python loop."
         )
 
     def write(self, variable: Variable, value: Array) -> bool:
         if any(layer.progenitor is self for layer in layers(value)):
             raise BatchingError(
-                f"A Variable holds one value, but under vmap it is assigned one for each item ({user_line()}).\n"
+                f"A Variable holds one value, but under vmap it is assigned one per item ({user_line()}).\n"
                 "Return the values, and assign their sum or mean afterwards."
             )
         return False

@@ -5,10 +5,12 @@ axis, in front, and so must the result. A rule may return NotImplemented to ask 
 Most primitives need only name one of the rules here.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array, space_of
@@ -62,6 +64,18 @@ def by_shifting_axes(primitive: Primitive, args: Sequence[Array], batched: Flags
     if "shape" in options:
         lifted["shape"] = (batch_size(args, batched), *options["shape"])
     return primitive(*all_batched(args, batched), **lifted)
+
+
+def along_axis(function: Callable[..., Array], items: Array, axis: Any, **options: Any) -> Array:
+    """Apply to each item a function that takes `axis` as NumPy's do, where None means the flattened item."""
+    size, *shape = items.shape
+    if axis is None:
+        out = function(items.reshape(size, math.prod(shape)), axis=1, **options)
+        return out.reshape(size, *[1] * len(shape)) if options.get("keepdims") else out
+    if not shape:  # NumPy's functions differ in which axes they grant a scalar
+        return NotImplemented
+    axes = [1 + normalize_axis_index(k, len(shape)) for k in (axis if type(axis) is tuple else [axis])]
+    return function(items, axis=tuple(axes) if type(axis) is tuple else axes[0], **options)
 
 
 def derived_for_linear(primitive: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:

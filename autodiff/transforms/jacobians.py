@@ -5,21 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.spaces import Array
+from autodiff.core.progenitor import active
+from autodiff.core.spaces import Array, Space
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import Argnums, Function, derived, select
 from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.many_vectors import Cost, LinearMap, Spaces, basis_images, check_fits
 from autodiff.transforms.passes import Pushforward, Recording
 
+# A scalar operation on a batch leaves the fast path, and then costs more than this many that stay on it.
+_FEW_COLUMNS = 12
+
 
 def _size(spaces: Spaces) -> int:
     return sum(space.size for space in spaces if space)
 
 
-def _check_fits(outputs: Spaces, inputs: Spaces) -> None:
+def _dtype(output: Array, source: Space) -> np.dtype:
+    """That of a block: the input's, made complex if the output is."""
+    return np.result_type(source.dtype, np.complex64) if output.dtype.kind == "c" else source.dtype
+
+
+def _check_fits(outputs: Spaces, inputs: Spaces, order: int = 1) -> None:
     itemsize = max([space.dtype.itemsize for space in inputs if space], default=8)
-    check_fits(_size(outputs), _size(inputs), itemsize)
+    check_fits(_size(outputs) * _size(inputs) ** (order - 1), _size(inputs), itemsize)
 
 
 def by_rows(pull: LinearMap, outputs: Spaces, inputs: Spaces, batch: int) -> list[list[Array]]:
@@ -46,9 +55,8 @@ def by_columns(push: LinearMap, outputs: Spaces, inputs: Spaces, batch: int) -> 
     for leaf, space in enumerate(inputs):
         for row, block in zip(blocks, basis_images(push, inputs, leaf, outputs, batch) if space else []):
             if space and block is not None:
-                dtype = np.result_type(space.dtype, np.complex64) if block.dtype.kind == "c" else space.dtype
                 axes = (*range(space.ndim, block.ndim), *range(space.ndim))
-                row[leaf] = block.transpose(axes).astype(dtype, order="C")
+                row[leaf] = block.transpose(axes).astype(_dtype(block, space), order="C")
     return blocks
 
 
@@ -75,32 +83,32 @@ def check_holomorphic(inputs: Spaces, outputs: Spaces, holomorphic: bool) -> Non
 def _by_forward_passes(f: Function, first: Pushforward, has_aux: bool) -> list[list[Array]]:
     """Run the function again for each batch of columns, and keep no tape."""
     inputs, outputs, widest = first.inputs.spaces, first.outputs.spaces, first.forward.widest
-    batch = Cost(0, 0, 4 * widest, widest).batch
+    has_fast_path = not active() and all(space.dtype == np.float64 for space in inputs if space)
+    batch = 1 if has_fast_path and _size(inputs) <= _FEW_COLUMNS else Cost(0, 0, 4 * widest, widest).batch
     return by_columns(lambda v: Pushforward(f, first.inputs, v, has_aux).tangents, outputs, inputs, batch)
 
 
-def _jacobian(f: Function, x: Any, mode: str, has_aux: bool, holomorphic: bool) -> tuple[Any, Any]:
+def _jacobian(
+    f: Function, x: Any, mode: str, has_aux: bool, holomorphic: bool, order: int = 1
+) -> tuple[Any, Any]:
+    """The value and the Jacobian, which is a step on the way to the derivative of this `order`."""
     run: Pushforward | Recording
+    blocks: list[list[Array]] = []
     if mode == "forward":
         given = Leaves.of_input(x)
         run = Pushforward(f, given, [None] * len(given.values), has_aux)
     else:
         run = Recording(f, x, has_aux)
-    inputs, outputs, blocks = run.inputs.spaces, run.outputs.spaces, None
+    inputs, outputs = run.inputs.spaces, run.outputs.spaces
     check_holomorphic(inputs, outputs, holomorphic)
+    _check_fits(outputs, inputs, order)
     if all(tag is None for tag in run.tags):
-        blocks = by_rows(
-            lambda _: [None] * len(inputs), outputs, inputs, Cost(0, 0, _size(outputs), _size(outputs)).batch
-        )
+        blocks = [[y and x and np.zeros(y.shape + x.shape, _dtype(y, x)) for x in inputs] for y in outputs]
     elif isinstance(run, Pushforward):
         blocks = _by_forward_passes(f, run, has_aux)
     else:
-        cost = Cost.of(run.tape)
-        if (
-            mode == "auto"
-            and _size(inputs) < _size(outputs)
-            and cost.prefers_columns(_size(inputs), _size(outputs))
-        ):
+        cost, columns, rows = Cost.of(run.tape), _size(inputs), _size(outputs)
+        if mode == "auto" and cost.prefers_columns(columns, rows):
             with suppress(NotLinearError):  # a custom rule may have no forward mode
                 blocks = by_columns(run.push, outputs, inputs, cost.batch)
         blocks = blocks or by_rows(run.pull, outputs, inputs, cost.batch)
@@ -167,6 +175,9 @@ def hessian(f: Function, argnums: Argnums = 0, *, holomorphic: bool = False) -> 
     array([[6., 4.],
            [4., 0.]])
     """
-    first = jacobian(f, argnums, holomorphic=holomorphic)
-    second = jacobian(first, argnums, holomorphic=holomorphic)
+
+    def first(*args: Any, **kwargs: Any) -> Any:
+        return _jacobian(*select(f, argnums, args, kwargs), "auto", False, holomorphic, order=2)[1]
+
+    second = jacobian(derived(first, f, "jacobian"), argnums, holomorphic=holomorphic)
     return derived(lambda *args, **kwargs: second(*args, **kwargs), f, "hessian")

@@ -10,6 +10,7 @@ from autodiff.compiler.scalar_tape import RECORD, ScalarTape
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, Space
 from autodiff.primitives.batch import Batch
+from autodiff.primitives.products import matmul
 from autodiff.primitives.shapes import concatenate, stack
 
 LinearMap = Callable[[list[Array | None]], Sequence[Array | None]]
@@ -21,17 +22,23 @@ _BATCH_ELEMENTS = 1 << 22  # how many numbers the vectors of one batch may hold 
 
 
 class Cost(NamedTuple):
-    """The size of a recording: its array operations, its scalar ones, all its elements, and its largest array."""
+    """A recording's size: its array operations, its scalar ones, all its elements, and its largest array."""
 
     entries: int
     records: int
     elements: int
     widest: int
+    opens_with_product: bool = False
+    """Whether an input goes straight into a matrix product, and all the rules are the library's own."""
 
     @classmethod
     def of(cls, tape: ScalarTape) -> "Cost":
         sizes = [entry.space.size for entry in tape.entries if type(entry.space) is not int]
-        return cls(len(sizes), len(tape.log) // RECORD.size, sum(sizes), max(sizes, default=1))
+        inputs = {slot for slot, entry in enumerate(tape.entries) if entry.primitive is None}
+        steps = [entry for entry in tape.entries if entry.primitive]
+        opens = any(step.primitive is matmul and not inputs.isdisjoint(step.parents) for step in steps)
+        opens = opens and not any(step.primitive.opaque for step in steps)  # type: ignore[union-attr]
+        return cls(len(sizes), len(tape.log) // RECORD.size, sum(sizes), max(sizes, default=1), opens)
 
     @property
     def batch(self) -> int:
@@ -43,6 +50,8 @@ class Cost(NamedTuple):
 
         Scalar operations go backward in native code, but forward in Python.
         """
+        if columns == rows:  # the product of a constant with the basis is one that `jit` takes only once
+            return self.opens_with_product and not self.records
         each = self.elements + self.records
         forward = -(-columns // self.batch) * 20_000 * (self.entries + self.records) + 2 * columns * each
         backward = -(-rows // self.batch) * 20_000 * self.entries + 2 * rows * each
@@ -79,7 +88,7 @@ def basis_images(
         if space is None or all(images[k] is None for _, images in parts):
             blocks.append(space and np.zeros(source.shape + space.shape, space.dtype))
             continue
-        rows = [
+        rows: list[Array] = [
             np.zeros((n, *space.shape), space.dtype) if images[k] is None else images[k]
             for n, images in parts
         ]
@@ -107,7 +116,8 @@ def check_fits(rows: int, columns: int, itemsize: int = 8) -> None:
     size = rows * columns * itemsize
     if size > 1 << 26 and 2 * size > _memory():
         raise MemoryError(
-            f"A dense matrix of {rows:,} by {columns:,} derivatives takes {size / 2**30:,.1f} GiB, and twice that "
-            "to build, which does not fit in memory.\nUse the lazy ad.Jacobian or ad.Hessian for parts of it and "
-            "products with it, or ad.sparse_jacobian or ad.sparse_hessian if it is mostly zero."
+            f"A dense matrix of {rows:,} by {columns:,} derivatives takes {size / 2**30:,.1f} GiB, and twice "
+            "that to build, which does not fit in memory.\n"
+            "Use the lazy ad.Jacobian or ad.Hessian for parts of it and products with it, "
+            "or ad.sparse_jacobian or ad.sparse_hessian if it is mostly zero."
         )

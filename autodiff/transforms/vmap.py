@@ -18,7 +18,7 @@ from autodiff.transforms.boundary import numeric, release
 def _axes_of_leaves(axes: Any, structure: Structure, what: str) -> list[int | None]:
     """One axis for each leaf, where an int or None in `axes` stands for a whole branch."""
     if axes is None or (isinstance(axes, (int, np.integer)) and not isinstance(axes, bool)):
-        return [axes] * structure.num_leaves
+        return [None if axes is None else int(axes)] * structure.num_leaves
     try:
         if structure.type in (list, tuple) and type(axes) in (list, tuple):
             axes = structure.type(axes)
@@ -33,7 +33,17 @@ def _axes_of_leaves(axes: Any, structure: Structure, what: str) -> list[int | No
     return [axis for branch, child in pairs for axis in _axes_of_leaves(branch, child, what)]
 
 
-def _to_front(value: Array, axis: int) -> Array:
+def _to_front(leaf: Any, axis: int | None) -> Array | None:
+    """The items of an argument along the first axis, or None if it is not mapped."""
+    if axis is None:
+        return None
+    if (value := numeric(leaf)) is None:
+        if np.ndim(getattr(leaf, "shape", None)) and not isinstance(leaf, type):
+            raise ValueError(
+                f"vmap maps over dense arrays of numbers, but was given a {type(leaf).__name__} that is not "
+                "one.\nConvert it, or give None in in_axes if it is the same for every item."
+            )
+        return None
     space = space_of(value)
     if not -space.ndim <= axis < space.ndim:
         raise ValueError(
@@ -85,17 +95,14 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten(args)
         axes = _axes_of_leaves(in_axes, structure, "in_axes")
-        values = [None if axis is None else numeric(leaf) for leaf, axis in zip(leaves, axes, strict=True)]
-        stacks = {k: _to_front(x, axes[k]) for k, x in enumerate(values) if x is not None}  # type: ignore[arg-type]
+        stacks = {k: items for k, items in enumerate(map(_to_front, leaves, axes)) if items is not None}
         sizes = [items.shape[0] for items in stacks.values()]
         if len(set(sizes)) != 1:
             found = f"batch sizes that differ: {sizes}" if sizes else "no array to map over"
             raise ValueError(f"vmap({name_of(f)}) was given {found}. Check the arguments against in_axes.")
 
         with Batch(sizes[0]) as batch:
-            items = [
-                batch.follow(settle(stacks[k])) if k in stacks else leaf for k, leaf in enumerate(leaves)
-            ]
+            items = [batch.follow(settle(stacks[k])) if k in stacks else x for k, x in enumerate(leaves)]
             results, structure = flatten(f(*structure.unflatten(items), **kwargs))
             values = [numeric(result) for result in results]
         triples = zip(results, values, _axes_of_leaves(out_axes, structure, "out_axes"), strict=True)
