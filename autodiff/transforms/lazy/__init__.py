@@ -1,0 +1,1 @@
+"""Jacobians and Hessians that compute only the parts that are asked for."""
