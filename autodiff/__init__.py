@@ -5,6 +5,9 @@
 0.0
 """
 
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
 from autodiff import numpy as numpy
 from autodiff.core.errors import IndependentOutputWarning, LostDerivativeError
 from autodiff.core.progenitor import stop_recording
@@ -23,6 +26,8 @@ from autodiff.transforms.derivatives import (
 from autodiff.transforms.jacobians import hessian, jacobian, value_and_jacobian
 from autodiff.transforms.jit.auto_grad import AutoGrad
 from autodiff.transforms.jit.function import jit
+from autodiff.transforms.lazy.matrices import Hessian, Jacobian
+from autodiff.transforms.sparse.matrices import sparse_hessian, sparse_jacobian
 from autodiff.transforms.tapes import GradientTape, implicit_grad, implicit_value_and_grad
 from autodiff.transforms.user_primitive import primitive
 from autodiff.transforms.vmap import vmap
@@ -32,7 +37,9 @@ __version__ = "0.1.0"
 __all__ = [
     "AutoGrad",
     "GradientTape",
+    "Hessian",
     "IndependentOutputWarning",
+    "Jacobian",
     "LostDerivativeError",
     "Variable",
     "custom_gradient",
@@ -47,6 +54,8 @@ __all__ = [
     "jvp",
     "make_vjp",
     "primitive",
+    "sparse_hessian",
+    "sparse_jacobian",
     "stop_gradient",
     "stop_recording",
     "value_and_grad",
@@ -54,3 +63,10 @@ __all__ = [
     "vjp",
     "vmap",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    """Load on first use what most programs never need."""
+    if name == "training":
+        return _import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
