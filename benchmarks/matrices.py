@@ -56,18 +56,12 @@ def stencil(u):
     return padded[:-2] - 2.0 * u + padded[2:] + np.exp(u)
 
 
-def new_sparse(library, n):
-    import autodiff as ad
-
-    x = np.linspace(-1.0, 1.0, n)
-    return lambda: (ad.sparse_jacobian(stencil)(x).data,)
-
-
-def known_sparse(library, n):
+def sparse(library, n):
+    """The entries, and how many colours they took."""
     import autodiff as ad
 
     evaluate, x = ad.sparse_jacobian(stencil), np.linspace(-1.0, 1.0, n)
-    return lambda: (evaluate(x).data,)
+    return lambda: (evaluate(x).data, evaluate.colours)
 
 
 def lazy_row(library, n=1_000_000):

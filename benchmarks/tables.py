@@ -253,15 +253,13 @@ def batch_table(run):
 
 
 def sparse_table(run, n=10_000):
-    rows = []
-    for label, case in (("first call", matrices.new_sparse), ("later calls", matrices.known_sparse)):
-        ways = {length: partial(case, n=length) for length in (n, 10 * n)}
-        measured = _measure_ways(run, f"sparse, {label}", ways, with_memory=True)
-        rows.append(
-            {"Call": label} | _growth_cells(measured, "seconds", duration) | _memory_cells(measured[10 * n])
-        )
-    caption = "A three-point stencil with n inputs. A first call finds the pattern and colours it."
-    yield table("Sparse Jacobian", caption, rows)
+    ways = {length: partial(matrices.sparse, n=length) for length in (n, 10 * n)}
+    measured = _measure_ways(run, "sparse", ways, with_memory=True)
+    large = measured[10 * n]
+    row = {"Colours": str(large.results[0][1]) if large.results else MISSING}
+    row |= _growth_cells(measured, "seconds", duration) | _memory_cells(large)
+    caption = "A three-point stencil with n inputs. Each call finds the pattern and colours it."
+    yield table("Sparse Jacobian", caption, [row])
 
 
 def lazy_table(run):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -56,12 +57,24 @@ class Batch(Progenitor):
                 return results
         is_ufunc = isinstance(primitive.function, np.ufunc) and primitive.function.signature is None
         rule = primitive.batch or (by_broadcasting if is_ufunc else None)
-        out = rule(primitive, values, batched, options) if rule else NotImplemented
+        try:
+            out = rule(primitive, values, batched, options) if rule else NotImplemented
+        except (IndexError, ValueError) as error:
+            failure = error
+        else:
+            return self._join(out, primitive, args, options)
+        self._one_by_one(primitive, args, options)  # an item's error names the axes that the user knows
+        raise failure
+
+    def _join(self, out: Array, primitive: Primitive, args: Sequence[Array], options: dict) -> Array:
+        """The Nodes for what a rule returned."""
+        if out is NotImplemented:
+            return self._one_by_one(primitive, args, options)
         if type(out) is tuple:
             return tuple([self.follow(settle(part)) for part in out])
-        if out is not NotImplemented:
-            return self.follow(settle(out), out.ndim == 1 and _gives_array(primitive, args[0], options))
+        return self.follow(settle(out), out.ndim == 1 and _gives_array(primitive, args[0], options))
 
+    def _one_by_one(self, primitive: Primitive, args: Sequence[Array], options: dict) -> Array:
         def one(items: list[Array]) -> Sequence[Array]:
             if primitive.in_place:
                 items[0] = copy(items[0][...])
@@ -115,6 +128,12 @@ class Batch(Progenitor):
                 "Return the values, and assign their sum or mean afterwards."
             )
         return False
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        super().__exit__(kind, error, traceback)
+        if error and isinstance(error.__cause__, BatchingError) and "an array element" in str(error):
+            # NumPy hides our error behind "setting an array element with a sequence".
+            raise error.__cause__.with_traceback(traceback) from None
 
 
 def _gives_array(primitive: Primitive, first: Array, options: dict[str, Any]) -> bool:

@@ -49,7 +49,9 @@ def by_broadcasting(primitive: Primitive, args: Sequence[Array], batched: Flags,
 
 
 def by_stacking(primitive: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
-    """For a function of the last axes of its arguments, which takes any others for a stack."""
+    """For a function of matrices, which takes any axes before their two for a stack."""
+    if item_ndim(args[0], batched[0]) < 2:
+        return NotImplemented  # the batch must not pass for a matrix's rows
     return by_broadcasting(primitive, all_batched(args, batched), [True] * len(args), options)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from autodiff.core.errors import warn
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
-from autodiff.primitives.batching import Flags, by_broadcasting, by_shifting_axes, by_stacking
+from autodiff.primitives.batching import Flags, by_broadcasting, by_shifting_axes, by_stacking, item_ndim
 from autodiff.primitives.elementwise import inverse_length
 from autodiff.primitives.kinds import General, chain
 from autodiff.primitives.reductions import Axes, restore_axes
@@ -29,6 +29,8 @@ def _solve_vjp(g: Array, out: Array, a: Array, b: Array) -> tuple[Array, Array]:
 
 def _batch_solve(solve: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
     a, b = args
+    if min(map(item_ndim, args, batched)) < 2:
+        return NotImplemented  # the batch must not pass for a matrix's rows
     if batched[0] or a.ndim > 2 or b.ndim > 3:
         return by_broadcasting(solve, args, batched, options)
     size, n, m = b.shape  # one matrix is factored once, for all the right-hand sides together
@@ -209,6 +211,6 @@ def _singular_vectors_jvp(tangents: tuple, out: tuple, a: Array) -> tuple[Array,
 singular_values = General(
     np.linalg.svdvals, vjp=_singular_values_vjp, name="singular_values", batch=by_stacking
 )
-distinct_pairs = Primitive(_distinct_pairs, batch=by_stacking)
+distinct_pairs = Primitive(_distinct_pairs, batch=by_broadcasting)
 singular_vectors = General(_singular_vectors, _singular_vectors_jvp, batch=by_stacking)
 """U and Vᴴ of the thin SVD. The rule holds for what is made of them whatever the phase of each pair."""

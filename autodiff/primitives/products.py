@@ -41,16 +41,19 @@ def _transpose_right(g: Array, a: Array, b: Array) -> Array:
 
 def _batch_matmul(matmul: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
     (a, b), (left, right) = args, map(item_ndim, args, batched)
+    if not (left and right) or a.shape[-1] != b.shape[-min(right, 2)]:
+        return NotImplemented  # so that the product of one item raises its error
     if not batched[1] and right <= 2:
         return reshape(matmul(_rows(a), b), shape=a.shape[:-1] + b.shape[1:])
     if not batched[0] and left <= 2 and right == 1:
         return matmul(b, a.T)
-    if left == right == 1:
+    if left == right == 1 and np.result_type(a.dtype, b.dtype).kind in "fc":  # a sum would widen integers
         return (a * b).sum(-1)
     out = by_broadcasting(
         matmul, [a[..., None, :] if left == 1 else a, b[..., None] if right == 1 else b], batched, options
     )
-    return out[..., 0, :] if left == 1 else out[..., 0] if right == 1 else out
+    out = out[..., 0, :] if left == 1 else out
+    return out[..., 0] if right == 1 else out
 
 
 # A matrix that meets a whole stack gets a sum over the stack. Joining the stack's rows lets one product

@@ -9,7 +9,7 @@ from autodiff.core.containers import Structure, describe, flatten
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
-from autodiff.primitives.batch import Batch
+from autodiff.primitives.batch import Batch, BatchingError, innermost_batch
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import Function, derived, name_of
 from autodiff.transforms.boundary import numeric, release
@@ -105,6 +105,11 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             items = [batch.follow(settle(stacks[k])) if k in stacks else x for k, x in enumerate(leaves)]
             results, structure = flatten(f(*structure.unflatten(items), **kwargs))
             values = [numeric(result) for result in results]
+            if any(isinstance(leaf, Node) and innermost_batch([settle(leaf)]) is batch for leaf in leaves):
+                raise BatchingError(
+                    f"Under vmap, {name_of(f)} writes a value for each item into an argument that they "
+                    "share.\nWrite to a copy, or return the values and combine them afterwards."
+                )
         triples = zip(results, values, _axes_of_leaves(out_axes, structure, "out_axes"), strict=True)
         return structure.unflatten(
             [leaf if value is None else _from_front(batch, value, axis) for leaf, value, axis in triples]

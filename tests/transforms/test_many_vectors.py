@@ -1,7 +1,10 @@
 """Jacobians in batches: any size of batch, either direction, and the choice between them."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
 from numpy.testing import assert_allclose
 
 import autodiff as ad
@@ -9,6 +12,7 @@ from autodiff.compiler import sweep
 from autodiff.primitives.batch import Batch
 from autodiff.transforms import jacobians, many_vectors
 from autodiff.transforms.passes import Recording
+from tests.numpy.test_mutation_random import STEPS, run
 
 X = np.linspace(0.2, 1.0, 5)
 A = np.random.default_rng(0).normal(size=(7, 5))
@@ -186,3 +190,16 @@ def test_a_matrix_too_large_is_refused_before_any_row(derivative, size, monkeypa
     monkeypatch.delattr(many_vectors, "apply_to_batch")
     with pytest.raises(MemoryError, match=r"ad\.Jacobian.*ad\.sparse_jacobian"):
         derivative(np.ones(size))
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(steps=STEPS)
+def test_random_views_and_writes_go_both_ways_along_a_tape(steps):
+    def f(v):
+        return np.concatenate([np.ravel(a) for a in run(steps, v[:15].reshape(5, 3).copy(), 1.0 * v[15:])])
+
+    x = np.random.default_rng(0).uniform(-0.5, 0.5, 21)
+    expected = np.stack([ad.jvp(f, x, e)[1] for e in np.eye(21)], -1)
+    for by_columns in (False, True):
+        with mock.patch.object(many_vectors.Cost, "prefers_columns", return_value=by_columns):
+            assert_allclose(ad.jacobian(f)(x), expected, 1e-11, 1e-12)

@@ -285,8 +285,6 @@ def test_indices_and_truths_need_no_loop(function, size, no_loop):
     items = CUBE if "arg" in function.__name__ else CUBE > 0
     for call in calls:
         assert_array_equal(ad.vmap(call)(items[:size]), loop(call)(items)[:size], strict=True)
-    with pytest.raises(np.exceptions.AxisError):
-        ad.vmap(lambda a: function(a, axis=-3))(items)
 
 
 def test_a_second_array_goes_by_the_loop():
@@ -294,6 +292,55 @@ def test_a_second_array_goes_by_the_loop():
         return np.any(a > 0, axis=0, where=a < 1), np.all(CUBE[0] > 0, axis=1, where=a > 1)
 
     assert_array_equal(np.hstack(ad.vmap(f)(CUBE)), np.hstack(loop(f)(CUBE)))
+
+
+def writes_too_much(x):
+    x[0] = x[:2]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(np.linalg.inv, np.linalg.det, np.linalg.cholesky, np.linalg.svdvals, np.linalg.slogdet),
+        lambda x: np.linalg.solve(x, x),
+        lambda x: x[0] @ np.eye(3),
+        lambda x: np.matmul(x[0], x[1]),
+        lambda x: np.argmax(x, axis=-2),
+        lambda x: x[:1] @ x,
+        lambda x: x[3],
+        lambda x: x[0, 0],
+        lambda x: x + np.ones(2),
+        writes_too_much,
+    ],
+)
+def test_what_fails_for_an_item_fails_alike_for_a_batch(f):
+    with pytest.raises((ValueError, IndexError)) as alone:
+        f(np.ones(3))
+    with pytest.raises(alone.type) as together:
+        ad.vmap(f)(np.eye(3))
+    assert str(together.value) == str(alone.value)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float32])
+def test_inner_products_keep_their_dtype(dtype):
+    items = (X > 0).astype(dtype)
+    assert_array_equal(ad.vmap(np.matmul)(items, items), loop(np.matmul)(items, items), strict=True)
+
+
+def test_the_items_cannot_write_to_an_argument_that_they_share():
+    def accumulate(total, x):
+        total += x
+
+    with pytest.raises(TypeError, match="share"):
+        ad.grad(lambda w: ad.vmap(accumulate, (None, 0))(w[:], X))(W)
+
+
+def store_a_truth(x):
+    np.zeros(3, bool)[0] = x[0] > 0
+
+
+def store_an_element(x):
+    np.zeros(3)[0] = x[0]
 
 
 def store_in_plain_array(x):
@@ -307,6 +354,8 @@ def store_in_plain_array(x):
         (lambda x: float(x[0]), "one for each item"),
         (lambda x: x[x > 0], "shapes differ"),
         (lambda x: ad.Variable(W).assign(x), "Variable"),
+        (store_a_truth, "one for each item"),
+        (store_an_element, "autodiff.numpy.zeros"),
         (store_in_plain_array, "autodiff.numpy.zeros"),
         (lambda x: W[np.argmax(x)], "autodiff.numpy.take"),
     ],
