@@ -38,7 +38,7 @@ def _to_front(leaf: Any, axis: int | None) -> Array | None:
     if axis is None:
         return None
     if (value := numeric(leaf)) is None:
-        if np.ndim(getattr(leaf, "shape", None)) and not isinstance(leaf, type):
+        if isinstance(getattr(leaf, "shape", None), tuple):
             raise ValueError(
                 f"vmap maps over dense arrays of numbers, but was given a {type(leaf).__name__} that is not "
                 "one.\nConvert it, or give None in in_axes if it is the same for every item."
