@@ -6,6 +6,7 @@
 """
 
 from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from autodiff import numpy as numpy
@@ -24,13 +25,26 @@ from autodiff.transforms.derivatives import (
     vjp,
 )
 from autodiff.transforms.jacobians import hessian, jacobian, value_and_jacobian
-from autodiff.transforms.jit.auto_grad import AutoGrad
-from autodiff.transforms.jit.function import jit
-from autodiff.transforms.lazy.matrices import Hessian, Jacobian
-from autodiff.transforms.sparse.matrices import sparse_hessian, sparse_jacobian
 from autodiff.transforms.tapes import GradientTape, implicit_grad, implicit_value_and_grad
 from autodiff.transforms.user_primitive import primitive
 from autodiff.transforms.vmap import vmap
+
+if _TYPE_CHECKING:
+    from autodiff.transforms.jit.auto_grad import AutoGrad
+    from autodiff.transforms.jit.function import jit
+    from autodiff.transforms.lazy.matrices import Hessian, Jacobian
+    from autodiff.transforms.sparse.matrices import sparse_hessian, sparse_jacobian
+
+# What most programs never need loads on first use, which keeps the import quick.
+_SUBPACKAGES = ("scipy", "training")
+_LATE = {
+    "AutoGrad": "autodiff.transforms.jit.auto_grad",
+    "jit": "autodiff.transforms.jit.function",
+    "Hessian": "autodiff.transforms.lazy.matrices",
+    "Jacobian": "autodiff.transforms.lazy.matrices",
+    "sparse_hessian": "autodiff.transforms.sparse.matrices",
+    "sparse_jacobian": "autodiff.transforms.sparse.matrices",
+}
 
 __version__ = "0.1.0"
 
@@ -66,7 +80,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    """Load on first use what most programs never need."""
-    if name == "training":
+    if name in _SUBPACKAGES:
         return _import_module(f"{__name__}.{name}")
+    if name in _LATE:
+        return globals().setdefault(name, getattr(_import_module(_LATE[name]), name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_SUBPACKAGES, "numpy"])

@@ -44,12 +44,12 @@ class Frame:
         ends = [*lowered.inputs, *lowered.outputs]
         self.large = [(position, ends[position]) for position in linked.external.values()]
         windows = [None if ref.buffer in linked.external else self._fixed_window(ref) for ref in ends]
-        self.inputs = windows[: len(lowered.inputs)]
-        self.outputs = [
+        self.inputs: list[Any] = windows[: len(lowered.inputs)]
+        self.outputs: list[tuple[Any, Any]] = [
             (window, _as_kind(value.kind) or np.ndarray.copy)
             for window, value in zip(windows[len(self.inputs) :], outputs, strict=True)
         ]
-        self.stages = [self._prepare(stage) if isinstance(stage, Call) else stage for stage in linked.stages]
+        self.stages: list[Any] = [self._prepare(s) if isinstance(s, Call) else s for s in linked.stages]
         self.is_simple = not self.large and len(self.stages) == 1 and type(self.stages[0]) is Stretch
 
     def _fixed_window(self, ref: Ref) -> np.ndarray:
@@ -61,10 +61,10 @@ class Frame:
         """The outputs, as new arrays. Raises `GuardFailed` if the Program does not fit the arguments."""
         if self.is_simple:
             for window, arg in zip(self.inputs, args):
-                window[...] = arg  # type: ignore[index]
+                window[...] = arg
             if self.interpret(self.address, *self.stages[0]):
                 raise GuardFailed
-            return [take(window) for window, take in self.outputs]  # type: ignore[arg-type]
+            return [take(window) for window, take in self.outputs]
 
         for window, arg in zip(self.inputs, args):
             if window is not None:

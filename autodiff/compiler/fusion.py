@@ -83,7 +83,8 @@ def fuse(statements: Sequence[Statement]) -> list[list[int]]:
         earliest = 0
         for ref, writes in touches:
             manner = _manner(statement, ref, writes)
-            for rank, other in filter(None, (written.get(ref.buffer), writes and read.get(ref.buffer))):
+            logs = (written, read) if writes else (written,)
+            for rank, other in [log[ref.buffer] for log in logs if ref.buffer in log]:
                 # Scalars keep their order within a nest, so any of them can share one.
                 agrees = not shape or other is None or (other == manner and other is not _MIXED)
                 earliest = max(earliest, rank if agrees else rank + 1)

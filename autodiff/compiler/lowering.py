@@ -231,7 +231,7 @@ class _Lowering:
         if len(step.operands) > 1:
             return False
         if primitive is indexing.take:
-            ref = source.index(step.options["index"])
+            ref = source.part(step.options["index"])
         elif primitive is shapes.transpose:
             ref = source.select(step.options["axes"])
         elif primitive is shapes.broadcast:
@@ -269,7 +269,7 @@ class _Lowering:
     def write(self, step: Instruction) -> bool:
         if len(step.operands) > 2 or not self._moves_natively(step):
             return False
-        target = self.writable(step).index(step.options["index"])
+        target = self.writable(step).part(step.options["index"])
         source = self.ref(step.operands[1])
         self.emit("copy", target, source, mode="=" if step.primitive is indexing.put else "+=")
         return True
@@ -284,7 +284,7 @@ class _Lowering:
             else:
                 axis = step.options["axis"]
                 place = (slice(None),) * axis + (slice(start, start := start + value.space.shape[axis]),)
-            self.emit("copy", target.index(place), self.ref(value))
+            self.emit("copy", target.part(place), self.ref(value))
         return True
 
     def roll(self, step: Instruction) -> bool:
@@ -297,7 +297,7 @@ class _Lowering:
             (slice(shift), slice(length - shift, None)),
             (slice(shift, None), slice(length - shift)),
         ):
-            self.emit("copy", target.index((*before, to)), source.index((*before, of)))
+            self.emit("copy", target.part((*before, to)), source.part((*before, of)))
         return True
 
     # Reductions and small products add into a target that has a stride of 0.
@@ -329,13 +329,13 @@ class _Lowering:
         a, b = map(self.ref, step.operands)
         out = self.emit("copy", self.result(step), self.number(0.0))
         if len(b.shape) == 1:
-            b, out = b.index((..., None)), out.index((..., None))
+            b, out = b.part((..., None)), out.part((..., None))
         if len(a.shape) == 1:
-            a, out = a.index((None, ...)), out.index((..., None, slice(None)))
+            a, out = a.part((None, ...)), out.part((..., None, slice(None)))
         # out[..., i, j] += a[..., i, k] * b[..., k, j], over the axes i, k, j.
-        out = out.index((..., None, slice(None))).broadcast((*out.shape[:-1], depth, out.shape[-1]))
+        out = out.part((..., None, slice(None))).broadcast((*out.shape[:-1], depth, out.shape[-1]))
         self.emit(
-            "multiply", out, a.index((..., None)), b.index((..., None, slice(None), slice(None))), mode="+="
+            "multiply", out, a.part((..., None)), b.part((..., None, slice(None), slice(None))), mode="+="
         )
         return True
 

@@ -64,7 +64,7 @@ class Ref(NamedTuple):
             self.buffer, self.offset, shape, tuple([0 if k is None else self.strides[k] for k in axes])
         )
 
-    def index(self, index: tuple) -> "Ref":
+    def part(self, index: tuple) -> "Ref":
         """Basic indexing. The index was checked against this very shape when it was recorded."""
         offset, shape, strides, axis = self.offset, [], [], 0
         for part in index if ... in index else (*index, ...):

@@ -43,7 +43,7 @@ def attach_operators(kind: type, unary: Method, binary: Method, reflected: Metho
 
     Each factory takes a primitive, a function that computes it, and the general method to fall back on.
     """
-    names = {ufunc: name for name, ufunc in (BINARY | UNARY).items()}
+    names: dict[Any, str] = {ufunc: name for name, ufunc in (BINARY | UNARY).items()}
     ufuncs: dict[Any, tuple[Method, Method | None]] = {}
     for primitive in OPERATIONS:
         ufunc, name = primitive.function, names.get(primitive.function)

@@ -42,7 +42,7 @@ def split_nest(nest: Sequence[Statement], count: int) -> Split | None:
 
 def _rows(nest: Sequence[Statement], start: int, stop: int) -> list[Statement]:
     index = (slice(start, stop),)
-    return [Statement(name, mode, tuple([ref.index(index) for ref in refs])) for name, mode, refs in nest]
+    return [Statement(name, mode, tuple([ref.part(index) for ref in refs])) for name, mode, refs in nest]
 
 
 def _reach(nest: Sequence[Statement]) -> int | None:
