@@ -8,7 +8,7 @@ from autodiff.core.containers import flatten
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.training.optimizers import locked
-from autodiff.transforms.arguments import Function, derived
+from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import as_input, release
 from autodiff.transforms.derivatives import value_and_grad
 
@@ -76,6 +76,7 @@ class Parameters:
 def evaluate(problem: tuple[Function, Layout], values: list[Array], batch: Any) -> tuple[float, list[Array]]:
     """The loss of a batch or shard, and its gradient for each trained value. This is a worker's task."""
     loss, layout = problem
-    objective = derived(lambda trained: loss(layout.fill(trained), batch), loss, "fit")
+    objective = lambda trained: loss(layout.fill(trained), batch)
+    objective.__name__ = name_of(loss)  # for error messages
     value, gradients = value_and_grad(objective)(values)
     return float(np.ravel(value)[0]), gradients

@@ -60,6 +60,7 @@ def run_ops(ops: Iterable[Op], batch: Mapping[str, Any], mode: str) -> dict[str,
     tapes: dict[int, GradientTape] = {}
     blocks: dict[int, ExitStack] = {}
     values: dict[str, Any] = {}
+    written: set[str] = set()
 
     def store(writer: int, items: Iterable[tuple[str, Any]]) -> None:
         for key, value in items:
@@ -76,7 +77,14 @@ def run_ops(ops: Iterable[Op], batch: Mapping[str, Any], mode: str) -> dict[str,
             state = {"mode": mode, "tape": tapes.get(place)}
             try:
                 with blocks.get(place, ExitStack()):
-                    results = op.forward([values[key] for key in op.inputs], state)
+                    data = [values[key] for key in op.inputs]
+                    if isinstance(op, GradientOp):
+                        # Every op ran under this tape, so an output that it never saw is a constant, with
+                        # a gradient of zero. A final that came with the batch is a mistake, and stays one.
+                        for k, key in enumerate(op.finals, len(op.sources)):
+                            data[k] = tapes[place].watch(data[k]) if key in written else data[k]
+                    results = op.forward(data, state)
+                written.update(op.outputs)
                 store(place, zip(op.outputs, results, strict=True))
             except Exception as error:
                 error.add_note(f"In ops[{place}], {op!r}.")

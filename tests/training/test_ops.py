@@ -115,6 +115,12 @@ def test_an_op_may_write_to_a_source_and_the_batch_is_left_alone():
     assert out["x"] is batch["x"]
 
 
+def test_a_constant_final_has_a_zero_gradient():
+    ops = [Op(lambda x: 2 * x, "x", "y"), GradientOp("y", "g", inputs="x"), GradientOp("g", "h", inputs="x")]
+    out = run_ops(ops, {"x": X}, "train")
+    assert_array_equal([out["g"], out["h"]], [[2, 2, 2], [0, 0, 0]])
+
+
 def test_a_pipeline_can_be_differentiated():
     ops = [CUBE, GradientOp("y", "g", inputs="x")]
     assert_allclose(ad.grad(lambda x: np.sum(run_ops(ops, {"x": x}, "train")["g"]))(X), 6 * X)
