@@ -36,6 +36,7 @@ class _Emitter:
     def __init__(self, builder: Any, kernel: Kernel) -> None:
         self.builder, self.kernel = builder, kernel
         self.carried: dict[Carried, Cell] = {}
+        self.spills: dict[int, Cell] = {}
         self.steady: dict[Access, Lanes] = {}  # the numbers that are the same in every turn
 
     def run(self, table: Any, rows: Any) -> Any:
@@ -96,6 +97,8 @@ class _Emitter:
                     continue
                 one = Lanes(builder, word(0)).bits().pick([0] * lanes)
                 sums = {line.number: Cell(one.like(IDENTITIES[line.mode])) for line in reduced}
+                shifted = [line for line in nest.lines if line.target and 0 < line.target.shift < lanes]
+                self.spills = {line.number: Cell(one.like(-0.0)) for line in shifted}
                 spread = {access: value.pick([0] * lanes) for access, value in still.items()}
                 with loop(builder, count) as index:
                     place = builder.add(builder.mul(index, word(lanes)), word(start))
@@ -105,6 +108,11 @@ class _Emitter:
                     total = sums[line.number].get().fold(COMBINERS[line.mode])
                     self.deliver(total, line.mode, addresses[target], target.dtype, 1)
                 start += lanes * count
+                for line in shifted:
+                    target = line.target
+                    last = self.spills[line.number].get().pick(range(lanes - target.shift, lanes))
+                    self.deliver(last, "+=", moved(-1, word(start))[target], target.dtype, 1)
+        self.spills = {}
 
     def body(
         self,
@@ -137,8 +145,16 @@ class _Emitter:
             value = self.values[number] = FUNCTIONS[name](*operands).as_real().rounded(dtype)
             if number in sums:
                 sums[number].set(COMBINERS[mode](sums[number].get(), value))
+            elif number in self.spills and target:
+                # Loading a vector that straddles a fresh store stalls the processor. So a sum that is
+                # shifted against another is shifted in registers, and spills into the next vector.
+                spill, cut = self.spills[number], width - target.shift
+                aligned = value.pick(range(cut, cut + width), after=spill.get())
+                spill.set(value)
+                self.deliver(aligned, mode, address(target), target.dtype, 1)
             elif target is not None:
-                self.deliver(value, mode, address(target), target.dtype, (1, *target.strides)[-1])
+                place = self.builder.add(address(target), word(target.shift * target.dtype.itemsize))
+                self.deliver(value, mode, place, target.dtype, (1, *target.strides)[-1])
 
     def deliver(self, value: Lanes, mode: str, address: Any, dtype: np.dtype, stride: int) -> None:
         if mode != "=":

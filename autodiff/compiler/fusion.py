@@ -53,8 +53,9 @@ class _Nests:
         return rank
 
     def _open(self, size: int, earliest: int) -> int:
-        # Small work goes before a large nest if it can, so that the large one can go on to use it.
-        if 8 * size <= self._last_size and earliest <= self._in_gap + 1 < self._last:
+        # Small or independent work goes before a large nest, so that the large one can go on to use it.
+        is_minor = 8 * size <= self._last_size or (not earliest and size <= 2 * self._last_size)
+        if is_minor and earliest <= self._in_gap + 1 < self._last:
             rank = self._in_gap = self._in_gap + 1
         else:
             self._in_gap, self._last_size = self._last, size

@@ -13,7 +13,8 @@ from autodiff.compiler.lane_math import Lanes
 
 def _chain(a: Lanes, b: Lanes) -> Lanes:
     product = a * b
-    return ((product != product) & ((a == 0) | (b == 0))).select(0.0, product)
+    is_nan = product != product
+    return product.patched(is_nan, lambda: (is_nan & ((a == 0) | (b == 0))).select(0.0, product))
 
 
 def _from_libm(name: str, arity: int = 1) -> Callable[..., Lanes]:

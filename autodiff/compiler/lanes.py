@@ -128,18 +128,24 @@ class Lanes:
         lanes = zip(*[[lane.value for lane in x.split()] for x in (self, *others)])
         return join([self.wrap(self.builder.call(function, arguments)) for arguments in lanes])
 
+    def patched(self, rare: "Lanes", repair: Callable[[], "Lanes"]) -> "Lanes":
+        """These lanes, or what `repair` gives if `rare` holds in any of them."""
+        result = Cell(self)
+        with self.builder.if_then(rare.any(), likely=False):
+            result.set(repair())
+        return result.get()
+
     def unless(self, rare: "Lanes", name: str, x: "Lanes") -> "Lanes":
         """These lanes, but a function of the C library at x in those where `rare` holds."""
-        builder, result = self.builder, Cell(self)
-        with builder.if_then(rare.any(), likely=False):
-            if self.width == 1:
-                result.set(x.libm(name))
-            else:
-                with loop(builder, self.width) as k:  # less code than a call for each lane
-                    lane = self.wrap(builder.extract_element(x.value, k)).libm(name)
-                    result.set(self.wrap(builder.insert_element(result.get().value, lane.value, k)))
-                result.set(rare.select(result.get(), self))
-        return result.get()
+
+        def by_libm() -> Lanes:
+            builder, result = self.builder, Cell(self)
+            with loop(builder, self.width) as k:  # less code than a call for each lane
+                lane = self.wrap(builder.extract_element(x.value, k)).libm(name)
+                result.set(self.wrap(builder.insert_element(result.get().value, lane.value, k)))
+            return rare.select(result.get(), self)
+
+        return self.patched(rare, by_libm if self.width > 1 else lambda: x.libm(name))
 
     def split(self) -> list["Lanes"]:
         if self.width == 1:
@@ -147,14 +153,14 @@ class Lanes:
         places = (ir.Constant(_LANE_INDEX, k) for k in range(self.width))
         return [self.wrap(self.builder.extract_element(self.value, place)) for place in places]
 
-    def pick(self, places: Any) -> "Lanes":
-        """The lanes at these places."""
+    def pick(self, places: Any, after: "Lanes | None" = None) -> "Lanes":
+        """The lanes at these places. With `after`, a vector as wide, the count starts in that one."""
         places = list(places)
         if self.width == 1 or len(places) == 1:
             lanes = self.split()
             return join([lanes[place] for place in places])
         mask = ir.Constant(ir.VectorType(_LANE_INDEX, len(places)), places)
-        return self.wrap(self.builder.shuffle_vector(self.value, self.value, mask))
+        return self.wrap(self.builder.shuffle_vector((after or self).value, self.value, mask))
 
     def fold(self, combine: Callable[["Lanes", "Lanes"], "Lanes"]) -> "Lanes":
         """Combine all lanes into one, by halves."""

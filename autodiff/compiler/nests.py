@@ -5,6 +5,7 @@ Equal descriptions share one compiled function, and their text is the key of the
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +22,11 @@ class Access(NamedTuple):
     dtype: np.dtype
     strides: Shape
     is_steady: bool = False
+    shift: int = 0  # elements beyond the column's address
 
     def __str__(self) -> str:
         terms = [f"{stride}*i{axis}".removeprefix("1*") for axis, stride in enumerate(self.strides) if stride]
+        terms += [str(self.shift)] * bool(self.shift)
         return f"{'steady ' * self.is_steady}{self.dtype}(a{self.column})[{' + '.join(terms) or 0}]"
 
 
@@ -140,6 +143,7 @@ def describe(
     described, carries = [], _carries(turns, written)
     for members in nests:
         statements, lines = arranged([first[position] for position in members]), []
+        shifts = _shifts(turns, members, statements)
         fresh: dict[Buffer, tuple[Ref, int]] = {}  # the line that wrote a buffer last, and where
         for position, (name, mode, refs) in zip(members, statements):
             sources: list[Access | Carried | int] = []
@@ -154,12 +158,37 @@ def describe(
                 lines.append(Line(position, "guard", tuple(sources), np.dtype(float), mode, None))
                 continue
             target = None if position in unstored else access(position, 0, refs[0])
+            if position in shifts:
+                neighbour, shift = shifts[position]
+                target = access(neighbour, 0, refs[0])._replace(shift=shift)
             dtype = refs[0].buffer.dtype if mode == "=" else np.dtype(float)
             lines.append(Line(position, name, tuple(sources), dtype, mode, target))
             fresh[refs[0].buffer] = (refs[0] if mode == "=" else None, position)  # type: ignore[assignment]
         described.append(Nest(statements[0].shape, tuple(lines)))
     rows = [[turn[position].refs[operand] for position, operand in origins] for turn in turns]
     return Launch(Kernel(len(origins), tuple(described)), rows)
+
+
+def _shifts(
+    turns: Sequence[Sequence[Statement]], members: Sequence[int], statements: Sequence[Statement]
+) -> dict[int, tuple[int, int]]:
+    """The sums that go just beside another sum of the nest, with that one's position and the distance."""
+    sums = {
+        k: s.refs[0] for k, s in zip(members, statements) if s.mode == "+=" and s.refs[0].strides[-1:] == (1,)
+    }
+    shifts: dict[int, tuple[int, int]] = {}
+    anchors: list[int] = []
+    for position in sorted(sums, key=lambda k: sums[k].offset):
+        for anchor in anchors:
+            ref, other = sums[position], sums[anchor]
+            if ref.buffer is other.buffer and ref.strides == other.strides:
+                gaps = {turn[position].refs[0].offset - turn[anchor].refs[0].offset for turn in turns}
+                if len(gaps) == 1 and 0 < min(gaps) < 8:
+                    shifts[position] = anchor, min(gaps)
+                    break
+        else:
+            anchors.append(position)
+    return shifts
 
 
 def _carries(turns: Sequence[Sequence[Statement]], written: set[Buffer]) -> dict[tuple[int, int], int]:
@@ -177,7 +206,7 @@ def _carries(turns: Sequence[Sequence[Statement]], written: set[Buffer]) -> dict
         for operand, ref in enumerate(statement.refs[1:], 1):
             writer = results.get(ref)
             if writer is not None and turns[0][position].refs[operand].buffer not in written:
-                pairs = zip(turns, turns[1:])
+                pairs = pairwise(turns)
                 if all(now[position].refs[operand] == before[writer].refs[0] for before, now in pairs):
                     carries[position, operand] = writer
     return carries

@@ -39,14 +39,17 @@ Structure = Any
 """The shape of a container: `LEAF`, or an optree `PyTreeSpec`."""
 
 
-def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
-    """The leaves of a container, and its structure, whose `unflatten` rebuilds it from new leaves."""
+def flatten(tree: Any, visit: Callable[[Any], Any] | None = None) -> tuple[list[Any], Structure]:
+    """The leaves of a container, and its structure, whose `unflatten` rebuilds it from new leaves.
+
+    `visit` is shown every branch and leaf, and must return nothing true.
+    """
     if isinstance(tree, _SURELY_LEAVES):
         return [tree], LEAF
     import optree
 
     while True:
-        leaves, structure = optree.tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=_NAMESPACE)
+        leaves, structure = optree.tree_flatten(tree, visit, none_is_leaf=True, namespace=_NAMESPACE)
         unknown = {kind for kind in set(map(type, leaves)) if _is_container(kind)}
         if not unknown:
             return leaves, LEAF if structure.is_leaf() else structure

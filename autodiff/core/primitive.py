@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.errors import user_line
 from autodiff.core.node import Node
 from autodiff.core.progenitor import CONSTANT, ENDED, PAUSED, buffers_needed
 from autodiff.core.spaces import Array, space_of
@@ -110,10 +109,7 @@ def settle(value: Any) -> Array:
         elif value.progenitor.thread == get_ident():
             return value
         else:
-            raise RuntimeError(
-                f"A value that is being differentiated on one thread was used on another ({user_line()}).\n"
-                "Call ad.grad or open the tape inside the other thread, or send it ad.stop_gradient(x)."
-            )
+            raise value.progenitor.stray()
 
 
 def as_buffer(array: Array) -> Array:

@@ -97,6 +97,13 @@ class Progenitor:
             "should flow here."
         )
 
+    def stray(self) -> Exception:
+        """The error for using one of its Nodes where it can be neither followed nor taken for its value."""
+        return RuntimeError(
+            f"A value that is being differentiated on one thread was used on another ({user_line()}).\n"
+            "Call ad.grad or open the tape inside the other thread, or send it ad.stop_gradient(x)."
+        )
+
     def read(self, variable: "Variable", value: Array) -> Array:
         """What reading `variable` gives in this block, where outer progenitors made it `value`."""
         return value

@@ -18,6 +18,8 @@ from autodiff.primitives.elementwise import imag, real, where
 from autodiff.primitives.indexing import take
 from autodiff.primitives.shapes import broadcast, cast, copy, reshape, stack, transpose
 
+_NOWHERE = -2  # no thread: once the batch is over, its Nodes must not pass for their values
+
 
 class BatchingError(TypeError):
     """A function did something that must be the same for all items of a batch, and is not."""
@@ -121,6 +123,14 @@ class Batch(Progenitor):
             "np.zeros_like(x) for arrays that you write to; or use a Python loop."
         )
 
+    def stray(self) -> Exception:
+        if self.thread != _NOWHERE:
+            return super().stray()
+        return BatchingError(
+            f"A value that differs between the items of a vmap was used after it ended ({user_line()}).\n"
+            "Return it from the mapped function, rather than storing it or writing it into an outer array."
+        )
+
     def write(self, variable: Variable, value: Array) -> bool:
         if any(layer.progenitor is self for layer in layers(value)):
             raise BatchingError(
@@ -130,7 +140,10 @@ class Batch(Progenitor):
         return False
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        super().__exit__(kind, error, traceback)
+        try:
+            super().__exit__(kind, error, traceback)
+        finally:
+            self.thread = _NOWHERE
         if error and isinstance(error.__cause__, BatchingError) and "an array element" in str(error):
             # NumPy hides our error behind "setting an array element with a sequence".
             raise error.__cause__.with_traceback(traceback) from None

@@ -83,3 +83,19 @@ def test_an_index_out_of_range_raises(tier, transform, index):
             compiled(X, np.array([1]))
         with pytest.raises(IndexError):
             compiled(X, np.array([index]))
+
+
+@pytest.mark.parametrize("shape", [(70,), (67,), (9, 11), (3, 41)])
+@pytest.mark.parametrize("gap", [1, 2, 5, 7, 8])
+def test_sums_into_shifted_slices(tier, shape, gap):
+    def f(x):
+        return np.sum(x[..., gap:] * x[..., :-gap])
+
+    x = np.random.default_rng(0).normal(size=shape)
+    expected = np.zeros(shape)
+    expected[..., gap:] += x[..., :-gap]
+    expected[..., :-gap] += x[..., gap:]
+    gradient = ad.jit(ad.grad(f))
+    with tier():
+        gradient(np.ones(shape))
+        assert_allclose(gradient(x), expected, rtol=1e-15)

@@ -386,3 +386,16 @@ def test_what_must_be_the_same_for_all_items(f, message):
 def test_bad_axes(args, options, message):
     with pytest.raises(ValueError, match=message):
         ad.vmap(np.add, **options)(*args)
+
+
+def test_a_mapped_value_that_escapes_is_refused():
+    def f(y):
+        def write(a):
+            y[0] = a[0]
+            return a
+
+        ad.vmap(write)(np.ones((4, 3)))
+        return np.sum(y)
+
+    with pytest.raises(TypeError, match="used after it ended"):
+        ad.grad(f)(np.ones(3))
