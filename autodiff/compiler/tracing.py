@@ -101,6 +101,7 @@ class Trace(Progenitor):
     Attributes
     ----------
     variables : for each Variable that was read before it was assigned, the Node that stands for it
+    versions : the version that each of those had then, or -1 if it changed just as it was read
     assignments : the latest value assigned to each Variable. The Variable itself is left as it was.
     guards : how often Python read a traced value, by what and where
     obstacle : why the Program cannot be trusted with other inputs, if that is so
@@ -115,6 +116,7 @@ class Trace(Progenitor):
         super().__init__()
         self.program = Program([], [], [])
         self.variables: dict[Variable, Node] = {}
+        self.versions: dict[Variable, int] = {}
         self.assignments: dict[Variable, Array] = {}
         self.guards: Counter[str] = Counter()
         self.obstacle: str | None = None
@@ -194,7 +196,9 @@ class Trace(Progenitor):
         if variable in self.assignments:
             return value
         if variable not in self.variables:
+            contents, version = variable.state
             self.variables[variable] = self.input(value)
+            self.versions[variable] = version if contents is value else -1
         return self.variables[variable]
 
     def write(self, variable: Variable, value: Array) -> bool:

@@ -399,3 +399,12 @@ def test_a_mapped_value_that_escapes_is_refused():
 
     with pytest.raises(TypeError, match="used after it ended"):
         ad.grad(f)(np.ones(3))
+
+
+def test_an_integer_buffer_takes_mapped_writes():
+    def signs(x):
+        counts = np.zeros_like(x, int, shape=2)
+        counts[0], counts[1] = np.sum(x < 0), np.sum(x > 0)
+        return counts
+
+    assert ad.vmap(signs)(np.array([[1.0, -1.0, 2.0], [0.0, -3.0, -4.0]])).tolist() == [[1, 2], [2, 0]]

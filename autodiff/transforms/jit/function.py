@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from functools import update_wrapper
 from time import perf_counter
 from types import MethodType
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.compiler.kernels import numba_enabled
-from autodiff.compiler.program import GuardFailed
 from autodiff.compiler.tracing import floating_errors_raise
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import space_of
@@ -179,11 +177,8 @@ class Jitted:
             if obstacle:  # the Program is right for this call alone, which is not worth compiling for
                 return path.follow_once(signature)
             return self._follow(path, signature, outputs)
-        if path.assignments and not obstacle:
-            with suppress(GuardFailed):  # another thread may have assigned since the recording read
-                return path.replay(signature)
-            return _EAGER
-        return path.commit(signature, outputs)
+        with path.locked():
+            return entry.start_again() if path.is_overtaken() else path.commit(signature, outputs)
 
     def _keep(self, key: tuple, entry: _Entry, path: "Path") -> None:
         entry.paths = (path, *entry.paths[: MOST_PATHS - 1])

@@ -49,6 +49,7 @@ class Path:
         self.reads, self.assignments = list(trace.variables), dict(trace.held)
         self.template = [None if flag else leaf for leaf, flag in zip(leaves, is_array, strict=True)]
         self.places = [k for k, flag in enumerate(is_array) if flag]
+        self.versions = trace.versions
         self.is_pure = not (self.reads or self.written or self.assignments)
         self.is_all_arrays = all(is_array)
         self.hides = trace.hides or (self.written and "it writes to an argument") or None
@@ -98,10 +99,22 @@ class Path:
         """Do all that the function would do. Or raise `GuardFailed`, having done nothing."""
         if not self.can_write(signature):
             raise GuardFailed
+        with self.locked():
+            return self.commit(signature, self.compute(signature.arrays))
+
+    def locked(self) -> ExitStack:
+        """A block that holds the Variables that are assigned, so that no other thread's update is lost."""
         with ExitStack() as locks:
             for variable in sorted(self.assignments, key=id):
-                locks.enter_context(variable.lock)  # so that no update from another thread is lost
-            return self.commit(signature, self.compute(signature.arrays))
+                locks.enter_context(variable.lock)
+            return locks.pop_all()
+
+    def is_overtaken(self) -> bool:
+        """Whether a Variable that this assigns has been changed by another thread since it was read."""
+        return any(
+            variable.state[1] != self.versions.get(variable, variable.state[1])
+            for variable in self.assignments
+        )
 
     def follow_once(self, signature: Signature) -> Any:
         """The result of the recorded call, by steps that the open differentiations follow one by one."""
