@@ -1,0 +1,22 @@
+"""A drop-in for `scipy`, with derivatives in `linalg`, `signal`, `sparse`, `special` and `stats`.
+
+Each submodule loads on first use. Any name that we do not define is SciPy's own.
+
+Examples
+--------
+>>> import numpy as np, autodiff as ad
+>>> ad.grad(ad.scipy.special.logsumexp)(np.zeros(2))
+array([0.5, 0.5])
+"""
+
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+from autodiff.scipy.namespace import fall_through as _fall_through
+
+__all__ = ["linalg", "signal", "sparse", "special", "stats"]
+_from_scipy, __dir__ = _fall_through("scipy", globals())
+
+
+def __getattr__(name: str) -> _Any:
+    return _import_module(f"{__name__}.{name}") if name in __all__ else _from_scipy(name)
