@@ -1,9 +1,11 @@
 """Between Nodes and everything else: lists, object arrays, subclasses and plain Python values."""
 
 from collections.abc import Iterable
+from types import FrameType
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from autodiff.core.errors import user_line, warn
 from autodiff.core.node import Node
@@ -14,6 +16,13 @@ from autodiff.numpy.views import contents_of
 from autodiff.primitives.shapes import cast, reshape, stack
 
 TRACKABLE = (Node, Variable)
+
+MANY_OBJECTS = 10_000
+"""The size from which an object array of Nodes costs enough to deserve a warning."""
+
+AS_STRIDED = (
+    "It reads raw memory, which holds no derivative. Use sliding_window_view, np.broadcast_to or an index."
+)
 
 
 def is_weak(value: Any) -> bool:
@@ -105,9 +114,22 @@ def reveal(value: Any, request: str, lossless: bool = False) -> Array:
     return value
 
 
+def check_reader(caller: FrameType) -> None:
+    """`as_strided` never dispatches, and would apply a tracked array's strides to the memory of a copy."""
+    if caller.f_code is as_strided.__code__:
+        raise TypeError(f"as_strided cannot take a tracked value ({user_line()}).\n{AS_STRIDED}")
+
+
 def boxed(node: Node) -> np.ndarray:
     """An object array of a Node's elements, each a scalar Node."""
     _warn_if_complex(node)
+    if node.space.size >= MANY_OBJECTS:
+        warn(
+            f"A tracked array of {node.space.size} elements became an object array, in which each is tracked "
+            "by itself, hundreds of times more slowly. np.array and np.asarray do that. Use those of "
+            "autodiff.numpy, or ad.adapt(f) for code that you cannot edit.",
+            RuntimeWarning,
+        )
     boxes = np.empty(node.space.shape, object)
     for index in np.ndindex(boxes.shape):
         boxes[index] = node[index]  # type: ignore[index]

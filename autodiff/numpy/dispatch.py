@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, is_weak, reveal
 from autodiff.numpy.mutation import overwrite
+from autodiff.numpy.unknown import follow, no_rule
 from autodiff.primitives.batching import Flags, along_axis
 from autodiff.primitives.indexing import ARRAY
 
@@ -26,6 +28,11 @@ _CORE_OPTIONS = ("axis", "axes", "keepdims")
 IMPLEMENTATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """What to run when a NumPy function, a ufunc or a ufunc's method (``np.add.reduce``) meets a Node."""
 
+WITHOUT_DERIVATIVE: set[Callable[..., Any]] = set()
+"""Those of them whose results are indices, counts, truths or facts about an array."""
+
+REFUSALS: dict[Callable[..., Any], str] = {}
+"""Those of them that refuse a value with a derivative: the reason, and the way out."""
 
 LATE_MODULES: dict[str, str] = {}
 """The seam for other libraries: our module to import for their ufuncs, by the name of theirs."""
@@ -81,9 +88,17 @@ def without_derivative(function: Callable[..., Any], has_axis: bool = False) -> 
         named = {"axis": signature.parameters["axis"].default} | dict(others)
         return along_axis(call, arrays[0], **named)
 
-    primitive = Primitive(run, function.__name__, batch=batch if has_axis else None)
+    primitive = Primitive(run, function.__name__.strip("_"), batch=batch if has_axis else None)
+
+    @cache
+    def place_of_out() -> int | None:
+        with suppress(ValueError):  # NumPy may give no signature, and `out` may not be in it
+            return list(inspect.signature(function).parameters).index("out")
+        return None
 
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Array:
+        if len(args) > 1 and (at := place_of_out()) is not None and at < len(args):
+            out, args = args[at], (*args[:at], None, *args[at + 1 :])
         given: dict[Any, Any] = dict(enumerate(args)) | kwargs
         arrays = {place: x for place, x in given.items() if isinstance(x, np.ndarray) or holds_nodes([x])}
         static = given | dict.fromkeys(arrays, ARRAY)
@@ -92,6 +107,17 @@ def without_derivative(function: Callable[..., Any], has_axis: bool = False) -> 
         return store(result, out, function.__name__)
 
     IMPLEMENTATIONS[function] = call
+    WITHOUT_DERIVATIVE.add(function)
+
+
+def refuse(reason: str, *functions: Callable[..., Any]) -> None:
+    """Register functions that can run only if no derivative is at stake."""
+
+    def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return _on_plain_values(function, f"numpy.{function.__name__}", args, kwargs)
+
+    REFUSALS.update(dict.fromkeys(functions, reason))
+    IMPLEMENTATIONS.update({function: partial(run, function) for function in functions})
 
 
 def store(result: Array, out: Any, name: str) -> Array:
@@ -113,7 +139,14 @@ def array_function(self: Any, function: Callable[..., Any], types: Any, args: tu
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     called = ufunc if method == "__call__" else getattr(ufunc, method)
     implementation = IMPLEMENTATIONS.get(called) or find(called)
-    if implementation is None and method == "outer" and find(ufunc) and not ufunc.signature:
+    if implementation is None and called is ufunc:
+        implementation = follow(ufunc)
+    if (
+        implementation is None
+        and method == "outer"
+        and (find(ufunc) or follow(ufunc))
+        and not ufunc.signature
+    ):
         a, b = map(as_array, inputs)
         return array_ufunc(self, ufunc, "__call__", a[(..., *[None] * b.ndim)], b, **kwargs)
     if implementation is None:
@@ -143,8 +176,8 @@ def _with_options(
     name = ufunc.__name__
     if ufunc.signature and (core := {key: others.pop(key) for key in _CORE_OPTIONS if key in others}):
         implementation = partial(_along_axes, ufunc, implementation, core)
-    if others or order != "K" or (casting != "same_kind" and out):
-        option = next(iter(others), "order" if order != "K" else "casting")
+    if others or order != "K":
+        option = next(iter(others), "order")
         raise TypeError(f"The option {option}= of {name} is not supported on tracked values ({user_line()}).")
     if dtype is not None or casting != "same_kind":
         inputs = [settle(x) for x in inputs]
@@ -155,7 +188,10 @@ def _with_options(
         signature = (None,) * ufunc.nin + (dtype and np.dtype(dtype),) * ufunc.nout
         loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature, casting=casting)
         inputs = [as_array(x).astype(kind) for x, kind in zip(inputs, loop, strict=False)]
-    if where is not True:
+    mask = None if where is True else as_array(where)
+    if mask is not None:
+        if mask.dtype != bool and getattr(where, "ndim", 0):
+            raise TypeError(f"where= must be an array of booleans, but has dtype {mask.dtype}.")
         # What is masked out must raise no warning, just as if it had not been computed.
         with np.errstate(all="ignore"):
             results = implementation(*inputs)
@@ -166,9 +202,11 @@ def _with_options(
     for result, target in zip(
         results if ufunc.nout > 1 else [results], out or [None] * ufunc.nout, strict=True
     ):
-        if where is not True:
-            result = np.where(where, result, result.dtype.type(0) if target is None else target)
-        delivered.append(result if target is None else overwrite(target, result, name))
+        if target is not None:
+            result = overwrite(target, result, name, casting, mask)
+        elif mask is not None:
+            result = np.where(mask, result, result.dtype.type(0))
+        delivered.append(result)
     return tuple(delivered) if ufunc.nout > 1 else delivered[0]
 
 
@@ -207,11 +245,10 @@ def _on_plain_values(function: Callable[..., Any], name: str, args: Sequence[Any
     try:
         args, kwargs = plain(tuple(args)), {key: plain(value) for key, value in kwargs.items()}
     except LostDerivativeError:
-        raise LostDerivativeError(
-            f"{name} has no derivative yet, and was called on a tracked value ({user_line()}).\n"
-            "Write it with other NumPy functions, give it a rule with ad.primitive or ad.custom_gradient, "
-            "or pass it ad.stop_gradient(x) if no derivative should flow here."
-        ) from None
+        if function not in REFUSALS:
+            raise no_rule(name) from None
+        message = f"{name} cannot take a tracked value ({user_line()}).\n{REFUSALS[function]}"
+        raise LostDerivativeError(message) from None
     kwargs.pop("like", None)
     result = function(*args, **kwargs)
     for owner, before, after in lent:

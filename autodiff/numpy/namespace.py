@@ -46,7 +46,8 @@ class _Function(_StandIn):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function = self.__wrapped__
-        if holds_nodes(args) or holds_nodes(kwargs.values()):
+        # What an iterator holds cannot be known without using it up.
+        if holds_nodes(args) or holds_nodes(kwargs.values()) or function is np.fromiter:
             result = (find(function) or function)(*args, **kwargs)
         else:
             result = function(*args, **kwargs)
@@ -91,6 +92,8 @@ def stand_in(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], A
         is_function = callable(member) and not isinstance(member, type)
         if is_function and (isinstance(member, np.ufunc) or member in _CREATORS or find(member)):
             member = wrap(member)
+        elif member is np.r_ or member is np.c_:
+            member = find(member)
         namespace[name] = member
         return member
 

@@ -68,12 +68,20 @@ def _inverse_square(x: Array) -> Array:
     return np.square(inverse)
 
 
-# Circular functions. (1 - x)(1 + x) keeps the digits near 1 that 1 - x*x loses.
+def _other_leg(x: Array) -> Array:
+    """``sqrt(1 - x*x)``, with the digits near 1 that this form loses."""
+    leg = np.sqrt((1.0 - x) * (1.0 + x))
+    if leg.dtype.kind == "c":  # subtraction keeps the sign of a zero, which tells the side of a branch cut
+        return np.sqrt(-(x - 1.0)) * np.sqrt(x - -1.0)
+    return leg
+
+
+# Circular functions
 sin = Elementwise(np.sin, lambda out, x: np.cos(x))
 cos = Elementwise(np.cos, lambda out, x: -np.sin(x))
 tan = Elementwise(np.tan, lambda out, x: _inverse_square(np.cos(x)))
-arcsin = Elementwise(np.arcsin, lambda out, x: 1.0 / np.sqrt((1.0 - x) * (1.0 + x)))
-arccos = Elementwise(np.arccos, lambda out, x: -1.0 / np.sqrt((1.0 - x) * (1.0 + x)))
+arcsin = Elementwise(np.arcsin, lambda out, x: 1.0 / _other_leg(x))
+arccos = Elementwise(np.arccos, lambda out, x: -1.0 / _other_leg(x))
 arctan = Elementwise(np.arctan, lambda out, x: 1.0 / (1.0 + x * x))
 arctan2 = Elementwise(
     np.arctan2,
@@ -88,7 +96,7 @@ sinh = Elementwise(np.sinh, lambda out, x: np.cosh(x))
 cosh = Elementwise(np.cosh, lambda out, x: np.sinh(x))
 tanh = Elementwise(np.tanh, lambda out, x: _inverse_square(np.cosh(x)))
 arcsinh = Elementwise(np.arcsinh, lambda out, x: 1.0 / np.cosh(out))
-arccosh = Elementwise(np.arccosh, lambda out, x: 1.0 / (np.sqrt(x - 1.0) * np.sqrt(x + 1.0)))
+arccosh = Elementwise(np.arccosh, lambda out, x: 1.0 / (np.sqrt(x - 1.0) * np.sqrt(x - -1.0)))
 arctanh = Elementwise(np.arctanh, lambda out, x: 1.0 / ((1.0 - x) * (1.0 + x)))
 
 # Steps

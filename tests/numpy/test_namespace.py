@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from numpy.lib.recfunctions import merge_arrays
 from numpy.testing import assert_array_equal
 
 import autodiff as ad
@@ -76,5 +77,5 @@ def test_functions_and_ufuncs_pass_for_numpys():
 
 
 def test_a_function_with_no_derivative_is_named():
-    with pytest.raises(TypeError, match="histogram has no derivative"):
-        ad.grad(lambda x: anp.histogram(x)[1].sum())(np.arange(3.0))
+    with pytest.raises(TypeError, match="merge_arrays has no derivative"):
+        ad.grad(lambda x: merge_arrays([x]).sum())(np.arange(3.0))

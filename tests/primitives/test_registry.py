@@ -91,6 +91,10 @@ CASES = dict(ufunc_cases()) | {
     "imag": Case(lambda x: np.imag(x * (1 + 2j)), ONE, True),
     "stop_gradient": Case(stopped_value, ONE, False),
     "weaken": Case(lambda x: x * REGISTRY["weaken"](x.sum()), ONE, False),
+    "shift_exponent": Case(lambda x: np.ldexp(x, [[2], [-1]]), ONE, False),
+    "exponent_of": beside(lambda x: np.frexp(x)[1]),
+    "next_float": Case(lambda x, y: np.nextafter(x, y), TWO, False),
+    "geometric_ends": Case(lambda x, y: np.geomspace(x, y, 3), TWO, True),
     # Shapes
     "reshape": case("reshape", MATRIX, shape=(3, 1, 2)),
     "transpose": case("transpose", [[(2, 3, 2)]], axes=(1, 2, 0)),
@@ -100,6 +104,8 @@ CASES = dict(ufunc_cases()) | {
     "concatenate": case("concatenate", [[(2, 1), (2, 3)]], axis=1),
     "stack": case("stack", [[(2,), (2,)], [(), ()]]),
     "roll": case("roll", MATRIX, shift=1, axis=1),
+    "windows": case("windows", MATRIX, size=2, axis=1),
+    "overlap_add": case("overlap_add", [[(2, 2, 3)], [(3, 1, 2)]], axis=0),
     # Indexing
     "take": Case(lambda x: (x[1, 2], x[:, [0, 0, 2]], x[::-1]), MATRIX, True),
     "put": Case(written("put"), [[(4,), (3,)], [(4,), ()]], True),
@@ -109,6 +115,12 @@ CASES = dict(ufunc_cases()) | {
     **{name: case(name, [[(2, 3, 2)]], axis=(0, 2)) for name in ("sum", "prod")},
     **{name: case(name, MATRIX, False, axis=(1,)) for name in ("max", "min")},
     **{name: case(name, MATRIX, axis=1) for name in ("cumsum", "cumprod")},
+    "running": case("running", [[(2, 4)], [(2, 1)]], ufunc="divide", axis=1),
+    "fold_at": Case(
+        lambda base, values: REGISTRY["fold_at"](base, values, np.array([2, 0, 2]), ufunc="multiply"),
+        [[(3,), (3,)]],
+        True,
+    ),
     "recurrence": case("recurrence", [[(2, 5), (2, 5)]], axis=1),
     # Products
     "matmul": case("matmul", [[(2, 1, 2, 3), (2, 3, 1)], [(3,), (3, 2)], [(2, 3), (3,)], [(3,), (3,)]]),
@@ -125,6 +137,15 @@ CASES = dict(ufunc_cases()) | {
     "singular_values": case("singular_values", RECTANGLE),
     "singular_vectors": Case(free_of_phase, RECTANGLE, True),
     "distinct_pairs": beside(linalg.distinct_pairs),
+    # Data analysis
+    "convolution": case("convolution", [[(5,), (3,)], [(2,), (6,)]], start=1, length=4),
+    "bin_sums": Case(lambda x: np.bincount([2, 0, 2], x), [[(3,)]], False),
+    "estimated_bins": beside(lambda x: REGISTRY["estimated_bins"](x, estimator="sturges")),
+    "ranked": Case(np.median, MATRIX, False),
+    "verified": Case(lambda x: np.average(x, weights=x * x), MATRIX, True),
+    "partition_order": Case(lambda x: np.partition(x, 1), MATRIX, False),
+    "first_occurrences": Case(np.unique, MATRIX, False),
+    **{name: beside(getattr(np, name)) for name in ("nanargmax", "nanargmin")},
     # Truths, counts and indices
     **{
         name: beside(getattr(np, name))
@@ -139,6 +160,9 @@ CASES = dict(ufunc_cases()) | {
         name: beside(getattr(np, name), [[(2, 2)]])
         for name in ("diag_indices_from", "tril_indices_from", "triu_indices_from")
     },
+    "packbits": beside(lambda x: np.packbits(x > 0.5)),
+    "unpackbits": beside(lambda x: np.unpackbits(counts(x).astype(np.uint8))),
+    "ix": beside(lambda x: np.ix_(counts(x[0]), [1, 0])),
     "argpartition": beside(lambda x: np.argpartition(x, 1)),
     "digitize": beside(lambda x: np.digitize(x, [0.3, 0.6])),
     "searchsorted": beside(lambda x: np.searchsorted([0.3, 0.6], x)),
