@@ -2,22 +2,22 @@
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.node import Node, layers, primal
-from autodiff.core.primitive import NUMBERS, as_buffer, settle
+from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.progenitor import ENDED
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.numpy import creation
-from autodiff.numpy.conversion import TRACKABLE, as_array, boxed, reveal
+from autodiff.numpy import creation, storage
+from autodiff.numpy.conversion import TRACKABLE, as_array, boxed, check_reader, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_function, array_ufunc
-from autodiff.numpy.mutation import export, is_current_view, overwrite, write
-from autodiff.numpy.views import contents_of, is_mutable, layout, read, split_index, unravel
+from autodiff.numpy.mutation import editing, export, is_current_view, overwrite, write
+from autodiff.numpy.views import contents_of, is_mutable, read, split_index, unravel
 from autodiff.primitives.elementwise import multiply
 from autodiff.primitives.indexing import fill
 from autodiff.primitives.shapes import copy
@@ -116,23 +116,11 @@ def _as_method(function: Method) -> Method:
     return method
 
 
-@contextmanager
-def _editing(self: Any) -> Iterator[Array]:
-    """An array to write to: a Node itself, or a copy of a Variable's contents that is assigned afterwards."""
-    if isinstance(self, Node):
-        yield self
-        return
-    with self.lock:
-        contents = as_buffer(creation.array(self))
-        yield contents
-        self.assign(contents)
-
-
 def _complex_part(name: str) -> property:
     def store(self: Any, value: Any) -> None:
         if name == "imag" and self.dtype.kind != "c":
             raise TypeError("array does not have imaginary part to set")
-        with _editing(self) as contents:
+        with editing(self, name) as contents:
             getattr(contents, name)[...] = value
 
     return property(_as_method(getattr(np, name)), store)
@@ -149,14 +137,12 @@ class _ArrayMethods:
     __array_function__ = array_function
     __array_priority__ = 1000.0  # above masked arrays and matrices, so that we get to refuse them
 
-    shape = property(lambda self: self.space.shape)
-    dtype = property(lambda self: self.space.dtype)
+    shape = property(lambda self: self.space.shape, storage.unchangeable("shape", "x.reshape(shape)"))
+    dtype = property(lambda self: self.space.dtype, storage.unchangeable("dtype", "x.astype(dtype)"))
     ndim = property(lambda self: self.space.ndim)
     size = property(lambda self: self.space.size)
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.itemsize)
-    strides = property(lambda self: layout(as_array(self)).strides)
-    flags = property(lambda self: layout(as_array(self)).flags)
     device = "cpu"
     T = property(_as_method(np.transpose))
     mT = property(_as_method(np.matrix_transpose))
@@ -164,6 +150,11 @@ class _ArrayMethods:
     imag = _complex_part("imag")
     flat = property(lambda self: _Flat(self), lambda self, value: _Flat(self).__setitem__(..., value))
     conj = conjugate = _as_method(np.conjugate)
+
+    def __array_namespace__(self: Any, /, *, api_version: str | None = None) -> Any:
+        """The Array API's namespace, `autodiff.numpy`. It has the versions that NumPy has."""
+        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]  # for its check
+        return sys.modules["autodiff.numpy"]
 
     def __len__(self: Any) -> int:
         if not self.ndim:
@@ -195,9 +186,6 @@ class _ArrayMethods:
     def __copy__(self: Any) -> Array:
         return copy(self)
 
-    def view(self: Any) -> Array:
-        return self[...]
-
     def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Array:
         return np.compress(condition, self, *args, **kwargs)
 
@@ -219,8 +207,17 @@ class _ArrayMethods:
             raise ValueError("fill takes a single value. Write x[...] = values to store several.")
         self[...] = value
 
-    def sort(self: Any, *args: Any, **kwargs: Any) -> None:
-        self[...] = np.sort(self, *args, **kwargs)
+    def sort(self: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, operator.index(axis), *args, **kwargs)
+
+    def partition(self: Any, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.partition(self, kth, operator.index(axis), *args, **kwargs)
+
+    def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
+        np.put(self, indices, values, mode)
+
+    def __delitem__(self: Any, index: Any) -> None:
+        raise ValueError("cannot delete array elements")
 
     def item(self: Any, *index: Any) -> Any:
         """One element. It stays tracked, where a Python float would lose the derivative."""
@@ -266,6 +263,7 @@ class _ArrayMethods:
         return format(reveal(self, "format()", lossless=True), spec) if spec else str(self)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        check_reader(sys._getframe(1))
         value, kind = settle(self), None if dtype is None else np.dtype(dtype).kind
         if _stays_boxed(value) and kind in (None, "O"):
             array = boxed(value)
@@ -326,7 +324,7 @@ class _Flat:
         place, values = self._place(index), as_array(value).ravel()
         if values.size:
             turns = np.arange(np.size(place[0])).reshape(np.shape(place[0])) % values.size
-            with _editing(self.base) as contents:
+            with editing(self.base, "flat") as contents:
                 (contents if contents.ndim else contents[None])[place] = values[turns]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -363,7 +361,7 @@ class _VariableMethods:
     def __setitem__(self: Any, index: Any, value: Any) -> None:
         if is_current_view(value, self, index):
             return  # the end of `w[1:] += 1`, whose view has made the assignment
-        with _editing(self) as contents:
+        with editing(self, "Assignment") as contents:
             contents[index] = value
 
     def __copy__(self: Any) -> Variable:
@@ -392,7 +390,7 @@ def attach() -> None:
     shared |= {"__eq__": _equality(np.equal), "__ne__": _equality(np.not_equal)}
     shared |= {f"__r{name}__": _reflected(IMPLEMENTATIONS[ufunc]) for name, ufunc in BINARY.items()}
     shared |= {f"__i{name}__": _augmented(name) for name in BINARY if name != "divmod"}
-    shared |= _members(_ArrayMethods)
+    shared |= _members(_ArrayMethods) | _members(storage.StorageMethods)
     for target, own in ((Node, _NodeMethods), (Variable, _VariableMethods)):
         for name, member in (shared | _members(own)).items():
             setattr(target, name, member)

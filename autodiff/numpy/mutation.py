@@ -6,15 +6,16 @@ how views follow, and why a write copies nothing.
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, primal
-from autodiff.core.primitive import settle
-from autodiff.core.progenitor import active, resumed
+from autodiff.core.primitive import Primitive, settle
+from autodiff.core.progenitor import CONSTANT, active, resumed
 from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
@@ -27,6 +28,7 @@ __all__ = [
     "Memory",
     "Step",
     "View",
+    "editing",
     "export",
     "is_current_view",
     "is_mutable",
@@ -34,23 +36,38 @@ __all__ = [
     "overwrite",
     "read",
     "view",
+    "writable",
     "write",
+    "write_where",
 ]
 
 _EVERYTHING = ((...,), (slice(None),))
 
 
-def write(node: Node, index: Any, value: Any) -> None:
-    """``node[index] = value``."""
+def write(node: Node, index: Any, value: Any, primitive: Primitive = put) -> None:
+    """``node[index] = value``, or with the primitive `add_at`, ``np.add.at(node, index, value)``."""
+    link = node.link
+    is_element = type(index) is int and (type(value) is float or (isinstance(value, Node) and not value.link))
+    if (
+        is_element
+        and type(link) is Memory
+        and link.writeable
+        and link.variable is None
+        and not views.waiting()
+    ):
+        # The step of a loop that fills an array. None of the cases below concerns it.
+        _store(primitive, node, value, [], {"index": (index,)})
+        return
     if not is_mutable(node):
         raise TypeError(f"A scalar does not support item assignment ({user_line()}).")
-    if type(node.link) is View and not node.link.writeable:
+    if not views.is_writeable(node):
         raise ValueError(f"assignment destination is read-only ({user_line()})")
     static, arrays = split_index(index)
     root, step = origin(node)
     memory = memory_of(root)
     if (
         isinstance(value, Node)
+        and primitive is put
         and origin(value)[0] is root
         and _is_taken_by(value, step, static)
         and (memory.variable is not None or not views.waiting())
@@ -58,11 +75,11 @@ def write(node: Node, index: Any, value: Any) -> None:
         return  # Python ends `y[1:] += 1` by storing the updated view where it already is
     value = settle(value)
     if memory.variable is None:
-        _write(node, static, arrays, value)
+        _write(primitive, node, static, arrays, value)
         return
     with memory.variable.lock:
         _catch_up(root, step, memory.variable)
-        _write(node, static, arrays, value)
+        _write(primitive, node, static, arrays, value)
         memory.version = memory.variable.assign(root).count_assignments()
 
 
@@ -95,11 +112,12 @@ def _catch_up(root: Node, step: Step | None, variable: Variable) -> None:
         _commit(root, variable.read(), owned=False)
 
 
-def _write(node: Node, static: tuple, arrays: list[Array], value: Array) -> None:
+def _write(primitive: Primitive, node: Node, static: tuple, arrays: list[Array], value: Array) -> None:
     (root, step), waiting = origin(node), views.waiting()
     if (
-        len(static) == 1
-        and arrays
+        arrays
+        and len(static) == 1
+        and primitive is put
         and _is_followed_mask(arrays[0], node)
         and not (space_of(value).ndim or waiting)
     ):
@@ -115,20 +133,22 @@ def _write(node: Node, static: tuple, arrays: list[Array], value: Array) -> None
         if part := views.complex_part(step):
             options["part"] = part.name
     if not waiting:
-        _store(root, value, arrays, options)
+        _store(primitive, root, value, arrays, options)
         return
     value = copy(value)  # this sheds the paused progenitors, even from beneath one that is not paused
     with resumed(waiting):
-        _store(root, value, arrays, options)
+        _store(primitive, root, value, arrays, options)
 
 
 def _is_followed_mask(index: Array, node: Node) -> bool:
     return isinstance(index, Node) and index.dtype == bool and index.shape == node.shape[: index.ndim]
 
 
-def _store(root: Node, value: Array, arrays: list[Array], options: dict[str, Any]) -> None:
+def _store(
+    primitive: Primitive, root: Node, value: Array, arrays: list[Array], options: dict[str, Any]
+) -> None:
     buffer = root.handle() if memory_of(root).owned else copy(root.handle())
-    _commit(root, put(buffer, value, *arrays, **options), owned=True)
+    _commit(root, primitive(buffer, value, *arrays, **options), owned=True)
 
 
 def _through(root: Node, step: Step, index: tuple, arrays: list[Array], value: Array) -> tuple[Any, ...]:
@@ -141,20 +161,66 @@ def _through(root: Node, step: Step, index: tuple, arrays: list[Array], value: A
     return (*split_index(flat.size > 0), settle(values[-1:]))
 
 
-def overwrite(target: Any, result: Array, request: str) -> Array:
-    """Store the result of an operation in all of `target`, as ``+=`` and ``out=`` do, and return `target`."""
+def write_where(target: Any, mask: Array, values: Array) -> None:
+    """Store `values` where `mask` holds. Both are broadcast to `target`, so no shape depends on the mask."""
+    extra = (1,) * max(values.ndim - target.ndim, 0)  # as in any write, leading axes of length 1 may be extra
+    values = np.broadcast_to(cast(values, dtype=target.dtype), extra + target.shape).reshape(target.shape)
+    if views.waiting():  # what the write leaves alone must keep its derivative
+        mask = np.broadcast_to(mask, target.shape)
+        target[mask] = values[mask]
+    else:
+        target[...] = np.where(mask, values, target)
+
+
+def writable(contents: Array) -> Node:
+    """A copy that tracked values can be written into."""
+    contents = copy(contents[...])
+    return contents if isinstance(contents, Node) else Node(contents, CONSTANT, None, space_of(contents))
+
+
+@contextmanager
+def editing(target: Any, request: str) -> Iterator[Any]:
+    """A Node to write to: `target` itself, or a copy of a Variable or ndarray that is stored afterwards."""
+    if isinstance(target, Node) and is_mutable(target):
+        yield target
+    elif isinstance(target, Variable):
+        with target.lock:
+            yield (contents := writable(target.read()))
+            target.assign(contents)
+    elif isinstance(target, np.ndarray) and not target.dtype.hasobject:
+        yield (contents := writable(target))
+        overwrite(target, contents, request)
+    else:
+        raise TypeError(
+            f"{request} needs an array of numbers to write to, not a scalar, a list or an object array "
+            f"({user_line()}).\nMake one with autodiff.numpy.array."
+        )
+
+
+def overwrite(
+    target: Any, result: Array, request: str, casting: Any = "same_kind", where: Any = None
+) -> Array:
+    """Store the result of an operation in `target`, as ``+=`` and ``out=`` do, and return `target`."""
     if not hasattr(target, "__setitem__"):
         raise TypeError(f"{request} needs an array to store its result in ({user_line()}).")
-    if isinstance(target, np.ndarray) and isinstance(result := settle(result), Node):
-        result = _for_plain_array(target, result, request)
     given = space_of(result)
-    if not np.can_cast(given.dtype, target.dtype, "same_kind"):
+    if not np.can_cast(given.dtype, target.dtype, casting):
         raise TypeError(f"Cannot cast the result of {request} from {given.dtype} to {target.dtype}.")
     if given.shape != target.shape and np.broadcast_shapes(given.shape, target.shape) != target.shape:
         raise ValueError(
             f"The result of {request} has shape {given.shape}, but its output has {target.shape}."
         )
-    is_root = isinstance(target, Node) and type(target.link) is not View
+    if isinstance(target, np.ndarray):
+        if target.dtype.kind in "biu":  # these have no derivative to lose
+            result = cast(result, dtype=target.dtype)
+        if isinstance(result := settle(result), Node):
+            result = _for_plain_array(target, result, request)
+        np.copyto(target, result, "unsafe", True if where is None else where)
+        return target
+    if where is not None:
+        write_where(target, where, result)
+        return target
+    is_root = isinstance(target, Node) and type(target.link) is not View and views.is_writeable(target)
     if is_root and given.ndim and given == target.space and memory_of(target).variable is None:
         result = settle(result)
         if isinstance(result, Node) and all(views.layout(x).flags.c_contiguous for x in (result, target)):
@@ -173,7 +239,7 @@ def _for_plain_array(target: np.ndarray, result: Node, request: str) -> Array:
         raise LostDerivativeError(
             f"{request} would write a tracked value into a plain ndarray, which cannot hold its derivative "
             f"({user_line()}).\nWrite `a = a + x` for `a += x`, or make the array with autodiff.numpy.zeros "
-            "or np.zeros_like(x)."
+            "or np.zeros_like(x). For code that you cannot edit, use ad.adapt."
         ) from None
 
 

@@ -42,12 +42,13 @@ class Step(NamedTuple):
 class Memory:
     """The link of a Node that is the root of its views."""
 
-    __slots__ = ("exports", "owned", "positions", "variable", "version", "watched", "writes")
+    __slots__ = ("exports", "owned", "positions", "variable", "version", "watched", "writeable", "writes")
 
     def __init__(self, variable: Variable | None = None, version: int = 0) -> None:
         self.variable, self.version = variable, version  # where the contents were read, and writes must go
         self.writes = 0
         self.owned = False
+        self.writeable = True
         self.positions: np.ndarray | None = None  # each element's flat index
         self.watched: Node | None = None  # the version that a GradientTape began to watch
         self.exports: list[tuple[weakref.ref, Callable[[np.ndarray, Array], None], Step | None]] = []
@@ -158,7 +159,7 @@ def replay(step: Step | None, value: Array, skip: Sequence[Primitive] = ()) -> A
     return value
 
 
-def positions(root: Node, step: Step) -> Array:
+def positions(root: Node, step: Step | None) -> Array:
     """For each element of a view, its flat index in the root."""
     memory = memory_of(root)
     if memory.positions is None:
@@ -187,10 +188,15 @@ def is_mutable(node: Node) -> bool:
     return node.space.ndim > 0 or node.link is not None or type(primal(node)) is np.ndarray
 
 
+def is_writeable(node: Any) -> bool:
+    """NumPy's flag of that name. A view starts with the flag of what it was taken from."""
+    return node.link is None or node.link.writeable
+
+
 def layout(x: Array) -> np.ndarray:
     """A plain array with the strides and flags of `x`. Its contents may be out of date."""
     shown = np.asarray(primal(x.handle() if isinstance(x, Node) else x)).view()
-    if isinstance(x, Node) and type(x.link) is View and not x.link.writeable:
+    if isinstance(x, Node) and not is_writeable(x):
         shown.flags.writeable = False
     return shown
 
@@ -202,7 +208,7 @@ def view(primitive: Primitive, x: Array, *arrays: Array, writeable: bool = True,
     link = x.link
     if type(link) is View:
         link.refresh(x)
-        writeable = writeable and link.writeable
+    writeable = writeable and is_writeable(x)
     version = x if link is None else x.handle()
     out = primitive(version, *arrays, **options)
     root, previous = origin(x)
