@@ -16,6 +16,9 @@ Examples
 array([ 4., 32.])
 """
 
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
 import numpy as _numpy
 
 # Importing these registers their functions.
@@ -23,8 +26,15 @@ from autodiff.numpy import creation, elementwise, linalg, methods, namespace, pr
 
 methods.attach()
 
+__array_api_version__ = _numpy.__array_api_version__
+__array_namespace_info__ = _numpy.__array_namespace_info__
+
 __all__ = [name for name in _numpy.__all__ if not name.startswith("__")]
-__getattr__ = namespace.stand_in(_numpy, globals())
+_from_numpy = namespace.stand_in(_numpy, globals())
+
+
+def __getattr__(name: str) -> _Any:
+    return _import_module(f"{__name__}.fft") if name == "fft" else _from_numpy(name)
 
 
 def __dir__() -> list[str]:

@@ -1,10 +1,12 @@
-"""Linear algebra. Matrices lie along the last two axes, and any axes before those are a stack."""
+"""Systems of equations, determinants and norms.
+
+Matrices lie along the last two axes, and any axes before those are a stack.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from autodiff.core.errors import warn
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.primitives.batching import Flags, by_broadcasting, by_shifting_axes, by_stacking, item_ndim
@@ -13,7 +15,7 @@ from autodiff.primitives.kinds import General, chain
 from autodiff.primitives.reductions import Axes, restore_axes
 
 
-def _adjoint(a: Array) -> Array:
+def adjoint(a: Array) -> Array:
     return np.conj(a).mT if a.dtype.kind == "c" else a.mT
 
 
@@ -21,10 +23,56 @@ def _per_matrix(scalars: Array) -> Array:
     return np.reshape(scalars, (*scalars.shape, 1, 1))
 
 
-# Systems of equations. The right-hand side of `solve` is always a matrix.
-def _solve_vjp(g: Array, out: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    share = solve(a.mT, g)
-    return -share @ out.mT, share
+def hermitian_from(a: Array, lower: bool) -> Array:
+    """The Hermitian matrix that LAPACK sees when it reads one triangle."""
+    half = _half_triangle(a if lower else adjoint(a))
+    return half + adjoint(half)
+
+
+def _half_triangle(a: Array) -> Array:
+    """The lower triangle, at half its diagonal."""
+    n = a.shape[-1]
+    return np.where(np.tri(n, dtype=bool), a, 0) * (1 - np.eye(n, dtype=np.float32) / 2)
+
+
+def triangle(a: Array, lower: bool, strict: bool = False) -> Array:
+    below = np.tri(*a.shape[-2:], k=-(lower == strict), dtype=bool)  # type: ignore[misc]
+    return np.where(below if lower else ~below, a, 0)
+
+
+# Systems of equations. A right-hand side is always a matrix.
+class _Solve(General):
+    """``A⁻¹ B``, where A is all of its first operand or, given the option `lower`, one triangle of it."""
+
+    def needs(self, tracked: tuple[bool, ...]) -> tuple[bool, Sequence[bool]]:
+        return tracked[0], (True, False)
+
+    def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
+        da, change = tangents
+        if da is not None:
+            moved = (triangle(da, **options) if options else da) @ out
+            change = -moved if change is None else change - moved
+        return self(args[0], change, **options)
+
+    def vjp(
+        self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]
+    ) -> Sequence[Array]:
+        share = self(args[0].mT, g, **{name: not lower for name, lower in options.items()})
+        if not tracked[0]:
+            return None, share
+        outer = -share * out.mT if out.shape[-1] == 1 else -share @ out.mT
+        return triangle(outer, **options) if options else outer, share
+
+
+def _solve_triangular(a: np.ndarray, b: np.ndarray, lower: bool) -> np.ndarray:
+    if a.ndim == b.ndim == 2 and len(a) > 32:
+        import scipy.linalg
+
+        return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+    # NumPy's loop over a stack is native, and its elimination leaves an upper triangle as it is.
+    if lower:
+        return np.linalg.solve(np.triu(a[..., ::-1, ::-1]), b[..., ::-1, :])[..., ::-1, :].copy()
+    return np.linalg.solve(np.triu(a), b)
 
 
 def _batch_solve(solve: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
@@ -34,21 +82,21 @@ def _batch_solve(solve: Primitive, args: Sequence[Array], batched: Flags, option
     if batched[0] or a.ndim > 2 or b.ndim > 3:
         return by_broadcasting(solve, args, batched, options)
     size, n, m = b.shape  # one matrix is factored once, for all the right-hand sides together
-    return solve(a, b.transpose(1, 0, 2).reshape(n, size * m)).reshape(n, size, m).transpose(1, 0, 2)
+    together = solve(a, b.transpose(1, 0, 2).reshape(n, size * m), **options)
+    return together.reshape(n, size, m).transpose(1, 0, 2)
 
 
-solve = General(np.linalg.solve, vjp=_solve_vjp, linear_in=(1,), batch=_batch_solve)
+solve = _Solve(np.linalg.solve, linear_in=(1,), batch=_batch_solve)
+solve_triangular = _Solve(_solve_triangular, linear_in=(1,), batch=_batch_solve)
 inv = General(np.linalg.inv, vjp=lambda g, out, a: (-(out.mT @ g @ out.mT),), batch=by_stacking)
 
 
 def _cholesky_vjp(g: Array, out: Array, a: Array) -> tuple[Array]:
     # With Φ the lower triangle at half its diagonal, NumPy factors S = Φ(A) + Φ(A)ᴴ, and
     # dL = L Φ(L⁻¹ dS L⁻ᴴ). These are the transposes of those steps, last to first.
-    n = a.shape[-1]
-    lower = (np.tri(n) - np.eye(n) / 2).astype(np.finfo(out.dtype).dtype)
-    share = solve(out.mT, lower * (out.mT @ g))
-    share = solve(_adjoint(out), share.mT).mT
-    return (lower * (share + _adjoint(share)),)
+    share = solve_triangular(out.mT, _half_triangle(out.mT @ g), lower=False)
+    share = solve_triangular(adjoint(out), share.mT, lower=False).mT
+    return (_half_triangle(share + adjoint(share)),)
 
 
 cholesky = General(np.linalg.cholesky, vjp=_cholesky_vjp, batch=by_stacking)
@@ -71,7 +119,7 @@ def _cofactors_by_svd(a: np.ndarray, direction: np.ndarray | None = None) -> np.
     if direction is None:
         core = np.where(diagonal, _products_of_others(s)[..., None], 0)
     else:
-        turned = _adjoint(u) @ direction @ _adjoint(vh)
+        turned = adjoint(u) @ direction @ adjoint(vh)
         # Entry (i, j) is the product of all singular values but s[i] and s[j].
         minors = np.where(diagonal, 0, _products_of_others(np.where(diagonal, 1, s[..., None, :])))
         core = np.where(diagonal, minors @ np.diagonal(turned, 0, -2, -1)[..., None], -minors * turned.mT)
@@ -164,53 +212,3 @@ def _p_norm_vjp(g: Array, out: Array, x: Array, axis: Axes, p: float) -> tuple[A
 norm_scale = Primitive(_norm_scale, batch=by_shifting_axes)
 p_norm = General(_p_norm, vjp=_p_norm_vjp, batch=by_shifting_axes)
 """``sum(abs(x)**p, axis) ** (1 / p)``, for a finite `p` other than 0 and 1."""
-
-
-# Singular values
-def _singular_values_vjp(g: Array, out: Array, a: Array) -> tuple[Array]:
-    u, vh = singular_vectors(a)
-    return (np.conj(u * chain(g, out != 0)[..., None, :] @ vh),)  # at zero there is a kink, as in `abs`
-
-
-def _distinct_pairs(s: np.ndarray) -> np.ndarray:
-    """Which pairs of singular values differ by more than rounding. It warns if some do not, or one is 0."""
-    n = s.shape[-1]
-    noise = 4 * n * np.finfo(s.dtype).eps * s[..., :1]
-    distinct = abs(s[..., None, :] - s[..., None]) > noise[..., None]
-    if np.any(s <= noise) or not np.all(distinct | np.eye(n, dtype=bool)):
-        warn(
-            "A second derivative of singular values, or of a matrix norm made of them, was taken where some "
-            "repeat or are zero. It may not exist there, and its unbounded terms were counted as 0. "
-            "Move the matrix off that point, or use np.sum(a**2) for a sum of squared singular values.",
-            RuntimeWarning,
-        )
-    return distinct
-
-
-def _singular_vectors(a: Array) -> tuple[Array, Array]:
-    u, _, vh = np.linalg.svd(a, full_matrices=False)
-    return u, vh
-
-
-def _singular_vectors_jvp(tangents: tuple, out: tuple, a: Array) -> tuple[Array, Array]:
-    (tangent,), (u, vh), s = tangents, out, singular_values(a)
-    columns, rows = s[..., None, :], s[..., None]
-    turned = _adjoint(u) @ tangent @ _adjoint(vh)
-    # The Hermitian part of Uᴴ dA V turns U and V together, and the rest turns them against each other.
-    together = (turned + _adjoint(turned)) / 2 * np.where(distinct_pairs(s), 1 / (columns - rows), 0)
-    against = (turned - _adjoint(turned)) / 2 * inverse_length(columns + rows)
-    du, dvh = u @ (together + against), (against - together) @ vh
-    # The longer vectors can also leave the space that they span.
-    if a.shape[-2] > a.shape[-1]:
-        du = du + (tangent @ _adjoint(vh) - u @ turned) * inverse_length(columns)
-    if a.shape[-2] < a.shape[-1]:
-        dvh = dvh + (_adjoint(u) @ tangent - turned @ vh) * inverse_length(rows)
-    return du, dvh
-
-
-singular_values = General(
-    np.linalg.svdvals, vjp=_singular_values_vjp, name="singular_values", batch=by_stacking
-)
-distinct_pairs = Primitive(_distinct_pairs, batch=by_broadcasting)
-singular_vectors = General(_singular_vectors, _singular_vectors_jvp, batch=by_stacking)
-"""U and Vᴴ of the thin SVD. The rule holds for what is made of them whatever the phase of each pair."""

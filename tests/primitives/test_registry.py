@@ -41,9 +41,11 @@ def written(name):
     return lambda x, y: REGISTRY[name](x * 1, y, np.array([2, 0, 2]), index=("array",))
 
 
-def free_of_phase(a):
-    u, vh = linalg.singular_vectors(a)
-    return u[..., None] * vh[..., None, :, :]
+def graded(f):
+    """A function of matrices, at ones whose eigenvalues and singular values are well apart."""
+    return lambda a, *others: f(
+        a + np.eye(*a.shape[-2:], dtype=a.dtype) * 2 * (1 + np.arange(a.shape[-1], dtype=a.dtype)), *others
+    )
 
 
 def beside(f, shapes=MATRIX):
@@ -135,8 +137,20 @@ CASES = dict(ufunc_cases()) | {
     "p_norm": case("p_norm", [[(2, 3, 2)]], axis=(0, 2), p=3.0),
     "norm_scale": beside(lambda x: linalg.norm_scale(x, axis=(1,), p=2.0) > 0.7),
     "singular_values": case("singular_values", RECTANGLE),
-    "singular_vectors": Case(free_of_phase, RECTANGLE, True),
-    "distinct_pairs": beside(linalg.distinct_pairs),
+    "solve_triangular": Case(
+        graded(partial(linalg.solve_triangular, lower=True)), [[(2, 3, 3), (3, 2)]], True
+    ),
+    **{
+        name: Case(graded(getattr(np.linalg, name)), [[(3, 3)]], True)
+        for name in ("eig", "eigvals", "eigh", "eigvalsh", "svd", "qr", "pinv")
+    },
+    "lstsq": Case(graded(np.linalg.lstsq), [[(3, 2), (3,)]], True),
+    "matrix_rank": beside(np.linalg.matrix_rank),
+    "degeneracy_alarm": beside(lambda x: REGISTRY["degeneracy_alarm"](x > 9, cause="repeats")),
+    "undefined_terms": Case(lambda x: REGISTRY["undefined_terms"](x, x.real > 9, cause="rank"), MATRIX, True),
+    **{
+        name: Case(getattr(np.fft, name), MATRIX, name != "rfft") for name in ("fft", "ifft", "rfft", "irfft")
+    },
     # Data analysis
     "convolution": case("convolution", [[(5,), (3,)], [(2,), (6,)]], start=1, length=4),
     "bin_sums": Case(lambda x: np.bincount([2, 0, 2], x), [[(3,)]], False),

@@ -1,5 +1,7 @@
-"""`numpy.linalg`: systems of equations, determinants, the Cholesky factor and norms."""
+"""`numpy.linalg`: systems of equations, powers, determinants, the Cholesky factor and norms."""
 
+import math
+import operator
 from functools import cache
 from typing import Any
 
@@ -11,6 +13,7 @@ from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.primitives import linalg as primitives
 from autodiff.primitives.reductions import Axes
+from autodiff.primitives.spectra import singular_values
 
 
 @implements(np.linalg.solve)
@@ -24,20 +27,64 @@ def inv(a: Any) -> Array:
     return primitives.inv(a)
 
 
+@implements(np.linalg.tensorsolve)
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
+    a, b = as_array(a), as_array(b)
+    if axes is not None:
+        order = list(range(a.ndim))
+        for axis in axes:
+            order.append(order.pop(order.index(axis)))
+        a = np.transpose(a, order)
+    shape = a.shape[b.ndim - a.ndim :]
+    size = math.prod(shape)
+    if a.size != size**2:
+        raise np.linalg.LinAlgError("tensorsolve needs prod(a.shape[b.ndim:]) == prod(a.shape[:b.ndim]).")
+    return solve(a.reshape(size, size), b.ravel()).reshape(shape)
+
+
+@implements(np.linalg.tensorinv)
+def tensorinv(a: Any, ind: int = 2) -> Array:
+    a = as_array(a)
+    if ind <= 0:
+        raise ValueError(f"Invalid ind argument: it counts leading axes, and must be positive, not {ind}.")
+    return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+
+
+def require_square(a: Array) -> None:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"Last 2 dimensions of the array must be square, but it is {a.shape}.")
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: int) -> Array:
+    a = as_array(a)
+    require_square(a)
+    try:
+        n = operator.index(n)
+    except TypeError as error:
+        raise TypeError("exponent must be an integer, and has no derivative") from error
+    if n == 0:
+        return np.where(False, a, np.eye(a.shape[-1], dtype=a.dtype))
+    power = base = inv(a) if n < 0 else a
+    for bit in f"{abs(n):b}"[1:]:
+        power = power @ power @ base if bit == "1" else power @ power
+    return power
+
+
 @implements(np.linalg.det)
 def det(a: Any) -> Array:
     return primitives.det(a)
 
 
 @cache
-def _slogdet_result() -> type:
-    """NumPy's named tuple, which has no public name."""
-    return type(np.linalg.slogdet(np.eye(1)))
+def result_type(function: Any) -> type:
+    """The named tuple that one of NumPy's functions returns, which has no public name."""
+    return type(function(np.eye(1)))
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> tuple[Array, Array]:
-    return _slogdet_result()(*primitives.slogdet(a))
+    return result_type(np.linalg.slogdet)(*primitives.slogdet(a))
 
 
 @implements(np.linalg.cholesky)
@@ -50,7 +97,7 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Array:
 
 @implements(np.linalg.svdvals)
 def svdvals(x: Any, /) -> Array:
-    return primitives.singular_values(x)
+    return singular_values(x)
 
 
 def _inexact(x: Any) -> Array:
@@ -125,3 +172,19 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
 @implements(np.linalg.matrix_norm)
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     return norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.cond)
+def cond(x: Any, p: Any = None) -> Array:
+    x = _inexact(x)
+    if x.ndim >= 2 and 0 in x.shape[-2:]:
+        raise np.linalg.LinAlgError("cond is not defined on empty arrays")
+    with np.errstate(all="ignore"):
+        if p in (None, 2, -2):
+            s = svdvals(x)
+            ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        else:
+            singular = slogdet(x)[0] == 0
+            inverse = inv(np.where(singular[..., None, None], np.eye(x.shape[-1], dtype=x.dtype), x))
+            ratio = np.where(singular, np.inf, matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p))
+    return np.where(np.isnan(ratio) & ~np.isnan(x).any((-2, -1)), np.inf, ratio)[()]

@@ -1,0 +1,68 @@
+"""Warnings for the matrices at which a decomposition has no derivative.
+
+Each primitive here gives a result that its rule goes on to use, so a compiled Program keeps the warning.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.errors import warn
+from autodiff.core.primitive import Primitive
+from autodiff.core.spaces import Array
+from autodiff.primitives.batching import by_broadcasting
+from autodiff.primitives.kinds import Linear
+
+_CAUSES = {
+    "repeats": "Eigenvectors or singular vectors were differentiated where their values repeat, a singular "
+    "value is zero, or a phase is not fixed. Their unbounded terms were counted as 0, so only a result that "
+    "does not use those vectors is sure to be right. Move the matrix off that point, or use eigvalsh, "
+    "svdvals, pinv, or autodiff.scipy.linalg's expm or sqrtm.",
+    "values": "A second derivative of eigenvalues, singular values or a matrix norm was taken where some "
+    "values repeat or a singular value is zero. It may not exist there, and its unbounded terms were counted "
+    "as 0. Move the matrix off that point, or use np.sum(a**2) for a sum of squared values.",
+    "defective": "eig or eigvals was differentiated at a defective matrix, or nearly one. Eigenvalues that "
+    "repeat without a full set of vectors have no derivative. Move the matrix off that point.",
+    "completion": "The vectors that svd adds under full_matrices=True are not unique, and their turning "
+    "among themselves was counted as 0. A result that does not use them is right. Pass full_matrices=False.",
+    "rank": "qr or lu was differentiated where the leading columns are dependent, so that the factors are "
+    "not unique and have no derivative. Move the matrix off that point, or use pinv or lstsq.",
+    "reflection": "qr was differentiated in mode 'complete' or 'raw' where a column needs no reflection, and "
+    "the result jumps there. Move the matrix off that point, or use mode='reduced'.",
+}
+
+
+def negligible(sizes: Array, among: Array) -> Array:
+    """Which sizes are within rounding of zero, beside the largest on the last axis of `among`."""
+    largest = np.max(np.abs(among), -1, keepdims=True, initial=0)
+    return np.abs(sizes) <= 4 * among.shape[-1] * np.finfo(among.dtype).eps * largest
+
+
+def _alarm(flags: np.ndarray, cause: str) -> Array:
+    if np.any(flags):
+        warn(_CAUSES[cause], RuntimeWarning)
+    return np.ones_like(flags)
+
+
+alarm = Primitive(_alarm, "degeneracy_alarm", batch=by_broadcasting)
+"""Truths in the shape of its flags, and a warning if any flag is set."""
+
+
+def _undefined(terms: np.ndarray, flags: np.ndarray, cause: str, keep: bool = False) -> Array:
+    if np.any(flags):
+        sizes = np.abs(terms)
+        noise = 100 * np.finfo(sizes.dtype).eps * np.max(sizes, (-2, -1), keepdims=True, initial=0)
+        _alarm(flags & ~(sizes <= noise), cause)
+    return np.where(flags & (not keep), 0, terms)
+
+
+def _undefined_transpose(g: Array, terms: Array, flags: Array, **options: Any) -> Array:
+    return undefined(g, flags, **options)
+
+
+undefined = Linear(_undefined, _undefined_transpose, name="undefined_terms", batch=by_broadcasting)
+"""Matrices less their flagged terms, or with them under `keep`, and a warning if those were not zero.
+
+It is its own transpose. So forward mode warns if a tangent excites such a term, and reverse mode only
+if the result depends on one.
+"""
