@@ -49,9 +49,7 @@ def measure(name, call, data):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", help="functions to time, such as pad or linalg.inv (default: all)"
-    )
+    parser.add_argument("names", nargs="*", help="functions to time, such as linalg.inv (default: all)")
     known, names = calls(), parser.parse_args(arguments).names
     if unknown := [name for name in names if name not in known]:
         parser.error(f"no differentiable function is named {', '.join(unknown)}")
@@ -66,9 +64,7 @@ def main(arguments=None):
         cells = (name, duration(plain), duration(ours), factor(ours / plain), duration(theirs))
         rows.append(dict(zip(("Function", "NumPy", "Gradient", "Ratio", "autograd"), cells)))
     typical = factor(median(ours / plain for plain, ours, _ in times.values()))
-    caption = (
-        f"{len(late)} of {len(times)} are over {LIMIT}x and not ahead of autograd. The median is {typical}."
-    )
+    caption = f"{len(late)} of {len(times)} are over {LIMIT}x and not ahead of autograd. Median: {typical}."
     print(table("Gradients of NumPy's functions", caption, rows) if rows else caption)
 
 

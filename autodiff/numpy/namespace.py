@@ -93,7 +93,7 @@ def stand_in(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], A
         if is_function and (isinstance(member, np.ufunc) or member in _CREATORS or find(member)):
             member = wrap(member)
         elif member is np.r_ or member is np.c_:
-            member = find(member)
+            member = find(member)  # type: ignore[arg-type]
         namespace[name] = member
         return member
 

@@ -4,6 +4,7 @@ An index is split in two: its arrays are operands, and the rest is the static op
 in which `ARRAY` marks their places. `put` and `add_at` work in place, so that k elements cost O(k).
 """
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -70,8 +71,12 @@ def _last_writes(*arrays: Array, index: tuple, shape: tuple[int, ...]) -> np.nda
     places = np.zeros((), np.intp)
     for axis, part in picks.items():
         places = places * shape[axis] + np.asarray(part, np.intp) % shape[axis]
-    survives = np.zeros(places.size, np.intp)
-    survives[-1 - np.unique(places.ravel()[::-1], return_index=True)[1]] = 1
+    flat, room = np.ravel(places), math.prod([shape[axis] for axis in picks])
+    if room > 16 * flat.size:  # number the places afresh, so that the cost is in proportion to the writes
+        flat, room = np.unique(flat, return_inverse=True)[1], flat.size
+    turns, latest = np.arange(flat.size), np.empty(room, np.intp)
+    latest[flat] = turns
+    survives = (latest[flat] == turns).astype(np.intp)
 
     # An index of the same form into a table of two truths puts their axes where NumPy puts the values'.
     first = min(picks)

@@ -19,6 +19,7 @@ from tests.numpy.cases import check_case, check_plain_result, check_refusal, pro
     np.pad(m, 2, "linear_ramp", end_values=(1, 2)) | np.pad(m, 1, "mean", stat_length=2)
     np.pad(v, 1, "maximum") | np.pad(m, 1, "median") | np.pad(e, 1) | np.pad(s, 1)
     np.block([[m, w[:, None]], [v, s]]) | np.block([h, 1]) | np.block(m)
+    np.linalg.cross(m.T, w) | np.linalg.trace(t, offset=1) | np.linalg.diagonal(t, offset=-1)
     np.kron(m, z) | np.kron(v, t) | np.kron(s, w) | np.kron(e, w)
     np.cross(m, w, axisa=0, axisc=0) | np.cross(z, w)
     np.linspace(s, w, 4, axis=-1, retstep=True) | np.linspace(h[0], 2, 3, endpoint=False)
@@ -136,6 +137,11 @@ def test_as_strided_under_jit_sees_the_real_memory():
 def test_slope_along_a_branch_cut(f):
     z = np.array([complex(x, zero) for x in (-3, 3) for zero in (0.0, -0.0)])
     assert_allclose(ad.jvp(f, z, np.ones_like(z))[1], (f(z - -1e-6) - f(z - 1e-6)) / 2e-6, rtol=1e-8)
+
+
+def test_ties_in_a_long_sort_keep_their_order():
+    x, weights = np.arange(3000.0) % 3, np.arange(3000.0)
+    assert_array_equal(ad.grad(lambda x: np.sort(x) @ weights)(x), 1000 * x + weights // 3)
 
 
 def test_writeable_windows_are_refused():

@@ -13,6 +13,7 @@ from autodiff.core.progenitor import Progenitor
 from autodiff.core.spaces import space_of
 from autodiff.numpy.dispatch import load_all_functions
 from autodiff.primitives import linalg
+from autodiff.scipy import linalg as scipy_linalg
 from tests.oracles import check
 
 load_all_functions()
@@ -94,6 +95,7 @@ CASES = dict(ufunc_cases()) | {
     "stop_gradient": Case(stopped_value, ONE, False),
     "weaken": Case(lambda x: x * REGISTRY["weaken"](x.sum()), ONE, False),
     "shift_exponent": Case(lambda x: np.ldexp(x, [[2], [-1]]), ONE, False),
+    "fraction_of": Case(np.modf, ONE, False),
     "exponent_of": beside(lambda x: np.frexp(x)[1]),
     "next_float": Case(lambda x, y: np.nextafter(x, y), TWO, False),
     "geometric_ends": Case(lambda x, y: np.geomspace(x, y, 3), TWO, True),
@@ -145,6 +147,13 @@ CASES = dict(ufunc_cases()) | {
         for name in ("eig", "eigvals", "eigh", "eigvalsh", "svd", "qr", "pinv")
     },
     "lstsq": Case(graded(np.linalg.lstsq), [[(3, 2), (3,)]], True),
+    **{name: Case(graded(getattr(scipy_linalg, name)), [[(3, 3)]], True) for name in ("lu_factor", "sqrtm")},
+    "expm": case("expm", [[(2, 2)], [(2, 2, 2), (2, 2)]]),
+    "scipy_eigh": Case(graded(scipy_linalg.eigh), [[(2, 2)]], True),
+    "check_finite": case("check_finite", MATRIX),
+    "row_order": beside(lambda x: REGISTRY["row_order"](counts(x), rows=3)),
+    "solve_banded": Case(lambda a, b: scipy_linalg.solve_banded((0, 1), a + 1, b), [[(2, 3), (3,)]], True),
+    "solve_sylvester": Case(graded(scipy_linalg.solve_sylvester), [[(3, 3), (2, 2), (3, 2)]], True),
     "matrix_rank": beside(np.linalg.matrix_rank),
     "degeneracy_alarm": beside(lambda x: REGISTRY["degeneracy_alarm"](x > 9, cause="repeats")),
     "undefined_terms": Case(lambda x: REGISTRY["undefined_terms"](x, x.real > 9, cause="rank"), MATRIX, True),
@@ -174,6 +183,7 @@ CASES = dict(ufunc_cases()) | {
         name: beside(getattr(np, name), [[(2, 2)]])
         for name in ("diag_indices_from", "tril_indices_from", "triu_indices_from")
     },
+    "stable_order": Case(lambda x: np.sort(x, 0), MATRIX, True),
     "packbits": beside(lambda x: np.packbits(x > 0.5)),
     "unpackbits": beside(lambda x: np.unpackbits(counts(x).astype(np.uint8))),
     "ix": beside(lambda x: np.ix_(counts(x[0]), [1, 0])),

@@ -60,10 +60,10 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Ar
 def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Array:
     arr = as_array(arr)
     axis = normalize_axis_index(axis, arr.ndim)
-    lines = np.moveaxis(arr, axis, -1)
-    outer = lines.shape[:-1]
+    outer = arr.shape[:axis] + arr.shape[axis + 1 :]
+    lines = (arr[(*index[:axis], slice(None), *index[axis:])] for index in np.ndindex(outer))
     # The function may return the same buffer each time, so its results are copied as they come.
-    results = [np.copy(as_array(func1d(lines[index], *args, **kwargs))) for index in np.ndindex(outer)]
+    results = [np.copy(as_array(func1d(line, *args, **kwargs))) for line in lines]
     if not results:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
     inner, dtype = results[0].shape, results[0].dtype

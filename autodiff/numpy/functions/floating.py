@@ -12,7 +12,7 @@ from autodiff.numpy.dispatch import IMPLEMENTATIONS, WITHOUT_DERIVATIVE, impleme
 from autodiff.numpy.functions.joining import common_dtype, concatenate
 from autodiff.primitives.batching import by_broadcasting
 from autodiff.primitives.elementwise import detach
-from autodiff.primitives.kinds import Linear
+from autodiff.primitives.kinds import Elementwise, Linear
 
 _ufunc: Any
 for _ufunc in (np.gcd, np.lcm, np.bitwise_count, np.spacing):
@@ -26,6 +26,7 @@ shift_exponent: Linear = Linear(
     batch=by_broadcasting,
 )
 exponent_of = Primitive(lambda x: np.frexp(x)[1], "exponent_of", batch=by_broadcasting)
+fraction_of = Elementwise(lambda x: np.modf(x)[0], lambda out, x: 1.0, name="fraction_of")
 next_float = Primitive(lambda x, y: np.nextafter(x, y), "next_float", batch=by_broadcasting)
 
 
@@ -49,10 +50,7 @@ def frexp(x: Any) -> tuple[Array, Array]:
 @implements(np.modf)
 def modf(x: Any) -> tuple[Array, Array]:
     x = _as_float(x)
-    finite = np.where(np.isinf(x), 0, x)
-    whole = np.trunc(finite)
-    # The two branches differ only in the sign of a zero.
-    return np.where(np.signbit(x), -(whole - finite), finite - whole)[()], np.trunc(x)
+    return fraction_of(x), np.trunc(x)
 
 
 @implements(np.nextafter)

@@ -152,7 +152,9 @@ def dsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
 
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
-    return tuple(moveaxis(_with_axes(x, 1, "unstack"), axis, 0))
+    x = _with_axes(x, 1, "unstack")
+    before = (slice(None),) * normalize_axis_index(axis, x.ndim)
+    return tuple(x[(*before, k)] for k in range(x.shape[axis]))
 
 
 if hasattr(np, "unstack"):  # NumPy 2.0 lacks it

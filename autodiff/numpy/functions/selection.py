@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autodiff.core.node import Node
+from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import CONSTANT
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array
@@ -14,6 +15,7 @@ from autodiff.numpy.functions.joining import common_dtype, concatenate, flat, st
 from autodiff.numpy.shapes import broadcast_arrays
 from autodiff.numpy.views import Step, View, view
 from autodiff.primitives import indexing, shapes
+from autodiff.primitives.batching import by_shifting_axes
 from autodiff.primitives.indexing import ARRAY
 
 for _function in (
@@ -88,6 +90,15 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Array:
     return store(take_along_axis(stacked, which[None], 0)[0], out, "choose")
 
 
+def _stable_order(a: Array, axis: int) -> Array:
+    """Where no two elements tie, every sort is stable, and NumPy's default is several times as fast."""
+    ranked = np.sort(a, axis).swapaxes(0, axis)
+    return np.argsort(a, axis, kind=None if np.all(ranked[:-1] < ranked[1:]) else "stable")
+
+
+stable_order = Primitive(_stable_order, batch=by_shifting_axes)
+
+
 @implements(np.sort)
 def sort(a: Any, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
     """The derivative follows each element to its place. Equal ones keep their order, whatever the `kind`."""
@@ -95,7 +106,7 @@ def sort(a: Any, axis: int | None = -1, kind: Any = None, order: Any = None, *, 
     if axis is None:
         a, axis = flat(a), 0
     np.sort(np.empty((0,) * a.ndim), axis, kind, order, stable=stable)  # for its checks of the options
-    return take_along_axis(a, np.argsort(a, axis=axis, kind="stable"), axis)
+    return take_along_axis(a, stable_order(a, axis=axis % a.ndim), axis)
 
 
 @implements(np.diagonal)
