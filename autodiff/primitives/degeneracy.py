@@ -35,7 +35,7 @@ _CAUSES = {
 def negligible(sizes: Array, among: Array) -> Array:
     """Which sizes are within rounding of zero, beside the largest on the last axis of `among`."""
     largest = np.max(np.abs(among), -1, keepdims=True, initial=0)
-    return np.abs(sizes) <= 4 * among.shape[-1] * np.finfo(among.dtype).eps * largest
+    return np.abs(sizes) <= 8 * among.shape[-1] ** 0.5 * np.finfo(among.dtype).eps * largest
 
 
 def _alarm(flags: np.ndarray, cause: str) -> Array:

@@ -14,7 +14,7 @@ def _over_upper(x: Array, upper: Array, cause: str, last_matters: bool) -> Array
     """``x @ inv(upper)``, with a warning for the columns from a vanishing pivot on."""
     k = upper.shape[-1]
     pivots = np.diagonal(upper, 0, -2, -1)
-    vanishing = negligible(pivots, pivots)[..., None, :]
+    vanishing = negligible(pivots[..., None], upper.mT).mT
     upper = np.where(vanishing & np.eye(k, dtype=bool), 1, upper)
     spoilt = np.cumsum(vanishing & (np.arange(k) < k - 1 + last_matters), -1) > 0
     return undefined(solve_triangular(upper.mT, x.mT, lower=True).mT, spoilt, cause=cause, keep=True)

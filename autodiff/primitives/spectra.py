@@ -26,7 +26,10 @@ def _gaps(values: Array) -> Array:
 
 
 def _repeats(values: Array) -> Array:
-    return negligible(_gaps(values), values[..., None, :]) & ~_eye(values)
+    """The pairs that are equal but for rounding, or so close that a division by their gap leaves few digits."""
+    gaps, row = np.abs(_gaps(values)), values[..., None, :]
+    close = gaps <= np.finfo(values.dtype).eps ** (2 / 3) * np.abs(row)
+    return (close | close.mT | negligible(gaps, row)) & ~_eye(values)
 
 
 def _diagonal(a: Array) -> Array:
@@ -49,12 +52,12 @@ def _turning(anchors: Array, moves: Array) -> Array:
     return -1j * np.imag(_quotient(moves, np.real(anchors), loose, "repeats"))
 
 
-class _Decomposition(General):
+class Decomposition(General):
     """Values, in output `place`, with their vectors. `flaws(values, a)` flags what has no derivative."""
 
-    def __init__(self, function: Callable[..., Any], jvp: Any, place: int, flaws: Callable[..., Array]):
+    def __init__(self, function: Callable[..., Any], jvp: Any, place: int = 0, flaws: Any = None):
         super().__init__(function, jvp, batch=by_stacking)
-        self.place, self.flaws = place, flaws
+        self.place, self.flaws = place, flaws or (lambda values, a, cause: _repeats(values))
 
     def _checked(self, vector: Array, out: tuple, a: Array, cause: str) -> Array:
         flawed = np.any(self.flaws(out[self.place], a, cause), (-2, -1), keepdims=True)
@@ -81,7 +84,7 @@ def _eigh(a: Array, lower: bool, cause: str) -> tuple:
     return tuple(np.linalg.eigh(a, "L" if lower else "U"))
 
 
-def _eigh_jvp(tangents: tuple, out: tuple, a: Array, lower: bool, cause: str) -> tuple[Array, Array]:
+def eigh_jvp(tangents: tuple, out: tuple, a: Array, lower: bool, cause: str) -> tuple[Array, Array]:
     w, v = out
     coupling = adjoint(v) @ hermitian_from(tangents[0], lower) @ v
     dv = v @ _mixing(coupling, w, cause)
@@ -100,7 +103,7 @@ def _eigvalsh_jvp(tangents: tuple, out: Array, a: Array, lower: bool) -> Array:
     return np.real(np.sum(np.conj(v) * (hermitian_from(tangents[0], lower) @ v), -2))
 
 
-eigh = _Decomposition(_eigh, _eigh_jvp, 0, lambda w, a, cause: _repeats(w))
+eigh = Decomposition(_eigh, eigh_jvp)
 eigvalsh = General(_eigvalsh, _eigvalsh_jvp, batch=by_stacking)
 
 
@@ -141,7 +144,7 @@ def _eigvals_jvp(tangents: tuple, out: Array, a: Array) -> Array:
     return _diagonal(_coupling(tangents[0], eig(a, cause="values")[1]))
 
 
-eig = _Decomposition(_eig, _eig_jvp, 0, lambda w, a, cause: _repeats(w))
+eig = Decomposition(_eig, _eig_jvp)
 eigvals = General(np.linalg.eigvals, _eigvals_jvp, name="eigvals", batch=by_stacking)
 
 
@@ -197,7 +200,7 @@ def _singular_values_vjp(g: Array, out: Array, a: Array) -> tuple[Array]:
     return (np.conj(u * chain(g, out != 0)[..., None, :] @ vh),)  # at zero there is a kink, as in `abs`
 
 
-svd = _Decomposition(_svd, _svd_jvp, 1, _svd_flaws)
+svd = Decomposition(_svd, _svd_jvp, 1, _svd_flaws)
 singular_values = General(
     np.linalg.svdvals, vjp=_singular_values_vjp, name="singular_values", batch=by_stacking
 )

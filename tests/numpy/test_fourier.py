@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-import autodiff.numpy as anp
 from tests.numpy.cases import check_case, check_refusal, table
 
 
