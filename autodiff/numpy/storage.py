@@ -51,7 +51,7 @@ class _Flags:
         vars(self).update(_array=array, _flags=layout(as_array(array)).flags)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._flags, name)
+        return getattr(object.__getattribute__(self, "_flags"), name)  # a half-made copy has none
 
     def __getitem__(self, key: str) -> bool:
         return self._flags[key]

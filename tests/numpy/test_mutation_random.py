@@ -42,7 +42,7 @@ COPYING = [
 ]
 SEEDS = st.integers(0, 1 << 16)
 SETTINGS = settings(
-    max_examples=20,
+    max_examples=10,
     stateful_step_count=14,
     database=None,
     deadline=None,

@@ -104,6 +104,11 @@ def test_shared_memory(case):
     check_plain_result(f"np.shares_memory{case}, np.may_share_memory{case}")
 
 
+def test_jit_knows_whether_its_arguments_overlap():
+    overlap, x = ad.jit(lambda a, b: np.shares_memory(a, b)), np.ones(3)
+    assert [overlap(x, other) for other in (x[1:], x[1:].copy(), x[1:])] == [True, False, True]
+
+
 @pytest.mark.parametrize(
     "write",
     [

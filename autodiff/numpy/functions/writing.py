@@ -127,11 +127,17 @@ def _exported_by(array: Any, other: Any) -> tuple[Node, Step | None] | None:
 
 def _overlap(test: Callable[..., bool], a: Any, b: Any, max_work: Any) -> bool:
     """Versions may share buffers that handles do not, and the reverse. So compare how views were taken."""
+    options = {} if max_work is None else {"max_work": max_work}
     a, b = [views.contents_of(x, wrap=True) if isinstance(x, Variable) else x for x in (a, b)]
     first, second = [
         (views.origin(x) if views.is_mutable(x) else None) if isinstance(x, Node) else _exported_by(x, other)
         for x, other in ((a, b), (b, a))
     ]
+    if first is None or second is None or first[0] is not second[0]:
+        for x in (a, b):
+            if isinstance(x, Node) and x.progenitor.transparent:  # a caller's arrays may overlap next time
+                x.progenitor.notice("which arrays share memory")
+                return test(views.layout(a), views.layout(b), **options)
     if first is None or second is None:
         return False
     root, steps = first[0], (first[1], second[1])
@@ -141,7 +147,7 @@ def _overlap(test: Callable[..., bool], a: Any, b: Any, max_work: Any) -> bool:
     blank = np.empty_like(views.layout(root))
     parts = [views.replay(step, blank) for step in steps]
     if all(np.may_share_memory(part, blank) or not part.size for part in parts):
-        return test(*parts, **({} if max_work is None else {"max_work": max_work}))
+        return test(*parts, **options)
     # A view that is gathered, such as a diagonal, has no strides to compare.
     ours, theirs = [np.ravel(views.positions(root, step)) for step in steps]
     if not ours.size or not theirs.size:
