@@ -30,14 +30,23 @@ from autodiff.transforms.user_primitive import primitive
 from autodiff.transforms.vmap import vmap
 
 if _TYPE_CHECKING:
+    from autodiff.transforms.adapt.function import adapt
     from autodiff.transforms.jit.auto_grad import AutoGrad
     from autodiff.transforms.jit.function import jit
     from autodiff.transforms.lazy.matrices import Hessian, Jacobian
     from autodiff.transforms.sparse.matrices import sparse_hessian, sparse_jacobian
+    from autodiff.verify.check import check_grads
+    from autodiff.verify.numerical import numerical_gradient
+    from autodiff.verify.report import GradientCheckError, InconclusiveCheck
 
 # What most programs never need loads on first use, which keeps the import quick.
 _SUBPACKAGES = ("scipy", "training")
 _LATE = {
+    "GradientCheckError": "autodiff.verify.report",
+    "InconclusiveCheck": "autodiff.verify.report",
+    "check_grads": "autodiff.verify.check",
+    "numerical_gradient": "autodiff.verify.numerical",
+    "adapt": "autodiff.transforms.adapt.function",
     "AutoGrad": "autodiff.transforms.jit.auto_grad",
     "jit": "autodiff.transforms.jit.function",
     "Hessian": "autodiff.transforms.lazy.matrices",
@@ -46,16 +55,23 @@ _LATE = {
     "sparse_jacobian": "autodiff.transforms.sparse.matrices",
 }
 
+# SciPy's ufuncs dispatch to Nodes as NumPy's do, whether or not the user has imported `autodiff.scipy`.
+numpy.dispatch.LATE_MODULES["scipy.special"] = "autodiff.scipy.special"
+
 __version__ = "0.1.0"
 
 __all__ = [
     "AutoGrad",
+    "GradientCheckError",
     "GradientTape",
     "Hessian",
+    "InconclusiveCheck",
     "IndependentOutputWarning",
     "Jacobian",
     "LostDerivativeError",
     "Variable",
+    "adapt",
+    "check_grads",
     "custom_gradient",
     "elementwise_grad",
     "grad",
@@ -67,6 +83,7 @@ __all__ = [
     "jit",
     "jvp",
     "make_vjp",
+    "numerical_gradient",
     "primitive",
     "sparse_hessian",
     "sparse_jacobian",

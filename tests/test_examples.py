@@ -52,3 +52,15 @@ def test_newton_cg_finds_scherks_surface():
     result = example.solve()
     assert result.success
     assert_allclose(result.x, example.INTERIOR.ravel(), atol=example.SPACING**2)  # the grid's own error
+
+
+@pytest.mark.parametrize(
+    "name", ["kalman_filter", "gaussian_process", "heat_equation", "molecular_energy", "phase_retrieval"]
+)
+def test_gradient_of_a_plain_program_matches_finite_differences(name):
+    example = SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py")))
+    f, x, h = example.objective, example.START, 1e-5
+    expected = np.array([(f(x + h * e) - f(x - h * e)) / (2 * h) for e in np.eye(len(x))])
+    value, gradient = example.value_and_gradient(x)
+    assert_allclose(value, f(x), rtol=1e-12)
+    assert_allclose(gradient, expected, atol=1e-7 * np.abs(expected).max())

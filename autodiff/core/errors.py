@@ -16,13 +16,14 @@ _LIBRARIES = ("autodiff", "numpy", "contextlib")
 _OBJECT_ARRAY = (
     "Given tracked values, np.array and np.asarray make an object array, which much of NumPy and SciPy "
     "cannot take. Many of their functions call np.asarray themselves, on a list for one.\n"
-    "Build the array with np.stack or autodiff.numpy.array. If a library made it, write that step with "
-    "NumPy's functions, or give it a rule with ad.primitive."
+    "Build the array with np.stack or autodiff.numpy.array, or differentiate ad.adapt(f), which does so for "
+    "you. If a library made it, write that step with NumPy's functions, or "
+    "give it a rule with ad.primitive."
 )
 _READ_ONLY = (
     "np.asarray of a tracked value is read-only, since a write would not reach the value. So are "
     "broadcasts and diagonals.\n"
-    "Write to the tracked value itself or to its .copy(), or use autodiff.numpy.asarray."
+    "Write to the tracked value itself or to its .copy(), or use autodiff.numpy.asarray or ad.adapt(f)."
 )
 _INTEGER = (
     "Integers in a differentiated argument are read as float64, so they cannot be indices or sizes.\n"

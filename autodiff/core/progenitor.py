@@ -94,7 +94,7 @@ class Progenitor:
             f"{request} needs a plain value, and converting would lose the derivative ({user_line()}).\n"
             "Use NumPy's functions (np.exp, not math.exp), make arrays that you will write to with "
             "autodiff.numpy.zeros or np.zeros_like(x), or use ad.stop_gradient(x) if no derivative "
-            "should flow here."
+            "should flow here. ad.adapt(f) differentiates such code with no edit."
         )
 
     def stray(self) -> Exception:

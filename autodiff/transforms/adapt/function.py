@@ -1,0 +1,49 @@
+"""The transform itself."""
+
+import sys
+from typing import Any
+
+from autodiff.transforms.adapt.calls import callee
+from autodiff.transforms.adapt.rewriting import NEWEST_PYTHON
+from autodiff.transforms.arguments import Function, derived
+
+__all__ = ["adapt"]
+
+
+def adapt(f: Function) -> Function:
+    """Make code that was written for NumPy, SciPy and `math` differentiable, with no edit.
+
+    In `f`, and in all the Python code that it calls, new arrays accept tracked values, and `float`,
+    `math`, `cmath` and SciPy's functions keep derivatives. No module, class or function is changed.
+
+    Parameters
+    ----------
+    f : callable
+        A function, a method, a class or a callable object.
+
+    Returns
+    -------
+    callable
+        It takes the same arguments, and shares the globals and the closure of `f`.
+
+    Examples
+    --------
+    >>> import math, numpy as np, autodiff as ad
+    >>> def total(x):
+    ...     b = np.zeros(len(x))
+    ...     for i in range(len(x)):
+    ...         b[i] = math.exp(x[i])
+    ...     return float(b.sum())
+    >>> ad.grad(ad.adapt(total))(np.log([2.0, 4.0]))
+    array([2., 4.])
+    """
+    if sys.implementation.name != "cpython" or sys.version_info[:2] > NEWEST_PYTHON:
+        raise NotImplementedError(
+            "adapt reads the bytecode of CPython up to {}.{}. ".format(*NEWEST_PYTHON)
+            + "On this Python, import autodiff.numpy and autodiff.scipy in the code instead."
+        )
+
+    def adapted(*args: Any, **kwargs: Any) -> Any:
+        return callee(f)(*args, **kwargs)
+
+    return derived(adapted, f, "adapt")

@@ -1,0 +1,139 @@
+"""Stand-ins for `float`, `complex`, `math` and `cmath`, for calls that have a tracked argument."""
+
+import cmath
+import math
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.node import Node
+from autodiff.core.primitive import settle
+from autodiff.core.spaces import Array, space_of
+from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes
+from autodiff.numpy.views import is_mutable
+
+Function = Callable[..., Any]
+
+
+def _scalar(kind: type, value: Any) -> Array:
+    """``kind(value)``, for `float` or `complex`, still tracked."""
+    value = settle(value) if holds_nodes([value]) and not isinstance(value, list | tuple) else value
+    if not isinstance(value, Node):
+        return kind(value)
+    space = space_of(value)
+    if space.ndim or space.dtype.kind == "c":
+        kind(np.zeros(space.shape, space.dtype))  # NumPy's checks
+    value = value.reshape(())[()] if is_mutable(value) else value
+    return value if space.dtype == kind else value.astype(kind)
+
+
+_real, _complex = partial(_scalar, float), partial(_scalar, complex)
+
+
+def _on(convert: Function, function: Function, count: int | None = None) -> Function:
+    """A function of scalars. A ufunc must not take a surplus argument for its output."""
+    count = getattr(function, "nin", count)
+
+    def call(*args: Any) -> Any:
+        if count not in (None, len(args)):
+            raise TypeError(f"{function.__name__} expected {count} argument(s), got {len(args)}")
+        return function(*map(convert, args))
+
+    return call
+
+
+def _special(name: str) -> Function:
+    return lambda x: getattr(import_module("scipy.special"), name)(_real(x))
+
+
+def _log(x: Array, base: Array = None) -> Array:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+def _hypot(*sides: Array) -> Array:
+    return reduce(np.hypot, sides, 0.0)
+
+
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Array:
+    math.isclose(0, 0, rel_tol=rel_tol, abs_tol=abs_tol)  # its checks
+    with np.errstate(invalid="ignore"):
+        gap, bound = abs(a - b), np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return (a == b) | (np.isfinite(gap) & (gap <= bound))
+
+
+def _fsum(terms: Iterable[Any]) -> Array:
+    """A sum that carries its rounding errors along, by Knuth's two-sum, so it has twice the precision."""
+    terms = list(terms)
+    if not holds_nodes(terms):
+        return math.fsum(terms)
+    total = error = 0.0
+    with np.errstate(invalid="ignore"):
+        for term in map(_real, terms):
+            before, total = total, total + term
+            taken = total - before
+            error = error + ((before - (total - taken)) + (term - taken))
+    return total + np.where(np.isfinite(error), error, 0.0)[()]
+
+
+_COMMON = {name: getattr(np, name) for name in "exp sqrt log10 sin cos tan sinh cosh tanh".split()}
+_COMMON |= {
+    name: getattr(np, name) for name in "asin acos atan asinh acosh atanh isnan isinf isfinite".split()
+}
+_COMMON["log"] = _log
+_REAL = "exp2 expm1 log2 log1p cbrt pow atan2 fabs copysign fmod degrees radians modf frexp".split()
+_MATH = {name: _on(_real, f) for name, f in (_COMMON | {name: getattr(np, name) for name in _REAL}).items()}
+_MATH |= {name: _special(name) for name in ("erf", "erfc", "gamma")}
+_MATH |= {
+    "lgamma": _special("gammaln"),
+    "hypot": _on(_real, _hypot),
+    "dist": lambda p, q: _hypot(*[_real(a) - _real(b) for a, b in zip(p, q, strict=True)]),
+    "remainder": _on(_real, lambda x, y: x - np.rint(x / y) * y),
+    "ldexp": lambda x, i: np.ldexp(_real(x), i),
+    "fma": _on(_real, lambda x, y, z: x * y + z),
+    "isclose": _isclose,
+}
+_CMATH = {name: _on(_complex, function) for name, function in _COMMON.items()} | {
+    "phase": _on(_complex, np.angle, 1),
+    "polar": _on(_complex, lambda z: (np.abs(z), np.angle(z))),
+    "rect": _on(_real, lambda r, phi: r * np.exp(1j * phi)),
+    "isclose": _isclose,
+}
+
+
+def when_tracked(original: Function, ours: Function) -> Function:
+    """A function that is `original`, with its values and its exceptions, on all but tracked arguments."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (ours if holds_nodes((*args, *kwargs.values())) else original)(*args, **kwargs)
+
+    return call
+
+
+def _class_of(value: Node) -> type:
+    return np.ndarray if is_mutable(value) else value.dtype.type
+
+
+def _isinstance(value: Any, classes: Any, /) -> bool:
+    return isinstance(value, classes) or (isinstance(value, Node) and issubclass(_class_of(value), classes))
+
+
+def _cast(kind: type, value: Any) -> Array:
+    array = as_array(value).astype(kind)
+    return array if array.ndim else array[()]
+
+
+_TRACKED: dict[Any, Function] = {
+    float: _real,
+    complex: lambda real=0.0, imag=0.0: _complex(real) + 1j * _complex(imag),
+    np.isscalar: lambda element: isinstance(element, TRACKABLE) and not is_mutable(as_array(element)),
+    **{np.dtype(code).type: partial(_cast, np.dtype(code).type) for code in "efdgFDG"},
+    **{getattr(math, name): ours for name, ours in _MATH.items() if hasattr(math, name)},
+    **{getattr(cmath, name): ours for name, ours in _CMATH.items()},
+}
+
+STAND_INS: dict[int, Function] = {id(theirs): when_tracked(theirs, ours) for theirs, ours in _TRACKED.items()}
+"""By the id of the original, since a callable need not be hashable."""
+STAND_INS |= {id(isinstance): _isinstance, id(math.fsum): _fsum}

@@ -1,0 +1,329 @@
+"""Code that was written for NumPy, SciPy and math differentiates under `adapt`, and is left as it was."""
+
+import cmath
+import functools
+import math
+import pickle
+import sys
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from math import exp
+from types import ModuleType
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse
+import scipy.sparse.linalg
+from numpy import zeros
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.special import logsumexp
+
+import autodiff as ad
+
+X = np.array([0.3, 0.7, 0.5])
+START = np.array([1.0, 2.0, 3.0])
+MATRIX = scipy.sparse.csr_matrix(np.array([[4.0, 1, 0], [1, 3, 0], [0, 2, 5]]))
+SOLVE = scipy.sparse.linalg.factorized(MATRIX.tocsc())
+FROZEN = stats.norm(0.2, 1.5)
+TABLE = {"wave": [lambda t: math.sin(t)], "log": functools.partial(math.log, 7.0)}
+SCALE, CALLS = 2.0, 0
+OTHER = ModuleType("other")
+exec("import math as m\ndef twice(t):\n    return 2 * m.cos(t)", vars(OTHER))
+
+
+def differences(f, x, h=1e-5):
+    return np.array([(f(x + h * e) - f(x - h * e)) / (2 * h) for e in np.eye(len(x))])
+
+
+def fills(x):
+    b = zeros(len(x))
+    for i in range(len(x)):
+        b[i] = exp(x[i])
+    return float(b @ b)
+
+
+def converts(x):
+    y = np.asarray(x, dtype=float)
+    assert isinstance(y, np.ndarray) and isinstance(float(y[0]), float) and np.isscalar(y[0])
+    return np.float64(y[0]) * np.array([y[1], 1.0], float).sum() * y.astype(float)[2]
+
+
+def updates_copies(x):
+    a, b, c = START.copy(), 2 * START, np.sin(START)
+    a[1:] += x[1:]
+    b *= x
+    c[0] = x[0]
+    return START.dot(a * b * c)
+
+
+def imports(x):
+    import math as m
+
+    from numpy import ones
+
+    b = ones(2)
+    b[0] = m.tan(x[0])
+    return b.sum()
+
+
+def recurs(x, n=2, *, root=math.sqrt):
+    return root(x[n]) * (recurs(x, n - 1) if n else 1.0)
+
+
+def logged(f):
+    @functools.wraps(f)
+    def wrapper(*args, **kwargs):
+        return math.tanh(f(*args, **kwargs))
+
+    return wrapper
+
+
+@logged
+def decorates(x):
+    @logged
+    def inner(t):
+        return math.exp(t)
+
+    @dataclass
+    class Box:
+        content: float
+
+    return inner(Box(x[0]).content)
+
+
+def handles(x):
+    def terms():
+        for t in x:
+            try:
+                yield math.log(-1.0)
+            except ValueError:
+                with np.errstate(all="ignore"):
+                    yield math.cos(t)
+
+    return math.fsum(terms()) + sum(math.sin(t) for t in x) + sum([math.exp(t) for t in x])
+
+
+@dataclass
+class Spring:
+    length: float
+    work: np.ndarray = field(default_factory=lambda: np.zeros(2))
+
+    def __post_init__(self):
+        self.work[0] = math.sinh(self.length)
+
+    @property
+    def energy(self):
+        return math.cosh(self.work.sum())
+
+    def __call__(self, t):
+        return self.energy * math.sin(t)
+
+    def __add__(self, other):
+        return math.exp(self.length) + other
+
+    def __rmul__(self, other):
+        return math.atan(other * self.length)
+
+    def __neg__(self):
+        return math.cos(self.length)
+
+    def __getitem__(self, k):
+        return math.pow(self.length, k)
+
+    def __iter__(self):
+        yield math.exp(self.length)
+
+    @classmethod
+    def of(cls, t):
+        return cls(math.sqrt(t))
+
+
+class Stiff(Spring):
+    @property
+    def energy(self):
+        return 2 * super().energy
+
+    @functools.cached_property
+    def rest(self):
+        return math.log(self.length)
+
+    def __call__(self, t):
+        return super().__call__(math.exp(t)) + self.rest
+
+
+def objects(x):
+    s = Stiff.of(x[0])
+    return s(x[1]) + (s + x[2]) + 3 * s + -s + s[3] + sum(t for t in s)
+
+
+@functools.cache
+def cached(t):
+    return math.exp(t)
+
+
+FORCE = ad.grad(lambda t: math.sin(t) * t)
+
+PROGRAMS = {
+    **{
+        f.__name__: f for f in (fills, converts, updates_copies, imports, recurs, decorates, handles, objects)
+    },
+    "containers": lambda x: TABLE["wave"][0](x[0]) * TABLE["log"](x[1]),
+    "module": lambda x: OTHER.twice(x[0]),
+    "callbacks": lambda x: sum(map(math.exp, map(float, x))) + functools.reduce(math.atan2, x),
+    "star": lambda x: math.hypot(*x) + math.dist(x, START),
+    "cache": lambda x: cached(x[0]) + cached(1.0),
+    "vectorize": lambda x: np.vectorize(math.exp)(x).sum(),
+    "cmath": lambda x: cmath.phase(cmath.exp(complex(x[0], x[1])) + cmath.rect(x[2], x[0])),
+    "special": lambda x: logsumexp([x[0], x[1]]) + math.erf(x[2]) + math.lgamma(x[0]),
+    "linalg": lambda x: scipy.linalg.solve_triangular(np.tri(3) + np.diag(x), x)[2],
+    "stats": lambda x: stats.norm.logpdf(x[0]) + FROZEN.cdf(x[1]) + stats.norm(x[2], 2.0).pdf(1.0),
+    "sparse": lambda x: (MATRIX @ x) @ (MATRIX * x) + MATRIX.T.dot(x)[0] + (x @ MATRIX)[1],
+    "new sparse": lambda x: scipy.sparse.linalg.spsolve(scipy.sparse.diags(np.ones(3)) + MATRIX, x**2)[2],
+    "captured factors": lambda x: SOLVE(x**2)[2],
+    "multivariate": lambda x: stats.multivariate_normal(START, np.eye(3)).logpdf(x),
+    "factorized": lambda x: scipy.sparse.linalg.splu(MATRIX.tocsc()).solve(x**2)[2],
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_derivatives_match_differences_of_the_original(name):
+    f = PROGRAMS[name]
+    adapted, expected = ad.adapt(f), differences(f, X)
+    assert adapted(X) == f(X)
+    value, gradient = ad.value_and_grad(adapted)(X)
+    assert_allclose(value, f(X), rtol=1e-13)
+    assert_allclose(gradient, expected, rtol=1e-7)
+    assert_allclose(ad.jvp(adapted, X, START)[1], expected @ START, rtol=1e-7)
+    assert_allclose(ad.vmap(adapted)(np.stack([X, X / 2])), [f(X), f(X / 2)], rtol=1e-13)
+    compiled = ad.jit(ad.grad(adapted))
+    compiled(X / 2)
+    assert_allclose(compiled(X), expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "name",
+    """exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan asin acos atan sinh cosh tanh asinh atanh
+    fabs degrees radians erf erfc gamma lgamma pow atan2 copysign fmod remainder hypot""".split(),
+)
+def test_math_function(name):
+    count = 2 if name in "pow atan2 copysign fmod remainder hypot".split() else 1
+    f = lambda x: getattr(math, name)(*x[:count])
+    value, gradient = ad.value_and_grad(ad.adapt(f))(X)
+    assert_allclose(value, f(X), rtol=1e-14)
+    assert_allclose(gradient, differences(f, X), rtol=1e-7)
+
+
+def test_math_is_itself_on_plain_numbers():
+    def f(x):
+        assert type(math.sqrt(4)) is float and float("1.5") == 1.5
+        with pytest.raises(OverflowError):
+            math.exp(1000)
+        return x * math.sqrt(-1)
+
+    with pytest.raises(ValueError, match=r"math domain|nonnegative"):
+        ad.grad(ad.adapt(f))(1.0)
+
+
+def test_transforms_within_and_beneath():
+    assert_allclose(ad.adapt(ad.grad(fills))(X), 2 * np.exp(2 * X))
+    assert_allclose(ad.hessian(ad.adapt(fills))(X), np.diag(4 * np.exp(2 * X)))
+    assert_allclose(ad.grad(ad.adapt(lambda t: FORCE(t)))(0.5), 2 * np.cos(0.5) - 0.5 * np.sin(0.5))
+    assert_allclose(ad.adapt(lambda t: ad.jvp(math.exp, t)[1])(0.5), np.exp(0.5))
+
+
+def test_state_is_shared_with_the_original(monkeypatch):
+    class Model:
+        def loss(self, t):
+            global CALLS
+            nonlocal last
+            CALLS += 1
+            self.seen = last = SCALE
+            return SCALE * math.exp(t)
+
+    model, last = Model(), None
+    monkeypatch.setitem(globals(), "CALLS", 0)
+    slope = ad.grad(ad.adapt(model.loss))
+    assert slope(0.0) == 2
+    monkeypatch.setitem(globals(), "SCALE", 5.0)
+    assert (slope(0.0), CALLS, model.seen, last) == (5, 2, 5, 5)
+
+
+def test_jit_replays_and_sees_changed_captures():
+    runs, spring = [], Spring(0.0)
+
+    def f(t):
+        runs.append(1)
+        return spring(t)
+
+    slope = ad.jit(ad.grad(ad.adapt(f)))
+    assert_allclose([slope(0.0), slope(1.0), slope(2.0)], np.cos([0, 1, 2]))
+    assert len(runs) == 1
+    spring.work[1] = 1.0
+    assert_allclose(slope(0.0), np.cosh(1))
+
+
+def test_originals_are_unchanged_even_during_the_call():
+    code = fills.__code__
+
+    def f(x):
+        assert np.zeros is zeros and math.exp is exp and fills.__code__ is code
+        assert pickle.loads(pickle.dumps(fills)) is fills
+        return fills(x)
+
+    with ThreadPoolExecutor(4) as pool:
+        points = [X * k for k in range(8)]
+        assert_allclose(list(pool.map(ad.grad(ad.adapt(f)), points)), 2 * np.exp(2 * np.array(points)))
+    with pytest.raises(ad.LostDerivativeError, match=r"ad\.adapt"):
+        ad.grad(fills)(X)
+
+
+def test_views_of_captured_arrays_go_on_sharing_memory():
+    data = np.zeros(4)
+
+    def f(x):
+        np.asarray(data)[0] = data.reshape(2, 2)[0, 1] = np.ravel(data)[2] = 1.0
+        return x
+
+    ad.grad(ad.adapt(f))(1.0)
+    assert data.tolist() == [1, 1, 1, 0]
+
+
+def test_a_new_array_can_be_shuffled():
+    def f(x):
+        rows = np.arange(8.0).reshape(4, 2)
+        np.random.default_rng(0).shuffle(rows)
+        return x @ rows[:3, 0]
+
+    assert_allclose(ad.grad(ad.adapt(f))(X), differences(f, X), atol=1e-9)
+
+
+def test_tracebacks_keep_their_lines():
+    def f(x):
+        return math.exp(x) + [][0]
+
+    with pytest.raises(IndexError) as caught:
+        ad.grad(ad.adapt(f))(1.0)
+    lines = [frame.lineno for frame in traceback.extract_tb(caught.tb) if frame.name == "f"]
+    assert lines == [f.__code__.co_firstlineno + 1]
+
+
+def test_long_jumps_and_many_constants():
+    body = "".join(f"        total += math.sin({k}.5 * x)\n" for k in range(300))
+    scope = {"math": math}
+    exec(f"def f(x):\n    total = 0\n    for _ in range(2):\n{body}    return total", scope)
+    assert ad.grad(ad.adapt(scope["f"]))(0.0) == 300**2
+
+
+def test_refusals(monkeypatch):
+    with pytest.raises(TypeError, match="adapt takes a function"):
+        ad.adapt(3.0)
+    with pytest.raises(TypeError, match="expected 1 argument"):
+        ad.grad(ad.adapt(lambda t: math.exp(t, t)))(1.0)
+    with pytest.raises(TypeError, match="unsupported operand"):
+        ad.adapt(lambda: Spring(1.0) - 1)()
+    with monkeypatch.context() as patch, pytest.raises(NotImplementedError, match=r"autodiff\.numpy"):
+        patch.setattr(sys, "version_info", (3, 99, 0))
+        ad.adapt(fills)
