@@ -176,6 +176,8 @@ PROGRAMS = {
     "star": lambda x: math.hypot(*x) + math.dist(x, START),
     "cache": lambda x: cached(x[0]) + cached(1.0),
     "vectorize": lambda x: np.vectorize(math.exp)(x).sum(),
+    "vectorized closure": lambda x: np.dot(*np.vectorize(lambda t: (math.sin(t * x[0]), t))(START)),
+    "vectorized scalar": lambda x: np.vectorize(math.exp)(x[0])[()],
     "cmath": lambda x: cmath.phase(cmath.exp(complex(x[0], x[1])) + cmath.rect(x[2], x[0])),
     "special": lambda x: logsumexp([x[0], x[1]]) + math.erf(x[2]) + math.lgamma(x[0]),
     "linalg": lambda x: scipy.linalg.solve_triangular(np.tri(3) + np.diag(x), x)[2],

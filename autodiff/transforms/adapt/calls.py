@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.captures.libraries import is_library_code
+from autodiff.core.progenitor import buffers_needed
 from autodiff.transforms.adapt.libraries import library_stand_in
 from autodiff.transforms.adapt.protocols import Protocols, member_of
 from autodiff.transforms.adapt.rewriting import rewrite
@@ -50,8 +51,9 @@ def callee(function: Any) -> Any:
         return partial(callee(function.func), *function.args, **function.keywords)
     if kind is _CACHED:  # a tracked value is no key, and a cached result would have a stale derivative
         return when_tracked(function, callee(function.__wrapped__))
-    if kind is np.vectorize:
-        return when_tracked(function, partial(_vectorized, function))
+    if kind is np.vectorize:  # even on plain arguments, its function may close over a tracked value
+        ours = partial(_vectorized, function)
+        return ours if function.signature is None and buffers_needed() else when_tracked(function, ours)
     call = member_of(kind.__mro__, "__call__")
     if call is type.__dict__["__call__"] and not is_library_code(function):
         return partial(_PROTOCOLS.construct, function)
@@ -119,6 +121,12 @@ def _vectorized(vectorized: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
     """Call an `np.vectorize` object. NumPy would convert the results to plain floats."""
     if vectorized.signature is not None:
         raise TypeError("np.vectorize with a signature cannot take tracked values. Use ad.vmap.")
-    options: dict[str, Any] = {"excluded": vectorized.excluded, "otypes": [object]}
-    results = np.vectorize(callee(vectorized.pyfunc), **options)(*args, **kwargs)
-    return callee(np.array)(results, dtype=vectorized.otypes and vectorized.otypes[0])
+    run = np.vectorize(callee(vectorized.pyfunc), otypes=[object], excluded=vectorized.excluded)
+    results = run(*args, **kwargs)
+    if not results.size:
+        return vectorized(*args, **kwargs)
+    several, arrays = type(results.flat[0]) is tuple, []
+    for k, column in enumerate(zip(*results.flat) if several else [list(results.flat)]):
+        dtype = vectorized.otypes[k] if vectorized.otypes else callee(np.asarray)(column[0]).dtype
+        arrays.append(callee(np.array)(column, dtype).reshape(results.shape))
+    return tuple(arrays) if several else arrays[0]
