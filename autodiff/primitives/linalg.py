@@ -36,7 +36,7 @@ def _half_triangle(a: Array) -> Array:
 
 
 def triangle(a: Array, lower: bool, strict: bool = False) -> Array:
-    below = np.tri(*a.shape[-2:], k=-(lower == strict), dtype=bool)  # type: ignore[misc]
+    below = np.tri(a.shape[-2], a.shape[-1], -(lower == strict), dtype=bool)
     return np.where(below if lower else ~below, a, 0)
 
 
@@ -65,11 +65,15 @@ class _Solve(General):
 
 
 def _solve_triangular(a: np.ndarray, b: np.ndarray, lower: bool) -> np.ndarray:
-    if a.ndim == b.ndim == 2 and len(a) > 32:
-        import scipy.linalg
-
-        return scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
-    # NumPy's loop over a stack is native, and its elimination leaves an upper triangle as it is.
+    # SciPy has this, but on a BLAS of its own, whose threads would contend with NumPy's.
+    n = a.shape[-1]
+    if n > 32 and a.shape[-2] == b.shape[-2] == n:  # by halves, so that matrix products do most of the work
+        halves = slice(n // 2), slice(n // 2, n)
+        first, second = halves if lower else halves[::-1]
+        x = _solve_triangular(a[..., first, first], b[..., first, :], lower)
+        y = _solve_triangular(a[..., second, second], b[..., second, :] - a[..., second, first] @ x, lower)
+        return np.concatenate([x, y] if lower else [y, x], -2)
+    # Elimination leaves an upper triangle as it is, and goes straight on to substitution.
     if lower:
         return np.linalg.solve(np.triu(a[..., ::-1, ::-1]), b[..., ::-1, :])[..., ::-1, :].copy()
     return np.linalg.solve(np.triu(a), b)

@@ -26,7 +26,7 @@ def _gaps(values: Array) -> Array:
 
 
 def _repeats(values: Array) -> Array:
-    """The pairs that are equal but for rounding, or so close that a division by their gap leaves few digits."""
+    """The pairs that are equal but for rounding, or so close that their gap has few digits."""
     gaps, row = np.abs(_gaps(values)), values[..., None, :]
     close = gaps <= np.finfo(values.dtype).eps ** (2 / 3) * np.abs(row)
     return (close | close.mT | negligible(gaps, row)) & ~_eye(values)

@@ -339,8 +339,8 @@ def svd(
 ) -> Any:
     if lapack_driver != "gesdd":
         _refuse(f"lapack_driver={lapack_driver!r}", "svd", "Use 'gesdd'.")
-    result = np.linalg.svd(_array(a, check_finite), full_matrices, compute_uv)
-    return tuple(result) if compute_uv else result
+    a = _array(a, check_finite)
+    return tuple(np.linalg.svd(a, full_matrices)) if compute_uv else np.linalg.svdvals(a)
 
 
 @_when_tracked

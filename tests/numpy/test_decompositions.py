@@ -147,6 +147,13 @@ def test_jit_follows_a_result_whose_type_depends_on_the_data():
         assert_allclose(misfit(np.zeros((2, 1))), [[1], [0]])
 
 
+@real_and_complex
+def test_eigvals_of_a_large_matrix_keep_their_order(dtype):
+    a = sample((160, 160), dtype)
+    values, slopes = ad.jvp(la.eigvals, a, a)  # scaling a matrix scales each eigenvalue
+    assert_allclose(slopes, values, atol=1e-9)
+
+
 def test_a_tracked_cutoff_is_refused_by_name():
     with pytest.raises(TypeError, match="rcond"):
         ad.grad(lambda r: la.pinv(r * np.eye(2), r)[0, 0])(0.1)
