@@ -30,6 +30,15 @@ def derived(wrapper: Function, f: Function, transform: str) -> Function:
     return wrapper
 
 
+def parameter_names(f: Function) -> list[str]:
+    """The names of the parameters that can be given by position, as far as they can be told."""
+    try:
+        parameters = inspect.signature(f).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
 def locate(f: Function, argnum: int | str, args: Sequence[Any], kwargs: dict[str, Any]) -> int | str:
     """Where a call has an argument: its position in `args`, or its key in `kwargs`.
 

@@ -1,0 +1,83 @@
+"""`numerical_gradient`: derivatives by finite differences alone, with a bound on their error."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.transforms.arguments import check_function, name_of
+from autodiff.transforms.boundary import Leaves
+from autodiff.transforms.jacobians import assemble
+from autodiff.transforms.many_vectors import check_fits
+from autodiff.verify.coordinates import Coordinates, Sampled
+from autodiff.verify.slopes import Slope, measure
+
+
+def _covering(slope: Slope) -> float:
+    """A bound that also holds if a close rival reading is the one that is meant."""
+    gaps = [abs(value - slope.value) - bound for value, bound in slope.rivals]
+    return max([slope.bound, *[2 * gap for gap in gaps if gap <= 1e-2 * abs(slope.value)]])
+
+
+def numerical_gradient(f: Callable[[Any], Any], x: Any) -> tuple[Any, Any]:
+    """The gradient of `f` at `x` by finite differences, and a bound on the error of each entry.
+
+    `f` sees only plain arrays of its own. The steps are scaled to each input and its dtype, and go to one
+    side where the other is outside the domain, which `f` may show by a NaN or by an exception. At a kink the
+    bound covers both slopes, and at a jump it is infinite. Each real input costs some 20 to 100 calls.
+
+    Parameters
+    ----------
+    f : callable
+        With real output. If that is an array or a container, the result is the Jacobian.
+    x : array or container
+
+    Returns
+    -------
+    estimate, bound
+        Both are shaped as for `grad` or `jacobian`, in double precision. The bound is real.
+
+    Examples
+    --------
+    >>> import numpy as np, autodiff as ad
+    >>> estimate, bound = ad.numerical_gradient(np.log, 1e-7)
+    >>> bool(abs(estimate - 1e7) <= bound < 1e-2)
+    True
+    """
+    check_function(f, "numerical_gradient")
+    inputs = Coordinates(Leaves.of_input(x))
+    sampled = Sampled(f, inputs, name_of(f))
+    outputs = sampled.outputs
+    if any(space and space.dtype.kind == "c" for space in outputs.leaves.spaces):
+        raise TypeError(f"{name_of(f)} has complex output. Differentiate its real and imaginary parts apart.")
+    if not (np.all(np.isfinite(outputs.point)) and np.all(np.isfinite(inputs.point))):
+        raise ValueError(
+            f"{name_of(f)} is NaN or infinite at the point itself, so it has no derivative there."
+        )
+    check_fits(outputs.size, 2 * inputs.size)
+
+    estimates, bounds = np.zeros((2, outputs.size, inputs.size))
+    for column in range(inputs.size if outputs.size else 0):
+        slopes = measure(sampled.along_axis(column))
+        estimates[:, column], bounds[:, column] = (
+            [slope.value for slope in slopes],
+            list(map(_covering, slopes)),
+        )
+
+    def blocks(matrix: np.ndarray, finish: Callable[[np.ndarray], np.ndarray]) -> Any:
+        rows: list[list[Any]] = []
+        for out, top, bottom in zip(outputs.leaves.spaces, outputs.edges, outputs.edges[1:]):
+            rows.append([None] * len(inputs.leaves.spaces))
+            for k, (space, left, right) in enumerate(
+                zip(inputs.leaves.spaces, inputs.edges, inputs.edges[1:])
+            ):
+                if out and space:
+                    block = (
+                        matrix[top:bottom, left:right]
+                        .copy()
+                        .view(complex if space.dtype.kind == "c" else float)
+                    )
+                    rows[-1][k] = finish(block).reshape(out.shape + space.shape)
+        return assemble(rows, outputs.leaves.structure, inputs.leaves.structure)
+
+    return blocks(estimates, np.asarray), blocks(bounds, np.abs)

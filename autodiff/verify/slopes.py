@@ -1,0 +1,211 @@
+"""The slope of a function of one real variable: a sweep of windows, and what to believe of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from math import inf
+
+import numpy as np
+
+from autodiff.verify.windows import Probe, Window, fit, sample
+
+_STRIDE = 48.0
+
+
+@dataclass(frozen=True)
+class Slope:
+    """The derivative of one output along one line.
+
+    Attributes
+    ----------
+    value, bound : the estimate and its error bound, which is infinite if no step gave one
+    scale : how fast the output varies nearby, against which a derivative of zero is judged
+    noise : the measured scatter of the output
+    trouble : "", or "kink", "jump", "noise", "domain" or "unresolved"
+    sides : at a kink, the slopes on the left and on the right
+    rivals : other (value, bound) readings. Small jumps, such as a solver's or those of rounding, leave it
+        open whether the slope between them or the slope across them is meant.
+    curve : (step, slope, bound) for each window
+    """
+
+    value: float
+    bound: float
+    scale: float = 0.0
+    noise: float = 0.0
+    trouble: str = ""
+    sides: tuple[float, float] | None = None
+    rivals: tuple[tuple[float, float], ...] = ()
+    curve: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line through the point, with the function on it.
+
+    Attributes
+    ----------
+    centre : the outputs at the point
+    start, largest, smallest : the first step to try, and the limits of the sweep
+    eps : the precision of the arithmetic
+    reach : the size of the input, in steps
+    order : which derivative is wanted
+    """
+
+    probe: Probe
+    centre: np.ndarray
+    start: float
+    largest: float
+    smallest: float
+    eps: float
+    reach: float
+    order: int = 1
+
+
+def measure(line: Line, most_windows: int = 40) -> list[Slope]:
+    """The slope of each output. A window costs 16 calls of the function."""
+    sweep = _Sweep(line, 0, most_windows)
+    slopes = sweep.run()
+    suspects = [
+        k for k, slope in enumerate(slopes) if not _is_precise(slope, line.eps**0.45) and sweep.descended
+    ]
+    if suspects and sweep.budget >= 2:
+        left, right = (_Sweep(line, side, sweep.budget // 2).run() for side in (-1, 1))
+        for k in suspects:
+            slopes[k] = _compare_sides(slopes[k], left[k], right[k], sweep.windows_of(k))
+    return slopes
+
+
+def _is_precise(slope: Slope, precision: float) -> bool:
+    size = abs(slope.value) if abs(slope.value) > slope.bound else slope.scale
+    return slope.bound <= precision * size
+
+
+class _Sweep:
+    """Goes down until the function is smooth to its last digits, and then up while that gains precision."""
+
+    def __init__(self, line: Line, side: int, budget: int) -> None:
+        self.line, self.side, self.budget = line, side, budget
+        self.tried: dict[float, list[Window] | None] = {}
+        self.descended = False
+
+    def look(self, radius: float) -> list[Window] | None:
+        if radius not in self.tried and self.budget > 0:
+            line, samples = self.line, sample(self.line.probe, radius, self.side)
+            self.budget -= 1
+            is_usable = samples is not None and len(set(samples[0])) == len(samples[0])
+            self.tried[radius] = (
+                fit(*samples, line.centre, line.eps, line.reach, line.order)
+                if samples and is_usable
+                else None
+            )
+        return self.tried.get(radius)
+
+    def windows_of(self, output: int) -> list[Window]:
+        found = [windows[output] for _, windows in sorted(self.tried.items()) if windows]
+        return [window for window in found if np.isfinite(window.bound)]
+
+    def run(self) -> list[Slope]:
+        line, radius = self.line, self.line.start
+        while radius >= line.smallest and self.budget > 0:
+            windows = self.look(radius)
+            if windows and all(window.is_clean for window in windows) and not self._hides_more(windows):
+                break
+            is_nearly_clean = windows and not any(window.is_rough for window in windows)
+            radius, self.descended = radius / (6.0 if is_nearly_clean else _STRIDE), True
+
+        slopes = self._choose()
+        for factor in (_STRIDE, 6.0, 2.0):
+            while wanting := [
+                (slope, radius) for slope, radius in slopes if self._may_gain(slope, radius, factor)
+            ]:
+                before = len(self.tried)
+                self.look(min(radius for _, radius in wanting) * factor)
+                slopes = self._choose()
+                if len(self.tried) == before:
+                    break
+        return [slope for slope, _ in slopes]
+
+    def _may_gain(self, slope: Slope, radius: float, factor: float) -> bool:
+        """Whether a wider window is worth a try. The bolder the leap, the worse the bound must be."""
+        wider, eps = radius * factor, self.line.eps
+        wanted = {_STRIDE: eps**0.45, 6.0: eps**0.55, 2.0: eps**0.4}[factor]
+        is_flat = slope.scale == 0
+        in_range = 0 < wider <= self.line.largest * (1 if is_flat else 1e9)
+        return in_range and wider not in self.tried and not _is_precise(slope, wanted)
+
+    def _hides_more(self, windows: Sequence[Window]) -> bool:
+        """Whether single steps, far smaller than a clean window's, show a feature that it stepped over."""
+        step, line = windows[0].radius, self.line
+        if line.order > 1:
+            return False
+        slopes, floors = np.array([(window.slope, window.floor) for window in windows]).T
+        bends = np.array([window.bend + window.bound * window.radius for window in windows])
+        while (step := step * line.eps**0.2) >= max(line.smallest, windows[0].radius * line.eps):
+            taken, values = line.probe(step * (self.side or 1))
+            allowed = 64 * floors + 100 * bends * step / windows[0].radius
+            if values is not None and np.any(np.abs(values - line.centre - slopes * taken) > allowed):
+                return True
+        return False
+
+    def _choose(self) -> list[tuple[Slope, float]]:
+        return [_choose(self.windows_of(output)) for output in range(len(self.line.centre))]
+
+
+def _choose(windows: Sequence[Window]) -> tuple[Slope, float]:
+    """The best reading among windows in order of size, and the radius of the window that gave it."""
+    curve = tuple((window.radius, window.slope, window.bound) for window in windows)
+    usable = [window for window in windows if window.is_resolved]
+    if not usable:
+        value = windows[-1].slope if windows else np.nan
+        noise = min((window.noise for window in windows), default=0.0)
+        return Slope(value, inf, noise=noise, trouble="unresolved" if windows else "domain", curve=curve), 0.0
+
+    rivals = [window for window in usable if window.is_rough and window.noise <= 1e-4 * window.spread]
+    treads, stairs = _staircase(windows)
+    if treads:
+        above = [window for window in usable if window.radius > treads[-1].radius]
+        rivals, usable = ([min(treads, key=lambda w: w.bound)], above) if above else ([stairs], usable)
+
+    # A wider window is believed only if it agrees with all the narrower ones, which see more detail.
+    best = usable[0]
+    for k, window in enumerate(usable):
+        if any(abs(window.slope - other.slope) > window.bound + other.bound for other in usable[:k]):
+            break
+        best = window if window.bound < best.bound else best
+    trouble = "" if best.is_clean else "noise"
+    others = tuple((window.slope, window.bound) for window in rivals if window is not best)
+    noise, scale = max(best.noise, best.floor), best.spread / best.radius / 2
+    return Slope(best.slope, best.bound, scale, noise, trouble, None, others, curve), best.radius
+
+
+def _staircase(windows: Sequence[Window]) -> tuple[list[Window], Window]:
+    """The narrow windows that lie on one tread of a staircase, if there is one, and the first beyond them.
+
+    Cancellation, as in ``(1e9 + x) - 1e9``, leaves a function that is perfectly straight up close, with the
+    wrong slope. From further off the steps look like noise, whose size does not depend on the window's.
+    """
+    flat = [window for window in windows if window.spread == 0]
+    moving = [window for window in windows if window.spread > 0]
+    if flat and moving and flat[-1].radius < moving[0].radius:
+        first = moving[0]
+        return (flat if first.has_steps or first.bend <= 0.1 * first.spread else []), first
+    rough = [window for window in windows if window.is_rough]
+    if len(rough) < 2 or not rough[0].noise / 8 < rough[1].noise < 8 * rough[0].noise:
+        return [], windows[0]
+    treads = [window for window in windows if window.radius < rough[0].radius]
+    is_straight = all(window.bend <= max(16 * window.floor, 1e-5 * rough[0].noise) for window in treads)
+    is_fine = any(window.noise <= 1e-3 * window.spread for window in rough[1:])
+    return (treads if is_straight and is_fine else []), rough[0]
+
+
+def _compare_sides(both: Slope, left: Slope, right: Slope, windows: Sequence[Window]) -> Slope:
+    """Explain a poor two-sided reading by the one-sided ones, if they can."""
+    gap, slack = abs(left.value - right.value), left.bound + right.bound
+    if gap > 2 * slack:
+        middle, sides = (left.value + right.value) / 2, (left.value, right.value)
+        return replace(both, value=middle, bound=gap / 2 + slack, trouble="kink", sides=sides, rivals=())
+    if len(windows) > 2 and windows[0].spread > 1e3 * windows[0].floor:
+        # The narrowest window spreads as far as a much wider one, yet one side is smooth.
+        is_smooth = any(not side.trouble for side in (left, right))
+        if is_smooth and windows[0].spread > windows[2].spread / 4:
+            return replace(both, bound=inf, trouble="jump", rivals=())
+    return both
