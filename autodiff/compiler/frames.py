@@ -50,7 +50,8 @@ class Frame:
             for window, value in zip(windows[len(self.inputs) :], outputs, strict=True)
         ]
         self.stages: list[Any] = [self._prepare(s) if isinstance(s, Call) else s for s in linked.stages]
-        self.is_simple = not self.large and len(self.stages) == 1 and type(self.stages[0]) is Stretch
+        self.is_one_stretch = len(self.stages) == 1 and type(self.stages[0]) is Stretch
+        self.is_simple = self.is_one_stretch and not self.large
 
     def _fixed_window(self, ref: Ref) -> np.ndarray:
         if ref.buffer.data is not None:
@@ -70,7 +71,10 @@ class Frame:
             if window is not None:
                 window[...] = arg
         large = self._attach(args)
-        self._run_stages(large)
+        if self.is_one_stretch:
+            self._run_stretch(self.stages[0], large)
+        else:
+            self._run_stages(large)
         ends = enumerate(self.outputs, len(self.inputs))
         return [large[position] if window is None else take(window) for position, (window, take) in ends]
 

@@ -24,6 +24,7 @@ _REDUCTIONS = {
     reductions.max_: ("max", -np.inf),
     reductions.min_: ("min", np.inf),
 }
+_BEYOND_THE_CACHE = 1 << 22  # elements
 _SMALL_PRODUCT = 16384  # multiplications; a call to BLAS pays only above this
 
 
@@ -322,7 +323,10 @@ class _Lowering:
 
     def matmul(self, step: Instruction) -> bool:
         space, depth = step.results[0].space, step.operands[0].space.shape[-1]
-        if space.dtype != _FLOAT64 or space.size * depth > _SMALL_PRODUCT or space.ndim > MOST_AXES - 3:
+        count, largest = space.size * depth, max(value.space.size for value in step.operands)
+        # A huge matrix times a vector goes at the speed of memory, and gains from fusion with its neighbours.
+        suits_us = count <= _SMALL_PRODUCT or _BEYOND_THE_CACHE <= count <= largest
+        if space.dtype != _FLOAT64 or not suits_us or space.ndim > MOST_AXES - 3:
             return False
         if not _is_native(*step.operands):
             return False

@@ -99,3 +99,12 @@ def test_sums_into_shifted_slices(tier, shape, gap):
     with tier():
         gradient(np.ones(shape))
         assert_allclose(gradient(x), expected, rtol=1e-15)
+
+
+def test_a_huge_matrix_times_a_vector(tier):
+    matrix = np.random.default_rng(0).normal(size=(1 << 16, 65))
+    gradient = ad.jit(ad.grad(lambda a, x: np.sum((a @ x) ** 2), 1))
+    with tier():
+        gradient(matrix, np.ones(65))
+        assert_allclose(gradient(matrix, X[:65]), 2 * (matrix @ X[:65]) @ matrix, rtol=1e-11)
+    assert "matmul" not in gradient.report()
