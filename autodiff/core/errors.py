@@ -29,6 +29,14 @@ _INTEGER = (
     "Integers in a differentiated argument are read as float64, so they cannot be indices or sizes.\n"
     "Pass them in an argument that is not differentiated, or convert with int(n) or i.astype(int)."
 )
+_SCIPY = (
+    "Of SciPy itself, only the ufuncs of scipy.special take tracked values.\n"
+    "Use the function of the same name in autodiff.scipy, or differentiate ad.adapt(f)."
+)
+_SPARSE = (
+    "SciPy's own sparse matrices do not defer to tracked values, in `matrix @ x` or elsewhere.\n"
+    "Use those of autodiff.scipy.sparse, or autodiff.scipy.sparse.convert(matrix), or ad.adapt(f)."
+)
 _SYMPTOMS = {
     _OBJECT_ARRAY: r"dtype\('O'\)|dtype[ =]object|object arrays|data type.*object|has no callable \w+ method"
     r"|not supported for the input types|^'(float|int)' object has no attribute '(arctan2|hypot|fmod)'",
@@ -84,9 +92,17 @@ def explain(error: BaseException) -> None:
     notes = [note for note, symptom in _SYMPTOMS.items() if re.search(symptom, message)]
     if any(_works_on_object_array(frame) for frame, _ in walk_tb(error.__traceback__)):
         notes.append(_OBJECT_ARRAY)
+    for frame, _ in walk_tb(error.__traceback__):
+        if _package(frame) == "scipy" and (_works_on_object_array(frame) or _holds_node(frame)):
+            notes.append(_SPARSE if frame.f_globals["__name__"].startswith("scipy.sparse") else _SCIPY)
+            break
     for note in notes:
         if note not in getattr(error, "__notes__", ()):
             error.add_note(note)
+
+
+def _holds_node(frame: FrameType) -> bool:
+    return any(isinstance(value, Node) for value in frame.f_locals.values())
 
 
 def _works_on_object_array(frame: FrameType) -> bool:

@@ -18,6 +18,9 @@ from tests.oracles import check
 
 load_all_functions()
 
+ELSEWHERE = ("special_", "signal_", "sparse_")
+"""The prefixes of the primitives that load with `autodiff.scipy`, whose cases are in tests/scipy."""
+
 Case = namedtuple("Case", "f shapes takes_complex")
 """A function that calls the primitive, and the shapes of its arguments in each of several calls."""
 
@@ -71,7 +74,7 @@ def ufunc_cases():
     """A ufunc says itself what it takes."""
     for name, primitive in REGISTRY.items():
         f = primitive.function
-        if not isinstance(f, np.ufunc) or f.signature:
+        if not isinstance(f, np.ufunc) or f.signature or name.startswith(ELSEWHERE):
             continue
         if primitive.differentiable:
             takes_complex = any(loop.startswith("D") for loop in f.types)
@@ -221,7 +224,7 @@ class Witness(Progenitor):
         return tuple(map(self.follow, out)) if type(out) is tuple else self.follow(out)
 
 
-@pytest.mark.parametrize("name", sorted(REGISTRY.keys() - REFUSALS.keys()))
+@pytest.mark.parametrize("name", sorted(n for n in REGISTRY.keys() - REFUSALS if not n.startswith(ELSEWHERE)))
 def test_primitive(name):
     assert name in CASES, f"The primitive {name} has no case. Add one to CASES."
     f, calls, takes_complex = CASES[name]

@@ -23,6 +23,7 @@ from autodiff.primitives.linalg import solve
 from autodiff.primitives.products import einsum, matmul
 from autodiff.primitives.reductions import cumprod, cumsum, recurrence
 from autodiff.primitives.shapes import broadcast, concatenate, reshape, roll, stack, transpose
+from autodiff.scipy.sparse.products import assemble, sparse_product
 from autodiff.transforms.passes import Recording
 from autodiff.transforms.sparse.graph import NOTHING, Graph, Pattern, Vertices
 from autodiff.transforms.sparse.products import of_einsum, of_matmul
@@ -128,6 +129,14 @@ def _solve(graph: Graph, entry: Entry, operands: Operands) -> Vertices:
     return graph.union([graph.merge(a, (a.ndim - 2, a.ndim - 1)), graph.merge(b, (b.ndim - 2,))])
 
 
+def _sparse_product(graph: Graph, entry: Entry, operands: Operands) -> Vertices:
+    """A row of the result depends on the rows of the operand at which that row of the matrix is not zero."""
+    rows, columns = assemble(*map(primal, entry.args[1:]), **entry.options).nonzero()
+    results = graph.new(entry.space.shape)
+    graph.link(results[rows], operands[0][columns])
+    return results
+
+
 _BY_PRIMITIVE: dict[Primitive, Rule] = {
     **dict.fromkeys((reshape, transpose, broadcast, concatenate, stack, roll, take), _move),
     **dict.fromkeys((cumsum, cumprod, recurrence), _running),
@@ -136,6 +145,7 @@ _BY_PRIMITIVE: dict[Primitive, Rule] = {
     matmul: of_matmul,
     einsum: of_einsum,
     solve: _solve,
+    sparse_product: _sparse_product,
 }
 _BY_BATCHING: dict[Any, Rule] = {
     by_shifting_axes: _along_axes,

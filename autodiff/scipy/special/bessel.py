@@ -1,0 +1,113 @@
+"""Bessel functions. The slope of each is half the sum or difference of its neighbours in order."""
+
+import math
+from functools import cache
+
+import numpy as np
+from scipy import special
+
+from autodiff.core.errors import user_line
+from autodiff.core.spaces import Array
+from autodiff.scipy.special.kinds import Special
+
+
+def _y_slope(out: Array, v: Array, x: Array) -> Array:
+    return 0.5 * (special.yv(v - 1.0, x) - special.yv(v + 1.0, x))
+
+
+def _k_slope(out: Array, v: Array, x: Array) -> Array:
+    return -0.5 * (special.kv(v - 1.0, x) + special.kv(v + 1.0, x))
+
+
+Special(special.jv, v=None, z=lambda out, v, z: 0.5 * (special.jv(v - 1.0, z) - special.jv(v + 1.0, z)))
+Special(special.iv, v=None, z=lambda out, v, z: 0.5 * (special.iv(v - 1.0, z) + special.iv(v + 1.0, z)))
+Special(special.yv, v=None, z=_y_slope)
+Special(special.kv, v=None, z=_k_slope)
+Special(special.yn, n=None, x=lambda out, n, x: _y_slope(out, np.trunc(n), x))
+Special(special.kn, n=None, x=lambda out, n, x: _k_slope(out, np.trunc(n), x))
+
+
+# Orders 0 and 1 are many times as fast as the general functions, so first derivatives keep to them.
+def _j1_slope(x: np.ndarray) -> np.ndarray:
+    return np.where(abs(x) < 1e-9, 0.5, special.j0(x) - special.j1(x) / x)
+
+
+def _i1_slope(x: np.ndarray) -> np.ndarray:
+    even = special.i0(x)
+    return np.where(abs(x) < 1e-9, 0.5, np.where(even == np.inf, even, even - special.i1(x) / x))
+
+
+j1_slope = Special(_j1_slope, x=lambda out, x: 0.25 * (special.jv(3.0, x) - 3.0 * special.j1(x)))
+i1_slope = Special(_i1_slope, x=lambda out, x: 0.25 * (special.iv(3.0, x) + 3.0 * special.i1(x)))
+Special(special.j0, x=lambda out, x: -special.j1(x))
+Special(special.j1, x=lambda out, x: j1_slope(x))
+Special(special.y0, x=lambda out, x: -special.y1(x))
+Special(special.y1, x=lambda out, x: np.where(x == 0, np.inf, special.y0(x) - out / x))
+Special(special.i0, x=lambda out, x: special.i1(x))
+Special(special.i1, x=lambda out, x: i1_slope(x))
+Special(special.k0, x=lambda out, x: -special.k1(x))
+Special(special.k1, x=lambda out, x: -special.k0(x) - out / x)
+
+_QUICK = {"ive": {0: special.i0e, 1: special.i1e}, "kve": {0: special.k0e, 1: special.k1e}}
+
+
+def _by_neighbours(name: str, n: int, v: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The n-th derivative of a scaled function, from the rule that gives the first, taken as a stencil."""
+    stencil = np.ones(1)
+    for _ in range(n):
+        stencil = np.convolve(stencil, [0.5, -1, 0.5] if name == "ive" else [-0.5, 1, -0.5])
+    is_one_order = x.dtype.kind == "f" and v.size and (v == v[0]).all()
+    total = np.zeros_like(x)
+    for shift, weight in enumerate(stencil, -n):
+        quick = _QUICK[name].get(abs(v[0] + shift)) if is_one_order else None
+        value = quick(x) if quick else getattr(special, name)(v + shift, x)
+        # At 0, the factor exp(-|x|) of ive has a kink, where it counts as flat.
+        total += weight * (np.where(x == 0, 0, value) if (name, n, shift) == ("ive", 1, 0) else value)
+    return total
+
+
+def _by_asymptotics(name: str, n: int, v: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The n-th derivative of Hankel's expansion in powers ``x ** -(k + 1/2)``, term by term."""
+    sign, factor = (-1, 1 / math.sqrt(2 * math.pi)) if name == "ive" else (1, math.sqrt(math.pi / 2))
+    inverse, term, total = 1 / x, np.ones_like(x), np.zeros_like(x)
+    for k in range(38):
+        total += term * special.poch(k + 0.5, n)
+        term *= (v * v - (k + 0.5) ** 2) * inverse * (sign / (2 * k + 2))
+    return factor * total * np.sqrt(inverse) * (-inverse) ** n
+
+
+def _plain_scaled_slope(name: str, n: int, v: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The neighbours cancel for large x, where the expansion takes over."""
+    v, parity = v.real, 1.0
+    if name == "ive":
+        if x.dtype.kind == "c":
+            raise TypeError(
+                f"ive has no derivative at complex z, where it is not analytic ({user_line()}).\n"
+                "Write it as iv(v, z) * np.exp(-abs(z.real))."
+            )
+        parity, x = np.where(x < 0, (-1.0) ** (v + n), 1.0), abs(x)
+    far, result = x.real > 19 + v * v / 4, np.empty_like(x)
+    result[far] = _by_asymptotics(name, n, v[far], x[far])
+    result[~far] = _by_neighbours(name, n, v[~far], x[~far])
+    if name == "kve":  # at 0 and on overflow, infinities of both signs met
+        result[np.isnan(result) & (x.imag == 0) & (x.real >= 0) & ~np.isnan(v)] = (-1) ** n * np.inf
+    return parity * result
+
+
+@cache
+def _scaled_slope(name: str, n: int) -> Special:
+    """The n-th derivative of ive or kve."""
+    return Special(
+        lambda v, z: _plain_scaled_slope(name, n, v, z),
+        f"{name}_{n}",
+        v=None,
+        z=lambda out, v, z: _scaled_slope(name, n + 1)(v, z),
+    )
+
+
+Special(special.ive, v=None, z=lambda out, v, z: _scaled_slope("ive", 1)(v, z))
+Special(special.kve, v=None, z=lambda out, v, z: _scaled_slope("kve", 1)(v, z))
+Special(special.i0e, x=lambda out, x: _scaled_slope("ive", 1)(0.0, x))
+Special(special.i1e, x=lambda out, x: _scaled_slope("ive", 1)(1.0, x))
+Special(special.k0e, x=lambda out, x: _scaled_slope("kve", 1)(0.0, x))
+Special(special.k1e, x=lambda out, x: _scaled_slope("kve", 1)(1.0, x))

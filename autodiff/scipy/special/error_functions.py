@@ -1,0 +1,77 @@
+"""The error function and the normal distribution function, with their scaled, log and inverse forms."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from autodiff.scipy.special.kinds import Special, derivatives
+
+_PEAK = 2 / math.sqrt(math.pi)  # the slope of erf at 0
+_ROOT_2, _ROOT_2PI = math.sqrt(2), math.sqrt(2 * math.pi)
+_FAR = 4.0  # from here on the continued fraction converges within 24 terms
+
+
+def _erfcx_ratios(n: int, x: np.ndarray) -> np.ndarray:
+    """``erfcx⁽ⁿ⁾(x) / erfcx(x)`` for large x, by running the recurrence of the derivatives backward."""
+    ratio, product = np.zeros_like(x), np.ones_like(x)
+    for k in range(24 + 2 * n, 0, -1):
+        ratio = k / (0.5 * ratio - x)
+        if k <= n:
+            product *= ratio
+    return product
+
+
+@derivatives
+def _erfcx(n: int, x: np.ndarray) -> np.ndarray:
+    """``y⁽ᵏ⁺¹⁾ = 2x y⁽ᵏ⁾ + 2k y⁽ᵏ⁻¹⁾``, whose terms cancel for large x."""
+    value = special.erfcx(x)
+    before, result = value, 2 * x * value - _PEAK
+    for k in range(1, n):
+        before, result = result, 2 * x * result + 2 * k * before
+    far = x.real > _FAR
+    result[far] = value[far] * _erfcx_ratios(n, x[far])
+    return result
+
+
+@derivatives
+def _dawsn(n: int, x: np.ndarray) -> np.ndarray:
+    """``y⁽ᵏ⁺¹⁾ = -2x y⁽ᵏ⁾ - 2k y⁽ᵏ⁻¹⁾`` near 0, and derivatives of ``Σ (2k-1)!! / (2ᵏ⁺¹ x²ᵏ⁺¹)`` far out."""
+    before = special.dawsn(x)
+    result = 1 - 2 * x * before
+    for k in range(1, n):
+        before, result = result, -2 * x * result - 2 * k * before
+    far = abs(x.real) > np.hypot(6.3, x.imag)
+    inverse, k = 1 / x[far], np.arange(38)
+    terms = special.gamma(k + 0.5) * (_PEAK / 4) * special.poch(2 * k + 1, n)
+    result[far] = -((-inverse) ** (n + 1)) * np.polyval(terms[::-1], inverse * inverse)
+    return result
+
+
+def _hazard(x: np.ndarray) -> np.ndarray:
+    """``φ(x) / Φ(x)``, the slope of log_ndtr, in a form in which neither underflows."""
+    return _PEAK / _ROOT_2 / special.erfcx(-x / _ROOT_2)
+
+
+def _hazard_excess(x: np.ndarray) -> np.ndarray:
+    """``x + φ(x) / Φ(x)``, which tends to 0 on the left."""
+    result, far = x + _hazard(x), x.real < -_FAR * _ROOT_2
+    result[far] = _erfcx_ratios(1, -x[far] / _ROOT_2) / -_ROOT_2
+    return result
+
+
+hazard: Special = Special(_hazard, x=lambda out, x: -out * hazard_excess(x))
+hazard_excess: Special = Special(_hazard_excess, x=lambda out, x: 1.0 - out * hazard(x))
+
+Special(special.erf, x=lambda out, x: _PEAK * np.exp(-x * x))
+Special(special.erfc, x=lambda out, x: -_PEAK * np.exp(-x * x))
+Special(special.erfi, x=lambda out, x: _PEAK * np.exp(x * x))
+Special(special.erfcx, x=lambda out, x: _erfcx(1)(x))
+Special(special.dawsn, x=lambda out, x: _dawsn(1)(x))
+Special(special.erfinv, y=lambda out, y: np.exp(out * out) / _PEAK)
+Special(special.erfcinv, y=lambda out, y: np.exp(out * out) / -_PEAK)
+
+Special(special.ndtr, x=lambda out, x: np.exp(-0.5 * x * x) / _ROOT_2PI)
+Special(special.log_ndtr, x=lambda out, x: hazard(x))
+Special(special.ndtri, p=lambda out, p: _ROOT_2PI * np.exp(0.5 * out * out))
+Special(special.ndtri_exp, y=lambda out, y: 1.0 / hazard(out))

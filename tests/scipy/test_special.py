@@ -1,0 +1,246 @@
+"""Special functions: each rule against mpmath at its hard points, and in every engine at an ordinary one."""
+
+import itertools
+import subprocess
+import sys
+
+import mpmath as mp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+
+import autodiff as ad
+from autodiff.numpy.dispatch import IMPLEMENTATIONS
+from autodiff.scipy import special as ours
+from tests.engines import ENGINES, second_tier
+from tests.oracles import check
+
+
+def inverse_of(f, name):
+    """The inverse in the last argument, by the secant method from SciPy's answer."""
+
+    def inverse(*args):
+        start = mp.mpf(float(getattr(special, name)(*map(float, args))))
+        guesses = start, start * (1 + mp.mpf(1e-12))
+        return mp.findroot(lambda x: f(*args[:-1], x) / args[-1] - 1, guesses, verify=False)
+
+    return inverse
+
+
+log_ndtr = lambda x: mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x))
+gammainc = lambda a, x: mp.gammainc(a, 0, x, regularized=True)
+gammaincc = lambda a, x: mp.gammainc(a, x, regularized=True)
+betainc = lambda a, b, x: mp.betainc(a, b, 0, x, regularized=True)
+betaincc = lambda a, b, x: betainc(b, a, 1 - x)
+stdtr = lambda n, t: 0.5 + t * mp.hyp2f1(0.5, (n + 1) / 2, 1.5, -t * t / n) / mp.sqrt(n) / mp.beta(n / 2, 0.5)
+ive = lambda v, x: mp.besseli(v, x) * mp.exp(-abs(x))
+kve = lambda v, x: mp.besselk(v, x) * mp.exp(x)
+boxcox = lambda x, p: mp.powm1(x, p) / p if p else mp.log(x)
+
+CENTRE, POSITIVE = [0.6, 0.0, 1e-20, -3.0], [0.6, 1e-20, 30.0]
+GAMMA, BETA = [(1.7, 0.6), (0.02, 0.5), (0.5, 1e-20), (300.0, 310.0)], [(1.7, 2.4, 0.6), (0.1, 0.2, 0.9)]
+TABLE = {
+    "erf": (mp.erf, [*CENTRE, 9.0]),
+    "erfc": (mp.erfc, [*CENTRE, 25.0]),
+    "erfi": (mp.erfi, [*CENTRE, 20.0]),
+    "erfcx": (lambda x: mp.exp(x * x) * mp.erfc(x), [*CENTRE, -20.0, 3.9, 4.1, 50.0, 1e12]),
+    "dawsn": (lambda x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x), [*CENTRE, 5.0, 6.2, 6.4, -1e12]),
+    "erfinv": (mp.erfinv, [0.6, 0.0, 1e-20, -0.999999]),
+    "erfcinv": (inverse_of(mp.erfc, "erfcinv"), [0.6, 1e-100, 1.999]),
+    "ndtr": (mp.ncdf, [*CENTRE, -35.0]),
+    "log_ndtr": (log_ndtr, [*CENTRE, -5.6, -5.7, -40.0, -1e12, 30.0]),
+    "ndtri": (inverse_of(mp.ncdf, "ndtri"), [0.6, 1e-100, 0.999999]),
+    "ndtri_exp": (inverse_of(log_ndtr, "ndtri_exp"), [-0.6, -1e-20, -50.0, -1e4]),
+    "gamma": (mp.gamma, [*POSITIVE, -2.3, 160.0]),
+    "gammaln": (lambda x: mp.log(abs(mp.gamma(x))), [*POSITIVE, 1.0, -2.3, 1e30]),
+    "loggamma": (mp.loggamma, [*POSITIVE, 1e30]),
+    "rgamma": (mp.rgamma, [*CENTRE, -1.0, -20.5, 100.0]),
+    "gammasgn": (lambda x: mp.sign(mp.gamma(x)), [0.6, -0.5]),
+    "psi": (mp.digamma, [*POSITIVE, -2.3, -1000.25, 1e30]),
+    "polygamma": (lambda n, x: mp.psi(int(n), x), [(2, 0.6), (0, 1e-20), (3, 1e20)]),
+    "zeta": (mp.zeta, [(2.5, 0.6), (3, 1e-20), (2, 1e10)]),
+    "poch": (mp.rf, [(1.7, 0.6), (1e10, 0.5), (2.0, 0.0), (0.0, 3.0), (-2.0, 3.5)]),
+    "beta": (mp.beta, [(1.7, 0.6), (0.1, 2.0), (100.0, 0.5)]),
+    "betaln": (lambda a, b: mp.log(mp.beta(a, b)), [(1.7, 0.6), (1e12, 0.5), (1e-20, 2.0), (65.0, 1.0)]),
+    "gammainc": (gammainc, GAMMA),
+    "gammaincc": (gammaincc, [*GAMMA, (2.5, 200.0)]),
+    "gammaincinv": (inverse_of(gammainc, "gammaincinv"), [(1.7, 0.6), (3.0, 1e-20)]),
+    "gammainccinv": (inverse_of(gammaincc, "gammainccinv"), [(1.7, 0.6)]),
+    "betainc": (betainc, [*BETA, (2.5, 3.0, 1e-20), (200.0, 300.0, 0.42), (1e4, 0.5, 0.9999)]),
+    "betaincc": (betaincc, [*BETA, (2.0, 50.0, 0.99)]),
+    "betaincinv": (inverse_of(betainc, "betaincinv"), BETA[:1]),
+    "betainccinv": (inverse_of(betaincc, "betainccinv"), BETA[:1]),
+    "stdtr": (stdtr, [(2.7, 0.6), (3.0, 0.0), (3.0, 1e-10), (1.5, -1e6), (20.0, 2.0)]),
+    "stdtrit": (inverse_of(stdtr, "stdtrit"), [(2.7, 0.6)]),
+    "expit": (mp.sigmoid, [*CENTRE, 40.0, -700.0]),
+    "log_expit": (lambda x: -mp.log1p(mp.exp(-x)), [*CENTRE, 700.0, -40.0]),
+    "softplus": (lambda x: mp.log1p(mp.exp(x)), [*CENTRE, -700.0, 40.0]),
+    "logit": (lambda p: mp.log(p / (1 - p)), [0.6, 0.5, 1e-100, 1 - 1e-15]),
+    "exprel": (lambda x: mp.expm1(x) / x if x else 1, [*CENTRE, 0.24, 0.26, -1.01, 700.0, -1e12]),
+    "expm1": (mp.expm1, [*CENTRE, -40.0]),
+    "log1p": (mp.log1p, [*POSITIVE, 0.0, -1 + 1e-15]),
+    "cosm1": (lambda x: mp.cos(x) - 1, CENTRE),
+    "expi": (mp.ei, [*POSITIVE, -600.0]),
+    "exp1": (mp.e1, [*POSITIVE, 600.0]),
+    "entr": (lambda x: -x * mp.log(x), [*POSITIVE, 1e30]),
+    "rel_entr": (lambda x, y: x * mp.log(x / y), [(1.7, 0.6), (1e-30, 1e30), (2.0, 2.0)]),
+    "kl_div": (lambda x, y: x * mp.log(x / y) - x + y, [(1.7, 0.6), (1e-20, 3.0), (2.0, 2.0)]),
+    "xlogy": (lambda x, y: x * mp.log(y), [(1.7, 0.6), (0.0, 2.0), (1e20, 1e-20)]),
+    "xlog1py": (lambda x, y: x * mp.log1p(y), [(1.7, 0.6), (0.0, 2.0), (2.0, 1e-20)]),
+    "boxcox": (boxcox, [(1.7, 0.6), (3.0, 0.0), (3.0, 1e-20), (1e20, -0.5)]),
+    "boxcox1p": (lambda x, p: boxcox(1 + x, p), [(1.7, 0.6), (1e-20, 2.0), (3.0, 0.0)]),
+    **{f"j{n}": (lambda x, n=n: mp.besselj(n, x), [*CENTRE, 100.0]) for n in (0, 1)},
+    **{f"i{n}": (lambda x, n=n: mp.besseli(n, x), [*CENTRE, 700.0]) for n in (0, 1)},
+    **{f"y{n}": (lambda x, n=n: mp.bessely(n, x), POSITIVE) for n in (0, 1)},
+    **{f"k{n}": (lambda x, n=n: mp.besselk(n, x), [0.6, 1e-20, 600.0]) for n in (0, 1)},
+    **{f"i{n}e": (lambda x, n=n: ive(n, x), [0.6, 1e-20, -3.0, 12.0, 20.0, -1e12]) for n in (0, 1)},
+    **{f"k{n}e": (lambda x, n=n: kve(n, x), [0.6, 1e-20, 20.0, 1e12]) for n in (0, 1)},
+    "jv": (mp.besselj, [(1.5, 0.6), (1, 0.0), (2, 0.0), (3, 1e-20), (2.5, 100.0)]),
+    "iv": (mp.besseli, [(1.5, 0.6), (1, 0.0), (2, 0.0), (2.5, 600.0)]),
+    "yv": (mp.bessely, [(1.5, 0.6), (2.5, 1e-20), (2.5, 100.0)]),
+    "kv": (mp.besselk, [(1.5, 0.6), (2.5, 1e-20), (2.5, 600.0)]),
+    "yn": (mp.bessely, [(2, 0.6)]),
+    "kn": (mp.besselk, [(2, 0.6)]),
+    "ive": (ive, [(1.5, 0.6), (3, -2.0), (2.5, 1e-20), (2.5, 25.0), (10.5, 60.0), (2.5, 1e8)]),
+    "kve": (kve, [(1.5, 0.6), (2.5, 1e-20), (10.25, 60.0), (2.25, 1e8)]),
+}
+WITH_ORDER = ["polygamma", "zeta", "jv", "iv", "yv", "kv", "yn", "kn", "ive", "kve"]
+
+
+def cases(name):
+    """Our function, mpmath's and the point, with any order held fixed."""
+    exact, points = TABLE[name]
+    for point in points:
+        point = point if type(point) is tuple else (point,)
+        order = point[: name in WITH_ORDER]
+        f = lambda *xs, order=order: getattr(ours, name)(*order, *xs)
+        yield f, lambda *xs, order=order: exact(*order, *xs), point[len(order) :]
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_first_and_second_derivatives_are_mpmaths(name):
+    for f, exact, point in cases(name):
+        places = range(len(point))
+        for wrt in [*zip(places), *itertools.combinations_with_replacement(places, 2)]:
+            derivative = f
+            for k in wrt:
+                derivative = ad.grad(derivative, k)
+            decades = max(abs(np.log10(abs(x))) if x else 0 for x in point)
+            with mp.workdps(int(max(45, 25 + 1.5 * decades))):
+                want = float(mp.re(mp.diff(exact, point, [wrt.count(k) for k in places])))
+            got = derivative(*point)
+            slack = 0 if got else 1e-50  # mpmath differences leave noise where the derivative is 0
+            assert_allclose(got, want, 1e-12, slack, err_msg=f"{name}{point} in {wrt}")
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_every_engine(name):
+    f, _, point = next(cases(name))
+    check(f, np.array([1.0, 1.1]) * point[0], *point[1:])
+
+
+def test_every_ufunc_with_a_rule_has_a_case():
+    ufuncs = {f for f in vars(special).values() if isinstance(f, np.ufunc) and f in IMPLEMENTATIONS}
+    assert ufuncs <= {getattr(special, name) for name in TABLE}
+
+
+@pytest.mark.parametrize("name", "erf erfcx dawsn log_ndtr loggamma rgamma psi exp1 jv kve".split())
+def test_complex_points(name):
+    f, _, _ = next(cases(name))
+    check(f, np.array([0.6 + 0.3j, -1.4 + 0.8j, 25.0 + 1j]))
+
+
+@pytest.mark.parametrize("name", "erfcx expit exprel i1e jv gammainc betaln xlogy polygamma".split())
+def test_single_precision(name):
+    f, _, point = next(cases(name))
+    check(f, *[np.full(2, x, np.float32) for x in point])
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    ("f", "x", "slope"),
+    [
+        (lambda y: special.xlogy(0.0, y), 0.0, 0.0),
+        (lambda y: special.xlog1py(0.0, y), -1.0, 0.0),
+        (lambda y: special.rel_entr(0.0, y), 0.0, 0.0),
+        (lambda y: special.kl_div(0.0, y), 0.0, 1.0),
+        (special.entr, 0.0, np.inf),
+        (special.erfinv, 1.0, np.inf),
+        (special.expit, 1e300, 0.0),
+        (special.log_ndtr, -1e150, 1e150),
+        (special.log_ndtr, np.inf, 0.0),
+        (special.erfcx, np.inf, 0.0),
+        (special.i0e, 0.0, 0.0),
+        (special.i1e, 0.0, 0.5),
+        (special.k0e, 0.0, -np.inf),
+        (lambda z: special.poch(z, 2.0), -3.0, -5.0),
+        (lambda p: special.boxcox(0.0, p), 2.0, 0.25),
+        (lambda x: special.gammainc(1.0, x), 0.0, 1.0),
+        (ad.grad(lambda x: special.gammainc(2.0, x)), 0.0, 1.0),
+        (lambda a: special.gammainc(a, 0.0) + special.gammainc(a, np.inf), 2.0, 0.0),
+        (lambda x: special.betainc(2.0, 1.0, x), 1.0, 2.0),
+        (lambda a: special.betainc(a, 2.0, 0.0) + special.betainc(a, 2.0, 1.0), 2.0, 0.0),
+    ],
+)
+def test_edges_of_domains(engine, f, x, slope):
+    with np.errstate(all="ignore"):
+        assert_allclose(engine.grad(f)(x), slope, 1e-14)
+
+
+@pytest.mark.parametrize("name", WITH_ORDER)
+@pytest.mark.parametrize("transform", [ad.jvp, ad.vjp])
+def test_a_tracked_order_is_named(name, transform):
+    with pytest.raises(TypeError, match=f"{name} has no derivative with respect to its argument [vnx],"):
+        transform(lambda order: getattr(ours, name)(order, 1.5), 2.0)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, b: ours.logsumexp(a * b),
+        lambda a, b: ours.logsumexp(a, (0, -1), b * b, keepdims=True),
+        lambda a, b: ours.logsumexp(a, -1, b - 1.5, return_sign=True),
+        lambda a, b: ours.logsumexp(a[0, 0]) + ours.logsumexp([b[0], 1.0]),
+        lambda a, b: (ours.softmax(a, 0), ours.log_softmax(a * b, -1), ours.log_softmax(b)),
+        lambda a, b: ours.multigammaln(a + 3, 3) * b,
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_composites(f, dtype):
+    check(f, np.array([[0.1, 2.0, -1.0], [0.5, 0.5, 0.2]], dtype), np.array([0.3, 0.9, 2.0], dtype))
+
+
+def test_log_sums_at_extremes():
+    for a in ([0.0, -50.0], [1e300, 1e300], [-np.inf, -np.inf], [np.inf, 1.0], []):
+        assert_allclose(ad.vjp(ours.logsumexp, np.array(a))[0], special.logsumexp(a), 1e-15)
+    masked = lambda a: ours.logsumexp(a, b=[0.0, 2.0])
+    assert_allclose(ad.grad(masked)(np.array([1e4, 1.0])), [0, 1])
+    assert_allclose(ad.hessian(ours.logsumexp)(np.zeros(2)), [[0.25, -0.25], [-0.25, 0.25]])
+
+
+@pytest.mark.parametrize(
+    "name", ["logsumexp", "softmax", "log_softmax", "polygamma", "multigammaln", "sinc", "softplus"]
+)
+def test_scipys_python_functions_are_right_or_point_the_way(name):
+    arguments = {"polygamma": lambda x: (1, x), "multigammaln": lambda x: (x, 2)}.get(name, lambda x: (x,))
+    f, x = lambda x: np.sum(getattr(special, name)(*arguments(x)) ** 2), np.array([1.3, 2.1])
+    try:
+        gradient = ad.grad(f)(x)
+    except (TypeError, ValueError, AttributeError) as error:
+        assert "autodiff.scipy" in "".join([str(error), *getattr(error, "__notes__", ())])
+    else:
+        assert_allclose(gradient, [(f(x + h) - f(x - h)) / 2e-6 for h in 1e-6 * np.eye(2)], 1e-6)
+
+
+def test_among_generated_kernels():
+    x, gradient = np.linspace(0.1, 1, 200), ad.jit(ad.grad(lambda x: np.sum(special.log1p(2 * x) * 3)))
+    with second_tier():
+        for _ in range(3):
+            assert_allclose(gradient(x), 6 / (1 + 2 * x))
+
+
+def test_ufuncs_need_no_import_of_ours():
+    script = "import autodiff, scipy.special; print(autodiff.grad(scipy.special.expit)(0.0))"
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert run.stdout.strip() == "0.25", run.stderr

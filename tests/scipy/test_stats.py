@@ -1,0 +1,97 @@
+"""Distributions. On plain values ours call SciPy's, so `check` holds their values to SciPy's too."""
+
+import pickle
+
+import numpy as np
+import pytest
+import scipy.stats
+from numpy.testing import assert_allclose
+
+import autodiff as ad
+from autodiff.scipy import stats
+from tests.oracles import check
+
+SHAPES = {"norm": (), "t": (3.5,), "gamma": (2.5,), "chi2": (3.5,), "beta": (2.5, 1.5)}
+METHODS = ["pdf", "logpdf", "cdf", "logcdf", "sf", "logsf"]
+MASSES = [name.replace("pdf", "pmf") for name in METHODS]
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_continuous(name):
+    def f(x, loc, scale, *shapes):
+        frozen = getattr(stats, name)(*shapes, loc, scale=scale)
+        return [getattr(frozen, method)(x) for method in METHODS]
+
+    check(f, np.array([0.7, 1.9]), 0.2, 2.1, *SHAPES[name])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:scipy")
+@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize("method", METHODS)
+def test_edges_and_bad_parameters_give_scipys_values(name, method):
+    x, scale = np.array([-np.inf, -1, 0, 0.5, 1, 30, np.nan])[:, None, None], np.array([1.0, 0.0, -1.0])
+    shapes = [np.array([[a], [1.0], [0.5], [-1.0]]) for a in SHAPES[name]]
+    got = ad.jvp(lambda x: getattr(getattr(stats, name), method)(x, *shapes, scale=scale), x)[0]
+    assert_allclose(got, getattr(getattr(scipy.stats, name), method)(x, *shapes, scale=scale), 1e-12)
+
+
+@pytest.mark.parametrize("name", ["gamma", "chi2", "beta"])
+@pytest.mark.parametrize("method", METHODS)
+def test_points_outside_the_support_add_nothing_to_a_gradient(name, method):
+    def total(p, x):
+        return np.sum(getattr(getattr(stats, name), method)(x, *p))
+
+    p = np.array([*SHAPES[name], 0.1, 2.0])
+    assert_allclose(ad.grad(total)(p, [-1.0, 0.5, -np.inf]), ad.grad(total)(p, [0.5]), equal_nan=False)
+
+
+def test_poisson():
+    check(lambda mu: [getattr(stats.poisson, m)([1, 2, 7], mu, loc=1) for m in MASSES], 2.5)
+    k, mu = np.array([[-1], [0], [1.5], [3]]), np.array([0.0, 2.0, -1.0])
+    for method in MASSES:
+        got = ad.vjp(lambda mu, method=method: getattr(stats.poisson(mu), method)(k), mu)[0]
+        assert_allclose(got, getattr(scipy.stats.poisson, method)(k, mu), 1e-13)
+    assert_allclose(ad.jacobian(lambda mu: stats.poisson.pmf([0, 1, 2], mu))(0.0), [-1, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("x", "mean", "cov"),
+    [
+        ((4, 2), (2,), [[2.0, 0.3], [0.3, 1.0]]),
+        ((2,), (2,), [2.0, 1.0]),
+        ((3,), (), 2.0),
+        ((1, 2), (2,), 2.0),
+    ],
+)
+def test_multivariate_normal(x, mean, cov):
+    f = lambda x, m, c: (stats.multivariate_normal.logpdf(x, m, c), stats.multivariate_normal(m, c).pdf(x))
+    generator = np.random.default_rng(0)
+    check(f, generator.random(x), generator.random(mean)[()], np.array(cov)[()])
+
+
+def test_dirichlet():
+    f = lambda x, alpha: (stats.dirichlet.logpdf(x, alpha), stats.dirichlet(alpha).pdf(x[:, 0]))
+    check(f, np.array([[0.2, 0.3], [0.5, 0.3]]), np.array([1.5, 0.7, 3.0]))
+
+
+@pytest.mark.parametrize(
+    ("f", "error", "message"),
+    [
+        (lambda x: stats.poisson.pmf(x[0], 2.0), TypeError, "argument k"),
+        (stats.multivariate_normal([0, 0]).cdf, TypeError, "no derivative"),
+        (stats.multivariate_normal([0, 0], allow_singular=True).pdf, TypeError, "allow_singular"),
+        (lambda x: stats.multivariate_normal.pdf(x, x, np.eye(3)), ValueError, "shape"),
+        (lambda x: stats.multivariate_normal.pdf(x, x, -1.0), ValueError, "positive definite"),
+        (lambda x: stats.dirichlet.pdf(x, [2, 2]), ValueError, "sum to 1"),
+        (lambda x: scipy.stats.norm.logpdf(x).sum(), TypeError, r"autodiff\.scipy"),
+    ],
+)
+def test_refusals(f, error, message):
+    with pytest.raises(error, match=message):
+        ad.grad(f)(np.ones(2))
+
+
+def test_all_else_is_scipys():
+    assert stats.expon is scipy.stats.expon
+    assert (stats.norm.ppf(0.5, 3), stats.gamma(2).mean()) == (3, 2)
+    assert pickle.loads(pickle.dumps(stats.t(3))).cdf(0) == 0.5
