@@ -78,7 +78,7 @@ def _by_asymptotics(name: str, n: int, v: np.ndarray, x: np.ndarray) -> np.ndarr
 
 def _plain_scaled_slope(name: str, n: int, v: np.ndarray, x: np.ndarray) -> np.ndarray:
     """The neighbours cancel for large x, where the expansion takes over."""
-    v, parity = v.real, 1.0
+    v, parity = v.real, np.ones(1)
     if name == "ive":
         if x.dtype.kind == "c":
             raise TypeError(

@@ -42,8 +42,8 @@ def _dawsn(n: int, x: np.ndarray) -> np.ndarray:
     for k in range(1, n):
         before, result = result, -2 * x * result - 2 * k * before
     far = abs(x.real) > np.hypot(6.3, x.imag)
-    inverse, k = 1 / x[far], np.arange(38)
-    terms = special.gamma(k + 0.5) * (_PEAK / 4) * special.poch(2 * k + 1, n)
+    inverse, j = 1 / x[far], np.arange(38)
+    terms = special.gamma(j + 0.5) * (_PEAK / 4) * special.poch(2 * j + 1, n)
     result[far] = -((-inverse) ** (n + 1)) * np.polyval(terms[::-1], inverse * inverse)
     return result
 
