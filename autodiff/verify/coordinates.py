@@ -56,8 +56,9 @@ class Coordinates:
             numeric(part) if space else None for part, space in zip(parts, self.leaves.spaces, strict=True)
         ]
         for value, space in zip(values, self.leaves.spaces, strict=True):
-            if space and (value is None or np.shape(value) != space.shape):
-                raise ValueError(f"shape {space.shape} was expected, not {np.shape(value)}")
+            shape = None if value is None else np.shape(value)
+            if space and shape != space.shape:
+                raise ValueError(f"shape {space.shape} was expected, not {shape}")
             if space and space.dtype.kind != "c" and space_of(value).dtype.kind == "c":
                 raise ValueError("real numbers were expected, not complex ones")
         return self.join(values)
@@ -164,7 +165,7 @@ class Sampled:
             return point[coordinate] - origin, self._probe(point)
 
         size = abs(float(origin))
-        size = size if size > float(kind.tiny) / float(kind.eps) ** 2 else 0.0
+        size = size if size > float(kind.tiny) else 0.0
         start, smallest = (size / 2, 200 * size * float(kind.eps)) if size else (0.5, float(kind.eps) ** 1.3)
         centre = self.watched(self.outputs.point)
         return Line(probe, centre, start, 4 * max(size, 1.0), smallest, self.eps, size)

@@ -24,7 +24,8 @@ def linearity(check: str, claim: Claim, space: Coordinates, what: str, compariso
         error = np.max(abs(got - expected), initial=0.0)
         if error > slack:
             reason = f"For {a:g} u + {b:g} v it is off by {error:.3g}, in a result of size {size:.3g}."
-            advice = f"A rule must be linear in its {what}: it may not ignore it, clip it or take its absolute value."
+            advice = f"A rule must be linear in its {what}: "
+            advice += "it may not ignore it, clip it or take its absolute value."
             return Finding(check, FAIL, f"It is not linear in the {what}. {reason}", advice)
     return Finding(check, PASS)
 

@@ -15,8 +15,8 @@ from autodiff.verify.slopes import Slope, measure
 
 def _covering(slope: Slope) -> float:
     """A bound that also holds if a close rival reading is the one that is meant."""
-    gaps = [abs(value - slope.value) - bound for value, bound in slope.rivals]
-    return max([slope.bound, *[2 * gap for gap in gaps if gap <= 1e-2 * abs(slope.value)]])
+    reaches = [abs(value - slope.value) + bound for value, bound in slope.rivals]
+    return max(slope.bound, min([r for r in reaches if r <= 1e-2 * abs(slope.value)], default=0.0))
 
 
 def numerical_gradient(f: Callable[[Any], Any], x: Any) -> tuple[Any, Any]:
@@ -24,7 +24,8 @@ def numerical_gradient(f: Callable[[Any], Any], x: Any) -> tuple[Any, Any]:
 
     `f` sees only plain arrays of its own. The steps are scaled to each input and its dtype, and go to one
     side where the other is outside the domain, which `f` may show by a NaN or by an exception. At a kink the
-    bound covers both slopes, and at a jump it is infinite. Each real input costs some 20 to 100 calls.
+    bound covers both slopes, and at a jump or an infinite slope it is infinite.
+    Each real input costs some 20 to 100 calls.
 
     Parameters
     ----------

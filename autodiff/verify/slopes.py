@@ -18,7 +18,8 @@ class Slope:
     Attributes
     ----------
     value, bound : the estimate and its error bound, which is infinite if no step gave one
-    scale : how fast the output varies nearby, against which a derivative of zero is judged
+    scale : how fast the output varies nearby, against which a derivative of zero is judged. It is infinite
+        if the slope grows without limit as the step shrinks.
     noise : the measured scatter of the output
     trouble : "", or "kink", "jump", "noise", "domain" or "unresolved"
     sides : at a kink, the slopes on the left and on the right
@@ -112,6 +113,7 @@ class _Sweep:
             is_nearly_clean = windows and not any(window.is_rough for window in windows)
             radius, self.descended = radius / (6.0 if is_nearly_clean else _STRIDE), True
 
+        self._leap()
         slopes = self._choose()
         for factor in (_STRIDE, 6.0, 2.0):
             while wanting := [
@@ -123,6 +125,21 @@ class _Sweep:
                 if len(self.tried) == before:
                     break
         return [slope for slope, _ in slopes]
+
+    def _leap(self) -> None:
+        """From an input too tiny to move some output, find by single steps the scale that does move it."""
+        line = self.line
+        low, high, first = line.start, line.eps**0.5, self.tried.get(line.start)
+        if not first or low > line.eps or not any(flat := [window.spread == 0 for window in first]):
+            return
+        while high > _STRIDE * low:
+            step = low**0.5 * high**0.5
+            values = line.probe(step * (self.side or 1))[1]
+            values = line.probe(-step)[1] if values is None and not self.side else values
+            is_still = values is not None and np.all((values == line.centre)[flat])
+            low, high = (step, high) if is_still else (low, step)
+        for radius in (low, low * _STRIDE, low * _STRIDE**2):
+            self.look(radius)
 
     def _may_gain(self, slope: Slope, radius: float, factor: float) -> bool:
         """Whether a wider window is worth a try. The bolder the leap, the worse the bound must be."""
@@ -137,11 +154,12 @@ class _Sweep:
         step, line = windows[0].radius, self.line
         if line.order > 1:
             return False
-        slopes, floors = np.array([(window.slope, window.floor) for window in windows]).T
-        bends = np.array([window.bend + window.bound * window.radius for window in windows])
+        slopes, bounds, bends, floors = np.array([(w.slope, w.bound, w.bend, w.floor) for w in windows]).T
+        if line.reach:  # close by, the outputs are not rounded as coarsely as at the window's ends
+            floors = np.minimum(floors, line.eps * (np.abs(line.centre) + line.reach * np.abs(slopes)))
         while (step := step * line.eps**0.2) >= max(line.smallest, windows[0].radius * line.eps):
             taken, values = line.probe(step * (self.side or 1))
-            allowed = 64 * floors + 100 * bends * step / windows[0].radius
+            allowed = 64 * floors + 100 * (bounds * step + bends * (step / windows[0].radius) ** 2)
             if values is not None and np.any(np.abs(values - line.centre - slopes * taken) > allowed):
                 return True
         return False
@@ -170,11 +188,36 @@ def _choose(windows: Sequence[Window]) -> tuple[Slope, float]:
     for k, window in enumerate(usable):
         if any(abs(window.slope - other.slope) > window.bound + other.bound for other in usable[:k]):
             break
-        best = window if window.bound < best.bound else best
+        best = window if window.bound <= best.bound else best
     trouble = "" if best.is_clean else "noise"
     others = tuple((window.slope, window.bound) for window in rivals if window is not best)
     noise, scale = max(best.noise, best.floor), best.spread / best.radius / 2
-    return Slope(best.slope, best.bound, scale, noise, trouble, None, others, curve), best.radius
+    bound = max(best.bound, _drift(windows, best))
+    if bound == inf:
+        return Slope(best.slope, inf, inf, noise, "unresolved", curve=curve), 0.0
+    return Slope(best.slope, bound, scale, noise, trouble, None, others, curve), best.radius
+
+
+def _drift(windows: Sequence[Window], best: Window) -> float:
+    """How far the slope would still move from the best reading, if the sweep could go on for ever.
+
+    A power, such as ``sqrt(x)`` at 0, looks alike at every scale. From window to window, the misfit per unit
+    of radius and the change of slope then shrink or grow by one ratio, and the changes sum as a geometric series.
+    """
+    unclean = [window for window in windows if not window.is_clean]
+    for near, middle, far in zip(unclean, unclean[1:], unclean[2:]):
+        if (
+            best.bound * best.radius * (near.spread / best.spread if best.spread else 0)
+            < 1e-2 * near.bound * near.radius
+        ):
+            continue  # the best window is far sharper, so the function does settle
+        inner, outer = near.slope - middle.slope, middle.slope - far.slope
+        ratios = [a.noise / b.noise * b.radius / a.radius for a, b in ((near, middle), (middle, far))]
+        is_power = outer and all(abs(inner / outer - ratio) < 0.05 * ratio for ratio in ratios)
+        if is_power and middle.noise > 1.1 * near.noise and ratios[0] > near.radius / middle.radius:
+            rest = 2 * abs(inner) * ratios[0] / (1 - ratios[0]) if ratios[0] < 0.95 else inf
+            return abs(best.slope - near.slope) + rest
+    return 0.0
 
 
 def _staircase(windows: Sequence[Window]) -> tuple[list[Window], Window]:
@@ -203,9 +246,12 @@ def _compare_sides(both: Slope, left: Slope, right: Slope, windows: Sequence[Win
     if gap > 2 * slack:
         middle, sides = (left.value + right.value) / 2, (left.value, right.value)
         return replace(both, value=middle, bound=gap / 2 + slack, trouble="kink", sides=sides, rivals=())
-    if len(windows) > 2 and windows[0].spread > 1e3 * windows[0].floor:
+    if inf in (left.scale, right.scale):
+        return replace(both, bound=inf, trouble="unresolved", rivals=())
+    wider = [window for window in windows if window.radius > 1e3 * windows[0].radius]
+    if wider and not windows[0].is_clean and windows[0].spread > 1e3 * windows[0].floor:
         # The narrowest window spreads as far as a much wider one, yet one side is smooth.
         is_smooth = any(not side.trouble for side in (left, right))
-        if is_smooth and windows[0].spread > windows[2].spread / 4:
+        if is_smooth and windows[0].spread > wider[0].spread / 4:
             return replace(both, bound=inf, trouble="jump", rivals=())
     return both

@@ -5,6 +5,7 @@ the noise, and what two more degrees would change measures the truncation.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ Probe = Callable[[float], tuple[float, np.ndarray | None]]
 # Near Chebyshev's points, but with no common period that an oscillation or a rounding pattern could hide in.
 _NODES = np.array([1.0, 0.9731, 0.9113, 0.8209, 0.6947, 0.5407, 0.3671, 0.1777])
 _DEGREE, _SAFETY = 10, 8
+_DOUBLE = np.finfo(float)
 
 
 class Window(NamedTuple):
@@ -72,6 +74,7 @@ def sample(probe: Probe, radius: float, side: int) -> tuple[np.ndarray, np.ndarr
     return np.array([step for step, _ in samples]), np.array([values for _, values in samples])
 
 
+@np.errstate(all="ignore")  # a window that overflows has no finite bound, and is left out
 def fit(
     steps: np.ndarray, values: np.ndarray, centre: np.ndarray, eps: float, reach: float, order: int = 1
 ) -> list[Window]:
@@ -85,19 +88,29 @@ def fit(
     spread = np.ptp(changes, axis=0)
     unit = np.where(spread > 0, spread, 1.0)  # so that no square overflows or underflows
 
-    def polynomial(degree: int, order: int = order) -> tuple[np.ndarray, np.ndarray, float]:
-        basis = chebyshev.chebvander((steps - middle) / half, degree)
-        inverse = np.linalg.pinv(basis)
-        weights = chebyshev.chebval(-middle / half, chebyshev.chebder(inverse, order)) / half**order
-        left_over = (changes - basis @ (inverse @ changes)) / unit
-        scatter = unit * np.sqrt(np.sum(left_over**2, axis=0) / (len(steps) - degree - 1))
-        return weights @ changes, scatter, float(np.linalg.norm(weights))
+    # One orthogonal basis serves every degree: a fit of lower degree takes its first columns.
+    basis, triangle = np.linalg.qr(chebyshev.chebvander((steps - middle) / half, _DEGREE + 2))
+    coefficients = basis.T @ (changes / unit)
 
-    (slope, noise, gain), finer = polynomial(_DEGREE), polynomial(_DEGREE + 2)[0]
-    coarse, bend = polynomial(_DEGREE - 4)[1], polynomial(1)[1]
-    first = slope if order == 1 else polynomial(_DEGREE, 1)[0]
-    floor = eps / 4 * (np.abs(centre) + spread + reach * np.abs(first)) + np.finfo(float).eps * spread
-    bound = _SAFETY * gain * np.maximum(noise, floor) + 2 * np.abs(finer - slope)
+    def weights(order: int) -> np.ndarray:
+        """Each basis polynomial's derivative at the point, with `half` as the unit of length."""
+        derivatives = chebyshev.chebvander(-middle / half, max(_DEGREE + 2 - order, 0))[0] @ _differentiation(
+            order
+        )
+        return np.linalg.solve(triangle.T, derivatives)
+
+    def scatter(degree: int) -> np.ndarray:
+        left_over = changes / unit - basis[:, : degree + 1] @ coefficients[: degree + 1]
+        return unit * np.sqrt(np.sum(left_over**2, axis=0) / (len(steps) - degree - 1))
+
+    kept, first = slice(_DEGREE + 1), weights(1)
+    wanted = first if order == 1 else weights(order)
+    noise, coarse, bend = scatter(_DEGREE), scatter(_DEGREE - 4), scatter(1)
+    shift = reach / half * np.abs(first[kept] @ coefficients[kept]) * eps / 4 * unit
+    floor = eps / 4 * np.abs(centre) + (eps / 4 + _DOUBLE.eps) * spread + shift + _DOUBLE.smallest_subnormal
+    truncation = unit * np.abs(wanted[kept.stop :] @ coefficients[kept.stop :])
+    slope = unit * (wanted[kept] @ coefficients[kept]) / half**order
+    bound = (_SAFETY * np.linalg.norm(wanted[kept]) * np.maximum(noise, floor) + 2 * truncation) / half**order
     is_two_sided = low < 0 < high
     has_steps = [
         len(set(moved := column[column != 0])) < len(moved)
@@ -106,6 +119,12 @@ def fit(
     ]
     columns = zip(slope, bound, noise, coarse, bend, floor, spread, has_steps, strict=True)
     return [Window(max(high, -low), *column) for column in columns]
+
+
+@cache
+def _differentiation(order: int) -> np.ndarray:
+    """The matrix that takes a Chebyshev series to that of a derivative."""
+    return chebyshev.chebder(np.eye(_DEGREE + 3), order)
 
 
 def _is_monotonic(steps: np.ndarray, changes: np.ndarray) -> bool:

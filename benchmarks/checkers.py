@@ -1,0 +1,133 @@
+"""Run the gradient checkers of autodiff, PyTorch, JAX and autograd on the same black boxes, and print tables.
+
+The exit status is 1 if autodiff fails a right gradient, passes a wrong one, or gives a bound that is too small.
+"""
+
+import argparse
+import sys
+import warnings
+from collections import Counter
+from importlib.util import find_spec
+
+import numpy as np
+
+import autodiff as ad
+from benchmarks.checker_cases import FAMILIES, generate
+from benchmarks.markdown import table
+
+
+def with_autodiff(case):
+    return ad.check_grads(case.f, case.x, gradient=case.gradient, raise_on_failure=False).verdict
+
+
+def _value(case, x):
+    """The function for a peer. Those do not catch exceptions, so they get a NaN outside the domain."""
+    try:
+        return np.asarray(case.f(np.asarray(x)), case.x.dtype)
+    except ValueError:
+        return np.asarray(np.nan, case.x.dtype)
+
+
+def _verdict(check, refusal):
+    try:
+        check()
+    except refusal:
+        return "fail"
+    return "pass"
+
+
+def with_torch(case):
+    import torch
+    from torch.autograd.gradcheck import GradcheckError, gradcheck
+
+    class Box(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return torch.from_numpy(_value(case, x.detach().numpy()))
+
+        @staticmethod
+        def backward(context, g):
+            return g * torch.from_numpy(case.gradient(case.x))
+
+    x = torch.tensor(case.x, requires_grad=True)
+    return _verdict(lambda: gradcheck(Box.apply, (x,)), GradcheckError)
+
+
+def with_jax(case):
+    import jax
+    from jax.test_util import check_grads
+
+    box = jax.custom_vjp(lambda x: _value(case, x))
+    box.defvjp(lambda x: (_value(case, x), None), lambda _, g: (g * case.gradient(case.x),))
+    with jax.enable_x64():
+        return _verdict(lambda: check_grads(box, (case.x,), order=1, modes=["rev"]), AssertionError)
+
+
+def with_autograd(case):
+    from autograd.extend import defvjp, primitive
+    from autograd.test_util import check_grads
+
+    box = primitive(lambda x: _value(case, x))
+    defvjp(box, lambda out, x: lambda g: (g * case.gradient(x)).astype(x.dtype))
+    np.random.seed(0)  # noqa: NPY002, since autograd draws its directions from the global generator
+    return _verdict(lambda: check_grads(box, modes=["rev"], order=1)(case.x), AssertionError)
+
+
+CHECKERS = {"autodiff": with_autodiff, "torch": with_torch, "jax": with_jax, "autograd": with_autograd}
+
+
+def uncovered(case):
+    """For each entry, whether `numerical_gradient` is further from the truth than its bound."""
+    estimate, bound = ad.numerical_gradient(case.f, case.x)
+    return ~(abs(estimate - case.gradient(case.x.astype(np.longdouble))) <= bound)
+
+
+def _row(heading, name, cases, verdicts):
+    counts = Counter((case.is_right, verdict) for case, verdict in zip(cases, verdicts))
+    columns = {
+        f"{kind}: {verdict}": str(counts[is_right, verdict])
+        for kind, is_right in (("Right", True), ("Wrong", False))
+        for verdict in ("pass", "fail", "inconclusive")
+    }
+    return {heading: name, **columns}
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.checkers", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=100, help="right cases per family (default: 100)")
+    parser.add_argument("--peers", nargs="*", choices=list(CHECKERS)[1:], help="default: all installed")
+    options = parser.parse_args(arguments)
+    if options.count < 1 or options.seed < 0:
+        parser.error("--count must be positive, and --seed not negative")
+    peers = list(filter(find_spec, list(CHECKERS)[1:])) if options.peers is None else options.peers
+    if missing := [name for name in peers if not find_spec(name)]:
+        parser.error(f"{missing[0]} is not installed: install it, or leave it out of --peers")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the peers step outside the domain, and PyTorch warns of float32
+        cases = list(generate(options.seed, options.count))
+        verdicts = {name: list(map(CHECKERS[name], cases)) for name in ["autodiff", *peers]}
+        misses = np.concatenate([uncovered(case) for case in cases if case.is_right])
+
+    rows = [_row("Checker", name, cases, found) for name, found in verdicts.items()]
+    print(
+        table("Verdicts", f"{len(cases) // 2} right and as many wrong gradients, seed {options.seed}.", rows)
+    )
+    ours = list(zip(cases, verdicts["autodiff"]))
+    rows = [
+        _row("Family", name, *zip(*[pair for pair in ours if pair[0].family == name])) for name in FAMILIES
+    ]
+    print(table("By family", "The verdicts of autodiff.", rows))
+    undecided = np.mean([verdict == "inconclusive" for case, verdict in ours if case.is_smooth])
+    print(f"Inconclusive among the smooth cases: {undecided:.1%}.")
+    print(
+        f"The bound of numerical_gradient is below the true error for {misses.sum()} of {misses.size} entries."
+    )
+    return int(
+        misses.any() or any(verdict == ("fail" if case.is_right else "pass") for case, verdict in ours)
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())
