@@ -1,20 +1,21 @@
 """`check_grads`: a verdict on a function's derivatives, with no tolerance to guess."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import IndependentOutputWarning
-from autodiff.transforms.arguments import check_function, name_of, parameter_names
-from autodiff.transforms.boundary import Leaves, release
-from autodiff.verify.coordinates import Coordinates
+from autodiff.transforms.arguments import check_function, name_of
+from autodiff.transforms.workers import check_executor
 from autodiff.verify.culprit import find_fault
 from autodiff.verify.judgement import FAIL, PASS
+from autodiff.verify.mistakes import find_mistake
 from autodiff.verify.orders import Checker
+from autodiff.verify.point import Point
+from autodiff.verify.progress import progress_bar
 from autodiff.verify.report import GradientCheckError, InconclusiveCheck, Report
 
 
@@ -63,41 +64,29 @@ def check_grads(
     'fail'
     """
     __tracebackhide__ = True
-    modes = _check_options(f, args, gradient, order, modes)
-    moved = [0] if gradient else [k for k, arg in enumerate(args) if _has_inexact(arg)] or range(len(args))
-    names = parameter_names(f)
-    labels = [names[k] if k < len(names) else f"args[{k}]" for k in moved]
-    leaves = Leaves.of_input(tuple(args[k] for k in moved))
-    if not gradient and any(map(_has_inexact, args)):
-        _hold_integers(leaves)
-
-    def at(function: Callable[..., Any]) -> Callable[[Any], Any]:
-        def call(chosen: Sequence[Any]) -> Any:
-            given = dict(zip(moved, map_leaves(release, chosen), strict=True))
-            return function(
-                *[given[k] if k in given else map_leaves(release, arg) for k, arg in enumerate(args)]
-            )
-
-        return call
-
-    inputs, checker = (
-        Coordinates(leaves, labels),
-        Checker(order, modes, np.random.default_rng(seed), executor),
-    )
-    report = Report(name_of(f), seed=seed)
-    with warnings.catch_warnings():
+    modes = _check_options(f, args, gradient, order, modes, seed, executor)
+    point = Point(f, args, first_only=gradient is not None)
+    function, report = point.bind(f), Report(name_of(f), seed=int(seed))
+    with warnings.catch_warnings(), progress_bar(f"Checking {report.function}") as progress:
         warnings.simplefilter("ignore", IndependentOutputWarning)
         warnings.simplefilter("ignore", RuntimeWarning)  # some steps leave the domain on purpose
-        report.findings = checker.run(at(f), inputs, name_of(f), gradient and at(gradient))
+        checker = Checker(order, modes, np.random.default_rng(seed), executor, progress)
+        claimed = None if gradient is None else point.bind(gradient)
+        report.findings = checker.run(function, point.inputs, report.function, claimed)
         report.calls = checker.calls
-        if report.verdict == FAIL and not gradient:
-            report.fault = find_fault(at(f), inputs, checker)
+        if report.verdict == FAIL and gradient is None:
+            report.fault = find_fault(function, point.inputs, checker)
+        elif report.verdict == FAIL and checker.comparison and checker.given:
+            report.mistake, calls = find_mistake(checker.given, checker.comparison)
+            report.calls += calls
     if raise_on_failure and report.verdict != PASS:
         raise (GradientCheckError if report.verdict == FAIL else InconclusiveCheck)(report)
     return report
 
 
-def _check_options(f: Any, args: tuple, gradient: Any, order: Any, modes: Any) -> tuple[str, ...]:
+def _check_options(
+    f: Any, args: tuple, gradient: Any, order: Any, modes: Any, seed: Any, executor: Any
+) -> tuple[str, ...]:
     check_function(f, "check_grads")
     if gradient is not None and not callable(gradient):
         raise TypeError(
@@ -105,27 +94,17 @@ def _check_options(f: Any, args: tuple, gradient: Any, order: Any, modes: Any) -
         )
     if not args:
         raise TypeError("check_grads needs the point to check at, as in check_grads(f, x).")
-    if isinstance(order, bool) or not isinstance(order, (int, np.integer)) or order < 1:
-        raise ValueError(f"order must be a whole number of at least 1, but it is {order!r}.")
-    chosen = (modes,) if isinstance(modes, str) else tuple(dict.fromkeys(modes))
-    if not chosen or not set(chosen) <= {"forward", "reverse"}:
+    for name, number, least in (("order", order, 1), ("seed", seed, 0)):
+        if isinstance(number, bool) or not isinstance(number, (int, np.integer)) or number < least:
+            raise ValueError(f"{name} must be a whole number of at least {least}, but it is {number!r}.")
+    if gradient is not None and order > 2:
+        raise ValueError(
+            "With gradient=, the check is of first order. For a Hessian, write "
+            "check_grads(gradient, x, gradient=hessian)."
+        )
+    if executor is not None:
+        check_executor(executor)
+    chosen = tuple(modes) if isinstance(modes, Iterable) and not isinstance(modes, str) else (modes,)
+    if not chosen or any(mode not in ("forward", "reverse") for mode in chosen):
         raise ValueError(f'modes must hold "forward", "reverse" or both, but it is {modes!r}.')
-    return chosen
-
-
-def _is_inexact(leaf: Any) -> bool:
-    return isinstance(leaf, (float, complex)) or getattr(getattr(leaf, "dtype", None), "kind", "") in (
-        "f",
-        "c",
-    )
-
-
-def _has_inexact(argument: Any) -> bool:
-    return any(map(_is_inexact, flatten(argument)[0]))
-
-
-def _hold_integers(leaves: Leaves) -> None:
-    """Beside real numbers, an integer is more likely a count or an index than a point."""
-    for k, leaf in enumerate(leaves.leaves):
-        if not _is_inexact(leaf):
-            leaves.values[k] = leaves.spaces[k] = None
+    return tuple(dict.fromkeys(chosen))

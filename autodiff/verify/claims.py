@@ -1,17 +1,22 @@
-"""The derivatives under test, as linear maps between coordinates: the engine's two modes, or a black box's."""
+"""The derivatives under test, as linear maps between coordinates: the engine's, or a black box's."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.core.containers import Structure, flatten, flatten_like
+from autodiff.core.spaces import Space
 from autodiff.transforms.derivatives import jvp, make_vjp
 from autodiff.verify.coordinates import Coordinates, Sampled
 
 
 class Malformed(ValueError):
     """A derivative has the wrong structure, shape or dtype, or holds a NaN or an infinity."""
+
+
+class Infinite(Malformed):
+    """A derivative holds an infinity, which may be the truth."""
 
 
 def _checked(coordinates: Coordinates, tree: Any, what: str) -> np.ndarray:
@@ -26,8 +31,10 @@ def _checked(coordinates: Coordinates, tree: Any, what: str) -> np.ndarray:
 
 
 def _finite(vector: np.ndarray, what: str) -> np.ndarray:
-    if not np.all(np.isfinite(vector)):
-        raise Malformed(f"The {what} holds {'NaN' if np.isnan(vector).any() else 'an infinity'}.")
+    if np.isnan(vector).any():
+        raise Malformed(f"The {what} holds NaN.")
+    if np.isinf(vector).any():
+        raise Infinite(f"The {what} holds an infinity.")
     return vector
 
 
@@ -60,59 +67,86 @@ class Forward:
         return _checked(self.sampled.outputs, tangent, "tangent")
 
 
-class BlackBox:
-    """A gradient or a Jacobian from elsewhere. Called on a cotangent, it gives the pullback.
+class Block(NamedTuple):
+    """What a black box gave as the derivative of one leaf of the output by one leaf of the input."""
 
-    Attributes
-    ----------
-    given : what the user's function returned
-    matrix : the same, between coordinates
-    """
+    array: np.ndarray
+    out: Space
+    space: Space
+    leaf: int
 
-    name = "given gradient"
+    @property
+    def is_well_shaped(self) -> bool:
+        is_gradient = self.out.size == 1 and self.array.shape == self.space.shape
+        return is_gradient or self.array.shape == self.out.shape + self.space.shape
 
-    def __init__(self, sampled: Sampled, gradient: Callable[[Any], Any]) -> None:
-        inputs, outputs = sampled.inputs, sampled.outputs
-        self.given = gradient(inputs.argument(inputs.point))
-        # The inputs are a tuple of the first argument alone, and the gradient is that of the argument.
-        (structure,), blocks = inputs.leaves.structure.children(), []
-        try:
-            rows = flatten_like(outputs.leaves.structure, self.given, "The Jacobian")
-            for row, out in zip(rows, outputs.leaves.spaces, strict=True):
-                if out:
-                    parts = zip(_parts(structure, row), inputs.leaves.spaces, strict=True)
-                    blocks.append([_block(part, out, space) for part, space in parts if space])
-        except (TypeError, ValueError) as error:
-            raise Malformed(str(error)) from None
-        self.matrix = _finite(np.block(blocks), "gradient")
+    def real_matrix(self) -> np.ndarray:
+        """The same between coordinates. With complex input and output, it is taken as holomorphic."""
+        array, out, space = self.array, self.out, self.space
+        if not self.is_well_shaped:
+            expected = out.shape + space.shape
+            raise Malformed(
+                f"The gradient has the wrong shape: {array.shape}, where {expected} was expected."
+            )
+        complex_out, complex_in = out.dtype.kind == "c", space.dtype.kind == "c"
+        array = array.reshape(out.size, space.size)
+        re, im = array.real, array.imag
+        if complex_out:
+            parts = [[re, -im], [im, re]] if complex_in else [[re], [im]]
+        elif complex_in:
+            parts = [[re, im]]
+        elif im.any():
+            raise Malformed("The gradient is complex, where real numbers were expected.")
+        else:
+            return re
+        return np.transpose(parts, (2, 0, 3, 1)).reshape(out.size * len(parts), space.size * len(parts[0]))
 
-    def __call__(self, u: np.ndarray) -> np.ndarray:
-        return u @ self.matrix
+
+Blocks = Sequence[Sequence[Block]]
+
+
+def blocks_of(given: Any, sampled: Sampled) -> Blocks:
+    """A black box's gradient or Jacobian taken apart, with a row for each leaf of the output."""
+    inputs, outputs = sampled.inputs.leaves, sampled.outputs.leaves
+    # The inputs are a tuple of the first argument alone, and the gradient is that of the argument.
+    (structure,), blocks = inputs.structure.children(), []
+    try:
+        rows = flatten_like(outputs.structure, given, "The Jacobian")
+        for row, out in zip(rows, outputs.spaces, strict=True):
+            if out:
+                parts = enumerate(zip(_parts(structure, row), inputs.spaces, strict=True))
+                blocks.append([Block(_array(part), out, space, k) for k, (part, space) in parts if space])
+    except (TypeError, ValueError) as error:
+        raise Malformed(str(error)) from None
+    return blocks
+
+
+def real_matrix(blocks: Blocks) -> np.ndarray:
+    return np.block([[block.real_matrix() for block in row] for row in blocks])
 
 
 def _parts(structure: Structure, row: Any) -> list[Any]:
-    if structure.type in (list, tuple) and hasattr(row, "shape") and row.shape:
+    if structure.type in (list, tuple) and getattr(row, "shape", ()):
         row = list(np.moveaxis(np.asarray(row), -1, 0))  # an array, for a point that was given as a list
     return flatten_like(structure, row, "The gradient")
 
 
-def _block(part: Any, out: Any, space: Any) -> np.ndarray:
-    """One block of a Jacobian as a real matrix. With complex input and output, it is taken as holomorphic."""
+def _array(part: Any) -> np.ndarray:
     if part is None:
         raise ValueError("The gradient is None where an array was expected.")
-    part = part.detach() if hasattr(part, "detach") else part.toarray() if hasattr(part, "toarray") else part
-    block, shape = np.asarray(part), out.shape + space.shape
-    if block.shape != shape and not (out.size == 1 and block.shape == space.shape):
-        raise ValueError(f"The gradient has the wrong shape: {block.shape}, where {shape} was expected.")
-    complex_out, complex_in = out.dtype.kind == "c", space.dtype.kind == "c"
-    if block.dtype.kind not in "biufc" or (
-        np.iscomplexobj(block) and not (complex_out or complex_in) and block.imag.any()
-    ):
-        raise ValueError(f"The gradient has dtype {block.dtype}, where real numbers were expected.")
-    block = block.reshape(out.size, space.size).astype(complex)
-    re, im = block.real, block.imag
-    if complex_out:
-        parts = [[re, -im], [im, re]] if complex_in else [[re], [im]]
-    else:
-        parts = [[re, im]] if complex_in else [[re]]
-    return np.transpose(parts, (2, 0, 3, 1)).reshape(out.size * len(parts), space.size * len(parts[0]))
+    array = np.asarray(part.toarray() if hasattr(part, "toarray") else part)
+    if array.dtype.kind not in "biufc":
+        raise ValueError(f"The gradient has dtype {array.dtype}, where numbers were expected.")
+    return array.astype(complex if array.dtype.kind == "c" else float)
+
+
+class BlackBox:
+    """A gradient or a Jacobian from elsewhere. Called on a cotangent, it gives the pullback."""
+
+    name = "given gradient"
+
+    def __init__(self, blocks: Blocks) -> None:
+        self.matrix = _finite(real_matrix(blocks), "gradient")
+
+    def __call__(self, u: np.ndarray) -> np.ndarray:
+        return u @ self.matrix

@@ -19,6 +19,7 @@ from autodiff.verify.orders import Checker
 from autodiff.verify.report import Fault
 
 _PER_LINE, _PER_LINE_OF_USER_CODE = 2, 50
+_OPERANDS = 8  # of a built-in such as concatenate, which treats any number of them alike
 
 
 class _Step(NamedTuple):
@@ -61,13 +62,16 @@ def find_fault(f: Callable[[Any], Any], inputs: Coordinates, checker: Checker) -
             f(inputs.leaves.rebuild(nodes))
         except Exception:
             return None  # the report has this error already
-    for step in sorted(witness.steps, key=lambda step: not step.primitive.opaque):
-        for position in step.tracked[:8]:
-            own = replace(checker, executor=None, comparison=None)
-            operand = Coordinates(Leaves.of_input(step.values[position]))
-            for finding in own.run(_alone(step, position), operand, step.primitive.name):
-                if finding.verdict == FAIL:
-                    return Fault(step.primitive.name, _argument(step, position), step.line, finding)
+    steps = sorted(witness.steps, key=lambda step: not step.primitive.opaque)
+    # A rule's error for one argument can reach its higher derivatives for another, so low orders go first.
+    for order in range(1, checker.order + 1):
+        own = replace(checker, order=order, executor=None)
+        for step in steps:
+            for position in step.tracked if step.primitive.opaque else step.tracked[:_OPERANDS]:
+                operand = Coordinates(Leaves.of_input(step.values[position]))
+                for finding in own.run(_alone(step, position), operand, step.primitive.name):
+                    if finding.verdict == FAIL:
+                        return Fault(step.primitive.name, _argument(step, position), step.line, finding)
     return None
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from autodiff.transforms.derivatives import jvp, make_vjp
-from autodiff.verify.claims import BlackBox, Forward, Malformed, Reverse
+from autodiff.verify.claims import BlackBox, Blocks, Forward, Infinite, Malformed, Reverse, blocks_of
 from autodiff.verify.comparison import Claim, Comparison, Progress
 from autodiff.verify.coordinates import Coordinates, Sampled
 from autodiff.verify.identities import linearity, transposition
 from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard, judge
+from autodiff.verify.progress import unseen
 from autodiff.verify.report import Entry, Finding
 from autodiff.verify.slopes import measure
 
@@ -22,16 +23,16 @@ _FIRST_ORDER_CALLS, _LATER_CALLS = 250, 110  # for many inputs; with the engine'
 
 @dataclass
 class Checker:
-    """The settings of a check. It counts the calls, and keeps the first order's work for a diagnosis."""
+    """The settings of a check. It counts the calls, and keeps a black box's work for a diagnosis."""
 
     order: int
     modes: Sequence[str]
     random: np.random.Generator
     executor: Executor | None = None
-    progress: Progress = lambda results, count: results
+    progress: Progress = unseen
     calls: int = 0
     comparison: Comparison | None = None
-    black_box: BlackBox | None = None
+    given: Blocks | None = None
 
     def run(
         self, f: Callable[[Any], Any], inputs: Coordinates, name: str, gradient: Any = None
@@ -41,31 +42,32 @@ class Checker:
             sampled = self._sample(f, inputs, name, order, findings)
             if sampled is None:
                 break
-            if sampled.outputs.size and inputs.size:
-                calls = _FIRST_ORDER_CALLS if order == 1 else _LATER_CALLS
-                comparison = Comparison(sampled, self.random, calls, self.executor, self.progress)
-                self.comparison = self.comparison or comparison
-                findings += (
-                    self._black_box(comparison, gradient) if gradient else self._engine(comparison, order)
-                )
+            calls = _FIRST_ORDER_CALLS if order == 1 else _LATER_CALLS
+            comparison = Comparison(sampled, self.random, calls, self.executor, self.progress)
+            if gradient is None:
+                findings += self._engine(comparison, order)
             else:
-                findings.append(Finding(f"order {order}", INCONCLUSIVE, "There are no numbers to compare."))
+                findings.append(
+                    _guarded(BlackBox.name, partial(self._black_box, comparison, gradient), comparison)
+                )
             self.calls += sampled.calls
-            if order == 1:
-                original, weights = (
-                    sampled,
-                    sampled.outputs.rounded(self.random.uniform(0.5, 1.5, sampled.outputs.size)),
-                )
-                signs = self.random.choice([-1.0, 1.0], inputs.size) * self.random.uniform(
-                    0.5, 1.0, inputs.size
-                )
-                direction = inputs.rounded(signs * inputs.magnitudes(at_least_typical=True))
-            elif all(finding.verdict == PASS for finding in findings):
-                findings.append(self._against_values(original, sampled, weights, direction, order))
-            if gradient or any(finding.verdict != PASS for finding in findings):
+            if gradient is not None or not _all_pass(findings):
                 break
+            if order == 1:
+                original, (weights, direction) = sampled, self._vectors(sampled)
+            else:
+                findings.append(self._against_values(original, sampled, weights, direction, order))
+                if not _all_pass(findings):
+                    break
             f = self._derivative(sampled, weights if order == 1 else direction, direction)
         return findings
+
+    def _vectors(self, sampled: Sampled) -> tuple[np.ndarray, np.ndarray]:
+        """The weights of the outputs, and the direction among the inputs, for the higher orders."""
+        inputs, outputs, random = sampled.inputs, sampled.outputs, self.random
+        weights = random.uniform(0.5, 1.5, outputs.size)
+        signed = random.choice([-1.0, 1.0], inputs.size) * random.uniform(0.5, 1.0, inputs.size)
+        return outputs.rounded(weights), inputs.rounded(signed * inputs.magnitudes(at_least_typical=True))
 
     def _sample(
         self, f: Any, inputs: Coordinates, name: str, order: int, findings: list[Finding]
@@ -75,62 +77,44 @@ class Checker:
         try:
             sampled = Sampled(f, inputs, name)
         except Exception as error:
-            reason, advice = (
-                f"{what} raised at the point itself. {_described(error)}",
-                "Check it where it runs.",
-            )
+            self.calls += 1
+            problem, advice = f"raised at the point itself. {_described(error)}", "Check it where it runs."
         else:
-            if not np.all(np.isfinite(sampled.outputs.point)) or not np.all(np.isfinite(inputs.point)):
-                reason, advice = (
-                    f"{what} is NaN or infinite at the point itself.",
-                    "Check it inside its domain.",
-                )
-            elif not all(np.array_equal(sampled(inputs.point), sampled.outputs.point) for _ in range(2)):  # type: ignore[arg-type]
-                reason = f"{what} differs from call to call at the same point."
-                advice = "Seed any random numbers inside the function, and keep it from changing state."
-            else:
+            if not (obstacle := _obstacle(sampled)):
                 return sampled
             self.calls += sampled.calls
-        findings.append(Finding(check, INCONCLUSIVE, reason, advice))
+            problem, advice = obstacle
+        findings.append(Finding(check, INCONCLUSIVE, f"{what} {problem}", advice))
         return None
 
-    def _black_box(self, comparison: Comparison, gradient: Any) -> Iterator[Finding]:
-        def compare() -> Finding:
-            self.black_box = BlackBox(comparison.sampled, gradient)
-            return comparison.judge(BlackBox.name, self.black_box)
-
-        yield _guarded(BlackBox.name, compare, comparison)
+    def _black_box(self, comparison: Comparison, gradient: Callable[[Any], Any]) -> Finding:
+        inputs = comparison.sampled.inputs
+        self.comparison = comparison
+        self.given = blocks_of(gradient(inputs.argument(inputs.point)), comparison.sampled)
+        return comparison.judge(BlackBox.name, BlackBox(self.given))
 
     def _engine(self, comparison: Comparison, order: int) -> Iterator[Finding]:
         sampled = comparison.sampled
         working: dict[str, Claim] = {}
+
+        def compare(check: str, mode: str) -> Finding:
+            claim = Reverse(sampled) if mode == "reverse" else Forward(sampled)
+            finding = comparison.judge(check, claim)
+            working[mode] = claim
+            return finding
+
+        def attempt(name: str, test: Callable[..., Finding], *args: Any) -> Finding:
+            check = f"order {order}, {name}"
+            return _guarded(check, partial(test, check, *args), comparison)
+
+        vectors = {"reverse": (sampled.outputs, "cotangent"), "forward": (sampled.inputs, "tangent")}
         for mode in sorted(self.modes, reverse=True):
-            kind, space, what = (
-                (Reverse, sampled.outputs, "cotangent")
-                if mode == "reverse"
-                else (Forward, sampled.inputs, "tangent")
-            )
-            check = f"order {order}, {kind.name}"
-
-            def compare(kind: Any = kind, check: str = check, mode: str = mode) -> Finding:
-                claim = kind(sampled)
-                finding = comparison.judge(check, claim)
-                working[mode] = claim
-                return finding
-
-            yield _guarded(check, compare, comparison)
+            yield attempt(f"{mode} mode", compare, mode)
             if mode in working:
-                check = f"{check}, linearity"
-                yield _guarded(
-                    check, partial(linearity, check, working[mode], space, what, comparison), comparison
-                )
+                yield attempt(f"{mode} mode, linearity", linearity, working[mode], *vectors[mode], comparison)
         if len(working) == 2:
-            check = f"order {order}, forward against reverse"
-            yield _guarded(
-                check,
-                partial(transposition, check, working["forward"], working["reverse"], comparison),
-                comparison,
-            )
+            claims = working["forward"], working["reverse"]
+            yield attempt("forward against reverse", transposition, *claims, comparison)
 
     def _derivative(
         self, sampled: Sampled, cotangent: np.ndarray, tangent: np.ndarray
@@ -152,11 +136,8 @@ class Checker:
         point and wrong beside it, since its own derivative is then consistent with it. Differences of a
         high order are too blurred to confirm much, so this check can only refute.
         """
-        check, own, again = (
-            f"order {order}, against the function's values",
-            original.fresh(),
-            derivative.fresh(),
-        )
+        check = f"order {order}, against the function's values"
+        own, again = original.fresh(), derivative.fresh()
         claim = (
             Reverse(again)(direction) @ direction
             if "reverse" in self.modes
@@ -172,6 +153,25 @@ class Checker:
         return Finding(check, FAIL, "A rule is right at the point, but wrong beside it.", entries=(entry,))
 
 
+def _all_pass(findings: Sequence[Finding]) -> bool:
+    return all(finding.verdict == PASS for finding in findings)
+
+
+def _obstacle(sampled: Sampled) -> tuple[str, str] | None:
+    """What keeps a function from being checked at its point, and what to try."""
+    point, value = sampled.inputs.point, sampled.outputs.point
+    if not (point.size and value.size):
+        return "has no numbers to compare.", "Give it real or complex inputs and outputs that are not empty."
+    if not np.all(np.isfinite(point)):
+        return "was given a point with NaN or an infinity in it.", "Check it at a finite point."
+    if not np.all(np.isfinite(value)):
+        return "is NaN or infinite at the point itself.", "Check it inside its domain."
+    if any((again := sampled(point)) is None or not np.array_equal(again, value) for _ in range(2)):
+        advice = "Seed any random numbers inside the function, and keep it from changing state."
+        return "differs from call to call at the same point.", advice
+    return None
+
+
 def _described(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
@@ -182,8 +182,7 @@ def _guarded(check: str, compare: Callable[[], Finding], comparison: Comparison)
         with np.errstate(all="ignore"):
             return compare()
     except Malformed as error:
-        is_steep = "infinity" in str(error) and any(s.trouble for c in comparison.slopes for s in c)
-        if is_steep:
+        if isinstance(error, Infinite) and any(s.trouble for column in comparison.slopes for s in column):
             return Finding(
                 check, INCONCLUSIVE, f"{error} The slope may well be infinite.", "Try another point."
             )

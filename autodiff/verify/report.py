@@ -1,7 +1,12 @@
-"""What a check found, as data and as text."""
+"""What a check found, as data, as text and as HTML."""
 
-from dataclasses import dataclass, field
+import json
+import math
+from dataclasses import asdict, dataclass, field
+from html import escape
 from typing import Any
+
+import numpy as np
 
 from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS
 from autodiff.verify.slopes import Slope
@@ -12,8 +17,9 @@ ADVICE = {
     "noise": "Tighten any solver's tolerance, compute in float64, or remove a large offset from the output.",
     "domain": "Move the point into the interior of the function's domain.",
     "unresolved": "The slope may be infinite here, or lost in noise. Try another point, or float64.",
-    "": "The derivative is too small beside the output's rounding. Remove a large offset, or try another point.",
+    "": "The derivative is lost in the output's rounding. Remove a large offset, or try another point.",
 }
+_COLOURS = {PASS: "#2e8b57", FAIL: "#d03b3b", INCONCLUSIVE: "#b8860b"}
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Fault:
     finding: Finding
 
 
-@dataclass
+@dataclass(repr=False)
 class Report:
     """The result of `check_grads`. ``print(report)`` explains it.
 
@@ -82,7 +88,7 @@ class Report:
     findings : one for each check that was made
     fault : the faulty rule, if the failure was traced to one
     mistake : the usual mistake that a black box's failure looks like, if any
-    calls : how often the function was called
+    calls : how often the function was called, apart from the search for a faulty rule
     """
 
     function: str
@@ -90,11 +96,11 @@ class Report:
     fault: Fault | None = None
     mistake: str | None = None
     calls: int = 0
-    seed: Any = 0
+    seed: int = 0
 
     @property
     def verdict(self) -> str:
-        """ "pass", "fail" or "inconclusive"."""
+        """One of "pass", "fail" and "inconclusive"."""
         verdicts = {finding.verdict for finding in self.findings}
         return FAIL if FAIL in verdicts else PASS if verdicts == {PASS} else INCONCLUSIVE
 
@@ -109,25 +115,95 @@ class Report:
         known = [finding.precision for finding in self.findings if finding.precision is not None]
         return max(known, default=0.0) if self.verdict == PASS else None
 
-    def __str__(self) -> str:
-        confirmed = (
-            f", confirmed to a relative precision of {self.precision:.1g}" if self.verdict == PASS else ""
-        )
-        lines = [f"Gradient check of {self.function}: {self.verdict}{confirmed}"]
+    def to_dict(self) -> dict[str, Any]:
+        """The whole report as dicts, lists, strings and numbers. NaN and the infinities become None.
+
+        Examples
+        --------
+        >>> import numpy as np, autodiff as ad
+        >>> ad.check_grads(np.sin, 1.0).to_dict()["findings"][0]["check"]
+        'order 1, reverse mode'
+        """
+        summary = {"verdict": self.verdict, "precision": self.precision, "culprit": self.culprit}
+        return _plain(summary | asdict(self))
+
+    def to_json(self, indent: int | None = None) -> str:
+        """`to_dict` as strict JSON.
+
+        Examples
+        --------
+        >>> import numpy as np, autodiff as ad
+        >>> ad.check_grads(np.sin, 1.0).to_json()[:19]
+        '{"verdict": "pass",'
+        """
+        return json.dumps(self.to_dict(), indent=indent, allow_nan=False)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Plot error against step size for the worst derivatives. It needs the `plot` extra.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        from autodiff.verify.plots import plot_errors
+
+        return plot_errors(self, ax)
+
+    def _summary(self) -> list[str]:
+        lines = [f"Gradient check of {self.function}: {self.verdict}"]
+        if self.verdict == PASS:
+            lines[0] += f", confirmed to a relative precision of {self.precision:.1g}"
         if fault := self.fault:
-            lines.append(
-                f"The culprit is the rule of {fault.primitive} for its argument {fault.argument} ({fault.line})."
-            )
+            rule = f"the rule of {fault.primitive} for its argument {fault.argument}"
+            lines.append(f"The culprit is {rule} ({fault.line}).")
         if self.mistake:
             lines.append(f"It looks like {self.mistake}.")
+        return lines
+
+    def _advice(self) -> list[str]:
+        return list(dict.fromkeys(f.advice for f in self.findings if f.advice and f.verdict == self.verdict))
+
+    def __str__(self) -> str:
+        lines = self._summary()
         for finding in self.findings:
-            lines.append(
-                f"  {finding.check}: {finding.verdict}" + (f". {finding.reason}" if finding.reason else "")
-            )
-            if finding.verdict != PASS:
-                lines += [f"      {entry}" for entry in finding.entries]
-        advice = dict.fromkeys(f.advice for f in self.findings if f.advice and f.verdict == self.verdict)
-        return "\n".join([*lines, *advice])
+            reason = ". " + finding.reason.replace("\n", "\n      ") if finding.reason else ""
+            lines.append(f"  {finding.check}: {finding.verdict}{reason}")
+            lines += [f"      {entry}" for entry in _shown(finding)]
+        return "\n".join(lines + self._advice())
+
+    def __repr__(self) -> str:
+        return f"<{'. '.join(line.removesuffix('.') for line in self._summary())}>"
+
+    def _repr_html_(self) -> str:
+        left, rows = 'style="text-align: left"', []
+        for finding in self.findings:
+            verdict = f'<b style="color: {_COLOURS[finding.verdict]}">{finding.verdict}</b>'
+            entries = [f"<code>{escape(str(entry))}</code>" for entry in _shown(finding)]
+            cells = escape(finding.check), verdict, "<br>".join([escape(finding.reason), *entries])
+            rows.append("<tr>" + "".join(f"<td {left}>{cell}</td>" for cell in cells) + "</tr>")
+        headline, *diagnosis = map(escape, self._summary())
+        above = "<br>".join([f"<b>{headline}</b>", *diagnosis])
+        below = "".join(f"<p>{escape(advice)}</p>" for advice in self._advice())
+        return f"<div><p>{above}</p><table>{''.join(rows)}</table>{below}</div>"
+
+
+def _shown(finding: Finding) -> tuple[Entry, ...]:
+    return () if finding.verdict == PASS else finding.entries
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    if isinstance(value, (float, np.floating)):
+        return float(value) if math.isfinite(value) else None
+    return value.item() if isinstance(value, np.generic) else value
 
 
 class _CheckError(AssertionError):

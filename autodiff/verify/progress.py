@@ -1,0 +1,54 @@
+"""The progress bar of a check, which appears only on a terminal and only once the check has proved long."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from threading import Timer
+from typing import Any
+
+from autodiff.verify.comparison import Progress
+
+PATIENCE = 1.0
+"""The seconds that a check may take in silence."""
+
+
+def unseen(results: Iterable[Any], count: int) -> Iterable[Any]:
+    """Progress that is not shown."""
+    return results
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Progress]:
+    """A block with a function that passes on the results of each round of measurements, and counts them."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield unseen
+        return
+    from rich import console, progress
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    task, total = bar.add_task(title, total=None), 0
+
+    def count_off(results: Iterable[Any], count: int) -> Iterator[Any]:
+        nonlocal total
+        total += count
+        bar.update(task, total=total)
+        for result in results:
+            bar.advance(task)
+            yield result
+
+    timer = Timer(PATIENCE, bar.live.start, kwargs={"refresh": True})
+    timer.start()
+    try:
+        yield count_off
+    finally:
+        timer.cancel()
+        timer.join()
+        bar.live.stop()
