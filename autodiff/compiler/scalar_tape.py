@@ -24,7 +24,7 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, Primitive
 from autodiff.core.spaces import Array, Space, space, space_of
 from autodiff.core.tape import Entry, Tape
-from autodiff.primitives.indexing import take
+from autodiff.primitives.indexing import put, take
 from autodiff.primitives.kinds import Elementwise
 from autodiff.primitives.reductions import sum_
 from autodiff.primitives.shapes import reshape, roll, transpose
@@ -38,7 +38,7 @@ READ = -1
 UNTRACKED = 1 << 62
 """The slot of an operand that the tape does not follow."""
 
-_SIMPLE = {sum_, roll, take, reshape, transpose}
+_SIMPLE = {sum_, roll, take, put, reshape, transpose}
 _TRACKED: list[tuple[bool, ...]] = [(True,), (False, True), (True, False), (True, True)]
 _pack, _new = RECORD.pack, object.__new__
 
