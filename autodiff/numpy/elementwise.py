@@ -1,6 +1,5 @@
 """NumPy's elementwise functions: the primitives as they are, and those composed from them."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -82,28 +81,9 @@ def fabs(x: Any) -> Array:
     return primitives.absolute(x.astype(np.fabs.resolve_dtypes((x.dtype, None))[0], copy=False))
 
 
-@implements(np.fmax)
-def fmax(x: Any, y: Any) -> Array:
-    x, y = settle(x), settle(y)
-    return np.where(np.isnan(y), x, np.where(np.isnan(x), y, np.maximum(x, y)))[()]
-
-
-@implements(np.fmin)
-def fmin(x: Any, y: Any) -> Array:
-    x, y = settle(x), settle(y)
-    return np.where(np.isnan(y), x, np.where(np.isnan(x), y, np.minimum(x, y)))[()]
-
-
 @implements(np.sinc)
 def sinc(x: Any) -> Array:
-    # Near 0 the derivatives of sin(y) / y are differences of huge terms, so its series stands in there.
-    y = np.pi * as_array(x)
-    near = np.abs(primitives.detach(y)) < 1
-    square, far = np.square(np.where(near, y, 0)), np.where(near, 1, y)
-    series: Array = 0.0
-    for k in range(11, -1, -1):
-        series = 1 / math.factorial(2 * k + 1) - square * series
-    return np.where(near, series, np.sin(far) / far)[()]
+    return primitives.sinc(as_array(x))
 
 
 @implements(np.where)
@@ -132,6 +112,8 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Array:
     a, unit = as_array(a), 10.0 ** abs(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
         return store(a.copy(), out, "round")
+    if a.dtype.kind in "fc" and decimals == 0:
+        return store(np.rint(a), out, "round")
     result = np.rint(a * unit) / unit if decimals >= 0 else np.rint(a / unit) * unit
     return store(result.astype(a.dtype, copy=False) if a.dtype.kind in "iu" else result, out, "round")
 

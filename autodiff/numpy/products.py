@@ -104,13 +104,15 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
 
 def matvec(x1: Any, x2: Any, /) -> Array:
     x1, x2 = _operands("matvec", x1, x2, (2, 1))
+    if x2.ndim == 1:
+        return matmul(x1, x2)
     product = matmul(x1, x2[..., None])
     return reshape(product, shape=product.shape[:-1])
 
 
 def vecmat(x1: Any, x2: Any, /) -> Array:
     x1, x2 = _operands("vecmat", x1, x2, (1, 2))
-    return matvec(x2.mT, _conjugate(x1))
+    return matmul(_conjugate(x1), x2) if x1.ndim == 1 else matvec(x2.mT, _conjugate(x1))
 
 
 if hasattr(np, "matvec"):  # NumPy 2.2 and later

@@ -9,6 +9,7 @@ from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.primitives.batching import by_broadcasting
 from autodiff.primitives.kinds import Elementwise, Linear, chain
+from autodiff.primitives.shortcuts import shortcut, without_ties
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -76,6 +77,28 @@ def _other_leg(x: Array) -> Array:
     return leg
 
 
+def _sinc_slope_by_series(x: Array) -> Array:
+    y = np.pi * x
+    square = y * y
+    series: Array = 0.0
+    for k in range(11, 0, -1):
+        series = 2 * k / math.factorial(2 * k + 1) - square * series
+    return -np.pi * y * series
+
+
+def _sinc_slope_by_parts(out: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """`_sinc_slope`, with the series only where it is used."""
+    slope, near = (np.cos(np.pi * x) - out) / x, np.flatnonzero(np.abs(x) < 1 / np.pi)
+    slope.put(near, _sinc_slope_by_series(x.take(near)))
+    return slope
+
+
+@shortcut(_sinc_slope_by_parts)
+def _sinc_slope(out: Array, x: Array) -> Array:
+    # Near 0 the derivatives of sin(y) / y are differences of huge terms, so its series stands in there.
+    return np.where(np.abs(x) < 1 / np.pi, _sinc_slope_by_series(x), (np.cos(np.pi * x) - out) / x)
+
+
 # Circular functions
 sin = Elementwise(np.sin, lambda out, x: np.cos(x))
 cos = Elementwise(np.cos, lambda out, x: -np.sin(x))
@@ -88,6 +111,7 @@ arctan2 = Elementwise(
     lambda out, y, x: chain(x / (r := np.hypot(x, y)), 1.0 / r),
     lambda out, y, x: chain(y / (r := np.hypot(x, y)), -1.0 / r),
 )
+sinc = Elementwise(np.sinc, _sinc_slope)
 deg2rad = Elementwise(np.deg2rad, lambda out, x: math.pi / 180)
 rad2deg = Elementwise(np.rad2deg, lambda out, x: 180 / math.pi)
 
@@ -110,17 +134,19 @@ heaviside = Elementwise(np.heaviside, _flat, lambda out, x, at_zero: x == 0)
 
 
 # Kinks. Each takes its smallest subgradient, and ties share equally.
-def _share(wins: Array, ties: Array) -> Array:
+@shortcut(without_ties)
+def share_of(wins: Array, ties: Array) -> Array:
+    """The partial of an extremum of two."""
     return wins + np.float32(0.5) * ties  # exact in float32, which then widens no cotangent
 
 
 absolute = Elementwise(np.absolute, lambda out, x: np.conj(np.sign(x)))
 copysign = Elementwise(np.copysign, lambda out, x, y: np.sign(x) * np.sign(out), _flat)
 maximum = Elementwise(
-    np.maximum, lambda out, x, y: _share(x > y, x == y), lambda out, x, y: _share(y > x, x == y)
+    np.maximum, lambda out, x, y: share_of(x > y, x == y), lambda out, x, y: share_of(y > x, x == y)
 )
 minimum = Elementwise(
-    np.minimum, lambda out, x, y: _share(x < y, x == y), lambda out, x, y: _share(y < x, x == y)
+    np.minimum, lambda out, x, y: share_of(x < y, x == y), lambda out, x, y: share_of(y < x, x == y)
 )
 where = Elementwise(np.where, None, lambda out, c, x, y: c, lambda out, c, x, y: np.logical_not(c))
 

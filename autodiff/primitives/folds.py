@@ -13,6 +13,7 @@ from autodiff.primitives.indexing import ARRAY, add_at, take
 from autodiff.primitives.kinds import Elementwise, General, chain
 from autodiff.primitives.reductions import recurrence
 from autodiff.primitives.shapes import broadcast, concatenate, copy
+from autodiff.primitives.shortcuts import shortcut
 
 _EXTREMA = ("maximum", "minimum", "fmax", "fmin")
 _LN_BASES = {"logaddexp": 1.0, "logaddexp2": float(np.log(2))}
@@ -53,6 +54,20 @@ def _running_jvp(tangents: tuple, out: Array, x: Array, ufunc: str, axis: int) -
     return np.swapaxes(recurrence(carried, chain(tangent, fresh), axis=x.ndim - 1), axis, -1)
 
 
+def _to_leaders(g: Array, out: np.ndarray, x: np.ndarray, ufunc: str, axis: int) -> tuple[Array] | None:
+    """Where nothing ties for the lead, each leader takes the cotangents of its whole stretch."""
+    if ufunc not in _EXTREMA or np.isnan(out).any():
+        return None
+    g, out, x = [np.swapaxes(each, axis, -1) for each in (g, out, x)]
+    leads = x == out
+    if np.any(leads[..., 1:] & (out[..., 1:] == out[..., :-1])):
+        return None
+    share, leaders = np.zeros(x.shape, g.dtype), np.flatnonzero(leads)
+    share.put(leaders, np.add.reduceat(g.reshape(-1), leaders))
+    return (np.swapaxes(share, axis, -1),)
+
+
+@shortcut(_to_leaders)
 def _running_vjp(g: Array, out: Array, x: Array, ufunc: str, axis: int) -> tuple[Array]:
     g, out, x = [np.swapaxes(each, axis, -1) for each in (g, out, x)]
     carried, fresh = _step_slopes(out, x, ufunc)
@@ -64,7 +79,7 @@ def _running(x: Array, ufunc: str, axis: int) -> Array:
     return getattr(np, ufunc).accumulate(x, axis, x.dtype)
 
 
-running = General(_running, _running_jvp, _running_vjp, batch=by_shifting_axes)
+running = General(_running, _running_jvp, _running_vjp, batch=by_shifting_axes, fresh_shares=True)
 """``ufunc.accumulate`` along an axis that is not empty, in the dtype of its operand."""
 
 

@@ -17,6 +17,9 @@ from autodiff.primitives.transposition import transpose_map
 
 Rule = Callable[..., Any]
 
+LARGE = 1 << 15
+"""From this many elements, a pass over an array costs more than finding out that it is not needed."""
+
 
 def or_zeros(vector: Array, like: Array) -> Array:
     """A tangent or cotangent, with a symbolic zero made real."""
@@ -74,7 +77,8 @@ class Elementwise(Primitive):
     ) -> Sequence[Array]:
         shares: list[Array] = []
         for partial, wanted in zip(self.partials, tracked):
-            shares.append(scale(g, partial(out, *args)) if wanted else None)  # type: ignore[misc]
+            slope = partial(out, *args) if wanted else 0.0  # type: ignore[misc]
+            shares.append(None if type(slope) is float and not slope else scale(g, slope))
         return shares
 
 
@@ -85,9 +89,20 @@ def _has_nan(x: Array) -> bool:
     return x != x
 
 
+def _is_harmless(factor: Array, other: Array, dtype: np.dtype) -> bool:
+    """Whether a factor is one number throughout, with which no zero can meet an infinity or a NaN."""
+    factor = np.asarray(factor)
+    if any(factor.strides):
+        return False
+    number = dtype.type(factor.flat[0])
+    return np.isfinite(number) and (number != 0 or space_of(other).dtype == bool)
+
+
 def _chain(a: Array, b: Array) -> Array:
     """``a * b``, where an exact zero beats an infinity or a NaN."""
     product = np.multiply(a, b)
+    if product.size >= LARGE and (_is_harmless(a, b, product.dtype) or _is_harmless(b, a, product.dtype)):
+        return product
     if not _has_nan(product):
         return product
     return np.where((a == 0) | (b == 0), product.dtype.type(0), product)[()]
@@ -189,6 +204,7 @@ class General(Primitive):
     ``vjp(g, out, *args, **options)`` returns a tuple of cotangents. A function may return a plain
     tuple of arrays, and then `out`, `g` and the result of `jvp` are tuples too, with None for zero.
     `linear_in` lists the positions in which the function is linear while the others are held.
+    `fresh_shares` promises that the cotangents are new arrays, which then need no copy.
     """
 
     differentiable = True
@@ -201,8 +217,10 @@ class General(Primitive):
         linear_in: tuple[int, ...] = (),
         name: str | None = None,
         batch: BatchRule | None = None,
+        fresh_shares: bool = False,
     ) -> None:
         super().__init__(function, name, batch=batch)
+        self.fresh_shares = fresh_shares
         self.jvp_rule, self.vjp_rule, self.linear_in = jvp, vjp, linear_in
 
     def is_linear(self, tracked: tuple[bool, ...]) -> bool:

@@ -12,6 +12,7 @@ from autodiff.primitives.batching import by_shifting_axes
 from autodiff.primitives.elementwise import inverse_length
 from autodiff.primitives.kinds import Elementwise, General, Linear, chain
 from autodiff.primitives.shapes import broadcast, concatenate, reshape, transpose
+from autodiff.primitives.shortcuts import by_dividing_product, shortcut, to_few_winners
 
 Axes = tuple[int, ...]
 
@@ -77,11 +78,14 @@ def _tie_shares(out: Array, x: Array, axis: Axes) -> tuple[Array, Array]:
     return winners, np.maximum(sum_(winners, axis=axis), 1).astype(np.finfo(out.dtype).dtype)
 
 
-def _extremum(function: np.ufunc, name: str) -> General:
+def extremum(function: np.ufunc, name: str) -> General:
+    """The reduction by a ufunc that picks one of its operands."""
+
     def jvp(tangents: tuple, out: Array, x: Array, axis: Axes) -> Array:
         winners, count = _tie_shares(out, x, axis)
         return sum_(chain(tangents[0], winners), axis=axis) / count
 
+    @shortcut(to_few_winners)
     def vjp(g: Array, out: Array, x: Array, axis: Axes) -> tuple[Array]:
         winners, count = _tie_shares(out, x, axis)
         return (chain(restore_axes(g / count, x, axis), winners),)
@@ -89,8 +93,8 @@ def _extremum(function: np.ufunc, name: str) -> General:
     return General(lambda x, axis: function.reduce(x, axis), jvp, vjp, name=name, batch=by_shifting_axes)
 
 
-max_ = _extremum(np.maximum, "max")
-min_ = _extremum(np.minimum, "min")
+max_ = extremum(np.maximum, "max")
+min_ = extremum(np.minimum, "min")
 
 
 # Products. Dividing a product by x fails where x is 0, so no rule here divides.
@@ -122,6 +126,7 @@ def _cumprod_vjp(g: Array, out: Array, x: Array, axis: int) -> tuple[Array]:
     return (chain(_recur_backward(x, g, axis), _delay(out, axis, 1)),)
 
 
+@shortcut(by_dividing_product)
 def _prod_vjp(g: Array, out: Array, x: Array, axis: Axes) -> tuple[Array]:
     factors = merge_axes(x, axis)
     last = factors.ndim - 1
@@ -135,5 +140,9 @@ recurrence = General(_recurrence, vjp=_recurrence_vjp, linear_in=(1,), batch=by_
 
 cumprod = General(np.cumprod, vjp=_cumprod_vjp, batch=by_shifting_axes)
 prod = General(
-    lambda x, axis: np.multiply.reduce(x, axis), vjp=_prod_vjp, name="prod", batch=by_shifting_axes
+    lambda x, axis: np.multiply.reduce(x, axis),
+    vjp=_prod_vjp,
+    name="prod",
+    batch=by_shifting_axes,
+    fresh_shares=True,
 )

@@ -91,6 +91,7 @@ CASES = dict(ufunc_cases()) | {
     "chain": case("chain", TWO),
     "where": Case(lambda x, y: np.where(x.real > 0.5, x, y), TWO, True),
     "inverse_length": case("inverse_length", ONE, False),
+    "sinc": case("sinc", ONE),
     "length": case("length", ONE, False),
     "kink_alarm": Case(lambda x: x * REGISTRY["kink_alarm"](x), ONE, False),
     "real": Case(lambda x: np.real(x * (1 + 2j)), ONE, True),
@@ -99,6 +100,7 @@ CASES = dict(ufunc_cases()) | {
     "weaken": Case(lambda x: x * REGISTRY["weaken"](x.sum()), ONE, False),
     "shift_exponent": Case(lambda x: np.ldexp(x, [[2], [-1]]), ONE, False),
     "fraction_of": Case(np.modf, ONE, False),
+    "finite_part": Case(np.nan_to_num, ONE, False),
     "exponent_of": beside(lambda x: np.frexp(x)[1]),
     "next_float": Case(lambda x, y: np.nextafter(x, y), TWO, False),
     "geometric_ends": Case(lambda x, y: np.geomspace(x, y, 3), TWO, True),
@@ -120,7 +122,7 @@ CASES = dict(ufunc_cases()) | {
     "last_writes": beside(lambda x: REGISTRY["last_writes"](counts(x), index=("array",), shape=(3,))),
     # Reductions
     **{name: case(name, [[(2, 3, 2)]], axis=(0, 2)) for name in ("sum", "prod")},
-    **{name: case(name, MATRIX, False, axis=(1,)) for name in ("max", "min")},
+    **{name: case(name, MATRIX, False, axis=(1,)) for name in ("max", "min", "nanmax", "nanmin")},
     **{name: case(name, MATRIX, axis=1) for name in ("cumsum", "cumprod")},
     "running": case("running", [[(2, 4)], [(2, 1)]], ufunc="divide", axis=1),
     "fold_at": Case(
@@ -140,6 +142,7 @@ CASES = dict(ufunc_cases()) | {
     },
     "cofactors": case("cofactors", [*SQUARE, [(2, 3, 3), (3, 3)], [(4, 4)] * 3]),
     "p_norm": case("p_norm", [[(2, 3, 2)]], axis=(0, 2), p=3.0),
+    "euclidean_norm": case("euclidean_norm", [[(2, 3, 2)]], axis=(0, 2)),
     "norm_scale": beside(lambda x: linalg.norm_scale(x, axis=(1,), p=2.0) > 0.7),
     "singular_values": case("singular_values", RECTANGLE),
     "solve_triangular": Case(

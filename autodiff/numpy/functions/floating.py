@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, WITHOUT_DERIVATIVE, implements, store
 from autodiff.numpy.functions.joining import common_dtype, concatenate
 from autodiff.primitives.batching import by_broadcasting
-from autodiff.primitives.elementwise import detach
-from autodiff.primitives.kinds import Elementwise, Linear
+from autodiff.primitives.elementwise import detach, share_of
+from autodiff.primitives.kinds import Elementwise, General, Linear, chain
 
 _ufunc: Any
 for _ufunc in (np.gcd, np.lcm, np.bitwise_count, np.spacing):
@@ -27,7 +28,27 @@ shift_exponent: Linear = Linear(
 )
 exponent_of = Primitive(lambda x: np.frexp(x)[1], "exponent_of", batch=by_broadcasting)
 fraction_of = Elementwise(lambda x: np.modf(x)[0], lambda out, x: 1.0, name="fraction_of")
+finite_part = General(
+    lambda x, **stand_ins: np.nan_to_num(x, **stand_ins),
+    vjp=lambda g, out, x, **stand_ins: (chain(g, np.isfinite(x)),),
+    name="finite_part",
+    batch=by_broadcasting,
+    fresh_shares=True,
+)
 next_float = Primitive(lambda x, y: np.nextafter(x, y), "next_float", batch=by_broadcasting)
+
+
+def _skipping_nan(function: np.ufunc, beats: np.ufunc) -> Elementwise:
+    """An extremum in which any number beats a NaN. Of two NaNs, the first is taken."""
+    return Elementwise(
+        function,
+        lambda out, x, y: share_of(np.logical_or(beats(x, y), y != y), x == y),
+        lambda out, x, y: share_of(np.logical_and(out == y, x != y), x == y),
+    )
+
+
+IMPLEMENTATIONS[np.fmax] = _skipping_nan(np.fmax, np.greater)
+IMPLEMENTATIONS[np.fmin] = _skipping_nan(np.fmin, np.less)
 
 
 def _as_float(x: Any) -> Array:
@@ -87,6 +108,8 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
     def mended(part: Array) -> Array:
         high, low = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
         high, low, missing = (as_array(value).astype(part.dtype) for value in (high, low, nan))
+        if not any(isinstance(value, Node) or value.ndim for value in (high, low, missing)):
+            return finite_part(part, nan=missing[()], posinf=high[()], neginf=low[()])
         stand_in = np.where(np.isnan(part), missing, np.where(part > 0, high, low))
         return np.where(np.isfinite(part), part, stand_in)
 

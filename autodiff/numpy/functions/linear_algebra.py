@@ -2,7 +2,7 @@
 
 import math
 import operator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.primitives import linalg as primitives
+from autodiff.primitives.kinds import General
 from autodiff.primitives.reductions import Axes
+from autodiff.primitives.shortcuts import along_operand, shortcut
 from autodiff.primitives.spectra import singular_values
 
 
@@ -111,6 +113,16 @@ def _extreme(sizes: Array, axis: Axes, largest: bool) -> Array:
     return np.max(sizes, axis) if sizes.size else np.sum(sizes, axis)  # the largest of no sizes is 0
 
 
+euclidean_norm = General(
+    partial(primitives.p_norm.function, p=2.0),
+    vjp=shortcut(along_operand)(partial(primitives.p_norm.vjp_rule, p=2.0)),  # type: ignore[arg-type, misc]
+    name="euclidean_norm",
+    batch=primitives.p_norm.batch,
+    fresh_shares=True,
+)
+"""The commonest `p_norm`, whose slope needs no scaling at ordinary sizes."""
+
+
 def _of_vectors(x: Array, ord: Any, axis: Axes) -> Array:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors. Use a number, or two axes for a matrix.")
@@ -119,6 +131,8 @@ def _of_vectors(x: Array, ord: Any, axis: Axes) -> Array:
         return np.sum(np.sign(np.abs(np.where(np.isnan(x), 1, x))), axis)  # NaN counts, as it is not zero
     if p == 1:
         return np.sum(np.abs(x), axis)
+    if p == 2:
+        return euclidean_norm(x, axis=tuple(sorted(axis)))
     if abs(p) == np.inf:
         return _extreme(np.abs(x), axis, p > 0)
     return primitives.p_norm(x, axis=tuple(sorted(axis)), p=p)

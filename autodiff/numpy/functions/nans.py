@@ -9,9 +9,11 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements, without_derivative
 from autodiff.numpy.functions.statistics import mean, var
-from autodiff.numpy.reductions import UNSET, as_dtype, as_mask, deliver, max_, min_, sum_
+from autodiff.numpy.reductions import UNSET, as_dtype, as_mask, deliver, max_, min_, reduced_axes, sum_
 from autodiff.primitives.checks import verified
-from autodiff.primitives.reductions import length
+from autodiff.primitives.reductions import extremum, kept_shape, length
+
+_ALL_NAN = "All-NaN slice encountered"
 
 without_derivative(np.nanargmax, has_axis=True)
 without_derivative(np.nanargmin, has_axis=True)
@@ -43,8 +45,10 @@ def _register_total(function: Callable[..., Any], plain: Callable[..., Any], neu
 
 
 def _register_extremum(function: Callable[..., Any], plain: Callable[..., Any], neutral: float) -> None:
+    skipping = extremum(np.fmax if neutral < 0 else np.fmin, function.__name__)
+
     @implements(function)
-    def extremum(
+    def reduce(
         a: Any,
         axis: Any = None,
         out: Any = None,
@@ -53,13 +57,18 @@ def _register_extremum(function: Callable[..., Any], plain: Callable[..., Any], 
         where: Any = UNSET,
     ) -> Array:
         a = as_array(a)
+        if initial is where is UNSET and a.ndim and a.size:
+            result = skipping(a, axis=(axes := reduced_axes(a, axis)))
+            if keepdims is not UNSET and keepdims:
+                result = np.reshape(result, kept_shape(a.shape, axes))
+            return deliver(_nan_unless(result == result, result, _ALL_NAN), out, function.__name__)
         has_initial = initial is not UNSET and initial is not None
         start = _replaced(initial, neutral) if has_initial else initial
         result = plain(_replaced(a, neutral), axis, None, keepdims, start, where)
         defined = sum_(_present(a, where), axis, keepdims=keepdims) > 0
         if has_initial:
             defined = defined | (initial == initial)
-        return deliver(_nan_unless(defined, result, "All-NaN slice encountered"), out, function.__name__)
+        return deliver(_nan_unless(defined, result, _ALL_NAN), out, function.__name__)
 
 
 _register_total(np.nansum, np.sum, 0)

@@ -26,9 +26,17 @@ def _partition_order(a: Array, kth: Array, axis: int, kind: str) -> Array:
     return order
 
 
-def _first_occurrences(a: Array, axis: int | None, equal_nan: bool) -> tuple[Array, ...]:
-    """The indices, the inverse and the counts of `np.unique`."""
-    return tuple(np.unique(a, True, True, True, axis, equal_nan=equal_nan)[1:])
+def _first_occurrences(a: Array, axis: int | None, equal_nan: bool, inverse: bool) -> tuple[Array, ...]:
+    """The indices, the inverse if it is wanted, and the counts of `np.unique`."""
+    if inverse or axis is not None or not np.size(a) or np.isnan(a).any():
+        return tuple(np.unique(a, True, inverse, True, axis, equal_nan=equal_nan)[1:])  # type: ignore[call-overload]
+    # NumPy sorts stably, which is several times slower than finding the least index in each run afterwards.
+    order, ranked = np.argsort(a, None), np.sort(a, None)
+    changes = ranked[1:] != ranked[:-1]
+    if changes.all():
+        return order, np.ones_like(order)
+    starts = np.flatnonzero(np.append(True, changes))
+    return np.minimum.reduceat(order, starts), np.diff(starts, append=order.size)
 
 
 partition_order = Primitive(_partition_order)
@@ -63,9 +71,11 @@ def unique(
 ) -> Any:
     """The result is always sorted, which ``sorted=False`` allows too."""
     ar = as_array(ar)
-    found = first_occurrences(ar, axis=axis, equal_nan=equal_nan)
-    values = take(ar, found[0], axis)
-    extras = [part for part, wanted in zip(found, (return_index, return_inverse, return_counts)) if wanted]
+    firsts, *inverse, counts = first_occurrences(
+        ar, axis=axis, equal_nan=equal_nan, inverse=bool(return_inverse)
+    )
+    values = take(ar, firsts, axis)
+    extras = [firsts] * bool(return_index) + inverse + [counts] * bool(return_counts)
     return (values, *extras) if extras else values
 
 
