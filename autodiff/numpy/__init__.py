@@ -34,7 +34,7 @@ _from_numpy = namespace.stand_in(_numpy, globals())
 
 
 def __getattr__(name: str) -> _Any:
-    return _import_module(f"{__name__}.fft") if name == "fft" else _from_numpy(name)
+    return _import_module(f"{__name__}.{name}") if name in ("fft", "polynomial") else _from_numpy(name)
 
 
 def __dir__() -> list[str]:

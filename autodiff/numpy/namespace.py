@@ -1,15 +1,18 @@
 """How `autodiff.numpy` and its submodules stand in for NumPy's."""
 
+from abc import ABCMeta
 from collections.abc import Callable
 from functools import cache
-from types import ModuleType
+from types import ModuleType, UnionType
 from typing import Any
 
 import numpy as np
 
+from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer
-from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes
 from autodiff.numpy.dispatch import find
+from autodiff.numpy.views import is_mutable
 
 _CREATORS = {
     getattr(np, name)
@@ -82,6 +85,28 @@ def wrap(original: Any) -> _StandIn:
     return _Ufunc(original) if isinstance(original, np.ufunc) else _Function(original)
 
 
+def plain_class(value: Any) -> type:
+    """The class of the plain value that a Node or a Variable stands for."""
+    return value.dtype.type if isinstance(value, Node) and not is_mutable(value) else np.ndarray
+
+
+def is_instance(value: Any, classes: Any, /) -> bool:
+    """`isinstance`, for which a tracked value is also of the class that it stands for."""
+    if not isinstance(value, TRACKABLE):
+        return isinstance(value, classes)
+    if isinstance(classes, tuple | UnionType):
+        members = classes if isinstance(classes, tuple) else classes.__args__
+        return any(is_instance(value, member) for member in members)
+    # One class serves for arrays and scalars, so its methods would make a scalar pass for an `Iterable`.
+    is_own = not isinstance(classes, ABCMeta) and isinstance(value, classes)
+    return is_own or issubclass(plain_class(value), classes)
+
+
+def isscalar(element: Any) -> bool:
+    """`np.isscalar`, which is also true of a tracked scalar."""
+    return plain_class(element) is not np.ndarray if isinstance(element, TRACKABLE) else np.isscalar(element)
+
+
 def stand_in(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
     """A module's `__getattr__` that serves the names of `module`, and keeps them in `namespace`."""
 
@@ -92,6 +117,8 @@ def stand_in(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], A
         is_function = callable(member) and not isinstance(member, type)
         if is_function and (isinstance(member, np.ufunc) or member in _CREATORS or find(member)):
             member = wrap(member)
+        elif member is np.isscalar:
+            member = isscalar
         elif member is np.r_ or member is np.c_:
             member = find(member)  # type: ignore[arg-type]
         namespace[name] = member

@@ -26,6 +26,7 @@ _HIGHER_ORDER = {
 }
 _TRANSFORMS = {"vjp", "jvp", "hvp", "jit", "Jacobian", "Hessian"}
 _CACHED = type(functools.cache(len))
+_DISPATCHER = type(np.sum)
 
 _rewritten: dict[int, CodeType] = {}
 
@@ -33,8 +34,10 @@ _rewritten: dict[int, CodeType] = {}
 def callee(function: Any) -> Any:
     """What to call for `function`: an adapted copy, one of our stand-ins, or the thing itself."""
     kind = type(function)
-    if kind is FunctionType and (id(function.__code__) in _rewritten or not is_library_code(function)):
+    if kind is FunctionType and (id(function.__code__) in _rewritten or _is_adapted(function)):
         return _copy(function, _code_for(function.__code__), function.__closure__)
+    if kind is _DISPATCHER and _is_adapted(function):
+        return callee(function.__wrapped__)
     if id(function) in STAND_INS:
         return STAND_INS[id(function)]
     if id(function) in _HIGHER_ORDER or _is_transform(function):
@@ -55,12 +58,17 @@ def callee(function: Any) -> Any:
         ours = partial(_vectorized, function)
         return ours if function.signature is None and buffers_needed() else when_tracked(function, ours)
     call = member_of(kind.__mro__, "__call__")
-    if call is type.__dict__["__call__"] and not is_library_code(function):
+    if call is type.__dict__["__call__"] and _is_adapted(function):
         return partial(_PROTOCOLS.construct, function)
     return MethodType(callee(call), function) if type(call) is FunctionType else function
 
 
 _PROTOCOLS = Protocols(callee)
+
+
+def _is_adapted(function: Any) -> bool:
+    """The user's code is. So is `numpy.polynomial`, which is plain Python and does not dispatch."""
+    return not is_library_code(function) or str(function.__module__).startswith("numpy.polynomial.")
 
 
 def _code_for(code: CodeType) -> CodeType:

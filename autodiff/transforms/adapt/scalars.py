@@ -12,7 +12,8 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
-from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes
+from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.numpy.namespace import is_instance, isscalar, plain_class
 from autodiff.numpy.views import is_mutable
 
 Function = Callable[..., Any]
@@ -112,12 +113,11 @@ def when_tracked(original: Function, ours: Function) -> Function:
     return call
 
 
-def _class_of(value: Node) -> type:
-    return np.ndarray if is_mutable(value) else value.dtype.type
-
-
-def _isinstance(value: Any, classes: Any, /) -> bool:
-    return isinstance(value, classes) or (isinstance(value, Node) and issubclass(_class_of(value), classes))
+def _hasattr(value: Any, name: str, /) -> bool:
+    """A tracked scalar has the methods of an array, such as `__len__`, which a plain one lacks."""
+    if isinstance(value, Node) and hasattr(np.ndarray, name) and not hasattr(plain_class(value), name):
+        return False
+    return hasattr(value, name)
 
 
 def _cast(kind: type, value: Any) -> Array:
@@ -128,7 +128,7 @@ def _cast(kind: type, value: Any) -> Array:
 _TRACKED: dict[Any, Function] = {
     float: _real,
     complex: lambda real=0.0, imag=0.0: _complex(real) + 1j * _complex(imag),
-    np.isscalar: lambda element: isinstance(element, TRACKABLE) and not is_mutable(as_array(element)),
+    np.isscalar: isscalar,
     **{np.dtype(code).type: partial(_cast, np.dtype(code).type) for code in "efdgFDG"},
     **{getattr(math, name): ours for name, ours in _MATH.items() if hasattr(math, name)},
     **{getattr(cmath, name): ours for name, ours in _CMATH.items()},
@@ -136,4 +136,4 @@ _TRACKED: dict[Any, Function] = {
 
 STAND_INS: dict[int, Function] = {id(theirs): when_tracked(theirs, ours) for theirs, ours in _TRACKED.items()}
 """By the id of the original, since a callable need not be hashable."""
-STAND_INS |= {id(isinstance): _isinstance, id(math.fsum): _fsum}
+STAND_INS |= {id(isinstance): is_instance, id(hasattr): _hasattr, id(math.fsum): _fsum}
