@@ -12,8 +12,12 @@ from autodiff.primitives.kinds import chain
 
 
 def _peak(a: Array, axis: Any) -> Array:
-    """The shift. No result depends on it, so it carries no derivative."""
-    peak = np.max(np.real(detach(a)), axis, keepdims=True, initial=-np.inf)
+    """The shift, on which no result depends.
+
+    A sum detaches it. The shares let it carry a derivative: the slope of a share p near 1 then comes as
+    the sum of the other shares, where ``1 - p`` would have no digits left.
+    """
+    peak = np.max(np.real(a), axis, keepdims=True, initial=-np.inf)
     return np.where(np.isfinite(peak), peak, 0.0)
 
 
@@ -48,10 +52,10 @@ def logsumexp(
         return special.logsumexp(a, axis, b, keepdims, return_sign)
     a, weights = map(np.atleast_1d, _inexact(a, 1.0 if b is None else b))
     if b is None and not return_sign:
-        peak = _peak(a, axis)
+        peak = _peak(detach(a), axis)
         results = [_log_sum(a - peak, axis) + peak]
     else:
-        peak = _peak(np.where(weights == 0, -np.inf, a), axis)
+        peak = _peak(np.where(weights == 0, -np.inf, detach(a)), axis)
         with np.errstate(all="ignore"):
             total = np.sum(chain(weights, np.exp(a - peak)), axis, keepdims=True)
             results = [np.log(abs(total)) + peak, np.sign(total)] if return_sign else [np.log(total) + peak]
