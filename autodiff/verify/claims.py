@@ -126,7 +126,7 @@ def real_matrix(blocks: Blocks) -> np.ndarray:
 
 
 def _parts(structure: Structure, row: Any) -> list[Any]:
-    if structure.type in (list, tuple) and getattr(row, "shape", ()):
+    if structure.type in (list, tuple) and hasattr(row, "shape") and row.shape:
         row = list(np.moveaxis(np.asarray(row), -1, 0))  # an array, for a point that was given as a list
     return flatten_like(structure, row, "The gradient")
 
