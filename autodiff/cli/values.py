@@ -31,6 +31,8 @@ def _parse_numbers(word: str) -> np.ndarray:
     text = "".join(c if c.isdigit() else unicodedata.normalize("NFKC", c) for c in word).translate(_DASHES)
     if re.search(r"\d,0\d", text):
         raise UsageError(f"'{word}' is ambiguous. Commas part entries: write 1000 or 1.05 for one number.")
+    if re.search(r"\([^,()jJ]+\)", text):
+        raise UsageError(f"'{word}' is ambiguous. For a number in parentheses, write 2, -2 or [2].")
     numbers: list[complex] = []
 
     def numbered(match: re.Match[str]) -> str:

@@ -185,29 +185,17 @@ def check_primitive(
     check_function(p, "check_primitive")
     if isinstance(examples, bool) or not isinstance(examples, (int, np.integer)) or examples < 1:
         raise ValueError(f"examples must be a whole number of at least 1, but it is {examples!r}.")
-    hypothesis, domains = _hypothesis(), domains or (_EVERYWHERE,) * _count_arguments(p)
-    layouts = broadcastable_shapes(len(domains), max_dims=2) if shapes is None else _as_strategy(shapes)
-    checked: list[tuple[Report, list[np.ndarray]]] = []
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=int(examples),
-        deadline=None,
-        database=None,
-        phases=[hypothesis.Phase.generate],  # shrinking would take hundreds of checks, and shapes are small
-        report_multiple_bugs=False,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(_arguments(layouts, domains, dtype))
-    def check_at(args: list[np.ndarray]) -> None:
-        __tracebackhide__ = True
+    domains = domains or (_EVERYWHERE,) * _count_arguments(p)
+    layouts = _varied_layouts(len(domains)) if shapes is None else _as_strategy(shapes)
+    checked = []
+    for args in _sample(_arguments(layouts, domains, dtype), int(examples), seed):
         report = check_grads(p, *args, order=order, modes=modes, seed=seed, raise_on_failure=False)
         report.function = getattr(p, "name", report.function)
         if report.verdict == FAIL:
-            raise GradientCheckError(report)  # Hypothesis adds the note
+            failure = GradientCheckError(report)
+            failure.add_note(f"The point: {args}")
+            raise failure
         checked.append((report, args))
-
-    check_at()
     unsure = [(report, args) for report, args in checked if report.verdict != PASS]
     if 2 * len(unsure) >= len(checked):
         error = InconclusiveCheck(unsure[0][0])
@@ -217,6 +205,38 @@ def check_primitive(
         )
         raise error
     return [report for report, _ in checked]
+
+
+def _sample(strategy: Any, count: int, seed: int) -> list[Any]:
+    """Values of a strategy. They are checked outside Hypothesis, whose shrinking takes hundreds of checks."""
+    hypothesis, drawn = _hypothesis(), list[Any]()
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        deadline=None,
+        database=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(strategy)
+    def keep(value: Any) -> None:
+        drawn.append(value)
+
+    keep()
+    return drawn
+
+
+def _varied_layouts(count: int) -> "SearchStrategy[list[Shape]]":
+    """Shapes that broadcast. Hypothesis's own mostly have one entry at first, which hides a wrong axis."""
+
+    def layout(seed: int) -> list[Shape]:
+        random = np.random.default_rng(seed)
+        full = random.integers(2, 4, size=2)
+        kept = [full[random.choice(3, p=[0.6, 0.25, 0.15]) :] for _ in range(count)]
+        return [tuple(1 if random.random() < 0.2 else int(side) for side in sides) for sides in kept]
+
+    return _hypothesis().strategies.integers(0, 2**32).map(layout)
 
 
 def _arguments(layouts: Any, domains: Sequence[Domain], dtype: Any) -> "SearchStrategy[list[np.ndarray]]":

@@ -37,10 +37,13 @@ def test_typed_numbers(word):
 @pytest.mark.parametrize(
     ("word", "message"),
     [
-        *[(word, "Cannot read") for word in ("1,", "1 2", "1;2", "[1,2", "1+2", "10²", "2(3)", "print(1)")],
+        *[
+            (word, "Cannot read")
+            for word in ("1,", "1 2", "1;2", "[1,2", "1+2", "10²", "2(3j)", "print(1,2)")
+        ],
         *[(word, "no numbers") for word in ("", "[]")],
         *[(word, "not finite") for word in ("nan", "1,-inf", "1e999")],
-        ("1,000", "ambiguous"),
+        *[(word, "ambiguous") for word in ("1,000", "1,(2.5)")],
         ("[[1,2],[3]]", "differ in length"),
         (r"C:\data\x.npy", "does not exist"),
     ],
