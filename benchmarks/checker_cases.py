@@ -1,7 +1,8 @@
-"""Seeded black boxes for gradient checkers: functions that are hard to difference, with right and wrong gradients.
+"""Seeded black boxes for gradient checkers: functions that are hard to difference, and gradients of them.
 
 A family draws a function, its gradient in closed form, and a point. The gradient follows the dtype of its
-argument, so in extended precision it also serves as the true value.
+argument, so in extended precision it also serves as the true value. An iteration that stops early is a
+slightly different function from its limit, and `as_run` is the slope of that one.
 """
 
 import math
@@ -31,6 +32,7 @@ class Case:
     f: Callable
     gradient: Callable
     x: np.ndarray
+    as_run: float | None = None
     is_right: bool = True
 
     @property
@@ -162,7 +164,13 @@ def solver(random):
     root = _pick(random, [lambda x: iterated(x, 1.0), lambda x: iterated(x, 0.6), bisected, None])
     if root is None:
         return lambda x: f(x) + tolerance * (zlib.crc32(x.tobytes()) / 2**31 - 1), df, x
-    return lambda x: root(float(x[0])) if 0 < x[0] < 1e3 else np.nan, lambda x: np.cbrt(x) ** -2 / 3, x[:1]
+    as_run = None if root is bisected else root(x[0] + 1e-30j).imag / 1e-30  # the complex step
+    return (
+        lambda x: root(float(x[0])) if 0 < x[0] < 1e3 else np.nan,
+        lambda x: np.cbrt(x) ** -2 / 3,
+        x[:1],
+        as_run,
+    )
 
 
 def single(random):

@@ -80,7 +80,7 @@ class Comparison:
         return max([slope.bound for slope in slopes if slope.trouble in ("", "noise")], default=0.0)
 
     def _entries(
-        self, label: str, claims: np.ndarray, slopes: Sequence[Slope], largest: np.ndarray
+        self, label: str, claims: np.ndarray, slopes: Sequence[Slope], largest: np.ndarray, shares: Any = 1.0
     ) -> list[Entry]:
         outputs = self.sampled.outputs
         return [
@@ -91,9 +91,11 @@ class Comparison:
                 label,
                 float(claim),
                 slope,
-                *judge(float(claim), slope, float(size), self.standard),
+                *judge(float(claim), slope, float(size), self.standard, float(share)),
             )
-            for row, (claim, slope, size) in enumerate(zip(claims, slopes, largest, strict=True))
+            for row, (claim, slope, size, share) in enumerate(
+                zip(claims, slopes, *np.broadcast_arrays(largest, shares), strict=True)
+            )
         ]
 
     def judge(self, check: str, claim: Claim) -> Finding:
@@ -110,15 +112,19 @@ class Comparison:
                 for c in self.slopes
             ]
             largest, entries = np.max(sure, axis=0), []
+            # The most that an output changes when any one input changes by its own size.
+            sizes = inputs.magnitudes(at_least_typical=False)
+            effect = np.max(np.array(sure) / np.where(largest > 0, largest, 1.0) * sizes[:, None], axis=0)
             for k, (axis, slopes) in enumerate(zip(np.eye(inputs.size), self.slopes, strict=True)):
-                entries += self._entries(inputs.label(k, "x"), along(axis), slopes, largest)
+                shares = np.minimum(effect, sizes[k]) / sizes[k]
+                entries += self._entries(inputs.label(k, "x"), along(axis), slopes, largest, shares)
             return _summarise(check, entries, "entry by entry")
 
         entries = []
         for k, (direction, slopes) in enumerate(zip(self.directions, self.slopes, strict=True)):
             claims = along(direction)
             # A directional derivative is a sum, which may be small by chance where its terms are not.
-            terms = np.zeros(len(claims)) if rows is None else np.linalg.norm(rows * direction, axis=1)
+            terms = np.zeros(len(claims)) if rows is None else np.hypot.reduce(rows * direction, axis=1)
             found = self._entries(f"(random direction {k})", claims, slopes, terms)
             narrowed = self._narrow(direction, along, claims, slopes, terms)
             entries += narrowed + found

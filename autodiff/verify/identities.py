@@ -35,7 +35,7 @@ def transposition(check: str, forward: Claim, reverse: Claim, comparison: Compar
     sampled, random = comparison.sampled, comparison.random
     u, v = _signed(random, sampled.outputs), _signed(random, sampled.inputs)
     ahead, back = u * forward(v), reverse(u) * v
-    size = np.linalg.norm(ahead) + np.linalg.norm(back)
+    size = np.hypot.reduce(ahead, initial=0.0) + np.hypot.reduce(back, initial=0.0)  # no square underflows
     slack = comparison.standard.forgiven * size + 10 * comparison.zero_level * abs(u).sum() * abs(v).sum()
     if abs(ahead.sum() - back.sum()) > slack:
         return Finding(check, FAIL, f"u·(J v) is {ahead.sum():.9g}, but (u J)·v is {back.sum():.9g}.")

@@ -29,10 +29,13 @@ class Standard(NamedTuple):
         return cls(8e-3, 2e-3, 1e-4, eps) if eps < 1e-6 else cls(0.2, 0.05, 0.05, eps)
 
 
-def judge(claim: float, slope: Slope, largest: float, standard: Standard) -> tuple[str, float]:
+def judge(
+    claim: float, slope: Slope, largest: float, standard: Standard, share: float = 1.0
+) -> tuple[str, float]:
     """The verdict, and the relative precision to which a pass confirms the claim.
 
-    `largest` is the size of the largest derivative of the same output that is known for sure.
+    `largest` is the size of the largest derivative of the same output that is known for sure. Inputs may
+    be in different units, so only a `share` of it can make an error negligible.
     """
     if slope.trouble in ("kink", "jump") or not slope.bound < float("inf"):
         return INCONCLUSIVE, float("inf")
@@ -49,7 +52,8 @@ def judge(claim: float, slope: Slope, largest: float, standard: Standard) -> tup
     doubt = error + slope.bound
     if size and doubt <= standard.useful * size:
         return PASS, doubt / size
-    if error <= 3 * slope.bound + rounding:
+    largest *= share
+    if error <= 3 * slope.bound + 100 * standard.eps * max(largest, slope.scale):
         if largest and slope.bound <= standard.negligible * largest:
             return PASS, doubt / largest
         is_stationary = size <= slope.bound or size <= standard.negligible * slope.scale

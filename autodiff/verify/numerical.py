@@ -15,8 +15,8 @@ from autodiff.verify.slopes import Slope, measure
 
 def _covering(slope: Slope) -> float:
     """A bound that also holds if a close rival reading is the one that is meant."""
-    reaches = [abs(value - slope.value) + bound for value, bound in slope.rivals]
-    return max(slope.bound, min([r for r in reaches if r <= 1e-2 * abs(slope.value)], default=0.0))
+    gaps = [abs(value - slope.value) - bound for value, bound in slope.rivals]
+    return max([slope.bound, *[2 * gap for gap in gaps if gap <= 1e-2 * abs(slope.value)]])
 
 
 def numerical_gradient(f: Callable[[Any], Any], x: Any) -> tuple[Any, Any]:

@@ -18,8 +18,8 @@ class Slope:
     Attributes
     ----------
     value, bound : the estimate and its error bound, which is infinite if no step gave one
-    scale : how fast the output varies nearby, against which a derivative of zero is judged. It is infinite
-        if the slope grows without limit as the step shrinks.
+    scale : how fast the output varies nearby, against which a derivative of zero is judged. It is
+        infinite if the slope grows without limit as the step shrinks.
     noise : the measured scatter of the output
     trouble : "", or "kink", "jump", "noise", "domain" or "unresolved"
     sides : at a kink, the slopes on the left and on the right
@@ -147,16 +147,20 @@ class _Sweep:
         wanted = {_STRIDE: eps**0.45, 6.0: eps**0.55, 2.0: eps**0.4}[factor]
         is_flat = slope.scale == 0
         in_range = 0 < wider <= self.line.largest * (1 if is_flat else 1e9)
-        return in_range and wider not in self.tried and not _is_precise(slope, wanted)
+        is_new = all(not 0.8 < wider / tried < 1.25 for tried in self.tried)
+        return in_range and is_new and not _is_precise(slope, wanted)
 
     def _hides_more(self, windows: Sequence[Window]) -> bool:
-        """Whether single steps, far smaller than a clean window's, show a feature that it stepped over."""
+        """Whether a clean window is too coarse, or single steps show a feature that it stepped over."""
         step, line = windows[0].radius, self.line
         if line.order > 1:
             return False
         slopes, bounds, bends, floors = np.array([(w.slope, w.bound, w.bend, w.floor) for w in windows]).T
         if line.reach:  # close by, the outputs are not rounded as coarsely as at the window's ends
-            floors = np.minimum(floors, line.eps * (np.abs(line.centre) + line.reach * np.abs(slopes)))
+            nearby = line.eps * (np.abs(line.centre) + line.reach * np.abs(slopes))
+            if step > 1 and np.any(floors > 16 * nearby + np.finfo(float).tiny):
+                return True
+            floors = np.minimum(floors, nearby)
         while (step := step * line.eps**0.2) >= max(line.smallest, windows[0].radius * line.eps):
             taken, values = line.probe(step * (self.side or 1))
             allowed = 64 * floors + 100 * (bounds * step + bends * (step / windows[0].radius) ** 2)
@@ -169,13 +173,17 @@ class _Sweep:
 
 
 def _choose(windows: Sequence[Window]) -> tuple[Slope, float]:
-    """The best reading among windows in order of size, and the radius of the window that gave it."""
+    """The best reading among windows in order of size, and the radius from which to widen the sweep."""
     curve = tuple((window.radius, window.slope, window.bound) for window in windows)
     usable = [window for window in windows if window.is_resolved]
+    # Windows that are all this narrow may show nothing but rounding, so the sweep goes on from the widest.
+    onward = windows[-1].radius if windows and windows[-1].radius < 1e-3 else 0.0
     if not usable:
         value = windows[-1].slope if windows else np.nan
         noise = min((window.noise for window in windows), default=0.0)
-        return Slope(value, inf, noise=noise, trouble="unresolved" if windows else "domain", curve=curve), 0.0
+        return Slope(
+            value, inf, noise=noise, trouble="unresolved" if windows else "domain", curve=curve
+        ), onward
 
     rivals = [window for window in usable if window.is_rough and window.noise <= 1e-4 * window.spread]
     treads, stairs = _staircase(windows)
@@ -186,35 +194,39 @@ def _choose(windows: Sequence[Window]) -> tuple[Slope, float]:
     # A wider window is believed only if it agrees with all the narrower ones, which see more detail.
     best = usable[0]
     for k, window in enumerate(usable):
-        if any(abs(window.slope - other.slope) > window.bound + other.bound for other in usable[:k]):
+        if any(abs(window.slope - other.slope) > window.bound + 3 * other.bound for other in usable[:k]):
             break
-        best = window if window.bound <= best.bound else best
+        best = window if window.bound < 0.95 * best.bound else best
     trouble = "" if best.is_clean else "noise"
     others = tuple((window.slope, window.bound) for window in rivals if window is not best)
     noise, scale = max(best.noise, best.floor), best.spread / best.radius / 2
     bound = max(best.bound, _drift(windows, best))
     if bound == inf:
         return Slope(best.slope, inf, inf, noise, "unresolved", curve=curve), 0.0
-    return Slope(best.slope, bound, scale, noise, trouble, None, others, curve), best.radius
+    return Slope(
+        best.slope, bound, scale, noise, trouble, None, others, curve
+    ), best.radius if scale else max(best.radius, onward)
 
 
 def _drift(windows: Sequence[Window], best: Window) -> float:
     """How far the slope would still move from the best reading, if the sweep could go on for ever.
 
     A power, such as ``sqrt(x)`` at 0, looks alike at every scale. From window to window, the misfit per unit
-    of radius and the change of slope then shrink or grow by one ratio, and the changes sum as a geometric series.
+    of radius and the change of slope then shrink or grow by one ratio, so the changes are a geometric series.
     """
     unclean = [window for window in windows if not window.is_clean]
     for near, middle, far in zip(unclean, unclean[1:], unclean[2:]):
-        if (
-            best.bound * best.radius * (near.spread / best.spread if best.spread else 0)
-            < 1e-2 * near.bound * near.radius
-        ):
-            continue  # the best window is far sharper, so the function does settle
         inner, outer = near.slope - middle.slope, middle.slope - far.slope
         ratios = [a.noise / b.noise * b.radius / a.radius for a, b in ((near, middle), (middle, far))]
         is_power = outer and all(abs(inner / outer - ratio) < 0.05 * ratio for ratio in ratios)
         if is_power and middle.noise > 1.1 * near.noise and ratios[0] > near.radius / middle.radius:
+            power = np.log(middle.noise / near.noise) / np.log(middle.radius / near.radius)
+            if any(
+                30 * max(window.noise, window.floor) < near.noise * (window.radius / near.radius) ** power
+                for window in windows
+                if window.radius < near.radius
+            ):
+                break  # a narrower window fits far better than the power would, so the function does settle
             rest = 2 * abs(inner) * ratios[0] / (1 - ratios[0]) if ratios[0] < 0.95 else inf
             return abs(best.slope - near.slope) + rest
     return 0.0
@@ -230,12 +242,15 @@ def _staircase(windows: Sequence[Window]) -> tuple[list[Window], Window]:
     moving = [window for window in windows if window.spread > 0]
     if flat and moving and flat[-1].radius < moving[0].radius:
         first = moving[0]
-        return (flat if first.has_steps or first.bend <= 0.1 * first.spread else []), first
+        has_steps = any(window.has_steps for window in moving[:3]) or first.bend <= 0.1 * first.spread
+        # Steps of the output's last digit are no more than the bound already allows for.
+        return (flat if has_steps and not first.is_clean else []), first
     rough = [window for window in windows if window.is_rough]
     if len(rough) < 2 or not rough[0].noise / 8 < rough[1].noise < 8 * rough[0].noise:
         return [], windows[0]
     treads = [window for window in windows if window.radius < rough[0].radius]
-    is_straight = all(window.bend <= max(16 * window.floor, 1e-5 * rough[0].noise) for window in treads)
+    riser = min(window.noise for window in rough)
+    is_straight = all(window.bend <= max(16 * window.floor, 1e-5 * riser) for window in treads)
     is_fine = any(window.noise <= 1e-3 * window.spread for window in rough[1:])
     return (treads if is_straight and is_fine else []), rough[0]
 
