@@ -40,7 +40,7 @@ if _TYPE_CHECKING:
     from autodiff.verify.report import GradientCheckError, InconclusiveCheck
 
 # What most programs never need loads on first use, which keeps the import quick.
-_SUBPACKAGES = ("scipy", "training")
+_SUBPACKAGES = ("scipy", "training", "verify")
 _LATE = {
     "GradientCheckError": "autodiff.verify.report",
     "InconclusiveCheck": "autodiff.verify.report",
