@@ -64,6 +64,21 @@ def test_each_order_finds_its_own_faults(faulty, modes):
     assert verdicts == ["pass" if order < faulty else "fail" for order in (1, 2, 3)]
 
 
+@pytest.mark.parametrize("x", [0.3, np.sin(X), 1e-6 * X, X.astype(np.float32), np.linspace(0.1, 1, 100)])
+@pytest.mark.parametrize("f", [lambda x: np.exp(np.log(x)), lambda x: np.sqrt(x) ** 2, lambda x: x**3 / x**2])
+def test_a_second_derivative_that_cancels_to_zero_passes(f, x):
+    assert ad.check_grads(f, x).verdict == "pass"
+
+
+@pytest.mark.parametrize("x", [1.0, 1e-6])
+def test_a_slight_curvature_where_there_is_none_fails(x):
+    @ad.custom_gradient
+    def identity(x):
+        return x, lambda g: g * (1 + 1e-6 * (x - ad.stop_gradient(x)))
+
+    assert check(identity, x).verdict == "fail"
+
+
 BLACK_BOXES = {
     "list": (lambda x: x[0] * x[1], lambda x: np.array([x[1], x[0]]), [2.0, 3.0]),
     "further arguments": (lambda x, a: np.sum(a * x**2), lambda x, a: 2 * a * x, X, 3.0),
