@@ -1,12 +1,14 @@
 """The cost of a gradient for every differentiable NumPy function: ``python -m benchmarks.sweep [names]``.
 
 At a million elements, or 300 by 300 for linear algebra, a gradient should cost at most six times the
-function, or no more than in autograd. This lists the exceptions.
+function, or no more than in autograd. This lists the exceptions. Times are the processor's, summed over
+threads, so set ``OPENBLAS_NUM_THREADS=1``.
 """
 
 import argparse
 import warnings
 from statistics import median
+from time import process_time
 
 import numpy as np
 
@@ -14,16 +16,19 @@ import autodiff as ad
 import autodiff.numpy as anp
 from benchmarks.markdown import duration, factor, table
 from benchmarks.sweep_cases import arrays, calls, loss
-from benchmarks.timing import time_batch
 
 LIMIT = 6
-SECONDS = 0.04  # for the repeats of one call
+SECONDS = 0.03  # for the repeats of one call
 
 
 def fastest(function, argument):
-    times = [time_batch(lambda: function(argument), 1)]
-    while sum(times) < SECONDS or (len(times) < 3 and sum(times) < 5 * SECONDS):
-        times.append(time_batch(lambda: function(argument), 1))
+    """The least processor time of a call, which unlike the clock's does not count waiting for a core."""
+    times = []
+    # One slow call, such as that which compiles, must not use up the time for the rest.
+    while len(times) < 2 or len(times) * min(times) < SECONDS * (5 if len(times) < 3 else 1):
+        start = process_time()
+        function(argument)
+        times.append(max(process_time() - start, 1e-6))
     return min(times)
 
 
