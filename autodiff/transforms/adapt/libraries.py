@@ -21,7 +21,7 @@ Function = Callable[..., Any]
 
 # ndarray's methods never dispatch on their arguments, but the functions of these names do.
 _DISPATCHING = ("dot", "clip", "searchsorted")
-_SCIPY_MODULES = ("linalg", "signal", "sparse", "sparse.linalg", "special", "stats")
+_SCIPY_MODULES = ("fft", "linalg", "signal", "sparse", "sparse.linalg", "special", "stats")
 
 
 def writable(result: Any, given: Iterable[Any]) -> Any:
