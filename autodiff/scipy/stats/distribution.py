@@ -68,7 +68,7 @@ class Frozen:
         def method(*args: Any, **kwargs: Any) -> Any:
             if plain and not holds_nodes([*args, *kwargs.values()]):
                 return getattr(plain, name)(*args, **kwargs)
-            if len(args) + len(kwargs) != 1 or kwargs.keys() - {"x", "k"}:
+            if len(args) + len(kwargs) != 1 or kwargs.keys() - {"x", "k", "q"}:
                 raise TypeError(
                     f"With tracked values, {name} of a frozen distribution takes only the points."
                 )

@@ -63,12 +63,26 @@ def _continuous(
         if is_density:
             outside = result == _OUTSIDE[name][0]
             result = result / scale if name == "pdf" else np.where(outside, -np.inf, result - np.log(scale))
-        valid = scale > 0
-        for shape in shapes:
-            valid = valid & (shape > 0)
-        return np.where(valid, result, np.nan)[()]
+        return _if_positive(result, scale, *shapes)
 
-    return Distribution(original, parse, {name: partial(evaluate, name) for name in _OUTSIDE})
+    def invert(name: str, *args: Any) -> Array:
+        q, *shapes, loc, scale = map(double, args)
+        at_zero, at_one = support if name == "ppf" else support[::-1]
+        z = standard[name](*shapes, np.where((q == 0) | (q == 1), 0.5, q))
+        z = np.where(q == 0, at_zero, np.where(q == 1, at_one, z))
+        return _if_positive(loc + scale * z, scale, *shapes)
+
+    return Distribution(
+        original, parse, {name: partial(evaluate if name in _OUTSIDE else invert, name) for name in standard}
+    )
+
+
+def _if_positive(result: Array, scale: Array, *shapes: Array) -> Array:
+    """SciPy gives NaN unless all of these parameters are positive."""
+    valid = scale > 0
+    for shape in shapes:
+        valid = valid & (shape > 0)
+    return np.where(valid, result, np.nan)[()]
 
 
 def _normal_log_density(z: Array) -> Array:
@@ -95,6 +109,8 @@ norm = _continuous(
     sf=lambda z: special.ndtr(-z),
     logcdf=special.log_ndtr,
     logsf=lambda z: special.log_ndtr(-z),
+    ppf=special.ndtri,
+    isf=lambda q: -special.ndtri(q),
 )
 t = _continuous(
     stats.t,
@@ -104,6 +120,8 @@ t = _continuous(
     pdf=lambda df, z: np.exp(_t_log_density(df, z)),
     cdf=special.stdtr,
     sf=lambda df, z: special.stdtr(df, -z),
+    ppf=special.stdtrit,
+    isf=lambda df, q: -special.stdtrit(df, q),
 )
 gamma = _continuous(
     stats.gamma,
@@ -113,6 +131,8 @@ gamma = _continuous(
     pdf=gamma_density,
     cdf=special.gammainc,
     sf=special.gammaincc,
+    ppf=special.gammaincinv,
+    isf=special.gammainccinv,
 )
 chi2 = _continuous(
     stats.chi2,
@@ -122,6 +142,8 @@ chi2 = _continuous(
     pdf=lambda df, z: gamma_density(df / 2, z / 2) / 2,
     cdf=lambda df, z: special.gammainc(df / 2, z / 2),
     sf=lambda df, z: special.gammaincc(df / 2, z / 2),
+    ppf=lambda df, q: 2 * special.gammaincinv(df / 2, q),
+    isf=lambda df, q: 2 * special.gammainccinv(df / 2, q),
 )
 beta = _continuous(
     stats.beta,
@@ -131,6 +153,8 @@ beta = _continuous(
     pdf=beta_density,
     cdf=special.betainc,
     sf=special.betaincc,
+    ppf=special.betaincinv,
+    isf=special.betainccinv,
 )
 
 _count = Special(lambda k, loc: k - loc, "poisson", k=None, loc=None)
