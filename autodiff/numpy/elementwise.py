@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy._core import umath
 
 from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY, settle
@@ -96,7 +97,7 @@ def where(condition: Any, *branches: Any) -> Array:
     return primitives.where(condition if condition.dtype == bool else condition != 0, *branches)
 
 
-@implements(np.clip)
+@implements(np.clip, umath.clip)  # type: ignore[attr-defined]  # a plain array's method calls the ufunc
 def clip(
     a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
 ) -> Array:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
 from tests.numpy.cases import check_case, check_plain_result, check_refusal, program, table
+from tests.oracles import check
 
 with_derivatives = table("""
     t.T | t.mT | z.real | z.imag | v.imag + v | z.conj() | z.conjugate() | m.reshape(4, 3)
@@ -109,3 +110,7 @@ def test_a_node_prints_its_value():
     shown = []
     ad.grad(lambda x: shown.extend([repr(x), str(x)]) or x.sum())(np.array([1.0, 2.0]))
     assert shown == ["Node([1., 2.])", "[1. 2.]"]
+
+
+def test_a_plain_array_clips_to_tracked_bounds():
+    check(lambda low, high: np.array([0.0, 1.0, 5.0]).clip(low, high), 0.5, 2.0)
