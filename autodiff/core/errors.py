@@ -31,7 +31,8 @@ _INTEGER = (
 )
 _SCIPY = (
     "Of SciPy itself, only the ufuncs of scipy.special take tracked values.\n"
-    "Use the function of the same name in autodiff.scipy, or differentiate ad.adapt(f)."
+    "Use the function of the same name in autodiff.scipy, or differentiate ad.adapt(f). If this fails too, "
+    "it has no derivative yet: write it with NumPy's functions, or give it a rule with ad.primitive."
 )
 _SPARSE = (
     "SciPy's own sparse matrices do not defer to tracked values, in `matrix @ x` or elsewhere.\n"
