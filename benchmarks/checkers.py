@@ -126,7 +126,7 @@ def main(arguments=None):
     print(f"Inconclusive among the smooth cases: {undecided:.1%}.")
     print(f"The bound of numerical_gradient is too small for {misses.sum()} of {misses.size} entries.")
     print(
-        f"For {(of_limit & ~misses).sum()} more it covers the slope of a solver as it ran, but not of its limit."
+        f"For {(of_limit & ~misses).sum()} more it covers the slope of a solver as it ran, not of its limit."
     )
     return int(
         misses.any() or any(verdict == ("fail" if case.is_right else "pass") for case, verdict in ours)

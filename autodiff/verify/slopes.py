@@ -200,7 +200,10 @@ def _choose(windows: Sequence[Window]) -> tuple[Slope, float]:
     trouble = "" if best.is_clean else "noise"
     others = tuple((window.slope, window.bound) for window in rivals if window is not best)
     noise, scale = max(best.noise, best.floor), best.spread / best.radius / 2
-    bound = max(best.bound, _drift(windows, best))
+    # The best window may be one whose few samples were quiet by luck. The narrower ones have the same noise.
+    narrower = [window.noise for window in windows if window.is_rough and window.radius < best.radius]
+    luck = max(1.0, float(np.median(narrower)) / noise) if narrower and not best.is_clean else 1.0
+    bound = max(best.bound * luck, _drift(windows, best))
     if bound == inf:
         return Slope(best.slope, inf, inf, noise, "unresolved", curve=curve), 0.0
     return Slope(
