@@ -23,6 +23,8 @@ Special(special.jv, v=None, z=lambda out, v, z: 0.5 * (special.jv(v - 1.0, z) - 
 Special(special.iv, v=None, z=lambda out, v, z: 0.5 * (special.iv(v - 1.0, z) + special.iv(v + 1.0, z)))
 Special(special.yv, v=None, z=_y_slope)
 Special(special.kv, v=None, z=_k_slope)
+for _hankel in (special.hankel1, special.hankel2):
+    Special(_hankel, v=None, z=lambda out, v, z, h=_hankel: 0.5 * (h(v - 1.0, z) - h(v + 1.0, z)))
 Special(special.yn, n=None, x=lambda out, n, x: _y_slope(out, np.trunc(n), x))
 Special(special.kn, n=None, x=lambda out, n, x: _k_slope(out, np.trunc(n), x))
 

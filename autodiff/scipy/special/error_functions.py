@@ -30,6 +30,8 @@ def _erfcx(n: int, x: np.ndarray) -> np.ndarray:
     for k in range(1, n):
         before, result = result, 2 * x * result + 2 * k * before
     far = x.real > _FAR
+    if x.dtype.kind == "c":  # the fraction lacks a term exp(x²), which also vanishes near the imaginary axis
+        far |= abs(x.imag) > np.hypot(6.5, np.minimum(x.real, 0))
     result[far] = value[far] * _erfcx_ratios(n, x[far])
     return result
 
@@ -67,6 +69,7 @@ Special(special.erf, x=lambda out, x: _PEAK * np.exp(-x * x))
 Special(special.erfc, x=lambda out, x: -_PEAK * np.exp(-x * x))
 Special(special.erfi, x=lambda out, x: _PEAK * np.exp(x * x))
 Special(special.erfcx, x=lambda out, x: _erfcx(1)(x))
+Special(special.wofz, z=lambda out, z: -1j * _erfcx(1)(-1j * z))  # wofz(z) is erfcx(-iz)
 Special(special.dawsn, x=lambda out, x: _dawsn(1)(x))
 Special(special.erfinv, y=lambda out, y: np.exp(out * out) / _PEAK)
 Special(special.erfcinv, y=lambda out, y: np.exp(out * out) / -_PEAK)
