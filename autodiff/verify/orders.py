@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.transforms.derivatives import jvp, make_vjp
+from autodiff.verify.cancellation import allow_for_cancellation
 from autodiff.verify.claims import BlackBox, Blocks, Forward, Infinite, Malformed, Reverse, blocks_of
 from autodiff.verify.comparison import Claim, Comparison, Progress
 from autodiff.verify.coordinates import Coordinates, Sampled
@@ -16,7 +17,7 @@ from autodiff.verify.identities import linearity, transposition
 from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard, judge
 from autodiff.verify.progress import unseen
 from autodiff.verify.report import Entry, Finding
-from autodiff.verify.slopes import Slope, measure
+from autodiff.verify.slopes import measure
 
 _FIRST_ORDER_CALLS, _LATER_CALLS = 250, 110  # for many inputs; with the engine's own, under 500
 
@@ -45,9 +46,8 @@ class Checker:
                 break
             calls = _FIRST_ORDER_CALLS if order == 1 else _LATER_CALLS
             comparison = Comparison(sampled, self.random, calls, self.executor, self.progress)
-            if order > 1:
-                sizes = np.maximum(abs(sampled.outputs.point), sizes)
-                _allow_for_cancellation(comparison, sizes)
+            sizes = np.maximum(abs(sampled.outputs.point), sizes if order > 2 else 0.0)
+            allow_for_cancellation(comparison, sizes, is_derivative=order > 1)
             if gradient is None:
                 findings += self._engine(comparison, order)
             else:
@@ -155,36 +155,6 @@ class Checker:
             return Finding(check, PASS)
         entry = Entry(f"out, {order} times,", "(a random direction)", float(claim), slope, verdict, precision)
         return Finding(check, FAIL, "A rule is right at the point, but wrong beside it.", entries=(entry,))
-
-
-def _allow_for_cancellation(comparison: Comparison, sizes: np.ndarray) -> None:
-    """Give the higher derivatives that measure zero the scale of the terms that may have cancelled in them.
-
-    The second derivative of ``exp(log(x))`` is 1/x - 1/x. Such terms are about as large as `sizes`, the
-    largest of the derivatives below, over the input. A right rule keeps their rounding error.
-    """
-    sampled = comparison.sampled
-    below = sizes if sampled.mixing is None else abs(sampled.mixing) @ sizes
-    is_by_axis = comparison.directions is None
-    # A random direction is as large as the inputs already.
-    reaches = (
-        sampled.inputs.magnitudes(at_least_typical=False) if is_by_axis else np.ones(len(comparison.slopes))
-    )
-
-    def widened(slope: Slope, term: float) -> Slope:
-        rounding = 10 * sampled.eps * term
-        if slope.trouble == "unresolved":  # the derivative below may be nothing but rounding error
-            level = min((abs(value) + bound for _, value, bound in slope.curve), default=np.inf)
-            slope = Slope(0.0, level, curve=slope.curve) if level <= 1e3 * rounding else slope
-        if not abs(slope.value) <= 3 * slope.bound:
-            return slope
-        bound = max(slope.bound, abs(slope.value), rounding) if abs(slope.value) <= rounding else slope.bound
-        return replace(slope, bound=bound, scale=max(slope.scale, term))
-
-    comparison.slopes = [
-        [widened(slope, float(size / reach)) for slope, size in zip(column, below, strict=True)]
-        for column, reach in zip(comparison.slopes, reaches, strict=True)
-    ]
 
 
 def _all_pass(findings: Sequence[Finding]) -> bool:

@@ -70,6 +70,23 @@ def test_a_second_derivative_that_cancels_to_zero_passes(f, x):
     assert ad.check_grads(f, x).verdict == "pass"
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.sin(x) ** 2 + np.cos(x) ** 2,
+        lambda x: np.sum(np.exp(x) / np.sum(np.exp(x))),
+        lambda x: np.linalg.norm(x / np.linalg.norm(x)),
+    ],
+)
+def test_a_constant_in_disguise_does_not_fail_and_hides_no_error(f):
+    assert check(f, X).verdict != "fail"
+    assert check(lambda x: np.sum(f(x)), X, gradient=lambda x: 1e-9 * x).verdict == "fail"
+
+
+def test_a_slope_that_is_lost_in_an_offset_is_not_confirmed():
+    assert check(lambda x: 1e20 + np.sin(x), 1.0, gradient=np.sin).verdict != "pass"
+
+
 @pytest.mark.parametrize("x", [1.0, 1e-6])
 def test_a_slight_curvature_where_there_is_none_fails(x):
     @ad.custom_gradient
