@@ -46,6 +46,7 @@ TABLE = {
     "erfi": (mp.erfi, [*CENTRE, 20.0]),
     "erfcx": (lambda x: mp.exp(x * x) * mp.erfc(x), [*CENTRE, -20.0, 3.9, 4.1, 50.0, 1e12]),
     "dawsn": (lambda x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x), [*CENTRE, 5.0, 6.2, 6.4, -1e12]),
+    "wofz": (lambda z: mp.exp(-z * z) * mp.erfc(-1j * z), [0.6, -3.0]),
     "erfinv": (mp.erfinv, [0.6, 0.0, 1e-20, -0.999999]),
     "erfcinv": (inverse_of(mp.erfc, "erfcinv"), [0.6, 1e-100, 1.999]),
     "ndtr": (mp.ncdf, [*CENTRE, -35.0]),
@@ -100,12 +101,14 @@ TABLE = {
     "iv": (mp.besseli, [(1.5, 0.6), (1, 0.0), (2, 0.0), (2.5, 600.0)]),
     "yv": (mp.bessely, [(1.5, 0.6), (2.5, 1e-20), (2.5, 100.0)]),
     "kv": (mp.besselk, [(1.5, 0.6), (2.5, 1e-20), (2.5, 600.0)]),
+    "hankel1": (mp.hankel1, [(1.5, 0.6), (2.5, 100.0)]),
+    "hankel2": (mp.hankel2, [(1.5, 0.6), (2.5, 100.0)]),
     "yn": (mp.bessely, [(2, 0.6)]),
     "kn": (mp.besselk, [(2, 0.6)]),
     "ive": (ive, [(1.5, 0.6), (3, -2.0), (2.5, 1e-20), (2.5, 25.0), (10.5, 60.0), (2.5, 1e8)]),
     "kve": (kve, [(1.5, 0.6), (2.5, 1e-20), (10.25, 60.0), (2.25, 1e8)]),
 }
-WITH_ORDER = ["polygamma", "zeta", "jv", "iv", "yv", "kv", "yn", "kn", "ive", "kve"]
+WITH_ORDER = ["polygamma", "zeta", "jv", "iv", "yv", "kv", "yn", "kn", "ive", "kve", "hankel1", "hankel2"]
 
 
 def cases(name):
@@ -123,7 +126,7 @@ def test_first_and_second_derivatives_are_mpmaths(name):
     for f, exact, point in cases(name):
         places = range(len(point))
         for wrt in [*zip(places), *itertools.combinations_with_replacement(places, 2)]:
-            derivative = f
+            derivative = lambda *xs, f=f: np.real(f(*xs))
             for k in wrt:
                 derivative = ad.grad(derivative, k)
             decades = max(abs(np.log10(abs(x))) if x else 0 for x in point)
