@@ -5,6 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import autodiff as ad
@@ -12,7 +13,7 @@ from autodiff.compiler import sweep
 from autodiff.primitives.batch import Batch
 from autodiff.transforms import jacobians, many_vectors
 from autodiff.transforms.passes import Recording
-from tests.numpy.test_mutation_random import STEPS, run
+from tests.numpy.test_mutation_random import CALLS, FRESH, SEEDS, USES, VIEWS, WRITES, Program
 
 X = np.linspace(0.2, 1.0, 5)
 A = np.random.default_rng(0).normal(size=(7, 5))
@@ -193,10 +194,13 @@ def test_a_matrix_too_large_is_refused_before_any_row(derivative, size, monkeypa
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-@given(steps=STEPS)
+@given(st.lists(st.tuples(st.sampled_from(VIEWS + FRESH + WRITES + CALLS + USES), SEEDS), max_size=12))
 def test_random_views_and_writes_go_both_ways_along_a_tape(steps):
     def f(v):
-        return np.concatenate([np.ravel(a) for a in run(steps, v[:15].reshape(5, 3).copy(), 1.0 * v[15:])])
+        program = Program(v[:15].reshape(5, 3), 1.0 * v[15:], "C")
+        for text, seed in steps:
+            program.step(text, seed)
+        return np.concatenate([np.ravel(a) for a in program.arrays + program.seen])
 
     x = np.random.default_rng(0).uniform(-0.5, 0.5, 21)
     expected = np.stack([ad.jvp(f, x, e)[1] for e in np.eye(21)], -1)
