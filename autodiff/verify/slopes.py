@@ -198,7 +198,11 @@ def _choose(windows: Sequence[Window]) -> tuple[Slope, float]:
             break
         best = window if window.bound < 0.95 * best.bound else best
     trouble = "" if best.is_clean else "noise"
-    others = tuple((window.slope, window.bound) for window in rivals if window is not best)
+    others = tuple(
+        (window.slope, window.bound)
+        for window in rivals
+        if window is not best and not _is_outdone(window, [best, *rivals])
+    )
     noise, scale = max(best.noise, best.floor), best.spread / best.radius / 2
     # The best window may be one whose few samples were quiet by luck. The narrower ones have the same noise.
     narrower = [window.noise for window in windows if window.is_rough and window.radius < best.radius]
@@ -209,6 +213,16 @@ def _choose(windows: Sequence[Window]) -> tuple[Slope, float]:
     return Slope(
         best.slope, bound, scale, noise, trouble, None, others, curve
     ), best.radius if scale else max(best.radius, onward)
+
+
+def _is_outdone(window: Window, others: Sequence[Window]) -> bool:
+    """Whether a wider window gives the same reading more sharply, so that this one adds only doubt."""
+    return any(
+        other.radius > window.radius
+        and other.bound < window.bound
+        and abs(other.slope - window.slope) <= window.bound
+        for other in others
+    )
 
 
 def _drift(windows: Sequence[Window], best: Window) -> float:
