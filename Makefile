@@ -8,7 +8,7 @@ demo: .venv/installed-base
 	$(BIN)/python examples/fit_ode.py
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/python -m ruff check .

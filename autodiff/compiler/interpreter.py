@@ -117,7 +117,7 @@ def combine(mode, x, y):
 
 @cache
 def interpreter() -> Callable[[int, int, int], int]:
-    """``interpret(table, start, stop)`` runs the rows between two positions, and returns 1 if a guard fails."""
+    """``interpret(table, start, stop)`` runs the rows between two positions. It gives 1 if a guard fails."""
     notice = "autodiff: compiling the interpreter, once for this machine"
     return compile_kernel(_SOURCE, "int64(int64, int64, int64)", _intrinsics(), fingerprint(), notice)
 

@@ -189,7 +189,13 @@ def _choose(windows: Sequence[Window]) -> tuple[Slope, float]:
     treads, stairs = _staircase(windows)
     if treads:
         above = [window for window in usable if window.radius > treads[-1].radius]
-        rivals, usable = ([min(treads, key=lambda w: w.bound)], above) if above else ([stairs], usable)
+        tread, across = min(treads, key=lambda w: w.bound), min(above or [stairs], key=lambda w: w.bound)
+        # A few large jumps further off, as in the gradient of a network of ramps, only blur the same slope.
+        is_blur = abs(tread.slope - across.slope) <= across.bound > 1e-4 * abs(across.slope)
+        if above and is_blur and tread.bound < 1e-4 * across.bound:
+            rivals, usable = [], treads
+        else:
+            rivals, usable = ([tread], above) if above else ([stairs], usable)
 
     # A wider window is believed only if it agrees with all the narrower ones, which see more detail.
     best = usable[0]
@@ -275,6 +281,9 @@ def _staircase(windows: Sequence[Window]) -> tuple[list[Window], Window]:
 def _compare_sides(both: Slope, left: Slope, right: Slope, windows: Sequence[Window]) -> Slope:
     """Explain a poor two-sided reading by the one-sided ones, if they can."""
     gap, slack = abs(left.value - right.value), left.bound + right.bound
+    sharp = [window for window in windows if window.is_clean and window.bound < gap / 100]
+    if any(abs(window.slope - both.value) <= both.bound for window in sharp):
+        return both  # it is smooth across the point, so what the sides disagree about lies further off
     if gap > 2 * slack:
         middle, sides = (left.value + right.value) / 2, (left.value, right.value)
         return replace(both, value=middle, bound=gap / 2 + slack, trouble="kink", sides=sides, rivals=())

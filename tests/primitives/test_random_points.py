@@ -27,5 +27,4 @@ UFUNCS = {
 @pytest.mark.parametrize("name", UFUNCS)
 def test_rule_at_random_shapes_and_points(name):
     reports = check_primitive(UFUNCS[name], *DOMAINS.get(name, ()), order=1, examples=3)
-    # A wrong rule has raised by now. The search for steps may meet a kink, which leaves a point undecided.
-    assert sum(report.verdict == "pass" for report in reports) >= 2
+    assert [report.verdict for report in reports] == ["pass"] * 3

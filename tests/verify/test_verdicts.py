@@ -121,3 +121,17 @@ def test_a_slice_of_the_benchmark(family):
         if case.family == family:
             assert with_autodiff(case) != ("fail" if case.is_right else "pass")
             assert not (case.is_right and uncovered(case)[1].any())
+
+
+@pytest.mark.parametrize("x", [-2.3165186, -0.1, -1e-5, 0.3])
+def test_a_kink_at_a_distance_is_no_kink_at_the_point(x):
+    corners = np.array([1.85835551, 0.87035643, 0.0, -2.08706552])
+    assert ad.check_grads(lambda x: np.maximum(x, corners), x).verdict == "pass"
+
+
+def test_a_network_of_ramps_passes_at_second_order():
+    random = np.random.default_rng(5)
+    data, targets = random.normal(size=(6, 3)), random.normal(size=6)
+    params = {"w": random.normal(size=(3, 4)), "v": random.normal(size=4)}
+    loss = lambda p: np.mean((np.maximum(data @ p["w"], 0) @ p["v"] - targets) ** 2)
+    assert ad.check_grads(loss, params).verdict == "pass"
