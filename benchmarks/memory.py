@@ -3,12 +3,20 @@
 import ctypes
 import gc
 import re
+import sys
 import tracemalloc
 from pathlib import Path
 
 
 def traced_peak(call):
-    """The exact peak, in bytes, of what Python and NumPy allocate."""
+    """The exact peak, in bytes, of what Python and NumPy allocate.
+
+    A compiled Program keeps its workspace between calls. That is freed first, so that it counts too.
+    """
+    if compiler := sys.modules.get("autodiff.compiler.executable"):
+        for item in gc.get_objects():
+            if type(item) is compiler.Executable:
+                item.free_workspaces()
     gc.collect()
     tracemalloc.start()
     try:

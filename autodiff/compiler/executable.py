@@ -90,6 +90,10 @@ class Executable:
             self.spent = spent + perf_counter() - start
         return outputs
 
+    def free_workspaces(self) -> None:
+        """Let go of the memory that is kept between runs. The next run makes it again."""
+        self._tier[1].clear()
+
     def describe(self) -> list[str]:
         """Lines for a report."""
         counts = self.counts
