@@ -96,6 +96,7 @@ def _serve(key: str, call: bytes, packed: bytes | None, attempt: str) -> tuple[s
 class _Task(NamedTuple):
     call: bytes
     outcome: Future
+    retries: int = 3
 
 
 class Shared:
@@ -173,6 +174,10 @@ class Shared:
     def _receive(self, task: _Task, asker: str | None, attempt: Future) -> None:
         self._release(asker)
         try:
+            # A task's own exception comes back as an answer, so this one is the executor's. Dask raises a
+            # ValueError if a worker dies just as its result is being fetched.
+            if task.retries and isinstance(attempt.exception(), (ValueError, OSError)):
+                return self._resend(task._replace(retries=task.retries - 1))
             status, answer = attempt.result()
             if status == "missing":
                 return self._supply(task, answer)

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import threading
 import time
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 
 import numpy as np
@@ -107,3 +107,25 @@ def test_what_is_no_executor_is_refused(dask_client):
     for wrong in (4, ThreadPoolExecutor, dask_client):
         with pytest.raises(TypeError, match=r"get_executor\(\)"):
             Shared(wrong, None)
+
+
+class Dropping(Executor):
+    """Runs tasks at once, but loses the first few results, as Dask may when a worker dies."""
+
+    def __init__(self, losses):
+        self.losses = losses
+
+    def submit(self, function, *args):
+        future, self.losses = Future(), self.losses - 1
+        if self.losses >= 0:
+            future.set_exception(ValueError("lost"))
+        else:
+            future.set_result(function(*args))
+        return future
+
+
+def test_a_result_that_the_executor_loses_is_asked_for_again():
+    with Shared(Dropping(2), [10, 20]) as shared:
+        assert shared.submit(lambda data: data[1] + 1).result(timeout=30) == 21
+    with Shared(Dropping(100), [10, 20]) as shared, pytest.raises(ValueError, match="lost"):
+        shared.submit(lambda data: data[1] + 1).result(timeout=30)
