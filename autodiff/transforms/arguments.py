@@ -30,13 +30,17 @@ def derived(wrapper: Function, f: Function, transform: str) -> Function:
     return wrapper
 
 
+def parameters_of(f: Function) -> list[inspect.Parameter] | None:
+    """The parameters of a function, or None if they cannot be told."""
+    try:
+        return list(inspect.signature(f).parameters.values())
+    except (TypeError, ValueError):
+        return None
+
+
 def parameter_names(f: Function) -> list[str]:
     """The names of the parameters that can be given by position, as far as they can be told."""
-    try:
-        parameters = inspect.signature(f).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [p.name for p in parameters_of(f) or () if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 def locate(f: Function, argnum: int | str, args: Sequence[Any], kwargs: dict[str, Any]) -> int | str:
@@ -50,11 +54,7 @@ def locate(f: Function, argnum: int | str, args: Sequence[Any], kwargs: dict[str
         return int(argnum) % len(args)
     if argnum in kwargs:
         return str(argnum)
-    try:
-        parameters = list(inspect.signature(f).parameters.values())
-    except (TypeError, ValueError):
-        parameters = []
-    for position, parameter in enumerate(parameters):
+    for position, parameter in enumerate(parameters_of(f) or ()):
         positional = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
         if argnum == parameter.name or (positional and argnum == position):
             if positional and position < len(args):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from enum import Enum
-from inspect import Parameter, signature
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from autodiff.core.node import Node, primal
 from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.transforms.arguments import Function, locate, name_of
+from autodiff.transforms.arguments import Function, locate, name_of, parameter_names, parameters_of
 
 TRACED_SCALARS = NUMBERS - {int, bool, complex}
 IMMUTABLE = (int, float, complex, str, bytes, type(None), type(...), range, np.generic, np.dtype, type, Enum)
@@ -113,12 +113,12 @@ def check_static(f: Function, argnum: Any) -> int | str:
     """One of `static_argnums`, if `f` can have such an argument."""
     if isinstance(argnum, bool) or not isinstance(argnum, (int, np.integer, str)):
         raise TypeError(f"static_argnums takes positions or parameter names, but got {argnum!r}.")
-    parameters = _parameters(f)
+    parameters = parameters_of(f)
     kinds = {p.kind for p in parameters or ()}
     if isinstance(argnum, str):
         exists = Parameter.VAR_KEYWORD in kinds or argnum in [p.name for p in parameters or ()]
     else:
-        argnum, count = int(argnum), len(_positional_names(f))
+        argnum, count = int(argnum), len(parameter_names(f))
         exists = Parameter.VAR_POSITIONAL in kinds or -count <= argnum < count
     if not exists and parameters is not None:
         names = ", ".join(p.name for p in parameters)
@@ -148,16 +148,5 @@ def static_places(f: Function, args: tuple, kwargs: dict[str, Any], argnums: Seq
 
 
 def _label(f: Function, place: int | str) -> str:
-    names = _positional_names(f)
+    names = parameter_names(f)
     return f"{place} ({names[place]})" if isinstance(place, int) and place < len(names) else repr(place)
-
-
-def _parameters(f: Function) -> list[Parameter] | None:
-    try:
-        return list(signature(f).parameters.values())
-    except (TypeError, ValueError):
-        return None
-
-
-def _positional_names(f: Function) -> list[str]:
-    return [p.name for p in _parameters(f) or () if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
