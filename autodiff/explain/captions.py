@@ -1,0 +1,78 @@
+"""The words and colours of a story's graph, which its Graphviz and SVG drawings share."""
+
+import textwrap
+import unicodedata
+from dataclasses import dataclass
+
+from autodiff.explain.story import Edge, Story
+
+LONGEST_LINE = 44
+LONGEST_PARTIAL = 14
+
+PAPER, INK, LINE, DERIVATIVE, NOTE = "#ffffff", "#1f2328", "#6e7781", "#a3156b", "#9a3f00"
+# The fill and the outline of each kind of box.
+COLOURS = {
+    "input": ("#ddeeff", "#0b62c4"),
+    "operation": ("#f6f8fa", "#6e7781"),
+    "branch": ("#fff6d1", "#946b00"),
+    "fold": ("#eceef1", "#6e7781"),
+    "output": ("#dcf7e3", "#1a7f37"),
+}
+
+
+@dataclass(frozen=True)
+class Caption:
+    """The lines in one row's box, cut to fit, and a tooltip that has them whole. None is escaped yet."""
+
+    formula: str
+    value: str
+    derivatives: tuple[str, ...]
+    notes: tuple[str, ...]
+    tooltip: tuple[str, ...]
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and lone surrogates, which XML and UTF-8 cannot hold."""
+    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else repr(c)[1:-1] for c in text)
+
+
+def shorten(text: str, longest: int = LONGEST_LINE) -> str:
+    """Make `text` printable, and cut it to one line of a box."""
+    text = printable(text)
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def caption(story: Story, index: int) -> Caption:
+    """Word the box of one row, with the derivatives of the story's mode."""
+    row = story.rows[index]
+    formula = " = ".join(part for part in (row.name, row.formula) if part)
+    derivatives, notes = [], list(row.notes)
+    for sweep in story.sweeps:
+        if sweep.mode == story.mode and not sweep.failure:
+            notes += sweep.notes.get(index, ())
+            if sweep.totals[index]:
+                derivatives.append(f"{sweep.title.replace('·', row.name or '·', 1)} = {sweep.totals[index]}")
+    notes = list(dict.fromkeys(notes))
+    source = [f"line {row.place.line}: {row.place.text.strip()}"] if row.place else []
+    return Caption(
+        shorten(formula),
+        shorten(row.value),
+        tuple(shorten(line, 2 * LONGEST_LINE) for line in derivatives),
+        tuple(line for note in notes for line in textwrap.wrap(printable(note), 34, max_lines=6)),
+        tuple(shorten(line, 400) for line in (formula, row.value, *derivatives, *notes, *source) if line),
+    )
+
+
+def partial(edge: Edge) -> str:
+    """Label an edge with its local derivative: the formula, or failing that the value, if it is short."""
+    labels = (printable(edge.formula), printable(edge.value))
+    return next((label for label in labels if 0 < len(label) <= LONGEST_PARTIAL), "")
+
+
+def heading(story: Story) -> list[str]:
+    """The lines above the graph: the call, and why any derivatives are missing."""
+    failures = dict.fromkeys(sweep.failure for sweep in story.sweeps if sweep.mode == story.mode)
+    return [
+        f"{shorten(story.title, 60)} = {shorten(story.value)}",
+        *(line for failure in failures for line in textwrap.wrap(printable(failure), 60, max_lines=6)),
+    ]
