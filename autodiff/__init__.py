@@ -13,6 +13,7 @@ from autodiff import numpy as numpy
 from autodiff.core.errors import IndependentOutputWarning, LostDerivativeError
 from autodiff.core.progenitor import stop_recording
 from autodiff.core.variable import Variable
+from autodiff.explain import explain
 from autodiff.transforms.custom_gradient import custom_gradient
 from autodiff.transforms.derivatives import (
     elementwise_grad,
@@ -74,6 +75,7 @@ __all__ = [
     "check_grads",
     "custom_gradient",
     "elementwise_grad",
+    "explain",
     "grad",
     "hessian",
     "hvp",

@@ -112,13 +112,14 @@ def _methods(kind: Any) -> tuple[Callable[[Any], Any], Callable[[Any, Any], Any]
         # A cached value would pass for an input of its own, and hide how it depends on the others.
         return isinstance(getattr(kind, name, None), cached_property)
 
-    def split(tree: Any) -> tuple[list[Any], Any]:
+    def split(tree: Any) -> tuple[list[Any], Any, tuple]:
         extra = getattr(tree, "__dict__", ())
         candidates = dict.fromkeys([*fields, *(() if extra is tree else extra)])
         names = tuple(name for name in candidates if not is_cached(name) and hasattr(tree, name))
         keys = tuple(tree) if isinstance(tree, dict) else ()
         items = [] if base is object else list(tree.values() if isinstance(tree, dict) else tree)
-        return [getattr(tree, name) for name in names] + items, (names, keys, extra is tree)
+        children = [getattr(tree, name) for name in names] + items
+        return children, (names, keys, extra is tree), (*names, *(keys or range(len(items))))
 
     def rebuild(layout: Any, children: Any) -> Any:
         (names, keys, own_namespace), children = layout, list(children)

@@ -1,0 +1,45 @@
+"""Seeing what a differentiation did: tables, graphs, a step-through page, and the origin of a NaN."""
+
+from typing import TYPE_CHECKING, Any
+
+from autodiff.transforms.arguments import Argnums, Function, check_function
+
+if TYPE_CHECKING:
+    from autodiff.explain.explanation import Explanation
+
+
+def explain(
+    f: Function, /, *args: Any, mode: str = "reverse", argnums: Argnums | None = None, **kwargs: Any
+) -> "Explanation":
+    """Run ``f(*args, **kwargs)`` on a tape, and show its evaluation trace as a textbook would.
+
+    Parameters
+    ----------
+    f : callable
+        It may take at most 200,000 operations. Loops are folded.
+    *args, **kwargs
+        The point. Every argument with a number in it is an input.
+    mode : "reverse" or "forward"
+        Whether to show adjoints or tangents.
+    argnums : int, str, or a tuple of them, optional
+        The arguments that are inputs, if not all.
+
+    Returns
+    -------
+    Explanation
+        Print it for a table. It displays itself in a notebook, and has `to_dot`, `to_svg` and `to_html`.
+
+    Examples
+    --------
+    >>> import numpy as np, autodiff as ad
+    >>> e = ad.explain(lambda x, y: np.sin(x) * y, 0.0, 2.0)
+    >>> print(str(e).splitlines()[-2])
+    ∂f/∂x = 2
+    """
+    from autodiff.explain.explanation import Explanation
+    from autodiff.explain.recording import record
+
+    check_function(f, "explain")
+    if mode not in ("reverse", "forward"):
+        raise ValueError(f'mode must be "reverse" or "forward", but it is {mode!r}.')
+    return Explanation(record(f, args, kwargs, argnums), "reverse" if mode == "reverse" else "forward")

@@ -1,0 +1,102 @@
+"""What `explain` returns."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from autodiff.core.progenitor import stop_recording
+from autodiff.explain.glances import printable
+from autodiff.explain.recording import Record
+from autodiff.explain.rows import Rows
+from autodiff.explain.story import Mode, Story, Sweep
+from autodiff.explain.sweeps import directions, forward_sweep, reverse_sweep
+from autodiff.explain.table import render_html, render_text
+
+
+class Explanation:
+    """The evaluation trace of one call. ``str(e)`` is its table, and a notebook shows its graph too."""
+
+    def __init__(self, record: Record, mode: Mode) -> None:
+        with stop_recording():
+            rows = self._rows = Rows(record)
+            self._directions, self._direction_count = directions(rows)
+            sweeps = tuple(sweep() for _, sweep in self._passes(mode))
+        operations, remarks = record.tape.operations, self._remarks(mode)
+        self._shown = Story(
+            record.title, record.value, operations, mode, rows.rows, sweeps, rows.listings, remarks
+        )
+
+    def _passes(self, mode: Mode) -> Iterator[tuple[str, Callable[[], Sweep]]]:
+        if mode == "reverse":
+            yield "∂f/∂·", partial(reverse_sweep, self._rows)
+            return
+        for direction in self._directions:
+            yield f"∂·/∂{direction[0]}", partial(forward_sweep, self._rows, *direction)
+
+    def _remarks(self, *modes: Mode) -> tuple[str, ...]:
+        record = self._rows.record
+        spaces = [record.tape.space(slot) for _, slot in record.outputs if slot is not None]
+        remarks = list(record.remarks)
+        if "reverse" in modes and (len(record.outputs) > 1 or any(space.ndim for space in spaces)):
+            remarks.append(
+                "The result is no scalar, so the adjoints start from ones: they are those of its sum."
+            )
+        if "reverse" in modes and any(space.dtype.kind == "c" for space in spaces):
+            remarks.append("The result is complex, so the adjoints are those of its real part.")
+        if "forward" in modes and len(self._directions) < self._direction_count:
+            remarks.append(
+                f"Forward mode takes a pass for each input, and {len(self._directions)} of "
+                f"{self._direction_count:,} are shown. Choose others with argnums."
+            )
+        return tuple(remarks)
+
+    @cached_property
+    def _whole(self) -> Story:
+        other: Mode = "forward" if self._shown.mode == "reverse" else "reverse"
+        sweeps = list(self._shown.sweeps)
+        for title, sweep in self._passes(other):
+            try:
+                with stop_recording():
+                    sweeps.append(sweep())
+            except Exception as error:  # a custom rule may have one mode only
+                sweeps.append(Sweep(other, title, failure=printable(str(error).replace("\n", " "), 500)))
+        sweeps.sort(key=lambda sweep: sweep.mode == "forward")
+        return replace(self._shown, sweeps=tuple(sweeps), remarks=self._remarks("reverse", "forward"))
+
+    def story(self) -> Story:
+        """All that is shown, in both modes, as records of text."""
+        return self._whole
+
+    def to_dot(self) -> str:
+        """The graph as Graphviz source."""
+        from autodiff.explain.dot import render_dot
+
+        return render_dot(self._shown)
+
+    def to_svg(self) -> str:
+        """The graph as SVG, which needs no Graphviz."""
+        from autodiff.explain.svg import render_svg
+
+        return render_svg(self._shown)
+
+    def to_html(self, path: str | os.PathLike[str]) -> Path:
+        """Write a page that steps through both modes, and return its path. It is one file, and works offline."""
+        from autodiff.explain.page import render_page
+
+        target, page = Path(path), render_page(self._whole)
+        target.write_text(page, encoding="utf-8")
+        return target
+
+    def __str__(self) -> str:
+        return render_text(self._shown)
+
+    __repr__ = __str__
+
+    def _repr_svg_(self) -> str:
+        return self.to_svg()
+
+    def _repr_html_(self) -> str:
+        graph = f'<div class="tex2jax_ignore mathjax_ignore" style="max-height:40em;overflow:auto">{self.to_svg()}</div>'
+        return render_html(self._shown) + graph

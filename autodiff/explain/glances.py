@@ -1,0 +1,74 @@
+"""Values and names in a few characters."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.core.node import primal
+from autodiff.core.spaces import Array, Space, space_of
+
+FEW = 6
+"""An array with more elements than this is shown by its shape and range."""
+
+
+class Summary(NamedTuple):
+    """What is kept of a large array: its range, or that of its magnitudes, apart from any NaNs."""
+
+    space: Space
+    low: Any = None
+    high: Any = None
+    nans: int = 0
+
+
+def glance(value: Array) -> Any:
+    """All that `show` needs of a value, safe from later writes and small enough to keep for every step."""
+    if type(value) is np.float64:
+        return value
+    if type(value) is tuple:
+        return tuple(map(glance, value))
+    value = primal(value)
+    if type(value) is not np.ndarray:
+        return value
+    if value.size <= FEW:
+        return value.copy()
+    real = np.abs(value) if value.dtype.kind == "c" else value
+    low, high = real.min(), real.max()
+    if low == low:
+        return Summary(space_of(value), low, high)
+    nans = int(np.isnan(real).sum())
+    return Summary(space_of(value), np.fmin.reduce(real, None), np.fmax.reduce(real, None), nans)
+
+
+def show(value: Any) -> str:
+    """A value, or a glance at one, as text. None is a zero that was never computed."""
+    if value is None:
+        return "0"
+    if type(value) is tuple:
+        return show(value[0]) if len(value) == 1 else f"({', '.join(map(show, value))})"
+    value = value if isinstance(value, Summary) else glance(value)
+    if not isinstance(value, Summary):
+        return _nested(np.asarray(value).tolist())
+    space, low, high, nans = value
+    if low is None:
+        return str(space)
+    span = f"all {low.item():.4g}" if low == high else f"{low.item():.4g} to {high.item():.4g}"
+    if space.dtype.kind == "b":
+        span = f"all {low}" if low == high else "mixed"
+    parts = [("|·| " if space.dtype.kind == "c" else "") + span] * (nans < space.size)
+    return f"{space}: {', '.join(parts + [f'{nans} nan'] * (nans > 0))}"
+
+
+def _nested(item: Any) -> str:
+    if isinstance(item, list):
+        return f"[{', '.join(map(_nested, item))}]"
+    return str(item) if isinstance(item, int) else f"{item + 0:.6g}"  # adding 0 turns -0 into 0
+
+
+def printable(text: str, width: int = 200) -> str:
+    """A user's text on one line, with whatever a terminal would obey spelled out."""
+    text = text if len(text) <= width else text[: width - 1] + "…"
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

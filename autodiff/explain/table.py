@@ -1,0 +1,93 @@
+"""A story as a table: text for a terminal, and HTML for a notebook."""
+
+from collections.abc import Iterator
+from html import escape
+from itertools import zip_longest
+
+from rich.cells import cell_len
+
+from autodiff.explain.glances import printable
+from autodiff.explain.story import Row, Story, Sweep
+
+_SOURCE_WIDTH = 60
+
+
+def _sweeps(story: Story) -> list[Sweep]:
+    return [sweep for sweep in story.sweeps if sweep.mode == story.mode]
+
+
+def _notes(story: Story) -> list[tuple[int, str]]:
+    """Each note with its row."""
+    return [
+        (k, note)
+        for k, row in enumerate(story.rows)
+        for note in dict.fromkeys(
+            [*row.notes, *[n for sweep in _sweeps(story) for n in sweep.notes.get(k, ())]]
+        )
+    ]
+
+
+def _local_derivatives(row: Row) -> Iterator[str]:
+    for edge in row.edges if row.kind == "operation" else ():
+        sides = list(dict.fromkeys(filter(None, [edge.formula, edge.value])))
+        if edge.operand:
+            name = f"∂{row.name}/∂{edge.operand}"
+            yield " = ".join([name, *sides]) if sides else f"{name}: given by its rule"
+
+
+def _cells(story: Story) -> list[list[list[str]]]:
+    """The lines of each cell of each row, from the heading down."""
+    sweeps, notes = _sweeps(story), _notes(story)
+    numbers = {note: n for n, note in enumerate(dict.fromkeys(note for _, note in notes), 1)}
+    kind = "adjoint" if story.mode == "reverse" else "tangent"
+    heading = ["operation", "value", "local derivative", *[f"{kind} {sweep.title}" for sweep in sweeps]]
+    table = [[[title] for title in [*heading, "source"]]]
+    has_files = len({listing.file for listing in story.listings if listing.lines}) > 1
+    before = None
+    for k, row in enumerate(story.rows):
+        operation = (
+            f"… {row.formula}" if row.kind == "fold" else " = ".join(filter(None, [row.name, row.formula]))
+        )
+        marks = "".join(f" [{numbers[note]}]" for at, note in notes if at == k)
+        source = ""
+        if row.place is not None:
+            file = f"{story.listings[row.place.listing].file}:" if has_files else "line "
+            text = printable(row.place.text, _SOURCE_WIDTH) if row.place != before else ""
+            source = f"{file}{row.place.line}" + (f": {text}" if text else "")
+        before = row.place
+        totals = [[sweep.totals[k] or ("0" if row.name else "")] for sweep in sweeps]
+        table.append([[operation + marks], [row.value], list(_local_derivatives(row)), *totals, [source]])
+    return table
+
+
+def _closing(story: Story) -> list[list[str]]:
+    """The paragraphs below the table."""
+    notes = [f"[{n}] {note}" for n, note in enumerate(dict.fromkeys(note for _, note in _notes(story)), 1)]
+    results = [f"{name} = {value}" for sweep in _sweeps(story) for name, value in sweep.results]
+    return [lines for lines in ([*notes, *story.remarks], results) if lines]
+
+
+def render_text(story: Story) -> str:
+    lines = [line for row in _cells(story) for line in zip_longest(*row, fillvalue="")]
+    # A fold's line is long and has no other cell, so it does not set the width of the first column.
+    widths = [max(cell_len(line[k]) for line in lines if any(line[1:])) for k in range(len(lines[0]))]
+    lines.insert(1, tuple("-" * len(title) for title in lines[0]))
+    padded = [[cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths)] for line in lines]
+    table = ["  ".join(line).rstrip() for line in padded]
+    return "\n\n".join(map("\n".join, [[f"{story.title} = {story.value}"], table, *_closing(story)]))
+
+
+def render_html(story: Story) -> str:
+    def cell(tag: str, lines: list[str]) -> str:
+        return f'<{tag} style="text-align:left;vertical-align:top">{"<br>".join(map(escape, lines))}</{tag}>'
+
+    heading, *rows = _cells(story)
+    head = "".join(cell("th", lines) for lines in heading)
+    body = "".join(f"<tr>{''.join(cell('td', lines) for lines in row)}</tr>" for row in rows)
+    closing = "".join(f"<p>{'<br>'.join(map(escape, lines))}</p>" for lines in _closing(story))
+    return (
+        # The two classes keep a notebook from reading a user's dollar signs as TeX.
+        '<div class="tex2jax_ignore mathjax_ignore" style="font-family:monospace">'
+        f"<p><b>{escape(story.title)} = {escape(story.value)}</b></p>"
+        f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{closing}</div>"
+    )
