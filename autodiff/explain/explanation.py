@@ -82,7 +82,7 @@ class Explanation:
         return render_svg(self._shown)
 
     def to_html(self, path: str | os.PathLike[str]) -> Path:
-        """Write a page that steps through both modes, and return its path. It is one file, and works offline."""
+        """Write one offline page that steps through both modes, and return its path."""
         from autodiff.explain.page import render_page
 
         target, page = Path(path), render_page(self._whole)
@@ -98,5 +98,6 @@ class Explanation:
         return self.to_svg()
 
     def _repr_html_(self) -> str:
-        graph = f'<div class="tex2jax_ignore mathjax_ignore" style="max-height:40em;overflow:auto">{self.to_svg()}</div>'
-        return render_html(self._shown) + graph
+        graph = f'<div style="max-height:40em;overflow:auto">{self.to_svg()}</div>'
+        # The two classes keep a notebook from reading a user's dollar signs as TeX.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{render_html(self._shown)}{graph}</div>'

@@ -12,12 +12,16 @@ from autodiff.primitives.indexing import fill
 from autodiff.primitives.kinds import Elementwise, Linear, Multilinear
 
 _COMPARE, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(6)
+_SIGNS = {
+    _COMPARE: "less < less_equal <= greater > greater_equal >= equal == not_equal !=",
+    _SUM: "add + subtract -",
+    _PRODUCT: "multiply * chain * divide / floor_divide // remainder % matmul @",
+    _POWER: "power **",
+}
 _OPERATORS = {
-    **{"less": ("<", _COMPARE), "less_equal": ("<=", _COMPARE), "equal": ("==", _COMPARE)},
-    **{"greater": (">", _COMPARE), "greater_equal": (">=", _COMPARE), "not_equal": ("!=", _COMPARE)},
-    **{"add": ("+", _SUM), "subtract": ("-", _SUM), "multiply": ("*", _PRODUCT), "chain": ("*", _PRODUCT)},
-    **{"divide": ("/", _PRODUCT), "floor_divide": ("//", _PRODUCT), "remainder": ("%", _PRODUCT)},
-    **{"matmul": ("@", _PRODUCT), "power": ("**", _POWER)},
+    name: (sign, binding)
+    for binding, pairs in _SIGNS.items()
+    for name, sign in zip(pairs.split()[::2], pairs.split()[1::2])
 }
 _NAMES = {"absolute": "abs", "conjugate": "conj", "length": "sqrt", "logical_not": "not"}
 _MOST_OPERANDS, _LONGEST = 6, 48

@@ -19,7 +19,8 @@ def locate_lines(
     by_file = defaultdict(list)
     for code, line in dict.fromkeys(lines):
         by_file[code.co_filename].append((code, line))
-    listings, places = [], {}
+    listings: list[Listing] = []
+    places = {}
     for file, wanted in by_file.items():
         # Whatever text is cached under these two names may belong to other code.
         text = [] if file in ("<string>", "<stdin>") else linecache.getlines(file)

@@ -86,8 +86,7 @@ def render_html(story: Story) -> str:
     body = "".join(f"<tr>{''.join(cell('td', lines) for lines in row)}</tr>" for row in rows)
     closing = "".join(f"<p>{'<br>'.join(map(escape, lines))}</p>" for lines in _closing(story))
     return (
-        # The two classes keep a notebook from reading a user's dollar signs as TeX.
-        '<div class="tex2jax_ignore mathjax_ignore" style="font-family:monospace">'
+        '<div style="font-family:monospace">'
         f"<p><b>{escape(story.title)} = {escape(story.value)}</b></p>"
         f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{closing}</div>"
     )

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import re
 
 import numpy as np
 import pytest
@@ -60,7 +61,7 @@ def test_a_local_formula_read_as_python_gives_the_slope(ufunc):
         expected = (ufunc(*(point + step)) - ufunc(*(point - step))) / 2e-6
         assert_allclose(float(edge.value), expected, rtol=1e-5, atol=1e-9)
         if "′" not in edge.formula:
-            assert_allclose(eval(edge.formula, names), expected, rtol=1e-5, atol=1e-9)
+            assert_allclose(eval(edge.formula.replace("·", "1"), names), expected, rtol=1e-5, atol=1e-9)
 
 
 def test_a_new_primitive_gets_its_formula_from_its_rule(monkeypatch):
@@ -86,10 +87,12 @@ def test_a_new_primitive_gets_its_formula_from_its_rule(monkeypatch):
     ],
 )
 def test_a_convention_is_pointed_out_only_where_it_is_used(f, x, word, mode):
-    assert word in str(ad.explain(f, x, mode=mode))
-    assert word not in str(
-        ad.explain(f, x + 0.25 * (1 + np.arange(np.size(x)).reshape(np.shape(x))), mode=mode)
-    )
+    def footnotes(point):
+        return re.findall(r"^\[\d\] .*", str(ad.explain(f, point, mode=mode)), re.MULTILINE)
+
+    nearby = x + 0.25 * (1 + np.arange(np.size(x)).reshape(np.shape(x)))
+    assert any(word in note for note in footnotes(x))
+    assert not any(word in note for note in footnotes(nearby))
 
 
 def bisect(a):
