@@ -34,8 +34,9 @@ def render_dot(story: Story) -> str:
             listed = f" [{', '.join(attributes)}]" if attributes else ""
             lines.append(f"  row{edge.parent} -> row{index}{listed};")
         if words.notes:
+            slip = f'shape=note, color="{NOTE}", fontcolor="{NOTE}"'
             lines += [
-                f'  note{index} [label={_quote(words.notes)}, shape=note, color="{NOTE}", fontcolor="{NOTE}"];',
+                f"  note{index} [label={_quote(words.notes)}, {slip}];",
                 f"  {{ rank=same; row{index} -> note{index} [style=dotted, arrowhead=none]; }}",
             ]
     return "\n".join([*lines, "}", ""])

@@ -81,7 +81,7 @@ def render_svg(story: Story, standalone: bool = True) -> str:
 
 
 def _width(text: str, font_size: int = FONT_SIZE) -> float:
-    """A monospaced character is about 0.6 of the font size wide, and an East Asian one is about twice that."""
+    """A monospaced character is about 0.6 of the font size wide, and an East Asian one twice that."""
     return 0.62 * font_size * sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
