@@ -109,9 +109,16 @@ def _order(slots: list[Slot], links: list[tuple[Slot, Slot]]) -> list[list[Slot]
 
     numbers = {slot: number for number, slot in enumerate(slots)}
     edges = [(numbers[upper], numbers[lower]) for upper, lower in links]
+    # The library's default ranking never ends on some dense graphs, and "up" lifts each slot as far as it
+    # can. So a slot with nothing above it hangs from an unseen chain, which holds it in its layer.
+    held = {lower for _, lower in links}
+    loose = [slot for slot in slots if slot[1] and slot not in held]
+    edges += [(len(slots) + slot[1] - 1, numbers[slot]) for slot in loose]
+    edges += pairwise(range(len(slots), len(slots) + max((layer for _, layer in loose), default=0)))
+    parts = from_edges(edges, ranking_type="up", transpose=False, check_layout=False) if edges else []
     # Each connected part stands to the right of those that start earlier, and a lone box is a part.
     keys = {number: (number, 0.0) for number in numbers.values()}
-    for positions, *_ in from_edges(edges, transpose=False, check_layout=False) if edges else ():
+    for positions, *_ in parts:
         xs = {int(number): x for number, (x, _) in positions if number in keys}
         first = min(xs)
         # A mirror image has the same crossings, so take the one that has the first row further left.

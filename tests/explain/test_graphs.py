@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import combinations
 from xml.etree import ElementTree
 
 import numpy as np
@@ -157,6 +156,7 @@ GRAPHS = {
     "long chain": [[], *([i] for i in range(1200))],
     "one value read throughout": [[], *([0, i] for i in range(299))],
     "fan out and in": [[], *[[0]] * 100, list(range(101))],
+    "dense": [list(range(max(0, i - 10), i)) for i in range(40)],
     "near tangle": tangle(300, 12, seed=0),
     "far tangle": tangle(80, 80, seed=1),
 }
@@ -182,7 +182,7 @@ def test_arrows_join_their_boxes_and_nothing_runs_through_a_box(parents):
 
 def test_the_same_story_gives_the_same_picture():
     story = story_of(tangle(60, 20, seed=2))
-    assert all(a == b for a, b in combinations([render_svg(story) for _ in range(4)], 2))
+    assert len({render_svg(story) for _ in range(4)}) == 1
 
 
 @pytest.mark.parametrize(
