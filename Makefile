@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs figures bench
 
 demo: .venv/installed-base
 	$(BIN)/python examples/fit_ode.py
@@ -15,6 +15,12 @@ lint: .venv/installed-dev
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
 
+docs: .venv/installed-docs
+	$(BIN)/python -m mkdocs build --strict $(ARGS)
+
+figures: .venv/installed-dev
+	$(BIN)/python docs/course/figures/draw.py
+
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -24,6 +30,6 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # One stamp for each set of extras, so that the demo does not wait for the test tools.
-.venv/installed-base .venv/installed-dev .venv/installed-bench: .venv/installed-%: pyproject.toml | $(BIN)/pip
+.venv/installed-base .venv/installed-dev .venv/installed-docs .venv/installed-bench: .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.$(if $(filter base,$*),,[$*])'
 	@touch $@
