@@ -14,7 +14,7 @@ from autodiff.explain.svg import render_svg
 
 def render_page(story: Story) -> str:
     """The text of a page that steps through `story`, and that asks nothing of the network."""
-    script = _asset("page.js")
+    script = _asset("steps.js") + _asset("page.js")
     # One pass fills every slot, so a user's string that looks like a slot is left alone.
     page = Template(_asset("page.html")).substitute(
         title=html.escape(story.title),

@@ -1,214 +1,5 @@
-// Steps through a story (see story.py). What is shown depends only on the sweep and the step's number,
-// so any step can be reached from any other. Strings enter the page as text nodes, never as markup.
-
-const byId = (id) => document.getElementById(id);
-const story = JSON.parse(byId("story").textContent);
-const rows = story.rows;
-
-function make(tag, className, ...children) {
-  const element = document.createElement(tag);
-  if (className) element.className = className;
-  element.append(...children.flat(Infinity));
-  return element;
-}
-
-// ---- Notation
-
-const nameOf = (i) => rows[i].name || "…";
-const derivativeWord = (sweep) => (sweep.mode === "reverse" ? "adjoint" : "tangent");
-const isNumber = (text) => /^[-−+]?([\d.]+(e[-−+]?\d+)?|inf|nan)$/i.test(text);
-const operand = (text) => (/^[-−]|^[^[(].*[-−+]/.test(text) && !/^[\d.]+e.\d+$/.test(text) ? `(${text})` : text);
-const joined = (items, separator) => items.flatMap((item, k) => (k ? [separator, item] : [item]));
-const value = (text) => make("span", "value", text);
-const local = (text) => make("span", "local", text);
-const derivative = (text) => make("span", "derivative", text);
-const partial = (i, edge) => `∂${nameOf(i)}/∂${nameOf(edge.parent)}`;
-
-// The adjoint of v is v with a bar, and its tangent is v with a dot.
-function marked(sweep, name) {
-  const word = derivativeWord(sweep);
-  return make("var", `derivative ${word}`, make("span", "spoken", `${word} of `), name);
-}
-
-const sentence = (phase, ...words) => make("p", "", make("strong", "phase", phase), " ", words);
-const notes = (sentences = []) => sentences.map((text) => make("p", "note", text));
-const aside = (text) => make("small", "", text);
-// A narrow screen breaks an equation between its pieces.
-const equation = (...pieces) =>
-  make("div", "equation", joined(pieces.filter(Boolean).map((piece) => make("span", "piece", piece)), " "));
-const sideBySide = (items) => equation(...items.map((item) => make("span", "beside", item)));
-
-function definition(i) {
-  const row = rows[i];
-  if (row.kind === "branch") return [row.formula, row.value ? [" is ", value(row.value)] : []];
-  if (row.kind === "fold") return row.formula;
-  return joined([row.name, row.formula, row.value && value(row.value)].filter(Boolean), " = ");
-}
-
-function localDerivative(i, edge) {
-  return [...new Set([partial(i, edge), edge.formula, edge.value])].filter(Boolean).join(" = ");
-}
-
-// The chain rule along edge k of row i: in symbols, with the local formula, in numbers, and multiplied out.
-function chainRule(sweep, i, k) {
-  const edge = rows[i].edges[k];
-  const from = sweep.mode === "reverse" ? i : edge.parent;
-  const [symbol, incoming] = [() => marked(sweep, nameOf(from)), sweep.totals[from]];
-  const product = derivative(sweep.terms[i][k].product);
-  if (rows[i].kind === "fold") return [product, aside("through the folded operations")];
-  const times = (a, b) => (sweep.mode === "reverse" ? [a, " × ", b] : [b, " × ", a]);
-  const formula = operand(edge.formula);
-  // Between arrays a product may also be summed or spread to fit, and a linear map is no product at all.
-  const plain = isNumber(incoming) && isNumber(edge.value) && isNumber(product.textContent);
-  return [
-    times(symbol(), local(partial(i, edge))),
-    edge.formula && edge.formula !== edge.value && ["= ", times(symbol(), local(formula))],
-    edge.value && incoming && ["= ", times(derivative(operand(incoming)), local(operand(edge.value)))],
-    [plain ? "= " : "→ ", product],
-  ];
-}
-
-function productLine(sweep, i, k, isFirst) {
-  const to = sweep.mode === "reverse" ? rows[i].edges[k].parent : i;
-  const [first, ...rest] = chainRule(sweep, i, k);
-  return equation([marked(sweep, nameOf(to)), isFirst ? " = " : " += ", first], ...rest);
-}
-
-function sumLine(sweep, to, addends, total) {
-  const sum = joined(addends.map((text, k) => derivative(k ? operand(text) : text)), " + ");
-  return equation([marked(sweep, nameOf(to)), " ="], sum, ["= ", derivative(total)], aside("paths join, so add"));
-}
-
-function whichOperand(i, k) {
-  const twins = rows[i].edges.flatMap((edge, j) => (edge.parent === rows[i].edges[k].parent ? [j] : []));
-  return twins.length > 1 ? ` (use ${twins.indexOf(k) + 1} of ${twins.length})` : "";
-}
-
-// ---- Steps
-// A step has a `caption`, the last row `reached` by the values, the `row` and the `edges` that it is about,
-// and the derivatives that it `sets`, each as [row, text, whether it is final].
-
-const indices = rows.map((_, i) => i);
-const inputs = indices.filter((i) => rows[i].kind === "input");
-const computed = indices.slice((inputs.at(-1) ?? -1) + 1); // a fold before these holds inputs
-const liveEdges = (sweep, i) => rows[i].edges.flatMap((_, k) => (sweep.terms[i]?.[k] ? [k] : []));
-const seedsOf = (sweep) => Object.entries(sweep.seeds).map(([i, text]) => [Number(i), text]);
-const seedLine = (sweep) =>
-  sideBySide(seedsOf(sweep).map(([i, text]) => [marked(sweep, nameOf(i)), " = ", derivative(text)]));
-const meaning = (sweep) => [marked(sweep, "v"), " = ", sweep.title.replace("·", "v")];
-
-function valueStep(i) {
-  const row = rows[i];
-  const words = {
-    operation: "Compute the value, and note how it responds to each operand.",
-    branch: "The program looks at a value here. No derivative passes through.",
-    fold: "These operations ran like the rest, and are folded to save room.",
-  };
-  const locals = row.edges.filter((edge) => edge.formula || edge.value);
-  const caption = () => [
-    sentence("Values", words[row.kind]),
-    equation(definition(i)),
-    locals.length ? sideBySide(locals.map((edge) => local(localDerivative(i, edge)))) : [],
-    notes(row.notes),
-  ];
-  return { reached: i, row: i, edges: row.edges.map((_, k) => k), caption };
-}
-
-function resultStep(sweep) {
-  const words = sweep.mode === "reverse"
-    ? "One pass backward gave the derivative for every input."
-    : "One pass forward gave the derivative from one input. Each other input takes a pass of its own.";
-  const caption = () => [
-    sentence("Result", words),
-    sideBySide(sweep.results.map(([name, text]) => [name, " = ", derivative(text)])),
-    notes([...new Set(inputs.flatMap((i) => [...rows[i].notes, ...(sweep.notes[i] ?? [])]))]),
-    notes(story.remarks),
-  ];
-  const ends = sweep.mode === "reverse" ? inputs : indices.filter((i) => rows[i].is_output);
-  const sets = sweep.totals.map((text, i) => [i, text, true]);
-  return { reached: rows.length, involved: ends, differentiating: true, sets, caption };
-}
-
-function backwardSteps(sweep) {
-  // Each adjoint is final once the earliest edge that feeds it has been taken.
-  const awaited = rows.map(() => 0);
-  for (const i of indices) for (const k of liveEdges(sweep, i)) awaited[rows[i].edges[k].parent]++;
-  const sums = { ...sweep.seeds };
-  const steps = [{
-    involved: seedsOf(sweep).map(([i]) => i),
-    sets: seedsOf(sweep).map(([i, text]) => [i, text, !awaited[i]]),
-    caption: () => [
-      sentence("Adjoints", "Now go backward. The adjoint ", meaning(sweep),
-        " says how the result responds to v. Start at the result."),
-      seedLine(sweep),
-    ],
-  }];
-  for (const i of [...computed].reverse()) {
-    const settled = [i, sweep.totals[i], true];
-    const live = liveEdges(sweep, i);
-    if (!live.length && (sweep.totals[i] || sweep.notes[i] || rows[i].kind === "fold")) {
-      const words = rows[i].kind === "fold" ? "Go back through the folded operations." : "Nothing goes on from here.";
-      const caption = () => [sentence("Adjoints", words), equation(definition(i)), notes(sweep.notes[i])];
-      steps.push({ row: i, sets: [settled], caption });
-    }
-    for (const k of live) {
-      const [to, term] = [rows[i].edges[k].parent, sweep.terms[i][k]];
-      // The terms that reach a fold, or a row of several values, need not belong to one sum.
-      const before = rows[to].kind !== "fold" && !rows[to].value.startsWith("(") && sums[to];
-      const isFirst = !sums[to] && rows[to].kind !== "fold";
-      sums[to] = term.total;
-      const from = rows[i].kind === "fold" ? "the folded operations" : `${rows[i].name} = ${rows[i].formula}`;
-      const target = rows[to].name || "the folded operations";
-      const caption = () => [
-        sentence("Adjoints", `Chain rule, from ${from} back to ${target}${whichOperand(i, k)}.`),
-        productLine(sweep, i, k, isFirst),
-        before && term.total ? sumLine(sweep, to, [before, term.product], term.total) : [],
-        notes([...rows[i].notes, ...(sweep.notes[i] ?? [])]),
-      ];
-      steps.push({ row: i, edges: [k], carried: [k], sets: [settled, [to, term.total, !--awaited[to]]], caption });
-    }
-  }
-  return steps.map((step) => ({ ...step, reached: rows.length, differentiating: true }));
-}
-
-function tangentStep(sweep, i) {
-  const live = liveEdges(sweep, i);
-  const step = { ...valueStep(i), sets: [[i, sweep.totals[i], true]] };
-  if (rows[i].kind === "branch") return step;
-  const products = live.map((k) => sweep.terms[i][k].product);
-  const caption = () => [
-    sentence("Value and tangent", make("span", "equation", definition(i))),
-    live.map((k, n) => productLine(sweep, i, k, !n)),
-    live.length > 1 && sweep.totals[i] ? sumLine(sweep, i, products, sweep.totals[i]) : [],
-    live.length || rows[i].kind === "fold" ? [] : equation(
-      [marked(sweep, nameOf(i)), " = ", derivative(sweep.totals[i] || "0")],
-      !sweep.totals[i] && aside("no tangent reaches its operands")),
-    notes([...rows[i].notes, ...(sweep.notes[i] ?? [])]),
-  ];
-  return { ...step, edges: live.length ? live : step.edges, carried: live, differentiating: true, caption };
-}
-
-function stepsOf(sweep) {
-  const opening = (words, ...more) => ({
-    reached: inputs.at(-1) ?? -1,
-    involved: inputs,
-    caption: () => [sentence("Inputs", words), sideBySide(inputs.map(definition)), more.map((part) => part())],
-  });
-  const remarks = () => notes(story.remarks);
-  if (sweep.failure) {
-    const failure = () => make("p", "failure", `There is no ${sweep.mode} pass. ${sweep.failure}`);
-    const end = { reached: rows.length, caption: () => [sentence("Result", value(story.value)), failure()] };
-    return [opening("Only the values can be shown.", failure), ...computed.map(valueStep), end];
-  }
-  if (sweep.mode === "reverse") {
-    const start = opening("First the values, then back for the derivatives. Press Next or the → key.", remarks);
-    return [start, ...computed.map(valueStep), ...backwardSteps(sweep), resultStep(sweep)];
-  }
-  const words = ["Each value v travels with its tangent ", meaning(sweep), ". Press Next or the → key."];
-  const start = opening(words, () => seedLine(sweep), remarks);
-  start.sets = inputs.map((i) => [i, sweep.totals[i], true]);
-  return [start, ...computed.map((i) => tangentStep(sweep, i)), resultStep(sweep)];
-}
+// Shows the steps that steps.js makes, in the source, the table and the graph. What is shown depends only on
+// the sweep and the step's number, so any step can be reached from any other.
 
 // ---- The three panes
 
@@ -231,17 +22,22 @@ story.listings.forEach((listing, n) => {
 });
 if (!story.listings.length) byId("source").append(make("p", "", "The source is not available."));
 
+// Where a local derivative comes to an array, only the caption has room for it.
+const brief = (edge) => (edge.formula && edge.value.length > 14 ? { ...edge, value: "" } : edge);
+// A cell does not break in the middle of a shape, such as float64[8, 3].
+const unbroken = (text) =>
+  text.split(/(\w+\[[\d, ]+\]:)/).map((part, k) => (k % 2 ? make("span", "shape", part) : part));
 const tableRows = rows.map((row, i) => {
-  const flag = make("span", "flag", " ⚑");
+  const flag = make("span", "flag", "\u00a0⚑");
   const first = make("td", "", make("div", "", [row.name, row.formula].filter(Boolean).join(" = "), flag));
   const locals = row.edges.filter((edge) => edge.formula || edge.value);
   const element = make("tr", row.kind, first);
   if (row.kind === "fold") first.colSpan = 4;
   else {
     element.append(
-      make("td", "value", make("div", "", row.value)),
-      make("td", "local", locals.map((edge) => make("div", "", localDerivative(i, edge)))),
-      make("td", "derivative"));
+      make("td", "value", make("div", "", unbroken(row.value))),
+      make("td", "local", locals.map((edge) => make("div", "", localDerivative(i, brief(edge))))),
+      make("td", "derivative", make("div", "")));
   }
   element.dataset.row = i;
   return element;
@@ -251,17 +47,21 @@ byId("rows").append(...tableRows);
 const svg = byId("graph").querySelector("svg");
 const nodes = [];
 for (const node of svg.querySelectorAll(".node")) nodes[node.dataset.row] = node;
+// The characters that fit across each box, at about 0.6 of the font size each.
+const fontSize = parseFloat(getComputedStyle(svg).fontSize);
+const room = nodes.map((node) =>
+  Math.floor((node.querySelector("rect").width.baseVal.value - 8) / (0.61 * fontSize)));
 const edges = [...svg.querySelectorAll(".edge")];
 
 // A graph is shown whole if its text stays legible. Otherwise it scrolls, unless the reader asks for the whole.
 function sizeGraph() {
   const [pane, box] = [byId("graph"), svg.viewBox.baseVal];
   const rem = parseFloat(getComputedStyle(document.documentElement).fontSize);
-  const unit = rem / parseFloat(getComputedStyle(svg.querySelector("text") ?? svg).fontSize);
+  const unit = rem / fontSize;
   const fitting = Math.min((pane.offsetWidth - 4) / box.width, (pane.offsetHeight - 4) / box.height);
   const fits = fitting >= 0.72 * unit;
   const whole = byId("fit").getAttribute("aria-pressed") === "true";
-  const scrolling = Math.max(0.8 * unit, Math.min(0.9 * unit, (pane.offsetWidth - 16) / box.width));
+  const scrolling = Math.max(0.75 * unit, Math.min(0.85 * unit, (pane.offsetWidth - 16) / box.width));
   const scale = fits || whole ? Math.min(fitting, 1.25 * unit) : scrolling;
   byId("fit").hidden = fits;
   svg.style.width = `${box.width * scale}px`;
@@ -308,10 +108,10 @@ function show(at) {
       element?.classList.toggle("involved", involved.includes(i));
     }
     const { text = "", final = false } = known[i] ?? {};
-    const shown = text && !final ? `${text} + …` : text || (final && rows[i].name ? "0" : "");
-    tableRows[i].cells[3]?.replaceChildren(make("div", final ? "" : "unfinished", shown));
+    const shown = text && !final ? `${text}\u00a0+…` : text || (final && rows[i].name ? "0" : "");
+    tableRows[i].cells[3]?.firstChild.replaceChildren(make("span", final ? "" : "unfinished", unbroken(shown)));
     const label = nodes[i]?.querySelector("text.derivative");
-    if (label) label.textContent = shown.length > 14 ? `${shown.slice(0, 13)}…` : shown;
+    if (label) label.textContent = shown.length > room[i] ? `${shown.slice(0, room[i] - 1)}…` : shown;
   }
   for (const edge of edges) {
     const [i, k] = [Number(edge.dataset.row), Number(edge.dataset.edge)];
@@ -346,17 +146,13 @@ function show(at) {
 function choose(next) {
   const { sweep } = (tour = chosen[next.sweep.mode] = next);
   for (const mode of ["reverse", "forward"]) byId(mode).setAttribute("aria-pressed", mode === sweep.mode);
-  for (const other of toursOf("forward")) other.button.setAttribute("aria-pressed", other === tour);
   byId("sweeps").hidden = sweep.mode !== "forward";
   byId("derivative-heading").textContent = sweep.mode === "reverse" ? "Adjoint" : "Tangent";
-  // Room for the widest sum, so that the panes hold still as the column fills.
-  const widest = Math.max(0, ...tour.steps.flatMap((step) =>
-    (step.sets ?? []).map(([, text = "", final]) => text.length + (final ? 0 : 4))));
-  byId("table").style.setProperty("--derivative-width", `${Math.min(widest, 16)}ch`);
   tableRows.forEach((element, i) => {
     const flag = element.querySelector(".flag");
-    flag.title = [...rows[i].notes, ...(sweep.notes[i] ?? [])].join(" ");
+    flag.title = notesOn(sweep, i).join(" ");
     flag.hidden = !flag.title;
+    element.cells[3]?.firstChild.setAttribute("data-room", sweep.totals[i] ?? "");
   });
   sizeGraph();
   show(tour.at);
@@ -374,7 +170,9 @@ for (const [id, move] of Object.entries(moves)) byId(id).onclick = move;
 byId("slider").oninput = (event) => show(Number(event.target.value));
 
 // A presenter's remote control sends PageUp and PageDown.
-const keys = { Home: "first", ArrowLeft: "back", PageUp: "back", ArrowRight: "next", PageDown: "next", End: "last" };
+const keys = {
+  Home: "first", ArrowLeft: "back", PageUp: "back", ArrowRight: "next", PageDown: "next", End: "last",
+};
 document.onkeydown = (event) => {
   if (!keys[event.key] || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
@@ -393,11 +191,8 @@ for (const mode of ["reverse", "forward"]) {
   byId(mode).hidden = !chosen[mode];
   byId(mode).onclick = () => choose(chosen[mode]);
 }
-for (const other of toursOf("forward")) {
-  other.button = make("button", "", other.sweep.title);
-  other.button.onclick = () => choose(other);
-  byId("sweeps").append(other.button);
-}
+byId("sweeps").append(...toursOf("forward").map(({ sweep }) => make("option", "", sweep.title)));
+byId("sweeps").onchange = (event) => choose(toursOf("forward")[event.target.selectedIndex]);
 
 byId("fit").onclick = () => {
   byId("fit").setAttribute("aria-pressed", byId("fit").getAttribute("aria-pressed") !== "true");
@@ -413,7 +208,6 @@ system.onchange = () => setTheme(system.matches);
 byId("theme").onclick = () => setTheme(document.documentElement.dataset.theme !== "dark");
 setTheme(system.matches);
 
-byId("title").append(" = ", value(story.value));
-byId("title").title = byId("title").textContent;
+byId("title").append(value(` = ${story.value}`));
 window.onresize = () => choose(tour);
 choose(tour);
