@@ -4,10 +4,11 @@ fast-sugiyama orders each layer so that few edges cross. It takes all boxes to b
 coordinates are found here.
 """
 
+import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -17,6 +18,8 @@ BOX_GAP = 22.0
 LANE_GAP = 12.0
 LAYER_GAP = 54.0
 ROUNDS = 12
+# A graph with up to this many links is ordered several times, and the best order is kept.
+SMALL_GRAPH, ATTEMPTS = 200, 16
 
 # A box, or a lane's passage through a layer, as (row, layer).
 Slot = tuple[int, int]
@@ -48,7 +51,7 @@ def arrange(sizes: Sequence[tuple[float, float]], parents: Sequence[Sequence[int
     links = _link(layers, parents)
     widths = {slot: 0.0 for link in links for slot in link}
     widths.update({(row, layer): sizes[row][0] for row, layer in enumerate(layers)})
-    centres = _spread(_order(sorted(widths), links), links, widths)
+    centres = _spread(_best_order(sorted(widths), links), links, widths)
     left = min(centres[slot] - width / 2 for slot, width in widths.items())
     right = max(centres[slot] + width / 2 for slot, width in widths.items())
 
@@ -101,6 +104,20 @@ def _link(layers: list[int], parents: Sequence[Sequence[int]]) -> list[tuple[Slo
     for row, end in enumerate(ends):
         links.update(((row, layer), (row, layer + 1)) for layer in range(layers[row], end))
     return sorted(links)
+
+
+def _best_order(slots: list[Slot], links: list[tuple[Slot, Slot]]) -> list[list[Slot]]:
+    """The library's result depends on the order of the links, and in a small graph every crossing shows."""
+    if len(links) > SMALL_GRAPH:
+        return _order(slots, links)
+    pairs = [(a, b) for a, b in combinations(links, 2) if a[0][1] == b[0][1]]
+
+    def crossings(order: list[list[Slot]]) -> int:
+        x = {slot: position for layer in order for position, slot in enumerate(layer)}
+        return sum((x[a[0]] - x[b[0]]) * (x[a[1]] - x[b[1]]) < 0 for a, b in pairs)
+
+    shuffles = (random.Random(seed).sample(links, len(links)) for seed in range(ATTEMPTS))
+    return min((_order(slots, attempt) for attempt in (links, *shuffles)), key=crossings)
 
 
 def _order(slots: list[Slot], links: list[tuple[Slot, Slot]]) -> list[list[Slot]]:

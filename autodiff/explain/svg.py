@@ -166,7 +166,8 @@ def _route(parent: int, height: float, last: int, port: float, layout: Layout) -
     steps = [f"M{x} {layout.bands[first][0] + height:.0f}"]
     for layer in range(first + 1, last + 1):
         to = round(port, 1) if layer == last else round(layout.centres[parent, layer])
-        if to != x:
+        # A lane has room to spare on each side, so it need not follow every slight shift.
+        if abs(to - x) > (0 if layer == last else 3):
             start, end = layout.bands[layer - 1][1], layout.bands[layer][0] - DROP
             middle = (start + end) / 2
             steps.append(f"V{start:.0f}C{x} {middle:.0f} {to} {middle:.0f} {to} {end:.0f}")

@@ -13,6 +13,7 @@ import pytest
 
 import autodiff as ad
 from autodiff.explain.dot import render_dot
+from autodiff.explain.layout import arrange
 from autodiff.explain.story import Edge, Row, Story, Sweep
 from autodiff.explain.svg import render_svg
 
@@ -178,6 +179,14 @@ def test_arrows_join_their_boxes_and_nothing_runs_through_a_box(parents):
         assert not overlap(path[:, None], boxes).any()
         assert parent[0] < path[0, 0] < parent[2] and path[0, 1] == parent[3]
         assert child[0] < path[-1, 0] < child[2] and 0 < child[1] - path[-1, 3] < 10
+
+
+def test_a_textbook_graph_has_no_crossing():
+    x, y, sine, product, square = 0, 1, 2, 3, 4
+    at = arrange([(80, 40)] * 6, [[], [], [x], [sine, y], [x], [product, square]]).centres
+    assert at[x, 0] < at[y, 0]
+    assert at[x, 1] < at[sine, 1] < at[y, 1]
+    assert at[square, 2] < at[product, 2]
 
 
 def test_the_same_story_gives_the_same_picture():
