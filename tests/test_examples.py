@@ -1,5 +1,6 @@
 """Every example runs as a user would run it, and the demo's figures are right."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -25,6 +26,11 @@ def test_example_runs_from_any_directory_without_warnings(script, tmp_path):
     run = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert (run.returncode, run.stderr) == (0, "")
     assert run.stdout
+
+
+def test_the_index_lists_every_example():
+    listed = re.findall(r"\]\((\w+\.py)\)", (EXAMPLES / "README.md").read_text(encoding="utf-8"))
+    assert set(listed) == {script.name for script in EXAMPLES.glob("*.py")}
 
 
 def test_demo_recovers_the_rates_behind_its_data(demo):
