@@ -31,6 +31,7 @@ from autodiff.transforms.user_primitive import primitive
 from autodiff.transforms.vmap import vmap
 
 if _TYPE_CHECKING:
+    from autodiff.explain.anomaly import detect_anomaly
     from autodiff.transforms.adapt.function import adapt
     from autodiff.transforms.jit.auto_grad import AutoGrad
     from autodiff.transforms.jit.function import jit
@@ -47,6 +48,7 @@ _LATE = {
     "InconclusiveCheck": "autodiff.verify.report",
     "check_grads": "autodiff.verify.check",
     "numerical_gradient": "autodiff.verify.numerical",
+    "detect_anomaly": "autodiff.explain.anomaly",
     "adapt": "autodiff.transforms.adapt.function",
     "AutoGrad": "autodiff.transforms.jit.auto_grad",
     "jit": "autodiff.transforms.jit.function",
@@ -74,6 +76,7 @@ __all__ = [
     "adapt",
     "check_grads",
     "custom_gradient",
+    "detect_anomaly",
     "elementwise_grad",
     "explain",
     "grad",

@@ -154,7 +154,8 @@ class Leaves:
         for vector, space, value in zip(vectors, self.spaces, self.values, strict=True):
             if space is not None:
                 vector = space.zeros() if vector is None else vector
-                if not space.ndim and type(vector) is np.ndarray and type(primal(value)) is not np.ndarray:
+                bare = vector.value if isinstance(vector, Node) and vector.progenitor.transparent else vector
+                if not space.ndim and type(bare) is np.ndarray and type(primal(value)) is not np.ndarray:
                     vector = vector[()]
             parts.append(vector)
         return self.structure.unflatten(parts)

@@ -9,6 +9,7 @@ from autodiff.numpy.conversion import holds_nodes
 from autodiff.primitives.elementwise import detach
 from autodiff.transforms.arguments import Argnums, Function, derived, name_of, select, unpack
 from autodiff.transforms.boundary import Leaves, conjugate
+from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.passes import Pushforward, Recording
 from autodiff.transforms.quick_gradient import is_lone_real, quick_gradient
 
@@ -18,6 +19,7 @@ def _pullback(recording: Recording, v: Any, release: bool) -> Any:
     return recording.inputs.derivative([conjugate(g) for g in recording.pull(list(cotangents), release)])
 
 
+@monitored(part=1)
 def _value_and_gradient(f: Function, x: Any, has_aux: bool) -> tuple[Any, Any]:
     if not has_aux and not active() and is_lone_real(x):
         return quick_gradient(f, x, _check_scalar)
@@ -105,6 +107,7 @@ def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
     array([2., 4.])
     """
 
+    @monitored()
     def gradient(*args: Any, **kwargs: Any) -> Any:
         recording = Recording(*select(f, argnums, args, kwargs))
         if any(space and space.dtype.kind == "c" for space in recording.outputs.spaces):
@@ -130,9 +133,11 @@ def make_vjp(f: Function, argnums: Argnums = 0) -> Function:
     (array([2., 0.]), array([2., 4.]))
     """
 
+    @monitored("the value of the function", part=0)
     def record(*args: Any, **kwargs: Any) -> tuple[Any, Function]:
         recording = Recording(*select(f, argnums, args, kwargs))
 
+        @monitored()
         def pullback(v: Any = None) -> Any:
             return _pullback(recording, v, release=False)
 
@@ -141,6 +146,7 @@ def make_vjp(f: Function, argnums: Argnums = 0) -> Function:
     return derived(record, f, "make_vjp")
 
 
+@monitored(part=1)
 def vjp(f: Function, xs: Any, v: Any = None) -> tuple[Any, Any]:
     """The output of `f` and the product ``v J``, by reverse mode.
 
@@ -163,6 +169,7 @@ def vjp(f: Function, xs: Any, v: Any = None) -> tuple[Any, Any]:
     return recording.value(), _pullback(recording, v, release=True)
 
 
+@monitored(part=1)
 def jvp(f: Function, xs: Any, v: Any = None, method: str = "forward") -> tuple[Any, Any]:
     """The output of `f` and the product ``J v``.
 
@@ -193,6 +200,7 @@ def jvp(f: Function, xs: Any, v: Any = None, method: str = "forward") -> tuple[A
     raise ValueError(f'method must be "forward" or "double_backward", but it is {method!r}.')
 
 
+@monitored()
 def hvp(f: Function, xs: Any, v: Any) -> Any:
     """The product ``H v`` of the Hessian of a scalar function, at the cost of a few gradients.
 

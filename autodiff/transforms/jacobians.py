@@ -11,6 +11,7 @@ from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import Argnums, Function, derived, select
 from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.many_vectors import Cost, LinearMap, Spaces, basis_images, check_fits
+from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.passes import Pushforward, Recording
 
 # A scalar operation on a batch leaves the fast path, and then costs more than this many that stay on it.
@@ -88,6 +89,7 @@ def _by_forward_passes(f: Function, first: Pushforward, has_aux: bool) -> list[l
     return by_columns(lambda v: Pushforward(f, first.inputs, v, has_aux).tangents, outputs, inputs, batch)
 
 
+@monitored(part=1)
 def _jacobian(
     f: Function, x: Any, mode: str, has_aux: bool, holomorphic: bool, order: int = 1
 ) -> tuple[Any, Any]:

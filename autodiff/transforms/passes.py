@@ -15,6 +15,7 @@ from autodiff.core.spaces import Array
 from autodiff.primitives.transposition import NotLinearError, transpose_map
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import Leaves, release, release_all
+from autodiff.transforms.monitoring import admitted, monitor
 from autodiff.transforms.tape_forward import push_along
 
 # The differentiations within which an inner one found a dependence. A constant result is then no
@@ -59,6 +60,8 @@ class _Run:
                 )
             self.outputs = Leaves.of_output(out[0] if has_aux else out, name_of(f))
             self.outputs.values, self.tags = progenitor.unwrap(self.outputs.values)
+        if current := monitor.get():
+            current.check_output(self.outputs.values)
         self.aux = release_all(out[1]) if has_aux else None
         note_dependence(progenitor, any(tag is not None for tag in self.tags), name_of(f))
 
@@ -74,7 +77,8 @@ class Recording(_Run):
 
     def __init__(self, f: Function, x: Any, has_aux: bool = False) -> None:
         self.inputs, self.tape = Leaves.of_input(x), ScalarTape()
-        nodes = [None if value is None else self.tape.follow(value) for value in self.inputs.values]
+        values = admitted(self.inputs.values, "an argument")
+        nodes = [None if value is None else self.tape.follow(value) for value in values]
         self.sources = [node.tag for node in nodes if node is not None]
         self._call(self.tape, f, nodes, has_aux)
 
@@ -82,7 +86,7 @@ class Recording(_Run):
         """From a cotangent for each output leaf, one for each input leaf. None is zero."""
         seeds = [
             (slot, g)
-            for slot, g in zip(self.tags, cotangents, strict=True)
+            for slot, g in zip(self.tags, admitted(cotangents, "the cotangent"), strict=True)
             if slot is not None and g is not None
         ]
         found = iter(backward(self.tape, seeds, self.sources, release))
@@ -90,6 +94,7 @@ class Recording(_Run):
 
     def push(self, tangents: Sequence[Array | None]) -> list[Array | None]:
         """From a tangent for each input leaf, one for each output leaf. None is zero."""
+        tangents = admitted(tangents, "the tangent")
         given = [tangent for tangent, space in zip(tangents, self.inputs.spaces, strict=True) if space]
         seeds = {
             slot: tangent for slot, tangent in zip(self.sources, given, strict=True) if tangent is not None
@@ -103,7 +108,9 @@ class Recording(_Run):
         out comes ``J v``.
         """
         try:
-            return transpose_map(self.pull, self.outputs.spaces, tangents, check=True)
+            return transpose_map(
+                self.pull, self.outputs.spaces, admitted(tangents, "the tangent"), check=True
+            )
         except NotLinearError as error:
             raise NotLinearError(
                 "The double-backward trick needs a backward pass that is linear in its cotangent, "
@@ -120,7 +127,7 @@ class Pushforward(_Run):
     ) -> None:
         self.inputs = inputs
         self.forward = forward = ScalarForward()
-        pairs = zip(inputs.values, tangents, strict=True)
+        pairs = zip(admitted(inputs.values, "an argument"), admitted(tangents, "the tangent"), strict=True)
         nodes = [
             None if value is None else forward.pair(value, snapshot(tangent)) for value, tangent in pairs
         ]

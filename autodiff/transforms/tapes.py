@@ -24,6 +24,7 @@ from autodiff.transforms.arguments import Function, derived, name_of
 from autodiff.transforms.boundary import Leaves, as_input, conjugate, numeric, release
 from autodiff.transforms.jacobians import assemble, by_rows, check_holomorphic
 from autodiff.transforms.many_vectors import Cost
+from autodiff.transforms.monitoring import admitted, monitor, monitored
 from autodiff.transforms.passes import note_dependence
 
 _OUT_OF_ORDER = (
@@ -55,7 +56,7 @@ class _WatchingTape(ScalarTape):
     def watch(self, value: Array) -> Node:
         """Follow a value, beneath any Nodes of progenitors that began after this tape."""
         if not isinstance(value, Node) or value.progenitor.level < self.level:
-            return self.follow(value)
+            return self.follow(*admitted([value], "a watched value"))
         if value.progenitor is self:
             return value
         if not value.progenitor.differentiates:
@@ -82,7 +83,7 @@ class _WatchingTape(ScalarTape):
         )
         seen, slot = self._latest.get(variable, (None, 0))
         if seen == identity and not any(layer.progenitor.level > self.level for layer in layers(value)):
-            return self.node(value, slot)
+            return self.node(admitted([value], "a watched value")[0], slot)
         node = self.watch(value)
         slots.append(self.slot_of(node))  # type: ignore[arg-type]
         self._latest[variable] = identity, slots[-1]
@@ -176,6 +177,7 @@ class GradientTape:
         else:
             self._entered = False
 
+    @monitored()
     def gradient(
         self,
         target: Any,
@@ -216,6 +218,7 @@ class GradientTape:
             inputs.spaces = [None if k in missing else space for k, space in enumerate(inputs.spaces)]
         return inputs.derivative([conjugate(g) for g in found])
 
+    @monitored()
     def jacobian(self, target: Any, source: Any, *, holomorphic: bool = False) -> Any:
         """The Jacobian of `target` with respect to `source`, of shape ``target.shape + source.shape``."""
         targets, inputs = self._targets(target), self._sources(source)
@@ -287,6 +290,9 @@ class GradientTape:
                 "Compute it inside the block, from Variables or from what `x = tape.watch(x)` returns. "
                 "For a second derivative, nest two tapes."
             )
+        if current := monitor.get():
+            with paused([self._tape]):
+                current.check_output(values)
         return Leaves(leaves, structure, values)
 
     def _sources(self, sources: Any) -> Leaves:
@@ -320,7 +326,7 @@ class GradientTape:
         slots = list({slot for group in groups for slot in group})
         seeds = [
             (tape.slot_of(value), g)
-            for value, g in zip(targets.values, cotangents, strict=True)
+            for value, g in zip(targets.values, admitted(cotangents, "the cotangent"), strict=True)
             if g is not None
         ]
         found = dict(zip(slots, backward(tape, seeds, slots, release), strict=True))
@@ -353,6 +359,7 @@ def implicit_value_and_grad(f: Function) -> Function:
     (np.float64(18.0), [(np.float64(12.0), Variable(3., name='w'))])
     """
 
+    @monitored()
     def both(
         *args: Any, output_gradients: Any = None, **kwargs: Any
     ) -> tuple[Any, list[tuple[Any, Variable]]]:

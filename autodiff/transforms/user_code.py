@@ -19,6 +19,7 @@ from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import jvp_from_vjp, or_zeros
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.boundary import Leaves, check_vector, conjugate, release
+from autodiff.transforms.monitoring import monitor
 
 
 def is_differentiated(value: Any) -> bool:
@@ -200,6 +201,8 @@ class UserCode(Primitive):
         out, args = [settle(part) for part in out], [settle(arg) for arg in args]
         followed_vectors, followed_args = (list(filter(is_differentiated, xs)) for xs in (vectors, args))
         try:
+            if current := monitor.get():
+                return current.apply_rule(lambda *groups: rule(*groups, call), vectors, out, args)
             return rule(vectors, out, args, call)
         except Exception as error:
             if batch := innermost_batch([*vectors, *args]):

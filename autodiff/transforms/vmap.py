@@ -13,6 +13,7 @@ from autodiff.primitives.batch import Batch, BatchingError, innermost_batch
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import Function, derived, name_of
 from autodiff.transforms.boundary import numeric, release
+from autodiff.transforms.monitoring import admitted, monitored
 
 
 def _axes_of_leaves(axes: Any, structure: Structure, what: str) -> list[int | None]:
@@ -92,6 +93,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
            [0., 4.]])
     """
 
+    @monitored("the result")
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten(args)
         axes = _axes_of_leaves(in_axes, structure, "in_axes")
@@ -101,8 +103,9 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             found = f"batch sizes that differ: {sizes}" if sizes else "no array to map over"
             raise ValueError(f"vmap({name_of(f)}) was given {found}. Check the arguments against in_axes.")
 
+        stacks = dict(zip(stacks, admitted([settle(x) for x in stacks.values()], "an argument"), strict=True))
         with Batch(sizes[0]) as batch:
-            items = [batch.follow(settle(stacks[k])) if k in stacks else x for k, x in enumerate(leaves)]
+            items = [batch.follow(stacks[k]) if k in stacks else x for k, x in enumerate(leaves)]
             results, structure = flatten(f(*structure.unflatten(items), **kwargs))
             values = [numeric(result) for result in results]
             if any(isinstance(leaf, Node) and innermost_batch([settle(leaf)]) is batch for leaf in leaves):

@@ -16,6 +16,7 @@ from autodiff.core.spaces import space_of
 from autodiff.transforms.arguments import Argnums, Function, check_function, name_of
 from autodiff.transforms.jit.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, Policy
 from autodiff.transforms.jit.signature import TRACED_SCALARS, Signature, check_static, static_places
+from autodiff.transforms.monitoring import monitor
 
 if TYPE_CHECKING:
     from autodiff.compiler.captures import Captures
@@ -59,6 +60,10 @@ class Jitted:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         policy = self._policy
+        if current := monitor.get():
+            return current.run_compiled(
+                self._f, args, kwargs, static_places(self._f, args, kwargs, self._static)
+            )
         if self._static:
             return self._call_with_static(args, kwargs)
         if (policy.eager_until and policy.is_resting()) or floating_errors_raise():

@@ -17,6 +17,7 @@ from autodiff.transforms.lazy.linearization import Linearization, following
 from autodiff.transforms.lazy.lines import Lines
 from autodiff.transforms.lazy.spreading import Spread
 from autodiff.transforms.many_vectors import check_fits
+from autodiff.transforms.monitoring import monitor, monitored
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -28,6 +29,7 @@ class _LazyMatrix:
     _symmetric: bool
     __array_ufunc__ = None  # so that NumPy leaves ``u @ J`` to `__rmatmul__`
 
+    @monitored()
     def __init__(
         self,
         f: Function,
@@ -41,7 +43,8 @@ class _LazyMatrix:
             raise TypeError(f"{type(self).__name__} takes a function first, but got a {type(f).__name__}.")
         self._is_batched = is_batched = bool(is_batched)
         record = partial(Linearization, unpack(f, xs), xs, is_batched, holomorphic, self._symmetric)
-        self._spread = None if executor is None else Spread(record, executor)
+        # A monitor follows its own thread alone.
+        self._spread = None if executor is None or monitor.get() else Spread(record, executor)
         self._linear = linear = self._spread.linearization if self._spread else record()
         self.shape = (linear.items,) * is_batched + (linear.outputs.length, linear.inputs.length)
         self.ndim, self.dtype = len(self.shape), linear.dtype
@@ -54,6 +57,7 @@ class _LazyMatrix:
     def __len__(self) -> int:
         return self.shape[0]
 
+    @monitored()
     def __getitem__(self, index: Any) -> Array:
         selection = Selection(index, self.shape)
         items, rows, columns = ([range(1), *selection.positions])[-3:]
@@ -110,6 +114,7 @@ class _LazyMatrix:
     def __rmatmul__(self, u: Any) -> Array:
         return self._product(u, on_left=True)
 
+    @monitored()
     def _product(self, operand: Any, on_left: bool) -> Array:
         value = settle(operand) if isinstance(operand, (list, tuple)) else numeric(operand)
         if value is None:

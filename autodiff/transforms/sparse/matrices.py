@@ -8,6 +8,7 @@ from autodiff.core.spaces import Array
 from autodiff.primitives.kinds import or_zeros
 from autodiff.transforms.arguments import Argnums, Function, derived, name_of, select
 from autodiff.transforms.jacobians import check_holomorphic
+from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.passes import Recording
 from autodiff.transforms.sparse.pattern import find_pattern
 from autodiff.transforms.sparse.recovery import plain, recover
@@ -70,6 +71,7 @@ def _hessian(f: Function, x: Any, holomorphic: bool) -> tuple[Any, int]:
 def _transform(
     compute: Callable[..., tuple[Any, int]], name: str, f: Function, argnums: Argnums, holomorphic: bool
 ) -> Any:
+    @monitored()
     def call(*args: Any, **kwargs: Any) -> Any:
         matrix, wrapper.colours = compute(*select(f, argnums, args, kwargs), holomorphic)
         return matrix

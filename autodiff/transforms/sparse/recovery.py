@@ -12,6 +12,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.many_vectors import Cost, LinearMap, Spaces, apply_to_batch
+from autodiff.transforms.monitoring import monitor
 from autodiff.transforms.passes import Recording
 from autodiff.transforms.sparse.colouring import (
     COLUMNS,
@@ -27,8 +28,12 @@ from autodiff.transforms.sparse.graph import Pattern
 
 
 def plain(value: Array) -> Array:
-    """A value that no outer transform follows, as plain data. Any other is refused."""
-    if value is not None and isinstance(value := settle(value), Node):
+    """A value that no outer transform follows. Any other is refused."""
+    if (
+        value is not None
+        and isinstance(value := settle(value), Node)
+        and value.progenitor is not monitor.get()
+    ):
         raise TypeError(
             "sparse_jacobian and sparse_hessian return a SciPy matrix, which cannot hold values that an "
             f"outer differentiation, jit or vmap follows ({user_line()}).\n"
@@ -82,7 +87,10 @@ def _entries(run: Recording, places: Places, sweeps: Sequence[Sweep], batch: int
         for first in range(0, count, batch):
             products = _products(run, axis, colours == np.arange(first, min(first + batch, count))[:, None])
             held = slice(*np.searchsorted(passes, [first, first + batch]))
-            data[entries[held]] = products[passes[held] - first, places[1 - axis][entries[held]]]
+            found = products[passes[held] - first, places[1 - axis][entries[held]]]
+            if current := monitor.get():
+                current.check([settle(found)], "the derivative")
+            data[entries[held]] = found
     return data
 
 

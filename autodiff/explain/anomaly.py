@@ -1,0 +1,195 @@
+"""`detect_anomaly`: an error for a NaN or an infinity in a result, which says where it came from."""
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from threading import get_ident
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.containers import flatten, map_leaves
+from autodiff.core.errors import user_frame
+from autodiff.core.node import Node, layers
+from autodiff.core.primitive import Primitive, settle
+from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, active, isolated
+from autodiff.core.snapshots import snapshot
+from autodiff.core.spaces import Array
+from autodiff.core.variable import Variable
+from autodiff.explain.diagnosis import UNSEEN, diagnose
+from autodiff.explain.origins import Step
+from autodiff.explain.provenance import Provenance, is_finite
+from autodiff.explain.sites import contents, line_of
+from autodiff.transforms.boundary import release
+from autodiff.transforms.jit.signature import IMMUTABLE, Signature
+from autodiff.transforms.monitoring import monitor
+
+
+class _Call(Progenitor):
+    """The block of the outermost transform. It follows nothing, but hears of Variables."""
+
+    differentiates = False
+
+    def __init__(self, detector: "_Detector") -> None:
+        super().__init__()
+        self.level, self.detector, self.caller = detector.level, detector, user_frame()[0]
+        self.has_assigned = False
+
+    def read(self, variable: Variable, value: Array) -> Array:
+        return self.detector.admit(value, _role_of(variable))
+
+    def write(self, variable: Variable, value: Array) -> bool:
+        if isinstance(value, Node) and value.progenitor is self.detector:
+            self.detector.check([value], f"what is assigned to {_role_of(variable)}")
+        self.has_assigned = True
+        return False
+
+
+def _role_of(variable: Variable) -> str:
+    return "a Variable" if variable.name is None else f"the Variable {variable.name!r}"
+
+
+def _outermost_call() -> _Call | None:
+    return next((progenitor for progenitor in active() if isinstance(progenitor, _Call)), None)
+
+
+class _Detector(Provenance):
+    """The monitor of one block. See `autodiff.transforms.monitoring`."""
+
+    def check(self, values: Sequence[Any], what: str) -> None:
+        found = []
+        for value in values:
+            array = contents(value)
+            if isinstance(array, (float, complex, np.inexact, np.ndarray)) and not is_finite(array):
+                step = next((layer.tag for layer in layers(value) if layer.progenitor is self), None)
+                found.append(step or Step(np.array(array), line_of(sys._getframe()), role=UNSEEN))
+        if found:
+            raise FloatingPointError(diagnose(found, what))
+
+    def check_output(self, values: Sequence[Array]) -> None:
+        # Inside another transform, the user's code may yet discard the output along with its derivative.
+        call = _outermost_call()
+        if self.thread == get_ident() and (active() == (call,) or not active() or self._is_direct(call)):
+            self.check(values, "the value of the function")
+
+    def _is_direct(self, call: _Call | None) -> bool:
+        """Whether only transforms stand between the outermost one and here, as in ``vmap(grad(f))``."""
+        return call is not None and active()[0] is call and call.caller is user_frame()[0]
+
+    def run(self, call: Callable[[], Any], what: str, part: int | None) -> Any:
+        if self.thread != get_ident() or _outermost_call():
+            return call()
+        with _Call(self):
+            result = map_leaves(_settled, call())
+        return self._deliver(result, what, part)
+
+    def _deliver(self, result: Any, what: str, part: int | None) -> Any:
+        """Check a result and make it plain. What an open tape follows is no result yet."""
+        leaves = flatten(result if part is None else result[part])[0]
+        self.check([x for x in leaves if not isinstance(x, Node) or x.progenitor is self], what)
+        return map_leaves(
+            lambda x: release(x.value) if isinstance(x, Node) and x.progenitor is self else x, result
+        )
+
+    def apply_rule(self, rule: Callable[..., list[Array]], *groups: Sequence[Array]) -> list[Array]:
+        vectors, out, args = groups
+        if any(isinstance(x, Node) and x.progenitor is not self for x in (*out, *args)):
+            return rule(vectors, out, args)
+        plain = [self.unwrap(group)[0] for group in groups]
+        following = [progenitor for progenitor in active() if progenitor.thread != PAUSED]
+        if following != [_outermost_call()]:
+            return rule(vectors, *plain[1:])
+
+        def whole(*operands: Array) -> tuple[Array, ...]:
+            with isolated():
+                return tuple(rule(*plain))
+
+        step = Primitive(whole, "a custom rule", register=False)
+        step.opaque = True
+        return list(step(*[x for group in groups for x in group if x is not None]))
+
+    def run_compiled(self, f: Callable[..., Any], args: tuple, kwargs: dict, static: Collection) -> Any:
+        if self.thread != get_ident() or active():
+            return f(*args, **kwargs)
+        signature = Signature(args, kwargs, static)
+        nodes = [self.admit(snapshot(array), "an argument") for array in signature.arrays]
+        nodes = [node if isinstance(node, Node) else x for node, x in zip(nodes, signature.arrays)]
+        arguments = signature.rebuild(nodes)
+        before = flatten(arguments)
+        with _Call(self) as call:
+            try:
+                result = map_leaves(_settled, signature.call(f, arguments))
+            except (TypeError, AttributeError, ValueError):
+                if call.has_assigned:
+                    raise
+                is_faithful = False
+            else:
+                is_faithful = _is_unchanged(arguments, *before) and all(map(_is_data, flatten(result)[0]))
+            written = {
+                k: settle(x) for k, x in enumerate(nodes) if getattr(getattr(x, "link", 0), "writes", 0)
+            }
+        if not (is_faithful or call.has_assigned):
+            # As `jit` does, run what cannot be followed as it is. The transforms within still check theirs.
+            return self._deliver(f(*args, **kwargs), "the result", None)
+        for k, value in self._deliver(written, "an argument that is written to", None).items():
+            signature.leaves[signature.places[k]][...] = value
+        return self._deliver(result, "the result", None)
+
+
+def _settled(leaf: Any) -> Any:
+    return settle(leaf) if isinstance(leaf, Node) and not _is_followed(leaf) else leaf
+
+
+def _is_followed(node: Node) -> bool:
+    """Whether a tape that is still open follows a Node, which must then stay the handle that it is."""
+    return node.progenitor.differentiates and node.progenitor.thread == get_ident()
+
+
+def _is_data(leaf: Any) -> bool:
+    return isinstance(leaf, (Node, Variable, *IMMUTABLE)) or (
+        type(leaf) is np.ndarray and leaf.dtype != object
+    )
+
+
+def _is_unchanged(tree: Any, leaves: list[Any], structure: Any) -> bool:
+    now, shape = flatten(tree)
+    return shape == structure and all(a is b for a, b in zip(now, leaves, strict=True))
+
+
+@contextmanager
+def detect_anomaly() -> Iterator[None]:
+    """A block in which a NaN or an infinity in the result of a transform is an error that gives its origin.
+
+    It covers values and derivatives of every mode and order, tapes, `vmap` and `jit`, on this thread or
+    task alone. A NaN or an infinity that reaches no result, as in the unused branch of `np.where`, is
+    no error. Within the block everything runs step by step, and so more slowly.
+
+    Raises
+    ------
+    FloatingPointError
+        It names the first operation whose NaN or infinity reached the result, its inputs, the line, and
+        a remedy.
+
+    Examples
+    --------
+    >>> import numpy as np, autodiff as ad
+    >>> try:
+    ...     with ad.detect_anomaly():
+    ...         ad.grad(lambda x: np.sum(np.sqrt(x)))(np.array([4.0, 0.0]))
+    ... except FloatingPointError as error:
+    ...     print(str(error).splitlines()[0])
+    The derivative of sqrt (reverse mode) gave inf, which reached the derivative.
+    """
+    outer = monitor.get()
+    if isinstance(outer, _Detector) and outer.thread == get_ident():
+        yield
+        return
+    for progenitor in active():
+        progenitor.notice("its values for detect_anomaly")  # so that `jit` does not compile the checks away
+    detector = _Detector()
+    detector.thread, token = get_ident(), monitor.set(detector)
+    try:
+        yield
+    finally:
+        detector.thread = ENDED
+        monitor.reset(token)

@@ -1,0 +1,57 @@
+"""The seam through which `detect_anomaly` sees what enters and leaves a transform. It is idle without it."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, Protocol, TypeVar, cast
+
+from autodiff.core.spaces import Array
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Monitor(Protocol):
+    """What `autodiff.explain.anomaly` provides."""
+
+    def admit(self, value: Array, role: str) -> Array:
+        """Begin to follow a value, beneath any Nodes that wrap it."""
+
+    def check(self, values: Sequence[Array], what: str) -> None:
+        """Raise if any of these results is not finite."""
+
+    def check_output(self, values: Sequence[Array]) -> None:
+        """Hear of the output of a function that is being differentiated."""
+
+    def run(self, call: Callable[[], Any], what: str, part: int | None) -> Any:
+        """Make a transform's call. If it is the outermost, check its result, or one part of that."""
+
+    def apply_rule(self, rule: Callable[..., list[Array]], *groups: Sequence[Array]) -> list[Array]:
+        """``rule(vectors, out, args)``, where a user's rule sees plain arrays if it would with no monitor."""
+
+    def run_compiled(self, f: Callable[..., Any], args: tuple, kwargs: dict, static: Collection) -> Any:
+        """Stand in for the compiled form of `f`."""
+
+
+monitor: ContextVar[Monitor | None] = ContextVar("monitor", default=None)
+
+
+def admitted(values: Sequence[Array], role: str) -> Sequence[Array]:
+    """The inputs or the seeds of a pass, followed by the monitor if there is one."""
+    current = monitor.get()
+    return values if current is None else [current.admit(value, role) for value in values]
+
+
+def monitored(what: str = "the derivative", part: int | None = None) -> Callable[[F], F]:
+    """Mark a function whose result, or ``result[part]``, goes to the user, who knows it as `what`."""
+
+    def decorate(function: F) -> F:
+        @wraps(function)
+        def boundary(*args: Any, **kwargs: Any) -> Any:
+            current = monitor.get()
+            if current is None:
+                return function(*args, **kwargs)
+            return current.run(lambda: function(*args, **kwargs), what, part)
+
+        return cast(F, boundary)
+
+    return decorate
