@@ -23,9 +23,12 @@ class FitResult(NamedTuple):
 
     Attributes
     ----------
-    params : the trained values, as plain arrays in the structure that was given
-    losses : the loss of each batch, in order, at the parameters from which its gradient was computed
-    dropped : how many gradients came too late to be applied
+    params : container of arrays
+        The trained values, as plain arrays in the structure that was given.
+    losses : list of float
+        The loss of each batch, in order, at the parameters from which its gradient was computed.
+    dropped : int
+        How many gradients came too late to be applied.
     """
 
     params: Any
@@ -62,7 +65,8 @@ def fit(
         Arrays are copied. Trainable Variables are updated in place, and the others are constants.
     batches : iterable
         Each is an array, or a container of arrays that have one row per example.
-    optimizer : SGD, Adam, DropStale, or any object with ``apply_gradients(pairs)``
+    optimizer : optimiser
+        SGD, Adam, DropStale, or any object with ``apply_gradients(pairs)``.
     executor : concurrent.futures.Executor, optional
         Where to compute the gradients.
     staleness : int

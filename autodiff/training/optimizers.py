@@ -226,7 +226,8 @@ class DropStale:
 
     Parameters
     ----------
-    optimizer : SGD, Adam, or any object with ``apply_gradients(pairs)``
+    optimizer : optimiser
+        SGD, Adam, or any object with ``apply_gradients(pairs)``.
     staleness : int
 
     Examples

@@ -84,11 +84,16 @@ class Report:
 
     Attributes
     ----------
-    function : the name of the function
-    findings : one for each check that was made
-    fault : the faulty rule, if the failure was traced to one
-    mistake : the usual mistake that a black box's failure looks like, if any
-    calls : how often the function was called, apart from the search for a faulty rule
+    function : str
+        The name of the function.
+    findings : list of Finding
+        One for each check that was made.
+    fault : Fault or None
+        The faulty rule, if the failure was traced to one.
+    mistake : str or None
+        The usual mistake that a black box's failure looks like, if any.
+    calls : int
+        How often the function was called, apart from the search for a faulty rule.
     """
 
     function: str
