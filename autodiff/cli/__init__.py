@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import NoReturn, TextIO
 
-from autodiff.cli import check, grad
+from autodiff.cli import check, explain, grad
 from autodiff.cli.errors import WRONG_CALL, UsageError, described
 from autodiff.cli.terminal import shortened, tell
 
 __all__ = ["main"]
 
-COMMANDS = {"grad": grad, "check": check}
+COMMANDS = {"grad": grad, "explain": explain, "check": check}
 CLOSED_PIPE = 141  # as a shell reports a program that SIGPIPE has ended
 _NEGATIVE_NUMBER = re.compile(r"-([\d.]|inf|nan)", re.IGNORECASE)
 _OPTION = re.compile(r"-h|--|--[a-z]{2}[a-z-]*(=.*)?", re.DOTALL)

@@ -16,7 +16,15 @@ _NAME = re.compile(rf"(?<![^\s,;，])[{QUOTES}]?([^\W\d]\w*)\s*[=＝]")
 _FILE = re.compile(r"(?!.*\b(?:np|numpy|math)\.pi$).*\.[a-z]{2}\w*$", re.IGNORECASE | re.DOTALL)
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
-_EDGES = QUOTES + ",;， \t\r\n\u00a0\u202f\u200b\ufeff"
+_PADDING = QUOTES + " \t\r\n\u00a0\u202f\u200b\ufeff"
+_SEPARATORS = ",;，"
+_COMMAS = "Write a decimal as 1.5 and a thousand as 1000, and part entries by commas."
+_DOUBTS = {
+    r"\d(,)0\d": _COMMAS,
+    r"^\[-?\d+(,)\d+(?:[,;]\s+-?\d+,\d+)+\]$": _COMMAS,
+    # [1 -2] and [0 pi], as NumPy and MATLAB write arrays, must not become a difference and a product.
+    r"[\w.)\]]\s+([\w.(\[√]|[-+\u2212\u2013](?![\d.]+j)(?=\S))": "Part entries by commas, or drop the space.",
+}
 
 
 def is_binding(word: str) -> bool:
@@ -25,8 +33,8 @@ def is_binding(word: str) -> bool:
 
 def read_bindings(words: Sequence[str]) -> dict[str, Any]:
     """The value of each name, in the order given."""
-    stray, *parts = _NAME.split(" ".join(words))
-    if stray := stray.strip(_EDGES):
+    stray, *parts = _NAME.split(" ".join(word.strip() for word in words))
+    if stray := stray.strip(_PADDING + _SEPARATORS):
         raise UsageError(
             f"'{shortened(stray)}' is not NAME=VALUE. The expression comes first, in quotes, and then its "
             'values, as in "x * y" x=1 y=2.'
@@ -36,7 +44,7 @@ def read_bindings(words: Sequence[str]) -> dict[str, Any]:
         name = "".join(map(plain, typed))
         if name in values:
             raise UsageError(f"{shortened(name)} is given twice. Keep one, or write an array as x=[1,2].")
-        values[name] = _read(shortened(name), text.strip(_EDGES))
+        values[name] = _read(shortened(name), text.lstrip(_PADDING).rstrip(_PADDING + _SEPARATORS))
     return values
 
 
@@ -65,14 +73,8 @@ def _refuse_ambiguity(name: str, source: Source) -> None:
         numbers = [text.replace(".", "").replace(",", ".")] if _DECIMAL_COMMA.fullmatch(text) else []
         numbers += [text.replace(",", "")] if _THOUSANDS.fullmatch(text) else []
         spellings = " or ".join(f"{name}={shortened(number)}" for number in numbers)
-        text = shortened(text)
-        raise UsageError(
-            f"{name}={text} is ambiguous. Write {spellings} for one number, or {name}=[{text}] for an array."
-        )
-    doubts = {
-        r"(?<=\d),(?=0\d)": "Commas part entries: write 1000 or 1.05 for one number.",
-        r"(?<=[\w.)]\s)[-+\u2212\u2013](?![^,]*j)(?=\S)": "Part entries by commas, or leave out the space.",
-    }
-    for pattern, advice in doubts.items():
+        array = "" if re.search(r",0\d", text) else f", or {name}=[{shortened(text)}] for an array"
+        raise UsageError(f"{name}={shortened(text)} is ambiguous. Write {spellings} for one number{array}.")
+    for pattern, advice in _DOUBTS.items():
         if match := re.search(pattern, source.text):
-            raise source.error(Token("symbol", match[0], *match.span()), f"this is ambiguous. {advice}")
+            raise source.error(Token("symbol", match[1], *match.span(1)), f"this is ambiguous. {advice}")

@@ -1,6 +1,7 @@
 """The function and the point that ``grad`` and ``explain`` are given: an expression, or one in a file."""
 
 import inspect
+import os
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ from autodiff.cli.vocabulary import FUNCTIONS
 from autodiff.core.errors import IndependentOutputWarning
 from autodiff.transforms.arguments import Function, parameters_of
 
-_REFERENCE = re.compile(r"\.py\s*(:|$)|^(?!\s*lambda\b)[^:]*(:[\\/][^:]*)?[^:\s]{2}:[^\W\d][\w.]*$")
+_PYTHON_FILE = re.compile(r"\.py\s*(:|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def read_call(options: Namespace) -> Call:
         if ends:
             text, words = " ".join([text, *map(str.strip, words[: ends[0]])])[1:-1], words[ends[0] :]
     values = read_bindings(words)
-    return _in_file(text, values) if _REFERENCE.search(text) else _of_expression(text, values)
+    is_reference = _PYTHON_FILE.search(text) or os.path.isfile(text.rpartition(":")[0])
+    return _in_file(text, values) if is_reference else _of_expression(text, values)
 
 
 def _of_expression(text: str, values: dict[str, Any]) -> Call:

@@ -1,5 +1,6 @@
 """A parser's place in the tokens, with a record of how it has read them."""
 
+import re
 from collections.abc import Collection, Iterator
 
 from autodiff.cli.errors import UsageError
@@ -21,7 +22,7 @@ class Cursor:
     def __init__(self, source: Source, variables: Collection[str], has_heading: bool) -> None:
         self.source, self.reading, self.position = source, list[str](), 0
         tokens = tokenize(source)
-        skipped = _heading_length(tokens) if has_heading else 0
+        skipped = _heading_length(tokens) if has_heading and not _is_equation(tokens, variables) else 0
         self.name = tokens[0].text if skipped and tokens[skipped - 1].text == "=" else None
         self.tokens = [part for token in tokens[skipped:] for part in _taken_apart(token, variables)]
 
@@ -56,6 +57,24 @@ class Cursor:
         if not self.skip(closer):
             raise self.unexpected()
 
+    def index(self, opener: Token) -> tuple[int | slice, ...]:
+        """Take the rest of ``[0]``, ``[1:]`` or ``[0, -1]``."""
+        text = ""
+        while self.next.kind == "number" or self.next.text in ("-", ":", ","):
+            text += self.take().text + " " * (self.last.kind == "number")
+        parts = [part.split(":") for part in text.split(",")]
+        is_whole = all(re.fullmatch(r"(-?\d{1,18} )?", bound) for part in parts for bound in part)
+        is_index = is_whole and all(part != [""] and len(part) <= 3 for part in parts)
+        if self.next.kind != "end" and (self.next.text != "]" or not is_index):
+            advice = "an index takes whole numbers, as in x[0], x[1:] or A[0, 1]. For a product, write *."
+            raise self.source.error(opener, advice)
+        self.close(opener)
+        bounds = [[int(bound) if bound else None for bound in part] for part in parts]
+        return tuple(slice(*b) if len(b) > 1 else b[0] or 0 for b in bounds)
+
+    def ambiguous(self, token: Token, one: str, other: str) -> UsageError:
+        return self.source.error(token, f"this is ambiguous. Write {one} or {other}.")
+
     def unexpected(self) -> UsageError:
         advice = advice_on_symbol(self.next.text)
         return self.source.error(self.next, advice or "this is not part of an expression. See --help.")
@@ -64,6 +83,11 @@ class Cursor:
         if self.next.kind == "end" or self.next.text in "+-*/^@·)]},":
             return self.source.error(self.next, "a number, a name or ( is missing here.")
         return self.unexpected()
+
+
+def _is_equation(tokens: list[Token], variables: Collection[str]) -> bool:
+    """``y = x^2`` names nothing if y has a value of its own."""
+    return tokens[0].text in variables and tokens[1].text == "="
 
 
 def _heading_length(tokens: list[Token]) -> int:

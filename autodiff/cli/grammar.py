@@ -13,7 +13,6 @@ Where textbooks disagree on what a spelling means, as for ``1/2x``, it is refuse
 """
 
 import operator
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -73,10 +72,7 @@ class _Parser(Cursor):
                 slash = (before, divisor) if sign.text == "/" else None
                 continue
             if sign.kind == "number":
-                advice = "a comma between entries, and no space in a number" if self.is_value else "or ^"
-                raise self.source.error(
-                    sign, f"an operator is missing before this number. Write *, {advice}."
-                )
+                raise self.source.error(sign, "an operator is missing before this number. Write * or ^.")
             self.reading.append("*")
             self.signed()
             if slash:
@@ -93,9 +89,6 @@ class _Parser(Cursor):
     def at_function(self) -> bool:
         is_variable = self.next.text in self.variables and self.ahead(1).text != "("
         return self.next.kind == "name" and not is_variable and function_named(self.next.text) is not None
-
-    def ambiguous(self, token: Token, one: str, other: str) -> UsageError:
-        return self.source.error(token, f"this is ambiguous. Write {one} or {other}.")
 
     def signed(self) -> None:
         if self.depth > MAX_DEPTH:
@@ -138,19 +131,8 @@ class _Parser(Cursor):
             opener = self.take()
             if opener.text == ".T":
                 self.emit(opener, np.transpose, 1)
-                continue
-            text = ""
-            while self.next.kind == "number" or self.next.text in ("-", ":", ","):
-                text += self.take().text + " " * (self.last.kind == "number")
-            parts = [part.split(":") for part in text.split(",")]
-            is_whole = all(re.fullmatch(r"(-?\d{1,18} )?", bound) for part in parts for bound in part)
-            is_index = is_whole and all(part != [""] and len(part) <= 3 for part in parts)
-            if self.next.kind != "end" and (self.next.text != "]" or not is_index):
-                advice = "an index takes whole numbers, as in x[0], x[1:] or A[0, 1]. For a product, write *."
-                raise self.source.error(opener, advice)
-            self.close(opener)
-            bounds = [[int(bound) if bound else None for bound in part] for part in parts]
-            self.emit(opener, entry(tuple(slice(*b) if len(b) > 1 else b[0] or 0 for b in bounds)), 1)
+            else:
+                self.emit(opener, entry(self.index(opener)), 1)
 
     def atom(self) -> None:
         if self.at_function():
@@ -176,11 +158,13 @@ class _Parser(Cursor):
                 advice = advice_on_name(token.text, self.variables, is_called=self.next.text == "(")
                 not_a_value = "a value takes numbers, pi, e and functions of them, or a .npy file."
                 self.unbound = self.source.error(token, not_a_value if self.is_value else advice)
-            if self.next.text in ("(", ".") and self.unbound and len(token.text) > 1:
+            if self.next.text in ("(", ".") and len(token.text) > 1:
                 raise self.unbound
         elif np.isinf(value):
             raise self.source.error(token, "this number is too large. The limit is about 1.8e308.")
         else:
+            if token.kind == "number" and "e" in token.text and "e" in self.variables:
+                self.note(token, f"this is the number {value:g}. For the variable e, write a * before it.")
             self.emit(token, lambda: np.float64(value))
 
     def group(self) -> None:
@@ -264,7 +248,10 @@ class _Parser(Cursor):
         argument, sign = self.source.between(first, self.last), self.next
         doubtful = ["^", "@"] + ["/"] * (not is_root) + ["*", "·"] * (not is_root and self.is_constant())
         if sign.text in doubtful or (self.at_factor() and not self.at_function()):
-            more = f"{sign.text}..." if sign.text in doubtful else "*..."
+            symbol = self.take().text if sign.text in doubtful else "*"
+            start = self.next
+            self.signed()
+            more = symbol + self.source.between(start, self.last)
             raise self.ambiguous(sign, f"{name}({argument}{more})", f"{name}({argument}){more}")
 
     def is_constant(self) -> bool:

@@ -3,6 +3,7 @@
 import sys
 from typing import TextIO
 
+_LONGEST = 2000  # characters of a message, which may quote a word of any length
 # One character for one, so that a table keeps its columns.
 _STAND_INS = dict(zip("∂·×−–—…→←≤≥─━│┃‘’“”", "d.*---~><<>--||''\"\"", strict=True))
 
@@ -21,7 +22,7 @@ def show(text: str, out: TextIO) -> None:
 
 def tell(kind: str, message: str) -> None:
     """One line on standard error."""
-    show(" ".join(["autodiff:", f"{kind}:", *message.split()]), sys.stderr)
+    show(" ".join(["autodiff:", f"{kind}:", *shortened(message, _LONGEST).split()]), sys.stderr)
 
 
 def shortened(text: str, length: int = 40) -> str:

@@ -37,6 +37,7 @@ FUNCTIONS = {
     **{name: Known(getattr(np.linalg, name)) for name in ("norm", "det", "inv")},
     "solve": Known(np.linalg.solve, 2, 2),
     "clip": Known(np.clip, 3, 3),
+    "array": Known(lambda x: x),
     "ln": Known(np.log),
     "log": Known(lambda x, *base: np.log(x) / np.log(*base) if base else np.log(x), 1, 2),
     "max": _extreme(np.max, np.maximum),
@@ -49,7 +50,12 @@ FUNCTIONS = {
 }
 _ALIASES = {
     **{f"a{name[3:]}": name for name in FUNCTIONS if name.startswith("arc")},
-    "pow": "power", "fabs": "abs", "absolute": "abs", "sgn": "sign", "log_2": "log2", "log_10": "log10",
+    "pow": "power",
+    "fabs": "abs",
+    "absolute": "abs",
+    "sgn": "sign",
+    "log_2": "log2",
+    "log_10": "log10",
 }
 _CONSTANTS = {"pi": np.pi, "Pi": np.pi, "PI": np.pi, "e": np.e}
 
@@ -114,7 +120,7 @@ def advice_on_name(name: str, variables: Mapping[str, Any], is_called: bool) -> 
     stem, number, rest = numbered.groups() if numbered else ("", "", "")
     if namesakes:
         return f"{name} has no value, and capitals matter. Write {namesakes[0]}, or add {name}=1."
-    if name.lower() in ("log", "lg") or stem == "log":
+    if name.lower() == "lg" or stem == "log":
         return f"{name} is not known. Write log(x, {number or 10}) for that base, or ln(x)."
     if function_named(stem):
         return f"{name} is not known. Write {stem}({number}{rest or 'x'}) or {stem}({rest or 'x'})^{number}."
@@ -128,7 +134,8 @@ def advice_on_name(name: str, variables: Mapping[str, Any], is_called: bool) -> 
         close = get_close_matches(name.rpartition(".")[2].lower(), FUNCTIONS, 1)
         guess = f"Did you mean {close[0]}?" if close else _IN_A_FILE
         return f"{name} is not a known function. {guess} See --help for the list."
+    if name.isalpha() and 1 < len(name) <= 3 and any(letter in variables for letter in name):
+        return f"{name} has no value. Add {name}=1, or write {'*'.join(name)} and give each factor a value."
     close = get_close_matches(name, variables, 1)
     guess = f" Did you mean {close[0]}?" if close else ""
-    product = " Write a product with *." if name.isalpha() and 1 < len(name) <= 3 else ""
-    return f"{name} has no value.{guess} Give it one after the expression, as in {name}=1.{product}"
+    return f"{name} has no value.{guess} Give it one after the expression, as in {name}=1."
