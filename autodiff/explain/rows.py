@@ -92,7 +92,7 @@ class Rows:
             return Row("input", name, "", show(step.value), notes=notes, is_output=is_output)
         pairs = zip(step.parents, step.constants)
         operands = [constant(fixed) if slot is None else Text(self.names[slot]) for slot, fixed in pairs]
-        unsaid = {"order", "optimize", "axis" if np.isscalar(step.value) else None}
+        unsaid = {"order", "optimize", "cause", "axis" if np.isscalar(step.value) else None}
         options = {key: value for key, value in step.options.items() if key not in unsaid}
         return Row(
             "operation" if name else "branch",

@@ -22,8 +22,7 @@ def locate_lines(
     listings: list[Listing] = []
     places = {}
     for file, wanted in by_file.items():
-        # Whatever text is cached under these two names may belong to other code.
-        text = [] if file in ("<string>", "<stdin>") else linecache.getlines(file)
+        text = _lines_of(file)
         for first, last in _merged(sorted(_span(code, line) for code, line in wanted)):
             shown = tuple(printable(line.rstrip().expandtabs(4)) for line in text[first - 1 : last])
             for code, line in wanted:
@@ -32,6 +31,15 @@ def locate_lines(
                     places[code, line] = Place(len(listings), line, own)
             listings.append(Listing(printable(os.path.basename(file), 60), first, shown))
     return tuple(listings), places
+
+
+def _lines_of(file: str) -> list[str]:
+    if file in ("<string>", "<stdin>"):  # whatever is cached under these names may belong to other code
+        return []
+    try:
+        return linecache.getlines(file)
+    except LookupError:  # doctest's stand-in, asked for an example of another test
+        return []
 
 
 def _span(code: CodeType, line: int) -> tuple[int, int]:

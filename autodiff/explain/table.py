@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from autodiff.explain.glances import printable
 from autodiff.explain.story import Row, Story, Sweep
 
-_SOURCE_WIDTH = 60
+_SOURCE_WIDTH, _LONGEST_SUM = 60, 8
 
 
 def _sweeps(story: Story) -> list[Sweep]:
@@ -28,11 +28,29 @@ def _notes(story: Story) -> list[tuple[int, str]]:
 
 
 def _local_derivatives(row: Row) -> Iterator[str]:
-    for edge in row.edges if row.kind == "operation" else ():
-        sides = list(dict.fromkeys(filter(None, [edge.formula, edge.value])))
-        if edge.operand:
-            name = f"∂{row.name}/∂{edge.operand}"
-            yield " = ".join([name, *sides]) if sides else f"{name}: given by its rule"
+    edges = [edge for edge in row.edges if edge.operand]
+    for k, edge in enumerate(edges):
+        name, sides = (
+            f"∂{row.name}/∂{edge.operand}",
+            list(dict.fromkeys(filter(None, [edge.formula, edge.value]))),
+        )
+        uses = [place for place, other in enumerate(edges) if other.operand == edge.operand]
+        use = f" (use {uses.index(k) + 1} of {len(uses)})" if len(uses) > 1 else ""
+        yield (" = ".join([name, *sides]) if sides else f"{name}: given by its rule") + use
+
+
+def _sums(story: Story, sweep: Sweep) -> Iterator[str]:
+    """The adjoints of scalars that several paths lead back to, as the sums that they are."""
+    parts = {row: [seed] for row, seed in sweep.seeds.items()}
+    for row, terms in zip(story.rows[::-1], sweep.terms[::-1]):
+        for edge, term in zip(row.edges, terms):
+            if term is not None:
+                parts.setdefault(edge.parent, []).append(term.product)
+    for k, products in sorted(parts.items(), reverse=True):
+        row = story.rows[k]
+        if 1 < len(products) <= _LONGEST_SUM and row.name and not set(row.value) & set("[(j"):
+            total = " + ".join(products).replace("+ -", "- ")
+            yield f"  adjoint of {row.name} = {total} = {sweep.totals[k]}"
 
 
 def _cells(story: Story) -> list[list[list[str]]]:
@@ -48,7 +66,8 @@ def _cells(story: Story) -> list[list[list[str]]]:
         operation = (
             f"… {row.formula}" if row.kind == "fold" else " = ".join(filter(None, [row.name, row.formula]))
         )
-        marks = "".join(f" [{numbers[note]}]" for at, note in notes if at == k)
+        marks = "".join(f"[{numbers[note]}]" for at, note in notes if at == k)
+        marks = marks and f"  ← {marks}"
         source = ""
         if row.place is not None:
             file = f"{story.listings[row.place.listing].file}:" if has_files else "line "
@@ -64,7 +83,9 @@ def _closing(story: Story) -> list[list[str]]:
     """The paragraphs below the table."""
     notes = [f"[{n}] {note}" for n, note in enumerate(dict.fromkeys(note for _, note in _notes(story)), 1)]
     results = [f"{name} = {value}" for sweep in _sweeps(story) for name, value in sweep.results]
-    return [lines for lines in ([*notes, *story.remarks], results) if lines]
+    sums = [line for sweep in _sweeps(story) if sweep.mode == "reverse" for line in _sums(story, sweep)]
+    joins = ["Where paths join, their products add up:", *sums] if sums else []
+    return [lines for lines in (joins, [*notes, *story.remarks], results) if lines]
 
 
 def render_text(story: Story) -> str:

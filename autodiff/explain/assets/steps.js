@@ -24,7 +24,7 @@ const joined = (items, separator) => items.flatMap((item, k) => (k ? [separator,
 const value = (text) => make("span", "value", text);
 const local = (text) => make("span", "local", text);
 const derivative = (text) => make("span", "derivative", text);
-const partial = (i, edge) => `∂${nameOf(i)}/∂${nameOf(edge.parent)}`;
+const partial = (i, edge) => `∂${nameOf(i)}/∂${edge.operand || nameOf(edge.parent)}`;
 
 // The adjoint of v is v with a bar, and its tangent is v with a dot.
 function marked(sweep, name) {
