@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.captures import Captures
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import user_frame
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, active, isolated
-from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.explain.diagnosis import UNSEEN, diagnose
@@ -22,7 +22,7 @@ from autodiff.explain.provenance import Provenance, is_finite
 from autodiff.explain.sites import contents, line_of
 from autodiff.transforms.boundary import release
 from autodiff.transforms.jit.signature import IMMUTABLE, Signature
-from autodiff.transforms.monitoring import monitor
+from autodiff.transforms.monitoring import RESULT, monitor, role_of
 
 
 class _Call(Progenitor):
@@ -36,17 +36,13 @@ class _Call(Progenitor):
         self.has_assigned = False
 
     def read(self, variable: Variable, value: Array) -> Array:
-        return self.detector.admit(value, _role_of(variable))
+        return self.detector.admit(value, role_of(variable))
 
     def write(self, variable: Variable, value: Array) -> bool:
         if isinstance(value, Node) and value.progenitor is self.detector:
-            self.detector.check([value], f"what is assigned to {_role_of(variable)}")
+            self.detector.check([value], f"what is assigned to {role_of(variable)}")
         self.has_assigned = True
         return False
-
-
-def _role_of(variable: Variable) -> str:
-    return "a Variable" if variable.name is None else f"the Variable {variable.name!r}"
 
 
 def _outermost_call() -> _Call | None:
@@ -74,7 +70,7 @@ class _Detector(Provenance):
 
     def _is_direct(self, call: _Call | None) -> bool:
         """Whether only transforms stand between the outermost one and here, as in ``vmap(grad(f))``."""
-        return call is not None and active()[0] is call and call.caller is user_frame()[0]
+        return call is not None and call.caller is user_frame()[0]
 
     def run(self, call: Callable[[], Any], what: str, part: int | None) -> Any:
         if self.thread != get_ident() or _outermost_call():
@@ -84,9 +80,9 @@ class _Detector(Provenance):
         return self._deliver(result, what, part)
 
     def _deliver(self, result: Any, what: str, part: int | None) -> Any:
-        """Check a result and make it plain. What an open tape follows is no result yet."""
+        """Check a result and make it plain, unless an open tape follows it."""
         leaves = flatten(result if part is None else result[part])[0]
-        self.check([x for x in leaves if not isinstance(x, Node) or x.progenitor is self], what)
+        self.check([x for x in leaves if what != RESULT or not _is_followed(x)], what)
         return map_leaves(
             lambda x: release(x.value) if isinstance(x, Node) and x.progenitor is self else x, result
         )
@@ -112,37 +108,52 @@ class _Detector(Provenance):
         if self.thread != get_ident() or active():
             return f(*args, **kwargs)
         signature = Signature(args, kwargs, static)
-        nodes = [self.admit(snapshot(array), "an argument") for array in signature.arrays]
-        nodes = [node if isinstance(node, Node) else x for node, x in zip(nodes, signature.arrays)]
+        captures, arrays = Captures(f, *signature.objects), signature.arrays
+        nodes = [self.admit(array, "an argument") for array in arrays]
         arguments = signature.rebuild(nodes)
         before = flatten(arguments)
         with _Call(self) as call:
             try:
                 result = map_leaves(_settled, signature.call(f, arguments))
-            except (TypeError, AttributeError, ValueError):
-                if call.has_assigned:
+            except Exception as error:
+                if call.has_assigned or isinstance(error, FloatingPointError):
                     raise
                 is_faithful = False
             else:
-                is_faithful = _is_unchanged(arguments, *before) and all(map(_is_data, flatten(result)[0]))
-            written = {
-                k: settle(x) for k, x in enumerate(nodes) if getattr(getattr(x, "link", 0), "writes", 0)
-            }
+                written = {k: settle(x) for k, x in enumerate(nodes) if _was_written(x)}
+                is_faithful = (
+                    _is_unchanged(arguments, *before)
+                    and all(map(_is_data, flatten(result)[0]))
+                    and all(_stands_alone(arrays, k, captures) for k in written)
+                )
+                self.check(flatten(result)[0], RESULT)
         if not (is_faithful or call.has_assigned):
             # As `jit` does, run what cannot be followed as it is. The transforms within still check theirs.
-            return self._deliver(f(*args, **kwargs), "the result", None)
+            captures.rewind()
+            return self._deliver(f(*args, **kwargs), RESULT, None)
         for k, value in self._deliver(written, "an argument that is written to", None).items():
             signature.leaves[signature.places[k]][...] = value
-        return self._deliver(result, "the result", None)
+        return self._deliver(result, RESULT, None)
+
+
+def _was_written(argument: Array) -> bool:
+    return isinstance(argument, Node) and bool(getattr(argument.link, "writes", 0))
+
+
+def _stands_alone(arrays: Sequence[Array], k: int, captures: Captures) -> bool:
+    """Whether writing an argument at the end is the same as writing it on the way."""
+    array, others = arrays[k], [*arrays[:k], *arrays[k + 1 :]]
+    is_shared = captures.shares_memory(array) or any(np.may_share_memory(array, x) for x in others)
+    return array.flags.writeable and not is_shared
 
 
 def _settled(leaf: Any) -> Any:
     return settle(leaf) if isinstance(leaf, Node) and not _is_followed(leaf) else leaf
 
 
-def _is_followed(node: Node) -> bool:
+def _is_followed(leaf: Any) -> bool:
     """Whether a tape that is still open follows a Node, which must then stay the handle that it is."""
-    return node.progenitor.differentiates and node.progenitor.thread == get_ident()
+    return isinstance(leaf, Node) and leaf.progenitor.differentiates and leaf.progenitor.thread == get_ident()
 
 
 def _is_data(leaf: Any) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.spaces import Array, Space, space_of
-from autodiff.explain.origins import Origin, Step, faults, rank, trace_back
+from autodiff.explain.origins import CONSTANT, Origin, Step, faults, rank, trace_back
 from autodiff.explain.remedies import GIVEN, for_derivative, for_value
-from autodiff.explain.sites import Line, Site
+from autodiff.explain.sites import Line, Site, name_of
 from autodiff.primitives.kinds import Elementwise, chain
 
 UNSEEN = "code that could not be followed"
@@ -49,7 +49,7 @@ def _at(place: tuple[int, ...]) -> str:
 def _call(site: Site, origin: Origin) -> tuple[str, list[Any]]:
     """An operation on its offending inputs, as text, and those inputs if they are single numbers."""
     assert site.primitive is not None
-    name, operands, shape = site.primitive.name, site.operands, origin.step.out.shape
+    name, operands, shape = name_of(site), site.operands, origin.step.out.shape
     if isinstance(site.primitive, Elementwise) or site.primitive.opaque:
         shapes = {space_of(x).shape for x in operands}
         is_aligned = not site.primitive.opaque or len(shapes - {()}) <= 1
@@ -69,7 +69,9 @@ def _site(step: Step) -> Site:
 
 
 def _subject(site: Site) -> str:
-    name = site.primitive.name if site.primitive else "an input"
+    name = name_of(site)
+    if site.line and site.line.composite not in ("", name):
+        name = f"{name} within {site.line.composite}"
     if not site.modes:
         return name
     order = len(site.modes)
@@ -103,10 +105,11 @@ def _given(origin: Origin, what: str) -> list[str]:
             "It is a constant, or it was computed on plain arrays or before the block began. Make tapes, "
             "pullbacks and lazy matrices inside the block, and compute with NumPy's functions.",
         ]
-    lines = [f"{step.role[0].upper()}{step.role[1:]} holds {value}, which reached {what}.", _place(step.line)]
+    line = (step.role == CONSTANT and step.rule and step.rule.line) or step.line
+    lines = [f"{step.role[0].upper()}{step.role[1:]} holds {value}, which reached {what}.", _place(line)]
     if origin.user is not None:
         site = _site(origin.user)
-        lines += [f"It went into {_subject(site)}."] + [_place(site.line)] * (site.line != step.line)
+        lines += [f"It went into {_subject(site)}."] + [_place(site.line)] * (site.line != line)
     return [*lines, GIVEN]
 
 
@@ -115,9 +118,7 @@ def diagnose(results: Sequence[Step], what: str) -> str:
     """The message for these results, which are not finite, and which the user knows as `what`."""
     origin, turn = min((trace_back(step, faults(step.out)) for step in results), key=lambda x: rank(x[0]))
     step = origin.step
-    # A rule may compute on constants alone, and then its fault first shows as a constant.
-    is_made = not step.role or (step.rule is not None and step.rule.modes and step.role == "a constant")
-    lines = _made(origin, what) if is_made else _given(origin, what)
+    lines = _given(origin, what) if step.is_given else _made(origin, what)
     if turn is not None and not np.isnan(step.out[origin.place]):
         site = _site(turn.step)
         call = _call(Site(turn.step.primitive, tuple(turn.step.operands), site.line), turn)[0]

@@ -10,11 +10,12 @@ import numpy as np
 
 from autodiff.core.backward import Update
 from autodiff.core.primitive import Primitive
-from autodiff.core.spaces import Array, space_of
+from autodiff.core.spaces import Array, Space, space_of
 from autodiff.explain.sites import Line, Site
 from autodiff.primitives.elementwise import detach, logaddexp, logaddexp2, maximum, minimum, where
 from autodiff.primitives.kinds import Elementwise, Linear, Multilinear
 
+CONSTANT = "a constant"
 _PROBES = 64  # how often a primitive is tried again in search of further culprits, once one is known
 _serials = count()
 
@@ -42,6 +43,13 @@ class Step:
     parents: Sequence["Step | None"] = ()
     part: int | None = None
     serial: int = field(default_factory=_serials.__next__)
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it came from outside. A rule's own fault may show as a constant, if it read only those."""
+        if self.role == CONSTANT and self.rule is not None:
+            return any(not isinstance(x, Space) and faults(x).any() for x in self.rule.operands)
+        return bool(self.role)
 
 
 class Origin(NamedTuple):
@@ -134,7 +142,7 @@ def _causes(step: Step, wanted: np.ndarray) -> tuple[list[Any], np.ndarray]:
         return [], wanted
     if isinstance(primitive, Elementwise) or primitive is detach:
         return _through_elements(step, wanted)
-    masks = [parent and faults(x) for parent, x in zip(step.parents, step.operands)]
+    masks: list[Any] = [parent and faults(x) for parent, x in zip(step.parents, step.operands)]
     if primitive.opaque and _looks_elementwise(step):
         masks = [parent and mask & wanted for parent, mask in zip(step.parents, masks)]
         return masks, wanted & ~np.any([mask for mask in masks if mask is not None], axis=0)
@@ -151,7 +159,7 @@ def _causes(step: Step, wanted: np.ndarray) -> tuple[list[Any], np.ndarray]:
 def rank(origin: Origin) -> tuple[bool, int]:
     """Earliest first. But an infinity that was given is mostly meant, as a mask is, so it comes last."""
     step = origin.step
-    return bool(step.role and not step.rule and not np.isnan(step.out[origin.place])), step.serial
+    return step.is_given and not np.isnan(step.out[origin.place]), step.serial
 
 
 @np.errstate(all="ignore")

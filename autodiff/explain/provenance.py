@@ -11,18 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.tracing import TracedFloat, floating_errors_raise
+from autodiff.compiler.tracing import Traced, TracedFloat, floating_errors_raise
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import PAUSED, Progenitor, active
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
-from autodiff.explain.origins import Step
+from autodiff.explain.origins import CONSTANT, Step
 from autodiff.explain.sites import line_of, locate
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.indexing import put
-
-CONSTANT = "a constant"
 
 
 def is_finite(value: Array) -> bool:
@@ -37,7 +35,7 @@ def _apparent_class(node: Any) -> type:
     return type(node) if is_ours or not isinstance(node.progenitor, Provenance) else type(node.value)
 
 
-class _Watched(Node):
+class _Watched(Traced):
     __slots__ = ()
     __class__ = property(_apparent_class)  # type: ignore[assignment]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.primitive import Primitive
-from autodiff.explain.sites import Site
+from autodiff.explain.sites import Site, name_of
 
 GIVEN = (
     "It was not finite before any tracked operation saw it. Check the data and the plain NumPy that made it "
@@ -29,7 +29,7 @@ _GUARD = "or select the valid elements with np.where, whose unused branch does n
 def for_value(site: Site, inputs: Sequence[Any], value: Any) -> str:
     """The remedy for an operation that made `value` of finite inputs, which are given if they are known."""
     assert site.primitive is not None
-    name = site.primitive.name
+    name = name_of(site)
     if site.primitive.opaque:
         return f"The fault is in the code of {name} itself. Call it on these inputs, and mend or guard it."
     if name in _LOGARITHMS and np.isnan(value):
@@ -39,7 +39,7 @@ def for_value(site: Site, inputs: Sequence[Any], value: Any) -> str:
         )
     if name in _LOGARITHMS:
         return (
-            "The logarithm of zero is -inf. If a probability underflowed, stay with logarithms (np.logaddexp, "
+            "The logarithm of zero is -inf. If a probability underflowed, keep to logarithms (np.logaddexp, "
             "logsumexp, log_softmax). Use xlogy for x * log(x). Otherwise add a small epsilon."
         )
     if name == "sqrt":
@@ -64,9 +64,11 @@ def for_value(site: Site, inputs: Sequence[Any], value: Any) -> str:
         return f"A negative power of zero is a division by zero. Add a small epsilon to the base, {_GUARD}"
     if name in _DOMAINS:
         return f"The domain of {name} is {_DOMAINS[name]}. Use np.clip to keep its argument just inside."
+    if name in ("slogdet", "inv", "solve"):
+        return "The matrix is singular, or nearly so. Add a small multiple of the identity."
     if name in _SUMS:
         return f"The sum overflowed, though every term is finite. {_RESCALE}"
-    if name in ("multiply", "square", "power", "prod", "cumprod", "cast", *_DIVISIONS):
+    if name in ("multiply", "square", "power", "prod", "cumprod", "p_norm", "cast", *_DIVISIONS):
         return f"The result overflowed its dtype. {_RESCALE}"
     return (
         f"These inputs are outside the domain of {name}, or at a pole, or its result overflowed. "
@@ -76,7 +78,7 @@ def for_value(site: Site, inputs: Sequence[Any], value: Any) -> str:
 
 def for_derivative(site: Site, inputs: Sequence[Any], step: Primitive | None) -> str:
     """The remedy for a rule that made a fault of finite values, in `step` if that is known."""
-    name = site.primitive.name if site.primitive else ""
+    name = name_of(site)
     if site.is_sum:
         return f"Each contribution to the derivative is finite, but their sum overflowed. {_RESCALE}"
     if site.primitive and site.primitive.opaque:
@@ -101,5 +103,5 @@ def for_derivative(site: Site, inputs: Sequence[Any], step: Primitive | None) ->
         return f"The derivative overflowed its dtype. {_RESCALE}"
     return (
         f"{name} has no finite derivative at these inputs. Move them away from there (for a matrix, add a "
-        "small multiple of the identity, or separate repeated values), or give a rule with ad.custom_gradient."
+        "small multiple of the identity, or separate repeated values), or use ad.custom_gradient."
     )

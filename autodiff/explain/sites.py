@@ -23,15 +23,19 @@ from autodiff.primitives.kinds import Elementwise
 from autodiff.transforms.tape_forward import push_along
 
 _LIBRARIES = ("autodiff", "numpy", "contextlib")
+_COMPOSITES = ("autodiff.scipy", "autodiff.numpy.functions", "autodiff.numpy.reductions")
 _RECORD, _STEP, _ADD = Tape.process.__code__, Backward.step.__code__, Backward.add.__code__
 _FORWARD, _PUSH = Forward.process.__code__, getattr(push_along, "__wrapped__", push_along).__code__
 _PASSES = {id(code) for code in (_RECORD, _STEP, _ADD, _FORWARD, _PUSH)}
 
 
 class Line(NamedTuple):
+    """A line of the user's, and the composite function that it called, if any."""
+
     file: str
     number: int
     function: str
+    composite: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +59,10 @@ class Site:
 
 
 _recorded: WeakKeyDictionary[Tape, dict[int, Site]] = WeakKeyDictionary()
+
+
+def name_of(site: Site) -> str:
+    return site.primitive.name.removeprefix("special_") if site.primitive else "an input"
 
 
 def contents(value: Array) -> Array:
@@ -117,11 +125,18 @@ def _within(site: Site | None, frame: FrameType) -> Site | None:
     return replace(site, modes=(*site.modes, "forward" if code is _PUSH else "reverse"), is_sum=False)
 
 
+def _is_public(name: str) -> bool:
+    return name.isidentifier() and not name.startswith("_")
+
+
 def line_of(frame: FrameType) -> Line:
     """The user's line from which a frame of ours was reached."""
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    composite = ""
+    while frame.f_back and (module := frame.f_globals.get("__name__", "")).partition(".")[0] in _LIBRARIES:
+        if module.startswith(_COMPOSITES) and _is_public(frame.f_code.co_qualname):
+            composite = frame.f_code.co_name
         frame = frame.f_back
-    return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, composite)
 
 
 def locate() -> Site | None:

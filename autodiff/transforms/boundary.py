@@ -10,6 +10,7 @@ import numpy as np
 from autodiff.core.containers import Structure, flatten, flatten_like, map_leaves
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import NUMBERS, settle
+from autodiff.core.progenitor import active
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.numpy.conversion import holds_nodes
@@ -61,6 +62,8 @@ def release(value: Any) -> Any:
     """A settled value as the user may have it: nothing of ours is reached by writing to it."""
     if type(value) is np.ndarray:
         return value.copy("K")
+    if isinstance(value, Node) and value.progenitor.transparent and not active():
+        return release(value.value)  # only a monitor follows it, and no transform is left to watch
     return value.handle() if isinstance(value, Node) else value
 
 

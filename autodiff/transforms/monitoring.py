@@ -6,8 +6,12 @@ from functools import wraps
 from typing import Any, Protocol, TypeVar, cast
 
 from autodiff.core.spaces import Array
+from autodiff.core.variable import Variable
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+RESULT = "the result"
+"""That of `vmap` or `jit`, which to an open tape is only a step on the way."""
 
 
 class Monitor(Protocol):
@@ -39,6 +43,10 @@ def admitted(values: Sequence[Array], role: str) -> Sequence[Array]:
     """The inputs or the seeds of a pass, followed by the monitor if there is one."""
     current = monitor.get()
     return values if current is None else [current.admit(value, role) for value in values]
+
+
+def role_of(variable: Variable) -> str:
+    return "a Variable" if variable.name is None else f"the Variable {variable.name!r}"
 
 
 def monitored(what: str = "the derivative", part: int | None = None) -> Callable[[F], F]:

@@ -24,7 +24,7 @@ from autodiff.transforms.arguments import Function, derived, name_of
 from autodiff.transforms.boundary import Leaves, as_input, conjugate, numeric, release
 from autodiff.transforms.jacobians import assemble, by_rows, check_holomorphic
 from autodiff.transforms.many_vectors import Cost
-from autodiff.transforms.monitoring import admitted, monitor, monitored
+from autodiff.transforms.monitoring import admitted, monitor, monitored, role_of
 from autodiff.transforms.passes import note_dependence
 
 _OUT_OF_ORDER = (
@@ -69,6 +69,8 @@ class _WatchingTape(ScalarTape):
         wanted = variable in self.variables or (self.automatic and variable.trainable)
         if self.thread == PAUSED or not wanted or not variable.space.inexact:
             return value
+        if current := monitor.get():
+            value = current.admit(value, role_of(variable))
         slots = self.variables.setdefault(variable, [])
         first_version = self._first_version.setdefault(variable, variable.count_assignments())
         if self.slot_of(value) is not None:
@@ -83,7 +85,7 @@ class _WatchingTape(ScalarTape):
         )
         seen, slot = self._latest.get(variable, (None, 0))
         if seen == identity and not any(layer.progenitor.level > self.level for layer in layers(value)):
-            return self.node(admitted([value], "a watched value")[0], slot)
+            return self.node(value, slot)
         node = self.watch(value)
         slots.append(self.slot_of(node))  # type: ignore[arg-type]
         self._latest[variable] = identity, slots[-1]

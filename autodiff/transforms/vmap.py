@@ -13,7 +13,7 @@ from autodiff.primitives.batch import Batch, BatchingError, innermost_batch
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import Function, derived, name_of
 from autodiff.transforms.boundary import numeric, release
-from autodiff.transforms.monitoring import admitted, monitored
+from autodiff.transforms.monitoring import RESULT, admitted, monitored
 
 
 def _axes_of_leaves(axes: Any, structure: Structure, what: str) -> list[int | None]:
@@ -93,7 +93,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
            [0., 4.]])
     """
 
-    @monitored("the result")
+    @monitored(RESULT)
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten(args)
         axes = _axes_of_leaves(in_axes, structure, "in_axes")

@@ -323,3 +323,45 @@ def test_only_this_thread_and_task_are_checked():
         with pytest.raises(FloatingPointError):
             slope(0.0)
     assert slope(0.0) == np.inf
+
+
+def test_a_variable_is_named():
+    w = ad.Variable([1.0, np.nan], name="w")
+    with ad.detect_anomaly():
+        with ad.GradientTape() as tape:
+            loss = (w * w).sum()
+        with pytest.raises(FloatingPointError, match=r"^The Variable 'w' holds nan at index \[1\]"):
+            tape.gradient(loss, w)
+
+
+def test_data_that_spoils_only_the_derivative():
+    data = np.array([[1.0, 2.0], [np.nan, 1.0]])
+
+    def f(w):
+        return (data @ w)[0]  # here
+
+    text = message(ad.grad(f), np.ones(2))
+    assert text.startswith("A constant holds nan at index [1, 0], which reached the derivative")
+    assert blamed_source(text).endswith("# here")
+
+
+def test_a_custom_body_runs_once_and_its_rule_sees_plain_arrays():
+    masks = []
+
+    @ad.custom_gradient
+    def dropout(x):
+        masks.append(np.full(x.shape, len(masks) + 2.0))
+        return x * masks[-1], lambda g: masks[-1] * (type(g) is np.ndarray)
+
+    with ad.detect_anomaly():
+        assert_array_equal(ad.elementwise_grad(dropout)(np.ones(2)), [2, 2])
+
+
+def test_a_compiled_function_may_write_to_arguments_that_overlap():
+    def f(x, y):
+        x[1] = 7.0
+        return y.sum()
+
+    x = np.ones(3)
+    with ad.detect_anomaly():
+        assert ad.jit(f)(x, x[1:]) == 8
