@@ -53,7 +53,7 @@ class Traced(Node):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(self) if _asked_by_us() or type(self.progenitor) is not Trace else type(self.value)
+        return type(self) if _asked_by_us() or not self.progenitor.transparent else type(self.value)
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and type(self.progenitor) is Trace and hasattr(type(self.value), name):
@@ -69,7 +69,7 @@ class Traced(Node):
         return hash(reveal(self, "hash()"))
 
     def handle(self) -> Node:
-        kind = type(self) if type(self.progenitor) is Trace else Node
+        kind = type(self) if self.progenitor.transparent else Node
         return kind(self.value, self.progenitor, self.tag, self.space)
 
 

@@ -10,11 +10,17 @@ SHORT = 40
 """A trace of this many steps is shown whole."""
 
 _MOST_SHOWN, _SHORTEST_FOLD, _MOST_INPUTS, _MOST_SPECIAL = 200, 4, 12, 6
+_MOST_EDGES = 800  # which is what decides the size of a drawing
 
 
 def fold(steps: Sequence[Step], outputs: Collection[int]) -> list[range]:
     """The positions of the steps in each row. A row with more than one is a fold."""
-    shown = _worth_showing(steps, outputs) if len(steps) > SHORT else set(range(len(steps)))
+    shown, most = set(range(len(steps))), _MOST_SHOWN
+    while len(steps) > SHORT:
+        shown = _worth_showing(steps, outputs, most)
+        if most <= SHORT or sum(min(len(steps[k].parents), len(shown)) for k in shown) <= _MOST_EDGES:
+            break
+        most //= 2
     rows: list[range] = []
     start = 0
     for (is_shown, _), run in groupby((k in shown, not step.operation) for k, step in enumerate(steps)):
@@ -27,7 +33,7 @@ def fold(steps: Sequence[Step], outputs: Collection[int]) -> list[range]:
     return rows
 
 
-def _worth_showing(steps: Sequence[Step], outputs: Collection[int]) -> set[int]:
+def _worth_showing(steps: Sequence[Step], outputs: Collection[int], most: int) -> set[int]:
     turns: Counter = Counter()
     early, last = [], {}
     for k, step in enumerate(steps):
@@ -38,19 +44,19 @@ def _worth_showing(steps: Sequence[Step], outputs: Collection[int]) -> set[int]:
     chosen = sorted({*early, *last.values()})
     # A gap too short to fold is shown too, so it counts towards the limit.
     costs = [min(after - k, _SHORTEST_FOLD) for k, after in zip(chosen, [*chosen[1:], len(steps)])]
-    if sum(costs) > _MOST_SHOWN:
-        head, tail = _affordable(costs), _affordable(costs[::-1])
+    if sum(costs) > most:
+        head, tail = _affordable(costs, most // 2), _affordable(costs[::-1], most // 2)
         chosen = chosen[:head] + chosen[-tail:]
     kinks = [k for k, step in enumerate(steps) if step.kink]
     ends = [k for k, step in enumerate(steps) if any(slot in outputs for slot in step.slots)]
     return {*chosen, *kinks[:_MOST_SPECIAL], *ends[-_MOST_SPECIAL:]}
 
 
-def _affordable(costs: Sequence[int]) -> int:
-    """How many of the first steps fit in half the rows."""
+def _affordable(costs: Sequence[int], rows: int) -> int:
+    """How many of the first steps fit in so many rows."""
     total = 0
     for count, cost in enumerate(costs):
         total += cost
-        if total > _MOST_SHOWN // 2:
+        if total > rows:
             return count
     return len(costs)

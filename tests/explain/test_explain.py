@@ -274,3 +274,12 @@ def test_bad_input(call, error, message):
 )
 def test_arrays_are_summarised(value, text):
     assert show(value) == text
+
+
+def test_a_dense_graph_gives_a_small_page(tmp_path):
+    lines = [f"    a{k} = np.sum(np.stack([x, {', '.join(f'a{j}' for j in range(k))}]))\n" for k in range(99)]
+    namespace = {"np": np}
+    exec(f"def dense(x):\n{''.join(lines)}    return a98", namespace)
+    explanation = ad.explain(namespace["dense"], 1.0)
+    assert_allclose(numbers(results(explanation, "reverse").values()), [2.0**98], rtol=1e-5)
+    assert explanation.to_html(tmp_path / "page.html").stat().st_size < 2_000_000
