@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from autodiff import numpy as numpy
-from autodiff.core.errors import IndependentOutputWarning, LostDerivativeError
+from autodiff.core.errors import ConventionError, IndependentOutputWarning, LostDerivativeError
 from autodiff.core.progenitor import stop_recording
 from autodiff.core.variable import Variable
 from autodiff.explain import explain
+from autodiff.primitives.conventions import conventions
 from autodiff.transforms.custom_gradient import custom_gradient
 from autodiff.transforms.derivatives import (
     elementwise_grad,
@@ -65,6 +66,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AutoGrad",
+    "ConventionError",
     "GradientCheckError",
     "GradientTape",
     "Hessian",
@@ -75,6 +77,7 @@ __all__ = [
     "Variable",
     "adapt",
     "check_grads",
+    "conventions",
     "custom_gradient",
     "detect_anomaly",
     "elementwise_grad",

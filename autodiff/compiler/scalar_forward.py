@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.scalar_code import statements
-from autodiff.compiler.scalar_ops import REALS, Method, RealNode, attach_operators, flat_position
+from autodiff.compiler.scalar_ops import REALS, Method, RealNode, attach_operators, flat_position, is_restated
 from autodiff.core.forward import Forward
 from autodiff.core.node import Node
+from autodiff.core.semantics import in_force
 from autodiff.core.spaces import Array
 from autodiff.primitives.kinds import Elementwise
 
@@ -39,6 +40,7 @@ class ScalarForward(Forward):
     def element(self, node: Node, index: Any) -> Node | None:
         if (
             self.thread != get_ident()
+            or in_force()
             or type(node.tag) is not np.ndarray
             or flat_position(node.value, index) < 0
         ):
@@ -71,7 +73,7 @@ def _operator(primitive: Elementwise, compute: Method, general: Method, position
                 values[1] = other
             else:
                 return general(self, other)
-        if forward.thread != get_ident():
+        if forward.thread != get_ident() or (in_force() and is_restated(primitive, forward)):
             return general(self, *others)
         if not slopes:
             slopes[:] = [_slope(primitive, k) for k in range(len(primitive.partials))]

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.node import Node
+from autodiff.core.primitive import Primitive
+from autodiff.core.progenitor import Progenitor
+from autodiff.core.semantics import in_force
 from autodiff.core.spaces import space
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_ufunc
 from autodiff.numpy.methods import BINARY, COMPARISONS, UNARY
@@ -36,6 +39,12 @@ class RealNode(Node):
 
     def __init__(self, value: Any, progenitor: Any, tag: Any, space: Any = FLOAT64) -> None:
         self.value, self.progenitor, self.tag = value, progenitor, tag
+
+
+def is_restated(primitive: Primitive, progenitor: Progenitor) -> bool:
+    """Whether a block has given a primitive other rules than those from which the fast paths were made."""
+    semantics = in_force()
+    return semantics is not None and semantics.restate(primitive, progenitor) is not primitive
 
 
 def attach_operators(kind: type, unary: Method, binary: Method, reflected: Method) -> None:

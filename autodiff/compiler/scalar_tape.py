@@ -19,9 +19,11 @@ from autodiff.compiler.scalar_ops import (
     RealNode,
     attach_operators,
     flat_position,
+    is_restated,
 )
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, Primitive
+from autodiff.core.semantics import in_force
 from autodiff.core.spaces import Array, Space, space, space_of
 from autodiff.core.tape import Entry, Tape
 from autodiff.primitives.indexing import put, take
@@ -61,7 +63,7 @@ class ScalarTape(Tape):
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         """`Tape.process`, unrolled for the commonest calls: one or two plain operands, and one result."""
-        if (not primitive.fresh_shares and primitive not in _SIMPLE) or len(args) > 2:
+        if (not primitive.fresh_shares and primitive not in _SIMPLE) or len(args) > 2 or in_force():
             return super().process(primitive, args, options)
         a, b = args[0], args[-1]
         x, left = (a.value, a.tag) if isinstance(a, Node) and a.progenitor is self else (a, None)
@@ -110,7 +112,11 @@ class ScalarTape(Tape):
         elif (position := flat_position(array, index)) < 0:
             return None
         value = array[index]
-        if self.thread != get_ident() or type(value) is not np.float64:
+        if (
+            self.thread != get_ident()
+            or type(value) is not np.float64
+            or (in_force() and is_restated(take, self))
+        ):
             return None
         log = self.log
         log += _pack(READ, node.tag, position, 0.0, 0.0, 0.0)
@@ -154,7 +160,7 @@ def _unary(primitive: Elementwise, compute: Method, general: Method) -> Method:
 
     def method(self: Any) -> Any:
         tape = self.progenitor
-        if tape.thread != get_ident():
+        if tape.thread != get_ident() or (in_force() and is_restated(primitive, tape)):
             return general(self)
         node, x, log = _new(Scalar), self.value, tape.log
         node.value = out = compute(x)
@@ -170,7 +176,7 @@ def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
 
     def method(self: Any, other: Any) -> Any:
         tape, kind = self.progenitor, type(other)
-        if tape.thread != get_ident():
+        if tape.thread != get_ident() or (in_force() and is_restated(primitive, tape)):
             return general(self, other)
         if kind is Scalar and other.progenitor is tape:
             y, right = other.value, other.tag
@@ -192,7 +198,9 @@ def _reflected(primitive: Elementwise, compute: Method, general: Method) -> Meth
 
     def method(self: Any, x: Any) -> Any:
         tape = self.progenitor
-        if type(x) not in REALS or tape.thread != get_ident():
+        if tape.thread != get_ident() or (in_force() and is_restated(primitive, tape)):
+            return general(self, x)
+        if type(x) not in REALS:
             return general(self, x)
         node, y, log = _new(Scalar), self.value, tape.log
         node.value = out = compute(x, y)

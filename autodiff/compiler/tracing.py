@@ -210,7 +210,7 @@ class Trace(Progenitor):
         return True
 
     def notice(self, event: str) -> None:
-        if event in ("stop_recording", "a custom gradient"):
+        if event in ("stop_recording", "conventions", "a custom gradient"):
             self.hides = f"it calls {event}"
         else:
             self.obstacle = f"it reads {event}"

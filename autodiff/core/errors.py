@@ -51,6 +51,10 @@ class LostDerivativeError(TypeError):
     """A tracked value was about to become plain data, which cannot carry its derivative."""
 
 
+class ConventionError(ArithmeticError):
+    """Under ``conventions(strict=True)``, a convention was about to decide a derivative."""
+
+
 class IndependentOutputWarning(UserWarning):
     """The output of a differentiated function does not depend on its input at all."""
 

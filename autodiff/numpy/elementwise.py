@@ -1,5 +1,6 @@
 """NumPy's elementwise functions: the primitives as they are, and those composed from them."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store, without_derivative
 from autodiff.numpy.mutation import view
 from autodiff.primitives import elementwise as primitives
+from autodiff.primitives.conventions import choosing, current
 from autodiff.primitives.shapes import cast
 
 IMPLEMENTATIONS.update({p.function: p for p in REGISTRY.values() if isinstance(p.function, np.ufunc)})
@@ -104,8 +106,11 @@ def clip(
     if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise ValueError("Pass the bounds of clip as a_min and a_max, or as min and max, but not both ways.")
     low, high = a_min if min is None else min, a_max if max is None else max
-    result = np.positive(as_array(a)) if low is None else np.maximum(as_array(a), settle(low))
-    return store(result if high is None else np.minimum(result, settle(high)), out, "clip")
+    slope = current().conventions.clip_at_bound
+    with nullcontext() if slope is None else choosing(ties=slope):
+        result = np.positive(as_array(a)) if low is None else np.maximum(as_array(a), settle(low))
+        result = result if high is None else np.minimum(result, settle(high))
+    return store(result, out, "clip")
 
 
 @implements(np.round, np.around)

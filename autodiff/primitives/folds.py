@@ -15,10 +15,10 @@ from autodiff.primitives.reductions import recurrence
 from autodiff.primitives.shapes import broadcast, concatenate, copy
 from autodiff.primitives.shortcuts import shortcut
 
-_EXTREMA = ("maximum", "minimum", "fmax", "fmin")
+EXTREMA = ("maximum", "minimum", "fmax", "fmin")
 _LN_BASES = {"logaddexp": 1.0, "logaddexp2": float(np.log(2))}
 
-ORDER_FREE = frozenset({"add", "subtract", "multiply", "divide", "hypot", *_EXTREMA, *_LN_BASES})
+ORDER_FREE = frozenset({"add", "subtract", "multiply", "divide", "hypot", *EXTREMA, *_LN_BASES})
 """The ufuncs for which `fold_at` has a derivative: the order of the values folded in does not matter."""
 
 
@@ -30,7 +30,7 @@ def _after(first: float, x: Array) -> Array:
 def _step_slopes(out: Array, x: Array, ufunc: str) -> tuple[Array, Array]:
     """The partials of ``out[i] = ufunc(out[i - 1], x[i])`` along the last axis, from ``out[0] = x[0]``."""
     now, before = out[..., 1:], out[..., :-1]
-    if ufunc in _EXTREMA:
+    if ufunc in EXTREMA:
         # All that have tied for the lead so far have equal shares.
         stays, ties = _after(0, (now == before).astype(out.dtype)), (x == out).astype(out.dtype)
         share = ties / np.maximum(recurrence(stays, ties, axis=x.ndim - 1), 1)
@@ -56,7 +56,7 @@ def _running_jvp(tangents: tuple, out: Array, x: Array, ufunc: str, axis: int) -
 
 def _to_leaders(g: Array, out: np.ndarray, x: np.ndarray, ufunc: str, axis: int) -> tuple[Array] | None:
     """Where nothing ties for the lead, each leader takes the cotangents of its whole stretch."""
-    if ufunc not in _EXTREMA or np.isnan(out).any():
+    if ufunc not in EXTREMA or np.isnan(out).any():
         return None
     g, out, x = [np.swapaxes(each, axis, -1) for each in (g, out, x)]
     leads = x == out
@@ -122,7 +122,7 @@ def _fold_slopes(out: Array, base: Array, values: Array, places: Array, ufunc: s
     pairs = ((base, out), (values.astype(out.dtype, copy=False), _at(out, places)))
     if ufunc == "hypot":
         return direction(*pairs[0]), direction(*pairs[1])
-    if ufunc in _EXTREMA:
+    if ufunc in EXTREMA:
         own, given = [(x == result).astype(out.dtype) for x, result in pairs]
     else:
         # Equal infinities are a tie. Dividing by the total undoes the rounding of a large result.

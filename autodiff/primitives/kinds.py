@@ -26,6 +26,13 @@ def or_zeros(vector: Array, like: Array) -> Array:
     return space_of(like).zeros() if vector is None else vector
 
 
+def scale(vector: Array, partial: Array) -> Array:
+    """Multiply a tangent or cotangent by a partial derivative, as cheaply as that partial allows."""
+    if type(partial) is float and partial and partial - partial == 0:
+        return vector if partial == 1.0 else vector * partial
+    return chain(vector, partial)
+
+
 class Elementwise(Primitive):
     """A function of single elements, with one partial derivative per argument.
 
@@ -37,7 +44,7 @@ class Elementwise(Primitive):
 
     def __init__(self, function: Rule, *partials: Rule | None, name: str | None = None) -> None:
         super().__init__(function, name, batch=by_broadcasting)
-        self.partials = partials
+        self.partials, self.product = partials, scale
         self._needs: dict[tuple[bool, ...], tuple[bool, Sequence[bool]]] = {}
 
     def formula(self, position: int) -> Formula:
@@ -68,7 +75,7 @@ class Elementwise(Primitive):
         total = None
         for position, tangent in enumerate(tangents):
             if tangent is not None:
-                term = scale(tangent, self._partial(position)(out, *args))
+                term = self.product(tangent, self._partial(position)(out, *args))
                 total = term if total is None else total + term
         return total
 
@@ -78,7 +85,7 @@ class Elementwise(Primitive):
         shares: list[Array] = []
         for partial, wanted in zip(self.partials, tracked):
             slope = partial(out, *args) if wanted else 0.0  # type: ignore[misc]
-            shares.append(None if type(slope) is float and not slope else scale(g, slope))
+            shares.append(None if type(slope) is float and not slope else self.product(g, slope))
         return shares
 
 
@@ -110,13 +117,6 @@ def _chain(a: Array, b: Array) -> Array:
 
 chain = Elementwise(_chain, lambda out, a, b: b, lambda out, a, b: a)
 """The product in the chain rule. Its zero is strong, so an unused branch cannot poison a result."""
-
-
-def scale(vector: Array, partial: Array) -> Array:
-    """Multiply a tangent or cotangent by a partial derivative, as cheaply as that partial allows."""
-    if type(partial) is float and partial and partial - partial == 0:
-        return vector if partial == 1.0 else vector * partial
-    return chain(vector, partial)
 
 
 class Linear(Primitive):

@@ -7,6 +7,8 @@ import numpy as np
 
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
+from autodiff.primitives.folds import EXTREMA, fold_at
+from autodiff.primitives.indexing import ARRAY, take
 
 
 class Kink(NamedTuple):
@@ -21,11 +23,20 @@ def _tied(out: Array, x: Array, axis: tuple[int, ...]) -> Array:
 
 
 def _tied_so_far(out: Array, x: Array, ufunc: str, axis: int) -> Array:
-    if ufunc not in ("maximum", "minimum", "fmax", "fmin"):
+    """Where the lead is shared: among the places with one result, which are adjacent, two attain it."""
+    if ufunc not in EXTREMA:
         return np.False_
     out, x = np.swapaxes(out, axis, -1), np.swapaxes(x, axis, -1)
-    ties = np.concatenate([np.zeros((*x.shape[:-1], 1), bool), x[..., 1:] == out[..., :-1]], -1)
-    return np.swapaxes(ties, axis, -1)
+    places, stays = np.arange(x.shape[-1]), out == np.roll(out, 1, -1)
+    latest = lambda mask: np.maximum.accumulate(np.where(mask, places, 0), -1)
+    return np.swapaxes(latest(x == out) > latest(np.logical_not(stays)), axis, -1)
+
+
+def _tied_at(out: Array, base: Array, values: Array, places: Array, ufunc: str) -> Array:
+    if ufunc not in EXTREMA:
+        return np.False_
+    attains = np.where(values == take(out, places, index=(ARRAY,)), 1.0, 0.0)
+    return fold_at(np.where(base == out, 1.0, 0.0), attains, places, ufunc="add") > 1
 
 
 _AT_ZERO = Kink("kink", lambda out, *args, **options: out == 0)
@@ -38,6 +49,7 @@ KINKS = {
     **dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], _PAIR),
     **dict.fromkeys(["max", "min", "nanmax", "nanmin"], Kink("tie", _tied)),
     "running": Kink("tie", _tied_so_far),
+    "fold_at": Kink("tie", _tied_at),
     **dict.fromkeys(["floor", "ceil"], _WHOLE),
     **dict.fromkeys(["remainder", "fmod", "floor_divide"], _DIVIDES),
     "trunc": Kink("jump", lambda out, x: (out == x) & (x != 0)),

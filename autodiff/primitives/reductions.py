@@ -40,7 +40,7 @@ def merge_axes(x: Array, axis: Axes) -> Array:
     return reshape(moved, shape=(*others, math.prod([shape[k] for k in axis])))
 
 
-def _split_axes(merged: Array, shape: tuple[int, ...], axis: Axes) -> Array:
+def split_axes(merged: Array, shape: tuple[int, ...], axis: Axes) -> Array:
     """Undo `merge_axes`."""
     order = _reduced_last(len(shape), axis)
     moved = reshape(merged, shape=tuple([shape[k] for k in order]))
@@ -132,7 +132,7 @@ def _prod_vjp(g: Array, out: Array, x: Array, axis: Axes) -> tuple[Array]:
     last = factors.ndim - 1
     before = cumprod(_delay(factors, last, 1), axis=last)
     after = _flip(cumprod(_delay(_flip(factors, last), last, 1), axis=last), last)
-    return (chain(restore_axes(g, x, axis), _split_axes(chain(before, after), space_of(x).shape, axis)),)
+    return (chain(restore_axes(g, x, axis), split_axes(chain(before, after), space_of(x).shape, axis)),)
 
 
 recurrence = General(_recurrence, vjp=_recurrence_vjp, linear_in=(1,), batch=by_shifting_axes)

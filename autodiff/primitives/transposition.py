@@ -23,7 +23,11 @@ class NotLinearError(TypeError):
     """A function that was to be transposed is not linear."""
 
 
-class _LinearTape(Tape):
+class Transposer(Tape):
+    """The tape on which a linear function is recorded."""
+
+
+class _LinearTape(Transposer):
     """A tape that takes only linear operations, for functions that we did not write."""
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
@@ -71,7 +75,7 @@ def transpose_map(
 
     With `check`, a function that is not linear raises `NotLinearError`.
     """
-    with _LinearTape() if check else Tape() as tape:
+    with _LinearTape() if check else Transposer() as tape:
         dummies = [tape.follow(space.zeros()) if space and space.inexact else None for space in spaces]
         sources = [None if dummy is None else dummy.tag for dummy in dummies]
         outputs = [None if output is None else settle(output) for output in function(dummies)]

@@ -1,19 +1,22 @@
 """What crosses between the user's containers and the engine's arrays, in both directions."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.containers import Structure, flatten, flatten_like, map_leaves
+from autodiff.core.errors import ConventionError, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.progenitor import active
+from autodiff.core.semantics import in_force
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.numpy.conversion import holds_nodes
+from autodiff.primitives.conventions import current
 from autodiff.primitives.shapes import cast
 
 _FLOAT64 = np.dtype(np.float64)
@@ -79,6 +82,25 @@ def _is_ours(leaf: Any) -> bool:
 def conjugate(vector: Array) -> Array:
     """Between the engine's cotangents and the user's. See `autodiff.primitives`."""
     return np.conj(vector) if vector is not None and vector.dtype.kind == "c" else vector
+
+
+def orientation() -> Callable[[Array], Array]:
+    """`conjugate`, or what the complex convention of this block puts in its place."""
+    if in_force() is None:
+        return conjugate
+    chosen = current().conventions
+    if chosen.complex is None and chosen.strict:
+        return _only_real
+    return (lambda vector: vector) if chosen.complex == "conjugate" else conjugate
+
+
+def _only_real(vector: Array) -> Array:
+    if vector is not None and vector.dtype.kind == "c":
+        raise ConventionError(
+            f"A gradient or cotangent is complex ({user_line()}), so a convention would decide the sign "
+            'of its imaginary part.\nChoose one with ad.conventions(complex="ascent") or "conjugate".'
+        )
+    return vector
 
 
 def check_vector(vector: Any, space: Space, what: str) -> Array:

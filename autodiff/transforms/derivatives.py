@@ -8,15 +8,17 @@ from autodiff.core.spaces import Space
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.primitives.elementwise import detach
 from autodiff.transforms.arguments import Argnums, Function, derived, name_of, select, unpack
-from autodiff.transforms.boundary import Leaves, conjugate
+from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.passes import Pushforward, Recording
 from autodiff.transforms.quick_gradient import is_lone_real, quick_gradient
 
 
 def _pullback(recording: Recording, v: Any, release: bool) -> Any:
-    cotangents = map(conjugate, recording.outputs.vectors(v, "The cotangent v"))
-    return recording.inputs.derivative([conjugate(g) for g in recording.pull(list(cotangents), release)])
+    cotangents = map(recording.orient, recording.outputs.vectors(v, "The cotangent v"))
+    return recording.inputs.derivative(
+        [recording.orient(g) for g in recording.pull(list(cotangents), release)]
+    )
 
 
 @monitored(part=1)
@@ -26,7 +28,7 @@ def _value_and_gradient(f: Function, x: Any, has_aux: bool) -> tuple[Any, Any]:
     recording = Recording(f, x, has_aux)
     cotangents = recording.pull([_check_scalar(recording.outputs, f).ones()], release=True)
     value = (recording.value(), recording.aux) if has_aux else recording.value()
-    return value, recording.inputs.derivative([conjugate(g) for g in cotangents])
+    return value, recording.inputs.derivative([recording.orient(g) for g in cotangents])
 
 
 def _check_scalar(outputs: Leaves, f: Function) -> Space:

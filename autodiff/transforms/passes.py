@@ -14,7 +14,7 @@ from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
 from autodiff.primitives.transposition import NotLinearError, transpose_map
 from autodiff.transforms.arguments import Function, name_of
-from autodiff.transforms.boundary import Leaves, release, release_all
+from autodiff.transforms.boundary import Leaves, orientation, release, release_all
 from autodiff.transforms.monitoring import admitted, monitor
 from autodiff.transforms.tape_forward import push_along
 
@@ -73,10 +73,10 @@ class _Run:
 
 
 class Recording(_Run):
-    """A call on a tape."""
+    """A call on a tape. `orient` turns a cotangent from the user's form to the engine's, and back."""
 
     def __init__(self, f: Function, x: Any, has_aux: bool = False) -> None:
-        self.inputs, self.tape = Leaves.of_input(x), ScalarTape()
+        self.inputs, self.tape, self.orient = Leaves.of_input(x), ScalarTape(), orientation()
         values = admitted(self.inputs.values, "an argument")
         nodes = [None if value is None else self.tape.follow(value) for value in values]
         self.sources = [node.tag for node in nodes if node is not None]

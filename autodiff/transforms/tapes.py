@@ -21,7 +21,7 @@ from autodiff.numpy.views import Memory, is_mutable, memory_of
 from autodiff.primitives.barrier import barrier
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import Function, derived, name_of
-from autodiff.transforms.boundary import Leaves, as_input, conjugate, numeric, release
+from autodiff.transforms.boundary import Leaves, as_input, numeric, orientation, release
 from autodiff.transforms.jacobians import assemble, by_rows, check_holomorphic
 from autodiff.transforms.many_vectors import Cost
 from autodiff.transforms.monitoring import admitted, monitor, monitored, role_of
@@ -117,6 +117,7 @@ class GradientTape:
         self._tape = _WatchingTape(watch_accessed_variables)
         self._intermediates: dict[int, tuple[Node, Array]] = {}  # those watched, and what they held then
         self._open = self._entered = self._spent = False
+        self._orient = orientation()
 
     def __enter__(self) -> Self:
         if self._open:
@@ -125,6 +126,7 @@ class GradientTape:
         if not self._entered:
             self._tape.level = Progenitor().level  # tapes nest in the order in which they are opened
         self._tape.__enter__()
+        self._orient = orientation()
         self._open = self._entered = True
         return self
 
@@ -207,7 +209,7 @@ class GradientTape:
         if unconnected not in ("zero", "none", "raise"):
             raise ValueError(f'unconnected must be "zero", "none" or "raise", but it is {unconnected!r}.')
         targets, inputs = self._targets(target), self._sources(sources)
-        cotangents = [conjugate(g) for g in targets.vectors(output_gradients, "output_gradients")]
+        cotangents = [self._orient(g) for g in targets.vectors(output_gradients, "output_gradients")]
         with self._backward(retain_graph) as retained:
             found = self._pull(targets, inputs, cotangents, release=not retained and unconnected != "raise")
             missing = [k for k, g in enumerate(found) if g is None and inputs.spaces[k]]
@@ -218,7 +220,7 @@ class GradientTape:
                 )
         if unconnected == "none":
             inputs.spaces = [None if k in missing else space for k, space in enumerate(inputs.spaces)]
-        return inputs.derivative([conjugate(g) for g in found])
+        return inputs.derivative([self._orient(g) for g in found])
 
     @monitored()
     def jacobian(self, target: Any, source: Any, *, holomorphic: bool = False) -> Any:

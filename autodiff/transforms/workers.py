@@ -17,6 +17,7 @@ from threading import Lock, Thread
 from typing import Any, NamedTuple, Self
 
 from autodiff.core.progenitor import isolated
+from autodiff.core.semantics import Semantics, in_force, using
 
 _MOST_PAYLOADS = 4
 
@@ -71,8 +72,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_store.reset)
 
 
-def _run(function: Callable[..., Any], payload: Any, args: tuple) -> Any:
-    with isolated():  # a forked worker inherits the progenitors that were open when it was made
+def _run(function: Callable[..., Any], payload: Any, args: tuple, semantics: Semantics | None) -> Any:
+    # A forked worker inherits the progenitors that were open when it was made.
+    with isolated(), using(semantics):
         return function(payload, *args)
 
 
@@ -82,8 +84,8 @@ def _serve(key: str, call: bytes, packed: bytes | None, attempt: str) -> tuple[s
         found = _store.find(key, packed)
         if not found:
             return "missing", _store.name
-        function, args = pickle.loads(call)
-        return "returned", _pack(_run(function, found[0], args), "A task's result")
+        function, args, semantics = pickle.loads(call)
+        return "returned", _pack(_run(function, found[0], args, semantics), "A task's result")
     except Exception as error:
         note = f"On the worker:\n{traceback.format_exc()}"
         try:
@@ -104,7 +106,8 @@ class Shared:
 
     Each worker process keeps its own copy of the payload as it was when this was made, so a task may
     store derived state on it, though it cannot count on finding that again. Threads of one process
-    see the same object, and a thread pool sees the caller's own.
+    see the same object, and a thread pool sees the caller's own. Tasks run under the conventions that
+    were in force when this was made.
 
     Leaving a ``with`` block waits for the tasks, or cancels them if an exception is on its way out. The
     block may be entered again.
@@ -121,6 +124,7 @@ class Shared:
         self._executor, self._key, self._lock = executor, os.urandom(16).hex(), Lock()
         self.in_process = isinstance(executor, ThreadPoolExecutor)
         self._payload = payload if self.in_process else _pack(payload, "The function or its data")
+        self._semantics = in_force()
         self._unfinished: set[Future] = set()
         # For each worker that a payload is on its way for, the other tasks that it has turned down.
         self._waiting: dict[str, list[_Task]] = {}
@@ -128,11 +132,11 @@ class Shared:
     def submit(self, function: Callable[..., Any], *args: Any) -> Future:
         """Run ``function(payload, *args)`` on a worker."""
         if self.in_process:
-            outcome = self._executor.submit(_run, function, self._payload, args)
+            outcome = self._executor.submit(_run, function, self._payload, args, self._semantics)
         else:
             outcome = Future()
             outcome.add_done_callback(_announce_if_cancelled)
-            self._send(_Task(_pack((function, args), "A task"), outcome))
+            self._send(_Task(_pack((function, args, self._semantics), "A task"), outcome))
         with self._lock:
             self._unfinished.add(outcome)
         outcome.add_done_callback(self._forget)

@@ -3,11 +3,14 @@
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.errors import IndependentOutputWarning
+from autodiff.core.semantics import in_force
+from autodiff.primitives.conventions import choosing
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.workers import check_executor
 from autodiff.verify.culprit import find_fault
@@ -67,7 +70,8 @@ def check_grads(
     modes = _check_options(f, args, gradient, order, modes, seed, executor)
     point = Point(f, args, first_only=gradient is not None)
     function, report = point.bind(f), Report(name_of(f), seed=int(seed))
-    with warnings.catch_warnings(), progress_bar(f"Checking {report.function}") as progress:
+    ascent = choosing(complex="ascent") if in_force() else nullcontext()  # which the differences measure
+    with ascent, warnings.catch_warnings(), progress_bar(f"Checking {report.function}") as progress:
         warnings.simplefilter("ignore", IndependentOutputWarning)
         warnings.simplefilter("ignore", RuntimeWarning)  # some steps leave the domain on purpose
         checker = Checker(order, modes, np.random.default_rng(seed), executor, progress)

@@ -12,7 +12,7 @@ from autodiff.core.primitive import REGISTRY
 from autodiff.core.progenitor import Progenitor
 from autodiff.core.spaces import space_of
 from autodiff.numpy.dispatch import load_all_functions
-from autodiff.primitives import linalg
+from autodiff.primitives import linalg, strictness
 from autodiff.scipy import linalg as scipy_linalg
 from tests.oracles import check
 
@@ -89,6 +89,8 @@ CASES = dict(ufunc_cases()) | {
     "arccosh": Case(lambda x: np.arccosh(x + 1), ONE, True),
     "heaviside": Case(lambda x, y: (np.heaviside(x, y), np.heaviside(0 * x, y)), TWO, False),
     "chain": case("chain", TWO),
+    "strict_product": Case(partial(strictness.strict_product, message=""), TWO, True),
+    "unless_on": Case(lambda x: strictness.unless_on(x, np.False_, message=""), ONE, True),
     "where": Case(lambda x, y: np.where(x.real > 0.5, x, y), TWO, True),
     "inverse_length": case("inverse_length", ONE, False),
     "sinc": case("sinc", ONE),

@@ -17,6 +17,7 @@ from autodiff.core.backward import Backward
 from autodiff.core.forward import Forward
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, as_buffer, settle
+from autodiff.core.semantics import using
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
 from autodiff.transforms.boundary import release
@@ -74,10 +75,12 @@ class _CompiledCall(Primitive):
     def vjp(
         self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]
     ) -> Any:
-        return options["rules"].pullback(list(args), list(g), tracked)
+        with using(None):  # as when it was recorded
+            return options["rules"].pullback(list(args), list(g), tracked)
 
     def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
-        return options["rules"].pushforward(list(args), list(tangents))
+        with using(None):
+            return options["rules"].pushforward(list(args), list(tangents))
 
 
 _compiled_call = _CompiledCall(lambda *operands, outputs, rules: outputs, "jit", register=False)

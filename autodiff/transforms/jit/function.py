@@ -12,6 +12,7 @@ import numpy as np
 from autodiff.compiler.kernels import numba_enabled
 from autodiff.compiler.tracing import floating_errors_raise
 from autodiff.core.progenitor import active
+from autodiff.core.semantics import in_force
 from autodiff.core.spaces import space_of
 from autodiff.transforms.arguments import Argnums, Function, check_function, name_of
 from autodiff.transforms.jit.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, Policy
@@ -69,7 +70,7 @@ class Jitted:
         if (policy.eager_until and policy.is_resting()) or floating_errors_raise():
             return self._f(*args, **kwargs)
         shortcut = tried = None
-        if not (kwargs or active()):
+        if not (kwargs or active() or in_force()):
             shortcut = _shortcut(args)
             entry = self._shortcuts.get(shortcut)
             if entry is not None and (path := entry.paths[0]).is_pure and entry.is_current():
@@ -100,6 +101,8 @@ class Jitted:
         result = _EAGER
         if not numba_enabled():
             self._note("It runs eagerly, because numba is disabled.")
+        elif stack and in_force():
+            self._note("It is differentiated from outside eagerly, because rules or conventions are changed.")
         elif all(progenitor.takes_programs for progenitor in stack):
             signature = Signature(args, kwargs, static)
             result = self._replay_or_record(signature, bool(stack), tried)

@@ -2,16 +2,19 @@
 
 from collections.abc import Collection, Sequence
 from enum import Enum
+from functools import partial
 from inspect import Parameter
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.containers import flatten
 from autodiff.core.node import Node, primal
-from autodiff.core.primitive import NUMBERS, settle
+from autodiff.core.primitive import NUMBERS, Primitive, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
+from autodiff.primitives.conventions import current
 from autodiff.transforms.arguments import Function, locate, name_of, parameter_names, parameters_of
 
 TRACED_SCALARS = NUMBERS - {int, bool, complex}
@@ -38,6 +41,12 @@ def _static_key(leaf: Any) -> Any:
     if isinstance(leaf, Variable) or type(leaf).__hash__ is None:
         return _Identity(leaf)
     return type(leaf), leaf
+
+
+def _user_rules(primitive: Primitive) -> list[Any]:
+    """The functions in an overriding primitive, whose captures are the compiled function's too."""
+    found = [*getattr(primitive, "partials", ()), *vars(primitive).values()]
+    return [item for item in found if isinstance(item, (FunctionType, MethodType, partial))]
 
 
 class Signature:
@@ -78,7 +87,9 @@ class Signature:
             key += (structure, *orders)
             for leaf in leaves:
                 key.append(self._add(leaf, place in static))
-        self.key = (self.names, *key)
+        rules = current()
+        self.objects += [rule for _, other in rules.overrides for rule in _user_rules(other)]
+        self.key = (self.names, rules, *key)
 
     def _add(self, leaf: Any, is_static: bool) -> Any:
         self.leaves.append(leaf)
