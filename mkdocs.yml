@@ -73,6 +73,7 @@ nav:
           - sparse.md
           - tapes.md
           - custom.md
+          - conventions.md
       - Your code:
           - numpy.md
           - mutation.md
@@ -101,6 +102,7 @@ nav:
       - reference/checking.md
       - reference/training.md
   - Background:
+      - semantics.md
       - architecture.md
       - limits.md
       - performance.md
