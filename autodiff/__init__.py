@@ -38,6 +38,7 @@ if _TYPE_CHECKING:
     from autodiff.transforms.jit.function import jit
     from autodiff.transforms.lazy.matrices import Hessian, Jacobian
     from autodiff.transforms.sparse.matrices import sparse_hessian, sparse_jacobian
+    from autodiff.transforms.taylor.functions import laplacian, taylor
     from autodiff.verify.check import check_grads
     from autodiff.verify.numerical import numerical_gradient
     from autodiff.verify.report import GradientCheckError, InconclusiveCheck
@@ -57,6 +58,8 @@ _LATE = {
     "Jacobian": "autodiff.transforms.lazy.matrices",
     "sparse_hessian": "autodiff.transforms.sparse.matrices",
     "sparse_jacobian": "autodiff.transforms.sparse.matrices",
+    "laplacian": "autodiff.transforms.taylor.functions",
+    "taylor": "autodiff.transforms.taylor.functions",
 }
 
 # SciPy's ufuncs dispatch to Nodes as NumPy's do, whether or not the user has imported `autodiff.scipy`.
@@ -90,6 +93,7 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "laplacian",
     "make_vjp",
     "numerical_gradient",
     "primitive",
@@ -97,6 +101,7 @@ __all__ = [
     "sparse_jacobian",
     "stop_gradient",
     "stop_recording",
+    "taylor",
     "value_and_grad",
     "value_and_jacobian",
     "vjp",

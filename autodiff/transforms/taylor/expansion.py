@@ -1,0 +1,246 @@
+"""The series of one primitive's output, from its JVP rule.
+
+Along a curve x(t), the rule gives y' from x', x and y. Run on series, it gives the series of y', whose
+coefficient k - 1 is k times coefficient k of y, and reads y only below order k. So the series are lazy.
+The primitives that the rule calls are expanded in the same way, and each distinct call only once: the
+rule of sin calls cos, whose rule calls the sin that we began with.
+"""
+
+from collections.abc import Hashable, Sequence
+from functools import cache, lru_cache, partial
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.node import Node
+from autodiff.core.primitive import NUMBERS, Primitive, settle
+from autodiff.core.progenitor import Progenitor
+from autodiff.core.semantics import in_force
+from autodiff.core.snapshots import snapshot
+from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.elementwise import add, divide, multiply, subtract
+from autodiff.primitives.kinds import Elementwise, Multilinear, chain, or_zeros
+from autodiff.primitives.linalg import solve, solve_triangular, triangle
+from autodiff.primitives.shapes import copy
+from autodiff.transforms.taylor.series import (
+    Needs,
+    Recurrence,
+    Series,
+    cauchy,
+    choices,
+    differentiated,
+    integrated,
+    quotient,
+    termwise,
+    total,
+)
+from autodiff.transforms.taylor.steadier import FROM_ORDER, STEADIER
+
+Operands = Sequence[Series | None]
+
+
+def rules_of(primitive: Primitive, progenitor: Progenitor) -> Primitive:
+    """The primitive whose rules apply in this block."""
+    semantics = in_force()
+    return primitive if semantics is None else semantics.restate(primitive, progenitor)
+
+
+@lru_cache(1024)
+def _has_constant_partials(primitive: Elementwise, tracked: tuple[bool, ...]) -> bool:
+    reads_out, reads = primitive.needs(tracked)
+    return not (reads_out or any(a and b for a, b in zip(reads, tracked, strict=True)))
+
+
+def is_linear(rules: Primitive, tags: Sequence[Any]) -> bool:
+    """Whether the JVP maps the coefficients of each order to the output's, as it does tangents."""
+    tracked = tuple([tag is not None for tag in tags])
+    if isinstance(rules, Elementwise):
+        return _has_constant_partials(rules, tracked)
+    return rules.is_linear(tracked)
+
+
+def linear_term(
+    rules: Primitive, terms: Sequence[Array], out: Array, args: Sequence[Array], options: dict
+) -> Array:
+    """One coefficient of a linear function's output, from the same one of each operand."""
+    return rules.jvp(terms, out, args, options) if any([term is not None for term in terms]) else None
+
+
+def _identity(value: Array) -> Hashable:
+    """What tells one constant from another. An outer progenitor's value is not ours to look at."""
+    if isinstance(value, Node):
+        return id(value.value), id(value.tag), value.progenitor
+    array = np.asarray(value)
+    return type(value), array.shape, array.dtype, array.tobytes()
+
+
+class Expansion(Progenitor):
+    """Follows the rules that one call leads to. The tag of a Node is its `Series`, or None for a constant."""
+
+    def __init__(self, order: int) -> None:
+        super().__init__()
+        self.order = order
+        self._calls: dict[Hashable, tuple[Any, Any, Sequence[Array]]] = {}
+        self._shifts: dict[Hashable, tuple[Hashable, float]] = {}
+        self._made: list[Series] = []
+
+    def __exit__(self, *details: Any) -> None:
+        for (
+            series
+        ) in self._made:  # they refer to each other, and their arrays should not wait for the collector
+            series.recurrence = series.derivative = None
+        self._calls.clear()
+        self._made.clear()
+        super().__exit__(*details)
+
+    def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        values, operands = self.unwrap(args)
+        key = self._key(primitive, values, operands, options)
+        if key in self._calls:
+            out, series, _ = self._calls[key]
+        else:
+            # The series read their operands later, by when a rule may have written to them.
+            values = [value if operand else snapshot(value) for value, operand in zip(values, operands)]
+            out = primitive(*([copy(values[0]), *values[1:]] if primitive.in_place else values), **options)
+            series = self.expand(primitive, values, operands, options, out, key)
+        if type(key) is _Shift:
+            self._shifts[_identity(out)] = key
+            return self._node(out, None)
+        parts = zip(out, series, strict=True) if type(out) is tuple else [(out, series[0])]
+        results = tuple([self._node(part, s) if s else snapshot(part) for part, s in parts])
+        return results if type(out) is tuple else results[0]
+
+    def expand(
+        self,
+        primitive: Primitive,
+        values: Sequence[Array],
+        operands: Operands,
+        options: dict[str, Any],
+        out: Array,
+        key: Hashable = None,
+    ) -> list[Series | None]:
+        """A series for each output of a call that gave `out`, or None for one that is constant."""
+        varies = primitive.differentiable and any(operands) and not _is_zero(primitive, values, operands)
+        parts = out if type(out) is tuple else (out,)
+        results = [Series([part]) if varies and space_of(part).inexact else None for part in parts]
+        self._calls[key or self._key(primitive, values, operands, options)] = out, results, values
+        if not any(results):
+            return results
+        rules = rules_of(primitive, self)
+        slopes = cache(partial(self._slopes, primitive, rules, values, operands, options, out, results))
+        for position, series in enumerate(results):
+            if series is not None:
+                direct = type(out) is not tuple and _direct(
+                    primitive, rules, values, operands, options, series
+                )
+                series.recurrence = direct or _by_rule(slopes, position, operands)
+                self._made.append(series)
+        return results
+
+    def _key(
+        self, primitive: Primitive, values: Sequence[Array], operands: Operands, options: dict
+    ) -> Hashable:
+        if primitive in (add, subtract) and not any(operands) and type(values[1]) is float:
+            # The rule of a Bessel function of order v calls v - 1 and v + 1, whose rules must meet at v.
+            base, offset = self._shifts.get(_identity(values[0]), (_identity(values[0]), 0.0))
+            return _Shift((base, offset + (values[1] if primitive is add else -values[1])))
+        inputs = [operand or _identity(value) for value, operand in zip(values, operands)]
+        key = (primitive, *inputs, *options.items())
+        try:
+            hash(key)
+        except TypeError:
+            return object()
+        return key
+
+    def _node(self, value: Array, series: Series | None) -> Node:
+        return Node(value, self, series, space_of(value))
+
+    def _derivative(self, series: Series) -> Array:
+        """x', as a plain value if x is a straight line."""
+        first = or_zeros(series.terms[1], series.space)
+        if series.recurrence is None and all([term is None for term in series.terms[2:]]):
+            return snapshot(first)
+        if series.derivative is None:
+            series.derivative = Series([first], differentiated(series))
+        return self._node(first, series.derivative)
+
+    def _slopes(
+        self,
+        primitive: Primitive,
+        rules: Any,
+        values: Sequence[Array],
+        operands: Operands,
+        options: dict[str, Any],
+        out: Array,
+        results: Operands,
+    ) -> list[Series | None]:
+        """Run the rule, for the series of y'. Its coefficient 0 needs coefficient 1 of the operands."""
+        tangents = [operand and self._derivative(operand) for operand in operands]
+        shares_constants = isinstance(rules, Elementwise)
+        args = [
+            self._node(value, operand) if operand or (shares_constants and isinstance(value, Node)) else value
+            for value, operand in zip(values, operands, strict=True)
+        ]
+        several = type(out) is tuple
+        outs = [self._node(y, s) if s else y for y, s in zip(out if several else [out], results, strict=True)]
+        if (
+            primitive.name in STEADIER
+            and operands[0]
+            and self.order >= FROM_ORDER
+            and _is_usual(rules, primitive)
+        ):
+            found = rules.product(tangents[0], STEADIER[primitive.name](self.order, outs[0], *args))
+            if any(operands[1:]):
+                found = found + rules.jvp([None, *tangents[1:]], outs[0], args, options)
+        else:
+            found = rules.jvp(tangents, tuple(outs) if several else outs[0], args, options)
+        firsts, slopes = self.unwrap([y if y is None else settle(y) for y in (found if several else [found])])
+        return [
+            slope or (None if y is None else Series([y])) for y, slope in zip(firsts, slopes, strict=True)
+        ]
+
+
+class _Shift(tuple):
+    """The key of a constant plus a number: the constant's identity, and the number."""
+
+
+def _is_usual(rules: Primitive, primitive: Primitive) -> bool:
+    """Whether an elementwise primitive has its own partials in this block, whatever multiplies them."""
+    return isinstance(rules, Elementwise) and rules.partials is getattr(primitive, "partials", None)
+
+
+def _is_zero(primitive: Primitive, values: Sequence[Array], operands: Operands) -> bool:
+    """Whether a call is a product with a strong zero. That ends the chain of rules of a whole power."""
+    return primitive is chain and any(
+        operand is None and type(value) in NUMBERS and value == 0 for value, operand in zip(values, operands)
+    )
+
+
+def _by_rule(slopes: Any, position: int, operands: Operands) -> Recurrence:
+    for operand in filter(None, operands):
+        yield Needs(operand, 1)
+    slope = slopes()[position]
+    yield from repeat(None) if slope is None else integrated(slope)
+
+
+def _direct(
+    primitive: Primitive, rules: Any, values: Sequence[Array], operands: Operands, options: dict, y: Series
+) -> Recurrence | None:
+    """The recurrence of a sum, a product or a quotient. Rules are made of these, so they end the descent."""
+    if is_linear(rules, operands):
+        at = lambda k: [operand and operand.terms[k] for operand in operands]
+        return termwise(lambda k: linear_term(rules, at(k), y.terms[0], values, options), operands)
+    factors = [operand.terms if operand else [value] for value, operand in zip(values, operands)]
+    if _is_usual(rules, primitive):
+        if primitive is multiply or primitive is chain:
+            return termwise(lambda k: cauchy(factors[0], factors[1], k, rules.product), operands)
+        if primitive is divide and operands[1]:
+            inverse = np.divide(1.0, values[1])
+            return quotient(operands[0], operands[1], y, rules.product, lambda b: rules.product(b, inverse))
+    elif rules is primitive and isinstance(primitive, Multilinear):
+        return termwise(lambda k: total(rules(*each, **options) for each in choices(factors, k)), operands)
+    elif (rules is solve or rules is solve_triangular) and operands[0]:
+        times = lambda a, x: (triangle(a, **options) if options else a) @ x
+        return quotient(operands[1], operands[0], y, times, lambda b: rules(values[0], b, **options))
+    return None

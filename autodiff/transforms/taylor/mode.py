@@ -1,0 +1,58 @@
+"""Taylor mode as a progenitor: forward mode, with the coefficients of a curve in place of its tangent."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.node import Node
+from autodiff.core.primitive import Primitive
+from autodiff.core.progenitor import Progenitor
+from autodiff.core.spaces import Array, space_of
+from autodiff.transforms.taylor.expansion import Expansion, is_linear, linear_term, rules_of
+from autodiff.transforms.taylor.series import Series
+
+
+class Taylor(Progenitor):
+    """The tag of a Node is its coefficients from order 1 to `order`, with None for zero.
+
+    Each call's are found at once, so nothing is kept of the past, and a write may go straight in.
+    """
+
+    def __init__(self, order: int) -> None:
+        super().__init__()
+        self.order = order
+
+    def curve(self, value: Array, terms: Sequence[Array] = ()) -> Array:
+        """Follow `value`, with these higher coefficients and then zeros."""
+        space = space_of(value)
+        if not space.inexact:
+            return value
+        given = [None if term is None else space.spread(term) for term in terms[: self.order]]
+        return Node(value, self, (*given, *[None] * (self.order - len(given))), space)
+
+    def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        values, tags = self.unwrap(args)
+        out = primitive(*values, **options)
+        several = type(out) is tuple
+        if not primitive.differentiable or not (several or space_of(out).inexact):
+            return out
+        with np.errstate(all="ignore"):  # a rule may pass through an infinity that the result never sees
+            if not several and is_linear(rules := rules_of(primitive, self), tags):
+                by_order = ([tag and tag[k] for tag in tags] for k in range(self.order))
+                return self.curve(
+                    out, [linear_term(rules, terms, out, values, options) for terms in by_order]
+                )
+            found = self._expand(primitive, values, tags, options, out)
+        return tuple(map(self.curve, out, found)) if several else self.curve(out, found[0])
+
+    def _expand(
+        self, primitive: Primitive, values: list[Array], tags: list[Any], options: dict[str, Any], out: Array
+    ) -> list[list[Array]]:
+        """The higher coefficients of each output."""
+        operands = [None if tag is None else Series([value, *tag]) for value, tag in zip(values, tags)]
+        with Expansion(self.order) as expansion:
+            results = expansion.expand(primitive, values, operands, options, out)
+            for series in filter(None, results):
+                series.extend(self.order)
+        return [series.terms[1 : self.order + 1] if series else [] for series in results]
