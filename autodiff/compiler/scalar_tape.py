@@ -59,6 +59,7 @@ class ScalarTape(Tape):
     def __init__(self) -> None:
         super().__init__()
         self.log = bytearray()
+        self.sink = self.log  # where the operators write: elsewhere while a checkpoint is recomputed
         self.marks: list[int] = []  # the length of the log when each entry was made
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
@@ -104,6 +105,7 @@ class ScalarTape(Tape):
     def clear(self) -> None:
         super().clear()
         self.log, self.marks = bytearray(), []
+        self.sink = self.log
 
     def element(self, node: Node, index: Any) -> Node | None:
         array = node.value
@@ -162,7 +164,7 @@ def _unary(primitive: Elementwise, compute: Method, general: Method) -> Method:
         tape = self.progenitor
         if tape.thread != get_ident() or (in_force() and is_restated(primitive, tape)):
             return general(self)
-        node, x, log = _new(Scalar), self.value, tape.log
+        node, x, log = _new(Scalar), self.value, tape.sink
         node.value = out = compute(x)
         log += _pack(code, self.tag, UNTRACKED, out, x, 0.0)
         node.progenitor, node.tag = tape, -len(log)
@@ -184,7 +186,7 @@ def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
             y, right = other, UNTRACKED
         else:
             return general(self, other)
-        node, x, log = _new(Scalar), self.value, tape.log
+        node, x, log = _new(Scalar), self.value, tape.sink
         node.value = out = compute(x, y)
         log += _pack(code, self.tag, right, out, x, y)
         node.progenitor, node.tag = tape, -len(log)
@@ -202,7 +204,7 @@ def _reflected(primitive: Elementwise, compute: Method, general: Method) -> Meth
             return general(self, x)
         if type(x) not in REALS:
             return general(self, x)
-        node, y, log = _new(Scalar), self.value, tape.log
+        node, y, log = _new(Scalar), self.value, tape.sink
         node.value = out = compute(x, y)
         log += _pack(code, UNTRACKED, self.tag, out, x, y)
         node.progenitor, node.tag = tape, -len(log)
