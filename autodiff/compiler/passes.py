@@ -110,6 +110,8 @@ def remove_dead_code(program: Program) -> Program:
 def _has_effect(step: Instruction) -> bool:
     """Whether an instruction may raise, or have a shape that depends on the data, which acts as a guard."""
     primitive = step.primitive
+    if primitive.opaque:
+        return True
     if primitive is take or primitive is put or primitive is add_at:
         return any(index.constant is None for index in step.operands[primitive.operands :])
     if isinstance(primitive, (Elementwise, Linear, Multilinear)) or primitive in (max_, min_):

@@ -75,14 +75,17 @@ class Program:
     instructions: list[Instruction]
     outputs: list[Value]
 
-    def __call__(self, *args: Array) -> list[Array]:
-        """Run the primitives one by one, so that Nodes can follow them. The guards are taken on trust."""
+    def __call__(self, *args: Array, guarded: bool = False) -> list[Array]:
+        """Run the primitives one by one, so that Nodes can follow them.
+
+        The guards, and the shapes that depend on data, are taken on trust unless `guarded` is set.
+        """
         known = dict(zip(self.inputs, args, strict=True))
         owned: set[Value] = set()
         last_reader = {value: step for step in self.instructions for value in step.operands}
         last_reader |= dict.fromkeys(self.outputs)  # type: ignore[arg-type]
         for step in self.instructions:
-            if step.primitive is guard:
+            if step.primitive is guard and not guarded:
                 continue
             values = [known.get(value, value.constant) for value in step.operands]
             if step.primitive.in_place:
@@ -94,6 +97,8 @@ class Program:
             if not step.primitive.in_place and not owned.isdisjoint(step.operands) and type(out) is not tuple:
                 out = copy(out)  # it may be a view of a buffer that will be written to
             known.update(zip(step.results, out if type(out) is tuple else (out,), strict=True))
+            if guarded and any(space_of(known[value]).shape != value.space.shape for value in step.results):
+                raise GuardFailed
         return [known.get(value, value.constant) for value in self.outputs]
 
     def __str__(self) -> str:

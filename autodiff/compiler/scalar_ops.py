@@ -44,6 +44,8 @@ class RealNode(Node):
 def is_restated(primitive: Primitive, progenitor: Progenitor) -> bool:
     """Whether a block has given a primitive other rules than those from which the fast paths were made."""
     semantics = in_force()
+    if primitive is elementwise.power and is_restated(elementwise.square, progenitor):
+        return True  # off the fast paths, x**2 is a square
     return semantics is not None and semantics.restate(primitive, progenitor) is not primitive
 
 

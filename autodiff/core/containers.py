@@ -1,9 +1,10 @@
 """Nested containers: taking them apart into leaves, and putting them together again.
 
-Tuples, lists, dicts, named tuples, dataclasses and their subclasses are containers. Anything else,
-None included, is a leaf.
+Tuples, lists, dicts, named tuples, dataclasses, registered classes and their subclasses are containers.
+Anything else, None included, is a leaf.
 """
 
+import copyreg
 import dataclasses
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from autodiff.core.node import Node
 
 _NAMESPACE = "autodiff"
 _SURELY_LEAVES = (np.ndarray, float, int, np.generic, Node)
+_registered: set[type] = set()
 
 
 class _Leaf:
@@ -50,7 +52,7 @@ def flatten(tree: Any, visit: Callable[[Any], Any] | None = None) -> tuple[list[
 
     while True:
         leaves, structure = optree.tree_flatten(tree, visit, none_is_leaf=True, namespace=_NAMESPACE)
-        unknown = {kind for kind in set(map(type, leaves)) if _is_container(kind)}
+        unknown = {kind for kind in set(map(type, leaves)) if is_container(kind)}
         if not unknown:
             return leaves, LEAF if structure.is_leaf() else structure
         for kind in unknown:
@@ -89,13 +91,27 @@ def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
 
 def describe(structure: Structure) -> str:
     """A structure as the user would write it, with a star for each leaf."""
-    return repr(structure.unflatten([LEAF] * structure.num_leaves))
+    try:
+        return repr(structure.unflatten([LEAF] * structure.num_leaves))
+    except Exception:  # a user's class may take nothing but numbers
+        return str(structure)
 
 
-def _is_container(kind: type) -> bool:
+def register(kind: type, methods: tuple[Callable[..., Any], Callable[..., Any]] | None = None) -> None:
+    """Make a class a container, given how optree is to split and rebuild it, or else by its attributes."""
+    import optree
+
+    with suppress(ValueError):  # it is new
+        optree.unregister_pytree_node(kind, namespace=_NAMESPACE)
+    optree.register_pytree_node(kind, *(methods or _methods(kind)), namespace=_NAMESPACE)
+    _registered.add(kind)
+
+
+def is_container(kind: type) -> bool:
+    """Whether the instances of a class are taken apart."""
     if kind.__module__.startswith("scipy.sparse."):  # a dok_array is a dict in name only
         return False
-    return dataclasses.is_dataclass(kind) or issubclass(kind, (dict, list, tuple))
+    return dataclasses.is_dataclass(kind) or issubclass(kind, (dict, list, tuple, *_registered))
 
 
 def _methods(kind: Any) -> tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]:
@@ -107,6 +123,7 @@ def _methods(kind: Any) -> tuple[Callable[[Any], Any], Callable[[Any, Any], Any]
     base: Any = next(base for base in (OrderedDict, dict, list, tuple, object) if issubclass(kind, base))
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     fields += ["default_factory"] if issubclass(kind, defaultdict) else []
+    fields += copyreg._slotnames(kind) if base is object else []  # type: ignore[attr-defined]
 
     def is_cached(name: str) -> bool:
         # A cached value would pass for an input of its own, and hide how it depends on the others.

@@ -43,7 +43,7 @@ class Elementwise(Primitive):
     differentiable = fresh_shares = True
 
     def __init__(self, function: Rule, *partials: Rule | None, name: str | None = None) -> None:
-        super().__init__(function, name, batch=by_broadcasting)
+        super().__init__(function, name, not self.opaque, by_broadcasting)
         self.partials, self.product = partials, scale
         self._needs: dict[tuple[bool, ...], tuple[bool, Sequence[bool]]] = {}
 
@@ -138,7 +138,7 @@ class Linear(Primitive):
         batch: BatchRule = derived_for_linear,
     ) -> None:
         is_ufunc = isinstance(function, np.ufunc)
-        super().__init__(function, name, batch=by_broadcasting if is_ufunc else batch)
+        super().__init__(function, name, not self.opaque, by_broadcasting if is_ufunc else batch)
         self.transpose, self.operands, self.in_place = transpose, operands, in_place
 
     def needs(self, tracked: tuple[bool, ...]) -> tuple[bool, Sequence[bool]]:
@@ -171,7 +171,7 @@ class Multilinear(Primitive):
     def __init__(
         self, function: Rule, transpose: Rule, name: str | None = None, batch: BatchRule | None = None
     ) -> None:
-        super().__init__(function, name, batch=batch)
+        super().__init__(function, name, not self.opaque, batch)
         self.transpose = transpose
 
     def needs(self, tracked: tuple[bool, ...]) -> tuple[bool, Sequence[bool]]:
@@ -219,7 +219,7 @@ class General(Primitive):
         batch: BatchRule | None = None,
         fresh_shares: bool = False,
     ) -> None:
-        super().__init__(function, name, batch=batch)
+        super().__init__(function, name, not self.opaque, batch)
         self.fresh_shares = fresh_shares
         self.jvp_rule, self.vjp_rule, self.linear_in = jvp, vjp, linear_in
 

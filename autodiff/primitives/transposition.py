@@ -58,7 +58,8 @@ def _acts_linear(primitive: Primitive, args: Sequence[Array], options: dict, tra
         mixed = [
             a * u + b * v if t else primal(x) for x, u, v, t in zip(args, first, second, tracked, strict=True)
         ]
-        return np.concatenate([np.ravel(primal(part)) for part in primitive.function(*mixed, **options)])
+        out = primitive.function(*mixed, **options)
+        return np.concatenate([np.ravel(primal(part)) for part in (out if type(out) is tuple else [out])])
 
     u, v = at(1.0, 0.0), at(0.0, 1.0)
     tolerance = np.finfo(np.result_type(u, np.float16)).eps ** 0.5 * np.max(abs(u) + abs(v), initial=0.0)

@@ -50,6 +50,7 @@ from autodiff.compiler.captures.namespaces import (
     has_active_base,
     is_special_method,
 )
+from autodiff.core import containers
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import REGISTRY, Primitive, settle
 from autodiff.core.progenitor import ENDED
@@ -356,7 +357,7 @@ class Walk:
             checks.add(f"the attributes of {place}", "{}.__dict__ is {}", value, members)
             tables.append(members)
         # A container's leaves are read by the transforms, which are not walked.
-        is_container = hasattr(kind, "__dataclass_fields__") or not optree.tree_is_leaf(value)
+        is_container = containers.is_container(kind) or not optree.tree_is_leaf(value)
         hidden = ("lock", "space", "state") if issubclass(kind, Variable) else ()
         for table in tables:
             self._namespaces.append(

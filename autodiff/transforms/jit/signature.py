@@ -2,9 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from enum import Enum
-from functools import partial
 from inspect import Parameter
-from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -46,7 +44,7 @@ def _static_key(leaf: Any) -> Any:
 def _user_rules(primitive: Primitive) -> list[Any]:
     """The functions in an overriding primitive, whose captures are the compiled function's too."""
     found = [*getattr(primitive, "partials", ()), *vars(primitive).values()]
-    return [item for item in found if isinstance(item, (FunctionType, MethodType, partial))]
+    return [item for item in found if callable(item)]
 
 
 class Signature:

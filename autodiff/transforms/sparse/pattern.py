@@ -52,7 +52,8 @@ def _slopes(primitive: Elementwise, tracked: tuple[bool, ...]) -> list[int]:
 
 
 def _elementwise(graph: Graph, entry: Entry, operands: Operands) -> Vertices:
-    if isinstance(entry.primitive, Elementwise):
+    # A user's partial that is zero now may capture something that changes.
+    if isinstance(entry.primitive, Elementwise) and not entry.primitive.opaque:
         return graph.union([operands[k] for k in _slopes(entry.primitive, entry.tracked)])
     return graph.union(_tracked(entry, operands))
 
