@@ -34,6 +34,9 @@ from autodiff.transforms.vmap import vmap
 if _TYPE_CHECKING:
     from autodiff.explain.anomaly import detect_anomaly
     from autodiff.transforms.adapt.function import adapt
+    from autodiff.transforms.checkpointing.functions import checkpoint, checkpointed_loop
+    from autodiff.transforms.implicit.errors import ConvergenceError, SingularJacobianError
+    from autodiff.transforms.implicit.solutions import fixed_point, root
     from autodiff.transforms.jit.auto_grad import AutoGrad
     from autodiff.transforms.jit.function import jit
     from autodiff.transforms.lazy.matrices import Hessian, Jacobian
@@ -44,7 +47,7 @@ if _TYPE_CHECKING:
     from autodiff.verify.report import GradientCheckError, InconclusiveCheck
 
 # What most programs never need loads on first use, which keeps the import quick.
-_SUBPACKAGES = ("scipy", "training", "verify")
+_SUBPACKAGES = ("extend", "scipy", "training", "verify")
 _LATE = {
     "GradientCheckError": "autodiff.verify.report",
     "InconclusiveCheck": "autodiff.verify.report",
@@ -52,6 +55,12 @@ _LATE = {
     "numerical_gradient": "autodiff.verify.numerical",
     "detect_anomaly": "autodiff.explain.anomaly",
     "adapt": "autodiff.transforms.adapt.function",
+    "ConvergenceError": "autodiff.transforms.implicit.errors",
+    "SingularJacobianError": "autodiff.transforms.implicit.errors",
+    "fixed_point": "autodiff.transforms.implicit.solutions",
+    "root": "autodiff.transforms.implicit.solutions",
+    "checkpoint": "autodiff.transforms.checkpointing.functions",
+    "checkpointed_loop": "autodiff.transforms.checkpointing.functions",
     "AutoGrad": "autodiff.transforms.jit.auto_grad",
     "jit": "autodiff.transforms.jit.function",
     "Hessian": "autodiff.transforms.lazy.matrices",
@@ -70,6 +79,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AutoGrad",
     "ConventionError",
+    "ConvergenceError",
     "GradientCheckError",
     "GradientTape",
     "Hessian",
@@ -77,14 +87,18 @@ __all__ = [
     "IndependentOutputWarning",
     "Jacobian",
     "LostDerivativeError",
+    "SingularJacobianError",
     "Variable",
     "adapt",
     "check_grads",
+    "checkpoint",
+    "checkpointed_loop",
     "conventions",
     "custom_gradient",
     "detect_anomaly",
     "elementwise_grad",
     "explain",
+    "fixed_point",
     "grad",
     "hessian",
     "hvp",
@@ -97,6 +111,7 @@ __all__ = [
     "make_vjp",
     "numerical_gradient",
     "primitive",
+    "root",
     "sparse_hessian",
     "sparse_jacobian",
     "stop_gradient",

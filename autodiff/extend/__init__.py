@@ -1,0 +1,48 @@
+"""The stable surface for new kinds of derivative, primitives, types and passes. See ``docs/extending.md``.
+
+>>> import numpy as np
+>>> from autodiff import extend
+>>> extend.rule_of(np.sin).partials
+('cos(x)',)
+"""
+
+from autodiff.compiler.program import GuardFailed, Instruction, Value
+from autodiff.core.node import Node, primal
+from autodiff.core.primitive import Primitive
+from autodiff.core.spaces import Space, space_of
+from autodiff.extend.kinds import Discrete, Elementwise, General, Linear, Multilinear
+from autodiff.extend.overrides import override
+from autodiff.extend.progenitors import MissingRuleError, Progenitor
+from autodiff.extend.programs import Program, trace
+from autodiff.extend.records import Record, Step, record
+from autodiff.extend.rules import Rule, lookup, rule_of
+from autodiff.extend.spaces import VectorSpace, register_type
+
+__all__ = [
+    "Discrete",
+    "Elementwise",
+    "General",
+    "GuardFailed",
+    "Instruction",
+    "Linear",
+    "MissingRuleError",
+    "Multilinear",
+    "Node",
+    "Primitive",
+    "Progenitor",
+    "Program",
+    "Record",
+    "Rule",
+    "Space",
+    "Step",
+    "Value",
+    "VectorSpace",
+    "lookup",
+    "override",
+    "primal",
+    "record",
+    "register_type",
+    "rule_of",
+    "space_of",
+    "trace",
+]

@@ -1,0 +1,168 @@
+"""A base class for new kinds of derivative: it handles nesting, writes and containers, and asks for tags."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from autodiff.core import progenitor as engine
+from autodiff.core.containers import flatten, flatten_like
+from autodiff.core.errors import user_line
+from autodiff.core.node import Node
+from autodiff.core.primitive import Primitive, settle
+from autodiff.core.semantics import in_force
+from autodiff.core.snapshots import snapshot
+from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.shapes import copy
+from autodiff.transforms.arguments import check_function, name_of
+from autodiff.transforms.boundary import Leaves, as_input, numeric, release
+
+
+class MissingRuleError(NotImplementedError):
+    """A `Progenitor` met a primitive for which it has no rule."""
+
+
+def float_input(leaf: Any) -> Array | None:
+    """A real or complex leaf as a value that is ours to keep. An integer may be a count, so it gives None."""
+    value = numeric(leaf)
+    return as_input(value) if value is not None and space_of(value).inexact else None
+
+
+class Progenitor(engine.Progenitor):
+    """Follows values through one run of a program, with a tag of your choice on each. Define `propagate`.
+
+    Attributes
+    ----------
+    differentiates : bool
+        If true (the default), it ignores what has no derivative, such as comparisons and integers, and obeys
+        `stop_gradient` and `stop_recording`. If false, it sees every primitive.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> class Depth(Progenitor):
+    ...     def propagate(self, primitive, tags, out, args, options):
+    ...         return 1 + max(tag or 0 for tag in tags)
+    >>> Depth().run(lambda x: {"y": np.sin(x) * x + 1}, 2.0, tags=(0,))[1]
+    {'y': 3}
+    """
+
+    _has_run = False
+
+    def propagate(
+        self, primitive: Primitive, tags: Sequence[Any], out: Array, args: Sequence[Array], options: dict
+    ) -> Any:
+        """The tag of ``out = primitive(*args, **options)``, or NotImplemented if there is no rule.
+
+        An operand that is not followed has None in `tags`. If `out` is a tuple, return a tag for each part.
+        `out` and `args` may be Nodes of outer progenitors, so compute with NumPy, and do not write to them.
+        """
+        return NotImplemented
+
+    def push(
+        self,
+        primitive: Primitive,
+        tangents: Sequence[Array],
+        out: Array,
+        args: Sequence[Array],
+        options: dict,
+    ) -> Array:
+        """The tangent of `out`, by the forward rule that is in force. None stands for a zero tangent."""
+        given = [
+            None if t is None else space_of(x).spread(settle(t)) for t, x in zip(tangents, args, strict=True)
+        ]
+        parts = out if type(out) is tuple else (out,)
+        found: Any = [None] * len(parts)
+        if primitive.differentiable and any(tangent is not None for tangent in given):
+            if primitive.in_place and given[0] is not None:
+                given[0] = copy(given[0])
+            if (semantics := in_force()) is not None:
+                primitive = semantics.restate(primitive, self)
+            with np.errstate(all="ignore"):
+                found = primitive.jvp(given, out, args, options)
+            found = found if type(out) is tuple else [found]
+        pairs = zip(found, map(space_of, parts), strict=True)
+        results = tuple(space.zeros()[()] if t is None else settle(space.spread(t)) for t, space in pairs)
+        return results if type(out) is tuple else results[0]
+
+    def follow(self, value: Any, tag: Any) -> Node:
+        """A Node for a number or an array, to use within ``with progenitor:``. `run` calls this for you."""
+        contents = as_input(value)
+        if contents is None or tag is None:
+            raise TypeError(
+                "follow takes a number or an array, and a tag other than None, but got a "
+                f"{type(value).__name__} and a {type(tag).__name__}. For containers, use run."
+            )
+        return Node(contents, self, tag, space_of(contents))
+
+    def run(self, f: Callable[..., Any], *args: Any, tags: Any = lambda value: True) -> tuple[Any, Any]:
+        """Call ``f(*args)`` under this progenitor.
+
+        Parameters
+        ----------
+        tags : tuple or callable
+            For each argument, a container like it of tags, with None for what is not to be followed.
+            Or a function that gives the tag of each real or complex leaf. By default those get True.
+
+        Returns
+        -------
+        value, tags
+            The result, and a container like it of tags, with None where a leaf was not followed.
+        """
+        check_function(f, "run")
+        leaves, structure = flatten(args)
+        if callable(tags):
+            seeds = [None if (value := float_input(leaf)) is None else tags(value) for leaf in leaves]
+        else:
+            seeds = flatten_like(structure, tags, "tags, which has one entry for each argument,")
+        if all(seed is None for seed in seeds):
+            raise TypeError(
+                f"No argument of {name_of(f)} has a tag. Pass floats: 2.0 is followed, and 2 is not."
+            )
+        nodes = [leaf if seed is None else self.follow(leaf, seed) for leaf, seed in zip(leaves, seeds)]
+        with self:
+            outputs = Leaves.of_output(f(*structure.unflatten(nodes)), name_of(f))
+            values, found = self.unwrap(outputs.values)
+        return outputs.rebuild(list(map(release, values))), outputs.structure.unflatten(
+            list(map(release, found))
+        )
+
+    def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        values, tags = self.unwrap(args)
+        # A tag may keep any value that it is shown, so none may change afterwards.
+        values = [snapshot(value) if tag is None else value for value, tag in zip(values, tags)]
+        out = primitive(copy(values[0]) if primitive.in_place else values[0], *values[1:], **options)
+        parts = out if type(out) is tuple else (out,)
+        wanted = [self._follows(primitive, part) for part in parts]
+        if not any(wanted):
+            return out
+        tag = self.propagate(primitive, tags, out, values, options)
+        own, where = type(self).__name__, f"the primitive {primitive.name}"
+        if tag is NotImplemented:
+            raise MissingRuleError(
+                f"{own} has no rule for {where} ({user_line()}).\nAdd one to its propagate."
+            )
+        found = tag if type(out) is tuple else (tag,)
+        if type(found) not in (tuple, list) or len(found) != len(parts) or any(t is None for t in found):
+            what = "a tuple of tags" if parts is out else "a tag"
+            raise TypeError(
+                f"{own}.propagate must return {what} other than None "
+                f"for {where} ({user_line()}), or NotImplemented if it has no rule."
+            )
+        nodes = [Node(x, self, t, space_of(x)) if flag else x for x, t, flag in zip(parts, found, wanted)]
+        return tuple(nodes) if type(out) is tuple else nodes[0]
+
+    def _follows(self, primitive: Primitive, result: Array) -> bool:
+        if self.differentiates:
+            return primitive.differentiable and space_of(result).inexact
+        return type(result) not in (bool, int)
+
+    def __enter__(self) -> Self:
+        if self._has_run:
+            raise RuntimeError(
+                f"This {type(self).__name__} has been used already ({user_line()}), and Nodes that are left "
+                "from then would pass for new ones.\nMake one for each run."
+            )
+        self._has_run = True
+        engine.Progenitor.__init__(self)  # its level must tell when it was opened, not when it was made
+        return super().__enter__()
