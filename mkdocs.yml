@@ -74,6 +74,7 @@ nav:
           - tapes.md
           - custom.md
           - conventions.md
+          - taylor.md
       - Your code:
           - numpy.md
           - mutation.md
@@ -101,6 +102,7 @@ nav:
       - reference/explaining.md
       - reference/checking.md
       - reference/training.md
+      - reference/research.md
   - Background:
       - semantics.md
       - architecture.md

@@ -3,6 +3,7 @@
 import math
 from functools import partial
 from importlib.util import find_spec
+from itertools import pairwise
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def taylor_table(run):
     times = {order: _seconds(partial(ad.taylor, function, POINT, order), run.seconds) for order in ORDERS}
     rows = [_row(f"Time at order {order}", duration(seconds)) for order, seconds in times.items()]
 
-    exponent = max(math.log(times[b] / times[a], b / a) for a, b in zip(ORDERS, ORDERS[1:]))
+    exponent = max(math.log(times[b] / times[a], b / a) for a, b in pairwise(ORDERS))
     rows.append(_row("Steepest power of the order", f"{exponent:.1f}", f"≤ {EXPONENT}", exponent <= EXPONENT))
 
     order = ORDERS[0]

@@ -1,1 +1,1 @@
-"""Taylor mode: truncated power series in place of tangents. Read `series`, `expansion`, then `mode`."""
+"""Taylor mode: power series in place of tangents. Read `series`, `arithmetic`, `expansion`, then `mode`."""

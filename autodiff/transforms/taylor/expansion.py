@@ -7,7 +7,7 @@ rule of sin calls cos, whose rule calls the sin that we began with.
 """
 
 from collections.abc import Hashable, Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from itertools import repeat
 from typing import Any
 
@@ -16,55 +16,20 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, Primitive, settle
 from autodiff.core.progenitor import Progenitor
-from autodiff.core.semantics import in_force
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
-from autodiff.primitives.elementwise import add, divide, multiply, subtract
-from autodiff.primitives.kinds import Elementwise, Multilinear, chain, or_zeros
-from autodiff.primitives.linalg import solve, solve_triangular, triangle
+from autodiff.primitives.elementwise import add, subtract
+from autodiff.primitives.kinds import Elementwise, chain, or_zeros
 from autodiff.primitives.shapes import copy
+from autodiff.transforms.taylor.arithmetic import Operands, direct_recurrence, has_own_partials, rules_of
 from autodiff.transforms.taylor.series import (
     Needs,
     Recurrence,
     Series,
-    cauchy,
-    choices,
     differentiated,
     integrated,
-    quotient,
-    termwise,
-    total,
 )
 from autodiff.transforms.taylor.steadier import FROM_ORDER, STEADIER
-
-Operands = Sequence[Series | None]
-
-
-def rules_of(primitive: Primitive, progenitor: Progenitor) -> Primitive:
-    """The primitive whose rules apply in this block."""
-    semantics = in_force()
-    return primitive if semantics is None else semantics.restate(primitive, progenitor)
-
-
-@lru_cache(1024)
-def _has_constant_partials(primitive: Elementwise, tracked: tuple[bool, ...]) -> bool:
-    reads_out, reads = primitive.needs(tracked)
-    return not (reads_out or any(a and b for a, b in zip(reads, tracked, strict=True)))
-
-
-def is_linear(rules: Primitive, tags: Sequence[Any]) -> bool:
-    """Whether the JVP maps the coefficients of each order to the output's, as it does tangents."""
-    tracked = tuple([tag is not None for tag in tags])
-    if isinstance(rules, Elementwise):
-        return _has_constant_partials(rules, tracked)
-    return rules.is_linear(tracked)
-
-
-def linear_term(
-    rules: Primitive, terms: Sequence[Array], out: Array, args: Sequence[Array], options: dict
-) -> Array:
-    """One coefficient of a linear function's output, from the same one of each operand."""
-    return rules.jvp(terms, out, args, options) if any([term is not None for term in terms]) else None
 
 
 def _identity(value: Array) -> Hashable:
@@ -72,7 +37,7 @@ def _identity(value: Array) -> Hashable:
     if isinstance(value, Node):
         return id(value.value), id(value.tag), value.progenitor
     array = np.asarray(value)
-    return type(value), array.shape, array.dtype, array.tobytes()
+    return type(value).__name__, array.shape, array.dtype.str, array.tobytes()
 
 
 class Expansion(Progenitor):
@@ -131,7 +96,7 @@ class Expansion(Progenitor):
         slopes = cache(partial(self._slopes, primitive, rules, values, operands, options, out, results))
         for position, series in enumerate(results):
             if series is not None:
-                direct = type(out) is not tuple and _direct(
+                direct = type(out) is not tuple and direct_recurrence(
                     primitive, rules, values, operands, options, series
                 )
                 series.recurrence = direct or _by_rule(slopes, position, operands)
@@ -159,7 +124,7 @@ class Expansion(Progenitor):
     def _derivative(self, series: Series) -> Array:
         """x', as a plain value if x is a straight line."""
         first = or_zeros(series.terms[1], series.space)
-        if series.recurrence is None and all([term is None for term in series.terms[2:]]):
+        if series.recurrence is None and all(term is None for term in series.terms[2:]):
             return snapshot(first)
         if series.derivative is None:
             series.derivative = Series([first], differentiated(series))
@@ -188,7 +153,7 @@ class Expansion(Progenitor):
             primitive.name in STEADIER
             and operands[0]
             and self.order >= FROM_ORDER
-            and _is_usual(rules, primitive)
+            and has_own_partials(rules, primitive)
         ):
             found = rules.product(tangents[0], STEADIER[primitive.name](self.order, outs[0], *args))
             if any(operands[1:]):
@@ -205,11 +170,6 @@ class _Shift(tuple):
     """The key of a constant plus a number: the constant's identity, and the number."""
 
 
-def _is_usual(rules: Primitive, primitive: Primitive) -> bool:
-    """Whether an elementwise primitive has its own partials in this block, whatever multiplies them."""
-    return isinstance(rules, Elementwise) and rules.partials is getattr(primitive, "partials", None)
-
-
 def _is_zero(primitive: Primitive, values: Sequence[Array], operands: Operands) -> bool:
     """Whether a call is a product with a strong zero. That ends the chain of rules of a whole power."""
     return primitive is chain and any(
@@ -222,25 +182,3 @@ def _by_rule(slopes: Any, position: int, operands: Operands) -> Recurrence:
         yield Needs(operand, 1)
     slope = slopes()[position]
     yield from repeat(None) if slope is None else integrated(slope)
-
-
-def _direct(
-    primitive: Primitive, rules: Any, values: Sequence[Array], operands: Operands, options: dict, y: Series
-) -> Recurrence | None:
-    """The recurrence of a sum, a product or a quotient. Rules are made of these, so they end the descent."""
-    if is_linear(rules, operands):
-        at = lambda k: [operand and operand.terms[k] for operand in operands]
-        return termwise(lambda k: linear_term(rules, at(k), y.terms[0], values, options), operands)
-    factors = [operand.terms if operand else [value] for value, operand in zip(values, operands)]
-    if _is_usual(rules, primitive):
-        if primitive is multiply or primitive is chain:
-            return termwise(lambda k: cauchy(factors[0], factors[1], k, rules.product), operands)
-        if primitive is divide and operands[1]:
-            inverse = np.divide(1.0, values[1])
-            return quotient(operands[0], operands[1], y, rules.product, lambda b: rules.product(b, inverse))
-    elif rules is primitive and isinstance(primitive, Multilinear):
-        return termwise(lambda k: total(rules(*each, **options) for each in choices(factors, k)), operands)
-    elif (rules is solve or rules is solve_triangular) and operands[0]:
-        times = lambda a, x: (triangle(a, **options) if options else a) @ x
-        return quotient(operands[1], operands[0], y, times, lambda b: rules(values[0], b, **options))
-    return None

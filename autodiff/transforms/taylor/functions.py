@@ -84,7 +84,8 @@ def _bases(spaces: Sequence[Space | None]) -> Iterator[tuple[list[Array], int]]:
     starts, size = np.cumsum([0, *sizes]).tolist(), max(sum(sizes), 1)
     step = min(max(_BATCH_ELEMENTS // size, 1), _BATCH_DIRECTIONS)
     for first in range(0, size, step):
-        count, vectors = min(step, size - first), []
+        count = min(step, size - first)
+        vectors: list[Array] = []
         for space, start, width in zip(spaces, starts, sizes):
             if space is None or not start - count < first < start + width:
                 vectors.append(None)
@@ -95,7 +96,8 @@ def _bases(spaces: Sequence[Space | None]) -> Iterator[tuple[list[Array], int]]:
 
 
 def _laplacian(f: Function, x: Any) -> Any:
-    inputs, runs = Leaves.of_input(x), []
+    inputs = Leaves.of_input(x)
+    runs: list[Leaves] = []
 
     def second_terms(direction: Sequence[Array]) -> list[Array]:
         outputs, tags = _along(f, inputs, direction, 2)

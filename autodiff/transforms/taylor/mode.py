@@ -9,7 +9,9 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import Progenitor
 from autodiff.core.spaces import Array, space_of
-from autodiff.transforms.taylor.expansion import Expansion, is_linear, linear_term, rules_of
+from autodiff.primitives.kinds import or_zeros
+from autodiff.transforms.taylor.arithmetic import is_linear, linear_term, rules_of
+from autodiff.transforms.taylor.expansion import Expansion
 from autodiff.transforms.taylor.series import Series
 
 
@@ -55,4 +57,14 @@ class Taylor(Progenitor):
             results = expansion.expand(primitive, values, operands, options, out)
             for series in filter(None, results):
                 series.extend(self.order)
-        return [series.terms[1 : self.order + 1] if series else [] for series in results]
+        return [_until_singular(series.terms[1 : self.order + 1]) if series else [] for series in results]
+
+
+def _until_singular(terms: list[Array]) -> list[Array]:
+    """No coefficient exists after one that does not, though a strong zero may have made it finite."""
+    for k in range(1, len(terms)):
+        if terms[k - 1] is not None:
+            exists = np.isfinite(terms[k - 1])
+            if isinstance(exists, Node) or not exists.all():
+                terms[k] = np.where(exists, or_zeros(terms[k], terms[k - 1]), np.nan)
+    return terms

@@ -83,7 +83,7 @@ def total(terms: Iterable[Array]) -> Array:
 def cauchy(a: Sequence[Array], b: Sequence[Array], k: int, product: Rule, start: int = 0) -> Array:
     """The sum of ``product(a[j], b[k - j])`` for j from `start` to k."""
     pairs = [(a[j], b[k - j]) for j in range(start, k + 1) if a[j] is not None and b[k - j] is not None]
-    if product is scale and pairs and not any([isinstance(x, Node) or isinstance(y, Node) for x, y in pairs]):
+    if product is scale and pairs and not any(isinstance(x, Node) or isinstance(y, Node) for x, y in pairs):
         # The strong zero matters only where a plain product is NaN, and then so is the sum.
         result = total([x * y for x, y in pairs])
         if not (np.isnan(result).any() if result.ndim else result != result):

@@ -55,7 +55,7 @@ def _exprel(n: int, order: int, out: Array, x: Array) -> Array:
 
 
 def _power(order: int, out: Array, x: Array, y: Array) -> Array:
-    """Ever lower powers sum a binomial series, which cancels. For a whole power that sum is short and exact."""
+    """Ever lower powers sum a binomial series, which cancels. But a whole power's is short."""
     is_whole = np.equal(y, np.abs(np.rint(np.real(y))))
     in_range = np.logical_and(np.isfinite(out), np.abs(out) >= np.finfo(out.dtype).tiny)
     return _either(
