@@ -73,12 +73,14 @@ nav:
           - sparse.md
           - tapes.md
           - custom.md
+          - extending.md
           - conventions.md
           - taylor.md
       - Your code:
           - numpy.md
           - mutation.md
           - scipy.md
+          - odes.md
           - adapt.md
           - moving.md
       - Running it:
@@ -102,6 +104,7 @@ nav:
       - reference/explaining.md
       - reference/checking.md
       - reference/training.md
+      - reference/extend.md
       - reference/research.md
   - Background:
       - semantics.md

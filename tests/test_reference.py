@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 
 
-@pytest.mark.parametrize("module", ["autodiff", "autodiff.training", "autodiff.verify"])
+@pytest.mark.parametrize("module", ["autodiff", "autodiff.extend", "autodiff.training", "autodiff.verify"])
 def test_every_public_name_is_in_the_reference_with_a_docstring(module):
     text = "".join(page.read_text(encoding="utf-8") for page in (DOCS / "reference").glob("*.md"))
     documented = [pkgutil.resolve_name(path) for path in re.findall(r"^::: (\S+)", text, re.MULTILINE)]
