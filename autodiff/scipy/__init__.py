@@ -1,4 +1,4 @@
-"""A drop-in for `scipy`, with derivatives in `fft`, `linalg`, `signal`, `sparse`, `special` and `stats`.
+"""A drop-in for `scipy`, with derivatives in the submodules that `__all__` lists.
 
 Each submodule loads on first use. Any name that we do not define is SciPy's own.
 
@@ -14,7 +14,7 @@ from typing import Any as _Any
 
 from autodiff.scipy.namespace import fall_through as _fall_through
 
-__all__ = ["fft", "linalg", "signal", "sparse", "special", "stats"]
+__all__ = ["fft", "integrate", "linalg", "signal", "sparse", "special", "stats"]
 _from_scipy, __dir__ = _fall_through("scipy", globals())
 
 

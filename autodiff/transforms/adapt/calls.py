@@ -1,10 +1,12 @@
 """What adapted code calls in place of each callable."""
 
 import functools
+import inspect
 import itertools
 import weakref
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -42,6 +44,8 @@ def callee(function: Any) -> Any:
         return STAND_INS[id(function)]
     if id(function) in _HIGHER_ORDER or _is_transform(function):
         return partial(_call_with_callbacks, library_stand_in(function) or function)
+    if _is_ode_solver(function):
+        return partial(_call_ode_solver, function.__name__)
     if stand_in := library_stand_in(function):
         return stand_in
     if kind is BuiltinFunctionType:
@@ -100,6 +104,30 @@ def _call_with_callbacks(function: Function, /, *args: Any, **kwargs: Any) -> An
             x if type(x) is list and function in (map, filter, sorted) else _callback(x) for x in args
         )
     return function(*args, **{name: x if name == "dtype" else _callback(x) for name, x in kwargs.items()})
+
+
+def _is_ode_solver(function: Any) -> bool:
+    is_named = type(function) is FunctionType and function.__name__ in ("odeint", "solve_ivp")
+    return is_named and str(function.__module__).removeprefix("autodiff.").startswith("scipy.integrate.")
+
+
+def _call_ode_solver(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call ours, even on plain arguments: the right-hand side may close over a tracked value."""
+
+    def adapted(value: Any) -> Any:
+        if type(value) in (list, tuple) and value and all(map(callable, value)):
+            return [*map(adapted, value)]
+        if not callable(value):
+            return value
+        result = _callback(value)
+        vars(result).update({n: getattr(value, n) for n in ("terminal", "direction") if hasattr(value, n)})
+        return result
+
+    solver = getattr(import_module("autodiff.scipy.integrate"), name)
+    call = inspect.signature(solver).bind(*args, **kwargs)
+    for given in (call.arguments, call.arguments.get("options", {})):
+        given.update({n: adapted(given[n]) for n in ("func", "fun", "Dfun", "jac", "events") if n in given})
+    return solver(*call.args, **call.kwargs)
 
 
 def _is_transform(function: Any) -> bool:

@@ -1,0 +1,176 @@
+"""Reverse mode on plain arrays: the adjoint equation, integrated backwards along a stored solution.
+
+Between the times of output, ``a' = -a f_y`` and ``m' = -a f_p``, and at each of them `a` gains that output's
+cotangent. At the initial time `a` is the cotangent of the initial state, and `m` that of the parameters.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.integrate
+import scipy.sparse
+from numpy.lib.stride_tricks import sliding_window_view
+
+from autodiff.core.primitive import settle
+from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.batch import Batch
+from autodiff.scipy.integrate.passes import pullback
+from autodiff.scipy.integrate.solvers import Settings, distinct_times, states_at, trajectory
+from autodiff.scipy.integrate.switches import refuse_jumps
+from autodiff.scipy.integrate.systems import System
+
+_IMPLICIT = (scipy.integrate.BDF, scipy.integrate.Radau)
+_NARROW = 100  # a Jacobian with so few rows is cheapest when dense, and a band of this width costs little
+_FEW_STEPS = 4  # of DOP853, which cost about what a multistep method spends on getting started
+
+
+class _Adjoint:
+    """The equation for `a` and `m`, as one real vector."""
+
+    def __init__(
+        self, system: System, path: Any, size: int, params: Sequence, wanted: Sequence[bool]
+    ) -> None:
+        self.system, self.path, self.size, self.params, self.wanted = system, path, size, params, wanted
+        self.chosen = [
+            np.asarray(param) for param, is_wanted in zip(params, wanted, strict=True) if is_wanted
+        ]
+        self.widths = [size, *[_reals(param).size for param in self.chosen]]
+        self.total = sum(self.widths)
+        self._latest: tuple[float, Any] = (np.nan, None)
+        self._is_short = True
+
+    def _pull(self, t: float, a: Array) -> list[Array]:
+        if self._latest[0] != t:  # a corrector asks again at the same time
+            point = [self.path(t), *self.params]
+            self._latest = t, pullback(partial(self.system.rate, t), point, [True, *self.wanted])
+        shares = self._latest[1](a)
+        return [share for share, is_wanted in zip(shares, [True, *self.wanted], strict=True) if is_wanted]
+
+    def rate(self, t: float, z: np.ndarray) -> np.ndarray:
+        pairs = zip(self._pull(t, -z[: self.size]), self.widths, strict=True)
+        return np.concatenate([np.zeros(width) if x is None else _reals(x) for x, width in pairs])
+
+    def columns(self, t: float) -> np.ndarray:
+        """The Jacobian's columns for `a`. Those for `m` are zero."""
+        with Batch(self.size) as batch:
+            shares = self._pull(t, batch.follow(-np.eye(self.size)))
+            blocks = [None if share is None else batch.items(settle(share)) for share in shares]
+        rows = [
+            np.zeros((self.size, width)) if block is None else _reals(block).reshape(self.size, width)
+            for block, width in zip(blocks, self.widths, strict=True)
+        ]
+        return np.nan_to_num(np.hstack(rows).T, posinf=0.0, neginf=0.0)
+
+    def _jacobian(self, t: float, z: np.ndarray) -> Any:
+        if self.total <= _NARROW:
+            return np.pad(self.columns(t), [(0, 0), (0, self.total - self.size)])
+        matrix = scipy.sparse.csc_array(self.columns(t))
+        matrix.resize(self.total, self.total)
+        return matrix
+
+    def _band(self, lower: int, t: float, z: np.ndarray) -> np.ndarray:
+        """The Jacobian as LSODA stores a band. Nothing reads `m`, so Newton converges without its rows."""
+        band, upper = np.zeros((lower + self.size, self.total)), self.size - 1
+        for j, column in enumerate(self.columns(t).T):
+            kept = column[: j + lower + 1]
+            band[upper - j : upper - j + len(kept), j] = kept
+        return band
+
+    def advance(self, z: np.ndarray, start: float, end: float, settings: Settings) -> np.ndarray:
+        """Integrate from one stop to the next."""
+        if self._is_short:
+            # Stops often lie close together, and a one-step method needs no run-up after each.
+            first = min(abs(end - start), settings.max_step)
+            solver = scipy.integrate.DOP853(
+                self.rate, start, z, end, settings.max_step, settings.rtol, settings.atol, first_step=first
+            )
+            for _ in range(_FEW_STEPS):
+                solver.step()
+                if solver.status != "running":
+                    break
+            if solver.status == "finished":
+                return solver.y
+            self._is_short = abs(solver.t - start) > abs(end - start) / 4
+        options: dict[str, Any] = {}
+        if settings.method in _IMPLICIT:
+            options = {"jac": self._jacobian}
+        elif settings.method is scipy.integrate.LSODA:
+            lower = min(self.total - 1, max(self.size - 1, _NARROW))
+            options = {"Dfun": partial(self._band, lower), "ml": lower, "mu": self.size - 1}
+        # Time runs from the stop, since a transient there may be shorter than the spacing of floats at t.
+        for name in {"jac", "Dfun"} & options.keys():
+            options[name] = partial(_shifted, options[name], start, end)
+        grid = np.array([0.0, end - start])
+        return states_at(partial(_shifted, self.rate, start, end), z, grid, settings, **options)[-1]
+
+
+def _shifted(function: Any, start: float, end: float, elapsed: float, z: np.ndarray) -> Any:
+    return function(min(max(start + elapsed, min(start, end)), max(start, end)), z)
+
+
+def _reals(x: Array) -> np.ndarray:
+    flat = np.ravel(x)
+    return flat.astype(complex).view(float) if flat.dtype.kind == "c" else flat
+
+
+def _rough_times(mesh: np.ndarray) -> np.ndarray:
+    """Where the solver's steps were far shorter than on either side, as they are at a jump in the rate."""
+    steps = abs(np.diff(mesh))
+    windows = sliding_window_view(np.pad(steps, 12, mode="edge"), 25)
+    around = np.minimum(windows[:, :12].max(axis=1), windows[:, 13:].max(axis=1))
+    return mesh[1:][(steps == windows.min(axis=1)) & (steps < around / 30)]
+
+
+@np.errstate(all="ignore")
+def cotangents(
+    system: System,
+    g: np.ndarray,
+    y0: np.ndarray,
+    t0: float,
+    times: np.ndarray,
+    params: Sequence,
+    wanted: Sequence,
+) -> tuple[Array, ...]:
+    """From the cotangents of the states at `times`, those of the initial state and the wanted parameters."""
+    grid, places = distinct_times(t0, times)
+    jumps = np.zeros((len(grid), len(y0)))
+    np.add.at(jumps, places, g)
+    last = max(np.flatnonzero(jumps.any(axis=1)), default=0)
+    adjoint = _Adjoint(system, None, len(y0), params, wanted)
+    a, m = jumps[last], np.zeros(adjoint.total - len(y0))
+    if not np.isfinite(jumps).all():
+        a, m = a + np.nan, m + np.nan
+    elif last:
+        refuse_jumps(system, y0, grid[: last + 1], params, wanted)
+        settings = system.settings.over(grid)
+        adjoint.path = trajectory(lambda t, y: system.rate(t, y, *params), y0, t0, grid[last], settings)
+        rough = replace(settings, critical=np.append(settings.critical, _rough_times(adjoint.path.ts)))
+        # The larger a parameter, the smaller the derivative that still matters.
+        sizes = [np.ones(len(y0)), *[np.maximum(1.0, abs(_reals(param))) for param in adjoint.chosen]]
+        settings = replace(settings, atol=settings.atol.min() / np.concatenate(sizes), critical=np.zeros(0))
+        for k in range(last, 0, -1):
+            if k == last or jumps[k].any():
+                since = grid[k]
+            if k > 1 and not jumps[k - 1].any():
+                continue
+            for start, end in pairwise([since, *rough.stops(since, grid[k - 1]), grid[k - 1]]):
+                # The equation is linear, so it is solved at unit size, where the tolerances have a meaning.
+                if scale := abs(a).max():
+                    z = scale * adjoint.advance(np.append(a / scale, np.zeros_like(m)), start, end, settings)
+                    a, m = z[: len(y0)], m + z[len(y0) :]
+            a = a + jumps[k - 1]
+    parts = np.split(m, np.cumsum(adjoint.widths[1:]))
+    return a, *[_shaped(part, param) for part, param in zip(parts, adjoint.chosen, strict=False)]
+
+
+def _shaped(reals: np.ndarray, like: Array) -> Array:
+    space = space_of(like)
+    return (
+        (reals.copy().view(complex) if space.dtype.kind == "c" else reals)
+        .reshape(space.shape)
+        .astype(space.dtype)[()]
+    )

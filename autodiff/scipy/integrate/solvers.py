@@ -1,0 +1,128 @@
+"""Calls to SciPy's solvers for the equations that derivatives satisfy. All is plain, and failure is loud."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.integrate
+
+from autodiff.core.errors import user_line
+
+Rate = Callable[[float, np.ndarray], np.ndarray]
+
+_MOST_STEPS = 200_000  # between two times of output; a singularity must end in an error
+
+
+class IntegrationError(RuntimeError):
+    """A solver gave up, so there is no solution to differentiate."""
+
+
+def require(succeeded: Any, message: str, values: np.ndarray, what: str = "an ODE") -> None:
+    """Raise unless a solver reached the end with finite values."""
+    if not succeeded or not np.isfinite(values).all():
+        raise IntegrationError(
+            f"The integration of {what} failed, so there is no derivative ({user_line()}): "
+            f"{'Its values are not finite.' if succeeded else message}\n"
+            "Check that the solution exists over the whole interval, and try a stiff method or more steps."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """How to solve. `atol` has an entry per state, and no step may cross a time in `critical`."""
+
+    method: Any
+    rtol: float
+    atol: np.ndarray
+    max_step: float
+    critical: np.ndarray
+
+    @classmethod
+    def of(cls, method: Any, rtol: Any, atol: np.ndarray, max_step: float, critical: Any = ()) -> "Settings":
+        """The settings for derivatives. Errors compound in them, so loose tolerances are tightened."""
+        rtol = float(np.clip(np.min(rtol), 1e-13, 1e-6))
+        # A sensitivity starts at zero, where a purely relative tolerance cannot be met.
+        atol = np.where(atol > 0, np.minimum(atol, 2e-8), 1e-6 * rtol)
+        method = getattr(scipy.integrate, method, method) if isinstance(method, str) else method
+        return cls(method, rtol, atol, max_step, np.asarray(critical, float).ravel())
+
+    def over(self, times: np.ndarray) -> "Settings":
+        """The settings for these times. A state at rest must not stride over its sensitivity's motion."""
+        gaps = np.diff(np.unique(times))
+        return replace(self, max_step=min(self.max_step, max(1.01 * gaps.max(), gaps.sum() / 100)))
+
+    def stops(self, start: float, end: float) -> np.ndarray:
+        """The critical times strictly between two others, in order from the first."""
+        inside = np.unique(self.critical[(self.critical - start) * (end - self.critical) > 0])
+        return inside if start < end else inside[::-1]
+
+
+def distinct_times(t0: float, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct times in order from `t0`, which is the first, and the place of each time among them."""
+    sign = -1.0 if np.any(times < t0) else 1.0
+    if np.any(sign * (times - t0) < 0):
+        raise ValueError(
+            f"A solution is differentiated on both sides of its initial time, {t0} ({user_line()}).\n"
+            "Keep to times within t_span."
+        )
+    grid, places = np.unique(sign * np.append(t0, times), return_inverse=True)
+    return sign * grid, places[1:]
+
+
+def states_at(rate: Rate, y0: np.ndarray, grid: np.ndarray, settings: Settings, **options: Any) -> np.ndarray:
+    """The state at each of some distinct, ordered times, of which the first is the initial one."""
+    if settings.method is not scipy.integrate.LSODA:
+        return _solve_ivp(rate, y0, grid[0], grid[-1], settings, t_eval=grid, **options).y.T
+    # odeint runs the same method with less overhead. It heeds one critical time per interval of output.
+    stops = settings.stops(grid[0], grid[-1])
+    times, places = distinct_times(grid[0], np.concatenate([grid, stops]))
+    sign = np.sign(grid[-1] - grid[0])
+    if "Dfun" in options:
+        jacobian = options["Dfun"]
+        options["Dfun"] = lambda t, y: sign * jacobian(sign * t, y)
+    with warnings.catch_warnings(action="ignore", category=scipy.integrate.ODEintWarning):
+        states, info = scipy.integrate.odeint(
+            lambda t, y: sign * rate(sign * t, y),
+            y0,
+            sign * times,
+            rtol=settings.rtol,
+            atol=settings.atol,
+            tcrit=sign * np.append(stops, grid[-1]),
+            hmax=settings.max_step if np.isfinite(settings.max_step) else 0.0,
+            mxstep=_MOST_STEPS,
+            full_output=True,
+            tfirst=True,
+            **options,
+        )
+    require(odeint_succeeded(info), info["message"], states, "the derivative of an ODE")
+    return states[places[: len(grid)]]
+
+
+def odeint_succeeded(info: dict[str, Any]) -> bool:
+    return info["message"].startswith(("Integration successful", "Nothing was done"))
+
+
+def trajectory(rate: Rate, y0: np.ndarray, start: float, end: float, settings: Settings) -> Any:
+    """The solution between two times, as SciPy's `OdeSolution`."""
+    times, pieces = [start], []
+    for stop in (*settings.stops(start, end), end):
+        result = _solve_ivp(rate, y0, times[-1], stop, settings, dense_output=True)
+        times, pieces, y0 = [*times, *result.sol.ts[1:]], pieces + result.sol.interpolants, result.y[:, -1]
+    return scipy.integrate.OdeSolution(times, pieces)
+
+
+def _solve_ivp(
+    rate: Rate, y0: np.ndarray, start: float, end: float, settings: Settings, **options: Any
+) -> Any:
+    def finite_rate(t: float, y: np.ndarray) -> np.ndarray:
+        out = rate(t, y)
+        if t == start:  # SciPy would choose NaN for its first step, and never end
+            require(True, "", out, "the derivative of an ODE")
+        return out
+
+    options.update(rtol=settings.rtol, atol=settings.atol, max_step=settings.max_step)
+    result = scipy.integrate.solve_ivp(finite_rate, (start, end), y0, settings.method, **options)
+    require(result.success, result.message, result.y, "the derivative of an ODE")
+    return result

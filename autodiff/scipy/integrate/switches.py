@@ -1,0 +1,98 @@
+"""Refusing a rate that jumps at a time which depends on what is being differentiated.
+
+Under ``dose if t < stop else 0``, the solution depends on `stop`, but the rate's derivative in it is zero
+wherever it exists. The linearised equation would give zero, in silence.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.core.errors import user_line
+from autodiff.core.node import Node, primal
+from autodiff.core.primitive import Primitive
+from autodiff.core.progenitor import Progenitor
+from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.kinds import Elementwise
+from autodiff.scipy.integrate.solvers import trajectory
+from autodiff.scipy.integrate.systems import System
+
+_NEGLIGIBLE = 1e-4  # a jump, relative to the largest that its component of the rate gets
+
+
+@cache
+def _is_step(primitive: Elementwise) -> bool:
+    return all(p is None or primitive.formula(k) == 0.0 for k, p in enumerate(primitive.partials))
+
+
+class _Watcher(Progenitor):
+    """Lists the decisions that are made from its Nodes: comparisons, signs and roundings."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.decisions: list[np.ndarray] = []
+
+    def follow(self, value: Array) -> Array:
+        return Node(value, self, True, space_of(value)) if space_of(value).inexact else value
+
+    def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        out = primitive(*self.unwrap(args)[0], **options)
+        if type(out) is tuple:
+            return tuple(map(self.follow, out))
+        is_step = isinstance(primitive, Elementwise) and _is_step(primitive)
+        if is_step or not primitive.differentiable or not space_of(out).inexact:
+            self.decisions.append(np.array(out))
+            return out
+        return self.follow(out)
+
+    def reveal(self, node: Node, request: str, lossless: bool) -> Array:
+        self.decisions.append(np.trunc(np.real(node.value)))
+        return super().reveal(node, request, lossless)
+
+
+class _Sample(NamedTuple):
+    t: float
+    rate: np.ndarray
+    decisions: list[np.ndarray]
+
+    def differs(self, other: "_Sample") -> bool:
+        return not all(map(np.array_equal, self.decisions, other.decisions))
+
+
+@np.errstate(all="ignore")
+def refuse_jumps(
+    system: System, y0: np.ndarray, grid: np.ndarray, params: Sequence[Array], moving: Sequence[bool]
+) -> None:
+    """Raise if the rate jumps along the solution, where a decision from the state or a moving value flips."""
+
+    def sample(t: float, y: np.ndarray) -> _Sample:
+        with _Watcher() as watcher:
+            followed = [watcher.follow(x) if moves else x for x, moves in zip(params, moving, strict=True)]
+            return _Sample(t, primal(system.rate(t, watcher.follow(y.copy()), *followed)), watcher.decisions)
+
+    if not any(sample(t, y0).decisions for t in np.linspace(grid[0], grid[-1], 9)):
+        return
+    settings = system.settings.over(grid)
+    path = trajectory(lambda t, y: system.rate(t, y, *params), y0, grid[0], grid[-1], settings)
+    samples = [sample(t, path(t)) for t in path.ts[1:]]  # a start exactly on a switch crosses nothing
+    sizes = np.max([abs(each.rate) for each in samples], axis=0)
+    negligible = _NEGLIGIBLE * sizes + 1e-10 * sizes.max() + np.finfo(float).tiny
+
+    def jump(ends: tuple[_Sample, _Sample]) -> float:
+        return np.max(abs(ends[0].rate - ends[1].rate) / negligible) if ends[0].differs(ends[1]) else 0.0
+
+    for ends in pairwise(samples):
+        for _ in range(50):
+            if not jump(ends) > 1:
+                break
+            middle = sample(t := (ends[0].t + ends[1].t) / 2, path(t))
+            ends = max((ends[0], middle), (middle, ends[1]), key=jump)
+        else:
+            raise ValueError(
+                f"The right-hand side of an ODE, or the derivative of it that this order needs, jumps at t = "
+                f"{ends[0].t:.6g}, and that time depends on the state or a tracked value ({user_line()}).\n"
+                "End one solve there, at a tracked time or with a terminal event, and start another."
+            )

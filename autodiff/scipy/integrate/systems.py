@@ -1,0 +1,148 @@
+"""Differential equations as pure functions ``rate(t, y, *params)`` of a real, flat state."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.core.errors import LostDerivativeError, user_line
+from autodiff.core.node import Node
+from autodiff.core.primitive import as_buffer, settle
+from autodiff.core.progenitor import isolated
+from autodiff.core.semantics import in_force, using
+from autodiff.core.snapshots import snapshot
+from autodiff.core.spaces import Array
+from autodiff.numpy.conversion import holds_nodes
+from autodiff.scipy.integrate.closures import Closure
+from autodiff.scipy.integrate.passes import push
+from autodiff.scipy.integrate.solvers import Settings
+
+
+class Model(NamedTuple):
+    """What the user gave that may hold tracked values. `options` has the Jacobian, if there is one."""
+
+    fun: Callable[..., Any]
+    args: tuple
+    events: Sequence[Callable[..., Any]]
+    options: dict[str, Any]
+
+
+class System:
+    """An equation, and the `settings` with which its derivatives are solved."""
+
+    settings: Settings
+
+    def rate(self, t: Array, y: Array, *params: Array) -> Array:
+        raise NotImplementedError
+
+    def check_unchanged(self) -> None:
+        """Raise unless the user's function still is the one that was solved."""
+        raise NotImplementedError
+
+
+class UserSystem(System):
+    """The user's equation. A complex state is its real parts followed by its imaginary parts."""
+
+    def __init__(
+        self, closure: Closure, settings: Settings, is_complex: bool, t_first: bool, vectorized: bool
+    ) -> None:
+        self.closure, self.settings, self.semantics = closure, settings, in_force()
+        self.is_complex, self.t_first, self.vectorized = is_complex, t_first, vectorized
+        self._samples: list[tuple[tuple, np.ndarray]] = []
+
+    def pack(self, y: Array) -> Array:
+        """From the user's states, along the last axis, to ours."""
+        return settle(np.concatenate([np.real(y), np.imag(y)], axis=-1)) if self.is_complex else y
+
+    def unpack(self, y: Array) -> Array:
+        half = y.shape[-1] // 2
+        return y[..., :half] + 1j * y[..., half:] if self.is_complex else y
+
+    def rate(self, t: Array, y: Array, *params: Array) -> Array:
+        with using(self.semantics), self.closure.holding(params) as model:
+            # The function may write tracked values into np.zeros_like(y), or into y itself.
+            state = as_buffer(snapshot(settle(self.unpack(y))))
+            shape, state = state.shape, state[:, None] if self.vectorized else state
+            out = settle(
+                model.fun(t, state, *model.args) if self.t_first else model.fun(state, t, *model.args)
+            )
+            if np.shape(out) != shape:
+                out = np.broadcast_to(np.ravel(out), shape)
+            out = self.pack(out)
+            return snapshot(settle(out if out.dtype == np.float64 else np.real(out).astype(np.float64)))
+
+    def event(self, which: int, t: Array, y: Array, *params: Array) -> Array:
+        with using(self.semantics), self.closure.holding(params) as model:
+            state = as_buffer(snapshot(settle(self.unpack(y))))
+            return settle(np.reshape(settle(model.events[which](t, state, *model.args)), ()))
+
+    @contextmanager
+    def plainly(self, params: Sequence[Array]) -> Iterator[Model]:
+        """A block with the model at these plain parameters, ready for SciPy."""
+        with isolated(), using(self.semantics), self.closure.holding(params) as model:
+            options = {
+                name: _plain_results(option) if name in ("jac", "Dfun") and callable(option) else option
+                for name, option in model.options.items()
+            }
+            yield Model(_plain_results(model.fun), model.args, [*map(_plain_results, model.events)], options)
+
+    def remember(self, times: np.ndarray, states: np.ndarray, params: Sequence[Array]) -> None:
+        """Note the rate at a few points of the first solution, for `check_unchanged`."""
+        if self._samples or not len(times):
+            return
+        params = [snapshot(param) for param in params]
+        with isolated(), np.errstate(all="ignore"):
+            for k in np.unique(np.linspace(0, len(times) - 1, 5).astype(int)):
+                point = (float(times[k]), self.pack(states[k]).copy(), *params)
+                self._samples.append((point, self.rate(*point)))
+
+    def check_unchanged(self) -> None:
+        for point, before in self._samples:
+            with isolated(), np.errstate(all="ignore"):
+                now = self.rate(*point)
+            if not np.allclose(now, before, 1e-9, 1e-12 * np.max(abs(np.nan_to_num(before))), equal_nan=True):
+                raise RuntimeError(
+                    "The right-hand side of an ODE no longer gives what it gave during the solve, so its "
+                    f"derivative would be that of another equation ({user_line()}).\n"
+                    "Pass whatever changes, such as an attribute or a random draw, in args."
+                )
+
+
+def _plain_results(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for SciPy to call. A tracked result shows that it holds a value that we did not find."""
+
+    def call(*args: Any) -> Any:
+        out = function(*args)
+        if holds_nodes([out]) and isinstance(out := settle(out), Node):
+            raise LostDerivativeError(
+                "The right-hand side or an event of an ODE uses a tracked value from a place that is not "
+                f"searched, such as a class, a module or an object of a library ({user_line()}).\n"
+                "Pass that value in args."
+            )
+        return out
+
+    vars(call).update({n: getattr(function, n) for n in ("terminal", "direction") if hasattr(function, n)})
+    return call
+
+
+class TangentSystem(System):
+    """An equation together with its linearisation, ``s' = f_y s + f_p dp``.
+
+    The state is `y` and then `s`. The parameters are the base's, and then a tangent for each `moving` one.
+    """
+
+    def __init__(self, base: System, moving: Sequence[bool]) -> None:
+        self.base, self.moving = base, moving
+        atol = base.settings.atol
+        self.settings = replace(base.settings, atol=np.concatenate([atol, atol]))
+
+    def rate(self, t: Array, y: Array, *params: Array) -> Array:
+        half, count = len(y) // 2, len(self.moving)
+        given = iter(params[count:])
+        tangents = [None, settle(y[half:]), *[next(given) if moves else None for moves in self.moving]]
+        return settle(np.concatenate(push(self.base.rate, [t, settle(y[:half]), *params[:count]], tangents)))
+
+    def check_unchanged(self) -> None:
+        self.base.check_unchanged()
