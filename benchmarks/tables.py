@@ -15,7 +15,9 @@ from benchmarks.contenders import CONTENDERS
 from benchmarks.contest import TOLERANCE, contest, disagreement
 from benchmarks.markdown import MISSING, duration, factor, size, table
 from benchmarks.programs import PROGRAMS
+from benchmarks.recomputing import checkpoint_table
 from benchmarks.series import taylor_table
+from benchmarks.solutions import implicit_table
 from benchmarks.startup import startup_contest
 from benchmarks.workloads import WORKLOADS
 
@@ -298,7 +300,9 @@ TABLES = {
     "batch": Table(batch_table, libraries=[SUBJECT]),
     "sparse": Table(sparse_table, libraries=[SUBJECT]),
     "lazy": Table(lazy_table, libraries=[SUBJECT]),
+    "implicit": Table(implicit_table, libraries=[SUBJECT]),
     "taylor": Table(taylor_table, libraries=[SUBJECT]),
+    "checkpoint": Table(checkpoint_table, libraries=[SUBJECT]),
 }
 
 

@@ -127,13 +127,15 @@ def test_linear_system(dtype, n):
     eye, atol = np.eye(n, dtype=dtype), max(1e-10, 300 * np.finfo(dtype).eps)
     exact = ad.grad(lambda b: np.sum(np.abs(np.linalg.solve(eye - a, b)) ** 2))(b)
     for solve in (
-        lambda b: ad.fixed_point(lambda x: a @ x + b, np.zeros(n, dtype)),
-        lambda b: ad.root(lambda x: a @ x + b - x, np.zeros(n, dtype)),
+        lambda b: ad.fixed_point(lambda y: a @ y + b, np.zeros(n, dtype)),
+        lambda b: ad.root(lambda y: a @ y + b - y, np.zeros(n, dtype)),
     ):
         x, tangent = ad.jvp(solve, b, b)
         assert x.dtype == tangent.dtype == dtype
         assert_allclose([x, tangent], [np.linalg.solve(eye - a, b)] * 2, atol=atol, rtol=0)
-        assert_allclose(ad.grad(lambda b: np.sum(np.abs(solve(b)) ** 2))(b), exact, atol=3 * atol, rtol=0)
+        assert_allclose(
+            ad.grad(lambda b, f=solve: np.sum(np.abs(f(b)) ** 2))(b), exact, atol=3 * atol, rtol=0
+        )
 
 
 def test_a_step_that_is_not_holomorphic():
@@ -211,6 +213,16 @@ def test_a_step_that_builds_its_result_from_scalars(build):
     assert_allclose(ad.value_and_grad(f)(3.0), [6, 2])
 
 
+def test_equations_that_contradict_each_other():
+    with pytest.raises(ad.ConvergenceError):
+        ad.root(lambda x: x.sum() - np.array([1, 1.000001]), np.ones(2))
+
+
+@pytest.mark.parametrize("a", [1e-40, 1e-20, 1e20])
+def test_a_root_far_from_the_scale_of_the_guess(a):
+    assert_allclose(ad.value_and_grad(SQUARE_ROOTS["default"])(a), [a**0.5, 0.5 * a**-0.5], rtol=1e-10)
+
+
 MULTIPLE = [
     (square, 0.0),
     (lambda x, p: x**3 - p, 0.0),
@@ -224,7 +236,7 @@ MULTIPLE = [
 def test_multiple_root(residual, at, mode):
     for solver in (None, lambda *_: at, lambda *_: at + 1e-8):
         with pytest.raises(ad.SingularJacobianError, match="singular"):
-            MODES[mode](lambda p: ad.root(residual, at + 0.5, p, solver=solver))(0.0)
+            MODES[mode](lambda p, s=solver: ad.root(residual, at + 0.5, p, solver=s))(0.0)
 
 
 @pytest.mark.parametrize("n", [3, 5000])

@@ -10,8 +10,8 @@ from contextlib import suppress
 import numpy as np
 
 from autodiff.core.errors import user_line
-from autodiff.transforms.implicit.errors import ConvergenceError
-from autodiff.transforms.implicit.inverse import DENSE, Jacobian
+from autodiff.transforms.implicit.errors import ConvergenceError, SingularJacobianError
+from autodiff.transforms.implicit.inverse import DENSE, Jacobian, factorise
 
 Residual = Callable[[np.ndarray], np.ndarray]
 
@@ -49,7 +49,9 @@ def is_root(f: Residual, x: np.ndarray, guess: np.ndarray, tolerance: float | No
     if np.any(np.abs(r) > reach):
         return False
     reach[reach == 0] = 1.0
-    return np.abs(np.linalg.lstsq(changes / reach[:, None], r / reach)[0]).max() <= 1
+    changes, r = changes / reach[:, None], r / reach
+    steps = np.linalg.lstsq(changes, r)[0]
+    return np.abs(steps).max() <= 1 and np.abs(changes @ steps - r).max() <= 1e-6
 
 
 def no_root(f: Residual, x: np.ndarray, who: str) -> ConvergenceError:
@@ -83,50 +85,53 @@ def _newton_krylov(f: Residual, x: np.ndarray, tolerance: float, limit: int, eps
         except ValueError as error:  # the user's own, which must not pass for SciPy's giving up
             raise _Settled from error
 
+    options = {"rdiff": eps**0.5, "inner_maxiter": 60, "f_tol": 0.0}
     try:
         with suppress(NoConvergence, ValueError):
-            newton_krylov(
-                scaled, x, rdiff=eps**0.5, maxiter=limit, f_tol=0.0, callback=watch, inner_maxiter=60
-            )
+            newton_krylov(scaled, x, maxiter=limit, callback=watch, **options)
     except _Settled as end:
         if end.__cause__:
             raise end.__cause__ from None
     return latest[0]
 
 
+def _newton(f: Residual, x: np.ndarray, tolerance: float, limit: int, eps: float) -> np.ndarray:
+    """Full steps with the exact Jacobian. Unlike differences and trust regions, they assume no scale."""
+    with suppress(TypeError, SingularJacobianError):  # the first, if the residual cannot be tracked
+        for _ in range(limit):
+            jacobian = Jacobian(f, x)
+            step = factorise(jacobian, eps).solve(np.asarray(jacobian.value, float), False, rough=True)
+            x = (x - step).astype(x.dtype)
+            if not np.any(np.abs(step) > tolerance * np.abs(x)):
+                break
+    return x
+
+
 def _attempts(
-    f: Residual, guess: np.ndarray, tolerance: float | None, limit: int | None, eps: float
+    f: Residual, guess: np.ndarray, tolerance: float | None, limit: int, eps: float
 ) -> Iterator[np.ndarray]:
     from scipy.optimize import root
 
     def wide(x: np.ndarray) -> np.ndarray:
         return np.asarray(f(x.astype(guess.dtype)), float)
 
-    def exact(x: np.ndarray) -> np.ndarray:
-        return Jacobian(f, x.astype(guess.dtype)).matrix()
-
-    start, accuracy = guess.astype(float), tolerance or max(1e-13, eps)
+    start, accuracy, calls = guess.astype(float), tolerance or max(1e-13, eps), limit * (guess.size + 1)
     if guess.size > DENSE:
-        yield _newton_krylov(wide, start, max(accuracy, 1e-11), limit or 200, eps)
-        return
-    calls = (limit or 200) * (guess.size + 1)
-    yield root(wide, start, options={"xtol": accuracy, "maxfev": calls, "eps": eps}).x
-    # Finite differences fail where the guess says little about the scale, and so does a trust region.
-    with suppress(TypeError):  # a residual that cannot be tracked
-        rows = np.abs(exact(start)).max(axis=1)
-        rows = np.where((rows > 0) & (rows < np.inf), rows, 1.0)
-        options = {"xtol": accuracy, "maxfev": limit or 1000, "factor": 1e12}
-        yield root(lambda x: wide(x) / rows, start, jac=lambda x: exact(x) / rows[:, None], options=options).x
-    yield root(wide, start, method="lm", options={"xtol": accuracy, "maxiter": calls, "eps": eps}).x
+        yield _newton_krylov(wide, start, max(accuracy, 1e-11), limit, eps)
+    else:
+        yield root(wide, start, options={"xtol": accuracy, "maxfev": calls, "eps": eps}).x
+    yield _newton(f, guess, accuracy, limit, eps)
+    if guess.size <= DENSE:
+        yield root(wide, start, method="lm", options={"xtol": accuracy, "maxiter": calls, "eps": eps}).x
 
 
 def find(
     f: Residual, guess: np.ndarray, tolerance: float | None, limit: int | None, eps: float
 ) -> np.ndarray:
-    """A root by SciPy: Powell's hybrid method, then Levenberg-Marquardt, or Newton-Krylov if it is large."""
+    """The first root that an attempt finds. SciPy's hybrid method leads, or Newton-Krylov if it is large."""
     if not f(guess).any():
         return guess.copy()
-    for attempt in _attempts(f, guess, tolerance, limit, eps):
+    for attempt in _attempts(f, guess, tolerance, limit or 200, eps):
         x = attempt.astype(guess.dtype)
         if is_root(f, x, guess, tolerance and max(tolerance, 1e-6, eps**0.5), eps):
             return x

@@ -138,9 +138,12 @@ class _MatrixFree:
             (self.size,) * 2, lambda v: self.jacobian.times(v / after, transposed) / before, dtype=float
         )
         x, error, directions = np.zeros(self.size), 1.0, []  # type: ignore[var-annotated]
-        while error > tolerance:
+        # A cycle takes about 30 products, and forming the matrix takes one for each unknown.
+        budget = self.size // 30 if self.size <= _DENSE_IF_NEED_BE else np.inf
+        while error > tolerance and budget > 0:
             # Near the floor that rounding sets, a long round would be spent in vain.
             cycles = 3 if error == 1.0 or error < 1e3 * self.eps else 20
+            budget -= cycles
             trial, _ = lgmres(operator, b, x, rtol=tolerance, maxiter=cycles, outer_v=directions)
             achieved = np.linalg.norm(b - operator @ trial) / np.linalg.norm(b)
             is_stalled = not achieved < (0.999 if error == 1.0 else 0.9) * error
@@ -148,7 +151,7 @@ class _MatrixFree:
                 x, error = trial, achieved
             if is_stalled:
                 break
-        if error > max(tolerance, self.eps**0.5):
+        if error > max(tolerance, self.eps**0.5 if budget > 0 else 0.0):
             raise singular(
                 "or it is too ill-conditioned for a matrix-free solve, which did not converge "
                 f"(relative residual {error:.1e}) and needs a preconditioner applied within the residual"
@@ -177,11 +180,16 @@ def _spread(norms: np.ndarray) -> float:
     return norms.max() / norms.min()
 
 
+def factorise(jacobian: Jacobian, eps: float) -> _Dense | _MatrixFree:
+    """What solves with a Jacobian."""
+    return (_Dense if jacobian.space.size <= DENSE else _MatrixFree)(jacobian, eps)
+
+
 def invert(equations: Equations, point: Sequence[Array], eps: float) -> _Dense | _MatrixFree:
     """What solves with the Jacobian of the equations in their first input, which is a root."""
     x, *captured = point
     jacobian = Jacobian(lambda x: equations(x, *captured), x)
-    inverse = (_Dense if x.size <= DENSE else _MatrixFree)(jacobian, eps)
+    inverse = factorise(jacobian, eps)
     generator = np.random.default_rng(0)
     residuals = [equations.perturbed(point, generator) for _ in range(2 if x.size <= DENSE else 1)]
     if x.size > DENSE and not residuals[0].all():  # a right-hand side with zeros may miss a null space

@@ -13,7 +13,7 @@ from autodiff.transforms.user_code import Body
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """Pause all but `vmap`, whose values stand for no single one. A search may pass through NaN in silence."""
+    """Pause all but `vmap`, whose values stand for no single one. A search may meet NaN in silence."""
     stack, token = active(), monitor.set(None)
     # `jit` and custom rules have a say in what a Variable holds, so they must stay within reach.
     apart = isolated() if all(progenitor.differentiates for progenitor in stack) else Body(tracked=False)

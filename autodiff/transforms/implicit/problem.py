@@ -108,7 +108,7 @@ class Problem:
         return self.search(function, primal(start), self._params([primal(x) for x in operands]))
 
     def _search_as_primitive(self, guess: Any, params: Sequence[Any], is_traced: bool) -> Array:
-        """A closure holds the values of one `jit` call, or of all items. So its recording stands in for it."""
+        """A closure holds the values of one `jit` call or of all items, so its recording stands in."""
         start, operands = self._prepare(guess, params)
         equations, captured, count = Equations(), None, len(operands)
         with suppress(LostDerivativeError), np.errstate(all="ignore"):

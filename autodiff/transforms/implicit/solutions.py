@@ -8,7 +8,9 @@ import numpy as np
 
 from autodiff.core.containers import LEAF, flatten
 from autodiff.core.errors import user_line
+from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, Space, space_of
+from autodiff.primitives.batch import Batch
 from autodiff.transforms.arguments import Function, check_function
 from autodiff.transforms.implicit.finding import find, is_root, no_root
 from autodiff.transforms.implicit.iteration import RESULT, iterate
@@ -78,7 +80,12 @@ class _Root(Problem):
 
     def _ask_solver(self, *args: Any) -> Any:
         assert self.solver is not None
-        found = self.solver(*args)
+        try:
+            found = self.solver(*args)
+        except Exception as error:
+            if any(isinstance(progenitor, Batch) for progenitor in active()):
+                error.add_note("Under vmap, a solver must get what differs between items from its params.")
+            raise
         if optimize := sys.modules.get("scipy.optimize"):
             if isinstance(found, optimize.RootResults):
                 return found.root
@@ -178,6 +185,6 @@ def root(
     2.000000 0.083333
     """
     check_function(residual, "root")
-    if solver is not None:
-        check_function(solver, "The solver of root")
+    if not (solver is None or callable(solver)):
+        raise TypeError(f"solver must be a function solver(residual, guess, *params), but it is {solver!r}.")
     return _Root(residual, tolerance, max_iterations, solver).solve(guess, params)
