@@ -76,6 +76,7 @@ nav:
           - extending.md
           - conventions.md
           - taylor.md
+          - implicit.md
       - Your code:
           - numpy.md
           - mutation.md

@@ -37,7 +37,8 @@ class Equations(Progenitor):
     def __init__(self) -> None:
         super().__init__()
         self.program, self.semantics = Program([], [], []), in_force()
-        self.is_general, self.memo = True, None
+        self.is_general = True
+        self.memo: Any = None
         self._captured: dict[tuple, tuple[Value, Node]] = {}
         self._snapshots = Snapshots()
 
@@ -82,7 +83,8 @@ class Equations(Progenitor):
         return super().reveal(node, request, lossless or not node.space.inexact)
 
     def notice(self, event: str) -> None:
-        self.is_general = False
+        if event not in ("conventions", "a custom gradient"):  # these change derivatives, but no value
+            self.is_general = False
 
     def __call__(self, *inputs: Array) -> Array:
         with using(self.semantics):

@@ -81,7 +81,7 @@ class _Dense:
     def drift(self, other: Jacobian) -> float:
         """A bound on the spectral radius of ``J⁻¹ (other - J)``, which is exact where it matters."""
         change = self.solve(other.matrix() - self.matrix, False)
-        bound = np.linalg.norm(change, np.inf)
+        bound = float(np.linalg.norm(change, np.inf))
         return np.abs(np.linalg.eigvals(change)).max() if _DRIFT < bound < np.inf else bound
 
 
@@ -145,7 +145,7 @@ class _MatrixFree:
             cycles = 3 if error == 1.0 or error < 1e3 * self.eps else 20
             budget -= cycles
             trial, _ = lgmres(operator, b, x, rtol=tolerance, maxiter=cycles, outer_v=directions)
-            achieved = np.linalg.norm(b - operator @ trial) / np.linalg.norm(b)
+            achieved = float(np.linalg.norm(b - operator @ trial) / np.linalg.norm(b))
             is_stalled = not achieved < (0.999 if error == 1.0 else 0.9) * error
             if achieved < error:
                 x, error = trial, achieved

@@ -57,7 +57,7 @@ class Layout:
 
     def pack(self, tree: Any, what: str) -> Array:
         """A container as a new vector."""
-        parts = []
+        parts: list[Array] = []
         for leaf, space in zip(self.leaves(tree, what), self.spaces, strict=True):
             flat = np.reshape(leaf, -1)
             if flat.dtype.kind == "c" and space.dtype.kind != "c":

@@ -88,7 +88,7 @@ class _LinearSolve(_Implicit):
 
 
 def _solve(b: Array, *point: Array, equations: Equations, eps: float, transposed: bool) -> np.ndarray:
-    memo: Any = equations.memo  # every row of a Jacobian, and every order, solves with the same matrix
+    memo = equations.memo  # every row of a Jacobian, and every order, solves with the same matrix
     with unobserved():
         if memo is None or not all(same_bits(np.asarray(x), np.asarray(y)) for x, y in zip(point, memo[0])):
             point = tuple(map(snapshot, point))
