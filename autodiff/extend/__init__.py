@@ -7,6 +7,8 @@
 """
 
 from autodiff.compiler.program import GuardFailed, Instruction, Value
+from autodiff.core.containers import flatten, map_leaves
+from autodiff.core.errors import user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Space, space_of
@@ -37,7 +39,9 @@ __all__ = [
     "Step",
     "Value",
     "VectorSpace",
+    "flatten",
     "lookup",
+    "map_leaves",
     "override",
     "primal",
     "record",
@@ -45,4 +49,5 @@ __all__ = [
     "rule_of",
     "space_of",
     "trace",
+    "user_line",
 ]

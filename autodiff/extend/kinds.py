@@ -5,6 +5,7 @@ code copies, and check what it returns. Cotangents are the engine's: a plain tra
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from autodiff.core import primitive as engine
 from autodiff.core.errors import user_line
 from autodiff.core.spaces import Array, space_of
 from autodiff.extend.checked import copies, evaluate, own_name, vector, vectors
-from autodiff.primitives import kinds
+from autodiff.primitives import formulas, kinds
 from autodiff.primitives.batching import BatchRule
+from autodiff.primitives.elementwise import positive
 from autodiff.primitives.kinds import Rule, or_zeros
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import check_function
@@ -103,8 +105,13 @@ class Elementwise(_Foreign, kinds.Elementwise):
             )
         return out
 
+    def formula(self, position: int) -> formulas.Formula:
+        found = super().formula(position)
+        # Formulas are compared with numbers, which a captured array would do element by element.
+        return formulas.Call(positive, (found,)) if isinstance(found, np.ndarray) else found
+
     def needs(self, tracked: Tracked) -> tuple[bool, Sequence[bool]]:
-        for position in np.flatnonzero(tracked):
+        for position in compress(range(len(tracked)), tracked):
             self._partial(position)
         return True, (True,) * len(tracked)  # what a partial reads may depend on what it captures
 

@@ -1,6 +1,5 @@
 """Replacing the rule of a primitive for the length of a block."""
 
-from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from copy import copy
 from functools import lru_cache, partial
@@ -71,9 +70,12 @@ def override(
     for rule in rules:
         if rule is not None:
             check_function(rule, "override")
+    try:
+        hash(rules)
+    except TypeError:
+        return restating(primitive, _other(primitive, *rules))
     # `jit` knows a block by the other primitive, so a block that is opened in a loop must find the same one.
-    make = _remembered if all(isinstance(rule, Hashable) for rule in rules) else _other
-    return restating(primitive, make(primitive, *rules))
+    return restating(primitive, _remembered(primitive, *rules))
 
 
 def _other(primitive: Primitive, jvp: Rule | None, vjp: Rule | None, *partials: Rule | None) -> Primitive:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib import import_module
+from itertools import product
 from typing import Any
 from warnings import catch_warnings
 
@@ -19,7 +20,7 @@ from autodiff.numpy.dispatch import find, load_all_functions
 from autodiff.primitives.conventions import current
 from autodiff.primitives.formulas import Call, Formula, Symbol
 from autodiff.primitives.kinds import Elementwise, Linear, Multilinear
-from autodiff.transforms.arguments import name_of
+from autodiff.transforms.arguments import name_of, parameter_names
 from autodiff.transforms.user_primitive import UserPrimitive
 
 _KINDS = {Elementwise: "elementwise", Linear: "linear", Multilinear: "multilinear"}
@@ -93,16 +94,17 @@ class _Census(Progenitor):
 
 
 def _ingredients(function: Any) -> dict[str, None]:
-    """The names of the primitives that a function uses on the first sample arguments that it takes."""
+    """The names of the primitives that a function uses on a few sample arguments."""
+    names: dict[str, None] = {}
     matrix = np.array([[0.7, 0.1, 0.2], [0.1, 0.8, 0.3], [0.2, 0.3, 0.9]])
-    for sample in (matrix, matrix[0]):
-        for count in (1, 2, 3):
-            with suppress(Exception), isolated(), catch_warnings(action="ignore"):
-                census = _Census()
-                census.run(function, *[sample] * count)
-                if census.names:
-                    return census.names
-    return {}
+    parameters = [*parameter_names(find(function) or function)[:3], "", "", ""][:3]
+    most = parameters.index("out") if "out" in parameters else 3
+    for sample, count in product((matrix, matrix[0]), range(1, most + 1)):
+        with suppress(Exception), isolated(), catch_warnings(action="ignore"):
+            census = _Census()
+            census.run(function, *[sample] * count)
+            names |= census.names
+    return names
 
 
 @dataclass(frozen=True)

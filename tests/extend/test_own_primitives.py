@@ -38,6 +38,7 @@ rank = extend.Discrete(plain(lambda x: np.argsort(np.argsort(x)) + 1.0))
 CASES = {
     "elementwise": (sine, np.sin),
     "broadcast": (lambda x: product(x, x[0]), lambda x: x * x[0]),
+    "captured array": (extend.Elementwise(lambda x: W * x, lambda out, x: W), lambda x: W * x),
     "scalars": (lambda x: x * sine(x[0] * x[1]), lambda x: x * np.sin(x[0] * x[1])),
     "linear": (lambda x: running(x, axis=-1), np.cumsum),
     "view": (flipped, lambda x: x[::-1]),

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import autodiff as ad
 from autodiff import extend
-from autodiff.training import SGD, fit
+from autodiff.training import SGD, Adam, fit
 
 
 class Quaternion:
@@ -57,6 +57,7 @@ def test_transforms_take_it_and_return_it():
 def test_an_optimiser_takes_it():
     loss = lambda q, target: (q.w - target) ** 2 + q.v @ q.v
     assert_allclose(flat(fit(loss, Q, [5.0], SGD(0.5)).params), [5, 0, 0, 0])
+    assert_allclose(flat(fit(loss, Q, [5.0], Adam(0.5)).params), [2.5, 0.5, -0.5, 2.5], rtol=1e-6)
 
 
 def test_by_default_attributes_are_the_parts_for_subclasses_too():
