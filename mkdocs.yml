@@ -76,6 +76,7 @@ nav:
           - extending.md
           - conventions.md
           - taylor.md
+          - checkpointing.md
           - implicit.md
       - Your code:
           - numpy.md

@@ -3,6 +3,7 @@
 import tracemalloc
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cache
 from math import comb
 from types import SimpleNamespace
@@ -268,6 +269,57 @@ def test_keywords_and_writes_reach_the_caller():
     assert_allclose(ad.grad(f)(X), 2 * X)
 
 
+def test_changes_to_containers_reach_the_caller():
+    @dataclass
+    class Body:
+        place: float
+        trail: list
+
+    @ad.checkpoint
+    def move(world):
+        body = world["body"]
+        body.trail.append(body.place)
+        body.place = body.place * world["speed"]
+        world["steps"] = world.get("steps", 0) + 1
+
+    def f(x):
+        body = Body(x, [])
+        world = {"body": body, "speed": x}
+        move(world)
+        move(world)
+        assert world["steps"] == 2 and world["body"] is body
+        return body.place + sum(body.trail)
+
+    assert ad.grad(f)(2.0) == 12 + 4 + 1
+
+
+def test_captures_that_cannot_be_restored_are_errors():
+    def stale_view(x):
+        w = 1.0 * x
+        part = w[:2]
+        y = ad.checkpoint(lambda s: s * part)(x[1:])
+        w *= 2
+        return y.sum()
+
+    def outer_level(x):
+        w = 1.0 * x
+        pullback = ad.make_vjp(ad.checkpoint(lambda s: s * w))(X)[1]
+        w *= 2
+        return pullback().sum()
+
+    for f in (stale_view, outer_level):
+        with pytest.raises(RuntimeError, match="did not reproduce"):
+            ad.grad(f)(X)
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_pullback_outlives_an_outer_differentiation(loop):
+    with ad.GradientTape() as outer:
+        w = outer.watch(X)
+        pullback = ad.make_vjp(lambda b: loop(lambda s, i: s * np.mean(w) * b, b, 3, 2))(2.0)[1]
+    assert_allclose(pullback(), 4 * (2 * X.mean()) ** 3)
+
+
 @pytest.mark.parametrize("loop", LOOPS)
 def test_variables_keep_the_value_that_was_read(loop):
     w, frozen = ad.Variable(2.0), ad.Variable([3.0], trainable=False)
@@ -361,8 +413,6 @@ def test_effects_that_cannot_be_kept_are_errors():
     assert w.value == 1.0
     with pytest.raises(RuntimeError, match="used after its step"):
         ad.grad(lambda x: ad.checkpoint(lambda y: kept.append(y * y))(x) or kept[0] * x)(1.0)
-    with pytest.raises(ValueError, match="changes a container"):
-        ad.grad(lambda x: ad.checkpoint(lambda items: items.pop())([x]))(1.0)
     with pytest.raises(ValueError, match="shares memory"):
         ad.grad(lambda x: ad.checkpoint(lambda a, b: a.__imul__(2)[0] * b[0])(x, x[1:]))(X)
 

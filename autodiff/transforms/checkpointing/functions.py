@@ -1,25 +1,14 @@
 """`checkpoint` and `checkpointed_loop`: what each promises about arguments, writes and results."""
 
-import operator
 from functools import wraps
 from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import flatten, map_leaves
-from autodiff.core.node import Node
-from autodiff.core.snapshots import snapshot
-from autodiff.numpy.views import is_mutable
+from autodiff.core.containers import flatten
 from autodiff.transforms.arguments import Function, check_function, name_of
+from autodiff.transforms.checkpointing.effects import carry_out, is_array, with_effects
 from autodiff.transforms.checkpointing.loop import Loop, Step, recording_tape
-from autodiff.transforms.checkpointing.state import is_written
-
-
-class _Argument:
-    """Stands in a result for a leaf of the arguments, which the caller must get back as it is."""
-
-    def __init__(self, place: int) -> None:
-        self.place = place
 
 
 def checkpoint(f: Function) -> Function:
@@ -46,29 +35,12 @@ def checkpoint(f: Function) -> Function:
     """
     check_function(f, "checkpoint")
 
-    def step(arguments: tuple[tuple, dict], _: int) -> tuple[Any, dict[int, Any]]:
-        leaves, structure = flatten(arguments)
-        before = [snapshot(leaf) for leaf in leaves]
-        out = f(*arguments[0], **arguments[1])
-        now, structure_now = flatten(arguments)
-        if structure_now != structure or any(map(operator.is_not, now, leaves)):
-            raise ValueError(
-                f"The checkpointed {name_of(f)} changes a container that it is given, which its caller "
-                "would not see.\nReturn a new container."
-            )
-        places = {id(leaf): k for k, leaf in enumerate(leaves) if _is_array(leaf)}
-        written = {k: leaves[k] for k in places.values() if is_written(leaves[k], before[k])}
-        return map_leaves(lambda x: _Argument(places[id(x)]) if id(x) in places else x, out), written
-
     @wraps(f, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         if (tape := recording_tape()) is None:
             return f(*args, **kwargs)
-        leaves = flatten((args, kwargs))[0]
-        out, written = Loop(tape, step, 1, 1, name_of(f)).run((args, kwargs), keep_last=False)
-        for place, contents in written.items():
-            leaves[place][...] = contents
-        return map_leaves(lambda leaf: leaves[leaf.place] if type(leaf) is _Argument else leaf, out)
+        loop = Loop(tape, lambda arguments, _: with_effects(f, arguments), 1, 1, name_of(f))
+        return carry_out((args, kwargs), *loop.run((args, kwargs), keep_last=False))
 
     return checkpointed
 
@@ -118,13 +90,9 @@ def checkpointed_loop(step: Step, state: Any, steps: int, snapshots: int) -> Any
     return state
 
 
-def _is_array(leaf: Any) -> bool:
-    return is_mutable(leaf) if isinstance(leaf, Node) else isinstance(leaf, np.ndarray)
-
-
 def _copied(state: Any) -> Any:
     leaves, structure = flatten(state)
-    copies = {id(leaf): leaf.copy("K") for leaf in leaves if _is_array(leaf)}
+    copies = {id(leaf): leaf.copy("K") for leaf in leaves if is_array(leaf)}
     return structure.unflatten([copies.get(id(leaf), leaf) for leaf in leaves])
 
 
