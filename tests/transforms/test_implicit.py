@@ -105,6 +105,28 @@ def test_jit_compiles_around_a_solve_and_keeps_to_branches():
     assert "1 recording\n" in smooth.report() and "eager" not in smooth.report()
 
 
+def test_a_shape_that_depends_on_the_state():
+    def f(a):
+        return ad.fixed_point(lambda x: a + len(x[x > 0.5]) * x / 4, np.zeros(2))[0]
+
+    compiled = ad.jit(f)
+    assert_allclose([compiled(0.25), compiled(1.0)], [0.25, 2.0])
+    with pytest.raises(TypeError, match="among the parameters"):
+        ad.vmap(f)(np.ones(2))
+
+
+def test_a_step_that_writes_to_its_state():
+    def f(a):
+        def step(x):
+            x *= 0.5
+            x += a
+            return x
+
+        return ad.fixed_point(step, np.zeros(2)).sum()
+
+    assert_allclose(ad.vmap(ad.value_and_grad(f))(np.array([1.0, 3.0])), [[4, 12], [4, 4]])
+
+
 def test_variables_and_a_pullback_that_is_differentiated_later():
     w = ad.Variable(4.0)
     with ad.GradientTape() as outer:
@@ -274,6 +296,7 @@ def test_conventions_are_those_of_the_first_run():
 
 def test_a_residual_that_cannot_be_tracked():
     assert_allclose(ad.grad(lambda a: a * ad.root(lambda x: math.exp(x) - 2, 0.0))(1.0), math.log(2))
+    assert_allclose(ad.grad(ad.adapt(lambda a: ad.root(lambda x: math.exp(x) - a, 0.0)))(2.0), 0.5)
     with pytest.raises(ad.LostDerivativeError):
         ad.grad(lambda a: ad.root(lambda x: math.exp(x) - a, 0.0))(2.0)
 

@@ -26,7 +26,7 @@ _HIGHER_ORDER = {
     *map(id, (map, filter, sorted, min, max, functools.reduce, itertools.starmap, itertools.accumulate)),
     *map(id, (np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise)),
 }
-_TRANSFORMS = {"vjp", "jvp", "hvp", "jit", "Jacobian", "Hessian"}
+_TRANSFORMS = {"fixed_point", "root", "vjp", "jvp", "hvp", "jit", "Jacobian", "Hessian"}
 _CACHED = type(functools.cache(len))
 _DISPATCHER = type(np.sum)
 

@@ -5,7 +5,7 @@ follows `a`, and when it meets `x` it becomes an input. So parameters, closures 
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -89,6 +89,22 @@ class Equations(Progenitor):
     def __call__(self, *inputs: Array) -> Array:
         with using(self.semantics):
             return settle(self.program(*inputs)[0])
+
+    def insist_on_shapes(self, refuse: Callable[[], NoReturn]) -> None:
+        """Call `refuse` if a result has another shape than it had, as ``x[x > 0]`` may: Python saw that."""
+
+        def checked(primitive: Primitive, results: Sequence[Value]) -> Any:
+            def run(*args: Array, **options: Any) -> Array:
+                out = primitive(*args, **options)
+                for part, value in zip(out if type(out) is tuple else (out,), results, strict=True):
+                    if space_of(part).shape != value.space.shape:
+                        refuse()
+                return out
+
+            return _changed(primitive, run)
+
+        for step in self.program.instructions:
+            step.primitive = checked(step.primitive, step.results)
 
     def perturbed(self, inputs: Sequence[Array], generator: np.random.Generator) -> Array:
         """The output if every operation erred by a few roundings, but all decisions stayed the same."""

@@ -146,7 +146,7 @@ class _MatrixFree:
             budget -= cycles
             trial, _ = lgmres(operator, b, x, rtol=tolerance, maxiter=cycles, outer_v=directions)
             achieved = float(np.linalg.norm(b - operator @ trial) / np.linalg.norm(b))
-            is_stalled = not achieved < (0.999 if error == 1.0 else 0.9) * error
+            is_stalled = not achieved < (0.999 if error == 1.0 else 0.98) * error
             if achieved < error:
                 x, error = trial, achieved
             if is_stalled:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from autodiff.compiler.tracing import Trace
-from autodiff.core.containers import flatten
+from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, as_buffer, settle
@@ -29,6 +29,14 @@ from autodiff.transforms.implicit.rules import solution
 _search = Primitive(lambda *operands, run: run(*operands), "search", register=False)
 """The search as one step with no derivative, which `jit` repeats in each replay and `vmap` for each item."""
 _search.opaque = True
+
+
+def _refuse_closure() -> NoReturn:
+    """`jit` answers this by running eagerly, so only the user of `vmap` sees it."""
+    raise BatchingError(
+        "Under vmap, a step or residual captures a value that differs between items, and also branches on "
+        f"its arguments or takes a shape from them ({user_line()}).\nPass that value among the parameters."
+    )
 
 
 class Problem:
@@ -76,8 +84,7 @@ class Problem:
         # A Program may be differentiated after it is recorded.
         if any(progenitor.differentiates or isinstance(progenitor, Trace) for progenitor in following):
             x = self._attach(x, params)
-        leaves, structure = flatten(self.state.unpack(x))
-        return structure.unflatten([as_buffer(release(settle(leaf))) for leaf in leaves])
+        return map_leaves(lambda leaf: as_buffer(release(settle(leaf))), self.state.unpack(x))
 
     def _prepare(self, guess: Any, params: Sequence[Any]) -> tuple[Array, list[Array]]:
         """Learn the layouts. Return the guess's vector, and the leaves of the parameters that may change."""
@@ -90,7 +97,8 @@ class Problem:
         if not layout.size:
             raise ValueError(f"The guess of {self.name} has no number in it ({user_line()}).")
         with np.errstate(all="ignore"):
-            out = self.function(layout.unpack(layout.pack(guess, "The guess")), *self._params(operands))
+            x = map_leaves(as_buffer, layout.unpack(layout.pack(guess, "The guess")))
+            out = self.function(x, *self._params(operands))
         self.state, self.result = self.lay_out(layout, out)
         self.eps = max(self.state.eps, self.result.eps)
         return self.state.pack(guess, "The guess"), operands
@@ -120,6 +128,7 @@ class Problem:
             for progenitor in active():
                 progenitor.notice(f"plain values in the search of {self.name}")
         captured = captured if captured and is_general else []
+        equations.insist_on_shapes(_refuse_closure)
 
         def run(start: np.ndarray, *values: Array) -> np.ndarray:
             def recorded(x: Any, *params: Any) -> Any:
@@ -159,8 +168,5 @@ class Problem:
             return leaf
         leaf = settle(leaf)
         if isinstance(leaf, Node) and isinstance(leaf.progenitor, Batch):
-            raise BatchingError(
-                f"Under vmap, the function of {self.name} reads its unknowns in Python and also captures a "
-                f"value that differs between items ({user_line()}).\nPass that value among the parameters."
-            )
+            _refuse_closure()
         return release(leaf)
