@@ -82,8 +82,7 @@ def test_a_state_at_rest_with_a_vector_of_any_size(solver, size):
     assert_allclose([ad.jvp(f, 0.0, size)[1], ad.vjp(f, 0.0, size)[1]], exact, 1e-6)
 
 
-@pytest.mark.parametrize("method", ["LSODA", "BDF", "Radau"])
-@pytest.mark.parametrize("size", [2, 11])
+@pytest.mark.parametrize(("method", "size"), [("LSODA", 2), ("BDF", 11), ("Radau", 3)])
 def test_stiff_linear_system(method, size):
     a = np.random.default_rng(0).normal(size=(size, size)) - np.diag(np.geomspace(2, 1e5, size))
     y0 = np.ones(size)
@@ -108,6 +107,17 @@ def test_robertson(mode):
     k, fine = np.array([0.04, 3e7, 1e4]), partial(f, rtol=1e-12, atol=1e-16)
     differences = [(fine(k + h) - fine(k - h)) / 2e-4 for h in 1e-4 * np.diag(k)]
     assert_allclose(k * ad.jacobian(f, mode=mode)(k), differences, 1e-4)
+
+
+def test_van_der_pol_through_a_jump_at_default_tolerances():
+    def f(mu, method="BDF", **options):
+        def rate(t, y):
+            return [y[1], mu * (1 - y[0] ** 2) * y[1] - y[0]]
+
+        return solve_ivp(rate, (0, 1200), [2, 0], method, **options).y[0, -1]
+
+    fine = partial(f, method="LSODA", rtol=1e-12, atol=1e-12)
+    assert_allclose(ad.grad(f)(1000.0), (fine(1000.1) - fine(999.9)) / 0.2, 1e-2)
 
 
 @dataclass

@@ -4,7 +4,8 @@
 holds the derivative rules, whose equations `solvers` and `adjoint` integrate on plain arrays.
 """
 
-from autodiff.scipy.integrate.initial_value import odeint, solve_ivp
+from autodiff.scipy.integrate.ivp import solve_ivp
+from autodiff.scipy.integrate.odepack import odeint
 from autodiff.scipy.namespace import fall_through as _fall_through
 
 __all__ = ["odeint", "solve_ivp"]

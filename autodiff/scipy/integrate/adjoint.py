@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import scipy.integrate
-import scipy.sparse
 from numpy.lib.stride_tricks import sliding_window_view
 
 from autodiff.core.primitive import settle
@@ -23,9 +22,8 @@ from autodiff.scipy.integrate.solvers import Settings, distinct_times, states_at
 from autodiff.scipy.integrate.switches import refuse_jumps
 from autodiff.scipy.integrate.systems import System
 
-_IMPLICIT = (scipy.integrate.BDF, scipy.integrate.Radau)
-_NARROW = 100  # a Jacobian with so few rows is cheapest when dense, and a band of this width costs little
-_FEW_STEPS = 4  # of DOP853, which cost about what a multistep method spends on getting started
+_NARROW = 100  # a band of this width costs little, and holds the whole Jacobian of a small problem
+_FEW_STEPS = 6  # of DOP853, which cost about what a multistep method spends on getting started
 
 
 class _Adjoint:
@@ -41,7 +39,7 @@ class _Adjoint:
         self.widths = [size, *[_reals(param).size for param in self.chosen]]
         self.total = sum(self.widths)
         self._latest: tuple[float, Any] = (np.nan, None)
-        self._is_short = True
+        self._is_short, self._step = True, np.inf
 
     def _pull(self, t: float, a: Array) -> list[Array]:
         if self._latest[0] != t:  # a corrector asks again at the same time
@@ -65,13 +63,6 @@ class _Adjoint:
         ]
         return np.nan_to_num(np.hstack(rows).T, posinf=0.0, neginf=0.0)
 
-    def _jacobian(self, t: float, z: np.ndarray) -> Any:
-        if self.total <= _NARROW:
-            return np.pad(self.columns(t), [(0, 0), (0, self.total - self.size)])
-        matrix = scipy.sparse.csc_array(self.columns(t))
-        matrix.resize(self.total, self.total)
-        return matrix
-
     def _band(self, lower: int, t: float, z: np.ndarray) -> np.ndarray:
         """The Jacobian as LSODA stores a band. Nothing reads `m`, so Newton converges without its rows."""
         band, upper = np.zeros((lower + self.size, self.total)), self.size - 1
@@ -84,7 +75,7 @@ class _Adjoint:
         """Integrate from one stop to the next."""
         if self._is_short:
             # Stops often lie close together, and a one-step method needs no run-up after each.
-            first = min(abs(end - start), settings.max_step)
+            first = min(abs(end - start), settings.max_step, self._step)
             solver = scipy.integrate.DOP853(
                 self.rate, start, z, end, settings.max_step, settings.rtol, settings.atol, first_step=first
             )
@@ -92,18 +83,18 @@ class _Adjoint:
                 solver.step()
                 if solver.status != "running":
                     break
+                self._step = 1.1 * solver.step_size
             if solver.status == "finished":
+                self._step = max(self._step, 1.5 * solver.step_size)
                 return solver.y
             self._is_short = abs(solver.t - start) > abs(end - start) / 4
-        options: dict[str, Any] = {}
-        if settings.method in _IMPLICIT:
-            options = {"jac": self._jacobian}
-        elif settings.method is scipy.integrate.LSODA:
-            lower = min(self.total - 1, max(self.size - 1, _NARROW))
-            options = {"Dfun": partial(self._band, lower), "ml": lower, "mu": self.size - 1}
+            start, z = solver.t, solver.y
         # Time runs from the stop, since a transient there may be shorter than the spacing of floats at t.
-        for name in {"jac", "Dfun"} & options.keys():
-            options[name] = partial(_shifted, options[name], start, end)
+        options: dict[str, Any] = {}
+        if settings.method is scipy.integrate.LSODA:
+            lower = min(self.total - 1, max(self.size - 1, _NARROW))
+            band = partial(_shifted, partial(self._band, lower), start, end)
+            options = {"Dfun": band, "ml": lower, "mu": self.size - 1}
         grid = np.array([0.0, end - start])
         return states_at(partial(_shifted, self.rate, start, end), z, grid, settings, **options)[-1]
 

@@ -5,11 +5,12 @@ that a lambda closes over has moved on, so what runs is a copy, taken at the tim
 """
 
 import copy
+import dis
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, partial
-from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
+from functools import cache, lru_cache, partial
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,7 +125,7 @@ class Closure:
             if structure is not LEAF:
                 return self._join(leaves, structure.unflatten)
         kind = type(item)
-        if kind is SimpleNamespace or not (isinstance(item, type) or _is_library(kind.__module__)):
+        if _is_searched(item):
             slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
             names = [
                 n for n in (*getattr(item, "__dict__", ()), *slots) if n[:2] != "__" and hasattr(item, n)
@@ -153,8 +154,8 @@ class Closure:
         for k, cell in enumerate(cells):
             with suppress(ValueError):  # the cell is still empty
                 contents[k] = cell.cell_contents
-        # Our own wrappers, such as grad's, lead to a user's function, and their other cells are theirs alone.
-        places = [k for k, held in contents.items() if not is_library or callable(held)]
+        # A library's wrapper, such as grad's, leads to a user's function. Its other state is its own.
+        places = [k for k, held in contents.items() if not is_library or callable(held) or _holds_node(held)]
         if is_library and not places:
             return function
         attributes = {name: held for name, held in vars(function).items() if name[:2] != "__"}
@@ -177,6 +178,22 @@ class Closure:
         return self._join([*settings, *reach], build)
 
 
+def _holds_node(item: Any) -> bool:
+    """Whether something is a Node, or a container of them."""
+    with suppress(RecursionError):
+        return any(isinstance(leaf, Node) for leaf in flatten(item)[0])
+    return False
+
+
+def _is_searched(item: Any) -> bool:
+    """A user's object is. A library's may lead anywhere, so it is only if it plainly holds tracked values."""
+    kind = type(item)
+    if isinstance(item, type | ModuleType) or kind.__module__.startswith("autodiff."):
+        return False
+    is_users = kind is SimpleNamespace or not _is_library(kind.__module__)
+    return is_users or _holds_node(getattr(item, "__dict__", None))
+
+
 def _array_of(parts: list[Any], shape: tuple[int, ...]) -> Array:
     """What ``np.array([a, b])`` would have been, had `a` and `b` been these."""
     packed = settle(parts)
@@ -189,9 +206,11 @@ def _with_attributes(target: Any, attributes: dict[str, Any]) -> Any:
     return target
 
 
+@lru_cache(maxsize=1024)
 def _global_names(code: CodeType) -> list[str]:
     inner = [name for each in code.co_consts if isinstance(each, CodeType) for name in _global_names(each)]
-    return list(dict.fromkeys([*code.co_names, *inner]))
+    own = [step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    return list(dict.fromkeys([*own, *inner]))
 
 
 @cache
@@ -199,4 +218,5 @@ def _is_library(module: str | None) -> bool:
     package = str(module).partition(".")[0]
     if package in ("autodiff", "numpy", "scipy", "numba") or package in sys.stdlib_module_names:
         return True
-    return "-packages" in (getattr(sys.modules.get(package), "__file__", None) or "")
+    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    return package != "__main__" and "-packages" in path

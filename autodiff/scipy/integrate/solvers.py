@@ -42,10 +42,15 @@ class Settings:
     @classmethod
     def of(cls, method: Any, rtol: Any, atol: np.ndarray, max_step: float, critical: Any = ()) -> "Settings":
         """The settings for derivatives. Errors compound in them, so loose tolerances are tightened."""
-        rtol = float(np.clip(np.min(rtol), 1e-13, 1e-6))
-        # A sensitivity starts at zero, where a purely relative tolerance cannot be met.
-        atol = np.where(atol > 0, np.minimum(atol, 2e-8), 1e-6 * rtol)
         method = getattr(scipy.integrate, method, method) if isinstance(method, str) else method
+        loosest = 1e-6
+        if method in (scipy.integrate.LSODA, scipy.integrate.BDF, scipy.integrate.Radau):
+            # In a fast transient a sensitivity may grow a millionfold and shrink again, which costs digits.
+            # LSODA gets through that where the other two stall, and with the least overhead.
+            method, loosest = scipy.integrate.LSODA, 1e-9
+        rtol = float(np.clip(np.min(rtol), 1e-13, loosest))
+        # A sensitivity starts at zero, where a purely relative tolerance cannot be met.
+        atol = np.where(atol > 0, np.minimum(atol, loosest / 10), 1e-6 * rtol)
         return cls(method, rtol, atol, max_step, np.asarray(critical, float).ravel())
 
     def over(self, times: np.ndarray) -> "Settings":
@@ -106,7 +111,8 @@ def odeint_succeeded(info: dict[str, Any]) -> bool:
 
 def trajectory(rate: Rate, y0: np.ndarray, start: float, end: float, settings: Settings) -> Any:
     """The solution between two times, as SciPy's `OdeSolution`."""
-    times, pieces = [start], []
+    times = [start]
+    pieces: list[Any] = []
     for stop in (*settings.stops(start, end), end):
         result = _solve_ivp(rate, y0, times[-1], stop, settings, dense_output=True)
         times, pieces, y0 = [*times, *result.sol.ts[1:]], pieces + result.sol.interpolants, result.y[:, -1]

@@ -118,7 +118,7 @@ def _plain_results(function: Callable[..., Any]) -> Callable[..., Any]:
         if holds_nodes([out]) and isinstance(out := settle(out), Node):
             raise LostDerivativeError(
                 "The right-hand side or an event of an ODE uses a tracked value from a place that is not "
-                f"searched, such as a class, a module or an object of a library ({user_line()}).\n"
+                "searched, such as an attribute of a class or of a module.\n"
                 "Pass that value in args."
             )
         return out

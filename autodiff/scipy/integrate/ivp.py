@@ -1,0 +1,166 @@
+"""`solve_ivp`: SciPy's own call gives the result, and `flow` gives its parts their derivatives."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.integrate
+
+from autodiff.core.node import Node
+from autodiff.core.primitive import settle
+from autodiff.core.progenitor import active
+from autodiff.core.spaces import Array
+from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed, with_closure
+from autodiff.scipy.integrate.closures import Closure
+from autodiff.scipy.integrate.flow import Opaque, crossings, flow
+from autodiff.scipy.integrate.solvers import Settings, require
+from autodiff.scipy.integrate.systems import Model, UserSystem
+
+_COUNTS = ("nfev", "njev", "nlu")
+
+
+def solve_ivp(
+    fun: Callable[..., Any],
+    t_span: Array,
+    y0: Array,
+    method: Any = "RK45",
+    t_eval: Array = None,
+    dense_output: bool = False,
+    events: Any = None,
+    vectorized: bool = False,
+    args: Any = None,
+    **options: Any,
+) -> Any:
+    """`scipy.integrate.solve_ivp`, with derivatives in `y0`, the times, `args` and what `fun` closes over.
+
+    The arguments and the result are SciPy's. Its `t`, `y`, `t_events`, `y_events` and ``sol(t)`` are all
+    differentiable. With tracked values, a failed integration is a RuntimeError.
+
+    Examples
+    --------
+    The time that a stone takes to fall from a height `h` is ``sqrt(2 h / 10)``.
+
+    >>> import autodiff as ad
+    >>> from autodiff.scipy.integrate import solve_ivp
+    >>> def landing(h):
+    ...     fall = solve_ivp(lambda t, y: [y[1], -10.0], (0, 9), [h, 0.0], events=lambda t, y: y[0])
+    ...     return fall.t_events[0][0]
+    >>> print(f"{ad.grad(landing)(5.0):.5f}")
+    0.10000
+    """
+    options |= {"method": method, "dense_output": dense_output, "vectorized": vectorized}
+    if not active() or not (args is None or np.iterable(args)):
+        given = {"t_eval": plain(t_eval), "events": events, "args": args}
+        return scipy.integrate.solve_ivp(fun, plain(t_span), plain(y0), **given, **options)
+    y0, span = floats(y0), floats(t_span)
+    times = np.zeros(0) if t_eval is None else floats(t_eval)
+    is_complex = y0.dtype.kind == "c"
+    atol = np.tile(constant(options.get("atol", 1e-6)) * np.ones(y0.size), 1 + is_complex)
+    max_step = float(constant(options.get("max_step", np.inf)))
+    settings = Settings.of(method, constant(options.get("rtol", 1e-3)), atol, max_step)
+    form = {"has_times": t_eval is not None, "has_events": events is not None}
+
+    def solve(closure: Closure) -> Any:
+        system, params = UserSystem(closure, settings, is_complex, True, vectorized), closure.take_values()
+        operands = [y0, span, times, *params]
+        if not any(isinstance(x, Node) for x in operands):
+            return _call_solve_ivp(*operands, system=system, **form)
+        if t_eval is None or events is not None or dense_output:
+            what = "solve_ivp with events, with dense_output or without t_eval"
+            result = _solve_ivp(*revealed(operands, what), system=system, **form)
+        else:
+            seen: list[Any] = []
+            known, counts = _solve_ivp_states(*operands, system=system, report=partial(_keep_first, seen))
+            result = type(seen[0])(seen[0], y=known)
+            result.update({name: n if isinstance(n, Node) else int(n) for name, n in zip(_COUNTS, counts)})
+        return _Solution(system, y0, span, params).follow(result, None if t_eval is None else times)
+
+    listed = () if events is None else [events] if callable(events) else list(events)
+    return with_closure(solve, Model(fun, () if args is None else tuple(args), listed, options))
+
+
+def _call_solve_ivp(
+    y0: Array,
+    span: Array,
+    times: Array,
+    *params: Array,
+    system: UserSystem,
+    has_times: bool,
+    has_events: bool,
+) -> Any:
+    with system.plainly(params) as model:
+        given = {"t_eval": times if has_times else None, "events": model.events if has_events else None}
+        return scipy.integrate.solve_ivp(
+            model.fun, span, y0, args=model.args or None, **given, **model.options
+        )
+
+
+def _solve_ivp(*operands: Array, system: UserSystem, **form: bool) -> Any:
+    result = _call_solve_ivp(*operands, system=system, **form)
+    require(result.success, result.message, result.y)
+    system.remember(result.t, np.transpose(result.y), operands[3:])
+    return result
+
+
+def _states_and_counts(*operands: Array, system: UserSystem, report: Callable[[Any], None]) -> tuple:
+    result = _solve_ivp(*operands, system=system, has_times=True, has_events=False)
+    report(result)
+    return np.asarray(result.y), np.array([result[name] for name in _COUNTS])
+
+
+def _keep_first(seen: list[Any], result: Any) -> None:
+    """Keep one result for its status and message, which every success shares."""
+    seen[:] = seen or [result]
+
+
+_solve_ivp_states = Opaque(_states_and_counts, "solve_ivp")
+
+
+class _Solution:
+    """Gives derivatives to the parts of a result. It is also the result's `sol`."""
+
+    def __init__(self, system: UserSystem, y0: Array, span: Array, params: Sequence[Array]) -> None:
+        self._system, self._span, self._params = system, span, params
+        self._start = (system.pack(y0), settle(span[0]))
+        self._dense: Any = None
+
+    def _states(self, known: Array, times: Array) -> Array:
+        """Known states, one in each row, as functions of their times and of the problem."""
+        system = self._system
+        return system.unpack(flow(system.pack(known), *self._start, times, *self._params, system=system))
+
+    def follow(self, result: Any, t_eval: Array) -> Any:
+        end = self._span[1]
+        for which, known in enumerate(result.t_events or ()):
+            if len(known):
+                states = result.y_events[which]
+                operands = (self._system.pack(states), *self._start, *self._params)
+                times = crossings(known, *operands, system=self._system, which=which)
+                result.t_events[which], result.y_events[which] = times, self._states(states, times)
+                if result.status == 1 and t_eval is None and known[-1] == result.t[-1]:
+                    end = times[-1]
+        if t_eval is None:  # the solver's own steps are held, and the two ends move
+            result.t = settle(np.concatenate([self._span[:1], result.t[1:-1], np.reshape(end, 1)]))
+        elif len(result.t):
+            result.t = t_eval[: len(result.t)].copy()
+        if np.size(result.y):
+            result.y = self._states(result.y.T, result.t).T
+        if result.sol is not None:
+            self._dense, result.sol = result.sol, self
+        return result
+
+    def __call__(self, t: Array) -> Array:
+        t = floats(t)
+        times = settle(np.atleast_1d(t))
+        (values,) = revealed([times], "the dense output of solve_ivp")
+        states = self._states(self._dense(values).T, times)
+        return states.T if t.ndim else states[0]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "n_segments":
+            return self._dense.n_segments
+        raise AttributeError(
+            f"The dense output of a differentiated solve_ivp has no {name!r}, as it has no derivative.\n"
+            "Call it, or use the result's t and y."
+        )

@@ -1,0 +1,114 @@
+"""`odeint`: SciPy's own call gives the values, and `flow` gives them their derivatives."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.integrate
+
+from autodiff.core.errors import user_line
+from autodiff.core.node import Node
+from autodiff.core.primitive import settle
+from autodiff.core.progenitor import active
+from autodiff.core.spaces import Array, space_of
+from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed, with_closure
+from autodiff.scipy.integrate.closures import Closure
+from autodiff.scipy.integrate.flow import Opaque, flow
+from autodiff.scipy.integrate.solvers import Settings, odeint_succeeded, require
+from autodiff.scipy.integrate.systems import Model, UserSystem
+
+_ODEINT_TOLERANCE = 1.49012e-8
+
+
+def odeint(
+    func: Callable[..., Any],
+    y0: Array,
+    t: Array,
+    args: tuple = (),
+    Dfun: Callable[..., Any] | None = None,
+    col_deriv: int = 0,
+    full_output: int = 0,
+    ml: int | None = None,
+    mu: int | None = None,
+    rtol: Array = None,
+    atol: Array = None,
+    tcrit: Array = None,
+    h0: float = 0.0,
+    hmax: float = 0.0,
+    hmin: float = 0.0,
+    ixpr: int = 0,
+    mxstep: int = 0,
+    mxhnil: int = 0,
+    mxordn: int = 12,
+    mxords: int = 5,
+    printmessg: int = 0,
+    tfirst: bool = False,
+) -> Any:
+    """`scipy.integrate.odeint`, with derivatives in `y0`, `t`, `args` and whatever `func` closes over.
+
+    The arguments and the result are SciPy's. With tracked values, a failed integration is a RuntimeError.
+
+    Examples
+    --------
+    >>> import autodiff as ad
+    >>> from autodiff.scipy.integrate import odeint
+    >>> slope = ad.grad(lambda k: odeint(lambda y, t: -k * y, 1.0, [0.0, 2.0])[-1, 0])(0.5)
+    >>> print(f"{slope:.5f}")  # -2 / e
+    -0.73576
+    """
+    options = {
+        "Dfun": Dfun,
+        "col_deriv": col_deriv,
+        "ml": ml,
+        "mu": mu,
+        "rtol": rtol,
+        "atol": atol,
+        "tcrit": tcrit,
+        "h0": h0,
+    }
+    options |= {
+        "hmax": hmax,
+        "hmin": hmin,
+        "ixpr": ixpr,
+        "mxstep": mxstep,
+        "mxhnil": mxhnil,
+        "mxordn": mxordn,
+    }
+    options |= {"mxords": mxords, "printmessg": printmessg, "tfirst": tfirst}
+    if not active() or not isinstance(args, tuple):
+        return scipy.integrate.odeint(func, plain(y0), plain(t), args, full_output=full_output, **options)
+    if space_of(y0 := settle(y0)).dtype.kind == "c":
+        raise TypeError(f"odeint takes no complex state ({user_line()}).\nUse solve_ivp.")
+    y0, t = floats(np.atleast_1d(y0)), floats(t)
+    tolerances = [_ODEINT_TOLERANCE if x is None else constant(x) for x in (rtol, atol)]
+    critical, max_step = () if tcrit is None else constant(tcrit), float(constant(hmax)) or np.inf
+    settings = Settings.of("LSODA", tolerances[0], tolerances[1] * np.ones(y0.size), max_step, critical)
+
+    def solve(closure: Closure) -> Any:
+        system, params = UserSystem(closure, settings, False, tfirst, False), closure.take_values()
+        operands = [y0, t, *params]
+        if not any(isinstance(x, Node) for x in operands):
+            with system.plainly(params) as m:
+                return scipy.integrate.odeint(m.fun, y0, t, m.args, full_output=full_output, **m.options)
+        if full_output:
+            known, info = _odeint(*revealed(operands, "odeint with full_output"), system=system)
+        else:
+            known, info = _odeint_states(*operands, system=system), None
+        states = flow(known, y0, t[0], t, *params, system=system) if known.size else known
+        return (states, info) if full_output else states
+
+    return with_closure(solve, Model(func, args, (), options))
+
+
+def _odeint(y0: Array, t: Array, *params: Array, system: UserSystem) -> tuple[np.ndarray, dict]:
+    with system.plainly(params) as model, warnings.catch_warnings():
+        if not model.options["printmessg"]:
+            warnings.simplefilter("ignore", scipy.integrate.ODEintWarning)
+        states, info = scipy.integrate.odeint(model.fun, y0, t, model.args, full_output=True, **model.options)
+    require(odeint_succeeded(info), info["message"], states)
+    system.remember(t, states, params)
+    return states, info
+
+
+_odeint_states = Opaque(lambda *operands, system: _odeint(*operands, system=system)[0], "odeint")
