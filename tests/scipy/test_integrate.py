@@ -307,3 +307,10 @@ def test_switches(mode):
             slope(rate)
     assert_allclose(slope(lambda y, t, p: p if 1 < t < 1.5 else 0.0 * p + 1e-3 * math.sin(9 * t)), 0.5, 1e-5)
     assert_allclose(slope(lambda y, t, p: np.where(t > p, t - p, 0.0)), -1.5, 1e-5)
+
+
+def test_check_grads_passes():
+    report = ad.check_grads(
+        lambda k: by_solve_ivp(lambda t, y: -k * y * y, [1.0], [0, 1])[-1, 0], 0.5, order=1
+    )
+    assert report.verdict == "pass"
