@@ -37,6 +37,7 @@ class Step:
     parents, constants : for each operand, its slot and None, or None and its name or a glance at it
     site : the same for each turn of a loop
     kink : the kind of special point that it met, if any
+    rules : the primitive whose rules the tape took, which a block may have changed
     """
 
     slots: Sequence[int]
@@ -50,6 +51,7 @@ class Step:
     line: int = 0
     site: Any = None
     kink: str = ""
+    rules: Primitive | None = None
 
 
 class AnnotatedTape(Tape):
@@ -73,6 +75,7 @@ class AnnotatedTape(Tape):
         out = super().process(primitive, args, options)
         step.options, end = options, len(self.entries)
         if end > first:
+            step.rules = self.entries[first].primitive
             step.entry, step.slots = first, range(first + (type(out) is tuple), end)
         if primitive.in_place and self.operations > _SUMMARISED_WRITES and out.size > FEW:
             step.value = Summary(space_of(out))

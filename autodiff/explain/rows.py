@@ -3,12 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
 from autodiff.core.backward import Update
-from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Entry
 from autodiff.explain.folding import fold
@@ -109,14 +108,14 @@ class Rows:
         tracked = [(k, slot) for k, slot in enumerate(step.parents) if slot is not None]
         if len(operands) > WIDE:
             return tuple(map(Edge, dict.fromkeys(self.row_of[slot] for _, slot in tracked)))
-        if step.entry is None or not isinstance(step.operation, Primitive):
+        if step.entry is None or step.rules is None:
             return tuple(Edge(self.row_of[slot]) for _, slot in tracked)
         tape, name = self.record.tape, self.names[step.entry]
         is_real = all(tape.space(slot).dtype.kind != "c" for _, slot in tracked)
         return tuple(
             Edge(
                 self.row_of[slot],
-                local_derivative(step.operation, k, name, operands, options, is_real),
+                local_derivative(step.rules, k, name, operands, options, is_real),
                 self._slope(step, tape.entries[step.entry], k),
                 self.names[slot],
             )
@@ -172,17 +171,13 @@ class Rows:
                 own = frozenset(["stop" if is_stop else "branch"])
             for position, slot in enumerate(step.parents):
                 if slot is not None and own:
-                    is_cut = "result" in own and _is_flat(step.operation, position)
+                    is_cut = "result" in own and _is_flat(step.rules, position)
                     fates[slot] = (own - {"result"} | {"step"} if is_cut else own) | fates.get(slot, nothing)
 
 
-@cache
-def _is_flat_rule(primitive: Elementwise, position: int) -> bool:
-    return primitive.formula(position) == 0.0
-
-
-def _is_flat(operation: object, position: int) -> bool:
-    return isinstance(operation, Elementwise) and _is_flat_rule(operation, position)
+@lru_cache(maxsize=256)
+def _is_flat(rules: object, position: int) -> bool:
+    return isinstance(rules, Elementwise) and rules.formula(position) == 0.0
 
 
 def _fate_notes(name: str, fates: frozenset[str]) -> list[str]:

@@ -283,3 +283,9 @@ def test_a_dense_graph_gives_a_small_page(tmp_path):
     explanation = ad.explain(namespace["dense"], 1.0)
     assert_allclose(numbers(results(explanation, "reverse").values()), [2.0**98], rtol=1e-5)
     assert explanation.to_html(tmp_path / "page.html").stat().st_size < 2_000_000
+
+
+def test_the_formula_is_that_of_the_rule_in_force():
+    with ad.extend.override(np.floor, lambda out, x: 1.0):
+        text = str(ad.explain(np.floor, 2.5))
+    assert "∂v1/∂x = 1 " in text and "no derivative" not in text
