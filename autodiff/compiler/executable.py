@@ -13,9 +13,9 @@ from autodiff.compiler.interpreter import interpreter
 from autodiff.compiler.linking import Linked
 from autodiff.compiler.lowering import lower
 from autodiff.compiler.nests import Kernel, Launch
-from autodiff.compiler.operations import Call, Statement
+from autodiff.compiler.operations import Buffer, Call, Statement
 from autodiff.compiler.passes import simplify
-from autodiff.compiler.program import GuardFailed, Program
+from autodiff.compiler.program import Program
 from autodiff.compiler.scheduling import Parallel, Step, kernels_of, schedule
 from autodiff.compiler.threads import thread_count
 from autodiff.core.spaces import Array
@@ -51,11 +51,11 @@ class Executable:
         with np.errstate(all="ignore"):
             self.lowered = lower(self.program, fortran)
         self.spent: float | None = 0.0  # None once it is on the second tier
-        self._install(self.lowered.steps)
+        self._install(self.lowered.steps, {})
 
-    def _install(self, steps: Sequence[Step]) -> None:
+    def _install(self, steps: Sequence[Step], homes: dict[Buffer, Buffer]) -> None:
         # One attribute, so that another thread never pairs a table with the frames of another.
-        self._tier: tuple[Linked, list[Frame]] = Linked(self.lowered, steps), []
+        self._tier: tuple[Linked, list[Frame]] = Linked(self.lowered, steps, homes), []
         self.kernels: list[Kernel] = list(dict.fromkeys(kernels_of(steps)))
         self.counts = Counter(map(type, steps))
         self.turns = sum(len(step.rows) for step in steps if isinstance(step, Launch) and len(step.rows) > 1)
@@ -64,7 +64,7 @@ class Executable:
     def promote(self) -> None:
         """Generate the kernels now."""
         self.spent = None
-        self._install(schedule(self.lowered, thread_count()))
+        self._install(*schedule(self.lowered, thread_count()))
 
     def __call__(self, args: Sequence[Array]) -> list[Array]:
         """The outputs, as new arrays. Raises `GuardFailed` if the Program does not fit the arguments."""
@@ -76,12 +76,14 @@ class Executable:
         except IndexError:
             frame = Frame(self.lowered, linked, self.program.outputs)
         try:
-            outputs = frame.run(args) if self.spent is None else self._timed(frame, args)
-        except GuardFailed:
+            return frame.run(args) if self.spent is None else self._timed(frame, args)
+        finally:
             idle.append(frame)
-            raise
-        idle.append(frame)  # after any other exception a worker may still be using it
-        return outputs
+
+    @property
+    def idle(self) -> list[Frame]:
+        """The frames of the current tier that no thread is using."""
+        return self._tier[1]
 
     def _timed(self, frame: Frame, args: Sequence[Array]) -> list[Array]:
         start = perf_counter()
@@ -92,7 +94,7 @@ class Executable:
 
     def free_workspaces(self) -> None:
         """Let go of the memory that is kept between runs. The next run makes it again."""
-        self._tier[1].clear()
+        self.idle.clear()
 
     def describe(self) -> list[str]:
         """Lines for a report."""

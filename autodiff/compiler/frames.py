@@ -1,7 +1,6 @@
 """Frames: the memory of one run of a linked Program. Each thread that runs it at once has its own."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from autodiff.compiler.linking import Linked, Stretch
 from autodiff.compiler.lowering import Lowered
 from autodiff.compiler.operations import Call, Ref
 from autodiff.compiler.program import GuardFailed, Value
-from autodiff.compiler.threads import run_together
+from autodiff.compiler.threads import start_workers
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.products import matmul
 
@@ -35,14 +34,15 @@ class Frame:
     """A workspace, and the table with its addresses. It holds no array of the user's between runs."""
 
     def __init__(self, lowered: Lowered, linked: Linked, outputs: Sequence[Value]) -> None:
-        self.linked, self.interpret = linked, interpreter()
+        self.linked, dispatcher = linked, interpreter()
+        self.interpret = dispatcher.get_overload(dispatcher.signatures[0])  # type: ignore[attr-defined]
         memory = np.empty(linked.size + 64, np.uint8)
         self.workspace = memory[-memory.ctypes.data % 64 :]
         self.table = linked.words + linked.in_workspace * self.workspace.ctypes.data
         self.address = self.table.ctypes.data
 
         ends = [*lowered.inputs, *lowered.outputs]
-        self.large = [(position, ends[position]) for position in linked.external.values()]
+        self.large = [(position, ends[position]) for position in set(linked.external.values())]
         windows = [None if ref.buffer in linked.external else self._fixed_window(ref) for ref in ends]
         self.inputs: list[Any] = windows[: len(lowered.inputs)]
         self.outputs: list[tuple[Any, Any]] = [
@@ -51,7 +51,8 @@ class Frame:
         ]
         self.stages: list[Any] = [self._prepare(s) if isinstance(s, Call) else s for s in linked.stages]
         self.is_one_stretch = len(self.stages) == 1 and type(self.stages[0]) is Stretch
-        self.is_simple = self.is_one_stretch and not self.large
+        self.is_simple = self.is_one_stretch and not self.large and linked.threads == 1
+        self.ports = self.address, self.inputs, [window for window, _ in self.outputs]
 
     def _fixed_window(self, ref: Ref) -> np.ndarray:
         if ref.buffer.data is not None:
@@ -71,8 +72,9 @@ class Frame:
             if window is not None:
                 window[...] = arg
         large = self._attach(args)
+        start_workers(self.linked.threads)
         if self.is_one_stretch:
-            self._run_stretch(self.stages[0], large)
+            self._run_stretch(self.stages[0])
         else:
             self._run_stages(large)
         ends = enumerate(self.outputs, len(self.inputs))
@@ -97,14 +99,11 @@ class Frame:
     def _run_stages(self, large: dict[int, np.ndarray]) -> None:
         for stage in self.stages:
             if type(stage) is Stretch:
-                self._run_stretch(stage, large)
-            elif type(stage) is list:
-                run_together([partial(self._run_stretch, stretch, large) for stretch in stage])
+                self._run_stretch(stage)
             else:
                 stage(large)
 
-    def _run_stretch(self, stretch: Stretch, large: object) -> None:
-        """`large` is here to stay alive: a worker may still be running when its caller is interrupted."""
+    def _run_stretch(self, stretch: Stretch) -> None:
         if self.interpret(self.address, *stretch):
             raise GuardFailed
 

@@ -25,7 +25,7 @@ def _manner(statement: Statement, ref: Ref, writes: bool) -> Any:
     return ref.offset, ref.strides
 
 
-def _is_fill(statement: Statement) -> bool:
+def is_fill(statement: Statement) -> bool:
     sources = statement.refs[1:]
     return statement.mode == "=" and all(
         ref.buffer.data is not None and not any(ref.strides) for ref in sources
@@ -76,7 +76,7 @@ def fuse(statements: Sequence[Statement]) -> list[list[int]]:
 
     for position, statement in enumerate(statements):
         shape, target = statement.shape, statement.refs[0].buffer
-        if _is_fill(statement) and not any(target in seen for seen in (written, read, waiting)):
+        if is_fill(statement) and not any(target in seen for seen in (written, read, waiting)):
             waiting[target] = position
             continue
         touches = [(ref, k == 0 and statement.mode != "guard") for k, ref in enumerate(statement.refs)]

@@ -6,7 +6,7 @@ Its code is a table of int64s, with a row for each statement:
 
 An operand is an address, with its dtype's place in `STORED` in the top byte. A layout is the position
 in the table of the number of axes and, for each of those, its length and the four strides in bytes.
-It is 0 for scalars. A row ``LAUNCH, function, position, rows`` calls a generated kernel.
+It is 0 for scalars. A row ``LAUNCH, function, position, rows`` calls a generated kernel, or the pool of threads.
 """
 
 from collections.abc import Callable

@@ -31,7 +31,16 @@ def fingerprint() -> str:
     """A digest of the modules that emit machine code, whose changes a kernel's own text would not show."""
     import hashlib
 
-    names = ("codegen", "interpreter", "lane_functions", "lane_math", "lanes", "nests", "operations")
+    names = (
+        "codegen",
+        "interpreter",
+        "lane_functions",
+        "lane_math",
+        "lanes",
+        "nests",
+        "operations",
+        "threads",
+    )
     loader: Any = __spec__.loader
     folder = os.path.dirname(__file__)
     paths = [os.path.join(folder, f"{name}.py") for name in names]

@@ -1,17 +1,19 @@
 """Linking: scheduled steps become the interpreter's table, with a place in memory for every buffer."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from autodiff.compiler.buffers import reuse_buffers
-from autodiff.compiler.interpreter import ABSENT, DTYPE_SHIFT, LAUNCH, MODE_CODES, OPCODES, ROW
+from autodiff.compiler.interpreter import ABSENT, DTYPE_SHIFT, LAUNCH, MODE_CODES, OPCODES, ROW, interpreter
+from autodiff.compiler.kernels import address_of
 from autodiff.compiler.lowering import Lowered
 from autodiff.compiler.nests import Launch
 from autodiff.compiler.operations import STORED, Buffer, Call, Ref, Statement, arrange_loops
 from autodiff.compiler.scheduling import Parallel, Step
+from autodiff.compiler.threads import job_header
 
 _LARGEST_COPIED = 32 << 10  # bytes; larger inputs and outputs are used where they are
 _ABSOLUTE, _WORKSPACE = -2, -1
@@ -30,23 +32,27 @@ class Linked:
 
     Attributes
     ----------
-    stages : in order, each a Stretch, a list of them to run at the same time, or a Call
+    stages : in order, each a Stretch or a Call
+    threads : how many shares the widest parallel step has
     external : the position of each buffer that a call supplies, among the inputs and then the outputs
     offsets, size : the layout of the workspace
     """
 
-    def __init__(self, lowered: Lowered, steps: Sequence[Step]) -> None:
+    def __init__(self, lowered: Lowered, steps: Sequence[Step], homes: Mapping[Buffer, Buffer]) -> None:
         ends = [ref.buffer for ref in (*lowered.inputs, *lowered.outputs)]
         self.external = {b: k for k, b in enumerate(ends) if b.size * b.dtype.itemsize > _LARGEST_COPIED}
-        moments = [self._internal(refs) for refs in _moments(steps)]
+        self.external |= {old: self.external[new] for old, new in homes.items() if new in self.external}
+        moments = [[homes.get(b, b) for b in self._internal(refs)] for refs in _moments(steps)]
         self.offsets, self.size = reuse_buffers(
             moments, self._internal(lowered.inputs), self._internal(lowered.outputs)
         )
-        self.stages: list[Stretch | list[Stretch] | Call] = []
+        self.offsets |= {old: self.offsets[new] for old, new in homes.items() if new in self.offsets}
+        self.stages: list[Stretch | Call] = []
+        self.threads = max([len(step.shares) for step in steps if type(step) is Parallel], default=1)
         self.constants: dict[Buffer, int] = {}  # their addresses, and this keeps them alive
 
         # The rows come first, and the layouts and the kernels' tables after them.
-        self._end = ROW * sum(len(s.launches) if type(s) is Parallel else type(s) is not Call for s in steps)
+        self._end = ROW * sum(type(step) is not Call for step in steps)
         self._rows, self._rest = _Words(), _Words()
         self._layouts: dict[tuple, int] = {}
         for step in steps:
@@ -65,36 +71,47 @@ class Linked:
     def _add(self, step: Step) -> None:
         if isinstance(step, Call):
             self.stages.append(step)
-        elif isinstance(step, Parallel):
-            self.stages.append([self._row(launch) for launch in step.launches])
-        else:
-            stretch = self._row(step)
-            if self.stages and type(self.stages[-1]) is Stretch:
-                stretch = Stretch(self.stages.pop().start, stretch.stop)  # type: ignore[union-attr]
-            self.stages.append(stretch)
+            return
+        start = len(self._rows.words)
+        self._row(self._rows, step)
+        if self.stages and type(self.stages[-1]) is Stretch:
+            start = self.stages.pop().start  # type: ignore[union-attr]
+        self.stages.append(Stretch(start, len(self._rows.words)))
 
-    def _row(self, step: Statement | Launch) -> Stretch:
-        rows, start = self._rows, len(self._rows.words)
+    def _here(self) -> int:
+        """The position of the next word after the rows."""
+        return self._end + len(self._rest.words)
+
+    def _row(self, rows: "_Words", step: Statement | Launch | Parallel) -> None:
         if isinstance(step, Statement):
-            rows.numbers(
-                OPCODES[step.name], MODE_CODES[step.mode], self._layout(step) if step.refs[0].shape else 0
-            )
+            rows.numbers(OPCODES[step.name], MODE_CODES[step.mode], self._layout(step) if step.shape else 0)
             self._addresses(rows, step.refs, tagged=True)
             rows.numbers(*[ABSENT] * (4 - len(step.refs)))
-        else:
+        elif isinstance(step, Launch):
             from autodiff.compiler.codegen import compiled
 
-            rows.numbers(
-                LAUNCH, compiled(step.kernel)[0], self._end + len(self._rest.words), len(step.rows), 0, 0, 0
-            )
+            rows.numbers(LAUNCH, compiled(step.kernel)[0], self._here(), len(step.rows), 0, 0, 0)
             for refs in step.rows:
                 self._addresses(self._rest, refs, tagged=False)
-        return Stretch(start, start + ROW)
+        else:
+            ends = [end for share in step.shares for end in self._side_stretch(share)]
+            kernel, header = job_header(address_of(interpreter()), self._here(), len(step.shares))
+            rows.numbers(LAUNCH, kernel, self._here(), len(step.shares), 0, 0, 0)
+            self._rest.numbers(*header, *ends)
+
+    def _side_stretch(self, launches: Sequence[Launch]) -> Stretch:
+        """Rows that stand apart from the main ones, for one thread to run."""
+        rows = _Words()
+        for launch in launches:
+            self._row(rows, launch)
+        start = self._here()
+        self._rest.numbers(*rows.words)
+        return Stretch(start, self._here())
 
     def _layout(self, statement: Statement) -> int:
         key = (statement.shape, *[(ref.strides, ref.buffer.dtype.itemsize) for ref in statement.refs])
         if key not in self._layouts:
-            self._layouts[key] = self._end + len(self._rest.words)
+            self._layouts[key] = self._here()
             shape, strides = arrange_loops(statement.shape, tuple([ref.strides for ref in statement.refs]))
             self._rest.numbers(len(shape))
             for axis, length in enumerate(shape):
@@ -133,6 +150,6 @@ def _moments(steps: Sequence[Step]) -> Iterator[Sequence[Ref]]:
         if isinstance(step, Launch):
             yield from step.rows
         elif isinstance(step, Parallel):
-            yield [ref for launch in step.launches for ref in launch.rows[0]]
+            yield [ref for share in step.shares for launch in share for row in launch.rows for ref in row]
         else:
             yield step.refs

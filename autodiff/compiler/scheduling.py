@@ -10,19 +10,22 @@ from autodiff.compiler.fusion import fuse
 from autodiff.compiler.lowering import Lowered
 from autodiff.compiler.nests import Kernel, Launch, arranged, describe, describe_loop, temporaries, work
 from autodiff.compiler.operations import Buffer, Call, Statement
+from autodiff.compiler.overwriting import Overwrites
 from autodiff.compiler.rolling import Loop, roll_loops
 from autodiff.compiler.splitting import split_nest
+from autodiff.compiler.tiling import Group, find_groups, tile
 
 _DISPATCH = 12  # what the interpreter spends on a statement before it starts, counted in additions
 _STREAM = 3  # and what it costs to read or write one element of a large array
-_WORTH_A_KERNEL, _WORTH_THREADS = 2000, 4_000_000
+_WORTH_A_KERNEL, _WORTH_THREADS = 2000, 300_000
+_FEW, _CALL = 32, 300  # a Program of so few small statements is one kernel, which saves this much on each
 _COMPILE_BUDGET, _COST_OF_A_KERNEL = 3000, 50  # in the units of `Kernel.length`, about 2 ms each
 
 
 class Parallel(NamedTuple):
-    """Launches that may run at the same time."""
+    """Shares that may run at the same time, each a list of launches."""
 
-    launches: list[Launch]
+    shares: list[list[Launch]]
 
 
 Step = Statement | Call | Launch | Parallel
@@ -36,20 +39,31 @@ class _Offer(NamedTuple):
     work: int
 
 
-def schedule(lowered: Lowered, threads: int) -> list[Step]:
-    """Roll, fuse and split the steps, and keep as many kernels as can be compiled in a few seconds."""
+def schedule(lowered: Lowered, threads: int) -> tuple[list[Step], dict[Buffer, Buffer]]:
+    """Roll, tile, fuse and split the steps, and keep as many kernels as can be compiled in a few seconds.
+
+    It also gives the buffers that are to live in the memory of others.
+    """
     uses = Counter([ref.buffer for step in lowered.steps for ref in step.refs])
     uses.update([ref.buffer for ref in (*lowered.inputs, *lowered.outputs)])
     plan: list[Statement | Call | _Offer] = []
-    for kind, group in groupby(roll_loops(lowered.steps), type):
-        items: list = list(group)
-        if kind is Statement:
-            for members in fuse(items):
-                plan += _offer_nest([items[position] for position in members], uses, threads)
-        elif kind is Loop:
-            plan += [step for loop in items for step in _offer_loop(loop, uses)]
+    overwrites = Overwrites(uses)
+    for part in _parts(lowered.steps):
+        if isinstance(part, list):
+            overwrites.search(part)
+            plan += _offer_nest(part, uses, threads)
+        elif isinstance(part, Group):
+            overwrites.skip(part.statements)
+            plan.append(_offer_tiles(part, uses, threads))
+        elif isinstance(part, Loop):
+            overwrites.skip([statement for turn in part.turns for statement in turn])
+            plan += _offer_loop(part, uses)
         else:
-            plan += items
+            overwrites.skip([part])
+            plan.append(part)
+    if 0 < len(plan) <= _FEW and all(type(item) is Statement for item in plan):
+        whole: list = lowered.steps
+        plan = [_Offer([describe_loop([whole], uses)], whole, _CALL * len(plan))]
 
     affordable = _choose([item for item in plan if type(item) is _Offer])
     steps: list[Step] = []
@@ -58,13 +72,26 @@ def schedule(lowered: Lowered, threads: int) -> list[Step]:
             steps.append(item)
         else:
             steps += item.steps if affordable.issuperset(kernels_of(item.steps)) else item.statements
-    return steps
+    return steps, overwrites.homes()
+
+
+def _parts(steps: Sequence[Statement | Call]) -> Iterator[list[Statement] | Group | Loop | Call]:
+    """The steps as nests, groups, loops and calls, in the order in which they will run."""
+    for kind, alike in groupby(roll_loops(steps), type):
+        items: list = list(alike)
+        for part in find_groups(items) if kind is Statement else items:
+            if isinstance(part, list):
+                yield from ([part[position] for position in members] for members in fuse(part))
+            else:
+                yield part
 
 
 def kernels_of(steps: Sequence[Step]) -> Iterator[Kernel]:
     for step in steps:
-        if isinstance(step, (Launch, Parallel)):
-            yield from (launch.kernel for launch in (step.launches if isinstance(step, Parallel) else [step]))
+        if isinstance(step, Launch):
+            yield step.kernel
+        elif isinstance(step, Parallel):
+            yield from (launch.kernel for share in step.shares for launch in share)
 
 
 def _choose(offers: Sequence[_Offer]) -> set[Kernel]:
@@ -86,6 +113,23 @@ def _offer_loop(loop: Loop, uses: Counter[Buffer]) -> Sequence[Statement | _Offe
     return [_Offer([describe_loop(loop.turns, uses)], statements, total)] if total >= 200 else statements
 
 
+def _offer_tiles(group: Group, uses: Counter[Buffer], threads: int) -> _Offer:
+    total = sum(prod(statement.shape) * (1 + work([statement])) for statement in group.statements)
+    tiled = tile(group, uses, max(1, min(threads, 2 * total // _WORTH_THREADS)))
+
+    def launch(turns: list[list[Statement]]) -> Launch:
+        # A buffer that is not local is read elsewhere, which one more use stands for.
+        own = Counter(ref.buffer for statement in turns[0] for ref in statement.refs)
+        return describe_loop(turns, own + Counter(own.keys() - tiled.local))
+
+    shares = [
+        [launch(list(alike)) for _, alike in groupby(turns, lambda turn: turn[0].shape)]
+        for turns in tiled.shares
+    ]
+    middle = shares[0] if len(shares) == 1 else [Parallel(shares)]
+    return _Offer([*tiled.before, *middle, *tiled.after], group.statements, total)
+
+
 def _offer_nest(nest: list[Statement], uses: Counter[Buffer], threads: int) -> Sequence[Statement | _Offer]:
     size = prod(nest[0].shape)
     if size < 64:
@@ -102,7 +146,7 @@ def _offer_nest(nest: list[Statement], uses: Counter[Buffer], threads: int) -> S
         return [_Offer([launch(nest)], nest, total)]
     steps = [
         *split.before,
-        Parallel(list(map(launch, split.shares))),
+        Parallel([[launch(share)] for share in split.shares]),
         *map(launch, split.seams),
         *split.after,
     ]

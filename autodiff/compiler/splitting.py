@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.compiler.lane_functions import IDENTITIES
+from autodiff.compiler.layouts import compact
 from autodiff.compiler.operations import Buffer, Ref, Statement
 
 
@@ -65,13 +66,11 @@ def _with_partial_results(share: list[Statement], nest: Sequence[Statement], spl
     redirected = []
     for (name, mode, (target, *sources)), whole in zip(share, nest, strict=True):
         if mode != "=" and not whole.refs[0].strides[0]:
-            kept = [axis for axis, stride in enumerate(target.strides) if stride]
-            total = target.select(kept)
+            total, spread = compact(target)
             partial = Ref.new(total.shape, total.buffer.dtype)
             identity = Ref(Buffer(np.dtype(float), 1, np.array(IDENTITIES[mode])), 0, (), ())
             split.before.append(Statement("copy", "=", (partial, identity.broadcast(total.shape))))
             split.after.append(Statement("copy", mode, (total, partial)))
-            axes = [kept.index(axis) if axis in kept else None for axis in range(len(target.shape))]
-            target = partial.select(axes).broadcast(target.shape)
+            target = spread(partial)
         redirected.append(Statement(name, mode, (target, *sources)))
     return redirected

@@ -1,31 +1,183 @@
-"""The pool on which large kernels run. numba's own aborts under concurrent calls, and after a fork."""
+"""The pool on which large kernels run. numba's own aborts under concurrent calls, and after a fork.
 
+Handing work to a Python thread takes longer than many kernels do, so the workers live in native code.
+Each has a mailbox, which it watches for a moment after a job, and then it sleeps on a lock. A job is a
+list of stretches for the interpreter, which its caller and the workers take in turn. The caller never
+waits for a worker that has not begun, so with the workers busy, late or gone, it does all of them itself.
+"""
+
+import atexit
+import ctypes
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable
 from functools import cache
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.kernels import address_of, compile_kernel, fingerprint
+
+_MOST_WORKERS, _MAILBOX = 63, 16  # the words of a mailbox, which keep it off its neighbours' cache lines
+_TURNS_AWAKE = 400  # of yielding the core, about a quarter of a millisecond
+_ASLEEP, _IDLE, _CLAIMED, _POSTED, _RUNNING, _DONE = range(6)
+
+# The pool: the number of workers, the C functions to yield, acquire and release, and then the mailboxes.
+# A mailbox: its state, its job, its lock.
+# A job: the pool, the interpreter, its own position in the table, the next stretch, their number, and those.
+_SOURCE = f"""\
+def kernel(job, count):
+    if count < 0:
+        return serve(job, -count)
+    pool, asked, posted = peek(job, 0), 1, 0
+    poke(job, 3, 0)
+    for k in range(peek(pool, 0)):
+        box = pool + {8 * _MAILBOX} * (1 + k)
+        if asked < count:
+            is_asleep = not swap(box, {_IDLE}, {_CLAIMED})
+            if not is_asleep or swap(box, {_ASLEEP}, {_CLAIMED}):
+                poke(box, 1, job)
+                poke(box, 0, {_POSTED})
+                if is_asleep:
+                    call(peek(pool, 3), peek(box, 2), 0, 0)
+                asked, posted = asked + 1, posted | 1 << k
+    work(job)
+    for k in range({_MOST_WORKERS}):
+        box = pool + {8 * _MAILBOX} * (1 + k)
+        if posted >> k & 1:
+            while not (swap(box, {_DONE}, {_IDLE}) or swap(box, {_POSTED}, {_IDLE})):
+                call(peek(pool, 1), 0, 0, 0)
+    return 0
+
+
+def work(job):
+    while True:
+        k = peek(job, 3)
+        if k >= peek(job, 4):
+            return
+        if swap(job + 24, k, k + 1):
+            call(peek(job, 1), job - 8 * peek(job, 2), peek(job, 5 + 2 * k), peek(job, 6 + 2 * k))
+
+
+def serve(pool, number):
+    box, turns = pool + {8 * _MAILBOX} * number, 0
+    call(peek(pool, 2), peek(box, 2), 1, 0)
+    while peek(pool, 1):
+        if peek(box, 0) == {_POSTED} and swap(box, {_POSTED}, {_RUNNING}):
+            work(peek(box, 1))
+            poke(box, 0, {_DONE})
+            turns = 0
+        elif turns > {_TURNS_AWAKE} and swap(box, {_IDLE}, {_ASLEEP}):
+            call(peek(pool, 2), peek(box, 2), 1, 0)
+            turns = 0
+        else:
+            call(peek(pool, 1), 0, 0, 0)
+            turns += 1
+    return 0
+"""
+
+_memory = np.zeros(_MAILBOX * (1 + _MOST_WORKERS), np.int64)
+_mailboxes = _memory.reshape(-1, _MAILBOX)[1:]
+_workers: list[threading.Thread] = []
+_starting = threading.Lock()
 
 
 def thread_count() -> int:
     """`AUTODIFF_NUM_THREADS`, or the number of cores that this process may use, up to 8."""
     chosen = os.environ.get("AUTODIFF_NUM_THREADS", "")
     if chosen.isdecimal() and int(chosen) > 0:
-        return int(chosen)
+        return min(int(chosen), 1 + _MOST_WORKERS)
     return min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(1, thread_count() - 1), "autodiff")
+def job_header(interpreter: int, position: int, count: int) -> tuple[int, list[int]]:
+    """The address of the kernel that runs a job, and the words that go before the job's stretches."""
+    return address_of(_kernel()), [_memory.ctypes.data, interpreter, position, 0, count]
+
+
+def start_workers(count: int) -> None:
+    """See that there are workers for jobs of `count` stretches."""
+    if len(_workers) + 1 >= count:
+        return
+    with _starting:
+        api, address = ctypes.pythonapi, lambda function: ctypes.cast(function, ctypes.c_void_p).value
+        yielding = ctypes.windll.kernel32.SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined]
+        _memory[1:4] = [*map(address, (yielding, api.PyThread_acquire_lock, api.PyThread_release_lock))]
+        for k in range(len(_workers), count - 1):
+            lock = ctypes.CFUNCTYPE(ctypes.c_void_p)(address(api.PyThread_allocate_lock))()
+            ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(int(_memory[2]))(lock, 1)
+            _mailboxes[k, :3] = _ASLEEP, 0, lock
+            worker = threading.Thread(
+                target=_kernel(), args=(_memory.ctypes.data, -1 - k), name="autodiff", daemon=True
+            )
+            _workers.append(worker)
+            try:
+                worker.start()
+            except RuntimeError:
+                return  # no more threads are to be had
+            _memory[0] = k + 1
+
+
+@atexit.register
+def _stop_workers() -> None:
+    """A worker must be out of the machine code before that is unloaded."""
+    count, _memory[0] = _memory[0], 0
+    for box, worker in zip(_mailboxes, _workers[:count]):
+        for _ in range(1000):
+            if box[0] == _ASLEEP:
+                break
+            worker.join(0.001)
+
+
+def _forget_workers() -> None:
+    global _starting
+    _memory[0], _starting = 0, threading.Lock()
+    _workers.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_forget_workers)
 
 
-def run_together(tasks: Sequence[Callable[[], object]]) -> None:
-    """Run tasks that release the GIL. This thread takes the first, and any that the pool has not begun."""
-    futures = [_pool().submit(task) for task in tasks[1:]]
-    tasks[0]()
-    for task, future in zip(tasks[1:], futures, strict=True):
-        task() if future.cancel() else future.result()
+@cache
+def _kernel() -> Callable[[int, int], int]:
+    from llvmlite import ir
+    from numba import types
+    from numba.extending import intrinsic
+
+    from autodiff.compiler.lanes import WORD, word
+
+    whole = types.int64
+
+    def cell(builder: Any, address: Any, index: Any) -> Any:
+        return builder.inttoptr(builder.add(address, builder.mul(index, word(8))), WORD.as_pointer())
+
+    @intrinsic
+    def peek(typing: Any, address: Any, index: Any) -> Any:
+        return whole(whole, whole), lambda _, b, __, args: b.load_atomic(cell(b, *args), "acquire", 8)
+
+    @intrinsic
+    def poke(typing: Any, address: Any, index: Any, value: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            builder.store_atomic(args[2], cell(builder, *args[:2]), "release", 8)
+            return args[2]
+
+        return whole(whole, whole, whole), emit
+
+    @intrinsic
+    def swap(typing: Any, address: Any, expected: Any, value: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            return builder.extract_value(
+                builder.cmpxchg(cell(builder, args[0], word(0)), *args[1:], "seq_cst"), 1
+            )
+
+        return types.boolean(whole, whole, whole), emit
+
+    @intrinsic
+    def call(typing: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
+        """A C function of at most three words, which ignores those that it does not take."""
+        kind = ir.FunctionType(WORD, [WORD] * 3).as_pointer()
+        return whole(*[whole] * 4), lambda _, b, __, args: b.call(b.inttoptr(args[0], kind), args[1:])
+
+    names = {"peek": peek, "poke": poke, "swap": swap, "call": call}
+    return compile_kernel(_SOURCE, "int64(int64, int64)", names, fingerprint())

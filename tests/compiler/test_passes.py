@@ -167,7 +167,7 @@ def test_a_sample_from_each_step_does_not_keep_the_whole_state(probe):
         return np.stack([probe(y := np.sin(y)) for _ in range(50)])
 
     lowered = lower(record(f, np.ones(1000)))
-    assert Linked(lowered, lowered.steps).size < 4 * 8000
+    assert Linked(lowered, lowered.steps, {}).size < 4 * 8000
 
 
 # Fusion

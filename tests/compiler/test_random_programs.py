@@ -28,7 +28,7 @@ def seeded(examples):
     )
 
 
-def link_within_bounds(lowered, steps):
+def link_within_bounds(lowered, steps, homes):
     """Native code checks no address, so see that each statement stays inside its buffers."""
     for step in lowered.steps:
         for buffer, offset, shape, strides in step.refs:
@@ -36,7 +36,7 @@ def link_within_bounds(lowered, steps):
             if 0 not in shape:
                 assert offset + sum(min(reach, 0) for reach in reaches) >= 0
                 assert offset + sum(max(reach, 0) for reach in reaches) < buffer.size
-    return Linked(lowered, steps)
+    return Linked(lowered, steps, homes)
 
 
 def assert_same(got, expected, tolerance):

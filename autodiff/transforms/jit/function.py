@@ -15,6 +15,7 @@ from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force
 from autodiff.core.spaces import space_of
 from autodiff.transforms.arguments import Argnums, Function, check_function, name_of
+from autodiff.transforms.jit.direct import MISS, direct_replay
 from autodiff.transforms.jit.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, Policy
 from autodiff.transforms.jit.signature import TRACED_SCALARS, Signature, check_static, static_places
 from autodiff.transforms.monitoring import monitor
@@ -54,13 +55,19 @@ class Jitted:
         self._f, self._static, self._has_captures = f, tuple(static_argnums), captures
         self._entries: dict[tuple, _Entry] = {}
         self._shortcuts: dict[tuple | None, _Entry] = {}  # the same, for calls with only arrays and floats
+        self._direct: Callable[[tuple], Any] | None = None  # the quickest way, for calls like the last
         self._policy = Policy()
         self._recordings = 0
         self._notes: dict[str, None] = {}
         self.on_record: Callable[[str], None] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        policy = self._policy
+        policy, direct = self._policy, self._direct
+        if direct and not (kwargs or active() or in_force() or monitor.get() or floating_errors_raise()):
+            if (result := direct(args)) is not MISS:
+                policy.debt -= policy.hit
+                return result
+            self._direct = None
         if current := monitor.get():
             return current.run_compiled(
                 self._f, args, kwargs, static_places(self._f, args, kwargs, self._static)
@@ -80,6 +87,9 @@ class Jitted:
                     tried = path  # go on outside the handler, or the function's exception would chain to this
                 else:
                     policy.debt -= policy.hit
+                    if path.direct is None and path.executable.spent is None:
+                        path.direct = direct_replay(path, args, entry.is_current)
+                    self._direct = path.direct
                     return path.result(outputs)
         return self._dispatch(args, kwargs, (), shortcut, tried)
 
@@ -200,7 +210,7 @@ class Jitted:
 
     def _forget(self, key: tuple) -> None:
         if self._entries.pop(key, None) is not None:
-            self._shortcuts = {}
+            self._shortcuts, self._direct = {}, None
 
     def _give_up(self, reason: str, debt: float, start: float) -> Any:
         self._note(f"A call ran eagerly, because {reason}.")

@@ -1,6 +1,6 @@
 """Recording one call, and replaying it with all that it did: its result, its writes and its assignments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -50,6 +50,7 @@ class Path:
         self.template = [None if flag else leaf for leaf, flag in zip(leaves, is_array, strict=True)]
         self.places = [k for k, flag in enumerate(is_array) if flag]
         self.versions = trace.versions
+        self.direct: Callable[[tuple], Any] | None = None
         self.is_pure = not (self.reads or self.written or self.assignments)
         self.is_all_arrays = all(is_array)
         self.hides = trace.hides or (self.written and "it writes to an argument") or None
