@@ -7,5 +7,7 @@ cases                         a function, a derivative and a library, joined int
 matrices                      the same for Jacobians, Hessians and batches
 timing, memory                how one call is measured
 contest, startup, compiling   how libraries are compared, each in its own process
-tables, markdown              what is measured, against which targets, and how it is printed
+tables, targets               the list of tables, and what their figures should reach
+*_tables, scaling             what each table measures; also recomputing, series and solutions
+run, rows, markdown, chart    how figures are gathered, judged, printed and drawn
 """

@@ -4,14 +4,17 @@ The exit status is 1 if a library fails or the results disagree. A missed target
 """
 
 import argparse
+import json
 import math
 import os
 import platform
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 from benchmarks.contenders import CONTENDERS
-from benchmarks.tables import TABLES, Run
+from benchmarks.run import Run
+from benchmarks.tables import TABLES
 from benchmarks.timing import SLOW_SECONDS
 from benchmarks.workloads import WORKLOADS
 
@@ -29,10 +32,14 @@ def parse(arguments):
     parser.add_argument("-s", "--seconds", type=float, default=1.0, help="timing per figure (default: 1)")
     text = "seconds after which a peer's first call is given up (default: %(default)g)"
     parser.add_argument("--limit", type=float, default=Run.limit, help=text)
+    text = "also write the times and peaks of the contests to this JSON file, for benchmarks.chart"
+    parser.add_argument("--save", type=Path, metavar="FILE", help=text)
     options = parser.parse_args(arguments)
 
     if not (0 < options.seconds < math.inf and 0 < options.limit < math.inf):
         parser.error("--seconds and --limit must be positive numbers")
+    if options.save and (options.save.is_dir() or not options.save.parent.is_dir()):
+        parser.error(f"--save needs a file in a folder that exists, which {options.save} is not")
     for name in options.libraries or ():
         if not CONTENDERS[name].installed:
             parser.error(f"{name} is not installed: install it, or leave it out of --libraries")
@@ -52,17 +59,21 @@ def parse(arguments):
     tables, libraries, workloads = (
         list(dict.fromkeys(names)) for names in (tables, libraries, options.workloads or WORKLOADS)
     )
-    return tables, Run(libraries, workloads, options.seconds, options.limit)
+    return tables, Run(libraries, workloads, options.seconds, options.limit), options.save
+
+
+def machine(run):
+    packages = dict.fromkeys(["numpy", "numba", *(CONTENDERS[name].package for name in run.libraries)])
+    versions = ", ".join(f"{package} {version(package)}" for package in packages if package != "autodiff")
+    system = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    return f"{system}, Python {platform.python_version()}, {versions}"
 
 
 def describe(run):
     """The machine, the versions and the method, without which the figures mean little."""
-    packages = dict.fromkeys(["numpy", "numba", *(CONTENDERS[name].package for name in run.libraries)])
-    versions = ", ".join(f"{package} {version(package)}" for package in packages if package != "autodiff")
     absent = [name for name, contender in CONTENDERS.items() if not contender.installed]
     return (
-        f"# Benchmarks\n\n{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
-        f"Python {platform.python_version()}, {versions}.\n"
+        f"# Benchmarks\n\n{machine(run)}.\n"
         + (f"Not installed: {', '.join(absent)}.\n" if absent else "")
         + "All in float64, and without jit unless named. A time is the fastest of many after a warm-up, "
         f"but a peer's call over {SLOW_SECONDS:g} s is timed once.\n"
@@ -71,11 +82,14 @@ def describe(run):
 
 
 def main(arguments=None):
-    tables, run = parse(arguments)
+    tables, run, file = parse(arguments)
     print(describe(run), flush=True)
     for name in tables:
         for section in TABLES[name].sections(run):
             print(section, flush=True)
+        if file:  # after each table, so that a run that is cut short keeps what it has
+            saved = {"machine": machine(run), "figures": run.figures, "faults": run.faults}
+            file.write_text(json.dumps(saved, indent=1) + "\n")
     for fault in run.faults:
         print(f"error: {fault}", file=sys.stderr)
     return 1 if run.faults else 0

@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+SUBJECT, BASELINE, TORCH = "autodiff", "autograd", "torch"
+COMPILED, COMPILED_BASELINE = "autodiff.jit", "jax.jit"
+
 
 @dataclass(frozen=True)
 class Library:
@@ -155,7 +158,7 @@ def load_torch():
 
         return Custom.apply
 
-    return Library(torch, value_and_grad, jvp, with_gradient, torch.as_tensor)
+    return Library(torch, value_and_grad, jvp, with_gradient, torch.tensor)
 
 
 CONTENDERS = {

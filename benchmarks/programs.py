@@ -1,6 +1,6 @@
 """Programs of other kinds than the workloads, which show whether the compiler's gains are general.
 
-They are built like the workloads, but have no targets.
+They are built like the workloads. Only their geometric mean has a target.
 """
 
 import numpy as np

@@ -66,15 +66,16 @@ class Settled(NamedTuple):
     after: float  # seconds of calls until the steady state
 
 
-def settle(call):
+def settle(call, spell_seconds=None):
     """Repeat a call that may compile until its time stops falling, or for `SETTLE_SECONDS`.
 
     The steady state begins after the last pause, with a call about as fast as the final ones.
     """
-    times = _spell(call, SPELL_SECONDS)
+    spell_seconds = spell_seconds or SPELL_SECONDS
+    times = _spell(call, spell_seconds)
     spell, falling = times, True
     while falling and sum(times) < SETTLE_SECONDS:
-        spell = _spell(call, SPELL_SECONDS)
+        spell = _spell(call, spell_seconds)
         falling = min(spell) < 0.95 * min(times)
         times = times + spell
     usual = 1.25 * median(spell)

@@ -1,5 +1,6 @@
 """The benchmarks measure right answers, notice wrong ones and print what they measured."""
 
+import json
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -8,10 +9,25 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from benchmarks import cases, contenders, markdown, memory, probes, programs, tables, timing
+from autodiff.core.tape import Tape
+from benchmarks import (
+    cases,
+    chart,
+    contenders,
+    eager_tables,
+    jit_tables,
+    markdown,
+    memory,
+    probes,
+    programs,
+    scaling,
+    tables,
+    timing,
+)
 from benchmarks.__main__ import main, parse
 from benchmarks.compiling import Compilation
 from benchmarks.contest import Measurement
+from benchmarks.run import Run
 from benchmarks.workloads import WORKLOADS
 
 PROGRAMS = WORKLOADS | {
@@ -85,13 +101,13 @@ def measurement(*gradients, **quantities):
     [([1.0, 2.0 + 1e-14], 0), ([1.0, 2.000001], 1), ([1.0, np.nan], 1), ([[1.0, 2.0]], 1)],
 )
 def test_a_disagreement_is_a_fault(warm_gradient, faults):
-    run = tables.Run(["autodiff", "autograd"], [], 1.0)
+    run = Run(["autodiff", "autograd"], [], 1.0)
     run.check("f", {"autodiff": measurement([1.0, 2.0], warm_gradient), "autograd": measurement([1.0, 2.0])})
     assert len(run.faults) == faults
 
 
 def test_a_failure_in_a_process_is_a_fault():
-    run = tables.Run(["autodiff"], [], 0.01)
+    run = Run(["autodiff"], [], 0.01)
     run.measure("f", partial(cases.gradient, build=None))
     assert run.faults == ["f: autodiff raised TypeError: 'NoneType' object is not callable"]
 
@@ -99,14 +115,14 @@ def test_a_failure_in_a_process_is_a_fault():
 @pytest.mark.parametrize(
     ("seconds", "peak", "expected"),
     [
-        (0.5, 900, ["| 2x | ≥ 1.2x: met |", "| 0.9x | ≤ 1x: met |"]),
-        (0.9, 1100, ["| 1.11x | ≥ 1.2x: MISSED |", "| 1.1x | ≤ 1x: MISSED |"]),
+        (0.5, 900, ["| 2x | - |", "| 0.9x | ≤ 1x: met |"]),
+        (0.9, 1100, ["| 1.11x | - |", "| 1.1x | ≤ 1x: MISSED |"]),
     ],
 )
 def test_ratios_are_held_against_targets(seconds, peak, expected, monkeypatch):
     measured = {"autodiff": Measurement(seconds, peak), "autograd": Measurement(1.0, 1000)}
-    monkeypatch.setattr(tables, "contest", lambda *args: measured)
-    sections = tables.gradient_tables(tables.Run(list(measured), ["mlp"], 1.0))
+    monkeypatch.setattr("benchmarks.run.contest", lambda *args: measured)
+    sections = eager_tables.gradient_tables(Run(list(measured), ["mlp"], 1.0))
     for section, cells in zip(sections, expected, strict=True):
         assert cells in " ".join(section.split())
 
@@ -114,20 +130,82 @@ def test_ratios_are_held_against_targets(seconds, peak, expected, monkeypatch):
 def test_the_jit_table_ends_with_the_geometric_mean(monkeypatch):
     peer = iter([0.5, 32.0] * 5)
     measure = lambda *args: {"autodiff.jit": Measurement(1.0), "jax.jit": Measurement(next(peer))}
-    monkeypatch.setattr(tables, "contest", measure)
-    (section,) = tables.jit_table(tables.Run(["autodiff.jit", "jax.jit"], list(WORKLOADS), 1.0))
+    monkeypatch.setattr("benchmarks.run.contest", measure)
+    (section,) = jit_tables.jit_table(Run(["autodiff.jit", "jax.jit"], list(WORKLOADS), 1.0))
     assert section.count("MISSED") == 5
-    assert "| geometric mean | | | 4x | ≥ 2x: met |" in " ".join(section.split())
+    assert "| geometric mean | | | 4x | ≥ 3x: met |" in " ".join(section.split())
+
+
+@pytest.mark.parametrize(("losses", "verdict"), [(1, "met"), (2, "MISSED")])
+def test_the_gradient_table_ends_with_the_mean_and_the_wins(losses, verdict, monkeypatch):
+    peers = zip([32.0, 2.0] * 5, [0.5] * losses + [2.0] * 10)
+    libraries = ["autodiff", "autograd", "torch"]
+    measure = lambda *args: dict(zip(libraries, map(Measurement, (1.0, *next(peers)))))
+    monkeypatch.setattr("benchmarks.run.contest", measure)
+    text = " ".join(next(eager_tables.gradient_tables(Run(libraries, list(WORKLOADS), 1.0))).split())
+    assert (text.count("≥ 25x: met"), text.count("≥ 25x: MISSED")) == (2, 1)
+    assert f"| 8x | {2 ** (1 - losses / 5):.3g}x | ≥ 6x: met |" in text
+    assert f"| 10 of 10 | {10 - losses} of 10 | ≥ 9 vs torch: {verdict} |" in text
+
+
+def test_the_further_programs_have_a_target_for_their_mean(monkeypatch):
+    measured = {"autodiff.jit": Measurement(1.0), "jax.jit": Measurement(1.5)}
+    monkeypatch.setattr("benchmarks.run.contest", lambda *args: measured)
+    (section,) = jit_tables.programs_tables(Run(list(measured), [], 1.0))
+    assert "| geometric mean | | | 1.5x | ≥ 2x: MISSED |" in " ".join(section.split())
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_twice_the_size_is_twice_the_work(name):
+    def numbers_computed(sizes):
+        f, x = WORKLOADS[name](np, np.asarray, **sizes)
+        with Tape() as tape:
+            f(tape.follow(x))
+        return sum(np.prod(entry.space.shape) for entry in tape.entries)
+
+    once, twice = (numbers_computed(scaling.sizes(WORKLOADS[name], times)) for times in (1, 2))
+    assert 1.5 < twice / once < 2.1  # the weights of mlp stay as they are, and the ball bounces ever faster
+
+
+def test_growth_is_held_against_its_target(monkeypatch):
+    measured = {1: Measurement(1.0, 100), 10: Measurement(14.0, 900)}
+    monkeypatch.setattr(scaling, "_in_fresh_process", lambda *args: measured)
+    (section,) = scaling.scaling_tables(Run(["autodiff"], ["rnn"], 1.0))
+    expected = "| rnn | steps = 200 | 1 s | 14 s | 14x | ≤ 13x: MISSED | 100 B | 900 B | 9x | ≤ 13x: met |"
+    assert expected in " ".join(section.split())
+
+
+def test_a_saved_run_is_drawn_with_its_losses(tmp_path, monkeypatch):
+    seconds = {"autodiff": 1.0, "autograd": 8.0, "autodiff.jit": 0.5, "jax.jit": 0.125}
+    measure = lambda case, names, *args: {name: Measurement(seconds[name]) for name in names}
+    monkeypatch.setattr("benchmarks.run.contest", measure)
+    monkeypatch.setattr(contenders, "find_spec", lambda package: package)
+    monkeypatch.setattr("benchmarks.__main__.version", lambda package: "1")
+    saved, image = tmp_path / "run.json", tmp_path / "chart.svg"
+    assert main(["-l", *seconds, "-t", "gradient", "jit", "-w", "mlp", "--save", str(saved)]) == 0
+
+    panels = chart.speedups(json.loads(saved.read_text())["figures"])
+    assert list(panels.values()) == [{"mlp": 8.0}, {"mlp": 0.25}]
+    chart.main([str(saved), "--output", str(image)])
+    assert "0.25× (loss)" in image.read_text()
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"machine": "", "figures": {}}'])
+def test_a_file_with_nothing_to_draw_is_refused(content, tmp_path, capsys):
+    (saved := tmp_path / "run.json").write_text(content)
+    with pytest.raises(SystemExit):
+        chart.main([str(saved), "--output", str(tmp_path / "chart.svg")])
+    assert "--save" in capsys.readouterr().err
 
 
 def test_compile_costs_are_held_against_targets(monkeypatch):
     costs = iter([Compilation(4.0, 5.0), Compilation(1.0, 1.0, 100), Compilation(9.0, 20.0, 1000)])
     machine = Compilation(error="OSError: full"), lambda case, preloaded=False: next(costs)
-    monkeypatch.setattr(tables, "fresh_machine", lambda: nullcontext(machine))
-    run = tables.Run(["autodiff.jit"], ["rnn"], 1.0)
-    text = " ".join("".join([*tables.compile_table(run), *tables.growth_table(run)]).split())
+    monkeypatch.setattr(jit_tables, "fresh_machine", lambda: nullcontext(machine))
+    run = Run(["autodiff.jit"], ["rnn"], 1.0)
+    text = " ".join("".join([*jit_tables.compile_table(run), *jit_tables.growth_table(run)]).split())
     assert "| rnn | 4 s | ≤ 3 s: MISSED | 5 s | ≤ 10 s: met |" in text
-    assert "| steady after | 1 s | 20 s | 20x | ≤ 15x: MISSED |" in text
+    assert "| steady after | 1 s | 20 s | 20x | ≤ 13x: MISSED |" in text
     assert run.faults == ["empty cache: autodiff.jit raised OSError: full"]
 
 
@@ -186,8 +264,8 @@ def test_quantities_have_three_digits(show, value, text):
     ("arguments", "expected"),
     [
         ("", list(tables.TABLES)),
-        ("-w mlp", ["gradient", "jit", "compile"]),
-        ("-w bounce -l autodiff", ["gradient", "forward"]),
+        ("-w mlp", ["gradient", "jit", "scaling", "compile"]),
+        ("-w bounce -l autodiff", ["gradient", "forward", "scaling"]),
     ],
 )
 def test_workloads_choose_their_tables(arguments, expected):
@@ -199,6 +277,7 @@ def test_workloads_choose_their_tables(arguments, expected):
     [
         ("-w nothing", "invalid choice"),
         ("-s 0", "positive"),
+        ("--save no/such/folder.json", "folder that exists"),
         ("-l torch", "torch is not installed"),
         ("-t forward -w mlp -l autodiff", "no row"),
         ("-t compile -l autodiff", "needs autodiff.jit"),

@@ -1,0 +1,75 @@
+"""How the time and memory of each workload grow when it is given ten times the work."""
+
+import inspect
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks import cases, memory, targets, timing
+from benchmarks.contenders import COMPILED, CONTENDERS, SUBJECT
+from benchmarks.contest import Measurement
+from benchmarks.markdown import factor, size, table
+from benchmarks.rows import at_most, ratio_of, time_cell
+from benchmarks.workloads import WORKLOADS
+
+SCALES = (1, 10)
+SPELL_SECONDS = 0.3  # shorter than a contest's, since there are forty figures to take
+
+
+def sizes(build, scale):
+    """The keyword that gives a workload `scale` times its work."""
+    *_, parameter = inspect.signature(build).parameters.values()
+    return {parameter.name: scale * parameter.default}
+
+
+def scaling_tables(run):
+    for title, library in (("Ten times the work", SUBJECT), ("Ten times the work, compiled", COMPILED)):
+        if library not in run.libraries:
+            continue
+        rows = []
+        for name in run.workloads:
+            measured = _in_fresh_process(library, name, min(run.seconds, SPELL_SECONDS))
+            for scale, measurement in measured.items():
+                run.check(f"{name}, {scale} times the work", {library: measurement})
+            rows.append(_row(name, measured))
+        caption = (
+            f"Value and gradient in {library}, in the steady state. The peak includes the workspace. "
+            "Time grows faster than the work where the larger size no longer fits a cache of the processor."
+        )
+        yield table(title, caption, rows)
+
+
+def _row(name, measured):
+    ((keyword, reference),) = sizes(WORKLOADS[name], 1).items()
+    small, large = (measured[scale] for scale in SCALES)
+    time, peak = (ratio_of(measured, *reversed(SCALES), quantity) for quantity in ("seconds", "peak_bytes"))
+    return {
+        "Workload": name,
+        "Size": f"{keyword} = {reference:,}",
+        "Time": time_cell(small),
+        "Tenfold time": time_cell(large),
+        "Growth": factor(time),
+        "Target": at_most(targets.TENFOLD_GROWTH, time),
+        "Peak": size(small.peak_bytes),
+        "Tenfold peak": size(large.peak_bytes),
+        "Its growth": factor(peak),
+        "Its target": at_most(targets.TENFOLD_GROWTH, peak),
+    }
+
+
+def _in_fresh_process(library, name, seconds):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+
+        def measure(scale):
+            try:
+                return process.submit(_measure, library, name, scale, seconds).result()
+            except Exception as error:  # one failure must not cost the other figures
+                return Measurement(error=f"{type(error).__name__}: {error}")
+
+        return {scale: measure(scale) for scale in SCALES}
+
+
+def _measure(library, name, scale, seconds):
+    build = WORKLOADS[name]
+    call = cases.gradient(CONTENDERS[library].load(), build, **sizes(build, scale))
+    fastest = timing.settle(call, seconds).fastest
+    return Measurement(fastest, memory.traced_peak(call))
