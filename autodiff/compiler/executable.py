@@ -1,9 +1,10 @@
 """A Program made ready to run: on the interpreter at once, and on generated kernels when it proves hot."""
 
 import gc
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from math import inf
 from time import perf_counter
 
 import numpy as np
@@ -18,6 +19,7 @@ from autodiff.compiler.passes import simplify
 from autodiff.compiler.program import Program
 from autodiff.compiler.scheduling import Parallel, Step, kernels_of, schedule
 from autodiff.compiler.threads import thread_count
+from autodiff.core.blocks import block, finishing
 from autodiff.core.spaces import Array
 
 PATIENCE = 0.03
@@ -29,16 +31,29 @@ def is_fortran(array: Array) -> bool:
     return type(array) is np.ndarray and array.flags.fnc
 
 
-@contextmanager
+_pausing: set[object] = set()  # the block that turned the collector off, if one has
+
+
+def _resume_collector() -> None:
+    if _pausing:
+        gc.enable()
+        _pausing.clear()
+
+
+@block
 def _collector_paused() -> Iterator[None]:
     """The passes make many objects and no cycles, so looking for those would only double their time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
+    if not gc.isenabled():
         yield
-    finally:
-        if was_enabled:
-            gc.enable()
+        return
+    with finishing(_pausing.discard, ticket := object()), finishing(gc.enable):
+        _pausing.add(ticket)
+        gc.disable()
+        yield
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume_collector)
 
 
 class Executable:
@@ -63,12 +78,19 @@ class Executable:
     @_collector_paused()
     def promote(self) -> None:
         """Generate the kernels now."""
-        self.spent = None
-        self._install(*schedule(self.lowered, thread_count()))
+        # Other threads stay on the interpreter meanwhile. If this is cut short, it starts again later.
+        with finishing(self._count_afresh):
+            self.spent = -inf
+            self._install(*schedule(self.lowered, thread_count()))
+            self.spent = None
+
+    def _count_afresh(self) -> None:
+        if self.spent is not None:
+            self.spent = 0.0
 
     def __call__(self, args: Sequence[Array]) -> list[Array]:
         """The outputs, as new arrays. Raises `GuardFailed` if the Program does not fit the arguments."""
-        if self.spent is not None and self.spent > PATIENCE:
+        if (spent := self.spent) is not None and spent > PATIENCE:
             self.promote()
         linked, idle = self._tier
         try:
@@ -88,8 +110,9 @@ class Executable:
     def _timed(self, frame: Frame, args: Sequence[Array]) -> list[Array]:
         start = perf_counter()
         outputs = frame.run(args)
+        elapsed = perf_counter() - start
         if (spent := self.spent) is not None:
-            self.spent = spent + perf_counter() - start
+            self.spent = spent + elapsed
         return outputs
 
     def free_workspaces(self) -> None:

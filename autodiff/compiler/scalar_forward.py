@@ -11,7 +11,7 @@ from autodiff.compiler.scalar_code import statements
 from autodiff.compiler.scalar_ops import REALS, Method, RealNode, attach_operators, flat_position, is_restated
 from autodiff.core.forward import Forward
 from autodiff.core.node import Node
-from autodiff.core.semantics import in_force
+from autodiff.core.semantics import may_differ
 from autodiff.core.spaces import Array
 from autodiff.primitives.kinds import Elementwise
 
@@ -40,7 +40,7 @@ class ScalarForward(Forward):
     def element(self, node: Node, index: Any) -> Node | None:
         if (
             self.thread != get_ident()
-            or in_force()
+            or may_differ()
             or type(node.tag) is not np.ndarray
             or flat_position(node.value, index) < 0
         ):
@@ -73,7 +73,7 @@ def _operator(primitive: Elementwise, compute: Method, general: Method, position
                 values[1] = other
             else:
                 return general(self, other)
-        if forward.thread != get_ident() or (in_force() and is_restated(primitive, forward)):
+        if forward.thread != get_ident() or (may_differ() and is_restated(primitive, forward)):
             return general(self, *others)
         if not slopes:
             slopes[:] = [_slope(primitive, k) for k in range(len(primitive.partials))]

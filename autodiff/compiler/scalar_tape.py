@@ -23,7 +23,7 @@ from autodiff.compiler.scalar_ops import (
 )
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, Primitive
-from autodiff.core.semantics import in_force
+from autodiff.core.semantics import may_differ
 from autodiff.core.spaces import Array, Space, space, space_of
 from autodiff.core.tape import Entry, Tape
 from autodiff.primitives.indexing import put, take
@@ -64,7 +64,7 @@ class ScalarTape(Tape):
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         """`Tape.process`, unrolled for the commonest calls: one or two plain operands, and one result."""
-        if (not primitive.fresh_shares and primitive not in _SIMPLE) or len(args) > 2 or in_force():
+        if (not primitive.fresh_shares and primitive not in _SIMPLE) or len(args) > 2 or may_differ():
             return super().process(primitive, args, options)
         a, b = args[0], args[-1]
         x, left = (a.value, a.tag) if isinstance(a, Node) and a.progenitor is self else (a, None)
@@ -117,7 +117,7 @@ class ScalarTape(Tape):
         if (
             self.thread != get_ident()
             or type(value) is not np.float64
-            or (in_force() and is_restated(take, self))
+            or (may_differ() and is_restated(take, self))
         ):
             return None
         log = self.log
@@ -162,7 +162,7 @@ def _unary(primitive: Elementwise, compute: Method, general: Method) -> Method:
 
     def method(self: Any) -> Any:
         tape = self.progenitor
-        if tape.thread != get_ident() or (in_force() and is_restated(primitive, tape)):
+        if tape.thread != get_ident() or (may_differ() and is_restated(primitive, tape)):
             return general(self)
         node, x, log = _new(Scalar), self.value, tape.sink
         node.value = out = compute(x)
@@ -178,7 +178,7 @@ def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
 
     def method(self: Any, other: Any) -> Any:
         tape, kind = self.progenitor, type(other)
-        if tape.thread != get_ident() or (in_force() and is_restated(primitive, tape)):
+        if tape.thread != get_ident() or (may_differ() and is_restated(primitive, tape)):
             return general(self, other)
         if kind is Scalar and other.progenitor is tape:
             y, right = other.value, other.tag
@@ -200,7 +200,7 @@ def _reflected(primitive: Elementwise, compute: Method, general: Method) -> Meth
 
     def method(self: Any, x: Any) -> Any:
         tape = self.progenitor
-        if tape.thread != get_ident() or (in_force() and is_restated(primitive, tape)):
+        if tape.thread != get_ident() or (may_differ() and is_restated(primitive, tape)):
             return general(self, x)
         if type(x) not in REALS:
             return general(self, x)

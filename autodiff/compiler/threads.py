@@ -124,7 +124,7 @@ def _stop_workers() -> None:
     count, _memory[0] = _memory[0], 0
     for box, worker in zip(_mailboxes, _workers[:count]):
         for _ in range(1000):
-            if box[0] == _ASLEEP:
+            if box[0] == _ASLEEP or not worker.is_alive():
                 break
             worker.join(0.001)
 

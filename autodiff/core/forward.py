@@ -8,7 +8,7 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import Progenitor
-from autodiff.core.semantics import in_force
+from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import Array, space_of
 
 
@@ -22,7 +22,7 @@ class Forward(Progenitor):
         out = primitive(*values, **options)
         if not primitive.differentiable or not (type(out) is tuple or space_of(out).inexact):
             return out
-        if (semantics := in_force()) is not None:
+        if may_differ() and (semantics := in_force()) is not None:
             primitive = semantics.restate(primitive, self)
         with np.errstate(all="ignore"):  # a rule may pass through an infinity that the result never sees
             tangent = primitive.jvp(tangents, out, values, options)

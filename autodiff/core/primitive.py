@@ -105,6 +105,8 @@ def settle(value: Any) -> Array:
         elif value.link is not None:
             value = value.link.settle(value)
         elif value.progenitor.thread in (ENDED, PAUSED):
+            if value.progenitor.paused_by is not None and value.progenitor.thread == PAUSED:
+                value.progenitor.check_pause()
             value = value.value
         elif value.progenitor.thread == get_ident():
             return value

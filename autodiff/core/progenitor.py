@@ -1,13 +1,13 @@
 """Progenitors: each is one act of differentiation, and the origin of the Nodes that it follows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from itertools import count
 from threading import get_ident
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from types import FrameType
+from typing import TYPE_CHECKING, Any
 
+from autodiff.core.blocks import Block, block, finishing, holder, is_suspended, setting
 from autodiff.core.errors import LostDerivativeError, explain, user_line
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
@@ -23,7 +23,7 @@ _levels = count()
 _stack: ContextVar[tuple["Progenitor", ...]] = ContextVar("progenitors", default=())
 
 
-class Progenitor:
+class Progenitor(Block):
     """Follows its Nodes through every primitive, for the length of a ``with`` block.
 
     Levels keep nested derivatives apart. In ``grad(lambda x: x * grad(lambda y: x * y)(2.0))``, both
@@ -52,6 +52,9 @@ class Progenitor:
 
     takes_programs = False
     """Whether a compiled function may reach it as one primitive, rather than as the steps within."""
+
+    paused_by: FrameType | None = None
+    """The frame that holds a user's `stop_recording` block."""
 
     def __init__(self) -> None:
         self.level = next(_levels)
@@ -115,17 +118,28 @@ class Progenitor:
     def notice(self, event: str) -> None:
         """Hear of something that bears on the result but is no primitive, such as "stop_recording"."""
 
-    def __enter__(self) -> Self:
+    def check_pause(self) -> None:
+        """Refuse to stay paused for code that is outside the block that paused it."""
+        if is_suspended(self.paused_by):
+            raise RuntimeError(
+                "A suspended generator or task is still in a stop_recording block, which would make this "
+                f"a constant ({user_line()}).\nEnd that block before the yield or await."
+            )
+
+    def begin(self) -> None:
         _stack.set((*active(), self))
         self.thread = get_ident()
-        return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.thread = ENDED
-        _stack.set(() if _stack.get() == (self,) else active())
+    def end(self, error: BaseException | None) -> None:
+        self.thread, stack = ENDED, _stack.get()
+        rest = () if stack == (self,) else active()
+        if rest and stack[0] is self:  # blocks in generators may end in any order
+            rest[0].assigned.update(self.assigned)
+        _stack.set(rest)
         self.assigned.clear()
-        if error is not None:
-            explain(error)
+
+    def comment(self, error: BaseException) -> None:
+        explain(error)
 
 
 CONSTANT = Progenitor()
@@ -147,40 +161,52 @@ def buffers_needed() -> bool:
     return bool(stack) and stack[-1].needs_buffers
 
 
-@contextmanager
-def isolated() -> Iterator[None]:
+def isolated() -> Block:
     """A block that runs as if no progenitor were open on this thread."""
-    token = _stack.set(())
-    try:
-        yield
-    finally:
-        _stack.reset(token)
+    return setting(_stack, ())
 
 
-@contextmanager
-def _switched(progenitors: Iterable[Progenitor], before: int, during: int) -> Iterator[None]:
-    chosen = [progenitor for progenitor in progenitors if progenitor.thread == before]
-    try:
-        for progenitor in chosen:
-            progenitor.thread = during
-        yield
-    finally:
-        for progenitor in chosen:
-            if progenitor.thread == during:
-                progenitor.thread = before
+class _Switch(Block):
+    def __init__(self, progenitors: Iterable[Progenitor], before: int, during: int) -> None:
+        self.progenitors, self.before, self.during = progenitors, before, during
+        self.chosen: list[Progenitor] = []
+
+    def begin(self) -> None:
+        self.chosen = [progenitor for progenitor in self.progenitors if progenitor.thread == self.before]
+        for progenitor in self.chosen:
+            progenitor.thread = self.during
+
+    def end(self, error: BaseException | None) -> None:
+        for progenitor in self.chosen:
+            if progenitor.thread == self.during:
+                progenitor.thread = self.before
 
 
-def paused(progenitors: Iterable[Progenitor]) -> AbstractContextManager[None]:
+def paused(progenitors: Iterable[Progenitor]) -> Block:
     """A block in which the Nodes of these progenitors compute as their values."""
-    return _switched(progenitors, get_ident(), PAUSED)
+    return _Switch(progenitors, get_ident(), PAUSED)
 
 
-def resumed(progenitors: Iterable[Progenitor]) -> AbstractContextManager[None]:
+def resumed(progenitors: Iterable[Progenitor]) -> Block:
     """A block in which these progenitors follow their Nodes even if they were paused."""
-    return _switched(progenitors, PAUSED, get_ident())
+    return _Switch(progenitors, PAUSED, get_ident())
 
 
-@contextmanager
+@block
+def paused_by_user(progenitors: Iterable[Progenitor]) -> Iterator[None]:
+    """`paused`, for a block that may be left open across a ``yield`` or an ``await``."""
+    chosen = [progenitor for progenitor in progenitors if progenitor.thread == get_ident()]
+
+    def mark(frame: FrameType | None) -> None:
+        for progenitor in chosen:
+            progenitor.paused_by = frame
+
+    with finishing(mark, None), paused(chosen):
+        mark(holder())
+        yield
+
+
+@block
 def stop_recording() -> Iterator[None]:
     """Pause all of this thread's differentiations: what the block computes is a constant to them.
 
@@ -196,5 +222,5 @@ def stop_recording() -> Iterator[None]:
     """
     for progenitor in active():
         progenitor.notice("stop_recording")
-    with paused(progenitor for progenitor in active() if progenitor.differentiates):
+    with paused_by_user(progenitor for progenitor in active() if progenitor.differentiates):
         yield

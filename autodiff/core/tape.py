@@ -6,7 +6,7 @@ from typing import Any
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, Primitive
 from autodiff.core.progenitor import Progenitor
-from autodiff.core.semantics import in_force
+from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.snapshots import Snapshots, snapshot
 from autodiff.core.spaces import Array, Space, space_of
 
@@ -69,7 +69,7 @@ class Tape(Progenitor):
         out = primitive(*values, **options)
         if not primitive.differentiable:
             return out
-        if (semantics := in_force()) is not None:
+        if may_differ() and (semantics := in_force()) is not None:
             primitive = semantics.restate(primitive, self)
 
         tracked = tuple([parent is not None for parent in parents])

@@ -1,7 +1,6 @@
 """Variables: state that lasts between calls, and that tapes notice when it is read."""
 
 from collections.abc import Sequence
-from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from autodiff.core.node import Node, primal
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.spaces import Array, space_of
+from autodiff.core.updates import new_lock
 
 
 class Variable:
@@ -38,7 +38,7 @@ class Variable:
         array = np.array(primal(value))
         array = array if array.dtype.kind in "fcb" else array.astype(np.float64)
         self.trainable, self.name, self.space = trainable, name, space_of(array)
-        self.lock = RLock()
+        self.lock = new_lock()
         self.state: tuple[Array, int] = (None, -1)
         self.assign(value)
 
@@ -129,7 +129,7 @@ class Variable:
         return {name: item for name, item in vars(self).items() if name not in ("lock", "space")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, lock=RLock(), space=space_of(state["state"][0]))
+        vars(self).update(state, lock=new_lock(), space=space_of(state["state"][0]))
         if self.space.ndim:
             self.state[0].flags.writeable = False
 

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextvars import ContextVar
 from threading import get_ident
 from typing import Any
 
 import numpy as np
 
 from autodiff.compiler.captures import Captures
+from autodiff.core.blocks import block, finishing
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import user_frame
 from autodiff.core.node import Node, layers
@@ -50,7 +51,11 @@ def _outermost_call() -> _Call | None:
 
 
 class _Detector(Provenance):
-    """The monitor of one block. See `autodiff.transforms.monitoring`."""
+    """The monitor of a block, and of those opened while it lasts. See `autodiff.transforms.monitoring`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tickets: set[object] = set()  # one for each open block that uses it
 
     def check(self, values: Sequence[Any], what: str) -> None:
         found = []
@@ -167,7 +172,20 @@ def _is_unchanged(tree: Any, leaves: list[Any], structure: Any) -> bool:
     return shape == structure and all(a is b for a, b in zip(now, leaves, strict=True))
 
 
-@contextmanager
+_blocks: ContextVar[tuple[object, ...]] = ContextVar("anomaly blocks", default=())
+
+
+def _withdraw(detector: _Detector, ticket: object) -> None:
+    """End one of the blocks that share a detector. Those of generators and tasks end in any order."""
+    detector.tickets.discard(ticket)
+    _blocks.set(tuple(other for other in _blocks.get() if other is not ticket))
+    if monitor.get() is detector and detector.tickets.isdisjoint(_blocks.get()):
+        monitor.set(None)
+    if not detector.tickets:
+        detector.thread = ENDED
+
+
+@block
 def detect_anomaly() -> Iterator[None]:
     """A block in which a NaN or an infinity in the result of a transform is an error that gives its origin.
 
@@ -191,16 +209,14 @@ def detect_anomaly() -> Iterator[None]:
     ...     print(str(error).splitlines()[0])
     The derivative of sqrt (reverse mode) gave inf, which reached the derivative.
     """
-    outer = monitor.get()
-    if isinstance(outer, _Detector) and outer.thread == get_ident():
+    detector, ticket = monitor.get(), object()
+    if not (isinstance(detector, _Detector) and detector.thread == get_ident()):
+        for progenitor in active():
+            progenitor.notice("its values for detect_anomaly")  # so `jit` does not compile the checks away
+        detector = _Detector()
+    with finishing(_withdraw, detector, ticket):
+        detector.tickets.add(ticket)
+        _blocks.set((*_blocks.get(), ticket))
+        detector.thread = get_ident()
+        monitor.set(detector)
         yield
-        return
-    for progenitor in active():
-        progenitor.notice("its values for detect_anomaly")  # so that `jit` does not compile the checks away
-    detector = _Detector()
-    detector.thread, token = get_ident(), monitor.set(detector)
-    try:
-        yield
-    finally:
-        detector.thread = ENDED
-        monitor.reset(token)

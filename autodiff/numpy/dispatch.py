@@ -38,6 +38,17 @@ LATE_MODULES: dict[str, str] = {}
 """The seam for other libraries: our module to import for their ufuncs, by the name of theirs."""
 
 
+# Our modules that have begun to load and not finished, on another thread or because of Ctrl-C. What they
+# have registered so far may need what they have yet to define.
+_unfinished: set[str] = set()
+
+
+def _load(name: str) -> None:
+    _unfinished.add(name)
+    import_module(name)
+    _unfinished.discard(name)
+
+
 @cache
 def load_all_functions() -> None:
     """Import the families in `autodiff.numpy.functions`, which most programs never need."""
@@ -45,7 +56,7 @@ def load_all_functions() -> None:
 
     package = import_module("autodiff.numpy.functions")
     for module in iter_modules(package.__path__):
-        import_module(f"{package.__name__}.{module.name}")
+        _load(f"{package.__name__}.{module.name}")
 
 
 def find(function: Callable[..., Any]) -> Callable[..., Any] | None:
@@ -54,7 +65,9 @@ def find(function: Callable[..., Any]) -> Callable[..., Any] | None:
         load_all_functions()
         for theirs, ours in LATE_MODULES.items():
             if theirs in sys.modules and isinstance(function, np.ufunc):
-                import_module(ours)
+                _load(ours)
+    for name in list(_unfinished):
+        _load(name)
     return IMPLEMENTATIONS.get(function)
 
 
@@ -130,7 +143,8 @@ def store(result: Array, out: Any, name: str) -> Array:
 
 
 def array_function(self: Any, function: Callable[..., Any], types: Any, args: tuple, kwargs: dict) -> Any:
-    implementation = IMPLEMENTATIONS.get(function) or find(function)
+    if (implementation := IMPLEMENTATIONS.get(function)) is None or _unfinished:
+        implementation = find(function)
     if implementation is None:
         return _on_plain_values(function, f"{function.__module__}.{function.__name__}", args, kwargs)
     return implementation(*args, **kwargs)
@@ -138,7 +152,8 @@ def array_function(self: Any, function: Callable[..., Any], types: Any, args: tu
 
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     called = ufunc if method == "__call__" else getattr(ufunc, method)
-    implementation = IMPLEMENTATIONS.get(called) or find(called)
+    if (implementation := IMPLEMENTATIONS.get(called)) is None or _unfinished:
+        implementation = find(called)
     if implementation is None and called is ufunc:
         implementation = follow(ufunc)
     if (

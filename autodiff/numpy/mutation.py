@@ -7,11 +7,11 @@ how views follow, and why a write copies nothing.
 
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from autodiff.core.blocks import block
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, settle
@@ -178,7 +178,7 @@ def writable(contents: Array) -> Node:
     return contents if isinstance(contents, Node) else Node(contents, CONSTANT, None, space_of(contents))
 
 
-@contextmanager
+@block
 def editing(target: Any, request: str) -> Iterator[Any]:
     """A Node to write to: `target` itself, or a copy of a Variable or ndarray that is stored afterwards."""
     if isinstance(target, Node) and is_mutable(target):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -139,14 +138,15 @@ class Batch(Progenitor):
             )
         return False
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        try:
-            super().__exit__(kind, error, traceback)
-        finally:
-            self.thread = _NOWHERE
-        if error and isinstance(error.__cause__, BatchingError) and "an array element" in str(error):
+    def end(self, error: BaseException | None) -> None:
+        super().end(error)
+        self.thread = _NOWHERE
+
+    def comment(self, error: BaseException) -> None:
+        super().comment(error)
+        if isinstance(error.__cause__, BatchingError) and "an array element" in str(error):
             # NumPy hides our error behind "setting an array element with a sequence".
-            raise error.__cause__.with_traceback(traceback) from None
+            raise error.__cause__.with_traceback(error.__traceback__) from None
 
 
 def _gives_array(primitive: Primitive, first: Array, options: dict[str, Any]) -> bool:

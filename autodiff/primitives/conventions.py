@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
+from autodiff.core.blocks import block
 from autodiff.core.errors import user_line
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import Progenitor, active
@@ -112,7 +112,7 @@ def current() -> Rules:
 _DEFAULT = Rules()
 
 
-@contextmanager
+@block
 def _block(chosen: Conventions, overrides: tuple[tuple[Primitive, Primitive], ...]) -> Iterator[None]:
     for progenitor in active():
         progenitor.notice("conventions")
@@ -120,7 +120,7 @@ def _block(chosen: Conventions, overrides: tuple[tuple[Primitive, Primitive], ..
         yield
 
 
-@contextmanager
+@block
 def choosing(preset: str | None = None, **choices: Any) -> Iterator[None]:
     """`conventions`, for choices that need no check."""
     rules = current()
@@ -129,7 +129,7 @@ def choosing(preset: str | None = None, **choices: Any) -> Iterator[None]:
         yield
 
 
-@contextmanager
+@block
 def restating(primitive: Primitive, other: Primitive) -> Iterator[None]:
     """A block in which `primitive` is recorded with the rules of `other`, which should be `opaque`."""
     rules = current()

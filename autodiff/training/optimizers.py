@@ -3,8 +3,7 @@
 All their state is in Variables too, which lets `jit` replay an update like any other assignment.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from math import inf
 from numbers import Integral
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 
 from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array, Space, space_of
+from autodiff.core.updates import locked
 from autodiff.core.variable import Variable
 from autodiff.transforms.boundary import check_vector, numeric
 
@@ -22,24 +22,6 @@ Pairs = Iterable[tuple[Array | None, Variable]]
 # Each optimiser's state for each Variable. In an attribute, `jit` would take its growth during the first
 # update for a change to what the function captures, and refuse that recording.
 _SLOTS: WeakKeyDictionary["Optimizer", dict[Variable, list[Variable]]] = WeakKeyDictionary()
-
-
-@contextmanager
-def locked(variables: Iterable[Variable]) -> Iterator[None]:
-    """A block in which no other thread assigns to these Variables, so it sees no update in part.
-
-    Examples
-    --------
-    >>> w, b = Variable(1.0), Variable(2.0)
-    >>> with locked([w, b]):
-    ...     print(w.value, b.value)
-    1.0 2.0
-    """
-    with ExitStack() as locks:
-        # Compiled functions take their locks in this order too, so no two threads wait for each other.
-        for variable in sorted(variables, key=id):
-            locks.enter_context(variable.lock)
-        yield
 
 
 def _check_setting(name: str, value: Any, below: float = inf) -> Any:
@@ -131,7 +113,7 @@ class Optimizer:
                 change, state = self.update(gradient, *[slot.read() for slot in slots])
                 for target, value in zip([variable, *slots], [variable.read() - change, *state], strict=True):
                     assignments.append((target, target.space.spread(value)))
-            for target, value in assignments:  # all that can fail is done
+            for target, value in assignments:
                 target.assign(value)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from autodiff.core.containers import flatten
 from autodiff.core.spaces import Array
+from autodiff.core.updates import locked
 from autodiff.core.variable import Variable
-from autodiff.training.optimizers import locked
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import as_input, release
 from autodiff.transforms.derivatives import value_and_grad

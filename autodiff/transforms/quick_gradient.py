@@ -26,14 +26,23 @@ def is_lone_real(x: Any) -> bool:
 def quick_gradient(f: Function, x: Array, check: Callable[[Leaves, Function], Space]) -> tuple[Array, Array]:
     """The value and the gradient. `check` raises for an output that has no gradient, or gives its space."""
     is_array = type(x) is np.ndarray
-    with ScalarTape() as tape:
-        out = f(tape.follow(snapshot(x) if is_array else np.float64(x)))
-        if type(out) is Scalar and out.progenitor is tape:
-            value, slot, seed = out.value, out.tag, _ONE
-        else:
-            outputs = Leaves.of_output(out, name_of(f))
-            seed = check(outputs, f).ones()
-            (value,), (slot,) = tape.unwrap(outputs.values)
+    tape = ScalarTape()
+    try:  # a `with` statement, at less cost
+        try:
+            tape.begin()
+            out = f(tape.follow(snapshot(x) if is_array else np.float64(x)))
+            if type(out) is Scalar and out.progenitor is tape:
+                value, slot, seed = out.value, out.tag, _ONE
+            else:
+                outputs = Leaves.of_output(out, name_of(f))
+                seed = check(outputs, f).ones()
+                (value,), (slot,) = tape.unwrap(outputs.values)
+        finally:
+            tape.end(None)
+    except BaseException as error:
+        tape.end(error)  # again, in case it was the first ending that Ctrl-C cut short
+        tape.comment(error)
+        raise
     gradient = None
     if slot is None:
         note_dependence(tape, False, name_of(f))

@@ -1,20 +1,21 @@
 """Gradients of whatever ran in a block, with respect to Variables and watched values."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from threading import get_ident
-from types import TracebackType
+from types import FrameType
 from typing import Any, Self
 
 import numpy as np
 
 from autodiff.compiler.backward import backward
 from autodiff.compiler.scalar_tape import ScalarTape
+from autodiff.core.blocks import GENERATORS, Block, finishing, holder, is_suspended
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, paused
+from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, paused, paused_by_user
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.numpy.views import Memory, is_mutable, memory_of
@@ -43,6 +44,9 @@ class _WatchingTape(ScalarTape):
 
     intermediate_sources = True
 
+    holder: FrameType | None = None
+    """The frame whose block this is. While a generator is suspended, it is others who read Variables."""
+
     def __init__(self, automatic: bool) -> None:
         super().__init__()
         self.automatic = automatic
@@ -67,7 +71,10 @@ class _WatchingTape(ScalarTape):
 
     def read(self, variable: Variable, value: Array) -> Array:
         wanted = variable in self.variables or (self.automatic and variable.trainable)
-        if self.thread == PAUSED or not wanted or not variable.space.inexact:
+        if not wanted or not variable.space.inexact or is_suspended(self.holder, GENERATORS):
+            return value
+        if self.thread == PAUSED:
+            self.check_pause()
             return value
         if current := monitor.get():
             value = current.admit(value, role_of(variable))
@@ -92,7 +99,7 @@ class _WatchingTape(ScalarTape):
         return node
 
 
-class GradientTape:
+class GradientTape(Block):
     """Records what a ``with`` block computes from Variables and watched values.
 
     Parameters
@@ -116,23 +123,28 @@ class GradientTape:
         self.persistent = persistent
         self._tape = _WatchingTape(watch_accessed_variables)
         self._intermediates: dict[int, tuple[Node, Array]] = {}  # those watched, and what they held then
-        self._open = self._entered = self._spent = False
+        self._entered = self._spent = False
         self._orient = orientation()
 
     def __enter__(self) -> Self:
-        if self._open:
+        if self.is_open:
             raise RuntimeError("This tape is already open. Make another GradientTape to nest them.")
         self._check_retained()
+        return super().__enter__()
+
+    def begin(self) -> None:
         if not self._entered:
             self._tape.level = Progenitor().level  # tapes nest in the order in which they are opened
-        self._tape.__enter__()
-        self._orient = orientation()
-        self._open = self._entered = True
-        return self
+        self._tape.holder = holder()
+        self._tape.begin()
+        self._orient, self._entered = orientation(), True
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._open = False
-        self._tape.__exit__(kind, error, traceback)
+    def end(self, error: BaseException | None) -> None:
+        self._tape.end(error)
+        self._tape.holder = None
+
+    def comment(self, error: BaseException) -> None:
+        self._tape.comment(error)
 
     def watch(self, x: Any) -> Any:
         """Begin to follow an array, a Variable or a container of them, and return the tracked value.
@@ -140,7 +152,7 @@ class GradientTape:
         Compute with what is returned: a plain array cannot itself be followed.
         """
         self._check_retained()
-        if self._entered and not self._open:
+        if self._entered and not self.is_open:
             raise RuntimeError(
                 "This tape's block has ended, so it would record nothing of what is watched now.\n"
                 "Call tape.watch inside the block, before the value is used."
@@ -169,17 +181,17 @@ class GradientTape:
 
     def stop_recording(self) -> AbstractContextManager[None]:
         """A block whose results are constants to this tape."""
-        return paused([self._tape])
+        return paused_by_user([self._tape])
 
     def reset(self) -> None:
         """Forget all that was recorded and watched. An open tape goes on recording."""
-        old, self._tape, self._spent = self._tape, _WatchingTape(self._tape.automatic), False
-        self._tape.level, self._intermediates = old.level, {}
-        if self._open:
-            old.__exit__(None, None, None)
-            self._tape.__enter__()
-        else:
-            self._entered = False
+        old, new = self._tape, _WatchingTape(self._tape.automatic)
+        new.level, new.holder = old.level, old.holder
+        if self.is_open:
+            old.end(None)
+        self._tape, self._spent, self._intermediates, self._entered = new, False, {}, self.is_open
+        if self.is_open:
+            new.begin()
 
     @monitored()
     def gradient(
@@ -210,7 +222,8 @@ class GradientTape:
             raise ValueError(f'unconnected must be "zero", "none" or "raise", but it is {unconnected!r}.')
         targets, inputs = self._targets(target), self._sources(sources)
         cotangents = [self._orient(g) for g in targets.vectors(output_gradients, "output_gradients")]
-        with self._backward(retain_graph) as retained:
+        retained = self.persistent if retain_graph is None else retain_graph
+        with paused([self._tape]), _Pass(self, retained):
             found = self._pull(targets, inputs, cotangents, release=not retained and unconnected != "raise")
             missing = [k for k, g in enumerate(found) if g is None and inputs.spaces[k]]
             if missing and unconnected == "raise":
@@ -227,7 +240,7 @@ class GradientTape:
         """The Jacobian of `target` with respect to `source`, of shape ``target.shape + source.shape``."""
         targets, inputs = self._targets(target), self._sources(source)
         check_holomorphic(inputs.spaces, targets.spaces, holomorphic)
-        with self._backward(None):
+        with paused([self._tape]), _Pass(self, self.persistent):
             pull = partial(self._pull, targets, inputs, release=False)
             blocks = by_rows(pull, targets.spaces, inputs.spaces, Cost.of(self._tape).batch)
         return assemble(blocks, targets.structure, inputs.structure)
@@ -239,21 +252,6 @@ class GradientTape:
                 "persistent=True, pass retain_graph=True, or call reset()."
             )
 
-    @contextmanager
-    def _backward(self, retain_graph: bool | None) -> Iterator[bool]:
-        """The block of a backward pass, which the tape does not record and may not outlast."""
-        tape, retained = self._tape, self.persistent if retain_graph is None else retain_graph
-        length, finished = len(tape.entries), False
-        try:
-            with paused([tape]):
-                yield retained
-            finished = True
-        finally:
-            if not retained and (finished or len(tape.entries) < length):
-                self._spent, tape.thread = True, ENDED
-                tape.clear()
-                self._intermediates.clear()
-
     def _settled(self, leaf: Any) -> Array | None:
         """A leaf as this tape knows it. A stale view or an object array needs a few more entries first."""
         tape, state = self._tape, self._tape.thread
@@ -261,13 +259,11 @@ class GradientTape:
             raise RuntimeError(
                 "This tape is still open on another thread. Ask for the gradient there, or after the block."
             )
-        try:
+        with finishing(setattr, tape, "thread", state):
             tape.thread = get_ident()
             if isinstance(leaf, Variable):
                 return tape.read(leaf, leaf.read()) if state == ENDED else leaf.read()
             return numeric(leaf)
-        finally:
-            tape.thread = state
 
     def _version(self, source: Any) -> Array | None:
         """What a source stands for: its contents when it was watched, or else its contents now."""
@@ -348,6 +344,20 @@ class GradientTape:
             given.update(group)
             gradients.append(barrier(total, *inner, reason=_OUT_OF_ORDER) if inner and shares else total)
         return gradients
+
+
+class _Pass(Block):
+    """A backward pass. Unless the tape is retained, it is spent once that has finished or used any of it."""
+
+    def __init__(self, owner: GradientTape, retained: bool) -> None:
+        self.owner, self.retained, self.length = owner, retained, len(owner._tape.entries)
+
+    def end(self, error: BaseException | None) -> None:
+        owner, tape = self.owner, self.owner._tape
+        if not self.retained and (error is None or owner._spent or len(tape.entries) < self.length):
+            owner._spent, tape.thread = True, ENDED
+            tape.clear()
+            owner._intermediates.clear()
 
 
 def implicit_value_and_grad(f: Function) -> Function:

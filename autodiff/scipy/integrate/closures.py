@@ -8,13 +8,14 @@ import copy
 import dis
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.core.blocks import block
 from autodiff.core.containers import LEAF, flatten
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, settle
@@ -83,7 +84,7 @@ class Closure:
         values, self.values = self.values, []
         return values
 
-    @contextmanager
+    @block
     def holding(self, values: Sequence[Array]) -> Iterator[Any]:
         """A block with a copy of the object, which finds `values` in place of the original ones."""
         with _Reader({variable: values[k] for variable, k in self._variables.items()}):

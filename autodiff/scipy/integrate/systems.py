@@ -1,12 +1,12 @@
 """Differential equations as pure functions ``rate(t, y, *params)`` of a real, flat state."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.core.blocks import block
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer, settle
@@ -78,7 +78,7 @@ class UserSystem(System):
             state = as_buffer(snapshot(settle(self.unpack(y))))
             return settle(np.reshape(settle(model.events[which](t, state, *model.args)), ()))
 
-    @contextmanager
+    @block
     def plainly(self, params: Sequence[Array]) -> Iterator[Model]:
         """A block with the model at these plain parameters, ready for SciPy."""
         with isolated(), using(self.semantics), self.closure.holding(params) as model:

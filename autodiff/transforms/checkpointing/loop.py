@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
-from threading import RLock, get_ident
+from threading import get_ident
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -11,8 +11,10 @@ from autodiff.compiler.scalar_tape import ScalarTape
 from autodiff.core.errors import user_line
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import PAUSED, Progenitor, active, paused
+from autodiff.core.semantics import in_force, using
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Entry
+from autodiff.core.updates import new_lock
 from autodiff.primitives.batch import Batch
 from autodiff.transforms.checkpointing.digest import Digest, Digester
 from autodiff.transforms.checkpointing.schedule import stops
@@ -63,13 +65,13 @@ class Loop:
         self.captured, self.where = Captured(tape), user_line()
         self.history: list[tuple[tuple[int, ...], Digest]] = []
         self.ready: list[tuple[list[tuple[int, State]], _Run]] = []
-        # The context holds the open progenitors, the semantics in force and NumPy's error state.
-        self.context, stack = copy_context(), active()
+        # The context holds the open progenitors and NumPy's error state.
+        self.context, self.semantics, stack = copy_context(), in_force(), active()
         tapes = [*tape.tapes, tape] if isinstance(tape, Segment) else [tape]
         self.borrowed = [*tapes, *[other for other in stack if other.level > tape.level]]
         self.paused = [other for other in stack if other.thread == PAUSED]
         self.outer = [other for other in stack if other not in self.borrowed and other not in self.paused]
-        self.lock = _locks.setdefault(tapes[0], RLock())
+        self.lock = _locks.setdefault(tapes[0], new_lock())
 
     def run(self, state: Any, keep_last: bool) -> Any:
         """Take the steps for the first time, and put one entry on the tape for them all."""
@@ -129,7 +131,7 @@ class Loop:
     def _take(self, state: State, i: int, expected: Sequence[int] | None, digester: Digester) -> _Run:
         segment = Segment(self.captured, expected)
         segment.snapshots = digester.snapshots
-        with segment.standing_in():
+        with using(self.semantics), segment.standing_in():
             nodes = [segment.follow(settle(value)) for value in state.tracked]
             inputs, leaves = [node.tag for node in nodes], state.leaves(nodes)
             out = self.step(state.structure.unflatten(leaves), i)

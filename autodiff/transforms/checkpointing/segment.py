@@ -6,12 +6,12 @@ stands for the k-th one that it used at first, whatever has been written to it s
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from math import floor
 from threading import get_ident
 from typing import Any, NamedTuple
 
 from autodiff.compiler.scalar_tape import ScalarTape
+from autodiff.core.blocks import block, finishing
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
@@ -150,12 +150,12 @@ class Segment(ScalarTape):
         super().clear()
         self._adopted = {}
 
-    @contextmanager
+    @block
     def standing_in(self) -> Iterator[None]:
         """A block in which this tape records all that the real one would."""
         hooks: dict[str, Any] = {"process": self.process, "element": lambda node, index: None}
         saved = [(tape, dict(vars(tape))) for tape in self.tapes]
-        try:
+        with finishing(_restore_hooks, saved):
             for tape in self.tapes:
                 vars(tape).update(hooks)
                 if self.expected is not None:
@@ -164,13 +164,6 @@ class Segment(ScalarTape):
             root.read = self._read_on_root(root.read)
             with self:
                 yield
-        finally:
-            for tape, before in saved:
-                for name in ("process", "element", "read", "sink"):
-                    if name in before:
-                        setattr(tape, name, before[name])
-                    else:
-                        vars(tape).pop(name, None)
 
     def _read_on_root(self, read: Any) -> Any:
         """What a tape records as it begins to watch a Variable is its own, and is recorded once."""
@@ -187,14 +180,24 @@ class Segment(ScalarTape):
         return first if self.expected is None else lambda variable, value: value
 
 
-@contextmanager
+def _restore_hooks(saved: Sequence[tuple[ScalarTape, dict[str, Any]]]) -> None:
+    for tape, before in saved:
+        for name in ("process", "element", "read", "sink"):
+            if name in before:
+                setattr(tape, name, before[name])
+            else:
+                vars(tape).pop(name, None)
+
+
+@block
 def revived(progenitors: Sequence[Progenitor]) -> Iterator[None]:
     """A block in which these progenitors follow their Nodes, though they may have ended."""
     before = [progenitor.thread for progenitor in progenitors]
-    try:
-        for progenitor in progenitors:
-            progenitor.thread = get_ident()
-        yield
-    finally:
-        for progenitor, thread in zip(progenitors, before, strict=True):
+
+    def move(threads: Sequence[int]) -> None:
+        for progenitor, thread in zip(progenitors, threads, strict=True):
             progenitor.thread = thread
+
+    with finishing(move, before):
+        move([get_ident()] * len(before))
+        yield

@@ -5,6 +5,7 @@ follows `a`, and when it meets `x` it becomes an input. So parameters, closures 
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,10 +14,15 @@ from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import Progenitor
-from autodiff.core.semantics import in_force, using
+from autodiff.core.semantics import Semantics, in_force, using
 from autodiff.core.snapshots import Snapshots
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.shapes import copy
+
+
+def _call_using(semantics: Semantics | None, primitive: Primitive, /, *args: Array, **options: Any) -> Array:
+    with using(semantics):
+        return primitive(*args, **options)
 
 
 def _changed(primitive: Primitive, function: Callable[..., Any]) -> Any:
@@ -74,7 +80,7 @@ class Equations(Progenitor):
         results = [Value.like(part) for part in (out if type(out) is tuple else (out,))]
         step, semantics = primitive, in_force()
         if semantics != self.semantics:
-            step = _changed(primitive, lambda *xs, **kw: using(semantics)(primitive.__call__)(*xs, **kw))
+            step = _changed(primitive, partial(_call_using, semantics, primitive))
         self.program.instructions.append(Instruction(step, operands, options, results))
         return tuple(map(self._node, out, results)) if type(out) is tuple else self._node(out, results[0])
 

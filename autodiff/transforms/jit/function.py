@@ -12,8 +12,9 @@ import numpy as np
 from autodiff.compiler.kernels import numba_enabled
 from autodiff.compiler.tracing import floating_errors_raise
 from autodiff.core.progenitor import active
-from autodiff.core.semantics import in_force
+from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import space_of
+from autodiff.core.updates import locked
 from autodiff.transforms.arguments import Argnums, Function, check_function, name_of
 from autodiff.transforms.jit.direct import MISS, direct_replay
 from autodiff.transforms.jit.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, Policy
@@ -63,7 +64,7 @@ class Jitted:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         policy, direct = self._policy, self._direct
-        if direct and not (kwargs or active() or in_force() or monitor.get() or floating_errors_raise()):
+        if direct and not (kwargs or active() or may_differ() or monitor.get() or floating_errors_raise()):
             if (result := direct(args)) is not MISS:
                 policy.debt -= policy.hit
                 return result
@@ -77,7 +78,7 @@ class Jitted:
         if (policy.eager_until and policy.is_resting()) or floating_errors_raise():
             return self._f(*args, **kwargs)
         shortcut = tried = None
-        if not (kwargs or active() or in_force()):
+        if not (kwargs or active() or may_differ()):
             shortcut = _shortcut(args)
             entry = self._shortcuts.get(shortcut)
             if entry is not None and (path := entry.paths[0]).is_pure and entry.is_current():
@@ -195,7 +196,7 @@ class Jitted:
             if obstacle:  # the Program is right for this call alone, which is not worth compiling for
                 return path.follow_once(signature)
             return self._follow(path, signature, outputs)
-        with path.locked():
+        with locked(path.assignments):
             return entry.start_again() if path.is_overtaken() else path.commit(signature, outputs)
 
     def _keep(self, key: tuple, entry: _Entry, path: "Path") -> None:

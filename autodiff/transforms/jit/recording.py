@@ -1,7 +1,6 @@
 """Recording one call, and replaying it with all that it did: its result, its writes and its assignments."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array
+from autodiff.core.updates import locked
 from autodiff.core.variable import Variable
 from autodiff.transforms.arguments import Function
 from autodiff.transforms.boundary import release
@@ -100,15 +100,8 @@ class Path:
         """Do all that the function would do. Or raise `GuardFailed`, having done nothing."""
         if not self.can_write(signature):
             raise GuardFailed
-        with self.locked():
+        with locked(self.assignments):
             return self.commit(signature, self.compute(signature.arrays))
-
-    def locked(self) -> ExitStack:
-        """A block that holds the Variables that are assigned, so that no other thread's update is lost."""
-        with ExitStack() as locks:
-            for variable in sorted(self.assignments, key=id):
-                locks.enter_context(variable.lock)
-            return locks.pop_all()
 
     def is_overtaken(self) -> bool:
         """Whether a Variable that this assigns has been changed by another thread since it was read."""
@@ -123,14 +116,13 @@ class Path:
         return self.result([release(settle(output)) for output in outputs])
 
     def commit(self, signature: Signature, outputs: Sequence[Array]) -> Any:
-        """Carry out the writes and assignments among the outputs, and return the result."""
+        """Under `locked`, carry out the writes and assignments among the outputs, and return the result."""
         effects = iter(outputs[len(self.places) :])
         for k in self.written:
             signature.leaves[signature.places[k]][...] = next(effects)
         for variable, count in self.assignments.items():
-            with variable.lock:
-                value, version = variable.assign(next(effects)).state
-                variable.state = value, version + count - 1
+            value, version = variable.assign(next(effects)).state
+            variable.state = value, version + count - 1
         return self.result(outputs[: len(self.places)])
 
     def result(self, arrays: Sequence[Array]) -> Any:

@@ -50,14 +50,13 @@ class Expansion(Progenitor):
         self._shifts: dict[Hashable, tuple[Hashable, float]] = {}
         self._made: list[Series] = []
 
-    def __exit__(self, *details: Any) -> None:
-        for (
-            series
-        ) in self._made:  # they refer to each other, and their arrays should not wait for the collector
+    def end(self, error: BaseException | None) -> None:
+        # They refer to each other, and their arrays should not wait for the collector.
+        for series in self._made:
             series.recurrence = series.derivative = None
         self._calls.clear()
         self._made.clear()
-        super().__exit__(*details)
+        super().end(error)
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         values, operands = self.unwrap(args)
