@@ -2,13 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs figures bench
+.PHONY: demo test fuzz lint docs figures bench
 
 demo: .venv/installed-base
 	$(BIN)/python examples/fit_ode.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+fuzz: .venv/installed-dev
+	$(BIN)/python -m tests.fuzzing $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/python -m ruff check .

@@ -1,0 +1,196 @@
+"""One program through every engine. The first that disagrees, or raises, is a `Fault`."""
+
+import math
+import re
+import warnings
+from collections import Counter
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+
+import autodiff as ad
+from autodiff.compiler import backward, executable
+from autodiff.transforms.jit.function import Jitted
+from tests.compiler.test_tiling import as_statements
+from tests.engines import compiled_backward, native_sweep, second_tier
+from tests.fuzzing import oracle
+from tests.fuzzing.namespaces import PLAIN, TRACKED
+from tests.fuzzing.programs import inputs_of, leaves, noise, outputs_of
+
+# Relative to one more than the largest number compared.
+_DOUBLE, _SINGLE = 1e-10, 2e-4
+_NEEDS_ONE_PATH = re.compile(r"\bif |while |max\(s|int\(abs|\[m\]")
+
+
+class Fault(AssertionError):
+    def __init__(self, engine, cause):
+        super().__init__(f"{engine}: {type(cause).__name__}: {cause}")
+        self.kind = engine, type(cause).__name__
+
+
+class WrongForm(Exception):
+    """A result has the wrong type, shape or dtype."""
+
+
+class WrongNumbers(Exception):
+    """A result has the wrong contents."""
+
+
+def stacked(trees):
+    first = trees[0]
+    if isinstance(first, dict):
+        return {key: stacked([tree[key] for tree in trees]) for key in first}
+    return type(first)(map(stacked, zip(*trees))) if isinstance(first, tuple | list) else np.stack(trees)
+
+
+def pulling(f, u):
+    return lambda inputs, *rest: ad.vjp(lambda inputs: f(inputs, *rest), inputs, u)
+
+
+class Comparison:
+    """The engines, as methods in the order in which they run. `notes` counts what was and was not checked."""
+
+    def __init__(self, program):
+        self.program, self.notes = program, Counter()
+        self.f, plain = program.function(TRACKED), program.function(PLAIN)
+        self.values = [plain(*program.arguments(point, plain=True)) for point in (0, 1)]
+        generator, inputs = np.random.default_rng([program.seed, 1]), program.arguments(0)[0]
+
+        def like(values):
+            return [noise(generator, np.shape(value), np.result_type(value)) for value in values]
+
+        self.u = outputs_of(*like(leaves(self.values[0])))
+        self.pull = pulling(self.f, self.u)
+        y, p, x = like(leaves(inputs))
+        self.v = inputs_of(x, y, p)
+        is_single = {"f", "F"} & {*program.dtypes} or "single" in program.source or "32" in program.scalar
+        self.tolerance = _SINGLE if is_single else _DOUBLE
+
+    def agree(self, got, expected, dtypes=True):
+        for n, (a, b) in enumerate(zip(leaves(got), leaves(expected), strict=True)):
+            if not isinstance(a, np.ndarray | np.generic | float):
+                raise WrongForm(f"leaf {n} is a {type(a).__name__}")
+            a, b = np.asarray(a), np.asarray(b)
+            if a.shape != b.shape or (dtypes and a.dtype != b.dtype):
+                raise WrongForm(f"leaf {n} is {a.dtype}{a.shape}, not {b.dtype}{b.shape}")
+        self.close(oracle.flat(got), oracle.flat(expected))
+
+    def close(self, a, b, slack=0.0):
+        gap, size = abs(a - b).max(initial=0), 1 + abs(b).max(initial=0)
+        if not gap <= self.tolerance * size + slack:
+            raise WrongNumbers(f"off by {gap:.3g} among numbers up to {size:.3g}")
+
+    def push(self, method):
+        inputs, *rest = self.program.arguments(0)
+        return ad.jvp(lambda inputs: self.f(inputs, *rest), inputs, self.v, method=method)
+
+    def check(self, pull, points=(1, 0)):
+        for point in points:
+            arguments = self.program.arguments(point)
+            self.agree(pull(*arguments), self.expected[point])
+            if not np.array_equal(oracle.flat(arguments), oracle.flat(self.program.arguments(point))):
+                raise WrongNumbers("an argument was changed")
+
+    def reference(self):
+        with native_sweep(False):
+            self.expected = [self.pull(*self.program.arguments(point)) for point in (0, 1)]
+        self.agree([value for value, _ in self.expected], self.values)
+
+    def forward(self):
+        value, self.tangent = self.push("forward")
+        self.agree(value, self.values[0])
+        terms = oracle.flat(self.u).conj() * oracle.flat(self.tangent)
+        pulled = oracle.flat(self.expected[0][1]).conj() * oracle.flat(self.v)
+        self.close(terms.sum().real, pulled.sum().real, self.tolerance * abs(terms).max(initial=0))
+
+    def finite_differences(self):
+        if (found := oracle.slope(self.program, self.v)) is None:
+            self.notes["the oracle could not judge"] += 1
+        else:
+            self.close(oracle.flat(self.tangent), found[0], 10 * found[1])
+
+    def double_backward(self):
+        self.agree(self.push("double_backward"), (self.values[0], self.tangent))
+
+    def native(self):
+        with native_sweep(True):
+            self.check(self.pull, [0])
+
+    def compiled_pass(self):
+        with compiled_backward():
+            self.check(self.pull, [0])
+
+    def compiled_pass_reused(self):
+        with compiled_backward():
+            self.check(self.pull)
+
+    def jit(self):
+        self.compiled = Jitted(self.pull, captures=False)  # grad_of_jit and inner calls walk theirs
+        self.check(self.compiled)
+        report = self.compiled.report()
+        if "eagerly" in report:
+            self.notes["jit ran eagerly"] += 1
+        else:
+            self.notes[
+                "jit replayed on fresh inputs" if " 1 recording" in report else "jit recorded again"
+            ] += 1
+
+    def tiles(self):
+        with second_tier(), mock.patch.object(executable, "schedule", as_statements):
+            self.check(self.compiled, [0])
+
+    def vmap(self):
+        # Stacking makes a Python float a float64, which no longer yields to float32.
+        dtypes = not re.search(r"\bh\b", "\n".join(self.program.lines))
+        try:
+            got = ad.vmap(self.pull)(*stacked([self.program.arguments(point) for point in (0, 1)]))
+        except TypeError as error:
+            if "vmap" not in str(error) or not _NEEDS_ONE_PATH.search(self.program.source):
+                raise
+            self.notes["vmap refused a branch or a mask, and mapped cotangents instead"] += 1
+            got = ad.vmap(lambda u: pulling(self.f, u)(*self.program.arguments(0)))(stacked([self.u, self.u]))
+            self.agree(got, stacked([self.expected[0]] * 2), dtypes)
+        else:
+            self.agree(got, stacked(self.expected), dtypes)
+
+    def grad_of_jit(self):
+        self.check(pulling(ad.jit(self.f), self.u))
+
+    def kernels(self):
+        with second_tier():
+            self.check(ad.jit(self.pull), [1, 0, 1])
+
+
+ENGINES = "reference forward finite_differences double_backward native compiled_pass jit vmap".split()
+ONE_IN = {"tiles": 5, "compiled_pass_reused": 19, "grad_of_jit": 23, "kernels": 997}
+"""The costly engines, which take only the seeds that these numbers divide."""
+
+
+def engines_for(seed):
+    return ENGINES + [engine for engine, period in ONE_IN.items() if seed % period == 0]
+
+
+@contextmanager
+def steadily():
+    """No clock chooses an engine, and a warning is a fault."""
+    with (
+        mock.patch.object(executable, "PATIENCE", math.inf),
+        mock.patch.multiple(backward, _PATIENCE=math.inf, _PATIENCE_WHEN_COLD=math.inf),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("error")
+        warnings.simplefilter("ignore", ad.IndependentOutputWarning)
+        yield
+
+
+def compare(program, engines=ENGINES):
+    """Raise a `Fault`, or return a count of the engines that ran and of what they could not check."""
+    with steadily():
+        comparison = Comparison(program)
+        for engine in engines:
+            try:
+                getattr(comparison, engine)()
+            except Exception as error:
+                raise Fault(engine, error) from error
+    return comparison.notes + Counter(f"passed {engine}" for engine in engines)

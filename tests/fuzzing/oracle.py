@@ -1,0 +1,43 @@
+"""The slope of a program along one direction, by finite differences of plain NumPy in double precision."""
+
+import numpy as np
+
+from tests.fuzzing.namespaces import WIDE
+from tests.fuzzing.programs import inputs_of, leaves
+
+
+def flat(tree):
+    return np.concatenate(leaves(tree), None, dtype=complex)
+
+
+def slope(program, direction):
+    """The flattened derivative at point 0 and a bound on its error, or None if that is never small."""
+    f = program.function(WIDE)
+
+    def at(step):
+        inputs, z, *rest = program.arguments(0)
+        y, p, x = [leaf + step * v for leaf, v in zip(leaves(inputs), wide_direction)]
+        return flat(
+            f(inputs_of(_laid_out(x, inputs["x"]), y, p), z.astype(float) if z.dtype == "f" else z, *rest)
+        )
+
+    wide_direction = [v.astype(np.result_type(v, float)) for v in map(np.asarray, leaves(direction))]
+    middle = at(0.0)
+    for h in 1e-5, 1e-7:
+        far_left, left, right, far_right = at(-2 * h), at(-h), at(h), at(2 * h)
+        near, far = (right - left) / (2 * h), (far_right - far_left) / (4 * h)
+        # Central differences are blind to a kink at the point itself, and the fourth difference is not.
+        kink = (far_left - 4 * left + 6 * middle - 4 * right + far_right) / h
+        error = (abs(near - far) + abs(kink)).max(initial=0) + 1e-15 * (1 + abs(middle).max(initial=0)) / h
+        if error < 1e-6 * (1 + abs(near).max(initial=0)):
+            return near + (near - far) / 3, error
+    return None
+
+
+def _laid_out(values, model):
+    """`values` with the strides of `model`, in elements, since those decide whether a reshape is a view."""
+    strides = [stride // model.itemsize * values.itemsize for stride in model.strides]
+    room = np.empty(4 * values.size, values.dtype)
+    result = np.lib.stride_tricks.as_strided(room[2 * values.size :], values.shape, strides)
+    result[...] = values
+    return result
