@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test fuzz lint docs figures bench
+.PHONY: demo test fuzz lint docs figures bench mutants wheel
 
 demo: .venv/installed-base
 	$(BIN)/python examples/fit_ode.py
@@ -26,6 +26,15 @@ figures: .venv/installed-dev
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+mutants: .venv/installed-dev
+	$(BIN)/python tests/mutants/run.py $(ARGS)
+
+# Files left in build/ would go into the wheel, even if the source has lost them.
+wheel: | $(BIN)/pip
+	rm -rf build dist
+	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
+	PYTHON="$(CURDIR)/$(BIN)/python" .ci/check-wheel
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
