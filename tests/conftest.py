@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from autodiff.compiler import backward, executable
+from autodiff.compiler import backward, executable, large_operations
 
 
 def pytest_configure(config):
@@ -20,4 +20,5 @@ def no_clock_chooses_the_engine():
         patch.setattr(executable, "PATIENCE", math.inf)
         patch.setattr(backward, "_PATIENCE", math.inf)
         patch.setattr(backward, "_PATIENCE_WHEN_COLD", math.inf)
+        patch.setattr(large_operations, "_PATIENCE", math.inf)
         yield

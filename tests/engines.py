@@ -8,7 +8,17 @@ from unittest import mock
 import numpy as np
 
 import autodiff as ad
-from autodiff.compiler import backward, executable, linking, overwriting, rolling, scheduling, sweep, tiling
+from autodiff.compiler import (
+    backward,
+    executable,
+    groups,
+    linking,
+    overwriting,
+    rolling,
+    scheduling,
+    sweep,
+    tiling,
+)
 from autodiff.core.progenitor import active
 from autodiff.transforms.jit.function import Jitted
 
@@ -29,11 +39,12 @@ def compiled_backward():
 
 @contextmanager
 def second_tier():
-    """Generate kernels at once, and treat small arrays as large: roll, tile, split and use them where they lie."""
+    """Generate kernels at once, and treat small arrays as large: roll, tile, split and overwrite them."""
     with (
         mock.patch.object(executable, "PATIENCE", -1),
         mock.patch.multiple(scheduling, _WORTH_A_KERNEL=0, _WORTH_THREADS=128),
-        mock.patch.multiple(tiling, _SMALLEST=12, _FEWEST_ROWS=3, _TILE=24, _LEAST_TURNED=4),
+        mock.patch.multiple(groups, _SMALLEST=12, _FEWEST_ROWS=3),
+        mock.patch.multiple(tiling, _TILE=24, _LEAST_TURNED=4),
         mock.patch.object(overwriting, "_SMALLEST", 4),
         mock.patch.object(linking, "_LARGEST_COPIED", 16),
         mock.patch.object(rolling, "_FEWEST_TURNS", 2),

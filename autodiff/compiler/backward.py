@@ -1,13 +1,12 @@
 """The choice among the three backward passes, and the memory of tapes that makes the third possible."""
 
-import os
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from autodiff.compiler.kernels import numba_enabled
+from autodiff.compiler.kernels import compiles_unasked
 from autodiff.compiler.scalar_tape import RECORD, ScalarTape
 from autodiff.compiler.sweep import Seeds, sweep_or_walk
 from autodiff.core.backward import Backward
@@ -87,7 +86,7 @@ def _compile(
     history: _History, tape: ScalarTape, seeds: Seeds, sources: Sequence[int]
 ) -> "CompiledBackward | None":
     global _compiler_is_loaded
-    if numba_enabled() and os.environ.get("AUTODIFF_COMPILE_BACKWARD") != "0":
+    if compiles_unasked():
         from autodiff.compiler.compiled_backward import CompiledBackward, can_compile
 
         if can_compile(tape):

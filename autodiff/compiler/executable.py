@@ -131,7 +131,7 @@ class Executable:
         elif self.spent is not None:
             lines.append("kernels will be generated if it proves hot")
         calls = Counter(
-            step.instruction.primitive.name for step in self.lowered.steps if isinstance(step, Call)
+            step.instruction.primitive.name for step in self._tier[0].stages if isinstance(step, Call)
         )
         if calls:
             listed = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in calls.items())

@@ -6,7 +6,8 @@ Its code is a table of int64s, with a row for each statement:
 
 An operand is an address, with its dtype's place in `STORED` in the top byte. A layout is the position
 in the table of the number of axes and, for each of those, its length and the four strides in bytes.
-It is 0 for scalars. A row ``LAUNCH, function, position, rows`` calls a generated kernel, or the pool of threads.
+It is 0 for scalars. A row ``LAUNCH, function, position, rows`` calls a generated kernel, or the pool
+of threads.
 """
 
 from collections.abc import Callable
@@ -33,7 +34,7 @@ def kernel(table, start, stop):
     for row in range(table + 8 * start, table + 8 * stop, 8 * {ROW}):
         code, mode, layout, target = word(row, 0), word(row, 1), word(row, 2), word(row, 3)
         if code == {LAUNCH}:
-            if launch(mode, table + 8 * layout, target):
+            if call(mode, table + 8 * layout, target, 0):
                 return 1
         elif layout == 0:
             x, y, z = fetch(word(row, 4)), fetch(word(row, 5)), fetch(word(row, 6))
@@ -123,31 +124,18 @@ def interpreter() -> Callable[[int, int, int], int]:
 
 
 def _intrinsics() -> dict[str, Any]:
-    """What Python cannot say: raw memory, calls by address, and the arithmetic of `FUNCTIONS`."""
+    """Operands of any dtype, and the arithmetic of `FUNCTIONS`."""
     from llvmlite import ir
     from numba import types
     from numba.core import cgutils
-    from numba.extending import intrinsic
 
-    from autodiff.compiler import lanes
+    from autodiff.compiler import intrinsics
     from autodiff.compiler.lanes import DOUBLE, WORD, Cell, Lanes, load, loop, store, word
 
-    real, whole, float64, found = types.float64, types.int64, np.dtype(float), {}
+    real, whole, float64, found = types.float64, types.int64, np.dtype(float), dict(intrinsics.MEMORY)
 
     def define(signature: Any) -> Callable[[Any], None]:
-        def register(emit: Any) -> None:
-            names = ", ".join(f"a{k}" for k in range(len(signature.args)))
-
-            def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-                result = emit(builder, *args)
-                return context.get_dummy_value() if result is None else result
-
-            # numba reads the number of arguments from the signature of the typing function.
-            found[emit.__name__.strip("_")] = intrinsic(
-                eval(f"lambda _, {names}: typed", {"typed": (signature, generate)})
-            )
-
-        return register
+        return lambda emit: found.update({emit.__name__: intrinsics.define(signature, emit)})
 
     def cases(builder: Any, selector: Any, items: Any) -> Any:
         end = builder.append_basic_block("end")
@@ -168,24 +156,6 @@ def _intrinsics() -> dict[str, Any]:
     @define(whole())
     def stack_space(builder: Any) -> Any:
         return builder.ptrtoint(cgutils.alloca_once(builder, DOUBLE, 4 * _BLOCK), WORD)
-
-    @define(whole(whole, whole))
-    def _word(builder: Any, address: Any, index: Any) -> Any:
-        return lanes.load_word(builder, builder.add(address, builder.mul(index, word(8))))
-
-    @define(whole(whole, whole, whole))
-    def launch(builder: Any, function: Any, table: Any, rows: Any) -> Any:
-        return builder.call(
-            builder.inttoptr(function, ir.FunctionType(WORD, [WORD, WORD]).as_pointer()), [table, rows]
-        )
-
-    @define(real(whole))
-    def fetch_real(builder: Any, address: Any) -> Any:
-        return load(builder, address, float64).value
-
-    @define(types.void(whole, real))
-    def deposit_real(builder: Any, address: Any, value: Any) -> None:
-        store(Lanes(builder, value), address, float64)
 
     @define(real(whole))
     def fetch(builder: Any, operand: Any) -> Any:

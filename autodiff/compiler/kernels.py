@@ -26,20 +26,18 @@ def numba_enabled() -> bool:
     return os.environ.get("NUMBA_DISABLE_JIT", "0").strip() in ("", "0")
 
 
+def compiles_unasked() -> bool:
+    """Whether array code may be compiled without `jit`, at the price of other last digits."""
+    return numba_enabled() and os.environ.get("AUTODIFF_COMPILE_BACKWARD") != "0"
+
+
 @memoize
 def fingerprint() -> str:
     """A digest of the modules that emit machine code, whose changes a kernel's own text would not show."""
     import hashlib
 
     names = (
-        "codegen",
-        "interpreter",
-        "lane_functions",
-        "lane_math",
-        "lanes",
-        "nests",
-        "operations",
-        "threads",
+        "codegen interpreter intrinsics lane_functions lane_math lanes matrix_kernel nests operations".split()
     )
     loader: Any = __spec__.loader
     folder = os.path.dirname(__file__)

@@ -10,6 +10,7 @@ from autodiff.compiler.buffers import reuse_buffers
 from autodiff.compiler.interpreter import ABSENT, DTYPE_SHIFT, LAUNCH, MODE_CODES, OPCODES, ROW, interpreter
 from autodiff.compiler.kernels import address_of
 from autodiff.compiler.lowering import Lowered
+from autodiff.compiler.matrices import MATRIX_KERNEL, matrix_kernel_address
 from autodiff.compiler.nests import Launch
 from autodiff.compiler.operations import STORED, Buffer, Call, Ref, Statement, arrange_loops
 from autodiff.compiler.scheduling import Parallel, Step
@@ -90,7 +91,8 @@ class Linked:
         elif isinstance(step, Launch):
             from autodiff.compiler.codegen import compiled
 
-            rows.numbers(LAUNCH, compiled(step.kernel)[0], self._here(), len(step.rows), 0, 0, 0)
+            address = matrix_kernel_address() if step.kernel is MATRIX_KERNEL else compiled(step.kernel)[0]
+            rows.numbers(LAUNCH, address, self._here(), len(step.rows), 0, 0, 0)
             for refs in step.rows:
                 self._addresses(self._rest, refs, tagged=False)
         else:

@@ -12,7 +12,7 @@ from autodiff.compiler.operations import MOST_AXES, STORED, Buffer, Call, Ref, S
 from autodiff.compiler.program import Instruction, Program, Value, guard
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.spaces import Space
-from autodiff.primitives import elementwise, indexing, products, reductions, shapes
+from autodiff.primitives import elementwise, indexing, linalg, products, reductions, shapes
 
 _FLOAT64, _FLOAT32, _BOOL, _INT64 = STORED
 _SAME_CONTENTS = (shapes.copy, elementwise.detach, shapes.weaken)
@@ -151,7 +151,10 @@ class _Lowering:
 
     def call(self, step: Instruction) -> None:
         target = self.writable(step) if step.primitive.in_place else None
-        operands = [None if value.constant is not None else self.refs[value] for value in step.operands]
+        takes_refs = step.primitive in (products.matmul, linalg.solve_triangular)  # see `matrices`
+        operands = [
+            self.ref(value) if takes_refs or value.constant is None else None for value in step.operands
+        ]
         if target is None:
             self.refs.update((value, Ref.new(value.space.shape, value.space.dtype)) for value in step.results)
         else:

@@ -109,7 +109,7 @@ class Statement(NamedTuple):
 
 
 class Call(NamedTuple):
-    """An instruction that runs through NumPy. Constant operands have no Ref, and are passed as they are."""
+    """An instruction that runs through NumPy. A constant operand may have no Ref, and go as it is."""
 
     instruction: Instruction
     operands: tuple[Ref | None, ...]

@@ -1,4 +1,4 @@
-"""A nest may write its result over an operand that it is the last to read, which spares the cache an array."""
+"""A nest may write its result over an operand that it is the last to read, which spares the cache."""
 
 from collections import Counter
 from collections.abc import Sequence

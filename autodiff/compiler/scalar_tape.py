@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.large_operations import LARGE, compute_large
 from autodiff.compiler.scalar_ops import (
     FLOAT64,
     OPERATIONS,
@@ -28,7 +29,7 @@ from autodiff.core.spaces import Array, Space, space, space_of
 from autodiff.core.tape import Entry, Tape
 from autodiff.primitives.indexing import put, take
 from autodiff.primitives.kinds import Elementwise
-from autodiff.primitives.reductions import sum_
+from autodiff.primitives.reductions import max_, min_, sum_
 from autodiff.primitives.shapes import reshape, roll, transpose
 
 RECORD = struct.Struct("=qqqddd")
@@ -40,7 +41,7 @@ READ = -1
 UNTRACKED = 1 << 62
 """The slot of an operand that the tape does not follow."""
 
-_SIMPLE = {sum_, roll, take, put, reshape, transpose}
+_SIMPLE = {sum_, max_, min_, roll, take, put, reshape, transpose}
 _TRACKED: list[tuple[bool, ...]] = [(True,), (False, True), (True, False), (True, True)]
 _pack, _new = RECORD.pack, object.__new__
 
@@ -55,6 +56,9 @@ class ScalarTape(Tape):
     """A `Tape` with the scalar fast path."""
 
     takes_programs = True
+
+    takes_kernels = False
+    """Whether its values may come from `large_operations`. Whoever compares two runs must not set this."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,10 +78,15 @@ class ScalarTape(Tape):
 
         parents: tuple
         if len(args) == 1:
-            out, parents, tracked = primitive.function(x, **options), (left,), _TRACKED[0]
+            values, parents, tracked = (x,), (left,), _TRACKED[0]
         else:
-            out, parents = primitive.function(x, y, **options), (left, right)
+            values, parents = (x, y), (left, right)  # type: ignore[assignment]
             tracked = _TRACKED[1 if left is None else 2 if right is None else 3]
+        is_large = (type(x) is np.ndarray and x.size >= LARGE) or (type(y) is np.ndarray and y.size >= LARGE)
+        if is_large and self.takes_kernels:
+            out = compute_large(primitive, values, options, self.level)
+        else:
+            out = primitive.function(*values, **options)
         keep_out, keep = primitive.needs(tracked)
         if left is not None:
             x = x if keep[0] else a.space

@@ -7,13 +7,15 @@ from math import prod
 from typing import NamedTuple
 
 from autodiff.compiler.fusion import fuse
+from autodiff.compiler.groups import Group, find_groups
 from autodiff.compiler.lowering import Lowered
+from autodiff.compiler.matrices import take_over
 from autodiff.compiler.nests import Kernel, Launch, arranged, describe, describe_loop, temporaries, work
 from autodiff.compiler.operations import Buffer, Call, Statement
 from autodiff.compiler.overwriting import Overwrites
 from autodiff.compiler.rolling import Loop, roll_loops
 from autodiff.compiler.splitting import split_nest
-from autodiff.compiler.tiling import Group, find_groups, tile
+from autodiff.compiler.tiling import tile
 
 _DISPATCH = 12  # what the interpreter spends on a statement before it starts, counted in additions
 _STREAM = 3  # and what it costs to read or write one element of a large array
@@ -46,7 +48,7 @@ def schedule(lowered: Lowered, threads: int) -> tuple[list[Step], dict[Buffer, B
     """
     uses = Counter([ref.buffer for step in lowered.steps for ref in step.refs])
     uses.update([ref.buffer for ref in (*lowered.inputs, *lowered.outputs)])
-    plan: list[Statement | Call | _Offer] = []
+    plan: list[Step | _Offer] = []
     overwrites = Overwrites(uses)
     for part in _parts(lowered.steps):
         if isinstance(part, list):
@@ -60,7 +62,8 @@ def schedule(lowered: Lowered, threads: int) -> tuple[list[Step], dict[Buffer, B
             plan += _offer_loop(part, uses)
         else:
             overwrites.skip([part])
-            plan.append(part)
+            native = take_over(part, threads)
+            plan += [part] if native is None else [*native[0], *_together(native[1])]
     if 0 < len(plan) <= _FEW and all(type(item) is Statement for item in plan):
         whole: list = lowered.steps
         plan = [_Offer([describe_loop([whole], uses)], whole, _CALL * len(plan))]
@@ -84,6 +87,10 @@ def _parts(steps: Sequence[Statement | Call]) -> Iterator[list[Statement] | Grou
                 yield from ([part[position] for position in members] for members in fuse(part))
             else:
                 yield part
+
+
+def _together(shares: list[list[Launch]]) -> Sequence[Step]:
+    return shares[0] if len(shares) == 1 else [Parallel(shares)]
 
 
 def kernels_of(steps: Sequence[Step]) -> Iterator[Kernel]:
@@ -126,8 +133,7 @@ def _offer_tiles(group: Group, uses: Counter[Buffer], threads: int) -> _Offer:
         [launch(list(alike)) for _, alike in groupby(turns, lambda turn: turn[0].shape)]
         for turns in tiled.shares
     ]
-    middle = shares[0] if len(shares) == 1 else [Parallel(shares)]
-    return _Offer([*tiled.before, *middle, *tiled.after], group.statements, total)
+    return _Offer([*tiled.before, *_together(shares), *tiled.after], group.statements, total)
 
 
 def _offer_nest(nest: list[Statement], uses: Counter[Buffer], threads: int) -> Sequence[Statement | _Offer]:

@@ -68,9 +68,17 @@ def _with_partial_results(share: list[Statement], nest: Sequence[Statement], spl
         if mode != "=" and not whole.refs[0].strides[0]:
             total, spread = compact(target)
             partial = Ref.new(total.shape, total.buffer.dtype)
-            identity = Ref(Buffer(np.dtype(float), 1, np.array(IDENTITIES[mode])), 0, (), ())
-            split.before.append(Statement("copy", "=", (partial, identity.broadcast(total.shape))))
-            split.after.append(Statement("copy", mode, (total, partial)))
+            clearing, adding = partial_result(partial, total, mode)
+            split.before.append(clearing)
+            split.after.append(adding)
             target = spread(partial)
         redirected.append(Statement(name, mode, (target, *sources)))
     return redirected
+
+
+def partial_result(partial: Ref, total: Ref, mode: str) -> tuple[Statement, Statement]:
+    """The statements that clear a share's part of a reduction, and that add it to the whole."""
+    identity = Ref(Buffer(np.dtype(float), 1, np.array(IDENTITIES[mode])), 0, (), ())
+    return Statement("copy", "=", (partial, identity.broadcast(total.shape))), Statement(
+        "copy", mode, (total, partial)
+    )

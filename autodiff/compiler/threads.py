@@ -12,7 +12,6 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,9 @@ from autodiff.compiler.kernels import address_of, compile_kernel, fingerprint
 
 _MOST_WORKERS, _MAILBOX = 63, 16  # the words of a mailbox, which keep it off its neighbours' cache lines
 _TURNS_AWAKE = 400  # of yielding the core, about a quarter of a millisecond
+_TURNS_UNYIELDING = (
+    200_000  # of a caller's wait, about as long. On a busy machine a yield costs milliseconds.
+)
 _ASLEEP, _IDLE, _CLAIMED, _POSTED, _RUNNING, _DONE = range(6)
 
 # The pool: the number of workers, the C functions to yield, acquire and release, and then the mailboxes.
@@ -45,9 +47,16 @@ def kernel(job, count):
     for k in range({_MOST_WORKERS}):
         box = pool + {8 * _MAILBOX} * (1 + k)
         if posted >> k & 1:
-            while not (swap(box, {_DONE}, {_IDLE}) or swap(box, {_POSTED}, {_IDLE})):
-                call(peek(pool, 1), 0, 0, 0)
+            turns = 0
+            while not (peek(box, 0) != {_RUNNING} and withdraw(box)):
+                turns += 1
+                if turns > {_TURNS_UNYIELDING}:
+                    call(peek(pool, 1), 0, 0, 0)
     return 0
+
+
+def withdraw(box):
+    return swap(box, {_DONE}, {_IDLE}) or swap(box, {_POSTED}, {_IDLE})
 
 
 def work(job):
@@ -100,7 +109,7 @@ def start_workers(count: int) -> None:
     if len(_workers) + 1 >= count:
         return
     with _starting:
-        api, address = ctypes.pythonapi, lambda function: ctypes.cast(function, ctypes.c_void_p).value
+        api, address = ctypes.pythonapi, lambda function: ctypes.cast(function, ctypes.c_void_p).value or 0
         yielding = ctypes.windll.kernel32.SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined]
         _memory[1:4] = [*map(address, (yielding, api.PyThread_acquire_lock, api.PyThread_release_lock))]
         for k in range(len(_workers), count - 1):
@@ -141,43 +150,6 @@ if hasattr(os, "register_at_fork"):
 
 @cache
 def _kernel() -> Callable[[int, int], int]:
-    from llvmlite import ir
-    from numba import types
-    from numba.extending import intrinsic
+    from autodiff.compiler.intrinsics import MEMORY
 
-    from autodiff.compiler.lanes import WORD, word
-
-    whole = types.int64
-
-    def cell(builder: Any, address: Any, index: Any) -> Any:
-        return builder.inttoptr(builder.add(address, builder.mul(index, word(8))), WORD.as_pointer())
-
-    @intrinsic
-    def peek(typing: Any, address: Any, index: Any) -> Any:
-        return whole(whole, whole), lambda _, b, __, args: b.load_atomic(cell(b, *args), "acquire", 8)
-
-    @intrinsic
-    def poke(typing: Any, address: Any, index: Any, value: Any) -> Any:
-        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-            builder.store_atomic(args[2], cell(builder, *args[:2]), "release", 8)
-            return args[2]
-
-        return whole(whole, whole, whole), emit
-
-    @intrinsic
-    def swap(typing: Any, address: Any, expected: Any, value: Any) -> Any:
-        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-            return builder.extract_value(
-                builder.cmpxchg(cell(builder, args[0], word(0)), *args[1:], "seq_cst"), 1
-            )
-
-        return types.boolean(whole, whole, whole), emit
-
-    @intrinsic
-    def call(typing: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
-        """A C function of at most three words, which ignores those that it does not take."""
-        kind = ir.FunctionType(WORD, [WORD] * 3).as_pointer()
-        return whole(*[whole] * 4), lambda _, b, __, args: b.call(b.inttoptr(args[0], kind), args[1:])
-
-    names = {"peek": peek, "poke": poke, "swap": swap, "call": call}
-    return compile_kernel(_SOURCE, "int64(int64, int64)", names, fingerprint())
+    return compile_kernel(_SOURCE, "int64(int64, int64)", MEMORY, fingerprint())

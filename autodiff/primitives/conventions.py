@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from autodiff.core.blocks import block
 from autodiff.core.errors import user_line
@@ -14,8 +14,7 @@ from autodiff.core.semantics import in_force, using
 from autodiff.primitives.transposition import Transposer
 
 
-@dataclass(frozen=True)
-class Conventions:
+class Conventions(NamedTuple):
     """See `conventions`.
 
     Attributes
@@ -35,10 +34,10 @@ class Conventions:
 
     def changed(self, **choices: Any) -> "Conventions":
         kept = tuple(exception for exception in self.exceptions if exception[1] not in choices)
-        return replace(self, **choices, exceptions=kept)
+        return self._replace(**choices, exceptions=kept)
 
     def for_primitive(self, name: str) -> "Conventions":
-        return replace(self, **{choice: value for own, choice, value in self.exceptions if own == name})
+        return self._replace(**{choice: value for own, choice, value in self.exceptions if own == name})
 
 
 PRESETS = {
@@ -64,7 +63,7 @@ PRESETS["torch"] = PRESETS["pytorch"]
 class Rules:
     """The `Semantics` of a block: its conventions, and for some primitives another whose rules to use."""
 
-    conventions: Conventions = Conventions()
+    conventions: Conventions = PRESETS["autodiff"]
     overrides: tuple[tuple[Primitive, Primitive], ...] = ()
     _restated: dict[Any, Primitive] = field(default_factory=dict, compare=False, repr=False)
 

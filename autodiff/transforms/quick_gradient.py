@@ -27,6 +27,7 @@ def quick_gradient(f: Function, x: Array, check: Callable[[Leaves, Function], Sp
     """The value and the gradient. `check` raises for an output that has no gradient, or gives its space."""
     is_array = type(x) is np.ndarray
     tape = ScalarTape()
+    tape.takes_kernels = True
     try:  # a `with` statement, at less cost
         try:
             tape.begin()

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import autodiff as ad
 from autodiff.compiler import executable, scheduling, tiling
+from autodiff.compiler.groups import Group
 from autodiff.compiler.overwriting import Overwrites
 from autodiff.compiler.rolling import Loop
 from tests.engines import second_tier
@@ -55,7 +56,7 @@ def random_program(seed):
 
 
 def as_statements(lowered, threads):
-    """The plan of `schedule`, with statements for kernels. The shares run last first, which must not matter."""
+    """The plan of `schedule`, with statements for kernels. The shares run last first."""
     uses = Counter(ref.buffer for step in lowered.steps for ref in step.refs)
     uses.update(ref.buffer for ref in (*lowered.inputs, *lowered.outputs))
     steps, overwrites = [], Overwrites(uses)
@@ -63,7 +64,7 @@ def as_statements(lowered, threads):
         if isinstance(part, list):
             overwrites.search(part)
             steps += part
-        elif isinstance(part, tiling.Group):
+        elif isinstance(part, Group):
             overwrites.skip(part.statements)
             before, shares, after, _ = tiling.tile(part, uses, threads)
             steps += [*before, *[s for turns in shares[::-1] for turn in turns for s in turn], *after]

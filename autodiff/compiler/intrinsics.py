@@ -1,0 +1,59 @@
+"""What Python cannot say to numba: raw memory, atomic operations and calls by address."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from autodiff.compiler.lanes import WORD, Lanes, load, store, word
+
+real, whole, _FLOAT64 = types.float64, types.int64, np.dtype(float)
+
+
+def define(signature: Any, emit: Callable[..., Any]) -> Any:
+    """A function for kernels to call, whose code is ``emit(builder, *arguments)``."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        result = emit(builder, *args)
+        return context.get_dummy_value() if result is None else result
+
+    # numba reads the number of arguments from the signature of the typing function.
+    names = ", ".join(f"a{k}" for k in range(len(signature.args)))
+    return intrinsic(eval(f"lambda _, {names}: typed", {"typed": (signature, generate)}))
+
+
+def _cell(builder: Any, address: Any, index: Any) -> Any:
+    return builder.inttoptr(builder.add(address, builder.mul(index, word(8))), WORD.as_pointer())
+
+
+def _poke(builder: Any, address: Any, index: Any, value: Any) -> None:
+    builder.store_atomic(value, _cell(builder, address, index), "release", 8)
+
+
+def _swap(builder: Any, address: Any, expected: Any, value: Any) -> Any:
+    return builder.extract_value(
+        builder.cmpxchg(_cell(builder, address, word(0)), expected, value, "seq_cst"), 1
+    )
+
+
+def _call(builder: Any, function: Any, *words: Any) -> Any:
+    """A C function of at most three words ignores those that it does not take."""
+    return builder.call(builder.inttoptr(function, ir.FunctionType(WORD, [WORD] * 3).as_pointer()), words)
+
+
+MEMORY = {
+    "word": define(whole(whole, whole), lambda builder, *place: builder.load(_cell(builder, *place))),
+    "fetch_real": define(real(whole), lambda builder, address: load(builder, address, _FLOAT64).value),
+    "deposit_real": define(
+        types.void(whole, real), lambda builder, to, x: store(Lanes(builder, x), to, _FLOAT64)
+    ),
+    "peek": define(
+        whole(whole, whole), lambda builder, *place: builder.load_atomic(_cell(builder, *place), "acquire", 8)
+    ),
+    "poke": define(types.void(whole, whole, whole), _poke),
+    "swap": define(types.boolean(whole, whole, whole), _swap),
+    "call": define(whole(*[whole] * 4), _call),
+}
