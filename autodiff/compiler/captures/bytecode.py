@@ -13,8 +13,9 @@ _SYNONYMS = {
     **dict.fromkeys(["LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"], "LOAD_GLOBAL"),
     **dict.fromkeys(["LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"], "LOAD_DEREF"),
     **dict.fromkeys(["LOAD_FAST_CHECK", "LOAD_FAST_BORROW"], "LOAD_FAST"),
-    "LOAD_SMALL_INT": "LOAD_CONST",
+    **dict.fromkeys(["LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"], "LOAD_CONST"),
 }
+_OPERATORS = {"+=": "INCREMENT", "-=": "INCREMENT", "[]": "BINARY_SUBSCR"}
 _NOISE = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "KW_NAMES"}
 _VARIABLES = {"LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL"}
 _ADD_CONSTANT = ["LOAD_CONST", "INCREMENT"]
@@ -107,7 +108,7 @@ def _steps(code: CodeType) -> list[Step]:
         if op.count("FAST") == 2:  # two instructions in one, such as STORE_FAST_LOAD_FAST
             steps += zip([op.split("_")[0] + "_FAST", "LOAD_FAST" if "_LOAD" in op else op[-10:]], argument)
         elif op == "BINARY_OP":
-            steps.append(({"+=": "INCREMENT", "-=": "INCREMENT"}.get(instruction.argrepr, op), None))
+            steps.append((_OPERATORS.get(instruction.argrepr, op), None))
         elif op == "CALL_KW":  # it takes the place of its tuple of keywords
             steps[-1] = ("CALL", argument)
         elif op not in _NOISE:

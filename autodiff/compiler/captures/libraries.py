@@ -1,5 +1,6 @@
 """What is known of code that is not walked: NumPy, SciPy, the standard library and autodiff itself."""
 
+import builtins
 import datetime
 import decimal
 import fractions
@@ -45,6 +46,7 @@ INERT = (
     *(types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType, Space),
     *(type(threading.Lock()), type(threading.RLock()), logging.Logger, logging.LoggerAdapter, mmap.mmap),
     *(types.UnionType, datetime.tzinfo, np.finfo, np.iinfo),
+    *([vars(builtins)["sentinel"]] if sys.version_info >= (3, 15) else []),
 )
 """Types that hold nothing that could change an answer."""
 

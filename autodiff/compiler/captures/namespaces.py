@@ -72,7 +72,8 @@ def has_active_base(cls: type) -> bool:
 
 def is_special_method(name: str, member: Any) -> bool:
     """Whether Python or NumPy may call this member of a class without its name being mentioned."""
-    if not name.startswith("__") or name in CONSTRUCTORS:
+    # From Python 3.14 on, annotations are a method too, and its closure holds the whole class.
+    if not name.startswith("__") or name in CONSTRUCTORS or name.startswith("__annotate"):
         return False
     code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
     is_generated = code is not None and "__create_fn__" in code.co_qualname  # it reads a dataclass's fields

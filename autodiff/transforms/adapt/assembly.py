@@ -1,6 +1,6 @@
 """Inserting instructions into a code object, while its jumps, handlers and line numbers stay right.
 
-The formats are those of CPython 3.11 to 3.14.
+The formats are those of CPython 3.11 to 3.15.
 """
 
 import dis
@@ -65,7 +65,7 @@ def _encode(operations: Sequence[Operation]) -> bytes:
         *high, low = argument.to_bytes(max(1, (argument.bit_length() + 7) // 8))
         for byte in high:
             encoded += bytes([dis.EXTENDED_ARG, byte])
-        count = caches.get(name, 0) if isinstance(caches, dict) else caches[dis.opmap[name]]
+        count = caches[dis.opmap[name]] if isinstance(caches, list) else caches.get(name, 0)
         encoded += bytes([dis.opmap[name], low]) + bytes(2 * count)
     return bytes(encoded)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from autodiff.transforms.adapt.assembly import Operation, assemble, handlers, instructions
 
-NEWEST_PYTHON = (3, 14)
+NEWEST_PYTHON = (3, 15)
 
 # A call has two slots beneath its arguments: the callable, and a first argument or a NULL.
 _NULL_IS_BENEATH = sys.version_info < (3, 13)
@@ -104,7 +104,7 @@ class _Rewriter:
             return self._apply("binary", 2, instruction.argrepr)
         if name == "UNARY_NEGATIVE":
             return self._apply("negative", 1)
-        if name == "GET_ITER":
+        if name == "GET_ITER" and not instruction.arg:  # with an argument, it serves `yield from`
             return [*self._apply("iterable", 1), (name, 0)]
         return []
 
