@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test fuzz lint docs figures bench mutants wheel
+.PHONY: demo test test-oldest fuzz lint docs figures bench mutants wheel
 
 demo: .venv/installed-base
 	$(BIN)/python examples/fit_ode.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+# In an environment of its own. The oldest numba needs Python 3.13 or earlier.
+test-oldest: .venv/oldest/installed
+	.venv/oldest/bin/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.fuzzing $(ARGS)
@@ -44,4 +48,9 @@ $(BIN)/pip:
 # One stamp for each set of extras, so that the demo does not wait for the test tools.
 .venv/installed-base .venv/installed-dev .venv/installed-docs .venv/installed-bench: .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.$(if $(filter base,$*),,[$*])'
+	@touch $@
+
+.venv/oldest/installed: pyproject.toml constraints-oldest.txt
+	$(PYTHON) -m venv .venv/oldest
+	.venv/oldest/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints-oldest.txt --editable '.[dev]'
 	@touch $@

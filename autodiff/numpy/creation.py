@@ -74,10 +74,13 @@ def array(
     order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
+    ndmax: int = 0,
     like: Any = None,
 ) -> Array:
     np.empty(0).copy(order)  # type: ignore[arg-type]  # for its check of the order
     x, order = _as_ndarray(as_array(object)), (order or "K").upper()
+    if 0 < ndmax < max(x.ndim, ndmin):
+        raise ValueError(f"The array would have {max(x.ndim, ndmin)} dimensions, but ndmax is {ndmax}.")
     result = x if dtype is None else astype(x, dtype, copy=False)
     in_order = order not in ("C", "F") or result.flags[f"{order}_CONTIGUOUS"]
     if (copy and result is x) or not in_order:

@@ -24,6 +24,7 @@ from autodiff.primitives.indexing import ARRAY
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _CORE_OPTIONS = ("axis", "axes", "keepdims")
+_FAMILIAR = (Node, np.ndarray, float, int)
 
 IMPLEMENTATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """What to run when a NumPy function, a ufunc or a ufunc's method (``np.add.reduce``) meets a Node."""
@@ -142,7 +143,14 @@ def store(result: Array, out: Any, name: str) -> Array:
     return overwrite(out, result, name)
 
 
+def _is_foreign(kind: type, protocol: str) -> bool:
+    """Whether a class overrides NumPy's functions and is no array to us, so that it should be asked."""
+    return hasattr(kind, protocol) and not hasattr(kind, "__array__")
+
+
 def array_function(self: Any, function: Callable[..., Any], types: Any, args: tuple, kwargs: dict) -> Any:
+    if len(types) > 1 + (np.ndarray in types) and any(_is_foreign(kind, "__array_function__") for kind in types):
+        return NotImplemented
     if (implementation := IMPLEMENTATIONS.get(function)) is None or _unfinished:
         implementation = find(function)
     if implementation is None:
@@ -151,6 +159,10 @@ def array_function(self: Any, function: Callable[..., Any], types: Any, args: tu
 
 
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    # NumPy asks from left to right, so whatever stands before a Node has declined already.
+    if kwargs or not isinstance(inputs[-1], _FAMILIAR):
+        if any(_is_foreign(type(x), "__array_ufunc__") for x in (*inputs, *kwargs.get("out", ()))):
+            return NotImplemented
     called = ufunc if method == "__call__" else getattr(ufunc, method)
     if (implementation := IMPLEMENTATIONS.get(called)) is None or _unfinished:
         implementation = find(called)

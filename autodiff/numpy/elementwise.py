@@ -7,7 +7,7 @@ import numpy as np
 from numpy._core import umath
 
 from autodiff.core.node import Node
-from autodiff.core.primitive import REGISTRY, settle
+from autodiff.core.primitive import NUMBERS, REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store, without_derivative
@@ -15,6 +15,8 @@ from autodiff.numpy.mutation import view
 from autodiff.primitives import elementwise as primitives
 from autodiff.primitives.conventions import choosing, current
 from autodiff.primitives.shapes import cast
+
+_CLIP: Any = umath.clip  # type: ignore[attr-defined]  # the ufunc, which a plain array's method calls
 
 IMPLEMENTATIONS.update({p.function: p for p in REGISTRY.values() if isinstance(p.function, np.ufunc)})
 IMPLEMENTATIONS[np.radians] = primitives.deg2rad
@@ -99,15 +101,28 @@ def where(condition: Any, *branches: Any) -> Array:
     return primitives.where(condition if condition.dtype == bool else condition != 0, *branches)
 
 
-@implements(np.clip, umath.clip)  # type: ignore[attr-defined]  # a plain array's method calls the ufunc
+@implements(np.clip, _CLIP)
 def clip(
-    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    **options: Any,
 ) -> Array:
     if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise ValueError("Pass the bounds of clip as a_min and a_max, or as min and max, but not both ways.")
     low, high = a_min if min is None else min, a_max if max is None else max
     slope = current().conventions.clip_at_bound
     with nullcontext() if slope is None else choosing(ties=slope):
+        if options:  # those of a ufunc
+            bounds = [
+                x if type(x) in NUMBERS or is_weak(x) else as_array(x) for x in (low, high) if x is not None
+            ]
+            ufunc: Any = (np.positive, np.minimum if low is None else np.maximum, _CLIP)[len(bounds)]
+            return ufunc(as_array(a), *bounds, out=out, **options)
         result = np.positive(as_array(a)) if low is None else np.maximum(as_array(a), settle(low))
         result = result if high is None else np.minimum(result, settle(high))
     return store(result, out, "clip")

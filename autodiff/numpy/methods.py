@@ -18,6 +18,7 @@ from autodiff.numpy.conversion import TRACKABLE, as_array, boxed, check_reader, 
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_function, array_ufunc
 from autodiff.numpy.mutation import editing, export, is_current_view, overwrite, write
 from autodiff.numpy.views import contents_of, is_mutable, read, split_index, unravel
+from autodiff.primitives.checks import provided
 from autodiff.primitives.elementwise import multiply
 from autodiff.primitives.indexing import fill
 from autodiff.primitives.shapes import copy
@@ -54,6 +55,7 @@ _SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose clip cu
     diagonal dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
     trace var""".split()
 _OPERANDS = NUMBERS | {Node, np.ndarray}
+_NEEDS_COPY = "Unable to avoid copy while creating an array as requested. Leave out copy=False."
 
 
 def _defers(self: Any, function: Method, other: Any) -> bool:
@@ -197,6 +199,12 @@ class _ArrayMethods:
         subok: bool = True,
         copy: bool = True,
     ) -> Array:
+        if casting == "same_value":
+            np.empty(0, self.dtype).astype(dtype, casting=casting)  # for NumPy's checks
+            result = self.astype(dtype, order, copy=copy)
+            is_same = (result == self) | ((result != result) & (self != self))
+            message = f"Casting from {self.dtype} to {result.dtype} by the rule 'same_value' changes a value."
+            return result if result.dtype == self.dtype else provided(result, is_same, ValueError, message)
         if not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(f"Cannot cast from {self.dtype} to {np.dtype(dtype)} by the rule {casting!r}.")
         result = creation.astype(self, dtype, copy=copy)
@@ -264,13 +272,16 @@ class _ArrayMethods:
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         check_reader(sys._getframe(1))
+        converts = dtype is not None and dtype not in (self.dtype, object)
+        if copy is False and (converts or isinstance(self, Variable)):
+            raise ValueError(_NEEDS_COPY)
         value, kind = settle(self), None if dtype is None else np.dtype(dtype).kind
         if _stays_boxed(value) and kind in (None, "O"):
             array = boxed(value)
         else:
             request = f"Making a plain {np.dtype(dtype or self.dtype)} ndarray, or writing into one,"
             array = np.array(reveal(value, request, lossless=kind in ("b", "i", "u")), dtype)
-        if copy or (kind != "O" and dtype is not None and dtype != self.dtype):
+        if copy or converts:
             return array
         if isinstance(self, Node):
             return export(self, array, _fill_export)
@@ -328,6 +339,8 @@ class _Flat:
                 (contents if contents.ndim else contents[None])[place] = values[turns]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError(_NEEDS_COPY)
         return np.array(self.base.ravel(), dtype)
 
 

@@ -48,13 +48,14 @@ _NO_ARRAY = """bartlett base_repr binary_repr blackman broadcast_shapes datetime
     fftfreq fromfile fromfunction frompyfunc fromregex fromstring genfromtxt get_include get_printoptions
     getbufsize geterr geterrcall hamming hanning identity indices info isdtype isscalar issubdtype iterable
     load loadtxt mask_indices mintypecode ones printoptions promote_types rfftfreq set_printoptions setbufsize
-    seterr seterrcall show_config show_runtime test tri tril_indices triu_indices typename zeros""".split()
+    seterr seterrcall show show_config show_runtime test tri tril_indices triu_indices typename
+    zeros""".split()
 
 # Composites whose results are indices, counts, truths or blanks.
 _FOLLOWED = """empty_like iscomplex iscomplexobj isreal isrealobj matrix_rank nanargmax nanargmin ndim
     ones_like result_type shape size zeros_like""".split()
 
-_ALIASES = {"row_stack": np.vstack}  # NumPy's own code hands the call on
+_ALIASES: dict[str, Any] = {"row_stack": np.vstack, "trapz": np.trapezoid}  # NumPy hands these calls on
 
 # The attributes of ndarray that have no function of the same name and class.
 _ATTRIBUTES = {
@@ -117,7 +118,9 @@ def _attribute(name: str) -> Entry:
 
 def entries() -> list[Entry]:
     """Every public function of `MODULES`, every method of their ufuncs, and every attribute of ndarray."""
-    attributes = [_attribute(name) for name in dir(np.ndarray) if not name.startswith("_")]
+    # NumPy 2.1 lists the attributes that it has removed, and raises when one is read.
+    names = [name for name in dir(np.ndarray) if not name.startswith("_") and hasattr(np.eye(2), name)]
+    attributes = [_attribute(name) for name in names]
     return [*_functions(), *_ufunc_methods(), *attributes]
 
 

@@ -85,7 +85,12 @@ def _axes_in_memory_order(a: Array) -> list[int]:
 
 
 @implements(np.reshape)
-def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
+def reshape(
+    a: Any, /, shape: Any = None, order: Any = "C", *, newshape: Any = None, copy: bool | None = None
+) -> Array:
+    if newshape is not None:
+        np.reshape(0, shape, newshape=())  # type: ignore[call-overload]  # NumPy warns of the old name, or refuses it
+        shape = newshape
     a = as_array(a)
     shape = _reshaped(a.shape, integers(shape))
     if order != "C":

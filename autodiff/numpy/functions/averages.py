@@ -115,7 +115,11 @@ def _within_one(x: Array) -> Array:
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
+def corrcoef(
+    x: Any, y: Any = None, rowvar: bool = True, *old: Any, dtype: Any = None, **old_names: Any
+) -> Array:
+    if old or old_names:  # bias and ddof have no effect: NumPy warns of them, or refuses them
+        np.corrcoef([0, 1], None, True, *old, **old_names)
     c = cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c

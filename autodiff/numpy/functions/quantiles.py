@@ -137,6 +137,7 @@ def _register_quantile(function: Callable[..., Any], whole: int, skips_nans: boo
         keepdims: Any = False,
         *,
         weights: Any = None,
+        **old_names: Any,
     ) -> Array:
         example = 0.0 if is_weak(q) else type(q)(0) if type(q) in (int, float) else None
         a, q = as_array(a), as_array(q)
@@ -144,7 +145,8 @@ def _register_quantile(function: Callable[..., Any], whole: int, skips_nans: boo
             example = np.zeros((1,) * q.ndim, q.dtype)
         # NumPy checks the options and tells the dtype.
         unit = None if weights is None else np.ones(1)
-        dtype = function(np.zeros(1, a.dtype), example, method=method, weights=unit).dtype
+        dtype = function(np.zeros(1, a.dtype), example, method=method, weights=unit, **old_names).dtype
+        method = old_names.get("interpolation") or method
         levels = np.ravel(q) / whole
         message = f"The q of {function.__name__} must be in the range [0, {whole}]."
         levels = provided(levels, (levels >= 0) & (levels <= 1), ValueError, message)

@@ -100,12 +100,22 @@ stable_order = Primitive(_stable_order, batch=by_shifting_axes)
 
 
 @implements(np.sort)
-def sort(a: Any, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
+def sort(
+    a: Any,
+    axis: int | None = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
+) -> Array:
     """The derivative follows each element to its place. Equal ones keep their order, whatever the `kind`."""
     a = as_array(a)
     if axis is None:
         a, axis = flat(a), 0
     np.sort(np.empty((0,) * a.ndim), axis, kind, order, stable=stable)  # for its checks of the options
+    if descending:
+        return take_along_axis(a, np.argsort(a, axis, stable=True, descending=True), axis)  # type: ignore[call-arg]
     return take_along_axis(a, stable_order(a, axis=axis % a.ndim), axis)
 
 

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
-from autodiff.numpy.dispatch import implements
+from autodiff.numpy.dispatch import implements, without_derivative
 from autodiff.numpy.functions.selection import sort, take, take_along_axis
 from autodiff.numpy.reductions import as_dtype
 
@@ -123,3 +123,7 @@ def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
 def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
     a, b = _members(ar1, assume_unique), _members(ar2, assume_unique)
     return sort(np.concatenate((setdiff1d(a, b, True), setdiff1d(b, a, True))))
+
+
+if "in1d" in vars(np):  # until NumPy 2.4
+    without_derivative(vars(np)["in1d"])
