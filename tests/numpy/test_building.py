@@ -106,6 +106,7 @@ def test_reflections_of_every_width(mode, kind):
         assert_allclose(value, np.pad(x, **options), atol=1e-13)
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) >= "2.5.0", reason="NumPy has removed it.")
 @pytest.mark.filterwarnings("ignore:Arrays of 2-dimensional vectors")
 @table("np.cross(v[:2], w) | np.cross(w, v[:2]) | np.cross(m[:, :2], v[:2])")
 def test_cross_in_the_plane(case):

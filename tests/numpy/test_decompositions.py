@@ -126,7 +126,7 @@ def test_right_or_loud(f, expected, engine):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("f", [la.eigvalsh, la.eigvals, la.svdvals, partial(la.svd, compute_uv=False)])
 def test_repeated_values_alone_are_quiet(f, engine):
-    assert_allclose(engine.grad(lambda a: np.sum(f(a) ** 2))(np.eye(3)), 2 * np.eye(3))
+    assert_allclose(engine.grad(lambda a: np.sum(f(a) ** 2).real)(np.eye(3)), 2 * np.eye(3))
 
 
 @pytest.mark.filterwarnings("error")
@@ -134,7 +134,7 @@ def test_repeated_values_alone_are_quiet(f, engine):
     "f", [lambda a: la.eigh(a).eigenvalues, lambda a: la.svd(a).S, lambda a: la.eig(a)[0]]
 )
 def test_vectors_that_are_dropped_are_quiet(f):
-    assert_allclose(ad.grad(lambda a: np.sum(f(a)))(np.eye(3)), np.eye(3))
+    assert_allclose(ad.grad(lambda a: np.sum(f(a)).real)(np.eye(3)), np.eye(3))
 
 
 def test_jit_follows_a_result_whose_type_depends_on_the_data():

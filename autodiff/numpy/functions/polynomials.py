@@ -151,6 +151,8 @@ def roots(p: Any) -> Array:
     places, trailing = np.arange(p.size - 1), np.cumsum(p[:0:-1] != 0)[::-1] == 0
     order = np.argsort(np.where(trailing, -1 - places, places))
     found = np.linalg.eigvals(np.take(np.take(companion, order, 0), order, 1))
+    if found.dtype.kind != row.dtype.kind and not np.any(np.imag(found)):
+        found = np.real(found)  # from NumPy 2.5 on, eigenvalues are always complex, but roots are not
     return np.take(found, np.argsort(found == 0, kind="stable"))
 
 
