@@ -89,6 +89,7 @@ nav:
           - jit.md
           - vmap.md
           - training.md
+          - concurrency.md
       - Looking and checking:
           - explaining.md
           - anomalies.md

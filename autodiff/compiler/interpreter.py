@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.exclusion import compiling
 from autodiff.compiler.kernels import compile_kernel, fingerprint
 from autodiff.compiler.lane_functions import FUNCTIONS
 from autodiff.compiler.operations import MODES, STORED
@@ -120,7 +121,8 @@ def combine(mode, x, y):
 def interpreter() -> Callable[[int, int, int], int]:
     """``interpret(table, start, stop)`` runs the rows between two positions. It gives 1 if a guard fails."""
     notice = "autodiff: compiling the interpreter, once for this machine"
-    return compile_kernel(_SOURCE, "int64(int64, int64, int64)", _intrinsics(), fingerprint(), notice)
+    with compiling():
+        return compile_kernel(_SOURCE, "int64(int64, int64, int64)", _intrinsics(), fingerprint(), notice)
 
 
 def _intrinsics() -> dict[str, Any]:

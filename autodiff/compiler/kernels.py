@@ -6,19 +6,11 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache as memoize
-from threading import RLock
 from typing import Any
 
 import numpy as np
 
-# A fork waits for any compilation to end, or the child would inherit numba's lock with no one to free it.
-_compiling = RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
-    )
+from autodiff.compiler.exclusion import compiling
 
 
 def numba_enabled() -> bool:
@@ -67,11 +59,12 @@ def compile_kernel(
 
     import hashlib
 
-    import numba
-    from numba.core.compiler_lock import global_compiler_lock
-    from numba.core.registry import cpu_target
+    with compiling():
+        import numba
+        from numba.core.compiler_lock import global_compiler_lock
+        from numba.core.registry import cpu_target
 
-    with _compiling, global_compiler_lock:
+    with compiling(), global_compiler_lock:
         machine = cpu_target.target_context.codegen().magic_tuple()
         identity = (source, signature, context, machine, numba.__version__, np.__version__, sys.version)
         key = hashlib.sha256(repr(identity).encode()).hexdigest()[:40]
@@ -93,7 +86,8 @@ def compile_kernel(
 def address_of(kernel: Any) -> int:
     """Where native code can call a compiled kernel, by the C convention."""
     (result,) = kernel.overloads.values()
-    return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+    with compiling():
+        return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
 
 
 # numba's own cache needs the source in a file and trusts what it reads, so a damaged entry can crash

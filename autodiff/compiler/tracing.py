@@ -4,6 +4,7 @@ import operator
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,11 @@ from autodiff.numpy.methods import COMPARISONS
 from autodiff.primitives.shapes import weaken
 
 try:
-    from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+    from numpy._core.umath import _extobj_contextvar as error_state  # type: ignore[attr-defined]
 
-    _error_state: Callable[[], object] = _extobj_contextvar.get
+    _error_state: Callable[[], object] = error_state.get
 except ImportError:  # without this shortcut, every call asks `np.geterr`
-    _error_state = object
+    error_state, _error_state = ContextVar("unused", default=None), object
 _quiet_state = None
 
 

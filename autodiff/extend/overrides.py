@@ -95,7 +95,8 @@ def _other(primitive: Primitive, jvp: Rule | None, vjp: Rule | None, *partials: 
         )
     else:
         other = Elementwise(primitive.function, *partials)
-    other.name = primitive.name
+    # Its own method in place of the function would be a cycle, for each block with a fresh rule.
+    other.name, other.function = primitive.name, primitive.function
     return other
 
 

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Protocol, TypeVar, cast
 
+from autodiff.compiler.tracing import error_state
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 
@@ -55,10 +56,14 @@ def monitored(what: str = "the derivative", part: int | None = None) -> Callable
     def decorate(function: F) -> F:
         @wraps(function)
         def boundary(*args: Any, **kwargs: Any) -> Any:
-            current = monitor.get()
-            if current is None:
-                return function(*args, **kwargs)
-            return current.run(lambda: function(*args, **kwargs), what, part)
+            current, errors = monitor.get(), error_state.get()
+            try:
+                if current is None:
+                    return function(*args, **kwargs)
+                return current.run(lambda: function(*args, **kwargs), what, part)
+            except KeyboardInterrupt:
+                error_state.set(errors)  # it may have struck as an `np.errstate` block was ending
+                raise
 
         return cast(F, boundary)
 

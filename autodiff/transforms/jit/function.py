@@ -142,10 +142,8 @@ class Jitted:
                     continue
                 if is_followed and path.hides:
                     return self._hidden(path)
-                try:
-                    outputs = path.compute(signature.arrays) if is_followed else path.replay(signature)
-                except Exception:
-                    # Whether a guard failed or an operation raised, Python knows best what happens next.
+                outputs = path.compute(signature.arrays) if is_followed else path.replay(signature)
+                if outputs is MISS:
                     continue
                 entry.paths = (path, *[other for other in entry.paths if other is not path])
                 self._policy.debt -= self._policy.hit

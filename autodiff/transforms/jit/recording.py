@@ -7,7 +7,6 @@ import numpy as np
 
 from autodiff.compiler.captures import Captures
 from autodiff.compiler.executable import Executable, is_fortran
-from autodiff.compiler.program import GuardFailed
 from autodiff.compiler.tracing import Trace
 from autodiff.core.containers import LEAF, flatten
 from autodiff.core.node import Node
@@ -18,6 +17,7 @@ from autodiff.core.updates import locked
 from autodiff.core.variable import Variable
 from autodiff.transforms.arguments import Function
 from autodiff.transforms.boundary import release
+from autodiff.transforms.jit.direct import MISS
 from autodiff.transforms.jit.signature import IMMUTABLE, Signature
 
 
@@ -92,16 +92,21 @@ class Path:
                 return False
         return True
 
-    def compute(self, arrays: Sequence[Array]) -> list[Array]:
-        """The outputs, with no effect on anything. Raises `GuardFailed` if this is not the way."""
-        return self.executable([*arrays, *[variable.state[0] for variable in self.reads]])
+    def compute(self, arrays: Sequence[Array]) -> Any:
+        """The outputs, with no effect on anything, or `MISS` if this is not the way."""
+        try:
+            return self.executable([*arrays, *[variable.state[0] for variable in self.reads]])
+        except Exception:
+            # Whether a guard failed or an operation raised, Python knows best what happens next.
+            return MISS
 
     def replay(self, signature: Signature) -> Any:
-        """Do all that the function would do. Or raise `GuardFailed`, having done nothing."""
+        """Do all that the function would do, or do nothing and return `MISS`."""
         if not self.can_write(signature):
-            raise GuardFailed
+            return MISS
         with locked(self.assignments):
-            return self.commit(signature, self.compute(signature.arrays))
+            outputs = self.compute(signature.arrays)
+            return MISS if outputs is MISS else self.commit(signature, outputs)
 
     def is_overtaken(self) -> bool:
         """Whether a Variable that this assigns has been changed by another thread since it was read."""
