@@ -149,7 +149,7 @@ def _is_foreign(kind: type, protocol: str) -> bool:
 
 
 def array_function(self: Any, function: Callable[..., Any], types: Any, args: tuple, kwargs: dict) -> Any:
-    if len(types) > 1 + (np.ndarray in types) and any(_is_foreign(kind, "__array_function__") for kind in types):
+    if len(types) > 1 + (np.ndarray in types) and any(_is_foreign(t, "__array_function__") for t in types):
         return NotImplemented
     if (implementation := IMPLEMENTATIONS.get(function)) is None or _unfinished:
         implementation = find(function)

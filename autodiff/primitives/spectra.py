@@ -140,12 +140,18 @@ def _eig_jvp(tangents: tuple, out: tuple, a: Array, cause: str) -> tuple[Array, 
     return _diagonal(coupling), dv
 
 
-def _eigvals_jvp(tangents: tuple, out: Array, a: Array) -> Array:
+def _eigvals(a: Array, prefer_real: bool = False) -> Array:
+    """From NumPy 2.5 on, eigenvalues are always complex, but `roots` are real if they can be."""
+    w = np.linalg.eigvals(a)
+    return w.real.copy() if prefer_real and np.isrealobj(a) and not w.imag.any() else w
+
+
+def _eigvals_jvp(tangents: tuple, out: Array, a: Array, prefer_real: bool = False) -> Array:
     return _diagonal(_coupling(tangents[0], eig(a, cause="values")[1]))
 
 
 eig = Decomposition(_eig, _eig_jvp)
-eigvals = General(np.linalg.eigvals, _eigvals_jvp, name="eigvals", batch=by_stacking)
+eigvals = General(_eigvals, _eigvals_jvp, batch=by_stacking)
 
 
 # Singular values

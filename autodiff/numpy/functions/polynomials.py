@@ -18,6 +18,7 @@ from autodiff.numpy.reductions import as_dtype
 from autodiff.primitives.barrier import barrier
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.checks import provided
+from autodiff.primitives.spectra import eigvals
 
 
 def _coefficients(p: Any) -> Array:
@@ -150,9 +151,7 @@ def roots(p: Any) -> Array:
     # them aside without reordering the rest, and the other roots come out as NumPy lists them.
     places, trailing = np.arange(p.size - 1), np.cumsum(p[:0:-1] != 0)[::-1] == 0
     order = np.argsort(np.where(trailing, -1 - places, places))
-    found = np.linalg.eigvals(np.take(np.take(companion, order, 0), order, 1))
-    if found.dtype.kind != row.dtype.kind and not np.any(np.imag(found)):
-        found = np.real(found)  # from NumPy 2.5 on, eigenvalues are always complex, but roots are not
+    found = eigvals(np.take(np.take(companion, order, 0), order, 1), prefer_real=True)
     return np.take(found, np.argsort(found == 0, kind="stable"))
 
 
