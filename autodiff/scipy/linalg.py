@@ -12,7 +12,7 @@ array([[0., 1.],
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 import numpy as np
@@ -100,12 +100,20 @@ def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finit
     return np.linalg.cholesky(_square(a, check_finite), upper=not lower)
 
 
+@cache
+def _keeps_unused_triangle() -> bool:
+    """SciPy's `cho_factor` leaves it as it was up to 1.17, and then fills it with zeros."""
+    return bool(scipy.linalg.cho_factor(np.tri(2))[0][1, 0])
+
+
 @_when_tracked
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, Any]:
     a = _square(a)
-    factor = cholesky(a, lower, check_finite=check_finite) + triangle(a, not lower, strict=True)
+    factor = cholesky(a, lower, check_finite=check_finite)
+    if _keeps_unused_triangle():
+        factor = factor + triangle(a, not lower, strict=True)
     return factor, lower if a.ndim == 2 else np.full(a.shape[:-2], lower)
 
 

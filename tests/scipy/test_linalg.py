@@ -91,4 +91,4 @@ def test_matrix_functions_where_eigenvalues_repeat(f, slope, engine):
 @pytest.mark.parametrize("name", sorted({*linalg.__all__} - {"eigvalsh"}))
 def test_parameters_are_scipys(name):
     ours, theirs = (inspect.signature(getattr(module, name)).parameters for module in (linalg, scipy.linalg))
-    assert list(ours) == list(theirs)
+    assert list(ours)[: len(theirs)] == list(theirs)  # ours go on with those of other releases
