@@ -11,16 +11,19 @@ import numpy as np
 
 import autodiff as ad
 from autodiff.compiler import backward, executable
+from autodiff.core.errors import LostDerivativeError
+from autodiff.primitives.batch import BatchingError
 from autodiff.transforms.jit.function import Jitted
 from tests.compiler.test_tiling import as_statements
 from tests.engines import compiled_backward, native_sweep, second_tier
 from tests.fuzzing import oracle
 from tests.fuzzing.namespaces import PLAIN, TRACKED
-from tests.fuzzing.programs import inputs_of, leaves, noise, outputs_of
+from tests.fuzzing.programs import inputs_of, laid_out, leaves, noise, outputs_of
 
 # Relative to one more than the largest number compared.
 _DOUBLE, _SINGLE = 1e-10, 2e-4
 _NEEDS_ONE_PATH = re.compile(r"\bif |while |max\(s|int\(abs|\[m\]")
+_INNER_DERIVATIVE = re.compile(r"ad\.(grad|jvp|jacobian)")
 
 
 class Fault(AssertionError):
@@ -143,12 +146,20 @@ class Comparison:
     def vmap(self):
         # Stacking makes a Python float a float64, which no longer yields to float32.
         dtypes = not re.search(r"\bh\b", "\n".join(self.program.lines))
+        points = [self.program.arguments(point) for point in (0, 1)]
+        inputs, *rest = stacked(points)
+        inputs["x"], axis = laid_out(inputs["x"], points[0][0]["x"]), 0
+        if self.program.layout == "C" and not re.search(r"= x$", self.program.source, re.MULTILINE):
+            axis = self.program.seed % inputs["x"].ndim  # which only `x` itself could tell
+            inputs["x"] = np.moveaxis(inputs["x"], 0, axis).copy()
         try:
-            got = ad.vmap(self.pull)(*stacked([self.program.arguments(point) for point in (0, 1)]))
-        except TypeError as error:
-            if "vmap" not in str(error) or not _NEEDS_ONE_PATH.search(self.program.source):
+            got = ad.vmap(self.pull, ({"x": axis, "rest": 0}, 0, 0, 0))(inputs, *rest)
+        except BatchingError as error:
+            # A constant inner derivative is a plain array, which a mapped index cannot read.
+            is_plain = "Making a plain" in str(error) and _INNER_DERIVATIVE.search(self.program.source)
+            if not (is_plain or _NEEDS_ONE_PATH.search(self.program.source)):
                 raise
-            self.notes["vmap refused a branch or a mask, and mapped cotangents instead"] += 1
+            self.notes["vmap refused by name, and mapped cotangents instead"] += 1
             got = ad.vmap(lambda u: pulling(self.f, u)(*self.program.arguments(0)))(stacked([self.u, self.u]))
             self.agree(got, stacked([self.expected[0]] * 2), dtypes)
         else:
@@ -184,6 +195,11 @@ def steadily():
         yield
 
 
+def _is_constant_buffer(program, error):
+    """An inner derivative that depends on nothing is a plain array, which cannot take tracked values."""
+    return isinstance(error, LostDerivativeError) and _INNER_DERIVATIVE.search(program.source)
+
+
 def compare(program, engines=ENGINES):
     """Raise a `Fault`, or return a count of the engines that ran and of what they could not check."""
     with steadily():
@@ -192,5 +208,7 @@ def compare(program, engines=ENGINES):
             try:
                 getattr(comparison, engine)()
             except Exception as error:
+                if engine == "reference" and _is_constant_buffer(program, error):
+                    return Counter(["refused: a write into a constant inner derivative"])
                 raise Fault(engine, error) from error
     return comparison.notes + Counter(f"passed {engine}" for engine in engines)

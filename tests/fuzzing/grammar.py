@@ -28,6 +28,7 @@ FIELDS = {
     "pad": ["'constant'", "'edge'", "'wrap'", "'reflect'"],
     "custom": "cube wave swell".split(),
     "wrap": ["ad.jit", "ad.checkpoint"],
+    "mode": ["'auto'", "'forward'", "'reverse'"],
     "method": ["'forward'", "'double_backward'"],
 }
 PARTS = ": : 1: :-1 ::-1 ::2 1::2 -2::-2 0 -1 1 None ... 2:2 :1".split()
@@ -95,8 +96,9 @@ STATEMENTS = {
     ],
     "fancy indices": [
         *["{a} = {b}[{fancy}]", "{a}[{fancy}] = {b}[{i}]", "{a}[{fancy}] {op}= {s}"] * 2,
-        *("{a}[{fancy}] = {b}[{fancy}]", "np.add.at({a}, k, {b}[k])", "{a} = np.take({b}, k, {one_axis})"),
+        *("{a}[{fancy}] = {b}[{fancy}]", "{a} = np.take({b}, k, {one_axis})"),
         *("{a}[{a}.real {than}] = {s}", "{a}[m] = {number}", "{a}[m] *= {s}", "{s} = np.sum({b}[m] ** 2)"),
+        "{a}[:0] = 0; np.add.at({a}, k, {b}[k])",  # `at` alone would write to a read-only array
         *("k = k[::-1]", "k = (k + 1) % 2", "k = k.copy(); {a} = {b}[k] * {s}; k[0] = 1 - abs(k[0])"),
         *("k = np.where(x.real.ravel()[:3] {than}, 1, -1)", "{a} = {b}[np.argsort(y.real)]"),
     ],
@@ -148,6 +150,8 @@ STATEMENTS = {
         *("{a} = ad.vmap(lambda u: {body})({b})", "{s} = ad.grad(lambda u: np.sum({body}))({s})"),
         "{a} = ad.jvp(lambda u: {body}, ({b},), (np.cos({b}),), method={method})[1]",
         "{a} = ad.vmap(lambda u: {body}, -1, -1)({b})",
+        "{a} = ad.jacobian(lambda u: {body}, mode={mode})({b})",
+        "{a} = ad.checkpointed_loop(lambda u, n: np.sin({body}), {b} * 1, {turns}, 2)",
         "{a} = ad.vmap(ad.grad(lambda u: np.sum({body})))({b})",
         "{a} = ad.grad({wrap}(lambda u: np.sum({body})))({b})",
         "{a} = {wrap}(ad.grad(lambda u: np.sum({body})))({b})",

@@ -1,5 +1,6 @@
 """The two meanings of a program's names: the library's, and one in plain NumPy that owes it nothing."""
 
+from functools import reduce
 from types import SimpleNamespace
 
 import numpy as np
@@ -77,13 +78,18 @@ def plain_jvp(f, xs, vs, method):
     return out, np.array(complex_step(f, xs[0], vs[0]), np.result_type(out))[()]
 
 
-def plain_grad(f):
-    def gradient(x):
-        real_value(f, x)
+def plain_jacobian(f, mode="auto"):
+    def jacobian(x):
+        out = real_value(f, x)
         slopes = [complex_step(f, x, v.reshape(np.shape(x))) for v in np.eye(np.size(x))]
-        return np.array(slopes, np.result_type(x)).reshape(np.shape(x))[()]
+        matrix = np.moveaxis(np.array(slopes, np.result_type(x)), 0, -1).copy()
+        return matrix.reshape(np.shape(out) + np.shape(x))[()]
 
-    return gradient
+    return jacobian
+
+
+def plain_loop(step, state, steps, snapshots):
+    return reduce(step, range(steps), state)
 
 
 def plain_vmap(f, in_axis=0, out_axis=0):
@@ -94,7 +100,13 @@ _SHARED = {"np": np, "table": table, "doubled_head": doubled_head, "single": np.
 TRACKED = _SHARED | with_rules() | {"ad": ad, "anp": anp}
 PLAIN = _SHARED | {
     "ad": SimpleNamespace(
-        grad=plain_grad, jvp=plain_jvp, vmap=plain_vmap, jit=lambda f: f, checkpoint=lambda f: f
+        grad=plain_jacobian,
+        jacobian=plain_jacobian,
+        checkpointed_loop=plain_loop,
+        jvp=plain_jvp,
+        vmap=plain_vmap,
+        jit=lambda f: f,
+        checkpoint=lambda f: f,
     ),
     "anp": np,
     "cube": lambda x: cube(x)[0],

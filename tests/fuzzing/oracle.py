@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.fuzzing.namespaces import WIDE
-from tests.fuzzing.programs import inputs_of, leaves
+from tests.fuzzing.programs import inputs_of, laid_out, leaves
 
 
 def flat(tree):
@@ -18,7 +18,7 @@ def slope(program, direction):
         inputs, z, *rest = program.arguments(0)
         y, p, x = [leaf + step * v for leaf, v in zip(leaves(inputs), wide_direction)]
         return flat(
-            f(inputs_of(_laid_out(x, inputs["x"]), y, p), z.astype(float) if z.dtype == "f" else z, *rest)
+            f(inputs_of(laid_out(x, inputs["x"]), y, p), z.astype(float) if z.dtype == "f" else z, *rest)
         )
 
     wide_direction = [v.astype(np.result_type(v, float)) for v in map(np.asarray, leaves(direction))]
@@ -32,12 +32,3 @@ def slope(program, direction):
         if error < 1e-6 * (1 + abs(near).max(initial=0)):
             return near + (near - far) / 3, error
     return None
-
-
-def _laid_out(values, model):
-    """`values` with the strides of `model`, in elements, since those decide whether a reshape is a view."""
-    strides = [stride // model.itemsize * values.itemsize for stride in model.strides]
-    room = np.empty(4 * values.size, values.dtype)
-    result = np.lib.stride_tricks.as_strided(room[2 * values.size :], values.shape, strides)
-    result[...] = values
-    return result

@@ -100,6 +100,16 @@ class Program:
         return inputs_of(_LAYOUTS[self.layout](x), y.copy(), p), z.copy(), k.copy(), h
 
 
+def laid_out(values, model):
+    """`values` with the strides of `model` on its last axes: those decide whether a reshape is a view."""
+    strides = [stride // model.itemsize for stride in model.strides]
+    strides = [2 * model.size] * (values.ndim - model.ndim) + strides
+    room = np.empty(4 * values.size, values.dtype)[2 * values.size :]
+    result = np.lib.stride_tricks.as_strided(room, values.shape, np.multiply(strides, values.itemsize))
+    result[...] = values
+    return result
+
+
 class Rehearsal:
     """A program so far, run in plain NumPy at both points, which takes one more statement if it is valid."""
 
@@ -131,6 +141,8 @@ class Rehearsal:
 
 
 def _is_tame(name, first, second):
+    if type(first) is complex:  # as 0.5j * s is; it would yield to float32, which no tracked scalar does
+        return False
     first, second = np.asarray(first), np.asarray(second)
     if (first.shape, first.dtype) != (second.shape, second.dtype) or first.dtype.char not in "fdFD":
         return False
