@@ -18,6 +18,7 @@ from autodiff.compiler import (
     scheduling,
     sweep,
     tiling,
+    vectorizing,
 )
 from autodiff.core.progenitor import active
 from autodiff.transforms.jit.function import Jitted
@@ -46,6 +47,7 @@ def second_tier():
         mock.patch.multiple(groups, _SMALLEST=12, _FEWEST_ROWS=3),
         mock.patch.multiple(tiling, _TILE=24, _LEAST_TURNED=4),
         mock.patch.object(overwriting, "_SMALLEST", 4),
+        mock.patch.object(vectorizing, "_FEWEST_TURNS", 5),
         mock.patch.object(linking, "_LARGEST_COPIED", 16),
         mock.patch.object(rolling, "_FEWEST_TURNS", 2),
         mock.patch.dict(os.environ, AUTODIFF_NUM_THREADS="3"),

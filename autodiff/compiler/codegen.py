@@ -1,7 +1,7 @@
 """Machine code for a `Kernel`, by way of a numba intrinsic."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -78,8 +78,11 @@ class _Emitter:
 
         *outer, length = nest.shape
         width = length if length <= _WIDEST and not length & (length - 1) else min(_WIDTH, length)
+        held: dict[int, Cell] = {}
         with ExitStack() as loops:
             for axis, count in enumerate(outer):
+                if axis == len(outer) - 1 and length == width:
+                    held = loops.enter_context(self.holding(nest, addresses, width))
                 addresses = moved(axis, loops.enter_context(loop(builder, count)))
             # Along the inner loop, what does not move is loaded once, and what is reduced is stored once.
             read = {source for line in nest.lines for source in line.sources}
@@ -102,7 +105,7 @@ class _Emitter:
                 spread = {access: value.pick([0] * lanes) for access, value in still.items()}
                 with loop(builder, count) as index:
                     place = builder.add(builder.mul(index, word(lanes)), word(start))
-                    self.body(nest, moved(-1, place).__getitem__, lanes, spread, sums)
+                    self.body(nest, moved(-1, place).__getitem__, lanes, spread, sums | held)
                 for line in reduced:
                     target: Any = line.target
                     total = sums[line.number].get().fold(COMBINERS[line.mode])
@@ -113,6 +116,23 @@ class _Emitter:
                     last = self.spills[line.number].get().pick(range(lanes - target.shift, lanes))
                     self.deliver(last, "+=", moved(-1, word(start))[target], target.dtype, 1)
         self.spills = {}
+
+    @contextmanager
+    def holding(self, nest: Nest, addresses: dict[Access, Any], width: int) -> Iterator[dict[int, Cell]]:
+        """Registers for the results that are one vector long, and are reduced over the loop in this block."""
+        zeros = Lanes(self.builder, word(0)).bits().pick([0] * width)
+        targets = {
+            line: line.target
+            for line in nest.lines
+            if line.mode in COMBINERS
+            and line.target
+            and line.target.strides[-2:] == (0, 1)
+            and not line.target.shift
+        }
+        cells = {line.number: Cell(zeros.like(IDENTITIES[line.mode])) for line in targets}
+        yield cells
+        for line, target in targets.items():
+            self.deliver(cells[line.number].get(), line.mode, addresses[target], target.dtype, 1)
 
     def body(
         self,
@@ -141,6 +161,9 @@ class _Emitter:
                     [99, 1]
                 )
                 self.builder.position_at_end(onward)
+                continue
+            if number in sums and (name, mode) == ("multiply", "+="):
+                sums[number].set(operands[0].intrinsic("fmuladd", operands[1], sums[number].get()))
                 continue
             value = self.values[number] = FUNCTIONS[name](*operands).as_real().rounded(dtype)
             if number in sums:

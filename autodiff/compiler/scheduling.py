@@ -1,7 +1,7 @@
 """The second tier's plan: which statements become kernels, and which of those run on several threads."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from math import prod
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from autodiff.compiler.overwriting import Overwrites
 from autodiff.compiler.rolling import Loop, roll_loops
 from autodiff.compiler.splitting import split_nest
 from autodiff.compiler.tiling import tile
+from autodiff.compiler.vectorizing import vectorize
 
 _DISPATCH = 12  # what the interpreter spends on a statement before it starts, counted in additions
 _STREAM = 3  # and what it costs to read or write one element of a large array
@@ -46,11 +47,10 @@ def schedule(lowered: Lowered, threads: int) -> tuple[list[Step], dict[Buffer, B
 
     It also gives the buffers that are to live in the memory of others.
     """
-    uses = Counter([ref.buffer for step in lowered.steps for ref in step.refs])
-    uses.update([ref.buffer for ref in (*lowered.inputs, *lowered.outputs)])
+    items, uses = _rolled(lowered)
     plan: list[Step | _Offer] = []
     overwrites = Overwrites(uses)
-    for part in _parts(lowered.steps):
+    for part in _parts(items):
         if isinstance(part, list):
             overwrites.search(part)
             plan += _offer_nest(part, uses, threads)
@@ -58,29 +58,44 @@ def schedule(lowered: Lowered, threads: int) -> tuple[list[Step], dict[Buffer, B
             overwrites.skip(part.statements)
             plan.append(_offer_tiles(part, uses, threads))
         elif isinstance(part, Loop):
-            overwrites.skip([statement for turn in part.turns for statement in turn])
+            overwrites.skip(_steps_of(part))
             plan += _offer_loop(part, uses)
         else:
             overwrites.skip([part])
             native = take_over(part, threads)
             plan += [part] if native is None else [*native[0], *_together(native[1])]
     if 0 < len(plan) <= _FEW and all(type(item) is Statement for item in plan):
-        whole: list = lowered.steps
+        whole = [step for item in items for step in _steps_of(item)]
         plan = [_Offer([describe_loop([whole], uses)], whole, _CALL * len(plan))]
 
     affordable = _choose([item for item in plan if type(item) is _Offer])
-    steps: list[Step] = []
+    chosen: list[Step] = []
     for item in plan:
         if not isinstance(item, _Offer):
-            steps.append(item)
+            chosen.append(item)
         else:
-            steps += item.steps if affordable.issuperset(kernels_of(item.steps)) else item.statements
-    return steps, overwrites.homes()
+            chosen += item.steps if affordable.issuperset(kernels_of(item.steps)) else item.statements
+    return chosen, overwrites.homes()
 
 
-def _parts(steps: Sequence[Statement | Call]) -> Iterator[list[Statement] | Group | Loop | Call]:
+def _rolled(lowered: Lowered) -> tuple[list[Statement | Call | Loop], Counter[Buffer]]:
+    """The steps with their repeats as loops or on arrays, and how often each buffer occurs in them."""
+    ends = [ref.buffer for ref in (*lowered.inputs, *lowered.outputs)]
+
+    def count(steps: Iterable[Statement | Call]) -> Counter[Buffer]:
+        return Counter([ref.buffer for step in steps for ref in step.refs] + ends)
+
+    items = list(vectorize(roll_loops(lowered.steps), count(lowered.steps), set(ends)))
+    return items, count(step for item in items for step in _steps_of(item))
+
+
+def _steps_of(item: Statement | Call | Loop) -> list:
+    return [statement for turn in item.turns for statement in turn] if isinstance(item, Loop) else [item]
+
+
+def _parts(steps: Sequence[Statement | Call | Loop]) -> Iterator[list[Statement] | Group | Loop | Call]:
     """The steps as nests, groups, loops and calls, in the order in which they will run."""
-    for kind, alike in groupby(roll_loops(steps), type):
+    for kind, alike in groupby(steps, type):
         items: list = list(alike)
         for part in find_groups(items) if kind is Statement else items:
             if isinstance(part, list):
@@ -115,7 +130,7 @@ def _choose(offers: Sequence[_Offer]) -> set[Kernel]:
 
 
 def _offer_loop(loop: Loop, uses: Counter[Buffer]) -> Sequence[Statement | _Offer]:
-    statements = [statement for turn in loop.turns for statement in turn]
+    statements = _steps_of(loop)
     total = len(loop.turns) * sum(_DISPATCH + prod(statement.shape) for statement in loop.turns[0])
     return [_Offer([describe_loop(loop.turns, uses)], statements, total)] if total >= 200 else statements
 

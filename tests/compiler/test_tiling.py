@@ -57,10 +57,9 @@ def random_program(seed):
 
 def as_statements(lowered, threads):
     """The plan of `schedule`, with statements for kernels. The shares run last first."""
-    uses = Counter(ref.buffer for step in lowered.steps for ref in step.refs)
-    uses.update(ref.buffer for ref in (*lowered.inputs, *lowered.outputs))
+    items, uses = scheduling._rolled(lowered)
     steps, overwrites = [], Overwrites(uses)
-    for part in scheduling._parts(lowered.steps):
+    for part in scheduling._parts(items):
         if isinstance(part, list):
             overwrites.search(part)
             steps += part
