@@ -1,7 +1,10 @@
 """What we assume of the libraries beneath us: their versions, their signatures and their protocols."""
 
+import functools
 import inspect
+import math
 import re
+import sys
 import tomllib
 from importlib import import_module
 from pathlib import Path
@@ -170,3 +173,35 @@ def test_a_dict_keeps_its_order_though_optree_sorts_its_keys():
         for keys in ["cab", "abc", ("b", 2, None), (None, 2, "b")]:
             assert list(gradient(dict(zip(keys, X))).items()) == list(zip(keys, WEIGHTS))
     assert ad.jvp(f, {"b": 1.0, "a": 1.0}, {"a": 1.0, "b": 0.0})[1] == 10
+
+
+def test_numba_may_be_disabled_through_its_config(monkeypatch):
+    monkeypatch.setattr("numba.config.DISABLE_JIT", True)
+    gradient = ad.jit(ad.grad(lambda x: x @ x))
+    assert_array_equal([gradient(X), gradient(X)], [2 * X, 2 * X])
+    assert "numba is disabled" in gradient.report()
+
+
+# Python
+def test_adapt_follows_a_generator_that_delegates():
+    def terms(x):
+        yield from [math.exp(x)]
+        yield from (math.sin(k * x) for k in (2, 3))
+
+    assert ad.grad(ad.adapt(lambda x: sum(terms(x))))(0.0) == 6
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="frozendict is new in Python 3.15.")
+def test_jit_looks_into_the_newer_built_in_types():
+    table, runs = frozendict(w=X.copy()), []  # noqa: F821
+    square = functools.partial(pow, functools.Placeholder, 2)
+
+    @ad.jit
+    def f(x):
+        runs.append(1)
+        return square(x) * table["w"]
+
+    assert_array_equal([f(X), f(X)], [X**3, X**3])
+    assert len(runs) == 1
+    table["w"][:] = 2
+    assert_array_equal(f(X), 2 * X**2)

@@ -15,6 +15,8 @@ from autodiff.compiler.exclusion import compiling
 
 def numba_enabled() -> bool:
     """False under ``NUMBA_DISABLE_JIT=1``, where the plain Python paths are the faster ones."""
+    if getattr(sys.modules.get("numba.core.config"), "DISABLE_JIT", False):  # a program may set it there
+        return False
     return os.environ.get("NUMBA_DISABLE_JIT", "0").strip() in ("", "0")
 
 

@@ -4,6 +4,7 @@ import builtins
 import datetime
 import decimal
 import fractions
+import functools
 import inspect
 import logging
 import mmap
@@ -46,6 +47,7 @@ INERT = (
     *(types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType, Space),
     *(type(threading.Lock()), type(threading.RLock()), logging.Logger, logging.LoggerAdapter, mmap.mmap),
     *(types.UnionType, datetime.tzinfo, np.finfo, np.iinfo),
+    *([type(vars(functools)["Placeholder"])] if sys.version_info >= (3, 14) else []),
     *([vars(builtins)["sentinel"]] if sys.version_info >= (3, 15) else []),
 )
 """Types that hold nothing that could change an answer."""

@@ -1,5 +1,7 @@
 """Namespaces: the attributes of an object, class or module, and which of them are read without a mention."""
 
+import builtins
+import sys
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +11,8 @@ from typing import Any, NamedTuple
 from autodiff.compiler.captures.bytecode import Use
 from autodiff.compiler.captures.libraries import is_library_code, is_native
 
-COLLECTIONS = (OrderedDict, dict, MappingProxyType, list, tuple, deque, set, frozenset)
+_FROZEN_DICT = [vars(builtins)["frozendict"]] if sys.version_info >= (3, 15) else []
+COLLECTIONS = (OrderedDict, dict, MappingProxyType, list, tuple, deque, set, frozenset, *_FROZEN_DICT)
 CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 _PASSIVE_BASES = {"object", "ABC", "Generic", "Protocol", "SimpleNamespace", "Namespace", "_AttributeHolder"}
 
