@@ -45,8 +45,12 @@ def _is_hot(history: _History) -> bool:
 
 def backward(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bool) -> list[Array]:
     """Run the fastest backward pass that is right for this tape. See `Backward.run`."""
-    following = [progenitor for progenitor in active() if progenitor.thread != PAUSED]
-    if following or any(isinstance(g, Node) for _, g in seeds):
+    following = (stack := active()) and [progenitor for progenitor in stack if progenitor.thread != PAUSED]
+    slots, is_followed = [], False
+    for slot, g in seeds:
+        slots.append(slot)
+        is_followed |= isinstance(g, Node)
+    if following or is_followed:
         batch = following[0] if len(following) == 1 else None
         # A batch that began after the tape is in its cotangents alone, and not in the values that it kept.
         if isinstance(batch, Batch) and batch.level > tape.level and batch.size:
@@ -57,7 +61,7 @@ def backward(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bo
         return sweep_or_walk(tape, seeds, sources, release)
 
     ends = (entries[0].space.shape, entries[-1].primitive, entries[len(entries) // 2].primitive)
-    outline = (len(entries), len(tape.log), ends, *sources, None, *[slot for slot, _ in seeds])
+    outline = (len(entries), len(tape.log), ends, *sources, None, *slots)
     history = _histories.get(outline) or _remember(outline)
     compiled = history.compiled or (_compile(history, tape, seeds, sources) if _is_hot(history) else None)
     if compiled is not None:

@@ -18,13 +18,13 @@ from autodiff.primitives.products import matmul
 MATRIX_KERNEL = Kernel(5, ())
 """Stands for `matrix_kernel`. Its columns are the result, the factors, scratch space, and the sizes."""
 
-_SHORTEST, _LONGEST = 16, 1024  # sides; outside these, BLAS has better methods
+_SHORTEST, _LARGEST = 16, 1 << 20  # a side, and the elements; outside these, BLAS has better methods
 _WORTH_THREADS = 400_000  # multiplications
 _SUBSTITUTED = 24  # rows of a triangle
 
 
 def is_middle_sized(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 and _SHORTEST <= min(shape) <= max(shape) <= _LONGEST
+    return len(shape) == 2 and min(shape) >= _SHORTEST and shape[0] * shape[1] <= _LARGEST
 
 
 def matrix_kernel_address() -> int:

@@ -32,7 +32,7 @@ from autodiff.primitives.kinds import Elementwise
 from autodiff.primitives.reductions import max_, min_, sum_
 from autodiff.primitives.shapes import reshape, roll, transpose
 
-RECORD = struct.Struct("=qqqddd")
+RECORD = struct.Struct("nnnddd" if struct.calcsize("n") == 8 else "qqqddd")  # "n" packs faster
 """The opcode, the slots of both operands, the result, and the values of both operands."""
 
 READ = -1
@@ -43,13 +43,23 @@ UNTRACKED = 1 << 62
 
 _SIMPLE = {sum_, max_, min_, roll, take, put, reshape, transpose}
 _TRACKED: list[tuple[bool, ...]] = [(True,), (False, True), (True, False), (True, True)]
-_pack, _new = RECORD.pack, object.__new__
+_pack = RECORD.pack
 
 
 class Scalar(RealNode):
-    """A float64 scalar on a `ScalarTape`."""
+    """A float64 scalar on a `ScalarTape`. It is made empty and then filled, which is quickest."""
 
     __slots__ = ()
+    __init__ = object.__init__  # type: ignore[assignment]
+
+    def handle(self) -> Node:
+        return _scalar(self.value, self.progenitor, self.tag, FLOAT64)
+
+
+def _scalar(value: Array, tape: Any, slot: int, space: Space) -> Node:
+    node = Scalar()
+    node.value, node.progenitor, node.tag = value, tape, slot
+    return node
 
 
 class ScalarTape(Tape):
@@ -101,7 +111,7 @@ class ScalarTape(Tape):
         entries, kept = self.entries, (x, y) if len(args) == 2 else (x,)
         self.marks.append(len(self.log))
         entries.append(Entry(result, primitive, parents, tracked, kept, options, out if keep_out else result))
-        return (Scalar if type(out) is np.float64 else Node)(out, self, len(entries) - 1, result)
+        return (_scalar if type(out) is np.float64 else Node)(out, self, len(entries) - 1, result)
 
     def record(self, value: Array, entry: Entry) -> Node:
         self.marks.append(len(self.log))
@@ -109,7 +119,7 @@ class ScalarTape(Tape):
         return self.node(value, len(self.entries) - 1)
 
     def node(self, value: Array, slot: int) -> Node:
-        return (Scalar if type(value) is np.float64 else Node)(value, self, slot, self.entries[slot].space)
+        return (_scalar if type(value) is np.float64 else Node)(value, self, slot, self.entries[slot].space)
 
     def clear(self) -> None:
         super().clear()
@@ -131,7 +141,7 @@ class ScalarTape(Tape):
             return None
         log = self.log
         log += _pack(READ, node.tag, position, 0.0, 0.0, 0.0)
-        return Scalar(value, self, -len(log))
+        return _scalar(value, self, -len(log), FLOAT64)
 
     def space(self, slot: int) -> Space:
         return self.entries[slot].space if slot >= 0 else FLOAT64
@@ -173,7 +183,7 @@ def _unary(primitive: Elementwise, compute: Method, general: Method) -> Method:
         tape = self.progenitor
         if tape.thread != get_ident() or (may_differ() and is_restated(primitive, tape)):
             return general(self)
-        node, x, log = _new(Scalar), self.value, tape.sink
+        node, x, log = Scalar(), self.value, tape.sink
         node.value = out = compute(x)
         log += _pack(code, self.tag, UNTRACKED, out, x, 0.0)
         node.progenitor, node.tag = tape, -len(log)
@@ -195,7 +205,7 @@ def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
             y, right = other, UNTRACKED
         else:
             return general(self, other)
-        node, x, log = _new(Scalar), self.value, tape.sink
+        node, x, log = Scalar(), self.value, tape.sink
         node.value = out = compute(x, y)
         log += _pack(code, self.tag, right, out, x, y)
         node.progenitor, node.tag = tape, -len(log)
@@ -213,7 +223,7 @@ def _reflected(primitive: Elementwise, compute: Method, general: Method) -> Meth
             return general(self, x)
         if type(x) not in REALS:
             return general(self, x)
-        node, y, log = _new(Scalar), self.value, tape.sink
+        node, y, log = Scalar(), self.value, tape.sink
         node.value = out = compute(x, y)
         log += _pack(code, UNTRACKED, self.tag, out, x, y)
         node.progenitor, node.tag = tape, -len(log)
