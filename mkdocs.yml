@@ -78,6 +78,7 @@ nav:
           - taylor.md
           - checkpointing.md
           - implicit.md
+          - composition.md
       - Your code:
           - numpy.md
           - mutation.md

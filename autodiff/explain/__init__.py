@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from autodiff.transforms.arguments import Argnums, Function, check_function
+from autodiff.transforms.vmap import refuse_batches
 
 if TYPE_CHECKING:
     from autodiff.explain.explanation import Explanation
@@ -40,6 +41,7 @@ def explain(
     from autodiff.explain.recording import record
 
     check_function(f, "explain")
+    refuse_batches("explain", (args, kwargs))
     if mode not in ("reverse", "forward"):
         raise ValueError(f'mode must be "reverse" or "forward", but it is {mode!r}.')
     return Explanation(record(f, args, kwargs, argnums), "reverse" if mode == "reverse" else "forward")

@@ -82,7 +82,8 @@ class Progenitor(engine.Progenitor):
                 found = primitive.jvp(given, out, args, options)
             found = found if type(out) is tuple else [found]
         pairs = zip(found, map(space_of, parts), strict=True)
-        results = tuple(space.zeros()[()] if t is None else settle(space.spread(t)) for t, space in pairs)
+        results = tuple(space.zeros() if t is None else settle(space.spread(t)) for t, space in pairs)
+        results = tuple(t[()] if type(t) is np.ndarray and not t.ndim else t for t in results)
         return results if type(out) is tuple else results[0]
 
     def follow(self, value: Any, tag: Any) -> Node:

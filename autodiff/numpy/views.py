@@ -12,6 +12,7 @@ that fills an array takes linear time.
 import operator
 import weakref
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,9 +78,13 @@ class View:
 
     def refresh(self, node: Node) -> None:
         if self.seen != _writes(self.root):
-            with resumed(waiting()):
-                rebind(node, replay(self.step, self.root.handle()))
-            self.seen = _writes(self.root)
+            refreshing.get()(self, node)
+
+    def take_again(self, node: Node) -> None:
+        """Point `node` at this view of the root as it is now."""
+        with resumed(waiting()):
+            rebind(node, replay(self.step, self.root.handle()))
+        self.seen = _writes(self.root)
 
     def settle(self, node: Node) -> Array:
         if self.is_detour(node.space.size):
@@ -101,6 +106,10 @@ class View:
         """The elements of this view that lie at the given positions in the root."""
         elements, part = read(self.root, unravel(flat, self.root.space.shape)), complex_part(self.step)
         return copy(part(elements)) if part else elements
+
+
+refreshing: ContextVar[Callable[[View, Node], None]] = ContextVar("refreshing", default=View.take_again)
+"""How a view catches up with its root. A checkpointed step must keep that off its own tape."""
 
 
 def memory_of(root: Node) -> Memory:

@@ -33,8 +33,8 @@ class _Call(Call):
             self.arrays = self.accept(out)
         if any(map(is_differentiated, (*self.arrays, *(value for _, value in cells(self.backward))))):
             raise TypeError(
-                f"{self.name} closes over a tracked value, for which its rule gives no cotangent "
-                f"({user_line()}).\nPass that value as an argument, or use ad.stop_gradient on it."
+                f"The custom_gradient {self.name} closes over a tracked value, for which its rule gives no "
+                f"cotangent ({user_line()}).\nPass that value as an argument, or use ad.stop_gradient on it."
             )
         self.read = list(block.reads)
         self.variables = [v for v, value in block.reads.items() if v.trainable or is_differentiated(value)]

@@ -7,9 +7,11 @@ from typing import Any
 
 from autodiff.core.containers import flatten_like
 from autodiff.core.errors import user_line
+from autodiff.core.node import layers
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import reveal
+from autodiff.primitives.batch import Batch, BatchingError
 from autodiff.primitives.kinds import vjp_from_jvp
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import Function, check_function, name_of
@@ -32,8 +34,14 @@ class _Rules(UserCode):
         hidden = (*arrays, *block.reads.values())
         if any(map(is_differentiated, hidden)):
             raise TypeError(
-                f"{self.name} uses a tracked value or a watched Variable that is not among its arguments, so "
-                f"its rules give that no derivative ({user_line()}).\nPass it as an argument."
+                f"The primitive {self.name} uses a tracked value or a watched Variable that is not among its "
+                f"arguments, so its rules give that no derivative ({user_line()}).\n"
+                "Pass it as an argument."
+            )
+        if any(isinstance(x.progenitor, Batch) for value in hidden for x in layers(value)):
+            raise BatchingError(
+                f"The primitive {self.name} sees one item at a time, but under vmap it closes over a value "
+                f"that differs between items ({user_line()}).\nPass that value as an argument."
             )
         return tuple(
             [reveal(value, f"A value that {self.name} closes over") for value in hidden][: len(arrays)]

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autodiff.core.containers import Structure, describe, flatten
-from autodiff.core.node import Node
+from autodiff.core.errors import user_line
+from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.batch import Batch, BatchingError, innermost_batch
@@ -119,3 +120,12 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         )
 
     return derived(mapped, f, "vmap")
+
+
+def refuse_batches(name: str, arguments: Any) -> None:
+    """Refuse values that differ between items, on behalf of a function that reports on one call."""
+    if any(isinstance(x.progenitor, Batch) for leaf in flatten(arguments)[0] for x in layers(leaf)):
+        raise BatchingError(
+            f"{name} reports on one call, but under vmap there is one for each item ({user_line()}).\n"
+            f"Call {name} on one item, or on the whole mapped function."
+        )

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.errors import IndependentOutputWarning
+from autodiff.core.progenitor import stop_recording
 from autodiff.core.semantics import in_force
 from autodiff.primitives.conventions import choosing
 from autodiff.transforms.arguments import check_function, name_of
+from autodiff.transforms.vmap import refuse_batches
 from autodiff.transforms.workers import check_executor
 from autodiff.verify.culprit import find_fault
 from autodiff.verify.judgement import FAIL, PASS
@@ -68,10 +70,14 @@ def check_grads(
     """
     __tracebackhide__ = True
     modes = _check_options(f, args, gradient, order, modes, seed, executor)
-    point = Point(f, args, first_only=gradient is not None)
-    function, report = point.bind(f), Report(name_of(f), seed=int(seed))
+    refuse_batches("check_grads", args)
+    report = Report(name_of(f), seed=int(seed))
     ascent = choosing(complex="ascent") if in_force() else nullcontext()  # which the differences measure
-    with ascent, warnings.catch_warnings(), progress_bar(f"Checking {report.function}") as progress:
+    progress_shown = progress_bar(f"Checking {report.function}")
+    # A verdict has no derivative, so to an outer differentiation the point is a constant.
+    with stop_recording(), ascent, warnings.catch_warnings(), progress_shown as progress:
+        point = Point(f, args, first_only=gradient is not None)
+        function = point.bind(f)
         warnings.simplefilter("ignore", IndependentOutputWarning)
         warnings.simplefilter("ignore", RuntimeWarning)  # some steps leave the domain on purpose
         checker = Checker(order, modes, np.random.default_rng(seed), executor, progress)

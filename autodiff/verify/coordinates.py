@@ -25,7 +25,8 @@ class Coordinates:
     def __init__(self, leaves: Leaves, names: Sequence[str] | None = None) -> None:
         if any(isinstance(value, Node) for value in leaves.values):
             raise TypeError(
-                "A check compares plain numbers, so it cannot run on values that are being followed."
+                "A check compares plain numbers, so it cannot run on values that are being followed.\n"
+                "Call it outside the transform, or within ad.stop_recording()."
             )
         self.leaves, self.names = leaves, names
         widths = [space.size * (1 + (space.dtype.kind == "c")) if space else 0 for space in leaves.spaces]

@@ -8,6 +8,7 @@ import numpy as np
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.node import Node
 from autodiff.core.variable import Variable
+from autodiff.numpy.conversion import reveal
 from autodiff.transforms.arguments import parameter_names
 from autodiff.transforms.boundary import Leaves, release
 from autodiff.verify.coordinates import Coordinates
@@ -69,6 +70,8 @@ def _is_inexact(leaf: Any) -> bool:
 
 
 def _contents(leaf: Any) -> Any:
+    if isinstance(leaf, Node):
+        return reveal(leaf, "check_grads")
     return leaf.value[()] if isinstance(leaf, Variable) else leaf
 
 

@@ -247,3 +247,17 @@ def test_ufuncs_need_no_import_of_ours():
     script = "import autodiff, scipy.special; print(autodiff.grad(scipy.special.expit)(0.0))"
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert run.stdout.strip() == "0.25", run.stderr
+
+
+@pytest.mark.parametrize("x", [-60.0, -20.0, -3.0, 0.1, 11.5, 30.0])
+def test_high_derivatives_of_exprel(x):
+    want = [float(mp.hyp1f1(n + 1, n + 2, x) / mp.factorial(n + 1)) for n in range(17)]
+    assert_allclose(ad.taylor(special.exprel, x, 16), want, 1e-12)
+
+
+@pytest.mark.parametrize("point", [(1e-20, 2.0), (2.0, 1e-20), (1e-20, 1e-10), (0.01, 0.3), (1e-8, 1e6)])
+def test_the_mixed_derivative_of_beta_near_its_poles(point):
+    with mp.workdps(100):
+        want = float(mp.diff(mp.beta, point, (1, 1)))
+    for first, second in ((0, 1), (1, 0)):
+        assert_allclose(ad.grad(ad.grad(special.beta, first), second)(*point), want, 1e-12)

@@ -293,23 +293,40 @@ def test_changes_to_containers_reach_the_caller():
     assert ad.grad(f)(2.0) == 12 + 4 + 1
 
 
-def test_captures_that_cannot_be_restored_are_errors():
-    def stale_view(x):
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("before", [False, True])
+@pytest.mark.parametrize("after", [False, True])
+def test_a_captured_view_of_an_array_that_is_written_to(depth, before, after):
+    def f(x):
         w = 1.0 * x
         part = w[:2]
-        y = ad.checkpoint(lambda s: s * part)(x[1:])
-        w *= 2
+        if before:
+            w[0] = 3 * x[0]
+        step = lambda s: s * part * part[0] * part[::-1][0]
+        for _ in range(depth):
+            step = ad.checkpoint(step)
+        y = step(x[1:])
+        if after:
+            w[1] = x[2]
+            w[0] = 5.0
         return y.sum()
 
+    (a, b, c), k = X, 3 if before else 1
+    slope = np.array([2 * k * a * b * b + b * b * c, 2 * k * a * a * b + 2 * a * b * c, a * b * b]) * k
+    assert_allclose(ad.grad(f)(X), slope)
+    assert_allclose(ad.grad(lambda xs: ad.vmap(f)(xs).sum())(np.stack([X, X])), [slope, slope])
+    assert_allclose(ad.hessian(f)(X) @ X, 3 * slope)  # it is homogeneous of degree 4
+
+
+def test_captures_that_cannot_be_restored_are_errors():
     def outer_level(x):
         w = 1.0 * x
         pullback = ad.make_vjp(ad.checkpoint(lambda s: s * w))(X)[1]
         w *= 2
         return pullback().sum()
 
-    for f in (stale_view, outer_level):
-        with pytest.raises(RuntimeError, match="did not reproduce"):
-            ad.grad(f)(X)
+    with pytest.raises(RuntimeError, match="did not reproduce"):
+        ad.grad(outer_level)(X)
 
 
 @pytest.mark.parametrize("loop", LOOPS)

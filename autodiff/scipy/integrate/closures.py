@@ -52,8 +52,8 @@ class _Reader(Progenitor):
 
     def write(self, variable: Variable, value: Array) -> bool:
         raise TypeError(
-            "The right-hand side of an ODE assigns to a Variable, but its derivative calls it at other "
-            "points than the solver did.\nAssign before or after the solve."
+            "The right-hand side of an ODE makes or assigns to a Variable, but its derivative calls it at "
+            "other points than the solver did.\nDo that before or after the solve."
         )
 
 

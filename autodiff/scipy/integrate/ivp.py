@@ -14,6 +14,7 @@ from autodiff.core.spaces import Array
 from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed, with_closure
 from autodiff.scipy.integrate.closures import Closure
 from autodiff.scipy.integrate.flow import Opaque, crossings, flow
+from autodiff.scipy.integrate.nesting import reentrant
 from autodiff.scipy.integrate.solvers import Settings, require
 from autodiff.scipy.integrate.systems import Model, UserSystem
 
@@ -52,7 +53,7 @@ def solve_ivp(
     options |= {"method": method, "dense_output": dense_output, "vectorized": vectorized}
     if not active() or not (args is None or np.iterable(args)):
         given = {"t_eval": plain(t_eval), "events": events, "args": args}
-        return scipy.integrate.solve_ivp(fun, plain(t_span), plain(y0), **given, **options)
+        return reentrant(scipy.integrate.solve_ivp, fun, plain(t_span), plain(y0), **given, **options)
     y0, span = floats(y0), floats(t_span)
     times = np.zeros(0) if t_eval is None else floats(t_eval)
     is_complex = y0.dtype.kind == "c"
@@ -91,8 +92,8 @@ def _call_solve_ivp(
 ) -> Any:
     with system.plainly(params) as model:
         given = {"t_eval": times if has_times else None, "events": model.events if has_events else None}
-        return scipy.integrate.solve_ivp(
-            model.fun, span, y0, args=model.args or None, **given, **model.options
+        return reentrant(
+            scipy.integrate.solve_ivp, model.fun, span, y0, args=model.args or None, **given, **model.options
         )
 
 

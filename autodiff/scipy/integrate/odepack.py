@@ -15,6 +15,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed, with_closure
 from autodiff.scipy.integrate.closures import Closure
 from autodiff.scipy.integrate.flow import Opaque, flow
+from autodiff.scipy.integrate.nesting import reentrant
 from autodiff.scipy.integrate.solvers import Settings, odeint_succeeded, require
 from autodiff.scipy.integrate.systems import Model, UserSystem
 
@@ -77,7 +78,9 @@ def odeint(
     }
     options |= {"mxords": mxords, "printmessg": printmessg, "tfirst": tfirst}
     if not active() or not isinstance(args, tuple):
-        return scipy.integrate.odeint(func, plain(y0), plain(t), args, full_output=full_output, **options)
+        return reentrant(
+            scipy.integrate.odeint, func, plain(y0), plain(t), args, full_output=full_output, **options
+        )
     if space_of(y0 := settle(y0)).dtype.kind == "c":
         raise TypeError(f"odeint takes no complex state ({user_line()}).\nUse solve_ivp.")
     y0, t = floats(np.atleast_1d(y0)), floats(t)
@@ -90,7 +93,9 @@ def odeint(
         operands = [y0, t, *params]
         if not any(isinstance(x, Node) for x in operands):
             with system.plainly(params) as m:
-                return scipy.integrate.odeint(m.fun, y0, t, m.args, full_output=full_output, **m.options)
+                return reentrant(
+                    scipy.integrate.odeint, m.fun, y0, t, m.args, full_output=full_output, **m.options
+                )
         if full_output:
             known, info = _odeint(*revealed(operands, "odeint with full_output"), system=system)
         else:
@@ -105,7 +110,9 @@ def _odeint(y0: Array, t: Array, *params: Array, system: UserSystem) -> tuple[np
     with system.plainly(params) as model, warnings.catch_warnings():
         if not model.options["printmessg"]:
             warnings.simplefilter("ignore", scipy.integrate.ODEintWarning)
-        states, info = scipy.integrate.odeint(model.fun, y0, t, model.args, full_output=True, **model.options)
+        states, info = reentrant(
+            scipy.integrate.odeint, model.fun, y0, t, model.args, full_output=True, **model.options
+        )
     require(odeint_succeeded(info), info["message"], states)
     system.remember(t, states, params)
     return states, info

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.integrate
 
 from autodiff.core.errors import user_line
+from autodiff.scipy.integrate.nesting import reentrant
 
 Rate = Callable[[float, np.ndarray], np.ndarray]
 
@@ -88,7 +89,8 @@ def states_at(rate: Rate, y0: np.ndarray, grid: np.ndarray, settings: Settings, 
         jacobian = options["Dfun"]
         options["Dfun"] = lambda t, y: sign * jacobian(sign * t, y)
     with warnings.catch_warnings(action="ignore", category=scipy.integrate.ODEintWarning):
-        states, info = scipy.integrate.odeint(
+        states, info = reentrant(
+            scipy.integrate.odeint,
             lambda t, y: sign * rate(sign * t, y),
             y0,
             sign * times,
@@ -129,6 +131,6 @@ def _solve_ivp(
         return out
 
     options.update(rtol=settings.rtol, atol=settings.atol, max_step=settings.max_step)
-    result = scipy.integrate.solve_ivp(finite_rate, (start, end), y0, settings.method, **options)
+    result = reentrant(scipy.integrate.solve_ivp, finite_rate, (start, end), y0, settings.method, **options)
     require(result.success, result.message, result.y, "the derivative of an ODE")
     return result

@@ -81,6 +81,35 @@ def _poch_slope(out: Array, z: Array, m: Array) -> Array:
     return np.where(at_zero, product, out * psi_rise(0)(z, m))
 
 
+def _beta_twist(a: Array, b: Array) -> Array:
+    """``∂²B/∂a∂b``. B has the poles 1/a and 1/b, which this has not, so near them the plain form cancels.
+
+    ``B(a, b) = B(a, b + 1) + B(b, a + 1)`` leaves one pole in each term.
+    """
+    near = np.logical_and(np.minimum(a, b) > 0, np.minimum(a, b) < 1 / 64)
+    return np.where(near, _twist_near_pole(a, b + 1.0) + _twist_near_pole(b, a + 1.0), _plain_twist(a, b))
+
+
+def _plain_twist(a: Array, b: Array) -> Array:
+    return special.beta(a, b) * (psi_rise(0)(a, b) * psi_rise(0)(b, a) - psi(1)(a + b))
+
+
+def _twist_near_pole(a: Array, b: Array) -> Array:
+    """For a small `a`, the slope of ``∂B/∂b = -(a + b) B(a + 1, b) ∫ ψ'(b + t a) dt``, t from 0 to 1."""
+    nodes = [(float(1 + t) / 2, float(w) / 2) for t, w in zip(*np.polynomial.legendre.leggauss(5))]
+    mean = sum(w * psi(1)(b + t * a) for t, w in nodes)
+    moment = sum(w * t * psi(2)(b + t * a) for t, w in nodes)
+    slope = (a + b) * special.beta(a + 1.0, b) * (psi_rise(0)(a + 1.0, b - 1.0) * mean - moment)
+    return np.where(a < 1 / 64, slope, _plain_twist(a, b))
+
+
+_beta_slope = Special(
+    lambda a, b: -special.beta(a, b) * _plain_psi_rise(0, a, b),
+    "beta_slope",
+    a=lambda out, a, b: -out * psi_rise(0)(a, b) - special.beta(a, b) * psi_rise(1)(a, b),
+    b=lambda out, a, b: _beta_twist(a, b),
+)
+
 Special(special.gamma, x=lambda out, x: out * special.psi(x))
 Special(special.gammaln, x=lambda out, x: special.psi(x))
 Special(special.loggamma, x=lambda out, x: special.psi(x))
@@ -90,9 +119,7 @@ Special(special.psi, x=lambda out, x: psi(1)(x))
 Special(_zeta, x=None, q=lambda out, x, q: -x * _zeta(x + 1.0, q))
 Special(_riemann_zeta, x=None)
 Special(special.poch, z=_poch_slope, m=lambda out, z, m: chain(out, special.psi(z + m)))
-Special(
-    special.beta, a=lambda out, a, b: -out * psi_rise(0)(a, b), b=lambda out, a, b: -out * psi_rise(0)(b, a)
-)
+Special(special.beta, a=lambda out, a, b: _beta_slope(a, b), b=lambda out, a, b: _beta_slope(b, a))
 Special(special.betaln, a=lambda out, a, b: -psi_rise(0)(a, b), b=lambda out, a, b: -psi_rise(0)(b, a))
 
 _polygamma: Special = Special(special.polygamma, n=None, x=lambda out, n, x: _polygamma(n + 1, x))

@@ -22,12 +22,15 @@ Special(special.logit, p=lambda out, p: 1.0 / (p * (1.0 - p)))
 
 @derivatives
 def _exprel(n: int, x: np.ndarray) -> np.ndarray:
-    """``∫ tⁿ exp(xt) dt`` from 0 to 1: by parts, and by its series near 0, where the parts cancel."""
+    """``∫ tⁿ exp(xt) dt`` from 0 to 1: by parts, upwards from 0 or downwards to n, whichever damps errors."""
     power, result = np.exp(x), special.exprel(x)
     for k in range(1, n + 1):
         result = (power - k * result) / x
-    near, j = abs(x) < 0.25 * n * n, np.arange(8 + 4 * n)
-    result[near] = np.polyval((special.rgamma(j + 1) / (n + j + 1))[::-1], x[near])
+    near = abs(x) < max(n, 0.5)
+    small, scaled = x[near], np.zeros_like(x[near])
+    for k in range(n + 16 + int(10 * n**0.5), n, -1):
+        scaled = (1 - small * scaled) / k
+    result[near] = power[near] * scaled
     result[power == np.inf] = np.inf
     return result
 

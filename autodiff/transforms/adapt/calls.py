@@ -139,8 +139,14 @@ def _is_transform(function: Any) -> bool:
 def _rewrapped(wrapper: FunctionType) -> FunctionType:
     """A library's wrapper of a function, such as ``ad.grad(f)``, around the adapted function."""
     inner = getattr(wrapper, "__wrapped__", None)
-    # The body of a custom gradient is meant to see plain arrays.
-    if inner is None or not wrapper.__closure__ or "custom_gradient" in wrapper.__globals__["__name__"]:
+    # The body of a custom gradient is meant to see plain arrays, and adapt's own wrappers adapt theirs.
+    module = wrapper.__globals__["__name__"]
+    if (
+        inner is None
+        or not wrapper.__closure__
+        or "custom_gradient" in module
+        or module.startswith(__package__)
+    ):
         return wrapper
     cells = [CellType(_callback(inner)) if _holds(cell, inner) else cell for cell in wrapper.__closure__]
     return _copy(wrapper, wrapper.__code__, tuple(cells))

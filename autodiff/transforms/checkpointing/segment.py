@@ -11,14 +11,15 @@ from threading import get_ident
 from typing import Any, NamedTuple
 
 from autodiff.compiler.scalar_tape import ScalarTape
-from autodiff.core.blocks import block, finishing
+from autodiff.core.blocks import block, finishing, setting
 from autodiff.core.errors import user_line
-from autodiff.core.node import Node
+from autodiff.core.node import Node, layers
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
+from autodiff.numpy.views import View, refreshing
 from autodiff.primitives.shapes import copy
 
 _NOWHERE = -2  # no thread: once its step is over, a Node must not pass for its value
@@ -86,6 +87,7 @@ class Segment(ScalarTape):
         self.used: list[int] = []
         self.slots: list[int] = []
         self._adopted: dict[tuple, tuple[Array, Node]] = {}
+        self._has_stale_views = False
 
     @property
     def thread(self) -> int:
@@ -112,7 +114,7 @@ class Segment(ScalarTape):
         elif len(self.used) < len(self.expected):
             place = self.expected[len(self.used)]
             operand = self.captured.operands[place]
-            if operand.node is None or _identity(node) != _identity(operand.node):
+            if self._has_stale_views or operand.node is None or _identity(node) != _identity(operand.node):
                 contents = settle(operand.contents)
         else:
             place = -1  # one more than at first, which the digest will show
@@ -123,6 +125,22 @@ class Segment(ScalarTape):
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         return super().process(primitive, [self.adopt(arg) for arg in args], options)
+
+    def _refresh(self, view: View, node: Node) -> None:
+        """A captured view outlives the step, so it catches up on the tape of its root.
+
+        A recomputation leaves it as it is, since the first run's operand takes its place.
+        """
+        tapes = [*self.tapes, self]
+        owner = next((x.progenitor for x in layers(view.root) if x.progenitor in tapes), self)
+        if owner is self:
+            return view.take_again(node)
+        for tape in tapes[tapes.index(owner) + 1 :]:
+            if isinstance(tape, Segment) and tape.expected is not None:
+                tape._has_stale_views = True
+                return None
+        with _unhooked(owner):
+            return view.take_again(node)
 
     def read(self, variable: Variable, value: Array) -> Array:
         key = variable, self.thread == PAUSED  # a paused tape does not watch what is read
@@ -142,8 +160,7 @@ class Segment(ScalarTape):
         return RuntimeError(
             f"A tracked value from inside a checkpointed function was used after its step ({user_line()}).\n"
             "Return it or make it part of the state, rather than storing it or writing it into a captured "
-            "array, or store ad.stop_gradient(x). If the function captures a view of an array that is "
-            "written to, give it a copy."
+            "array, or store ad.stop_gradient(x)."
         )
 
     def clear(self) -> None:
@@ -155,7 +172,7 @@ class Segment(ScalarTape):
         """A block in which this tape records all that the real one would."""
         hooks: dict[str, Any] = {"process": self.process, "element": lambda node, index: None}
         saved = [(tape, dict(vars(tape))) for tape in self.tapes]
-        with finishing(_restore_hooks, saved):
+        with finishing(_restore_hooks, saved), setting(refreshing, self._refresh):
             for tape in self.tapes:
                 vars(tape).update(hooks)
                 if self.expected is not None:
@@ -170,12 +187,8 @@ class Segment(ScalarTape):
         root = self.tapes[0]
 
         def first(variable: Variable, value: Array) -> Array:
-            process = vars(root).pop("process", None)
-            try:
+            with _unhooked(root):
                 return read(variable, value)
-            finally:
-                if process:
-                    vars(root)["process"] = process
 
         return first if self.expected is None else lambda variable, value: value
 
@@ -187,6 +200,15 @@ def _restore_hooks(saved: Sequence[tuple[ScalarTape, dict[str, Any]]]) -> None:
                 setattr(tape, name, before[name])
             else:
                 vars(tape).pop(name, None)
+
+
+@block
+def _unhooked(tape: Progenitor) -> Iterator[None]:
+    """A block in which a tape records for itself, though a Segment stands in for it."""
+    hooks = {name: hook for name, hook in vars(tape).items() if name == "process"}
+    with finishing(vars(tape).update, hooks):
+        vars(tape).pop("process", None)
+        yield
 
 
 @block

@@ -61,6 +61,7 @@ class Path:
         unfaithful = (
             trace.misled
             or (strange is not None and f"it returns a {type(strange).__name__}, which cannot be rebuilt")
+            or (_has_traced_key(self.structure) and "it returns a dict with a traced value for a key")
             or (not all(map(_is_unchanged, arguments, before)) and "it changes a container that it is given")
             or (
                 not self.can_write(signature)
@@ -141,6 +142,10 @@ class Path:
 
 def _is_numeric_array(leaf: Any) -> bool:
     return type(leaf) is np.ndarray and leaf.dtype.kind in "biufc"
+
+
+def _has_traced_key(structure: Any) -> bool:
+    return any(isinstance(part, Node) for part in flatten(structure.paths())[0])
 
 
 def _is_unchanged(argument: Any, before: tuple[list[Any], Any]) -> bool:
