@@ -15,7 +15,7 @@ f(x + 1): arccosh acosh
 f(x): angle around array asanyarray asarray asarray_chkfinite ascontiguousarray atleast_1d atleast_2d
 f(x): atleast_3d average copy cumsum cumulative_sum diff ediff1d fix flip gradient i0 max amax min amin mean
 f(x): median nan_to_num nancumsum nanmax nanmean nanmedian nanmin nanstd nansum nanvar ptp ravel real
-f(x): real_if_close require round sinc sort sort_complex squeeze std sum trapezoid trim_zeros unique
+f(x): real_if_close require round sinc sort sort_complex squeeze std sum trapezoid trapz trim_zeros unique
 f(x): unique_all unique_counts unique_inverse unique_values unwrap var polyder polyint histogram_bin_edges
 f(x): linalg.norm linalg.vector_norm emath.sqrt emath.log emath.log2 emath.log10 emath.arcsin emath.arccos
 f(x): emath.arctanh fft.fft fft.ifft fft.rfft fft.fftshift fft.ifftshift

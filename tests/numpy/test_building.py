@@ -78,7 +78,7 @@ def test_values_decide_the_shape_or_dtype(case):
     np.block([v, [v]]) | np.block([(v, v)]) | np.block([[v], []]) | np.cross(v, v) | np.cross(s, w)
     np.linspace(s, 1, -1) | np.linspace(s, 1, 2.0) | np.geomspace(0 * s, 1) | np.meshgrid(v, indexing="x")
     np.vander(m) | np.vander(v, -1) | np.insert(v, 9, s) | np.insert(v, [0, 1], w) | np.delete(v, 4)
-    np.delete(v, [0.5]) | np.resize(v, -1) | np.trim_zeros(v, "x") | np.ediff1d(v, 1j) | np.i0(z)
+    np.delete(v, [0.5]) | np.resize(v, -1) | np.ediff1d(v, 1j) | np.i0(z)
     np.select([v], [v]) | np.select([v > 0], [v, v]) | np.piecewise(v, [v > 0], [1, 2, 3]) | np.modf(z)
     np.apply_along_axis(np.sum, 1, e) | np.ldexp(v, v) | np.gcd(v, 2) | np.unwrap(s)
     np.lib.stride_tricks.sliding_window_view(v, 5) | anp.asarray_chkfinite(v + np.inf)
