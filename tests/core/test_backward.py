@@ -38,3 +38,14 @@ def test_a_tape_serves_many_passes_until_one_releases_it():
     for release in (False, False, True):
         assert Backward(tape, [x.tag]).run([(out.tag, np.float64(1))], release) == [3001]
     assert not any(tape.entries)
+
+
+def test_the_cotangent_of_an_intermediate_is_safe_from_the_writes_before_it():
+    with Tape() as tape:
+        x = tape.follow(np.ones(2))
+        y = 2.0 * x
+        y[0] = 7.0
+        written = y.tag
+        out = y * np.array([3.0, 5.0])
+    found = Backward(tape, [x.tag, written]).run([(out.tag, np.ones(2))])
+    assert_array_equal(found, [[0, 10], [3, 5]])

@@ -246,3 +246,14 @@ def test_a_refused_write_raises_as_numpy_does_and_changes_nothing(engine, statem
         return np.sum(y * y)
 
     assert_array_equal(engine.grad(f)(X), [8, 4, 6])
+
+
+@every_engine
+def test_a_write_after_an_in_place_operation_spares_the_result_that_the_tape_kept(engine):
+    def f(x):
+        y = 1.0 * x
+        y /= x * x  # the rule for the divisor reads the quotient
+        y[1:] = y[:-1]
+        return np.sum(y)
+
+    assert_allclose(engine.grad(f)(X), [-2, -0.25, 0])  # of 2 / x[0] + 1 / x[1]
