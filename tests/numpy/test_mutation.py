@@ -253,7 +253,7 @@ def test_a_write_after_an_in_place_operation_spares_the_result_that_the_tape_kep
     def f(x):
         y = 1.0 * x
         y /= x * x  # the rule for the divisor reads the quotient
-        y[1:] = y[:-1]
+        np.add.at(y, [0], 5.0)
         return np.sum(y)
 
-    assert_allclose(engine.grad(f)(X), [-2, -0.25, 0])  # of 2 / x[0] + 1 / x[1]
+    assert_allclose(engine.grad(f)(X), -1 / X**2)
