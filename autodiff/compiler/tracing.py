@@ -21,12 +21,16 @@ from autodiff.numpy.conversion import reveal
 from autodiff.numpy.methods import COMPARISONS
 from autodiff.primitives.shapes import weaken
 
-try:
-    from numpy._core.umath import _extobj_contextvar as error_state  # type: ignore[attr-defined]
+error_state: ContextVar[Any] = ContextVar("unused", default=None)
+"""Where NumPy keeps what `np.errstate` sets."""
 
+try:
+    from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+
+    error_state = _extobj_contextvar
     _error_state: Callable[[], object] = error_state.get
 except ImportError:  # without this shortcut, every call asks `np.geterr`
-    error_state, _error_state = ContextVar("unused", default=None), object
+    _error_state = object
 _quiet_state = None
 
 

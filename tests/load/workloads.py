@@ -133,11 +133,8 @@ def custom_gradient(a):
 
 @workload
 def checkpoint(a):
-    return ad.grad(lambda x: ad.checkpoint(lambda y: wave(y) + x[0])(x))(points(a)), slope(points(a)) + [
-        1,
-        0,
-        0,
-    ]
+    got = ad.grad(lambda x: ad.checkpoint(lambda y: wave(y) + x[0])(x))(points(a))
+    return got, slope(points(a)) + np.eye(3)[0]
 
 
 @workload
