@@ -90,6 +90,8 @@ OPTIONS = {
     "interpolation": lambda np, x: np.percentile(x, [10, 40, 90], interpolation="lower"),
     "corrcoef bias": lambda np, x: np.corrcoef(x, WEIGHTS, True, True, ddof=1)[0, 1] * x,
     "an unknown side to trim": lambda np, x: np.trim_zeros(x, "x"),
+    "the truth of an empty array": lambda np, x: x * (1 + bool(x[:0])),
+    "order by position": lambda np, x: np.reshape(np.outer(x, x), 9, "F")[1:4],
     "in1d": lambda np, x: np.in1d(np.rint(x), [1, 2]) * x,
     "clip dtype": lambda np, x: np.clip(x, 1.5, 2.5, dtype=np.longdouble),
     "clip where": lambda np, x: np.clip(x, 1.5, 2.5, out=x * x, where=[True, False, True]),

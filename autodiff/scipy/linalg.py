@@ -418,6 +418,10 @@ def block_diag(*arrs: Any) -> Array:
 @_when_tracked
 def toeplitz(c: Any, r: Any = None) -> Array:
     c = np.atleast_1d(as_array(c))
-    c, r = _on_one_stack([c, np.conj(c) if r is None else np.atleast_1d(as_array(r))], 1)
+    r = np.conj(c) if r is None else np.atleast_1d(as_array(r))
+    # SciPy 1.16 flattens what later releases take for a stack, and warns of it.
+    if scipy.linalg.toeplitz(np.ones((1,) * c.ndim), np.ones((1,) * r.ndim)).ndim == 2:
+        c, r = np.ravel(c), np.ravel(r)
+    c, r = _on_one_stack([c, r], 1)
     m, n = c.shape[-1], r.shape[-1]
     return np.concatenate([c[..., ::-1], r[..., 1:]], -1)[..., np.arange(m)[::-1, None] + np.arange(n)]

@@ -82,7 +82,7 @@ def test_writes_to_variables(case):
 
 
 @table("""
-    len(s) | iter(s) | bool(v) | bool(e) | v.item() | v.item(4) | v.mT | v.reshape() | v[:1].reshape()
+    len(s) | iter(s) | bool(v) | v.item() | v.item(4) | v.mT | v.reshape() | v[:1].reshape()
     v.astype(int, casting="safe") | v.astype(float, "Z") | v.fill(w) | v.imag = 1; v | hash(v) | range(s)
     v + None | v.flat[4] | v.flatten("Z") | v.copy("Z")
 """)

@@ -10,9 +10,10 @@ from tests.oracles import check
 
 
 @table("""
-    np.reshape(t, (4, -1)) | np.reshape(t, 24) | np.reshape(t, [6, 4], "F") | np.reshape(t.T, (4, 6), "A")
+    np.reshape(t, (4, -1)) | np.reshape(t, 24) | np.reshape(t, [6, 4], order="F")
+    np.reshape(t.T, (4, 6), order="A")
     np.reshape(t, np.array([3, 8]), order=None) | np.reshape(s, (1, 1)) | np.reshape(s, ())
-    v[:1].reshape(()) | np.reshape(e, (3, 0, 2)) | np.reshape(z, 6, "f") | np.reshape(h, (2, 2))
+    v[:1].reshape(()) | np.reshape(e, (3, 0, 2)) | np.reshape(z, 6, order="f") | np.reshape(h, (2, 2))
     np.reshape(v[0], -1) | np.ravel(t) | np.ravel(t, "F") | np.ravel(t.T, "A") | np.ravel(m[::-1].T, "K")
     np.ravel(s) | np.ravel(e) | np.ravel(np.broadcast_to(m.T[:, None], (4, 2, 3)), "K") | np.ravel(v[0], "K")
     np.transpose(t) | np.transpose(t, (-1, 0, 1)) | np.transpose(v, 0) | np.transpose(s) | np.transpose(e)
@@ -36,7 +37,7 @@ def test_values_and_derivatives(case):
 @table("""
     y.reshape(4, 6) | y.reshape(6, 4, order="F") | y.T.reshape(6, 4, order="F") | y.T.reshape(-1)
     np.reshape(y, -1, copy=True) | np.reshape(y[..., ::2], -1, copy=False)
-    np.reshape(y.T, 24, "F", copy=True) | y.ravel() | y.T.ravel() | y.T.ravel("F")
+    np.reshape(y.T, 24, order="F", copy=True) | y.ravel() | y.T.ravel() | y.T.ravel("F")
     y.swapaxes(0, 1).ravel("K") | y[0, 0, ::2].ravel() | y.flatten() | y.T | y.mT | np.moveaxis(y, 0, 2)
     np.rollaxis(y, 1) | y[:1].squeeze() | np.expand_dims(y, 1) | np.atleast_1d(y) | np.atleast_3d(y[0])
     np.broadcast_arrays(y, 1.0)[0] | np.flip(y) | np.rot90(y) | np.rot90(y, 0) | np.roll(y, 0)

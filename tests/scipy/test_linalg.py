@@ -40,7 +40,10 @@ def program(case, dtype):
     eigvalsh(g, a, type=2, subset_by_index=(1, 2))
     qr(b) | qr(b, mode="r") | pinv(b) | pinv(g, atol=1.2, return_rank=True)
 """)
+@pytest.mark.filterwarnings("ignore:Beginning in SciPy 1.17")
 def test_function(case, dtype):
+    if case.startswith("inv(") and "assume_a" not in inspect.signature(scipy.linalg.inv).parameters:
+        pytest.skip("inv takes assume_a from SciPy 1.17 on.")
     f, args = program(case, dtype)
     check(f, *args, step=3e-4)
 
