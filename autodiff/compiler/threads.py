@@ -19,9 +19,7 @@ from autodiff.compiler.kernels import address_of, compile_kernel, fingerprint
 
 _MOST_WORKERS, _MAILBOX = 63, 16  # the words of a mailbox, which keep it off its neighbours' cache lines
 _TURNS_AWAKE = 400  # of yielding the core, about a quarter of a millisecond
-_TURNS_UNYIELDING = (
-    200_000  # of a caller's wait, about as long. On a busy machine a yield costs milliseconds.
-)
+_TURNS_UNYIELDING = 200_000  # of a caller's wait, since on a busy machine a yield costs milliseconds
 _ASLEEP, _IDLE, _CLAIMED, _POSTED, _RUNNING, _DONE = range(6)
 
 # The pool: the number of workers, the C functions to yield, acquire and release, and then the mailboxes.
