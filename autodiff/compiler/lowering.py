@@ -207,9 +207,10 @@ class _Lowering:
             return self.emit(name, Ref.new(base.shape, _FLOAT64), *sources)
 
         whole, half = divmod(abs(exponent), 1)
-        factors = [then("absolute", base) if half else base] * int(whole) + (
-            [then("root", base)] if half else []
-        )
+        factors, square = [then("root", base)] if half else [], then("absolute", base) if half else base
+        for place in range(int(whole).bit_length()):
+            square = then("square", square) if place else square
+            factors += [square] * (int(whole) >> place & 1)
         product = factors[0]
         for factor in factors[1:]:
             product = then("multiply", product, factor)
@@ -348,7 +349,7 @@ class _Lowering:
 
 
 def _is_easy_power(exponent: Any) -> bool:
-    return 0 < abs(exponent) <= 6 and float(2 * float(exponent)).is_integer()
+    return 0 < abs(exponent) <= 16 and float(2 * float(exponent)).is_integer()
 
 
 _RULES: dict[Primitive, Callable[[_Lowering, Instruction], bool]] = {
