@@ -9,7 +9,7 @@ from autodiff.core.errors import user_line
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, reveal
-from autodiff.numpy.views import View, is_mutable, is_writeable, layout, memory_of
+from autodiff.numpy.views import View, is_mutable, is_writeable, item_layout, memory_of
 
 
 def _refusal(request: str, way_out: str, kind: type[Exception] = TypeError) -> Exception:
@@ -48,7 +48,7 @@ class _Flags:
     """``x.flags``: those of an array that is laid out alike, but a change goes to `setflags`."""
 
     def __init__(self, array: Any) -> None:
-        vars(self).update(_array=array, _flags=layout(as_array(array)).flags)
+        vars(self).update(_array=array, _flags=item_layout(as_array(array)).flags)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_flags"), name)  # a half-made copy has none
@@ -71,7 +71,9 @@ class _Flags:
 class StorageMethods:
     """What `autodiff.numpy.methods` attaches to Node and Variable from here."""
 
-    strides = property(lambda self: layout(as_array(self)).strides, unchangeable("strides", "x.copy(order)"))
+    strides = property(
+        lambda self: item_layout(as_array(self)).strides, unchangeable("strides", "x.copy(order)")
+    )
     flags = property(_Flags)
     data, ctypes = _address("data"), _address("ctypes")
     tobytes, tofile, dump, dumps, __dlpack__ = map(_on_bytes, "tobytes tofile dump dumps __dlpack__".split())

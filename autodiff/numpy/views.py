@@ -18,14 +18,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.core.errors import user_line
-from autodiff.core.node import Node, primal
+from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import CONSTANT, PAUSED, Progenitor, active, resumed
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
+from autodiff.primitives.batch import Batch
 from autodiff.primitives.elementwise import imag, real
 from autodiff.primitives.indexing import ARRAY, take
-from autodiff.primitives.shapes import copy
+from autodiff.primitives.shapes import copy, reshape
 
 _PARTS = (real, imag)
 _NARROW = 1024  # elements; a cotangent of this size costs less than finding the way round it
@@ -210,6 +211,31 @@ def layout(x: Array) -> np.ndarray:
     return shown
 
 
+def _is_mapped(x: Array) -> bool:
+    return any(isinstance(layer.progenitor, Batch) for layer in layers(x))
+
+
+def item_layout(x: Array) -> np.ndarray:
+    """`layout`, but under `vmap` without the gaps that other items leave, and then in no array's memory."""
+    if isinstance(x, Node) and _is_mapped(x):
+        root, step = origin(x)
+        shown = np.empty_like(layout(root))
+        for _, primitive, arrays, options in _steps(step):
+            shown = primitive(shown, *map(primal, arrays), **options)
+        shown.flags.writeable = is_writeable(x)
+        return shown
+    return layout(x)
+
+
+def _is_view_in_each_item(primitive: Primitive, x: Node, arrays: Sequence[Array], out: Array) -> bool:
+    """Whether a loop over the items would get views, though `vmap` had to copy."""
+    if primitive is reshape and _is_mapped(x):
+        item = item_layout(x)
+        return np.may_share_memory(item, item.reshape(out.shape))
+    is_by_integers = primitive is take and all(isinstance(primal(each), np.integer) for each in arrays)
+    return is_by_integers and any(map(_is_mapped, arrays))
+
+
 def view(primitive: Primitive, x: Array, *arrays: Array, writeable: bool = True, **options: Any) -> Array:
     """Apply a primitive whose result is a view of `x` wherever NumPy's would be."""
     if not isinstance(x, Node):
@@ -222,7 +248,9 @@ def view(primitive: Primitive, x: Array, *arrays: Array, writeable: bool = True,
     out = primitive(version, *arrays, **options)
     root, previous = origin(x)
     shown = primal(out)
-    if type(shown) is not np.ndarray or not np.may_share_memory(shown, primal(version)):
+    if type(shown) is not np.ndarray or not (
+        np.may_share_memory(shown, primal(version)) or _is_view_in_each_item(primitive, x, arrays, out)
+    ):
         # A tangent or a batch may be laid out otherwise, and be a view of the buffer even so.
         return copy(out) if root.link is not None and memory_of(root).owned else out
     if not isinstance(out, Node):

@@ -53,7 +53,13 @@ def _to_front(leaf: Any, axis: int | None) -> Array | None:
             "Give None in in_axes for an argument that is the same for every item."
         )
     # The function may be recorded, and must see each item laid out as an array of its own would be.
-    return copy(np.moveaxis(value, axis, 0), order="C")
+    # It keeps the order of its axes in memory, which decides whether a reshape is a view.
+    items = np.moveaxis(value, axis, 0)
+    strides = items.strides
+    order = [0, *sorted(range(1, space.ndim), key=lambda k: -abs(strides[k]))]
+    if order == sorted(order) or 0 in strides[1:]:
+        return copy(items, order="C")
+    return copy(items.transpose(order), order="C").transpose(np.argsort(order).tolist())
 
 
 def _from_front(batch: Batch, value: Array, axis: int | None) -> Array:

@@ -16,6 +16,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Entry
 from autodiff.core.updates import new_lock
 from autodiff.primitives.batch import Batch
+from autodiff.transforms.checkpointing.bindings import bindings_of, rebound
 from autodiff.transforms.checkpointing.digest import Digest, Digester
 from autodiff.transforms.checkpointing.schedule import stops
 from autodiff.transforms.checkpointing.segment import Captured, Segment, revived
@@ -62,7 +63,7 @@ class Loop:
 
     def __init__(self, tape: ScalarTape, step: Step, steps: int, snapshots: int, name: str) -> None:
         self.tape, self.step, self.steps, self.snapshots, self.name = tape, step, steps, snapshots, name
-        self.captured, self.where = Captured(tape), user_line()
+        self.captured, self.bindings, self.where = Captured(tape), bindings_of(step), user_line()
         self.history: list[tuple[tuple[int, ...], Digest]] = []
         self.ready: list[tuple[list[tuple[int, State]], _Run]] = []
         # The context holds the open progenitors and NumPy's error state.
@@ -109,7 +110,7 @@ class Loop:
             self.history.append((tuple(run.segment.used), digester.digest(run.segment, run.result)))
             return run
         expected, first = self.history[i]
-        with self.lock, revived(self.borrowed), paused(self.paused):
+        with self.lock, revived(self.borrowed), paused(self.paused), rebound(self.bindings):
             try:
                 run = self.context.copy().run(self._take, state, i, expected, digester)
             except Exception as error:

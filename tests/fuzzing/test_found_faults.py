@@ -1,0 +1,55 @@
+"""Programs that once failed, as the shrinker left them, and others of their kinds."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import autodiff as ad
+from tests.fuzzing.comparison import ENGINES, compare
+from tests.fuzzing.programs import Program, is_valid
+
+FOUND = {
+    "a mapped item keeps its memory order": Program(
+        ("view = c.reshape(-1); view[::2] *= t",), shape=(2, 3), layout="Fortran"
+    ),
+    "a mapped integer takes a view": Program(("b = c[k[0]]", "a = b[:-1]; b *= t"), shape=(2, 3)),
+    "a write through a mapped integer": Program(("b = c[k[0]]", "b *= t", "c[:, k[1]][0] = s")),
+    "a reshape is a view if an item's is": Program(
+        ("a = c[[0, 0, -1]]", "view = a.reshape(-1); view[::2] *= t")
+    ),
+    "a ravel is a view if an item's is": Program(("a = c[[0, 0, -1]]", "b = a[1:].ravel(); b *= t")),
+    "a checkpoint's capture is rebound to another dtype": Program(
+        ("c = ad.checkpoint(lambda u: np.where(np.real(c) < 0.291, u * u, s))(c * b)",), dtypes="dDd"
+    ),
+    "a checkpointed loop's capture is rebound to a plain array": Program(
+        (
+            "b = ad.checkpointed_loop(lambda u, n: np.sin(np.sin(u) * a), a * 1, 2, 2)",
+            "a = ad.jacobian(lambda u: c * t + u)(b)",
+        ),
+        shape=(3,),
+    ),
+    "a capture beneath a transform is rebound to another shape": Program(
+        ("b = c[:1]", "b = ad.checkpoint(ad.grad(lambda u: np.sum(np.where(b > 0.137, u * u, t))))(a)"),
+        shape=(3,),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_found_fault(name):
+    assert is_valid(FOUND[name])
+    notes = compare(FOUND[name], [*ENGINES, "tiles", "grad_of_jit"])
+    assert notes["passed vmap"] and not any("refused" in note or "could not" in note for note in notes)
+
+
+def test_checkpoints_in_a_loop_over_layers_of_different_shapes():
+    def loss(layers):
+        h = np.ones(2)
+        for layer in layers:
+            h = ad.checkpoint(lambda h: h @ layer["w"])(h)  # noqa: B023
+        return h[0]
+
+    first, second = np.arange(6.0).reshape(2, 3), np.arange(3.0).reshape(3, 1)
+    gradient = ad.grad(loss)([{"w": first}, {"w": second}])
+    assert_allclose(gradient[0]["w"], np.outer(np.ones(2), second))
+    assert_allclose(gradient[1]["w"], first.sum(0)[:, None])
