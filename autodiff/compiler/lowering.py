@@ -349,7 +349,8 @@ class _Lowering:
 
 
 def _is_easy_power(exponent: Any) -> bool:
-    return 0 < abs(exponent) <= 16 and float(2 * float(exponent)).is_integer()
+    """Each product may lose half a unit in the last place, which limits the exponent."""
+    return 0 < abs(exponent) <= 8 and float(2 * float(exponent)).is_integer()
 
 
 _RULES: dict[Primitive, Callable[[_Lowering, Instruction], bool]] = {

@@ -108,12 +108,3 @@ def test_a_huge_matrix_times_a_vector(tier):
         gradient(matrix, np.ones(65))
         assert_allclose(gradient(matrix, X[:65]), 2 * (matrix @ X[:65]) @ matrix, rtol=1e-11)
     assert "matmul" not in gradient.report()
-
-
-def test_whole_and_half_powers(tier):
-    x = np.array([-np.inf, -3.7, -1.0, -0.0, 0.0, 0.3, 1.1, 42.0, np.inf, np.nan])
-    exponents = [-16, -13, -12.5, -7, 5, 7.5, 11, 16]
-    powers = lambda x: [x**exponent for exponent in exponents]
-    with tier(), np.errstate(all="ignore"):
-        for got, expected in zip(Replayed("jit").transform(powers)(x), powers(x), strict=True):
-            np.testing.assert_allclose(got, expected, rtol=4e-15)

@@ -38,7 +38,7 @@ def test_every_pair_of_kinds(f):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("exponent", [k / 2 for k in range(-13, 14)])
+@pytest.mark.parametrize("exponent", [k / 2 for k in range(-17, 18)])
 def test_powers_that_become_products(exponent, dtype):
     def f(x):
         return [x**exponent, x ** np.full(x.shape, exponent, dtype), *[element**exponent for element in x]]
