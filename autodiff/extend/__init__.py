@@ -10,15 +10,21 @@ from autodiff.compiler.program import GuardFailed, Instruction, Value
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, primal
-from autodiff.core.primitive import Primitive
+from autodiff.core.primitive import Primitive, settle
+from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Space, space_of
 from autodiff.extend.kinds import Discrete, Elementwise, General, Linear, Multilinear
 from autodiff.extend.overrides import override
-from autodiff.extend.progenitors import MissingRuleError, Progenitor
 from autodiff.extend.programs import Program, trace
 from autodiff.extend.records import Record, Step, record
 from autodiff.extend.rules import Rule, lookup, rule_of
 from autodiff.extend.spaces import VectorSpace, register_type
+from autodiff.primitives.kinds import kind_of
+from autodiff.transforms.arguments import derived, select, unpack
+from autodiff.transforms.boundary import Leaves
+from autodiff.transforms.many_vectors import apply_to_batch
+from autodiff.transforms.monitoring import monitored
+from autodiff.transforms.user_progenitor import MissingRuleError, Progenitor
 
 __all__ = [
     "Discrete",
@@ -26,6 +32,7 @@ __all__ = [
     "General",
     "GuardFailed",
     "Instruction",
+    "Leaves",
     "Linear",
     "MissingRuleError",
     "Multilinear",
@@ -39,15 +46,23 @@ __all__ = [
     "Step",
     "Value",
     "VectorSpace",
+    "apply_to_batch",
+    "derived",
     "flatten",
+    "kind_of",
     "lookup",
     "map_leaves",
+    "monitored",
     "override",
     "primal",
     "record",
     "register_type",
     "rule_of",
+    "select",
+    "settle",
+    "snapshot",
     "space_of",
     "trace",
+    "unpack",
     "user_line",
 ]

@@ -12,10 +12,10 @@ from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Entry, Tape
 from autodiff.explain.glances import glance, show
-from autodiff.extend.progenitors import float_input
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.boundary import Leaves, orientation, release
+from autodiff.transforms.user_progenitor import float_input
 
 
 @dataclass(frozen=True, eq=False)

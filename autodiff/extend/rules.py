@@ -15,15 +15,14 @@ from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.progenitor import CONSTANT, isolated
 from autodiff.core.spaces import Array
 from autodiff.explain import notation
-from autodiff.extend.progenitors import Progenitor
 from autodiff.numpy.dispatch import find, load_all_functions
 from autodiff.primitives.conventions import current
 from autodiff.primitives.formulas import Call, Formula, Symbol
-from autodiff.primitives.kinds import Elementwise, Linear, Multilinear
+from autodiff.primitives.kinds import Elementwise, kind_of
 from autodiff.transforms.arguments import name_of, parameter_names
 from autodiff.transforms.user_primitive import UserPrimitive
+from autodiff.transforms.user_progenitor import Progenitor
 
-_KINDS = {Elementwise: "elementwise", Linear: "linear", Multilinear: "multilinear"}
 _ALIASES = {"amax": "max", "amin": "min"}
 
 
@@ -150,9 +149,8 @@ def rule_of(target: Any, tracked: Sequence[bool] | None = None) -> Rule:
     """
     own = lookup(target)
     primitive = current().restate(own, CONSTANT)
-    if not primitive.differentiable:
-        return Rule(own, "discrete", (), (), ())
-    kind = next((name for base, name in _KINDS.items() if isinstance(primitive, base)), "general")
+    if (kind := kind_of(primitive)) == "discrete":
+        return Rule(own, kind, (), (), ())
     formulas: tuple[Formula | None, ...] = ()
     if isinstance(primitive, Elementwise):
         formulas = tuple(partial and primitive.formula(k) for k, partial in enumerate(primitive.partials))

@@ -239,6 +239,17 @@ class General(Primitive):
         return vjp_from_jvp(self, g, out, args, options, tracked)
 
 
+def kind_of(primitive: Primitive) -> str:
+    """One of "elementwise", "linear", "multilinear", "general" and "discrete"."""
+    if not primitive.differentiable:
+        return "discrete"
+    if isinstance(primitive, Elementwise):
+        return "elementwise"
+    if isinstance(primitive, Linear):
+        return "linear"
+    return "multilinear" if isinstance(primitive, Multilinear) else "general"
+
+
 def jvp_from_vjp(
     primitive: Primitive,
     tangents: Sequence[Array],

@@ -94,9 +94,9 @@ def select(
     return restricted, values if several else values[0]
 
 
-def unpack(f: Function, xs: Any) -> Function:
+def unpack(f: Function, xs: Any, transform: str = "vjp, jvp and hvp") -> Function:
     """`f` as a function of `xs`, which holds the positional arguments if it is exactly a tuple or a list."""
-    check_function(f, "vjp, jvp and hvp")
+    check_function(f, transform)
     if type(xs) not in (tuple, list):
         return f
 

@@ -138,6 +138,7 @@ class Leaves:
 
     @classmethod
     def of_input(cls, x: Any) -> "Leaves":
+        """An argument to differentiate. Its values are copies, with integers as floats."""
         leaves, structure = flatten(x)
         inputs = cls(leaves, structure, [as_input(leaf) for leaf in leaves])
         if not any(inputs.spaces):
@@ -149,6 +150,7 @@ class Leaves:
 
     @classmethod
     def of_output(cls, out: Any, name: str) -> "Leaves":
+        """What the function called `name` returned."""
         leaves, structure = flatten(out)
         outputs = cls(leaves, structure, [numeric(leaf) for leaf in leaves])
         if out is None:

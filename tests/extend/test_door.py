@@ -9,9 +9,9 @@ import pytest
 
 from autodiff import extend
 
-ENGINE_PROGENITOR = extend.Progenitor.__base__
+TYPE_ALIASES = {"Argnums", "Array", "Function"}
 FEATURES = {
-    "autodiff.transforms.taylor": ENGINE_PROGENITOR,
+    "autodiff.transforms.taylor": extend.Progenitor,
     "autodiff.transforms.checkpointing": extend.Primitive,
     "autodiff.transforms.implicit": extend.Primitive,
     "autodiff.scipy.integrate": extend.Primitive,
@@ -23,18 +23,41 @@ def modules_of(package):
     return [import_module(name) for name in (package, *[module.name for module in found])]
 
 
-@pytest.mark.parametrize("package", FEATURES)
-def test_a_feature_imports_no_private_name(package):
+def taken_from_the_library(package):
+    """The full name of all that a package imports from the rest of the library."""
     names = [
-        f"{node.module}.{alias.name}"
+        f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
         for module in modules_of(package)
         for node in ast.walk(ast.parse(inspect.getsource(module)))
-        if isinstance(node, ast.ImportFrom)
+        if isinstance(node, (ast.Import, ast.ImportFrom))
         for alias in node.names
     ]
-    foreign = [name for name in names if name.startswith("autodiff.") and not name.startswith(package)]
+    foreign = [name for name in names if name.startswith("autodiff") and not name.startswith(package)]
     assert foreign
-    assert [name for name in foreign if "._" in name] == []
+    return foreign
+
+
+def is_public(full_name):
+    name, item = full_name.rpartition(".")[2], pkgutil.resolve_name(full_name)
+    if isinstance(item, extend.Primitive):
+        return extend.lookup(item.name) is item
+    return name in TYPE_ALIASES or (name in extend.__all__ and getattr(extend, name) is item)
+
+
+def test_taylor_mode_imports_only_what_extend_offers():
+    assert [
+        name for name in taken_from_the_library("autodiff.transforms.taylor") if not is_public(name)
+    ] == []
+
+
+def test_the_engines_own_classes_do_not_pass_for_those_of_extend():
+    assert not is_public("autodiff.core.progenitor.Progenitor")
+    assert not is_public("autodiff.primitives.kinds.Elementwise")
+
+
+@pytest.mark.parametrize("package", FEATURES)
+def test_a_feature_imports_no_private_name(package):
+    assert [name for name in taken_from_the_library(package) if "._" in name] == []
 
 
 @pytest.mark.parametrize(("package", "base"), FEATURES.items())

@@ -7,33 +7,17 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.primitive import Primitive
-from autodiff.core.progenitor import Progenitor
-from autodiff.core.semantics import in_force
 from autodiff.core.spaces import Array
 from autodiff.primitives.elementwise import divide, multiply
-from autodiff.primitives.kinds import Elementwise, Multilinear, chain
-from autodiff.primitives.linalg import solve, solve_triangular, triangle
-from autodiff.transforms.taylor.series import (
-    Recurrence,
-    Series,
-    cauchy,
-    choices,
-    quotient,
-    termwise,
-    total,
-)
+from autodiff.primitives.kinds import chain, kind_of
+from autodiff.primitives.linalg import solve, solve_triangular
+from autodiff.transforms.taylor.series import Recurrence, Series, cauchy, choices, quotient, termwise, total
 
 Operands = Sequence[Series | None]
 
 
-def rules_of(primitive: Primitive, progenitor: Progenitor) -> Primitive:
-    """The primitive whose rules apply in this block."""
-    semantics = in_force()
-    return primitive if semantics is None else semantics.restate(primitive, progenitor)
-
-
 @lru_cache(1024)
-def _has_constant_partials(primitive: Elementwise, tracked: tuple[bool, ...]) -> bool:
+def _has_constant_partials(primitive: Primitive, tracked: tuple[bool, ...]) -> bool:
     reads_out, reads = primitive.needs(tracked)
     return not (reads_out or any(a and b for a, b in zip(reads, tracked, strict=True)))
 
@@ -41,7 +25,7 @@ def _has_constant_partials(primitive: Elementwise, tracked: tuple[bool, ...]) ->
 def is_linear(rules: Primitive, tags: Sequence[Any]) -> bool:
     """Whether the JVP maps the coefficients of each order to the output's, as it does tangents."""
     tracked = tuple([tag is not None for tag in tags])
-    if isinstance(rules, Elementwise):
+    if kind_of(rules) == "elementwise":
         return _has_constant_partials(rules, tracked)
     return rules.is_linear(tracked)
 
@@ -53,9 +37,13 @@ def linear_term(
     return rules.jvp(terms, out, args, options) if any(term is not None for term in terms) else None
 
 
-def has_own_partials(rules: Primitive, primitive: Primitive) -> bool:
+def has_own_partials(rules: Any, primitive: Primitive) -> bool:
     """Whether an elementwise primitive has its own partials in this block, whatever multiplies them."""
-    return isinstance(rules, Elementwise) and rules.partials is getattr(primitive, "partials", None)
+    return kind_of(rules) == "elementwise" and rules.partials is getattr(primitive, "partials", None)
+
+
+def _triangle(a: Array, lower: bool) -> Array:
+    return np.tril(a) if lower else np.triu(a)
 
 
 def direct_recurrence(
@@ -72,9 +60,9 @@ def direct_recurrence(
         if primitive is divide and operands[1]:
             inverse = np.divide(1.0, values[1])
             return quotient(operands[0], operands[1], y, rules.product, lambda b: rules.product(b, inverse))
-    elif rules is primitive and isinstance(primitive, Multilinear):
+    elif rules is primitive and kind_of(primitive) == "multilinear":
         return termwise(lambda k: total(rules(*each, **options) for each in choices(factors, k)), operands)
     elif (rules is solve or rules is solve_triangular) and operands[0]:
-        times = lambda a, x: (triangle(a, **options) if options else a) @ x
+        times = lambda a, x: (_triangle(a, **options) if options else a) @ x
         return quotient(operands[1], operands[0], y, times, lambda b: rules(values[0], b, **options))
     return None

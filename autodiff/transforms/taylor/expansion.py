@@ -9,27 +9,22 @@ rule of sin calls cos, whose rule calls the sin that we began with.
 from collections.abc import Hashable, Sequence
 from functools import cache, partial
 from itertools import repeat
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.node import Node
-from autodiff.core.primitive import NUMBERS, Primitive, settle
-from autodiff.core.progenitor import Progenitor
+from autodiff.core.primitive import Primitive, settle
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.elementwise import add, subtract
-from autodiff.primitives.kinds import Elementwise, chain, or_zeros
+from autodiff.primitives.kinds import chain, kind_of
 from autodiff.primitives.shapes import copy
-from autodiff.transforms.taylor.arithmetic import Operands, direct_recurrence, has_own_partials, rules_of
-from autodiff.transforms.taylor.series import (
-    Needs,
-    Recurrence,
-    Series,
-    differentiated,
-    integrated,
-)
+from autodiff.transforms.taylor.arithmetic import Operands, direct_recurrence, has_own_partials
+from autodiff.transforms.taylor.series import Needs, Recurrence, Series, differentiated, integrated
 from autodiff.transforms.taylor.steadier import FROM_ORDER, STEADIER
+from autodiff.transforms.user_progenitor import Progenitor
 
 
 def _identity(value: Array) -> Hashable:
@@ -91,7 +86,7 @@ class Expansion(Progenitor):
         self._calls[key or self._key(primitive, values, operands, options)] = out, results, values
         if not any(results):
             return results
-        rules = rules_of(primitive, self)
+        rules = self.rules_in_force(primitive)
         slopes = cache(partial(self._slopes, primitive, rules, values, operands, options, out, results))
         for position, series in enumerate(results):
             if series is not None:
@@ -122,7 +117,7 @@ class Expansion(Progenitor):
 
     def _derivative(self, series: Series) -> Array:
         """x', as a plain value if x is a straight line."""
-        first = or_zeros(series.terms[1], series.space)
+        first = series.space.zeros() if series.terms[1] is None else series.terms[1]
         if series.recurrence is None and all(term is None for term in series.terms[2:]):
             return snapshot(first)
         if series.derivative is None:
@@ -141,7 +136,7 @@ class Expansion(Progenitor):
     ) -> list[Series | None]:
         """Run the rule, for the series of y'. Its coefficient 0 needs coefficient 1 of the operands."""
         tangents = [operand and self._derivative(operand) for operand in operands]
-        shares_constants = isinstance(rules, Elementwise)
+        shares_constants = kind_of(rules) == "elementwise"
         args = [
             self._node(value, operand) if operand or (shares_constants and isinstance(value, Node)) else value
             for value, operand in zip(values, operands, strict=True)
@@ -172,7 +167,8 @@ class _Shift(tuple):
 def _is_zero(primitive: Primitive, values: Sequence[Array], operands: Operands) -> bool:
     """Whether a call is a product with a strong zero. That ends the chain of rules of a whole power."""
     return primitive is chain and any(
-        operand is None and type(value) in NUMBERS and value == 0 for value, operand in zip(values, operands)
+        operand is None and isinstance(value, (Number, np.bool_)) and value == 0
+        for value, operand in zip(values, operands)
     )
 
 

@@ -7,29 +7,15 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.primitive import settle
-from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, Space
-from autodiff.primitives.kinds import or_zeros
 from autodiff.primitives.shapes import stack
-from autodiff.transforms.arguments import Argnums, Function, check_function, derived, name_of, select, unpack
+from autodiff.transforms.arguments import Argnums, Function, derived, select, unpack
 from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.many_vectors import apply_to_batch
-from autodiff.transforms.monitoring import admitted, monitored
-from autodiff.transforms.passes import note_dependence
+from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.taylor.mode import Taylor
 
 _BATCH_ELEMENTS, _BATCH_DIRECTIONS = 1 << 20, 256  # bounds on one batch of basis vectors
-
-
-def _along(f: Function, inputs: Leaves, direction: Sequence[Array], order: int) -> tuple[Leaves, list[Any]]:
-    """Run `f` on a line. Gives its output, and each leaf's higher coefficients, or None if it is constant."""
-    pairs = zip(admitted(inputs.values, "an argument"), admitted(direction, "the direction"), strict=True)
-    with Taylor(order) as mode:
-        nodes = [None if value is None else mode.curve(value, [snapshot(v)]) for value, v in pairs]
-        outputs = Leaves.of_output(f(inputs.rebuild(nodes)), name_of(f))
-        outputs.values, tags = mode.unwrap(outputs.values)
-    note_dependence(mode, any(tag is not None for tag in tags), name_of(f))
-    return outputs, tags
 
 
 @monitored()
@@ -59,7 +45,7 @@ def taylor(f: Function, x: Any, order: int, v: Any = None) -> Any:
     >>> ad.taylor(lambda x: x / (1 - x - x * x), 0.0, 7)
     array([ 0.,  1.,  1.,  2.,  3.,  5.,  8., 13.])
     """
-    check_function(f, "taylor")
+    f = unpack(f, x, "taylor")
     if isinstance(order, bool) or not isinstance(order, (int, np.integer)):
         raise TypeError(
             f"The order of taylor must be an integer, but it is {order!r}, a {type(order).__name__}.\n"
@@ -67,11 +53,11 @@ def taylor(f: Function, x: Any, order: int, v: Any = None) -> Any:
         )
     if order < 0:
         raise ValueError(f"The order of taylor must not be negative, but it is {order}. Pass 0 or more.")
-    inputs = Leaves.of_input(x)
-    outputs, tags = _along(unpack(f, x), inputs, inputs.vectors(v, "The direction v"), int(order))
+    inputs, mode = Leaves.of_input(x), Taylor(int(order))
+    outputs, tags = mode.differentiate(f, inputs, inputs.vectors(v, "The direction v"), mode.line)
     return outputs.structure.unflatten(
         [
-            space and stack(value, *[or_zeros(term, space) for term in tag or [None] * order])
+            space and stack(value, *[space.zeros() if c is None else c for c in tag or [None] * order])
             for value, tag, space in zip(outputs.values, tags, outputs.spaces, strict=True)
         ]
     )
@@ -100,7 +86,8 @@ def _laplacian(f: Function, x: Any) -> Any:
     runs: list[Leaves] = []
 
     def second_terms(direction: Sequence[Array]) -> list[Array]:
-        outputs, tags = _along(f, inputs, direction, 2)
+        mode = Taylor(2)
+        outputs, tags = mode.differentiate(f, inputs, direction, mode.line)
         runs[:] = [outputs]
         return [tag and tag[1] for tag in tags]
 

@@ -7,12 +7,11 @@ import numpy as np
 
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
-from autodiff.core.progenitor import Progenitor
 from autodiff.core.spaces import Array, space_of
-from autodiff.primitives.kinds import or_zeros
-from autodiff.transforms.taylor.arithmetic import is_linear, linear_term, rules_of
+from autodiff.transforms.taylor.arithmetic import is_linear, linear_term
 from autodiff.transforms.taylor.expansion import Expansion
 from autodiff.transforms.taylor.series import Series
+from autodiff.transforms.user_progenitor import Progenitor
 
 
 class Taylor(Progenitor):
@@ -25,7 +24,11 @@ class Taylor(Progenitor):
         super().__init__()
         self.order = order
 
-    def curve(self, value: Array, terms: Sequence[Array] = ()) -> Array:
+    def line(self, direction: Array) -> tuple[Array, ...]:
+        """The tag of a value that moves along a straight line."""
+        return (direction, *[None] * self.order)[: self.order]
+
+    def _curve(self, value: Array, terms: Sequence[Array]) -> Array:
         """Follow `value`, with these higher coefficients and then zeros."""
         space = space_of(value)
         if not space.inexact:
@@ -40,13 +43,13 @@ class Taylor(Progenitor):
         if not primitive.differentiable or not (several or space_of(out).inexact):
             return out
         with np.errstate(all="ignore"):  # a rule may pass through an infinity that the result never sees
-            if not several and is_linear(rules := rules_of(primitive, self), tags):
+            if not several and is_linear(rules := self.rules_in_force(primitive), tags):
                 by_order = ([tag and tag[k] for tag in tags] for k in range(self.order))
-                return self.curve(
+                return self._curve(
                     out, [linear_term(rules, terms, out, values, options) for terms in by_order]
                 )
             found = self._expand(primitive, values, tags, options, out)
-        return tuple(map(self.curve, out, found)) if several else self.curve(out, found[0])
+        return tuple(map(self._curve, out, found)) if several else self._curve(out, found[0])
 
     def _expand(
         self, primitive: Primitive, values: list[Array], tags: list[Any], options: dict[str, Any], out: Array
@@ -66,5 +69,6 @@ def _until_singular(terms: list[Array]) -> list[Array]:
         if terms[k - 1] is not None:
             exists = np.isfinite(terms[k - 1])
             if isinstance(exists, Node) or not exists.all():
-                terms[k] = np.where(exists, or_zeros(terms[k], terms[k - 1]), np.nan)
+                term = space_of(terms[k - 1]).zeros() if terms[k] is None else terms[k]
+                terms[k] = np.where(exists, term, np.nan)
     return terms

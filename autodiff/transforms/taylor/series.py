@@ -12,9 +12,10 @@ import numpy as np
 
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array, space_of
-from autodiff.primitives.kinds import Rule, scale
+from autodiff.primitives.elementwise import multiply
 
 Recurrence: TypeAlias = Iterator[Any]
+Rule: TypeAlias = Callable[..., Array]
 
 
 class Needs(NamedTuple):
@@ -83,7 +84,8 @@ def total(terms: Iterable[Array]) -> Array:
 def cauchy(a: Sequence[Array], b: Sequence[Array], k: int, product: Rule, start: int = 0) -> Array:
     """The sum of ``product(a[j], b[k - j])`` for j from `start` to k."""
     pairs = [(a[j], b[k - j]) for j in range(start, k + 1) if a[j] is not None and b[k - j] is not None]
-    if product is scale and pairs and not any(isinstance(x, Node) or isinstance(y, Node) for x, y in pairs):
+    has_strong_zero = product is multiply.product
+    if has_strong_zero and pairs and not any(isinstance(x, Node) or isinstance(y, Node) for x, y in pairs):
         # The strong zero matters only where a plain product is NaN, and then so is the sum.
         result = total([x * y for x, y in pairs])
         if not (np.isnan(result).any() if result.ndim else result != result):

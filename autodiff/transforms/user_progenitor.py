@@ -1,4 +1,7 @@
-"""A base class for new kinds of derivative: it handles nesting, writes and containers, and asks for tags."""
+"""A base class for new kinds of derivative: it handles nesting, writes and containers, and asks for tags.
+
+It is `extend.Progenitor`, and lies here because Taylor mode is built on it too.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -16,6 +19,8 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.boundary import Leaves, as_input, numeric, release
+from autodiff.transforms.monitoring import admitted
+from autodiff.transforms.passes import note_dependence
 
 
 class MissingRuleError(NotImplementedError):
@@ -76,15 +81,18 @@ class Progenitor(engine.Progenitor):
         if primitive.differentiable and any(tangent is not None for tangent in given):
             if primitive.in_place and given[0] is not None:
                 given[0] = copy(given[0])
-            if (semantics := in_force()) is not None:
-                primitive = semantics.restate(primitive, self)
             with np.errstate(all="ignore"):
-                found = primitive.jvp(given, out, args, options)
+                found = self.rules_in_force(primitive).jvp(given, out, args, options)
             found = found if type(out) is tuple else [found]
         pairs = zip(found, map(space_of, parts), strict=True)
         results = tuple(space.zeros() if t is None else settle(space.spread(t)) for t, space in pairs)
         results = tuple(t[()] if type(t) is np.ndarray and not t.ndim else t for t in results)
         return results if type(out) is tuple else results[0]
+
+    def rules_in_force(self, primitive: Primitive) -> Primitive:
+        """The primitive itself, or a copy with the rules that a block of conventions or overrides chose."""
+        semantics = in_force()
+        return primitive if semantics is None else semantics.restate(primitive, self)
 
     def follow(self, value: Any, tag: Any) -> Node:
         """A Node for a number or an array, to use within ``with progenitor:``. `run` calls this for you."""
@@ -128,7 +136,41 @@ class Progenitor(engine.Progenitor):
             list(map(release, found))
         )
 
+    def differentiate(
+        self, f: Callable[[Any], Any], inputs: Leaves, direction: Sequence[Array], tag: Callable[[Array], Any]
+    ) -> tuple[Leaves, list[Any]]:
+        """`run`, for a transform that is to act like `jvp`.
+
+        Integers are followed as floats, `detect_anomaly` sees what enters, and a constant result warns.
+
+        Parameters
+        ----------
+        f : callable
+            Takes the container that `inputs` was made of.
+        direction : list
+            A vector for each leaf, or None for zero.
+        tag : callable
+            Gives the tag of a leaf from its vector.
+
+        Returns
+        -------
+        outputs, tags
+            The result as `Leaves`, and the tag of each leaf, or None if it is constant.
+        """
+        pairs = zip(admitted(inputs.values, "an argument"), admitted(direction, "the direction"), strict=True)
+        with self:
+            nodes = [None if x is None else Node(x, self, tag(snapshot(v)), space_of(x)) for x, v in pairs]
+            outputs = Leaves.of_output(f(inputs.rebuild(nodes)), name_of(f))
+            outputs.values, tags = self.unwrap(outputs.values)
+        note_dependence(self, any(found is not None for found in tags), name_of(f))
+        return outputs, tags
+
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        """Compute a call that has a Node of this progenitor among its `args`, and return Nodes.
+
+        Override this in place of `propagate` to do without its copies and checks. ``self.unwrap(args)``
+        gives the values and the tags, and ``Node(out, self, tag, space_of(out))`` is a result.
+        """
         values, tags = self.unwrap(args)
         # A tag may keep any value that it is shown, so none may change afterwards.
         values = [snapshot(value) if tag is None else value for value, tag in zip(values, tags)]
