@@ -16,7 +16,7 @@ from autodiff.core.progenitor import stop_recording
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Tape
 from autodiff.explain.glances import FEW, Summary, glance, printable, show
-from autodiff.primitives.kinks import KINKS, kind_of_kink
+from autodiff.primitives.kinks import kind_of_kink, kink_of
 from autodiff.transforms.arguments import Argnums, Function, locate, name_of, parameter_names, parameters_of
 from autodiff.transforms.boundary import Leaves, as_input
 
@@ -81,7 +81,7 @@ class AnnotatedTape(Tape):
             step.value = Summary(space_of(out))
         else:
             step.value = glance(out)
-        if primitive.name in KINKS:
+        if kink_of(primitive):
             step.kink = kind_of_kink(primitive, primal(out), [primal(v) for v in values], options)
         elif primitive.name in _ORDERINGS and np.any(operator.eq(*map(primal, values))):
             step.kink = "boundary"

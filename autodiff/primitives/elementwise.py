@@ -7,6 +7,7 @@ import numpy as np
 from autodiff.core.errors import warn
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
+from autodiff.primitives import kinks
 from autodiff.primitives.batching import by_broadcasting
 from autodiff.primitives.kinds import Elementwise, Linear, chain
 from autodiff.primitives.shortcuts import shortcut, without_ties
@@ -27,8 +28,15 @@ divide = Elementwise(np.divide, lambda out, x, y: np.divide(1.0, y), lambda out,
 negative = Elementwise(np.negative, lambda out, x: -1.0)
 positive = Elementwise(np.positive, lambda out, x: 1.0)
 reciprocal = Elementwise(np.reciprocal, lambda out, x: -out * out)
-remainder = Elementwise(np.remainder, lambda out, x, y: 1.0, lambda out, x, y: -np.floor_divide(x, y))
-fmod = Elementwise(np.fmod, lambda out, x, y: 1.0, lambda out, x, y: np.rint((out - x) / y))
+remainder = Elementwise(
+    np.remainder,
+    lambda out, x, y: 1.0,
+    lambda out, x, y: -np.floor_divide(x, y),
+    kink=kinks.JUMP_AT_MULTIPLES,
+)
+fmod = Elementwise(
+    np.fmod, lambda out, x, y: 1.0, lambda out, x, y: np.rint((out - x) / y), kink=kinks.JUMP_AT_MULTIPLES
+)
 
 # Powers. The strong zero gives x**0 and 0**y their flat slopes, with no guard to spoil higher orders.
 square = Elementwise(np.square, lambda out, x: 2.0 * x)
@@ -124,13 +132,13 @@ arccosh = Elementwise(np.arccosh, lambda out, x: 1.0 / (np.sqrt(x - 1.0) * np.sq
 arctanh = Elementwise(np.arctanh, lambda out, x: 1.0 / ((1.0 - x) * (1.0 + x)))
 
 # Steps
-sign = Elementwise(np.sign, _flat)
-floor = Elementwise(np.floor, _flat)
-ceil = Elementwise(np.ceil, _flat)
-trunc = Elementwise(np.trunc, _flat)
-rint = Elementwise(np.rint, _flat)
-floor_divide = Elementwise(np.floor_divide, _flat, _flat)
-heaviside = Elementwise(np.heaviside, _flat, lambda out, x, at_zero: x == 0)
+sign = Elementwise(np.sign, _flat, kink=kinks.JUMP_AT_ZERO)
+floor = Elementwise(np.floor, _flat, kink=kinks.JUMP_AT_WHOLES)
+ceil = Elementwise(np.ceil, _flat, kink=kinks.JUMP_AT_WHOLES)
+trunc = Elementwise(np.trunc, _flat, kink=kinks.JUMP_AT_WHOLES_BUT_ZERO)
+rint = Elementwise(np.rint, _flat, kink=kinks.JUMP_AT_HALVES)
+floor_divide = Elementwise(np.floor_divide, _flat, _flat, kink=kinks.JUMP_AT_MULTIPLES)
+heaviside = Elementwise(np.heaviside, _flat, lambda out, x, at_zero: x == 0, kink=kinks.JUMP_AT_ZERO)
 
 
 # Kinks. Each takes its smallest subgradient, and ties share equally.
@@ -140,15 +148,35 @@ def share_of(wins: Array, ties: Array) -> Array:
     return wins + np.float32(0.5) * ties  # exact in float32, which then widens no cotangent
 
 
-absolute = Elementwise(np.absolute, lambda out, x: np.conj(np.sign(x)))
-copysign = Elementwise(np.copysign, lambda out, x, y: np.sign(x) * np.sign(out), _flat)
+absolute = Elementwise(np.absolute, lambda out, x: np.conj(np.sign(x)), kink=kinks.CORNER)
+copysign = Elementwise(np.copysign, lambda out, x, y: np.sign(x) * np.sign(out), _flat, kink=kinks.CORNER)
 maximum = Elementwise(
-    np.maximum, lambda out, x, y: share_of(x > y, x == y), lambda out, x, y: share_of(y > x, x == y)
+    np.maximum,
+    lambda out, x, y: share_of(x > y, x == y),
+    lambda out, x, y: share_of(y > x, x == y),
+    kink=kinks.TIE_OF_TWO,
 )
 minimum = Elementwise(
-    np.minimum, lambda out, x, y: share_of(x < y, x == y), lambda out, x, y: share_of(y < x, x == y)
+    np.minimum,
+    lambda out, x, y: share_of(x < y, x == y),
+    lambda out, x, y: share_of(y < x, x == y),
+    kink=kinks.TIE_OF_TWO,
 )
 where = Elementwise(np.where, None, lambda out, c, x, y: c, lambda out, c, x, y: np.logical_not(c))
+
+
+def _skipping_nan(function: np.ufunc, beats: np.ufunc) -> Elementwise:
+    """An extremum in which any number beats a NaN. Of two NaNs, the first is taken."""
+    return Elementwise(
+        function,
+        lambda out, x, y: share_of(np.logical_or(beats(x, y), y != y), x == y),
+        lambda out, x, y: share_of(np.logical_and(out == y, x != y), x == y),
+        kink=kinks.TIE_OF_TWO,
+    )
+
+
+fmax = _skipping_nan(np.fmax, np.greater)
+fmin = _skipping_nan(np.fmin, np.less)
 
 
 def _inverse_length(length: Array) -> Array:
@@ -176,21 +204,21 @@ def direction(x: Array, length: Array) -> Array:
     return np.where(at_tip, x * inverse_length(np.where(at_tip, length, 1.0)), x / (length + at_tip))
 
 
-hypot = Elementwise(np.hypot, lambda out, x, y: direction(x, out), lambda out, x, y: direction(y, out))
+hypot = Elementwise(
+    np.hypot, lambda out, x, y: direction(x, out), lambda out, x, y: direction(y, out), kink=kinks.TIP
+)
 
 # The parts of a complex number. A real tangent or cotangent takes the real part of what a rule gives.
 conjugate = Linear(np.conjugate, lambda g, x: np.conjugate(g))
 real = Linear(lambda z: z.real, lambda g, z: g, name="real", batch=by_broadcasting)
 imag = Linear(lambda z: z.imag, lambda g, z: g * -1j, name="imag", batch=by_broadcasting)
 
-# No derivative
-PREDICATES = {
-    function: Primitive(function)
-    for function in (
-        *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
-        *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
-        *(np.isnan, np.isinf, np.isfinite, np.signbit),
-        *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
-    )
-}
+# No derivative. Dispatch finds a ufunc's primitive in the registry, so these need no names.
+for _ufunc in (
+    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
+    *(np.isnan, np.isinf, np.isfinite, np.signbit),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
+):
+    Primitive(_ufunc)
 detach = Primitive(lambda x: x.copy() if type(x) is np.ndarray else x, "stop_gradient", batch=by_broadcasting)

@@ -11,6 +11,7 @@ from autodiff.primitives.batching import Flags, all_batched, by_shifting_axes
 from autodiff.primitives.elementwise import direction
 from autodiff.primitives.indexing import ARRAY, add_at, take
 from autodiff.primitives.kinds import Elementwise, General, chain
+from autodiff.primitives.kinks import Kink
 from autodiff.primitives.reductions import recurrence
 from autodiff.primitives.shapes import broadcast, concatenate, copy
 from autodiff.primitives.shortcuts import shortcut
@@ -75,11 +76,28 @@ def _running_vjp(g: Array, out: Array, x: Array, ufunc: str, axis: int) -> tuple
     return (np.swapaxes(chain(totals, fresh), axis, -1),)
 
 
+def _tied_so_far(out: Array, x: Array, ufunc: str, axis: int) -> Array:
+    """Where the lead is shared: among the places with one result, which are adjacent, two attain it."""
+    if ufunc not in EXTREMA:
+        return np.False_
+    out, x = np.swapaxes(out, axis, -1), np.swapaxes(x, axis, -1)
+    places, stays = np.arange(x.shape[-1]), out == np.roll(out, 1, -1)
+    latest = lambda mask: np.maximum.accumulate(np.where(mask, places, 0), -1)
+    return np.swapaxes(latest(x == out) > latest(np.logical_not(stays)), axis, -1)
+
+
 def _running(x: Array, ufunc: str, axis: int) -> Array:
     return getattr(np, ufunc).accumulate(x, axis, x.dtype)
 
 
-running = General(_running, _running_jvp, _running_vjp, batch=by_shifting_axes, fresh_shares=True)
+running = General(
+    _running,
+    _running_jvp,
+    _running_vjp,
+    batch=by_shifting_axes,
+    fresh_shares=True,
+    kink=Kink("tie", _tied_so_far),
+)
 """``ufunc.accumulate`` along an axis that is not empty, in the dtype of its operand."""
 
 
@@ -144,11 +162,18 @@ def _fold_vjp(g: Array, out: Array, base: Array, values: Array, places: Array, u
     return chain(g, own), chain(_at(g, places), given), None
 
 
+def _tied_at(out: Array, base: Array, values: Array, places: Array, ufunc: str) -> Array:
+    if ufunc not in EXTREMA:
+        return np.False_
+    attains = np.where(values == _at(out, places), 1.0, 0.0)
+    return fold_at(np.where(base == out, 1.0, 0.0), attains, places, ufunc="add") > 1
+
+
 def _batch_fold(fold: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
     base, values, places = all_batched(args, batched)
     places = places + base.shape[1] * np.arange(len(base))[:, None]
     return fold(base.ravel(), values.ravel(), places.ravel(), **options).reshape(base.shape)
 
 
-fold_at: General = General(_fold_at, _fold_jvp, _fold_vjp, batch=_batch_fold)
+fold_at: General = General(_fold_at, _fold_jvp, _fold_vjp, batch=_batch_fold, kink=Kink("tie", _tied_at))
 """``ufunc.at`` on a copy of the vector `base`. There is at least one value, and no place is negative."""

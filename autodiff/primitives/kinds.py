@@ -13,6 +13,7 @@ from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.batching import BatchRule, by_broadcasting, derived_for_linear
 from autodiff.primitives.formulas import Formula, symbols, trace_formula
+from autodiff.primitives.kinks import Kink
 from autodiff.primitives.transposition import transpose_map
 
 Rule = Callable[..., Any]
@@ -37,14 +38,16 @@ class Elementwise(Primitive):
     """A function of single elements, with one partial derivative per argument.
 
     A partial is ``lambda out, *args: ...`` with no Python branch in it, or None for an argument that
-    has no derivative.
+    has no derivative. `kink` says where a convention stands in for the partials.
     """
 
     differentiable = fresh_shares = True
 
-    def __init__(self, function: Rule, *partials: Rule | None, name: str | None = None) -> None:
+    def __init__(
+        self, function: Rule, *partials: Rule | None, name: str | None = None, kink: Kink | None = None
+    ) -> None:
         super().__init__(function, name, not self.opaque, by_broadcasting)
-        self.partials, self.product = partials, scale
+        self.partials, self.product, self.kink = partials, scale, kink
         self._needs: dict[tuple[bool, ...], tuple[bool, Sequence[bool]]] = {}
 
     def formula(self, position: int) -> Formula:
@@ -218,9 +221,10 @@ class General(Primitive):
         name: str | None = None,
         batch: BatchRule | None = None,
         fresh_shares: bool = False,
+        kink: Kink | None = None,
     ) -> None:
         super().__init__(function, name, not self.opaque, batch)
-        self.fresh_shares = fresh_shares
+        self.fresh_shares, self.kink = fresh_shares, kink
         self.jvp_rule, self.vjp_rule, self.linear_in = jvp, vjp, linear_in
 
     def is_linear(self, tracked: tuple[bool, ...]) -> bool:

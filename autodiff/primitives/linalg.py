@@ -1,4 +1,4 @@
-"""Systems of equations, determinants and norms.
+"""Systems of equations, the Cholesky factor and determinants.
 
 Matrices lie along the last two axes, and any axes before those are a stack.
 """
@@ -9,10 +9,8 @@ import numpy as np
 
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
-from autodiff.primitives.batching import Flags, by_broadcasting, by_shifting_axes, by_stacking, item_ndim
-from autodiff.primitives.elementwise import inverse_length
+from autodiff.primitives.batching import Flags, by_broadcasting, by_stacking, item_ndim
 from autodiff.primitives.kinds import General, chain
-from autodiff.primitives.reductions import Axes, restore_axes
 
 
 def adjoint(a: Array) -> Array:
@@ -185,34 +183,3 @@ def _slogdet_vjp(g: tuple, out: tuple, a: Array) -> tuple[Array]:
 
 
 slogdet = General(lambda a: tuple(np.linalg.slogdet(a)), vjp=_slogdet_vjp, name="slogdet", batch=by_stacking)
-
-
-# Norms of vectors
-def _p_norm(x: Array, axis: Axes, p: float) -> Array:
-    if p == 2 and len(axis) == x.ndim:
-        return np.linalg.norm(x)
-    return np.linalg.vector_norm(x, axis=axis, ord=p)
-
-
-def _norm_scale(x: Array, axis: Axes, p: float) -> Array:
-    """The size of the element that weighs most in a norm, or 1 where that is no use as a divisor."""
-    extremum, initial = (np.maximum, 0) if p > 0 else (np.minimum, np.inf)
-    size = extremum.reduce(np.abs(x), axis, keepdims=True, initial=initial)
-    return np.where((size > 0) & (size < np.inf), size, 1)
-
-
-def _p_norm_vjp(g: Array, out: Array, x: Array, axis: Axes, p: float) -> tuple[Array]:
-    # The slope is the same at every multiple of x, so take it where no power overflows or underflows.
-    scaled = x / norm_scale(x, axis=axis, p=p)
-    unit = scaled * restore_axes(inverse_length(p_norm(scaled, axis=axis, p=p)), x, axis)
-    slope = np.conj(unit) if x.dtype.kind == "c" else unit
-    if p < 1:
-        slope = chain(np.sign(slope), np.abs(unit) ** (p - 1))
-    elif p != 2:  # the same, in a form whose own slope is right where an element is zero
-        slope = chain(slope, np.abs(unit) ** (p - 2))
-    return (chain(restore_axes(g, x, axis), slope),)
-
-
-norm_scale = Primitive(_norm_scale, batch=by_shifting_axes)
-p_norm = General(_p_norm, vjp=_p_norm_vjp, batch=by_shifting_axes)
-"""``sum(abs(x)**p, axis) ** (1 / p)``, for a finite `p` other than 0 and 1."""

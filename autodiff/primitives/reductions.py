@@ -11,6 +11,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.batching import by_shifting_axes
 from autodiff.primitives.elementwise import inverse_length
 from autodiff.primitives.kinds import Elementwise, General, Linear, chain
+from autodiff.primitives.kinks import TIE_ALONG_AXES, TIP
 from autodiff.primitives.shapes import broadcast, concatenate, reshape, transpose
 from autodiff.primitives.shortcuts import by_dividing_product, shortcut, to_few_winners
 
@@ -66,7 +67,7 @@ sum_ = Linear(_sum, lambda g, x, axis: broadcast(restore_axes(g, x, axis), shape
 cumsum: Linear = Linear(np.cumsum, lambda g, x, axis: _flip(cumsum(_flip(g, axis), axis=axis), axis))
 
 length = Elementwise(
-    lambda squares: np.sqrt(squares), lambda out, _: 0.5 * inverse_length(out), name="length"
+    lambda squares: np.sqrt(squares), lambda out, _: 0.5 * inverse_length(out), name="length", kink=TIP
 )
 """The root of a sum of squares. Its slope at zero is 0, where that of `sqrt` is infinite."""
 
@@ -90,7 +91,14 @@ def extremum(function: np.ufunc, name: str) -> General:
         winners, count = _tie_shares(out, x, axis)
         return (chain(restore_axes(g / count, x, axis), winners),)
 
-    return General(lambda x, axis: function.reduce(x, axis), jvp, vjp, name=name, batch=by_shifting_axes)
+    return General(
+        lambda x, axis: function.reduce(x, axis),
+        jvp,
+        vjp,
+        name=name,
+        batch=by_shifting_axes,
+        kink=TIE_ALONG_AXES,
+    )
 
 
 max_ = extremum(np.maximum, "max")

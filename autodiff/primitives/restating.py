@@ -7,24 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.primitive import Primitive
+from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.conventions import Conventions
+from autodiff.primitives.elementwise import absolute
 from autodiff.primitives.folds import EXTREMA, fold_at, running
 from autodiff.primitives.indexing import ARRAY, add_at, take
 from autodiff.primitives.kinds import Elementwise, General, Rule, chain, or_zeros, scale
-from autodiff.primitives.kinks import kink_of
+from autodiff.primitives.kinks import TIE_ALONG_AXES, TIE_OF_TWO, TIP, kink_of
 from autodiff.primitives.reductions import Axes, merge_axes, restore_axes, split_axes, sum_
 from autodiff.primitives.strictness import Strict, strict_scale
-
-_PAIRS = ("maximum", "minimum", "fmax", "fmin")
-_REDUCTIONS = ("max", "min", "nanmax", "nanmin")
-_NORMS = ("p_norm", "euclidean_norm")
 
 
 def restated(primitive: Primitive, chosen: Conventions, line: str) -> Primitive:
     """`primitive` itself if these conventions make no difference to it. `line` is for the strict errors."""
-    selects = primitive.name == "where" or (chosen.strong_zero and primitive.name in _PAIRS + _REDUCTIONS)
+    original = REGISTRY.get(primitive.name, primitive)  # a maximum whose rule is overridden still selects
+    is_extremum = kink_of(original) in (TIE_OF_TWO, TIE_ALONG_AXES)
+    selects = primitive.name == "where" or (chosen.strong_zero and is_extremum)
     product: Rule = scale if chosen.strong_zero is True or selects else _weak_scale
     if chosen.strict and primitive.name != "where":
         product = partial(strict_scale, name=primitive.name, line=line)
@@ -48,12 +47,12 @@ def _changed(primitive: Any, **attributes: Any) -> Any:
 
 
 def _elementwise(primitive: Elementwise, chosen: Conventions, product: Rule) -> Elementwise:
-    name, partials = "" if primitive.opaque else primitive.name, primitive.partials
-    if name == "absolute" and chosen.abs_at_zero:
+    kink, partials = kink_of(primitive), primitive.partials
+    if primitive is absolute and chosen.abs_at_zero:
         partials = (_except_at(_is_real_zero, chosen.abs_at_zero, partials[0]),)
-    elif name in ("hypot", "length") and chosen.norm_at_zero:
+    elif kink is TIP and chosen.norm_at_zero:
         partials = tuple(_except_at(lambda out, *_: out == 0, chosen.norm_at_zero, p) for p in partials)
-    elif name in _PAIRS and chosen.ties != "share":
+    elif kink is TIE_OF_TWO and chosen.ties != "share":
         first = {"first": 1.0, "last": 0.0}.get(chosen.ties, chosen.ties)  # type: ignore[arg-type]
         shares = (first, 1 - first)  # type: ignore[operator]
         partials = tuple(_except_at(lambda _, x, y: x == y, share, p) for share, p in zip(shares, partials))
@@ -71,13 +70,13 @@ def _except_at(is_special: Rule, slope: Any, usual: Any) -> Rule:
 
 
 def _general(primitive: General, chosen: Conventions, product: Rule) -> General:
-    name, ties = primitive.name, chosen.ties
-    if name in _REDUCTIONS and (ties != "share" or product is not scale):
+    kink, ties = kink_of(primitive), chosen.ties
+    if kink is TIE_ALONG_AXES and (ties != "share" or product is not scale):
         jvp, vjp = partial(_extremum_jvp, ties, product), partial(_extremum_vjp, ties, product)
     elif primitive in (running, fold_at) and ties in ("first", "last"):
         picking = _running_jvp if primitive is running else _fold_jvp
         jvp, vjp = partial(_if_extremum, primitive, partial(picking, ties == "first")), None
-    elif name in _NORMS and chosen.norm_at_zero:
+    elif kink is TIP and chosen.norm_at_zero:
         jvp, vjp = None, partial(_norm_vjp, primitive.vjp_rule)
     else:
         return primitive

@@ -61,16 +61,3 @@ def by_dividing_product(g: Array, out: Array, x: np.ndarray, axis: Axes) -> tupl
             return (np.expand_dims(g * np.multiply.reduce(x, axis), axis) / x,)
     except FloatingPointError:
         return None
-
-
-def along_operand(g: Array, out: Array, x: np.ndarray, axis: Axes) -> tuple[np.ndarray] | None:
-    """The slope of a Euclidean norm is ``x / out``, unless the squares left the range of floats."""
-    limits = np.finfo(x.dtype)
-    smallest = np.sqrt(x.size * float(limits.tiny))  # below it, squares that underflow could matter
-    if not np.all((out > smallest) & np.isfinite(out) & np.isfinite(g)):
-        return None
-    try:
-        with np.errstate(over="raise", under="raise"):
-            return (x * np.expand_dims(g / out, axis),)
-    except FloatingPointError:
-        return None

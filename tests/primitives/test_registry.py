@@ -12,7 +12,7 @@ from autodiff.core.primitive import REGISTRY
 from autodiff.core.progenitor import Progenitor
 from autodiff.core.spaces import space_of
 from autodiff.numpy.dispatch import load_all_functions
-from autodiff.primitives import linalg, strictness
+from autodiff.primitives import linalg, norms, strictness
 from autodiff.scipy import linalg as scipy_linalg
 from tests.oracles import check
 
@@ -145,7 +145,7 @@ CASES = dict(ufunc_cases()) | {
     "cofactors": case("cofactors", [*SQUARE, [(2, 3, 3), (3, 3)], [(4, 4)] * 3]),
     "p_norm": case("p_norm", [[(2, 3, 2)]], axis=(0, 2), p=3.0),
     "euclidean_norm": case("euclidean_norm", [[(2, 3, 2)]], axis=(0, 2)),
-    "norm_scale": beside(lambda x: linalg.norm_scale(x, axis=(1,), p=2.0) > 0.7),
+    "norm_scale": beside(lambda x: norms.norm_scale(x, axis=(1,), p=2.0) > 0.7),
     "singular_values": case("singular_values", RECTANGLE),
     "solve_triangular": Case(
         graded(partial(linalg.solve_triangular, lower=True)), [[(2, 3, 3), (3, 2)]], True

@@ -12,7 +12,7 @@ from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, WITHOUT_DERIVATIVE, implements, store
 from autodiff.numpy.functions.joining import common_dtype, concatenate
 from autodiff.primitives.batching import by_broadcasting
-from autodiff.primitives.elementwise import detach, share_of
+from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import Elementwise, General, Linear, chain
 
 _ufunc: Any
@@ -36,19 +36,6 @@ finite_part = General(
     fresh_shares=True,
 )
 next_float = Primitive(lambda x, y: np.nextafter(x, y), "next_float", batch=by_broadcasting)
-
-
-def _skipping_nan(function: np.ufunc, beats: np.ufunc) -> Elementwise:
-    """An extremum in which any number beats a NaN. Of two NaNs, the first is taken."""
-    return Elementwise(
-        function,
-        lambda out, x, y: share_of(np.logical_or(beats(x, y), y != y), x == y),
-        lambda out, x, y: share_of(np.logical_and(out == y, x != y), x == y),
-    )
-
-
-IMPLEMENTATIONS[np.fmax] = _skipping_nan(np.fmax, np.greater)
-IMPLEMENTATIONS[np.fmin] = _skipping_nan(np.fmin, np.less)
 
 
 def _as_float(x: Any) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,8 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.primitives import linalg as primitives
-from autodiff.primitives.kinds import General
-from autodiff.primitives.reductions import Axes
-from autodiff.primitives.shortcuts import along_operand, shortcut
+from autodiff.primitives.norms import euclidean_norm, p_norm
+from autodiff.primitives.reductions import Axes, kept_shape
 from autodiff.primitives.spectra import singular_values
 
 
@@ -113,16 +112,6 @@ def _extreme(sizes: Array, axis: Axes, largest: bool) -> Array:
     return np.max(sizes, axis) if sizes.size else np.sum(sizes, axis)  # the largest of no sizes is 0
 
 
-euclidean_norm = General(
-    partial(primitives.p_norm.function, p=2.0),
-    vjp=shortcut(along_operand)(partial(primitives.p_norm.vjp_rule, p=2.0)),  # type: ignore[arg-type, misc]
-    name="euclidean_norm",
-    batch=primitives.p_norm.batch,
-    fresh_shares=True,
-)
-"""The commonest `p_norm`, whose slope needs no scaling at ordinary sizes."""
-
-
 def _of_vectors(x: Array, ord: Any, axis: Axes) -> Array:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors. Use a number, or two axes for a matrix.")
@@ -135,7 +124,7 @@ def _of_vectors(x: Array, ord: Any, axis: Axes) -> Array:
         return euclidean_norm(x, axis=tuple(sorted(axis)))
     if abs(p) == np.inf:
         return _extreme(np.abs(x), axis, p > 0)
-    return primitives.p_norm(x, axis=tuple(sorted(axis)), p=p)
+    return p_norm(x, axis=tuple(sorted(axis)), p=p)
 
 
 def _of_matrices(x: Array, ord: Any, axis: Axes) -> Array:
@@ -148,10 +137,6 @@ def _of_matrices(x: Array, ord: Any, axis: Axes) -> Array:
         return np.sum(svdvals(x), -1)
     sizes = svdvals(x) if abs(ord) == 2 else np.sum(np.abs(x), -2 if abs(ord) == 1 else -1)
     return _extreme(sizes, (-1,), ord > 0)
-
-
-def _keep_axes(norms: Array, x: Array, axis: Axes) -> Array:
-    return np.reshape(norms, [1 if k in axis else n for k, n in enumerate(x.shape)])
 
 
 @implements(np.linalg.norm)
@@ -172,7 +157,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if len(set(axis)) < len(axis):
         raise ValueError("Duplicate axes given.")
     norms = _of_vectors(x, ord, axis) if len(axis) == 1 else _of_matrices(x, ord, axis)
-    return _keep_axes(norms, x, axis) if keepdims else norms
+    return np.reshape(norms, kept_shape(x.shape, axis)) if keepdims else norms
 
 
 @implements(np.linalg.vector_norm)
@@ -180,7 +165,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     x = _inexact(x)
     axis = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     norms = _of_vectors(x, ord, axis)
-    return _keep_axes(norms, x, axis) if keepdims else norms
+    return np.reshape(norms, kept_shape(x.shape, axis)) if keepdims else norms
 
 
 @implements(np.linalg.matrix_norm)
