@@ -84,6 +84,8 @@ _SEEDED = set("default_rng RandomState SeedSequence PCG64 PCG64DXSM MT19937 Phil
 
 def is_library(module: str | None) -> bool:
     """Whether the module of this name is one that is not walked."""
+    if module == "_pytest.assertion.rewrite":  # under pytest every `assert` leads there, to word its failure
+        return True
     package = str(module).partition(".")[0]
     if package not in sys.stdlib_module_names:
         return package in _PACKAGES

@@ -161,3 +161,14 @@ def test_one_odd_call_does_not_stop_the_others(clock):
     x = np.ones(2)
     assert_allclose(g(x, x), 4)
     assert "shares memory" in g.report() and "settled" not in g.report()
+
+
+def test_an_assert_that_pytest_rewrote_is_compiled_and_still_checked():
+    def f(x):
+        assert x.ndim == 1 and x[0] > 0
+        return np.log(x)
+
+    g = agree(f, arrays())
+    assert_compiled(g)
+    with pytest.raises(AssertionError):
+        g(-np.ones(3))
