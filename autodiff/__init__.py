@@ -27,8 +27,9 @@ from autodiff.transforms.derivatives import (
     vjp,
 )
 from autodiff.transforms.jacobians import hessian, jacobian, value_and_jacobian
-from autodiff.transforms.tapes import GradientTape, implicit_grad, implicit_value_and_grad
+from autodiff.transforms.tapes import GradientTape
 from autodiff.transforms.user_primitive import primitive
+from autodiff.transforms.variable_gradients import implicit_grad, implicit_value_and_grad
 from autodiff.transforms.vmap import vmap
 
 if _TYPE_CHECKING:

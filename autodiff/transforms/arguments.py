@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import update_wrapper
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -20,6 +20,11 @@ def check_function(f: Any, transform: str) -> None:
         raise TypeError(
             f"{transform} takes a function, but got a {type(f).__name__}. Write {transform}(f)(x)."
         )
+
+
+def is_integer(value: Any) -> TypeGuard[int]:
+    """Whether a value is Python's or NumPy's integer, and no truth value."""
+    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
 
 
 def derived(wrapper: Function, f: Function, transform: str) -> Function:
@@ -48,7 +53,7 @@ def locate(f: Function, argnum: int | str, args: Sequence[Any], kwargs: dict[str
 
     A parameter that was left to its default is added to `kwargs`.
     """
-    if isinstance(argnum, bool) or not isinstance(argnum, (int, np.integer, str)):
+    if not (is_integer(argnum) or isinstance(argnum, str)):
         raise TypeError(f"argnums takes positions or parameter names, but got {argnum!r}.")
     if not isinstance(argnum, str) and -len(args) <= argnum < len(args):
         return int(argnum) % len(args)

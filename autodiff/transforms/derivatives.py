@@ -2,54 +2,29 @@
 
 from typing import Any
 
-from autodiff.core.containers import LEAF, describe, map_leaves
+from autodiff.core.containers import map_leaves
 from autodiff.core.progenitor import active
-from autodiff.core.spaces import Space
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.primitives.elementwise import detach
 from autodiff.transforms.arguments import Argnums, Function, derived, name_of, select, unpack
 from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.monitoring import monitored
-from autodiff.transforms.passes import Pushforward, Recording
+from autodiff.transforms.passes import Pushforward, Recording, check_scalar
 from autodiff.transforms.quick_gradient import is_lone_real, quick_gradient
 
 
 def _pullback(recording: Recording, v: Any, release: bool) -> Any:
     cotangents = map(recording.orient, recording.outputs.vectors(v, "The cotangent v"))
-    return recording.inputs.derivative(
-        [recording.orient(g) for g in recording.pull(list(cotangents), release)]
-    )
+    return recording.gradient(list(cotangents), release)
 
 
 @monitored(part=1)
 def _value_and_gradient(f: Function, x: Any, has_aux: bool) -> tuple[Any, Any]:
     if not has_aux and not active() and is_lone_real(x):
-        return quick_gradient(f, x, _check_scalar)
+        return quick_gradient(f, x)
     recording = Recording(f, x, has_aux)
-    cotangents = recording.pull([_check_scalar(recording.outputs, f).ones()], release=True)
-    value = (recording.value(), recording.aux) if has_aux else recording.value()
-    return value, recording.inputs.derivative([recording.orient(g) for g in cotangents])
-
-
-def _check_scalar(outputs: Leaves, f: Function) -> Space:
-    if outputs.structure is not LEAF:
-        raise TypeError(
-            f"A gradient needs a scalar output, but {name_of(f)} returned {describe(outputs.structure)}.\n"
-            "Use has_aux=True to return other values beside the scalar, or use ad.jacobian."
-        )
-    (space,) = outputs.spaces
-    if space is None or space.dtype.kind == "c":
-        kind = "complex" if space else "boolean"
-        raise TypeError(
-            f"A gradient needs a real output, but {name_of(f)} returned a {kind} one.\n"
-            "Return a real loss, or use ad.vjp, or ad.jacobian with holomorphic=True."
-        )
-    if space.size != 1:
-        raise TypeError(
-            f"A gradient needs a scalar output, but {name_of(f)} returned shape {space.shape}.\n"
-            "Sum the output, or use ad.jacobian or ad.elementwise_grad."
-        )
-    return space
+    gradient = recording.gradient([check_scalar(recording.outputs, f).ones()], release=True)
+    return (recording.value(), recording.aux) if has_aux else recording.value(), gradient
 
 
 def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:

@@ -7,11 +7,12 @@ from weakref import WeakKeyDictionary
 from autodiff.compiler.backward import backward
 from autodiff.compiler.scalar_forward import ScalarForward
 from autodiff.compiler.scalar_tape import ScalarTape
+from autodiff.core.containers import LEAF, describe
 from autodiff.core.errors import IndependentOutputWarning, warn
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.snapshots import snapshot
-from autodiff.core.spaces import Array
+from autodiff.core.spaces import Array, Space
 from autodiff.primitives.transposition import NotLinearError, transpose_map
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import Leaves, orientation, release, release_all
@@ -39,6 +40,28 @@ def note_dependence(progenitor: Progenitor, depends: bool, name: str) -> None:
         )
 
 
+def check_scalar(outputs: Leaves, f: Function) -> Space:
+    """The space of an output, which must be one real number to have a gradient."""
+    if outputs.structure is not LEAF:
+        raise TypeError(
+            f"A gradient needs a scalar output, but {name_of(f)} returned {describe(outputs.structure)}.\n"
+            "Use has_aux=True to return other values beside the scalar, or use ad.jacobian."
+        )
+    (space,) = outputs.spaces
+    if space is None or space.dtype.kind == "c":
+        kind = "complex" if space else "boolean"
+        raise TypeError(
+            f"A gradient needs a real output, but {name_of(f)} returned a {kind} one.\n"
+            "Return a real loss, or use ad.vjp, or ad.jacobian with holomorphic=True."
+        )
+    if space.size != 1:
+        raise TypeError(
+            f"A gradient needs a scalar output, but {name_of(f)} returned shape {space.shape}.\n"
+            "Sum the output, or use ad.jacobian or ad.elementwise_grad."
+        )
+    return space
+
+
 class _Run:
     """What both modes keep of a call.
 
@@ -48,6 +71,8 @@ class _Run:
     tags : for each leaf of the result, its tag, or None if it does not depend on the argument
     aux : the second part of the result, with `has_aux`
     """
+
+    inputs: Leaves
 
     def _call(self, progenitor: Progenitor, f: Function, nodes: Sequence[Array], has_aux: bool) -> None:
         with progenitor:
@@ -64,8 +89,6 @@ class _Run:
             current.check_output(self.outputs.values)
         self.aux = release_all(out[1]) if has_aux else None
         note_dependence(progenitor, any(tag is not None for tag in self.tags), name_of(f))
-
-    inputs: Leaves
 
     def value(self) -> Any:
         """The function's result."""
@@ -92,6 +115,10 @@ class Recording(_Run):
         ]
         found = iter(backward(self.tape, seeds, self.sources, release))
         return [space and next(found) for space in self.inputs.spaces]
+
+    def gradient(self, cotangents: Sequence[Array | None], release: bool) -> Any:
+        """`pull`, with its result as the user gets it: in the argument's container, and oriented."""
+        return self.inputs.derivative([self.orient(g) for g in self.pull(cotangents, release)])
 
     def push(self, tangents: Sequence[Array | None]) -> list[Array | None]:
         """From a tangent for each input leaf, one for each output leaf. None is zero."""

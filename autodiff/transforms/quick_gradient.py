@@ -3,7 +3,6 @@
 It is `Recording` with the containers left out, which for a small function are a third of the cost.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ import numpy as np
 from autodiff.compiler.backward import backward
 from autodiff.compiler.scalar_tape import Scalar, ScalarTape
 from autodiff.core.snapshots import snapshot
-from autodiff.core.spaces import Array, Space
+from autodiff.core.spaces import Array
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import Leaves, release
-from autodiff.transforms.passes import note_dependence
+from autodiff.transforms.passes import check_scalar, note_dependence
 
 _ONE = np.float64(1.0)
 
@@ -23,8 +22,8 @@ def is_lone_real(x: Any) -> bool:
     return (type(x) is np.ndarray and x.dtype.kind == "f") or type(x) is float or type(x) is np.float64
 
 
-def quick_gradient(f: Function, x: Array, check: Callable[[Leaves, Function], Space]) -> tuple[Array, Array]:
-    """The value and the gradient. `check` raises for an output that has no gradient, or gives its space."""
+def quick_gradient(f: Function, x: Array) -> tuple[Array, Array]:
+    """The value and the gradient."""
     is_array = type(x) is np.ndarray
     tape = ScalarTape()
     tape.takes_kernels = True
@@ -36,7 +35,7 @@ def quick_gradient(f: Function, x: Array, check: Callable[[Leaves, Function], Sp
                 value, slot, seed = out.value, out.tag, _ONE
             else:
                 outputs = Leaves.of_output(out, name_of(f))
-                seed = check(outputs, f).ones()
+                seed = check_scalar(outputs, f).ones()
                 (value,), (slot,) = tape.unwrap(outputs.values)
         finally:
             tape.end(None)

@@ -4,99 +4,30 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from threading import get_ident
-from types import FrameType
 from typing import Any, Self
 
 import numpy as np
 
 from autodiff.compiler.backward import backward
-from autodiff.compiler.scalar_tape import ScalarTape
-from autodiff.core.blocks import GENERATORS, Block, finishing, holder, is_suspended
+from autodiff.core.blocks import Block, finishing, holder
 from autodiff.core.containers import flatten, map_leaves
-from autodiff.core.node import Node, layers
-from autodiff.core.primitive import settle
+from autodiff.core.node import Node
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, active, paused, paused_by_user
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.numpy.views import Memory, is_mutable, memory_of
 from autodiff.primitives.barrier import barrier
-from autodiff.primitives.shapes import copy
-from autodiff.transforms.arguments import Function, derived, name_of
-from autodiff.transforms.boundary import Leaves, as_input, numeric, orientation, release
+from autodiff.transforms.boundary import Leaves, as_input, numeric, orientation
 from autodiff.transforms.jacobians import assemble, by_rows, check_holomorphic
 from autodiff.transforms.many_vectors import Cost
-from autodiff.transforms.monitoring import admitted, monitor, monitored, role_of
-from autodiff.transforms.passes import note_dependence
+from autodiff.transforms.monitoring import admitted, monitor, monitored
+from autodiff.transforms.watching import WatchingTape
 
 _OUT_OF_ORDER = (
     "This gradient came from a tape that was opened before the differentiation that now wants its "
     "derivative, so that one could not follow it. Take the first gradient from the inner tape, and the "
     "second from the outer."
 )
-
-
-class _WatchingTape(ScalarTape):
-    """A tape that makes an input of each Variable that is read.
-
-    A gradient sums over the values that the Variable had. A tracked value that is assigned after the
-    first read is not among them, since the chain rule leads back from there.
-    """
-
-    intermediate_sources = True
-
-    holder: FrameType | None = None
-    """The frame whose block this is. While a generator is suspended, it is others who read Variables."""
-
-    def __init__(self, automatic: bool) -> None:
-        super().__init__()
-        self.automatic = automatic
-        self.variables: dict[Variable, list[int]] = {}  # the slots of the values that each one had
-        self._first_version: dict[Variable, int] = {}
-        self._latest: dict[Variable, tuple[tuple, int]] = {}
-
-    def slot_of(self, value: Array) -> int | None:
-        return next((layer.tag for layer in layers(value) if layer.progenitor is self), None)
-
-    def watch(self, value: Array) -> Node:
-        """Follow a value, beneath any Nodes of progenitors that began after this tape."""
-        if not isinstance(value, Node) or value.progenitor.level < self.level:
-            return self.follow(*admitted([value], "a watched value"))
-        if value.progenitor is self:
-            return value
-        if not value.progenitor.differentiates:
-            raise TypeError(
-                "A tape cannot watch a value of a transform that began inside it. Open the tape there."
-            )
-        return Node(self.watch(value.value), value.progenitor, value.tag, value.space)
-
-    def read(self, variable: Variable, value: Array) -> Array:
-        wanted = variable in self.variables or (self.automatic and variable.trainable)
-        if not wanted or not variable.space.inexact or is_suspended(self.holder, GENERATORS):
-            return value
-        if self.thread == PAUSED:
-            self.check_pause()
-            return value
-        if current := monitor.get():
-            value = current.admit(value, role_of(variable))
-        slots = self.variables.setdefault(variable, [])
-        first_version = self._first_version.setdefault(variable, variable.count_assignments())
-        if self.slot_of(value) is not None:
-            if variable.count_assignments() == first_version:
-                value = copy(value)  # a slot apart from the other uses of what was assigned
-                slots.append(self.slot_of(value))  # type: ignore[arg-type]
-            return value
-        # Reads of one version share a slot, as long as the outer progenitors see them as one too.
-        identity = (
-            variable.count_assignments(),
-            *[(layer.progenitor.level, id(layer.tag)) for layer in layers(value)],
-        )
-        seen, slot = self._latest.get(variable, (None, 0))
-        if seen == identity and not any(layer.progenitor.level > self.level for layer in layers(value)):
-            return self.node(value, slot)
-        node = self.watch(value)
-        slots.append(self.slot_of(node))  # type: ignore[arg-type]
-        self._latest[variable] = identity, slots[-1]
-        return node
 
 
 class GradientTape(Block):
@@ -121,7 +52,7 @@ class GradientTape(Block):
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self.persistent = persistent
-        self._tape = _WatchingTape(watch_accessed_variables)
+        self._tape = WatchingTape(watch_accessed_variables)
         self._intermediates: dict[int, tuple[Node, Array]] = {}  # those watched, and what they held then
         self._entered = self._spent = False
         self._orient = orientation()
@@ -185,7 +116,7 @@ class GradientTape(Block):
 
     def reset(self) -> None:
         """Forget all that was recorded and watched. An open tape goes on recording."""
-        old, new = self._tape, _WatchingTape(self._tape.automatic)
+        old, new = self._tape, WatchingTape(self._tape.automatic)
         new.level, new.holder = old.level, old.holder
         if self.is_open:
             old.end(None)
@@ -358,51 +289,3 @@ class _Pass(Block):
             owner._spent, tape.thread = True, ENDED
             tape.clear()
             owner._intermediates.clear()
-
-
-def implicit_value_and_grad(f: Function) -> Function:
-    """A function that returns the value of `f`, and a pair ``(gradient, variable)`` for each Variable read.
-
-    It takes the arguments of `f`, and `output_gradients` as `GradientTape.gradient` does.
-
-    Examples
-    --------
-    >>> import autodiff as ad
-    >>> w = ad.Variable(3.0, name="w")
-    >>> ad.implicit_value_and_grad(lambda x: w * w * x)(2.0)
-    (np.float64(18.0), [(np.float64(12.0), Variable(3., name='w'))])
-    """
-
-    @monitored()
-    def both(
-        *args: Any, output_gradients: Any = None, **kwargs: Any
-    ) -> tuple[Any, list[tuple[Any, Variable]]]:
-        with GradientTape() as tape:
-            outputs = Leaves.of_output(f(*args, **kwargs), name_of(f))
-        variables, recorder = tape.watched_variables(), tape._tape
-        vectors = outputs.vectors(output_gradients, "output_gradients")
-        seen = [k for k, value in enumerate(outputs.values) if recorder.slot_of(value) is not None]
-        note_dependence(recorder, bool(seen), name_of(f))
-        value = outputs.rebuild(
-            [None if value is None else release(settle(value)) for value in outputs.values]
-        )
-        if not seen:
-            return value, [(variable.space.zeros()[()], variable) for variable in variables]
-        gradients = tape.gradient([outputs.values[k] for k in seen], variables, [vectors[k] for k in seen])
-        return value, list(zip(gradients, variables, strict=True))
-
-    return derived(both, f, "implicit_value_and_grad")
-
-
-def implicit_grad(f: Function) -> Function:
-    """A function that returns ``[(gradient, variable), ...]`` for the trainable Variables that `f` reads.
-
-    Examples
-    --------
-    >>> import autodiff as ad
-    >>> w = ad.Variable(3.0, name="w")
-    >>> ad.implicit_grad(lambda x: w * w * x)(2.0)
-    [(np.float64(12.0), Variable(3., name='w'))]
-    """
-    both = implicit_value_and_grad(f)
-    return derived(lambda *args, **kwargs: both(*args, **kwargs)[1], f, "implicit_grad")

@@ -3,10 +3,8 @@
 from functools import wraps
 from typing import Any
 
-import numpy as np
-
 from autodiff.core.containers import flatten
-from autodiff.transforms.arguments import Function, check_function, name_of
+from autodiff.transforms.arguments import Function, check_function, is_integer, name_of
 from autodiff.transforms.checkpointing.effects import carry_out, is_array, with_effects
 from autodiff.transforms.checkpointing.loop import Loop, Step, recording_tape
 
@@ -97,7 +95,7 @@ def _copied(state: Any) -> Any:
 
 
 def _count(value: Any, name: str) -> int:
-    if isinstance(value, (bool, np.bool_)) or not isinstance(value, (int, np.integer)):
+    if not is_integer(value):
         raise TypeError(f"{name} must be an integer, but it is {value!r}.")
     if value < 0:
         raise ValueError(f"{name} must not be negative, but it is {value}.")

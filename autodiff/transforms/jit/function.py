@@ -1,4 +1,8 @@
-"""The compiled function: it finds the Program that fits a call, or records one, or runs eagerly."""
+"""The compiled function: it finds the Program that fits a call, or records one, or runs eagerly.
+
+`_dispatch` is the plain way. Before it, `__call__` tries two quicker ones to the same result: the replay that
+`direct` generated for the last call, and then the latest path under the call's `quick_key`.
+"""
 
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -6,8 +10,6 @@ from functools import update_wrapper
 from time import perf_counter
 from types import MethodType
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from autodiff.compiler.kernels import numba_enabled
 from autodiff.compiler.tracing import floating_errors_raise
@@ -17,34 +19,16 @@ from autodiff.core.spaces import space_of
 from autodiff.core.updates import locked
 from autodiff.transforms.arguments import Argnums, Function, check_function, name_of
 from autodiff.transforms.jit.direct import MISS, direct_replay
+from autodiff.transforms.jit.entry import Entry
 from autodiff.transforms.jit.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, Policy
-from autodiff.transforms.jit.signature import TRACED_SCALARS, Signature, check_static, static_places
+from autodiff.transforms.jit.signature import Signature, check_static, quick_key, static_places
 from autodiff.transforms.monitoring import monitor
 
 if TYPE_CHECKING:
-    from autodiff.compiler.captures import Captures
     from autodiff.transforms.jit.recording import Path
 
 MOST_SIGNATURES, MOST_PATHS = 64, 8
 _EAGER, _TIMED = object(), object()  # in place of a result: run the function as it is, and also time that
-
-
-class _Entry:
-    """What was recorded for one signature, while the captures were as in `captures`."""
-
-    def __init__(self, captures: "Captures | None", label: str) -> None:
-        self.captures, self.label = captures, label
-        self.is_current: Callable[[], bool] = captures.unchanged if captures else lambda: True
-        self.paths: tuple[Path, ...] = ()  # the latest to fit comes first
-
-    def change(self) -> str:
-        return (self.captures and self.captures.change()) or "something that it captures"
-
-    def start_again(self) -> object:
-        """Discard a recorded call for an eager one, which must draw the same random numbers."""
-        if self.captures:
-            self.captures.rewind()
-        return _EAGER
 
 
 class Jitted:
@@ -54,8 +38,8 @@ class Jitted:
         update_wrapper(self, f, updated=())
         self.__name__ = f"jit({name_of(f)})"
         self._f, self._static, self._has_captures = f, tuple(static_argnums), captures
-        self._entries: dict[tuple, _Entry] = {}
-        self._shortcuts: dict[tuple | None, _Entry] = {}  # the same, for calls with only arrays and floats
+        self._entries: dict[tuple, Entry] = {}
+        self._shortcuts: dict[tuple | None, Entry] = {}  # the same, for calls with only arrays and floats
         self._direct: Callable[[tuple], Any] | None = None  # the quickest way, for calls like the last
         self._policy = Policy()
         self._recordings = 0
@@ -79,7 +63,7 @@ class Jitted:
             return self._f(*args, **kwargs)
         shortcut = tried = None
         if not (kwargs or active() or may_differ()):
-            shortcut = _shortcut(args)
+            shortcut = quick_key(args)
             entry = self._shortcuts.get(shortcut)
             if entry is not None and (path := entry.paths[0]).is_pure and entry.is_current():
                 try:
@@ -128,6 +112,7 @@ class Jitted:
         return self._f(*args, **kwargs) if result is _EAGER else result
 
     def _replay_or_record(self, signature: Signature, is_followed: bool, tried: "Path | None") -> Any:
+        """`is_followed` tells that a differentiation is open. The path `tried` is known not to fit."""
         entry = self._entries.get(signature.key)
         if entry is None:
             debt, cause = NEW_SIGNATURE, "its shapes or static arguments change on most calls"
@@ -153,7 +138,7 @@ class Jitted:
         return self._record(signature, entry, is_followed, debt, cause)
 
     def _record(
-        self, signature: Signature, entry: _Entry | None, is_followed: bool, debt: float, cause: str
+        self, signature: Signature, entry: Entry | None, is_followed: bool, debt: float, cause: str
     ) -> Any:
         from autodiff.compiler.captures import Captures
         from autodiff.compiler.interpreter import interpreter
@@ -166,13 +151,13 @@ class Jitted:
             captures = Captures(self._f, *signature.objects) if self._has_captures else None
             if captures and captures.obstacle:
                 return self._give_up(captures.obstacle, OBSTACLE, start)
-            entry = _Entry(captures, ", ".join(str(space_of(array)) for array in signature.arrays))
+            entry = Entry(captures, ", ".join(str(space_of(array)) for array in signature.arrays))
         try:
             path = Path(self._f, signature, entry.captures)
         except Exception as error:
             # Only an eager call can tell the function's own exception from one that tracing caused.
             self._give_up(f"it raised {type(error).__name__} while it was recorded", NEW_PATH, start)
-            return entry.start_again()
+            return _start_again(entry)
         self._recordings += 1
 
         outputs, path.recorded = path.recorded, None
@@ -186,18 +171,18 @@ class Jitted:
             self._keep(signature.key, entry, path)
 
         if outputs is None:
-            return entry.start_again()
+            return _start_again(entry)
         if is_followed:
             if path.hides:
                 self._hidden(path)
-                return entry.start_again()
+                return _start_again(entry)
             if obstacle:  # the Program is right for this call alone, which is not worth compiling for
                 return path.follow_once(signature)
             return self._follow(path, signature, outputs)
         with locked(path.assignments):
-            return entry.start_again() if path.is_overtaken() else path.commit(signature, outputs)
+            return _start_again(entry) if path.is_overtaken() else path.commit(signature, outputs)
 
-    def _keep(self, key: tuple, entry: _Entry, path: "Path") -> None:
+    def _keep(self, key: tuple, entry: Entry, path: "Path") -> None:
         entry.paths = (path, *entry.paths[: MOST_PATHS - 1])
         self._entries[key] = entry
         for oldest in list(self._entries)[:-MOST_SIGNATURES]:
@@ -237,12 +222,7 @@ class Jitted:
             lines.append(f"It has settled into eager mode, because {self._policy.reason}.")
         lines += self._notes
         for entry in list(self._entries.values()):
-            for path in entry.paths:
-                lines.append(f"Compiled for ({entry.label}):")
-                lines += [f"    {line}" for line in path.executable.describe()]
-                lines += [
-                    f"    {n} guard{'s' * (n != 1)} on {what}" for what, n in path.guards.most_common(5)
-                ]
+            lines += entry.describe()
         return "\n".join(lines)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -258,18 +238,10 @@ class Jitted:
         return f"<{self.__name__}>"
 
 
-def _shortcut(args: tuple) -> tuple | None:
-    """A quick key for a call whose arguments are all arrays and floats."""
-    key: list[Any] = []
-    for arg in args:
-        kind = type(arg)
-        if kind is np.ndarray and arg.dtype.kind in "biufc" and arg.dtype.isnative:
-            key.append((arg.shape, arg.dtype, arg.strides))
-        elif kind in TRACED_SCALARS:
-            key.append(kind)
-        else:
-            return None
-    return tuple(key)
+def _start_again(entry: Entry) -> object:
+    """Discard a recorded call for an eager one."""
+    entry.rewind()
+    return _EAGER
 
 
 def jit(f: Function, static_argnums: Argnums = ()) -> Jitted:

@@ -13,7 +13,14 @@ from autodiff.core.primitive import NUMBERS, Primitive, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.primitives.conventions import current
-from autodiff.transforms.arguments import Function, locate, name_of, parameter_names, parameters_of
+from autodiff.transforms.arguments import (
+    Function,
+    is_integer,
+    locate,
+    name_of,
+    parameter_names,
+    parameters_of,
+)
 
 TRACED_SCALARS = NUMBERS - {int, bool, complex}
 IMMUTABLE = (int, float, complex, str, bytes, type(None), type(...), range, np.generic, np.dtype, type, Enum)
@@ -118,9 +125,23 @@ class Signature:
         return f(*arguments[: self.count], **dict(zip(self.names, arguments[self.count :], strict=True)))
 
 
+def quick_key(args: tuple) -> tuple | None:
+    """A cheaper key than `Signature`'s, or None unless the arguments are all arrays and floats."""
+    key: list[Any] = []
+    for arg in args:
+        kind = type(arg)
+        if kind is np.ndarray and arg.dtype.kind in "biufc" and arg.dtype.isnative:
+            key.append((arg.shape, arg.dtype, arg.strides))
+        elif kind in TRACED_SCALARS:
+            key.append(kind)
+        else:
+            return None
+    return tuple(key)
+
+
 def check_static(f: Function, argnum: Any) -> int | str:
     """One of `static_argnums`, if `f` can have such an argument."""
-    if isinstance(argnum, bool) or not isinstance(argnum, (int, np.integer, str)):
+    if not (is_integer(argnum) or isinstance(argnum, str)):
         raise TypeError(f"static_argnums takes positions or parameter names, but got {argnum!r}.")
     parameters = parameters_of(f)
     kinds = {p.kind for p in parameters or ()}
