@@ -18,7 +18,7 @@ from autodiff.cli.errors import UsageError, described
 from autodiff.cli.grammar import parse
 from autodiff.cli.models import load_function, split_reference
 from autodiff.cli.steps import Expression
-from autodiff.cli.terminal import printable, shortened, tell
+from autodiff.cli.terminal import shortened, tell
 from autodiff.cli.tokens import QUOTES, Source
 from autodiff.cli.vocabulary import FUNCTIONS
 from autodiff.core.errors import IndependentOutputWarning
@@ -90,7 +90,7 @@ def _of_expression(text: str, values: dict[str, Any]) -> Call:
     # A positional-only parameter may bear the name of a keyword, such as lambda.
     parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in values]
     f.__name__ = f.__qualname__ = expression.name or "f"
-    vars(f).update(__signature__=inspect.Signature(parameters), __source__=printable(" ".join(text.split())))
+    vars(f).update(__signature__=inspect.Signature(parameters), __source__=" ".join(text.split()))
     notes = list(dict.fromkeys(expression.notes))[:3]
     if unused := [name for name in values if name not in expression.variables]:
         notes.append(f"the expression does not use {shortened(', '.join(unused))}, so that derivative is 0.")

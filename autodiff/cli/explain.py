@@ -9,7 +9,6 @@ from autodiff.cli.bindings import is_binding
 from autodiff.cli.calls import add_call_arguments, read_call, running, tell_notes
 from autodiff.cli.errors import UsageError
 from autodiff.cli.terminal import shortened, show, tell
-from autodiff.explain import explain
 
 SUMMARY = "Show each operation of an expression or a function, with its value and its derivative."
 _STDOUT = "-"
@@ -31,6 +30,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace, out: TextIO) -> int:
+    from autodiff.explain.explanation import Explanation
+    from autodiff.explain.recording import record
+
     html, dot = _destination("--html", options.html), _destination("--dot", options.dot)
     if html and html == dot:
         raise UsageError("--html and --dot name the same file. Give each its own.")
@@ -39,9 +41,10 @@ def run(options: Namespace, out: TextIO) -> int:
     call = read_call(options)
     prints_dot = options.dot is not None and dot is None
     with running(call):
-        argnums = tuple(call.places.values())
-        explanation = explain(call.f, *call.args, mode=options.mode, argnums=argnums, **call.kwargs)
-        text = explanation.to_dot().rstrip() if prints_dot else str(explanation)
+        # Not by `ad.explain`, whose own keywords would take the function's, if it has a `mode`.
+        recorded = record(call.f, call.args, call.kwargs, tuple(call.places.values()))
+        explanation = Explanation(recorded, options.mode)
+        text = explanation.to_dot().rstrip() if prints_dot else explanation.to_text()
         if html:
             _write(html, explanation.to_html)
         if dot:

@@ -9,7 +9,7 @@ import numpy as np
 
 from autodiff.cli.errors import UsageError
 from autodiff.cli.values import read_value
-from autodiff.transforms.arguments import Function, name_of, parameter_names
+from autodiff.transforms.arguments import Function, name_of, parameter_names, parameters_of
 
 
 def arguments_for(f: Function, words: Sequence[str]) -> list[Any]:
@@ -51,7 +51,7 @@ def _brief(value: Any) -> str:
 def _readings(f: Function, word: str, position: int) -> Iterator[list[Any]]:
     """The arguments that a word may give from this position on, the likeliest first."""
     names = parameter_names(f)[position:]
-    parameters = [inspect.signature(f).parameters[name] for name in names]
+    parameters = [p for p in parameters_of(f) or () if p.name in names]
     value = read_value(word, whole=bool(parameters) and parameters[0].annotation in (int, "int"))
     if not isinstance(value, dict):
         yield [value]
@@ -72,12 +72,10 @@ def _readings(f: Function, word: str, position: int) -> Iterator[list[Any]]:
 
 
 def _misfit(f: Function, args: Sequence[Any]) -> str | None:
-    try:
-        signature = inspect.signature(f)
-    except (TypeError, ValueError):  # compiled functions may not tell
+    if parameters_of(f) is None:  # compiled functions may not tell
         return None
     try:
-        signature.bind(*args)
+        inspect.signature(f).bind(*args)
     except TypeError as error:
         return str(error)
     return None

@@ -1,10 +1,10 @@
 """The words and colours of a story's graph, which its Graphviz and SVG drawings share."""
 
 import textwrap
-import unicodedata
 from dataclasses import dataclass
 
 from autodiff.explain.story import Edge, Story
+from autodiff.explain.text import printable
 
 LONGEST_LINE = 44
 LONGEST_PARTIAL = 14
@@ -31,17 +31,6 @@ class Caption:
     tooltip: tuple[str, ...]
 
 
-def printable(text: str) -> str:
-    """Spell out control characters and lone surrogates, which XML and UTF-8 cannot hold."""
-    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else repr(c)[1:-1] for c in text)
-
-
-def shorten(text: str, longest: int = LONGEST_LINE) -> str:
-    """Make `text` printable, and cut it to one line of a box."""
-    text = printable(text)
-    return text if len(text) <= longest else text[: longest - 1] + "…"
-
-
 def caption(story: Story, index: int) -> Caption:
     """Word the box of one row, with the derivatives of the story's mode."""
     row = story.rows[index]
@@ -55,11 +44,11 @@ def caption(story: Story, index: int) -> Caption:
     notes = list(dict.fromkeys(notes))
     source = [f"line {row.place.line}: {row.place.text.strip()}"] if row.place else []
     return Caption(
-        shorten(formula),
-        shorten(row.value),
-        tuple(shorten(line, 2 * LONGEST_LINE) for line in derivatives),
+        printable(formula, LONGEST_LINE),
+        printable(row.value, LONGEST_LINE),
+        tuple(printable(line, 2 * LONGEST_LINE) for line in derivatives),
         tuple(line for note in notes for line in textwrap.wrap(printable(note), 34, max_lines=6)),
-        tuple(shorten(line, 400) for line in (formula, row.value, *derivatives, *notes, *source) if line),
+        tuple(printable(line, 400) for line in (formula, row.value, *derivatives, *notes, *source) if line),
     )
 
 
@@ -73,6 +62,6 @@ def heading(story: Story) -> list[str]:
     """The lines above the graph: the call, and why any derivatives are missing."""
     failures = dict.fromkeys(sweep.failure for sweep in story.sweeps if sweep.mode == story.mode)
     return [
-        f"{shorten(story.title, 60)} = {shorten(story.value)}",
+        f"{printable(story.title, 60)} = {printable(story.value, LONGEST_LINE)}",
         *(line for failure in failures for line in textwrap.wrap(printable(failure), 60, max_lines=6)),
     ]

@@ -10,15 +10,12 @@ from autodiff.core.spaces import Array, Space, space_of
 from autodiff.explain.origins import CONSTANT, Origin, Step, faults, rank, trace_back
 from autodiff.explain.remedies import GIVEN, for_derivative, for_value
 from autodiff.explain.sites import Line, Site, name_of
+from autodiff.explain.text import printable_lines
 from autodiff.primitives.kinds import Elementwise, chain
 
 UNSEEN = "code that could not be followed"
 _ORDINALS = {1: "", 2: "second ", 3: "third "}
 _MOST_OPERANDS = 4
-
-
-def _printable(text: str) -> str:
-    return "".join([c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text])
 
 
 def _place(line: Line | None) -> str:
@@ -123,4 +120,4 @@ def diagnose(results: Sequence[Step], what: str) -> str:
         site = _site(turn.step)
         call = _call(Site(turn.step.primitive, tuple(turn.step.operands), site.line), turn)[0]
         lines[-1:-1] = [f"It became nan in {_subject(site) if site.modes else call}.", _place(site.line)]
-    return _printable("\n".join(lines))
+    return printable_lines("\n".join(lines))

@@ -1,18 +1,24 @@
 """What `explain` returns."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from autodiff.core.progenitor import stop_recording
-from autodiff.explain.glances import printable
 from autodiff.explain.recording import Record
 from autodiff.explain.rows import Rows
 from autodiff.explain.story import Mode, Story, Sweep
 from autodiff.explain.sweeps import directions, forward_sweep, reverse_sweep
 from autodiff.explain.table import render_html, render_text
+from autodiff.explain.text import fitted, printable
+
+_COMPLEX = {
+    "reverse": "The adjoint of a complex z is ∂f/∂Re z + i ∂f/∂Im z, so local derivatives enter conjugated.",
+    "forward": "A tangent of 1 moves a complex input along the real axis only.",
+}
 
 
 class Explanation:
@@ -45,6 +51,10 @@ class Explanation:
             )
         if "reverse" in modes and any(space.dtype.kind == "c" for space in spaces):
             remarks.append("The result is complex, so the adjoints are those of its real part.")
+        if any(record.tape.space(slot).dtype.kind == "c" for slot in range(len(record.inputs))):
+            remarks += [_COMPLEX[mode] for mode in modes]
+        if any("·" in edge.formula for row in self._rows.rows for edge in row.edges):
+            remarks.append("In a local derivative, · stands for a change in the operand.")
         if "forward" in modes and len(self._directions) < self._direction_count:
             remarks.append(
                 f"Forward mode takes a pass for each input, and {len(self._directions)} of "
@@ -69,6 +79,10 @@ class Explanation:
         """All that is shown, in both modes, as records of text."""
         return self._whole
 
+    def to_text(self) -> str:
+        """The table. ``str(e)`` is the same, with stand-ins for what standard output cannot encode."""
+        return render_text(self._shown)
+
     def to_dot(self) -> str:
         """The graph as Graphviz source."""
         from autodiff.explain.dot import render_dot
@@ -90,7 +104,7 @@ class Explanation:
         return target
 
     def __str__(self) -> str:
-        return render_text(self._shown)
+        return fitted(self.to_text(), sys.stdout)
 
     __repr__ = __str__
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import groupby
 
-from autodiff.explain.recording import Step
+from autodiff.explain.annotated_tape import Step
 
 SHORT = 40
 """A trace of this many steps is shown whole."""

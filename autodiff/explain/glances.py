@@ -1,4 +1,4 @@
-"""Values and names in a few characters."""
+"""Values in a few characters."""
 
 from typing import Any, NamedTuple
 
@@ -20,8 +20,11 @@ class Summary(NamedTuple):
     nans: int = 0
 
 
-def glance(value: Array) -> Any:
-    """All that `show` needs of a value, safe from later writes and small enough to keep for every step."""
+def glance(value: Array, most: int = FEW) -> Any:
+    """All that `show` needs of a value, safe from later writes and small enough to keep for every step.
+
+    An array of up to `most` elements is kept whole.
+    """
     if type(value) is np.float64:
         return value
     if type(value) is tuple:
@@ -29,7 +32,7 @@ def glance(value: Array) -> Any:
     value = primal(value)
     if type(value) is not np.ndarray:
         return value
-    if value.size <= FEW:
+    if value.size <= most:
         return value.copy()
     real = np.abs(value) if value.dtype.kind == "c" else value
     low, high = real.min(), real.max()
@@ -62,13 +65,3 @@ def _nested(item: Any) -> str:
     if isinstance(item, list):
         return f"[{', '.join(map(_nested, item))}]"
     return str(item) if isinstance(item, int) else f"{item + 0:.6g}"  # adding 0 turns -0 into 0
-
-
-def printable(text: str, width: int = 200) -> str:
-    """A user's text on one line, with whatever a terminal would obey spelled out."""
-    text = text if len(text) <= width else text[: width - 1] + "…"
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.core.primitive import Primitive
-from autodiff.explain.glances import printable, show
+from autodiff.explain.glances import show
+from autodiff.explain.text import printable
 from autodiff.primitives.formulas import Call, Formula, Symbol
 from autodiff.primitives.indexing import fill
 from autodiff.primitives.kinds import Elementwise, Linear, Multilinear
@@ -62,6 +63,8 @@ def call(operation: Primitive | str, operands: Sequence[Text], options: dict[str
             return Text(f"{left.within(max(binding, _SUM))} {sign} {right.within(binding + 1)}", binding)
         if name == "negative":
             return Text(f"-{operands[0].within(_POWER)}", _SIGN)
+        if name == "inverse_length":
+            return Text(f"1 / {operands[0].within(_SIGN)}", _PRODUCT)
         if name == "square":
             return Text(f"{operands[0].within(_ATOM)}**2", _POWER)
         if name == "take":
@@ -69,7 +72,7 @@ def call(operation: Primitive | str, operands: Sequence[Text], options: dict[str
         if name in ("put", "add_at"):
             place, sign = _index(options["index"], texts[2:]), "=" if name == "put" else "+="
             return Text(f"{texts[0]} with [{place}] {sign} {texts[1]}", _COMPARE)
-        name = _NAMES.get(name, name)
+        name = _NAMES.get(name, name).removeprefix("special_")
     if len(texts) > _MOST_OPERANDS:
         texts = [*texts[:2], "…", texts[-1]]
     shown = {} if operation.opaque else options
@@ -100,7 +103,8 @@ def local_derivative(
         if len(text) <= _LONGEST:
             return text
         prime = "′" if len(operands) == 1 else f"′{position + 1}"
-        return f"{primitive.name}{prime}({', '.join(operand.text for operand in operands)})"
+        name = primitive.name.removeprefix("special_")
+        return f"{name}{prime}({', '.join(operand.text for operand in operands)})"
     if isinstance(primitive, (Linear, Multilinear)):
         held = (primitive.operands or len(operands)) if isinstance(primitive, Linear) else 0
         changes = [Text("0")] * held + list(operands[held:])

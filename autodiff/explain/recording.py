@@ -1,120 +1,22 @@
-"""The tape behind an explanation: the usual one, with a glance at each value and the line that made it."""
+"""One call of the user's function on an annotated tape, with names for its inputs and outputs."""
 
-import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.containers import flatten
-from autodiff.core.errors import user_frame
-from autodiff.core.node import Node, primal
-from autodiff.core.primitive import NUMBERS, Primitive
+from autodiff.core.primitive import NUMBERS
 from autodiff.core.progenitor import stop_recording
-from autodiff.core.spaces import Array, space_of
-from autodiff.core.tape import Tape
-from autodiff.explain.glances import FEW, Summary, glance, printable, show
-from autodiff.primitives.kinks import kind_of_kink, kink_of
+from autodiff.core.spaces import space_of
+from autodiff.core.variable import Variable
+from autodiff.explain.annotated_tape import AnnotatedTape, Step
+from autodiff.explain.glances import FEW, glance, show
+from autodiff.explain.text import printable
 from autodiff.transforms.arguments import Argnums, Function, locate, name_of, parameter_names, parameters_of
 from autodiff.transforms.boundary import Leaves, as_input
-
-MOST_OPERATIONS = 200_000
-_SUMMARISED_WRITES = 300  # a summary reads the whole buffer, which would make a long filling loop quadratic
-_ORDERINGS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
-
-
-@dataclass(slots=True)
-class Step:
-    """An input or an operation.
-
-    Attributes
-    ----------
-    slots : where its outputs are on the tape. A comparison has none.
-    entry : the slot of the call, which for several outputs comes before them
-    operation : a primitive, or the name of what Python asked for, or None for an input
-    parents, constants : for each operand, its slot and None, or None and its name or a glance at it
-    site : the same for each turn of a loop
-    kink : the kind of special point that it met, if any
-    rules : the primitive whose rules the tape took, which a block may have changed
-    """
-
-    slots: Sequence[int]
-    value: Any
-    entry: int | None = None
-    operation: Primitive | str | None = None
-    parents: Sequence[int | None] = ()
-    constants: Sequence[Any] = ()
-    options: dict[str, Any] = field(default_factory=dict)
-    code: CodeType | None = None
-    line: int = 0
-    site: Any = None
-    kink: str = ""
-    rules: Primitive | None = None
-
-
-class AnnotatedTape(Tape):
-    """A tape that also keeps a `Step` for all that happens to its Nodes."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.steps: list[Step] = []
-        self.operations = 0
-
-    def check_length(self) -> None:
-        if self.operations > MOST_OPERATIONS:
-            raise ValueError(
-                f"explain takes at most {MOST_OPERATIONS:,} operations, and this call has more.\n"
-                "Explain a shorter loop or one part of the function. ad.grad has no such limit."
-            )
-
-    def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
-        first, (values, parents) = len(self.entries), self.unwrap(args)
-        step = self._begin(primitive, values, parents)
-        out = super().process(primitive, args, options)
-        step.options, end = options, len(self.entries)
-        if end > first:
-            step.rules = self.entries[first].primitive
-            step.entry, step.slots = first, range(first + (type(out) is tuple), end)
-        if primitive.in_place and self.operations > _SUMMARISED_WRITES and out.size > FEW:
-            step.value = Summary(space_of(out))
-        else:
-            step.value = glance(out)
-        if kink_of(primitive):
-            step.kink = kind_of_kink(primitive, primal(out), [primal(v) for v in values], options)
-        elif primitive.name in _ORDERINGS and np.any(operator.eq(*map(primal, values))):
-            step.kink = "boundary"
-        self.steps.append(step)
-        return out
-
-    def reveal(self, node: Node, request: str, lossless: bool) -> Array:
-        value = super().reveal(node, request, lossless)
-        step = self._begin(request, [value], [node.tag])
-        step.value = glance(value)
-        self.steps.append(step)
-        return value
-
-    def _begin(self, operation: Primitive | str, values: list[Array], parents: list[int | None]) -> Step:
-        self.operations += 1
-        self.check_length()
-        frame, _ = user_frame()
-        constants = [_constant(v, frame) if parent is None else None for v, parent in zip(values, parents)]
-        code, site = frame.f_code, (id(frame.f_code), frame.f_lasti, operation)
-        return Step((), None, None, operation, parents, constants, {}, code, frame.f_lineno, site)
-
-
-def _constant(value: Array, frame: FrameType) -> Any:
-    """The user's own name for a constant array, or else a glance at it."""
-    if type(value) in NUMBERS:
-        return value
-    for name, local in frame.f_locals.items():
-        if local is value:
-            return printable(name, 40)
-    for name in frame.f_code.co_names:
-        if frame.f_globals.get(name) is value:
-            return printable(name, 40)
-    return glance(value) if space_of(value).size <= FEW else Summary(space_of(value))
 
 
 @dataclass
@@ -129,6 +31,7 @@ class Record:
     """
 
     tape: AnnotatedTape
+    name: str
     title: str
     value: str
     inputs: list[str]
@@ -182,20 +85,30 @@ def _record(f: Function, given: dict[Any, Any], places: Sequence[int | str]) -> 
             given[place] = leaves.rebuild(nodes)
         positional = [value for place, value in given.items() if isinstance(place, int)]
         out = f(*positional, **{place: value for place, value in given.items() if isinstance(place, str)})
+        tape.note_variables()
         result = Leaves.of_output(out, name_of(f))
         values, slots = tape.unwrap(result.values)
     tape.check_length()  # the function may have caught the error
+    tape.drop_scaffolding(slots)
 
-    name = printable(name_of(f), 40).replace("<lambda>", "f")
+    name = printable(name_of(_unbound(f)), 40).replace("<lambda>", "f")
     arguments = printable(", ".join(f"{names[place]}={labels[place]}" for place in given), 120)
     outputs = [(n, slot) for n, slot, space in zip(_leaf_names(name, result), slots, result.spaces) if space]
-    value = printable(show(tuple(value for value in values[:20] if value is not None)))
+    value = printable(show(tuple(value for value in values[:20] if value is not None)), 200)
     source = getattr(f, "__source__", None)
     source = source if isinstance(source, str) else None
-    return Record(tape, f"{name}({arguments})", value, inputs, outputs, source, [])
+    return Record(tape, name, f"{name}({arguments})", value, inputs, outputs, source, [])
+
+
+def _unbound(f: Function) -> Function:
+    return _unbound(f.func) if isinstance(f, partial) and not hasattr(f, "__name__") else f
 
 
 def _label(argument: Any) -> str:
+    if isinstance(argument, Variable):
+        argument = argument.value
+    if type(argument) in (list, tuple) and len(argument) <= FEW and all(type(x) in NUMBERS for x in argument):
+        return f"[{', '.join(map(show, argument))}]"
     if type(argument) in NUMBERS or (type(argument) is np.ndarray and argument.dtype.kind in "biufc"):
         return show(argument) if np.size(argument) <= FEW else str(space_of(argument))
     return repr(argument) if argument is None or type(argument) is str else "…"

@@ -10,17 +10,20 @@ import numpy as np
 from autodiff.core.backward import Update
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Entry
+from autodiff.explain.annotated_tape import Step
 from autodiff.explain.folding import fold
-from autodiff.explain.glances import counted, printable, show
+from autodiff.explain.glances import show
 from autodiff.explain.notation import Text, call, constant, local_derivative
-from autodiff.explain.recording import Record, Step
+from autodiff.explain.recording import Record
 from autodiff.explain.sources import locate_lines
 from autodiff.explain.story import Edge, Listing, Place, Row
+from autodiff.explain.text import counted, printable
 from autodiff.primitives.kinds import Elementwise
 
 WIDE = 8
 """An operation with more operands than this has one edge for each row that they come from."""
 
+_OWN_NAME = re.compile(r"[^\W\d_]\w{0,15}")
 _KINKS = {
     "kink": "This is at a kink, where there is no derivative. The slope shown is a convention.",
     "tie": "This is a tie, where there is no derivative. How the slope is shared is a convention.",
@@ -65,11 +68,29 @@ class Rows:
         while any(re.fullmatch(rf"{letter}\d+", name) for name in self.record.inputs):
             letter = "w" if letter == "v" else letter + "w"
         operations = [step for step in self.steps if step.operation and step.entry is not None]
+        own = self._own_names(letter)
         for number, step in enumerate(operations, 1):
-            names[step.entry] = name = f"{letter}{number}"  # type: ignore[index]
+            names[step.entry] = name = own.get(step.entry, f"{letter}{number}")  # type: ignore[index, arg-type]
             for k, slot in enumerate(step.slots):
                 names[slot] = name if len(step.slots) == 1 else f"{name}[{k}]"
         return names
+
+    def _own_names(self, letter: str) -> dict[int, str]:
+        """The user's names for slots, where a name means one value only: not the running sum of a loop."""
+        # An expression's variables are those of its interpreter.
+        seen = self.record.tape.variables if self.record.source is None else {}
+        variables = {slot: name for slot, name in seen.items() if slot in self.row_of}
+        if not variables:
+            return {}
+        uses = Counter(variables.values())
+        taken = {re.split(r"\W", name)[0] for name in (self.record.name, *self.record.inputs)}
+        taken.update(fixed for step in self.steps for fixed in step.constants if type(fixed) is str)
+        return {
+            slot: name
+            for slot, name in variables.items()
+            if uses[name] == 1 and name not in taken and _OWN_NAME.fullmatch(name)
+            if not re.fullmatch(rf"{letter}\d+", name)
+        }
 
     def _find_sources(self) -> tuple[tuple[Listing, ...], dict]:
         shown = [self.steps[group.start] for group in self.groups if len(group) == 1]
@@ -168,7 +189,7 @@ class Rows:
                 yield step.slots[0], _fate_notes(self.names[step.slots[0]], own)
             elif step.entry is None:
                 is_stop = getattr(step.operation, "name", "") == "stop_gradient"
-                own = frozenset(["stop" if is_stop else "branch"])
+                own = frozenset(["stop" if is_stop else "internal" if step.is_internal else "branch"])
             for position, slot in enumerate(step.parents):
                 if slot is not None and own:
                     is_cut = "result" in own and _is_flat(step.rules, position)
@@ -184,7 +205,7 @@ def _fate_notes(name: str, fates: frozenset[str]) -> list[str]:
     if "result" in fates:
         also = "This input also steered a branch or a mask, which its derivative takes for a constant."
         return [also] if "branch" in fates else []
-    if "branch" in fates:
+    if fates & {"branch", "internal"}:
         return [
             f"{name} only steered a branch, so it gets no derivative, although the result may depend on it: "
             "a comparison gives True or False, which has no slope."

@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from types import CodeType
 
-from autodiff.explain.glances import printable
 from autodiff.explain.story import Listing, Place
+from autodiff.explain.text import printable
 
 _LONGEST_FUNCTION, _CONTEXT = 100, 3  # lines
+_LONGEST_LINE = 200
 
 
 def locate_lines(
@@ -24,7 +25,9 @@ def locate_lines(
     for file, wanted in by_file.items():
         text = _lines_of(file)
         for first, last in _merged(sorted(_span(code, line) for code, line in wanted)):
-            shown = tuple(printable(line.rstrip().expandtabs(4)) for line in text[first - 1 : last])
+            shown = tuple(
+                printable(line.rstrip().expandtabs(4), _LONGEST_LINE) for line in text[first - 1 : last]
+            )
             for code, line in wanted:
                 if first <= line <= last:
                     own = shown[line - first].strip() if line - first < len(shown) else ""

@@ -18,7 +18,7 @@ from autodiff.primitives.kinks import zero_meets_infinity
 from autodiff.transforms.boundary import conjugate
 from autodiff.transforms.tape_forward import push_along
 
-_MOST_PASSES, _FORWARD_BUDGET = 6, 200_000  # operations, over all forward passes
+_MOST_PASSES, _FORWARD_BUDGET = 6, 150_000  # operations, over all forward passes
 _MOST_NOTES = 2
 
 
@@ -36,11 +36,13 @@ class _Notes:
             return
         row = self.rows.row_of[slot]
         for partial, vector, tracked in zip(entry.primitive.partials, vectors, entry.tracked):
-            if not tracked or vector is None or _is_ordinary(vector):
+            if not tracked or vector is None or len(self.notes.get(row, ())) >= _MOST_NOTES:
                 continue
-            if len(self.notes.get(row, ())) < _MOST_NOTES and np.any(
-                zero_meets_infinity(vector, partial(entry.out, *entry.args))  # type: ignore[misc]
-            ):
+            is_finite = _is_finite(vector)
+            if is_finite and np.count_nonzero(vector) == vector.size:
+                continue
+            slope = partial(entry.out, *entry.args)  # type: ignore[misc]
+            if not (is_finite and _is_finite(slope)) and np.any(zero_meets_infinity(vector, slope)):
                 note = (
                     f"At {self.rows.names[slot]}, a zero met an infinity or a NaN in the chain rule. "
                     "What that product comes to is a convention."
@@ -59,10 +61,11 @@ class _Notes:
         return Sweep(mode, title, starts, tuple(texts), terms, tuple(results), self.notes)
 
 
-def _is_ordinary(vector: Array) -> bool:
-    if type(vector) is np.float64:
-        return vector != 0 and math.isfinite(vector)
-    return bool(np.all(vector) and np.isfinite(vector).all())
+def _is_finite(value: Array) -> bool:
+    if isinstance(value, float):
+        return math.isfinite(value)
+    finite = np.isfinite(value)
+    return np.count_nonzero(finite) == finite.size  # far quicker than `all` on a small array
 
 
 class _WatchedBackward(Backward):
@@ -78,7 +81,9 @@ class _WatchedBackward(Backward):
 
     def step(self, slot: int, entry: Entry) -> None:
         rows = self.rows
-        if (row := rows.row_of[slot]) != self._row:
+        if (row := rows.row_of.get(slot)) is None:  # it leads nowhere
+            return
+        if row != self._row:
             self._close_row()
             step = rows.step(row)
             self._row, self._is_single = row, step is not None and len(step.parents) <= WIDE
@@ -119,7 +124,7 @@ def reverse_sweep(rows: Rows) -> Sweep:
     record, backward = rows.record, _WatchedBackward(rows)
     seeds = [(slot, record.tape.space(slot).ones()) for _, slot in record.outputs if slot is not None]
     backward.run(seeds)
-    name = record.title.partition("(")[0] if len(record.outputs) != 1 else record.outputs[0][0]
+    name = record.name if len(record.outputs) != 1 else record.outputs[0][0]
     is_scalar = len(record.outputs) == 1 and not any(g.ndim for _, g in seeds)
     name = name if is_scalar else f"sum({name})"
     results = [
@@ -162,8 +167,9 @@ def forward_sweep(rows: Rows, wrt: str, source: int, seed: Array) -> Sweep:
     record, found_out = rows.record, _Notes(rows)
 
     def watch(slot: int, entry: Entry, tangents: Sequence[Array]) -> None:
+        if (row := rows.row_of.get(slot)) is None:  # it leads nowhere
+            return
         found_out.check(slot, entry, tangents)
-        row = rows.row_of[slot]
         if (step := rows.step(row)) and len(tangents) <= WIDE:
             spaces = [record.tape.space(part) for part in step.slots]
             found_out.terms[row] = list(_forward_terms(entry, tangents, spaces))

@@ -6,10 +6,11 @@ from itertools import zip_longest
 
 from rich.cells import cell_len
 
-from autodiff.explain.glances import printable
 from autodiff.explain.story import Row, Story, Sweep
+from autodiff.explain.text import printable
 
 _SOURCE_WIDTH, _LONGEST_SUM = 60, 8
+_LEGEND = "In a heading, · stands for the name of each row."
 
 
 def _sweeps(story: Story) -> list[Sweep]:
@@ -85,7 +86,7 @@ def _closing(story: Story) -> list[list[str]]:
     results = [f"{name} = {value}" for sweep in _sweeps(story) for name, value in sweep.results]
     sums = [line for sweep in _sweeps(story) if sweep.mode == "reverse" for line in _sums(story, sweep)]
     joins = ["Where paths join, their products add up:", *sums] if sums else []
-    return [lines for lines in (joins, [*notes, *story.remarks], results) if lines]
+    return [lines for lines in (joins, [*notes, *story.remarks, _LEGEND], results) if lines]
 
 
 def render_text(story: Story) -> str:

@@ -3,7 +3,6 @@
 Hypothesis is imported on first use, since only test suites need it.
 """
 
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from numbers import Real
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autodiff.transforms.arguments import check_function
+from autodiff.transforms.arguments import check_function, parameters_of
 from autodiff.verify.check import check_grads
 from autodiff.verify.judgement import FAIL, PASS
 from autodiff.verify.report import GradientCheckError, InconclusiveCheck, Report
@@ -263,10 +262,7 @@ def _count_arguments(p: Any) -> int:
     for function in (p, getattr(p, "function", None)):  # a primitive takes what its function takes
         if isinstance(function, np.ufunc):
             return function.nin
-        try:
-            parameters = inspect.signature(function).parameters.values()  # type: ignore[arg-type]
-        except (TypeError, ValueError):
-            continue
+        parameters = parameters_of(function) or ()  # type: ignore[arg-type]
         if count := sum(x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD for x in parameters):
             return count
     raise TypeError(

@@ -24,6 +24,7 @@ def power(x, n: int): return np.prod(np.stack([x for _ in range(n)]))
 def loop(x, n): return sum(x for _ in range(n))
 def pick(x, i): return np.sum(x[i])
 def layers(p): return np.sum(p["a"] * p["b"])
+def keyed(x, *, mode, argnums): return x * mode + argnums
 def silent(x): x * x
 def fails(x): raise ValueError("\\x1b[31m[bold]red\\nline")
 """
@@ -55,6 +56,7 @@ def output(line, encoding="utf-8"):
         ("lesson.py:power x=2 n=3", 8, {"x": 12}),
         ("lesson.py:pick x=[1,2] i=i.npy", 4, {"x": [0, 2]}),
         ("lesson.py:layers p=p.npz", 11, {"p": {"a": [3, 4], "b": [1, 2]}}),
+        ("lesson.py:keyed x=2 mode=3 argnums=1", 7, {"x": 3, "mode": 2, "argnums": 1}),
         ("sum(i^-1) i=i.npy", 2, {"i": [-1, -1]}),
         ("|z^2| z=2j", 4, {"z": {"real": 0, "imag": 4}}),
     ],

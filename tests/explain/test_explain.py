@@ -2,15 +2,18 @@
 
 import collections
 import dataclasses
+import functools
+import io
 import math
 import re
+import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from autodiff.explain import recording
+from autodiff.explain import annotated_tape
 from autodiff.explain.glances import show
 from autodiff.primitives import elementwise
 from autodiff.primitives.kinds import Elementwise
@@ -158,7 +161,7 @@ def test_traces_that_are_long_in_other_ways_are_short_to_read():
 
 
 def test_too_many_operations_are_refused_before_the_loop_ends(monkeypatch):
-    monkeypatch.setattr(recording, "MOST_OPERATIONS", 100)
+    monkeypatch.setattr(annotated_tape, "MOST_OPERATIONS", 100)
 
     def endless(x):
         while True:
@@ -289,3 +292,60 @@ def test_the_formula_is_that_of_the_rule_in_force():
     with ad.extend.override(np.floor, lambda out, x: 1.0):
         text = str(ad.explain(np.floor, 2.5))
     assert "∂v1/∂x = 1 " in text and "no derivative" not in text
+
+
+def names(explanation):
+    return [row.name for row in explanation.story().rows]
+
+
+def test_a_row_bears_the_users_name_if_that_means_one_value():
+    def square(t):
+        result = t * t
+        return result
+
+    def f(x):
+        wave, v1 = np.sin(x), np.cos(x)
+        total = wave + square(x)
+        total = total * v1
+        x = np.exp(total)
+        return x
+
+    assert names(ad.explain(f, 0.5)) == ["x", "wave", "v2", "result", "v4", "v5", "v6"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_residual_of_a_root_is_not_shown(mode):
+    def f(a):
+        np.cos(a)  # the user's own operations stay, even if they lead nowhere
+        return ad.root(lambda x: x * x - np.exp(a), 1.0)
+
+    explanation = ad.explain(f, 2.0, mode=mode)
+    formulas = [row.formula for row in explanation.story().rows]
+    assert formulas[1:3] == ["cos(a)", "exp(a)"] and formulas[3].startswith("solution(")
+    assert float(results(explanation, mode)["∂f/∂a"]) == pytest.approx(math.e / 2, rel=1e-5)
+
+
+def test_the_librarys_own_tests_get_no_note():
+    from autodiff.scipy.special import logsumexp
+
+    for f, x in (logsumexp, np.array([1.0, 2.0])), (lambda x: ad.taylor(np.sin, x, 2)[2], 0.5):
+        assert not any(row.notes for row in ad.explain(f, x).story().rows)
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252", "utf-8"])
+def test_printing_to_a_narrow_stream(encoding, monkeypatch):
+    stream = io.TextIOWrapper(io.BytesIO(), encoding)
+    monkeypatch.setattr(sys, "stdout", stream)
+    print(ad.explain(lambda x, θ: np.abs(x[0]) + θ, np.zeros(2), 1.0), flush=True)
+    sign = "∂" if encoding == "utf-8" else "d"
+    assert f"{sign}f/{sign}x = [0, 0]" in stream.buffer.getvalue().decode(encoding)
+
+
+def test_notation_is_explained_where_it_is_used():
+    scalar, indexed = ad.explain(np.sin, 1.0), ad.explain(lambda x: x[0], np.ones(2))
+    assert "a change in the operand" in indexed.to_text() and not scalar.story().remarks
+    assert "real axis" in ad.explain(np.abs, 3 + 4j, mode="forward").to_text()
+
+
+def test_a_partial_bears_the_name_of_its_function():
+    assert ad.explain(functools.partial(textbook, x2=5.0), 2.0).story().title == "textbook(x1=2)"

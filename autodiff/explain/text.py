@@ -1,0 +1,27 @@
+"""Making the user's text safe to show: nothing that a terminal would obey, and nothing it cannot encode."""
+
+# One character for one, so that a table keeps its columns.
+_STAND_INS = dict(zip("∂·×−–—…→←≤≥′", "d.*---~><<>'", strict=True))
+
+
+def printable(text: str, width: int | None = None) -> str:
+    """One line, cut to `width`, with control characters and lone surrogates spelled out."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if width is None or len(text) <= width else text[: width - 1] + "…"
+
+
+def printable_lines(text: str) -> str:
+    """As `printable`, but the line breaks stay."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def fitted(text: str, stream: object) -> str:
+    """The text, with a stand-in for each character that a stream cannot encode."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    missing = {ord(c): plain for c, plain in _STAND_INS.items() if not c.encode(encoding, "ignore")}
+    return text.translate(missing).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
