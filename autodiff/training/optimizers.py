@@ -5,7 +5,6 @@ All their state is in Variables too, which lets `jit` replay an update like any 
 
 from collections.abc import Iterable
 from math import inf
-from numbers import Integral
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -34,15 +33,7 @@ def _check_setting(name: str, value: Any, below: float = inf) -> Any:
     return value
 
 
-def check_staleness(staleness: int) -> int:
-    if not isinstance(staleness, Integral) or isinstance(staleness, bool):
-        raise TypeError(f"staleness must be a whole number of steps, but it is {staleness!r}.")
-    if staleness < 0:
-        raise ValueError(f"staleness must be at least 0, but it is {staleness}.")
-    return int(staleness)
-
-
-def _gradients(pairs: Pairs) -> dict[Variable, Array]:
+def checked_gradients(pairs: Pairs) -> dict[Variable, Array]:
     """Each Variable's gradient, checked. Those of a Variable that comes twice add up."""
     gradients: dict[Variable, Array] = {}
     for k, pair in enumerate(pairs):
@@ -105,7 +96,7 @@ class Optimizer:
 
         A gradient of None leaves its Variable, and that Variable's state, as they are.
         """
-        gradients = _gradients(pairs)
+        gradients = checked_gradients(pairs)
         with locked(self.touched(gradients)):
             assignments = []
             for variable, gradient in gradients.items():
@@ -201,61 +192,3 @@ def check_optimizer(optimizer: Any) -> None:
         raise TypeError(
             f"optimizer must be an object with apply_gradients, such as SGD(0.1), but it is {optimizer!r}."
         )
-
-
-class DropStale:
-    """Passes on the gradients that were computed at most `staleness` steps ago, and counts the rest.
-
-    Parameters
-    ----------
-    optimizer : optimiser
-        SGD, Adam, or any object with ``apply_gradients(pairs)``.
-    staleness : int
-
-    Examples
-    --------
-    >>> w, optimizer = Variable(1.0), DropStale(SGD(0.5), staleness=0)
-    >>> began = optimizer.step  # read it before the Variables that the gradient is computed from
-    >>> [optimizer.apply_gradients([(1.0, w)], step=began) for _ in range(2)]
-    [True, False]
-    >>> print(w.value, optimizer.step, optimizer.dropped)
-    0.5 1 1
-    """
-
-    def __init__(self, optimizer: Any, staleness: int) -> None:
-        check_optimizer(optimizer)
-        if isinstance(optimizer, DropStale):
-            raise TypeError("This optimizer is a DropStale already. Wrap its .optimizer instead.")
-        self.optimizer, self.staleness = optimizer, check_staleness(staleness)
-        self._step, self._dropped = Variable(0, trainable=False), Variable(0, trainable=False)
-
-    @property
-    def step(self) -> int:
-        """How many updates have been applied."""
-        return int(self._step.value)
-
-    @property
-    def dropped(self) -> int:
-        """How many updates came too late."""
-        return int(self._dropped.value)
-
-    def apply_gradients(self, pairs: Pairs, step: int) -> bool:
-        """Apply gradients that were computed when `.step` was `step`, and say whether they were in time."""
-        began = numeric(step)
-        if began is None or space_of(began).ndim or space_of(began).dtype.kind not in "iuf":
-            raise TypeError(f"step must be what .step was when the gradient was begun, but it is {step!r}.")
-        gradients = _gradients(pairs)
-        touched = self.optimizer.touched(gradients) if isinstance(self.optimizer, Optimizer) else gradients
-        with locked([self._step, self._dropped, *touched]):
-            age = self._step.read() - began
-            if not (age >= 0 and began >= 0 and began % 1 == 0):
-                raise ValueError(
-                    f"step is {step}, but the steps so far are 0 to {self.step}. "
-                    "Pass what .step was when the gradient was begun."
-                )
-            if age > self.staleness:
-                self._dropped.assign_add(1)
-                return False
-            self.optimizer.apply_gradients([(gradient, variable) for variable, gradient in gradients.items()])
-            self._step.assign_add(1)
-            return True

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from autodiff.verify.comparison import Comparison
-from autodiff.verify.slopes import Slope
+from autodiff.verify.readings import Slope
 
 
 def allow_for_cancellation(comparison: Comparison, sizes: np.ndarray, is_derivative: bool) -> None:

@@ -10,8 +10,9 @@ from autodiff.transforms.workers import Shared
 from autodiff.verify.claims import Forward
 from autodiff.verify.coordinates import Sampled
 from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard, judge
+from autodiff.verify.readings import Slope
 from autodiff.verify.report import ADVICE, Entry, Finding
-from autodiff.verify.slopes import Slope, measure
+from autodiff.verify.slopes import measure
 
 MOST_INPUTS, MOST_OUTPUTS, _MIXES, _SHOWN = 64, 64, 3, 5
 Claim = Callable[[np.ndarray], np.ndarray]

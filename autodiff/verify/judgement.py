@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from autodiff.verify.slopes import Slope
+from autodiff.verify.readings import Slope
 
 PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
 

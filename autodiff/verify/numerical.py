@@ -10,7 +10,8 @@ from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.jacobians import assemble
 from autodiff.transforms.many_vectors import check_fits
 from autodiff.verify.coordinates import Coordinates, Sampled
-from autodiff.verify.slopes import Slope, measure
+from autodiff.verify.readings import Slope
+from autodiff.verify.slopes import measure
 
 
 def _covering(slope: Slope) -> float:

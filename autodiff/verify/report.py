@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS
-from autodiff.verify.slopes import Slope
+from autodiff.verify.readings import Slope
 
 ADVICE = {
     "kink": "Move the point off the kink, where there is no derivative to check.",

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
 import autodiff.numpy as anp
+from autodiff.explain.anomaly.sites import LOCALS_READ
 
 
 def by_tape(f, x):
@@ -365,3 +366,15 @@ def test_a_compiled_function_may_write_to_arguments_that_overlap():
     x = np.ones(3)
     with ad.detect_anomaly():
         assert ad.jit(f)(x, x[1:]) == 8
+
+
+def test_taylor_mode_names_the_users_operation():
+    with pytest.raises(FloatingPointError) as caught, ad.detect_anomaly():
+        ad.taylor(lambda x: 3 * np.sqrt(x), 0.0, 3)
+    assert "The derivative of sqrt (Taylor mode) gave inf" in str(caught.value)
+    assert "Inputs: sqrt(0.0)" in str(caught.value)
+
+
+def test_the_passes_have_the_variables_that_are_read_off_the_stack():
+    for code, names in LOCALS_READ.items():
+        assert set(names) <= {*code.co_varnames, *code.co_cellvars}, code.co_qualname

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.spaces import Array, Space, space_of
-from autodiff.explain.origins import CONSTANT, Origin, Step, faults, rank, trace_back
-from autodiff.explain.remedies import GIVEN, for_derivative, for_value
-from autodiff.explain.sites import Line, Site, name_of
+from autodiff.explain.anomaly.origins import CONSTANT, Origin, Step, faults, rank, trace_back
+from autodiff.explain.anomaly.remedies import GIVEN, for_derivative, for_value
+from autodiff.explain.anomaly.sites import Line, Site, name_of
 from autodiff.explain.text import printable_lines
 from autodiff.primitives.kinds import Elementwise, chain
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.primitive import Primitive
-from autodiff.explain.sites import Site, name_of
+from autodiff.explain.anomaly.sites import Site, name_of
 
 GIVEN = (
     "It was not finite before any tracked operation saw it. Check the data and the plain NumPy that made it "
@@ -86,8 +86,9 @@ def for_derivative(site: Site, inputs: Sequence[Any], step: Primitive | None) ->
     if step is not None and step.name == "chain":
         return f"Each factor of the chain rule is finite, but their product overflowed. {_RESCALE}"
     if name in ("sqrt", "cbrt", "power") and inputs and inputs[0] == 0:
+        slope = "The slope" if site.modes in (("forward",), ("reverse",)) else "This derivative"
         return (
-            f"The slope of {name} is infinite at 0. Add a small epsilon, as in np.sqrt(x + 1e-12). For a "
+            f"{slope} of {name} is infinite at 0. Add a small epsilon, as in np.sqrt(x + 1e-12). For a "
             "length, np.linalg.norm and np.hypot have the derivative 0 there."
         )
     if name == "power" and inputs and np.real(inputs[0]) < 0:

@@ -17,8 +17,8 @@ from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import PAUSED, Progenitor, active
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
-from autodiff.explain.origins import CONSTANT, Step
-from autodiff.explain.sites import line_of, locate
+from autodiff.explain.anomaly.origins import CONSTANT, Step
+from autodiff.explain.anomaly.sites import line_of, locate
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.indexing import put
 

@@ -11,7 +11,7 @@ import numpy as np
 from autodiff.core.backward import Update
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array, Space, space_of
-from autodiff.explain.sites import Line, Site
+from autodiff.explain.anomaly.sites import Line, Site
 from autodiff.primitives.elementwise import detach, logaddexp, logaddexp2, maximum, minimum, where
 from autodiff.primitives.kinds import Elementwise, Linear, Multilinear
 

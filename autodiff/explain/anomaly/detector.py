@@ -17,10 +17,10 @@ from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, active, isolated
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.explain.diagnosis import UNSEEN, diagnose
-from autodiff.explain.origins import Step
-from autodiff.explain.provenance import Provenance, is_finite
-from autodiff.explain.sites import contents, line_of
+from autodiff.explain.anomaly.diagnosis import UNSEEN, diagnose
+from autodiff.explain.anomaly.origins import Step
+from autodiff.explain.anomaly.provenance import Provenance, is_finite
+from autodiff.explain.anomaly.sites import contents, line_of
 from autodiff.transforms.boundary import release
 from autodiff.transforms.jit.signature import IMMUTABLE, Signature
 from autodiff.transforms.monitoring import RESULT, monitor, role_of

@@ -21,12 +21,25 @@ from autodiff.core.spaces import Array, Space, space_of
 from autodiff.core.tape import Tape
 from autodiff.primitives.kinds import Elementwise
 from autodiff.transforms.tape_forward import push_along
+from autodiff.transforms.taylor.mode import Taylor
 
 _LIBRARIES = ("autodiff", "numpy", "contextlib")
 _COMPOSITES = ("autodiff.scipy", "autodiff.numpy.functions", "autodiff.numpy.reductions")
 _RECORD, _STEP, _ADD = Tape.process.__code__, Backward.step.__code__, Backward.add.__code__
-_FORWARD, _PUSH = Forward.process.__code__, getattr(push_along, "__wrapped__", push_along).__code__
-_PASSES = {id(code) for code in (_RECORD, _STEP, _ADD, _FORWARD, _PUSH)}
+_FORWARD, _TAYLOR = Forward.process.__code__, Taylor.process.__code__
+_PUSH = getattr(push_along, "__wrapped__", push_along).__code__
+
+LOCALS_READ = {
+    _RECORD: ("self", "primitive", "args"),
+    _STEP: ("self", "slot", "entry"),
+    _ADD: ("self", "slot", "total"),
+    _FORWARD: ("primitive", "values", "out"),
+    _TAYLOR: ("primitive", "values", "out"),
+    _PUSH: ("tape", "slot", "entry"),
+}
+"""The passes, and which of their variables are read here. A test fails if one of those is renamed."""
+
+_PASSES = {id(code) for code in LOCALS_READ}
 
 
 class Line(NamedTuple):
@@ -107,12 +120,14 @@ def _site_of_slot(tape: Tape, slot: int, entry: Any) -> Site:
 def _within(site: Site | None, frame: FrameType) -> Site | None:
     """What is being computed inside a pass's frame, given what is being computed around it."""
     code, names = frame.f_code, frame.f_locals
-    if code is _FORWARD:
+    if site and site.modes[-1:] == ("Taylor",):  # it runs other passes, which add no order of their own
+        return site
+    if code is _FORWARD or code is _TAYLOR:
         if "out" not in names:  # the value comes first, and then the rule
             return site
         primitive = names["primitive"]
         site = site or Site(primitive, _operands(primitive, names["values"]), line_of(frame))
-        return replace(site, modes=(*site.modes, "forward"))
+        return replace(site, modes=(*site.modes, "forward" if code is _FORWARD else "Taylor"))
     if "slot" not in names:
         return site
     tape = names["tape"] if code is _PUSH else names["self"].tape
