@@ -8,12 +8,11 @@ import numpy as np
 from autodiff.core.errors import user_line
 from autodiff.core.primitive import REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
-from autodiff.numpy.conversion import reveal
 from autodiff.numpy.dispatch import load_all_functions
 from autodiff.primitives.transposition import UNTRACKABLE
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.boundary import numeric, release
-from autodiff.transforms.user_code import Body, is_differentiated
+from autodiff.transforms.user_code import Body, strong_copy
 
 
 def own_name(function: Callable[..., Any], name: str | None) -> str:
@@ -42,19 +41,8 @@ def evaluate(function: Callable[..., Any], name: str, args: Sequence[Array], opt
             f"{name} must return an array, a number or a tuple of them, but it returned a "
             f"{type(out).__name__} ({user_line()}).\nFor containers, use ad.primitive."
         )
-    hidden = [*parts, *block.reads.values()]
-    if any(map(is_differentiated, hidden)):
-        raise TypeError(
-            f"{name} uses a tracked value or a watched Variable that is not among its operands, so its rule "
-            f"gives that no derivative ({user_line()}).\nPass it as an operand."
-        )
-    plain = [reveal(value, f"A value that {name} closes over") for value in hidden][: len(parts)]
-    results = tuple(map(_strong_copy, plain))
+    results = tuple(map(strong_copy, block.plain_results(parts, name, "operand")))
     return results if isinstance(out, tuple) else results[0]
-
-
-def _strong_copy(value: Array) -> Array:
-    return release(value) if hasattr(value, "dtype") else space_of(value).dtype.type(value)
 
 
 def vector(result: Any, like: Array, name: str, is_cotangent: bool) -> Array:
@@ -71,7 +59,7 @@ def vector(result: Any, like: Array, name: str, is_cotangent: bool) -> Array:
         fits = False
     if not fits:
         raise ValueError(f"The rule of {name} gives a {what} of shape {given} to a value of shape {shape}.")
-    return _strong_copy(settle(value))
+    return strong_copy(settle(value))
 
 
 def vectors(results: Any, likes: Sequence[Array], name: str, is_cotangent: bool) -> list[Array]:

@@ -14,7 +14,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy.conversion import holds_nodes, reveal
 from autodiff.primitives.barrier import barrier
-from autodiff.primitives.batch import innermost_batch
+from autodiff.primitives.batch import Batch, BatchingError, innermost_batch
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import jvp_from_vjp, or_zeros
 from autodiff.primitives.transposition import NotLinearError
@@ -47,6 +47,27 @@ class Body(Progenitor):
             return self.known.get(variable, value)
         self.reads.setdefault(variable, value)
         return primal(value)
+
+    def plain_results(self, results: Sequence[Array], name: str, noun: str) -> tuple[Array, ...]:
+        """The results of code that was given plain values. Any Node among them, it must have closed over."""
+        hidden = (*results, *self.reads.values())
+        if any(map(is_differentiated, hidden)):
+            raise TypeError(
+                f"The primitive {name} uses a tracked value or a watched Variable that is not among its "
+                f"{noun}s, so its rules give that no derivative ({user_line()}).\nPass it as an {noun}."
+            )
+        if any(isinstance(x.progenitor, Batch) for value in hidden for x in layers(value)):
+            raise BatchingError(
+                f"The primitive {name} sees one item at a time, but under vmap it closes over a value "
+                f"that differs between items ({user_line()}).\n"
+                f"Pass that value as an {noun}."
+            )
+        return tuple([reveal(value, f"A value that {name} closes over") for value in hidden][: len(results)])
+
+
+def strong_copy(value: Array) -> Array:
+    """A result of a user's code as ours to keep: a copy, and NumPy's number in place of Python's."""
+    return release(value) if hasattr(value, "dtype") else space_of(value).dtype.type(value)
 
 
 class Call:
@@ -83,11 +104,7 @@ class Call:
     def accept(self, out: Any) -> tuple[Array, ...]:
         """The arrays in what the function returned. They are copied, since it may use its buffers again."""
         outputs = Leaves.of_output(out, self.name)
-        arrays = tuple(
-            space_of(v).dtype.type(v) if not hasattr(v, "dtype") else release(v)
-            for v in outputs.values
-            if v is not None
-        )
+        arrays = tuple(strong_copy(value) for value in outputs.values if value is not None)
         outputs.leaves = [
             leaf if value is None else None
             for leaf, value in zip(outputs.leaves, outputs.values, strict=True)

@@ -6,17 +6,13 @@ from types import MethodType
 from typing import Any
 
 from autodiff.core.containers import flatten_like
-from autodiff.core.errors import user_line
-from autodiff.core.node import layers
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
-from autodiff.numpy.conversion import reveal
-from autodiff.primitives.batch import Batch, BatchingError
 from autodiff.primitives.kinds import vjp_from_jvp
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.boundary import check_vector, derivative_space, numeric, release
-from autodiff.transforms.user_code import Body, Call, UserCode, is_differentiated
+from autodiff.transforms.user_code import Body, Call, UserCode
 
 
 class _Rules(UserCode):
@@ -31,21 +27,7 @@ class _Rules(UserCode):
     def _run(self, *operands: Array, call: Call) -> tuple[Array, ...]:
         with Body(tracked=False) as block:
             arrays = call.accept(self.fn(*call.rebuild(call.fill(operands)), **call.kwargs))
-        hidden = (*arrays, *block.reads.values())
-        if any(map(is_differentiated, hidden)):
-            raise TypeError(
-                f"The primitive {self.name} uses a tracked value or a watched Variable that is not among its "
-                f"arguments, so its rules give that no derivative ({user_line()}).\n"
-                "Pass it as an argument."
-            )
-        if any(isinstance(x.progenitor, Batch) for value in hidden for x in layers(value)):
-            raise BatchingError(
-                f"The primitive {self.name} sees one item at a time, but under vmap it closes over a value "
-                f"that differs between items ({user_line()}).\nPass that value as an argument."
-            )
-        return tuple(
-            [reveal(value, f"A value that {self.name} closes over") for value in hidden][: len(arrays)]
-        )
+        return block.plain_results(arrays, self.name, "argument")
 
     def _check_rules(self) -> None:
         if self.vjp_rule is None and self.jvp_rule is None:

@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.batch import Batch
-from autodiff.scipy.integrate.passes import pullback
+from autodiff.primitives.inner_passes import pullback
 from autodiff.scipy.integrate.solvers import Settings, distinct_times, states_at, trajectory
 from autodiff.scipy.integrate.switches import refuse_jumps
 from autodiff.scipy.integrate.systems import System

@@ -13,10 +13,10 @@ import numpy as np
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.inner_passes import pullback, push
 from autodiff.primitives.kinds import chain, or_zeros
 from autodiff.primitives.shapes import stack
 from autodiff.scipy.integrate.adjoint import cotangents
-from autodiff.scipy.integrate.passes import pullback, push
 from autodiff.scipy.integrate.solvers import distinct_times, states_at
 from autodiff.scipy.integrate.switches import refuse_jumps
 from autodiff.scipy.integrate.systems import System, TangentSystem, UserSystem

@@ -15,8 +15,8 @@ from autodiff.core.semantics import in_force, using
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import holds_nodes
+from autodiff.primitives.inner_passes import push
 from autodiff.scipy.integrate.closures import Closure
-from autodiff.scipy.integrate.passes import push
 from autodiff.scipy.integrate.solvers import Settings
 
 

@@ -48,7 +48,7 @@ class State:
         self.places: list[int] = []
         seen: dict[int, int] = {}
         for leaf in leaves:
-            if not _is_array(leaf) or id(leaf) not in seen:
+            if not _may_alias(leaf) or id(leaf) not in seen:
                 seen[id(leaf)] = len(self.parts)
                 self.parts.append(self._part(leaf, tape))
             self.places.append(seen[id(leaf)])
@@ -98,7 +98,7 @@ def is_written(leaf: Any, before: Any) -> bool:
     return type(leaf) is np.ndarray and not same_bits(leaf, before)
 
 
-def _is_array(leaf: Any) -> bool:
+def _may_alias(leaf: Any) -> bool:
     return isinstance(leaf, Node) or type(leaf) is np.ndarray
 
 

@@ -5,37 +5,20 @@ If ``F(y, p) = 0`` defines y, then ``dy = -A⁻¹ (∂F/∂p) dp`` with ``A = �
 the same rule differentiates that, and every order follows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from autodiff.core.backward import Backward
-from autodiff.core.forward import Forward
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.snapshots import same_bits, snapshot
 from autodiff.core.spaces import Array
-from autodiff.core.tape import Tape
+from autodiff.primitives.inner_passes import pullback, pushforward
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.implicit.equations import Equations
 from autodiff.transforms.implicit.inverse import invert
 from autodiff.transforms.implicit.plain import unobserved
-
-
-def _push(f: Callable[..., Array], args: Sequence[Array], tangents: Sequence[Array]) -> Array:
-    with Forward() as forward:
-        nodes = [x if t is None else forward.pair(x, t) for x, t in zip(args, tangents, strict=True)]
-        return forward.unwrap([settle(f(*nodes))])[1][0]
-
-
-def _pull(f: Callable[..., Array], args: Sequence[Array], tracked: Sequence[bool], g: Array) -> list[Array]:
-    with Tape() as tape:
-        nodes = [tape.follow(x) if wanted else x for x, wanted in zip(args, tracked, strict=True)]
-        sources = [slot for slot in tape.unwrap(nodes)[1] if slot is not None]
-        (slot,) = tape.unwrap([settle(f(*nodes))])[1]
-    found = iter(Backward(tape, sources).run([] if slot is None else [(slot, settle(g))], release=True))
-    return [next(found) if wanted else None for wanted in tracked]
 
 
 class _Implicit(Primitive):
@@ -51,14 +34,15 @@ class _Implicit(Primitive):
         raise NotImplementedError
 
     def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
-        change = _push(partial(self.condition, out, **options), list(map(settle, args)), tangents)
+        _, change = pushforward(partial(self.condition, out, **options), list(map(settle, args)), tangents)
         return None if change is None else self.divide(-change, False, out, args, options)
 
     def vjp(
         self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]
     ) -> Sequence[Array]:
         adjoint = self.divide(-g, True, out, args, options)
-        return _pull(partial(self.condition, out, **options), list(map(settle, args)), tracked, adjoint)
+        pull = pullback(partial(self.condition, out, **options), list(map(settle, args)), tracked)
+        return pull(settle(adjoint), release=True)
 
 
 class _Solution(_Implicit):
@@ -77,8 +61,8 @@ class _LinearSolve(_Implicit):
             return options["equations"](x, *captured)
 
         if options["transposed"]:
-            return _pull(residual, [x], [True], out)[0] - b
-        return _push(residual, [x], [out]) - b
+            return pullback(residual, [x], [True])(settle(out), release=True)[0] - b
+        return pushforward(residual, [x], [out])[1] - b
 
     def divide(self, b: Array, flip: bool, out: Array, args: Sequence[Array], options: dict) -> Array:
         return self(b, *args[1:], **options | {"transposed": options["transposed"] != flip})

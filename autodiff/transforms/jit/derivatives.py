@@ -13,13 +13,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from autodiff.compiler.program import Program
-from autodiff.core.backward import Backward
-from autodiff.core.forward import Forward
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, as_buffer, settle
 from autodiff.core.semantics import using
 from autodiff.core.spaces import Array
-from autodiff.core.tape import Tape
+from autodiff.primitives.inner_passes import pullback, pushforward
 from autodiff.transforms.boundary import release
 from autodiff.transforms.jit.function import Jitted
 from autodiff.transforms.jit.recording import Path
@@ -29,26 +27,14 @@ class _Rules:
     """The compiled derivatives of one Program."""
 
     def __init__(self, program: Program) -> None:
-        def pullback(args: list[Array], gs: list[Array], tracked: tuple[bool, ...]) -> list[Array]:
-            with Tape() as tape:
-                nodes = [
-                    tape.follow(arg) if wanted else arg for arg, wanted in zip(args, tracked, strict=True)
-                ]
-                slots = tape.unwrap([settle(out) for out in program(*nodes)])[1]
-            seeds = [
-                (slot, g) for slot, g in zip(slots, gs, strict=True) if slot is not None and g is not None
-            ]
-            sources = [slot for slot in tape.unwrap(nodes)[1] if slot is not None]
-            found = iter(Backward(tape, sources).run(seeds, release=True))
-            return [next(found) if wanted else None for wanted in tracked]
+        def pull(args: list[Array], gs: list[Array], tracked: tuple[bool, ...]) -> list[Array]:
+            return pullback(program, args, tracked)(gs, release=True)
 
-        def pushforward(args: list[Array], tangents: list[Array]) -> list[Array]:
-            with Forward() as forward:
-                nodes = [x if t is None else forward.pair(x, t) for x, t in zip(args, tangents, strict=True)]
-                return forward.unwrap([settle(out) for out in program(*nodes)])[1]
+        def push(args: list[Array], tangents: list[Array]) -> list[Array]:
+            return pushforward(program, args, tangents)[1]
 
-        self.pullback = Jitted(pullback, captures=False)
-        self.pushforward = Jitted(pushforward, captures=False)
+        self.pullback = Jitted(pull, captures=False)
+        self.pushforward = Jitted(push, captures=False)
         self.reached = lru_cache(16)(partial(_reached, program))
 
 
