@@ -199,7 +199,7 @@ def test_memory_does_not_grow_with_the_iterations():
         tracemalloc.stop()
         return size
 
-    peak(0.5)
+    peak(0.998)  # loads the modules that either needs
     assert peak(0.998) < 1.5 * peak(0.5)
 
 
