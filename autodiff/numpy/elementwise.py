@@ -152,7 +152,9 @@ def imag(val: Any) -> Array:
     if is_weak(val):
         return 0.0
     val = as_array(val)
-    return view(primitives.imag, val) if _is_complex(val) else np.zeros(val.shape, val.dtype)[()]
+    if _is_complex(val):
+        return view(primitives.imag, val)
+    return np.zeros(val.shape, val.dtype, "F" if val.ndim > 1 and val.flags.fnc else "C")[()]
 
 
 @implements(np.angle)

@@ -5,6 +5,7 @@ So options mean just what they mean to NumPy, and bad ones raise its errors.
 """
 
 import operator
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -69,7 +70,7 @@ def _reading_order(a: Array, order: Any) -> str:
     return letter
 
 
-def _axes_in_memory_order(a: Array) -> list[int]:
+def axes_in_memory_order(a: Array) -> list[int]:
     """The axes from the longest stride to the shortest. One with no stride never makes another move."""
     steps = [abs(stride) if length > 1 else 0 for stride, length in zip(a.strides, a.shape, strict=True)]
     axes: list[int] = []
@@ -82,6 +83,29 @@ def _axes_in_memory_order(a: Array) -> list[int]:
                 place = position + 1
         axes.insert(place, axis)
     return axes
+
+
+def in_order(new: Array, axes: Sequence[int] | None = None) -> Array:
+    """A new array, with its axes in memory in the given order, or else in C's.
+
+    A result must lie as NumPy's does, since that decides whether a write to a reshape of it is seen.
+    """
+    if new.ndim < 2:
+        return new
+    if axes is None or list(axes) == sorted(axes):
+        return new if new.flags.c_contiguous else primitives.copy(new, order="C")
+    turned = primitives.copy(primitives.transpose(new, axes=tuple(axes)), order="C")
+    return primitives.transpose(turned, axes=tuple(np.argsort(axes).tolist()))
+
+
+def in_c_or_fortran(new: Array, like: Array) -> Array:
+    """`in_order`, in Fortran's if `like` is in that order alone."""
+    return in_order(new, range(new.ndim)[::-1] if like.ndim > 1 and like.flags.fnc else None)
+
+
+def in_order_of(new: Array, like: Array) -> Array:
+    """`in_order`, in that of a copy of `like`."""
+    return in_order(new, None if like.ndim < 2 or like.flags.c_contiguous else axes_in_memory_order(like))
 
 
 @implements(np.reshape)
@@ -111,7 +135,7 @@ def reshape(
 def ravel(a: Any, order: Any = "C") -> Array:
     a = as_array(a)
     if order != "C" and (order := _reading_order(a, order)) != "C":
-        a = transpose(a, _axes_in_memory_order(a) if order == "K" else None)
+        a = transpose(a, axes_in_memory_order(a) if order == "K" else None)
     # Unlike `reshape`, which would make a strided view, `ravel` promises contiguous memory.
     if not a.flags.c_contiguous:
         a = primitives.copy(a, order="C")

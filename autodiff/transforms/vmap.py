@@ -10,6 +10,7 @@ from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
+from autodiff.numpy.shapes import axes_in_memory_order, in_order
 from autodiff.primitives.batch import Batch, BatchingError, innermost_batch
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import Function, derived, name_of
@@ -55,11 +56,8 @@ def _to_front(leaf: Any, axis: int | None) -> Array | None:
     # The function may be recorded, and must see each item laid out as an array of its own would be.
     # It keeps the order of its axes in memory, which decides whether a reshape is a view.
     items = np.moveaxis(value, axis, 0)
-    strides = items.strides
-    order = [0, *sorted(range(1, space.ndim), key=lambda k: -abs(strides[k]))]
-    if order == sorted(order) or 0 in strides[1:]:
-        return copy(items, order="C")
-    return copy(items.transpose(order), order="C").transpose(np.argsort(order).tolist())
+    order = [0, *[axis for axis in axes_in_memory_order(items) if axis]] if space.ndim > 2 else [0]
+    return copy(items, order="C") if order == sorted(order) else in_order(items, order)
 
 
 def _from_front(batch: Batch, value: Array, axis: int | None) -> Array:

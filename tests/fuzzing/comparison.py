@@ -23,7 +23,8 @@ from tests.fuzzing.programs import inputs_of, laid_out, leaves, noise, outputs_o
 # Relative to one more than the largest number compared.
 _DOUBLE, _SINGLE = 1e-10, 2e-4
 _NEEDS_ONE_PATH = re.compile(r"\bif |while |max\(s|int\(abs|\[m\]")
-_INNER_DERIVATIVE = re.compile(r"ad\.(grad|jvp|jacobian)")
+# An inner derivative that depends on nothing is a plain array, and so is a function of a buffer of constants.
+_MAY_BE_PLAIN = re.compile(r"ad\.(grad|jvp|jacobian)|anp\.zeros|ones_like")
 
 
 class Fault(AssertionError):
@@ -155,8 +156,7 @@ class Comparison:
         try:
             got = ad.vmap(self.pull, ({"x": axis, "rest": 0}, 0, 0, 0))(inputs, *rest)
         except BatchingError as error:
-            # A constant inner derivative is a plain array, which a mapped index cannot read.
-            is_plain = "Making a plain" in str(error) and _INNER_DERIVATIVE.search(self.program.source)
+            is_plain = "Making a plain" in str(error) and _MAY_BE_PLAIN.search(self.program.source)
             if not (is_plain or _NEEDS_ONE_PATH.search(self.program.source)):
                 raise
             self.notes["vmap refused by name, and mapped cotangents instead"] += 1
@@ -196,8 +196,8 @@ def steadily():
 
 
 def _refusal(program, error):
-    """The documented limit that a program has met, if any. A constant inner derivative is a plain array."""
-    has_plain = _INNER_DERIVATIVE.search(program.source)
+    """The documented limit that a program has met, if any."""
+    has_plain = _MAY_BE_PLAIN.search(program.source)
     if isinstance(error, LostDerivativeError) and has_plain:
         return "refused: a tracked write into a plain array"
     is_recomputed = "recomputed" in " ".join([str(error), *getattr(error, "__notes__", ())])

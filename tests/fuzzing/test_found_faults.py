@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
 from tests.fuzzing.comparison import ENGINES, compare
@@ -18,6 +18,7 @@ FOUND = {
         ("a = c[[0, 0, -1]]", "view = a.reshape(-1); view[::2] *= t")
     ),
     "a ravel is a view if an item's is": Program(("a = c[[0, 0, -1]]", "b = a[1:].ravel(); b *= t")),
+    "a take is in C order": Program(("b = np.take(c, k, -1)", "view = b.reshape(-1); view[::2] *= t")),
     "a checkpoint's capture is rebound to another dtype": Program(
         ("c = ad.checkpoint(lambda u: np.where(np.real(c) < 0.291, u * u, s))(c * b)",), dtypes="dDd"
     ),
@@ -40,6 +41,23 @@ def test_found_fault(name):
     assert is_valid(FOUND[name])
     notes = compare(FOUND[name], [*ENGINES, "tiles", "grad_of_jit"])
     assert notes["passed vmap"] and not any("refused" in note or "could not" in note for note in notes)
+
+
+REARRANGING = [
+    *("np.take(b, [1, 0], -1)", "np.repeat(b, [1, 2], 0)", "np.compress([1, 0, 1], b, -1)", "np.pad(b, 1)"),
+    *("np.stack([b, b], 1)", "np.sort(b, 0)", "np.partition(b, 1)", "np.insert(b, 1, 0, -1)", "b.imag + b"),
+    *("np.insert(b, [0, 1], 0, -1)", "np.cross(b[..., :3], b[..., 1:])", "np.take(b, 1, 0)"),
+]
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("expression", REARRANGING)
+def test_a_result_lies_in_memory_as_numpys_does(expression, order):
+    def strides(b):
+        return np.array(eval(expression).strides, float)
+
+    x = np.array(np.random.default_rng(0).normal(size=(2, 3, 4)), order=order)
+    assert_array_equal(ad.grad(lambda b: (b.sum(), strides(b)), has_aux=True)(x)[1], strides(x))
 
 
 def test_checkpoints_in_a_loop_over_layers_of_different_shapes():

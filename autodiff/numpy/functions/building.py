@@ -13,7 +13,7 @@ from autodiff.numpy import creation
 from autodiff.numpy.conversion import as_array, holds_nodes, is_weak, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements
 from autodiff.numpy.functions.joining import common_dtype, concatenate, flat, tile
-from autodiff.numpy.shapes import integers
+from autodiff.numpy.shapes import in_c_or_fortran, integers
 
 
 def _with_ndim(a: Array, ndim: int) -> Array:
@@ -121,13 +121,13 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
 
     if count != 1:
         sources = np.insert(np.arange(length), obj, length + np.arange(count))
-        return concatenate([arr, stretched(values, count)], axis)[(*before, sources)]
+        return in_c_or_fortran(concatenate([arr, stretched(values, count)], axis)[(*before, sources)], arr)
     # One position takes any number of values.
     cut, values = int(is_new.argmax()), _with_ndim(values, arr.ndim)
     if type(obj) is not slice and not np.ndim(obj):
         values = np.moveaxis(values, 0, axis)
     head, tail = arr[(*before, slice(cut))], arr[(*before, slice(cut, None))]
-    return concatenate([head, stretched(values, values.shape[axis]), tail], axis)
+    return in_c_or_fortran(concatenate([head, stretched(values, values.shape[axis]), tail], axis), arr)
 
 
 @implements(np.resize)

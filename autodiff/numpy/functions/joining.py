@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.dispatch import implements, store
-from autodiff.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, integers, moveaxis
+from autodiff.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, in_order, integers, moveaxis
 from autodiff.primitives import shapes as primitives
 
 
@@ -73,6 +73,10 @@ def stack(
     if len({a.shape for a in members}) > 1:
         raise ValueError("all input arrays must have the same shape")
     axis = normalize_axis_index(axis, members[0].ndim + 1)
+    if members[0].ndim > 1 and not members[0].flags.c_contiguous:  # their order in memory carries over
+        return concatenate(
+            [np.expand_dims(a, axis) for a in members], axis, out, dtype=dtype, casting=casting
+        )
     stacked = primitives.stack(*_cast_all(members, out, dtype, casting))
     return store(primitives.copy(moveaxis(stacked, 0, axis), order="C") if axis else stacked, out, "stack")
 
@@ -187,7 +191,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
     axis = normalize_axis_index(0 if axis is None else axis, a.ndim)
     before, length, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     if np.size(repeats) != 1:
-        return a[(*[slice(None)] * axis, np.arange(length).repeat(repeats))]
+        return in_order(a[(*[slice(None)] * axis, np.arange(length).repeat(repeats))])
     count = np.zeros(1, bool).repeat(repeats).size  # NumPy reads and checks the count
     narrow, wide = (*before, length, 1, *after), (*before, length, count, *after)
     return _stretched(a, narrow, wide, (*before, length * count, *after))

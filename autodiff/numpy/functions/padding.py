@@ -9,6 +9,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.joining import concatenate
+from autodiff.numpy.shapes import in_c_or_fortran
 
 _STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
 
@@ -83,7 +84,7 @@ def _settings(mode: str, options: dict[str, Any], ndim: int) -> Any:
 
 @implements(np.pad)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
-    a = as_array(array)
+    a = array = as_array(array)
     widths = _widths(pad_width, a.ndim)
     if callable(mode):
         padded = as_buffer(pad(a, pad_width))
@@ -107,4 +108,4 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Ar
                 border = np.broadcast_to(border, (*lines.shape[:-1], width))
                 parts.insert(2 * after, np.moveaxis(border, -1, axis))
         a = concatenate(parts, axis) if any(sides) else a
-    return a
+    return in_c_or_fortran(a, array)

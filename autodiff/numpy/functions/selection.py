@@ -12,7 +12,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements, store, without_derivative
 from autodiff.numpy.functions.joining import common_dtype, concatenate, flat, stack
-from autodiff.numpy.shapes import broadcast_arrays
+from autodiff.numpy.shapes import broadcast_arrays, in_order, in_order_of
 from autodiff.numpy.views import Step, View, view
 from autodiff.primitives import indexing, shapes
 from autodiff.primitives.batching import by_shifting_axes
@@ -53,7 +53,9 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
         indices = indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
     taken = indexing.take(a, indices, index=(*[slice(None)] * axis, ARRAY))
     # Indexing by a scalar gives a view, and `take` never does.
-    return store(shapes.copy(taken) if taken.ndim and not indices.ndim else taken, out, "take")
+    return store(
+        shapes.copy(taken, order="C") if taken.ndim and not indices.ndim else in_order(taken), out, "take"
+    )
 
 
 @implements(np.take_along_axis)
@@ -115,8 +117,10 @@ def sort(
         a, axis = flat(a), 0
     np.sort(np.empty((0,) * a.ndim), axis, kind, order, stable=stable)  # for its checks of the options
     if descending:
-        return take_along_axis(a, np.argsort(a, axis, stable=True, descending=True), axis)  # type: ignore[call-arg]
-    return take_along_axis(a, stable_order(a, axis=axis % a.ndim), axis)
+        places = np.argsort(a, axis, stable=True, descending=True)  # type: ignore[call-arg]
+    else:
+        places = stable_order(a, axis=axis % a.ndim)
+    return in_order_of(take_along_axis(a, places, axis), a)
 
 
 @implements(np.diagonal)

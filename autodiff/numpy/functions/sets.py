@@ -16,6 +16,7 @@ from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements, without_derivative
 from autodiff.numpy.functions.selection import sort, take, take_along_axis
 from autodiff.numpy.reductions import as_dtype
+from autodiff.numpy.shapes import in_order_of
 
 
 def _partition_order(a: Array, kth: Array, axis: int, kind: str) -> Array:
@@ -49,7 +50,7 @@ def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect"
         raise ValueError("Cannot specify order when the array has no fields.")
     a = np.ravel(a) if axis is None else as_array(a)
     axis = normalize_axis_index(0 if axis is None else axis, a.ndim)
-    return take_along_axis(a, partition_order(a, as_array(kth), axis=axis, kind=kind), axis)
+    return in_order_of(take_along_axis(a, partition_order(a, as_array(kth), axis=axis, kind=kind), axis), a)
 
 
 @implements(np.sort_complex)
