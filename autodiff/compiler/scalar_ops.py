@@ -12,7 +12,7 @@ from autodiff.core.progenitor import Progenitor
 from autodiff.core.semantics import in_force
 from autodiff.core.spaces import space
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_ufunc
-from autodiff.numpy.methods import BINARY, COMPARISONS, UNARY
+from autodiff.numpy.operators import BINARY, COMPARISONS, UNARY
 from autodiff.primitives import elementwise
 from autodiff.primitives.kinds import Elementwise
 

@@ -18,7 +18,7 @@ from autodiff.core.snapshots import Snapshots, same_bits
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.numpy.conversion import reveal
-from autodiff.numpy.methods import COMPARISONS
+from autodiff.numpy.operators import COMPARISONS
 from autodiff.primitives.shapes import weaken
 
 error_state: ContextVar[Any] = ContextVar("unused", default=None)

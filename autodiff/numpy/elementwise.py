@@ -10,7 +10,8 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array, is_weak
-from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store, without_derivative
+from autodiff.numpy.discrete import without_derivative
+from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
 from autodiff.numpy.mutation import view
 from autodiff.primitives import elementwise as primitives
 from autodiff.primitives.conventions import choosing, current

@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
-from autodiff.numpy.dispatch import implements, store, without_derivative
+from autodiff.numpy.discrete import without_derivative
+from autodiff.numpy.dispatch import implements, store
 from autodiff.primitives import reductions as primitives
 from autodiff.primitives.reductions import Axes
 from autodiff.primitives.shapes import broadcast, cast, concatenate, reshape

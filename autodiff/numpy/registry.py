@@ -1,6 +1,6 @@
 """What becomes of a tracked value in each of NumPy's public functions and methods.
 
-The classes are read from the tables of `autodiff.numpy.dispatch`, and the names here fill in what those
+The classes are read from the tables that dispatch goes by, and the names here fill in what those
 cannot tell. ``python -m autodiff.numpy.registry`` prints the tables of ``docs/numpy.md``.
 """
 
@@ -15,7 +15,9 @@ from numpy.lib import stride_tricks
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
 from autodiff.numpy.conversion import AS_STRIDED
-from autodiff.numpy.dispatch import REFUSALS, WITHOUT_DERIVATIVE, find
+from autodiff.numpy.discrete import WITHOUT_DERIVATIVE
+from autodiff.numpy.dispatch import find
+from autodiff.numpy.unknown import REFUSALS
 
 
 class Support(Enum):

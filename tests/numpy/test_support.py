@@ -12,7 +12,7 @@ from scipy import special
 import autodiff as ad
 import autodiff.numpy as anp
 from autodiff.numpy import registry
-from autodiff.numpy.dispatch import REFUSALS
+from autodiff.numpy.unknown import REFUSALS
 from benchmarks import sweep_cases
 
 CALLS, DATA = sweep_cases.calls(), sweep_cases.arrays(4, 3)

@@ -7,7 +7,8 @@ import numpy as np
 from autodiff.core.errors import user_line
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, reveal
-from autodiff.numpy.dispatch import implements, without_derivative
+from autodiff.numpy.discrete import without_derivative
+from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.linear_algebra import require_square, result_type
 from autodiff.primitives import factorizations, spectra
 from autodiff.primitives.linalg import adjoint, hermitian_from

@@ -9,7 +9,8 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
-from autodiff.numpy.dispatch import IMPLEMENTATIONS, WITHOUT_DERIVATIVE, implements, store
+from autodiff.numpy.discrete import WITHOUT_DERIVATIVE
+from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
 from autodiff.numpy.functions.joining import common_dtype, concatenate
 from autodiff.primitives.batching import by_broadcasting
 from autodiff.primitives.elementwise import detach

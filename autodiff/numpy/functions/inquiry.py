@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.numpy.conversion import TRACKABLE, as_array, reveal
-from autodiff.numpy.dispatch import IMPLEMENTATIONS, WITHOUT_DERIVATIVE, without_derivative
+from autodiff.numpy.discrete import WITHOUT_DERIVATIVE, without_derivative
+from autodiff.numpy.dispatch import IMPLEMENTATIONS
 from autodiff.numpy.views import layout
 
 _function: Any

@@ -7,7 +7,8 @@ import numpy as np
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
-from autodiff.numpy.dispatch import implements, without_derivative
+from autodiff.numpy.discrete import without_derivative
+from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.statistics import mean, var
 from autodiff.numpy.reductions import UNSET, as_dtype, as_mask, deliver, max_, min_, reduced_axes, sum_
 from autodiff.primitives.checks import verified

@@ -10,7 +10,8 @@ from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import CONSTANT
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array
-from autodiff.numpy.dispatch import implements, store, without_derivative
+from autodiff.numpy.discrete import without_derivative
+from autodiff.numpy.dispatch import implements, store
 from autodiff.numpy.functions.joining import common_dtype, concatenate, flat, stack
 from autodiff.numpy.shapes import broadcast_arrays, in_order, in_order_of
 from autodiff.numpy.views import Step, View, view

@@ -13,7 +13,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
-from autodiff.numpy.dispatch import implements, without_derivative
+from autodiff.numpy.discrete import without_derivative
+from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.selection import sort, take, take_along_axis
 from autodiff.numpy.reductions import as_dtype
 from autodiff.numpy.shapes import in_order_of

@@ -14,8 +14,8 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.progenitor import buffers_needed
 from autodiff.numpy.conversion import TRACKABLE, holds_nodes
-from autodiff.numpy.dispatch import _on_plain_values
 from autodiff.numpy.namespace import wrap
+from autodiff.numpy.unknown import on_plain_values
 
 Function = Callable[..., Any]
 
@@ -112,7 +112,7 @@ def _plainly(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call compiled or foreign code. It gets plain arrays for those that are only waiting for a write."""
     if not holds_nodes((*args, *kwargs.values())):
         return function(*args, **kwargs)
-    return _on_plain_values(function, getattr(function, "__name__", type(function).__name__), args, kwargs)
+    return on_plain_values(function, getattr(function, "__name__", type(function).__name__), args, kwargs)
 
 
 def _call_scipy(function: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,0 +1,98 @@
+"""How a Node or a Variable answers when Python or NumPy asks it for a plain number, list or array."""
+
+import math
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.node import Node, layers
+from autodiff.core.primitive import settle
+from autodiff.core.spaces import Array
+from autodiff.core.variable import Variable
+from autodiff.numpy.conversion import boxed, check_reader, reveal
+from autodiff.numpy.mutation import export
+
+NEEDS_COPY = "Unable to avoid copy while creating an array as requested. Leave out copy=False."
+
+
+class CoercionMethods:
+    """What `autodiff.numpy.methods` attaches to Node and Variable from here."""
+
+    def item(self: Any, *index: Any) -> Any:
+        """One element. It stays tracked, where a Python float would lose the derivative."""
+        if not index and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        place = index[0] if len(index) == 1 else index or 0
+        return _to_python(self[place] if isinstance(place, tuple) else self.ravel()[place])
+
+    def tolist(self: Any) -> Any:
+        """Nested lists of the elements. They stay tracked, where Python floats would not."""
+        return _to_python(self)
+
+    def __bool__(self: Any) -> bool:
+        return bool(reveal(self != 0 if self.space.inexact else self, "bool()", lossless=True))
+
+    def __int__(self: Any) -> int:
+        return int(reveal(np.trunc(self) if self.dtype.kind == "f" else self, "int()", lossless=True))
+
+    def __index__(self: Any) -> int:
+        if self.dtype.kind not in "iu":
+            raise TypeError(f"'{self.dtype}' object cannot be interpreted as an integer")
+        return operator.index(reveal(self, "An index", lossless=True))
+
+    def __float__(self: Any) -> float:
+        return float(reveal(self, "float(), a math function or a write into a plain ndarray"))
+
+    def __complex__(self: Any) -> complex:
+        return complex(reveal(self, "complex(), a cmath function or a write into a plain ndarray"))
+
+    def __trunc__(self: Any) -> int:
+        return int(self)
+
+    def __floor__(self: Any) -> int:
+        return math.floor(reveal(np.floor(self), "math.floor", lossless=True))
+
+    def __ceil__(self: Any) -> int:
+        return math.ceil(reveal(np.ceil(self), "math.ceil", lossless=True))
+
+    def __round__(self: Any, digits: int | None = None) -> Any:
+        return int(np.rint(self)) if digits is None else np.round(self, digits)
+
+    def __format__(self: Any, spec: str) -> str:
+        return format(reveal(self, "format()", lossless=True), spec) if spec else str(self)
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        check_reader(sys._getframe(1))
+        converts = dtype is not None and dtype not in (self.dtype, object)
+        if copy is False and (converts or isinstance(self, Variable)):
+            raise ValueError(NEEDS_COPY)
+        value, kind = settle(self), None if dtype is None else np.dtype(dtype).kind
+        if _stays_boxed(value) and kind in (None, "O"):
+            array = boxed(value)
+        else:
+            request = f"Making a plain {np.dtype(dtype or self.dtype)} ndarray, or writing into one,"
+            array = np.array(reveal(value, request, lossless=kind in ("b", "i", "u")), dtype)
+        if copy or converts:
+            return array
+        if isinstance(self, Node):
+            return export(self, array, _fill_export)
+        array.flags.writeable = False
+        return array
+
+
+def _fill_export(array: np.ndarray, contents: Array) -> None:
+    array[...] = np.array(contents, array.dtype)
+
+
+def _stays_boxed(value: Any) -> bool:
+    """Whether the elements of a settled value must stay Nodes when it is taken apart."""
+    return any(not layer.progenitor.transparent and layer.space.inexact for layer in layers(value))
+
+
+def _to_python(value: Any) -> Any:
+    value = settle(value)
+    if _stays_boxed(value):
+        return [_to_python(row) for row in value] if value.ndim else value[()]  # type: ignore[attr-defined,index]
+    return np.asarray(reveal(value, "tolist() or item()")).tolist()

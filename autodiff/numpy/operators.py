@@ -1,0 +1,106 @@
+"""Python's operators on tracked values: the ufunc behind each, and when it yields to the other operand."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.node import Node
+from autodiff.core.primitive import NUMBERS
+from autodiff.core.variable import Variable
+from autodiff.numpy.conversion import TRACKABLE
+from autodiff.numpy.dispatch import IMPLEMENTATIONS
+from autodiff.numpy.mutation import overwrite
+from autodiff.numpy.views import is_mutable
+from autodiff.primitives.elementwise import multiply
+
+Method = Callable[..., Any]
+
+BINARY = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "pow": np.power,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "matmul": np.matmul,
+    "divmod": np.divmod,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
+COMPARISONS = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+
+_OPERANDS = NUMBERS | {Node, np.ndarray}
+
+
+def _defers(self: Any, function: Method, other: Any) -> bool:
+    """Whether an operand is no array to us, so that its own reflected operator should be asked."""
+    if function is multiply and isinstance(other, (list, tuple)) and isinstance(self, Node):
+        return not is_mutable(self)  # as in NumPy, a scalar repeats a list, and must be an integer for that
+    if isinstance(other, (*TRACKABLE, list, tuple, range, int, float, complex)):
+        return False
+    return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
+
+
+def _binary(function: Method) -> Method:
+    def method(self: Any, other: Any) -> Any:
+        if type(other) in _OPERANDS or not _defers(self, function, other):
+            return function(self, other)
+        return NotImplemented
+
+    return method
+
+
+def _equality(ufunc: np.ufunc) -> Method:
+    """``==`` or ``!=``. As in NumPy, None and strings differ from every element."""
+    compare = _binary(IMPLEMENTATIONS[ufunc])
+
+    def method(self: Any, other: Any) -> Any:
+        if other is None or isinstance(other, str):
+            return np.full(self.shape, ufunc is np.not_equal)[()]
+        return compare(self, other)
+
+    return method
+
+
+def _reflected(function: Method) -> Method:
+    def method(self: Any, other: Any) -> Any:
+        if type(other) in _OPERANDS or not _defers(self, function, other):
+            return function(other, self)
+        return NotImplemented
+
+    return method
+
+
+def _augmented(name: str) -> Method:
+    def method(self: Any, other: Any) -> Any:
+        if isinstance(self, Variable):
+            with self.lock:
+                return self.assign(getattr(self, f"__{name}__")(other))
+        result = getattr(self, f"__{name}__")(other)
+        if result is NotImplemented or not is_mutable(self):
+            return result
+        return overwrite(self, result, BINARY[name].__name__)
+
+    return method
+
+
+def binary_operators() -> dict[str, Method]:
+    """The special methods by name: plain, reflected and in place."""
+    methods = {f"__{name}__": _binary(IMPLEMENTATIONS[f]) for name, f in (BINARY | COMPARISONS).items()}
+    methods |= {"__eq__": _equality(np.equal), "__ne__": _equality(np.not_equal)}
+    methods |= {f"__r{name}__": _reflected(IMPLEMENTATIONS[ufunc]) for name, ufunc in BINARY.items()}
+    methods |= {f"__i{name}__": _augmented(name) for name in BINARY if name != "divmod"}
+    return methods

@@ -1,0 +1,121 @@
+"""Eigenvalues, singular values and QR, with the pseudo-inverse and norms."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.spaces import Array
+from autodiff.numpy.conversion import reveal
+from autodiff.primitives import factorizations, scipy_linalg
+from autodiff.primitives.elementwise import detach
+from autodiff.primitives.linalg import adjoint, hermitian_from
+from autodiff.scipy.linalg.operands import as_inexact, as_square, refuse_option, when_tracked
+from autodiff.scipy.linalg.triangular import substitute
+
+
+@when_tracked
+def eigh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    type: int = 1,
+    check_finite: bool = True,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
+    driver: str | None = None,
+) -> Any:
+    a, lower = as_square(a, check_finite), bool(lower)
+    if subset_by_value is not None or (subset_by_index is not None and not eigvals_only):
+        refuse_option("A subset", "eigh", "Index the whole result instead.")
+    if driver not in ((None, "ev", "evd", "evr", "evx") if b is None else (None, "gv", "gvd", "gvx")):
+        raise ValueError(f"{driver!r} is no driver for this kind of eigenvalue problem.")
+    if b is not None:
+        if type not in (1, 2, 3):
+            raise ValueError("`type` keyword only accepts 1, 2, and 3.")
+        # With B = L Lᴴ, the problem becomes an ordinary one for L⁻¹ A L⁻ᴴ, or for Lᴴ A L.
+        b, a = as_square(b, check_finite), hermitian_from(a, lower)
+        factor = np.linalg.cholesky(b if lower else adjoint(b))
+        if type == 1:
+            a = substitute(factor, adjoint(substitute(factor, a, True)), True)
+        else:
+            a = adjoint(factor) @ a @ factor
+        driver = (driver or "gvd").replace("g", "e")
+    if eigvals_only:
+        first, last = (0, a.shape[-1] - 1) if subset_by_index is None else map(int, subset_by_index)
+        if subset_by_index is not None and not 0 <= first <= last < a.shape[-1]:
+            raise ValueError(f"subset_by_index must be two ascending indices below {a.shape[-1]}.")
+        return np.linalg.eigvalsh(a, "L" if lower else "U")[..., first : last + 1]
+    w, v = scipy_linalg.eigh(a, lower=lower, cause="repeats", driver=driver)
+    if b is None:
+        return w, v
+    return w, factor @ v if type == 3 else substitute(factor, v, True, "C")
+
+
+@when_tracked
+def eigvalsh(a: Any, b: Any = None, **options: Any) -> Array:
+    return eigh(a, b, eigvals_only=True, **options)
+
+
+@when_tracked
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    if lapack_driver != "gesdd":
+        refuse_option(f"lapack_driver={lapack_driver!r}", "svd", "Use 'gesdd'.")
+    a = as_inexact(a, check_finite)
+    return tuple(np.linalg.svd(a, full_matrices)) if compute_uv else np.linalg.svdvals(a)
+
+
+@when_tracked
+def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return np.linalg.svdvals(as_inexact(a, check_finite))
+
+
+@when_tracked
+def qr(
+    a: Any,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> tuple[Array, ...]:
+    if pivoting or mode == "raw" or lwork not in (None, -1):
+        refuse_option("pivoting, lwork or mode='raw'", "qr", "Leave it out, or use np.linalg.qr.")
+    if mode not in ("full", "qr", "r", "economic"):
+        raise ValueError("Mode argument should be one of ['full', 'qr', 'r', 'economic', 'raw']")
+    q, r = np.linalg.qr(as_inexact(a, check_finite), "reduced" if mode == "economic" else "complete")
+    return (r,) if mode == "r" else (q, r)
+
+
+@when_tracked
+def pinv(
+    a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True
+) -> Any:
+    a = as_inexact(a, check_finite)
+    rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else reveal(rtol, "rtol of pinv")
+    atol = 0 if atol is None else reveal(atol, "atol of pinv")
+    if atol < 0 or rtol < 0:
+        raise ValueError("atol and rtol values must be positive.")
+    cutoff = np.full((1, 1), rtol)
+    if atol or return_rank:
+        s = np.linalg.svdvals(detach(a))
+        cutoff = cutoff + atol / np.where(s[..., :1] > 0, s[..., :1], 1)[..., None]
+    inverse = factorizations.pinv(a, cutoff, deep=bool(atol) or factorizations.cuts_deep(rtol, a.dtype))
+    return (inverse, np.sum(s > cutoff[..., 0] * s[..., :1], -1)) if return_rank else inverse
+
+
+@when_tracked
+def norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Array:
+    return np.linalg.norm(as_inexact(a, check_finite), ord, axis, keepdims)
