@@ -5,8 +5,11 @@ to its root, and a root that was read from a Variable is then assigned to it. `a
 how views follow, and why a write copies nothing.
 """
 
+import sys
 import weakref
 from collections.abc import Callable, Iterator
+from opcode import opname
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -62,6 +65,8 @@ def write(node: Node, index: Any, value: Any, primitive: Primitive = put) -> Non
         raise TypeError(f"A scalar does not support item assignment ({user_line()}).")
     if not views.is_writeable(node):
         raise ValueError(f"assignment destination is read-only ({user_line()})")
+    if isinstance(value, Node) and type(value.link) is View:
+        _check_writer(sys._getframe(1))
     static, arrays = split_index(index)
     root, step = origin(node)
     memory = memory_of(root)
@@ -81,6 +86,19 @@ def write(node: Node, index: Any, value: Any, primitive: Primitive = put) -> Non
         _catch_up(root, step, memory.variable)
         _write(primitive, node, static, arrays, value)
         memory.version = memory.variable.assign(root).count_assignments()
+
+
+def _check_writer(caller: FrameType) -> None:
+    """NumPy's `shuffle` never dispatches, and swaps the rows of a foreign array as if they were no views.
+
+    It is compiled and has no frame, so its writes seem to come from the call in the user's code.
+    """
+    code = caller.f_code
+    if "shuffle" in code.co_names and "CALL" in opname[code.co_code[caller.f_lasti]]:
+        raise TypeError(
+            f"shuffle would duplicate the rows of a tracked array ({user_line()}).\n"
+            "Write x[...] = x[rng.permutation(len(x))]."
+        )
 
 
 def _is_taken_by(part: Node, previous: Step | None, static: tuple) -> bool:

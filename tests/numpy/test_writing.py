@@ -126,6 +126,21 @@ def test_what_an_unrecorded_write_leaves_alone_keeps_its_derivative(write):
     assert_array_equal(ad.grad(f)(np.ones(2)), [0, 1])
 
 
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState])
+def test_a_shuffle_of_rows_is_refused_before_it_duplicates_one(generator):
+    rows = np.arange(10.0).reshape(5, 2)
+    with ad.GradientTape() as tape:
+        x, variable = tape.watch(rows) * 1.0, ad.Variable(rows)
+        with pytest.raises(TypeError, match="would duplicate the rows"):
+            generator(0).shuffle(x)
+        x[0] = x[1]  # a write of one's own, beside the word shuffle
+        assert_array_equal(ad.stop_gradient(x), rows[[1, 1, 2, 3, 4]])
+        generator(0).shuffle(variable)  # its rows are read as they were, so the swaps are right
+    generator(0).shuffle(rows)
+    assert_array_equal(variable.value, rows)
+
+
 def test_a_shuffle_of_a_vector_is_right_and_numpy_warns():
     def f(x):
         np.random.default_rng(0).shuffle(x)
