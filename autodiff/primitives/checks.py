@@ -17,10 +17,15 @@ def _verified(holds: Array, problem: type[Exception], message: str) -> Array:
 
 
 verified = Primitive(_verified, batch=by_broadcasting)
-"""Its operand, after raising or warning if any of it is false. Use the result, or `jit` drops the check."""
+"""Its operand, after raising or warning if any of it is false."""
 
 
 def provided(value: Array, holds: Array, problem: type[Exception], message: str) -> Array:
     """`value`, provided that all of `holds` is true. Otherwise `problem` is raised, or given as a warning."""
     checked: Array = np.where(verified(np.all(holds), problem=problem, message=message), value, value)
     return checked[()]
+
+
+def require(holds: Array, message: str) -> None:
+    """Raise a ValueError unless all of `holds` is true."""
+    verified(holds, problem=ValueError, message=message)

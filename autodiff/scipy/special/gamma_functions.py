@@ -10,8 +10,9 @@ from scipy.special._ufuncs import _riemann_zeta, _zeta  # what special.zeta call
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.primitives.checks import require
 from autodiff.primitives.kinds import chain
-from autodiff.scipy.special.kinds import Special, derivatives, require
+from autodiff.scipy.special.kinds import Special, derivatives
 
 
 def _plain_psi(n: int, x: np.ndarray) -> np.ndarray:
@@ -153,6 +154,6 @@ def multigammaln(a: Any, d: Any) -> Array:
     if np.ndim(d) or np.floor(d) != d:
         raise ValueError(f"The dimension d of multigammaln must be a positive integer, not {d}.")
     a = as_array(a)
-    require(~(a <= (d - 1) / 2), message=f"multigammaln needs a > (d - 1) / 2, which is {(d - 1) / 2}.")
+    require(~(a <= (d - 1) / 2), f"multigammaln needs a > (d - 1) / 2, which is {(d - 1) / 2}.")
     terms = special.gammaln(np.stack([a - j / 2 for j in range(int(d))]))
     return d * (d - 1) / 4 * np.log(np.pi) + np.sum(terms, axis=0)

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.errors import user_line
-from autodiff.core.primitive import Primitive, settle
+from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import is_weak
 from autodiff.numpy.dispatch import IMPLEMENTATIONS
-from autodiff.primitives.batching import by_broadcasting
 from autodiff.primitives.kinds import Elementwise, Rule
 from autodiff.primitives.shapes import cast
 
@@ -73,13 +72,3 @@ def derivatives(function: Rule) -> Callable[[int], Special]:
         return Special(lambda x: function(n, x), title, x=lambda out, x: of_order(n + 1)(x))
 
     return of_order
-
-
-def _require(holds: Array, message: str) -> Array:
-    if not np.all(holds):
-        raise ValueError(message)
-    return np.copy(holds)[()]
-
-
-require = Primitive(_require, "special_require", batch=by_broadcasting)
-"""A check of values that `jit` and `vmap` can follow: ``require(x > 0, message=...)``."""

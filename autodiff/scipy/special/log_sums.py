@@ -1,5 +1,6 @@
 """Sums of exponentials, shifted by the largest exponent so that none overflows."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import special
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.primitives.conventions import choosing, current
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import chain
 
@@ -17,7 +19,9 @@ def _peak(a: Array, axis: Any) -> Array:
     A sum detaches it. The shares let it carry a derivative: the slope of a share p near 1 then comes as
     the sum of the other shares, where ``1 - p`` would have no digits left.
     """
-    peak = np.max(np.real(a), axis, keepdims=True, initial=-np.inf)
+    # Whichever element gets the slope at a tie, the result is the same, so the strict mode need not object.
+    with choosing(strict=False) if current().conventions.strict else nullcontext():
+        peak = np.max(np.real(a), axis, keepdims=True, initial=-np.inf)
     return np.where(np.isfinite(peak), peak, 0.0)
 
 

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from autodiff.core.errors import user_line
 from autodiff.core.spaces import Array
-from autodiff.scipy.special.kinds import require
+from autodiff.primitives.checks import require
 from autodiff.scipy.stats.distribution import Distribution
 from autodiff.scipy.stats.univariate import double
 
@@ -69,13 +69,13 @@ def _dirichlet_logpdf(x: Any, alpha: Any) -> Array:
     if x.shape[0] < alpha.size:
         x = np.concatenate([x, 1.0 - np.sum(x, axis=0, keepdims=True)])
     powers = (alpha - 1.0).reshape(-1, *[1] * (x.ndim - 1))
-    require(~(alpha <= 0), message="All parameters of dirichlet must be greater than 0.")
-    require(~((x < 0) | (x > 1)), message="Each entry of x in dirichlet must lie between 0 and 1.")
+    require(~(alpha <= 0), "All parameters of dirichlet must be greater than 0.")
+    require(~((x < 0) | (x > 1)), "Each entry of x in dirichlet must lie between 0 and 1.")
     require(
         (x != 0) | (powers >= 0),
-        message="An entry of x in dirichlet must be positive if its alpha is below 1.",
+        "An entry of x in dirichlet must be positive if its alpha is below 1.",
     )
-    require(~(abs(np.sum(x, axis=0) - 1.0) > 1e-9), message="The entries of x in dirichlet must sum to 1.")
+    require(~(abs(np.sum(x, axis=0) - 1.0) > 1e-9), "The entries of x in dirichlet must sum to 1.")
     log_beta = np.sum(special.gammaln(alpha)) - special.gammaln(np.sum(alpha))
     return np.squeeze(np.sum(special.xlogy(powers, x), axis=0) - log_beta)[()]
 
