@@ -49,6 +49,20 @@ def as_array(value: Any) -> Array:
     return array[()] if isinstance(value, (int, float, complex)) else array
 
 
+def as_inexact(value: Any) -> Array:
+    """`as_array`, with integers and booleans as float64."""
+    array = as_array(value)
+    return array if array.dtype.kind in "fc" else array.astype(float)
+
+
+def as_where(where: Any) -> Array:
+    """A ``where=`` argument as an array. As in NumPy, only a list or a scalar may be of another dtype."""
+    mask = as_array(where)
+    if mask.dtype != bool and getattr(where, "ndim", 0):
+        raise TypeError(f"where= must be an array of booleans, but has dtype {mask.dtype}.")
+    return mask
+
+
 def holds_nodes(items: Iterable[Any]) -> bool:
     """Whether there is a Node or a Variable among the items, or within their lists and object arrays."""
     for item in items:

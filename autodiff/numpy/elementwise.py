@@ -12,7 +12,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
-from autodiff.numpy.mutation import view
+from autodiff.numpy.views import view
 from autodiff.primitives import elementwise as primitives
 from autodiff.primitives.conventions import choosing, current
 from autodiff.primitives.shapes import cast

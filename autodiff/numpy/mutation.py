@@ -23,26 +23,9 @@ from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy import views
-from autodiff.numpy.views import Memory, Step, View, is_mutable, memory_of, origin, read, split_index, view
+from autodiff.numpy.views import Memory, Step, View, is_mutable, memory_of, origin, split_index
 from autodiff.primitives.indexing import put, take
 from autodiff.primitives.shapes import cast, copy
-
-__all__ = [
-    "Memory",
-    "Step",
-    "View",
-    "editing",
-    "export",
-    "is_current_view",
-    "is_mutable",
-    "memory_of",
-    "overwrite",
-    "read",
-    "view",
-    "writable",
-    "write",
-    "write_where",
-]
 
 _EVERYTHING = ((...,), (slice(None),))
 

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array
+from autodiff.numpy.conversion import as_array, as_where
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements, store
 from autodiff.primitives import reductions as primitives
@@ -55,10 +55,7 @@ def as_mask(where: Any, a: Array) -> Array:
     """A ``where=`` argument as booleans in the shape of `a`, or None if it leaves nothing out."""
     if where is True or where is UNSET:
         return None
-    mask = as_array(where)
-    if mask.dtype != bool and getattr(where, "ndim", 0):
-        raise TypeError(f"where= must be an array of booleans, but has dtype {mask.dtype}.")
-    return broadcast(as_dtype(mask, bool), shape=a.shape)
+    return broadcast(as_dtype(as_where(where), bool), shape=a.shape)
 
 
 def _neutral(ufunc: np.ufunc, dtype: np.dtype) -> Array:

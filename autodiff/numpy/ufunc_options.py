@@ -9,7 +9,7 @@ import numpy as np
 from autodiff.core.errors import user_line
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
-from autodiff.numpy.conversion import as_array, is_weak
+from autodiff.numpy.conversion import as_array, as_where, is_weak
 from autodiff.numpy.mutation import overwrite
 
 _CORE_OPTIONS = ("axis", "axes", "keepdims")
@@ -43,10 +43,8 @@ def with_options(
         signature = (None,) * ufunc.nin + (dtype and np.dtype(dtype),) * ufunc.nout
         loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature, casting=casting)
         inputs = [as_array(x).astype(kind) for x, kind in zip(inputs, loop, strict=False)]
-    mask = None if where is True else as_array(where)
+    mask = None if where is True else as_where(where)
     if mask is not None:
-        if mask.dtype != bool and getattr(where, "ndim", 0):
-            raise TypeError(f"where= must be an array of booleans, but has dtype {mask.dtype}.")
         # What is masked out must raise no warning, just as if it had not been computed.
         with np.errstate(all="ignore"):
             results = implementation(*inputs)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array
+from autodiff.numpy.conversion import as_array, as_inexact
 from autodiff.numpy.dispatch import implements
 from autodiff.primitives import linalg as primitives
 from autodiff.primitives.norms import euclidean_norm, p_norm
@@ -101,11 +101,6 @@ def svdvals(x: Any, /) -> Array:
     return singular_values(x)
 
 
-def _inexact(x: Any) -> Array:
-    x = as_array(x)
-    return x if x.dtype.kind in "fc" else x.astype(float)
-
-
 def _extreme(sizes: Array, axis: Axes, largest: bool) -> Array:
     if not largest:
         return np.min(sizes, axis)
@@ -141,7 +136,7 @@ def _of_matrices(x: Array, ord: Any, axis: Axes) -> Array:
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    x = _inexact(x)
+    x = as_inexact(x)
     if axis is None and ord is None:
         return vector_norm(x, keepdims=keepdims)
     if axis is None:
@@ -162,7 +157,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
-    x = _inexact(x)
+    x = as_inexact(x)
     axis = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     norms = _of_vectors(x, ord, axis)
     return np.reshape(norms, kept_shape(x.shape, axis)) if keepdims else norms
@@ -175,7 +170,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array
 
 @implements(np.linalg.cond)
 def cond(x: Any, p: Any = None) -> Array:
-    x = _inexact(x)
+    x = as_inexact(x)
     if x.ndim >= 2 and 0 in x.shape[-2:]:
         raise np.linalg.LinAlgError("cond is not defined on empty arrays")
     with np.errstate(all="ignore"):

@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array
+from autodiff.numpy.conversion import as_array, as_inexact
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.selection import take
 from autodiff.numpy.reductions import as_dtype
@@ -74,14 +74,9 @@ def _slopes_on_any_grid(f: Array, x: Array, edge_order: int) -> tuple[Array, Arr
     return chords[:1] - bends[:1] * h[:1], inner, chords[-1:] + bends[-1:] * h[-1:]
 
 
-def _inexact(a: Any) -> Array:
-    a = as_array(a)
-    return a if a.dtype.kind in "fc" else a.astype(float)
-
-
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f = _inexact(f)
+    f = as_inexact(f)
     axes = tuple(range(f.ndim)) if axis is None else normalize_axis_tuple(axis, f.ndim)
     spacings = [settle(h) for h in varargs or [1.0]]
     if len(spacings) == 1 and not np.ndim(spacings[0]):
@@ -98,7 +93,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
             raise ValueError(f"gradient needs at least edge_order + 1 elements along axis {k}.")
         lines = np.moveaxis(f, k, 0)
         if np.ndim(h):
-            parts = _slopes_on_any_grid(lines, _inexact(h), edge_order)
+            parts = _slopes_on_any_grid(lines, as_inexact(h), edge_order)
         else:
             parts = _slopes_on_even_grid(lines, h, edge_order)
         results.append(as_dtype(np.concatenate([np.moveaxis(part, 0, k) for part in parts], k), f.dtype))

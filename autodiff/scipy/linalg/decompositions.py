@@ -9,7 +9,7 @@ from autodiff.numpy.conversion import reveal
 from autodiff.primitives import factorizations, scipy_linalg
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.linalg import adjoint, hermitian_from
-from autodiff.scipy.linalg.operands import as_inexact, as_square, refuse_option, when_tracked
+from autodiff.scipy.linalg.operands import as_operand, as_square, refuse_option, when_tracked
 from autodiff.scipy.linalg.triangular import substitute
 
 
@@ -71,13 +71,13 @@ def svd(
 ) -> Any:
     if lapack_driver != "gesdd":
         refuse_option(f"lapack_driver={lapack_driver!r}", "svd", "Use 'gesdd'.")
-    a = as_inexact(a, check_finite)
+    a = as_operand(a, check_finite)
     return tuple(np.linalg.svd(a, full_matrices)) if compute_uv else np.linalg.svdvals(a)
 
 
 @when_tracked
 def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return np.linalg.svdvals(as_inexact(a, check_finite))
+    return np.linalg.svdvals(as_operand(a, check_finite))
 
 
 @when_tracked
@@ -93,7 +93,7 @@ def qr(
         refuse_option("pivoting, lwork or mode='raw'", "qr", "Leave it out, or use np.linalg.qr.")
     if mode not in ("full", "qr", "r", "economic"):
         raise ValueError("Mode argument should be one of ['full', 'qr', 'r', 'economic', 'raw']")
-    q, r = np.linalg.qr(as_inexact(a, check_finite), "reduced" if mode == "economic" else "complete")
+    q, r = np.linalg.qr(as_operand(a, check_finite), "reduced" if mode == "economic" else "complete")
     return (r,) if mode == "r" else (q, r)
 
 
@@ -101,7 +101,7 @@ def qr(
 def pinv(
     a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True
 ) -> Any:
-    a = as_inexact(a, check_finite)
+    a = as_operand(a, check_finite)
     rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else reveal(rtol, "rtol of pinv")
     atol = 0 if atol is None else reveal(atol, "atol of pinv")
     if atol < 0 or rtol < 0:
@@ -118,4 +118,4 @@ def pinv(
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Array:
-    return np.linalg.norm(as_inexact(a, check_finite), ord, axis, keepdims)
+    return np.linalg.norm(as_operand(a, check_finite), ord, axis, keepdims)

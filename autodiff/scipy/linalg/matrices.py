@@ -8,13 +8,13 @@ import scipy.linalg
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.primitives import scipy_linalg
-from autodiff.scipy.linalg.operands import as_inexact, as_square, refuse_option, when_tracked
+from autodiff.scipy.linalg.operands import as_operand, as_square, refuse_option, when_tracked
 
 
 # Functions of matrices
 @when_tracked
 def expm(A: Any) -> Array:
-    A = as_inexact(A)
+    A = as_operand(A)
     return scipy_linalg.expm(A.reshape(1, 1) if A.size == 1 and A.ndim < 2 else A)
 
 

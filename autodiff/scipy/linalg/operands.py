@@ -26,21 +26,22 @@ def when_tracked(ours: Callable[..., Any]) -> Callable[..., Any]:
     return either
 
 
-def as_inexact(x: Any, check_finite: bool = False) -> Array:
+def as_operand(x: Any, check_finite: bool = False) -> Array:
+    """An array of at least single precision, as LAPACK needs."""
     x = as_array(x)
     x = x.astype(np.result_type(x.dtype, np.float32), copy=False)
     return scipy_linalg.finite(x) if check_finite else x
 
 
 def as_square(a: Any, check_finite: bool = False) -> Array:
-    a = np.atleast_2d(as_inexact(a, check_finite))
+    a = np.atleast_2d(as_operand(a, check_finite))
     require_square(a)
     return a
 
 
 def on_columns(solver: Callable[[Array], Array], b: Any, check_finite: bool) -> Array:
     """Apply a solver of matrices to a matrix or a vector."""
-    b = np.atleast_1d(as_inexact(b, check_finite))
+    b = np.atleast_1d(as_operand(b, check_finite))
     return solver(b[:, None])[..., 0] if b.ndim == 1 else solver(b)
 
 

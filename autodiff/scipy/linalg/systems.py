@@ -9,7 +9,7 @@ from autodiff.numpy.functions.linear_algebra import require_square
 from autodiff.primitives import linalg as primitives
 from autodiff.primitives import scipy_linalg
 from autodiff.primitives.linalg import adjoint, hermitian_from, triangle
-from autodiff.scipy.linalg.operands import as_inexact, as_square, on_columns, when_tracked
+from autodiff.scipy.linalg.operands import as_operand, as_square, on_columns, when_tracked
 from autodiff.scipy.linalg.triangular import cho_solve, cholesky
 
 
@@ -41,7 +41,7 @@ def solve(
     assume_a: str | None = None,
     transposed: bool = False,
 ) -> Array:
-    a, b = as_square(a, check_finite), as_inexact(b, check_finite)
+    a, b = as_square(a, check_finite), as_operand(b, check_finite)
     if transposed and "c" in (a.dtype.kind, b.dtype.kind):
         raise NotImplementedError("SciPy does not solve transposed complex systems. Pass a.T instead.")
     if a.size == 1 and b.ndim == 1 and a.ndim == 2:  # a scalar divides a vector of any length
@@ -61,7 +61,7 @@ def inv(
     assume_a: str | None = None,
     lower: bool = False,
 ) -> Array:
-    a = as_inexact(a, check_finite)
+    a = as_operand(a, check_finite)
     require_square(a)
     if assume_a == "pos":
         return solve(a, np.eye(a.shape[-1], dtype=a.dtype), lower, check_finite=False, assume_a="pos")
@@ -70,7 +70,7 @@ def inv(
 
 @when_tracked
 def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    a = as_inexact(a, check_finite)
+    a = as_operand(a, check_finite)
     return primitives.det(a.astype(np.result_type(a.dtype, float), copy=False))
 
 
@@ -83,7 +83,7 @@ def solve_banded(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:
-    bands, options = as_inexact(ab, check_finite), {"below": int(l_and_u[0]), "above": int(l_and_u[1])}
+    bands, options = as_operand(ab, check_finite), {"below": int(l_and_u[0]), "above": int(l_and_u[1])}
     return on_columns(
         lambda b: scipy_linalg.solve_banded(bands, b, definite=False, **options), b, check_finite
     )
@@ -98,7 +98,7 @@ def solveh_banded(
     lower: bool = False,
     check_finite: bool = True,
 ) -> Array:
-    given = as_inexact(ab, check_finite)
+    given = as_operand(ab, check_finite)
     width = given.shape[-2] - 1
     mirrored = np.conj(scipy_linalg.transposed_bands(given, width if lower else 0))
     top, bottom = (mirrored, given) if lower else (given, mirrored)
@@ -109,7 +109,7 @@ def solveh_banded(
 
 @when_tracked
 def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
-    return scipy_linalg.solve_sylvester(as_square(a), as_square(b), np.atleast_2d(as_inexact(q)))
+    return scipy_linalg.solve_sylvester(as_square(a), as_square(b), np.atleast_2d(as_operand(q)))
 
 
 @when_tracked

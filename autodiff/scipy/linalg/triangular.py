@@ -11,7 +11,7 @@ from autodiff.numpy.conversion import as_array
 from autodiff.primitives import linalg as primitives
 from autodiff.primitives import scipy_linalg
 from autodiff.primitives.linalg import adjoint, triangle
-from autodiff.scipy.linalg.operands import as_inexact, as_square, on_columns, when_tracked
+from autodiff.scipy.linalg.operands import as_operand, as_square, on_columns, when_tracked
 
 
 def substitute(a: Array, b: Array, lower: bool, trans: Any = 0, unit_diagonal: bool = False) -> Array:
@@ -69,7 +69,7 @@ def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite:
 
 @when_tracked
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
-    return scipy_linalg.lu_factor(as_inexact(a, check_finite))
+    return scipy_linalg.lu_factor(as_operand(a, check_finite))
 
 
 @when_tracked
