@@ -11,13 +11,11 @@ from hypothesis import strategies as st
 
 import autodiff as ad
 import autodiff.numpy as anp
+from autodiff.compiler.scalar_ops import OPERATIONS
 
 SIZE = 4
-UNARY = """negative positive reciprocal square sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan
-    arcsin arccos arctan deg2rad rad2deg sinh cosh tanh arcsinh arccosh arctanh sign floor ceil trunc rint
-    absolute""".split()
-BINARY = """add subtract multiply divide remainder fmod power logaddexp logaddexp2 arctan2 floor_divide
-    heaviside copysign maximum minimum hypot""".split()
+UNARY = [operation.name for operation in OPERATIONS if len(operation.partials) == 1]
+BINARY = [operation.name for operation in OPERATIONS if len(operation.partials) == 2]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan]
 
 _SCALARS, _ARRAYS = ("p", "q", "r"), ("x", "y", "z")
