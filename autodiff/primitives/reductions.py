@@ -76,7 +76,7 @@ length = Elementwise(
 def _tie_shares(out: Array, x: Array, axis: Axes) -> tuple[Array, Array]:
     """Which elements attain an extremum, and how many of them share its slope."""
     winners = np.equal(x, restore_axes(out, x, axis))
-    return winners, np.maximum(sum_(winners, axis=axis), 1).astype(np.finfo(out.dtype).dtype)
+    return winners, np.maximum(sum_(winners, axis=axis).astype(np.finfo(out.dtype).dtype), 1)
 
 
 def extremum(function: np.ufunc, name: str) -> General:
