@@ -24,9 +24,9 @@ def power(x, n: int): return np.prod(np.stack([x for _ in range(n)]))
 def loop(x, n): return sum(x for _ in range(n))
 def pick(x, i): return np.sum(x[i])
 def layers(p): return np.sum(p["a"] * p["b"])
-def keyed(x, *, mode, argnums): return x * mode + argnums
 def silent(x): x * x
 def fails(x): raise ValueError("\\x1b[31m[bold]red\\nline")
+def keyed(x, *, mode, argnums): return x * mode + argnums
 """
 
 
