@@ -156,7 +156,9 @@ def _through(root: Node, step: Step, index: tuple, arrays: list[Array], value: A
     """Restate a write to a view as a write to its root, by taking the same view of the positions."""
     flat = take(views.positions(root, step), *arrays, index=index)
     if root.space.ndim:
-        return (*split_index(views.unravel(flat, root.space.shape)), value)
+        # With an ellipsis, one element is still an array, and takes a value whose axes have length 1.
+        rest = (...,) if ... in index and not flat.ndim else ()
+        return (*split_index(views.unravel(flat, root.space.shape) + rest), value)
     # A 0-d root has no axis to index. It takes the last of the values, if there is any.
     values = np.broadcast_to(value, (1,) * np.ndim(value) + flat.shape).reshape(-1)
     return (*split_index(flat.size > 0), settle(values[-1:]))

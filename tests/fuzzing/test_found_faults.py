@@ -18,6 +18,7 @@ FOUND = {
         ("a = c[[0, 0, -1]]", "view = a.reshape(-1); view[::2] *= t")
     ),
     "a ravel is a view if an item's is": Program(("a = c[[0, 0, -1]]", "b = a[1:].ravel(); b *= t")),
+    "one element of a view takes an array": Program(("a = a.reshape(-1)", "a[1, ...] = b[:1]"), shape=(3,)),
     "a take is in C order": Program(("b = np.take(c, k, -1)", "view = b.reshape(-1); view[::2] *= t")),
     "a checkpoint's capture is rebound to another dtype": Program(
         ("c = ad.checkpoint(lambda u: np.where(np.real(c) < 0.291, u * u, s))(c * b)",), dtypes="dDd"
