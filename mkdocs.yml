@@ -116,3 +116,4 @@ nav:
       - limits.md
       - performance.md
       - checker-accuracy.md
+      - testing.md
