@@ -73,12 +73,6 @@ nav:
           - sparse.md
           - tapes.md
           - custom.md
-          - extending.md
-          - conventions.md
-          - taylor.md
-          - checkpointing.md
-          - implicit.md
-          - composition.md
       - Your code:
           - numpy.md
           - mutation.md
@@ -89,14 +83,21 @@ nav:
       - Running it:
           - jit.md
           - vmap.md
+          - checkpointing.md
           - training.md
           - concurrency.md
       - Looking and checking:
           - explaining.md
           - anomalies.md
-          - command-line.md
           - checking.md
+          - command-line.md
           - checking-tools.md
+      - Going further:
+          - taylor.md
+          - implicit.md
+          - conventions.md
+          - composition.md
+          - extending.md
   - Examples: source/examples/README.md
   - Reference:
       - reference/index.md
