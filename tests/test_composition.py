@@ -235,16 +235,22 @@ def outcome(*names, captures=True):
     return "right"
 
 
-def row(outer):
+def label(outer):
+    return re.sub(r"^(\w+)(?:, (.*))?", lambda m: f"`{m[1]}`" + (f" ({m[2]})" if m[2] else ""), outer)
+
+
+def cells(outer):
+    """The rest of the page's row. Transforms for which it is the same share one."""
     found = {inner: outcome(outer, inner) for inner in TRANSFORMS}
     kinds = [[f"`{inner}`" for inner in found if found[inner] == kind] for kind in ("no capture", "refused")]
-    label = re.sub(r"^\w+", r"`\g<0>`", outer)
-    return f"| {label} | {list(found.values()).count('right')} | {' | '.join(map(', '.join, kinds))} |"
+    return f"{list(found.values()).count('right')} | {' | '.join(map(', '.join, kinds))} |"
 
 
 @pytest.mark.parametrize("outer", TRANSFORMS)
 def test_every_pair_is_as_the_page_says(outer):
-    assert row(outer) in PAGE.read_text(encoding="utf-8").splitlines(), "Run python tests/test_composition.py"
+    rows = re.findall(r"^\| (.*?) \| (\d+ \|.*)", PAGE.read_text(encoding="utf-8"), re.MULTILINE)
+    stated = [rest for outers, rest in rows if label(outer) in outers.split(", ")]
+    assert stated == [cells(outer)], "Run python tests/test_composition.py"
 
 
 WRAPPERS = [name for name, (symbol, _) in TRANSFORMS.items() if symbol is value and name != "check_grads"]
@@ -283,5 +289,8 @@ def test_an_error_in_a_nested_solve_reaches_the_caller():
 
 if __name__ == "__main__":
     before, rule, rest = PAGE.read_text(encoding="utf-8").partition("|---|---:|---|---|\n")
-    rows = "\n".join(map(row, TRANSFORMS))
+    alike = {}
+    for outer in TRANSFORMS:
+        alike.setdefault(cells(outer), []).append(label(outer))
+    rows = "\n".join(f"| {', '.join(outers)} | {shared}" for shared, outers in alike.items())
     PAGE.write_text(before + rule + rows + rest[rest.index("\n\n") :], encoding="utf-8")
