@@ -229,7 +229,7 @@ def item_layout(x: Array) -> np.ndarray:
 
 def _is_view_in_each_item(primitive: Primitive, x: Node, arrays: Sequence[Array], out: Array) -> bool:
     """Whether a loop over the items would get views, though `vmap` had to copy."""
-    if primitive is reshape and _is_mapped(x):
+    if primitive is reshape and _is_mapped(x) and is_mutable(x):
         item = item_layout(x)
         return np.may_share_memory(item, item.reshape(out.shape))
     is_by_integers = primitive is take and all(isinstance(primal(each), np.integer) for each in arrays)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.node import primal
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.batching import Flags, batch_size, item_ndim, padded
@@ -52,6 +53,14 @@ def _transposed(x: Array, order: Sequence[int]) -> Array:
     return x if list(order) == sorted(order) else x.transpose(order)
 
 
+def _repeated(x: Array, size: int) -> Array:
+    """A batch of copies, each with its axes in memory in the order of those of `x`."""
+    strides = np.asarray(primal(x)).strides
+    order = [0, *sorted(range(1, 1 + len(strides)), key=lambda axis: -abs(strides[axis - 1]))]
+    turned = _transposed(np.broadcast_to(x, (size, *space_of(x).shape)), order)
+    return _transposed(copy(turned, order="C"), np.argsort(order).tolist())
+
+
 def batch_take(take: Primitive, args: Sequence[Array], batched: Flags, options: dict[str, Any]) -> Array:
     (x, *arrays), size = args, batch_size(args, batched)
     lifted = _lift(item_ndim(x, batched[0]), batched[0], options["index"], arrays, batched[1:], size)
@@ -68,7 +77,7 @@ def batch_write(write: Primitive, args: Sequence[Array], batched: Flags, options
         return NotImplemented
     index, arrays, order = lifted
     if not batched[0]:
-        buffer = copy(np.broadcast_to(buffer, (size, *space_of(buffer).shape)), order="C")
+        buffer = _repeated(buffer, size)
     if batched[1] or space_of(value).ndim:
         value = value if batched[1] else value[None]
         # NumPy lets a value have extra leading axes of length 1.

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from autodiff.core.containers import LEAF, flatten, flatten_like
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers, primal
@@ -99,7 +101,7 @@ class Call:
     def rebuild(self, leaves: Sequence[Any]) -> list[Any]:
         """The positional arguments, of copies that the user's code may keep or change."""
         remaining = iter(leaves)
-        return [tree.unflatten([release(next(remaining)) for _ in own]) for own, tree in self.arguments]
+        return [tree.unflatten([_own_copy(next(remaining)) for _ in own]) for own, tree in self.arguments]
 
     def accept(self, out: Any) -> tuple[Array, ...]:
         """The arrays in what the function returned. They are copied, since it may use its buffers again."""
@@ -168,6 +170,12 @@ class Call:
     @property
     def has_lone_array(self) -> bool:
         return self.count == 1 and self.arguments[0][1] is LEAF
+
+
+def _own_copy(leaf: Any) -> Any:
+    """Results computed from a stretched array are in C order. From NumPy's copy of it, they would not be."""
+    is_stretched = isinstance(leaf, Node | np.ndarray) and leaf.ndim > 1 and 0 in leaf.strides
+    return release(leaf.copy("C") if is_stretched else leaf)
 
 
 def _as_settled(part: Any) -> Any:

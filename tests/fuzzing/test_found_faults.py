@@ -19,6 +19,13 @@ FOUND = {
     ),
     "a ravel is a view if an item's is": Program(("a = c[[0, 0, -1]]", "b = a[1:].ravel(); b *= t")),
     "one element of a view takes an array": Program(("a = a.reshape(-1)", "a[1, ...] = b[:1]"), shape=(3,)),
+    "a mapped scalar has no views": Program(("b = np.trace(c)", "view = b.reshape(-1); view[::2] *= s")),
+    "a buffer keeps its order when it becomes mapped": Program(
+        ("a = np.ones_like(a); a[::-1] *= t", "view = a.reshape(-1); view[::2] *= s"), layout="Fortran"
+    ),
+    "a custom rule sees a broadcast argument as it lies": Program(
+        ("b = scaled(np.broadcast_to(b, (2, 3)), t, by=0.5)", "a = b.reshape(3, 2)", "b.flat[1] = s")
+    ),
     "a take is in C order": Program(("b = np.take(c, k, -1)", "view = b.reshape(-1); view[::2] *= t")),
     "a checkpoint's capture is rebound to another dtype": Program(
         ("c = ad.checkpoint(lambda u: np.where(np.real(c) < 0.291, u * u, s))(c * b)",), dtypes="dDd"
