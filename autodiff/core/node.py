@@ -3,8 +3,11 @@
 NumPy's operators, methods and dispatch hooks are attached to `Node` by `autodiff.numpy.methods`.
 """
 
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
 
 from autodiff.core.spaces import Array, Space
 
@@ -17,6 +20,13 @@ class Link(Protocol):
 
     def settle(self, node: "Node") -> Array:
         """The contents of `node` as of now, as a value that no later write can reach."""
+
+
+def apparent_class(value: Any) -> type:
+    """NumPy's `polyval` and its kin never dispatch, and choose the shape of their result by `isinstance`."""
+    asker = sys._getframe(1)
+    is_series = "val" in asker.f_code.co_name and asker.f_globals.get("__package__") == "numpy.polynomial"
+    return np.ndarray if is_series and value.space.ndim else type(value)
 
 
 class Node:
@@ -38,6 +48,7 @@ class Node:
     """
 
     __slots__ = ("link", "progenitor", "space", "tag", "value")
+    __class__ = property(apparent_class)  # type: ignore[assignment]
 
     def __init__(self, value: Array, progenitor: "Progenitor", tag: Any, space: Space) -> None:
         self.value = value

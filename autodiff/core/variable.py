@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from autodiff.core.node import Node, primal
+from autodiff.core.node import Node, apparent_class, primal
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.spaces import Array, space_of
@@ -32,6 +32,8 @@ class Variable:
     >>> w.assign_sub(0.25 * tape.gradient(loss, w)).value
     array([0.5, 1. ])
     """
+
+    __class__ = property(apparent_class)  # type: ignore[assignment]
 
     def __init__(self, value: Array, trainable: bool = True, name: str | None = None) -> None:
         value = settle(value)
