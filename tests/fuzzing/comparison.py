@@ -111,6 +111,7 @@ class Comparison:
     def finite_differences(self):
         if (found := oracle.slope(self.program, self.v)) is None:
             self.notes["the oracle could not judge"] += 1
+            self.notes["passed finite_differences"] -= 1
         else:
             self.close(oracle.flat(self.tangent), found[0], 10 * found[1])
 
