@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
@@ -47,9 +46,6 @@ def block_diag(*arrs: Any) -> Array:
 def toeplitz(c: Any, r: Any = None) -> Array:
     c = np.atleast_1d(as_array(c))
     r = np.conj(c) if r is None else np.atleast_1d(as_array(r))
-    # SciPy 1.16 flattens what later releases take for a stack, and warns of it.
-    if scipy.linalg.toeplitz(np.ones((1,) * c.ndim), np.ones((1,) * r.ndim)).ndim == 2:
-        c, r = np.ravel(c), np.ravel(r)
     c, r = _on_one_stack([c, r], 1)
     m, n = c.shape[-1], r.shape[-1]
     return np.concatenate([c[..., ::-1], r[..., 1:]], -1)[..., np.arange(m)[::-1, None] + np.arange(n)]
