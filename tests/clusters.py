@@ -1,22 +1,19 @@
 """Executors of every kind, as fixtures for a test module to import."""
 
-import atexit
 import logging
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import cache
 
 import pytest
 
 KINDS = ["threads", "fork", "spawn", "dask"]
 
 
-@cache  # pytest makes a fixture anew for each module that imports it, but one cluster serves them all
-def _start_cluster():
+@pytest.fixture(scope="module")  # its threads never rest, and would disturb the tests that count memory
+def dask_client():
+    """A client of a real cluster of two worker processes, on loopback."""
     from dask.distributed import Client, LocalCluster
 
-    stack = ExitStack()
     cluster = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -28,15 +25,8 @@ def _start_cluster():
         memory_limit=0,
         silence_logs=logging.CRITICAL,
     )
-    client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
-    atexit.register(stack.close)
-    return client
-
-
-@pytest.fixture(scope="session")
-def dask_client():
-    """A client of a real cluster of two worker processes, on loopback."""
-    return _start_cluster()
+    with cluster, Client(cluster, set_as_default=False) as client:
+        yield client
 
 
 def stop_a_worker(client):
@@ -48,7 +38,7 @@ def stop_a_worker(client):
 def executor(request):
     """Each kind of executor in turn, with two workers."""
     if request.param == "dask":
-        yield _start_cluster().get_executor()
+        yield request.getfixturevalue("dask_client").get_executor()
     elif request.param == "threads":
         with ThreadPoolExecutor(2) as pool:
             yield pool
