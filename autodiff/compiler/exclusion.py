@@ -3,6 +3,7 @@
 import importlib
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from autodiff.core.blocks import Block, block
 
 _compiling = threading.RLock()
 _LONGEST_WAIT = 10.0  # seconds; an import may itself be waiting for the thread that forks
-_LOADED_LATE = ("autodiff", "numba", "llvmlite", "numpy", "scipy")
+_LOADED_LATE = {"autodiff", "numba", "llvmlite", "numpy", "scipy", "optree", *sys.stdlib_module_names}
 
 
 class _PatientInterrupt(Block):

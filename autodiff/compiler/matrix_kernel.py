@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.exclusion import compiling
 from autodiff.compiler.kernels import address_of, compile_kernel, fingerprint
 
 ASSIGN, SUBTRACT, SUBSTITUTE, CHECK = range(4)
@@ -82,9 +83,10 @@ def pack_edge(to, source, across, along, count, width, room):
 @cache
 def block_shape() -> tuple[int, int, int] | None:
     """The rows of a block, its vectors in a row, and their lanes: nearly all the registers here."""
-    from numba.core.registry import cpu_target
+    with compiling():
+        from numba.core.registry import cpu_target
 
-    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+        features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
     return (12, 2, 8) if "+avx512f" in features else (6, 2, 4) if {"+avx2", "+fma"} <= set(features) else None
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from tests.load.workloads import WORKLOADS, assert_at_rest, check, points, slope, wave
+from tests.load.workloads import WORKLOADS, assert_at_rest, assert_thread_at_rest, check, points, slope, wave
 
 LARGE = points(0.7, 400_000)
 compiled = ad.jit(ad.grad(wave))
@@ -27,7 +27,7 @@ def check_all(start=0):
     names = list(WORKLOADS)
     for name in names[start:] + names[:start]:
         check(name, 0.5 + start / 16)
-    assert_at_rest()
+    assert_thread_at_rest()
 
 
 def cold_threads():
@@ -41,11 +41,13 @@ def cold_threads():
 
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(work, range(16)))
+    assert_at_rest()
 
 
 def in_child(call):
     if not (child := os.fork()):
-        signal.alarm(60)
+        faulthandler.register(signal.SIGALRM, chain=True)
+        signal.alarm(int(os.environ.get("ALARM", 60)))
         try:
             call()
         except BaseException:

@@ -25,10 +25,15 @@ def check(name, a=0.7):
     assert_allclose(got, expected, rtol=1e-9, err_msg=name)
 
 
-def assert_at_rest():
+def assert_thread_at_rest():
     assert not active()
     assert not may_differ()
     assert monitor.get() is None
+
+
+def assert_at_rest():
+    """For when no other thread is at work: one that is compiling pauses the collector for all."""
+    assert_thread_at_rest()
     assert gc.isenabled()
 
 

@@ -185,7 +185,8 @@ CASES = dict(ufunc_cases()) | {
     },
     **{
         name: beside(lambda x, name=name: getattr(np, name)(x, x[::-1]))
-        for name in ("isclose", "allclose", "array_equal", "array_equiv", "isin")
+        for name in ("isclose", "allclose", "array_equal", "array_equiv", "isin", "in1d")
+        if name in REGISTRY
     },
     **{
         name: beside(getattr(np, name), [[(2, 2)]])
