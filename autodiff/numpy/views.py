@@ -215,16 +215,29 @@ def _is_mapped(x: Array) -> bool:
     return any(isinstance(layer.progenitor, Batch) for layer in layers(x))
 
 
+def _is_diagonal(step: Step) -> bool:
+    """A diagonal is the one view that is gathered by index arrays, so it lies otherwise than NumPy's."""
+    return step.primitive is take and any(space_of(array).ndim for array in step.arrays)
+
+
+def _has_own_layout(x: Array) -> bool:
+    return isinstance(x, Node) and (_is_mapped(x) or any(map(_is_diagonal, _steps(origin(x)[1]))))
+
+
 def item_layout(x: Array) -> np.ndarray:
-    """`layout`, but under `vmap` without the gaps that other items leave, and then in no array's memory."""
-    if isinstance(x, Node) and _is_mapped(x):
-        root, step = origin(x)
-        shown = np.empty_like(layout(root))
-        for _, primitive, arrays, options in _steps(step):
-            shown = primitive(shown, *map(primal, arrays), **options)
-        shown.flags.writeable = is_writeable(x)
-        return shown
-    return layout(x)
+    """`layout` as NumPy would have it, which for a diagonal or an item of `vmap` is in no array's memory."""
+    if not _has_own_layout(x):
+        return layout(x)
+    root, last = origin(x)
+    shown = np.empty_like(layout(root))
+    for step in _steps(last):
+        arrays = list(map(primal, step.arrays))
+        if _is_diagonal(step) and arrays[0].size:
+            shown = shown.diagonal(arrays[1][0] - arrays[0][0], -2, -1)
+        else:
+            shown = step.primitive(shown, *arrays, **step.options)
+    shown.flags.writeable = is_writeable(x)
+    return shown
 
 
 def _is_view_in_each_item(primitive: Primitive, x: Node, arrays: Sequence[Array], out: Array) -> bool:

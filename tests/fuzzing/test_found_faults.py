@@ -9,6 +9,13 @@ from tests.fuzzing.comparison import ENGINES, compare
 from tests.fuzzing.programs import Program, is_valid
 
 FOUND = {
+    "a diagonal's ravel is a copy": Program(
+        ("b = np.diagonal(a)", "b = b.ravel('F')", "a *= t"), shape=(2, 3)
+    ),
+    "a diagonal's ravel can be written to": Program(
+        ("c = np.diagonal(c).ravel()", "c[:] *= s"), shape=(2, 3)
+    ),
+    "a take from no rows checks no index": Program(("c = c[2:, :1]", "a = np.take(c, k, -1)"), shape=(2, 3)),
     "a mapped item keeps its memory order": Program(
         ("view = c.reshape(-1); view[::2] *= t",), shape=(2, 3), layout="Fortran"
     ),

@@ -52,6 +52,8 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
     length = a.shape[axis]
     if mode != "raise" and length:
         indices = indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
+    if length and 0 in a.shape[:axis]:  # NumPy checks no index where it has no rows to take from
+        indices = indices * 0
     taken = indexing.take(a, indices, index=(*[slice(None)] * axis, ARRAY))
     # Indexing by a scalar gives a view, and `take` never does.
     return store(
