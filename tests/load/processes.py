@@ -47,7 +47,7 @@ def cold_threads():
 def in_child(call):
     if not (child := os.fork()):
         faulthandler.register(signal.SIGALRM, chain=True)
-        signal.alarm(int(os.environ.get("ALARM", 60)))
+        signal.alarm(60)
         try:
             call()
         except BaseException:
