@@ -129,6 +129,8 @@ def __getattr__(name: str) -> _Any:
     if name in _SUBPACKAGES:
         return _import_module(f"{__name__}.{name}")
     if name in _LATE:
+        # Its package first: Python would lock the module and then the package, which imports the module.
+        _import_module(_LATE[name].rpartition(".")[0])
         return globals().setdefault(name, getattr(_import_module(_LATE[name]), name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

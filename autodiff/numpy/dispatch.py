@@ -33,6 +33,7 @@ _unfinished: set[str] = set()
 
 def _load(name: str) -> None:
     _unfinished.add(name)
+    import_module(name.rpartition(".")[0])  # first, so that all threads take the import locks in one order
     import_module(name)
     _unfinished.discard(name)
 

@@ -194,7 +194,7 @@ def attach() -> None:
     """Give Node and Variable their methods. It runs once, when all implementations are registered."""
     shared: dict[str, Any] = {name: _as_method(getattr(np, name)) for name in _SAME_AS_FUNCTION}
     # NumPy applies a ufunc to an object array by calling the method of that name on each element.
-    shared |= {f.__name__: _as_method(f) for f in vars(np).values() if isinstance(f, np.ufunc)}
+    shared |= {f.__name__: _as_method(f) for f in [*vars(np).values()] if isinstance(f, np.ufunc)}
     shared |= {f"__{name}__": _as_method(ufunc) for name, ufunc in UNARY.items()}
     shared |= binary_operators()
     shared |= _members(_ArrayMethods) | _members(CoercionMethods) | _members(storage.StorageMethods)

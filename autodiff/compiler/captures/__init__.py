@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.captures.libraries import is_library_code
 from autodiff.compiler.captures.walk import Walk
 
-__all__ = ["Captures"]
+__all__ = ["Captures", "is_library_code"]
 
 
 class Captures:

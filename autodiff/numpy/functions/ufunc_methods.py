@@ -158,7 +158,7 @@ def _in_rounds(ufunc: np.ufunc, name: str, target: Any, places: Array, values: l
         target[index] = ufunc(target[index], *[x[chosen] for x in values])
 
 
-for _ufunc in vars(np).values():
+for _ufunc in list(vars(np).values()):  # another thread may make NumPy load a submodule
     if isinstance(_ufunc, np.ufunc) and _ufunc.nout == 1 and not _ufunc.signature:
         for _method in (at, reduce, accumulate, reduceat) if _ufunc.nin == 2 else (at,):
             # Sums, products and extrema have quicker primitives of their own.

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.captures.libraries import is_library_code
+from autodiff.compiler.captures import is_library_code
 from autodiff.core.progenitor import buffers_needed
 from autodiff.transforms.adapt.libraries import library_stand_in
 from autodiff.transforms.adapt.protocols import Protocols, member_of
