@@ -12,7 +12,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
-from autodiff.numpy.views import view
+from autodiff.numpy.views import is_mutable, view
 from autodiff.primitives import elementwise as primitives
 from autodiff.primitives.conventions import choosing, current
 from autodiff.primitives.shapes import cast
@@ -155,7 +155,11 @@ def imag(val: Any) -> Array:
     val = as_array(val)
     if _is_complex(val):
         return view(primitives.imag, val)
-    return np.zeros(val.shape, val.dtype, "F" if val.ndim > 1 and val.flags.fnc else "C")[()]
+    if not (is_mutable(val) if isinstance(val, Node) else type(val) is np.ndarray):
+        return val.dtype.type(0)
+    zeros = np.zeros_like(val, order="A")  # unlike a plain array, this takes an index that `vmap` maps
+    zeros.setflags(write=False)
+    return zeros
 
 
 @implements(np.angle)
@@ -177,9 +181,11 @@ def isrealobj(x: Any) -> bool:
 
 @implements(np.iscomplex)
 def iscomplex(x: Any) -> Array:
-    return imag(x) != 0
+    x = as_array(x)
+    return imag(x) != 0 if _is_complex(x) else np.zeros_like(x, bool, "C")[()]
 
 
 @implements(np.isreal)
 def isreal(x: Any) -> Array:
-    return imag(x) == 0
+    x = as_array(x)
+    return imag(x) == 0 if _is_complex(x) else np.ones_like(x, bool, "A")[()]

@@ -5,6 +5,8 @@ import re
 import warnings
 from collections import Counter
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
 from unittest import mock
 
 import numpy as np
@@ -17,11 +19,16 @@ from autodiff.transforms.jit.function import Jitted
 from tests.compiler.test_tiling import as_statements
 from tests.engines import compiled_backward, native_sweep, second_tier
 from tests.fuzzing import oracle
+from tests.fuzzing.conditioning import Wobble
 from tests.fuzzing.namespaces import PLAIN, TRACKED
 from tests.fuzzing.programs import inputs_of, laid_out, leaves, noise, outputs_of
 
 # Relative to one more than the largest number compared.
 _DOUBLE, _SINGLE = 1e-10, 2e-4
+_ROUNDINGS = 8  # how many units in the last place of the inputs all of a program's roundings may be worth
+ILL_CONDITIONED = "too ill-conditioned to judge in some numbers"
+WIDENED = "held to NumPy with a complex128 for the Python complex that 1j * float64 gives"
+_IMAGINARY_FIRST = re.compile(r"[\d.]+j [-+*] \w+$")
 _NEEDS_ONE_PATH = re.compile(r"\bif |while |max\(s|int\(abs|\[m\]")
 # An inner derivative that depends on nothing is a plain array, and so is a function of a buffer of constants.
 _MAY_BE_PLAIN = re.compile(r"ad\.(grad|jvp|jacobian)|anp\.zeros|ones_like")
@@ -52,13 +59,21 @@ def pulling(f, u):
     return lambda inputs, *rest: ad.vjp(lambda inputs: f(inputs, *rest), inputs, u)
 
 
+def plain_values(program):
+    plain = program.function(PLAIN)
+    return [plain(*program.arguments(point, plain=True)) for point in (0, 1)]
+
+
+def dtypes_of(tree):
+    return [np.asarray(leaf).dtype for leaf in leaves(tree)]
+
+
 class Comparison:
     """The engines, as methods in the order in which they run. `notes` counts what was and was not checked."""
 
     def __init__(self, program):
         self.program, self.notes = program, Counter()
-        self.f, plain = program.function(TRACKED), program.function(PLAIN)
-        self.values = [plain(*program.arguments(point, plain=True)) for point in (0, 1)]
+        self.f, self.values = program.function(TRACKED), plain_values(program)
         generator, inputs = np.random.default_rng([program.seed, 1]), program.arguments(0)[0]
 
         def like(values):
@@ -69,21 +84,34 @@ class Comparison:
         y, p, x = like(leaves(inputs))
         self.v = inputs_of(x, y, p)
         is_single = {"f", "F"} & {*program.dtypes} or "single" in program.source or "32" in program.scalar
-        self.tolerance = _SINGLE if is_single else _DOUBLE
+        self.tolerance, self.precision = (_SINGLE, np.float32) if is_single else (_DOUBLE, np.float64)
 
-    def agree(self, got, expected, dtypes=True):
+    @cached_property
+    def wobbles(self):
+        unit = float(np.finfo(self.precision).eps)
+        return [Wobble(self.program, point, self.u, self.v, unit) for point in (0, 1)]
+
+    def wobble_of_pull(self, point):
+        return self.wobbles[point].value, self.wobbles[point].gradient
+
+    def agree(self, got, expected, wobble, dtypes=True):
         for n, (a, b) in enumerate(zip(leaves(got), leaves(expected), strict=True)):
             if not isinstance(a, np.ndarray | np.generic | float):
                 raise WrongForm(f"leaf {n} is a {type(a).__name__}")
             a, b = np.asarray(a), np.asarray(b)
             if a.shape != b.shape or (dtypes and a.dtype != b.dtype):
                 raise WrongForm(f"leaf {n} is {a.dtype}{a.shape}, not {b.dtype}{b.shape}")
-        self.close(oracle.flat(got), oracle.flat(expected))
+        self.close(oracle.flat(got), oracle.flat(expected), wobble)
 
-    def close(self, a, b, slack=0.0):
-        gap, size = abs(a - b).max(initial=0), 1 + abs(b).max(initial=0)
-        if not gap <= self.tolerance * size + slack:
-            raise WrongNumbers(f"off by {gap:.3g} among numbers up to {size:.3g}")
+    def close(self, a, b, wobble, slack=0.0):
+        """`wobble()` gives how far rounding moves each number. It is asked only if some are too far apart."""
+        gaps, size = abs(a - b), 1 + abs(b).max(initial=0)
+        is_close = gaps <= self.tolerance * size + slack
+        if is_close.all():
+            return
+        if not (is_close | (gaps <= _ROUNDINGS * oracle.flat(wobble()).real)).all():
+            raise WrongNumbers(f"off by {gaps.max():.3g} among numbers up to {size:.3g}")
+        self.notes[ILL_CONDITIONED] = 1
 
     def push(self, method):
         inputs, *rest = self.program.arguments(0)
@@ -92,31 +120,43 @@ class Comparison:
     def check(self, pull, points=(1, 0)):
         for point in points:
             arguments = self.program.arguments(point)
-            self.agree(pull(*arguments), self.expected[point])
+            self.agree(pull(*arguments), self.expected[point], partial(self.wobble_of_pull, point))
             if not np.array_equal(oracle.flat(arguments), oracle.flat(self.program.arguments(point))):
                 raise WrongNumbers("an argument was changed")
 
     def reference(self):
         with native_sweep(False):
             self.expected = [self.pull(*self.program.arguments(point)) for point in (0, 1)]
-        self.agree([value for value, _ in self.expected], self.values)
+        values = [value for value, _ in self.expected]
+        if dtypes_of(values) != dtypes_of(self.values):
+            # A documented limit: no tracked scalar is a Python complex, which would yield to float32.
+            lines = tuple(_IMAGINARY_FIRST.sub(r"unyielding(\g<0>)", line) for line in self.program.lines)
+            self.values = plain_values(replace(self.program, lines=lines))
+            self.notes[WIDENED] = 1
+        self.agree(values, self.values, lambda: [wobble.value for wobble in self.wobbles])
 
     def forward(self):
         value, self.tangent = self.push("forward")
-        self.agree(value, self.values[0])
+        self.agree(value, self.values[0], lambda: self.wobbles[0].value)
         terms = oracle.flat(self.u).conj() * oracle.flat(self.tangent)
         pulled = oracle.flat(self.expected[0][1]).conj() * oracle.flat(self.v)
-        self.close(terms.sum().real, pulled.sum().real, self.tolerance * abs(terms).max(initial=0))
+
+        def wobble():
+            moves = oracle.flat([self.wobbles[0].tangent, self.wobbles[0].gradient])
+            return abs(oracle.flat([self.u, self.v]) * moves).sum()
+
+        self.close(terms.sum().real, pulled.sum().real, wobble, self.tolerance * abs(terms).max(initial=0))
 
     def finite_differences(self):
         if (found := oracle.slope(self.program, self.v)) is None:
             self.notes["the oracle could not judge"] += 1
             self.notes["passed finite_differences"] -= 1
         else:
-            self.close(oracle.flat(self.tangent), found[0], 10 * found[1])
+            self.close(oracle.flat(self.tangent), found[0], lambda: self.wobbles[0].tangent, 10 * found[1])
 
     def double_backward(self):
-        self.agree(self.push("double_backward"), (self.values[0], self.tangent))
+        got, expected = self.push("double_backward"), (self.values[0], self.tangent)
+        self.agree(got, expected, lambda: (self.wobbles[0].value, self.wobbles[0].tangent))
 
     def native(self):
         with native_sweep(True):
@@ -154,6 +194,7 @@ class Comparison:
         if self.program.layout == "C" and not re.search(r"= x$", self.program.source, re.MULTILINE):
             axis = self.program.seed % inputs["x"].ndim  # which only `x` itself could tell
             inputs["x"] = np.moveaxis(inputs["x"], 0, axis).copy()
+        items = 0, 1
         try:
             got = ad.vmap(self.pull, ({"x": axis, "rest": 0}, 0, 0, 0))(inputs, *rest)
         except BatchingError as error:
@@ -162,9 +203,9 @@ class Comparison:
                 raise
             self.notes["vmap refused by name, and mapped cotangents instead"] += 1
             got = ad.vmap(lambda u: pulling(self.f, u)(*self.program.arguments(0)))(stacked([self.u, self.u]))
-            self.agree(got, stacked([self.expected[0]] * 2), dtypes)
-        else:
-            self.agree(got, stacked(self.expected), dtypes)
+            items = 0, 0
+        expected = stacked([self.expected[point] for point in items])
+        self.agree(got, expected, lambda: stacked([self.wobble_of_pull(point) for point in items]), dtypes)
 
     def grad_of_jit(self):
         self.check(pulling(ad.jit(self.f), self.u))

@@ -92,6 +92,10 @@ def plain_loop(step, state, steps, snapshots):
     return reduce(step, range(steps), state)
 
 
+def unyielding(z):
+    return np.complex128(z) if type(z) is complex else z
+
+
 def plain_vmap(f, in_axis=0, out_axis=0):
     return lambda x: np.stack([f(item) for item in np.moveaxis(x, in_axis, 0)], out_axis)
 
@@ -109,6 +113,7 @@ PLAIN = _SHARED | {
         checkpoint=lambda f: f,
     ),
     "anp": np,
+    "unyielding": unyielding,
     "cube": lambda x: cube(x)[0],
     "turned": lambda pair: turned(pair)[0],
     "wave": wave,

@@ -10,16 +10,26 @@ def flat(tree):
     return np.concatenate(leaves(tree), None, dtype=complex)
 
 
-def slope(program, direction):
-    """The flattened derivative at point 0 and a bound on its error, or None if that is never small."""
+def displaced(program, point):
+    """The flattened results as a function of what is added, in double precision, to each input at a point."""
     f = program.function(WIDE)
 
-    def at(step):
-        inputs, z, *rest = program.arguments(0)
-        y, p, x = [leaf + step * v for leaf, v in zip(leaves(inputs), wide_direction)]
+    def at(offsets):
+        inputs, z, *rest = program.arguments(point)
+        y, p, x = [leaf + offset for leaf, offset in zip(leaves(inputs), offsets, strict=True)]
         return flat(
             f(inputs_of(laid_out(x, inputs["x"]), y, p), z.astype(float) if z.dtype == "f" else z, *rest)
         )
+
+    return at
+
+
+def slope(program, direction):
+    """The flattened derivative at point 0 and a bound on its error, or None if that is never small."""
+    f = displaced(program, 0)
+
+    def at(step):
+        return f([step * v for v in wide_direction])
 
     wide_direction = [v.astype(np.result_type(v, float)) for v in map(np.asarray, leaves(direction))]
     middle = at(0.0)

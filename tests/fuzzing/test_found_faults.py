@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
-from tests.fuzzing.comparison import ENGINES, compare
+from tests.fuzzing.comparison import ENGINES, WIDENED, compare
 from tests.fuzzing.programs import Program, is_valid
 
 FOUND = {
@@ -48,6 +48,8 @@ FOUND = {
         ("b = c[:1]", "b = ad.checkpoint(ad.grad(lambda u: np.sum(np.where(b > 0.137, u * u, t))))(a)"),
         shape=(3,),
     ),
+    "the imaginary part of real numbers takes a mapped integer": Program(("c = np.imag(b)", "c = c[k[0]]")),
+    "so do the questions about it": Program(("c = c * np.isreal(b)[k[0]] + np.iscomplex(b)[k[1]]",)),
 }
 
 
@@ -56,6 +58,16 @@ def test_found_fault(name):
     assert is_valid(FOUND[name])
     notes = compare(FOUND[name], [*ENGINES, "tiles", "grad_of_jit"])
     assert notes["passed vmap"] and not any("refused" in note or "could not" in note for note in notes)
+
+
+@pytest.mark.parametrize("line", ["c = c + 1j * s", "s = 0.5j - s; c = c * s"])
+def test_a_python_complex_from_a_scalar_is_a_complex128_and_all_else_is_checked(line):
+    notes = compare(Program(tuple(line.split("; ")), dtypes="fdd"))
+    assert notes[WIDENED] and all(notes[f"passed {engine}"] for engine in ENGINES)
+
+
+def test_with_the_scalar_first_the_dtype_is_numpys():
+    assert not compare(Program(("c = c + s * 1j",), dtypes="fdd"))[WIDENED]
 
 
 REARRANGING = [
