@@ -1,5 +1,6 @@
 """Lazy Jacobians and Hessians, against closed forms."""
 
+import itertools
 import os
 import time
 import tracemalloc
@@ -292,6 +293,16 @@ def test_bad_input(action, error, message):
         action()
 
 
+@pytest.mark.parametrize("matrix", [ad.Jacobian, ad.Hessian])
+@pytest.mark.parametrize("items", [2, 3, 4, 7])
+def test_any_item_that_reads_another_is_found(matrix, items):
+    x = np.linspace(1, 2, 2 * items).reshape(items, 2)
+    for reader, read in itertools.permutations(range(items), 2):
+        order = np.where(np.arange(items) == reader, read, np.arange(items))
+        with pytest.raises(ValueError, match="mixes the items"):
+            matrix(lambda x, order=order: np.sum(x[order] ** 3, axis=1), x, is_batched=True)[:]
+
+
 def test_on_an_executor(executor):
     x, weights, generator = X.copy(), A.copy(), np.random.default_rng(3)
     J = ad.Jacobian(lambda x: np.sin(weights @ x) * generator.random(), x, executor=executor)
@@ -309,9 +320,10 @@ def test_a_rule_that_raises_on_a_worker(executor):
         ad.Jacobian(broken, X, executor=executor)[:]
 
 
-def test_a_function_that_differs_on_a_worker(dask_client):
+@pytest.mark.parametrize("x", [X, 0 * X], ids=["in its value", "in its derivative alone"])
+def test_a_function_that_differs_on_a_worker(dask_client, x):
     with pytest.raises(RuntimeError, match="different result on a worker"):
-        ad.Jacobian(lambda x: x * os.getpid(), X, executor=dask_client.get_executor())[:]
+        ad.Jacobian(lambda x: x * os.getpid(), x, executor=dask_client.get_executor())[:]
 
 
 def test_a_dask_worker_stops_in_mid_run(dask_client, tmp_path):

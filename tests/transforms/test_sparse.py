@@ -1,5 +1,8 @@
 """Sparse Jacobians and Hessians, against closed forms, the complex step and the dense matrices."""
 
+import pickle
+
+import cloudpickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -234,3 +237,9 @@ def test_outer_transforms_are_right_or_refused(transform):
     assert ad.grad(lambda s: s * total(x))(2.0) == total(x)
     compiled = ad.jit(total)
     assert [compiled(x), compiled(2 * x)] == [total(x), total(2 * x)]
+
+
+def test_a_sparse_function_can_be_sent_to_a_worker():
+    x = np.array([1.0, 2.0])
+    sent = pickle.loads(cloudpickle.dumps(ad.sparse_jacobian(np.sin)))
+    assert_allclose(sent(x).toarray(), np.diag(np.cos(x)))

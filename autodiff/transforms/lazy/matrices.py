@@ -45,9 +45,10 @@ class _LazyMatrix:
         record = partial(Linearization, unpack(f, xs), xs, is_batched, holomorphic, self._symmetric)
         # A monitor follows its own thread alone.
         self._spread = None if executor is None or monitor.get() else Spread(record, executor)
-        self._linear = linear = self._spread.linearization if self._spread else record()
-        self.shape = (linear.items,) * is_batched + (linear.outputs.length, linear.inputs.length)
-        self.ndim, self.dtype = len(self.shape), linear.dtype
+        self._linear = self._spread.linearization if self._spread else record()
+        self._flat = flat = self._linear.flat
+        self.shape = (flat.items,) * is_batched + (flat.outputs.length, flat.inputs.length)
+        self.ndim, self.dtype = len(self.shape), flat.dtype
         self._caches: dict[tuple[int, ...], tuple[Lines, Lines]] = {}
         self._has_forward_mode = True
 
@@ -91,11 +92,11 @@ class _LazyMatrix:
         return known_rows.block(partial(self._stacks, False), items, rows, columns, paired).transpose(1, 0, 2)
 
     def _prefers_columns(self, columns: int, rows: int) -> bool:
-        return self._has_forward_mode and self._linear.cost.prefers_columns(columns, rows)
+        return self._has_forward_mode and self._flat.cost.prefers_columns(columns, rows)
 
     def _cache(self) -> tuple[Lines, Lines]:
         """The rows and columns found so far. Those found while an outer tape was paused are no use to it."""
-        level = self._linear.recording.tape.level
+        level = self._flat.recording.tape.level
         outer = tuple(progenitor.level for progenitor in following() if progenitor.level < level)
         rows = Lines()
         return self._caches.setdefault(outer, (rows, rows if self._symmetric else Lines()))
@@ -103,7 +104,7 @@ class _LazyMatrix:
     def _stacks(self, are_columns: bool, numbers: np.ndarray) -> Iterator[Array]:
         if self._spread:
             return self._spread.stacks(numbers, are_columns)
-        batch = self._linear.cost.batch
+        batch = self._flat.cost.batch
         return (
             self._linear.lines(numbers[k : k + batch], are_columns) for k in range(0, len(numbers), batch)
         )
@@ -119,7 +120,7 @@ class _LazyMatrix:
         value = settle(operand) if isinstance(operand, (list, tuple)) else numeric(operand)
         if value is None:
             return NotImplemented
-        shape, linear = space_of(value).shape, self._linear
+        shape = space_of(value).shape
         length, batch = self.shape[-2 if on_left else -1], self.shape[:-2]
         if shape == (length,):
             value = np.broadcast_to(value, (*batch, length))
@@ -135,7 +136,7 @@ class _LazyMatrix:
                 f"{(*batch, length)} or ({many}), but it has shape {shape}. Flatten and join its parts."
             )
         stack = stack if self._is_batched else stack[:, None]
-        image = linear.pull(stack) if on_left else linear.push(stack)
+        image = self._linear.product(stack, on_left)
         image = image if self._is_batched else image[:, 0]
         return release(settle(np.moveaxis(image, 0, -2 if on_left else -1) if is_matrix else image[0]))
 
@@ -152,13 +153,13 @@ class _LazyMatrix:
         batch, (rows, columns), extra = self.shape[:-2], self.shape[-2:], vectors.shape[1:]
         matrix = vectors.reshape(*batch, rows if adjoint else columns, extra[0] if extra else 1)
         image = (matrix.conj().swapaxes(-1, -2) @ self).conj().swapaxes(-1, -2) if adjoint else self @ matrix
-        return image.reshape(self._linear.items * (columns if adjoint else rows), *extra)
+        return image.reshape(self._flat.items * (columns if adjoint else rows), *extra)
 
     def as_linear_operator(self) -> "LinearOperator":
         """This matrix for `scipy.sparse.linalg` and `scipy.optimize`. A batch is block-diagonal."""
         from scipy.sparse.linalg import LinearOperator
 
-        shape = tuple(self._linear.items * length for length in self.shape[-2:])
+        shape = tuple(self._flat.items * length for length in self.shape[-2:])
         return LinearOperator(
             shape, self.matvec, self.rmatvec, matmat=self.matvec, rmatmat=self.rmatvec, dtype=self.dtype
         )

@@ -33,10 +33,12 @@ def _matrix(run: Recording, symmetric: bool) -> tuple[Any, int]:
     return recover(run, find_pattern(run), symmetric)
 
 
+@monitored(part=0)
 def _jacobian(f: Function, x: Any, holomorphic: bool) -> tuple[Any, int]:
     return _matrix(_record(f, x, holomorphic), symmetric=False)
 
 
+@monitored(part=0)
 def _hessian(f: Function, x: Any, holomorphic: bool) -> tuple[Any, int]:
     symmetric = True
 
@@ -71,14 +73,15 @@ def _hessian(f: Function, x: Any, holomorphic: bool) -> tuple[Any, int]:
 def _transform(
     compute: Callable[..., tuple[Any, int]], name: str, f: Function, argnums: Argnums, holomorphic: bool
 ) -> Any:
-    @monitored()
+    # The function's own attributes. To set them through its name would make it a reference cycle.
+    attributes: dict[str, Any] = {"colours": None}
+
     def call(*args: Any, **kwargs: Any) -> Any:
-        matrix, wrapper.colours = compute(*select(f, argnums, args, kwargs), holomorphic)
+        matrix, attributes["colours"] = compute(*select(f, argnums, args, kwargs), holomorphic)
         return matrix
 
-    wrapper: Any = derived(call, f, name)
-    wrapper.colours = None
-    return wrapper
+    call.__dict__ = attributes
+    return derived(call, f, name)
 
 
 def sparse_jacobian(f: Function, argnums: Argnums = 0, *, holomorphic: bool = False) -> Any:

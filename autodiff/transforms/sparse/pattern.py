@@ -7,7 +7,7 @@ from its batching rule, which tells what axes it leaves alone.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ def _dense(graph: Graph, entry: Entry, operands: Operands) -> Vertices:
     return graph.union([graph.merge(x, range(x.ndim)).reshape(()) for x in _tracked(entry, operands)])
 
 
-@cache
+@lru_cache(maxsize=64)  # bounded, since conventions make new copies of primitives
 def _slopes(primitive: Elementwise, tracked: tuple[bool, ...]) -> list[int]:
     """The tracked arguments in which a function is not a step, whose partial is zero at every point."""
     return [k for k, wanted in enumerate(tracked) if wanted and primitive.formula(k) != 0.0]

@@ -11,7 +11,7 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.primitives.transposition import NotLinearError
-from autodiff.transforms.many_vectors import Cost, LinearMap, Spaces, apply_to_batch
+from autodiff.transforms.flattened import Flattened
 from autodiff.transforms.monitoring import monitor
 from autodiff.transforms.passes import Recording
 from autodiff.transforms.sparse.colouring import (
@@ -42,56 +42,43 @@ def plain(value: Array) -> Array:
     return value
 
 
-def _apply(apply: LinearMap, domain: Spaces, codomain: Spaces, vectors: np.ndarray) -> np.ndarray:
-    """The image of each row of `vectors`. On both sides the leaves are flattened and joined."""
-    count, start = len(vectors), 0
-    leaves: list[Array] = []
-    for space in domain:
-        if space is None:
-            leaves.append(None)
-            continue
-        part = vectors[:, start : start + space.size].reshape(count, *space.shape)
-        leaves.append((part if space.dtype.kind == "c" else part.real).astype(space.dtype))
-        start += space.size
-    parts = [
-        np.zeros((count, space.size)) if image is None else plain(image).reshape(count, space.size)
-        for image, space in zip(apply_to_batch(apply, leaves, count), codomain, strict=True)
-        if space
-    ]
-    return np.concatenate(parts, axis=1)
-
-
-def _products(run: Recording, axis: int, seeds: np.ndarray) -> np.ndarray:
-    """For each seed, the sum of the rows or columns that it marks."""
-    inputs, outputs = run.inputs.spaces, run.outputs.spaces
-    if axis == COLUMNS:
-        return _apply(run.push, inputs, outputs, seeds)
-    rows = _apply(run.pull, outputs, inputs, seeds)
-    if any(space and space.dtype.kind == "c" for space in outputs):
-        # A real input keeps only the real part of a cotangent, and Im J = Re(-i J).
-        is_real = np.concatenate([np.full(x.size, x.dtype.kind == "f") for x in inputs if x])
-        if is_real.any():
-            rows = np.where(is_real, rows + 1j * _apply(run.pull, outputs, inputs, -1j * seeds), rows)
-    return rows
-
-
-def _entries(run: Recording, places: Places, sweeps: Sequence[Sweep], batch: int) -> np.ndarray:
-    dtypes = [space.dtype for space in run.inputs.spaces if space]
-    is_complex = any(space and space.dtype.kind == "c" for space in run.outputs.spaces)
-    data = np.zeros(len(places[0]), np.result_type(*dtypes, *[np.complex64] * is_complex))
+def _entries(matrix: Flattened, places: Places, sweeps: Sequence[Sweep]) -> np.ndarray:
+    """The entries that these sweeps give, and zero for any other."""
+    data, batch = np.zeros(len(places[0]), matrix.dtype), matrix.cost.batch
     for sweep in sweeps:
         axis, colours, entries = sweep
         passes, count = colours[places[axis][entries]], count_colours(sweep)
         order = np.argsort(passes, kind="stable")
         passes, entries = passes[order], entries[order]
+        multiply = matrix.push if axis == COLUMNS else matrix.pull
         for first in range(0, count, batch):
-            products = _products(run, axis, colours == np.arange(first, min(first + batch, count))[:, None])
+            seeds = colours == np.arange(first, min(first + batch, count))[:, None, None]
+            products = plain(multiply(seeds))[:, 0]
             held = slice(*np.searchsorted(passes, [first, first + batch]))
             found = products[passes[held] - first, places[1 - axis][entries[held]]]
             if current := monitor.get():
                 current.check([settle(found)], "the derivative")
             data[entries[held]] = found
     return data
+
+
+def _general(matrix: Flattened, places: Places, shape: tuple[int, int]) -> tuple[np.ndarray, list[Sweep]]:
+    sweeps = plan(places, shape, COLUMNS if matrix.cost.prefers_columns(1, 1) else ROWS)
+    if any(sweep.axis == COLUMNS for sweep in sweeps):
+        with suppress(NotLinearError):  # a custom rule may have no forward mode
+            return _entries(matrix, places, sweeps), sweeps
+        sweeps = [colour(places, shape, ROWS)]
+    return _entries(matrix, places, sweeps), sweeps
+
+
+def _symmetric(matrix: Flattened, places: Places, shape: tuple[int, int]) -> tuple[np.ndarray, list[Sweep]]:
+    sweeps = plan_symmetric(places, shape)
+    data = _entries(matrix, places, sweeps)
+    found = np.zeros(len(data), bool)
+    for sweep in sweeps:
+        found[sweep.entries] = True
+    mirrored = data[np.argsort(places[COLUMNS], kind="stable")]
+    return np.where(found, data, mirrored), sweeps
 
 
 def recover(run: Recording, pattern: Pattern, symmetric: bool) -> tuple[Any, int]:
@@ -101,22 +88,6 @@ def recover(run: Recording, pattern: Pattern, symmetric: bool) -> tuple[Any, int
     if symmetric:  # an entry is zero if its mirror image is
         pattern = pattern.multiply(pattern.T).tocsr()
         pattern.sort_indices()
-    shape, cost, data = pattern.shape, Cost.of(run.tape), None
-    places = np.repeat(np.arange(shape[0]), np.diff(pattern.indptr)), pattern.indices
-    if symmetric:
-        sweeps = plan_symmetric(places, shape)
-    else:
-        sweeps = plan(places, shape, COLUMNS if cost.prefers_columns(1, 1) else ROWS)
-    if any(sweep.axis == COLUMNS for sweep in sweeps):
-        with suppress(NotLinearError):  # a custom rule may have no forward mode
-            data = _entries(run, places, sweeps, cost.batch)
-        if data is None:
-            sweeps = [colour(places, shape, ROWS)]
-    if data is None:
-        data = _entries(run, places, sweeps, cost.batch)
-    if symmetric:
-        found = np.zeros(len(data), bool)
-        for sweep in sweeps:
-            found[sweep.entries] = True
-        data = np.where(found, data, data[np.argsort(places[COLUMNS], kind="stable")])
-    return csr_array((data, pattern.indices, pattern.indptr), shape), count_colours(*sweeps)
+    places = np.repeat(np.arange(pattern.shape[0]), np.diff(pattern.indptr)), pattern.indices
+    data, sweeps = (_symmetric if symmetric else _general)(Flattened(run), places, pattern.shape)
+    return csr_array((data, pattern.indices, pattern.indptr), pattern.shape), count_colours(*sweeps)
