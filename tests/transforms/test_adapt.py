@@ -1,11 +1,13 @@
 """Code that was written for NumPy, SciPy and math differentiates under `adapt`, and is left as it was."""
 
 import cmath
+import enum
 import functools
 import math
 import pickle
 import sys
 import traceback
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from math import exp
@@ -164,12 +166,67 @@ def cached(t):
     return math.exp(t)
 
 
+def matches(x):
+    def size(value):
+        match value:
+            case np.ndarray(ndim=2):
+                return 7 * value.sum()
+            case Iterable():
+                return 3 * sum(value)
+            case float(number):
+                return math.exp(number)
+        return 0.0
+
+    return size(x) + size(x[0]) + size(np.outer(x, x)) + size([x[1]]) + size(np.ones(2)) * x[2] + size(None)
+
+
+@functools.singledispatch
+def generic(value):
+    return 0.0
+
+
+generic.register(float, lambda value: math.exp(value))
+generic.register(np.ndarray, lambda value: 3 * value.sum())
+
+
+class Overloaded:
+    @functools.singledispatchmethod
+    def size(self, value):
+        return value.sum()
+
+    @size.register
+    def _(self, value: float):
+        return math.sin(value)
+
+
+@dataclass
+class Layer:
+    weight: float
+
+    def __call__(self, t):
+        return math.sin(self.weight * t)
+
+
+Shape = enum.Enum("Shape", "ROUND FLAT")
+
+
+def passes_callables_as_data(x):
+    merged = functools.reduce(lambda a, b: Layer(a.weight * b.weight), [Layer(x[0])], Layer(x[1]))
+    last = max([], key=abs, default=Layer(x[2]))
+    rows = np.apply_along_axis(lambda row, layer: layer.weight * row[0], 0, np.ones((1, 2)), Layer(2.0))
+    return merged(1.0) * last.weight * sum(map(lambda shape: shape.value, Shape)) * rows.sum()  # noqa: C417
+
+
 FORCE = ad.grad(lambda t: math.sin(t) * t)
 
 PROGRAMS = {
     **{
         f.__name__: f for f in (fills, converts, updates_copies, imports, recurs, decorates, handles, objects)
     },
+    "match": matches,
+    "dispatch": lambda x: generic(x) * generic(x[0]) + generic(np.ones(2)) * x[1] + generic("other"),
+    "dispatching method": lambda x: Overloaded().size(x) * Overloaded().size(x[0]),
+    "callables as data": passes_callables_as_data,
     "containers": lambda x: TABLE["wave"][0](x[0]) * TABLE["log"](x[1]),
     "module": lambda x: OTHER.twice(x[0]),
     "callbacks": lambda x: sum(map(math.exp, map(float, x))) + functools.reduce(math.atan2, x),
@@ -234,6 +291,51 @@ def test_transforms_within_and_beneath():
     assert_allclose(ad.hessian(ad.adapt(fills))(X), np.diag(4 * np.exp(2 * X)))
     assert_allclose(ad.grad(ad.adapt(lambda t: FORCE(t)))(0.5), 2 * np.cos(0.5) - 0.5 * np.sin(0.5))
     assert_allclose(ad.adapt(lambda t: ad.jvp(math.exp, t)[1])(0.5), np.exp(0.5))
+
+
+def grows(t):
+    return math.exp(2 * t)
+
+
+SLOPE = 2 * math.e  # that of `grows` at 0.5
+WRAPPERS = {
+    "elementwise_grad": (ad.elementwise_grad, lambda g: g(0.5)),
+    "make_vjp": (ad.make_vjp, lambda g: g(0.5)[1]()),
+    "jacobian": (ad.jacobian, lambda g: g(0.5)),
+    "hessian": (lambda f: ad.hessian(f, "t"), lambda g: g(0.5) / 2),
+    "laplacian": (ad.laplacian, lambda g: g(0.5) / 2),
+    "sparse_jacobian": (ad.sparse_jacobian, lambda g: g(0.5).sum() * g.colours),
+    "sparse_hessian": (ad.sparse_hessian, lambda g: g(0.5).sum() / 2),
+    "implicit_grad": (ad.implicit_grad, lambda g: g(ad.Variable(0.5))[0][0]),
+    "vmap of grad": (lambda f: ad.vmap(ad.grad(f)), lambda g: g(np.array([0.5, 1.0]))[0]),
+}
+CALLERS = {
+    "taylor": lambda: ad.taylor(grows, 0.5, 1)[1],
+    "checkpointed_loop": lambda: ad.grad(lambda t: ad.checkpointed_loop(lambda s, i: grows(s), t, 1, 1))(0.5),
+    "by keyword": lambda: ad.vjp(xs=0.5, f=grows)[1],
+    "callable argument": lambda: ad.vjp(lambda layer: grows(layer.weight), Layer(0.5))[1].weight,
+    "callable parameter": lambda: ad.grad(
+        lambda t: ad.fixed_point(lambda x, layer: grows(layer.weight) + 0 * x, 0.0, Layer(t))
+    )(0.5),
+}
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_a_transformed_function_is_adapted_wherever_it_was_made(name):
+    transform, use = WRAPPERS[name]
+    made_before = transform(grows)
+    assert_allclose(ad.adapt(use)(made_before), SLOPE)
+    assert_allclose(ad.adapt(lambda: use(transform(grows)))(), SLOPE)
+
+
+@pytest.mark.parametrize("name", CALLERS)
+def test_a_transform_gets_its_function_adapted_and_the_rest_as_they_are(name):
+    assert_allclose(ad.adapt(CALLERS[name])(), SLOPE)
+
+
+def test_checks_and_explanations_get_the_adapted_function():
+    assert ad.adapt(lambda: ad.check_grads(grows, 0.5, order=1).verdict)() == "pass"
+    assert f"{SLOPE:.6g}" in str(ad.adapt(lambda: ad.explain(grows, 0.5))())
 
 
 def test_state_is_shared_with_the_original(monkeypatch):

@@ -1,7 +1,6 @@
 """What adapted code calls in place of each callable."""
 
 import functools
-import inspect
 import itertools
 import weakref
 from collections.abc import Callable
@@ -21,12 +20,34 @@ from autodiff.transforms.adapt.scalars import STAND_INS, when_tracked
 
 Function = Callable[..., Any]
 
+Places = tuple[int | str, ...]
+"""The positions and the names of the parameters that take a function."""
+
 # These call the functions that they are given. Others may keep or compare them, and get the originals.
-_HIGHER_ORDER = {
-    *map(id, (map, filter, sorted, min, max, functools.reduce, itertools.starmap, itertools.accumulate)),
-    *map(id, (np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise)),
+_HIGHER_ORDER: dict[int, Places] = {
+    **dict.fromkeys(map(id, (map, filter, functools.reduce, itertools.starmap)), (0,)),
+    **dict.fromkeys(map(id, (sorted, min, max)), ("key",)),
+    id(itertools.accumulate): (1, "func"),
+    id(np.apply_along_axis): (0, "func1d"),
+    id(np.apply_over_axes): (0, "func"),
+    id(np.fromfunction): (0, "function"),
+    id(np.piecewise): (2, "funclist"),
 }
-_TRANSFORMS = {"fixed_point", "root", "vjp", "jvp", "hvp", "jit", "Jacobian", "Hessian"}
+# Our transforms, by name, since most load on first use. The rest return a function, for `_rewrapped`.
+_TRANSFORMS: dict[str, Places] = {
+    **dict.fromkeys("vjp jvp hvp jit Jacobian Hessian taylor numerical_gradient".split(), (0, "f")),
+    "explain": (0,),
+    "check_grads": (0, "f", "gradient"),
+    "checkpointed_loop": (0, "step"),
+    "fixed_point": (0, "step"),
+    "root": (0, "residual", "solver"),
+    "fit": (0, "loss"),
+}
+_ODE_SOLVERS: dict[str, Places] = {
+    "odeint": (0, 4, "func", "Dfun"),
+    "solve_ivp": (0, 6, "fun", "events", "jac"),
+}
+_SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 _CACHED = type(functools.cache(len))
 _DISPATCHER = type(np.sum)
 
@@ -42,16 +63,16 @@ def callee(function: Any) -> Any:
         return callee(function.__wrapped__)
     if id(function) in STAND_INS:
         return STAND_INS[id(function)]
-    if id(function) in _HIGHER_ORDER or _is_transform(function):
-        return partial(_call_with_callbacks, library_stand_in(function) or function)
-    if _is_ode_solver(function):
-        return partial(_call_ode_solver, function.__name__)
+    if calling_back := _higher_order(function):
+        return calling_back
     if stand_in := library_stand_in(function):
         return stand_in
     if kind is BuiltinFunctionType:
         return function
+    if kind is FunctionType and function.__code__ is _SINGLE_DISPATCH:
+        return partial(_PROTOCOLS.dispatch, function)
     if kind is FunctionType:
-        return _rewrapped(function)
+        return _rewrapped(function, getattr(function, "__wrapped__", None))
     if kind is MethodType:
         return MethodType(callee(function.__func__), function.__self__)
     if kind is partial:
@@ -89,74 +110,63 @@ def _copy(function: FunctionType, code: CodeType, closure: tuple[CellType, ...] 
     return copy
 
 
+def _higher_order(function: Any) -> Function | None:
+    """A library's function that calls what it is given, as one that adapts that first. None for any other."""
+    if id(function) in _HIGHER_ORDER:
+        return partial(_calling_back, library_stand_in(function) or function, _HIGHER_ORDER[id(function)])
+    if type(function) not in (FunctionType, type):
+        return None
+    name, module = function.__name__, str(function.__module__)
+    if name in _TRANSFORMS and module.startswith("autodiff."):
+        return partial(_calling_back, function, _TRANSFORMS[name])
+    if name in _ODE_SOLVERS and module.removeprefix("autodiff.").startswith("scipy.integrate."):
+        # Ours, even for plain arguments: the right-hand side may close over a tracked value.
+        ours = getattr(import_module("autodiff.scipy.integrate"), name)
+        return partial(_calling_back, ours, _ODE_SOLVERS[name])
+    return None
+
+
+def _calling_back(function: Function, places: Places, /, *args: Any, **kwargs: Any) -> Any:
+    """Any other argument stays itself, even a callable one, such as a model or a list of layers."""
+    return function(
+        *[_callback(x) if position in places else x for position, x in enumerate(args)],
+        **{name: _callback(x) if name in places else x for name, x in kwargs.items()},
+    )
+
+
 def _callback(value: Any) -> Any:
     """An adapted function for a library to call. `jit` finds the original in its closure, and watches it."""
-    if type(value) is list and any(map(callable, value)):
-        return [*map(_callback, value)]
+    if type(value) in (list, tuple):
+        return type(value)(map(_callback, value))
     if not callable(value) or (isinstance(value, type) and value is not float and is_library_code(value)):
         return value
-    return functools.wraps(value, updated=())(lambda *args, **kwargs: callee(value)(*args, **kwargs))
+    # An ODE's event has two attributes that the solver reads.
+    copied = (*functools.WRAPPER_ASSIGNMENTS, "terminal", "direction")
+    return functools.wraps(value, copied, ())(lambda *args, **kwargs: callee(value)(*args, **kwargs))
 
 
-def _call_with_callbacks(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if function not in (min, max):  # these would hand a callable argument back
-        args = tuple(
-            x if type(x) is list and function in (map, filter, sorted) else _callback(x) for x in args
-        )
-    return function(*args, **{name: x if name == "dtype" else _callback(x) for name, x in kwargs.items()})
+def _rewrapped(wrapper: FunctionType, inner: Any, outer: tuple[FunctionType, ...] = ()) -> FunctionType:
+    """A library's wrapper of the function `inner`, such as ``ad.grad(f)``, around the adapted function.
 
-
-def _is_ode_solver(function: Any) -> bool:
-    is_named = type(function) is FunctionType and function.__name__ in ("odeint", "solve_ivp")
-    return is_named and str(function.__module__).removeprefix("autodiff.").startswith("scipy.integrate.")
-
-
-def _call_ode_solver(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Call ours, even on plain arguments: the right-hand side may close over a tracked value."""
-
-    def adapted(value: Any) -> Any:
-        if type(value) in (list, tuple) and value and all(map(callable, value)):
-            return [*map(adapted, value)]
-        if not callable(value):
-            return value
-        result = _callback(value)
-        vars(result).update({n: getattr(value, n) for n in ("terminal", "direction") if hasattr(value, n)})
-        return result
-
-    solver = getattr(import_module("autodiff.scipy.integrate"), name)
-    call = inspect.signature(solver).bind(*args, **kwargs)
-    for given in (call.arguments, call.arguments.get("options", {})):
-        given.update({n: adapted(given[n]) for n in ("func", "fun", "Dfun", "jac", "events") if n in given})
-    return solver(*call.args, **call.kwargs)
-
-
-def _is_transform(function: Any) -> bool:
-    """Whether this is one of our transforms whose result `_rewrapped` cannot see into."""
-    is_named = type(function) in (FunctionType, type) and function.__name__ in _TRANSFORMS
-    return is_named and str(function.__module__).startswith("autodiff.transforms.")
-
-
-def _rewrapped(wrapper: FunctionType) -> FunctionType:
-    """A library's wrapper of a function, such as ``ad.grad(f)``, around the adapted function."""
-    inner = getattr(wrapper, "__wrapped__", None)
-    # The body of a custom gradient is meant to see plain arrays, and adapt's own wrappers adapt theirs.
+    A wrapper of ours may hold it through others, as that of `hessian` does.
+    """
     module = wrapper.__globals__["__name__"]
-    if (
-        inner is None
-        or not wrapper.__closure__
-        or "custom_gradient" in module
-        or module.startswith(__package__)
-    ):
+    # The body of a custom gradient is meant to see plain arrays, and adapt's own wrappers adapt theirs.
+    if inner is None or wrapper in outer or "custom_gradient" in module or module.startswith(__package__):
         return wrapper
-    cells = [CellType(_callback(inner)) if _holds(cell, inner) else cell for cell in wrapper.__closure__]
-    return _copy(wrapper, wrapper.__code__, tuple(cells))
-
-
-def _holds(cell: CellType, value: Any) -> bool:
-    try:
-        return cell.cell_contents is value
-    except ValueError:  # it is empty
-        return False
+    cells = list(wrapper.__closure__ or ())
+    for k, cell in enumerate(cells):
+        try:
+            held = cell.cell_contents
+        except ValueError:  # the cell is empty
+            continue
+        if held is inner:
+            cells[k] = CellType(_callback(inner))
+        elif type(held) is FunctionType and str(held.__globals__.get("__name__")).startswith("autodiff."):
+            cells[k] = CellType(_rewrapped(held, inner, (*outer, wrapper)))
+    copy = _copy(wrapper, wrapper.__code__, tuple(cells))
+    copy.__dict__ = wrapper.__dict__  # its `__wrapped__` gives the names of the parameters
+    return copy
 
 
 def _vectorized(vectorized: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:

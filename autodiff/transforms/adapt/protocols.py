@@ -1,11 +1,11 @@
-"""The calls that Python makes by itself: properties, operators, subscripts and constructors.
+"""The calls that Python makes by itself: properties, operators, subscripts, constructors and dispatch.
 
 Each method does what Python would do, except that a method written in Python goes through `callee` first.
 """
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial, singledispatchmethod
 from inspect import isgeneratorfunction
 from types import FunctionType, ModuleType
 from typing import Any
@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.node import Node
+from autodiff.numpy.conversion import TRACKABLE
+from autodiff.numpy.namespace import is_instance, plain_class
 from autodiff.transforms.adapt.libraries import as_ours, is_followed, is_sparse, writable
 
 _NAMES = dict(
@@ -41,6 +43,27 @@ def _python_method(value: Any, name: str) -> FunctionType | None:
     return member if type(member) is FunctionType else None
 
 
+def _implementation(generic: Any, args: tuple) -> Any:
+    """What a `singledispatch` function has for its first argument, or for the plain value of that."""
+    if not args:
+        raise TypeError(f"{generic.__name__} requires at least 1 positional argument")
+    is_disguised = isinstance(args[0], TRACKABLE) and type(args[0]) not in generic.registry
+    return generic.dispatch(plain_class(args[0]) if is_disguised else args[0].__class__)
+
+
+class _Verdict(type):
+    """A class that has every value for an instance, or none."""
+
+    matches: bool
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return cls.matches
+
+
+# The base makes ``case float(x)`` bind the subject itself.
+_EVERYTHING, _NOTHING = (_Verdict("float", (float,), {"matches": matches}) for matches in (True, False))
+
+
 class Protocols:
     """The hooks of rewritten code. `callee` gives what to call in place of a callable."""
 
@@ -54,6 +77,8 @@ class Protocols:
             member = member_of(classes[classes.index(owner.__thisclass__) + 1 :], name)
         elif kind not in _ORDINARY and kind.__getattribute__ is object.__getattribute__:
             member = member_of(kind.__mro__, name)
+        if type(member) is singledispatchmethod and name not in getattr(instance, "__dict__", ()):
+            return partial(self._dispatch_method, member, instance)
         try:
             if type(member) is property and member.fget:
                 return self.callee(member.fget)(instance)
@@ -129,3 +154,16 @@ class Protocols:
             if returned is not None:
                 raise TypeError(f"__init__() should return None, not {type(returned).__name__!r}")
         return instance
+
+    def pattern(self, cls: Any, subject: Any) -> Any:
+        """The class for ``case cls():`` to test, so that a tracked subject fares as its plain value would."""
+        if not isinstance(cls, type) or (matches := is_instance(subject, cls)) == isinstance(subject, cls):
+            return cls
+        return _EVERYTHING if matches else _NOTHING
+
+    def dispatch(self, generic: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.callee(_implementation(generic, args))(*args, **kwargs)
+
+    def _dispatch_method(self, generic: Any, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        method = _implementation(generic.dispatcher, args).__get__(instance, type(instance))
+        return self.callee(method)(*args, **kwargs)

@@ -104,6 +104,14 @@ class _Rewriter:
             return self._apply("binary", 2, instruction.argrepr)
         if name == "UNARY_NEGATIVE":
             return self._apply("negative", 1)
+        if name == "MATCH_CLASS":  # on top are the subject, the class and the names of the attributes
+            return [
+                ("SWAP", 2),
+                ("COPY", 3),
+                *self._apply("pattern", 2),
+                ("SWAP", 2),
+                (name, instruction.argval),
+            ]
         if name == "GET_ITER" and not instruction.arg:  # with an argument, it serves `yield from`
             return [*self._apply("iterable", 1), (name, 0)]
         return []
