@@ -136,10 +136,21 @@ class Decay:
         return out
 
 
+class Private:
+    __slots__ = ("__k",)
+
+    def __init__(self, k):
+        self.__k = k
+
+    def __call__(self, y, t):
+        return -self.__k * y
+
+
 WAYS = {
     "args": lambda k: (lambda y, t, p, s: (-p["r"].k * y[0],), ({"r": Rates(k)}, "text")),
     "default": lambda k: (lambda y, t, k=k: -k * y[0], ()),
     "object": lambda k: (Decay(k), ()),
+    "private slot": lambda k: (Private(k), ()),
     "method": lambda k: (Decay(k).__call__, ()),
     "partial": lambda k: (partial(lambda y, t, k: -k * y, k=k), ()),
     "object array": lambda k: (lambda y, t, p: -p[0] * y, (np.array([k, 1.0]),)),

@@ -5,6 +5,7 @@ that a lambda closes over has moved on, so what runs is a copy, taken at the tim
 """
 
 import copy
+import copyreg
 import dis
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -125,9 +126,8 @@ class Closure:
             leaves, structure = flatten(item)
             if structure is not LEAF:
                 return self._join(leaves, structure.unflatten)
-        kind = type(item)
         if _is_searched(item):
-            slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
+            slots = copyreg._slotnames(type(item))  # type: ignore[attr-defined]
             names = [
                 n for n in (*getattr(item, "__dict__", ()), *slots) if n[:2] != "__" and hasattr(item, n)
             ]
