@@ -80,6 +80,16 @@ NOTICED = [
     *[(MODEL, change) for change in ("Model.rate = 2.0", "Model.scale = Base.scale", "f.__class__ = Base")],
     (MODEL + "model = f; f = model.scale", "model.rate = 3.0"),
     (SLOTS, "s.a = 2.0"),
+    (
+        "@dataclasses.dataclass\nclass D:\n a: float\n def __post_init__(self): self.b = k * self.a\n"
+        "d = D(1.0); f = lambda x: dataclasses.replace(d, a=x).b",
+        "k = 1.0",
+    ),
+    (
+        "class A:\n shape = (1, 1)\n def matvec(self, v): return k * v\n"
+        "from scipy.sparse.linalg import cg; a = A(); f = lambda x: x * cg(a, np.ones(1))[0]",
+        "k = 1.0",
+    ),
     (DATACLASS + "f = lambda x: dataclasses.astuple(d)", "d.a = 2.0"),
     ("b = Box(a=1.0); name = 'a'; f = lambda x: getattr(b, name)", "b.a = 2.0"),
     ("b = Box(); f = lambda x: getattr(b, 'a', 1.0)", "b.a = 2.0"),

@@ -1,9 +1,11 @@
 """Captures: all that a function can read besides its arguments, and whether that has changed.
 
-`jit` records one call and replays it, which is right only while the captures are as they were. `bytecode`
-finds the names that a function uses, `walk` follows them from object to object, `libraries` says where to
-stop, and `checks` turns what was found into one quick function. A false alarm only costs a recording, and a
-missed change gives a wrong answer, so every doubt is settled as a change.
+`jit` records one call and replays it, which is right only while the captures are as they were. A false alarm
+only costs a recording, and a missed change gives a wrong answer, so every doubt is settled as a change.
+
+`search` takes a `walk` from object to object, by the steps in `functions` and `objects`, and along the names
+that `bytecode` finds. It stops at the `borders` of the `libraries`. `checks` turns what was found into one
+quick function.
 """
 
 import random
@@ -14,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.captures.libraries import is_library_code
-from autodiff.compiler.captures.walk import Walk
+from autodiff.compiler.captures.search import walk_from
 
 __all__ = ["Captures", "is_library_code"]
 
@@ -48,7 +50,7 @@ class Captures:
     """
 
     def __init__(self, *roots: object) -> None:
-        walk = Walk(roots)
+        walk = walk_from(roots)
         self._checks = walk.checks
         self.obstacle: str | None = walk.obstacle
         self.unchanged: Callable[[], bool] = walk.checks.compile()

@@ -24,20 +24,8 @@ _PACKAGES = {"autodiff", "numba", "numpy", "optree", "pandas", "scipy"}
 _STANDARD = sysconfig.get_path("stdlib")
 
 VALUES = (
-    *(
-        type(None),
-        int,
-        float,
-        complex,
-        str,
-        bytes,
-        range,
-        type(...),
-        type(NotImplemented),
-        np.number,
-        np.bool,
-    ),
-    *(np.datetime64, np.dtype, decimal.Decimal, fractions.Fraction, pathlib.PurePath),
+    *(type(None), int, float, complex, str, bytes, range, type(...), type(NotImplemented)),
+    *(np.number, np.bool, np.datetime64, np.dtype, decimal.Decimal, fractions.Fraction, pathlib.PurePath),
     *(datetime.date, datetime.time, datetime.timedelta),
 )
 """Immutable types, of which an equal instance is as good as the same one."""
@@ -57,6 +45,9 @@ CACHES = {"_abc_impl", "_has_canonical_format", "_has_sorted_indices", "__slotna
 
 DRAWING_METHODS = {"rvs", "sample", "resample", "random_state"}
 """Methods of SciPy's and pandas's objects that may draw from NumPy's global generator."""
+
+CALLED_UNSEEN = ("keys", "matvec", "rmatvec", "matmat", "rmatmat")
+"""Methods of a user's object that run with no mention: for ``**x``, and in SciPy's iterative solvers."""
 
 _OUTSIDE_MODULES = set(
     "time timeit posix nt secrets uuid socket _socket subprocess glob shutil tempfile genericpath fileinput "
@@ -79,6 +70,7 @@ _OUTSIDE_NAMES = {
 _REFLECTION = set(
     "getattr hasattr vars dir attrgetter methodcaller asdict astuple getmembers getattr_static dumps".split()
 )
+_DRAWING = {"seed", "ranf", "sample", "rand", "randn"}
 _SEEDED = set("default_rng RandomState SeedSequence PCG64 PCG64DXSM MT19937 Philox SFC64 Random seed".split())
 
 
@@ -120,6 +112,11 @@ def reflects(package: str, name: str) -> bool:
     return name in _REFLECTION and package != "numpy"
 
 
+def constructs(package: str, name: str) -> bool:
+    """Whether a function calls the class of its argument."""
+    return package in ("dataclasses", "copy") and name == "replace"
+
+
 def takes_seed(package: str, name: str) -> bool:
     """Whether a function seeds a generator, from the system's entropy unless it is given a seed."""
     return package in ("numpy", "random") and name in _SEEDED
@@ -128,13 +125,7 @@ def takes_seed(package: str, name: str) -> bool:
 def may_draw(package: str, function: Any) -> bool:
     """Whether a function may draw from NumPy's global generator without being one of its methods."""
     if package != "scipy":
-        return package == "numpy" and getattr(function, "__name__", "") in (
-            "seed",
-            "ranf",
-            "sample",
-            "rand",
-            "randn",
-        )
+        return package == "numpy" and getattr(function, "__name__", "") in _DRAWING
     try:
         return not {"rng", "seed", "random_state"}.isdisjoint(inspect.signature(function).parameters)
     except (TypeError, ValueError):

@@ -5,7 +5,7 @@ import sys
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from types import MappingProxyType, MemberDescriptorType
+from types import CellType, MappingProxyType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 from autodiff.compiler.captures.bytecode import Use
@@ -38,8 +38,17 @@ class Namespace:
     members: Mapping[str, Any]
     implied: Collection[str] = ()  # those that may be read without being mentioned
     hidden: Collection[str] = ()
-    library: Any = None  # the library's module or class that it stands for, whose bindings are trusted
     is_whole: bool = False  # whether unseen code may read any of them
+    done: dict[str, frozenset[Use]] = field(default_factory=dict)
+
+
+@dataclass
+class LibraryNamespace:
+    """The attributes of a library's module or class, whose bindings are trusted."""
+
+    library: Any
+    names: set[str]
+    is_whole: bool  # whether it matters which of them unseen code reads
     done: dict[str, frozenset[Use]] = field(default_factory=dict)
 
 
@@ -63,6 +72,15 @@ class Slots(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+def is_empty(cell: CellType) -> bool:
+    """Whether a closure variable has yet to be assigned."""
+    try:
+        cell.cell_contents  # noqa: B018
+    except ValueError:
+        return True
+    return False
 
 
 def has_active_base(cls: type) -> bool:
