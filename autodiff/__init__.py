@@ -5,7 +5,6 @@
 0.0
 """
 
-from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
@@ -14,6 +13,7 @@ from autodiff.core.errors import ConventionError, IndependentOutputWarning, Lost
 from autodiff.core.progenitor import stop_recording
 from autodiff.core.variable import Variable
 from autodiff.explain import explain
+from autodiff.numpy.loading import load as _load
 from autodiff.primitives.conventions import conventions
 from autodiff.transforms.custom_gradient import custom_gradient
 from autodiff.transforms.derivatives import (
@@ -127,11 +127,9 @@ __all__ = [
 
 def __getattr__(name: str) -> _Any:
     if name in _SUBPACKAGES:
-        return _import_module(f"{__name__}.{name}")
+        return _load(f"{__name__}.{name}")
     if name in _LATE:
-        # Its package first: Python would lock the module and then the package, which imports the module.
-        _import_module(_LATE[name].rpartition(".")[0])
-        return globals().setdefault(name, getattr(_import_module(_LATE[name]), name))
+        return globals().setdefault(name, getattr(_load(_LATE[name]), name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 def traced_peak(call):
     """The exact peak, in bytes, of what Python and NumPy allocate.
 
-    A compiled Program keeps its workspace between calls. That is freed first, so that it counts too.
+    Workspaces and recycled arrays are kept between calls. They are freed first, so that they count too.
     """
     if compiler := sys.modules.get("autodiff.compiler.executable"):
         for item in gc.get_objects():

@@ -11,8 +11,10 @@ from benchmarks.markdown import factor, size, table
 from benchmarks.rows import at_most, ratio_of, time_cell
 from benchmarks.workloads import WORKLOADS
 
-SCALES = (1, 10)
-SPELL_SECONDS = 0.3  # shorter than a contest's, since there are forty figures to take
+BEYOND_THE_CACHE = {"rosenbrock": 4, "logsumexp": 4, "mixture": 25, "mlp": 10}
+"""A scale at which a workload's arrays no longer fit a cache of 32 MB. Ten times that needs about 4 GB."""
+
+SPELL_SECONDS = 0.3  # shorter than a contest's, since there are so many figures to take
 
 
 def sizes(build, scale):
@@ -25,23 +27,26 @@ def scaling_tables(run):
     for title, library in (("Ten times the work", SUBJECT), ("Ten times the work, compiled", COMPILED)):
         if library not in run.libraries:
             continue
+        starts = [(name, 1) for name in run.workloads]
+        starts += [(name, scale) for name, scale in BEYOND_THE_CACHE.items() if name in run.workloads]
         rows = []
-        for name in run.workloads:
-            measured = _in_fresh_process(library, name, min(run.seconds, SPELL_SECONDS))
+        for name, start in starts:
+            measured = _in_fresh_process(library, name, (start, 10 * start), min(run.seconds, SPELL_SECONDS))
             for scale, measurement in measured.items():
                 run.check(f"{name}, {scale} times the work", {library: measurement})
             rows.append(_row(name, measured))
         caption = (
             f"Value and gradient in {library}, in the steady state. The peak includes the workspace. "
-            "Time grows faster than the work where the larger size no longer fits a cache of the processor."
+            "Time grows faster than the work where only the smaller size fits a cache of the processor, "
+            "so the workloads on large arrays come again, from a size that does not."
         )
         yield table(title, caption, rows)
 
 
 def _row(name, measured):
-    ((keyword, reference),) = sizes(WORKLOADS[name], 1).items()
-    small, large = (measured[scale] for scale in SCALES)
-    time, peak = (ratio_of(measured, *reversed(SCALES), quantity) for quantity in ("seconds", "peak_bytes"))
+    (start, small), (stop, large) = measured.items()
+    ((keyword, reference),) = sizes(WORKLOADS[name], start).items()
+    time, peak = (ratio_of(measured, stop, start, quantity) for quantity in ("seconds", "peak_bytes"))
     return {
         "Workload": name,
         "Size": f"{keyword} = {reference:,}",
@@ -56,7 +61,7 @@ def _row(name, measured):
     }
 
 
-def _in_fresh_process(library, name, seconds):
+def _in_fresh_process(library, name, scales, seconds):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
 
         def measure(scale):
@@ -65,7 +70,7 @@ def _in_fresh_process(library, name, seconds):
             except Exception as error:  # one failure must not cost the other figures
                 return Measurement(error=f"{type(error).__name__}: {error}")
 
-        return {scale: measure(scale) for scale in SCALES}
+        return {scale: measure(scale) for scale in scales}
 
 
 def _measure(library, name, scale, seconds):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from autodiff.compiler.kernels import compiles_unasked
 from autodiff.compiler.scalar_tape import RECORD, ScalarTape
 from autodiff.compiler.sweep import Seeds, sweep_or_walk
+from autodiff.compiler.trial import RUNS, Trial
 from autodiff.core.backward import Backward
 from autodiff.core.node import Node
 from autodiff.core.progenitor import PAUSED, active
@@ -25,22 +26,26 @@ _PATIENCE, _ONE_TAPE, _PATIENCE_WHEN_COLD, _SHORT_TAPE = 0.004, 0.003, 0.1, 0.00
 _compiler_is_loaded = False
 
 
-class _History:
+class _History(Trial):
     """What is known of the tapes that share an outline: their length, ends and sources."""
 
     def __init__(self) -> None:
-        self.spent = 0.0
-        self.fastest = float("inf")
-        self.compiled: CompiledBackward | None = None
-        self.failures = 0
+        super().__init__()
+        self.compiled_pass: CompiledBackward | None = None
+        self.misses = 0  # tapes in a row that it did not fit
+        self.backoff = 1  # each failure to gain from compiling makes the next attempt wait longer
+
+    def give_up(self) -> None:
+        self.compiled_pass, self.misses, self.backoff = None, 0, 8 * self.backoff
+        self.start_again()
 
 
 _histories: OrderedDict[tuple, _History] = OrderedDict()
 
 
 def _is_hot(history: _History) -> bool:
-    is_cheap = _compiler_is_loaded or history.fastest > _SHORT_TAPE
-    return history.spent >= (_PATIENCE if is_cheap else _PATIENCE_WHEN_COLD) * 8**history.failures
+    is_cheap = _compiler_is_loaded or history.plain > _SHORT_TAPE
+    return history.spent >= (_PATIENCE if is_cheap else _PATIENCE_WHEN_COLD) * history.backoff
 
 
 def backward(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bool) -> list[Array]:
@@ -63,18 +68,19 @@ def backward(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bo
     ends = (entries[0].space.shape, entries[-1].primitive, entries[len(entries) // 2].primitive)
     outline = (len(entries), len(tape.log), ends, *sources, None, *slots)
     history = _histories.get(outline) or _remember(outline)
-    compiled = history.compiled or (_compile(history, tape, seeds, sources) if _is_hot(history) else None)
-    if compiled is not None:
-        found = compiled.run(tape, seeds)
-        if compiled.is_failing(history.fastest):
-            history.compiled, history.spent, history.failures = None, 0.0, history.failures + 1
+    if history.compiled_pass is None and _is_hot(history):
+        _compile(history, tape, seeds, sources)
+    if (compiled := history.compiled_pass) is not None:
+        start, found = perf_counter(), compiled.run(tape, seeds)
+        history.misses = history.misses + 1 if found is None else 0
+        if found is not None and compiled.executable.is_promoted:
+            history.time_compiled(perf_counter() - start)
+        if history.misses >= RUNS or history.is_lost:
+            history.give_up()
         if found is not None:
             return found
-    start = perf_counter()
-    found = sweep_or_walk(tape, seeds, sources, release)
-    elapsed = perf_counter() - start
-    history.spent += min(elapsed, _ONE_TAPE * 8**history.failures)
-    history.fastest = min(history.fastest, elapsed)
+    start, found = perf_counter(), sweep_or_walk(tape, seeds, sources, release)
+    history.time_plain(perf_counter() - start, _ONE_TAPE * history.backoff)
     return found
 
 
@@ -86,15 +92,12 @@ def _remember(outline: tuple) -> _History:
     return history
 
 
-def _compile(
-    history: _History, tape: ScalarTape, seeds: Seeds, sources: Sequence[int]
-) -> "CompiledBackward | None":
+def _compile(history: _History, tape: ScalarTape, seeds: Seeds, sources: Sequence[int]) -> None:
     global _compiler_is_loaded
     if compiles_unasked():
         from autodiff.compiler.compiled_backward import CompiledBackward, can_compile
 
         if can_compile(tape):
-            history.compiled, _compiler_is_loaded = CompiledBackward(tape, seeds, sources), True
-            return history.compiled
-    history.spent, history.failures = 0.0, history.failures + 1
-    return None
+            history.compiled_pass, _compiler_is_loaded = CompiledBackward(tape, seeds, sources), True
+            return
+    history.give_up()

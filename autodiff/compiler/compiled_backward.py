@@ -7,7 +7,6 @@ structure alone, which is compared in full on each use, and nothing can go stale
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from operator import attrgetter, itemgetter
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,6 @@ from autodiff.primitives.indexing import take
 
 _pattern = attrgetter("primitive", "parents", "space", "options")
 _args, _out, _space = attrgetter("args"), attrgetter("out"), attrgetter("shape", "dtype")
-_TRIAL = 16  # runs
 
 
 def can_compile(tape: ScalarTape) -> bool:
@@ -122,7 +120,6 @@ class CompiledBackward:
                 if g is not None:
                     trace.output(settle(g))
         self.executable = Executable(trace.program, list(map(is_fortran, self.pick_inputs(kept))))
-        self.runs, self.misses, self.fastest = 0, 0, float("inf")
 
     def _inputs(self, tape: ScalarTape, seeds: Seeds) -> list[Array] | None:
         """The Program's inputs from a tape, or None if that has another structure."""
@@ -141,18 +138,10 @@ class CompiledBackward:
 
     def run(self, tape: ScalarTape, seeds: Seeds) -> list[Array] | None:
         """What `Backward.run` would give, or None if this tape must go another way."""
-        start, inputs = perf_counter(), self._inputs(tape, seeds)
-        try:
-            outputs = None if inputs is None else iter(self.executable(inputs))
-        except GuardFailed:
-            outputs = None
-        self.misses = self.misses + 1 if outputs is None else 0
-        if outputs is None:
+        if (inputs := self._inputs(tape, seeds)) is None:
             return None
-        if self.executable.spent is None:
-            self.runs, self.fastest = self.runs + 1, min(self.fastest, perf_counter() - start)
+        try:
+            outputs = iter(self.executable(inputs))
+        except GuardFailed:
+            return None
         return [next(outputs) if is_found else None for is_found in self.is_found]
-
-    def is_failing(self, rival: float) -> bool:
-        """Whether tapes have stopped fitting it, or it has proved slower than the `rival` time."""
-        return self.misses >= _TRIAL or (self.runs >= _TRIAL and self.fastest > rival)

@@ -17,6 +17,7 @@ from autodiff.compiler.nests import Kernel, Launch
 from autodiff.compiler.operations import Buffer, Call, Statement
 from autodiff.compiler.passes import simplify
 from autodiff.compiler.program import Program
+from autodiff.compiler.recycling import RESULT
 from autodiff.compiler.scheduling import Parallel, Step, kernels_of, schedule
 from autodiff.compiler.threads import thread_count
 from autodiff.core.blocks import block, finishing
@@ -57,12 +58,15 @@ if hasattr(os, "register_at_fork"):
 
 
 class Executable:
-    """Runs a Program, for any number of threads at once. `fortran` tells which inputs are in that order."""
+    """Runs a Program, for any number of threads at once.
+
+    `fortran` tells which inputs are in that order. Outputs of `recycled` bytes or more are recycled.
+    """
 
     @_collector_paused()
-    def __init__(self, program: Program, fortran: Sequence[bool] = ()) -> None:
+    def __init__(self, program: Program, fortran: Sequence[bool] = (), recycled: int = RESULT) -> None:
         interpreter()
-        self.program = simplify(program)
+        self.program, self.recycled = simplify(program), recycled
         with np.errstate(all="ignore"):
             self.lowered = lower(self.program, fortran)
         self.spent: float | None = 0.0  # None once it is on the second tier
@@ -96,11 +100,15 @@ class Executable:
         try:
             frame = idle.pop()
         except IndexError:
-            frame = Frame(self.lowered, linked, self.program.outputs)
+            frame = Frame(self.lowered, linked, self.program.outputs, self.recycled)
         try:
             return frame.run(args) if self.spent is None else self._timed(frame, args)
         finally:
             idle.append(frame)
+
+    @property
+    def is_promoted(self) -> bool:
+        return self.spent is None
 
     @property
     def idle(self) -> list[Frame]:

@@ -1,10 +1,12 @@
 """Frames: the memory of one run of a linked Program. Each thread that runs it at once has its own."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from autodiff.compiler import recycling
 from autodiff.compiler.interpreter import interpreter
 from autodiff.compiler.linking import Linked, Stretch
 from autodiff.compiler.lowering import Lowered
@@ -27,14 +29,14 @@ def _as_kind(kind: type) -> Callable[[np.ndarray], Array] | None:
     """What turns a window into the Python type that the recording saw."""
     if kind is np.ndarray:
         return None
-    return (lambda window: window[()]) if issubclass(kind, np.generic) else np.ndarray.item
+    return itemgetter(()) if issubclass(kind, np.generic) else np.ndarray.item
 
 
 class Frame:
     """A workspace, and the table with its addresses. It holds no array of the user's between runs."""
 
-    def __init__(self, lowered: Lowered, linked: Linked, outputs: Sequence[Value]) -> None:
-        self.linked, dispatcher = linked, interpreter()
+    def __init__(self, lowered: Lowered, linked: Linked, outputs: Sequence[Value], recycled: int) -> None:
+        self.linked, self.recycled, dispatcher = linked, recycled, interpreter()
         self.interpret = dispatcher.get_overload(dispatcher.signatures[0])  # type: ignore[attr-defined]
         memory = np.empty(linked.size + 64, np.uint8)
         self.workspace = memory[-memory.ctypes.data % 64 :]
@@ -85,7 +87,7 @@ class Frame:
         large, addresses = {}, np.zeros(len(self.inputs) + len(self.outputs), np.int64)
         for position, ref in self.large:
             if position >= len(args):
-                array = np.empty(ref.shape, ref.buffer.dtype)
+                array = recycling.empty(ref.shape, ref.buffer.dtype, self.recycled)
             else:
                 array = np.asarray(args[position], order="C" if ref.is_dense else "F")
                 if array.shape != ref.shape or array.dtype != ref.buffer.dtype:

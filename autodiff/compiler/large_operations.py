@@ -9,8 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from autodiff.compiler.floating_errors import floating_errors_raise
 from autodiff.compiler.kernels import compiles_unasked
 from autodiff.compiler.lane_functions import COSTLY, FUNCTIONS
+from autodiff.compiler.matrix_kernel import is_middle_sized
+from autodiff.compiler.recycling import TEMPORARY
+from autodiff.compiler.trial import Trial
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import Progenitor, isolated
 from autodiff.core.spaces import Array
@@ -23,24 +27,24 @@ if TYPE_CHECKING:
 LARGE = 8192
 """The elements of an operand from which its operation is timed."""
 
-_PATIENCE = 0.05  # seconds in NumPy, for one operation on one layout
-_FOR_THREADS, _TRIAL, _MOST_KINDS = 1 << 18, 8, 512
+_PATIENCE, _FEWEST_CALLS = 0.05, 8  # seconds and calls in NumPy, for one operation on one layout
+_FOR_THREADS, _MOST_KINDS = 1 << 18, 512
 _FLOAT64 = np.dtype(np.float64)
 
 
-class _History:
+class _History(Trial):
     """What is known of one operation on one layout of operands.
 
     Attributes
     ----------
+    is_waiting : whether it is to get a kernel once it proves hot
     since, until : the levels of the tapes that use the kernel, so that none computes a thing in two ways
-    spent : the seconds in NumPy, or minus infinity if a kernel would gain nothing
     """
 
     def __init__(self, is_promising: bool) -> None:
-        self.spent = 0.0 if is_promising else -np.inf
-        self.since = self.in_numpy = self.in_kernel = np.inf
-        self.until, self.runs = np.inf, 0
+        super().__init__()
+        self.is_waiting = is_promising
+        self.since = self.until = np.inf
         self.kernel: Executable | None = None
 
 
@@ -64,13 +68,10 @@ def compute_large(primitive: Primitive, values: tuple, options: dict[str, Any], 
         out = _by_kernel(history, primitive, values, options)
         if out is not None:
             return out
-    start = perf_counter()
-    out = primitive.function(*values, **options)
-    elapsed = perf_counter() - start
-    history.in_numpy = min(history.in_numpy, elapsed)
-    history.spent += min(history.in_numpy, _PATIENCE / _TRIAL)
-    if history.spent > _PATIENCE:
-        history.spent, history.since = -np.inf, Progenitor().level if compiles_unasked() else np.inf
+    start, out = perf_counter(), primitive.function(*values, **options)
+    history.time_plain(perf_counter() - start, _PATIENCE / _FEWEST_CALLS)
+    if history.is_waiting and history.spent > _PATIENCE:
+        history.is_waiting, history.since = False, Progenitor().level if compiles_unasked() else np.inf
     return out
 
 
@@ -82,8 +83,6 @@ def _layout(value: Array) -> Any:
 
 
 def _is_promising(primitive: Primitive, values: tuple, options: dict[str, Any]) -> bool:
-    from autodiff.compiler.matrices import is_middle_sized
-
     arrays = [value for value in values if np.ndim(value)]
     if primitive is matmul:
         return all(is_middle_sized(array.shape) for array in arrays)
@@ -97,7 +96,7 @@ def _is_promising(primitive: Primitive, values: tuple, options: dict[str, Any]) 
 def _by_kernel(history: _History, primitive: Primitive, values: tuple, options: dict[str, Any]) -> Array:
     """None if the result is not finite, since NumPy may then have something to warn of."""
     from autodiff.compiler.executable import Executable
-    from autodiff.compiler.tracing import Trace, floating_errors_raise
+    from autodiff.compiler.tracing import Trace
 
     if floating_errors_raise():
         return None
@@ -107,14 +106,12 @@ def _by_kernel(history: _History, primitive: Primitive, values: tuple, options: 
                 *[trace.input(np.float64(v) if type(v) is float else v) for v in values], **options
             )
             trace.output(out), trace.output(np.sum(out - out))
-        kernel = Executable(trace.program)
+        kernel = Executable(trace.program, recycled=TEMPORARY)
         kernel.promote()
         history.kernel = kernel
     start = perf_counter()
     out, poison = history.kernel(values)
-    history.runs += 1
-    if not poison:
-        history.in_kernel = min(history.in_kernel, perf_counter() - start)
-    if history.runs == _TRIAL and history.in_kernel > history.in_numpy:
+    history.time_compiled(np.inf if poison else perf_counter() - start)
+    if history.is_lost and history.until == np.inf:
         history.until = Progenitor().level
     return None if poison else out

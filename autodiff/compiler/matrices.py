@@ -9,7 +9,16 @@ from itertools import pairwise
 import numpy as np
 
 from autodiff.compiler import matrix_kernel
-from autodiff.compiler.matrix_kernel import ASSIGN, CHECK, SCRATCH, SUBSTITUTE, SUBTRACT, block_shape
+from autodiff.compiler.matrix_kernel import (
+    ASSIGN,
+    CHECK,
+    SCRATCH,
+    SHORTEST,
+    SUBSTITUTE,
+    SUBTRACT,
+    block_shape,
+    is_middle_sized,
+)
 from autodiff.compiler.nests import Kernel, Launch, describe
 from autodiff.compiler.operations import Buffer, Call, Ref, Statement
 from autodiff.primitives.linalg import solve_triangular
@@ -18,13 +27,8 @@ from autodiff.primitives.products import matmul
 MATRIX_KERNEL = Kernel(5, ())
 """Stands for `matrix_kernel`. Its columns are the result, the factors, scratch space, and the sizes."""
 
-_SHORTEST, _LARGEST = 16, 1 << 20  # a side, and the elements; outside these, BLAS has better methods
 _WORTH_THREADS = 400_000  # multiplications
 _SUBSTITUTED = 24  # rows of a triangle
-
-
-def is_middle_sized(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 and min(shape) >= _SHORTEST and shape[0] * shape[1] <= _LARGEST
 
 
 def matrix_kernel_address() -> int:
@@ -45,7 +49,7 @@ def take_over(call: Call, threads: int) -> tuple[list[Launch], list[list[Launch]
     (m, n), shares = c.shape, []
     by_rows = primitive is matmul and m >= n
     length = m if by_rows else n
-    count = max(1, min(threads, m * n * a.shape[1] // _WORTH_THREADS, length // _SHORTEST))
+    count = max(1, min(threads, m * n * a.shape[1] // _WORTH_THREADS, length // SHORTEST))
     for start, stop in pairwise([*[length * k // count // 8 * 8 for k in range(count)], length]):
         index = (slice(start, stop),) if by_rows else (..., slice(start, stop))
         out, left, right = c.part(index), a.part(index) if by_rows else a, b if by_rows else b.part(index)

@@ -15,6 +15,7 @@ from autodiff.compiler.kernels import address_of, compile_kernel, fingerprint
 ASSIGN, SUBTRACT, SUBSTITUTE, CHECK = range(4)
 """Its tasks: ``c = a @ b``, ``c -= a @ b``, ``c = solve(tril(a), c)``, and to fail if that is singular."""
 
+SHORTEST, _LARGEST = 16, 1 << 20  # a side, and the elements; outside these, BLAS has better methods
 _DEPTH, _HEIGHT = 256, 144  # of the part of the left factor that stays in the second-level cache
 SCRATCH = (_HEIGHT + 17) * _DEPTH
 """The elements that it needs for that part, for a panel of the right factor, and for one block."""
@@ -78,6 +79,10 @@ def pack_edge(to, source, across, along, count, width, room):
             value = fetch_real(source + k * along + lane * across) if lane < width else 0.0
             deposit_real(to + 8 * (k * room + lane), value)
 """
+
+
+def is_middle_sized(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and min(shape) >= SHORTEST and shape[0] * shape[1] <= _LARGEST
 
 
 @cache

@@ -59,7 +59,7 @@ def schedule(lowered: Lowered, threads: int) -> tuple[list[Step], dict[Buffer, B
             plan.append(_offer_tiles(part, uses, threads))
         elif isinstance(part, Loop):
             overwrites.skip(_steps_of(part))
-            plan += _offer_loop(part, uses)
+            plan.append(_offer_loop(part, uses))
         else:
             overwrites.skip([part])
             native = take_over(part, threads)
@@ -129,10 +129,9 @@ def _choose(offers: Sequence[_Offer]) -> set[Kernel]:
     return chosen
 
 
-def _offer_loop(loop: Loop, uses: Counter[Buffer]) -> Sequence[Statement | _Offer]:
-    statements = _steps_of(loop)
+def _offer_loop(loop: Loop, uses: Counter[Buffer]) -> _Offer:
     total = len(loop.turns) * sum(_DISPATCH + prod(statement.shape) for statement in loop.turns[0])
-    return [_Offer([describe_loop(loop.turns, uses)], statements, total)] if total >= 200 else statements
+    return _Offer([describe_loop(loop.turns, uses)], _steps_of(loop), total)
 
 
 def _offer_tiles(group: Group, uses: Counter[Buffer], threads: int) -> _Offer:

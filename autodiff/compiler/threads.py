@@ -27,8 +27,8 @@ _ASLEEP, _IDLE, _CLAIMED, _POSTED, _RUNNING, _DONE = range(6)
 # A job: the pool, the interpreter, its own position in the table, the next stretch, their number, and those.
 _SOURCE = f"""\
 def kernel(job, count):
-    if count < 0:
-        return serve(job, -count)
+    if count < 0:  # the way in for a worker, with the pool and minus its number
+        serve(job, -count)
     pool, asked, posted = peek(job, 0), 1, 0
     poke(job, 3, 0)
     for k in range(peek(pool, 0)):
@@ -69,7 +69,7 @@ def work(job):
 def serve(pool, number):
     box, turns = pool + {8 * _MAILBOX} * number, 0
     call(peek(pool, 2), peek(box, 2), 1, 0)
-    while peek(pool, 1):
+    while True:
         if peek(box, 0) == {_POSTED} and swap(box, {_POSTED}, {_RUNNING}):
             work(peek(box, 1))
             poke(box, 0, {_DONE})
@@ -80,7 +80,6 @@ def serve(pool, number):
         else:
             call(peek(pool, 1), 0, 0, 0)
             turns += 1
-    return 0
 """
 
 _memory = np.zeros(_MAILBOX * (1 + _MOST_WORKERS), np.int64)

@@ -4,11 +4,11 @@ import operator
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.floating_errors import floating_errors_raise
 from autodiff.compiler.program import Instruction, Program, Value, guard
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node
@@ -20,30 +20,6 @@ from autodiff.core.variable import Variable
 from autodiff.numpy.conversion import reveal
 from autodiff.numpy.operators import COMPARISONS
 from autodiff.primitives.shapes import weaken
-
-error_state: ContextVar[Any] = ContextVar("unused", default=None)
-"""Where NumPy keeps what `np.errstate` sets."""
-
-try:
-    from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
-
-    error_state = _extobj_contextvar
-    _error_state: Callable[[], object] = error_state.get
-except ImportError:  # without this shortcut, every call asks `np.geterr`
-    _error_state = object
-_quiet_state = None
-
-
-def floating_errors_raise() -> bool:
-    """Whether `np.errstate` has turned floating-point warnings into control flow."""
-    global _quiet_state
-    state = _error_state()
-    if state is _quiet_state:
-        return False
-    if not {"raise", "call"}.isdisjoint(np.geterr().values()):
-        return True
-    _quiet_state = state
-    return False
 
 
 def _asked_by_us() -> bool:

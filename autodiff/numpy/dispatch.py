@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from functools import cache, partial
-from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
+from autodiff.numpy.loading import load
 from autodiff.numpy.mutation import overwrite
 from autodiff.numpy.ufunc_options import with_options
 from autodiff.numpy.unknown import REFUSALS, follow, on_plain_values
@@ -31,10 +31,9 @@ LATE_MODULES: dict[str, str] = {}
 _unfinished: set[str] = set()
 
 
-def _load(name: str) -> None:
+def _register_module(name: str) -> None:
     _unfinished.add(name)
-    import_module(name.rpartition(".")[0])  # first, so that all threads take the import locks in one order
-    import_module(name)
+    load(name)
     _unfinished.discard(name)
 
 
@@ -43,9 +42,9 @@ def load_all_functions() -> None:
     """Import the families in `autodiff.numpy.functions`, which most programs never need."""
     from pkgutil import iter_modules
 
-    package = import_module("autodiff.numpy.functions")
+    package = load("autodiff.numpy.functions")
     for module in iter_modules(package.__path__):
-        _load(f"{package.__name__}.{module.name}")
+        _register_module(f"{package.__name__}.{module.name}")
 
 
 def find(function: Callable[..., Any]) -> Callable[..., Any] | None:
@@ -54,9 +53,9 @@ def find(function: Callable[..., Any]) -> Callable[..., Any] | None:
         load_all_functions()
         for theirs, ours in LATE_MODULES.items():
             if theirs in sys.modules and isinstance(function, np.ufunc):
-                _load(ours)
+                _register_module(ours)
     for name in list(_unfinished):
-        _load(name)
+        _register_module(name)
     return IMPLEMENTATIONS.get(function)
 
 

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Protocol, TypeVar, cast
 
-from autodiff.compiler.tracing import error_state
+from autodiff.compiler.floating_errors import error_state
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 

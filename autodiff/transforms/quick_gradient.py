@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler import recycling
 from autodiff.compiler.backward import backward
 from autodiff.compiler.scalar_tape import Scalar, ScalarTape
-from autodiff.core.snapshots import snapshot
+from autodiff.core.snapshots import is_immutable, snapshot
 from autodiff.core.spaces import Array
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import Leaves, release
@@ -22,6 +23,14 @@ def is_lone_real(x: Any) -> bool:
     return (type(x) is np.ndarray and x.dtype.kind == "f") or type(x) is float or type(x) is np.float64
 
 
+def _snapshot(x: np.ndarray) -> np.ndarray:
+    if x.nbytes < recycling.TEMPORARY or not x.flags.c_contiguous or is_immutable(x):
+        return snapshot(x)
+    copy = recycling.empty(x.shape, x.dtype, recycling.TEMPORARY)
+    copy[...] = x
+    return copy
+
+
 def quick_gradient(f: Function, x: Array) -> tuple[Array, Array]:
     """The value and the gradient."""
     is_array = type(x) is np.ndarray
@@ -30,7 +39,7 @@ def quick_gradient(f: Function, x: Array) -> tuple[Array, Array]:
     try:  # a `with` statement, at less cost
         try:
             tape.begin()
-            out = f(tape.follow(snapshot(x) if is_array else np.float64(x)))
+            out = f(tape.follow(_snapshot(x) if is_array else np.float64(x)))
             if type(out) is Scalar and out.progenitor is tape:
                 value, slot, seed = out.value, out.tag, _ONE
             else:

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.tracing import Traced, TracedFloat, floating_errors_raise
+from autodiff.compiler.floating_errors import floating_errors_raise
+from autodiff.compiler.tracing import Traced, TracedFloat
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import PAUSED, Progenitor, active

@@ -36,12 +36,12 @@ def replay(args):
 """
 
 
-def direct_replay(path: "Path", args: tuple, is_current: Callable[[], bool]) -> Callable[[tuple], Any]:
+def direct_replay(path: "Path", args: tuple, is_current: Callable[[], bool]) -> Callable[[tuple], Any] | None:
     """A function from arguments like these to the result of a pure Path that has just run, or to `MISS`."""
     idle = path.executable.idle
-    frame = next(iter(idle), None)
+    frame = next(iter(idle[:1]), None)
     if frame is None or not frame.is_simple:
-        return lambda args: MISS
+        return None
     names: dict[str, Any] = {
         "MISS": MISS,
         "idle": idle,
@@ -56,14 +56,8 @@ def direct_replay(path: "Path", args: tuple, is_current: Callable[[], bool]) -> 
             fits.append(
                 f"x{k}.dtype is dtype{k} and x{k}.shape == {arg.shape} and x{k}.strides == {arg.strides}"
             )
-    taken = [
-        f"out{k}.copy()"
-        if value.kind is np.ndarray
-        else f"out{k}[()]"
-        if issubclass(value.kind, np.generic)
-        else f"out{k}.item()"
-        for k, value in enumerate(path.executable.program.outputs)
-    ]
+    names |= {f"take{k}": take for k, (_, take) in enumerate(frame.outputs)}
+    taken = [f"take{k}(out{k})" for k in range(len(frame.outputs))]
     structure, listed, names["rebuild"] = path.structure, "".join(f"{part}, " for part in taken), path.result
     if path.is_all_arrays and structure is LEAF:
         result = taken[0]

@@ -11,8 +11,8 @@ from time import perf_counter
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+from autodiff.compiler.floating_errors import floating_errors_raise
 from autodiff.compiler.kernels import numba_enabled
-from autodiff.compiler.tracing import floating_errors_raise
 from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import space_of
@@ -72,7 +72,7 @@ class Jitted:
                     tried = path  # go on outside the handler, or the function's exception would chain to this
                 else:
                     policy.debt -= policy.hit
-                    if path.direct is None and path.executable.spent is None:
+                    if path.direct is None and path.executable.is_promoted:
                         path.direct = direct_replay(path, args, entry.is_current)
                     self._direct = path.direct
                     return path.result(outputs)
