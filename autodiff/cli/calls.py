@@ -20,6 +20,7 @@ from autodiff.cli.models import load_function, split_reference
 from autodiff.cli.steps import Expression
 from autodiff.cli.terminal import shortened, tell
 from autodiff.cli.tokens import QUOTES, Source
+from autodiff.cli.values import is_annotated_int
 from autodiff.cli.vocabulary import FUNCTIONS
 from autodiff.core.errors import IndependentOutputWarning
 from autodiff.transforms.arguments import Function, parameters_of
@@ -101,11 +102,9 @@ def _of_expression(text: str, values: dict[str, Any]) -> Call:
 def _in_file(reference: str, values: dict[str, Any]) -> Call:
     (file, name), f = split_reference(reference), load_function(reference)
     parameters = parameters_of(f)
-    for parameter in parameters or ():
-        if parameter.name in values and parameter.annotation in (int, "int"):
-            values[parameter.name] = _whole(parameter.name, values[parameter.name])
+    annotated = [p.name for p in parameters or () if p.name in values and is_annotated_int(p)]
+    values |= {key: _whole(key, values[key]) for key in annotated}
     args, kwargs, places = _bound(name, parameters, values)
-    annotated = [p.name for p in parameters or () if p.annotation in (int, "int")]
     whole = [key for key, x in values.items() if np.asarray(x).dtype.kind in "biu"]
     # Beside floats, an integer array is most likely indices or labels.
     fixed = [key for key in whole if key in annotated or len(whole) < len(values)]
@@ -130,9 +129,8 @@ def _bound(
     if parameters is None or kinds == {inspect.Parameter.VAR_POSITIONAL}:  # no names, so the order counts
         return list(values.values()), {}, {key: k for k, key in enumerate(values)}
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    if inspect.Parameter.VAR_KEYWORD not in kinds and (
-        unknown := [key for key in values if key not in named]
-    ):
+    unknown = [key for key in values if key not in named]
+    if unknown and inspect.Parameter.VAR_KEYWORD not in kinds:
         raise UsageError(f"{name} has no parameter {unknown[0]}. It takes: {', '.join(named) or 'none'}.")
     if missing := [key for key, p in named.items() if key not in values and p.default is p.empty]:
         raise UsageError(f"{name} needs a value for {', '.join(missing)}. Add one, as in {missing[0]}=1.")

@@ -113,6 +113,7 @@ class _Parser(Cursor):
         if is_e:
             del self.steps[size:]
         base, caret, exponent = self.source.between(first, self.last), self.take(), self.next
+        start = len(self.reading)
         self.signed()
         self.emit(caret, *((np.exp, 1) if is_e else (operator.pow, 2)))
         # 3x^2y is a monomial and e^x sin(x) a product, but e^2x may well mean e^(2x).
@@ -123,8 +124,8 @@ class _Parser(Cursor):
             self.signed()
             b = self.source.between(factor, self.last)
             raise self.ambiguous(factor, f"{base}^({a}*{b})", f"{base}^{a}*{b}")
-        if exponent is self.last and exponent.text == "1" and self.next.text == "/":
-            self.note(self.next, f"the power comes before this division. For a root, write {base}^(1/n).")
+        if self.next.text == "/" and (one := "".join(self.reading[start:])) in ("1", "-1"):
+            self.note(self.next, f"the power comes before this division. For a root, write {base}^({one}/n).")
 
     def entries(self) -> None:
         while self.next.text == ".T" or (self.next.text == "[" and self.last.kind != "number"):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.cli.errors import UsageError
-from autodiff.cli.values import read_value
+from autodiff.cli.values import is_annotated_int, read_value
 from autodiff.transforms.arguments import Function, name_of, parameter_names, parameters_of
 
 
@@ -52,7 +52,7 @@ def _readings(f: Function, word: str, position: int) -> Iterator[list[Any]]:
     """The arguments that a word may give from this position on, the likeliest first."""
     names = parameter_names(f)[position:]
     parameters = [p for p in parameters_of(f) or () if p.name in names]
-    value = read_value(word, whole=bool(parameters) and parameters[0].annotation in (int, "int"))
+    value = read_value(word, whole=bool(parameters) and is_annotated_int(parameters[0]))
     if not isinstance(value, dict):
         yield [value]
         return

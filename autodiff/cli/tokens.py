@@ -11,10 +11,11 @@ from autodiff.cli.terminal import shortened
 
 MAX_LENGTH = 10_000
 QUOTES = "\"'`‘’“”„«»"
+DASHES = "\u2212\u2010\u2011\u2012\u2013\u2014\u2015"
 _CONTEXT = 24  # characters of an excerpt on each side of the place
 
 _LOOKALIKES = {
-    **dict.fromkeys("\u2212\u2010\u2011\u2012\u2013\u2014\u2015", "-"),
+    **dict.fromkeys(DASHES, "-"),
     **dict.fromkeys("×·⋅∙•", "·"),
     **dict.fromkeys("÷∕⁄", "/"),
     **dict.fromkeys("ˆ∧", "^"),

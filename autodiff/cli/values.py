@@ -1,5 +1,6 @@
-"""Reading one value of ``--at``: a NumPy file or typed numbers. Neither can run code."""
+"""Reading one value of a point: a NumPy file or typed numbers. Neither can run code."""
 
+import inspect
 import json
 import re
 import unicodedata
@@ -9,10 +10,16 @@ from typing import Any
 import numpy as np
 
 from autodiff.cli.errors import UsageError, described
+from autodiff.cli.tokens import DASHES
 
 _MAGIC = (b"\x93NUMPY", b"PK")  # how .npy and .npz files begin
-_DASHES = str.maketrans(dict.fromkeys("\u2212\u2010\u2011\u2012\u2013", "-"))
+_DASHES = str.maketrans(dict.fromkeys(DASHES, "-"))
 _FORMS = "Give a .npy or .npz file, or numbers such as 1.5, 1,2,3, [[1,2],[3,4]] or 1+2j, quoted if spaced."
+
+
+def is_annotated_int(parameter: inspect.Parameter) -> bool:
+    """Whether a parameter asks for whole numbers, which are then held fixed."""
+    return parameter.annotation in (int, "int")
 
 
 def read_value(word: str, whole: bool = False) -> Any:

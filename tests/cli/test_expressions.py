@@ -192,6 +192,7 @@ def test_the_longest_and_the_deepest_expressions_work():
         ("1 + sqrt(x)", 1, "Infinity", r"column 5 .* no finite derivative for 0"),
         ("ln(x - 1)", "NaN", -1, r"column 1 .* gives nan for -1"),
         ("x^1/2", 0, 0.5, r"x\^\(1/n\)"),
+        ("(x+1)^-1/2", 0.5, -0.5, r"\^\(-1/n\)"),
         ("2", 2, 0, "does not use x"),
     ],
 )
