@@ -375,6 +375,11 @@ def test_taylor_mode_names_the_users_operation():
     assert "Inputs: sqrt(0.0)" in str(caught.value)
 
 
-def test_the_passes_have_the_variables_that_are_read_off_the_stack():
-    for code, names in LOCALS_READ.items():
-        assert set(names) <= {*code.co_varnames, *code.co_cellvars}, code.co_qualname
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [(code, name) for code, names in LOCALS_READ.items() for name in names],
+    ids=lambda x: getattr(x, "co_qualname", x),
+)
+def test_the_passes_have_the_variables_that_are_read_off_the_stack(code, name):
+    advice = f"{code.co_qualname} has lost `{name}`. Rename it in explain/anomaly/sites.py too."
+    assert name in (*code.co_varnames, *code.co_cellvars), advice

@@ -37,9 +37,9 @@ LOCALS_READ = {
     _TAYLOR: ("primitive", "values", "out"),
     _PUSH: ("tape", "slot", "entry"),
 }
-"""The passes, and which of their variables are read here. A test fails if one of those is renamed."""
+"""The passes, and the only variables of theirs that can be read here. A test fails if one is renamed."""
 
-_PASSES = {id(code) for code in LOCALS_READ}
+_READABLE = {id(code): names for code, names in LOCALS_READ.items()}  # hashing a code object is slow
 
 
 class Line(NamedTuple):
@@ -102,10 +102,16 @@ def _passes() -> list[FrameType]:
     """The frames of the passes that are running, outermost first."""
     frames, frame = [], sys._getframe(1).f_back
     while frame is not None:
-        if id(frame.f_code) in _PASSES:
+        if id(frame.f_code) in _READABLE:
             frames.append(frame)
         frame = frame.f_back
     return frames[::-1]
+
+
+def _variables(frame: FrameType) -> dict[str, Any]:
+    """Those of a pass's variables in `LOCALS_READ` that it has set so far."""
+    found = frame.f_locals
+    return {name: found[name] for name in _READABLE[id(frame.f_code)] if name in found}
 
 
 def _site_of_slot(tape: Tape, slot: int, entry: Any) -> Site:
@@ -119,7 +125,7 @@ def _site_of_slot(tape: Tape, slot: int, entry: Any) -> Site:
 
 def _within(site: Site | None, frame: FrameType) -> Site | None:
     """What is being computed inside a pass's frame, given what is being computed around it."""
-    code, names = frame.f_code, frame.f_locals
+    code, names = frame.f_code, _variables(frame)
     if site and site.modes[-1:] == ("Taylor",):  # it runs other passes, which add no order of their own
         return site
     if code is _FORWARD or code is _TAYLOR:
@@ -134,9 +140,9 @@ def _within(site: Site | None, frame: FrameType) -> Site | None:
     if code is _ADD:
         is_in_step = frame.f_back is not None and frame.f_back.f_code is _STEP
         return replace(site, is_sum=True) if site and is_in_step and "total" in names else site
-    if not isinstance(tape, ScalarTape):  # it transposes a rule, which adds no order
-        return site or _site_of_slot(tape, names["slot"], names.get("entry"))
     site = site or _site_of_slot(tape, names["slot"], names.get("entry"))
+    if not isinstance(tape, ScalarTape):  # it transposes a rule, which adds no order
+        return site
     return replace(site, modes=(*site.modes, "forward" if code is _PUSH else "reverse"), is_sum=False)
 
 
@@ -161,7 +167,7 @@ def locate() -> Site | None:
         if frame.f_code is not _RECORD:
             site = _within(site, frame)
             continue
-        names = frame.f_locals
+        names = _variables(frame)
         tape, primitive = names["self"], names["primitive"]
         own = site or Site(primitive, _operands(primitive, names["args"]), line_of(frame))
         _recorded.setdefault(tape, {})[len(tape.entries)] = own
