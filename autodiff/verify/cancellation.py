@@ -22,9 +22,6 @@ def allow_for_cancellation(comparison: Comparison, sizes: np.ndarray, is_derivat
     sizes = sizes if sampled.mixing is None else abs(sampled.mixing) @ sizes
     if not is_derivative:
         sizes = sizes * np.all([list(map(_may_be_zero, column)) for column in columns], axis=0)
-    reaches = np.ones(len(columns))  # a random direction is as large as the inputs already
-    if comparison.directions is None:
-        reaches = sampled.inputs.magnitudes(at_least_typical=False)
 
     def widened(slope: Slope, term: float) -> Slope:
         rounding = 10 * sampled.eps * term
@@ -38,7 +35,7 @@ def allow_for_cancellation(comparison: Comparison, sizes: np.ndarray, is_derivat
 
     comparison.slopes = [
         [widened(slope, float(size) / float(reach)) for slope, size in zip(column, sizes, strict=True)]
-        for column, reach in zip(columns, reaches, strict=True)
+        for column, reach in zip(columns, comparison.reaches, strict=True)
     ]
 
 

@@ -94,6 +94,11 @@ def check_grads(
     return report
 
 
+def check_whole(name: str, number: Any, least: int) -> None:
+    if isinstance(number, bool) or not isinstance(number, (int, np.integer)) or number < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, but it is {number!r}.")
+
+
 def _check_options(
     f: Any, args: tuple, gradient: Any, order: Any, modes: Any, seed: Any, executor: Any
 ) -> tuple[str, ...]:
@@ -104,9 +109,8 @@ def _check_options(
         )
     if not args:
         raise TypeError("check_grads needs the point to check at, as in check_grads(f, x).")
-    for name, number, least in (("order", order, 1), ("seed", seed, 0)):
-        if isinstance(number, bool) or not isinstance(number, (int, np.integer)) or number < least:
-            raise ValueError(f"{name} must be a whole number of at least {least}, but it is {number!r}.")
+    check_whole("order", order, least=1)
+    check_whole("seed", seed, least=0)
     if gradient is not None and order > 2:
         raise ValueError(
             "With gradient=, the check is of first order. For a Hessian, write "

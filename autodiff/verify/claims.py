@@ -1,6 +1,6 @@
 """The derivatives under test, as linear maps between coordinates: the engine's, or a black box's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,10 @@ import numpy as np
 from autodiff.core.containers import Structure, flatten, flatten_like
 from autodiff.core.spaces import Space
 from autodiff.transforms.derivatives import jvp, make_vjp
-from autodiff.verify.coordinates import Coordinates, Sampled
+from autodiff.verify.coordinates import Coordinates
+from autodiff.verify.sampled import Sampled
+
+Claim = Callable[[np.ndarray], np.ndarray]
 
 
 class Malformed(ValueError):
@@ -121,6 +124,13 @@ def blocks_of(given: Any, sampled: Sampled) -> Blocks:
     return blocks
 
 
+def coarsest_dtype(given: Any) -> np.dtype:
+    """The least precise real dtype among the numbers that a black box gave."""
+    dtypes = [getattr(leaf, "dtype", None) for leaf in flatten(given)[0]]
+    inexact = [dtype for dtype in dtypes if isinstance(dtype, np.dtype) and dtype.kind in "fc"]
+    return max(map(np.finfo, [np.dtype(float), *inexact]), key=lambda kind: kind.eps).dtype
+
+
 def real_matrix(blocks: Blocks) -> np.ndarray:
     return np.block([[block.real_matrix() for block in row] for row in blocks])
 
@@ -134,7 +144,13 @@ def _parts(structure: Structure, row: Any) -> list[Any]:
 def _array(part: Any) -> np.ndarray:
     if part is None:
         raise ValueError("The gradient is None where an array was expected.")
-    array = np.asarray(part.toarray() if hasattr(part, "toarray") else part)
+    try:
+        array = np.asarray(part.toarray() if hasattr(part, "toarray") else part)
+    except ValueError:
+        raise ValueError(
+            f"The gradient is a {type(part).__name__} of unequal parts, where one array was expected. "
+            "Return it alone, without the value or the gradients for other arguments."
+        ) from None
     if array.dtype.kind not in "biufc":
         raise ValueError(f"The gradient has dtype {array.dtype}, where numbers were expected.")
     return array.astype(complex if array.dtype.kind == "c" else float)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from autodiff.verify.comparison import Claim, Comparison
+from autodiff.verify.claims import Claim
+from autodiff.verify.comparison import Comparison
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.judgement import FAIL, PASS
 from autodiff.verify.report import Finding

@@ -42,10 +42,9 @@ def judge(
     error, size = abs(claim - slope.value), abs(slope.value)
     # A sum of large terms leaves a right derivative with their rounding error, however small it is itself.
     rounding = 100 * standard.eps * max(largest, slope.scale)
-    readings = ((slope.value, slope.bound), *slope.rivals)
     if all(
         abs(claim - value) > 3 * bound + standard.forgiven * abs(value) + rounding
-        for value, bound in readings
+        for value, bound in slope.readings
     ):
         return FAIL, error / max(size, abs(claim))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from autodiff.verify.claims import Block, Blocks, real_matrix
 from autodiff.verify.comparison import Comparison
+from autodiff.verify.directions import AlongDirections
 from autodiff.verify.slopes import measure
 
 _SPOT_CHECKS, _MOST_LEAVES = 6, 16
@@ -17,16 +18,17 @@ Repair = Callable[[Block], np.ndarray]
 class _Evidence:
     """The measured slopes as one vector, and what a gradient claims for each of them.
 
-    Two random directions can be fitted by chance, so among many inputs a few are also moved alone.
+    Two random directions can be fitted by chance, so among many inputs a few are also moved alone:
+    those known to be wrong, and some at random.
     """
 
     def __init__(self, comparison: Comparison) -> None:
         self.sampled, standard = comparison.sampled.fresh(), comparison.standard
-        self.directions, columns = comparison.directions or [], list(comparison.slopes)
-        size = self.sampled.inputs.size
-        self.axes = np.arange(size)
-        if self.directions:
-            self.axes = comparison.random.choice(size, _SPOT_CHECKS, replace=False)
+        size, columns = self.sampled.inputs.size, list(comparison.slopes)
+        self.directions, self.axes = list[np.ndarray](), list(range(size))
+        if isinstance(comparison, AlongDirections):
+            self.directions = comparison.directions
+            self.axes = [*comparison.faulty, *comparison.random.choice(size, _SPOT_CHECKS, replace=False)]
             columns += [measure(self.sampled.along_axis(int(axis)), 6) for axis in self.axes]
         self.values, bounds = np.array([[(slope.value, slope.bound) for slope in c] for c in columns]).T
         sizes = np.where(np.isfinite(bounds), abs(self.values), 0.0)
@@ -54,11 +56,7 @@ def find_mistake(given: Blocks, comparison: Comparison) -> tuple[str | None, int
         leaves, inputs = [block.leaf for block in given[0]], comparison.sampled.inputs
         suspects = [(leaves, "")]
         if 1 < len(leaves) <= _MOST_LEAVES:
-            paths, name = inputs.leaves.structure.paths(), inputs.names[0] if inputs.names else "x"
-            labels = [name + "".join(f"[{key!r}]" for key in paths[leaf][1:]) for leaf in leaves]
-            suspects = [
-                ([leaf], f", in {label}") for leaf, label in zip(leaves, labels, strict=True)
-            ] + suspects
+            suspects[:0] = [([leaf], f", in {inputs.leaf_label(leaf, 'x')}") for leaf in leaves]
         found = (
             mistake + where for chosen, where in suspects for mistake in _mistakes(given, chosen, evidence)
         )
@@ -76,11 +74,14 @@ def _mistakes(given: Blocks, leaves: Sequence[int], evidence: _Evidence) -> Iter
             return evidence.claims(repaired)
         return np.full(evidence.values.shape, np.nan)
 
+    before, others = after(lambda block: block.array), after(lambda block: 0 * block.array)
+    if evidence.supports(before):
+        return  # the evidence does not show the failure, so a repair that changed nothing would fit too
+
     for mistake, repair in _REPAIRS:
         if evidence.supports(after(repair)):
             yield mistake
 
-    before, others = after(lambda block: block.array), after(lambda block: 0 * block.array)
     if factor := _factor(before - others, others, evidence):
         yield factor
 

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.spaces import Space
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.jacobians import assemble
 from autodiff.transforms.many_vectors import check_fits
-from autodiff.verify.coordinates import Coordinates, Sampled
+from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.readings import Slope
+from autodiff.verify.sampled import Sampled
 from autodiff.verify.slopes import measure
 
 
@@ -61,25 +63,26 @@ def numerical_gradient(f: Callable[[Any], Any], x: Any) -> tuple[Any, Any]:
     estimates, bounds = np.zeros((2, outputs.size, inputs.size))
     for column in range(inputs.size if outputs.size else 0):
         slopes = measure(sampled.along_axis(column))
-        estimates[:, column], bounds[:, column] = (
-            [slope.value for slope in slopes],
-            list(map(_covering, slopes)),
-        )
+        estimates[:, column] = [slope.value for slope in slopes]
+        bounds[:, column] = [_covering(slope) for slope in slopes]
+    return _shaped(estimates, sampled, np.asarray), _shaped(bounds, sampled, np.abs)
 
-    def blocks(matrix: np.ndarray, finish: Callable[[np.ndarray], np.ndarray]) -> Any:
-        rows: list[list[Any]] = []
-        for out, top, bottom in zip(outputs.leaves.spaces, outputs.edges, outputs.edges[1:]):
-            rows.append([None] * len(inputs.leaves.spaces))
-            for k, (space, left, right) in enumerate(
-                zip(inputs.leaves.spaces, inputs.edges, inputs.edges[1:])
-            ):
-                if out and space:
-                    block = (
-                        matrix[top:bottom, left:right]
-                        .copy()
-                        .view(complex if space.dtype.kind == "c" else float)
-                    )
-                    rows[-1][k] = finish(block).reshape(out.shape + space.shape)
-        return assemble(rows, outputs.leaves.structure, inputs.leaves.structure)
 
-    return blocks(estimates, np.asarray), blocks(bounds, np.abs)
+def _shaped(matrix: np.ndarray, sampled: Sampled, finish: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """A matrix between coordinates, in the containers and shapes of a Jacobian."""
+    inputs, outputs = sampled.inputs, sampled.outputs
+
+    def block(part: np.ndarray, out: Space | None, space: Space | None) -> np.ndarray | None:
+        if not (out and space):
+            return None
+        entries = part.copy().view(complex if space.dtype.kind == "c" else float)
+        return finish(entries).reshape(out.shape + space.shape)
+
+    rows = [
+        [
+            block(part, out, space)
+            for part, space in zip(np.hsplit(row, inputs.edges[1:]), inputs.leaves.spaces)
+        ]
+        for row, out in zip(np.vsplit(matrix, outputs.edges[1:]), outputs.leaves.spaces)
+    ]
+    return assemble(rows, outputs.leaves.structure, inputs.leaves.structure)

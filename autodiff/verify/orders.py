@@ -2,24 +2,37 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autodiff.transforms.derivatives import jvp, make_vjp
 from autodiff.verify.cancellation import allow_for_cancellation
-from autodiff.verify.claims import BlackBox, Blocks, Forward, Infinite, Malformed, Reverse, blocks_of
-from autodiff.verify.comparison import Claim, Comparison, Progress
-from autodiff.verify.coordinates import Coordinates, Sampled
+from autodiff.verify.claims import (
+    BlackBox,
+    Blocks,
+    Claim,
+    Forward,
+    Infinite,
+    Malformed,
+    Reverse,
+    blocks_of,
+    coarsest_dtype,
+)
+from autodiff.verify.comparison import MOST_INPUTS, Comparison, EntryByEntry, random_weights
+from autodiff.verify.coordinates import Coordinates
+from autodiff.verify.directions import AlongDirections
 from autodiff.verify.identities import linearity, transposition
 from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard, judge
-from autodiff.verify.progress import unseen
-from autodiff.verify.report import Entry, Finding
+from autodiff.verify.progress import Progress, unseen
+from autodiff.verify.report import Entry, Finding, all_pass
+from autodiff.verify.sampled import Sampled
 from autodiff.verify.slopes import measure
 
-_FIRST_ORDER_CALLS, _LATER_CALLS = 250, 110  # for many inputs; with the engine's own, under 500
+_LEAVE_OUT = 'If that mode or order is not meant to work, say so, as in modes=("reverse",), order=1.'
+_UNFOLLOWED = "The function runs on plain values only. Mend that, or give its derivative with gradient=."
 
 
 @dataclass
@@ -44,33 +57,42 @@ class Checker:
             sampled = self._sample(f, inputs, name, order, findings)
             if sampled is None:
                 break
-            calls = _FIRST_ORDER_CALLS if order == 1 else _LATER_CALLS
-            comparison = Comparison(sampled, self.random, calls, self.executor, self.progress)
+            comparison = self._compare(sampled, order)
             sizes = np.maximum(abs(sampled.outputs.point), sizes if order > 2 else 0.0)
             allow_for_cancellation(comparison, sizes, is_derivative=order > 1)
             if gradient is None:
                 findings += self._engine(comparison, order)
             else:
-                findings.append(
-                    _guarded(BlackBox.name, partial(self._black_box, comparison, gradient), comparison)
-                )
+                findings.append(self._black_box(comparison, gradient))
             self.calls += sampled.calls
-            if gradient is not None or not _all_pass(findings):
+            if gradient is not None or not all_pass(findings):
                 break
             if order == 1:
                 original, (weights, direction) = sampled, self._vectors(sampled)
             else:
                 findings.append(self._against_values(original, sampled, weights, direction, order))
-                if not _all_pass(findings):
+                if not all_pass(findings):
                     break
             f = self._derivative(sampled, weights if order == 1 else direction, direction)
         return findings
+
+    def _compare(self, sampled: Sampled, order: int) -> Comparison:
+        names = sampled.inputs.names
+        if order > 1 and "reverse" in self.modes and names:  # the outputs are laid out as the inputs are
+            sampled.outputs.names = [f"grad_{name}" for name in names]
+        comparison: Comparison
+        if sampled.inputs.size <= MOST_INPUTS:
+            comparison = EntryByEntry(sampled, self.random)
+        else:
+            comparison = AlongDirections(sampled, self.random, order)
+        comparison.measure(self.executor, self.progress)
+        return comparison
 
     def _vectors(self, sampled: Sampled) -> tuple[np.ndarray, np.ndarray]:
         """The weights of the outputs, and the direction among the inputs, for the higher orders."""
         inputs, outputs, random = sampled.inputs, sampled.outputs, self.random
         weights = random.uniform(0.5, 1.5, outputs.size)
-        signed = random.choice([-1.0, 1.0], inputs.size) * random.uniform(0.5, 1.0, inputs.size)
+        signed = random_weights(random, inputs.size)
         return outputs.rounded(weights), inputs.rounded(signed * inputs.magnitudes(at_least_typical=True))
 
     def _sample(
@@ -92,10 +114,14 @@ class Checker:
         return None
 
     def _black_box(self, comparison: Comparison, gradient: Callable[[Any], Any]) -> Finding:
-        inputs = comparison.sampled.inputs
-        self.comparison = comparison
-        self.given = blocks_of(gradient(inputs.argument(inputs.point)), comparison.sampled)
-        return comparison.judge(BlackBox.name, BlackBox(self.given))
+        sampled, self.comparison = comparison.sampled, comparison
+        try:
+            with np.errstate(all="ignore"):
+                given = gradient(sampled.inputs.argument(sampled.inputs.point))
+                self.given = blocks_of(given, sampled)
+                return _judge_given(BlackBox(self.given), coarsest_dtype(given), comparison)
+        except Exception as error:
+            return _failure(BlackBox.name, error, comparison)
 
     def _engine(self, comparison: Comparison, order: int) -> Iterator[Finding]:
         sampled = comparison.sampled
@@ -109,7 +135,11 @@ class Checker:
 
         def attempt(name: str, test: Callable[..., Finding], *args: Any) -> Finding:
             check = f"order {order}, {name}"
-            return _guarded(check, partial(test, check, *args), comparison)
+            try:
+                with np.errstate(all="ignore"):
+                    return test(check, *args)
+            except Exception as error:
+                return _refusal(check, error, sampled, order) or _failure(check, error, comparison)
 
         vectors = {"reverse": (sampled.outputs, "cotangent"), "forward": (sampled.inputs, "tangent")}
         for mode in sorted(self.modes, reverse=True):
@@ -157,8 +187,18 @@ class Checker:
         return Finding(check, FAIL, "A rule is right at the point, but wrong beside it.", entries=(entry,))
 
 
-def _all_pass(findings: Sequence[Finding]) -> bool:
-    return all(finding.verdict == PASS for finding in findings)
+def _judge_given(claim: BlackBox, dtype: np.dtype, comparison: Comparison) -> Finding:
+    """A gradient in a coarser dtype than the function's must be as exact to pass, but may not be wrong."""
+    finding, eps = comparison.judge(claim.name, claim), float(np.finfo(dtype).eps)
+    if finding.verdict != FAIL or eps <= comparison.standard.eps:
+        return finding
+    lenient = copy(comparison)
+    lenient.standard = Standard.for_precision(eps)
+    if lenient.judge(claim.name, claim).verdict == FAIL:
+        return finding
+    reason = f"It is in {dtype}, and is off by no more than computing in {dtype} may explain."
+    advice = f"Compute the gradient as precisely as the function, or check at a {dtype} point."
+    return replace(finding, verdict=INCONCLUSIVE, reason=reason, advice=advice)
 
 
 def _obstacle(sampled: Sampled) -> tuple[str, str] | None:
@@ -177,23 +217,30 @@ def _obstacle(sampled: Sampled) -> tuple[str, str] | None:
 
 
 def _described(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"
+    headline = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    return "\n".join([headline, *getattr(error, "__notes__", ())])
 
 
-def _guarded(check: str, compare: Callable[[], Finding], comparison: Comparison) -> Finding:
-    """A finding also where the derivative is malformed, or cannot be computed."""
+def _refusal(check: str, error: Exception, sampled: Sampled, order: int) -> Finding | None:
+    """The finding if an error shows only that the engine cannot follow the code, and no rule to be wrong."""
+    if isinstance(error, Malformed):
+        return None
     try:
-        with np.errstate(all="ignore"):
-            return compare()
-    except Malformed as error:
-        if isinstance(error, Infinite) and any(s.trouble for column in comparison.slopes for s in column):
-            return Finding(
-                check, INCONCLUSIVE, f"{error} The slope may well be infinite.", "Try another point."
-            )
-        return Finding(check, FAIL, str(error))
-    except Exception as error:
+        Reverse(sampled)  # recording runs no rule of this order
+    except Exception:
+        advice = _UNFOLLOWED if order == 1 else _LEAVE_OUT
+    else:
         # The engine refuses with a TypeError what it cannot do, and with a ValueError a malformed rule.
-        if isinstance(error, TypeError) and check != BlackBox.name:
-            advice = 'If that mode or order is not meant to work, say so, as in modes=("reverse",), order=1.'
-            return Finding(check, INCONCLUSIVE, f"It could not be computed. {_described(error)}", advice)
+        if not isinstance(error, TypeError):
+            return None
+        advice = _LEAVE_OUT
+    return Finding(check, INCONCLUSIVE, f"It could not be computed. {_described(error)}", advice)
+
+
+def _failure(check: str, error: Exception, comparison: Comparison) -> Finding:
+    """The finding on a derivative that is malformed, or that raised."""
+    if not isinstance(error, Malformed):
         return Finding(check, FAIL, f"Computing it raised {_described(error)}")
+    if isinstance(error, Infinite) and any(slope.trouble for column in comparison.slopes for slope in column):
+        return Finding(check, INCONCLUSIVE, f"{error} The slope may well be infinite.", "Try another point.")
+    return Finding(check, FAIL, str(error))

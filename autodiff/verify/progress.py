@@ -1,12 +1,13 @@
 """The progress bar of a check, which appears only on a terminal and only once the check has proved long."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from threading import Timer
 from typing import Any
 
-from autodiff.verify.comparison import Progress
+Progress = Callable[[Iterable[Any], int], Iterable[Any]]
+"""Passes on the results of a round of measurements, given how many there will be."""
 
 PATIENCE = 1.0
 """The seconds that a check may take in silence."""
@@ -19,7 +20,7 @@ def unseen(results: Iterable[Any], count: int) -> Iterable[Any]:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Progress]:
-    """A block with a function that passes on the results of each round of measurements, and counts them."""
+    """A block with a `Progress` that counts the results."""
     if sys.stderr is None or not sys.stderr.isatty():
         yield unseen
         return

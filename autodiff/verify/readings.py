@@ -35,6 +35,16 @@ class Slope:
     rivals: tuple[tuple[float, float], ...] = ()
     curve: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
 
+    @property
+    def readings(self) -> tuple[tuple[float, float], ...]:
+        """Each (value, bound) that may be meant."""
+        return (self.value, self.bound), *self.rivals
+
+    @property
+    def least_size(self) -> float:
+        """How large it is for sure."""
+        return max(abs(self.value) - self.bound, 0.0) if self.bound < inf else 0.0
+
 
 def best_reading(windows: Sequence[Window]) -> tuple[Slope, float]:
     """The best reading among windows in order of size, and the radius from which to widen the sweep."""
@@ -45,9 +55,8 @@ def best_reading(windows: Sequence[Window]) -> tuple[Slope, float]:
     if not usable:
         value = windows[-1].slope if windows else np.nan
         noise = min((window.noise for window in windows), default=0.0)
-        return Slope(
-            value, inf, noise=noise, trouble="unresolved" if windows else "domain", curve=curve
-        ), onward
+        trouble = "unresolved" if windows else "domain"
+        return Slope(value, inf, noise=noise, trouble=trouble, curve=curve), onward
 
     rivals = [window for window in usable if window.is_rough and window.noise <= 1e-4 * window.spread]
     treads, stairs = _staircase(windows)
@@ -80,9 +89,8 @@ def best_reading(windows: Sequence[Window]) -> tuple[Slope, float]:
     bound = max(best.bound * luck, _drift(windows, best))
     if bound == inf:
         return Slope(best.slope, inf, inf, noise, "unresolved", curve=curve), 0.0
-    return Slope(
-        best.slope, bound, scale, noise, trouble, None, others, curve
-    ), best.radius if scale else max(best.radius, onward)
+    slope = Slope(best.slope, bound, scale, noise, trouble, rivals=others, curve=curve)
+    return slope, best.radius if scale else max(best.radius, onward)
 
 
 def _is_outdone(window: Window, others: Sequence[Window]) -> bool:
@@ -133,7 +141,11 @@ def _staircase(windows: Sequence[Window]) -> tuple[list[Window], Window]:
         # Steps of the output's last digit are no more than the bound already allows for.
         return (flat if has_steps and not first.is_clean else []), first
     rough = [window for window in windows if window.is_rough]
-    if len(rough) < 2 or not rough[0].noise / 8 < rough[1].noise < 8 * rough[0].noise:
+    if len(rough) < 2:
+        return [], windows[0]
+    # The scatter of kinks grows with the window, which shows only between windows of unlike sizes.
+    wider = next((window for window in rough if window.radius > 10 * rough[0].radius), rough[-1])
+    if not rough[0].noise / 8 < wider.noise < 8 * rough[0].noise:
         return [], windows[0]
     treads = [window for window in windows if window.radius < rough[0].radius]
     riser = min(window.noise for window in rough)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from html import escape
 from typing import Any
@@ -11,14 +12,25 @@ import numpy as np
 from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS
 from autodiff.verify.readings import Slope
 
-ADVICE = {
-    "kink": "Move the point off the kink, where there is no derivative to check.",
-    "jump": "Move the point off the jump, where there is no derivative to check.",
-    "noise": "Tighten any solver's tolerance, compute in float64, or remove a large offset from the output.",
-    "domain": "Move the point into the interior of the function's domain.",
-    "unresolved": "The slope may be infinite here, or lost in noise. Try another point, or float64.",
-    "": "The derivative is lost in the output's rounding. Remove a large offset, or try another point.",
+TROUBLES = {
+    "kink": ("a kink", "Move the point off the kink, where there is no derivative to check."),
+    "jump": ("a jump", "Move the point off the jump, where there is no derivative to check."),
+    "noise": (
+        "noise",
+        "Tighten any solver's tolerance, compute in float64, or remove a large offset from the output.",
+    ),
+    "domain": ("the edge of the domain", "Move the point into the interior of the function's domain."),
+    "unresolved": (
+        "an unsteady slope",
+        "The slope may be infinite here, or lost in noise. Try another point, or float64.",
+    ),
+    "": (
+        "too weak a signal",
+        "The derivative is lost in the output's rounding. Remove a large offset, or try another point.",
+    ),
 }
+"""For each trouble of a `Slope`, its name in a report and what to try."""
+
 _COLOURS = {PASS: "#2e8b57", FAIL: "#d03b3b", INCONCLUSIVE: "#b8860b"}
 
 
@@ -66,6 +78,10 @@ class Finding:
     advice: str = ""
     precision: float | None = None
     entries: tuple[Entry, ...] = ()
+
+
+def all_pass(outcomes: Iterable[Entry | Finding]) -> bool:
+    return all(outcome.verdict == PASS for outcome in outcomes)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The slope of a function of one real variable, by a sweep that chooses which windows to look through."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,6 +32,10 @@ class Line:
     eps: float
     reach: float
     order: int = 1
+
+    def ahead_only(self) -> "Line":
+        """The same line, as if all behind the point were outside the domain."""
+        return replace(self, probe=lambda step: self.probe(step) if step > 0 else (step, None))
 
 
 def measure(line: Line, most_windows: int = 40) -> list[Slope]:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from autodiff.transforms.arguments import check_function, parameters_of
-from autodiff.verify.check import check_grads
+from autodiff.verify.check import check_grads, check_whole
 from autodiff.verify.judgement import FAIL, PASS
 from autodiff.verify.report import GradientCheckError, InconclusiveCheck, Report
 
@@ -182,8 +182,7 @@ def check_primitive(
     """
     __tracebackhide__ = True
     check_function(p, "check_primitive")
-    if isinstance(examples, bool) or not isinstance(examples, (int, np.integer)) or examples < 1:
-        raise ValueError(f"examples must be a whole number of at least 1, but it is {examples!r}.")
+    check_whole("examples", examples, least=1)
     domains = domains or (_EVERYWHERE,) * _count_arguments(p)
     layouts = _varied_layouts(len(domains)) if shapes is None else _as_strategy(shapes)
     checked = []

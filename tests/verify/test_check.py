@@ -171,6 +171,7 @@ def test_a_function_that_cannot_be_checked(f, x, reason, gradient):
         (lambda x: None, "is None"),
         (lambda x: "ones", "numbers were expected"),
         (lambda x: np.ones(3) + 1j, "is complex"),
+        (lambda x: (1.0, np.ones(3)), "without the value"),
         (lambda x: 1 / 0, "raised ZeroDivisionError"),
     ],
 )
@@ -200,6 +201,38 @@ def test_writes_never_reach_the_users_arrays(is_black_box):
     assert check(f, x, counts, gradient=gradient if is_black_box else None).verdict == "pass"
     assert_array_equal(x, X)
     assert_array_equal(counts, [0, 1, 2])
+
+
+def insists_on_an_array(x):
+    assert isinstance(x, np.ndarray)
+    return np.sum(x)
+
+
+@pytest.mark.parametrize("modes", ["forward", "reverse"])
+@pytest.mark.parametrize(
+    ("f", "reason"),
+    [
+        (insists_on_an_array, "AssertionError"),
+        (lambda x: np.sum(x) + 0 * x.ctypes.data, "ctypes is not supported"),
+        (lambda x: sparse.eye_array(3).tocsr() @ x, "autodiff.scipy.sparse"),
+    ],
+)
+def test_a_function_that_cannot_be_followed_has_no_wrong_derivative(f, reason, modes):
+    with pytest.raises(ad.InconclusiveCheck, match=f"(?s){reason}.*gradient="):
+        ad.check_grads(f, X, modes=modes)
+
+
+def test_a_rule_that_raises_fails():
+    sine = ad.primitive(np.sin)
+    sine.defvjp(lambda g, out, x: (g * {}["slope"],))
+    assert [finding.verdict for finding in check(sine, X).findings] == ["fail", "fail"]
+
+
+def test_a_second_derivative_is_labelled_as_one_of_the_gradient():
+    report = check(lambda w: np.sum(w**3), X)
+    assert {entry.output[:7] for f in report.findings if "order 2" in f.check for entry in f.entries} == {
+        "grad_w["
+    }
 
 
 def test_a_mode_that_cannot_run_is_inconclusive_and_can_be_left_out():

@@ -91,6 +91,20 @@ def test_other_errors_get_no_name(gradient, size):
     assert mistake(sines, normal(size), gradient) is None
 
 
+def test_a_repair_that_changes_nothing_explains_nothing():
+    weights = np.where(np.arange(200) == 5, 1e8, 1.0)
+    assert mistake(lambda x: weights @ x, normal(200), lambda x: weights - 2 * (np.arange(200) == 9)) is None
+
+
+def test_a_faint_leaf_is_named_beside_a_strong_one():
+    found = mistake(
+        lambda p: 1e7 * sines(p["w"]) + sines(p["b"]),
+        {"w": normal(200), "b": np.ones(2)},
+        lambda p: {"w": 1e7 * np.cos(p["w"]), "b": -np.cos(p["b"])},
+    )
+    assert found == "a flipped sign, in p['b']"
+
+
 def test_a_wrong_end_among_equal_entries_is_no_shift():
     assert mistake(np.sum, normal(4), lambda x: np.array([1.0, 1.0, 1.0, 5.0])) is None
 

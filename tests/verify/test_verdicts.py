@@ -105,6 +105,66 @@ def test_a_million_inputs_take_at_most_500_calls(f, gradient):
     assert len(calls) <= 500
 
 
+def with_a_tiny_entry(size, seed):
+    x = np.random.default_rng(seed).normal(size=size)
+    x[7] = 1e-12
+    return x
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("size", [100, 10_000])
+@pytest.mark.parametrize("smooth", [0.0, 1.0])
+def test_one_of_many_inputs_beside_its_kink_is_confirmed_with_a_margin(smooth, size, seed):
+    report = check(lambda x: np.sum(smooth * np.sin(x) + np.abs(x)), with_a_tiny_entry(size, seed), seed=seed)
+    assert report.verdict == "pass"
+    assert report.precision < 1e-6
+    assert report.calls <= 500
+
+
+@pytest.mark.parametrize("factor", [-1.0, 0.0, 1.001])
+@pytest.mark.parametrize(("entry", "verdict"), [(7, "inconclusive"), (8, "fail")], ids=["tiny", "other"])
+def test_an_input_beside_its_kink_hides_no_error(entry, verdict, factor):
+    x = with_a_tiny_entry(1000, 0)
+    wrong = np.sign(x) * np.where(np.arange(1000) == entry, factor, 1.0)
+    assert check(lambda x: np.sum(np.abs(x)), x, gradient=lambda x: wrong).verdict == verdict
+
+
+@pytest.mark.parametrize("corner", [0.0, 1e-12])
+def test_one_of_many_inputs_on_its_kink_is_not_refuted(corner):
+    x = with_a_tiny_entry(200, 0)
+    x[7] = corner
+    report = check(lambda x: np.sum(np.maximum(x, corner)), x)
+    assert report.verdict == "inconclusive"
+    assert "kink" in str(report)
+
+
+@pytest.mark.parametrize("seed", [0, 3, 4])
+def test_many_kinks_nearby_are_no_staircase(seed):
+    x = np.random.default_rng(seed).normal(size=10**5)
+    report = check(lambda x: np.sum(np.abs(x - 0.3)), x, gradient=lambda x: np.sign(x - 0.3), seed=seed)
+    assert report.verdict == "pass"
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("sign", "verdict"), [(1, "pass"), (-1, "fail")])
+def test_a_small_leaf_is_not_drowned_by_a_large_one(sign, verdict, seed):
+    point = {"w": np.random.default_rng(seed).normal(size=3000).astype(np.float32), "b": np.float32(1)}
+    report = check(
+        lambda p: np.sum(p["w"] ** 2) + np.sin(p["b"]) / 10,
+        point,
+        gradient=lambda p: {"w": 2 * p["w"], "b": sign * np.cos(p["b"]) / 10},
+        seed=seed,
+    )
+    assert report.verdict == verdict
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.0, "inconclusive"), (1.1, "fail")])
+def test_a_float32_gradient_is_not_failed_for_its_rounding(factor, verdict):
+    x = np.array([1.57, 0.3])
+    report = check(lambda x: np.sum(np.sin(x)), x, gradient=lambda x: factor * np.cos(x.astype(np.float32)))
+    assert report.verdict == verdict
+
+
 @pytest.mark.parametrize(("weight", "factor"), [(1.0, -1.0), (1.0, 1.0001), (1e-6, -1.0)])
 def test_bisection_finds_one_wrong_entry_among_thousands(weight, factor):
     x, is_odd = np.random.default_rng(0).uniform(0.2, 1.2, 5000), np.arange(5000) == 1234
