@@ -12,7 +12,8 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, converters, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.numpy.views import contents_of
+from autodiff.numpy.layouts import in_order_of
+from autodiff.numpy.views import contents_of, item_layout
 from autodiff.primitives.shapes import cast, reshape, stack
 
 TRACKABLE = (Node, Variable)
@@ -88,7 +89,10 @@ def _pack_objects(array: np.ndarray) -> Array:
             )
     packed = stack(*items)
     _warn_if_complex(packed)
-    return reshape(packed, shape=array.shape + packed.shape[1:]) if array.ndim else packed[0]
+    if not array.ndim:
+        return packed[0]
+    packed = reshape(packed, shape=array.shape + packed.shape[1:])
+    return in_order_of(packed, array) if packed.ndim == array.ndim else packed
 
 
 def _warn_if_complex(contents: Array) -> None:
@@ -144,7 +148,7 @@ def boxed(node: Node) -> np.ndarray:
             "autodiff.numpy, or ad.adapt(f) for code that you cannot edit.",
             RuntimeWarning,
         )
-    boxes = np.empty(node.space.shape, object)
+    boxes = np.empty_like(item_layout(node), object)
     for index in np.ndindex(boxes.shape):
         boxes[index] = node[index]  # type: ignore[index]
     return boxes

@@ -10,7 +10,7 @@ from autodiff.core.progenitor import CONSTANT
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import TRACKABLE, as_array
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements
-from autodiff.numpy.views import is_mutable
+from autodiff.numpy.views import is_mutable, item_layout
 from autodiff.primitives import shapes
 
 
@@ -111,7 +111,7 @@ def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Array:
 def _blank_like(function: Any) -> Any:
     def blank(a: Any, *args: Any, **kwargs: Any) -> Array:
         a = as_array(a)
-        made = function(primal(a.handle()) if isinstance(a, Node) else a, *args, **kwargs)
+        made = function(item_layout(a) if isinstance(a, Node) else a, *args, **kwargs)
         if made.dtype.kind in "biu" and any(not layer.progenitor.differentiates for layer in layers(a)):
             return Node(made, CONSTANT, None, space_of(made))  # `jit` and `vmap` follow integers too
         return as_buffer(made)

@@ -12,6 +12,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
+from autodiff.numpy.layouts import in_c_or_fortran
 from autodiff.numpy.views import is_mutable, view
 from autodiff.primitives import elementwise as primitives
 from autodiff.primitives.conventions import choosing, current
@@ -137,6 +138,7 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Array:
     if a.dtype.kind in "fc" and decimals == 0:
         return store(np.rint(a), out, "round")
     result = np.rint(a * unit) / unit if decimals >= 0 else np.rint(a / unit) * unit
+    result = result if a.dtype.kind == "c" else in_c_or_fortran(result, a)
     return store(result.astype(a.dtype, copy=False) if a.dtype.kind in "iu" else result, out, "round")
 
 
@@ -165,7 +167,7 @@ def imag(val: Any) -> Array:
 @implements(np.angle)
 def angle(z: Any, deg: bool = False) -> Array:
     z = as_array(z)
-    radians = np.arctan2(imag(z), real(z))
+    radians = np.arctan2(imag(z) if _is_complex(z) else 0, real(z))
     return radians * (180 / np.pi) if deg else radians
 
 

@@ -13,7 +13,7 @@ from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.numpy import creation, storage
 from autodiff.numpy.coercions import CoercionMethods
-from autodiff.numpy.conversion import reveal
+from autodiff.numpy.conversion import as_array, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_function, array_ufunc
 from autodiff.numpy.flat import Flat
 from autodiff.numpy.mutation import editing, is_current_view, write
@@ -64,7 +64,6 @@ class _ArrayMethods:
     real = _complex_part("real")
     imag = _complex_part("imag")
     flat = property(lambda self: Flat(self), lambda self, value: Flat(self).__setitem__(..., value))
-    conj = conjugate = _as_method(np.conjugate)
 
     def __array_namespace__(self: Any, /, *, api_version: str | None = None) -> Any:
         """The Array API's namespace, `autodiff.numpy`. It has the versions that NumPy has."""
@@ -91,6 +90,12 @@ class _ArrayMethods:
 
     def transpose(self: Any, *axes: Any) -> Array:
         return IMPLEMENTATIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def conjugate(self: Any, out: Any = None, /) -> Array:
+        """Unlike the function, the method gives a real array itself, and no copy."""
+        return as_array(self) if out is None and self.dtype.kind != "c" else np.conjugate(self, out=out)
+
+    conj = conjugate
 
     def flatten(self: Any, order: str = "C") -> Array:
         return copy(self.ravel(order))
@@ -121,6 +126,8 @@ class _ArrayMethods:
         if not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(f"Cannot cast from {self.dtype} to {np.dtype(dtype)} by the rule {casting!r}.")
         result = creation.astype(self, dtype, copy=copy)
+        if order == "A" and (result is not self or not self.flags.forc):
+            order = "F" if self.flags.fnc else "C"
         return result if order == "K" else creation.asarray(result, order=order)
 
     def fill(self: Any, value: Any) -> None:

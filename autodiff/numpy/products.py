@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
+from autodiff.numpy.layouts import in_order, in_order_left_by
 from autodiff.primitives.products import matmul
 from autodiff.primitives.reductions import merge_axes
 from autodiff.primitives.shapes import reshape, transpose
@@ -58,6 +59,8 @@ def dot(a: Any, b: Any, out: Any = None) -> Array:
     a, b = as_array(a), as_array(b)
     if not (a.ndim and b.ndim):
         result = np.multiply(a, b)
+        if result.ndim == 2 and result.dtype.char in "fdFD":  # NumPy gives these to BLAS
+            result = in_order(result)
     elif a.ndim == 1 or b.ndim <= 2:
         result = matmul(a, b)
     else:
@@ -97,7 +100,8 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     x1, x2 = _operands("vecdot", x1, x2, (1, 1))
     x1, x2 = (merge_axes(x, (normalize_axis_index(axis, x.ndim),)) for x in (_conjugate(x1), x2))
     if x1.ndim == 1 or x2.ndim == 1:
-        return matmul(x1, x2) if x2.ndim == 1 else matmul(x2, x1)
+        stack, vector = (x1, x2) if x2.ndim == 1 else (x2, x1)
+        return in_order_left_by(matmul(stack, vector), stack, (stack.ndim - 1,))
     product = matmul(x1[..., None, :], x2[..., None])
     return reshape(product, shape=product.shape[:-2])
 

@@ -12,6 +12,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_where
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements, store
+from autodiff.numpy.layouts import in_order_left_by
 from autodiff.primitives import reductions as primitives
 from autodiff.primitives.reductions import Axes
 from autodiff.primitives.shapes import broadcast, cast, concatenate, reshape
@@ -81,7 +82,8 @@ def _start_from(initial: Any, ufunc: np.ufunc, primitive: Primitive, a: Array, a
     # An extremum takes it in with the rest, so that it has an equal share in a tie, and `a` may be empty.
     rows = primitives.merge_axes(a, axes)
     column = broadcast(as_dtype(initial, a.dtype), shape=(*rows.shape[:-1], 1))
-    return primitive(concatenate(column, rows, axis=rows.ndim - 1), axis=(rows.ndim - 1,))
+    result = primitive(concatenate(column, rows, axis=rows.ndim - 1), axis=(rows.ndim - 1,))
+    return in_order_left_by(result, a, axes)
 
 
 def _reduction(ufunc: np.ufunc, primitive: Primitive) -> Callable[..., Array]:

@@ -5,7 +5,6 @@ So options mean just what they mean to NumPy, and bad ones raise its errors.
 """
 
 import operator
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +15,7 @@ from numpy.lib.stride_tricks import as_strided
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
+from autodiff.numpy.layouts import axes_in_memory_order
 from autodiff.numpy.views import view
 from autodiff.primitives import shapes as primitives
 
@@ -68,44 +68,6 @@ def _reading_order(a: Array, order: Any) -> str:
     if letter == "A":
         return "F" if a.flags.fnc else "C"
     return letter
-
-
-def axes_in_memory_order(a: Array) -> list[int]:
-    """The axes from the longest stride to the shortest. One with no stride never makes another move."""
-    steps = [abs(stride) if length > 1 else 0 for stride, length in zip(a.strides, a.shape, strict=True)]
-    axes: list[int] = []
-    for axis in reversed(range(a.ndim)):
-        place = 0
-        for position, other in enumerate(axes):
-            if 0 < steps[other] <= steps[axis]:
-                break
-            if 0 < steps[axis] < steps[other]:
-                place = position + 1
-        axes.insert(place, axis)
-    return axes
-
-
-def in_order(new: Array, axes: Sequence[int] | None = None) -> Array:
-    """A new array, with its axes in memory in the given order, or else in C's.
-
-    A result must lie as NumPy's does, since that decides whether a write to a reshape of it is seen.
-    """
-    if new.ndim < 2:
-        return new
-    if axes is None or list(axes) == sorted(axes):
-        return new if new.flags.c_contiguous else primitives.copy(new, order="C")
-    turned = primitives.copy(primitives.transpose(new, axes=tuple(axes)), order="C")
-    return primitives.transpose(turned, axes=tuple(np.argsort(axes).tolist()))
-
-
-def in_c_or_fortran(new: Array, like: Array) -> Array:
-    """`in_order`, in Fortran's if `like` is in that order alone."""
-    return in_order(new, range(new.ndim)[::-1] if like.ndim > 1 and like.flags.fnc else None)
-
-
-def in_order_of(new: Array, like: Array) -> Array:
-    """`in_order`, in that of a copy of `like`."""
-    return in_order(new, None if like.ndim < 2 or like.flags.c_contiguous else axes_in_memory_order(like))
 
 
 @implements(np.reshape)

@@ -234,7 +234,7 @@ def item_layout(x: Array) -> np.ndarray:
         arrays = list(map(primal, step.arrays))
         if _is_diagonal(step) and arrays[0].size:
             shown = shown.diagonal(arrays[1][0] - arrays[0][0], -2, -1)
-        else:
+        elif step.primitive is not copy:  # which only puts a gathered diagonal in order
             shown = step.primitive(shown, *arrays, **step.options)
     shown.flags.writeable = is_writeable(x)
     return shown

@@ -109,7 +109,8 @@ class Batch(Progenitor):
                     "Keep the shape fixed, as np.where(mask, x, 0) does where x[mask] would not."
                 )
             zeros = next((each.zeros() for each in spaces), None)
-            joined.append(self.follow(stack(*[zeros if x is None else x for x in parts])) if spaces else None)
+            filled = [zeros if x is None else x for x in parts]
+            joined.append(self.follow(_stacked(filled)) if spaces else None)
         return joined
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
@@ -147,6 +148,16 @@ class Batch(Progenitor):
         if isinstance(error.__cause__, BatchingError) and "an array element" in str(error):
             # NumPy hides our error behind "setting an array element with a sequence".
             raise error.__cause__.with_traceback(error.__traceback__) from None
+
+
+def _stacked(items: list[Array]) -> Array:
+    """A batch whose items keep the order that the axes of the first have in memory."""
+    first = np.asarray(primal(items[0]))
+    if first.flags.c_contiguous or first.ndim < 2:
+        return stack(*items)
+    axes = tuple(sorted(range(first.ndim), key=lambda axis: -abs(first.strides[axis])))
+    turned = stack(*[transpose(item, axes=axes) for item in items])
+    return transpose(turned, axes=(0, *[1 + axes.index(axis) for axis in range(first.ndim)]))
 
 
 def _gives_array(primitive: Primitive, first: Array, options: dict[str, Any]) -> bool:

@@ -5,6 +5,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from autodiff.core.node import primal
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.primitives.batching import Flags, all_batched, by_broadcasting, padded
@@ -48,7 +49,7 @@ def _stack(*arrays: Array) -> Array:
 
 def _roll(x: Array, shift: int, axis: int) -> Array:
     before, cut = (slice(None),) * axis, -shift % (x.shape[axis] or 1)
-    return np.concatenate((x[(*before, slice(cut, None))], x[(*before, slice(cut))]), axis)
+    return np.concatenate((x[(*before, slice(cut, None))], x[(*before, slice(cut))]), axis, np.empty_like(x))
 
 
 def _batch_broadcast(broadcast: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
@@ -56,8 +57,22 @@ def _batch_broadcast(broadcast: Primitive, args: Sequence[Array], batched: Flags
     return broadcast(padded(x, len(shape)), shape=(x.shape[0], *shape))
 
 
+def _batch_copy(copy: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
+    """The order is that of each item. Fortran's for the whole would put the items inside one another."""
+    (x,), order = args, str(options.get("order")).upper()
+    if order == "A":
+        order = "F" if np.asarray(primal(x))[:1].flags.fnc else "C"
+    elif order != "F":
+        return copy(x, **options)
+    if order == "C" or x.ndim < 3:
+        return copy(x, order="C")
+    axes = (0, *range(x.ndim - 1, 0, -1))
+    return transpose(copy(transpose(x, axes=axes), order="C"), axes=axes)
+
+
 def _batch_stack(stack: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
-    return concatenate(*[x[:, None] for x in all_batched(args, batched)], axis=1)
+    joined = concatenate(*[x[:, None] for x in all_batched(args, batched)], axis=1)
+    return joined if np.asarray(primal(joined))[:1].flags.c_contiguous else copy(joined, order="C")
 
 
 # Options are in normal form: shapes have no -1, and axes are not negative.
@@ -66,7 +81,7 @@ transpose: Linear = Linear(
     _transpose, lambda g, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes)))))
 )
 broadcast = Linear(_broadcast, lambda g, x, shape: g, batch=_batch_broadcast)
-copy = Linear(_copy, lambda g, x, order="K": g, batch=by_broadcasting)
+copy = Linear(_copy, lambda g, x, order="K": g, batch=_batch_copy)
 cast = Linear(_cast, lambda g, x, dtype: g, batch=by_broadcasting)
 weaken = Linear(
     float, lambda g, x: g, name="weaken", batch=lambda _, args, *rest: args[0]

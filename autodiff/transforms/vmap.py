@@ -10,7 +10,7 @@ from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
-from autodiff.numpy.shapes import axes_in_memory_order, in_order
+from autodiff.numpy.layouts import axes_in_memory_order, reordering
 from autodiff.primitives.batch import Batch, BatchingError, innermost_batch
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import Function, derived, name_of
@@ -57,7 +57,9 @@ def _to_front(leaf: Any, axis: int | None) -> Array | None:
     # It keeps the order of its axes in memory, which decides whether a reshape is a view.
     items = np.moveaxis(value, axis, 0)
     order = [0, *[axis for axis in axes_in_memory_order(items) if axis]] if space.ndim > 2 else [0]
-    return copy(items, order="C") if order == sorted(order) else in_order(items, order)
+    for primitive, options in reordering(order):
+        items = primitive(items, **options)
+    return items
 
 
 def _from_front(batch: Batch, value: Array, axis: int | None) -> Array:

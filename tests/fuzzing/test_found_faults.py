@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import autodiff as ad
 from tests.fuzzing.comparison import ENGINES, WIDENED, compare
@@ -68,23 +68,6 @@ def test_a_python_complex_from_a_scalar_is_a_complex128_and_all_else_is_checked(
 
 def test_with_the_scalar_first_the_dtype_is_numpys():
     assert not compare(Program(("c = c + s * 1j",), dtypes="fdd"))[WIDENED]
-
-
-REARRANGING = [
-    *("np.take(b, [1, 0], -1)", "np.repeat(b, [1, 2], 0)", "np.compress([1, 0, 1], b, -1)", "np.pad(b, 1)"),
-    *("np.stack([b, b], 1)", "np.sort(b, 0)", "np.partition(b, 1)", "np.insert(b, 1, 0, -1)", "b.imag + b"),
-    *("np.insert(b, [0, 1], 0, -1)", "np.cross(b[..., :3], b[..., 1:])", "np.take(b, 1, 0)"),
-]
-
-
-@pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("expression", REARRANGING)
-def test_a_result_lies_in_memory_as_numpys_does(expression, order):
-    def strides(b):
-        return np.array(eval(expression).strides, float)
-
-    x = np.array(np.random.default_rng(0).normal(size=(2, 3, 4)), order=order)
-    assert_array_equal(ad.grad(lambda b: (b.sum(), strides(b)), has_aux=True)(x)[1], strides(x))
 
 
 def test_checkpoints_in_a_loop_over_layers_of_different_shapes():

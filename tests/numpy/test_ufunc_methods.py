@@ -21,6 +21,9 @@ def test_every_method(name):
         y = x.copy()
         ufunc.at(y, (slice(None), [2, 0, -1]), x[0] * 1.37)
         folds = ufunc.reduce(x, 1), ufunc.accumulate(x, 1), ufunc.reduceat(x, [1, 0], 1)
+        if type(x) is np.ndarray:
+            # With AVX-512, NumPy's own `reduce` and `reduceat` of power and arctan2 skip the middle elements.
+            folds = folds[1][:, -1], folds[1], np.stack([x[:, 1], folds[1][:, -1]], 1)
         return y, *folds, ufunc.outer(x[0], x[1])
 
     check(f, np.array([[1.9, 0.83, 0.61], [0.47, 1.13, 1.71]]), step=1e-4)

@@ -12,6 +12,7 @@ from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.joining import common_dtype, flat, stack
 from autodiff.numpy.functions.selection import compress
+from autodiff.numpy.layouts import in_order
 
 
 @implements(np.select)
@@ -27,7 +28,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
         if condition.dtype != bool:
             raise TypeError(f"invalid entry {k} in condlist: should be boolean ndarray")
         result = np.where(condition, as_array(choicelist[k]).astype(dtype, copy=False), result)
-    return result
+    return in_order(result)
 
 
 @implements(np.extract)

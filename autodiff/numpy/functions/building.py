@@ -13,7 +13,10 @@ from autodiff.numpy import creation
 from autodiff.numpy.conversion import as_array, holds_nodes, is_weak, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements
 from autodiff.numpy.functions.joining import common_dtype, concatenate, flat, tile
-from autodiff.numpy.shapes import in_c_or_fortran, integers
+from autodiff.numpy.layouts import in_c_or_fortran, in_order
+from autodiff.numpy.shapes import integers
+
+_LARGE_BLOCK = 2 * 512 * 512  # past this, NumPy fills one new array and joins none
 
 
 def _with_ndim(a: Array, ndim: int) -> Array:
@@ -38,12 +41,21 @@ def _survey(blocks: Any) -> tuple[int, int]:
 def block(arrays: Any) -> Array:
     depth, ndim = _survey(arrays)
 
-    def join(blocks: Any, left: int) -> Array:
-        if not left:
-            return _with_ndim(as_array(blocks), max(depth, ndim))
-        return concatenate([join(part, left - 1) for part in blocks], -left)
+    blocks: list[Array] = []
 
-    return join(arrays, depth) if depth else np.copy(as_array(arrays))
+    def join(parts: Any, left: int) -> Array:
+        if left:
+            return concatenate([join(part, left - 1) for part in parts], -left)
+        blocks.append(_with_ndim(as_array(parts), max(depth, ndim)))
+        return blocks[-1]
+
+    if not depth:
+        return np.copy(as_array(arrays), "C")
+    joined = join(arrays, depth)
+    if depth * joined.size <= _LARGE_BLOCK:
+        return joined
+    is_fortran = all(a.flags.f_contiguous for a in blocks) and not all(a.flags.c_contiguous for a in blocks)
+    return in_order(joined, range(joined.ndim)[::-1] if is_fortran else None)
 
 
 class _Concatenator:
@@ -101,10 +113,12 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
     np.delete(np.empty(length, bool), obj)  # for its checks of the positions
     if isinstance(obj, (int, np.integer)):
         cut = int(obj) % length
-        return concatenate([arr[(*before, slice(cut))], arr[(*before, slice(cut + 1, None))]], axis)
+        head, tail = arr[(*before, slice(cut))], arr[(*before, slice(cut + 1, None))]
+        return in_c_or_fortran(concatenate([head, tail], axis), arr)
     kept = np.zeros(length, bool)
     kept[np.delete(np.arange(length), obj)] = True
-    return arr[(*before, kept)]
+    is_copied_in_pieces = type(obj) is slice or (np.size(obj) == 1 and np.asarray(obj).dtype != bool)
+    return in_c_or_fortran(arr[(*before, kept)], arr) if is_copied_in_pieces else arr[(*before, kept)]
 
 
 @implements(np.insert)
@@ -178,9 +192,10 @@ def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1, *, like: Any = No
 def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Array:
     np.require(np.empty(0), dtype, requirements)  # for its checks of the requirements
     letters = {name[0].upper() for name in requirements or ()}
-    order = "F" if "F" in letters else "C" if "C" in letters else "K"
+    order = "F" if "F" in letters else "C" if "C" in letters else "A"
     a = creation.asarray(a, dtype, order)
-    return a.copy(order) if "O" in letters or ("W" in letters and not a.flags.writeable) else a
+    is_unfit = ("O" in letters and a.base is not None) or ("W" in letters and not a.flags.writeable)
+    return a.copy(order) if is_unfit else a
 
 
 @implements(np.asarray_chkfinite)

@@ -10,6 +10,7 @@ from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
+from autodiff.numpy.layouts import in_order_of
 from autodiff.numpy.reductions import UNSET, as_dtype, deliver, reduced_axes, working_dtype
 from autodiff.primitives import reductions as primitives
 from autodiff.primitives.shapes import broadcast, concatenate, reshape
@@ -30,7 +31,7 @@ def _register(ufunc: np.ufunc, primitive: Primitive, classic: Callable, standard
         result = as_dtype(primitive(as_dtype(x, dtype), axis=axis), dtype)
         if include_initial:
             start = np.full(primitives.kept_shape(x.shape, (axis,)), ufunc.identity, result.dtype)
-            result = concatenate(start, result, axis=axis)
+            result = in_order_of(concatenate(start, result, axis=axis), result)
         return deliver(result, out, primitive.name)
 
     @implements(classic)

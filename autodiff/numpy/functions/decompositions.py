@@ -10,6 +10,7 @@ from autodiff.numpy.conversion import as_array, reveal
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.linear_algebra import require_square, result_type
+from autodiff.numpy.layouts import in_order
 from autodiff.primitives import factorizations, spectra
 from autodiff.primitives.linalg import adjoint, hermitian_from
 
@@ -18,14 +19,20 @@ _UNSET: Any = object()
 without_derivative(np.linalg.matrix_rank)
 
 
+def _keeping_gaps(x: Array) -> Array:
+    """NumPy's real results are the real parts of complex arrays. Only a view keeps its gaps after a write."""
+    has_gaps = x.dtype == float and x.size > 1 and x.itemsize not in x.strides
+    return x.astype(complex).real if has_gaps else x
+
+
 @implements(np.linalg.eig)
 def eig(a: Any) -> tuple[Array, Array]:
-    return result_type(np.linalg.eig)(*spectra.eig(a, cause="repeats"))
+    return result_type(np.linalg.eig)(*map(_keeping_gaps, spectra.eig(a, cause="repeats")))
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Array:
-    return spectra.eigvals(a)
+    return _keeping_gaps(spectra.eigvals(a))
 
 
 def _is_lower(uplo: str) -> bool:
@@ -85,7 +92,8 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
     if hermitian:
         require_square(a)
         a = hermitian_from(a, lower=True)
-    return factorizations.pinv(a, cutoff[..., None, None], deep=factorizations.cuts_deep(cutoff, a.dtype))
+    inverse = factorizations.pinv(a, cutoff[..., None, None], deep=factorizations.cuts_deep(cutoff, a.dtype))
+    return in_order(inverse) if hermitian else inverse
 
 
 @implements(np.linalg.lstsq)

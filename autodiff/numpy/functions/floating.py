@@ -12,6 +12,7 @@ from autodiff.numpy.conversion import as_array
 from autodiff.numpy.discrete import WITHOUT_DERIVATIVE
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
 from autodiff.numpy.functions.joining import common_dtype, concatenate
+from autodiff.numpy.layouts import in_order_of
 from autodiff.primitives.batching import by_broadcasting
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import Elementwise, General, Linear, chain
@@ -67,7 +68,7 @@ def nextafter(x: Any, y: Any) -> Array:
     """The result moves with `x`, one float away from it."""
     neighbour = next_float(x, y)
     finite = np.where(np.isfinite(x), x, 0).astype(neighbour.dtype)
-    return neighbour - (detach(finite) - finite)
+    return in_order_of(neighbour - (detach(finite) - finite), neighbour)
 
 
 @implements(np.fix)
@@ -88,7 +89,7 @@ def i0(x: Any) -> Array:
 @implements(np.nan_to_num)
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
     x = as_array(x)
-    result = x.copy() if copy or not x.ndim else x
+    result = x.copy("K") if copy or not x.ndim else x
     if x.dtype.kind not in "fc":
         return result[()]
     limits = np.finfo(x.dtype)
@@ -127,7 +128,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
     turns = np.sign(jumps) * np.ceil(np.abs(jumps) / detach(period) - 0.5)
     turns = np.where(np.abs(jumps) < (period / 2 if discont is None else discont), 0, turns)
     totals = np.cumsum(concatenate([np.zeros(lines[..., :1].shape, turns.dtype), turns], -1), -1)
-    return np.moveaxis(lines - totals.astype(dtype, copy=False) * period, -1, axis)
+    return in_order_of(np.moveaxis(lines - totals.astype(dtype, copy=False) * period, -1, axis), p)
 
 
 def _complex_if(x: Any, is_outside: Callable[[Array], Array]) -> Array:

@@ -12,6 +12,7 @@ from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements, store
+from autodiff.numpy.layouts import in_order_of
 from autodiff.primitives.fft import OPPOSITE, fft, ifft, irfft, rfft
 
 
@@ -33,7 +34,7 @@ def _along(transform: Primitive, a: Array, n: Any, axis: int, norm: Any) -> Arra
         a = a[(*[slice(None)] * axis, slice(needed))]
     elif needed > length:
         padding = np.zeros((*a.shape[:axis], needed - length, *a.shape[axis + 1 :]), a.dtype)
-        a = np.concatenate([a, padding], axis)
+        a = in_order_of(np.concatenate([a, padding], axis), a)
     return transform(a, n=n, axis=axis, norm=_scaling(norm))
 
 

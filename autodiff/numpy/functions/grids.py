@@ -11,6 +11,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.joining import common_dtype, concatenate
+from autodiff.numpy.layouts import in_order_of
 from autodiff.primitives.batching import by_broadcasting
 
 
@@ -18,7 +19,7 @@ def _with_ends(points: Array, first: Array, last: Array) -> Array:
     """Points whose ends, where they are given, are exact and not the result of rounding."""
     ends = [[] if end is None else [np.broadcast_to(end, (1, *points.shape[1:]))] for end in (first, last)]
     inner = points[len(ends[0]) : len(points) - len(ends[1])]
-    return concatenate([*ends[0], inner, *ends[1]])
+    return in_order_of(concatenate([*ends[0], inner, *ends[1]]), points)
 
 
 @implements(np.linspace)
@@ -39,7 +40,8 @@ def linspace(
     start, stop = as_array(start).astype(inexact), as_array(stop).astype(inexact)
     span, gaps = stop - start, num - bool(endpoint)
     step = span / max(gaps, 1)
-    points = np.arange(num, dtype=inexact, device=device).reshape(num, *[1] * span.ndim) * step + start
+    offsets = np.arange(num, dtype=inexact, device=device).reshape(num, *[1] * span.ndim) * step
+    points = in_order_of(offsets + start, offsets)
     if endpoint and num > 1:
         points = _with_ends(points, None, stop)
     if dtype is not None:
@@ -70,7 +72,7 @@ def logspace(
 def _geometric_ends(start: Array, stop: Array) -> Array:
     if np.any(start == 0) or np.any(stop == 0):
         raise ValueError("Geometric sequence cannot include zero")
-    return np.ones(np.broadcast(start, stop).shape, bool)[()]
+    return np.not_equal(start, 0) & np.not_equal(stop, 0)
 
 
 geometric_ends = Primitive(_geometric_ends, batch=by_broadcasting)
@@ -85,7 +87,8 @@ def geomspace(
     inexact = np.result_type(start.dtype, stop.dtype, 1.0, np.dtype(dtype))
     start, stop = start.astype(inexact), stop.astype(inexact)
     direction = np.sign(start) * geometric_ends(start, stop)
-    points = direction * logspace(np.log10(start / direction), np.log10(stop / direction), num, endpoint)
+    sizes = logspace(np.log10(start / direction), np.log10(stop / direction), num, endpoint)
+    points = in_order_of(direction * sizes, sizes)
     if num > 0:
         points = _with_ends(points, start, stop if endpoint and num > 1 else None)
     return np.moveaxis(points, 0, axis).astype(inexact if dtype is None else dtype, copy=False)

@@ -63,7 +63,7 @@ def _given_edges(bins: Any) -> Array:
     return provided(edges, ~(edges[:-1] > edges[1:]), ValueError, "The edges of bins must increase.")
 
 
-def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array) -> Array:
+def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array, dtype: Any) -> Array:
     """The count or weight in each cell. Each axis gets a spare bin at either end for what falls outside."""
     shape, cell = [each.size + 1 for each in edges], np.intp(0)
     for column, each, size in zip(columns, edges, shape):
@@ -73,7 +73,7 @@ def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array) ->
         totals = bincount(cell, weights.real, size) + 1j * bincount(cell, weights.imag, size)
     else:
         totals = bincount(cell, weights, size)
-    return totals.reshape(shape)[(slice(1, -1),) * len(shape)].copy()
+    return as_dtype(totals, dtype).reshape(shape)[(slice(1, -1),) * len(shape)]
 
 
 @implements(np.histogram_bin_edges)
@@ -97,10 +97,10 @@ def histogram(
 ) -> tuple[Array, Array]:
     edges, samples = histogram_bin_edges(a, bins, range, weights), np.ravel(as_array(a))
     if weights is None:
-        totals = _totals([samples], [edges], None)
+        totals = _totals([samples], [edges], None, np.intp)
     else:
         weights = np.ravel(as_array(weights))
-        totals = as_dtype(_totals([samples], [edges], weights), weights.dtype)
+        totals = _totals([samples], [edges], weights, weights.dtype)
     return totals / as_dtype(np.diff(edges), float) / np.sum(totals) if density else totals, edges
 
 
@@ -122,7 +122,7 @@ def histogramdd(
     ]
     if weights is not None and (weights := as_array(weights)).dtype.kind == "c":
         raise TypeError("The weights of a histogram in several dimensions must be real.")
-    totals = as_dtype(_totals(columns, edges, weights), float)
+    totals = _totals(columns, edges, weights, float)
     if density:
         totals = totals / np.sum(totals)
         for k, each in enumerate(edges):

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autodiff.core.spaces import Array
+from autodiff.numpy import creation
 from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.dispatch import implements, store
-from autodiff.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, in_order, integers, moveaxis
+from autodiff.numpy.layouts import in_order
+from autodiff.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, integers, moveaxis
 from autodiff.primitives import shapes as primitives
 
 
@@ -177,6 +179,8 @@ def _stretched(a: Array, narrow: Sequence[int], wide: Sequence[int], shape: Sequ
 def tile(A: Any, reps: Any) -> Array:
     a, counts = as_array(A), integers(reps)
     padding = len(counts) - a.ndim
+    if all(count == 1 for count in counts):
+        return creation.array(a, ndmin=len(counts))
     pairs = list(zip((1,) * -padding + counts, (1,) * padding + a.shape, strict=True))
     narrow = [n for _, length in pairs for n in (1, length)]
     wide = [n for pair in pairs for n in pair]

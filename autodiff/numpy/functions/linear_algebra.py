@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact
 from autodiff.numpy.dispatch import implements
+from autodiff.numpy.layouts import in_order_of
 from autodiff.primitives import linalg as primitives
 from autodiff.primitives.norms import euclidean_norm, p_norm
 from autodiff.primitives.reductions import Axes, kept_shape
@@ -65,7 +66,7 @@ def matrix_power(a: Any, n: int) -> Array:
     except TypeError as error:
         raise TypeError("exponent must be an integer, and has no derivative") from error
     if n == 0:
-        return np.where(False, a, np.eye(a.shape[-1], dtype=a.dtype))
+        return in_order_of(np.where(False, a, np.eye(a.shape[-1], dtype=a.dtype)), a)
     power = base = inv(a) if n < 0 else a
     for bit in f"{abs(n):b}"[1:]:
         power = power @ power @ base if bit == "1" else power @ power
@@ -92,7 +93,8 @@ def slogdet(a: Any) -> tuple[Array, Array]:
 def cholesky(a: Any, /, *, upper: bool = False) -> Array:
     a = as_array(a)
     if upper and a.ndim >= 2:  # with fewer axes, the primitive raises NumPy's error
-        return primitives.cholesky(a.mT).mT.copy()
+        lower = primitives.cholesky(a.mT)
+        return in_order_of(lower.mT, lower)
     return primitives.cholesky(a)
 
 

@@ -9,7 +9,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.joining import concatenate
-from autodiff.numpy.shapes import in_c_or_fortran
+from autodiff.numpy.layouts import in_c_or_fortran
 
 _STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
 
@@ -96,7 +96,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Ar
 
     np.pad(np.zeros(1), 0, mode, **dict.fromkeys(kwargs, 1))  # for its checks of the mode and its keywords
     if not np.any(widths):
-        return np.copy(a)
+        return np.copy(a, "A")
     if not a.size and mode not in ("constant", "empty"):
         return np.pad(np.zeros(a.shape, a.dtype), widths, mode)
     settings = _settings(mode, kwargs, a.ndim)

@@ -46,7 +46,7 @@ def _trimmed(p: Array, tolerance: float = 0.0) -> Array:
 @implements(np.polyval)
 def polyval(p: Any, x: Any) -> Array:
     p, x = as_array(p), as_array(x)
-    result = np.zeros(x.shape, x.dtype)
+    result = np.zeros_like(x)
     for k in range(len(p)):
         result = result * x + p[k]
     return result

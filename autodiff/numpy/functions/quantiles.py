@@ -14,6 +14,7 @@ from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.averages import aligned_weights, listed_axes
 from autodiff.numpy.functions.selection import take_along_axis
+from autodiff.numpy.layouts import in_order
 from autodiff.numpy.reductions import UNSET, as_dtype, deliver, reduced_axes
 from autodiff.primitives.batching import by_shifting_axes
 from autodiff.primitives.checks import provided, verified
@@ -163,7 +164,9 @@ def _register_quantile(function: Callable[..., Any], whole: int, skips_nans: boo
         else:
             weights = np.broadcast_to(aligned_weights(weights, a, axis), a.shape)
             result = _weighted(rows, levels, merge_axes(weights, axes), skips_nans)
-        result = np.moveaxis(result, -1, 0).reshape(q.shape + _reduced_shape(a, axes, keepdims))
+        # NumPy skips NaNs line by line, which leaves the quantiles of each line side by side.
+        result = np.moveaxis(in_order(result), -1, 0) if skips_nans else in_order(np.moveaxis(result, -1, 0))
+        result = result.reshape(q.shape + _reduced_shape(a, axes, keepdims))
         return deliver(as_dtype(result, dtype)[()], out, function.__name__)
 
 

@@ -10,6 +10,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.selection import take
+from autodiff.numpy.layouts import in_order_of
 from autodiff.numpy.reductions import as_dtype
 from autodiff.primitives.checks import provided
 from autodiff.primitives.convolution import convolution, windows
@@ -96,7 +97,8 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
             parts = _slopes_on_any_grid(lines, as_inexact(h), edge_order)
         else:
             parts = _slopes_on_even_grid(lines, h, edge_order)
-        results.append(as_dtype(np.concatenate([np.moveaxis(part, 0, k) for part in parts], k), f.dtype))
+        slopes = np.concatenate([np.moveaxis(part, 0, k) for part in parts], k)
+        results.append(in_order_of(as_dtype(slopes, f.dtype), f))
     return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -13,8 +13,9 @@ from autodiff.numpy.conversion import as_array
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements, store
 from autodiff.numpy.functions.joining import common_dtype, concatenate, flat, stack
-from autodiff.numpy.shapes import broadcast_arrays, in_order, in_order_of
-from autodiff.numpy.views import Step, View, view
+from autodiff.numpy.layouts import axes_in_memory_order, in_order, in_order_of, reordering
+from autodiff.numpy.shapes import broadcast_arrays
+from autodiff.numpy.views import Step, View, item_layout, view
 from autodiff.primitives import indexing, shapes
 from autodiff.primitives.batching import by_shifting_axes
 from autodiff.primitives.indexing import ARRAY
@@ -92,7 +93,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Array:
     which = np.ravel_multi_index((_positions(a),), (len(choices),), mode)
     which, *options = broadcast_arrays(which, *choices)
     stacked = stack(options, dtype=common_dtype(choices), casting="unsafe")
-    return store(take_along_axis(stacked, which[None], 0)[0], out, "choose")
+    return store(in_order(take_along_axis(stacked, which[None], 0)[0]), out, "choose")
 
 
 def _stable_order(a: Array, axis: int) -> Array:
@@ -131,18 +132,24 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     a = as_array(a)
     if not isinstance(a, Node):
         return np.diagonal(a, offset, axis1, axis2)
-    steps = np.arange(np.broadcast_to(False, a.shape).diagonal(offset, axis1, axis2).shape[-1])
+    model = item_layout(a).diagonal(offset, axis1, axis2)
+    steps = np.arange(model.shape[-1])
     plane = (axis1 % a.ndim, axis2 % a.ndim)
     matrices = view(shapes.transpose, a, axes=(*[k for k in range(a.ndim) if k not in plane], *plane))
     places, options = (steps + max(-offset, 0), steps + max(offset, 0)), {"index": (..., ARRAY, ARRAY)}
     entries = indexing.take(matrices.handle(), *places, **options)
+    # A gather puts its own axis outermost, and what is computed from the entries would inherit that.
+    reorder = reordering(axes_in_memory_order(model)) if model.ndim > 1 else []
+    for primitive, settings in reorder:
+        entries = primitive(entries, **settings)
     # No slice reaches the diagonal of every layout. So gather it, and again whenever the base has changed.
     if isinstance(link := matrices.link, View):
         if not isinstance(entries, Node):
             entries = Node(entries, CONSTANT, None, space_of(entries))
-        entries.link = View(
-            link.root, Step(link.step, indexing.take, places, options), writeable=False, span=0
-        )
+        step = Step(link.step, indexing.take, places, options)
+        for primitive, settings in reorder:
+            step = Step(step, primitive, (), settings)
+        entries.link = View(link.root, step, writeable=False, span=0)
     return entries
 
 

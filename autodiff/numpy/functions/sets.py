@@ -16,8 +16,8 @@ from autodiff.numpy.conversion import as_array
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.selection import sort, take, take_along_axis
+from autodiff.numpy.layouts import in_order, in_order_of
 from autodiff.numpy.reductions import as_dtype
-from autodiff.numpy.shapes import in_order_of
 
 
 def _partition_order(a: Array, kth: Array, axis: int, kind: str) -> Array:
@@ -77,6 +77,8 @@ def unique(
         ar, axis=axis, equal_nan=equal_nan, inverse=bool(return_inverse)
     )
     values = take(ar, firsts, axis)
+    if axis is not None and values.ndim > 1:
+        values = in_order(values, [axis % ar.ndim, *[k for k in range(ar.ndim) if k != axis % ar.ndim]])
     extras = [firsts] * bool(return_index) + inverse + [counts] * bool(return_counts)
     return (values, *extras) if extras else values
 

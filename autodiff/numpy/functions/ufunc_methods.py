@@ -10,6 +10,7 @@ from autodiff.core.errors import user_line
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS
+from autodiff.numpy.layouts import axes_in_memory_order, in_order, in_order_left_by
 from autodiff.numpy.mutation import editing, writable, write
 from autodiff.numpy.reductions import UNSET, as_dtype, as_mask, deliver, reduced_axes, working_dtype
 from autodiff.numpy.views import complex_part, origin, split_index, unravel, waiting
@@ -73,7 +74,7 @@ def reduce(
     else:
         result = running(rows, ufunc=name, axis=last)[..., -1:]
     result = copy(reshape(result, shape=kept_shape(a.shape, axes) if keepdims else shape))
-    return deliver(result if result.ndim else result[()], out, f"{name}.reduce")
+    return deliver(in_order_left_by(result, a, axes) if result.ndim else result[()], out, f"{name}.reduce")
 
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:
@@ -100,7 +101,7 @@ def reduceat(
     before = (slice(None),) * axis
     total = writable(a[(*before, starts)])
     _apply_at(ufunc, name, total, (*before, segments), [a[(*before, members)]])
-    return deliver(copy(total), out, name)
+    return deliver(in_order(copy(total), axes_in_memory_order(a[(*before, slice(1))])), out, name)
 
 
 def at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:

@@ -8,7 +8,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.joining import stack
-from autodiff.numpy.shapes import in_order
+from autodiff.numpy.layouts import in_order
 
 
 @implements(np.kron)
@@ -41,5 +41,5 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
         return u[i] * v[j] - u[j] * v[i] if j < len(u) and i < len(v) else u[i] * v[j]
 
     if len(u) == len(v) == 2:
-        return component(0, 1)
+        return in_order(component(0, 1))
     return np.moveaxis(in_order(stack([component(1, 2), component(2, 0), component(0, 1)], -1)), -1, axisc)

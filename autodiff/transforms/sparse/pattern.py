@@ -22,7 +22,7 @@ from autodiff.primitives.kinds import Elementwise, Linear
 from autodiff.primitives.linalg import solve
 from autodiff.primitives.products import einsum, matmul
 from autodiff.primitives.reductions import cumprod, cumsum, recurrence
-from autodiff.primitives.shapes import broadcast, concatenate, reshape, roll, stack, transpose
+from autodiff.primitives.shapes import broadcast, concatenate, copy, reshape, roll, stack, transpose
 from autodiff.scipy.sparse.products import assemble, sparse_product
 from autodiff.transforms.passes import Recording
 from autodiff.transforms.sparse.graph import NOTHING, Graph, Pattern, Vertices
@@ -141,6 +141,7 @@ def _sparse_product(graph: Graph, entry: Entry, operands: Operands) -> Vertices:
 _BY_PRIMITIVE: dict[Primitive, Rule] = {
     **dict.fromkeys((reshape, transpose, broadcast, concatenate, stack, roll, take), _move),
     **dict.fromkeys((cumsum, cumprod, recurrence), _running),
+    copy: _elementwise,
     put: _put,
     add_at: _accumulate,
     matmul: of_matmul,
