@@ -11,6 +11,7 @@ from autodiff.core.errors import warn
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.primitives.batching import by_broadcasting
+from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import Linear
 
 _CAUSES = {
@@ -32,10 +33,15 @@ _CAUSES = {
 }
 
 
+def magnitude(x: Array) -> Array:
+    """``abs(x)`` for a comparison. A forward pass would differentiate it anyway, and warn of its kink."""
+    return np.abs(detach(x))
+
+
 def negligible(sizes: Array, among: Array) -> Array:
     """Which sizes are within rounding of zero, beside the largest on the last axis of `among`."""
-    largest = np.max(np.abs(among), -1, keepdims=True, initial=0)
-    return np.abs(sizes) <= 8 * among.shape[-1] ** 0.5 * np.finfo(among.dtype).eps * largest
+    largest = np.max(magnitude(among), -1, keepdims=True, initial=0)
+    return magnitude(sizes) <= 8 * among.shape[-1] ** 0.5 * np.finfo(among.dtype).eps * largest
 
 
 def _alarm(flags: np.ndarray, cause: str) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from autodiff.core.spaces import Array
 from autodiff.primitives.batching import by_stacking
-from autodiff.primitives.degeneracy import alarm, negligible, undefined
+from autodiff.primitives.degeneracy import alarm, magnitude, negligible, undefined
 from autodiff.primitives.kinds import General, chain
 from autodiff.primitives.linalg import adjoint, hermitian_from, inv
 
@@ -27,8 +27,8 @@ def _gaps(values: Array) -> Array:
 
 def _repeats(values: Array) -> Array:
     """The pairs that are equal but for rounding, or so close that their gap has few digits."""
-    gaps, row = np.abs(_gaps(values)), values[..., None, :]
-    close = gaps <= np.finfo(values.dtype).eps ** (2 / 3) * np.abs(row)
+    gaps, row = magnitude(_gaps(values)), values[..., None, :]
+    close = gaps <= np.finfo(values.dtype).eps ** (2 / 3) * magnitude(row)
     return (close | close.mT | negligible(gaps, row)) & ~_eye(values)
 
 
@@ -48,7 +48,7 @@ def _mixing(coupling: Array, values: Array, cause: str) -> Array:
 
 def _turning(anchors: Array, moves: Array) -> Array:
     """The imaginary multiple of each vector that keeps its anchor real, as a row."""
-    loose = np.abs(anchors) < np.finfo(anchors.dtype).eps ** 0.5
+    loose = magnitude(anchors) < np.finfo(anchors.dtype).eps ** 0.5
     return -1j * np.imag(_quotient(moves, np.real(anchors), loose, "repeats"))
 
 
@@ -124,7 +124,7 @@ def _eig(a: Array, cause: str) -> tuple:
 def _coupling(tangent: Array, v: Array) -> Array:
     """``V⁻¹ dA V``. The size of a row of V⁻¹ is the condition number of its eigenvalue."""
     left = inv(v)
-    defective = ~(np.max(np.abs(left), -1, keepdims=True, initial=0) < np.finfo(float).eps ** -0.4)
+    defective = ~(np.max(magnitude(left), -1, keepdims=True, initial=0) < np.finfo(float).eps ** -0.4)
     return undefined(left @ tangent @ v, defective, cause="defective", keep=True)
 
 
@@ -134,7 +134,7 @@ def _eig_jvp(tangents: tuple, out: tuple, a: Array, cause: str) -> tuple[Array, 
     dv = v @ _mixing(coupling, w, cause)
     dv = dv - v * np.real(np.sum(np.conj(v) * dv, -2, keepdims=True))
     if v.dtype.kind == "c" and v.size and cause != "values":
-        largest_real = np.argmax(np.where(np.imag(v) == 0, np.abs(v), 0), -2, keepdims=True)
+        largest_real = np.argmax(np.where(np.imag(v) == 0, magnitude(v), 0), -2, keepdims=True)
         anchor = np.arange(v.shape[-1])[:, None] == largest_real
         dv = dv + v * _turning(*[np.sum(np.where(anchor, x, 0), -2, keepdims=True) for x in (v, dv)])
     return _diagonal(coupling), dv
