@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+from functools import partial
 
 import mpmath as mp
 import numpy as np
@@ -46,7 +47,7 @@ TABLE = {
     "erfi": (mp.erfi, [*CENTRE, 20.0]),
     "erfcx": (lambda x: mp.exp(x * x) * mp.erfc(x), [*CENTRE, -20.0, 3.9, 4.1, 50.0, 1e12]),
     "dawsn": (lambda x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x), [*CENTRE, 5.0, 6.2, 6.4, -1e12]),
-    "wofz": (lambda z: mp.exp(-z * z) * mp.erfc(-1j * z), [0.6, -3.0]),
+    "wofz": (lambda z: mp.exp(-z * z) * mp.erfc(-1j * z), [0.6, -3.0, 6.0]),
     "erfinv": (mp.erfinv, [0.6, 0.0, 1e-20, -0.999999]),
     "erfcinv": (inverse_of(mp.erfc, "erfcinv"), [0.6, 1e-100, 1.999]),
     "ndtr": (mp.ncdf, [*CENTRE, -35.0]),
@@ -58,10 +59,10 @@ TABLE = {
     "loggamma": (mp.loggamma, [*POSITIVE, 1e30]),
     "rgamma": (mp.rgamma, [*CENTRE, -1.0, -20.5, 100.0]),
     "gammasgn": (lambda x: mp.sign(mp.gamma(x)), [0.6, -0.5]),
-    "psi": (mp.digamma, [*POSITIVE, -2.3, -1000.25, 1e30]),
+    "psi": (mp.digamma, [*POSITIVE, -2.3, -1e-12, -1000.25, 1e30]),
     "polygamma": (lambda n, x: mp.psi(int(n), x), [(2, 0.6), (0, 1e-20), (3, 1e20)]),
     "zeta": (mp.zeta, [(2.5, 0.6), (3, 1e-20), (2, 1e10)]),
-    "poch": (mp.rf, [(1.7, 0.6), (1e10, 0.5), (2.0, 0.0), (0.0, 3.0), (-2.0, 3.5)]),
+    "poch": (mp.rf, [(1.7, 0.6), (1e10, 0.5), (2.0, 0.0), (0.0, 3.0), (-2.0, 3.5), (1e-9, 0.6)]),
     "beta": (mp.beta, [(1.7, 0.6), (0.1, 2.0), (100.0, 0.5)]),
     "betaln": (lambda a, b: mp.log(mp.beta(a, b)), [(1.7, 0.6), (1e12, 0.5), (1e-20, 2.0), (65.0, 1.0)]),
     "gammainc": (gammainc, GAMMA),
@@ -261,3 +262,70 @@ def test_the_mixed_derivative_of_beta_near_its_poles(point):
         want = float(mp.diff(mp.beta, point, (1, 1)))
     for first, second in ((0, 1), (1, 0)):
         assert_allclose(ad.grad(ad.grad(special.beta, first), second)(*point), want, 1e-12)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "point", [(1e-8, 2.0), (1e-9, 1e-6), (0.1, 0.3), (1e-8, 1e6), (-1e-6, 2.5), (3.0, 1.2)]
+)
+@pytest.mark.parametrize("counts", [(2, 1), (1, 2), (3, 1), (2, 2)])
+def test_higher_mixed_derivatives_of_beta_in_every_order(point, counts):
+    with mp.workdps(60):
+        want = float(mp.diff(mp.beta, point, counts))
+    for order in set(itertools.permutations([0] * counts[0] + [1] * counts[1])):
+        derivative = special.beta
+        for k in order:
+            derivative = ad.grad(derivative, k)
+        assert_allclose(derivative(*point), want, 1e-12)
+
+
+@pytest.mark.parametrize(("point", "order"), [((1e-6, -2.5), (0, 0, 1)), ((0.5, -1.5 + 1e-7), (0, 0, 0))])
+def test_beta_warns_where_it_loses_digits(point, order):
+    derivative = special.beta
+    for k in order:
+        derivative = ad.grad(derivative, k)
+    with pytest.warns(RuntimeWarning, match="beta lost half its digits"):
+        derivative(*point)
+
+
+HIGH_ORDERS = {
+    "erfcx": [-3.0, 0.6, 2.0, 3.5, 5.0, 30.0, 3 + 5j, 0.1 + 6.6j],
+    "wofz": [0.6 + 0j, 5.5 + 0j],
+    "dawsn": [0.6, 3.5, -5.0, 6.2, 8.0, 21.0, 40.0],
+    "log_ndtr": [2.0, -1.0, -2.3, -5.2, -20.5, -1e4],
+    "rgamma": [0.0, 0.6, -2.3, 5.0, 50.0, 1 + 2j],
+    "i0e": [0.6, 12.0, 21.0, -20.5],
+    "ive": [(2.3, 12.0), (2.3, 18.0), (2.3, 40.0)],
+    "kve": [(0.5, 18.0), (2.3, 12.0)],
+    "poch": [(1e-8, 0.6), (0.03, 0.6), (-1.001, 2.5)],
+}
+
+
+@pytest.mark.parametrize("name", HIGH_ORDERS)
+def test_high_orders_keep_their_digits(name):
+    for point in HIGH_ORDERS[name]:
+        args, place = list(point) if type(point) is tuple else [point], int(name in WITH_ORDER)
+        along = lambda f, x, args=args, place=place: f(*args[:place], x, *args[place + 1 :])
+        f, x = partial(along, getattr(ours, name)), args[place]
+        with mp.workdps(15):
+            want = np.array(mp.taylor(partial(along, TABLE[name][0]), x, 16, chop=False), type(x))
+        assert_allclose(ad.taylor(f, x, 16), want, 1e-9, err_msg=f"{name} at {point}")
+        if type(x) is float:
+            for _ in range(5):
+                f = ad.grad(f)
+            assert_allclose(f(x), 120 * want[5], 1e-10, err_msg=f"{name} at {point}")
+
+
+@pytest.mark.parametrize("name", ["erfcx", "dawsn", "log_ndtr", "rgamma", "i0e"])
+def test_high_orders_under_jit_and_vmap_in_single_precision(name):
+    x, series = (
+        np.array([[3.5, -5.0], [0.5, 12.0]], np.float32),
+        lambda x: ad.taylor(getattr(ours, name), x, 7),
+    )
+    with mp.workdps(15):
+        want = np.array(
+            [mp.taylor(TABLE[name][0], float(each), 7, chop=False) for each in x.flat], np.float32
+        )
+    compiled = ad.jit(ad.vmap(series))
+    compiled(x / 2)
+    assert_allclose(compiled(x).mT, want.reshape(2, 2, 8), 1e-5, strict=True)

@@ -8,6 +8,7 @@ from scipy import special
 
 from autodiff.core.errors import user_line
 from autodiff.core.spaces import Array
+from autodiff.scipy.special.contours import corrected
 from autodiff.scipy.special.kinds import Special
 
 
@@ -51,6 +52,7 @@ Special(special.k0, x=lambda out, x: -special.k1(x))
 Special(special.k1, x=lambda out, x: -special.k0(x) - out / x)
 
 _QUICK = {"ive": {0: special.i0e, 1: special.i1e}, "kve": {0: special.k0e, 1: special.k1e}}
+_ANALYTIC = {"ive": lambda v, z: special.ive(v, z) * np.exp(-1j * z.imag), "kve": special.kve}
 
 
 def _by_neighbours(name: str, n: int, v: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -91,6 +93,9 @@ def _plain_scaled_slope(name: str, n: int, v: np.ndarray, x: np.ndarray) -> np.n
     far, result = x.real > 19 + v * v / 4, np.empty_like(x)
     result[far] = _by_asymptotics(name, n, v[far], x[far])
     result[~far] = _by_neighbours(name, n, v[~far], x[~far])
+    if n > 2:  # the expansion of a higher derivative starts to hold further out
+        cancels = (x.real > 2) & (x.real < 19 + v * v / 4 + 3 * n)
+        result = corrected(result, cancels, _ANALYTIC[name], n, x, 0.8 * x.real, v)
     if name == "kve":  # at 0 and on overflow, infinities of both signs met
         result[np.isnan(result) & (x.imag == 0) & (x.real >= 0) & ~np.isnan(v)] = (-1) ** n * np.inf
     return parity * result

@@ -5,11 +5,19 @@ import math
 import numpy as np
 from scipy import special
 
+from autodiff.core.spaces import Array
+from autodiff.scipy.special.contours import corrected
 from autodiff.scipy.special.kinds import Special, derivatives
 
 _PEAK = 2 / math.sqrt(math.pi)  # the slope of erf at 0
 _ROOT_2, _ROOT_2PI = math.sqrt(2), math.sqrt(2 * math.pi)
 _FAR = 4.0  # from here on the continued fraction converges within 24 terms
+_ZERO_OF_NDTR = 1.916 + 2.816j
+
+
+def _is_high(n: int, x: np.ndarray) -> np.ndarray:
+    """Where the recurrences here may lose more than three digits in the n-th derivative."""
+    return (abs(x) * n**0.5 > 3) & (n > (1 if x.dtype.kind == "c" else 2))
 
 
 def _erfcx_ratios(n: int, x: np.ndarray) -> np.ndarray:
@@ -33,7 +41,8 @@ def _erfcx(n: int, x: np.ndarray) -> np.ndarray:
     if x.dtype.kind == "c":  # the fraction lacks a term exp(x²), which also vanishes near the imaginary axis
         far |= abs(x.imag) > np.hypot(6.5, np.minimum(x.real, 0))
     result[far] = value[far] * _erfcx_ratios(n, x[far])
-    return result
+    cancels = _is_high(n, x) & ((x.real > 0) | (x.imag != 0)) & ~(far & (abs(x) > 7 + n))
+    return corrected(result, cancels, special.erfcx, n, x, abs(x) + n**0.5)
 
 
 @derivatives
@@ -47,7 +56,7 @@ def _dawsn(n: int, x: np.ndarray) -> np.ndarray:
     inverse, j = 1 / x[far], np.arange(38)
     terms = special.gamma(j + 0.5) * (_PEAK / 4) * special.poch(2 * j + 1, n)
     result[far] = -((-inverse) ** (n + 1)) * np.polyval(terms[::-1], inverse * inverse)
-    return result
+    return corrected(result, _is_high(n, x) & (abs(x) < 7 + n), special.dawsn, n, x, abs(x) + n**0.5)
 
 
 def _hazard(x: np.ndarray) -> np.ndarray:
@@ -62,8 +71,22 @@ def _hazard_excess(x: np.ndarray) -> np.ndarray:
     return result
 
 
-hazard: Special = Special(_hazard, x=lambda out, x: -out * hazard_excess(x))
-hazard_excess: Special = Special(_hazard_excess, x=lambda out, x: 1.0 - out * hazard(x))
+@derivatives
+def _hazard_slope(n: int, x: np.ndarray) -> np.ndarray:
+    """``h' = -h e`` for the hazard h and its excess e, whose derivatives are the same from the second on."""
+    h: list[Array] = [_hazard(x)]
+    e = [_hazard_excess(x)]
+    for k in range(n):
+        h.append(-sum(math.comb(k, j) * h[j] * e[k - j] for j in range(k + 1)))
+        e.append(h[-1] + (k == 0))
+    if n == 1:
+        return h[1]
+    # On the left, h is nearly -x. The nearest poles are the first zeros of Φ.
+    reach = 0.8 * np.minimum(abs(x - _ZERO_OF_NDTR), abs(x - _ZERO_OF_NDTR.conjugate()))
+    return corrected(h[n], _is_high(n + 1, x) & (x.real < 0), _hazard_excess, n, x, reach)
+
+
+hazard = Special(_hazard, x=lambda out, x: _hazard_slope(1)(x))
 
 Special(special.erf, x=lambda out, x: _PEAK * np.exp(-x * x))
 Special(special.erfc, x=lambda out, x: -_PEAK * np.exp(-x * x))

@@ -8,10 +8,12 @@ import numpy as np
 from scipy import special
 from scipy.special._ufuncs import _riemann_zeta, _zeta  # what special.zeta calls
 
+from autodiff.core.errors import warn
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.primitives.checks import require
-from autodiff.primitives.kinds import chain
+from autodiff.primitives.kinds import Rule, chain
+from autodiff.scipy.special.contours import corrected
 from autodiff.scipy.special.kinds import Special, derivatives
 
 
@@ -22,8 +24,10 @@ def _plain_psi(n: int, x: np.ndarray) -> np.ndarray:
     s, result = n + 1, np.empty_like(x)
     # ζ(s, x) + (-1)ˢ ζ(s, 1 - x) has period 1, which spares a long sum on the left.
     left = x.real < 0
-    near = x[left] - np.floor(x[left].real)
-    result[left] = _hurwitz(s, near) + (-1) ** s * (_hurwitz(s, 1 - near) - _hurwitz(s, 1 - x[left]))
+    gap = x[left] - np.rint(x[left].real)
+    side = np.where(gap.real < 0, -1.0, 1.0)  # it has the parity of s, and 1 + gap would round a small gap
+    periodic = side**s * (_hurwitz(s, side * gap) + (-1) ** s * _hurwitz(s, 1 - side * gap))
+    result[left] = periodic - (-1) ** s * _hurwitz(s, 1 - x[left])
     result[~left] = _hurwitz(s, x[~left])
     return (-1) ** s * math.factorial(n) * result
 
@@ -50,7 +54,7 @@ def _plain_psi_rise(n: int, x: np.ndarray, step: np.ndarray) -> np.ndarray:
     nodes = zip(*np.polynomial.legendre.leggauss(4))
     result[short] = half * sum(weight * _plain_psi(n + 1, start + half * (1 + t)) for t, weight in nodes)
     # Over a whole step on the left, the poles at both ends cancel.
-    left = (np.maximum(x, x + step) <= 0) & (step == np.rint(step))
+    left = (np.maximum(x, x + step) < 0.5) & (step == np.rint(step))
     result[left] = (-1) ** n * (_plain_psi(n, 1 - x[left] - step[left]) - _plain_psi(n, 1 - x[left]))
     return result
 
@@ -66,61 +70,110 @@ def psi_rise(n: int) -> Special:
     )
 
 
-def _rgamma_slope(out: Array, x: Array) -> Array:
-    """``-ψ/Γ``. On the left both have poles, so differentiate ``Γ(1 - x) sin(πx) / π`` there."""
-    left, whole = np.real(x) < 0.5, np.rint(np.real(x))
-    mirror, angle = np.where(left, 1.0 - x, 1.0), math.pi * (x - whole)
-    wave = np.cos(angle) - special.psi(mirror) * np.sin(angle) / math.pi
-    reflected = (1.0 - 2.0 * (whole % 2.0)) * special.gamma(mirror) * wave
-    return np.where(left, reflected, -chain(out, special.psi(np.where(left, 1.0, x))))
+def _exponential(value: np.ndarray, slopes: list[Array]) -> list[Array]:
+    """The derivatives of a function from order 0 on, given those of its logarithm from order 1 on."""
+    found: list[Array] = [value]
+    for k in range(len(slopes)):
+        found.append(sum(math.comb(k, j) * slopes[j] * found[k - j] for j in range(k + 1)))
+    return found
+
+
+@derivatives
+def _rgamma(n: int, x: np.ndarray) -> np.ndarray:
+    """From ``y' = -ψ y``. On the left ψ has poles, so differentiate ``Γ(1 - x) sin(πx) / π`` there."""
+    left, result = x.real < 0.5, np.empty_like(x)
+    right, mirror, whole = x[~left], 1 - x[left], np.rint(x[left].real)
+    value = special.rgamma(right)
+    result[~left] = np.where(value == 0, 0, _exponential(value, [-_plain_psi(k, right) for k in range(n)])[n])
+    ratios = _exponential(np.ones_like(mirror), [(-1) ** (k + 1) * _plain_psi(k, mirror) for k in range(n)])
+    sine, cosine = np.sin(np.pi * (x[left] - whole)), np.cos(np.pi * (x[left] - whole))
+    waves = [np.pi ** (k - 1) * (sine, cosine, -sine, -cosine)[k % 4] for k in range(n + 1)]
+    product = sum(math.comb(n, k) * waves[k] * ratios[n - k] for k in range(n + 1))
+    result[left] = (1 - 2 * (whole % 2)) * special.gamma(mirror) * product
+    return corrected(result, (abs(x) < 2 * n) & (n > 4), special.rgamma, n, x, abs(x) + n)
 
 
 def _poch_slope(out: Array, z: Array, m: Array) -> Array:
-    """At a zero of ``Γ(z + m) / Γ(z)``, the logarithmic derivative has a pole, so use the product rule."""
-    at_zero = np.logical_and(np.logical_and(z <= 0, z == np.rint(z)), z + m > 0)
-    product = special.gamma(z + m) * _rgamma_slope(special.rgamma(z), z) + out * special.psi(z + m)
-    return np.where(at_zero, product, out * psi_rise(0)(z, m))
+    """Near a zero of ``Γ(z + m) / Γ(z)``, the logarithmic derivative has a pole, so use the product rule."""
+    to_pole = lambda x: np.abs(x - np.minimum(np.rint(x), 0.0))
+    near_zero = to_pole(z) < 0.5 * np.minimum(np.minimum(np.abs(m), 1.0), to_pole(z + m))
+    product = special.gamma(z + m) * _rgamma(1)(z) + out * special.psi(z + m)
+    return np.where(near_zero, product, out * psi_rise(0)(z, m))
 
 
-def _beta_twist(a: Array, b: Array) -> Array:
-    """``∂²B/∂a∂b``. B has the poles 1/a and 1/b, which this has not, so near them the plain form cancels.
+def _beta_by_logarithm(i: int, j: int, a: np.ndarray, b: np.ndarray, each: Rule = np.asarray) -> np.ndarray:
+    """Leibniz's rule, on ``∂B/∂a = B ∂log(B)/∂a``. With `abs` for `each` factor, the size of its terms."""
+    in_a = [each(-_plain_psi_rise(p, a, b)) for p in range(i)]
+    in_b = [each(-_plain_psi_rise(q, b, a)) for q in range(j)]
+    mixed = {n: each(-_plain_psi(n, a + b)) for n in range(1, i + j) if i and j}
+    rows = [_exponential(each(special.beta(a, b)), in_b)]
 
-    ``B(a, b) = B(a, b + 1) + B(b, a + 1)`` leaves one pole in each term.
-    """
-    near = np.logical_and(np.minimum(a, b) > 0, np.minimum(a, b) < 1 / 64)
-    return np.where(near, _twist_near_pole(a, b + 1.0) + _twist_near_pole(b, a + 1.0), _plain_twist(a, b))
+    def entry(k: int, n: int) -> Array:
+        return sum(
+            math.comb(k, p) * math.comb(n, q) * (mixed[p + q] if q else in_a[p]) * rows[k - p][n - q]
+            for p, q in np.ndindex(k + 1, n + 1)
+        )
 
-
-def _plain_twist(a: Array, b: Array) -> Array:
-    return special.beta(a, b) * (psi_rise(0)(a, b) * psi_rise(0)(b, a) - psi(1)(a + b))
-
-
-def _twist_near_pole(a: Array, b: Array) -> Array:
-    """For a small `a`, the slope of ``∂B/∂b = -(a + b) B(a + 1, b) ∫ ψ'(b + t a) dt``, t from 0 to 1."""
-    nodes = [(float(1 + t) / 2, float(w) / 2) for t, w in zip(*np.polynomial.legendre.leggauss(5))]
-    mean = sum(w * psi(1)(b + t * a) for t, w in nodes)
-    moment = sum(w * t * psi(2)(b + t * a) for t, w in nodes)
-    slope = (a + b) * special.beta(a + 1.0, b) * (psi_rise(0)(a + 1.0, b - 1.0) * mean - moment)
-    return np.where(a < 1 / 64, slope, _plain_twist(a, b))
+    for k in range(i):
+        rows.append([entry(k, n) for n in range(j + 1)])
+    return rows[i][j]
 
 
-_beta_slope = Special(
-    lambda a, b: -special.beta(a, b) * _plain_psi_rise(0, a, b),
-    "beta_slope",
-    a=lambda out, a, b: -out * psi_rise(0)(a, b) - special.beta(a, b) * psi_rise(1)(a, b),
-    b=lambda out, a, b: _beta_twist(a, b),
-)
+def _beta_by_integral(i: int, j: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """``∫ tᵃ⁻¹ (1 - t)ᵇ⁻¹ logⁱ(t) logʲ(1 - t) dt``, by the trapezoid rule in the logit of t."""
+    peak, total, step = np.log((a + j) / (b + i)), np.zeros_like(a), 0.1 / math.sqrt(i + j + 2)
+    end = math.asinh(90 + 8 * (i + j))  # the tails fall at least as fast as exp(-|logit| / 2)
+    for u in np.arange(-end, end, step):
+        logs = special.log_expit(peak + math.sinh(u)), special.log_expit(-peak - math.sinh(u))
+        total += np.exp(a * logs[0] + b * logs[1] + i * np.log(-logs[0]) + j * np.log(-logs[1])) * math.cosh(
+            u
+        )
+    return (-1) ** (i + j) * step * total
+
+
+def _plain_beta_slope(i: int, j: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """B has poles, such as 1/a, that a mixed derivative has not. Near those, only the integral is sound."""
+    result = _beta_by_logarithm(i, j, a, b)
+    if i + j == 1:
+        return result
+    converges = (a > 0.5 - j) & (b > 0.5 - i)
+    near = converges & (np.minimum(a, b) < 64 ** (-1 / (i + j - 1))) & (i * j > 0)
+    if near.any():
+        result[near] = _beta_by_integral(i, j, a[near], b[near])
+    left = (np.minimum(a, b) < 0) & ~near
+    if left.any() and np.any(_beta_by_logarithm(i, j, a[left], b[left], abs) > 1e7 * abs(result[left])):
+        warn(
+            f"A derivative of order {i + j} of beta lost half its digits or more, at a negative argument "
+            "near a pole of gamma. If a + b is near the pole, write gamma(a) * gamma(b) * rgamma(a + b). "
+            "Otherwise shift a negative b up, with beta(a, b) = beta(a, b + 1) + beta(a + 1, b).",
+            RuntimeWarning,
+        )
+    return result
+
+
+@cache
+def _beta_slope(i: int, j: int) -> Special:
+    """The derivative of beta, i times in `a` and j times in `b`."""
+    return Special(
+        lambda a, b: _plain_beta_slope(i, j, a, b),
+        f"beta_derivative_{i}_{j}",
+        a=lambda out, a, b: _beta_slope(i + 1, j)(a, b),
+        b=lambda out, a, b: _beta_slope(i, j + 1)(a, b),
+    )
+
 
 Special(special.gamma, x=lambda out, x: out * special.psi(x))
 Special(special.gammaln, x=lambda out, x: special.psi(x))
 Special(special.loggamma, x=lambda out, x: special.psi(x))
-Special(special.rgamma, x=_rgamma_slope)
+Special(special.rgamma, x=lambda out, x: _rgamma(1)(x))
 Special(special.gammasgn, x=lambda out, x: 0.0)
 Special(special.psi, x=lambda out, x: psi(1)(x))
 Special(_zeta, x=None, q=lambda out, x, q: -x * _zeta(x + 1.0, q))
 Special(_riemann_zeta, x=None)
 Special(special.poch, z=_poch_slope, m=lambda out, z, m: chain(out, special.psi(z + m)))
-Special(special.beta, a=lambda out, a, b: _beta_slope(a, b), b=lambda out, a, b: _beta_slope(b, a))
+Special(
+    special.beta, a=lambda out, a, b: _beta_slope(1, 0)(a, b), b=lambda out, a, b: _beta_slope(0, 1)(a, b)
+)
 Special(special.betaln, a=lambda out, a, b: -psi_rise(0)(a, b), b=lambda out, a, b: -psi_rise(0)(b, a))
 
 _polygamma: Special = Special(special.polygamma, n=None, x=lambda out, n, x: _polygamma(n + 1, x))
