@@ -1,6 +1,7 @@
 """`taylor` and `laplacian` on programs, at special points, and nested with the other transforms."""
 
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -49,12 +50,18 @@ def test_an_order_beyond_the_recursion_limit():
         (lambda x: np.where(x > 0, np.sqrt(x), x * x), -1.0, [1, -2, 1, 0, 0, 0]),
         (lambda x: np.where(x != 0, 1 / x, x), 0.0, [0, 1, 0, 0, 0, 0]),
         (lambda x: 1 / (1 + np.exp(-x)), -800.0, [0, 0, 0, 0, 0, 0]),
+        (lambda x: np.exp(-np.exp(x)), 800.0, [0, 0, 0, 0, 0, 0]),
+        (lambda x: np.logaddexp(x, -np.exp(x)), 800.0, [800, 1, 0, 0, 0, 0]),
+        (lambda x: special.ndtr(np.inf - x * x), 1.0, [1, 0, 0, 0, 0, 0]),
+        (lambda x: np.where(x > 0, np.sqrt(x**4), x * x), 0.0, [0, 0, 1, 0, 0, 0]),
+        (lambda x: np.maximum(np.sqrt(x), 1 + x), 0.0, [1, 1, 0, 0, 0, 0]),
+        (ad.grad(lambda x: x * np.where(x > 0, np.sqrt(x), x * x)), -1.0, [3, -6, 3, 0, 0, 0]),
         (lambda x: np.prod(x + np.array([0.0, 0.0, 2.0])), 0.0, [0, 0, 2, 1, 0, 0]),
         (np.sinc, 0.0, [1, 0, -(np.pi**2) / 6, 0, np.pi**4 / 120, 0]),
     ],
 )
 def test_special_points(f, x, expected):
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="error"):
         assert_allclose(ad.taylor(f, x, 5), expected, rtol=1e-13)
 
 
@@ -62,6 +69,65 @@ def test_special_points(f, x, expected):
 def test_no_series_gives_no_number(f, finite):
     with np.errstate(all="ignore"):
         assert_array_equal(np.isfinite(ad.taylor(f, 0.0, 6)), finite > K)
+
+
+HIDDEN_SINGULARITIES = {
+    "a flat operand": lambda x: np.sqrt(x**4),
+    "a flat operand of a special function": lambda x: special.gammainc(0.5, x**4),
+    "a flat function of a root": lambda x: np.sqrt(x) ** 3,
+    "an even function of a root": lambda x: np.cos(np.sqrt(x)),
+    "a product of roots": lambda x: x**0.75 * x**1.25,
+    "a reduction of roots": lambda x: np.prod(np.stack([np.sqrt(x)] * 4)),
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN_SINGULARITIES)
+def test_a_zero_hides_no_singularity_beyond_the_first_order(name):
+    """Coefficient 2 of each is not 0, or does not exist."""
+    f = HIDDEN_SINGULARITIES[name]
+    series, compiled = lambda x: ad.taylor(f, x, 3), ad.jit(lambda x: ad.taylor(f, x, 3))
+    compiled(0.5)
+    for run in (series, compiled, lambda x: ad.vmap(series)(np.array([x, 0.5]))[0]):
+        with pytest.warns(RuntimeWarning, match="has no series"):
+            assert_array_equal(run(0.0), [f(0.0), ad.jvp(f, 0.0)[1], np.nan, np.nan])
+    with pytest.warns(RuntimeWarning, match="has no series"):
+        assert np.isnan(ad.laplacian(f)(0.0))
+
+
+def test_a_singularity_of_a_higher_derivative_is_not_hidden():
+    with pytest.warns(RuntimeWarning, match="has no series"):
+        found = ad.taylor(lambda x: (x**4) ** 1.5, 0.0, 6)
+    assert_array_equal(found[[0, 1, 2, 6]], [0, 0, 0, np.nan])
+
+
+@pytest.mark.filterwarnings("error")
+def test_laplacian_of_distances_with_the_diagonal_left_out():
+    def total(points):
+        squares = np.sum((points[:, None] - points) ** 2, -1)
+        return np.sum(np.where(squares > 0, np.sqrt(squares), 0))
+
+    # The distance r comes twice, and its Laplacian in each point is 2 / r.
+    assert_allclose(ad.laplacian(total)(np.array([[0.0, 0, 0], [1, 2, 2]])), 8 / 3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "rebuilt",
+    [
+        lambda a: (lambda w, v: v * w @ np.linalg.inv(v))(*np.linalg.eig(a)),
+        lambda a: np.matmul(*np.linalg.qr(a)),
+        lambda a: np.linalg.inv(scipy_linalg.lu_solve(scipy_linalg.lu_factor(a), np.eye(2))),
+    ],
+    ids=["eig", "qr", "lu_factor"],
+)
+def test_complex_decompositions_warn_of_no_kink(rebuilt):
+    a, b = A + 1j * B, B + 0.5j
+    square = lambda a: rebuilt(a) @ a
+    slope = lambda f: lambda a: ad.jvp(f, a, b)[1]
+    expected = [a @ a, a @ b + b @ a, b @ b, 0 * a]
+    assert_allclose(ad.taylor(square, a, 3, b), expected, atol=1e-12)
+    assert_allclose(ad.taylor(slope(square), a, 2, b), [expected[1], 2 * b @ b, 0 * a], atol=1e-12)
+    assert_allclose(slope(slope(slope(square)))(a), 0, atol=1e-12)
 
 
 def test_writes_and_views():

@@ -1,5 +1,6 @@
 """The primitives whose series need no further rule: linear functions, products and quotients."""
 
+import operator
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -47,16 +48,27 @@ def _triangle(a: Array, lower: bool) -> Array:
 
 
 def direct_recurrence(
-    primitive: Primitive, rules: Any, values: Sequence[Array], operands: Operands, options: dict, y: Series
+    primitive: Primitive,
+    rules: Any,
+    values: Sequence[Array],
+    operands: Operands,
+    options: dict,
+    y: Series,
+    weak_from: int | None,
 ) -> Recurrence | None:
-    """The recurrence of a sum, a product or a quotient. Rules are made of these, so they end the descent."""
+    """The recurrence of a sum, a product or a quotient. Rules are made of these, so they end the descent.
+
+    From order `weak_from` on, a product of two series has no strong zero.
+    """
     if is_linear(rules, operands):
         at = lambda k: [operand and operand.terms[k] for operand in operands]
         return termwise(lambda k: linear_term(rules, at(k), y.terms[0], values, options), operands)
     factors = [operand.terms if operand else [value] for value, operand in zip(values, operands)]
     if has_own_partials(rules, primitive):
         if primitive is multiply or primitive is chain:
-            return termwise(lambda k: cauchy(factors[0], factors[1], k, rules.product), operands)
+            weak = operator.mul if rules.product is multiply.product else rules.product  # unless restated
+            product = lambda k: rules.product if weak_from is None or k < weak_from else weak
+            return termwise(lambda k: cauchy(factors[0], factors[1], k, product(k)), operands)
         if primitive is divide and operands[1]:
             inverse = np.divide(1.0, values[1])
             return quotient(operands[0], operands[1], y, rules.product, lambda b: rules.product(b, inverse))

@@ -18,7 +18,7 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
-from autodiff.primitives.elementwise import add, subtract
+from autodiff.primitives.elementwise import add, multiply, subtract
 from autodiff.primitives.kinds import chain, kind_of
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.taylor.arithmetic import Operands, direct_recurrence, has_own_partials
@@ -35,12 +35,26 @@ def _identity(value: Array) -> Hashable:
     return type(value).__name__, array.shape, array.dtype.str, array.tobytes()
 
 
+def _weak_products(root: Primitive) -> dict[Primitive, int]:
+    """The products that give up the strong zero in expanding `root`, each with the order from which it does.
+
+    A series that starts with zeros need not be zero, so its product with an infinity is unknown. Only first
+    derivatives keep the convention: coefficient 1 of the result, and those that the user's code takes.
+    """
+    weak: dict[Primitive, int] = {}
+    if not (root is chain or root.opaque):
+        weak[chain] = 1  # it gives a slope, which is one order up already
+    if root is multiply or kind_of(root) != "elementwise":  # a partial may square an infinity on its way to 0
+        weak[multiply] = 2
+    return weak
+
+
 class Expansion(Progenitor):
     """Follows the rules that one call leads to. The tag of a Node is its `Series`, or None for a constant."""
 
-    def __init__(self, order: int) -> None:
+    def __init__(self, order: int, root: Primitive) -> None:
         super().__init__()
-        self.order = order
+        self.order, self._weak_from = order, _weak_products(root)
         self._calls: dict[Hashable, tuple[Any, Any, Sequence[Array]]] = {}
         self._shifts: dict[Hashable, tuple[Hashable, float]] = {}
         self._made: list[Series] = []
@@ -91,7 +105,7 @@ class Expansion(Progenitor):
         for position, series in enumerate(results):
             if series is not None:
                 direct = type(out) is not tuple and direct_recurrence(
-                    primitive, rules, values, operands, options, series
+                    primitive, rules, values, operands, options, series, self._weak_from.get(primitive)
                 )
                 series.recurrence = direct or _by_rule(slopes, position, operands)
                 self._made.append(series)

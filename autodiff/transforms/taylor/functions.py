@@ -8,6 +8,7 @@ import numpy as np
 
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, Space
+from autodiff.primitives.checks import verified
 from autodiff.primitives.shapes import stack
 from autodiff.transforms.arguments import Argnums, Function, derived, select, unpack
 from autodiff.transforms.boundary import Leaves
@@ -16,6 +17,25 @@ from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.taylor.mode import Taylor
 
 _BATCH_ELEMENTS, _BATCH_DIRECTIONS = 1 << 20, 256  # bounds on one batch of basis vectors
+_SINGULAR = (
+    "A Taylor coefficient or a Laplacian is NaN though what comes before it is finite. The function passes "
+    "through a point that has no series, such as sqrt at 0, or a coefficient overflowed. Simplify the "
+    "expression, or leave out elements that stay at such a point: np.where(r > 0, np.sqrt(r), 0)."
+)
+
+
+def _explained(result: Array, terms: Array, before: Array) -> Array:
+    """`result`, with a warning if a NaN starts among its `terms`, since no infinity then shows the cause."""
+    holds = verified(
+        ~np.any(np.isnan(terms) & np.isfinite(before)), problem=RuntimeWarning, message=_SINGULAR
+    )
+    checked: Array = np.where(holds, result, result)  # using the check keeps it in a compiled Program
+    return checked[()]
+
+
+def _coefficients(value: Array, terms: Sequence[Array], space: Space) -> Array:
+    found = stack(value, *[space.zeros() if term is None else term for term in terms])
+    return _explained(found, found[2:], found[1:-1]) if len(terms) > 1 else found
 
 
 @monitored()
@@ -57,7 +77,7 @@ def taylor(f: Function, x: Any, order: int, v: Any = None) -> Any:
     outputs, tags = mode.differentiate(f, inputs, inputs.vectors(v, "The direction v"), mode.line)
     return outputs.structure.unflatten(
         [
-            space and stack(value, *[space.zeros() if c is None else c for c in tag or [None] * order])
+            space and _coefficients(value, tag or [None] * order, space)
             for value, tag, space in zip(outputs.values, tags, outputs.spaces, strict=True)
         ]
     )
@@ -96,7 +116,8 @@ def _laplacian(f: Function, x: Any) -> Any:
         for leaf, terms in enumerate(apply_to_batch(second_terms, vectors, count)):
             if terms is not None:
                 sums[leaf] = settle(2 * np.sum(terms, 0) + sums.get(leaf, 0))
-    return runs[0].derivative([sums.get(leaf) for leaf in range(len(runs[0].values))])
+    values = enumerate(runs[0].values)
+    return runs[0].derivative([_explained(sums[k], sums[k], y) if k in sums else None for k, y in values])
 
 
 def laplacian(f: Function, argnums: Argnums = 0) -> Function:

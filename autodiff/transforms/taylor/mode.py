@@ -8,6 +8,8 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.elementwise import divide, multiply
+from autodiff.primitives.kinds import kind_of
 from autodiff.transforms.taylor.arithmetic import is_linear, linear_term
 from autodiff.transforms.taylor.expansion import Expansion
 from autodiff.transforms.taylor.series import Series
@@ -55,12 +57,25 @@ class Taylor(Progenitor):
         self, primitive: Primitive, values: list[Array], tags: list[Any], options: dict[str, Any], out: Array
     ) -> list[list[Array]]:
         """The higher coefficients of each output."""
+        # A product never saturates, and a quotient keeps its strong zero.
+        if kind_of(primitive) == "elementwise" and primitive not in (multiply, divide) and self.order > 1:
+            tags = [tag and _unless_saturated(value, tag, out) for value, tag in zip(values, tags)]
         operands = [None if tag is None else Series([value, *tag]) for value, tag in zip(values, tags)]
-        with Expansion(self.order) as expansion:
+        with Expansion(self.order, primitive) as expansion:
             results = expansion.expand(primitive, values, operands, options, out)
             for series in filter(None, results):
                 series.extend(self.order)
         return [_until_singular(series.terms[1 : self.order + 1]) if series else [] for series in results]
+
+
+def _unless_saturated(value: Array, terms: Sequence[Array], out: Array) -> Sequence[Array]:
+    """An infinite operand of a finite result no longer moves it, as in ``exp(-exp(x))`` at 800."""
+    saturated = np.isinf(value)
+    if not (isinstance(saturated, Node) or saturated.any()):
+        return terms
+    if np.shape(value) == np.shape(out):
+        saturated = saturated & np.isfinite(out)
+    return [None if term is None else np.where(saturated, 0, term) for term in terms]
 
 
 def _until_singular(terms: list[Array]) -> list[Array]:
