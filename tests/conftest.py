@@ -5,7 +5,8 @@ import os
 
 import pytest
 
-from autodiff.compiler import backward, executable, large_operations
+from autodiff.compiler import executable
+from autodiff.compiler.eager import backward, large_operations
 
 
 def pytest_configure(config):

@@ -8,18 +8,9 @@ from unittest import mock
 import numpy as np
 
 import autodiff as ad
-from autodiff.compiler import (
-    backward,
-    executable,
-    groups,
-    linking,
-    overwriting,
-    rolling,
-    scheduling,
-    sweep,
-    tiling,
-    vectorizing,
-)
+from autodiff.compiler import executable, linking
+from autodiff.compiler.eager import backward, sweep
+from autodiff.compiler.planning import groups, overwriting, rolling, scheduling, tiling, vectorizing
 from autodiff.core.progenitor import active
 from autodiff.transforms.jit.function import Jitted
 

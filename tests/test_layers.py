@@ -71,7 +71,11 @@ def test_module_keeps_to_its_layer(path):
         ("core", "import autodiff", ["autodiff"]),
         ("core", "from autodiff import grad", ["autodiff.grad"]),
         ("primitives", "from .. import numpy", ["autodiff.numpy"]),
-        ("primitives", "def f():\n    import autodiff.compiler.sweep", ["autodiff.compiler.sweep"]),
+        (
+            "primitives",
+            "def f():\n    import autodiff.compiler.eager.sweep",
+            ["autodiff.compiler.eager.sweep"],
+        ),
         ("numpy", "importlib.import_module('autodiff.transforms')", ["autodiff.transforms"]),
         ("transforms", "import jax", ["jax"]),
     ],

@@ -10,16 +10,16 @@ from time import perf_counter
 import numpy as np
 
 from autodiff.compiler.frames import Frame
-from autodiff.compiler.interpreter import interpreter
 from autodiff.compiler.linking import Linked
 from autodiff.compiler.lowering import lower
-from autodiff.compiler.nests import Kernel, Launch
+from autodiff.compiler.native.interpreter import interpreter
+from autodiff.compiler.native.threads import thread_count
 from autodiff.compiler.operations import Buffer, Call, Statement
 from autodiff.compiler.passes import simplify
+from autodiff.compiler.planning.nests import Kernel, Launch
+from autodiff.compiler.planning.scheduling import Parallel, Step, kernels_of, schedule
 from autodiff.compiler.program import Program
 from autodiff.compiler.recycling import RESULT
-from autodiff.compiler.scheduling import Parallel, Step, kernels_of, schedule
-from autodiff.compiler.threads import thread_count
 from autodiff.core.blocks import block, finishing
 from autodiff.core.spaces import Array
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler import recycling
-from autodiff.compiler.interpreter import interpreter
 from autodiff.compiler.linking import Linked, Stretch
 from autodiff.compiler.lowering import Lowered
+from autodiff.compiler.native.interpreter import interpreter
+from autodiff.compiler.native.threads import start_workers
 from autodiff.compiler.operations import Call, Ref
 from autodiff.compiler.program import GuardFailed, Value
-from autodiff.compiler.threads import start_workers
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.products import matmul
 

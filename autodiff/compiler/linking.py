@@ -7,14 +7,22 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.compiler.buffers import reuse_buffers
-from autodiff.compiler.interpreter import ABSENT, DTYPE_SHIFT, LAUNCH, MODE_CODES, OPCODES, ROW, interpreter
-from autodiff.compiler.kernels import address_of
 from autodiff.compiler.lowering import Lowered
-from autodiff.compiler.matrices import MATRIX_KERNEL, matrix_kernel_address
-from autodiff.compiler.nests import Launch
+from autodiff.compiler.native.interpreter import (
+    ABSENT,
+    DTYPE_SHIFT,
+    LAUNCH,
+    MODE_CODES,
+    OPCODES,
+    ROW,
+    interpreter,
+)
+from autodiff.compiler.native.kernels import address_of
+from autodiff.compiler.native.threads import job_header
 from autodiff.compiler.operations import STORED, Buffer, Call, Ref, Statement, arrange_loops
-from autodiff.compiler.scheduling import Parallel, Step
-from autodiff.compiler.threads import job_header
+from autodiff.compiler.planning.matrices import MATRIX_KERNEL, matrix_kernel_address
+from autodiff.compiler.planning.nests import Launch
+from autodiff.compiler.planning.scheduling import Parallel, Step
 
 _LARGEST_COPIED = 32 << 10  # bytes; larger inputs and outputs are used where they are
 _ABSOLUTE, _WORKSPACE = -2, -1
@@ -89,7 +97,7 @@ class Linked:
             self._addresses(rows, step.refs, tagged=True)
             rows.numbers(*[ABSENT] * (4 - len(step.refs)))
         elif isinstance(step, Launch):
-            from autodiff.compiler.codegen import compiled
+            from autodiff.compiler.native.codegen import compiled
 
             address = matrix_kernel_address() if step.kernel is MATRIX_KERNEL else compiled(step.kernel)[0]
             rows.numbers(LAUNCH, address, self._here(), len(step.rows), 0, 0, 0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.lane_functions import FUNCTIONS
+from autodiff.compiler.native.lane_functions import FUNCTIONS
 from autodiff.compiler.operations import MOST_AXES, STORED, Buffer, Call, Ref, Shape, Statement, dense_strides
 from autodiff.compiler.program import Instruction, Program, Value, guard
 from autodiff.core.primitive import REGISTRY, Primitive

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.scalar_tape import RECORD, ScalarTape
+from autodiff.compiler.eager.scalar_tape import RECORD, ScalarTape
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, Space
 from autodiff.primitives.batch import Batch

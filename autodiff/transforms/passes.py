@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from autodiff.compiler.backward import backward
-from autodiff.compiler.scalar_forward import ScalarForward
-from autodiff.compiler.scalar_tape import ScalarTape
+from autodiff.compiler.eager.backward import backward
+from autodiff.compiler.eager.scalar_forward import ScalarForward
+from autodiff.compiler.eager.scalar_tape import ScalarTape
 from autodiff.core.containers import LEAF, describe
 from autodiff.core.errors import IndependentOutputWarning, warn
 from autodiff.core.primitive import settle

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler import recycling
-from autodiff.compiler.backward import backward
-from autodiff.compiler.scalar_tape import Scalar, ScalarTape
+from autodiff.compiler.eager.backward import backward
+from autodiff.compiler.eager.scalar_tape import Scalar, ScalarTape
 from autodiff.core.snapshots import is_immutable, snapshot
 from autodiff.core.spaces import Array
 from autodiff.transforms.arguments import Function, name_of

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from autodiff.compiler.backward import backward
+from autodiff.compiler.eager.backward import backward
 from autodiff.core.blocks import Block, finishing, holder
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.node import Node

@@ -2,7 +2,7 @@
 
 from types import FrameType
 
-from autodiff.compiler.scalar_tape import ScalarTape
+from autodiff.compiler.eager.scalar_tape import ScalarTape
 from autodiff.core.blocks import GENERATORS, is_suspended
 from autodiff.core.node import Node, layers
 from autodiff.core.progenitor import PAUSED

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from unittest import mock
 
-from autodiff.compiler import cache
-from autodiff.compiler.kernels import compile_kernel
+from autodiff.compiler.native import cache
+from autodiff.compiler.native.kernels import compile_kernel
 
 SOURCE = "def kernel(x):\n    return 3.0 * x + 1.0\n"
 
@@ -25,8 +25,8 @@ def test_a_full_disk_costs_only_the_cache(tmp_path, monkeypatch):
 
 def test_processes_that_share_a_folder_see_whole_entries(tmp_path):
     script = f"""
-from autodiff.compiler import cache
-from autodiff.compiler.kernels import compile_kernel
+from autodiff.compiler.native import cache
+from autodiff.compiler.native.kernels import compile_kernel
 for turn in range(200):
     cache.save("contested", bytes([turn]) * 50_000)
     found = cache.load("contested")

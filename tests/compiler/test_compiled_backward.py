@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from autodiff.compiler import backward
-from autodiff.compiler.compiled_backward import CompiledBackward
+from autodiff.compiler.eager import backward
+from autodiff.compiler.eager.compiled_backward import CompiledBackward
 from tests.engines import compiled_backward
 
 X = np.array([[0.5, 1.5, -2.0], [3.0, -0.25, 1.0], [0.75, 2.0, 4.0]])

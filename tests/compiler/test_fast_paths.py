@@ -7,10 +7,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from numpy.testing import assert_allclose, assert_array_equal
 
-from autodiff.compiler.scalar_forward import ScalarForward
-from autodiff.compiler.scalar_ops import OPERATIONS
-from autodiff.compiler.scalar_tape import ScalarTape
-from autodiff.compiler.sweep import NativeBackward
+from autodiff.compiler.eager.scalar_forward import ScalarForward
+from autodiff.compiler.eager.scalar_ops import OPERATIONS
+from autodiff.compiler.eager.scalar_tape import ScalarTape
+from autodiff.compiler.eager.sweep import NativeBackward
 from autodiff.core.backward import Backward
 from autodiff.core.forward import Forward
 from autodiff.core.primitive import settle

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import autodiff as ad
 from autodiff.compiler.operations import Ref, Statement
-from autodiff.compiler.splitting import split_nest
+from autodiff.compiler.planning.splitting import split_nest
 from tests.engines import native_sweep, second_tier
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from autodiff.compiler import cache
-from autodiff.compiler.kernels import compile_kernel
+from autodiff.compiler.native import cache
+from autodiff.compiler.native.kernels import compile_kernel
 
 SOURCE, SIGNATURE = "def kernel(x):\n    return 3.0 / x", "float64(float64)"
 CHAIN = """
@@ -60,7 +60,8 @@ def test_a_million_steps_need_no_recursion():
 
 
 def test_a_kernel_with_numba_disabled_is_plain_python(folder):
-    code = f"from autodiff.compiler.kernels import *; print(compile_kernel({SOURCE!r}, {SIGNATURE!r})(2.0))"
+    call = f"compile_kernel({SOURCE!r}, {SIGNATURE!r})(2.0)"
+    code = f"from autodiff.compiler.native.kernels import *; print({call})"
     assert run(code, NUMBA_DISABLE_JIT="1") == "1.5"
     assert not folder.exists()
 
@@ -69,7 +70,7 @@ def test_a_new_process_loads_a_kernel_without_compiling(folder):
     compile_kernel(SOURCE, SIGNATURE)
     code = f"""
 from numba.core import compiler
-from autodiff.compiler.kernels import compile_kernel
+from autodiff.compiler.native.kernels import compile_kernel
 compiler.compile_extra = None
 kernel = compile_kernel({SOURCE!r}, {SIGNATURE!r})
 print(kernel(2.0), kernel(0.0))

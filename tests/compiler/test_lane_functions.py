@@ -15,8 +15,8 @@ import pytest
 from llvmlite import ir
 from numpy.testing import assert_allclose, assert_array_equal
 
-from autodiff.compiler.lane_functions import COSTLY, FUNCTIONS
-from autodiff.compiler.lanes import WORD, load, loop, store, word
+from autodiff.compiler.native.lane_functions import COSTLY, FUNCTIONS
+from autodiff.compiler.native.lanes import WORD, load, loop, store, word
 
 WIDTHS = (1, 8)
 REAL = np.dtype(float)
@@ -171,5 +171,5 @@ def test_every_costly_function_exists_and_is_checked_against_mpmath():
 
 
 def test_the_table_is_imported_without_llvmlite():
-    script = "import sys, autodiff.compiler.lane_functions; sys.exit('llvmlite' in sys.modules)"
+    script = "import sys, autodiff.compiler.native.lane_functions; sys.exit('llvmlite' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

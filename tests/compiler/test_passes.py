@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from autodiff.compiler.buffers import reuse_buffers
-from autodiff.compiler.fusion import fuse
 from autodiff.compiler.linking import Linked
 from autodiff.compiler.lowering import lower
-from autodiff.compiler.nests import describe, describe_loop, temporaries
 from autodiff.compiler.operations import Buffer, Call
 from autodiff.compiler.passes import fold_constants, remove_dead_code, share_common_subexpressions, simplify
+from autodiff.compiler.planning.fusion import fuse
+from autodiff.compiler.planning.nests import describe, describe_loop, temporaries
+from autodiff.compiler.planning.rolling import Loop, roll_loops
 from autodiff.compiler.program import Instruction, Program, Value
-from autodiff.compiler.rolling import Loop, roll_loops
 from autodiff.compiler.tracing import Trace
 from autodiff.core.primitive import Primitive, settle
 from autodiff.primitives.elementwise import add, exp

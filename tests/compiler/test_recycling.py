@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
-from autodiff.compiler import large_operations, recycling
+from autodiff.compiler import recycling
+from autodiff.compiler.eager import large_operations
 
 FLOAT = np.dtype(float)
 

@@ -11,10 +11,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from autodiff.compiler import executable, scheduling, tiling
-from autodiff.compiler.groups import Group
-from autodiff.compiler.overwriting import Overwrites
-from autodiff.compiler.rolling import Loop
+from autodiff.compiler import executable
+from autodiff.compiler.planning import scheduling, tiling
+from autodiff.compiler.planning.groups import Group
+from autodiff.compiler.planning.overwriting import Overwrites
+from autodiff.compiler.planning.rolling import Loop
 from tests.engines import second_tier
 
 STEPS = [

@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from autodiff.compiler import executable, scheduling
-from autodiff.compiler.rolling import Loop
+from autodiff.compiler import executable
+from autodiff.compiler.planning import scheduling
+from autodiff.compiler.planning.rolling import Loop
 from tests.compiler.test_tiling import as_statements
 from tests.engines import second_tier
 

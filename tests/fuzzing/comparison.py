@@ -12,7 +12,8 @@ from unittest import mock
 import numpy as np
 
 import autodiff as ad
-from autodiff.compiler import backward, executable
+from autodiff.compiler import executable
+from autodiff.compiler.eager import backward
 from autodiff.core.errors import LostDerivativeError
 from autodiff.primitives.batch import BatchingError
 from autodiff.transforms.jit.function import Jitted

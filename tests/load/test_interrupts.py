@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from autodiff.compiler import cache
+from autodiff.compiler.native import cache
 from tests.engines import compiled_backward, second_tier
 from tests.load.faults import Injected, strike
 from tests.load.workloads import WORKLOADS, assert_at_rest, check, points, slope, wave

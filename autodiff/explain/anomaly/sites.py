@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from autodiff.compiler.scalar_tape import ScalarTape
+from autodiff.compiler.eager.scalar_tape import ScalarTape
 from autodiff.core.backward import Backward
 from autodiff.core.forward import Forward
 from autodiff.core.node import Node

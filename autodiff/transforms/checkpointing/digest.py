@@ -9,7 +9,7 @@ from zlib import crc32
 
 import numpy as np
 
-from autodiff.compiler.scalar_tape import READ
+from autodiff.compiler.eager.scalar_tape import READ
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.snapshots import Snapshots

@@ -6,8 +6,8 @@ from threading import get_ident
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from autodiff.compiler.backward import backward
-from autodiff.compiler.scalar_tape import ScalarTape
+from autodiff.compiler.eager.backward import backward
+from autodiff.compiler.eager.scalar_tape import ScalarTape
 from autodiff.core.errors import user_line
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import PAUSED, Progenitor, active, paused

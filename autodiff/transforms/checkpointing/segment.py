@@ -10,7 +10,7 @@ from math import floor
 from threading import get_ident
 from typing import Any, NamedTuple
 
-from autodiff.compiler.scalar_tape import ScalarTape
+from autodiff.compiler.eager.scalar_tape import ScalarTape
 from autodiff.core.blocks import block, finishing, setting
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers

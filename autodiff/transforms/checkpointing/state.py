@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.scalar_tape import ScalarTape
+from autodiff.compiler.eager.scalar_tape import ScalarTape
 from autodiff.core.containers import flatten
 from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer, settle

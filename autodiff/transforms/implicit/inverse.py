@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from autodiff.compiler.backward import backward
-from autodiff.compiler.scalar_tape import ScalarTape
+from autodiff.compiler.eager.backward import backward
+from autodiff.compiler.eager.scalar_tape import ScalarTape
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.implicit.equations import Equations

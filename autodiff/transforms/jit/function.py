@@ -12,7 +12,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from autodiff.compiler.floating_errors import floating_errors_raise
-from autodiff.compiler.kernels import numba_enabled
+from autodiff.compiler.native.kernels import numba_enabled
 from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import space_of
@@ -141,7 +141,7 @@ class Jitted:
         self, signature: Signature, entry: Entry | None, is_followed: bool, debt: float, cause: str
     ) -> Any:
         from autodiff.compiler.captures import Captures
-        from autodiff.compiler.interpreter import interpreter
+        from autodiff.compiler.native.interpreter import interpreter
         from autodiff.transforms.jit.recording import Path
 
         interpreter()  # loading it is no cost of this function's

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from autodiff.compiler.kernels import compile_kernel
+from autodiff.compiler.native.kernels import compile_kernel
 
 _SHORT = 300_000  # so many steps take less time in Python than importing numba does
 

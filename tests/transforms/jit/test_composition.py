@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from autodiff.compiler.scalar_tape import ScalarTape
+from autodiff.compiler.eager.scalar_tape import ScalarTape
 from tests.transforms.jit.comparison import agree, arrays, assert_compiled, assert_same
 
 V = np.array([1.0, -2.0, 0.5])

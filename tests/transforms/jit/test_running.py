@@ -14,7 +14,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from autodiff.compiler import codegen, executable
+from autodiff.compiler import executable
+from autodiff.compiler.native import codegen
 from autodiff.transforms.jit import function, policy
 from tests.transforms.jit.comparison import agree, arrays, assert_compiled, recordings
 

@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.exclusion import compiling
-from autodiff.compiler.kernels import compile_kernel, fingerprint
-from autodiff.compiler.lane_functions import FUNCTIONS
+from autodiff.compiler.native.exclusion import compiling
+from autodiff.compiler.native.kernels import compile_kernel, fingerprint
+from autodiff.compiler.native.lane_functions import FUNCTIONS
 from autodiff.compiler.operations import MODES, STORED
 
 ROW, LAUNCH, DTYPE_SHIFT = 7, -1, 56
@@ -131,8 +131,8 @@ def _intrinsics() -> dict[str, Any]:
     from numba import types
     from numba.core import cgutils
 
-    from autodiff.compiler import intrinsics
-    from autodiff.compiler.lanes import DOUBLE, WORD, Cell, Lanes, load, loop, store, word
+    from autodiff.compiler.native import intrinsics
+    from autodiff.compiler.native.lanes import DOUBLE, WORD, Cell, Lanes, load, loop, store, word
 
     real, whole, float64, found = types.float64, types.int64, np.dtype(float), dict(intrinsics.MEMORY)
 

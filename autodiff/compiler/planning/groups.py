@@ -1,4 +1,4 @@
-"""Finding the statements that can take a few rows at a time. See `autodiff.compiler.tiling`.
+"""Finding the statements that can take a few rows at a time. See `autodiff.compiler.planning.tiling`.
 
 Fusion joins statements of one shape. A group also joins those of different shapes with one long axis in
 common, such as a matrix product, a function of its result, and the transposed product.
@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
-from autodiff.compiler.fusion import fuse, is_fill
-from autodiff.compiler.lane_functions import IDENTITIES
+from autodiff.compiler.native.lane_functions import IDENTITIES
 from autodiff.compiler.operations import Buffer, Statement, arrange_loops
+from autodiff.compiler.planning.fusion import fuse, is_fill
 
 _SMALLEST, _FEWEST_ROWS = 1 << 14, 32  # elements of the largest statement, and the length of the long axis
 _SHORT = 12  # an inner loop up to this long wastes lanes, or spends its time on adding them up

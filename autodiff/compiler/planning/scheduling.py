@@ -6,17 +6,25 @@ from itertools import groupby
 from math import prod
 from typing import NamedTuple
 
-from autodiff.compiler.fusion import fuse
-from autodiff.compiler.groups import Group, find_groups
 from autodiff.compiler.lowering import Lowered
-from autodiff.compiler.matrices import take_over
-from autodiff.compiler.nests import Kernel, Launch, arranged, describe, describe_loop, temporaries, work
 from autodiff.compiler.operations import Buffer, Call, Statement
-from autodiff.compiler.overwriting import Overwrites
-from autodiff.compiler.rolling import Loop, roll_loops
-from autodiff.compiler.splitting import split_nest
-from autodiff.compiler.tiling import tile
-from autodiff.compiler.vectorizing import vectorize
+from autodiff.compiler.planning.fusion import fuse
+from autodiff.compiler.planning.groups import Group, find_groups
+from autodiff.compiler.planning.matrices import take_over
+from autodiff.compiler.planning.nests import (
+    Kernel,
+    Launch,
+    arranged,
+    describe,
+    describe_loop,
+    temporaries,
+    work,
+)
+from autodiff.compiler.planning.overwriting import Overwrites
+from autodiff.compiler.planning.rolling import Loop, roll_loops
+from autodiff.compiler.planning.splitting import split_nest
+from autodiff.compiler.planning.tiling import tile
+from autodiff.compiler.planning.vectorizing import vectorize
 
 _DISPATCH = 12  # what the interpreter spends on a statement before it starts, counted in additions
 _STREAM = 3  # and what it costs to read or write one element of a large array

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.operations import Buffer, Call, Ref, Statement
-from autodiff.compiler.rolling import Loop
+from autodiff.compiler.planning.rolling import Loop
 
 _FEWEST_TURNS = 32
 Turns = Sequence[Sequence[Statement]]

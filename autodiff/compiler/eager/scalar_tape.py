@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.large_operations import LARGE, compute_large
-from autodiff.compiler.scalar_ops import (
+from autodiff.compiler.eager.large_operations import LARGE, compute_large
+from autodiff.compiler.eager.scalar_ops import (
     FLOAT64,
     OPERATIONS,
     REALS,

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from autodiff.compiler import matrix_kernel
-from autodiff.compiler.matrix_kernel import (
+from autodiff.compiler.native import matrix_kernel
+from autodiff.compiler.native.matrix_kernel import (
     ASSIGN,
     CHECK,
     SCRATCH,
@@ -19,8 +19,8 @@ from autodiff.compiler.matrix_kernel import (
     block_shape,
     is_middle_sized,
 )
-from autodiff.compiler.nests import Kernel, Launch, describe
 from autodiff.compiler.operations import Buffer, Call, Ref, Statement
+from autodiff.compiler.planning.nests import Kernel, Launch, describe
 from autodiff.primitives.linalg import solve_triangular
 from autodiff.primitives.products import matmul
 

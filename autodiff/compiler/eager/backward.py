@@ -6,10 +6,10 @@ from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from autodiff.compiler.kernels import compiles_unasked
-from autodiff.compiler.scalar_tape import RECORD, ScalarTape
-from autodiff.compiler.sweep import Seeds, sweep_or_walk
-from autodiff.compiler.trial import RUNS, Trial
+from autodiff.compiler.eager.scalar_tape import RECORD, ScalarTape
+from autodiff.compiler.eager.sweep import Seeds, sweep_or_walk
+from autodiff.compiler.eager.trial import RUNS, Trial
+from autodiff.compiler.native.kernels import compiles_unasked
 from autodiff.core.backward import Backward
 from autodiff.core.node import Node
 from autodiff.core.progenitor import PAUSED, active
@@ -17,7 +17,7 @@ from autodiff.core.spaces import Array
 from autodiff.primitives.batch import Batch
 
 if TYPE_CHECKING:
-    from autodiff.compiler.compiled_backward import CompiledBackward
+    from autodiff.compiler.eager.compiled_backward import CompiledBackward
 
 _MOST_OUTLINES, _MOST_ENTRIES = 32, 100_000
 # Compiling starts once tapes of one outline have taken this many seconds, counting each tape for no
@@ -95,7 +95,7 @@ def _remember(outline: tuple) -> _History:
 def _compile(history: _History, tape: ScalarTape, seeds: Seeds, sources: Sequence[int]) -> None:
     global _compiler_is_loaded
     if compiles_unasked():
-        from autodiff.compiler.compiled_backward import CompiledBackward, can_compile
+        from autodiff.compiler.eager.compiled_backward import CompiledBackward, can_compile
 
         if can_compile(tape):
             history.compiled_pass, _compiler_is_loaded = CompiledBackward(tape, seeds, sources), True

@@ -15,7 +15,7 @@ from functools import cache
 
 import numpy as np
 
-from autodiff.compiler.kernels import address_of, compile_kernel, fingerprint
+from autodiff.compiler.native.kernels import address_of, compile_kernel, fingerprint
 
 _MOST_WORKERS, _MAILBOX = 63, 16  # the words of a mailbox, which keep it off its neighbours' cache lines
 _TURNS_AWAKE = 400  # of yielding the core, about a quarter of a millisecond
@@ -147,6 +147,6 @@ if hasattr(os, "register_at_fork"):
 
 @cache
 def _kernel() -> Callable[[int, int], int]:
-    from autodiff.compiler.intrinsics import MEMORY
+    from autodiff.compiler.native.intrinsics import MEMORY
 
     return compile_kernel(_SOURCE, "int64(int64, int64)", MEMORY, fingerprint())

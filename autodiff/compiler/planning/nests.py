@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.fusion import fuse
-from autodiff.compiler.lane_functions import COSTLY
+from autodiff.compiler.native.lane_functions import COSTLY
 from autodiff.compiler.operations import Buffer, Ref, Shape, Statement, arrange_loops
+from autodiff.compiler.planning.fusion import fuse
 
 
 class Access(NamedTuple):

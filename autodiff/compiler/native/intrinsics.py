@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from autodiff.compiler.lanes import WORD, Lanes, load, store, word
+from autodiff.compiler.native.lanes import WORD, Lanes, load, store, word
 
 real, whole, _FLOAT64 = types.float64, types.int64, np.dtype(float)
 

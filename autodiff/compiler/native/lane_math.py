@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-Lanes = Any  # `autodiff.compiler.lanes.Lanes`, which would import llvmlite
+Lanes = Any  # `autodiff.compiler.native.lanes.Lanes`, which would import llvmlite
 
 # fmt: off
 _COSH = (  # (cosh r - 1) / r², for |r| ≤ ln(2) / 2

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.lane_functions import IDENTITIES
-from autodiff.compiler.layouts import compact
+from autodiff.compiler.native.lane_functions import IDENTITIES
 from autodiff.compiler.operations import Buffer, Ref, Statement
+from autodiff.compiler.planning.layouts import compact
 
 
 class Split(NamedTuple):

@@ -7,8 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.scalar_code import statements
-from autodiff.compiler.scalar_ops import REALS, Method, RealNode, attach_operators, flat_position, is_restated
+from autodiff.compiler.eager.scalar_code import statements
+from autodiff.compiler.eager.scalar_ops import (
+    REALS,
+    Method,
+    RealNode,
+    attach_operators,
+    flat_position,
+    is_restated,
+)
 from autodiff.core.forward import Forward
 from autodiff.core.node import Node
 from autodiff.core.semantics import may_differ

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.eager.scalar_tape import ScalarTape
+from autodiff.compiler.eager.sweep import Seeds
 from autodiff.compiler.executable import Executable, is_fortran
 from autodiff.compiler.program import GuardFailed
-from autodiff.compiler.scalar_tape import ScalarTape
-from autodiff.compiler.sweep import Seeds
 from autodiff.compiler.tracing import Trace
 from autodiff.core.backward import Backward
 from autodiff.core.node import Node

@@ -1,4 +1,4 @@
-"""The one kernel for work on matrices. See `autodiff.compiler.matrices` for when it is used.
+"""The one kernel for work on matrices. See `autodiff.compiler.planning.matrices` for when it is used.
 
 As in Goto's method, the factors are packed into panels, and a block of the result stays in registers.
 """
@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.exclusion import compiling
-from autodiff.compiler.kernels import address_of, compile_kernel, fingerprint
+from autodiff.compiler.native.exclusion import compiling
+from autodiff.compiler.native.kernels import address_of, compile_kernel, fingerprint
 
 ASSIGN, SUBTRACT, SUBSTITUTE, CHECK = range(4)
 """Its tasks: ``c = a @ b``, ``c -= a @ b``, ``c = solve(tril(a), c)``, and to fail if that is singular."""
@@ -100,8 +100,8 @@ def compiled(shape: tuple[int, int, int]) -> tuple[int, Callable[..., int]]:
     """The address of the kernel, and its owner."""
     from numba import types
 
-    from autodiff.compiler.intrinsics import MEMORY, define
-    from autodiff.compiler.lanes import Cell, Lanes, join, load, loop, store, word
+    from autodiff.compiler.native.intrinsics import MEMORY, define
+    from autodiff.compiler.native.lanes import Cell, Lanes, join, load, loop, store, word
 
     (rows, vectors, lanes), real, names = shape, np.dtype(float), dict(MEMORY)
     columns = vectors * lanes

@@ -9,10 +9,10 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from autodiff.compiler.kernels import address_of, compile_kernel, fingerprint
-from autodiff.compiler.lane_functions import COMBINERS, FUNCTIONS, IDENTITIES
-from autodiff.compiler.lanes import Cell, Lanes, load, load_word, loop, store, word
-from autodiff.compiler.nests import Access, Carried, Kernel, Nest
+from autodiff.compiler.native.kernels import address_of, compile_kernel, fingerprint
+from autodiff.compiler.native.lane_functions import COMBINERS, FUNCTIONS, IDENTITIES
+from autodiff.compiler.native.lanes import Cell, Lanes, load, load_word, loop, store, word
+from autodiff.compiler.planning.nests import Access, Carried, Kernel, Nest
 
 _WIDTH, _WIDEST = 8, 16
 _SOURCE = "def kernel(table, rows):\n    return body(table, rows)\n"

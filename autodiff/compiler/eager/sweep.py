@@ -6,10 +6,10 @@ from textwrap import indent
 
 import numpy as np
 
-from autodiff.compiler.kernels import compile_kernel, numba_enabled
-from autodiff.compiler.scalar_code import statements
-from autodiff.compiler.scalar_ops import FLOAT64, OPERATIONS
-from autodiff.compiler.scalar_tape import READ, RECORD, UNTRACKED, ScalarTape
+from autodiff.compiler.eager.scalar_code import statements
+from autodiff.compiler.eager.scalar_ops import FLOAT64, OPERATIONS
+from autodiff.compiler.eager.scalar_tape import READ, RECORD, UNTRACKED, ScalarTape
+from autodiff.compiler.native.kernels import compile_kernel, numba_enabled
 from autodiff.core.backward import Backward, Update
 from autodiff.core.node import primal
 from autodiff.core.primitive import settle

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.exclusion import compiling
+from autodiff.compiler.native.exclusion import compiling
 
 
 def numba_enabled() -> bool:
@@ -30,12 +30,11 @@ def fingerprint() -> str:
     """A digest of the modules that emit machine code, whose changes a kernel's own text would not show."""
     import hashlib
 
-    names = (
-        "codegen interpreter intrinsics lane_functions lane_math lanes matrix_kernel nests operations".split()
-    )
+    emitters = "codegen interpreter intrinsics lane_functions lane_math lanes matrix_kernel".split()
+    names = [*[("native", name) for name in emitters], ("planning", "nests"), ("operations",)]
     loader: Any = __spec__.loader
-    folder = os.path.dirname(__file__)
-    paths = [os.path.join(folder, f"{name}.py") for name in names]
+    folder = os.path.dirname(os.path.dirname(__file__))
+    paths = [os.path.join(folder, *name) + ".py" for name in names]
     return hashlib.sha256(b"".join(loader.get_data(p) for p in paths if os.path.exists(p))).hexdigest()
 
 
@@ -101,7 +100,7 @@ def _store(dispatcher: Any, key: str) -> None:
     with suppress(Exception):
         from numba.core.serialize import dumps
 
-        from autodiff.compiler import cache
+        from autodiff.compiler.native import cache
 
         (result,) = dispatcher.overloads.values()
         if not result.library.has_dynamic_globals:
@@ -111,7 +110,7 @@ def _store(dispatcher: Any, key: str) -> None:
 def _restore(dispatcher: Any, key: str) -> bool:
     import pickle
 
-    from autodiff.compiler import cache
+    from autodiff.compiler.native import cache
 
     payload = cache.load(key)
     if payload is None:

@@ -10,10 +10,10 @@ from itertools import pairwise
 from math import log, prod
 from typing import NamedTuple
 
-from autodiff.compiler.groups import Group
-from autodiff.compiler.layouts import compact, long_axis_last, turned, turned_over
 from autodiff.compiler.operations import Buffer, Ref, Statement
-from autodiff.compiler.splitting import partial_result
+from autodiff.compiler.planning.groups import Group
+from autodiff.compiler.planning.layouts import compact, long_axis_last, turned, turned_over
+from autodiff.compiler.planning.splitting import partial_result
 
 _TILE = 6144  # elements of the largest statement in one tile
 _LEAST_TURNED = 64  # rows of a tile, where the vectors run along them

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from autodiff.compiler.eager.trial import Trial
 from autodiff.compiler.floating_errors import floating_errors_raise
-from autodiff.compiler.kernels import compiles_unasked
-from autodiff.compiler.lane_functions import COSTLY, FUNCTIONS
-from autodiff.compiler.matrix_kernel import is_middle_sized
+from autodiff.compiler.native.kernels import compiles_unasked
+from autodiff.compiler.native.lane_functions import COSTLY, FUNCTIONS
+from autodiff.compiler.native.matrix_kernel import is_middle_sized
 from autodiff.compiler.recycling import TEMPORARY
-from autodiff.compiler.trial import Trial
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import Progenitor, isolated
 from autodiff.core.spaces import Array

@@ -7,8 +7,8 @@ special value, and to a few units in the last place elsewhere.
 import math
 from collections.abc import Callable
 
-from autodiff.compiler import lane_math
-from autodiff.compiler.lane_math import Lanes
+from autodiff.compiler.native import lane_math
+from autodiff.compiler.native.lane_math import Lanes
 
 
 def _chain(a: Lanes, b: Lanes) -> Lanes:

@@ -1,0 +1,1 @@
+"""Speed without `jit`: packed scalars, the native sweep, and kernels for what keeps coming back."""

@@ -1,0 +1,1 @@
+"""The second tier's passes, from statements to descriptions of kernels. Start at `scheduling`."""
