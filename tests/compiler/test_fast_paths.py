@@ -49,9 +49,12 @@ def test_backward_passes_on_random_programs(special):
     @given(programs(special))
     def agree(program):
         f, args = program.function(), program.arguments()
-        expected = reverse(f, args)
-        assert_array_equal(expected[0], f(*program.arguments()))
-        assert_agree(reverse(f, args, ScalarTape), expected)
+        expected, packed, plain = reverse(f, args), reverse(f, args, ScalarTape), f(*program.arguments())
+        assert_array_equal(packed[0], plain)
+        # The reference has only `np.power`, which with AVX-512 rounds otherwise than `**` of NumPy's scalars.
+        if "**" not in program.source:
+            assert_array_equal(expected[0], plain)
+        assert_agree(packed, expected)
         assert_agree(reverse(f, args, ScalarTape, NativeBackward), expected)
 
     agree()
