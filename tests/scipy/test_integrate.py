@@ -320,6 +320,32 @@ def test_switches(mode):
     assert_allclose(slope(lambda y, t, p: np.where(t > p, t - p, 0.0)), -1.5, 1e-5)
 
 
+JUMPS = {
+    "remainder": lambda y, t, p: t % p,
+    "fmod": lambda y, t, p: np.fmod(t, p),
+    "heaviside": lambda y, t, p: np.heaviside(t - p, 1.0),
+    "copysign": lambda y, t, p: np.copysign(1.0, t - p),
+    "angle": lambda y, t, p: np.angle(np.exp(1j * np.pi * t / p)),
+    "late": lambda y, t, p: 1.0 + (0.51 < t < 0.7 and y[0] > 1.1 + p),
+    "compiled": ad.jit(lambda y, t, p: np.where(t < p, 1.0, 0.0) * y),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", JUMPS)
+def test_a_jump_that_moves_is_found_however_it_is_written(name, mode):
+    with pytest.raises(ValueError, match=r"jumps at t = 0\.[56]"):
+        ad.jacobian(lambda p: odeint(JUMPS[name], 1.0, [0, 2], (p,), hmax=0.05)[-1, 0], mode=mode)(0.5)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_wrapped_phase_is_no_jump_in_a_periodic_rate(mode):
+    def final(w):
+        return odeint(lambda y, t: np.cos(w * t % (2 * np.pi)), 0.0, [0, 2], **TIGHT)[-1, 0]  # sin(2 w) / w
+
+    assert_allclose(ad.jacobian(final, mode=mode)(5.0), 2 * np.cos(10) / 5 - np.sin(10) / 25, 1e-6)
+
+
 def test_check_grads_passes():
     report = ad.check_grads(
         lambda k: by_solve_ivp(lambda t, y: -k * y * y, [1.0], [0, 1])[-1, 0], 0.5, order=1

@@ -136,9 +136,9 @@ def cotangents(
     if not np.isfinite(jumps).all():
         a, m = a + np.nan, m + np.nan
     elif last:
-        refuse_jumps(system, y0, grid[: last + 1], params, wanted)
         settings = system.settings.over(grid)
         adjoint.path = trajectory(lambda t, y: system.rate(t, y, *params), y0, t0, grid[last], settings)
+        refuse_jumps(system, adjoint.path, params, wanted)
         rough = replace(settings, critical=np.append(settings.critical, _rough_times(adjoint.path.ts)))
         # The larger a parameter, the smaller the derivative that still matters.
         sizes = [np.ones(len(y0)), *[np.maximum(1.0, abs(_reals(param))) for param in adjoint.chosen]]

@@ -17,7 +17,7 @@ from autodiff.primitives.inner_passes import pullback, push
 from autodiff.primitives.kinds import chain, or_zeros
 from autodiff.primitives.shapes import stack
 from autodiff.scipy.integrate.adjoint import cotangents
-from autodiff.scipy.integrate.solvers import distinct_times, states_at
+from autodiff.scipy.integrate.solvers import distinct_times, states_at, trajectory
 from autodiff.scipy.integrate.switches import refuse_jumps
 from autodiff.scipy.integrate.systems import System, TangentSystem, UserSystem
 
@@ -40,8 +40,12 @@ def _solve(y0: Array, t0: Array, times: Array, *params: Array, system: TangentSy
     if len(grid) == 1:
         return y0[None][places]
     system.check_unchanged()
+    base, start, own = system.base, y0[: len(y0) // 2], params[: len(system.moving)]
     with isolated(), np.errstate(all="ignore"):
-        refuse_jumps(system.base, y0[: len(y0) // 2], grid, params[: len(system.moving)], system.moving)
+        path = trajectory(
+            lambda t, y: base.rate(t, y, *own), start, grid[0], grid[-1], base.settings.over(grid)
+        )
+        refuse_jumps(base, path, own, system.moving)
         return states_at(lambda t, y: system.rate(t, y, *params), y0, grid, system.settings.over(grid))[
             places
         ]

@@ -4,7 +4,7 @@ Under ``dose if t < stop else 0``, the solution depends on `stop`, but the rate'
 wherever it exists. The linearised equation would give zero, in silence.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -17,10 +17,18 @@ from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import Progenitor
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.kinds import Elementwise
-from autodiff.scipy.integrate.solvers import trajectory
 from autodiff.scipy.integrate.systems import System
 
 _NEGLIGIBLE = 1e-4  # a jump, relative to the largest that its component of the rate gets
+
+_PIECES: dict[Callable[..., Any], Callable[..., np.ndarray]] = {
+    np.remainder: lambda out, x, y: np.rint((x - out) / y),
+    np.fmod: lambda out, x, y: np.rint((x - out) / y),
+    np.heaviside: lambda out, x, at_zero: np.sign(x),
+    np.copysign: lambda out, x, y: np.signbit(y),
+    np.arctan2: lambda out, y, x: np.signbit(y),
+}
+"""For the functions that have both slopes and jumps, the continuous piece on which a call lies."""
 
 
 @cache
@@ -29,7 +37,7 @@ def _is_step(primitive: Elementwise) -> bool:
 
 
 class _Watcher(Progenitor):
-    """Lists the decisions that are made from its Nodes: comparisons, signs and roundings."""
+    """Lists the decisions that are made from its Nodes: comparisons, signs, roundings and pieces."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -39,13 +47,16 @@ class _Watcher(Progenitor):
         return Node(value, self, True, space_of(value)) if space_of(value).inexact else value
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
-        out = primitive(*self.unwrap(args)[0], **options)
+        values = self.unwrap(args)[0]
+        out = primitive(*values, **options)
         if type(out) is tuple:
             return tuple(map(self.follow, out))
         is_step = isinstance(primitive, Elementwise) and _is_step(primitive)
         if is_step or not primitive.differentiable or not space_of(out).inexact:
             self.decisions.append(np.array(out))
             return out
+        if isinstance(primitive, Elementwise) and primitive.function in _PIECES:
+            self.decisions.append(_PIECES[primitive.function](out, *values))
         return self.follow(out)
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
@@ -63,20 +74,14 @@ class _Sample(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def refuse_jumps(
-    system: System, y0: np.ndarray, grid: np.ndarray, params: Sequence[Array], moving: Sequence[bool]
-) -> None:
-    """Raise if the rate jumps along the solution, where a decision from the state or a moving value flips."""
+def refuse_jumps(system: System, path: Any, params: Sequence[Array], moving: Sequence[bool]) -> None:
+    """Raise if the rate jumps along a solution, where a decision from the state or a moving value flips."""
 
     def sample(t: float, y: np.ndarray) -> _Sample:
         with _Watcher() as watcher:
             followed = [watcher.follow(x) if moves else x for x, moves in zip(params, moving, strict=True)]
             return _Sample(t, primal(system.rate(t, watcher.follow(y.copy()), *followed)), watcher.decisions)
 
-    if not any(sample(t, y0).decisions for t in np.linspace(grid[0], grid[-1], 9)):
-        return
-    settings = system.settings.over(grid)
-    path = trajectory(lambda t, y: system.rate(t, y, *params), y0, grid[0], grid[-1], settings)
     samples = [sample(t, path(t)) for t in path.ts[1:]]  # a start exactly on a switch crosses nothing
     sizes = np.max([abs(each.rate) for each in samples], axis=0)
     negligible = _NEGLIGIBLE * sizes + 1e-10 * sizes.max() + np.finfo(float).tiny
