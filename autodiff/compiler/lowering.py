@@ -24,6 +24,8 @@ _REDUCTIONS = {
     reductions.max_: ("max", -np.inf),
     reductions.min_: ("min", np.inf),
 }
+# The second tier may take these over, and then needs even their constants in buffers.
+_ON_MATRICES = (products.matmul, linalg.solve_triangular, linalg.solve, linalg.inv, linalg.cholesky)
 _BEYOND_THE_CACHE = 1 << 22  # elements
 _SMALL_PRODUCT = 16384  # multiplications; a call to BLAS pays only above this
 
@@ -86,16 +88,14 @@ class _Lowering:
             if value.uniform is not None:
                 self.refs[value] = self.number(value.uniform, space.dtype).broadcast(space.shape)
             else:
-                data = np.require(value.constant, requirements=("C", "A"))
-                buffer = Buffer(space.dtype, space.size, data)
-                self.refs[value] = Ref(buffer, 0, space.shape, dense_strides(space.shape))
+                self.refs[value] = Ref.of(np.require(value.constant, requirements=("C", "A")))
         return self.refs[value]
 
     def number(self, number: Any, dtype: np.dtype = _FLOAT64) -> Ref:
         data = np.array(number, dtype)
         key = (dtype, data.tobytes())
         if key not in self.numbers:
-            self.numbers[key] = Ref(Buffer(dtype, 1, data), 0, (), ())
+            self.numbers[key] = Ref.of(data)
         return self.numbers[key]
 
     def is_own(self, ref: Ref) -> bool:
@@ -106,14 +106,8 @@ class _Lowering:
         return whole and ref.buffer.data is None and ref.buffer not in self.fixed
 
     def emit(self, name: str, target: Ref, *sources: Ref, mode: str = "=") -> Ref:
-        shape, refs = target.shape, (target, *sources)
-        if shape or any(source.shape for source in sources):
-            if 0 in shape:
-                return target
-            axes = [axis for axis, length in enumerate(shape) if length != 1]
-            refs = tuple([ref.broadcast(shape) for ref in refs])
-            refs = refs if len(axes) == len(shape) else tuple([ref.select(axes) for ref in refs])
-        self.steps.append(Statement(name, mode, refs))
+        if 0 not in target.shape:
+            self.steps.append(Statement.of(name, target, *sources, mode=mode))
         return target
 
     def result(self, step: Instruction) -> Ref:
@@ -151,7 +145,7 @@ class _Lowering:
 
     def call(self, step: Instruction) -> None:
         target = self.writable(step) if step.primitive.in_place else None
-        takes_refs = step.primitive in (products.matmul, linalg.solve_triangular)  # see `matrices`
+        takes_refs = step.primitive in _ON_MATRICES
         operands = [
             self.ref(value) if takes_refs or value.constant is None else None for value in step.operands
         ]

@@ -44,6 +44,11 @@ class Ref(NamedTuple):
     def new(cls, shape: Shape, dtype: np.dtype) -> "Ref":
         return cls(Buffer(dtype, prod(shape)), 0, shape, dense_strides(shape))
 
+    @classmethod
+    def of(cls, data: np.ndarray) -> "Ref":
+        """The whole of a constant, which is aligned and in C order."""
+        return cls(Buffer(data.dtype, data.size, data), 0, data.shape, dense_strides(data.shape))
+
     @property
     def is_dense(self) -> bool:
         """Whether its elements lie one after another, in C order."""
@@ -102,6 +107,16 @@ class Statement(NamedTuple):
     name: str
     mode: str
     refs: tuple[Ref, ...]
+
+    @classmethod
+    def of(cls, name: str, target: Ref, *sources: Ref, mode: str = "=") -> "Statement":
+        """A statement on sources that broadcast to the target."""
+        shape, refs = target.shape, (target, *sources)
+        if shape or any(source.shape for source in sources):
+            axes = [axis for axis, length in enumerate(shape) if length != 1]
+            refs = tuple([ref.broadcast(shape) for ref in refs])
+            refs = refs if len(axes) == len(shape) else tuple([ref.select(axes) for ref in refs])
+        return cls(name, mode, refs)
 
     @property
     def shape(self) -> Shape:

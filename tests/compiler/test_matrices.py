@@ -53,6 +53,42 @@ def test_triangular_solves(block, n, columns, lower):
         compiled(a, b)
 
 
+@BLOCKS
+@pytest.mark.parametrize(("n", "columns"), [(1, 1), (2, 1), (5, 3), (16, 40), (17, 1), (50, 17), (150, 130)])
+def test_solves_inverses_and_cholesky_factors(block, n, columns):
+    rng = np.random.default_rng(n)
+    a, b = rng.normal(size=(n, n)), rng.normal(size=(n, columns))
+    a[0, 0] = n == 1  # so that it must exchange rows
+    s = a @ a.T + np.eye(n)
+    s[np.triu_indices(n, 1)] = np.nan
+
+    def f(a, s, v):
+        linalg = np.linalg
+        return linalg.solve(a, b), linalg.solve(a.T, v), linalg.inv(a[::-1]), linalg.cholesky(s)
+
+    for got, expected in zip(natively(f, block, a, s, b[:, 0].copy())[0], f(a, s, b[:, 0]), strict=True):
+        assert_allclose(got, expected, rtol=0, atol=1e-15 * np.linalg.cond(a) * abs(expected).max())
+
+
+@pytest.mark.parametrize("n", [3, 40])
+@pytest.mark.parametrize("function", [np.linalg.inv, np.linalg.cholesky])
+def test_numpy_judges_a_matrix_that_is_singular_or_not_finite(function, n):
+    def outcome(f, a):
+        try:
+            return f(a)
+        except np.linalg.LinAlgError:
+            return "refused"
+
+    rng = np.random.default_rng(n)
+    thin = [rng.integers(-9, 9, (n, 2)).astype(float) for _ in range(6)]
+    thin += [rng.normal(size=(n, n))[[*range(n - 1), 1]] for _ in range(6)]  # with a row twice
+    spoilt = [np.diag([1.0, bad, *[1.0] * (n - 2)]) for bad in (0.0, -1.0, np.nan, np.inf, 1e-320)]
+    for a in [*[b @ b.T for b in thin], *spoilt, np.ones((n, n))]:
+        compiled = natively(function, (6, 2, 4), np.eye(n))[1]
+        with np.errstate(all="ignore"):
+            assert_array_equal(outcome(compiled, a), outcome(function, a))
+
+
 @pytest.fixture
 def hot(monkeypatch):
     monkeypatch.setattr(large_operations, "_PATIENCE", -1)

@@ -1,8 +1,10 @@
 """Raising an exception at each point of a call in turn."""
 
 import dis
+import re
 import sys
 from functools import cache
+from linecache import getline
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,9 +26,10 @@ def _lock_releases(code):
     if not {"lock", "_starting", "_compiling"} & set(code.co_names):
         return ()
     steps = list(dis.get_instructions(code))
-    exits = [k for k, step in enumerate(steps) if step.opname == "BEFORE_WITH"]
     lines = {
-        steps[k].positions.lineno for k in exits if steps[k - 1].argval in ("lock", "_starting", "_compiling")
+        line
+        for line in {step.positions.lineno for step in steps} - {None}
+        if re.fullmatch(r"\s*with ([\w.]*\.lock|_starting|.*_compiling):\s*", getline(code.co_filename, line))
     }
     first = {line: min(s.offset for s in steps if s.positions.lineno == line) for line in lines}
     return {s.offset for s in steps if s.offset > first.get(s.positions.lineno, s.offset)}

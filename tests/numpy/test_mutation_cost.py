@@ -2,6 +2,7 @@
 
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -132,7 +133,9 @@ def assert_linear(loop, modes):
     values = [loop(x + h, 3) for h in (-0.01, 0, 0.01)]
     weights = [[-50, 0, 50], [1e4, -2e4, 1e4]][len(modes) - 1]
     assert_allclose(derivative(3), np.dot(weights, values), rtol=1e-3)
-    assert large_allocations(lambda: derivative(5)) == large_allocations(lambda: derivative(3)) > 0
+    # The fewer of two counts, since one of Python's own tables may happen to grow in either.
+    many, few = (min(large_allocations(partial(derivative, turns)) for _ in range(2)) for turns in (5, 3))
+    assert many == few > 0
 
 
 @pytest.mark.parametrize("modes", PASSES, ids=" over ".join)

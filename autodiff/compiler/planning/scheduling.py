@@ -70,8 +70,7 @@ def schedule(lowered: Lowered, threads: int) -> tuple[list[Step], dict[Buffer, B
             plan.append(_offer_loop(part, uses))
         else:
             overwrites.skip([part])
-            native = take_over(part, threads)
-            plan += [part] if native is None else [*native[0], *_together(native[1])]
+            plan += _offer_call(part, uses, threads)
     if 0 < len(plan) <= _FEW and all(type(item) is Statement for item in plan):
         whole = [step for item in items for step in _steps_of(item)]
         plan = [_Offer([describe_loop([whole], uses)], whole, _CALL * len(plan))]
@@ -135,6 +134,13 @@ def _choose(offers: Sequence[_Offer]) -> set[Kernel]:
             chosen.add(kernel)
             spent += _COST_OF_A_KERNEL + kernel.length
     return chosen
+
+
+def _offer_call(call: Call, uses: Counter[Buffer], threads: int) -> Sequence[Step | _Offer]:
+    steps: list[Step | _Offer] = []
+    for stage in take_over(call, threads) or ():
+        steps += _offer_nest([stage], uses, threads) if isinstance(stage, Statement) else _together(stage)
+    return steps or [call]
 
 
 def _offer_loop(loop: Loop, uses: Counter[Buffer]) -> _Offer:

@@ -78,7 +78,6 @@ def _with_partial_results(share: list[Statement], nest: Sequence[Statement], spl
 
 def partial_result(partial: Ref, total: Ref, mode: str) -> tuple[Statement, Statement]:
     """The statements that clear a share's part of a reduction, and that add it to the whole."""
-    identity = Ref(Buffer(np.dtype(float), 1, np.array(IDENTITIES[mode])), 0, (), ())
-    return Statement("copy", "=", (partial, identity.broadcast(total.shape))), Statement(
-        "copy", mode, (total, partial)
-    )
+    identity = Ref.of(np.array(IDENTITIES[mode], float))
+    clearing = Statement("copy", "=", (partial, identity.broadcast(total.shape)))
+    return clearing, Statement("copy", mode, (total, partial))
