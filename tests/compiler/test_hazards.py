@@ -1,5 +1,6 @@
 """Programs on which a pass is right only if it minds one fine point, held to plain NumPy."""
 
+import re
 from itertools import combinations
 
 import numpy as np
@@ -97,3 +98,24 @@ def test_shares_add_into_no_common_element_and_seams_do_the_rest(shift, threads)
 def test_in_the_sweep_a_zero_cotangent_beats_an_infinite_partial():
     with native_sweep(True):
         assert ad.grad(lambda x: np.sqrt(x) ** 4 + x)(0.0) == 1
+
+
+def test_the_pieces_between_calls_in_a_loop_share_kernels():
+    def f(x):
+        total = 0.0
+        for k in range(30):
+            y = np.sin(x) + k * x[::-1]
+            y[1:] += y[:-1]
+            x = np.cumsum(np.tanh(y)) / 8 + y[0] * 0.01
+            total = total + x @ y
+        return total
+
+    x = np.linspace(-1, 1, 5)
+    with second_tier():
+        compiled = ad.jit(ad.value_and_grad(f))
+        compiled(x + 1)
+        value, gradient = compiled(x)
+    assert_allclose(value, f(x), rtol=1e-12)
+    assert_allclose(gradient, [f(x + 1e-30j * unit).imag * 1e30 for unit in np.eye(5)], rtol=1e-10)
+    report = compiled.report()
+    assert "cumsum" in report and int(re.search(r"(\d+) statements on the interpreter", report)[1]) < 100

@@ -4,6 +4,7 @@ A Python loop leaves the same statements again and again, on different buffers. 
 turns, and native code reads the addresses for each turn from a table.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from math import prod
@@ -13,6 +14,7 @@ from autodiff.compiler.operations import Call, Statement
 
 _LONGEST_BODY, _FEWEST_TURNS, _PERIODS_TRIED = 800, 4, 24
 _LARGEST = 1 << 17  # elements; a statement this large gains more from threads than from rolling
+_LONGEST_PIECE, _LARGEST_IN_PIECE = 200, 4096  # beyond these, inner loops and tiles gain more
 
 
 class Loop(NamedTuple):
@@ -22,19 +24,38 @@ class Loop(NamedTuple):
 
 
 def roll_loops(steps: Sequence[Statement | Call]) -> list[Statement | Call | Loop]:
-    """The same steps, with each stretch that repeats made a Loop."""
+    """The same steps, with each stretch that repeats made a Loop.
+
+    A call in the body of a loop parts its turns. Its pieces become Loops of one turn, which share a kernel.
+    """
+    parts = groupby(steps, lambda s: type(s) is Statement and prod(s.shape) < _LARGEST)
+    stretches: list[tuple[bool, list]] = [(is_rollable, list(group)) for is_rollable, group in parts]
+    letters: dict[tuple, str] = {}
+    texts = [_spell(stretch, letters) if is_rollable else "" for is_rollable, stretch in stretches]
+    occurrences = Counter(texts)
     rolled: list[Statement | Call | Loop] = []
-    for is_rollable, group in groupby(steps, lambda s: type(s) is Statement and prod(s.shape) < _LARGEST):
-        stretch: list = list(group)
-        rolled += _roll_stretch(stretch) if is_rollable else stretch
+    for (is_rollable, stretch), text in zip(stretches, texts):
+        if not is_rollable:
+            rolled += stretch
+        elif occurrences[text] >= _FEWEST_TURNS and _is_piece(stretch):
+            rolled.append(Loop([stretch]))
+        else:
+            rolled += _roll_stretch(stretch, text)
     return rolled
 
 
-def _roll_stretch(statements: Sequence[Statement]) -> Iterator[Statement | Loop]:
-    # With a character for each kind of statement, finding repeats is a search in a string.
-    letters: dict[tuple, str] = {}
+def _spell(statements: Sequence[Statement], letters: dict[tuple, str]) -> str:
+    """A character for each kind of statement, so that finding repeats is a search in a string."""
     kinds = ((s.name, s.mode, s.shape, *[(r.strides, r.buffer.dtype) for r in s.refs]) for s in statements)
-    text = "".join([letters.setdefault(kind, chr(len(letters))) for kind in kinds])
+    return "".join([letters.setdefault(kind, chr(len(letters))) for kind in kinds])
+
+
+def _is_piece(statements: Sequence[Statement]) -> bool:
+    largest = max(prod(statement.shape) for statement in statements)
+    return 1 < len(statements) <= _LONGEST_PIECE and largest <= _LARGEST_IN_PIECE
+
+
+def _roll_stretch(statements: Sequence[Statement], text: str) -> Iterator[Statement | Loop]:
     position = 0
     while position < len(text):
         period, count = _best_repeat(text, position)
