@@ -12,7 +12,7 @@ from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
 from autodiff.training.batches import batch_size, split
 from autodiff.training.optimizers import Optimizer, check_optimizer
-from autodiff.training.parameters import Parameters, evaluate
+from autodiff.training.parameters import Parameters, evaluate, evaluate_elsewhere
 from autodiff.training.progress import progress_bar
 from autodiff.training.staleness import DropStale, check_staleness
 from autodiff.transforms.arguments import Function
@@ -62,8 +62,9 @@ def fit(
     ----------
     loss : callable
         ``loss(params, batch)``, a mean over the batch's first axis.
-    params : container of arrays or Variables
-        Arrays are copied. Trainable Variables are updated in place, and the others are constants.
+    params : container of arrays, Variables, or objects with ``trainable_variables``
+        Arrays are copied. Trainable Variables are updated in place, however the loss reaches them, and
+        the others are constants.
     batches : iterable
         Each is an array, or a container of arrays that have one row per example.
     optimizer : optimiser
@@ -162,15 +163,14 @@ def _spread(
 ) -> Generator[_Outcome, None, None]:
     """The outcomes as they come. The caller applies each before the next batch is begun."""
     remaining, begun = iter(batches), 0
+    task = evaluate if shared.in_process else evaluate_elsewhere
     running: dict[int, tuple[int, dict[Future, float]]] = {}  # by number: its step, and each shard's share
     with shared:
         while True:
             slowest = min(running, default=begun)
             for batch in islice(remaining, slowest + staleness + 1 - begun):
                 step, values = gate.step, parameters.values()
-                tasks = {
-                    shared.submit(evaluate, values, shard): share for share, shard in split(batch, shards)
-                }
+                tasks = {shared.submit(task, values, shard): share for share, shard in split(batch, shards)}
                 running[begun] = step, tasks
                 begun += 1
             if not running:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from autodiff.core.containers import flatten
 from autodiff.core.variable import Variable
+from autodiff.training.parameters import trainable_variables
 from autodiff.transforms.arguments import Function, name_of
 
 MODES = ("train", "eval", "test", "infer")
@@ -165,15 +165,13 @@ class GradientOp(Op):
         return [] if self.model is None else self._find_variables()
 
     def _find_variables(self) -> list[Variable]:
-        holder = getattr(self.model, "trainable_variables", self.model)
-        leaves = flatten(holder() if holder is not self.model and callable(holder) else holder)[0]
-        found = [leaf for leaf in leaves if isinstance(leaf, Variable) and leaf.trainable]
+        found = trainable_variables(self.model)
         if not found:
             raise TypeError(
                 f"The model, of type {type(self.model).__name__}, has no trainable Variable. Pass an object "
                 "with trainable_variables, or a container of ad.Variable. For plain arrays, use inputs."
             )
-        return list(dict.fromkeys(found))
+        return found
 
     def forward(self, data: Sequence[Any], state: Mapping[str, Any]) -> list[Any]:
         """One gradient per final, from ``state["tape"]``. `data` holds the inputs, then the finals."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.core.containers import flatten
+from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
 from autodiff.core.updates import locked
 from autodiff.core.variable import Variable
@@ -20,16 +21,25 @@ class Layout(NamedTuple):
     ----------
     template : the container, with None in their places
     places : for each such leaf, by number, which of the trained values goes there
+    reachable : the user's own Variables, which a loss may also reach by closure, and the same for each
     """
 
     template: Any
     places: dict[int, int]
+    reachable: dict[Variable, int]
 
     def fill(self, values: list[Array]) -> Any:
         leaves, structure = flatten(self.template)
         for place, k in self.places.items():
             leaves[place] = values[k]
         return structure.unflatten(leaves)
+
+
+def trainable_variables(model: Any) -> list[Variable]:
+    """Those that an object lists under this name, or else those in a container, each of them once."""
+    holder = getattr(model, "trainable_variables", model)
+    leaves = flatten(holder() if holder is not model and callable(holder) else holder)[0]
+    return list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Variable) and leaf.trainable))
 
 
 class Parameters:
@@ -49,6 +59,9 @@ class Parameters:
         for place, leaf in enumerate(leaves):
             if not isinstance(leaf, Variable):
                 if (value := as_input(leaf)) is None:
+                    for variable in trainable_variables(leaf):
+                        if variable.space.inexact:
+                            numbers.setdefault(variable, len(numbers))
                     continue
                 self.made.append(leaf := Variable(value))
             if leaf.trainable and leaf.space.inexact:
@@ -57,10 +70,14 @@ class Parameters:
                 leaves[place] = leaf.read()
         if not numbers:
             raise TypeError(
-                f"params, of type {type(params).__name__}, has nothing to train. Pass floats, arrays or "
-                "trainable Variables, alone or in tuples, lists, dicts or dataclasses."
+                f"params, of type {type(params).__name__}, has nothing to train. Pass floats, arrays, "
+                "trainable Variables or objects with trainable_variables, alone or in tuples, lists, dicts "
+                "or dataclasses."
             )
-        self.variables, self.layout = list(numbers), Layout(structure.unflatten(leaves), places)
+        self.variables = list(numbers)
+        for variable in self.made:
+            numbers.pop(variable, None)
+        self.layout = Layout(structure.unflatten(leaves), places, numbers)
 
     def values(self) -> list[Array]:
         """The trained values as of one moment. They are read-only, so threads can share them."""
@@ -76,7 +93,25 @@ class Parameters:
 def evaluate(problem: tuple[Function, Layout], values: list[Array], batch: Any) -> tuple[float, list[Array]]:
     """The loss of a batch or shard, and its gradient for each trained value. This is a worker's task."""
     loss, layout = problem
-    objective = lambda trained: loss(layout.fill(trained), batch)
+
+    def objective(trained: list[Array]) -> Array:
+        # For this tape alone, reading a Variable gives the same tracked value as the argument.
+        (tape,) = active()
+        for variable, k in layout.reachable.items():
+            tape.assigned[variable], tape.held[variable] = (0, trained[k].handle()), 0
+        result = loss(layout.fill(trained), batch)
+        tape.held.clear()  # a checkpoint revives the tape, which has let go of the values by then
+        return result
+
     objective.__name__ = name_of(loss)  # for error messages
     value, gradients = value_and_grad(objective)(values)
     return float(np.ravel(value)[0]), gradients
+
+
+def evaluate_elsewhere(
+    problem: tuple[Function, Layout], values: list[Array], batch: Any
+) -> tuple[float, list[Array]]:
+    """`evaluate` on a worker that has its own copies of the Variables, which no optimiser updates."""
+    for variable, k in problem[1].reachable.items():
+        variable.assign(values[k])
+    return evaluate(problem, values, batch)

@@ -56,6 +56,29 @@ def test_shards_give_the_serial_result(executor, shards):
     check(fit(squares(), np.zeros(3), iter(BATCHES), SGD(0.1), executor, shards=shards))
 
 
+@pytest.mark.parametrize("wrap", ["plain", "jit", "checkpoint"])
+def test_a_loss_may_reach_its_variables_by_closure_too(executor, wrap):
+    w = ad.Variable(np.zeros(3))
+    loss = lambda p, batch: np.mean((batch[0] @ (p + w[:]) / 2 - batch[1]) ** 2)
+    check(fit(getattr(ad, wrap, lambda f: f)(loss), w, BATCHES, SGD(0.1), executor))
+
+
+def test_a_model_is_trained_by_its_trainable_variables(executor):
+    class Line:
+        def __init__(self):
+            self.trainable_variables = [ad.Variable(np.zeros(3))]
+
+        def __call__(self, x):
+            return x @ self.trainable_variables[0]
+
+    line = Line()
+    result = fit(
+        lambda model, batch: np.mean((model(batch[0]) - batch[1]) ** 2), line, BATCHES, SGD(0.1), executor
+    )
+    assert result.params is line
+    check(result._replace(params=line.trainable_variables[0].value))
+
+
 def test_containers_keep_their_structure_and_dtypes(executor):
     @dataclass
     class Model:
