@@ -38,6 +38,11 @@ _ONLY_OURS = _holders((np.empty(0), 0))
 _pool = weakref.ref(_Pool())
 
 
+def is_under_way() -> bool:
+    """Whether memory is being kept. Only compiled code starts that, so a single gradient leaves nothing."""
+    return _pool() is not None
+
+
 def empty(shape: tuple[int, ...], dtype: np.dtype, smallest: int) -> np.ndarray:
     """`np.empty`, in recycled memory if it has at least `smallest` bytes."""
     global _pool

@@ -24,7 +24,8 @@ def is_lone_real(x: Any) -> bool:
 
 
 def _snapshot(x: np.ndarray) -> np.ndarray:
-    if x.nbytes < recycling.TEMPORARY or not x.flags.c_contiguous or is_immutable(x):
+    is_recycled = x.nbytes >= recycling.TEMPORARY and recycling.is_under_way()
+    if not (is_recycled and x.flags.c_contiguous) or is_immutable(x):
         return snapshot(x)
     copy = recycling.empty(x.shape, x.dtype, recycling.TEMPORARY)
     copy[...] = x

@@ -63,6 +63,11 @@ def test_the_collector_frees_what_is_spare():
         tracemalloc.stop()
 
 
+def test_a_gradient_that_is_not_hot_keeps_nothing():
+    assert_array_equal(ad.grad(lambda x: x @ x)(np.ones(100_000)), 2)
+    assert not recycling.is_under_way()
+
+
 def test_ever_new_sizes_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(recycling, "_MOST_BYTES", 4_000_000)
     tracemalloc.start()
