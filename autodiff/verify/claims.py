@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.core.containers import Structure, flatten, flatten_like
+from autodiff.core.containers import LEAF, Structure, flatten, flatten_like
 from autodiff.core.spaces import Space
 from autodiff.transforms.derivatives import jvp, make_vjp
 from autodiff.verify.coordinates import Coordinates
@@ -114,10 +114,10 @@ def blocks_of(given: Any, sampled: Sampled) -> Blocks:
     # The inputs are a tuple of the first argument alone, and the gradient is that of the argument.
     (structure,), blocks = inputs.structure.children(), []
     try:
-        rows = flatten_like(outputs.structure, given, "The Jacobian")
+        rows = flatten_like(outputs.structure, _as_lists(outputs.structure, given, 0), "The Jacobian")
         for row, out in zip(rows, outputs.spaces, strict=True):
             if out:
-                parts = enumerate(zip(_parts(structure, row), inputs.spaces, strict=True))
+                parts = enumerate(zip(_parts(structure, row, out), inputs.spaces, strict=True))
                 blocks.append([Block(_array(part), out, space, k) for k, (part, space) in parts if space])
     except (TypeError, ValueError) as error:
         raise Malformed(str(error)) from None
@@ -135,10 +135,20 @@ def real_matrix(blocks: Blocks) -> np.ndarray:
     return np.block([[block.real_matrix() for block in row] for row in blocks])
 
 
-def _parts(structure: Structure, row: Any) -> list[Any]:
-    if structure.type in (list, tuple) and hasattr(row, "shape") and row.shape:
-        row = list(np.moveaxis(np.asarray(row), -1, 0))  # an array, for a point that was given as a list
-    return flatten_like(structure, row, "The gradient")
+def _as_lists(structure: Structure, given: Any, axis: int) -> Any:
+    """An array cut up from this axis on, where it stands for a list or a tuple, or for nested ones."""
+    if structure is LEAF or structure.type not in (list, tuple) or len(getattr(given, "shape", ())) <= axis:
+        return given
+    parts, children = list(np.moveaxis(_array(given), axis, 0)), structure.children()
+    if len(parts) != len(children):
+        return parts
+    return [_as_lists(child, part, axis) for child, part in zip(children, parts)]
+
+
+def _parts(structure: Structure, row: Any, out: Space) -> list[Any]:
+    shape = tuple(getattr(row, "shape", ()))
+    has_output_axes = out.size != 1 or (len(shape) > out.ndim and shape[: out.ndim] == out.shape)
+    return flatten_like(structure, _as_lists(structure, row, out.ndim * has_output_axes), "The gradient")
 
 
 def _array(part: Any) -> np.ndarray:

@@ -98,6 +98,15 @@ def test_a_slight_curvature_where_there_is_none_fails(x):
 
 BLACK_BOXES = {
     "list": (lambda x: x[0] * x[1], lambda x: np.array([x[1], x[0]]), [2.0, 3.0]),
+    "nested lists": (
+        lambda x: x[0][1] * x[1][0] ** 2,
+        lambda x: np.array([[0, 9], [12, 0]]),
+        [[1, 2], [3, 4]],
+    ),
+    "list of arrays": (lambda x: x[0] @ x[1], lambda x: np.stack(x[::-1]), [X, X**2]),
+    "list for a result": (lambda x: [x[0] * x[1], x[2]], lambda x: np.array([[x[1], x[0], 0], [0, 0, 1]]), X),
+    "lists for both": (lambda x: (x[0] * x[1], x[0]), lambda x: np.array([x[::-1], [1, 0]]), [2.0, 3.0]),
+    "result of one entry": (lambda x: np.array([x[0] * x[1]]), lambda x: np.array([x[::-1]]), [2.0, 3.0]),
     "further arguments": (lambda x, a: np.sum(a * x**2), lambda x, a: 2 * a * x, X, 3.0),
     "integers": (lambda x: np.sum(x**3), lambda x: 3 * x**2, np.arange(1, 4)),
     "Jacobian": (np.sin, lambda x: np.diag(np.cos(x)), X),
@@ -113,6 +122,12 @@ def test_black_box(name):
     f, gradient, *args = BLACK_BOXES[name]
     assert check(f, *args, gradient=gradient).verdict == "pass"
     assert check(f, *args, gradient=lambda *args: 1.001 * gradient(*args)).verdict == "fail"
+
+
+@pytest.mark.parametrize("name", ["nested lists", "list of arrays", "list for a result", "lists for both"])
+def test_an_array_that_stands_for_lists_fails_if_transposed(name):
+    f, gradient, x = BLACK_BOXES[name]
+    assert check(f, x, gradient=lambda x: gradient(x).T).verdict == "fail"
 
 
 def test_a_black_box_sees_plain_arrays_and_its_calls_are_counted():
