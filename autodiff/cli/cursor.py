@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from autodiff.cli.errors import UsageError
 from autodiff.cli.tokens import Source, Token, tokenize
-from autodiff.cli.vocabulary import advice_on_symbol, factors_of
+from autodiff.cli.vocabulary import advice_on_symbol, factors_of, function_named
 
 CLOSERS = {"(": ")", "[": "]", "{": "}", "|": "|"}
 
@@ -24,7 +24,13 @@ class Cursor:
         tokens = tokenize(source)
         skipped = _heading_length(tokens) if has_heading and not _is_equation(tokens, variables) else 0
         self.name = tokens[0].text if skipped and tokens[skipped - 1].text == "=" else None
-        self.tokens = [part for token in tokens[skipped:] for part in _taken_apart(token, variables)]
+        tokens = tokens[skipped:]
+        if has_heading and "d" not in variables and [token.text for token in tokens[:2]] == ["d", "/"]:
+            raise source.error(
+                tokens[0], "d has no value. Add d=1, or leave out d/dx and give the function alone."
+            )
+        is_called = [token.text == "(" for token in tokens[1:]] + [False]
+        self.tokens = [part for pair in zip(tokens, is_called) for part in _taken_apart(*pair, variables)]
 
     @property
     def next(self) -> Token:
@@ -102,8 +108,10 @@ def _heading_length(tokens: list[Token]) -> int:
     return size + 1 if tokens[size].text == "=" and (size == 1 or is_call) else 0
 
 
-def _taken_apart(token: Token, variables: Collection[str]) -> Iterator[Token]:
+def _taken_apart(token: Token, is_called: bool, variables: Collection[str]) -> Iterator[Token]:
     parts = factors_of(token.text, variables) if token.kind == "name" else [token.text]
+    if is_called and parts[1:] == ["e"] and function_named(parts[0]) and "e" not in variables:
+        parts = [token.text]  # sine(x) and loge(x) are misspelt, and no products with e
     if len(parts) == 1 or len(token.text) != token.end - token.start:  # as in πx, where places are lost
         yield from (Token(token.kind, part, token.start, token.end) for part in parts)
         return

@@ -158,6 +158,8 @@ class _Parser(Cursor):
             if self.unbound is None:
                 advice = advice_on_name(token.text, self.variables, is_called=self.next.text == "(")
                 not_a_value = "a value takes numbers, pi, e and functions of them, or a .npy file."
+                if token.text == "i":
+                    not_a_value = "the imaginary unit is j, as in 1+2j."
                 self.unbound = self.source.error(token, not_a_value if self.is_value else advice)
             if self.next.text in ("(", ".") and len(token.text) > 1:
                 raise self.unbound
