@@ -1,19 +1,17 @@
 """The tape behind an explanation: the usual one, with a glance at each value and the line that made it."""
 
-import operator
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
 
-import numpy as np
-
 from autodiff.core.errors import user_frame
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import NUMBERS, Primitive
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Tape
+from autodiff.explain.close_calls import kind_of_close_call
 from autodiff.explain.glances import FEW, Summary, glance
 from autodiff.explain.text import printable
 from autodiff.primitives.indexing import take
@@ -24,7 +22,6 @@ _SUMMARISED_WRITES = 300  # a summary reads the whole buffer, which would make a
 _DETAILED = 2000  # operations. A longer trace is nearly all folded, so its names are not worth the time.
 _COPIED = 32  # elements. So few are quicker to copy than to summarise, and most steps are never shown.
 _INTERNAL = ("autodiff.scipy", "autodiff.transforms")
-_ORDERINGS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
 
 @dataclass(slots=True)
@@ -118,9 +115,8 @@ class AnnotatedTape(Tape):
             step.value = glance(out, _COPIED)
         if kink_of(primitive):
             step.kink = kind_of_kink(primitive, primal(out), [primal(v) for v in values], options)
-        elif primitive.name in _ORDERINGS and np.any(operator.eq(*map(primal, values))):
-            # A test for equality within the library picks a formula, and one for order may end a support.
-            step.kink = "" if step.is_internal and primitive.name in ("equal", "not_equal") else "boundary"
+        elif step.entry is None and not primitive.opaque and not _is_with_itself(parents):
+            step.kink = kind_of_close_call(primitive.name, values, options, step.is_internal)
         self.steps.append(step)
         return out
 
@@ -139,6 +135,11 @@ class AnnotatedTape(Tape):
         constants = [_constant(v, frame) if parent is None else None for v, parent in zip(values, parents)]
         code, site = frame.f_code, (id(frame.f_code), frame.f_lasti, operation)
         return Step((), None, None, operation, parents, constants, {}, code, frame.f_lineno, site)
+
+
+def _is_with_itself(parents: Sequence[int | None]) -> bool:
+    """Whether both operands are one value, as in the test ``x == x`` for NaN. No move can part those."""
+    return len(parents) == 2 and parents[0] == parents[1] is not None
 
 
 def _is_internal() -> bool:

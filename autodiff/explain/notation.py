@@ -8,6 +8,7 @@ import numpy as np
 from autodiff.core.primitive import Primitive
 from autodiff.explain.glances import show
 from autodiff.explain.text import printable
+from autodiff.numpy.discrete import arguments_of
 from autodiff.primitives.formulas import Call, Formula, Symbol
 from autodiff.primitives.indexing import fill
 from autodiff.primitives.kinds import Elementwise, Linear, Multilinear
@@ -73,14 +74,17 @@ def call(operation: Primitive | str, operands: Sequence[Text], options: dict[str
             place, sign = _index(options["index"], texts[2:]), "=" if name == "put" else "+="
             return Text(f"{texts[0]} with [{place}] {sign} {texts[1]}", _COMPARE)
         name = _NAMES.get(name, name).removeprefix("special_")
+    positional, shown = arguments_of(operands, {} if operation.opaque else options)
+    texts = list(map(_option, positional))
     if len(texts) > _MOST_OPERANDS:
         texts = [*texts[:2], "…", texts[-1]]
-    shown = {} if operation.opaque else options
     texts += [f"{key}={_option(value)}" for key, value in shown.items()]
     return Text(f"{name}({', '.join(texts)})")
 
 
 def _option(value: Any) -> str:
+    if isinstance(value, Text):
+        return value.text
     return printable(str(value[0] if type(value) is tuple and len(value) == 1 else value), 30)
 
 

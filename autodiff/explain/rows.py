@@ -29,6 +29,7 @@ _KINKS = {
     "tie": "This is a tie, where there is no derivative. How the slope is shared is a convention.",
     "jump": "This is at a jump, where there is no derivative. By convention the jump is ignored.",
     "boundary": "Both sides are equal, so a nearby input may branch the other way. The path taken counts.",
+    "tied order": "This meets a tie, so a nearby input may give another order. The order taken counts.",
 }
 
 

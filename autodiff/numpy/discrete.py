@@ -19,16 +19,24 @@ WITHOUT_DERIVATIVE: set[Callable[..., Any]] = set()
 """The implemented functions whose results are indices, counts, truths or facts about an array."""
 
 
+def arguments_of(operands: Sequence[Any], options: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """A primitive's operands and options as its caller wrote them, which `without_derivative` takes apart."""
+    if options.keys() != {"args", "kwargs", "places"}:
+        return list(operands), options
+    positional, named = list(options["args"]), dict(options["kwargs"])
+    for place, operand in zip(options["places"], operands, strict=True):
+        (named if isinstance(place, str) else positional)[place] = operand  # type: ignore[index]
+    return positional, named
+
+
 def without_derivative(function: Callable[..., Any], has_axis: bool = False) -> None:
     """Register a function whose results are indices, counts or truths, as a primitive of its arrays.
 
     `has_axis` says that it acts on its first argument along `axis`, so that `vmap` needs no loop.
     """
 
-    def run(*arrays: Array, args: tuple, kwargs: tuple, places: tuple) -> Array:
-        positional, named = list(args), dict(kwargs)
-        for place, array in zip(places, arrays, strict=True):
-            (named if isinstance(place, str) else positional)[place] = array  # type: ignore[index]
+    def run(*arrays: Array, **options: Any) -> Array:
+        positional, named = arguments_of(arrays, options)
         return function(*positional, **named)
 
     def batch(primitive: Primitive, arrays: Sequence[Array], batched: Flags, options: dict) -> Array:

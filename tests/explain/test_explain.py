@@ -84,6 +84,12 @@ def test_a_new_primitive_gets_its_formula_from_its_rule(monkeypatch):
         (lambda x: np.clip(x, 0.0, 1.0), 1.0, "tie"),
         (np.max, np.array([1.0, 3.0, 3.0]), "tie"),
         (lambda x: np.maximum.accumulate(x)[-1], np.array([3.0, 1.0, 3.0]), "tie"),
+        (lambda x: np.sort(x)[0], np.array([1.0, 1.0, 3.0]), "another order"),
+        (lambda x: x[np.argsort(x, axis=0)[0, 0], 0], np.array([[1.0, 2.0], [1.0, 3.0]]), "another order"),
+        (lambda x: x[np.argmax(x)], np.array([3.0, 1.0, 3.0]), "another order"),
+        (lambda x: x[np.nanargmin(x, 0)], np.array([1.0, np.nan, 1.0]), "another order"),
+        (np.median, np.array([1.0, 1.0, 3.0]), "another order"),
+        (lambda x: np.interp(x, [0, 1, 2], [0, 1, 0]), 1.0, "another order"),
         (lambda x: np.floor(x) + x, 2.0, "jump"),
         (lambda x: max(x, 1.0), 1.0, "Both sides are equal"),
         (lambda x: np.sqrt(x) ** 2, 0.0, "a zero met an infinity"),
@@ -96,6 +102,19 @@ def test_a_convention_is_pointed_out_only_where_it_is_used(f, x, word, mode):
     nearby = x + 0.25 * (1 + np.arange(np.size(x)).reshape(np.shape(x)))
     assert any(word in note for note in footnotes(x))
     assert not any(word in note for note in footnotes(nearby))
+
+
+@pytest.mark.parametrize("f", [np.median, lambda x: x[np.argmax(x)], lambda x: np.sum(x[x == x])])
+def test_equal_values_that_decide_nothing_get_no_note(f):
+    rows = ad.explain(f, np.array([1.0, 1.0, 2.0, 3.0, 4.0])).story().rows
+    assert not any(row.notes for row in rows if row.kind != "input")
+
+
+def test_a_function_with_no_derivative_is_spelled_as_it_was_called():
+    text = str(
+        ad.explain(lambda x: x[np.argmax(x, 0)] * np.searchsorted(x, 1.5, side="right"), np.arange(3.0))
+    )
+    assert "argmax(x, 0) " in text and "searchsorted(x, 1.5, side=right) " in text
 
 
 def bisect(a):
