@@ -9,7 +9,7 @@ import dataclasses
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,16 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return structure.unflatten([function(leaf) for leaf in leaves])
 
 
+def branches(tree: Any) -> list[tuple[type, Any]]:
+    """The class of each branch, with what it holds beside its children, such as the keys of a dict."""
+    import optree
+
+    parts: list[Any] = []
+    leaves = set(map(id, flatten(tree, parts.append)[0]))
+    split = partial(optree.tree_flatten_one_level, none_is_leaf=True, namespace=_NAMESPACE)
+    return [(type(part), split(part)[1]) for part in parts if id(part) not in leaves]
+
+
 def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
     """The parts of `tree` that stand where `structure` has leaves. None stands for a whole branch.
 
@@ -80,12 +90,12 @@ def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
     if dataclasses.is_dataclass(tree):
         flatten(tree)  # registers its type
     try:
-        branches = structure.one_level().flatten_up_to(tree)
+        given = structure.one_level().flatten_up_to(tree)
     except (ValueError, TypeError):
         raise ValueError(
             f"{what} must have the structure {describe(structure)}, but it has {describe(flatten(tree)[1])}."
         ) from None
-    pairs = zip(structure.children(), branches, strict=True)
+    pairs = zip(structure.children(), given, strict=True)
     return [part for child, branch in pairs for part in flatten_like(child, branch, what)]
 
 

@@ -128,7 +128,10 @@ class Variable:
         return f"Variable({np.array2string(np.asarray(self.state[0]), separator=', ')}{frozen}{name})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: item for name, item in vars(self).items() if name not in ("lock", "space")}
+        with self.lock:  # by the properties, which tell `jit` that the contents were read
+            value, version = self.value, self.version
+        kept = {name: item for name, item in vars(self).items() if name not in ("lock", "space")}
+        return kept | {"state": (value if value.ndim else value[()], version)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, lock=new_lock(), space=space_of(state["state"][0]))

@@ -9,7 +9,7 @@ quick function.
 """
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,8 @@ class Captures:
     ----------
     *roots
         A function, then its static arguments.
+    classes : iterable of type
+        Those of the containers that it is given, whose methods it may call.
 
     Attributes
     ----------
@@ -49,8 +51,8 @@ class Captures:
     (False, 'the closure variable k[0]')
     """
 
-    def __init__(self, *roots: object) -> None:
-        walk = walk_from(roots)
+    def __init__(self, *roots: object, classes: Iterable[type] = ()) -> None:
+        walk = walk_from(roots, classes)
         self._checks = walk.checks
         self.obstacle: str | None = walk.obstacle
         self.unchanged: Callable[[], bool] = walk.checks.compile()

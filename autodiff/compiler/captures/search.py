@@ -4,7 +4,7 @@ An object is followed only through the attributes that reachable code mentions. 
 code, which mentions more attributes, so the objects are gone over again until nothing new turns up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -27,14 +27,16 @@ MOST_OBJECTS = 20_000
 """The bound on the objects followed, not counting numbers and strings."""
 
 
-def walk_from(roots: Sequence[Any]) -> Walk:
-    """The finished walk from a function and its static arguments."""
+def walk_from(roots: Sequence[Any], classes: Iterable[type]) -> Walk:
+    """The finished walk from a function, its static arguments, and the classes of its other arguments."""
     walk = Walk()
     walk.mention(*libraries.CALLED_UNSEEN)
     try:
         for i, root in enumerate(roots):
             name = getattr(root, "__name__", "") if callable(root) else ""
             walk.reach(root, Place("static argument" if i else "function", name or type(root).__name__))
+        for cls in classes:
+            follow_class(walk, cls)
         while walk.queue and walk.obstacle is None:
             _advance(walk)
         check_seeds(walk)

@@ -113,7 +113,7 @@ class _Detector(Provenance):
         if self.thread != get_ident() or active():
             return f(*args, **kwargs)
         signature = Signature(args, kwargs, static)
-        captures, arrays = Captures(f, *signature.objects), signature.arrays
+        captures, arrays = signature.captures(f), signature.arrays
         nodes = [self.admit(array, "an argument") for array in arrays]
         arguments = signature.rebuild(nodes)
         before = flatten(arguments)

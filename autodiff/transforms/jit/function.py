@@ -140,7 +140,6 @@ class Jitted:
     def _record(
         self, signature: Signature, entry: Entry | None, is_followed: bool, debt: float, cause: str
     ) -> Any:
-        from autodiff.compiler.captures import Captures
         from autodiff.compiler.native.interpreter import interpreter
         from autodiff.transforms.jit.recording import Path
 
@@ -148,7 +147,7 @@ class Jitted:
         start = perf_counter()
         if entry is None:
             self._forget(signature.key)
-            captures = Captures(self._f, *signature.objects) if self._has_captures else None
+            captures = signature.captures(self._f) if self._has_captures else None
             if captures and captures.obstacle:
                 return self._give_up(captures.obstacle, OBSTACLE, start)
             entry = Entry(captures, ", ".join(str(space_of(array)) for array in signature.arrays))

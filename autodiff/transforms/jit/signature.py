@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from enum import Enum
 from inspect import Parameter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.core.containers import flatten
+from autodiff.core.containers import branches, flatten
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import NUMBERS, Primitive, settle
 from autodiff.core.spaces import Array
@@ -22,8 +22,12 @@ from autodiff.transforms.arguments import (
     parameters_of,
 )
 
+if TYPE_CHECKING:
+    from autodiff.compiler.captures import Captures
+
 TRACED_SCALARS = NUMBERS - {int, bool, complex}
 IMMUTABLE = (int, float, complex, str, bytes, type(None), type(...), range, np.generic, np.dtype, type, Enum)
+"""The static leaves that a replay may return as they are."""
 
 
 class _Identity:
@@ -43,7 +47,7 @@ def _static_key(leaf: Any) -> Any:
     """Equal only where the function cannot tell: 1, 1.0 and True differ, and so do 0.0 and -0.0."""
     if isinstance(leaf, (float, complex, np.inexact)):
         return type(leaf), repr(leaf)
-    if isinstance(leaf, Variable) or type(leaf).__hash__ is None:
+    if isinstance(leaf, (Variable, np.void)) or type(leaf).__hash__ is None:
         return _Identity(leaf)
     return type(leaf), leaf
 
@@ -62,7 +66,6 @@ class Signature:
     key : equal for calls that one Program can serve, if its guards hold
     leaves : of the positional and keyword arguments together
     places, operands, arrays : which leaves are traced, their settled values, and their plain contents
-    objects : the static leaves that could change within, which count as captures
     """
 
     def __init__(self, args: tuple, kwargs: dict[str, Any], static: Collection[int | str]) -> None:
@@ -76,33 +79,28 @@ class Signature:
                 orders.append((*part, *map(type, part)))
             return False
 
-        given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+        self.given: dict[Any, Any] = dict(enumerate(args)) | kwargs
         self.names, self.count = tuple(kwargs), len(args)
         self.leaves: list[Any] = []
         self.structures = []
         self.places: list[int] = []
         self.operands: list[Array] = []
         self.arrays: list[Array] = []
-        self.objects: list[Any] = []
         key: list[Any] = []
-        for place, argument in given.items():
+        for place, argument in self.given.items():
             orders.clear()
             leaves, structure = flatten(argument, note_order)
             self.structures.append(structure)
             key += (structure, *orders)
             for leaf in leaves:
                 key.append(self._add(leaf, place in static))
-        rules = current()
-        self.objects += [rule for _, other in rules.overrides for rule in _user_rules(other)]
-        self.key = (self.names, rules, *key)
+        self.key = (self.names, current(), *key)
 
     def _add(self, leaf: Any, is_static: bool) -> Any:
         self.leaves.append(leaf)
         kind = type(leaf)
         is_array = kind is np.ndarray and leaf.dtype.kind in "biufc" and leaf.dtype.isnative
         if not (isinstance(leaf, Node) or (not is_static and (is_array or kind in TRACED_SCALARS))):
-            if not isinstance(leaf, IMMUTABLE):
-                self.objects.append(leaf)
             return _static_key(leaf)
         operand = settle(leaf)
         array = primal(operand)
@@ -112,6 +110,22 @@ class Signature:
         self.operands.append(operand)
         self.arrays.append(array)
         return (array.shape, array.dtype, array.strides) if type(array) is np.ndarray else type(array)
+
+    def captures(self, f: Function) -> "Captures":
+        """A snapshot of all that this call can reach and that its key does not hold."""
+        from autodiff.compiler.captures import Captures
+
+        traced = set(self.places)
+        found = [branch for argument in self.given.values() for branch in branches(argument)]
+        # A named tuple holds its class, whose constructor must not count as reached. Keys come as a new list.
+        held = [tuple(x) if type(x) is list else x for kind, x in found if x is not None and x is not kind]
+        return Captures(
+            f,
+            *[leaf for place, leaf in enumerate(self.leaves) if place not in traced],
+            *held,
+            *[rule for _, other in current().overrides for rule in _user_rules(other)],
+            classes=dict.fromkeys(kind for kind, _ in found),
+        )
 
     def rebuild(self, operands: Sequence[Array]) -> list[Any]:
         """The positional and then the keyword arguments, with these operands in the traced places."""

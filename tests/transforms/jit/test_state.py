@@ -1,13 +1,19 @@
 """What a compiled function reads and changes besides its arguments: captures, Variables, generators."""
 
+import copy
 import random
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from enum import Enum
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
+from autodiff.extend import register_type
 from tests.transforms.jit.comparison import arrays, assert_compiled, assert_same, recordings
 
 SCALE = 2.0
@@ -42,6 +48,100 @@ def test_every_kind_of_change_is_noticed(monkeypatch):
     array[1] = 0
     assert [g(1.0), g(2.0)] == [12, 24]
     assert recordings(g) == 5
+
+
+class Scaling:
+    def scale(self):
+        return SCALE
+
+
+@dataclass
+class Layer(Scaling):
+    w: float
+
+
+class Pair(NamedTuple):
+    w: float
+    scale = Scaling.scale
+
+
+class Mode(Scaling, Enum):
+    TRAIN = 1
+
+
+class Metres(float, Scaling):
+    pass
+
+
+class Tagged:
+    def __init__(self, w, tag):
+        self.w, self.tag = w, tag
+
+
+register_type(Tagged, lambda x: ([x.w], x.tag), lambda parts, tag: Tagged(*parts, tag))
+
+THROUGH_AN_ARGUMENT = {
+    "a dataclass": (Layer(1.0), lambda a: a.scale()),
+    "a nested dataclass": ({"layers": [Layer(1.0)]}, lambda a: a["layers"][0].scale()),
+    "a named tuple": (Pair(1.0), lambda a: a.scale()),
+    "a class": (Scaling, lambda a: a().scale()),
+    "an enum": (Mode.TRAIN, lambda a: a.scale()),
+    "a subclass of float": (Metres(1.0), lambda a: a.scale()),
+    "a key": ({Scaling(): 1.0}, lambda a: next(iter(a)).scale()),
+    "a default factory": (defaultdict(lambda: SCALE), lambda a: a.default_factory()),
+    "the static part of a registered type": (Tagged(1.0, Scaling()), lambda a: a.tag.scale()),
+}
+
+
+@pytest.mark.parametrize("way", THROUGH_AN_ARGUMENT)
+def test_a_change_behind_an_argument_is_noticed(way, monkeypatch):
+    argument, read = THROUGH_AN_ARGUMENT[way]
+    g = ad.jit(ad.grad(lambda x, a: read(a) * x * x))
+    assert [g(1.0, argument), g(2.0, argument)] == [4, 8]
+    assert_compiled(g)
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    assert [g(1.0, argument), g(2.0, argument)] == [6, 12]
+
+
+def test_a_method_of_a_container_draws_afresh():
+    rng = np.random.default_rng(0)
+
+    @dataclass
+    class Noisy:
+        w: float
+
+        def __call__(self, x):
+            return self.w * x * rng.random()
+
+    g = ad.jit(ad.grad(lambda model, x: model(x)))
+    assert_array_equal([g(Noisy(2.0), 1.0).w for _ in range(4)], np.random.default_rng(0).random(4))
+
+
+def test_a_container_that_was_made_at_random_is_still_compiled():
+    @dataclass(frozen=True)
+    class Model:
+        w: float
+
+        @classmethod
+        def create(cls):
+            return cls(np.random.default_rng().random())
+
+    g = ad.jit(lambda model: replace(model, w=model.w - ad.grad(lambda m: m.w**2)(model).w / 4))
+    assert all(g(model).w == model.w / 2 for model in (Model(2.0), Model(6.0), Model(8.0)))
+    assert_compiled(g)
+
+
+def test_a_record_as_an_argument():
+    record, g = np.zeros(1, [("a", float)])[0], ad.jit(lambda x, record: x * record["a"])
+    for record["a"] in (2.0, 3.0):
+        assert g(2.0, record) == 2 * record["a"]
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_variable_has_its_latest_contents(duplicate):
+    w = ad.Variable([1.0])
+    g = ad.jit(lambda x: np.sum(x * duplicate(w.assign_add(1.0))))
+    assert [g(10.0) for _ in range(3)] == [20, 30, 40]
 
 
 def test_methods():
@@ -168,6 +268,11 @@ def test_an_unseeded_generator_is_not_frozen():
     g = ad.jit(lambda x: x + np.random.default_rng().random())
     assert len({g(0.0) for _ in range(5)}) == 5
     assert "seed" in g.report()
+
+
+def test_a_seed_of_none_as_an_argument_is_not_frozen():
+    g = ad.jit(lambda x, key: x + np.random.default_rng(key).random())
+    assert len({g(0.0, None) for _ in range(5)}) == 5
 
 
 @pytest.mark.parametrize("outside", [lambda f: f, ad.grad])
