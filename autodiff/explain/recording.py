@@ -82,7 +82,7 @@ def _record(f: Function, given: dict[Any, Any], places: Sequence[int | str]) -> 
                 if node is not None:
                     inputs.append(name)
                     tape.steps.append(Step([node.tag], glance(node), node.tag))
-            given[place] = leaves.rebuild(nodes)
+            given[place] = leaves.argument(nodes)
         positional = [value for place, value in given.items() if isinstance(place, int)]
         out = f(*positional, **{place: value for place, value in given.items() if isinstance(place, str)})
         tape.note_variables()

@@ -44,13 +44,14 @@ class Step(NamedTuple):
 class Memory:
     """The link of a Node that is the root of its views."""
 
-    __slots__ = ("exports", "owned", "positions", "variable", "version", "watched", "writeable", "writes")
+    __slots__ = "exports layout owned positions variable version watched writeable writes".split()
 
     def __init__(self, variable: Variable | None = None, version: int = 0) -> None:
         self.variable, self.version = variable, version  # where the contents were read, and writes must go
         self.writes = 0
         self.owned = False
         self.writeable = True
+        self.layout: np.ndarray | None = None  # the argument that it stands for, if that has gaps
         self.positions: np.ndarray | None = None  # each element's flat index
         self.watched: Node | None = None  # the version that a GradientTape began to watch
         self.exports: list[tuple[weakref.ref, Callable[[np.ndarray, Array], None], Step | None]] = []
@@ -220,31 +221,54 @@ def _is_diagonal(step: Step) -> bool:
     return step.primitive is take and any(space_of(array).ndim for array in step.arrays)
 
 
+def _given_layout(root: Node) -> np.ndarray | None:
+    return getattr(root.link, "layout", None)
+
+
 def _has_own_layout(x: Array) -> bool:
-    return isinstance(x, Node) and (_is_mapped(x) or any(map(_is_diagonal, _steps(origin(x)[1]))))
+    if not isinstance(x, Node):
+        return False
+    root, last = origin(x)
+    return _given_layout(root) is not None or _is_mapped(x) or any(map(_is_diagonal, _steps(last)))
 
 
 def item_layout(x: Array) -> np.ndarray:
-    """`layout` as NumPy would have it, which for a diagonal or an item of `vmap` is in no array's memory."""
+    """`layout` as NumPy would have it, where a copied argument, a diagonal or an item lies otherwise."""
     if not _has_own_layout(x):
         return layout(x)
     root, last = origin(x)
-    shown = np.empty_like(layout(root))
+    given = _given_layout(root)
+    shown = np.empty_like(layout(root)) if given is None else given.view()
     for step in _steps(last):
         arrays = list(map(primal, step.arrays))
         if _is_diagonal(step) and arrays[0].size:
             shown = shown.diagonal(arrays[1][0] - arrays[0][0], -2, -1)
         elif step.primitive is not copy:  # which only puts a gathered diagonal in order
             shown = step.primitive(shown, *arrays, **step.options)
-    shown.flags.writeable = is_writeable(x)
+    if not is_writeable(x):
+        shown.flags.writeable = False
     return shown
 
 
-def _is_view_in_each_item(primitive: Primitive, x: Node, arrays: Sequence[Array], out: Array) -> bool:
-    """Whether a loop over the items would get views, though `vmap` had to copy."""
-    if primitive is reshape and _is_mapped(x) and is_mutable(x):
+def inherit_layout(node: Array, argument: Any) -> Array:
+    """Let a new Node lie as the argument that it stands for does.
+
+    ``x[::2].ravel()`` is a copy. With the gaps closed it would be a view, and pass a write on.
+    """
+    if isinstance(node, Node) and node.space.ndim and isinstance(argument, (np.ndarray, Node)):
+        given = argument if type(argument) is np.ndarray else item_layout(argument)
+        if not given.flags.forc and given.dtype == node.space.dtype and given.shape == node.space.shape:
+            memory_of(node).layout = given
+    return node
+
+
+def _is_view(primitive: Primitive, x: Node, arrays: Sequence[Array], out: Array, is_shared: bool) -> bool:
+    """Whether NumPy would give a view, whether or not our own result shares the memory of `x`."""
+    if primitive is reshape and _has_own_layout(x) and is_mutable(x):
         item = item_layout(x)
         return np.may_share_memory(item, item.reshape(out.shape))
+    if is_shared:
+        return True
     is_by_integers = primitive is take and all(isinstance(primal(each), np.integer) for each in arrays)
     return is_by_integers and any(map(_is_mapped, arrays))
 
@@ -261,9 +285,10 @@ def view(primitive: Primitive, x: Array, *arrays: Array, writeable: bool = True,
     out = primitive(version, *arrays, **options)
     root, previous = origin(x)
     shown = primal(out)
-    if type(shown) is not np.ndarray or not (
-        np.may_share_memory(shown, primal(version)) or _is_view_in_each_item(primitive, x, arrays, out)
-    ):
+    is_shared = type(shown) is np.ndarray and np.may_share_memory(shown, primal(version))
+    if type(shown) is not np.ndarray or not _is_view(primitive, x, arrays, out, is_shared):
+        if is_shared:
+            return copy(out, order="C")
         # A tangent or a batch may be laid out otherwise, and be a view of the buffer even so.
         return copy(out) if root.link is not None and memory_of(root).owned else out
     if not isinstance(out, Node):

@@ -16,6 +16,8 @@ from autodiff.core.semantics import in_force
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.numpy.conversion import holds_nodes
+from autodiff.numpy.layouts import axes_in_memory_order, in_order
+from autodiff.numpy.views import inherit_layout
 from autodiff.primitives.conventions import current
 from autodiff.primitives.shapes import cast
 
@@ -37,7 +39,7 @@ def numeric(leaf: Any) -> Array | None:
 
 def as_input(leaf: Any) -> Array | None:
     """A leaf as a real or complex value that is ours to keep, or None if it has no derivative."""
-    if type(leaf) is np.ndarray and leaf.dtype.kind == "f":
+    if type(leaf) is np.ndarray and leaf.dtype.kind == "f" and leaf.flags.forc:
         return snapshot(leaf)
     value = numeric(leaf)
     if value is None and (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(leaf):
@@ -51,6 +53,9 @@ def as_input(leaf: Any) -> Array | None:
         return cast(value, dtype=_FLOAT64)
     if not space.ndim and type(primal(value)) in (float, complex):
         return cast(value, dtype=space.dtype)
+    if type(value) is np.ndarray and value.ndim > 1 and 0 in value.strides:
+        # A plain copy would put the stretched axes innermost, and so would all that is computed from it.
+        value = in_order(value, axes_in_memory_order(value))
     return snapshot(value)
 
 
@@ -166,6 +171,10 @@ class Leaves:
         """The container, with new values where they are not None."""
         pairs = zip(self.leaves, values, strict=True)
         return self.structure.unflatten([leaf if value is None else value for leaf, value in pairs])
+
+    def argument(self, nodes: Sequence[Array | None]) -> Any:
+        """`rebuild`, around the new Nodes that a function is to be given in place of the leaves."""
+        return self.rebuild(list(map(inherit_layout, nodes, self.leaves)))
 
     def vectors(self, v: Any, what: str) -> list[Array | None]:
         """The leaves of a tangent or cotangent for this container, where None means ones."""

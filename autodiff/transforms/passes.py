@@ -76,7 +76,7 @@ class _Run:
 
     def _call(self, progenitor: Progenitor, f: Function, nodes: Sequence[Array], has_aux: bool) -> None:
         with progenitor:
-            out = f(self.inputs.rebuild(nodes))
+            out = f(self.inputs.argument(nodes))
             if has_aux and not (isinstance(out, (tuple, list)) and len(out) == 2):
                 length = f" of length {len(out)}" if isinstance(out, (tuple, list)) else ""
                 raise TypeError(

@@ -1,4 +1,4 @@
-"""A fast path for the commonest call: the outermost gradient of one real array or float.
+"""A fast path for the commonest call: the outermost gradient of one contiguous real array or float.
 
 It is `Recording` with the containers left out, which for a small function are a third of the cost.
 """
@@ -20,7 +20,9 @@ _ONE = np.float64(1.0)
 
 
 def is_lone_real(x: Any) -> bool:
-    return (type(x) is np.ndarray and x.dtype.kind == "f") or type(x) is float or type(x) is np.float64
+    if type(x) is np.ndarray:
+        return x.dtype.kind == "f" and x.flags.forc
+    return type(x) is float or type(x) is np.float64
 
 
 def _snapshot(x: np.ndarray) -> np.ndarray:

@@ -15,7 +15,8 @@ from autodiff.core.node import Node
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, active, paused, paused_by_user
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.numpy.views import Memory, is_mutable, memory_of
+from autodiff.numpy.conversion import holds_nodes
+from autodiff.numpy.views import Memory, inherit_layout, is_mutable, memory_of
 from autodiff.primitives.barrier import barrier
 from autodiff.transforms.boundary import Leaves, as_input, numeric, orientation
 from autodiff.transforms.jacobians import assemble, by_rows, check_holomorphic
@@ -101,7 +102,7 @@ class GradientTape(Block):
             return leaf
         if (value := as_input(leaf)) is None:
             return leaf
-        node = self._tape.watch(value)
+        node = inherit_layout(self._tape.watch(value), leaf)
         if is_mutable(node):
             memory_of(node).watched = node.handle()
         return node
@@ -233,6 +234,12 @@ class GradientTape(Block):
             if isinstance(leaf, Variable):
                 values.append(leaf.state[0])
                 continue
+            if isinstance(leaf, np.ndarray) and holds_nodes([leaf]):
+                raise TypeError(
+                    "A source is an object array, as np.array and np.asarray make of tracked values. The "
+                    "tape follows its elements, and cannot tell which of their uses went through it.\n"
+                    "Build it with np.stack or autodiff.numpy.array."
+                )
             value = self._version(leaf)
             if value is not None and np.result_type(value).kind != "b" and self._tape.slot_of(value) is None:
                 raise ValueError(

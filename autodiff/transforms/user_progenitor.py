@@ -160,7 +160,7 @@ class Progenitor(engine.Progenitor):
         pairs = zip(admitted(inputs.values, "an argument"), admitted(direction, "the direction"), strict=True)
         with self:
             nodes = [None if x is None else Node(x, self, tag(snapshot(v)), space_of(x)) for x, v in pairs]
-            outputs = Leaves.of_output(f(inputs.rebuild(nodes)), name_of(f))
+            outputs = Leaves.of_output(f(inputs.argument(nodes)), name_of(f))
             outputs.values, tags = self.unwrap(outputs.values)
         note_dependence(self, any(found is not None for found in tags), name_of(f))
         return outputs, tags

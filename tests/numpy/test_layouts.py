@@ -6,6 +6,7 @@ import pytest
 import autodiff as ad
 import autodiff.numpy as anp
 from benchmarks import sweep_cases
+from tests.engines import ENGINES
 from tests.numpy.cases import table
 
 LAYOUTS = {
@@ -139,3 +140,73 @@ def test_a_write_through_a_reshaped_result_reaches_the_gradient(transform):
         return doubled.sum()
 
     assert np.array_equal(transform(ad.grad(f))(np.ones((2, 3, 3))), [np.diag([10, 2, 2])] * 2)
+
+
+ARGUMENTS = {
+    "every other row": lambda x: x[::2],
+    "every other column": lambda x: x[:, ::2],
+    "some columns": lambda x: x[:, :3],
+    "one column": lambda x: x[:, 1],
+    "reversed": lambda x: x[::-1, ::-1],
+    "rows reversed": lambda x: x[::-1],
+    "turned": lambda x: x[:3, :2].T,
+}
+FLATTENINGS = {
+    "ravel": np.ravel,
+    "reshape": lambda x: x.reshape(-1),
+    "turned": lambda x: x.T.reshape(-1),
+    "reversed": lambda x: x[::-1].ravel(),
+    "contiguous": lambda x: anp.ascontiguousarray(x).reshape(-1),
+}
+
+
+def watched(f, x):
+    with ad.GradientTape() as tape:
+        x = tape.watch(x)
+        y = f(x)
+    return tape.gradient(y, x)
+
+
+GRADIENTS = {engine.name: lambda f, x, engine=engine: engine.grad(f)(x) for engine in ENGINES} | {
+    "tape": watched,
+    "nested": lambda f, x: ad.jvp(ad.grad(f), x)[0],
+    "container": lambda f, x: ad.grad(lambda p: f(p["x"]))({"x": x})["x"],
+}
+
+
+@pytest.mark.parametrize("gradient", GRADIENTS.values(), ids=GRADIENTS)
+@pytest.mark.parametrize("cut", ARGUMENTS.values(), ids=ARGUMENTS)
+def test_an_argument_keeps_its_gaps(gradient, cut):
+    for name, flattened in FLATTENINGS.items():
+
+        def f(x, flattened=flattened):
+            for factor in 2, 3:  # the first write copies the argument
+                flattened(x)[1] *= factor
+                x[0] *= 5
+            return x.sum()
+
+        scaled = cut(np.ones((4, 4)))
+        f(scaled)
+        assert np.array_equal(gradient(f, cut(np.ones((4, 4)))), scaled), name
+
+
+@pytest.mark.parametrize("cut", ARGUMENTS.values(), ids=ARGUMENTS)
+def test_an_argument_keeps_its_gaps_under_jit(cut):
+    def f(x):
+        x[0] *= 5
+        x.ravel()[1] *= 2
+        return x * 1
+
+    compiled = ad.jit(f)
+    for _ in range(2):
+        assert np.array_equal(compiled(cut(np.ones((4, 4)))), f(cut(np.ones((4, 4)))))
+
+
+@pytest.mark.parametrize("gradient", GRADIENTS.values(), ids=GRADIENTS)
+def test_a_stretched_argument_gives_results_in_c_order(gradient):
+    def f(x):
+        doubled = 2 * x
+        doubled.ravel()[1] *= 5
+        return doubled.sum()
+
+    assert np.array_equal(gradient(f, np.broadcast_to(np.ones(3), (2, 3))), [[2, 10, 2], [2, 2, 2]])

@@ -231,3 +231,13 @@ def test_misuse_is_named_and_leaves_the_tape_whole(misuse, message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         misuse(tape, x, y)
     assert_array_equal(tape.gradient(y, x), [2, 2])
+
+
+def test_an_object_array_is_refused_as_a_source():
+    with ad.GradientTape() as tape:
+        x = tape.watch(np.array([1.0, 2.0]))
+        boxed, stacked = np.array([x[0], x[1]]), np.stack([x[0], x[1]])
+        y = boxed @ boxed + stacked @ stacked
+    with pytest.raises(TypeError, match="object array"):
+        tape.gradient(y, boxed)
+    assert list(tape.gradient(y, stacked)) == [2, 4]

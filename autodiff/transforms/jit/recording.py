@@ -15,6 +15,7 @@ from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array
 from autodiff.core.updates import locked
 from autodiff.core.variable import Variable
+from autodiff.numpy.views import inherit_layout
 from autodiff.transforms.arguments import Function
 from autodiff.transforms.boundary import release
 from autodiff.transforms.jit.direct import MISS
@@ -35,7 +36,7 @@ class Path:
 
     def __init__(self, f: Function, signature: Signature, captures: Captures | None) -> None:
         with isolated(), Trace() as trace:
-            nodes = [trace.input(array) for array in signature.arrays]
+            nodes = [inherit_layout(trace.input(array), array) for array in signature.arrays]
             arguments = signature.rebuild(nodes)
             before = [flatten(argument) for argument in arguments]
             leaves, self.structure = flatten(signature.call(f, arguments))
