@@ -126,8 +126,18 @@ def clip(
             ufunc: Any = (np.positive, np.minimum if low is None else np.maximum, _CLIP)[len(bounds)]
             return ufunc(as_array(a), *bounds, out=out, **options)
         result = np.positive(as_array(a)) if low is None else np.maximum(as_array(a), settle(low))
+        if slope is None and low is not None and high is not None:
+            result = _pinned(result, settle(low), settle(high))
         result = result if high is None else np.minimum(result, settle(high))
     return store(result, out, "clip")
+
+
+def _pinned(raised: Array, low: Array, high: Array) -> Array:
+    """Between equal bounds nothing moves, so what is clipped there gets no share of either tie."""
+    are_equal = low == high
+    if not isinstance(are_equal, Node) and not np.any(are_equal):
+        return raised
+    return np.where(are_equal & (raised == low), low, raised)[()]
 
 
 @implements(np.round, np.around)

@@ -126,6 +126,8 @@ SPECIAL_POINTS = {
     "a tie of infinities": (lambda x: np.logaddexp(x, -np.inf), [-np.inf, 0.0], [0.5, 1]),
     "fmax ignores NaN": (lambda x: np.fmax(x, np.nan) + np.fmin(np.nan, x), [1.0], [2]),
     "clip at a bound": (lambda x: np.clip(x, 0, 1), [-1.0, 0.0, 0.5, 1.0], [0, 0.5, 1, 0.5]),
+    "equal bounds": (lambda x: np.clip(x, 1, 1), [0.0, 1.0, 2.0], [0, 0, 0]),
+    "equal bounds that move": (lambda x: np.clip(x, 2 * x - 1, 2 * x - 1), [1.0], [2]),
     "the bound's share": (lambda x: np.clip(1.0, x, 2.0), [1.0], [0.5]),
     "sqrt at zero": (np.sqrt, [0.0, -0.0], [np.inf, np.inf]),
     "a root as a power": (lambda x: x**0.5, [0.0], [np.inf]),
