@@ -32,7 +32,7 @@ class _LinearTape(Transposer):
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         if primitive.name == UNTRACKABLE:
-            raise NotLinearError("it cannot be tracked")
+            raise NotLinearError("it cannot be tracked") from TypeError(options["reason"])
         tracked = tuple([tag is not None for tag in self.unwrap(args)[1]])
         if not (primitive.is_linear(tracked) or _acts_linear(primitive, args, options, tracked)):
             raise NotLinearError(f"it applies {primitive.name} to it")

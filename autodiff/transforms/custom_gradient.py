@@ -14,6 +14,7 @@ from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.captures import cells, check_constants, replace_outputs
+from autodiff.transforms.shared_state import check_unchanged, fingerprints
 from autodiff.transforms.user_code import Body, Call, UserCode, is_differentiated
 
 
@@ -46,6 +47,7 @@ class _Call(Call):
             )
         self.leaves += block.reads.values()
         self.ran_on = [primal(leaf) for leaf in self.leaves if isinstance(leaf, Node)]
+        self.shared = fingerprints(body, self.backward) if self.ran_on else {}
 
     def _invoke(self, args: Sequence[Any]) -> tuple[Any, Function]:
         result = self.body(*args, **self.kwargs)
@@ -90,6 +92,7 @@ class _Call(Call):
         return backward
 
     def pull(self, g: Sequence[Array], out: Sequence[Array], operands: Sequence[Array]) -> list[Array]:
+        check_unchanged(self.name, self.body, self.backward, self.shared)
         backward = self._backward_at(operands, out)
         with self._block(Body, self.fill(operands), *g):
             keywords = {"variables": list(self.variables)} if self.takes_variables else {}
@@ -99,7 +102,8 @@ class _Call(Call):
             result = (result,)
         elif self.count == 0 and result is None:
             result = ()
-        return self.shares(self.spread(result) + [of_variables.get(id(v)) for v in self.read], operands)
+        parts = self.spread(result, self.body) + [of_variables.get(id(v)) for v in self.read]
+        return self.shares(parts, operands)
 
     def _split(self, result: Any) -> tuple[Any, dict[int, Any]]:
         sequences = (tuple, list)

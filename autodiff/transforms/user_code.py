@@ -20,6 +20,7 @@ from autodiff.primitives.batch import Batch, BatchingError, innermost_batch
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import jvp_from_vjp, or_zeros
 from autodiff.primitives.transposition import NotLinearError
+from autodiff.transforms.arguments import Function, parameter_names
 from autodiff.transforms.boundary import Leaves, check_vector, conjugate, release
 from autodiff.transforms.monitoring import monitor
 
@@ -82,6 +83,7 @@ class Call:
         self.kwargs = {key: _keyword(name, key, value) for key, value in kwargs.items()}
         self.places: list[int] = []
         self.outputs: Leaves | None = None
+        self.shared: dict[str, bytes] = {}  # see `autodiff.transforms.shared_state`
 
     def take_operands(self) -> list[Node]:
         """Give up the Nodes. A tape holds this call, so the call must not hold the tape."""
@@ -132,8 +134,11 @@ class Call:
         parts = [settle(conjugate(or_zeros(part, like))) for part, like in zip(g, out, strict=True)]
         return self.output([part if part.ndim else part[()] for part in parts], like_derivative=True)
 
-    def spread(self, cotangents: Any) -> list[Any]:
+    def spread(self, cotangents: Any, function: Function) -> list[Any]:
         """One cotangent per leaf, from a rule's tuple of one per argument."""
+        if type(cotangents) is tuple and self.count < len(cotangents) == len(parameter_names(function)):
+            # A rule cannot tell which parameters were passed by keyword, or left to their defaults.
+            cotangents = cotangents[: self.count]
         if not isinstance(cotangents, (tuple, list)) or len(cotangents) != self.count:
             got = (
                 len(cotangents)
@@ -143,6 +148,8 @@ class Call:
             raise ValueError(
                 f"The backward rule of {self.name} must return a tuple of {self.count} cotangent"
                 f"{'s' * (self.count != 1)}, one (or None) per argument, but it returned {got}."
+                + "\nThe first is for self, and may be None."
+                * (parameter_names(function)[:1] == ["self"])
             )
         parts = []
         for k, ((_, structure), cotangent) in enumerate(zip(self.arguments, cotangents, strict=True)):

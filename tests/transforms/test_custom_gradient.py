@@ -261,3 +261,100 @@ BAD_RULES = [
 def test_a_bad_rule_is_named(way, f, message):
     with pytest.raises((TypeError, ValueError), match=message):
         way(f)(1.0)
+
+
+@ad.custom_gradient
+def scaled(x, factor=2.0):
+    return factor * x, lambda g: (factor * g, np.sum(g * x))
+
+
+@each_way
+@pytest.mark.parametrize(
+    "call, slope", [(scaled, 2), (lambda x: scaled(x, 3.0), 3), (lambda x: scaled(x, factor=4.0), 4)]
+)
+def test_one_rule_serves_however_an_optional_parameter_is_passed(way, call, slope):
+    assert way(call)(1.5) == slope
+
+
+class Layer:
+    @ad.custom_gradient
+    def masked(self, x):
+        return self.mask * x, lambda g: (None, self.mask * g)
+
+    @ad.custom_gradient
+    def forgetful(self, x):
+        return x, lambda g: g
+
+
+def test_a_method_is_told_that_self_counts():
+    with pytest.raises(ValueError, match="The first is for self"):
+        ad.grad(Layer().forgetful)(1.0)
+
+
+def overwritten(x):
+    weights = np.ones(5000)
+
+    @ad.custom_gradient
+    def weigh(x):
+        return np.sum(weights * x), lambda g: g * np.sum(weights)
+
+    y = weigh(x)
+    weights *= 2
+    return y
+
+
+def overwritten_for_a_primitive(x):
+    weights = np.ones(2)
+    weigh = ad.primitive(lambda x: weights[1] * x)
+    weigh.defvjp(lambda g, out, x: (weights[1] * g,))
+    y = weigh(x)
+    weights[1] = 0
+    return y
+
+
+def rebound(x):
+    for factor in 2, 3:
+        x = ad.custom_gradient(lambda x: (factor * x, lambda g: factor * g))(x)  # noqa: B023
+    return x
+
+
+def reassigned(x):
+    layer = Layer()
+    for layer.mask in np.array(2.0), np.array(3.0):
+        x = layer.masked(x)
+    return x
+
+
+@pytest.mark.parametrize(
+    "f, name",
+    [
+        (overwritten, "weights"),
+        (overwritten_for_a_primitive, "weights"),
+        (rebound, "factor"),
+        (reassigned, "self.mask"),
+    ],
+)
+def test_a_rule_that_reads_what_has_changed_warns(f, name):
+    with pytest.warns(RuntimeWarning, match=f"reads {name}, which changed"):
+        ad.grad(f)(1.0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_rule_may_keep_tallies():
+    seen, calls = np.zeros(1), 0
+
+    @ad.custom_gradient
+    def spy(x):
+        nonlocal calls
+        calls += 1
+
+        def backward(g):
+            nonlocal calls
+            calls += 1
+            seen[0] += g
+            return g
+
+        return x, backward
+
+    assert ad.grad(lambda x: 3 * spy(2 * spy(x)))(1.0) == 6
+    assert (seen[0], calls) == (9, 4)
