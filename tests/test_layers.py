@@ -39,7 +39,7 @@ def imported_names(source, package):
                 parent = resolve_name("." * level + (module or ""), package)
                 yield from (f"{parent}.{alias.name}" for alias in aliases)
             case ast.Call(func=function, args=[ast.Constant(value=str(name)), *_]):
-                if ast.unparse(function).endswith(("import_module", "__import__")):
+                if ast.unparse(function).rpartition(".")[2] in ("import_module", "__import__", "load"):
                     yield resolve_name(name, package)
 
 
@@ -77,6 +77,7 @@ def test_module_keeps_to_its_layer(path):
             ["autodiff.compiler.eager.sweep"],
         ),
         ("numpy", "importlib.import_module('autodiff.transforms')", ["autodiff.transforms"]),
+        ("numpy", "load('autodiff.scipy.special')", ["autodiff.scipy.special"]),
         ("transforms", "import jax", ["jax"]),
     ],
 )

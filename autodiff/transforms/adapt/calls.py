@@ -5,7 +5,6 @@ import itertools
 import weakref
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from autodiff.compiler.captures import is_library_code
 from autodiff.core.progenitor import buffers_needed
+from autodiff.numpy.loading import load
 from autodiff.transforms.adapt.libraries import library_stand_in
 from autodiff.transforms.adapt.protocols import Protocols, member_of
 from autodiff.transforms.adapt.rewriting import rewrite
@@ -121,7 +121,7 @@ def _higher_order(function: Any) -> Function | None:
         return partial(_calling_back, function, _TRANSFORMS[name])
     if name in _ODE_SOLVERS and module.removeprefix("autodiff.").startswith("scipy.integrate."):
         # Ours, even for plain arguments: the right-hand side may close over a tracked value.
-        ours = getattr(import_module("autodiff.scipy.integrate"), name)
+        ours = getattr(load("autodiff.scipy.integrate"), name)
         return partial(_calling_back, ours, _ODE_SOLVERS[name])
     return None
 

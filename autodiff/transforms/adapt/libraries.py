@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
-from importlib import import_module
 from itertools import takewhile
 from types import BuiltinFunctionType, MethodType
 from typing import Any
@@ -14,6 +13,7 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.progenitor import buffers_needed
 from autodiff.numpy.conversion import TRACKABLE, holds_nodes
+from autodiff.numpy.loading import load
 from autodiff.numpy.namespace import wrap
 from autodiff.numpy.unknown import on_plain_values
 
@@ -62,7 +62,7 @@ def as_ours(value: Any) -> Any:
     """One of SciPy's sparse matrices as one of ours. Anything else stays as it is."""
     if not is_sparse(value):
         return value
-    return import_module("autodiff.scipy.sparse").convert(value)
+    return load("autodiff.scipy.sparse").convert(value)
 
 
 def library_stand_in(function: Any) -> Function | None:
@@ -135,18 +135,18 @@ def _counterpart(theirs: Any) -> Any:
         return as_ours(theirs)
     kind = type(theirs).__name__
     if kind == "SuperLU":
-        return import_module("autodiff.scipy.sparse.linalg")._Factors(theirs)
+        return load("autodiff.scipy.sparse.linalg")._Factors(theirs)
     if kind == "multivariate_normal_frozen":
-        return import_module("autodiff.scipy.stats").multivariate_normal(theirs.mean, theirs.cov)
+        return load("autodiff.scipy.stats").multivariate_normal(theirs.mean, theirs.cov)
     if kind == "dirichlet_frozen":
-        return import_module("autodiff.scipy.stats").dirichlet(theirs.alpha)
+        return load("autodiff.scipy.stats").dirichlet(theirs.alpha)
     if kind in ("rv_continuous_frozen", "rv_discrete_frozen"):
         return _counterpart(theirs.dist)(*theirs.args, **theirs.kwds)
     path = ".".join(takewhile(lambda part: not part.startswith("_"), theirs.__module__.split(".")[1:]))
     name = getattr(theirs, "__name__", kind.removesuffix("_gen"))
     if path not in _SCIPY_MODULES:
         return theirs
-    public = getattr(import_module(f"scipy.{path}"), name, None)
+    public = getattr(load(f"scipy.{path}"), name, None)
     if public is theirs or (kind.endswith("_gen") and type(public) is type(theirs)):
-        return getattr(import_module(f"autodiff.scipy.{path}"), name)
+        return getattr(load(f"autodiff.scipy.{path}"), name)
     return theirs

@@ -4,7 +4,6 @@ import cmath
 import math
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.numpy.loading import load
 from autodiff.numpy.namespace import is_instance, isscalar, plain_class
 from autodiff.numpy.views import is_mutable
 
@@ -47,7 +47,7 @@ def _on(convert: Function, function: Function, count: int | None = None) -> Func
 
 
 def _special(name: str) -> Function:
-    return lambda x: getattr(import_module("scipy.special"), name)(_real(x))
+    return lambda x: getattr(load("scipy.special"), name)(_real(x))
 
 
 def _log(x: Array, base: Array = None) -> Array:
