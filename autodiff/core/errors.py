@@ -88,7 +88,7 @@ def explain(error: BaseException) -> None:
     NumPy fails on tracked values in places where it never calls us, so this is the first that we hear
     of it. A note leaves the error's type and message as they are, for whoever catches it.
     """
-    if not isinstance(error, (TypeError, ValueError, IndexError, AttributeError)):
+    if not isinstance(error, (TypeError, ValueError, IndexError, AttributeError, RuntimeError)):
         return
     message, cause = str(error), error.__cause__
     if isinstance(cause, LostDerivativeError) and "an array element" in message:

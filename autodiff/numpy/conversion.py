@@ -1,5 +1,6 @@
 """Between Nodes and everything else: lists, object arrays, subclasses and plain Python values."""
 
+from collections import deque
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any
@@ -17,6 +18,7 @@ from autodiff.numpy.views import contents_of, item_layout
 from autodiff.primitives.shapes import cast, reshape, stack
 
 TRACKABLE = (Node, Variable)
+_SEQUENCES = (list, tuple, deque)
 
 MANY_OBJECTS = 10_000
 """The size from which an object array of Nodes costs enough to deserve a warning."""
@@ -42,7 +44,7 @@ def as_array(value: Any) -> Array:
     if isinstance(value, np.ndarray):
         _check_subclass(type(value))
         return _pack_objects(np.asarray(value)) if value.dtype.hasobject else np.asarray(value)
-    if isinstance(value, (list, tuple)) and holds_nodes(value):
+    if isinstance(value, _SEQUENCES) and holds_nodes(value):
         return stack(*value)
     array = np.asarray(value)
     if array.dtype.hasobject:
@@ -71,7 +73,7 @@ def holds_nodes(items: Iterable[Any]) -> bool:
             continue
         if isinstance(item, TRACKABLE):
             return True
-        if isinstance(item, (list, tuple)) and holds_nodes(item):
+        if isinstance(item, _SEQUENCES) and holds_nodes(item):
             return True
         if isinstance(item, np.ndarray) and item.dtype == object and holds_nodes(item.flat):
             return True

@@ -78,6 +78,8 @@ def array(
     like: Any = None,
 ) -> Array:
     np.empty(0).copy(order)  # type: ignore[arg-type]  # for its check of the order
+    if getattr(copy, "name", None) == "IF_NEEDED":  # NumPy's own enumeration, which array-api-compat passes
+        copy = None
     x, order = _as_ndarray(as_array(object)), (order or "K").upper()
     if 0 < ndmax < max(x.ndim, ndmin):
         raise ValueError(f"The array would have {max(x.ndim, ndmin)} dimensions, but ndmax is {ndmax}.")

@@ -22,7 +22,7 @@ from autodiff.numpy.views import contents_of, read
 from autodiff.primitives.checks import provided
 from autodiff.primitives.shapes import copy
 
-_SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose clip cumprod cumsum
+SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose clip cumprod cumsum
     diagonal dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
     trace var""".split()
 
@@ -199,7 +199,7 @@ def _members(source: type) -> dict[str, Any]:
 
 def attach() -> None:
     """Give Node and Variable their methods. It runs once, when all implementations are registered."""
-    shared: dict[str, Any] = {name: _as_method(getattr(np, name)) for name in _SAME_AS_FUNCTION}
+    shared: dict[str, Any] = {name: _as_method(getattr(np, name)) for name in SAME_AS_FUNCTION}
     # NumPy applies a ufunc to an object array by calling the method of that name on each element.
     shared |= {f.__name__: _as_method(f) for f in [*vars(np).values()] if isinstance(f, np.ufunc)}
     shared |= {f"__{name}__": _as_method(ufunc) for name, ufunc in UNARY.items()}

@@ -1,8 +1,8 @@
 """How `autodiff.numpy` and its submodules stand in for NumPy's."""
 
 from abc import ABCMeta
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Container
+from functools import lru_cache, partial
 from types import ModuleType, UnionType
 from typing import Any
 
@@ -20,6 +20,7 @@ _CREATORS = {
     empty_like eye full full_like geomspace identity linspace logspace ones ones_like tri zeros
     zeros_like""".split()
 }
+_OPERANDS = {"reduce": (0,), "accumulate": (0,), "reduceat": (0,), "outer": (0, 1), "at": (2,)}
 
 
 class _StandIn:
@@ -65,21 +66,29 @@ def _shares(result: np.ndarray, given: Any) -> bool:
     return isinstance(given, np.ndarray) and np.may_share_memory(result, given)
 
 
+def _packing(function: Callable[..., Any], operands: Container[int], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function with tracked arrays for the lists of Nodes at the positions `operands`."""
+    packed = [
+        as_array(x) if k in operands and not isinstance(x, TRACKABLE) and holds_nodes([x]) else x
+        for k, x in enumerate(args)
+    ]
+    return function(*packed, **kwargs)
+
+
 class _Ufunc(_StandIn):
-    """A ufunc that also takes lists of Nodes."""
+    """A ufunc that also takes lists of Nodes, as do its methods."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        count = self.__wrapped__.nin
-        inputs = [
-            as_array(x) if isinstance(x, (list, tuple, np.ndarray)) and holds_nodes([x]) else x
-            for x in args[:count]
-        ]
-        return self.__wrapped__(*inputs, *args[count:], **kwargs)
+        return _packing(self.__wrapped__, range(self.__wrapped__.nin), *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self.__wrapped__, name)
+        return partial(_packing, member, _OPERANDS[name]) if name in _OPERANDS else member
 
     __class__ = property(lambda self: np.ufunc)  # type: ignore[assignment]
 
 
-@cache
+@lru_cache(maxsize=1024)  # `np.frompyfunc` can make ufuncs without end
 def wrap(original: Any) -> _StandIn:
     """The one stand-in for a function or a ufunc."""
     return _Ufunc(original) if isinstance(original, np.ufunc) else _Function(original)

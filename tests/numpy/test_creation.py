@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+import autodiff.numpy as anp
 from tests.numpy.cases import check_case, check_plain_result, check_refusal, table
 
 
@@ -54,3 +55,8 @@ def test_subclasses_with_their_own_arithmetic_are_refused(other):
     for f in (lambda x: x * other, lambda x: other * x, lambda x: np.append(x, other)):
         with pytest.raises(TypeError, match="own arithmetic"):
             ad.vjp(f, np.ones(2))
+
+
+def test_copy_may_be_numpys_enumeration():
+    f = lambda x: anp.sum(anp.asarray(x, copy=np._CopyMode.IF_NEEDED) ** 2)
+    assert ad.grad(f)(np.array([1.0, 2.0])).tolist() == [2.0, 4.0]

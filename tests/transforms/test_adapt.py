@@ -1,6 +1,8 @@
 """Code that was written for NumPy, SciPy and math differentiates under `adapt`, and is left as it was."""
 
 import cmath
+import collections
+import copy
 import enum
 import functools
 import math
@@ -16,6 +18,7 @@ from types import ModuleType
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.ndimage
 import scipy.sparse
 import scipy.sparse.linalg
 from numpy import zeros
@@ -59,6 +62,57 @@ def updates_copies(x):
     b *= x
     c[0] = x[0]
     return START.dot(a * b * c)
+
+
+def updating(make):
+    def update(x):
+        new = make()
+        new *= x
+        new[0] = x[1] ** 2
+        return new @ START
+
+    return update
+
+
+def left_blank():
+    blank = np.ndarray(3)
+    blank.fill(2.0)
+    return blank
+
+
+MAKERS = {
+    "index": lambda: START[[2, 0, 1]],
+    "mask": lambda: START[START > 0],
+    "abs": lambda: abs(START),
+    "sum": lambda: sum([START, START]),
+    "copy": lambda: copy.copy(START),
+    "deepcopy": lambda: copy.deepcopy(START),
+    "ndarray": left_blank,
+    "r_": lambda: np.r_[1.0, START[1:]],
+    "mgrid": lambda: np.mgrid[1:2:3j],
+    "ogrid": lambda: np.ogrid[1:2:1j, 1:2:3j][1][0],
+    "meshgrid": lambda: np.meshgrid(START, START)[0][1],
+    "named tuple": lambda: np.linalg.eigh(np.diag(START)).eigenvalues,
+    "ufunc method": lambda: np.add.accumulate(START),
+    "emath": lambda: np.emath.sqrt(START),
+    "random": lambda: np.random.default_rng(0).normal(size=3),
+    "SciPy's ufunc": lambda: scipy.special.erf(START),
+    "SciPy's tuple": lambda: scipy.linalg.svd(np.diag(START))[1],
+    "distribution": lambda: FROZEN.pdf(START),
+}
+
+
+def asks_for_types(x):
+    made = type("Made", (), {})
+    found = [type(x), x.__class__, type(x[0]), type(np.zeros(2)), *map(type, x[:1]), type(made())]
+    is_plain = found == [np.ndarray, np.ndarray, np.float64, np.ndarray, np.float64, made]
+    return type(x[0])(x @ x) if is_plain and made.__module__ == __name__ else x[0]
+
+
+def fills_objects(x):
+    cells = np.ones(3, object)
+    cells[1:] = x[0], x[2]
+    return np.sinh(cells.astype(float)) @ x
 
 
 def imports(x):
@@ -227,6 +281,14 @@ PROGRAMS = {
     "dispatch": lambda x: generic(x) * generic(x[0]) + generic(np.ones(2)) * x[1] + generic("other"),
     "dispatching method": lambda x: Overloaded().size(x) * Overloaded().size(x[0]),
     "callables as data": passes_callables_as_data,
+    "types": asks_for_types,
+    "object array": fills_objects,
+    "ufunc methods": lambda x: np.logaddexp.reduce([x[0], 1.0]) * np.hypot.outer([x[1], 1.0], x)[0, 2],
+    "array and list": lambda x: (START * [1j * x[0], 1.0, x[1]]).imag @ x,
+    "method with options": lambda x: START.sum(initial=x[0]) * START.dot(b=x),
+    "deque": lambda x: np.std(collections.deque([*x, 1.0], 3)),
+    "r_": lambda x: np.linalg.norm(np.r_[x, 1.0, x[0]]),
+    **{f"update of {name}": updating(make) for name, make in MAKERS.items()},
     "containers": lambda x: TABLE["wave"][0](x[0]) * TABLE["log"](x[1]),
     "module": lambda x: OTHER.twice(x[0]),
     "callbacks": lambda x: sum(map(math.exp, map(float, x))) + functools.reduce(math.atan2, x),
@@ -385,14 +447,35 @@ def test_originals_are_unchanged_even_during_the_call():
 
 
 def test_views_of_captured_arrays_go_on_sharing_memory():
-    data = np.zeros(4)
+    data = np.zeros(8)
 
     def f(x):
-        np.asarray(data)[0] = data.reshape(2, 2)[0, 1] = np.ravel(data)[2] = 1.0
+        np.asarray(data)[0] = data.reshape(2, 4)[0, 1] = np.ravel(data)[2] = data[3:][0] = 1.0
+        np.atleast_1d(data, 2.0)[0][4] = sum([(data,)], ())[0][5] = 1.0
+        np.histogramdd([[0.0]], [data[6:]])[1][0][0] = 1.0
         return x
 
     ad.grad(ad.adapt(f))(1.0)
-    assert data.tolist() == [1, 1, 1, 0]
+    assert data.tolist() == [1, 1, 1, 1, 1, 1, 1, 0]
+
+
+def test_tracked_values_can_be_printed_and_asserted_on():
+    lines = []
+
+    def f(x):
+        lines.extend(["%.2f %g" % (x[0], x[1]), "%(last).1e" % {"last": x[2]}])  # noqa: UP031
+        assert_allclose(x, desired=X)
+        return x @ x
+
+    assert_allclose(ad.grad(ad.adapt(f))(X), 2 * X)
+    assert lines == ["0.30 0.7", "5.0e-01"]
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        ad.grad(ad.adapt(f))(2 * X)
+
+
+def test_a_function_of_scipy_without_a_rule_is_named():
+    with pytest.raises(RuntimeError, match=r"laplace has no derivative rule.*test_adapt\.py"):
+        ad.grad(ad.adapt(lambda x: scipy.ndimage.laplace(x)[0]))(X)
 
 
 def test_a_new_array_can_be_shuffled():

@@ -13,7 +13,7 @@ import numpy as np
 from autodiff.compiler.captures import is_library_code
 from autodiff.core.progenitor import buffers_needed
 from autodiff.numpy.loading import load
-from autodiff.transforms.adapt.libraries import library_stand_in
+from autodiff.transforms.adapt.libraries import DISPATCHER, library_stand_in
 from autodiff.transforms.adapt.protocols import Protocols, member_of
 from autodiff.transforms.adapt.rewriting import rewrite
 from autodiff.transforms.adapt.scalars import STAND_INS, when_tracked
@@ -49,7 +49,6 @@ _ODE_SOLVERS: dict[str, Places] = {
 }
 _SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 _CACHED = type(functools.cache(len))
-_DISPATCHER = type(np.sum)
 
 _rewritten: dict[int, CodeType] = {}
 
@@ -59,7 +58,7 @@ def callee(function: Any) -> Any:
     kind = type(function)
     if kind is FunctionType and (id(function.__code__) in _rewritten or _is_adapted(function)):
         return _copy(function, _code_for(function.__code__), function.__closure__)
-    if kind is _DISPATCHER and _is_adapted(function):
+    if kind is DISPATCHER and _is_adapted(function):
         return callee(function.__wrapped__)
     if id(function) in STAND_INS:
         return STAND_INS[id(function)]
@@ -138,7 +137,9 @@ def _callback(value: Any) -> Any:
     """An adapted function for a library to call. `jit` finds the original in its closure, and watches it."""
     if type(value) in (list, tuple):
         return type(value)(map(_callback, value))
-    if not callable(value) or (isinstance(value, type) and value is not float and is_library_code(value)):
+    if not callable(value) or (
+        isinstance(value, type) and id(value) not in STAND_INS and is_library_code(value)
+    ):
         return value
     # An ODE's event has two attributes that the solver reads.
     copied = (*functools.WRAPPER_ASSIGNMENTS, "terminal", "direction")

@@ -1,5 +1,6 @@
 """Stand-ins for the callables of NumPy, SciPy and numba. SciPy is imported only if the user has done so."""
 
+import copy
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -9,18 +10,23 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.errors import user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.progenitor import buffers_needed
-from autodiff.numpy.conversion import TRACKABLE, holds_nodes
+from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, reveal
 from autodiff.numpy.loading import load
+from autodiff.numpy.methods import SAME_AS_FUNCTION
 from autodiff.numpy.namespace import wrap
 from autodiff.numpy.unknown import on_plain_values
 
 Function = Callable[..., Any]
 
-# ndarray's methods never dispatch on their arguments, but the functions of these names do.
-_DISPATCHING = ("dot", "clip", "searchsorted")
+DISPATCHER = type(np.sum)
+
+_OTHER_MAKERS = frozenset(map(id, (abs, pow, sum, copy.copy, copy.deepcopy, np.ndarray)))
+_ASSERTIONS = """assert_allclose assert_almost_equal assert_approx_equal assert_array_almost_equal
+    assert_array_equal assert_array_less assert_equal""".split()
 _SCIPY_MODULES = ("fft", "linalg", "signal", "sparse", "sparse.linalg", "special", "stats")
 
 
@@ -28,12 +34,28 @@ def writable(result: Any, given: Iterable[Any]) -> Any:
     """A new array as one that accepts tracked values. One that shares memory must go on sharing it."""
     if type(result) is not np.ndarray or not result.flags.writeable or not buffers_needed():
         return result
-    owner = result if result.base is None else result.base
+    owner = _owner(result)
     if type(owner) is not np.ndarray or not owner.flags.owndata:
         return result
     arrays = [x for x in given if isinstance(x, np.ndarray)]
     is_shared = any(x is owner or x.base is owner for x in arrays) or any(map(_may_lend, given))
     return result if is_shared else as_buffer(result)
+
+
+def _owner(array: np.ndarray) -> Any:
+    return array if array.base is None else array.base
+
+
+def all_writable(results: Any, given: Iterable[Any]) -> Any:
+    """`writable` for one result, or for each in a tuple unless they share memory with each other."""
+    if not isinstance(results, tuple):
+        return writable(results, given)
+    kind, owners = type(results), [id(_owner(x)) for x in results if type(x) is np.ndarray]
+    is_plain = kind is tuple or kind.__module__.startswith("numpy.")
+    if not is_plain or not owners or len(set(owners)) < len(owners):
+        return results
+    given = [x for each in given for x in (each if isinstance(each, list | tuple) else [each])]
+    return getattr(kind, "_make", tuple)(writable(x, given) for x in results)
 
 
 def _may_lend(value: Any) -> bool:
@@ -54,6 +76,15 @@ def is_followed(items: Iterable[Any]) -> bool:
     )
 
 
+def shown(value: Any) -> Any:
+    """A value with plain ones for all that is tracked in it, for code that only prints or compares."""
+    if type(value) in (list, tuple):
+        return type(value)(map(shown, value))
+    if type(value) is dict:
+        return {key: shown(item) for key, item in value.items()}
+    return reveal(value, "Text or an assertion", lossless=True) if isinstance(value, TRACKABLE) else value
+
+
 def is_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
 
@@ -68,44 +99,52 @@ def as_ours(value: Any) -> Any:
 def library_stand_in(function: Any) -> Function | None:
     """What to call for a function or method of NumPy, SciPy or numba. None if it is not one."""
     kind = type(function)
+    if id(function) in _OTHER_MAKERS:
+        return lambda *args, **kwargs: writable(function(*args, **kwargs), (*args, *kwargs.values()))
     if isinstance(function, type):
         return partial(_plainly, function) if function.__module__.startswith("scipy.sparse") else None
     if kind is np.ufunc:
-        return partial(_call_numpy, function)
+        return partial(_making, wrap(function))
     if kind.__module__.startswith("numba."):
         return partial(_plainly, function)
     owner = function.__self__ if kind in (MethodType, BuiltinFunctionType) else None
     if type(owner) is np.ndarray:
         return partial(_call_array_method, function)
     if isinstance(owner, np.ufunc):
-        return partial(_call_numpy, function)
+        return partial(_making, getattr(wrap(owner), function.__name__))
     if isinstance(owner, np.random.Generator | np.random.RandomState):
-        return partial(_plainly, function)
+        return partial(_making, partial(_plainly, function))
     if type(owner).__module__.startswith("scipy.") or type(owner).__name__ == "SuperLU":
         return partial(_call_scipy, function, owner)
     # A wrapper takes the __module__ of what it wraps, but keeps its globals.
     module = getattr(function, "__globals__", {}).get("__name__") or getattr(function, "__module__", None)
     package = str(module).partition(".")[0]
-    if package == "numpy" and kind is not MethodType:
-        return None if kind is np.vectorize else partial(_call_numpy, function)
+    if str(module).startswith("numpy.testing") and getattr(function, "__name__", "") in _ASSERTIONS:
+        return lambda *args, **kwargs: function(*shown(args), **shown(kwargs))
+    if package == "numpy" and kind not in (MethodType, np.vectorize):
+        return partial(_making, wrap(function)) if _computes(function) else function
     return partial(_call_scipy, function, None) if package == "scipy" else None
 
 
-def _call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    given = (*args, *kwargs.values())
-    is_listed = any(
-        getattr(module, getattr(function, "__name__", ""), None) is function
-        for module in (np, np.linalg, np.fft)
-    )
-    if is_listed or (type(function) is np.ufunc and holds_nodes(given)):
-        return writable(wrap(function)(*args, **kwargs), given)  # type: ignore[operator]
-    return function(*args, **kwargs)
+def _computes(function: Any) -> bool:
+    """Whether this is one of NumPy's public functions. Any other might return an array that it keeps."""
+    name = getattr(function, "__name__", "")
+    return type(function) is DISPATCHER or any(getattr(m, name, None) is function for m in (np, np.fft))
+
+
+def _making(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function whose arrays are new, unless they share memory with an argument."""
+    return all_writable(function(*args, **kwargs), (*args, *kwargs.values()))
 
 
 def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if method.__name__ in _DISPATCHING and holds_nodes(args):
-        return _call_numpy(getattr(np, method.__name__), method.__self__, *args, **kwargs)
-    return writable(method(*args, **kwargs), (method.__self__, *args, *kwargs.values()))
+    """ndarray's methods never dispatch on their arguments, but the functions of the same names do."""
+    array, name, given = method.__self__, method.__name__, (*args, *kwargs.values())
+    if name in SAME_AS_FUNCTION and holds_nodes(given):
+        return _making(wrap(getattr(np, name)), array, *args, **kwargs)
+    if name == "astype" and holds_nodes([array]):
+        return as_array(array).astype(*args, **kwargs)
+    return writable(method(*args, **kwargs), (array, *given))
 
 
 def _plainly(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -119,14 +158,27 @@ def _call_scipy(function: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = (*args, *kwargs.values())
     if not is_followed(given):
         result = _plainly(function, *args, **kwargs)
-        is_new = owner is None or function.__name__ in ("toarray", "dot", "solve")
-        return writable(result, given) if is_new else result
+        is_distribution = type(owner).__name__.endswith(("_gen", "_frozen"))
+        is_new = owner is None or is_distribution or function.__name__ in ("toarray", "dot", "solve")
+        return all_writable(result, given) if is_new else result
     ours = (
         _counterpart(function) if owner is None else getattr(_counterpart(owner), function.__name__, function)
     )
     if ours == function:
-        return function(*args, **kwargs)
+        return _without_rule(function, *args, **kwargs)
     return ours(*map(as_ours, args), **{name: as_ours(value) for name, value in kwargs.items()})
+
+
+def _without_rule(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function of SciPy's that we lack. Some are plain enough NumPy to take tracked values."""
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        error.add_note(
+            f"SciPy's {getattr(function, '__name__', 'function')} has no derivative rule, even under "
+            f"ad.adapt, and was given a tracked value ({user_line()})."
+        )
+        raise
 
 
 def _counterpart(theirs: Any) -> Any:

@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.node import Node
-from autodiff.numpy.conversion import TRACKABLE
+from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes
+from autodiff.numpy.dispatch import find
 from autodiff.numpy.namespace import is_instance, plain_class
-from autodiff.transforms.adapt.libraries import as_ours, is_followed, is_sparse, writable
+from autodiff.transforms.adapt.libraries import all_writable, as_ours, is_followed, is_sparse, shown, writable
+from autodiff.transforms.adapt.scalars import class_of
 
 _NAMES = dict(
     zip(
@@ -28,6 +30,7 @@ _OPERATORS = {symbol: getattr(operator, f"__{name}__") for symbol, name in _NAME
 _ORDINARY = frozenset(
     {Node, np.ndarray, np.float64, ModuleType, float, int, bool, str, list, tuple, dict, range}
 )
+_GRIDS = frozenset(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
 
 
 def member_of(classes: Sequence[type], name: str) -> Any:
@@ -41,6 +44,11 @@ def member_of(classes: Sequence[type], name: str) -> Any:
 def _python_method(value: Any, name: str) -> FunctionType | None:
     member = None if type(value) in _ORDINARY else member_of(type(value).__mro__, name)
     return member if type(member) is FunctionType else None
+
+
+def _packed(operand: Any) -> Any:
+    """A list of tracked values as a tracked array. A plain array beside it would make an object array."""
+    return as_array(operand) if type(operand) in (list, tuple) and holds_nodes(operand) else operand
 
 
 def _implementation(generic: Any, args: tuple) -> Any:
@@ -72,6 +80,8 @@ class Protocols:
 
     def attribute(self, owner: Any, name: str) -> Any:
         kind, instance, member = type(owner), owner, None
+        if name == "__class__" and isinstance(owner, Node):
+            return class_of(owner)
         if kind is super and not isinstance(owner.__self__, type | None):
             instance, classes = owner.__self__, owner.__self_class__.__mro__
             member = member_of(classes[classes.index(owner.__thisclass__) + 1 :], name)
@@ -102,6 +112,12 @@ class Protocols:
             setattr(owner, name, value)
 
     def item(self, owner: Any, key: Any) -> Any:
+        if type(owner) is np.ndarray:
+            part = owner[key]
+            return writable(part, (owner,)) if type(part) is np.ndarray else part
+        if type(owner) in _GRIDS:
+            indexed: Any = find(owner) or owner
+            return all_writable(indexed[key], ())
         method = _python_method(owner, "__getitem__")
         return self.callee(method)(owner, key) if method else owner[key]
 
@@ -117,7 +133,11 @@ class Protocols:
         return self.callee(method)(value) if method else writable(-value, (value,))
 
     def binary(self, left: Any, right: Any, symbol: str) -> Any:
+        if type(left) is str and symbol in ("%", "%="):
+            return left % shown(right)
         if type(left) in _ORDINARY and type(right) in _ORDINARY:
+            if type(left) is np.ndarray or type(right) is np.ndarray:
+                left, right = left if symbol.endswith("=") else _packed(left), _packed(right)
             result = _OPERATORS[symbol](left, right)
             return writable(result, (left, right)) if type(result) is np.ndarray else result
         if is_sparse(left) or is_sparse(right):

@@ -1,7 +1,8 @@
-"""Stand-ins for `float`, `complex`, `math` and `cmath`, for calls that have a tracked argument."""
+"""Stand-ins for `math`, `cmath` and built-ins such as `float`, for calls that have a tracked argument."""
 
 import cmath
 import math
+import sys
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
-from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.numpy.conversion import as_array, holds_nodes, is_weak
 from autodiff.numpy.loading import load
 from autodiff.numpy.namespace import is_instance, isscalar, plain_class
 from autodiff.numpy.views import is_mutable
@@ -120,6 +121,19 @@ def _hasattr(value: Any, name: str, /) -> bool:
     return hasattr(value, name)
 
 
+def class_of(value: Any) -> type:
+    """The class of a value, or of the plain one that a Node stands for."""
+    if not isinstance(value, Node):
+        return type(value)
+    return float if is_weak(value) else plain_class(value)
+
+
+def _type(*args: Any, **kwargs: Any) -> type:
+    if len(args) == 3:  # a new class belongs to the module that asks for it
+        args = (*args[:2], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})
+    return class_of(*args, **kwargs) if len(args) == 1 else type(*args, **kwargs)
+
+
 def _cast(kind: type, value: Any) -> Array:
     array = as_array(value).astype(kind)
     return array if array.ndim else array[()]
@@ -136,4 +150,4 @@ _TRACKED: dict[Any, Function] = {
 
 STAND_INS: dict[int, Function] = {id(theirs): when_tracked(theirs, ours) for theirs, ours in _TRACKED.items()}
 """By the id of the original, since a callable need not be hashable."""
-STAND_INS |= {id(isinstance): is_instance, id(hasattr): _hasattr, id(math.fsum): _fsum}
+STAND_INS |= {id(isinstance): is_instance, id(hasattr): _hasattr, id(type): _type, id(math.fsum): _fsum}
