@@ -145,7 +145,15 @@ def _as_lists(structure: Structure, given: Any, axis: int) -> Any:
     return [_as_lists(child, part, axis) for child, part in zip(children, parts)]
 
 
+def _is_typed_matrix(given: Any) -> bool:
+    """Whether this is a list of lists of numbers."""
+    lists = (list, tuple)
+    return type(given) in lists and all(type(line) in lists and all(map(np.isscalar, line)) for line in given)
+
+
 def _parts(structure: Structure, row: Any, out: Space) -> list[Any]:
+    if structure.type in (list, tuple) and out.ndim == 1 and out.size > 1 and _is_typed_matrix(row):
+        row = _array(row)  # its lines belong to the outputs, though the point is a list too
     shape = tuple(getattr(row, "shape", ()))
     has_output_axes = out.size != 1 or (len(shape) > out.ndim and shape[: out.ndim] == out.shape)
     return flatten_like(structure, _as_lists(structure, row, out.ndim * has_output_axes), "The gradient")

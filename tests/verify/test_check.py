@@ -130,6 +130,15 @@ def test_an_array_that_stands_for_lists_fails_if_transposed(name):
     assert check(f, x, gradient=lambda x: gradient(x).T).verdict == "fail"
 
 
+def test_a_jacobian_typed_as_lists_has_a_line_for_each_output():
+    def f(x):
+        return np.array([x[0] * x[1], x[0] ** 2])
+
+    assert check(f, [2.0, 3.0], gradient=lambda x: [[x[1], x[0]], [2 * x[0], 0]]).verdict == "pass"
+    assert check(f, [2.0, 3.0], gradient=lambda x: [[x[1], 2 * x[0]], [x[0], 0]]).verdict == "fail"
+    assert check(f, [2.0, 3.0], gradient=ad.jacobian(f)).verdict == "pass"
+
+
 def test_a_black_box_sees_plain_arrays_and_its_calls_are_counted():
     seen = []
 
