@@ -118,6 +118,7 @@ arctan2 = Elementwise(
     np.arctan2,
     lambda out, y, x: chain(x / (r := np.hypot(x, y)), 1.0 / r),
     lambda out, y, x: chain(y / (r := np.hypot(x, y)), -1.0 / r),
+    kink=kinks.JUMP_AT_HALF_TURN,
 )
 sinc = Elementwise(np.sinc, _sinc_slope)
 deg2rad = Elementwise(np.deg2rad, lambda out, x: math.pi / 180)

@@ -34,6 +34,7 @@ JUMP_AT_ZERO = Kink("jump", lambda out, x, *rest: x == 0)
 JUMP_AT_WHOLES = Kink("jump", lambda out, x: out == x)
 JUMP_AT_WHOLES_BUT_ZERO = Kink("jump", lambda out, x: (out == x) & (x != 0))
 JUMP_AT_HALVES = Kink("jump", lambda out, x: np.abs(out - x) == 0.5)
+JUMP_AT_HALF_TURN = Kink("jump", lambda out, y, x: (y == 0) & (x <= 0))
 JUMP_AT_MULTIPLES = Kink("jump", lambda out, x, y: np.remainder(x, y) == 0)
 
 

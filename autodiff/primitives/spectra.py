@@ -14,6 +14,7 @@ from autodiff.core.spaces import Array
 from autodiff.primitives.batching import by_stacking
 from autodiff.primitives.degeneracy import alarm, magnitude, negligible, undefined
 from autodiff.primitives.kinds import General, chain
+from autodiff.primitives.kinks import Kink
 from autodiff.primitives.linalg import adjoint, hermitian_from, inv
 
 
@@ -30,6 +31,10 @@ def _repeats(values: Array) -> Array:
     gaps, row = magnitude(_gaps(values)), values[..., None, :]
     close = gaps <= np.finfo(values.dtype).eps ** (2 / 3) * magnitude(row)
     return (close | close.mT | negligible(gaps, row)) & ~_eye(values)
+
+
+_CROSSING = Kink("tie", lambda out, a, **options: np.any(_repeats(out), -1))
+_CROSSING_OR_ZERO = Kink("kink", lambda out, a: np.any(_repeats(out), -1) | negligible(out, out))
 
 
 def _diagonal(a: Array) -> Array:
@@ -104,7 +109,7 @@ def _eigvalsh_jvp(tangents: tuple, out: Array, a: Array, lower: bool) -> Array:
 
 
 eigh = Decomposition(_eigh, eigh_jvp)
-eigvalsh = General(_eigvalsh, _eigvalsh_jvp, batch=by_stacking)
+eigvalsh = General(_eigvalsh, _eigvalsh_jvp, batch=by_stacking, kink=_CROSSING)
 
 
 # Any square matrices
@@ -208,5 +213,9 @@ def _singular_values_vjp(g: Array, out: Array, a: Array) -> tuple[Array]:
 
 svd = Decomposition(_svd, _svd_jvp, 1, _svd_flaws)
 singular_values = General(
-    np.linalg.svdvals, vjp=_singular_values_vjp, name="singular_values", batch=by_stacking
+    np.linalg.svdvals,
+    vjp=_singular_values_vjp,
+    name="singular_values",
+    batch=by_stacking,
+    kink=_CROSSING_OR_ZERO,
 )

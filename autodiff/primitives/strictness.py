@@ -11,7 +11,7 @@ from autodiff.core.progenitor import ENDED
 from autodiff.core.spaces import Array
 from autodiff.primitives.batching import by_broadcasting
 from autodiff.primitives.checks import provided
-from autodiff.primitives.kinds import Linear, Multilinear, scale
+from autodiff.primitives.kinds import General, Linear, Multilinear, scale
 from autodiff.primitives.kinks import Kink, zero_meets_infinity
 from autodiff.primitives.reductions import restore_axes
 from autodiff.primitives.transposition import Transposer
@@ -42,6 +42,21 @@ unless_on: Linear = Linear(
     _unless_on, lambda g, _, special, message: unless_on(g, special, message=message), batch=by_broadcasting
 )
 """A tangent or cotangent, provided that it is zero at the special points."""
+
+
+def _marker(name: str, kind: str) -> General:
+    """``marker(x, special)`` is `x`. Through it, a function with no rule of its own declares its kinks."""
+    return General(
+        lambda x, special: np.broadcast_arrays(x, special)[0].copy()[()],
+        lambda tangents, out, x, special: tangents[0],
+        lambda g, out, x, special: (g, None),
+        name=name,
+        batch=by_broadcasting,
+        kink=Kink(kind, lambda out, x, special: special),
+    )
+
+
+ranking, interpolation = _marker("ranking", "tie"), _marker("interpolation", "kink")
 
 
 def strict_scale(vector: Array, slope: Array, name: str, line: str) -> Array:

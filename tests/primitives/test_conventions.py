@@ -144,6 +144,14 @@ SPECIAL = [
     (lambda x: np.hypot(x[0], x[1]), [0.0, 0.0]),
     (lambda x: np.sum(np.floor(x) * x), [2.0, 0.1]),
     (lambda x: np.sum(np.sqrt(x) ** 2), [0.0, 1.0]),
+    (lambda x: np.sort(x)[1], [1.0, 0.0, 1.0]),
+    (lambda x: np.partition(x.reshape(2, 2), 0, axis=0)[0, 1], [1.0, 2.0, 3.0, 2.0]),
+    (np.median, [1.0, 0.0, 1.0]),
+    (lambda x: np.nanquantile(x, 0.3), [1.0, 1.0, 5.0]),
+    (lambda x: np.sum(np.interp(x, [-1, 0, 2], [1, 0, 1])), [0.0, 1.0]),
+    (lambda x: np.angle(x[0] + 1j * x[1]), [-1.0, 0.0]),
+    (lambda x: np.linalg.eigvalsh(np.diag(x))[-1], [1.0, 1.0]),
+    (lambda x: np.linalg.norm(np.diag(x), "nuc"), [0.0, 1.0]),
     (running, [1.0, 3.0, 3.0, 2.0]),
     (scattered_maximum, [2.0, 0.0, 2.0, 1.0, 3.0, 4.0]),
 ]
@@ -173,6 +181,8 @@ def test_strict_raises_in_a_replay_and_in_a_batch(f, x):
 def test_strict_minds_only_what_would_decide():
     with ad.conventions(strict=True):
         assert_array_equal(ad.grad(lambda x: np.abs(x)[1])(np.array([0.0, -1.0])), [0, -1])
+        assert_array_equal(ad.grad(np.median)(np.array([1.0, 3.0, 2.0, 1.0, 3.0])), [0, 0, 1, 0, 0])
+        assert_array_equal(ad.grad(lambda y: np.interp(1.0, [0, 1, 2], y))(np.ones(3)), [0, 1, 0])
         assert ad.grad(lambda x: abs(x) ** 2)(0.0) == 0
         with pytest.raises(ad.ConventionError, match="absolute is at a kink"):
             ad.grad(ad.grad(lambda x: abs(x) ** 2))(0.0)

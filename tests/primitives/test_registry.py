@@ -91,6 +91,8 @@ CASES = dict(ufunc_cases()) | {
     "chain": case("chain", TWO),
     "strict_product": Case(partial(strictness.strict_product, message=""), TWO, True),
     "unless_on": Case(lambda x: strictness.unless_on(x, np.False_, message=""), ONE, True),
+    "ranking": Case(lambda x: strictness.ranking(x, np.False_), ONE, True),
+    "interpolation": Case(lambda x: strictness.interpolation(x, np.False_), ONE, True),
     "where": Case(lambda x, y: np.where(x.real > 0.5, x, y), TWO, True),
     "inverse_length": case("inverse_length", ONE, False),
     "sinc": case("sinc", ONE),

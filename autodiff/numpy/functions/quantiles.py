@@ -13,7 +13,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.averages import aligned_weights, listed_axes
-from autodiff.numpy.functions.selection import take_along_axis
+from autodiff.numpy.functions.selection import take_along_axis, take_by_rank
 from autodiff.numpy.layouts import in_order
 from autodiff.numpy.reductions import UNSET, as_dtype, deliver, reduced_axes
 from autodiff.primitives.batching import by_shifting_axes
@@ -66,7 +66,7 @@ def _pick(rows: Array, count: Array, skips_nans: bool, *ranks: Array) -> list[Ar
     joined = np.maximum(np.concatenate(ranks, axis=-1), 0).astype(np.intp)
     if not skips_nans:
         joined = np.where(count < rows.shape[-1], rows.shape[-1] - 1, joined)
-    picked = take_along_axis(rows, ranked(rows, joined), -1)
+    picked = take_by_rank(rows, ranked(rows, joined), -1)
     if skips_nans and rows.dtype.kind in "fc":
         any_left = verified(count > 0, problem=RuntimeWarning, message="All-NaN slice encountered")
         picked = np.where(any_left, picked, np.nan)

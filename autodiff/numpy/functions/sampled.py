@@ -13,8 +13,10 @@ from autodiff.numpy.functions.selection import take
 from autodiff.numpy.layouts import in_order_of
 from autodiff.numpy.reductions import as_dtype
 from autodiff.primitives.checks import provided
+from autodiff.primitives.conventions import current
 from autodiff.primitives.convolution import convolution, windows
 from autodiff.primitives.kinds import chain
+from autodiff.primitives.strictness import interpolation
 
 
 def _one_period(xp: Array, fp: Array, period: Array) -> tuple[Array, Array]:
@@ -50,7 +52,10 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         slopes = np.where(level, 0, np.diff(fp) / widths)
         slopes = np.concatenate((slopes, slopes[-1:] if slopes.size else np.zeros(1)))
         piece = np.searchsorted(xp[1:], x, side="right")
-        result = take(fp, piece) + chain(x - take(xp, piece), take(slopes, piece))
+        offset = x - take(xp, piece)
+        if current().conventions.strict:
+            offset = interpolation(offset, offset == 0)
+        result = take(fp, piece) + chain(offset, take(slopes, piece))
     for outside, given, end in ((x < xp[0], left, fp[0]), (x > xp[-1], right, fp[-1])):
         result = np.where(outside, end if given is None else as_dtype(as_array(given), fp.dtype), result)
     return (np.where(np.isnan(x), np.nan, result) if xp.size > 1 else result)[()]

@@ -18,7 +18,9 @@ from autodiff.numpy.shapes import broadcast_arrays
 from autodiff.numpy.views import Step, View, item_layout, view
 from autodiff.primitives import indexing, shapes
 from autodiff.primitives.batching import by_shifting_axes
+from autodiff.primitives.conventions import current
 from autodiff.primitives.indexing import ARRAY
+from autodiff.primitives.strictness import ranking
 
 for _function in (
     *(np.argpartition, np.argwhere, np.digitize, np.flatnonzero, np.isin, np.lexsort, np.searchsorted),
@@ -105,6 +107,19 @@ def _stable_order(a: Array, axis: int) -> Array:
 stable_order = Primitive(_stable_order, batch=by_shifting_axes)
 
 
+def take_by_rank(a: Array, places: Array, axis: int) -> Array:
+    """`take_along_axis` at places that an ordering of `a` gave, by a convention where elements tie."""
+    taken = take_along_axis(a, places, axis)
+    if not (current().conventions.strict and taken.size and a.dtype.kind in "fc"):
+        return taken
+    rows = np.swapaxes(a, axis, -1)
+    order = np.argsort(rows, -1)
+    ranked = take_along_axis(rows, order, -1)
+    as_last = (ranked == np.roll(ranked, 1, -1)) & (np.arange(rows.shape[-1]) > 0)
+    is_tied = take_along_axis(as_last | np.roll(as_last, -1, -1), np.argsort(order, -1), -1)
+    return ranking(taken, take_along_axis(np.swapaxes(is_tied, axis, -1), places, axis))
+
+
 @implements(np.sort)
 def sort(
     a: Any,
@@ -124,7 +139,7 @@ def sort(
         places = np.argsort(a, axis, stable=True, descending=True)  # type: ignore[call-arg]
     else:
         places = stable_order(a, axis=axis % a.ndim)
-    return in_order_of(take_along_axis(a, places, axis), a)
+    return in_order_of(take_by_rank(a, places, axis), a)
 
 
 @implements(np.diagonal)

@@ -15,7 +15,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements
-from autodiff.numpy.functions.selection import sort, take, take_along_axis
+from autodiff.numpy.functions.selection import sort, take, take_by_rank
 from autodiff.numpy.layouts import in_order, in_order_of
 from autodiff.numpy.reductions import as_dtype
 
@@ -51,7 +51,7 @@ def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect"
         raise ValueError("Cannot specify order when the array has no fields.")
     a = np.ravel(a) if axis is None else as_array(a)
     axis = normalize_axis_index(0 if axis is None else axis, a.ndim)
-    return in_order_of(take_along_axis(a, partition_order(a, as_array(kth), axis=axis, kind=kind), axis), a)
+    return in_order_of(take_by_rank(a, partition_order(a, as_array(kth), axis=axis, kind=kind), axis), a)
 
 
 @implements(np.sort_complex)
