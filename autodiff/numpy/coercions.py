@@ -25,7 +25,7 @@ class CoercionMethods:
         if not index and self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         place = index[0] if len(index) == 1 else index or 0
-        return _to_python(self[place] if isinstance(place, tuple) else self.ravel()[place])
+        return _to_python(self[place] if isinstance(place, tuple) else self.flat[operator.index(place)])
 
     def tolist(self: Any) -> Any:
         """Nested lists of the elements. They stay tracked, where Python floats would not."""

@@ -167,7 +167,8 @@ def custom_gradient(f: Function) -> Function:
     @wraps(f)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = _Call(f, args, kwargs)
-        arrays = primitive(*call.take_operands(), call=call)
+        arrays = primitive(*(operands := call.take_operands()), call=call)
+        call.check_output(arrays, operands)
         return call.output([settle(array) for array in arrays])
 
     return wrapper

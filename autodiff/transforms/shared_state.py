@@ -55,7 +55,7 @@ def _shared_values(function: Any, rule: Any) -> Iterator[tuple[str, Any]]:
             yield from ((f"{name}.{key}", attributes[key]) for key in names if key in attributes)
 
 
-def fingerprints(function: Function, rule: Function | None) -> dict[str, bytes]:
+def fingerprints(function: Function, rule: Function) -> dict[str, bytes]:
     """The contents of the numbers and arrays that a function and its rule both read from outside."""
     found = {}
     for name, value in _shared_values(function, rule):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.containers import LEAF, flatten, flatten_like
-from autodiff.core.errors import user_line
+from autodiff.core.errors import user_line, warn
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import ENDED, Progenitor, stop_recording
@@ -116,6 +116,15 @@ class Call:
         outputs.values = [None if value is None else True for value in outputs.values]
         self.outputs = outputs
         return arrays
+
+    def check_output(self, arrays: Sequence[Array], operands: Sequence[Array]) -> None:
+        """Warn of a rule that is never run, as a straight-through ``np.where(x > 0, 1, -1)``'s would be."""
+        if not any(space_of(array).inexact for array in arrays) and any(map(is_differentiated, operands)):
+            warn(
+                f"{self.name} returned only integers or booleans, which carry no derivative, so its rule is "
+                "ignored. Return floats, or pass it ad.stop_gradient(x) if no derivative should flow.",
+                RuntimeWarning,
+            )
 
     def output(self, arrays: Sequence[Array], like_derivative: bool = False) -> Any:
         """The output's structure around these arrays. A derivative has None for the other leaves."""

@@ -95,9 +95,10 @@ class UserPrimitive:
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         call = Call(self._rules.name, args, options)
-        arrays = self._rules(*call.take_operands(), call=call)
-        if call.places:
-            call.shared = fingerprints(self._rules.fn, self._rules.vjp_rule or self._rules.jvp_rule)
+        arrays = self._rules(*(operands := call.take_operands()), call=call)
+        if operands and (rule := self._rules.vjp_rule or self._rules.jvp_rule):
+            call.check_output(arrays, operands)
+            call.shared = fingerprints(self._rules.fn, rule)
         return call.output([settle(array) for array in arrays])
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

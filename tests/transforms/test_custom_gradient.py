@@ -358,3 +358,15 @@ def test_a_rule_may_keep_tallies():
 
     assert ad.grad(lambda x: 3 * spy(2 * spy(x)))(1.0) == 6
     assert (seen[0], calls) == (9, 4)
+
+
+@each_way
+@pytest.mark.parametrize("quantize", [round, lambda x: np.where(x > 0, 1, -1), lambda x: x > 0])
+def test_a_rule_that_integers_cannot_carry_warns(way, quantize):
+    opaque = ad.primitive(quantize)
+    opaque.defvjp(lambda g, out, x: (g,))
+    for f in opaque, ad.custom_gradient(lambda x: (quantize(x), lambda g: g)):
+        with pytest.warns(RuntimeWarning, match="Return floats"):
+            way(lambda x, f=f: f(x) * x)(1.2)
+    as_floats = ad.custom_gradient(lambda x: (1.0 * quantize(x), lambda g: g))
+    assert way(lambda x: as_floats(x) * x)(1.25) == 2.25
