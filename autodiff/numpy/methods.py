@@ -25,6 +25,7 @@ from autodiff.primitives.shapes import copy
 SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose clip cumprod cumsum
     diagonal dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
     trace var""".split()
+_AVERAGES = frozenset({"_mean", "_var", "_std", "_divide_by_count"})
 
 
 def _as_method(function: Method) -> Method:
@@ -45,6 +46,16 @@ def _complex_part(name: str) -> property:
     return property(_as_method(getattr(np, name)), store)
 
 
+def _dtype(self: Any) -> np.dtype:
+    """NumPy's averages never dispatch on a list, and make their result a plain scalar if it has a dtype."""
+    space = self.space
+    if space.ndim or sys._getframe(1).f_code.co_name not in _AVERAGES:
+        return space.dtype
+    if sys._getframe(1).f_globals.get("__package__") in ("numpy._core", "numpy.lib"):
+        raise AttributeError("dtype")
+    return space.dtype
+
+
 class _ArrayMethods:
     """What Nodes and Variables have in common with ndarray."""
 
@@ -53,7 +64,7 @@ class _ArrayMethods:
     __array_priority__ = 1000.0  # above masked arrays and matrices, so that we get to refuse them
 
     shape = property(lambda self: self.space.shape, storage.unchangeable("shape", "x.reshape(shape)"))
-    dtype = property(lambda self: self.space.dtype, storage.unchangeable("dtype", "x.astype(dtype)"))
+    dtype = property(_dtype, storage.unchangeable("dtype", "x.astype(dtype)"))
     ndim = property(lambda self: self.space.ndim)
     size = property(lambda self: self.space.size)
     itemsize = property(lambda self: self.dtype.itemsize)

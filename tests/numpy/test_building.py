@@ -153,3 +153,19 @@ def test_writeable_windows_are_refused():
 def test_a_large_object_array_warns():
     with pytest.warns(RuntimeWarning, match="10000 elements became an object array"):
         ad.grad(lambda x: np.asarray(x)[0])(np.ones(10_000))
+
+
+@pytest.mark.parametrize("engine", ENGINES, ids=str)
+@pytest.mark.parametrize(
+    "average, slopes",
+    [
+        (np.mean, [1 / 3] * 3),
+        (np.nanmean, [1 / 3] * 3),
+        (np.median, [0, 1, 0]),
+        (np.var, [-4 / 3, -2 / 3, 2]),
+        (np.std, np.array([-2, -1, 3]) / np.sqrt(42)),
+    ],
+)
+def test_an_average_of_a_list_of_tracked_scalars(engine, average, slopes):
+    x = np.array([1.0, 2.0, 6.0])
+    assert_allclose(engine.grad(lambda x: average(list(x)))(x), slopes)
