@@ -93,7 +93,8 @@ def explain(error: BaseException) -> None:
     message, cause = str(error), error.__cause__
     if isinstance(cause, LostDerivativeError) and "an array element" in message:
         # NumPy hides our error behind "setting an array element with a sequence".
-        raise cause.with_traceback(error.__traceback__) from None
+        explain(cause.with_traceback(error.__traceback__))
+        raise cause from None
     notes = [note for note, symptom in _SYMPTOMS.items() if re.search(symptom, message)]
     if any(_works_on_object_array(frame) for frame, _ in walk_tb(error.__traceback__)):
         notes.append(_OBJECT_ARRAY)

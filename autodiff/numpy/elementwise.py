@@ -137,7 +137,7 @@ def _pinned(raised: Array, low: Array, high: Array) -> Array:
     are_equal = low == high
     if not isinstance(are_equal, Node) and not np.any(are_equal):
         return raised
-    return np.where(are_equal & (raised == low), low, raised)[()]
+    return np.where(are_equal & (raised == low), low, raised)
 
 
 @implements(np.round, np.around)

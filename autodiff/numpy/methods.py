@@ -25,7 +25,7 @@ from autodiff.primitives.shapes import copy
 SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose clip cumprod cumsum
     diagonal dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
     trace var""".split()
-_AVERAGES = frozenset({"_mean", "_var", "_std", "_divide_by_count"})
+_AVERAGES = frozenset({"_mean", "_var", "_std", "_divide_by_count", "nanstd"})
 
 
 def _as_method(function: Method) -> Method:

@@ -13,7 +13,7 @@ OBJECT_ARRAYS = [
     (TypeError, lambda x: np.exp(np.array([x[0], 1.0]))),
     (TypeError, lambda x: np.linalg.solve(np.array([[x[0], 0], [0, x[1]]]), X)),
     (TypeError, lambda x: np.isnan(np.asarray(x))),
-    (TypeError, lambda x: np.nanstd([x[0], x[1]])),
+    (TypeError, lambda x: np.gradient([x[0], x[1]])),
     (TypeError, lambda x: np.interp(0.5, X, [x[0], x[1]])),
     (AttributeError, lambda x: np.hypot(np.array([1.0, x[0]]), 1)),
     (AttributeError, lambda x: np.cov(np.asarray(x))),

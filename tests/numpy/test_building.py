@@ -164,6 +164,7 @@ def test_a_large_object_array_warns():
         (np.median, [0, 1, 0]),
         (np.var, [-4 / 3, -2 / 3, 2]),
         (np.std, np.array([-2, -1, 3]) / np.sqrt(42)),
+        (np.nanstd, np.array([-2, -1, 3]) / np.sqrt(42)),
     ],
 )
 def test_an_average_of_a_list_of_tracked_scalars(engine, average, slopes):
