@@ -124,8 +124,8 @@ class Loop:
             raise RuntimeError(
                 f"When it was recomputed, {self._label(i)} did not reproduce its first result, so the "
                 "derivative would be wrong.\nIt may draw random numbers, count its calls, or read a global "
-                "or captured value that has changed since. Pass such values as arguments or in the state, "
-                "and seed a generator inside the function."
+                "or captured value that has changed since, such as the variable of a loop around it. Pass "
+                "such values as arguments or in the state, and seed a generator inside the function."
             )
         return run
 

@@ -160,7 +160,8 @@ class Segment(ScalarTape):
         return RuntimeError(
             f"A tracked value from inside a checkpointed function was used after its step ({user_line()}).\n"
             "Return it or make it part of the state, rather than storing it or writing it into a captured "
-            "array, or store ad.stop_gradient(x)."
+            "array, or store ad.stop_gradient(x). A class that carries it must be a dataclass, a named "
+            "tuple, or given to autodiff.extend.register_type."
         )
 
     def clear(self) -> None:
