@@ -176,6 +176,41 @@ def test_large_state_with_cotangents_of_any_size():
         )
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_fine_grid_on_which_products_alone_stall(mode):
+    n = 5000
+    shape = np.arange(1, n + 1) * np.arange(n, 0, -1) / 2  # its second difference is -1
+    weights = np.linspace(1, 2, n)  # these spoil the symmetry
+
+    def mean(load):
+        def residual(u, load):
+            return weights * (np.diff(np.pad(u, 1), 2) + load)
+
+        return ad.root(residual, np.zeros(n), load, solver=lambda f, u, load: load * shape).mean()
+
+    assert_allclose(MODES[mode](mean)(3.0), shape.mean(), rtol=1e-8)
+
+
+def test_a_fine_grid_with_a_free_constant_is_singular():
+    def first(p):
+        def residual(u):
+            return np.diff(np.pad(u - p, 1, "edge"), 2)
+
+        return ad.root(residual, np.ones(5000))[0]
+
+    with pytest.raises(ad.SingularJacobianError, match="condition number"):
+        ad.grad(first)(np.zeros(5000))
+
+
+def test_a_solver_that_stops_a_little_short_is_finished():
+    def f(a, **options):
+        return ad.root(square, 1.0, a, solver=lambda f, x, a: a**0.5 + 3e-5, **options)
+
+    assert_allclose(ad.value_and_grad(f)(4.0), [2, 0.25], rtol=1e-14)
+    with pytest.raises(ad.ConvergenceError):
+        f(4.0, tolerance=1e-6)
+
+
 def test_large_state_at_second_order():
     p = np.linspace(1, 3, 5000)
     product = ad.hvp(lambda p: ad.root(square, np.ones(5000), p).sum(), p, p)

@@ -15,6 +15,8 @@ from autodiff.transforms.implicit.inverse import DENSE, Jacobian, factorise
 
 Residual = Callable[[np.ndarray], np.ndarray]
 
+_NEAR = 5e-5  # the relative error up to which a solver has converged, though not far enough
+
 
 def is_root(f: Residual, x: np.ndarray, guess: np.ndarray, tolerance: float | None, eps: float) -> bool:
     """Whether there is a root within the tolerance of `x`, as far as finite differences can tell."""
@@ -105,6 +107,17 @@ def _newton(f: Residual, x: np.ndarray, tolerance: float, limit: int, eps: float
             if not np.any(np.abs(step) > tolerance * np.abs(x)):
                 break
     return x
+
+
+def accept(f: Residual, x: np.ndarray, guess: np.ndarray, tolerance: float | None, eps: float) -> np.ndarray:
+    """The root that a user's solver found. SciPy's minimisers stop a little short, so Newton finishes."""
+    if is_root(f, x, guess, tolerance, eps):
+        return x
+    if tolerance is None and is_root(f, x, guess, _NEAR, eps):
+        polished = _newton(f, x, eps, 2, eps)
+        if is_root(f, polished, guess, None, eps):
+            return polished
+    raise no_root(f, x, "the solver")
 
 
 def _attempts(

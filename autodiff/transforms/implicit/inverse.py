@@ -1,4 +1,4 @@
-"""Solving with the Jacobian at a root, densely or by products alone, and refusing one that is singular.
+"""Solving with the Jacobian at a root, by factors or by products alone, and refusing one that is singular.
 
 No threshold on the Jacobian's size can tell ``x**2`` at 1e-8 from a regular equation in small units.
 But a root is known only up to a Newton step on its residual and on the rounding errors in that. Within
@@ -7,6 +7,7 @@ that step a regular Jacobian hardly changes, and one that is singular at the tru
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.implicit.equations import Equations
 from autodiff.transforms.implicit.errors import SingularJacobianError, singular
 from autodiff.transforms.many_vectors import Cost, basis_images
+from autodiff.transforms.sparse.matrices import sparse_jacobian
 from autodiff.transforms.tape_forward import push_along
 
 DENSE = 500
 """Up to this many real unknowns, Jacobians are formed."""
 
-_DENSE_IF_NEED_BE = 4000
+_DENSE_IF_NEED_BE, _SPARSE_IF_NEED_BE = 4000, 200_000
 _DRIFT = 0.1  # the relative change of the Jacobian from which it counts as singular
 _UNSTEADY = "it changes by its own size within the accuracy of the solution, as at a multiple root or a kink"
 
@@ -49,6 +51,17 @@ class Jacobian:
     def matrix(self) -> np.ndarray:
         spaces = [self.space]
         return np.asarray(basis_images(self._pull, spaces, 0, spaces, Cost.of(self.tape).batch)[0], float)
+
+    def looks_sparse(self) -> bool:
+        """Whether a few rows are short. The pattern of a custom rule is dense, whatever its values."""
+        if any(entry.primitive and entry.primitive.opaque for entry in self.tape.entries):
+            return False
+        size = self.space.size
+        rows = (self.times(np.eye(1, size, size * k // 5)[0], True) for k in range(1, 5))
+        return all(np.count_nonzero(row) <= 50 for row in rows)
+
+    def sparse_matrix(self) -> Any:
+        return sparse_jacobian(lambda v: self._pull([v])[0])(self.space.ones()).T.astype(float)
 
 
 class _Dense:
@@ -85,12 +98,41 @@ class _Dense:
         return np.abs(np.linalg.eigvals(change)).max() if _DRIFT < bound < np.inf else bound
 
 
+class _Sparse:
+    """The same as `_Dense`, by SuperLU."""
+
+    def __init__(self, jacobian: Jacobian, eps: float) -> None:
+        from scipy.sparse.linalg import LinearOperator, norm, onenormest, splu
+
+        matrix = jacobian.sparse_matrix()
+        self.columns = norm(matrix / norm(matrix, np.inf, axis=1)[:, None], np.inf, axis=0)
+        self.rows = norm(matrix / self.columns, np.inf, axis=1)
+        scaled, rcond = (matrix / self.columns / self.rows[:, None]).tocsc(), 0.0
+        with suppress(RuntimeError):  # a pivot of zero
+            self.lu = lu = splu(scaled)
+            inverse = LinearOperator(scaled.shape, lu.solve, lambda v: lu.solve(v, "T"), dtype=float)
+            rcond = 1 / (norm(scaled, 1) * onenormest(inverse, t=1))
+        if not rcond > 2 * eps:
+            raise singular(f"even when scaled, its reciprocal condition number is {rcond:.1e}")
+
+    def solve(self, b: np.ndarray, transposed: bool) -> np.ndarray:
+        before, after = (self.columns, self.rows) if transposed else (self.rows, self.columns)
+        return self.lu.solve(b / before, "T" if transposed else "N") / after
+
+
 class _MatrixFree:
-    """Restarted GMRES (LGMRES) on the Jacobian's products."""
+    """Restarted GMRES (LGMRES) on the Jacobian's products, with a factorisation in reserve if one fits."""
 
     def __init__(self, jacobian: Jacobian, eps: float) -> None:
         self.jacobian, self.eps, self.size = jacobian, eps, jacobian.space.size
-        self.dense: _Dense | None = None
+        self.factors: _Dense | _Sparse | None = None
+        # The budget is in cycles, which take about 30 products. A dense matrix takes one for each unknown.
+        self.reserve: type[_Dense | _Sparse] | None = None
+        self.budget = np.inf
+        if self.size <= _DENSE_IF_NEED_BE:
+            self.reserve, self.budget = _Dense, self.size // 30
+        elif self.size <= _SPARSE_IF_NEED_BE and jacobian.looks_sparse():
+            self.reserve, self.budget = _Sparse, 40
         ones = self.rows = self.columns = np.ones(self.size)
         columns = self._norms(True, ones)
         rows = ones
@@ -117,14 +159,14 @@ class _MatrixFree:
         return sum(np.abs(self.jacobian.times(v / scale, transposed)) for v in probes) / 8  # type: ignore[return-value]
 
     def solve(self, b: np.ndarray, transposed: bool, rough: bool = False) -> np.ndarray:
-        if self.dense is None:
+        if self.factors is None:
             try:
                 return self._iterate(b, transposed, max(1e-6 if rough else 1e-13, 4 * self.eps))
             except SingularJacobianError:
-                if self.size > _DENSE_IF_NEED_BE:
+                if self.reserve is None:
                     raise
-            self.dense = _Dense(self.jacobian, self.eps)
-        return self.dense.solve(b, transposed)
+            self.factors = self.reserve(self.jacobian, self.eps)
+        return self.factors.solve(b, transposed)
 
     def _iterate(self, b: np.ndarray, transposed: bool, tolerance: float) -> np.ndarray:
         from scipy.sparse.linalg import LinearOperator, lgmres
@@ -138,8 +180,7 @@ class _MatrixFree:
             (self.size,) * 2, lambda v: self.jacobian.times(v / after, transposed) / before, dtype=float
         )
         x, error, directions = np.zeros(self.size), 1.0, []  # type: ignore[var-annotated]
-        # A cycle takes about 30 products, and forming the matrix takes one for each unknown.
-        budget = self.size // 30 if self.size <= _DENSE_IF_NEED_BE else np.inf
+        budget = self.budget
         while error > tolerance and budget > 0:
             # Near the floor that rounding sets, a long round would be spent in vain.
             cycles = 3 if error == 1.0 or error < 1e3 * self.eps else 20

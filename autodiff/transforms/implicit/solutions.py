@@ -12,7 +12,7 @@ from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.primitives.batch import Batch
 from autodiff.transforms.arguments import Function, check_function
-from autodiff.transforms.implicit.finding import find, is_root, no_root
+from autodiff.transforms.implicit.finding import accept, find
 from autodiff.transforms.implicit.iteration import RESULT, iterate
 from autodiff.transforms.implicit.layout import Layout
 from autodiff.transforms.implicit.problem import Problem
@@ -74,9 +74,7 @@ class _Root(Problem):
         if self.solver is None:
             return find(on_vectors, guess, self.tolerance, self.limit, self.eps)
         x = self._as_vector(self.plain(self._ask_solver)(residual, self.state.unpack(guess), *params))
-        if not is_root(on_vectors, x, guess, self.tolerance, self.eps):
-            raise no_root(on_vectors, x, "the solver")
-        return x
+        return accept(on_vectors, x, guess, self.tolerance, self.eps)
 
     def _ask_solver(self, *args: Any) -> Any:
         assert self.solver is not None
