@@ -250,15 +250,22 @@ def item_layout(x: Array) -> np.ndarray:
     return shown
 
 
+def scattered_layout(x: Any) -> np.ndarray | None:
+    """The `item_layout` of an array that is not contiguous, which a copy would not keep. Otherwise None."""
+    if not (isinstance(x, (np.ndarray, Node)) and x.ndim):
+        return None
+    shown = x if type(x) is np.ndarray else item_layout(x)
+    return None if shown.flags.forc else shown
+
+
 def inherit_layout(node: Array, argument: Any) -> Array:
     """Let a new Node lie as the argument that it stands for does.
 
     ``x[::2].ravel()`` is a copy. With the gaps closed it would be a view, and pass a write on.
     """
-    if isinstance(node, Node) and node.space.ndim and isinstance(argument, (np.ndarray, Node)):
-        given = argument if type(argument) is np.ndarray else item_layout(argument)
-        if not given.flags.forc and given.dtype == node.space.dtype and given.shape == node.space.shape:
-            memory_of(node).layout = given
+    given = scattered_layout(argument)
+    if given is not None and isinstance(node, Node) and space_of(given) == node.space:
+        memory_of(node).layout = given
     return node
 
 

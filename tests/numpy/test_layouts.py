@@ -169,6 +169,7 @@ def watched(f, x):
 
 GRADIENTS = {engine.name: lambda f, x, engine=engine: engine.grad(f)(x) for engine in ENGINES} | {
     "tape": watched,
+    "checkpoint": lambda f, x: ad.grad(ad.checkpoint(f))(x),
     "nested": lambda f, x: ad.jvp(ad.grad(f), x)[0],
     "container": lambda f, x: ad.grad(lambda p: f(p["x"]))({"x": x})["x"],
 }

@@ -14,7 +14,7 @@ from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.snapshots import same_bits, snapshot
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import holds_nodes
-from autodiff.numpy.views import layout, origin
+from autodiff.numpy.views import inherit_layout, layout, origin, scattered_layout
 from autodiff.transforms.checkpointing.segment import own
 
 
@@ -46,11 +46,13 @@ class State:
         self.parts: list[Part] = []
         self.slots: list[int] = []
         self.places: list[int] = []
+        self.layouts: list[np.ndarray | None] = []
         seen: dict[int, int] = {}
         for leaf in leaves:
             if not _may_alias(leaf) or id(leaf) not in seen:
                 seen[id(leaf)] = len(self.parts)
                 self.parts.append(self._part(leaf, tape))
+                self.layouts.append(scattered_layout(leaf) if isinstance(leaf, Node) else None)
             self.places.append(seen[id(leaf)])
         self.overlapping = _overlapping(leaves)
 
@@ -80,6 +82,7 @@ class State:
             for batch, tag, space in reversed(batches):
                 value = Node(value, batch, tag, space)
             values.append(as_buffer(value) if kind is Kind.BUFFER else value)
+        values = list(map(inherit_layout, values, self.layouts))
         return [values[place] for place in self.places]
 
     def check_writes(self, leaves: list[Any]) -> None:
