@@ -95,12 +95,12 @@ def evaluate(problem: tuple[Function, Layout], values: list[Array], batch: Any) 
     loss, layout = problem
 
     def objective(trained: list[Array]) -> Array:
-        # For this tape alone, reading a Variable gives the same tracked value as the argument.
-        (tape,) = active()
+        # For this differentiation alone, reading a Variable gives the same tracked value as the argument.
+        outermost = active()[0]
         for variable, k in layout.reachable.items():
-            tape.assigned[variable], tape.held[variable] = (0, trained[k].handle()), 0
+            outermost.assigned[variable], outermost.held[variable] = (0, trained[k].handle()), 0
         result = loss(layout.fill(trained), batch)
-        tape.held.clear()  # a checkpoint revives the tape, which has let go of the values by then
+        outermost.held.clear()  # a checkpoint revives the tape, which has let go of the values by then
         return result
 
     objective.__name__ = name_of(loss)  # for error messages

@@ -63,6 +63,14 @@ def test_a_loss_may_reach_its_variables_by_closure_too(executor, wrap):
     check(fit(getattr(ad, wrap, lambda f: f)(loss), w, BATCHES, SGD(0.1), executor))
 
 
+def test_training_under_detect_anomaly():
+    w = ad.Variable(np.zeros(3))
+    with ad.detect_anomaly():
+        check(fit(lambda _, batch: squares()(w, batch), w, BATCHES, SGD(0.1)))
+        with pytest.raises(FloatingPointError, match="sqrt"):
+            fit(lambda _, batch: np.sum(np.sqrt(0 * w - 1)), w, BATCHES, SGD(0.1))
+
+
 def test_a_model_is_trained_by_its_trainable_variables(executor):
     class Line:
         def __init__(self):
