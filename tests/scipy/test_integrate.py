@@ -339,6 +339,16 @@ def test_a_jump_that_moves_is_found_however_it_is_written(name, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
+def test_phases_of_fixed_length_may_decide_different_things(mode):
+    def rate(y, t, p):
+        if t < 0.5:
+            return p if y[0] > 0 else 0.0
+        return 0.0 if y[0] > 100 else 3 * p
+
+    assert_allclose(ad.jacobian(lambda p: odeint(rate, 1.0, [0, 2], (p,))[-1, 0], mode=mode)(0.5), 5, 1e-5)
+
+
+@pytest.mark.parametrize("mode", MODES)
 def test_a_wrapped_phase_is_no_jump_in_a_periodic_rate(mode):
     def final(w):
         return odeint(lambda y, t: np.cos(w * t % (2 * np.pi)), 0.0, [0, 2], **TIGHT)[-1, 0]  # sin(2 w) / w

@@ -6,7 +6,7 @@ wherever it exists. The linearised equation would give zero, in silence.
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,12 +36,20 @@ def _is_step(primitive: Elementwise) -> bool:
     return all(p is None or primitive.formula(k) == 0.0 for k, p in enumerate(primitive.partials))
 
 
+class _Decision(NamedTuple):
+    site: tuple[str, str]
+    outcome: np.ndarray
+
+
 class _Watcher(Progenitor):
     """Lists the decisions that are made from its Nodes: comparisons, signs, roundings and pieces."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.decisions: list[np.ndarray] = []
+        self.decisions: list[_Decision] = []
+
+    def _note(self, name: str, outcome: Array) -> None:
+        self.decisions.append(_Decision((name, user_line()), np.array(outcome)))
 
     def follow(self, value: Array) -> Array:
         return Node(value, self, True, space_of(value)) if space_of(value).inexact else value
@@ -53,24 +61,26 @@ class _Watcher(Progenitor):
             return tuple(map(self.follow, out))
         is_step = isinstance(primitive, Elementwise) and _is_step(primitive)
         if is_step or not primitive.differentiable or not space_of(out).inexact:
-            self.decisions.append(np.array(out))
+            self._note(primitive.name, out)
             return out
         if isinstance(primitive, Elementwise) and primitive.function in _PIECES:
-            self.decisions.append(_PIECES[primitive.function](out, *values))
+            self._note(primitive.name, _PIECES[primitive.function](out, *values))
         return self.follow(out)
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
-        self.decisions.append(np.trunc(np.real(node.value)))
+        self._note(request, np.trunc(np.real(node.value)))
         return super().reveal(node, request, lossless)
 
 
 class _Sample(NamedTuple):
     t: float
     rate: np.ndarray
-    decisions: list[np.ndarray]
+    decisions: list[_Decision]
 
     def differs(self, other: "_Sample") -> bool:
-        return not all(map(np.array_equal, self.decisions, other.decisions))
+        """Whether a decision fell otherwise. If the paths part before that, it was at a fixed time."""
+        pairs = takewhile(lambda pair: pair[0].site == pair[1].site, zip(self.decisions, other.decisions))
+        return not all(np.array_equal(mine.outcome, theirs.outcome) for mine, theirs in pairs)
 
 
 @np.errstate(all="ignore")
