@@ -1,7 +1,16 @@
-"""Importing one of our modules late, when other threads may be doing the same."""
+"""Importing modules late, when other threads may be doing the same, or forking."""
 
-from importlib import import_module
+import importlib
+import os
+import sys
+import time
+from threading import get_ident
 from types import ModuleType
+from typing import Any
+
+_LONGEST_WAIT = 10.0  # seconds; an import may itself be waiting for the thread that forks
+_LOADED_LATE = {"autodiff", "numba", "llvmlite", "numpy", "scipy", "optree", *sys.stdlib_module_names}
+_module_locks: dict[str, Any] = getattr(importlib._bootstrap, "_module_locks", {})  # type: ignore[attr-defined]
 
 
 def load(name: str) -> ModuleType:
@@ -12,4 +21,33 @@ def load(name: str) -> ModuleType:
     """
     if package := name.rpartition(".")[0]:
         load(package)
-    return import_module(name)
+    return importlib.import_module(name)
+
+
+def _importers() -> dict[str, int | None]:
+    """The other threads' imports, each with the thread that holds its lock, if one does yet."""
+    owners = {name: getattr(lock(), "owner", None) for name, lock in _module_locks.copy().items()}
+    return {
+        name: owner
+        for name, owner in owners.items()
+        if name.partition(".")[0] in _LOADED_LATE and owner != get_ident()
+    }
+
+
+def _await_imports() -> None:
+    """A module that another thread is importing would stay locked and half made in a forked child."""
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while any(_importers().values()) and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _forget_imports() -> None:
+    """An import may still begin between that wait and the fork. The child starts it afresh."""
+    for name in _importers():
+        _module_locks.pop(name, None)
+        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+            del sys.modules[name]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_await_imports, after_in_child=_forget_imports)

@@ -91,6 +91,30 @@ def forks():
         in_child(lambda: assert_allclose(tape.gradient(x * x, x), 6))
 
 
+def forks_in_an_import():
+    """The fork comes when another thread has begun to import the module that the child needs."""
+    parent, has_begun, may_end = os.getpid(), threading.Event(), threading.Event()
+
+    def stall(frame, event, argument):
+        if frame.f_globals.get("__name__") == "autodiff.compiler.captures" and os.getpid() == parent:
+            has_begun.set()
+            may_end.wait()
+
+    def compile_slowly():
+        sys.settrace(stall)
+        check("jit")
+
+    ad.numpy.loading._LONGEST_WAIT = 0
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(compile_slowly)
+        try:
+            assert has_begun.wait(60)
+            in_child(lambda: check("jit"))
+        finally:
+            may_end.set()
+        future.result()
+
+
 def spawns():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pool.submit(check, "jit").result()

@@ -23,7 +23,11 @@ def run(name, root=ROOT, prefix=(), **variables):
 
 
 @pytest.mark.parametrize(
-    "name", ["cold_threads", pytest.param("forks", marks=needs_unix), "spawns", "interrupted_import"]
+    "name",
+    [
+        *("cold_threads", "spawns", "interrupted_import"),
+        *(pytest.param(name, marks=needs_unix) for name in ("forks", "forks_in_an_import")),
+    ],
 )
 def test_in_a_new_process(name):
     assert "Exception ignored" not in run(name)
