@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from autodiff.core.errors import user_line
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes
@@ -88,7 +87,7 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
 
 
 def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Array:
-    """`convolve` by the fast Fourier transform. With tracked values, `axes` must be None.
+    """`convolve` by the fast Fourier transform. Along any axis that is not in `axes`, the arrays broadcast.
 
     Examples
     --------
@@ -98,12 +97,18 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Arr
     """
     if not holds_nodes([in1, in2]):
         return signal.fftconvolve(in1, in2, mode, axes)
-    if axes is not None:
-        raise TypeError(
-            f"The option axes= of fftconvolve is not supported on tracked values ({user_line()}).\n"
-            "Give the kernel length 1 along the other axes, or use ad.vmap."
-        )
-    return convolve(in1, in2, mode, "fft")
+    a, b = as_array(in1), as_array(in2)
+    if not (a.size and b.size):
+        return signal.fftconvolve(np.zeros(a.shape), np.zeros(b.shape), mode, axes)
+    if not a.ndim or (axes is None and 1 not in a.shape + b.shape):  # an axis of length 1 broadcasts
+        return convolve(a, b, mode, "fft")
+    shape = signal.fftconvolve(np.zeros(a.shape), np.zeros(b.shape), mode, axes).shape  # with SciPy's checks
+    axes = np.ravel(range(a.ndim) if axes is None else axes).tolist()
+    lengths = [a.shape[k] + b.shape[k] - 1 for k in axes]
+    there, back = np.fft.fftn, np.fft.ifftn
+    if "c" not in (a.dtype.kind, b.dtype.kind):
+        there, back = np.fft.rfftn, np.fft.irfftn  # type: ignore[assignment]
+    return _cropped(back(there(a, lengths, axes) * there(b, lengths, axes), lengths, axes), shape)
 
 
 def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Array:

@@ -38,6 +38,7 @@ def program(case, dtype):
     block_diag(b, v, 2.0, stack) | toeplitz(v) | toeplitz(b, v) | norm(b, 1) | svdvals(b) | svd(b, False)
     eigh(g)[1] ** 2 | eigh(g, a, lower=False) | eigh(g, a, type=3)
     eigvalsh(g, a, type=2, subset_by_index=(1, 2))
+    eig(g)[0] | abs(eig(g)[1]) | eigvals(a) | lstsq(b, v)[:2] | lstsq(b.T, c)[::3] | lstsq(g, b, 0.4)[0]
     qr(b) | qr(b, mode="r") | pinv(b) | pinv(g, atol=1.2, return_rank=True)
 """)
 @pytest.mark.filterwarnings("ignore:Beginning in SciPy 1.17")
@@ -78,7 +79,10 @@ def test_bad_input_raises_what_scipy_raises(case):
         ad.vjp(f, tuple(args))
 
 
-@table("eigh(a, subset_by_value=(0, 1)) | qr(a, pivoting=True) | svd(a, lapack_driver='gesvd')")
+@table("""
+    eigh(a, subset_by_value=(0, 1)) | qr(a, pivoting=True) | svd(a, lapack_driver='gesvd')
+    eig(a, g) | eig(a, left=True) | lstsq(a, v, lapack_driver='gelsy') | lstsq(stack, v)
+""")
 def test_options_that_are_refused(case):
     f, args = program(case, float)
     with pytest.raises(TypeError, match="not supported on tracked values"):

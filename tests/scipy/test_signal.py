@@ -21,6 +21,15 @@ def test_all_modes(f, shapes):
     check(lambda a, b: [f(a, b, mode) for mode in MODES], a[()], b[()] * (1 + 2j))
 
 
+@pytest.mark.parametrize("factor", [1.0, 1 + 2j])
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((2, 2), -1), ((1, 7), [1]), ((2, 4), (1, 0)), ((1, 5), 0), ((1, 7), None)]
+)
+def test_fftconvolve_along_some_axes(shape, axes, factor):
+    a, b = operands((2, 5), shape)
+    check(lambda a, b: [signal.fftconvolve(a, b, mode, axes) for mode in MODES], a, b * factor)
+
+
 @pytest.mark.parametrize("boundary", ["fill", "wrap", "symm"])
 def test_boundaries(boundary):
     f = lambda a, b: [signal.convolve2d(a, b, mode, boundary, 0.5) for mode in MODES]
@@ -33,7 +42,7 @@ def test_boundaries(boundary):
         (lambda x: signal.convolve(x, x, "wide"), ValueError, "mode"),
         (lambda x: signal.convolve(x, x[0]), ValueError, "dimensionality"),
         (lambda x: signal.convolve(x, x.T, "valid"), ValueError, "at least as large"),
-        (lambda x: signal.fftconvolve(x, x, axes=0), TypeError, "axes="),
+        (lambda x: signal.fftconvolve(x, x.T, axes=0), ValueError, "incompatible shapes"),
     ],
 )
 def test_refusals(f, error, message):

@@ -37,6 +37,7 @@ betaincc = lambda a, b, x: betainc(b, a, 1 - x)
 stdtr = lambda n, t: 0.5 + t * mp.hyp2f1(0.5, (n + 1) / 2, 1.5, -t * t / n) / mp.sqrt(n) / mp.beta(n / 2, 0.5)
 ive = lambda v, x: mp.besseli(v, x) * mp.exp(-abs(x))
 kve = lambda v, x: mp.besselk(v, x) * mp.exp(x)
+spherical = lambda f: lambda n, z: mp.sqrt(mp.pi / 2 / z) * f(n + 0.5, z)
 boxcox = lambda x, p: mp.powm1(x, p) / p if p else mp.log(x)
 
 CENTRE, POSITIVE = [0.6, 0.0, 1e-20, -3.0], [0.6, 1e-20, 30.0]
@@ -80,6 +81,9 @@ TABLE = {
     "softplus": (lambda x: mp.log1p(mp.exp(x)), [*CENTRE, -700.0, 40.0]),
     "logit": (lambda p: mp.log(p / (1 - p)), [0.6, 0.5, 1e-100, 1 - 1e-15]),
     "exprel": (lambda x: mp.expm1(x) / x if x else 1, [*CENTRE, 0.24, 0.26, -1.01, 700.0, -1e12]),
+    "exp2": (lambda x: 2**x, [*CENTRE, 900.0]),
+    "exp10": (lambda x: 10**x, [*CENTRE, -200.0]),
+    "cbrt": (lambda x: mp.sign(x) * mp.cbrt(abs(x)), [*POSITIVE, -3.0]),
     "expm1": (mp.expm1, [*CENTRE, -40.0]),
     "log1p": (mp.log1p, [*POSITIVE, 0.0, -1 + 1e-15]),
     "cosm1": (lambda x: mp.cos(x) - 1, CENTRE),
@@ -104,12 +108,21 @@ TABLE = {
     "kv": (mp.besselk, [(1.5, 0.6), (2.5, 1e-20), (2.5, 600.0)]),
     "hankel1": (mp.hankel1, [(1.5, 0.6), (2.5, 100.0)]),
     "hankel2": (mp.hankel2, [(1.5, 0.6), (2.5, 100.0)]),
+    "hankel1e": (lambda v, z: mp.hankel1(v, z) * mp.exp(-1j * z), [(1.25, 0.6), (2.25, 10.0)]),
+    "hankel2e": (lambda v, z: mp.hankel2(v, z) * mp.exp(1j * z), [(1.25, 0.6), (2.25, 10.0)]),
+    "jve": (mp.besselj, [(1.5, 0.6), (1, 0.0), (2.5, 100.0)]),
+    "yve": (mp.bessely, [(1.5, 0.6), (2.5, 100.0)]),
+    "spherical_jn": (spherical(mp.besselj), [(2, 0.6), (0, 0.6), (1, 1e-9), (3, 100.0)]),
+    "spherical_yn": (spherical(mp.bessely), [(2, 0.6), (0, 1e-9), (3, 100.0)]),
+    "spherical_in": (spherical(mp.besseli), [(2, 0.6), (0, 1e-9), (3, 100.0)]),
+    "spherical_kn": (spherical(mp.besselk), [(2, 0.6), (0, 1e-9), (3, 100.0)]),
     "yn": (mp.bessely, [(2, 0.6)]),
     "kn": (mp.besselk, [(2, 0.6)]),
     "ive": (ive, [(1.5, 0.6), (3, -2.0), (2.5, 1e-20), (2.5, 25.0), (10.5, 60.0), (2.5, 1e8)]),
     "kve": (kve, [(1.5, 0.6), (2.5, 1e-20), (10.25, 60.0), (2.25, 1e8)]),
 }
 WITH_ORDER = ["polygamma", "zeta", "jv", "iv", "yv", "kv", "yn", "kn", "ive", "kve", "hankel1", "hankel2"]
+WITH_ORDER += ["jve", "yve", "hankel1e", "hankel2e", *[f"spherical_{kind}n" for kind in "jyik"]]
 
 
 def cases(name):
@@ -149,13 +162,15 @@ def test_every_ufunc_with_a_rule_has_a_case():
     assert ufuncs <= {getattr(special, name) for name in TABLE}
 
 
-@pytest.mark.parametrize("name", "erf erfcx dawsn log_ndtr loggamma rgamma psi exp1 jv kve".split())
+@pytest.mark.parametrize("name", "erf erfcx dawsn log_ndtr loggamma rgamma psi exp1 jv kve hankel1e".split())
 def test_complex_points(name):
     f, _, _ = next(cases(name))
     check(f, np.array([0.6 + 0.3j, -1.4 + 0.8j, 25.0 + 1j]))
 
 
-@pytest.mark.parametrize("name", "erfcx expit exprel i1e jv gammainc betaln xlogy polygamma".split())
+@pytest.mark.parametrize(
+    "name", "erfcx expit exprel i1e jv gammainc betaln xlogy polygamma spherical_kn".split()
+)
 def test_single_precision(name):
     f, _, point = next(cases(name))
     check(f, *[np.full(2, x, np.float32) for x in point])
@@ -190,6 +205,16 @@ def test_single_precision(name):
 def test_edges_of_domains(engine, f, x, slope):
     with np.errstate(all="ignore"):
         assert_allclose(engine.grad(f)(x), slope, 1e-14)
+
+
+def test_the_derivative_option_of_a_spherical_function():
+    check(lambda z: ours.spherical_jn([0, 1, 3], z, derivative=True), np.array([[0.7], [-2.0]]))
+
+
+@pytest.mark.parametrize("name", ["ive", "jve", "yve"])
+def test_scaling_that_is_not_analytic_is_refused(name):
+    with pytest.raises(TypeError, match=rf"Write it as {name[:2]}\(v, z\)"):
+        ad.jvp(lambda z: getattr(special, name)(1.5, z), 1 + 2j)
 
 
 @pytest.mark.parametrize("name", WITH_ORDER)

@@ -64,7 +64,8 @@ def test_poisson():
     ],
 )
 def test_multivariate_normal(x, mean, cov):
-    f = lambda x, m, c: (stats.multivariate_normal.logpdf(x, m, c), stats.multivariate_normal(m, c).pdf(x))
+    family = stats.multivariate_normal
+    f = lambda x, m, c: (family.logpdf(x, m, c), family(m, c, allow_singular=True).pdf(x))
     generator = np.random.default_rng(0)
     check(f, generator.random(x), generator.random(mean)[()], np.array(cov)[()])
 
@@ -79,7 +80,8 @@ def test_dirichlet():
     [
         (lambda x: stats.poisson.pmf(x[0], 2.0), TypeError, "argument k"),
         (stats.multivariate_normal([0, 0]).cdf, TypeError, "no derivative"),
-        (stats.multivariate_normal([0, 0], allow_singular=True).pdf, TypeError, "allow_singular"),
+        (stats.multivariate_normal([0, 0], [1, 1e-13], allow_singular=True).pdf, ValueError, "full rank"),
+        (ad.adapt(scipy.stats.multivariate_normal([0, 0], [1, 1e-13], True).pdf), ValueError, "full rank"),
         (lambda x: stats.multivariate_normal.pdf(x, x, np.eye(3)), ValueError, "shape"),
         (lambda x: stats.multivariate_normal.pdf(x, x, -1.0), ValueError, "positive definite"),
         (lambda x: stats.dirichlet.pdf(x, [2, 2]), ValueError, "sum to 1"),

@@ -11,7 +11,18 @@ array([[0., 1.],
        [0., 0.]])
 """
 
-from autodiff.scipy.linalg.decompositions import eigh, eigvalsh, norm, pinv, qr, svd, svdvals
+from autodiff.scipy.linalg.decompositions import (
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    lstsq,
+    norm,
+    pinv,
+    qr,
+    svd,
+    svdvals,
+)
 from autodiff.scipy.linalg.matrices import block_diag, expm, sqrtm, toeplitz
 from autodiff.scipy.linalg.systems import (
     det,
@@ -34,8 +45,9 @@ from autodiff.scipy.linalg.triangular import (
 from autodiff.scipy.namespace import fall_through
 
 __all__ = [
-    "block_diag", "cho_factor", "cho_solve", "cholesky", "det", "eigh", "eigvalsh", "expm", "inv", "lu",
-    "lu_factor", "lu_solve", "norm", "pinv", "qr", "solve", "solve_banded", "solve_continuous_lyapunov",
-    "solve_sylvester", "solve_triangular", "solveh_banded", "sqrtm", "svd", "svdvals", "toeplitz",
+    "block_diag", "cho_factor", "cho_solve", "cholesky", "det", "eig", "eigh", "eigvals", "eigvalsh", "expm",
+    "inv", "lstsq", "lu", "lu_factor", "lu_solve", "norm", "pinv", "qr", "solve", "solve_banded",
+    "solve_continuous_lyapunov", "solve_sylvester", "solve_triangular", "solveh_banded", "sqrtm", "svd",
+    "svdvals", "toeplitz",
 ]  # fmt: skip
 __getattr__, __dir__ = fall_through("scipy.linalg", globals())

@@ -1,4 +1,4 @@
-"""Eigenvalues, singular values and QR, with the pseudo-inverse and norms."""
+"""Eigenvalues, singular values and QR, with least squares, the pseudo-inverse and norms."""
 
 from typing import Any
 
@@ -11,6 +11,37 @@ from autodiff.primitives.elementwise import detach
 from autodiff.primitives.linalg import adjoint, hermitian_from
 from autodiff.scipy.linalg.operands import as_operand, as_square, refuse_option, when_tracked
 from autodiff.scipy.linalg.triangular import substitute
+
+
+@when_tracked
+def eig(
+    a: Any,
+    b: Any = None,
+    left: bool = False,
+    right: bool = True,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    homogeneous_eigvals: bool = False,
+) -> Any:
+    if b is not None or left or homogeneous_eigvals:
+        way_out = "Use eig(solve(b, a)), or for left vectors eig(a.conj().T)."
+        refuse_option("b, left or homogeneous_eigvals", "eig", way_out)
+    a = as_operand(a, check_finite)
+    w, v = np.linalg.eig(a) if right else (np.linalg.eigvals(a), None)
+    w = w.astype(np.result_type(w.dtype, np.complex64), copy=False)
+    return (w, v) if right else w
+
+
+@when_tracked
+def eigvals(
+    a: Any,
+    b: Any = None,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    homogeneous_eigvals: bool = False,
+) -> Array:
+    return eig(a, b, right=False, check_finite=check_finite, homogeneous_eigvals=homogeneous_eigvals)
 
 
 @when_tracked
@@ -95,6 +126,26 @@ def qr(
         raise ValueError("Mode argument should be one of ['full', 'qr', 'r', 'economic', 'raw']")
     q, r = np.linalg.qr(as_operand(a, check_finite), "reduced" if mode == "economic" else "complete")
     return (r,) if mode == "r" else (q, r)
+
+
+@when_tracked
+def lstsq(
+    a: Any,
+    b: Any,
+    cond: Any = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str | None = None,
+) -> tuple[Array, ...]:
+    a, b = as_operand(a, check_finite), as_operand(b, check_finite)
+    if lapack_driver not in (None, "gelsd", "gelss"):
+        refuse_option(f"lapack_driver={lapack_driver!r}", "lstsq", "Use 'gelsd'.")
+    if a.ndim > 2 or b.ndim > 2:
+        refuse_option("A stack of matrices", "lstsq", "Use pinv(a) @ b.")
+    cond = np.finfo(np.result_type(a.dtype, b.dtype)).eps if cond is None else cond
+    x, residues, rank, s = np.linalg.lstsq(a, b, cond)
+    return x, residues[0] if b.ndim == 1 and residues.size else residues, rank, s
 
 
 @when_tracked

@@ -12,21 +12,36 @@ from autodiff.scipy.special.contours import corrected
 from autodiff.scipy.special.kinds import Special
 
 
-def _y_slope(out: Array, v: Array, x: Array) -> Array:
-    return 0.5 * (special.yv(v - 1.0, x) - special.yv(v + 1.0, x))
+def _neighbours(function: np.ufunc, v: Array, z: Array) -> Array:
+    """The slope of J, Y and the Hankel functions."""
+    return 0.5 * (function(v - 1.0, z) - function(v + 1.0, z))
+
+
+def _real(name: str, z: Array, part: str) -> Array:
+    """The argument of a function that is scaled by the size of one `part` of it."""
+    if np.iscomplexobj(z):
+        raise TypeError(
+            f"{name} has no derivative at complex z, where it is not analytic ({user_line()}).\n"
+            f"Write it as {name[:-1]}(v, z) * np.exp(-abs(z.{part}))."
+        )
+    return z
 
 
 def _k_slope(out: Array, v: Array, x: Array) -> Array:
     return -0.5 * (special.kv(v - 1.0, x) + special.kv(v + 1.0, x))
 
 
-Special(special.jv, v=None, z=lambda out, v, z: 0.5 * (special.jv(v - 1.0, z) - special.jv(v + 1.0, z)))
+Special(special.jv, v=None, z=lambda out, v, z: _neighbours(special.jv, v, z))
 Special(special.iv, v=None, z=lambda out, v, z: 0.5 * (special.iv(v - 1.0, z) + special.iv(v + 1.0, z)))
-Special(special.yv, v=None, z=_y_slope)
+Special(special.yv, v=None, z=lambda out, v, z: _neighbours(special.yv, v, z))
 Special(special.kv, v=None, z=_k_slope)
-for _hankel in (special.hankel1, special.hankel2):
-    Special(_hankel, v=None, z=lambda out, v, z, h=_hankel: 0.5 * (h(v - 1.0, z) - h(v + 1.0, z)))
-Special(special.yn, n=None, x=lambda out, n, x: _y_slope(out, np.trunc(n), x))
+Special(special.hankel1, v=None, z=lambda out, v, z: _neighbours(special.hankel1, v, z))
+Special(special.hankel2, v=None, z=lambda out, v, z: _neighbours(special.hankel2, v, z))
+Special(special.hankel1e, v=None, z=lambda out, v, z: _neighbours(special.hankel1e, v, z) - 1j * out)
+Special(special.hankel2e, v=None, z=lambda out, v, z: _neighbours(special.hankel2e, v, z) + 1j * out)
+Special(special.jve, v=None, z=lambda out, v, z: _neighbours(special.jve, v, _real("jve", z, "imag")))
+Special(special.yve, v=None, z=lambda out, v, z: _neighbours(special.yve, v, _real("yve", z, "imag")))
+Special(special.yn, n=None, x=lambda out, n, x: _neighbours(special.yv, np.trunc(n), x))
 Special(special.kn, n=None, x=lambda out, n, x: _k_slope(out, np.trunc(n), x))
 
 
@@ -84,12 +99,7 @@ def _plain_scaled_slope(name: str, n: int, v: np.ndarray, x: np.ndarray) -> np.n
     """The neighbours cancel for large x, where the expansion takes over."""
     v, parity = v.real, np.ones(1)
     if name == "ive":
-        if x.dtype.kind == "c":
-            raise TypeError(
-                f"ive has no derivative at complex z, where it is not analytic ({user_line()}).\n"
-                "Write it as iv(v, z) * np.exp(-abs(z.real))."
-            )
-        parity, x = np.where(x < 0, (-1.0) ** (v + n), 1.0), abs(x)
+        parity, x = np.where(_real(name, x, "real") < 0, (-1.0) ** (v + n), 1.0), abs(x)
     far, result = x.real > 19 + v * v / 4, np.empty_like(x)
     result[far] = _by_asymptotics(name, n, v[far], x[far])
     result[~far] = _by_neighbours(name, n, v[~far], x[~far])

@@ -1,5 +1,7 @@
 """Special functions made of exponentials and logarithms: logistic, entropy, Box-Cox and the integrals."""
 
+import math
+
 import numpy as np
 from scipy import special
 
@@ -36,6 +38,9 @@ def _exprel(n: int, x: np.ndarray) -> np.ndarray:
 
 
 Special(special.exprel, x=lambda out, x: _exprel(1)(x))
+Special(special.exp2, x=lambda out, x: math.log(2) * out)
+Special(special.exp10, x=lambda out, x: math.log(10) * out)
+Special(special.cbrt, x=lambda out, x: np.divide(1.0, 3.0 * out * out))
 Special(special.expm1, x=lambda out, x: np.exp(x))
 Special(special.log1p, x=lambda out, x: 1.0 / (1.0 + x))
 Special(special.cosm1, x=lambda out, x: -np.sin(x))

@@ -9,17 +9,15 @@ from scipy import special, stats
 from autodiff.core.errors import user_line
 from autodiff.core.spaces import Array
 from autodiff.primitives.checks import require
+from autodiff.primitives.elementwise import detach
 from autodiff.scipy.stats.distribution import Distribution
 from autodiff.scipy.stats.univariate import double
+
+_NEGLIGIBLE = 1e6 * np.finfo(float).eps  # SciPy drops a direction with a smaller share of the variance
 
 
 def _normal_parameters(mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> tuple[Array, Array]:
     """The mean as a vector, and the covariance as a matrix, from any of the forms that SciPy takes."""
-    if allow_singular:
-        raise TypeError(
-            f"multivariate_normal does not support allow_singular=True on tracked values ({user_line()}).\n"
-            "Leave it out, and add a small multiple of the identity to a singular covariance."
-        )
     cov = double(1 if cov is None else cov.covariance if isinstance(cov, stats.Covariance) else cov)
     mean = np.zeros(cov.shape[0] if cov.ndim > 1 else 1) if mean is None else double(mean)
     size = mean.size
@@ -27,7 +25,15 @@ def _normal_parameters(mean: Any = None, cov: Any = 1, allow_singular: bool = Fa
         mean, cov = np.reshape(mean, 1), np.reshape(cov, (1, 1))
     if mean.ndim != 1 or cov.shape != (size,) * cov.ndim or cov.ndim > 2:
         raise ValueError(f"A mean of shape {mean.shape} does not go with a covariance of shape {cov.shape}.")
-    return mean, cov if cov.ndim == 2 else cov * np.eye(size)
+    cov = cov if cov.ndim == 2 else cov * np.eye(size)
+    if allow_singular:
+        variances = np.linalg.eigvalsh(detach(cov))
+        require(
+            variances[0] > _NEGLIGIBLE * variances[-1],
+            "On tracked values, multivariate_normal needs a covariance of full rank, even with "
+            "allow_singular=True. Add a small multiple of the identity to it.",
+        )
+    return mean, cov
 
 
 def _normal_logpdf(x: Any, mean: Array, cov: Array) -> Array:

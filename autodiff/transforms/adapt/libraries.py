@@ -189,7 +189,8 @@ def _counterpart(theirs: Any) -> Any:
     if kind == "SuperLU":
         return load("autodiff.scipy.sparse.linalg")._Factors(theirs)
     if kind == "multivariate_normal_frozen":
-        return load("autodiff.scipy.stats").multivariate_normal(theirs.mean, theirs.cov)
+        parameters = theirs.mean, theirs.cov, theirs.allow_singular
+        return load("autodiff.scipy.stats").multivariate_normal(*parameters)
     if kind == "dirichlet_frozen":
         return load("autodiff.scipy.stats").dirichlet(theirs.alpha)
     if kind in ("rv_continuous_frozen", "rv_discrete_frozen"):
