@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.node import Node, layers, primal
-from autodiff.core.primitive import as_buffer
+from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.progenitor import CONSTANT
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import TRACKABLE, as_array
@@ -61,6 +61,8 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     if dtype.hasobject:
         return np.array(x, object)
     if dtype.kind not in "biufc":
+        if not isinstance(contents := settle(x), Node):  # a new array that no tracked value has entered
+            return contents.astype(dtype)
         raise TypeError(f"A tracked value cannot become {dtype}. Convert ad.stop_gradient(x) instead.")
     return x if dtype == x.dtype and not copy else shapes.cast(x, dtype=dtype)
 
@@ -80,6 +82,9 @@ def array(
     np.empty(0).copy(order)  # type: ignore[arg-type]  # for its check of the order
     if getattr(copy, "name", None) == "IF_NEEDED":  # NumPy's own enumeration, which array-api-compat passes
         copy = None
+    # The items of an object array may be of any shapes and kinds, so they cannot be stacked.
+    if dtype is not None and np.dtype(dtype) == "O" and isinstance(object, list | tuple) and not ndmax:
+        return np.array(object, dtype, copy=copy, order=order, ndmin=ndmin)  # type: ignore[arg-type]
     x, order = _as_ndarray(as_array(object)), (order or "K").upper()
     if 0 < ndmax < max(x.ndim, ndmin):
         raise ValueError(f"The array would have {max(x.ndim, ndmin)} dimensions, but ndmax is {ndmax}.")

@@ -38,7 +38,7 @@ def program(case, dtype):
     block_diag(b, v, 2.0, stack) | toeplitz(v) | toeplitz(b, v) | norm(b, 1) | svdvals(b) | svd(b, False)
     eigh(g)[1] ** 2 | eigh(g, a, lower=False) | eigh(g, a, type=3)
     eigvalsh(g, a, type=2, subset_by_index=(1, 2))
-    eig(g)[0] | abs(eig(g)[1]) | eigvals(a) | lstsq(b, v)[:2] | lstsq(b.T, c)[::3] | lstsq(g, b, 0.4)[0]
+    eig(g)[0] | abs(eig(g)[1]) | eigvals(a) | lstsq(b, v)[:2] | lstsq(b.T, c)[:2] | lstsq(g, b, 0.4)[0]
     qr(b) | qr(b, mode="r") | pinv(b) | pinv(g, atol=1.2, return_rank=True)
 """)
 @pytest.mark.filterwarnings("ignore:Beginning in SciPy 1.17")

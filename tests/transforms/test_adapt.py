@@ -6,12 +6,13 @@ import copy
 import enum
 import functools
 import math
+import operator
 import pickle
 import sys
 import traceback
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import exp
 from types import ModuleType
 
@@ -107,6 +108,57 @@ def asks_for_types(x):
     found = [type(x), x.__class__, type(x[0]), type(np.zeros(2)), *map(type, x[:1]), type(made())]
     is_plain = found == [np.ndarray, np.ndarray, np.float64, np.ndarray, np.float64, made]
     return type(x[0])(x @ x) if is_plain and made.__module__ == __name__ else x[0]
+
+
+@dataclass
+class Length:
+    metres: float
+
+    def __post_init__(self):
+        self.metres = float(self.metres)
+
+    def __add__(self, other):
+        return Length(math.hypot(self.metres, other.metres))
+
+    def __mul__(self, other):
+        return Length(self.metres * other.metres)
+
+    def __abs__(self):
+        return math.fabs(self.metres)
+
+    def __float__(self):
+        return float(self.metres)
+
+    def __iter__(self):
+        yield from (math.sin(self.metres), math.cos(self.metres), 1.0)
+
+    @property
+    def feet(self):
+        return math.pow(0.3048, -1) * float(self.metres)
+
+    @feet.setter
+    def feet(self, value):
+        self.metres = 0.3048 * float(value)
+
+
+def uses_shorthands(x):
+    lengths = [Length(t) for t in x]
+    setattr(lengths[0], "feet", getattr(lengths[1], "feet") * getattr(lengths[2], "inches", x[0]))  # noqa: B009, B010
+    sine, *others = sum(lengths, Length(1.0))
+    product = math.prod(lengths, start=replace(lengths[0], metres=x[2]))
+    return sine * others[0] + abs(product) + float(functools.reduce(operator.add, lengths))
+
+
+def tallies(x):
+    forces = collections.defaultdict(lambda: np.zeros(3))
+    forces["first"] += x
+    forces["first"] *= x
+    return forces["first"] @ START
+
+
+def labels(x):
+    ticks = np.linspace(0, 1, 3)
+    return x[list(ticks.astype(str)).index("0.5")] ** 2
 
 
 def fills_objects(x):
@@ -281,6 +333,12 @@ PROGRAMS = {
     "dispatch": lambda x: generic(x) * generic(x[0]) + generic(np.ones(2)) * x[1] + generic("other"),
     "dispatching method": lambda x: Overloaded().size(x) * Overloaded().size(x[0]),
     "callables as data": passes_callables_as_data,
+    "shorthands": uses_shorthands,
+    "defaultdict": tallies,
+    "labels": labels,
+    "ragged": lambda x: sum(part.sum() ** 2 for part in np.array([x, x[:2]], dtype=object)),
+    "errstate": lambda x: np.errstate(all="ignore")(lambda t: math.sin(t))(x[0]),
+    "unbound method": lambda x: np.ndarray.dot(x, x) * np.ndarray.sum(START),
     "types": asks_for_types,
     "object array": fills_objects,
     "ufunc methods": lambda x: np.logaddexp.reduce([x[0], 1.0]) * np.hypot.outer([x[1], 1.0], x)[0, 2],
@@ -471,6 +529,17 @@ def test_tracked_values_can_be_printed_and_asserted_on():
     assert lines == ["0.30 0.7", "5.0e-01"]
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
         ad.grad(ad.adapt(f))(2 * X)
+
+
+@pytest.mark.parametrize("place", [0, slice(None)])
+def test_a_write_into_an_older_array_says_why_it_fails(place):
+    older = np.zeros(3)
+
+    def f(x):
+        older[place] = x[place]
+
+    with pytest.raises(ad.LostDerivativeError, match="made before the call stays plain"):
+        ad.grad(ad.adapt(f))(X)
 
 
 def test_a_function_of_scipy_without_a_rule_is_named():

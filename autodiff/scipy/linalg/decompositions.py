@@ -1,8 +1,11 @@
 """Eigenvalues, singular values and QR, with least squares, the pseudo-inverse and norms."""
 
+import inspect
+from functools import cache
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import reveal
@@ -34,14 +37,12 @@ def eig(
 
 
 @when_tracked
-def eigvals(
-    a: Any,
-    b: Any = None,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    homogeneous_eigvals: bool = False,
-) -> Array:
-    return eig(a, b, right=False, check_finite=check_finite, homogeneous_eigvals=homogeneous_eigvals)
+def eigvals(*args: Any, **kwargs: Any) -> Array:
+    return eig(**inspect.signature(eigvals).bind(*args, **kwargs).arguments, right=False)
+
+
+# Its parameters differ between releases.
+eigvals.__signature__ = inspect.signature(scipy.linalg.eigvals)  # type: ignore[attr-defined]
 
 
 @when_tracked
@@ -128,6 +129,12 @@ def qr(
     return (r,) if mode == "r" else (q, r)
 
 
+@cache
+def _keeps_shape_of_residues() -> bool:
+    """After 1.17, SciPy's have the solution's dtype, and at deficient rank they are NaN and not empty."""
+    return bool(np.size(scipy.linalg.lstsq(np.zeros((2, 1)), np.ones(2))[1]))
+
+
 @when_tracked
 def lstsq(
     a: Any,
@@ -145,6 +152,10 @@ def lstsq(
         refuse_option("A stack of matrices", "lstsq", "Use pinv(a) @ b.")
     cond = np.finfo(np.result_type(a.dtype, b.dtype)).eps if cond is None else cond
     x, residues, rank, s = np.linalg.lstsq(a, b, cond)
+    if _keeps_shape_of_residues() and a.shape[0] > a.shape[1] and not residues.size:
+        residues = np.full(b.shape[1:] or 1, np.nan)
+    if _keeps_shape_of_residues() or not residues.size:
+        residues = residues.astype(x.dtype)
     return x, residues[0] if b.ndim == 1 and residues.size else residues, rank, s
 
 

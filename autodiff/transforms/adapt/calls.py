@@ -17,6 +17,7 @@ from autodiff.transforms.adapt.libraries import DISPATCHER, library_stand_in
 from autodiff.transforms.adapt.protocols import Protocols, member_of
 from autodiff.transforms.adapt.rewriting import rewrite
 from autodiff.transforms.adapt.scalars import STAND_INS, when_tracked
+from autodiff.transforms.adapt.shorthands import shorthands
 
 Function = Callable[..., Any]
 
@@ -60,8 +61,8 @@ def callee(function: Any) -> Any:
         return _copy(function, _code_for(function.__code__), function.__closure__)
     if kind is DISPATCHER and _is_adapted(function):
         return callee(function.__wrapped__)
-    if id(function) in STAND_INS:
-        return STAND_INS[id(function)]
+    if id(function) in _BUILT_IN:
+        return _BUILT_IN[id(function)]
     if calling_back := _higher_order(function):
         return calling_back
     if stand_in := library_stand_in(function):
@@ -88,11 +89,15 @@ def callee(function: Any) -> Any:
 
 
 _PROTOCOLS = Protocols(callee)
+_BUILT_IN = STAND_INS | shorthands(_PROTOCOLS)
 
 
 def _is_adapted(function: Any) -> bool:
-    """The user's code is. So is `numpy.polynomial`, which is plain Python and does not dispatch."""
-    return not is_library_code(function) or str(function.__module__).startswith("numpy.polynomial.")
+    """The user's code is, and so is library Python that fills arrays or builds the user's objects."""
+    if not is_library_code(function):
+        return True
+    module, name = str(function.__module__), getattr(function, "__name__", "")
+    return module.startswith("numpy.polynomial.") or (module, name.lstrip("_")) == ("dataclasses", "replace")
 
 
 def _code_for(code: CodeType) -> CodeType:

@@ -3,11 +3,17 @@
 import sys
 from typing import Any
 
+from autodiff.core.errors import LostDerivativeError
 from autodiff.transforms.adapt.calls import callee
 from autodiff.transforms.adapt.rewriting import NEWEST_PYTHON
 from autodiff.transforms.arguments import Function, derived
 
 __all__ = ["adapt"]
+
+_BEYOND_REACH = (
+    "This ran under ad.adapt. An array made before the call stays plain: make it, or a .copy() of it, inside "
+    "the function. A function that a library calls back runs as it is: wrap it in ad.adapt too."
+)
 
 
 def adapt(f: Function) -> Function:
@@ -44,6 +50,12 @@ def adapt(f: Function) -> Function:
         )
 
     def adapted(*args: Any, **kwargs: Any) -> Any:
-        return callee(f)(*args, **kwargs)
+        try:
+            return callee(f)(*args, **kwargs)
+        except (TypeError, ValueError) as error:
+            lost = error.__cause__ or error  # NumPy hides ours behind one of its own
+            if isinstance(lost, LostDerivativeError) and not hasattr(lost, "__notes__"):
+                lost.add_note(_BEYOND_REACH)
+            raise
 
     return derived(adapted, f, "adapt")

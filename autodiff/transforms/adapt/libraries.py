@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import takewhile
-from types import BuiltinFunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ Function = Callable[..., Any]
 
 DISPATCHER = type(np.sum)
 
-_OTHER_MAKERS = frozenset(map(id, (abs, pow, sum, copy.copy, copy.deepcopy, np.ndarray)))
+_OTHER_MAKERS = frozenset(map(id, (pow, copy.copy, copy.deepcopy, np.ndarray)))
 _ASSERTIONS = """assert_allclose assert_almost_equal assert_approx_equal assert_array_almost_equal
     assert_array_equal assert_array_less assert_equal""".split()
 _SCIPY_MODULES = ("fft", "linalg", "signal", "sparse", "sparse.linalg", "special", "stats")
@@ -107,6 +107,8 @@ def library_stand_in(function: Any) -> Function | None:
         return partial(_making, wrap(function))
     if kind.__module__.startswith("numba."):
         return partial(_plainly, function)
+    if kind is MethodDescriptorType and function.__objclass__ is np.ndarray:
+        return partial(_call_unbound, function)
     owner = function.__self__ if kind in (MethodType, BuiltinFunctionType) else None
     if type(owner) is np.ndarray:
         return partial(_call_array_method, function)
@@ -122,7 +124,9 @@ def library_stand_in(function: Any) -> Function | None:
     if str(module).startswith("numpy.testing") and getattr(function, "__name__", "") in _ASSERTIONS:
         return lambda *args, **kwargs: function(*shown(args), **shown(kwargs))
     if package == "numpy" and kind not in (MethodType, np.vectorize):
-        return partial(_making, wrap(function)) if _computes(function) else function
+        if _computes(function):
+            return partial(_making, wrap(function))
+        return None if kind is FunctionType else function  # it may wrap the user's, as `np.errstate` does
     return partial(_call_scipy, function, None) if package == "scipy" else None
 
 
@@ -145,6 +149,13 @@ def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name == "astype" and holds_nodes([array]):
         return as_array(array).astype(*args, **kwargs)
     return writable(method(*args, **kwargs), (array, *given))
+
+
+def _call_unbound(method: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call such as ``np.ndarray.flatten(x)``."""
+    if isinstance(array, TRACKABLE):
+        return getattr(array, method.__name__)(*args, **kwargs)
+    return _making(method, array, *args, **kwargs)
 
 
 def _plainly(function: Any, /, *args: Any, **kwargs: Any) -> Any:

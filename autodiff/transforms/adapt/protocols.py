@@ -4,6 +4,7 @@ Each method does what Python would do, except that a method written in Python go
 """
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial, singledispatchmethod
 from inspect import isgeneratorfunction
@@ -26,7 +27,7 @@ _NAMES = dict(
     )
 )
 _NAMES |= {f"{symbol}=": f"i{name}" for symbol, name in _NAMES.items()}
-_OPERATORS = {symbol: getattr(operator, f"__{name}__") for symbol, name in _NAMES.items()}
+OPERATORS = {symbol: getattr(operator, f"__{name}__") for symbol, name in _NAMES.items()}
 _ORDINARY = frozenset(
     {Node, np.ndarray, np.float64, ModuleType, float, int, bool, str, list, tuple, dict, range}
 )
@@ -41,7 +42,7 @@ def member_of(classes: Sequence[type], name: str) -> Any:
     return None
 
 
-def _python_method(value: Any, name: str) -> FunctionType | None:
+def python_method(value: Any, name: str) -> FunctionType | None:
     member = None if type(value) in _ORDINARY else member_of(type(value).__mro__, name)
     return member if type(member) is FunctionType else None
 
@@ -118,18 +119,20 @@ class Protocols:
         if type(owner) in _GRIDS:
             indexed: Any = find(owner) or owner
             return all_writable(indexed[key], ())
-        method = _python_method(owner, "__getitem__")
+        if type(owner) is defaultdict and owner.default_factory and key not in owner:
+            owner[key] = self.callee(owner.default_factory)()
+        method = python_method(owner, "__getitem__")
         return self.callee(method)(owner, key) if method else owner[key]
 
     def set_item(self, value: Any, owner: Any, key: Any) -> None:
-        self.callee(_python_method(owner, "__setitem__") or operator.setitem)(owner, key, value)
+        self.callee(python_method(owner, "__setitem__") or operator.setitem)(owner, key, value)
 
     def iterable(self, value: Any) -> Any:
-        method = _python_method(value, "__iter__")
+        method = python_method(value, "__iter__")
         return self.callee(method)(value) if method and isgeneratorfunction(method) else value
 
     def negative(self, value: Any) -> Any:
-        method = _python_method(value, "__neg__")
+        method = python_method(value, "__neg__")
         return self.callee(method)(value) if method else writable(-value, (value,))
 
     def binary(self, left: Any, right: Any, symbol: str) -> Any:
@@ -138,25 +141,25 @@ class Protocols:
         if type(left) in _ORDINARY and type(right) in _ORDINARY:
             if type(left) is np.ndarray or type(right) is np.ndarray:
                 left, right = left if symbol.endswith("=") else _packed(left), _packed(right)
-            result = _OPERATORS[symbol](left, right)
+            result = OPERATORS[symbol](left, right)
             return writable(result, (left, right)) if type(result) is np.ndarray else result
         if is_sparse(left) or is_sparse(right):
             operands = (left, right)
             return writable(
-                _OPERATORS[symbol](*(map(as_ours, operands) if is_followed(operands) else operands)), operands
+                OPERATORS[symbol](*(map(as_ours, operands) if is_followed(operands) else operands)), operands
             )
         name = _NAMES[symbol.removesuffix("=")]
         turns = [(left, f"__{name}__", right)]
         if type(right) is not type(left):
             reflected = f"__r{name}__"
-            overrides = _python_method(right, reflected) is not _python_method(left, reflected)
+            overrides = python_method(right, reflected) is not python_method(left, reflected)
             turns.insert(
                 0 if overrides and type(left) in type(right).__mro__ else 1, (right, reflected, left)
             )
         if symbol.endswith("="):
             turns.insert(0, (left, f"__i{name}__", right))
-        if not any(_python_method(owner, method) for owner, method, _ in turns):
-            return _OPERATORS[symbol](left, right)
+        if not any(python_method(owner, method) for owner, method, _ in turns):
+            return OPERATORS[symbol](left, right)
         # A built-in sequence repeats or joins itself only once the other operand has declined.
         turns.sort(key=lambda turn: type(turn[0]) in (list, tuple, str, bytes) and name in ("add", "mul"))
         for owner, method, other in turns:

@@ -112,6 +112,8 @@ class _Rewriter:
                 ("SWAP", 2),
                 (name, instruction.argval),
             ]
+        if name in ("UNPACK_SEQUENCE", "UNPACK_EX"):
+            return [*self._apply("iterable", 1), (name, instruction.argval)]
         if name == "GET_ITER" and not instruction.arg:  # with an argument, it serves `yield from`
             return [*self._apply("iterable", 1), (name, 0)]
         return []
