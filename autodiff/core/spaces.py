@@ -9,6 +9,8 @@ import numpy as np
 Array: TypeAlias = Any
 """A number, an ndarray or a Node: anything that NumPy's functions take."""
 
+_DOUBLE = {"e": np.float64, "f": np.float64, "F": np.complex128}
+
 
 class Space:
     """The arrays of one shape and dtype.
@@ -59,7 +61,9 @@ class Space:
         if cotangent.shape != self.shape:
             padded = (1,) * cotangent.ndim + self.shape
             axes = tuple(axis for axis in range(-cotangent.ndim, 0) if padded[axis] != cotangent.shape[axis])
-            cotangent = cotangent.sum(axes).reshape(self.shape) if self.shape else cotangent.sum()
+            # NumPy adds rows one by one, and a total in single precision soon stops noticing them.
+            wide = _DOUBLE.get(cotangent.dtype.char) if cotangent.size > 512 * self.size else None
+            cotangent = cotangent.sum(axes, wide).reshape(self.shape) if self.shape else cotangent.sum()
         return self._cast(cotangent)
 
     def _cast(self, vector: Array) -> Array:

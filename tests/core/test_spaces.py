@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import autodiff as ad
 from autodiff.core.spaces import space, space_of
 
 
@@ -29,3 +30,14 @@ def test_gather_is_the_transpose_of_spread(shapes, dtypes):
     assert (space_of(spread), space_of(gathered)) == (large, small)
     rounding = 100 * np.finfo(small.dtype).eps
     assert_allclose(small.inner(tangent, gathered), large.inner(spread, cotangent), atol=rounding)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows"), [(np.float16, 10_000), (np.float32, 10**6), (np.complex64, 10**6)]
+)
+def test_the_shares_of_many_rows_add_up_in_low_precision(dtype, rows):
+    data = np.full((rows, 2), 0.1, dtype)
+    slope = ad.grad(lambda bias: np.sum(data * bias).real)
+    for gradient in (slope(np.ones(2, dtype)), ad.jvp(slope, np.ones(2, dtype))[0]):
+        assert gradient.dtype == dtype
+        assert_allclose(gradient, rows * float(data[0, 0].real), rtol=np.finfo(dtype).eps)
