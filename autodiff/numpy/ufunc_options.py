@@ -11,6 +11,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array, as_where, is_weak
 from autodiff.numpy.mutation import overwrite
+from autodiff.primitives.shapes import copy
 
 _CORE_OPTIONS = ("axis", "axes", "keepdims")
 
@@ -23,7 +24,7 @@ def with_options(
     where: Any = True,
     dtype: Any = None,
     casting: Any = "same_kind",
-    order: str = "K",
+    order: Any = "K",
     subok: bool = True,
     **others: Any,
 ) -> Any:
@@ -31,7 +32,8 @@ def with_options(
     name = ufunc.__name__
     if ufunc.signature and (core := {key: others.pop(key) for key in _CORE_OPTIONS if key in others}):
         implementation = partial(_along_axes, ufunc, implementation, core)
-    if others or order != "K":
+    order = order if order == "K" else _resolved(order, inputs)
+    if others or (ufunc.signature and order != "K"):
         option = next(iter(others), "order")
         raise TypeError(f"The option {option}= of {name} is not supported on tracked values ({user_line()}).")
     if dtype is not None or casting != "same_kind":
@@ -59,8 +61,18 @@ def with_options(
             result = overwrite(target, result, name, casting, mask)
         elif mask is not None:
             result = np.where(mask, result, result.dtype.type(0))
+        if target is None and order != "K" and np.ndim(result) > 1:
+            result = copy(result, order=order)
         delivered.append(result)
     return tuple(delivered) if ufunc.nout > 1 else delivered[0]
+
+
+def _resolved(order: Any, inputs: Sequence[Any]) -> str:
+    """Any spelling of an order as "C", "F" or "K"."""
+    np.empty(0).copy(order)  # NumPy's check
+    if order in ("A", "a"):
+        return "F" if all(as_array(x).flags.f_contiguous for x in inputs) else "C"
+    return (order or "K").upper()
 
 
 def _along_axes(ufunc: Any, implementation: Callable[..., Any], options: dict, *inputs: Any) -> Array:

@@ -211,3 +211,13 @@ def test_a_stretched_argument_gives_results_in_c_order(gradient):
         return doubled.sum()
 
     assert np.array_equal(gradient(f, np.broadcast_to(np.ones(3), (2, 3))), [[2, 10, 2], [2, 2, 2]])
+
+
+@pytest.mark.parametrize("order", ["C", "F", "A", "f", None])
+@pytest.mark.parametrize("given", "CF")
+def test_the_order_of_a_ufunc(order, given):
+    weights = np.arange(6.0)
+    f = lambda x: np.multiply(x, 2.0, order=order).ravel("K") @ weights
+    x = np.ones((2, 3), order=given)
+    slopes = [f(np.array(unit.reshape(2, 3), order=given)) for unit in np.eye(6)]
+    assert ad.grad(f)(x).ravel().tolist() == slopes

@@ -197,3 +197,8 @@ def test_solve_keeps_a_matrix_that_is_changed_later():
         return np.sum(x)
 
     assert_array_equal(ad.grad(f)(np.ones(2)), [0.5, 0.5])
+
+
+def test_a_tracked_order_of_a_norm_is_named():
+    with pytest.raises(ad.LostDerivativeError, match="ord of a norm"):
+        ad.grad(lambda x: np.linalg.norm(x, x[0]))(np.array([3.0, 4.0]))

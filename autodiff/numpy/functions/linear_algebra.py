@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array, as_inexact
+from autodiff.numpy.conversion import as_array, as_inexact, reveal
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.layouts import in_order_of
 from autodiff.primitives import linalg as primitives
@@ -112,7 +112,7 @@ def _extreme(sizes: Array, axis: Axes, largest: bool) -> Array:
 def _of_vectors(x: Array, ord: Any, axis: Axes) -> Array:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors. Use a number, or two axes for a matrix.")
-    p = 2.0 if ord is None else float(ord)
+    p = 2.0 if ord is None else float(reveal(ord, "The ord of a norm, which has no derivative,"))
     if p == 0:
         return np.sum(np.sign(np.abs(np.where(np.isnan(x), 1, x))), axis)  # NaN counts, as it is not zero
     if p == 1:
