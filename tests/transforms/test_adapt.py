@@ -336,6 +336,7 @@ PROGRAMS = {
     "shorthands": uses_shorthands,
     "defaultdict": tallies,
     "labels": labels,
+    "broadcast": lambda x: x @ np.multiply(*np.broadcast_arrays(START[None], 2.0))[0],
     "ragged": lambda x: sum(part.sum() ** 2 for part in np.array([x, x[:2]], dtype=object)),
     "errstate": lambda x: np.errstate(all="ignore")(lambda t: math.sin(t))(x[0]),
     "unbound method": lambda x: np.ndarray.dot(x, x) * np.ndarray.sum(START),

@@ -32,10 +32,11 @@ _SCIPY_MODULES = ("fft", "linalg", "signal", "sparse", "sparse.linalg", "special
 
 def writable(result: Any, given: Iterable[Any]) -> Any:
     """A new array as one that accepts tracked values. One that shares memory must go on sharing it."""
-    if type(result) is not np.ndarray or not result.flags.writeable or not buffers_needed():
+    # `behaved` stands for `writeable`, which warns when it is read on a result of `np.broadcast_arrays`.
+    if type(result) is not np.ndarray or not result.flags.behaved or not buffers_needed():
         return result
     owner = _owner(result)
-    if type(owner) is not np.ndarray or not owner.flags.owndata:
+    if type(owner) is not np.ndarray or not owner.flags.owndata or result.nbytes > owner.nbytes:
         return result
     arrays = [x for x in given if isinstance(x, np.ndarray)]
     is_shared = any(x is owner or x.base is owner for x in arrays) or any(map(_may_lend, given))
