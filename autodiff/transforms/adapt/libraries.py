@@ -32,15 +32,19 @@ _SCIPY_MODULES = ("fft", "linalg", "signal", "sparse", "sparse.linalg", "special
 
 def writable(result: Any, given: Iterable[Any]) -> Any:
     """A new array as one that accepts tracked values. One that shares memory must go on sharing it."""
-    # `behaved` stands for `writeable`, which warns when it is read on a result of `np.broadcast_arrays`.
-    if type(result) is not np.ndarray or not result.flags.behaved or not buffers_needed():
+    if type(result) is not np.ndarray or not buffers_needed():
         return result
     owner = _owner(result)
-    if type(owner) is not np.ndarray or not owner.flags.owndata or result.nbytes > owner.nbytes:
+    if type(owner) is not np.ndarray or not owner.flags.owndata:
         return result
     arrays = [x for x in given if isinstance(x, np.ndarray)]
     is_shared = any(x is owner or x.base is owner for x in arrays) or any(map(_may_lend, given))
-    return result if is_shared else as_buffer(result)
+    return result if is_shared or _is_read_only(result) else as_buffer(result)
+
+
+def _is_read_only(array: np.ndarray) -> bool:
+    """A result of `np.broadcast_arrays` counts as such. Reading its flag would give a warning."""
+    return not array.flags.writeable if array.base is None else array.__array_interface__["data"][1]
 
 
 def _owner(array: np.ndarray) -> Any:
