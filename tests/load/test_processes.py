@@ -33,6 +33,34 @@ def test_in_a_new_process(name):
     assert "Exception ignored" not in run(name)
 
 
+FORK_WHILE_LOADING = """
+import faulthandler, os, sys, threading, time
+import autodiff as ad
+
+def pause(event, details):
+    if event == "import" and details[0] == "numba.core.types":
+        loading.set()
+        time.sleep(0.2)
+
+faulthandler.dump_traceback_later(100, exit=True)
+loading, square = threading.Event(), ad.jit(lambda x: x * x)
+sys.addaudithook(pause)
+threading.Thread(target=square, args=(2.0,)).start()
+loading.wait()
+if not (child := os.fork()):
+    os._exit(int(square(3.0)))
+sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+@needs_unix
+def test_a_fork_while_numba_loads_in_a_program_that_has_not_imported_logging():
+    done = subprocess.run(
+        [sys.executable, "-c", FORK_WHILE_LOADING], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 9, done.stderr
+
+
 def test_every_feature_without_numba():
     assert not run("without_numba", NUMBA_DISABLE_JIT="1")
 

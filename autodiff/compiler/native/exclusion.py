@@ -1,5 +1,6 @@
 """Loading and running numba, which neither a fork nor Ctrl-C may cut in two."""
 
+import logging  # noqa: F401 - see the last statement
 import os
 import signal
 import threading
@@ -43,6 +44,7 @@ def compiling() -> Iterator[None]:
         yield
 
 
+# The latest hook runs first, and this one must run before that of `logging` takes a lock which numba needs.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_compiling.acquire,
