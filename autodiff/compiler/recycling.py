@@ -15,7 +15,7 @@ TEMPORARY, RESULT = 256 << 10, 32 << 20
 """The bytes from which an array is recycled. It does not own its memory then, and so cannot be resized.
 A user's result is therefore left alone up to the size at which glibc stops reusing memory."""
 
-_MOST_BYTES, _MOST_ALIKE = 2 << 30, 16
+_MOST_BYTES, _MOST_SIZES, _MOST_ALIKE = 2 << 30, 32, 16
 _STEP, _LINE = 16 << 10, 64  # sizes are rounded up, so that slices of one array can share; a cache line
 
 Block = tuple[np.ndarray, int]
@@ -58,6 +58,8 @@ def empty(shape: tuple[int, ...], dtype: np.dtype, smallest: int) -> np.ndarray:
             block = alike.pop(k)
             break
     else:
+        for oldest in list(pool.blocks)[:-_MOST_SIZES]:
+            pool.blocks.pop(oldest, None)
         kept = sum(length * len(blocks) for length, blocks in pool.blocks.copy().items())
         if kept + size * (1 + len(alike)) > _MOST_BYTES:
             pool.blocks, alike = {}, []

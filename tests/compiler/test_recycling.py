@@ -68,8 +68,9 @@ def test_a_gradient_that_is_not_hot_keeps_nothing():
     assert not recycling.is_under_way()
 
 
-def test_ever_new_sizes_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(recycling, "_MOST_BYTES", 4_000_000)
+@pytest.mark.parametrize(("bound", "most"), [("_MOST_BYTES", 4_000_000), ("_MOST_SIZES", 1)])
+def test_ever_new_sizes_do_not_pile_up(bound, most, monkeypatch):
+    monkeypatch.setattr(recycling, bound, most)
     tracemalloc.start()
     try:
         for n in range(50_000, 200_000, 3000):
