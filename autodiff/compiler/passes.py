@@ -114,6 +114,8 @@ def _has_effect(step: Instruction) -> bool:
         return True
     if primitive is take or primitive is put or primitive is add_at:
         return any(index.constant is None for index in step.operands[primitive.operands :])
+    if primitive is power and step.results[0].space.dtype.kind == "i":
+        return True  # NumPy refuses a negative exponent
     if isinstance(primitive, (Elementwise, Linear, Multilinear)) or primitive in (max_, min_):
         return False
     return primitive is guard or not isinstance(primitive.function, np.ufunc)

@@ -54,7 +54,14 @@ class Traced(Node):
         return kind(self.value, self.progenitor, self.tag, self.space)
 
 
-class TracedFloat(Traced):
+class TracedScalar(Traced):
+    """A traced number. Unlike an array, it is not `Iterable` or `Sized`."""
+
+    __slots__ = ()
+    __iter__ = __len__ = __contains__ = None  # type: ignore[assignment]
+
+
+class TracedFloat(TracedScalar):
     """A traced Python float. Among Python numbers it keeps Python's arithmetic, and stays weak."""
 
     __slots__ = ()
@@ -117,7 +124,8 @@ class Trace(Progenitor):
         return contents
 
     def _node(self, contents: Array, value: Value) -> Node:
-        return (TracedFloat if value.kind is float else Traced)(contents, self, value, value.space)
+        kind = Traced if value.kind is np.ndarray else TracedFloat if value.kind is float else TracedScalar
+        return kind(contents, self, value, value.space)
 
     def _constant(self, contents: Array) -> Value:
         if isinstance(contents, Node):

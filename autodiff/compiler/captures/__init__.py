@@ -37,6 +37,8 @@ class Captures:
         Whether all is as it was. It is quick, never raises, and may be called from any thread.
     obstacle : str or None
         Why no snapshot can make a replay safe, as a clause such as "it reaches time.time, ...".
+    tallies : list of str
+        The lists and counters that code only adds to. They are not watched, and a replay adds nothing.
 
     Examples
     --------
@@ -55,6 +57,7 @@ class Captures:
         walk = walk_from(roots, classes)
         self._checks = walk.checks
         self.obstacle: str | None = walk.obstacle
+        self.tallies = list(walk.tallies)
         self.unchanged: Callable[[], bool] = walk.checks.compile()
         self._rewinds = [_rewinder(generator) for generator in walk.generators]
 

@@ -18,6 +18,7 @@ class Walk:
     ----------
     checks, obstacle : the outcome. With an obstacle, no checks can make a replay safe.
     generators : the random generators in reach
+    tallies : the names of the lists and counters that code only adds to
     queue : the values that are reached but not yet visited
     mentioned : the names of attributes in all the code so far, each with its uses
     namespaces, libraries : where those names are looked up
@@ -28,6 +29,7 @@ class Walk:
         self.checks = Checks()
         self.obstacle: str | None = None
         self.generators: list[Any] = []
+        self.tallies: dict[str, None] = {}
         self.queue: deque[tuple[Any, Place, frozenset[Use]]] = deque()
         self.seen: dict[Any, Any] = {}
         self.mentioned: dict[str, set[Use]] = defaultdict(set)
@@ -57,7 +59,9 @@ class Walk:
         uses = frozenset(uses)
         if is_write_only(value, uses):
             self.checks.add(str(place), f"{{}}({expression}, {{}})", is_write_only, uses)
+            self.tallies[str(place)] = None
         else:
+            self.tallies.pop(str(place), None)
             self.checks.binding(str(place), expression, value)
             self.reach(value, place, uses)
 

@@ -4,7 +4,7 @@ import logging
 import sys
 from typing import Any
 
-from autodiff.transforms.arguments import Function, check_function, derived
+from autodiff.transforms.arguments import Function, derived
 from autodiff.transforms.derivatives import grad, value_and_grad
 from autodiff.transforms.jit.function import jit
 
@@ -39,7 +39,8 @@ class AutoGrad:
 
     def set_function(self, f: Function) -> None:
         """Choose the function. Compiled functions that were handed out keep the one that they had."""
-        check_function(f, "set_function")
+        if not callable(f):
+            raise TypeError(f"set_function takes a function, but got {f!r}. Pass f itself, and not f(x).")
         self._function, self._compiled = f, {}
 
     def gradient(self, variable: Any, **kwargs: Any) -> Any:

@@ -184,6 +184,8 @@ class Jitted:
     def _keep(self, key: tuple, entry: Entry, path: "Path") -> None:
         entry.paths = (path, *entry.paths[: MOST_PATHS - 1])
         self._entries[key] = entry
+        for tally in entry.captures.tallies if entry.captures else ():
+            self._note(f"Only a recording adds to {tally}: a replay does not.")
         for oldest in list(self._entries)[:-MOST_SIGNATURES]:
             self._forget(oldest)
         if self.on_record:

@@ -178,7 +178,7 @@ def static_places(f: Function, args: tuple, kwargs: dict[str, Any], argnums: Seq
             place = locate(f, argnum, args, dict(kwargs))
         except ValueError:
             continue  # it was left to its default
-        value = kwargs.get(place) if isinstance(place, str) else args[place]
+        value = primal(kwargs.get(place) if isinstance(place, str) else args[place])  # a Node stays traced
         try:
             hash(value)
         except TypeError:

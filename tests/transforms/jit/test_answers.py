@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict, namedtuple
+from collections.abc import Container, Iterable, Sized
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -319,3 +320,18 @@ def test_an_exception_arrives_bare_and_does_not_stop_compiling():
     assert caught.value.__context__ is None
     g(np.ones(2))
     assert recordings(g) == 1
+
+
+@pytest.mark.parametrize("kind", [Iterable, Sized, Container])
+@pytest.mark.parametrize("x", [2.0, np.float32(2), np.int64(2), np.ones(2)])
+def test_a_scalar_is_no_collection(x, kind):
+    assert_compiled(agree(lambda x: [isinstance(y, kind) for y in (x, x * 2, np.sum(x))], [x]))
+
+
+def test_an_unused_power_of_integers_still_raises():
+    agree(lambda n: [2**n, n][1], [np.array([1]), np.array([-1])])
+
+
+def test_a_static_argument_can_be_differentiated():
+    g = ad.jit(lambda x, scale: x * scale**2, static_argnums=1)
+    assert [ad.grad(g, 1)(2.0, scale) for scale in (3.0, 4.0)] == [12, 16]
