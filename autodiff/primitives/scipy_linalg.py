@@ -115,16 +115,32 @@ sqrtm = General(
 )
 
 
+def _imbalance(a: np.ndarray) -> np.ndarray:
+    """The powers of two ``d[i] / d[j]`` to divide a matrix by, for rows as large as its columns."""
+    ratios, largest = np.ones(a.shape), np.max(abs(a), (-2, -1), initial=0)
+    for index in map(tuple, np.argwhere((largest > 16) & np.isfinite(largest))):
+        with np.errstate(invalid="ignore"):
+            d = scipy.linalg.matrix_balance(a[index], permute=False, separate=True)[1][0].astype(float)
+        ratios[index] = d[:, None] / d
+    return ratios
+
+
 def _expm(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     if not directions:
         return scipy.linalg.expm(a)
+    # A derivative at a badly scaled matrix may lose every digit, so it is taken at the similar D⁻¹ A D.
+    ratios, dtype = _imbalance(a), np.result_type(a, *directions)
+    balanced = np.broadcast_arrays(*[x / ratios for x in (a, *directions)])
+    return (_expm_slope(*balanced) * ratios).astype(dtype)
+
+
+def _expm_slope(a: np.ndarray, first: np.ndarray, *others: np.ndarray) -> np.ndarray:
     # The exponential of [[A, E], [0, A]] has the derivative along E in its corner. A large E would
     # cost squarings, and so digits, and the derivative is linear in it.
-    a, first, *others = np.broadcast_arrays(a, *directions)
     size = np.max(abs(first), (-2, -1), keepdims=True, initial=0)
     unit, zero, n = first / np.where(size > 0, size, 1), np.zeros_like(a), a.shape[-1]
     if a.ndim == 2 and n > 32 and not others and np.isfinite(a + unit).all():
-        return (scipy.linalg.expm_frechet(a, unit, compute_expm=False) * size).astype(np.result_type(a, unit))
+        return scipy.linalg.expm_frechet(a, unit, compute_expm=False) * size
     doubled = [np.block([[x, zero], [zero, x]]) for x in others]
     return _expm(np.block([[a, unit], [zero, a]]), *doubled)[..., :n, n:] * size
 

@@ -2,6 +2,7 @@
 
 import inspect
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
@@ -99,3 +100,25 @@ def test_matrix_functions_where_eigenvalues_repeat(f, slope, engine):
 def test_parameters_are_scipys(name):
     ours, theirs = (inspect.signature(getattr(module, name)).parameters for module in (linalg, scipy.linalg))
     assert list(ours)[: len(theirs)] == list(theirs)  # ours go on with those of other releases
+
+
+@pytest.mark.parametrize(
+    "a",
+    [
+        np.triu(np.full((4, 4), 2e4), 1) + np.diag([0.3, 0.2, 0.1, 0.4]),
+        np.tril(np.full((3, 3), 1e14), -1) + np.eye(3),
+        np.array([[0, 1e-9, 0], [-1e10, -2, 1e10], [50, 0, -50]]),
+    ],
+)
+def test_the_exponential_of_a_badly_scaled_matrix(a):
+    def slope(a, e):
+        with mpmath.workdps(150):
+            step = mpmath.mpf(10) ** -70
+            after, before = (mpmath.expm(mpmath.matrix(a) + h * mpmath.matrix(e)) for h in (step, -step))
+            return np.array(((after - before) / (2 * step)).tolist(), float)
+
+    e = np.random.default_rng(0).normal(size=a.shape)
+    stack = np.stack([0 * a, a]), np.stack([e, e])
+    for transform, expected in ((ad.jvp, slope(a, e)), (ad.vjp, slope(a.T, e))):
+        for got in (transform(linalg.expm, a, e)[1], transform(linalg.expm, *stack)[1][1]):
+            assert_allclose(got, expected, rtol=0, atol=1e-12 * abs(expected).max())
