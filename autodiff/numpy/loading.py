@@ -1,6 +1,7 @@
 """Importing modules late, when other threads may be doing the same, or forking."""
 
 import importlib
+import logging  # noqa: F401 - see the last statement
 import os
 import sys
 import time
@@ -49,5 +50,6 @@ def _forget_imports() -> None:
             del sys.modules[name]
 
 
+# The latest hook runs first, and this one must run before that of `logging` takes a lock which imports need.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_await_imports, after_in_child=_forget_imports)
