@@ -51,7 +51,8 @@ CALLED_UNSEEN = ("keys", "matvec", "rmatvec", "matmat", "rmatmat")
 
 _OUTSIDE_MODULES = set(
     "time timeit posix nt secrets uuid socket _socket subprocess glob shutil tempfile genericpath fileinput "
-    "sqlite3 _sqlite3 urllib http getpass resource gzip bz2 lzma zipfile tarfile shelve".split()
+    "sqlite3 _sqlite3 urllib http getpass resource gzip bz2 lzma zipfile tarfile shelve "
+    "concurrent multiprocessing".split()
 )
 _OUTSIDE_NAMES = {
     "builtins": "input open eval exec __import__",
@@ -61,6 +62,7 @@ _OUTSIDE_NAMES = {
     "os": "walk popen fdopen",
     "importlib": "import_module reload",
     "random": "SystemRandom",
+    "threading": "Thread Timer",  # a recording sees nothing of what another thread reads and assigns
     "datetime": "now today utcnow",
     "pathlib": "open read_text read_bytes exists is_file is_dir stat iterdir glob rglob",
     "numpy": "load loadtxt genfromtxt fromfile fromregex memmap open_memmap",
@@ -101,7 +103,7 @@ def origin(function: Any) -> tuple[str, str]:
 
 
 def reads_outside(package: str, name: str) -> bool:
-    """Whether a function reads a clock, a file, the system's entropy or code that is given as text."""
+    """Whether a function reads a clock, a file, entropy, code that is given as text, or a worker's result."""
     if package in _OUTSIDE_MODULES:
         return name not in ("sleep", "fspath")
     return name in _OUTSIDE_NAMES.get(package, "").split() or (package, name[:5]) == ("pandas", "read_")

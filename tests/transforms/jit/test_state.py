@@ -3,8 +3,10 @@
 import copy
 import random
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from enum import Enum
+from threading import Thread
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -142,6 +144,23 @@ def test_a_copy_of_a_variable_has_its_latest_contents(duplicate):
     w = ad.Variable([1.0])
     g = ad.jit(lambda x: np.sum(x * duplicate(w.assign_add(1.0))))
     assert [g(10.0) for _ in range(3)] == [20, 30, 40]
+
+
+def on_a_pool(call):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(call)
+
+
+def on_a_thread(call):
+    (thread := Thread(target=call)).start()
+    thread.join()
+
+
+@pytest.mark.parametrize("elsewhere", [on_a_pool, on_a_thread])
+def test_what_another_thread_does_for_a_call_is_not_lost(elsewhere):
+    w = ad.Variable(0.0)
+    g = ad.jit(lambda x: elsewhere(lambda: w.assign_add(1.0)) or x * w)
+    assert [g(2.0) for _ in range(3)] == [2, 4, 6]
 
 
 def test_methods():
