@@ -18,6 +18,7 @@ from autodiff.primitives.kinds import Linear
 from autodiff.primitives.shapes import copy
 
 ARRAY = "array"
+_MANY_ROWS, _WHOLE = 128, (slice(None), ...)
 
 
 def fill(index: tuple, arrays: Sequence[Array]) -> tuple:
@@ -32,7 +33,19 @@ def _may_repeat(arrays: Sequence[Array]) -> bool:
     return any(space_of(array).dtype.kind != "b" for array in arrays)
 
 
+def _picks_rows(x: Array, arrays: Sequence[Array], index: tuple) -> bool:
+    """Whether it is ``x[rows]``, for many whole rows in C order. NumPy has quicker ways to that."""
+    if len(arrays) != 1 or type(x) is not np.ndarray or type(rows := arrays[0]) is not np.ndarray:
+        return False
+    if rows.size < _MANY_ROWS or rows.dtype != np.intp or x.ndim < 2 or not x.size:
+        return False
+    is_whole = index[0] == ARRAY and len(index) <= x.ndim and all(part in _WHOLE for part in index[1:])
+    return is_whole and x.flags.c_contiguous and rows.flags.c_contiguous
+
+
 def _take(x: Array, *arrays: Array, index: tuple) -> Array:
+    if arrays and _picks_rows(x, arrays, index):
+        return x.take(arrays[0], 0)
     return np.asarray(x)[fill(index, arrays)]
 
 
@@ -46,7 +59,11 @@ def _put(buffer: np.ndarray, value: Array, *arrays: Array, index: tuple, part: s
 
 
 def _add_at(buffer: np.ndarray, value: Array, *arrays: Array, index: tuple) -> np.ndarray:
-    if _may_repeat(arrays):
+    if arrays and _picks_rows(buffer, arrays, index) and abs(arrays[0]).max() < len(buffer):
+        width, value = buffer[0].size, np.broadcast_to(value, arrays[0].shape + buffer.shape[1:])
+        places = arrays[0].reshape(-1, 1) * width + np.arange(width)  # `at` is fast on one axis alone
+        np.add.at(buffer.reshape(-1), places.reshape(-1), value.reshape(-1))
+    elif _may_repeat(arrays):
         np.add.at(buffer, fill(index, arrays), value)
     else:
         buffer[fill(index, arrays)] += value

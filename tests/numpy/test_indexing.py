@@ -1,5 +1,9 @@
 """Every form of index, to read with and to write through."""
 
+import numpy as np
+import pytest
+
+import autodiff as ad
 from tests.numpy.cases import check_case, check_refusal, table
 
 every_index = table("""
@@ -41,3 +45,17 @@ def test_special_operands(case):
 """)
 def test_refusals(case):
     check_refusal(case)
+
+
+@pytest.mark.parametrize("rest", [(), (slice(None),), (...,), (1,), (slice(None), slice(1, None)), (None,)])
+@pytest.mark.parametrize("shape", [(300,), (20, 15)])
+def test_many_rows_with_repeats(shape, rest):
+    rng = np.random.default_rng(0)
+    x, index = rng.normal(size=(7, 3, 2)), (rng.integers(-7, 7, shape), *rest)
+    weights, expected = rng.normal(size=x[index].shape), np.zeros_like(x)
+    np.add.at(expected, index, weights)
+    value, gradient = ad.vjp(lambda x: x[index], x, weights)
+    assert np.array_equal(value, x[index]) and np.array_equal(gradient, expected)
+    index[0].flat[0] = 7
+    with pytest.raises(IndexError, match="index 7 is out of bounds for axis 0 with size 7"):
+        ad.vjp(lambda x: x[index], x)

@@ -1,0 +1,59 @@
+"""From a Program to statements on memory. What has no native form becomes a call to NumPy."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from autodiff.compiler.lowering import arithmetic, movement, sums
+from autodiff.compiler.lowering.emitter import Emitter
+from autodiff.compiler.operations import Call, Ref, Statement
+from autodiff.compiler.program import Instruction, Program, guard
+from autodiff.core.primitive import Primitive
+from autodiff.primitives import elementwise, indexing, norms, products, shapes
+
+_SAME_CONTENTS = (shapes.copy, elementwise.detach, shapes.weaken)
+_VIEWS = (indexing.take, shapes.reshape, shapes.transpose, shapes.broadcast, *_SAME_CONTENTS)
+_RULES: dict[Primitive, Callable[[Emitter, Instruction], bool]] = {
+    **dict.fromkeys(_VIEWS, movement.view),
+    **dict.fromkeys((indexing.put, indexing.add_at), movement.write),
+    **dict.fromkeys((shapes.concatenate, shapes.stack), movement.join),
+    shapes.cast: movement.cast,
+    shapes.roll: movement.roll,
+    **dict.fromkeys(sums.REDUCTIONS, sums.reduce),
+    **dict.fromkeys((norms.euclidean_norm, norms.p_norm), sums.euclidean_norm),
+    norms.norm_scale: sums.norm_scale,
+    products.matmul: sums.matmul,
+    products.einsum: sums.einsum,
+    guard: arithmetic.guard,
+}
+
+
+@dataclass
+class Lowered:
+    """A Program as statements and calls. Each input and output is the whole of a buffer of its own."""
+
+    inputs: list[Ref]
+    steps: list[Statement | Call]
+    outputs: list[Ref]
+
+
+def lower(program: Program, fortran: Sequence[bool] = ()) -> Lowered:
+    """Lower a Program. `fortran` tells which inputs are stored in Fortran order."""
+    code = Emitter(program)
+    inputs = []
+    for position, value in enumerate(program.inputs):
+        shape, dtype = value.space.shape, value.space.dtype
+        if position < len(fortran) and fortran[position]:
+            inputs.append(Ref.new(shape[::-1], dtype).select(range(len(shape))[::-1]))
+        else:
+            inputs.append(Ref.new(shape, dtype))
+    code.refs.update(zip(program.inputs, inputs))
+    code.fixed.update(ref.buffer for ref in inputs)
+    for code.now, step in enumerate(program.instructions):
+        if not _RULES.get(step.primitive, arithmetic.elementwise)(code, step):
+            code.call(step)
+    outputs = []
+    for value in program.outputs:
+        ref = code.ref(value)
+        outputs.append(ref if code.is_own(ref) and ref.is_dense else code.copied(ref))
+        code.fixed.add(outputs[-1].buffer)
+    return Lowered(inputs, code.steps, outputs)

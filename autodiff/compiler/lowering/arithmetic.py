@@ -1,0 +1,83 @@
+"""Elementwise primitives and guards as statements."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.lowering.emitter import BOOL, FLOAT32, FLOAT64, Emitter, is_native
+from autodiff.compiler.native.lane_functions import FUNCTIONS
+from autodiff.compiler.operations import Ref
+from autodiff.compiler.program import Instruction, Value
+from autodiff.core.primitive import REGISTRY
+
+_LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_xor": "logical_xor"}
+_LOGICAL["invert"] = "logical_not"
+
+
+def elementwise(code: Emitter, step: Instruction) -> bool:
+    name, operands = step.primitive.name, step.operands
+    if len(step.results) != 1 or REGISTRY.get(name) is not step.primitive or step.options:
+        return False
+    if name in _LOGICAL and all(value.space.dtype == BOOL for value in operands):
+        name = _LOGICAL[name]
+    if name not in FUNCTIONS or not is_native(*operands, *step.results):
+        return False
+    dtype = step.results[0].space.dtype
+    if dtype.kind != "f":
+        if name.startswith("logical"):
+            dtype = FLOAT64
+        else:
+            dtype = np.result_type(
+                *[v.kind(0) if v.kind in (int, float) else v.space.dtype for v in operands]
+            )
+        if dtype.kind != "f" or step.results[0].space.dtype != BOOL:
+            return False
+    sources = [_operand(code, value, dtype) for value in operands]
+    exponent = operands[1].uniform if name == "power" else None
+    if exponent == 0.5 and operands[0].space.ndim and not operands[1].space.ndim:
+        code.emit("sqrt", code.result(step), sources[0])  # as NumPy does; it differs from pow at -inf
+    elif exponent is not None and _is_easy_power(exponent):
+        _easy_power(code, code.result(step), sources[0], float(exponent))
+    else:
+        code.emit(name, code.result(step), *sources)
+    return True
+
+
+def _operand(code: Emitter, value: Value, dtype: np.dtype) -> Ref:
+    """An operand, rounded as NumPy rounds a Python number that meets float32."""
+    if value.kind in (int, float):
+        if value.constant is not None:
+            return code.number(value.constant, dtype)
+        if dtype == FLOAT32:
+            return code.emit("copy", Ref.new((), dtype), code.ref(value))
+    return code.ref(value)
+
+
+def _easy_power(code: Emitter, target: Ref, base: Ref, exponent: float) -> None:
+    """A small whole or half power by multiplication, which is ten times as fast as `pow`."""
+
+    def then(name: str, *sources: Ref) -> Ref:
+        return code.emit(name, Ref.new(base.shape, FLOAT64), *sources)
+
+    whole, half = divmod(abs(exponent), 1)
+    factors, square = [then("root", base)] if half else [], then("absolute", base) if half else base
+    for place in range(int(whole).bit_length()):
+        square = then("square", square) if place else square
+        factors += [square] * (int(whole) >> place & 1)
+    product = factors[0]
+    for factor in factors[1:]:
+        product = then("multiply", product, factor)
+    code.emit("reciprocal" if exponent < 0 else "copy", target, product)
+
+
+def guard(code: Emitter, step: Instruction) -> bool:
+    value, expected = step.operands
+    if value.space.ndim or value.space.dtype != BOOL:
+        return False
+    code.emit("copy", code.ref(value), code.ref(expected), mode="guard")
+    return True
+
+
+def _is_easy_power(exponent: Any) -> bool:
+    """Each product may lose half a unit in the last place, which limits the exponent."""
+    return 0 < abs(exponent) <= 8 and float(2 * float(exponent)).is_integer()

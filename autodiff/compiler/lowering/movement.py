@@ -1,0 +1,94 @@
+"""Views, which cost nothing, and casts, writes and joins, which are copies into parts of a buffer."""
+
+import numpy as np
+
+from autodiff.compiler.lowering.emitter import INT64, Emitter, is_native
+from autodiff.compiler.operations import Buffer, Ref, Shape, dense_strides
+from autodiff.compiler.program import Instruction
+from autodiff.primitives import indexing, shapes
+
+
+def view(code: Emitter, step: Instruction) -> bool:
+    primitive, (value,), source = step.primitive, step.results, code.ref(step.operands[0])
+    if len(step.operands) > 1:
+        return False
+    if primitive is indexing.take:
+        ref = source.part(step.options["index"])
+    elif primitive is shapes.transpose:
+        ref = source.select(step.options["axes"])
+    elif primitive is shapes.broadcast:
+        ref = source.broadcast(value.space.shape)
+    elif primitive is shapes.reshape:
+        ref = _reshaped(code, source, value.space.shape)
+    else:
+        ref = source
+    if (primitive is shapes.copy or value.kind is not np.ndarray) and _would_pin(code, step, ref.buffer):
+        ref = code.copied(ref)
+    code.refs[value] = ref
+    if ref.buffer is source.buffer:
+        views = code.views.setdefault(ref.buffer, {})
+        views[step.operands[0]] = views[value] = None
+    return True
+
+
+def _would_pin(code: Emitter, step: Instruction, buffer: Buffer) -> bool:
+    """Whether a small result, as a view, would keep alive a large buffer that NumPy would have freed."""
+    (operand,), (value,) = step.operands, step.results
+    is_small = 64 * value.space.size < buffer.size and buffer.data is None and buffer not in code.fixed
+    return is_small and code.last_read.get(value, 0) > code.last_read[operand]
+
+
+def _reshaped(code: Emitter, ref: Ref, shape: Shape) -> Ref:
+    if [n for n in ref.shape if n != 1] == [n for n in shape if n != 1]:
+        axes = iter([axis for axis, length in enumerate(ref.shape) if length != 1])
+        return ref.select([None if length == 1 else next(axes) for length in shape])
+    ref = ref if ref.is_dense else code.copied(ref)
+    return Ref(ref.buffer, ref.offset, shape, dense_strides(shape))
+
+
+def _moves_natively(step: Instruction) -> bool:
+    return is_native(*step.operands, *step.results) and step.results[0].space.dtype != INT64
+
+
+def write(code: Emitter, step: Instruction) -> bool:
+    if len(step.operands) > 2 or not _moves_natively(step):
+        return False
+    target = code.writable(step).part(step.options["index"])
+    source = code.ref(step.operands[1])
+    code.emit("copy", target, source, mode="=" if step.primitive is indexing.put else "+=")
+    return True
+
+
+def join(code: Emitter, step: Instruction) -> bool:
+    if not _moves_natively(step):
+        return False
+    target, start = code.result(step), 0
+    for position, value in enumerate(step.operands):
+        if step.primitive is shapes.stack:
+            place: tuple = (position,)
+        else:
+            axis = step.options["axis"]
+            place = (slice(None),) * axis + (slice(start, start := start + value.space.shape[axis]),)
+        code.emit("copy", target.part(place), code.ref(value))
+    return True
+
+
+def roll(code: Emitter, step: Instruction) -> bool:
+    if not _moves_natively(step):
+        return False
+    source, target, axis = code.ref(step.operands[0]), code.result(step), step.options["axis"]
+    length, before = target.shape[axis], (slice(None),) * axis
+    shift = step.options["shift"] % (length or 1)
+    for to, of in (
+        (slice(shift), slice(length - shift, None)),
+        (slice(shift, None), slice(length - shift)),
+    ):
+        code.emit("copy", target.part((*before, to)), source.part((*before, of)))
+    return True
+
+
+def cast(code: Emitter, step: Instruction) -> bool:
+    native = _moves_natively(step)
+    if native:
+        code.emit("copy", code.result(step), code.ref(step.operands[0]))
+    return native
