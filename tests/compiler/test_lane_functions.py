@@ -14,9 +14,11 @@ import numpy as np
 import pytest
 from llvmlite import ir
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 
 from autodiff.compiler.native.lane_functions import COSTLY, FUNCTIONS
 from autodiff.compiler.native.lanes import WORD, load, loop, store, word
+from autodiff.scipy.special.logarithms import expit_slope
 
 WIDTHS = (1, 8)
 REAL = np.dtype(float)
@@ -67,6 +69,8 @@ NOT_IN_NUMPY = {
     "length": np.sqrt,
     "root": lambda x: np.array([math.nan if -math.inf < v < 0 else math.pow(v, 0.5) for v in x]),
     "inverse_length": lambda x: np.where(x == 0, 0.0, 1 / x),
+    "special_expit": special.expit,
+    "special_expit_slope": expit_slope,
 }
 
 
@@ -106,6 +110,8 @@ TRUE = {
     "log2": lambda x: mpmath.log(x, 2),
     "cbrt": lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
     "logaddexp": lambda x, y: max(x, y) + mpmath.log1p(mpmath.exp(-abs(x - y))),
+    "special_expit": mpmath.sigmoid,
+    "special_expit_slope": lambda x: (mpmath.sech(x / 2) / 2) ** 2,
     "deg2rad": mpmath.radians,
     "rad2deg": mpmath.degrees,
     "divide": operator.truediv,
@@ -138,6 +144,8 @@ def test_samples_match_mpmath(name, run):
     operands = [samples(rng, 200 if name in OURS else 20) for _ in range(arity(FUNCTIONS[name]))]
     if name == "logaddexp":  # its two terms cancel where the result is near 0, as they do in NumPy
         operands[0] = abs(operands[0])
+    if name == "special_expit":  # it gives 0 for a subnormal number, as SciPy's does
+        operands[0] = np.maximum(operands[0], -LIMITS[0])
     assert worst_ulps(name, run, *operands) <= (2 if name in OURS else 4)
 
 

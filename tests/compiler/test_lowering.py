@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 import autodiff as ad
 from tests.engines import second_tier
@@ -52,3 +53,16 @@ def test_norms_of_rows_of_any_size(tier):
     (norms, slopes), first = replayed(f, tier, x)
     assert_allclose([*norms, first], [5, 0, np.inf, 0, 3, 5])  # NumPy's own squares leave the range too
     assert_allclose(slopes, units)
+
+
+@TIERS
+def test_products_and_the_logistic_function_in_single_precision(tier):
+    rng = np.random.default_rng(0)
+    a, v = rng.normal(size=(6, 900)).astype(np.float32), rng.normal(size=900).astype(np.float32)
+
+    def f(a, v):
+        return a @ v, v @ a.T, np.einsum("ij,kj", a, a), special.expit(a)
+
+    for got, exact in zip(replayed(f, tier, a, v), f(a.astype(float), v.astype(float)), strict=True):
+        assert got.dtype == np.float32
+        assert_allclose(got, exact, rtol=np.finfo(np.float32).eps)

@@ -122,7 +122,7 @@ def test_functions_that_are_not_elementwise():
     ("target", "count", "message"),
     [
         (np.mean, 1, "made of sum, divide"),
-        (np.clip, 1, "maximum, minimum"),
+        (np.clip, 1, "maximum.*minimum"),
         (np.sin, 2, "needs 1 partial"),
         (np.sin, 0, "either its partials"),
         (np.matmul, 2, "not elementwise"),

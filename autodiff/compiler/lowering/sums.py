@@ -1,5 +1,7 @@
 """Reductions, norms and products, which add into a target that has a stride of 0."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import prod
 
 import numpy as np
@@ -14,6 +16,7 @@ REDUCTIONS = {
     reductions.max_: ("max", -np.inf),
     reductions.min_: ("min", np.inf),
 }
+_ALL = slice(None)
 _BEYOND_THE_CACHE = 1 << 22  # elements
 _SMALL_PRODUCT = 16384  # multiplications; a call to BLAS pays only above this
 
@@ -26,6 +29,16 @@ def _fold(code: Emitter, target: Ref, terms: Ref, axis: Shape, mode: str, start:
     return target
 
 
+@contextmanager
+def _total(code: Emitter, step: Instruction) -> Iterator[Ref]:
+    """Where to gather a result. A running total in float32 would soon be too large to notice its terms."""
+    result = code.result(step)
+    total = Ref.new(result.shape, FLOAT64) if result.buffer.dtype == FLOAT32 else result
+    yield total
+    if total is not result:
+        code.emit("copy", result, total)
+
+
 def _are_doubles(step: Instruction) -> bool:
     values = (*step.operands, *step.results)
     return is_native(*values) and all(value.space.dtype == FLOAT64 for value in values)
@@ -36,13 +49,8 @@ def reduce(code: Emitter, step: Instruction) -> bool:
     is_count = value.space.dtype == BOOL and mode == "+="
     if not is_native(value, *step.results) or not (value.space.dtype.kind == "f" or is_count):
         return False
-    result = code.result(step)
-    # A running total in float32 would soon be too large to notice its terms.
-    widens = mode == "+=" and result.buffer.dtype == FLOAT32
-    target = Ref.new(result.shape, FLOAT64) if widens else result
-    _fold(code, target, code.ref(value), step.options["axis"], mode, start)
-    if widens:
-        code.emit("copy", result, target)
+    with _total(code, step) as target:
+        _fold(code, target, code.ref(value), step.options["axis"], mode, start)
     return True
 
 
@@ -77,7 +85,9 @@ def einsum(code: Emitter, step: Instruction) -> bool:
     lengths = {label: n for term, value in pairs for label, n in zip(term, value.space.shape)}
     shape = tuple(lengths.values())
     has_better_way = step.options["optimize"] or len(terms) > 2
-    if not _are_doubles(step) or len(shape) > MOST_AXES or (has_better_way and prod(shape) > _SMALL_PRODUCT):
+    if step.results[0].space.dtype not in (FLOAT64, FLOAT32) or len(shape) > MOST_AXES:
+        return False
+    if not is_native(*step.operands) or (has_better_way and prod(shape) > _SMALL_PRODUCT):
         return False
 
     def spread(ref: Ref, term: str) -> Ref:
@@ -87,8 +97,9 @@ def einsum(code: Emitter, step: Instruction) -> bool:
     factors = [spread(code.ref(value), term) for value, term in zip(step.operands, terms)]
     while len(factors) > 2:
         factors[:2] = [code.emit("multiply", Ref.new(shape, FLOAT64), *factors[:2])]
-    out = code.emit("copy", code.result(step), code.number(0.0))
-    code.emit("multiply" if len(factors) == 2 else "copy", spread(out, output), *factors, mode="+=")
+    with _total(code, step) as out:
+        code.emit("copy", out, code.number(0.0))
+        code.emit("multiply" if len(factors) == 2 else "copy", spread(out, output), *factors, mode="+=")
     return True
 
 
@@ -97,17 +108,18 @@ def matmul(code: Emitter, step: Instruction) -> bool:
     count, largest = space.size * depth, max(value.space.size for value in step.operands)
     # A huge matrix times a vector goes at the speed of memory, and gains from fusion with its neighbours.
     suits_us = count <= _SMALL_PRODUCT or _BEYOND_THE_CACHE <= count <= largest
-    if space.dtype != FLOAT64 or not suits_us or space.ndim > MOST_AXES - 3:
+    if space.dtype not in (FLOAT64, FLOAT32) or not suits_us or space.ndim > MOST_AXES - 3:
         return False
     if not is_native(*step.operands):
         return False
     a, b = map(code.ref, step.operands)
-    out = code.emit("copy", code.result(step), code.number(0.0))
-    if len(b.shape) == 1:
-        b, out = b.part((..., None)), out.part((..., None))
-    if len(a.shape) == 1:
-        a, out = a.part((None, ...)), out.part((..., None, slice(None)))
-    # out[..., i, j] += a[..., i, k] * b[..., k, j], over the axes i, k, j.
-    out = out.part((..., None, slice(None))).broadcast((*out.shape[:-1], depth, out.shape[-1]))
-    code.emit("multiply", out, a.part((..., None)), b.part((..., None, slice(None), slice(None))), mode="+=")
+    with _total(code, step) as total:
+        out = code.emit("copy", total, code.number(0.0))
+        if len(b.shape) == 1:
+            b, out = b.part((..., None)), out.part((..., None))
+        if len(a.shape) == 1:
+            a, out = a.part((None, ...)), out.part((..., None, _ALL))
+        # out[..., i, j] += a[..., i, k] * b[..., k, j], over the axes i, k, j.
+        out = out.part((..., None, _ALL)).broadcast((*out.shape[:-1], depth, out.shape[-1]))
+        code.emit("multiply", out, a.part((..., None)), b.part((..., None, _ALL, _ALL)), mode="+=")
     return True

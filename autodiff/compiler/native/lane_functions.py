@@ -26,6 +26,11 @@ def _logaddexp(x: Lanes, y: Lanes) -> Lanes:
     return (x == y).select(x + math.log(2), softened)
 
 
+def _expit_slope(x: Lanes) -> Lanes:
+    small = lane_math.exp(-abs(x))
+    return small / ((small + 1.0) * (small + 1.0))
+
+
 FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     **dict.fromkeys(("copy", "positive", "conjugate"), lambda x: x),
     "add": lambda x, y: x + y,
@@ -65,6 +70,8 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
     "logaddexp": _logaddexp,
+    "special_expit": lambda x: 1.0 / (lane_math.exp(-x) + 1.0),
+    "special_expit_slope": _expit_slope,
     "exp": lane_math.exp,
     "expm1": lane_math.expm1,
     "log": lane_math.log,
@@ -87,6 +94,6 @@ IDENTITIES = {"+=": 0.0, "max": -math.inf, "min": math.inf}
 COSTLY = frozenset(
     {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "power", "cbrt", "hypot"}
     | {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"}
-    | {"sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"}
+    | {"sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "special_expit", "special_expit_slope"}
 )
 """The functions that cost about ten times as much as an addition."""
