@@ -57,7 +57,7 @@ def test_memory_is_flat(name):
     check(name) if name in WORKLOADS else PROGRAMS[name](0.7)
     gc.freeze(), gc.disable()  # frozen, the rest of the process costs a collection no time
     try:
-        _, before = repeat(66, 0.1)  # more than any cache holds
+        _, before = repeat(max(66, CALLS // 4), 0.1)  # enough to fill any cache, and to load numba
         cycles, after = repeat(CALLS, 0.2)
     finally:
         gc.unfreeze(), gc.enable()
