@@ -5,6 +5,7 @@ import numpy as np
 from autodiff.core.spaces import Array
 from autodiff.primitives.batching import by_stacking
 from autodiff.primitives.degeneracy import negligible, undefined
+from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import General, or_zeros
 from autodiff.primitives.linalg import adjoint, solve, solve_triangular, triangle
 from autodiff.primitives.spectra import svd
@@ -94,13 +95,23 @@ def cuts_deep(rcond: Array, dtype: np.dtype) -> bool:
     return bool(np.any(rcond > np.finfo(dtype).eps * (1e4 if np.finfo(dtype).bits == 64 else 1e2)))
 
 
+def _outside_range(b: Array, a: Array, inverse: Array) -> Array:
+    """``(I - A P) b``, projected twice, since the rules magnify any rounding errors left in the range."""
+    rest = b - a @ (inverse @ b)
+    return rest - adjoint(inverse) @ (adjoint(a) @ rest)
+
+
 def _pinv_jvp(tangents: tuple, out: Array, a: Array, rcond: Array, deep: bool) -> Array:
     tangent, back = tangents[0], adjoint(tangents[0])
     if a.shape[-2] < a.shape[-1]:  # so that the square products below are the small ones
         return _pinv_jvp((tangent.mT,), out.mT, a.mT, rcond, deep).mT
     # dP = -P dA P + P Pᴴ dAᴴ (I - A P) + (I - P A) dAᴴ Pᴴ P
-    left, right = out @ adjoint(out) @ back, back @ adjoint(out) @ out
-    change = left + right - (out @ tangent + left @ a) @ out - out @ a @ right
+    # At full rank a projector is zero, and must be so exactly.
+    rank = np.real(np.sum(detach(out).mT * detach(a), (-2, -1), keepdims=True))  # the trace of P A
+    eye = np.eye(a.shape[-1], dtype=a.dtype)
+    free = np.where(rank > a.shape[-1] - 0.5, 0, _outside_range(eye, out, a))
+    leaving = np.where(rank > a.shape[-2] - 0.5, 0, _outside_range(tangent @ (out @ adjoint(out)), a, out))
+    change = adjoint(leaving) + (free @ (back @ adjoint(out)) - out @ tangent) @ out
     return change + _truncation(tangent, a, rcond) if deep else change
 
 
@@ -111,14 +122,16 @@ pinv = General(
 
 
 def _lstsq_jvp(tangents: tuple, out: tuple, a: Array, b: Array, rcond: float) -> tuple:
-    x, (da, db) = out[0], tangents
+    x, rank, (da, db) = out[0], out[2], tangents
     cutoff, deep = np.full((1, 1), rcond), cuts_deep(rcond, a.dtype)
-    inverse, residual = pinv(a, cutoff, deep=deep), b - a @ x
+    inverse = pinv(a, cutoff, deep=deep)
+    residual = np.where(rank == a.shape[0], 0, _outside_range(b - a @ x, a, inverse))
     change = db if da is None else or_zeros(db, b) - da @ x
     dx = inverse @ change
     if da is not None:
-        free = adjoint(da) @ (adjoint(inverse) @ x)
-        dx = dx + inverse @ (adjoint(inverse) @ (adjoint(da) @ residual) - a @ free) + free
+        free = _outside_range(adjoint(da) @ (adjoint(inverse) @ x), inverse, a)
+        dx = dx + inverse @ (adjoint(inverse) @ (adjoint(da) @ residual))
+        dx = dx + np.where(rank == a.shape[1], 0, free)
         dx = dx + _truncation(da, a, cutoff) @ b if deep else dx
     return dx, 2 * np.real(np.sum(np.conj(residual) * change, 0)) if out[1].size else None, None
 

@@ -129,6 +129,31 @@ def _cofactors_by_svd(a: np.ndarray, direction: np.ndarray | None = None) -> np.
     return np.where(finite, phase * (u.conj() @ core @ vh.conj()), np.nan)
 
 
+def _grading(a: np.ndarray) -> np.ndarray | None:
+    """For a small matrix in mixed units, the powers of two that make its rows and columns of one size.
+
+    An SVD is accurate only beside the largest entry. In a large matrix, the scaled minors could overflow.
+    """
+
+    def exponents(sizes: np.ndarray, axis: int) -> np.ndarray:
+        largest = np.max(sizes, axis, keepdims=True)
+        return np.where(largest > 0, np.frexp(largest)[1], -(2**20))  # zeros make their minors exactly zero
+
+    if not a.size or a.shape[-1] > 16:
+        return None
+    sizes = np.where(np.isfinite(a), abs(a), 0)
+    rows = exponents(sizes, -1)
+    grading = rows + exponents(np.ldexp(sizes, -rows), -2)
+    return grading if np.any(np.ptp(grading, (-2, -1)) > 12) else None
+
+
+def _shifted(a: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+    """``a * 2**exponents``, where the power alone might overflow."""
+    if a.dtype.kind == "c":
+        return np.ldexp(a.real, exponents) + 1j * np.ldexp(a.imag, exponents)
+    return np.ldexp(a, exponents)
+
+
 def _cofactors(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     if not directions:
         # det(A) A⁻ᵀ is accurate however ill-conditioned A is, unless one factor leaves the range of floats.
@@ -137,8 +162,12 @@ def _cofactors(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
             product = determinant * np.linalg.inv(a).mT
             if np.all(np.isfinite(product)):
                 return product
-    if len(directions) < 2:
+    grading = _grading(a)
+    if grading is None and len(directions) < 2:
         return _cofactors_by_svd(a, *directions)
+    if grading is not None and not directions:
+        whole = _per_matrix(np.trace(grading, 0, -2, -1))
+        return _shifted(_cofactors_by_svd(_shifted(a, -grading)), whole - grading)
     # The cofactors of one row are linear in each other row, so differentiate a row at a time.
     last, *others = directions
     total = np.zeros(np.broadcast(a, *directions).shape, np.result_type(a, *directions))

@@ -93,14 +93,30 @@ solve_banded = General(_solve_banded, vjp=_solve_banded_vjp, linear_in=(1,), bat
 """With `definite`, the bands must be those of a Hermitian matrix, and are solved by Cholesky's method."""
 
 
+# A derivative at a badly scaled matrix may lose every digit, so it is taken at the similar D⁻¹ A D.
+def _scales(a: np.ndarray, above: float = 0.0) -> np.ndarray:
+    """The powers of two in D, as a column, for rows as large as the columns. Small matrices get ones."""
+    d, largest = np.ones(a.shape[:-1]), np.max(abs(a), (-2, -1), initial=0)
+    for index in map(tuple, np.argwhere((largest > above) & np.isfinite(largest))):
+        with np.errstate(invalid="ignore"):
+            d[index] = scipy.linalg.matrix_balance(a[index], permute=False, separate=True)[1][0]
+    return d[..., None]
+
+
 # A X + X B = Q
-def _solve_sylvester(*matrices: np.ndarray) -> np.ndarray:
-    dtype = np.result_type(*matrices)  # a real Schur form is of no use with a complex Q
-    return scipy.linalg.solve_sylvester(*[x.astype(dtype, copy=False) for x in matrices])
+def _solve_sylvester(a: np.ndarray, b: np.ndarray, q: np.ndarray, balance: bool = False) -> np.ndarray:
+    dtype = np.result_type(a, b, q)  # a real Schur form is of no use with a complex Q
+    if not balance:
+        return scipy.linalg.solve_sylvester(*[x.astype(dtype, copy=False) for x in (a, b, q)])
+    d, e = _scales(a), _scales(b)
+    balanced = [x.astype(dtype) for x in (a * (d.mT / d), b * (e.mT / e), q * (e.mT / d))]
+    return (scipy.linalg.solve_sylvester(*balanced) * (d / e.mT)).astype(dtype)
 
 
-def _solve_sylvester_vjp(g: Array, out: Array, a: Array, b: Array, q: Array) -> tuple[Array, Array, Array]:
-    share = solve_sylvester(a.mT, b.mT, g)
+def _solve_sylvester_vjp(
+    g: Array, out: Array, a: Array, b: Array, q: Array, balance: bool = False
+) -> tuple[Array, Array, Array]:
+    share = solve_sylvester(a.mT, b.mT, g, balance=True)
     return -share @ out.mT, -out.mT @ share, share
 
 
@@ -109,27 +125,17 @@ solve_sylvester = General(_solve_sylvester, vjp=_solve_sylvester_vjp, linear_in=
 # X X = A, so X dX + dX X = dA.
 sqrtm = General(
     lambda a: scipy.linalg.sqrtm(a),
-    vjp=lambda g, out, a: (solve_sylvester(out.mT, out.mT, g),),
+    vjp=lambda g, out, a: (solve_sylvester(out.mT, out.mT, g, balance=True),),
     name="sqrtm",
     batch=by_stacking,
 )
 
 
-def _imbalance(a: np.ndarray) -> np.ndarray:
-    """The powers of two ``d[i] / d[j]`` to divide a matrix by, for rows as large as its columns."""
-    ratios, largest = np.ones(a.shape), np.max(abs(a), (-2, -1), initial=0)
-    for index in map(tuple, np.argwhere((largest > 16) & np.isfinite(largest))):
-        with np.errstate(invalid="ignore"):
-            d = scipy.linalg.matrix_balance(a[index], permute=False, separate=True)[1][0].astype(float)
-        ratios[index] = d[:, None] / d
-    return ratios
-
-
 def _expm(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     if not directions:
         return scipy.linalg.expm(a)
-    # A derivative at a badly scaled matrix may lose every digit, so it is taken at the similar D⁻¹ A D.
-    ratios, dtype = _imbalance(a), np.result_type(a, *directions)
+    d = _scales(a, above=16)
+    ratios, dtype = d / d.mT, np.result_type(a, *directions)
     balanced = np.broadcast_arrays(*[x / ratios for x in (a, *directions)])
     return (_expm_slope(*balanced) * ratios).astype(dtype)
 

@@ -42,7 +42,9 @@ def _diagonal(a: Array) -> Array:
 
 
 def _quotient(terms: Array, divisors: Array, vanishing: Array, cause: str) -> Array:
-    return undefined(terms / np.where(vanishing, 1, divisors), vanishing, cause=cause)
+    # Each mode judges the terms before it divides, or beside a large quotient they would pass for noise.
+    quotient = undefined(terms, vanishing, cause=cause) / np.where(vanishing, 1, divisors)
+    return undefined(quotient, vanishing, cause=cause)
 
 
 def _mixing(coupling: Array, values: Array, cause: str) -> Array:
