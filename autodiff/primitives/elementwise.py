@@ -77,11 +77,21 @@ def _inverse_square(x: Array) -> Array:
     return np.square(inverse)
 
 
+def _is_small(x: Array) -> Array:
+    return np.abs(detach(x)) < 0.5 if np.iscomplexobj(x) else x * x < 0.25
+
+
+@shortcut(lambda x: (1.0 - x) * (1.0 + x))
+def _one_minus_square(x: Array) -> Array:
+    """``1 - x*x`` loses its digits near 1, and its factored form loses those of its slope near 0."""
+    return np.where(_is_small(x), 1.0 - x * x, (1.0 - x) * (1.0 + x))
+
+
 def _other_leg(x: Array) -> Array:
-    """``sqrt(1 - x*x)``, with the digits near 1 that this form loses."""
-    leg = np.sqrt((1.0 - x) * (1.0 + x))
+    """``sqrt(1 - x*x)``."""
+    leg = np.sqrt(_one_minus_square(x))
     if leg.dtype.kind == "c":  # subtraction keeps the sign of a zero, which tells the side of a branch cut
-        return np.sqrt(-(x - 1.0)) * np.sqrt(x - -1.0)
+        return np.where(_is_small(x), leg, np.sqrt(-(x - 1.0)) * np.sqrt(x - -1.0))
     return leg
 
 
@@ -130,7 +140,7 @@ cosh = Elementwise(np.cosh, lambda out, x: np.sinh(x))
 tanh = Elementwise(np.tanh, lambda out, x: _inverse_square(np.cosh(x)))
 arcsinh = Elementwise(np.arcsinh, lambda out, x: 1.0 / np.cosh(out))
 arccosh = Elementwise(np.arccosh, lambda out, x: 1.0 / (np.sqrt(x - 1.0) * np.sqrt(x - -1.0)))
-arctanh = Elementwise(np.arctanh, lambda out, x: 1.0 / ((1.0 - x) * (1.0 + x)))
+arctanh = Elementwise(np.arctanh, lambda out, x: 1.0 / _one_minus_square(x))
 
 # Steps
 sign = Elementwise(np.sign, _flat, kink=kinks.JUMP_AT_ZERO)

@@ -23,6 +23,7 @@ FUNCTIONS = {
     "clip": lambda x: np.clip(x, 0.995, 2.0),
     "fmax": lambda x: np.fmax(x, x[::-1]),
     "sinc": lambda x: np.sinc(100 * (x.T - 1)),
+    "arcsin": lambda x: np.arcsin(90 * (x - 1)),
     "unused branch": lambda x: np.where(x > 1, np.sqrt(x - 1), 0).sum(),
 }
 FIRST_ELEMENTS = {

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from autodiff.core.node import layers
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.primitives.conventions import choosing, current
@@ -16,8 +17,8 @@ from autodiff.primitives.kinds import chain
 def _peak(a: Array, axis: Any) -> Array:
     """The shift, on which no result depends.
 
-    A sum detaches it. The shares let it carry a derivative: the slope of a share p near 1 then comes as
-    the sum of the other shares, where ``1 - p`` would have no digits left.
+    The shares let it carry a derivative: the slope of a share p near 1 then comes as the sum of the other
+    shares, where ``1 - p`` would have no digits left. A sum needs that only for its second derivative.
     """
     # Whichever element gets the slope at a tie, the result is the same, so the strict mode need not object.
     with choosing(strict=False) if current().conventions.strict else nullcontext():
@@ -56,7 +57,8 @@ def logsumexp(
         return special.logsumexp(a, axis, b, keepdims, return_sign)
     a, weights = map(np.atleast_1d, _inexact(a, 1.0 if b is None else b))
     if b is None and not return_sign:
-        peak = _peak(detach(a), axis)
+        is_nested = sum(layer.progenitor.differentiates for layer in layers(a)) > 1
+        peak = _peak(a if is_nested else detach(a), axis)
         results = [_log_sum(a - peak, axis) + peak]
     else:
         peak = _peak(np.where(weights == 0, -np.inf, detach(a)), axis)

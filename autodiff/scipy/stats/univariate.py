@@ -10,6 +10,7 @@ from scipy import special, stats
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
+from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import Rule
 from autodiff.scipy.special.incomplete import beta_density, gamma_density, student_log_density
 from autodiff.scipy.special.kinds import Special
@@ -37,7 +38,9 @@ def _with_logarithms(standard: dict[str, Rule]) -> dict[str, Rule]:
 
     def logarithm(own: str, other: str, *args: Array) -> Array:
         p = standard[own](*args)
-        return np.where(p < 0.5, np.log(p), np.log1p(-standard[other](*args)))
+        # The second derivative of the logarithm overflows at a tiny p, so its size is taken out first.
+        size = np.where(p > 0, detach(p), 1.0)
+        return np.where(p < 0.5, np.log(p / size) + np.log(size), np.log1p(-standard[other](*args)))
 
     return {"logcdf": partial(logarithm, "cdf", "sf"), "logsf": partial(logarithm, "sf", "cdf")} | standard
 
