@@ -1,6 +1,6 @@
 """Batches: how many examples one holds, and cutting it into shards."""
 
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,25 @@ import numpy as np
 from autodiff.core.containers import Structure, flatten
 from autodiff.core.snapshots import snapshot
 
+_MOST_FIELDS = 3  # a tuple of so few arrays is (inputs, targets, weights), even if their shapes are alike
+
 
 def _has_rows(leaf: Any) -> bool:
     return bool(getattr(leaf, "shape", ()))
 
 
-def _lists_scalars(leaves: list[Any], structure: Structure) -> bool:
-    scalars = [k for k, leaf in enumerate(leaves) if np.isscalar(leaf)]
-    routes = structure.accessors() if scalars else []
-    return any(issubclass(routes[k][-1].type, list) for k in scalars)
+def _may_list_examples(leaves: list[Any], structure: Structure) -> bool:
+    """Whether some list or tuple may run over the examples, as ``list(X)`` and ``list(zip(X, y))`` do."""
+    rest = iter(leaves)
+    items = [(list(islice(rest, child.num_leaves)), child) for child in structure.children()]
+    is_list = structure.type is not None and issubclass(structure.type, list)
+    if is_list and any(child.is_leaf() and any(map(np.isscalar, parts)) for parts, child in items):
+        return True
+    are_fields = structure.num_leaves == structure.num_children <= _MOST_FIELDS
+    if is_list or (structure.type is tuple and not are_fields):
+        if len({tuple([getattr(part, "shape", ()) for part in parts]) for parts, _ in items}) == 1:
+            return True
+    return any(_may_list_examples(*item) for item in items)
 
 
 def batch_size(batch: Any) -> int | None:
@@ -42,8 +52,8 @@ def split(batch: Any, count: int) -> list[tuple[float, Any]]:
     """
     size = batch_size(batch)
     leaves, structure = flatten(batch)
-    # A list of numbers may or may not run over the examples. Left whole, the batch is right either way.
-    if size is None or count == 1 or _lists_scalars(leaves, structure):
+    # A list of examples has arrays whose first axis is something else. Left whole, any batch is right.
+    if size is None or count == 1 or _may_list_examples(leaves, structure):
         return [(1.0, structure.unflatten([snapshot(leaf) for leaf in leaves]))]
     count, shards = min(count, size), []
     for start, stop in pairwise(size * k // count for k in range(count + 1)):

@@ -270,3 +270,32 @@ def test_bad_input(change, error, message):
 def test_fit_refuses_to_lose_a_derivative():
     with pytest.raises(RuntimeError, match="cannot be differentiated"):
         ad.grad(lambda w: fit(squares(), w, BATCHES, SGD(0.1)).losses[-1])(np.zeros(3))
+
+
+ROWS, TARGETS = np.arange(12.0).reshape(4, 3), np.arange(4.0)
+LISTED = {
+    "rows": (list(ROWS), np.stack),
+    "one row": ([ROWS[1]], np.stack),
+    "a tuple of rows": (tuple(ROWS), np.stack),
+    "a field": ({"x": list(ROWS)}, lambda batch: np.stack(batch["x"])),
+    "pairs": (list(zip(ROWS, TARGETS)), lambda batch: np.stack([x for x, _ in batch])),
+    "a tuple of pairs": (tuple(zip(ROWS[:2], TARGETS)), lambda batch: np.stack([x for x, _ in batch])),
+    "records": ([{"x": x} for x in ROWS], lambda batch: np.stack([item["x"] for item in batch])),
+}
+
+
+@pytest.mark.parametrize(("batch", "stacked"), LISTED.values(), ids=LISTED)
+def test_a_sequence_of_examples_is_not_cut_along_their_own_axis(batch, stacked):
+    def loss(w, batch):
+        return np.mean((w - np.sum(stacked(batch), axis=1)) ** 2)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert_allclose(fit(loss, 0.0, [batch], SGD(0.5), pool).params, stacked(batch).sum(axis=1).mean())
+
+
+@pytest.mark.parametrize("batch", [[ROWS, TARGETS], (TARGETS, TARGETS), (ROWS, TARGETS, TARGETS, 0.5)])
+def test_a_sequence_of_fields_is_cut(batch):
+    sizes = []
+    with ThreadPoolExecutor(2) as pool:
+        fit(lambda w, batch: sizes.append(len(batch[1])) or w * w, 1.0, [batch], SGD(0.5), pool)
+    assert sizes == [2, 2]
