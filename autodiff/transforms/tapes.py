@@ -11,6 +11,7 @@ import numpy as np
 from autodiff.compiler.eager.backward import backward
 from autodiff.core.blocks import Block, finishing, holder
 from autodiff.core.containers import flatten, map_leaves
+from autodiff.core.errors import warn
 from autodiff.core.node import Node
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, active, paused, paused_by_user
 from autodiff.core.spaces import Array
@@ -28,6 +29,12 @@ _OUT_OF_ORDER = (
     "This gradient came from a tape that was opened before the differentiation that now wants its "
     "derivative, so that one could not follow it. Take the first gradient from the inner tape, and the "
     "second from the outer."
+)
+_OWN_GRADIENT = (
+    "This tape gave a gradient inside its block, and plain values have entered its record since. If they "
+    "came from that gradient, their derivative is missing, because a tape does not record its own backward "
+    "pass. To differentiate a gradient, take it from an inner tape. If it is meant as a constant, ask for it "
+    "under `with tape.stop_recording():`."
 )
 
 
@@ -57,6 +64,7 @@ class GradientTape(Block):
         self._intermediates: dict[int, tuple[Node, Array]] = {}  # those watched, and what they held then
         self._entered = self._spent = False
         self._orient = orientation()
+        self._last_pass: tuple[int, int] | None = None  # the tape's mark, once it has given a gradient
 
     def __enter__(self) -> Self:
         if self.is_open:
@@ -122,6 +130,7 @@ class GradientTape(Block):
         if self.is_open:
             old.end(None)
         self._tape, self._spent, self._intermediates, self._entered = new, False, {}, self.is_open
+        self._last_pass = None
         if self.is_open:
             new.begin()
 
@@ -225,7 +234,16 @@ class GradientTape(Block):
         if current := monitor.get():
             with paused([self._tape]):
                 current.check_output(values)
+        self._check_own_gradients()
         return Leaves(leaves, structure, values)
+
+    def _check_own_gradients(self) -> None:
+        """A gradient is plain data, so what was computed from one can be suspected but never recognised."""
+        tape = self._tape
+        if self._last_pass and tape.has_constants_after(self._last_pass):
+            warn(_OWN_GRADIENT, RuntimeWarning)
+        if self._last_pass or tape.thread == get_ident():
+            self._last_pass = tape.mark()
 
     def _sources(self, sources: Any) -> Leaves:
         leaves, structure = flatten(sources)

@@ -6,7 +6,7 @@ from autodiff.compiler.eager.scalar_tape import ScalarTape
 from autodiff.core.blocks import GENERATORS, is_suspended
 from autodiff.core.node import Node, layers
 from autodiff.core.progenitor import PAUSED
-from autodiff.core.spaces import Array
+from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.monitoring import admitted, monitor, role_of
@@ -33,6 +33,19 @@ class WatchingTape(ScalarTape):
 
     def slot_of(self, value: Array) -> int | None:
         return next((layer.tag for layer in layers(value) if layer.progenitor is self), None)
+
+    def mark(self) -> tuple[int, int]:
+        """How far the record has come, in entries and in the log."""
+        return len(self.entries), len(self.log)
+
+    def has_constants_after(self, mark: tuple[int, int]) -> bool:
+        """Whether an operation since `mark` took a real or complex value that this tape does not follow."""
+        for slot, entry in self.unwind():
+            if -mark[1] <= slot < mark[0]:
+                break
+            if any(parent is None and space_of(x).inexact for parent, x in zip(entry.parents, entry.args)):
+                return True
+        return False
 
     def watch(self, value: Array) -> Node:
         """Follow a value, beneath any Nodes of progenitors that began after this tape."""

@@ -241,3 +241,24 @@ def test_an_object_array_is_refused_as_a_source():
     with pytest.raises(TypeError, match="object array"):
         tape.gradient(y, boxed)
     assert list(tape.gradient(y, stacked)) == [2, 4]
+
+
+@pytest.mark.parametrize("start", [3.0, np.array([3.0, 4.0])])
+def test_a_penalty_on_the_tapes_own_gradient_warns(start):
+    with ad.GradientTape(persistent=True) as tape:
+        x = tape.watch(start)
+        y = np.sum(x * x)
+        loss = y + np.sum(tape.gradient(y, x) ** 2)
+    with pytest.warns(RuntimeWarning, match="inner tape"):
+        tape.gradient(loss, x)
+
+
+@pytest.mark.filterwarnings("error")
+def test_gradients_inside_the_block_are_quiet_if_unused_or_declared_constant():
+    with ad.GradientTape(persistent=True) as tape:
+        x = tape.watch(np.array([3.0, 4.0]))
+        y = 0.5 * x * x
+        with tape.stop_recording():
+            slope = tape.gradient(y, x)
+        assert_allclose(tape.gradient(slope * x, x), [3, 4])
+        assert_allclose([tape.gradient(y[k], x) for k in range(2)], np.diag([3, 4]))
