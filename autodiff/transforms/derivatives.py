@@ -11,6 +11,7 @@ from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.passes import Pushforward, Recording, check_scalar
 from autodiff.transforms.quick_gradient import is_lone_real, quick_gradient
+from autodiff.transforms.transformed import Transformed
 
 
 def _pullback(recording: Recording, v: Any, release: bool) -> Any:
@@ -55,7 +56,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
         value, result = _value_and_gradient(*select(f, argnums, args, kwargs), has_aux)
         return (result, value[1]) if has_aux else result
 
-    return derived(gradient, f, "grad")
+    return Transformed(derived(gradient, f, "grad"), grad, f, argnums, has_aux)
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -71,7 +72,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     def both(*args: Any, **kwargs: Any) -> Any:
         return _value_and_gradient(*select(f, argnums, args, kwargs), has_aux)
 
-    return derived(both, f, "value_and_grad")
+    return Transformed(derived(both, f, "value_and_grad"), value_and_grad, f, argnums, has_aux)
 
 
 def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
@@ -94,7 +95,7 @@ def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
             )
         return _pullback(recording, None, release=True)
 
-    return derived(gradient, f, "elementwise_grad")
+    return Transformed(derived(gradient, f, "elementwise_grad"), elementwise_grad, f, argnums)
 
 
 def make_vjp(f: Function, argnums: Argnums = 0) -> Function:
@@ -120,7 +121,7 @@ def make_vjp(f: Function, argnums: Argnums = 0) -> Function:
 
         return recording.value(), pullback
 
-    return derived(record, f, "make_vjp")
+    return Transformed(derived(record, f, "make_vjp"), make_vjp, f, argnums)
 
 
 @monitored(part=1)

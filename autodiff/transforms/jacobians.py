@@ -13,6 +13,7 @@ from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.many_vectors import Cost, LinearMap, Spaces, basis_images, check_fits
 from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.passes import Pushforward, Recording
+from autodiff.transforms.transformed import Transformed
 
 # A scalar operation on a batch leaves the fast path, and then costs more than this many that stay on it.
 _FEW_COLUMNS = 12
@@ -135,7 +136,8 @@ def value_and_jacobian(
     def both(*args: Any, **kwargs: Any) -> Any:
         return _jacobian(*select(f, argnums, args, kwargs), mode, has_aux, holomorphic)
 
-    return derived(both, f, "value_and_jacobian")
+    named = derived(both, f, "value_and_jacobian")
+    return Transformed(named, value_and_jacobian, f, argnums, mode, has_aux, holomorphic=holomorphic)
 
 
 def jacobian(f: Function, argnums: Argnums = 0, mode: str = "auto", *, holomorphic: bool = False) -> Function:
@@ -164,7 +166,8 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str = "auto", *, holomorph
            [3., 2.]])
     """
     both = value_and_jacobian(f, argnums, mode, holomorphic=holomorphic)
-    return derived(lambda *args, **kwargs: both(*args, **kwargs)[1], f, "jacobian")
+    named = derived(lambda *args, **kwargs: both(*args, **kwargs)[1], f, "jacobian")
+    return Transformed(named, jacobian, f, argnums, mode, holomorphic=holomorphic)
 
 
 def hessian(f: Function, argnums: Argnums = 0, *, holomorphic: bool = False) -> Function:
@@ -182,4 +185,5 @@ def hessian(f: Function, argnums: Argnums = 0, *, holomorphic: bool = False) -> 
         return _jacobian(*select(f, argnums, args, kwargs), "auto", False, holomorphic, order=2)[1]
 
     second = jacobian(derived(first, f, "jacobian"), argnums, holomorphic=holomorphic)
-    return derived(lambda *args, **kwargs: second(*args, **kwargs), f, "hessian")
+    named = derived(lambda *args, **kwargs: second(*args, **kwargs), f, "hessian")
+    return Transformed(named, hessian, f, argnums, holomorphic=holomorphic)

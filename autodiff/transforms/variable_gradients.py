@@ -9,6 +9,7 @@ from autodiff.transforms.boundary import Leaves, release
 from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.passes import note_dependence
 from autodiff.transforms.tapes import GradientTape
+from autodiff.transforms.transformed import Transformed
 
 
 def implicit_value_and_grad(f: Function) -> Function:
@@ -42,7 +43,7 @@ def implicit_value_and_grad(f: Function) -> Function:
         gradients = tape.gradient([outputs.values[k] for k in seen], variables, [vectors[k] for k in seen])
         return value, list(zip(gradients, variables, strict=True))
 
-    return derived(both, f, "implicit_value_and_grad")
+    return Transformed(derived(both, f, "implicit_value_and_grad"), implicit_value_and_grad, f)
 
 
 def implicit_grad(f: Function) -> Function:
@@ -56,4 +57,5 @@ def implicit_grad(f: Function) -> Function:
     [(np.float64(12.0), Variable(3., name='w'))]
     """
     both = implicit_value_and_grad(f)
-    return derived(lambda *args, **kwargs: both(*args, **kwargs)[1], f, "implicit_grad")
+    named = derived(lambda *args, **kwargs: both(*args, **kwargs)[1], f, "implicit_grad")
+    return Transformed(named, implicit_grad, f)

@@ -16,6 +16,7 @@ from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import Function, derived, name_of
 from autodiff.transforms.boundary import numeric, release
 from autodiff.transforms.monitoring import RESULT, admitted, monitored
+from autodiff.transforms.transformed import Transformed
 
 
 def _axes_of_leaves(axes: Any, structure: Structure, what: str) -> list[int | None]:
@@ -125,7 +126,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             [leaf if value is None else _from_front(batch, value, axis) for leaf, value, axis in triples]
         )
 
-    return derived(mapped, f, "vmap")
+    return Transformed(derived(mapped, f, "vmap"), vmap, f, in_axes, out_axes)
 
 
 def refuse_batches(name: str, arguments: Any) -> None:

@@ -117,6 +117,8 @@ class Closure:
             return self._join(item.flat, lambda parts: _array_of(parts, shape), item)
         if isinstance(item, FunctionType):
             return self._copy_function(item)
+        if type(item).__module__ == "autodiff.transforms.transformed":  # from a later layer
+            return self._visit(item.__wrapped__)
         if isinstance(item, MethodType):
             return self._join([item.__func__, item.__self__], lambda parts: MethodType(*parts))
         if type(item) is partial:

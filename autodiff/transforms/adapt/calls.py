@@ -18,6 +18,7 @@ from autodiff.transforms.adapt.protocols import Protocols, member_of
 from autodiff.transforms.adapt.rewriting import rewrite
 from autodiff.transforms.adapt.scalars import STAND_INS, when_tracked
 from autodiff.transforms.adapt.shorthands import shorthands
+from autodiff.transforms.transformed import Transformed
 
 Function = Callable[..., Any]
 
@@ -59,7 +60,7 @@ def callee(function: Any) -> Any:
     kind = type(function)
     if kind is FunctionType and (id(function.__code__) in _rewritten or _is_adapted(function)):
         return _copy(function, _code_for(function.__code__), function.__closure__)
-    if kind is DISPATCHER and _is_adapted(function):
+    if kind is Transformed or (kind is DISPATCHER and _is_adapted(function)):
         return callee(function.__wrapped__)
     if id(function) in _BUILT_IN:
         return _BUILT_IN[id(function)]
@@ -168,6 +169,8 @@ def _rewrapped(wrapper: FunctionType, inner: Any, outer: tuple[FunctionType, ...
             continue
         if held is inner:
             cells[k] = CellType(_callback(inner))
+        elif type(held) is Transformed:
+            cells[k] = CellType(_rewrapped(held.__wrapped__, inner, (*outer, wrapper)))
         elif type(held) is FunctionType and str(held.__globals__.get("__name__")).startswith("autodiff."):
             cells[k] = CellType(_rewrapped(held, inner, (*outer, wrapper)))
     copy = _copy(wrapper, wrapper.__code__, tuple(cells))

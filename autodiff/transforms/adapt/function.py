@@ -7,6 +7,7 @@ from autodiff.core.errors import LostDerivativeError
 from autodiff.transforms.adapt.calls import callee
 from autodiff.transforms.adapt.rewriting import NEWEST_PYTHON
 from autodiff.transforms.arguments import Function, derived
+from autodiff.transforms.transformed import Transformed
 
 __all__ = ["adapt"]
 
@@ -58,4 +59,4 @@ def adapt(f: Function) -> Function:
                 lost.add_note(_BEYOND_REACH)
             raise
 
-    return derived(adapted, f, "adapt")
+    return Transformed(derived(adapted, f, "adapt"), adapt, f)

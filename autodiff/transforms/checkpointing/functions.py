@@ -7,6 +7,7 @@ from autodiff.core.containers import flatten
 from autodiff.transforms.arguments import Function, check_function, is_integer, name_of
 from autodiff.transforms.checkpointing.effects import carry_out, is_array, with_effects
 from autodiff.transforms.checkpointing.loop import Loop, Step, recording_tape
+from autodiff.transforms.transformed import Transformed
 
 
 def checkpoint(f: Function) -> Function:
@@ -40,7 +41,7 @@ def checkpoint(f: Function) -> Function:
         loop = Loop(tape, lambda arguments, _: with_effects(f, arguments), 1, 1, name_of(f))
         return carry_out((args, kwargs), *loop.run((args, kwargs), keep_last=False))
 
-    return checkpointed
+    return Transformed(checkpointed, checkpoint, f)
 
 
 def checkpointed_loop(step: Step, state: Any, steps: int, snapshots: int) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from autodiff.transforms.arguments import Function, derived
 from autodiff.transforms.derivatives import grad, value_and_grad
 from autodiff.transforms.jit.function import jit
+from autodiff.transforms.transformed import Transformed
 
 
 class AutoGrad:
@@ -66,15 +67,19 @@ class AutoGrad:
         return self._function
 
     def _gradient_first(self, has_aux: bool) -> Function:
-        f = self._get_function()
-        both = value_and_grad(f, has_aux=has_aux)
-        return derived(lambda *args, **kwargs: both(*args, **kwargs)[::-1], f, "gradient_and_value")
+        return _gradient_and_value(self._get_function(), has_aux)
 
     def _compile(self, key: Any, function: Function) -> Function:
         if key not in self._compiled:
             compiled = self._compiled[key] = jit(function)
             compiled.on_record = _log if self.verbose else None
         return self._compiled[key]
+
+
+def _gradient_and_value(f: Function, has_aux: bool) -> Function:
+    both = value_and_grad(f, has_aux=has_aux)
+    named = derived(lambda *args, **kwargs: both(*args, **kwargs)[::-1], f, "gradient_and_value")
+    return Transformed(named, _gradient_and_value, f, has_aux)
 
 
 def _log(message: str) -> None:

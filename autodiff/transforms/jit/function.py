@@ -4,7 +4,6 @@
 `direct` generated for the last call, and then the latest path under the call's `quick_key`.
 """
 
-import sys
 from collections.abc import Callable, Collection, Sequence
 from functools import update_wrapper
 from time import perf_counter
@@ -23,6 +22,7 @@ from autodiff.transforms.jit.entry import Entry
 from autodiff.transforms.jit.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, Policy
 from autodiff.transforms.jit.signature import Signature, check_static, quick_key, static_places
 from autodiff.transforms.monitoring import monitor
+from autodiff.transforms.transformed import taken_name
 
 if TYPE_CHECKING:
     from autodiff.transforms.jit.recording import Path
@@ -230,10 +230,7 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        name = getattr(self, "__qualname__", "")
-        if getattr(sys.modules.get(self.__module__), name, None) is self:
-            return name  # as a decorator it has taken the name by which pickle would find the function
-        return Jitted, (self._f, self._static)
+        return taken_name(self) or (Jitted, (self._f, self._static))
 
     def __repr__(self) -> str:
         return f"<{self.__name__}>"

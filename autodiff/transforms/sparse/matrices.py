@@ -12,6 +12,7 @@ from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.passes import Recording
 from autodiff.transforms.sparse.pattern import find_pattern
 from autodiff.transforms.sparse.recovery import plain, recover
+from autodiff.transforms.transformed import Transformed
 
 
 class _StepByStep(Progenitor):
@@ -71,7 +72,11 @@ def _hessian(f: Function, x: Any, holomorphic: bool) -> tuple[Any, int]:
 
 
 def _transform(
-    compute: Callable[..., tuple[Any, int]], name: str, f: Function, argnums: Argnums, holomorphic: bool
+    compute: Callable[..., tuple[Any, int]],
+    transform: Function,
+    f: Function,
+    argnums: Argnums,
+    holomorphic: bool,
 ) -> Any:
     # The function's own attributes. To set them through its name would make it a reference cycle.
     attributes: dict[str, Any] = {"colours": None}
@@ -81,7 +86,7 @@ def _transform(
         return matrix
 
     call.__dict__ = attributes
-    return derived(call, f, name)
+    return Transformed(derived(call, f, transform.__name__), transform, f, argnums, holomorphic=holomorphic)
 
 
 def sparse_jacobian(f: Function, argnums: Argnums = 0, *, holomorphic: bool = False) -> Any:
@@ -113,7 +118,7 @@ def sparse_jacobian(f: Function, argnums: Argnums = 0, *, holomorphic: bool = Fa
     >>> jacobian.colours
     2
     """
-    return _transform(_jacobian, "sparse_jacobian", f, argnums, holomorphic)
+    return _transform(_jacobian, sparse_jacobian, f, argnums, holomorphic)
 
 
 def sparse_hessian(f: Function, argnums: Argnums = 0, *, holomorphic: bool = False) -> Any:
@@ -127,4 +132,4 @@ def sparse_hessian(f: Function, argnums: Argnums = 0, *, holomorphic: bool = Fal
            [1., 0., 1.],
            [0., 1., 0.]])
     """
-    return _transform(_hessian, "sparse_hessian", f, argnums, holomorphic)
+    return _transform(_hessian, sparse_hessian, f, argnums, holomorphic)

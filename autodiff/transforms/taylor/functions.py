@@ -15,6 +15,7 @@ from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.many_vectors import apply_to_batch
 from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.taylor.mode import Taylor
+from autodiff.transforms.transformed import Transformed
 
 _BATCH_ELEMENTS, _BATCH_DIRECTIONS = 1 << 20, 256  # bounds on one batch of basis vectors
 _SINGULAR = (
@@ -146,4 +147,4 @@ def laplacian(f: Function, argnums: Argnums = 0) -> Function:
             return tuple(_laplacian(*chosen(argnum)) for argnum in argnums)
         return _laplacian(*whole)
 
-    return derived(wrapper, f, "laplacian")
+    return Transformed(derived(wrapper, f, "laplacian"), laplacian, f, argnums)
