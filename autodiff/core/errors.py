@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import warnings
+from itertools import dropwhile, takewhile
 from traceback import walk_tb
 from types import FrameType
 
@@ -38,7 +39,21 @@ _SPARSE = (
     "SciPy's own sparse matrices do not defer to tracked values, in `matrix @ x` or elsewhere.\n"
     "Use those of autodiff.scipy.sparse, or autodiff.scipy.sparse.convert(matrix), or ad.adapt(f)."
 )
+_RANDOM = (
+    "Random generators take plain parameters. Draw plain noise and transform it, as in "
+    "`mean + scale * rng.standard_normal(n)`, or pass ad.stop_gradient(x)."
+)
+_SOLVERS = {
+    "scipy.optimize": "Use ad.root(residual, guess, *params), which takes any solver=, or ad.fixed_point. "
+    "For a minimum, take the ad.root of the gradient.",
+    "scipy.integrate": "Use solve_ivp or odeint from autodiff.scipy.integrate, as ad.adapt(f) does. They can "
+    "do an integral too, as can a fixed rule such as scipy.integrate.fixed_quad or np.trapezoid.",
+}
+_SOLVER_SYMPTOMS = (
+    r"not a proper array of floats|not supported for the input types|^A scalar does not support"
+)
 _SYMPTOMS = {
+    "Convert the Decimal with float().": r"^unsupported operand.*'decimal.Decimal'",
     _OBJECT_ARRAY: r"dtype\('O'\)|dtype[ =]object|object arrays|data type.*object|has no callable \w+ method"
     r"|not supported for the input types|^'(float|int)' object has no attribute '(arctan2|hypot|fmod)'",
     _READ_ONLY: r"(destination|array) is read-only",
@@ -59,8 +74,12 @@ class IndependentOutputWarning(UserWarning):
     """The output of a differentiated function does not depend on its input at all."""
 
 
+def _module(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__", "")
+
+
 def _package(frame: FrameType) -> str:
-    return frame.f_globals.get("__name__", "").partition(".")[0]
+    return _module(frame).partition(".")[0]
 
 
 def user_frame() -> tuple[FrameType, int]:
@@ -74,7 +93,11 @@ def user_frame() -> tuple[FrameType, int]:
 def user_line() -> str:
     """The place in the user's program that is running, as in ``model.py, line 12``."""
     frame, _ = user_frame()
-    return f"{os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}"
+    return _place(frame, frame.f_lineno)
+
+
+def _place(frame: FrameType, line: int) -> str:
+    return f"{os.path.basename(frame.f_code.co_filename)}, line {line}"
 
 
 def warn(message: str, category: type[Warning]) -> None:
@@ -88,6 +111,7 @@ def explain(error: BaseException) -> None:
     NumPy fails on tracked values in places where it never calls us, so this is the first that we hear
     of it. A note leaves the error's type and message as they are, for whoever catches it.
     """
+    _explain_solver(error)
     if not isinstance(error, (TypeError, ValueError, IndexError, AttributeError, RuntimeError)):
         return
     message, cause = str(error), error.__cause__
@@ -95,16 +119,41 @@ def explain(error: BaseException) -> None:
         # NumPy hides our error behind "setting an array element with a sequence".
         explain(cause.with_traceback(error.__traceback__))
         raise cause from None
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
     notes = [note for note, symptom in _SYMPTOMS.items() if re.search(symptom, message)]
-    if any(_works_on_object_array(frame) for frame, _ in walk_tb(error.__traceback__)):
+    if any(map(_works_on_object_array, frames)):
         notes.append(_OBJECT_ARRAY)
-    for frame, _ in walk_tb(error.__traceback__):
+    if isinstance(error, LostDerivativeError) and any(_module(f).startswith("numpy.random") for f in frames):
+        notes.append(_RANDOM)
+    for frame in frames:
         if _package(frame) == "scipy" and (_works_on_object_array(frame) or _holds_node(frame)):
             notes.append(_SPARSE if frame.f_globals["__name__"].startswith("scipy.sparse") else _SCIPY)
             break
     for note in notes:
         if note not in getattr(error, "__notes__", ()):
             error.add_note(note)
+
+
+def _explain_solver(error: BaseException) -> None:
+    """Replace the error of a SciPy solver that could not take a tracked value by one that says so."""
+    cause, lines = error, dict(walk_tb(error.__traceback__))
+    while isinstance(cause, SystemError) and cause.__cause__:  # its C code called back after our error
+        cause = cause.__cause__
+    if not (isinstance(cause, LostDerivativeError) or re.search(_SOLVER_SYMPTOMS, str(cause))):
+        return
+    frames = list(lines)
+    while cause is not error and frames and _package(frames[-1]) != "scipy":
+        frames.pop()  # the callback that found our error still set
+    users = [frame for frame in frames if _package(frame) not in (*_LIBRARIES, "scipy")]
+    called = list(dropwhile(lambda frame: frame is not users[-1], frames))[1:] if users else []
+    for frame in takewhile(
+        lambda frame: _module(frame).startswith(("scipy", "autodiff.transforms.adapt")), called
+    ):
+        if (package := ".".join(_module(frame).split(".")[:2])) in _SOLVERS:
+            raise LostDerivativeError(
+                f"{package}.{frame.f_code.co_name} needs plain values, and converting would lose the "
+                f"derivative ({_place(users[-1], lines[users[-1]])}).\n{_SOLVERS[package]}"
+            ).with_traceback(error.__traceback__) from None
 
 
 def _holds_node(frame: FrameType) -> bool:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy._core import umath
 
-from autodiff.core.node import Node
+from autodiff.core.errors import user_frame, warn
+from autodiff.core.node import Node, layers
 from autodiff.core.primitive import NUMBERS, REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array, is_weak
-from autodiff.numpy.discrete import without_derivative
+from autodiff.numpy.discrete import WITHOUT_DERIVATIVE, without_derivative
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
 from autodiff.numpy.layouts import in_c_or_fortran
 from autodiff.numpy.views import is_mutable, view
@@ -19,6 +20,11 @@ from autodiff.primitives.conventions import choosing, current
 from autodiff.primitives.shapes import cast
 
 _CLIP: Any = umath.clip  # type: ignore[attr-defined]  # the ufunc, which a plain array's method calls
+
+_SEARCH = (
+    "A minimiser of scipy.optimize ran on tracked values. It finds its point by comparisons, so the "
+    "derivative of that point is wrong. Use ad.root on the gradient of the objective."
+)
 
 IMPLEMENTATIONS.update({p.function: p for p in REGISTRY.values() if isinstance(p.function, np.ufunc)})
 IMPLEMENTATIONS[np.radians] = primitives.deg2rad
@@ -47,6 +53,18 @@ def _promoted(x: Any, y: Any) -> tuple[Array, Array]:
         return x, y
     dtype = np.result_type(x.dtype, y.dtype)
     return x if x.dtype == dtype else cast(x, dtype=dtype), y if y.dtype == dtype else cast(y, dtype=dtype)
+
+
+@implements(np.isnan)
+def isnan(x: Any) -> Array:
+    """SciPy's scalar minimisers only compare tracked values, and this last check is all that we hear."""
+    if user_frame()[0].f_globals.get("__name__") == "scipy.optimize._optimize":
+        if any(layer.progenitor.differentiates for layer in layers(settle(x))):
+            warn(_SEARCH, RuntimeWarning)
+    return REGISTRY["isnan"](x)
+
+
+WITHOUT_DERIVATIVE.add(np.isnan)
 
 
 @implements(np.divide)

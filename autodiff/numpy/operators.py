@@ -1,6 +1,7 @@
 """Python's operators on tracked values: the ufunc behind each, and when it yields to the other operand."""
 
 from collections.abc import Callable
+from numbers import Rational
 from typing import Any
 
 import numpy as np
@@ -54,11 +55,17 @@ def _defers(self: Any, function: Method, other: Any) -> bool:
     return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
 
 
+def _rounds(self: Any, other: Any) -> bool:
+    """Whether `other` is a `Fraction` that becomes a float. Under `jit` alone, NumPy makes object arrays."""
+    is_exact = isinstance(self, Node) and self.progenitor.transparent
+    return isinstance(other, Rational) and self.space.inexact and not is_exact
+
+
 def _binary(function: Method) -> Method:
     def method(self: Any, other: Any) -> Any:
         if type(other) in _OPERANDS or not _defers(self, function, other):
             return function(self, other)
-        return NotImplemented
+        return function(self, float(other)) if _rounds(self, other) else NotImplemented
 
     return method
 
@@ -79,7 +86,7 @@ def _reflected(function: Method) -> Method:
     def method(self: Any, other: Any) -> Any:
         if type(other) in _OPERANDS or not _defers(self, function, other):
             return function(other, self)
-        return NotImplemented
+        return function(float(other), self) if _rounds(self, other) else NotImplemented
 
     return method
 

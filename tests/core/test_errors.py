@@ -1,8 +1,11 @@
 """NumPy's own errors get their cause and the way out as they leave a differentiation."""
 
+from decimal import Decimal
+from functools import partial
+
 import numpy as np
 import pytest
-from scipy import linalg, sparse, special
+from scipy import integrate, linalg, optimize, sparse, special
 
 import autodiff as ad
 import autodiff.numpy as anp
@@ -93,3 +96,43 @@ def test_the_way_out_for_complex_values_works():
 def test_a_sparse_leaf_is_refused(kind):
     with pytest.raises(TypeError, match="toarray"):
         ad.grad(lambda p: p["x"] ** 2)({"x": 1.0, "A": kind(np.eye(2))})
+
+
+SOLVERS = {
+    "optimize.brentq": lambda a: optimize.brentq(lambda x: x * x - a, 0, 5),
+    "optimize.toms748": lambda a: optimize.toms748(lambda x: x * x - a, 0, 5),
+    "optimize.fixed_point": lambda a: optimize.fixed_point(lambda x: (x + a / x) / 2, 1.0),
+    "optimize.fsolve": lambda a: optimize.fsolve(lambda x: x * x - a, 1.0)[0],
+    "optimize.least_squares": lambda a: optimize.least_squares(lambda x: x * x - a, 1.0).x[0],
+    "optimize.minimize": lambda a: optimize.minimize(lambda x: (x[0] - a) ** 2, [1.0]).x[0],
+    "integrate.quad": lambda a: integrate.quad(lambda x: a * x, 0, 1)[0],
+}
+WAYS = [ad.grad, lambda f: partial(ad.jvp, f), ad.hessian, lambda f: ad.jit(ad.grad(ad.adapt(f)))]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", SOLVERS)
+def test_a_solver_is_named_with_the_way_out(name, way):
+    way_out = "ad.root" if name.startswith("optimize") else "solve_ivp"
+    with pytest.raises(ad.LostDerivativeError, match=rf"scipy.{name} .*test_errors.py.*\n.*{way_out}"):
+        way(SOLVERS[name])(2.0)
+
+
+def test_a_solver_is_not_blamed_for_its_callback():
+    with pytest.raises(ad.LostDerivativeError, match=r"^float\(\)"):
+        ad.grad(lambda a: optimize.newton(lambda x: x - float(a), 1.0))(2.0)
+
+
+@pytest.mark.parametrize("method", ["brent", "golden", "bounded"])
+def test_a_search_by_comparisons_warns(method):
+    def lowest(a):
+        bounds = (0, 3) if method == "bounded" else None
+        return a + optimize.minimize_scalar(lambda x: (x - a) ** 2, bounds=bounds, method=method).x
+
+    with pytest.warns(RuntimeWarning, match="ad.root"):
+        ad.grad(lowest)(1.0)
+
+
+def test_a_random_generator_and_a_decimal_get_their_way_out():
+    assert "standard_normal" in notes(TypeError, ad.grad(lambda x: np.random.default_rng(0).normal(x)), 1.0)
+    assert "float()" in notes(TypeError, ad.grad(lambda x: x * Decimal(2)), 1.0)

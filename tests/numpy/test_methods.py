@@ -3,12 +3,14 @@
 import copy
 import math
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
+from tests.engines import ENGINES
 from tests.numpy.cases import check_case, check_plain_result, check_refusal, program, table
 from tests.oracles import check
 
@@ -114,3 +116,11 @@ def test_a_node_prints_its_value():
 
 def test_a_plain_array_clips_to_tracked_bounds():
     check(lambda low, high: np.array([0.0, 1.0, 5.0]).clip(low, high), 0.5, 2.0)
+
+
+@pytest.mark.parametrize("engine", ENGINES, ids=repr)
+def test_a_fraction_counts_as_a_float(engine):
+    def f(x):
+        return np.sum(Fraction(1, 4) * x**2 / Fraction(1, 2)) + x[0] * (x[0] == Fraction(3, 2))
+
+    np.testing.assert_allclose(engine.grad(f)(np.array([1.5, 2.0])), [2.5, 2.0])
