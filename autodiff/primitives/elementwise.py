@@ -160,7 +160,9 @@ def share_of(wins: Array, ties: Array) -> Array:
 
 
 absolute = Elementwise(np.absolute, lambda out, x: np.conj(np.sign(x)), kink=kinks.CORNER)
-copysign = Elementwise(np.copysign, lambda out, x, y: np.sign(x) * np.sign(out), _flat, kink=kinks.CORNER)
+copysign = Elementwise(
+    np.copysign, lambda out, x, y: np.sign(x) * np.sign(out), _flat, kink=kinks.SIGN_CHANGE
+)
 maximum = Elementwise(
     np.maximum,
     lambda out, x, y: share_of(x > y, x == y),

@@ -24,6 +24,7 @@ def _tied(out: Array, x: Array, axis: tuple[int, ...]) -> Array:
 
 
 CORNER = Kink("kink", lambda out, *args: out == 0)
+SIGN_CHANGE = Kink("kink", lambda out, x, y: (x == 0) | (y == 0))
 TIP = Kink("kink", lambda out, *args, **options: out == 0)
 """The origin of a norm, where the convention `norm_at_zero` decides."""
 

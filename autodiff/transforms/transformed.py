@@ -25,6 +25,7 @@ class Transformed:
     """Stands for `closure`, the work of ``transform(f, *args, **kwargs)``, which pickle would refuse."""
 
     __slots__ = ("__dict__", "__weakref__", "__wrapped__", "_recipe")
+    __wrapped__: Any
 
     def __init__(
         self, closure: Function, transform: Function, f: Function, *args: Any, **kwargs: Any

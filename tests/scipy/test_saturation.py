@@ -24,3 +24,9 @@ def test_shares_are_smooth_at_a_tie_even_to_the_strict_mode(engine):
         assert_allclose(engine.grad(lambda x: log_softmax(x)[0])(np.ones(2)), [0.5, -0.5])
         with pytest.raises(ad.ConventionError):
             engine.grad(lambda x: softmax(x)[0] + np.max(x))(np.ones(2))
+
+
+def test_an_infinite_score_spoils_its_whole_row_and_no_other():
+    with np.errstate(invalid="ignore"):
+        shares, _ = ad.jvp(lambda x: softmax(x, 1), np.array([[np.inf, 1.0], [-np.inf, 1.0]]))
+    assert_allclose(shares, [[np.nan, np.nan], [0, 1]])

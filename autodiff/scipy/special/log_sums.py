@@ -14,7 +14,7 @@ from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import chain
 
 
-def _peak(a: Array, axis: Any) -> Array:
+def _peak(a: Array, axis: Any, finite: bool = True) -> Array:
     """The shift, on which no result depends.
 
     The shares let it carry a derivative: the slope of a share p near 1 then comes as the sum of the other
@@ -23,7 +23,7 @@ def _peak(a: Array, axis: Any) -> Array:
     # Whichever element gets the slope at a tie, the result is the same, so the strict mode need not object.
     with choosing(strict=False) if current().conventions.strict else nullcontext():
         peak = np.max(np.real(a), axis, keepdims=True, initial=-np.inf)
-    return np.where(np.isfinite(peak), peak, 0.0)
+    return np.where(np.isfinite(peak), peak, 0.0) if finite else peak
 
 
 def _log_sum(shifted: Array, axis: Any) -> Array:
@@ -82,7 +82,7 @@ def softmax(x: Any, axis: Any = None) -> Array:
     if not holds_nodes([x]):
         return special.softmax(x, axis)
     (x,) = _inexact(x)
-    powers = np.exp(x - _peak(x, axis))
+    powers = np.exp(x - _peak(x, axis, finite=False))  # as in SciPy, an infinity makes every share NaN
     return powers / np.sum(powers, axis, keepdims=True)
 
 
