@@ -24,6 +24,7 @@ from autodiff.transforms.arguments import derived, select, unpack
 from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.many_vectors import apply_to_batch
 from autodiff.transforms.monitoring import monitored
+from autodiff.transforms.transformed import Transformed
 from autodiff.transforms.user_progenitor import MissingRuleError, Progenitor
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "Rule",
     "Space",
     "Step",
+    "Transformed",
     "Value",
     "VectorSpace",
     "apply_to_batch",

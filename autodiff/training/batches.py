@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import Structure, flatten
+from autodiff.core.containers import LEAF, Structure, flatten
 from autodiff.core.snapshots import snapshot
 
 _MOST_FIELDS = 3  # a tuple of so few arrays is (inputs, targets, weights), even if their shapes are alike
@@ -17,6 +17,8 @@ def _has_rows(leaf: Any) -> bool:
 
 def _may_list_examples(leaves: list[Any], structure: Structure) -> bool:
     """Whether some list or tuple may run over the examples, as ``list(X)`` and ``list(zip(X, y))`` do."""
+    if structure is LEAF:
+        return False
     rest = iter(leaves)
     items = [(list(islice(rest, child.num_leaves)), child) for child in structure.children()]
     is_list = structure.type is not None and issubclass(structure.type, list)

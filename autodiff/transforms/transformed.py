@@ -22,7 +22,15 @@ def taken_name(wrapper: Any) -> str | None:
 
 
 class Transformed:
-    """Stands for `closure`, the work of ``transform(f, *args, **kwargs)``, which pickle would refuse."""
+    """Stands for `closure`, the work of ``transform(f, *args, **kwargs)``, which pickle would refuse.
+
+    Examples
+    --------
+    >>> import pickle, numpy as np, autodiff as ad
+    >>> slope = ad.grad(np.square)
+    >>> print(isinstance(slope, Transformed), pickle.loads(pickle.dumps(slope))(3.0))
+    True 6.0
+    """
 
     __slots__ = ("__dict__", "__weakref__", "__wrapped__", "_recipe")
     __wrapped__: Any

@@ -143,7 +143,7 @@ SPECIAL = [
     (np.std, [1.0, 1.0]),
     (lambda x: np.hypot(x[0], x[1]), [0.0, 0.0]),
     (lambda x: np.sum(np.floor(x) * x), [2.0, 0.1]),
-    (lambda x: np.sum(np.copysign(1, x) * x), [0.0, 1.0]),
+    (lambda x: np.sum(np.copysign(1, x) + x), [0.0, 1.0]),
     (lambda x: np.sum(np.sqrt(x) ** 2), [0.0, 1.0]),
     (lambda x: np.sort(x)[1], [1.0, 0.0, 1.0]),
     (lambda x: np.partition(x.reshape(2, 2), 0, axis=0)[0, 1], [1.0, 2.0, 3.0, 2.0]),

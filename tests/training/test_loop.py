@@ -274,6 +274,7 @@ def test_fit_refuses_to_lose_a_derivative():
 
 ROWS, TARGETS = np.arange(12.0).reshape(4, 3), np.arange(4.0)
 LISTED = {
+    "an array": (ROWS, np.stack),
     "rows": (list(ROWS), np.stack),
     "one row": ([ROWS[1]], np.stack),
     "a tuple of rows": (tuple(ROWS), np.stack),
