@@ -8,7 +8,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from autodiff.core.blocks import Block, block, finishing, holder, is_suspended, setting
-from autodiff.core.errors import LostDerivativeError, explain, user_line
+from autodiff.core.errors import LostDerivativeError, explainers, user_line
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 
@@ -139,7 +139,8 @@ class Progenitor(Block):
         self.assigned.clear()
 
     def comment(self, error: BaseException) -> None:
-        explain(error)
+        for explain in explainers:
+            explain(error)
 
 
 CONSTANT = Progenitor()

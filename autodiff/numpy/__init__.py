@@ -22,7 +22,17 @@ from typing import Any as _Any
 import numpy as _numpy
 
 # Importing these registers their functions.
-from autodiff.numpy import creation, elementwise, linalg, methods, namespace, products, reductions, shapes  # noqa: F401
+from autodiff.numpy import (  # noqa: F401
+    creation,
+    elementwise,
+    linalg,
+    methods,
+    namespace,
+    products,
+    reductions,
+    shapes,
+    symptoms,
+)
 
 methods.attach()
 

@@ -114,7 +114,7 @@ WAYS = [ad.grad, lambda f: partial(ad.jvp, f), ad.hessian, lambda f: ad.jit(ad.g
 @pytest.mark.parametrize("name", SOLVERS)
 def test_a_solver_is_named_with_the_way_out(name, way):
     way_out = "ad.root" if name.startswith("optimize") else "solve_ivp"
-    with pytest.raises(ad.LostDerivativeError, match=rf"scipy.{name} .*test_errors.py.*\n.*{way_out}"):
+    with pytest.raises(ad.LostDerivativeError, match=rf"scipy.{name} .*test_symptoms.py.*\n.*{way_out}"):
         way(SOLVERS[name])(2.0)
 
 
