@@ -3,6 +3,7 @@
 import inspect
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from time import perf_counter
 
 from benchmarks import cases, memory, targets, timing
 from benchmarks.contenders import COMPILED, CONTENDERS, SUBJECT
@@ -11,9 +12,11 @@ from benchmarks.markdown import factor, size, table
 from benchmarks.rows import at_most, ratio_of, time_cell
 from benchmarks.workloads import WORKLOADS
 
-BEYOND_THE_CACHE = {"rosenbrock": 4, "logsumexp": 4, "mixture": 25, "mlp": 10}
-"""A scale at which a workload's arrays no longer fit a cache of 32 MB. Ten times that needs about 4 GB."""
+BEYOND_THE_CACHE = {"rosenbrock": 8, "logsumexp": 8, "mixture": 40}
+"""A scale at which a workload's arrays are 50 MB or more each. Ten times that needs about 6 GB."""
 
+# Each large operation gets its kernel in its own time, so the fall to the steady state has level steps.
+FEWEST_WARM_CALLS, MOST_WARM_CALLS, WARM_SECONDS = 24, 600, 5.0
 SPELL_SECONDS = 0.3  # shorter than a contest's, since there are so many figures to take
 
 
@@ -38,7 +41,7 @@ def scaling_tables(run):
         caption = (
             f"Value and gradient in {library}, in the steady state. The peak includes the workspace. "
             "Time grows faster than the work where only the smaller size fits a cache of the processor, "
-            "so the workloads on large arrays come again, from a size that does not."
+            "so those that memory limits come again, from a size that does not."
         )
         yield table(title, caption, rows)
 
@@ -76,5 +79,10 @@ def _in_fresh_process(library, name, scales, seconds):
 def _measure(library, name, scale, seconds):
     build = WORKLOADS[name]
     call = cases.gradient(CONTENDERS[library].load(), build, **sizes(build, scale))
+    deadline = perf_counter() + WARM_SECONDS
+    for count in range(MOST_WARM_CALLS):
+        if count >= FEWEST_WARM_CALLS and perf_counter() > deadline:
+            break
+        call()
     fastest = timing.settle(call, seconds).fastest
     return Measurement(fastest, memory.traced_peak(call))

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import autodiff as ad
 from autodiff.compiler.eager import backward
 from autodiff.compiler.eager.compiled_backward import CompiledBackward
+from autodiff.compiler.eager.trial import Trial
 from tests.engines import compiled_backward
 
 X = np.array([[0.5, 1.5, -2.0], [3.0, -0.25, 1.0], [0.75, 2.0, 4.0]])
@@ -131,3 +132,31 @@ def test_sources_and_seeds_that_differ_get_their_own_gradients():
             assert_allclose(ad.grad(lambda x, y: np.sum(x * y), argnum)(ROWS, ROWS + 1), expected)
         for v in np.ones(3), ROWS, np.zeros(3):
             assert_allclose(ad.vjp(np.sin, (ROWS,), v)[1][0], v * np.cos(ROWS))
+
+
+def test_each_size_of_batch_keeps_its_own_pass(served, impatient):
+    for rows in [3, 5] * 6:
+        batch = np.full((rows, 1), 0.5)
+        gradient = ad.grad(lambda x, batch: np.sum(np.sin(batch * x)))(X.ravel(), batch)
+        assert_allclose(gradient, rows * 0.5 * np.cos(0.5 * X.ravel()))
+    assert len(served) == 10 and all(served) and len(set(served)) == 2
+
+
+def test_compiling_waits_longer_where_outlines_come_and_go(impatient):
+    for size in range(1, 2 * backward._MOST_OUTLINES):
+        for _ in range(2):
+            assert_allclose(ad.grad(lambda x: np.sum(x * x))(np.ones(size)), 2)
+    assert [history.backoff for history in backward._histories.values()][-3:] == [8] * 3
+
+
+@pytest.mark.parametrize(
+    ("runs", "seconds", "is_lost"), [(4, 1.0, False), (50, 2e-3, False), (500, 2e-3, True)]
+)
+def test_compiled_code_is_judged_only_after_many_runs_and_some_time(runs, seconds, is_lost):
+    trial = Trial()
+    trial.time_plain(1e-3, 1.0)
+    for _ in range(runs):
+        trial.time_compiled(seconds)
+    assert trial.is_lost == is_lost
+    trial.time_compiled(5e-4)
+    assert not trial.is_lost

@@ -27,7 +27,7 @@ _compiler_is_loaded = False
 
 
 class _History(Trial):
-    """What is known of the tapes that share an outline: their length, ends and sources."""
+    """What is known of the tapes that share an outline: their length, a few entries, and their sources."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -65,8 +65,9 @@ def backward(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bo
     if not 2 * len(tape.log) // RECORD.size < len(entries) < _MOST_ENTRIES:
         return sweep_or_walk(tape, seeds, sources, release)
 
-    ends = (entries[0].space.shape, entries[-1].primitive, entries[len(entries) // 2].primitive)
-    outline = (len(entries), len(tape.log), ends, *sources, None, *slots)
+    samples = entries[:: len(entries) // 4 | 1]
+    glimpses = [(entry.primitive, getattr(entry.space, "shape", None)) for entry in samples]
+    outline = (len(entries), len(tape.log), *glimpses, *sources, None, *slots)
     history = _histories.get(outline) or _remember(outline)
     if history.compiled_pass is None and _is_hot(history):
         _compile(history, tape, seeds, sources)
@@ -88,7 +89,10 @@ def _remember(outline: tuple) -> _History:
     history = _histories[outline] = _History()
     if len(_histories) > _MOST_OUTLINES:
         with suppress(KeyError):  # another thread emptied it
-            _histories.popitem(last=False)
+            _, oldest = _histories.popitem(last=False)
+            # Where outlines come and go, compiling for each is a loss that none of them lives to learn of.
+            is_waste = oldest.compiled_pass is not None and oldest.runs < RUNS
+            history.backoff = min(oldest.backoff * (8 if is_waste else 1), 64)
     return history
 
 

@@ -6,7 +6,7 @@ structure alone, which is compared in full on each use, and nothing can go stale
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from operator import attrgetter, itemgetter
+from operator import attrgetter, eq, itemgetter
 from typing import Any
 
 import numpy as np
@@ -123,7 +123,8 @@ class CompiledBackward:
 
     def _inputs(self, tape: ScalarTape, seeds: Seeds) -> list[Array] | None:
         """The Program's inputs from a tape, or None if that has another structure."""
-        if list(map(_pattern, tape.entries)) != self.pattern or tape.marks != self.marks:
+        # One entry at a time, since a list of so many new tuples would keep waking the cycle collector.
+        if tape.marks != self.marks or not all(map(eq, map(_pattern, tape.entries), self.pattern)):
             return None
         kept = _kept(tape.entries, self.has_tuples)
         if list(map(type, kept)) != self.kinds or self.pick_fixed(kept) != self.fixed:

@@ -2,8 +2,11 @@
 
 from math import inf
 
-RUNS = 16
-"""How often compiled code is timed before it is judged."""
+RUNS, _SECONDS = 16, 0.25
+"""How often and how long compiled code is timed before it is judged.
+
+The threads of BLAS spin for a while after its last call, and slow ours, so the first runs prove nothing.
+"""
 
 
 class Trial:
@@ -11,17 +14,18 @@ class Trial:
 
     Attributes
     ----------
-    spent : the seconds that the plain way has taken in all
-    plain, compiled : the fastest time of each way, since a busy machine only ever adds time
+    spent, tried : the seconds that the plain way and the compiled way have taken in all
+    plain, compiled : the fastest time of each, since a busy machine only ever adds time
     runs : of the compiled way
     """
 
     def __init__(self) -> None:
-        self.plain = inf
         self.start_again()
 
     def start_again(self) -> None:
-        self.spent, self.compiled, self.runs = 0.0, inf, 0
+        self.spent = self.tried = 0.0
+        self.plain = self.compiled = inf
+        self.runs = 0
 
     def time_plain(self, seconds: float, most: float) -> None:
         """A run counts for no more than `most`, so that one long run does not pass for many."""
@@ -29,9 +33,10 @@ class Trial:
         self.spent += min(self.plain, most)
 
     def time_compiled(self, seconds: float) -> None:
-        self.compiled, self.runs = min(self.compiled, seconds), self.runs + 1
+        self.compiled = min(self.compiled, seconds)
+        self.tried, self.runs = self.tried + seconds, self.runs + 1
 
     @property
     def is_lost(self) -> bool:
         """Whether the compiled way has proved the slower."""
-        return self.runs >= RUNS and self.compiled > self.plain
+        return self.compiled > self.plain and self.runs >= RUNS and self.tried >= _SECONDS
