@@ -12,8 +12,8 @@ from benchmarks.markdown import factor, size, table
 from benchmarks.rows import at_most, ratio_of, time_cell
 from benchmarks.workloads import WORKLOADS
 
-BEYOND_THE_CACHE = {"rosenbrock": 8, "logsumexp": 8, "mixture": 40}
-"""A scale at which a workload's arrays are 50 MB or more each. Ten times that needs about 6 GB."""
+BEYOND_THE_CACHE = {"lorenz96": 3, "rnn": 5, "rosenbrock": 8, "logsumexp": 8, "mixture": 40, "mlp": 10}
+"""A scale at which a workload has left the cache that it starts in. Ten times that needs up to 6 GB."""
 
 # Each large operation gets its kernel in its own time, so the fall to the steady state has level steps.
 FEWEST_WARM_CALLS, MOST_WARM_CALLS, WARM_SECONDS = 24, 600, 5.0
@@ -30,20 +30,26 @@ def scaling_tables(run):
     for title, library in (("Ten times the work", SUBJECT), ("Ten times the work, compiled", COMPILED)):
         if library not in run.libraries:
             continue
-        starts = [(name, 1) for name in run.workloads]
-        starts += [(name, scale) for name, scale in BEYOND_THE_CACHE.items() if name in run.workloads]
         rows = []
-        for name, start in starts:
-            measured = _in_fresh_process(library, name, (start, 10 * start), min(run.seconds, SPELL_SECONDS))
-            for scale, measurement in measured.items():
-                run.check(f"{name}, {scale} times the work", {library: measurement})
+        for name in run.workloads:
+            measured = _tenfold(run, library, name, 1)
             rows.append(_row(name, measured))
+            growth = ratio_of(measured, 10, 1, "seconds") or 0
+            if growth > targets.TENFOLD_GROWTH and name in BEYOND_THE_CACHE:
+                rows.append(_row(name, _tenfold(run, library, name, BEYOND_THE_CACHE[name])))
         caption = (
             f"Value and gradient in {library}, in the steady state. The peak includes the workspace. "
             "Time grows faster than the work where only the smaller size fits a cache of the processor, "
-            "so those that memory limits come again, from a size that does not."
+            "so a workload that misses the target comes again, from a size that does not."
         )
         yield table(title, caption, rows)
+
+
+def _tenfold(run, library, name, start):
+    measured = _in_fresh_process(library, name, (start, 10 * start), min(run.seconds, SPELL_SECONDS))
+    for scale, measurement in measured.items():
+        run.check(f"{name}, {scale} times the work", {library: measurement})
+    return measured
 
 
 def _row(name, measured):
