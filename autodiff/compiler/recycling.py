@@ -13,7 +13,7 @@ import numpy as np
 
 TEMPORARY, RESULT = 256 << 10, 32 << 20
 """The bytes from which an array is recycled. It does not own its memory then, and so cannot be resized.
-A user's result is therefore left alone up to the size at which glibc stops reusing memory."""
+A result of `jit` is therefore left alone up to the size at which glibc stops reusing memory."""
 
 _MOST_BYTES, _MOST_SIZES, _MOST_ALIKE = 2 << 30, 32, 16
 _STEP, _LINE = 16 << 10, 64  # sizes are rounded up, so that slices of one array can share; a cache line
@@ -36,6 +36,10 @@ def _holders(block: Block) -> int:
 
 _ONLY_OURS = _holders((np.empty(0), 0))
 _pool = weakref.ref(_Pool())
+
+# glibc keeps up to twice the largest block that has been freed. Until that is a few megabytes, NumPy's own
+# temporaries of middle size fault in anew on every call. This block is never touched, so it costs nothing.
+np.empty(4 << 20, np.uint8)
 
 
 def is_under_way() -> bool:

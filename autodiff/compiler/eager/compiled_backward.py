@@ -15,6 +15,7 @@ from autodiff.compiler.eager.scalar_tape import ScalarTape
 from autodiff.compiler.eager.sweep import Seeds
 from autodiff.compiler.executable import Executable, is_fortran
 from autodiff.compiler.program import GuardFailed
+from autodiff.compiler.recycling import TEMPORARY
 from autodiff.compiler.tracing import Trace
 from autodiff.core.backward import Backward
 from autodiff.core.node import Node
@@ -119,7 +120,7 @@ class CompiledBackward:
             for g in found:
                 if g is not None:
                     trace.output(settle(g))
-        self.executable = Executable(trace.program, list(map(is_fortran, self.pick_inputs(kept))))
+        self.executable = Executable(trace.program, list(map(is_fortran, self.pick_inputs(kept))), TEMPORARY)
 
     def _inputs(self, tape: ScalarTape, seeds: Seeds) -> list[Array] | None:
         """The Program's inputs from a tape, or None if that has another structure."""
