@@ -92,7 +92,8 @@ def _explain_solver(error: BaseException) -> None:
     cause, lines = error, dict(walk_tb(error.__traceback__))
     while isinstance(cause, SystemError) and cause.__cause__:  # its C code called back after our error
         cause = cause.__cause__
-    if not (isinstance(cause, LostDerivativeError) or re.search(_SOLVER_SYMPTOMS, str(cause))):
+    is_ours = any(isinstance(link, LostDerivativeError) for link in (cause, cause.__cause__))
+    if not (is_ours or re.search(_SOLVER_SYMPTOMS, str(cause))):
         return
     frames = list(lines)
     while cause is not error and frames and package_of(frames[-1]) != "scipy":
