@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.operations import MOST_AXES, STORED, Buffer, Call, Ref, Statement
+from autodiff.compiler.planning.matrices import ON_MATRICES
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.spaces import Space
-from autodiff.primitives import linalg, products, shapes
+from autodiff.primitives import shapes
 
 FLOAT64, FLOAT32, BOOL, INT64 = STORED
-
-# The second tier may take these over, and then needs even their constants in buffers.
-_ON_MATRICES = (products.matmul, linalg.solve_triangular, linalg.solve, linalg.inv, linalg.cholesky)
 
 
 def is_native(*values: Value) -> bool:
@@ -99,7 +97,7 @@ class Emitter:
 
     def call(self, step: Instruction) -> None:
         target = self.writable(step) if step.primitive.in_place else None
-        takes_refs = step.primitive in _ON_MATRICES
+        takes_refs = step.primitive in ON_MATRICES
         operands = [
             self.ref(value) if takes_refs or value.constant is None else None for value in step.operands
         ]

@@ -7,24 +7,21 @@ from math import prod
 import numpy as np
 
 from autodiff.compiler.lowering.emitter import BOOL, FLOAT32, FLOAT64, Emitter, is_native
+from autodiff.compiler.native.lane_functions import IDENTITIES
 from autodiff.compiler.operations import MOST_AXES, Ref, Shape
 from autodiff.compiler.program import Instruction
 from autodiff.primitives import reductions
 
-REDUCTIONS = {
-    reductions.sum_: ("+=", 0.0),
-    reductions.max_: ("max", -np.inf),
-    reductions.min_: ("min", np.inf),
-}
+REDUCTIONS = {reductions.sum_: "+=", reductions.max_: "max", reductions.min_: "min"}
 _ALL = slice(None)
 _BEYOND_THE_CACHE = 1 << 22  # elements
 _SMALL_PRODUCT = 16384  # multiplications; a call to BLAS pays only above this
 
 
-def _fold(code: Emitter, target: Ref, terms: Ref, axis: Shape, mode: str, start: float) -> Ref:
+def _fold(code: Emitter, target: Ref, terms: Ref, axis: Shape, mode: str) -> Ref:
     kept = iter(range(len(target.shape)))
     spread = target.select([None if k in axis else next(kept) for k in range(len(terms.shape))])
-    code.emit("copy", target, code.number(start))
+    code.emit("copy", target, code.number(IDENTITIES[mode]))
     code.emit("copy", spread.broadcast(terms.shape), terms, mode=mode)
     return target
 
@@ -45,12 +42,12 @@ def _are_doubles(step: Instruction) -> bool:
 
 
 def reduce(code: Emitter, step: Instruction) -> bool:
-    (value,), (mode, start) = step.operands, REDUCTIONS[step.primitive]
+    (value,), mode = step.operands, REDUCTIONS[step.primitive]
     is_count = value.space.dtype == BOOL and mode == "+="
     if not is_native(value, *step.results) or not (value.space.dtype.kind == "f" or is_count):
         return False
     with _total(code, step) as target:
-        _fold(code, target, code.ref(value), step.options["axis"], mode, start)
+        _fold(code, target, code.ref(value), step.options["axis"], mode)
     return True
 
 
@@ -59,7 +56,7 @@ def euclidean_norm(code: Emitter, step: Instruction) -> bool:
         return False
     x, result = code.ref(step.operands[0]), code.result(step)
     squares = code.emit("square", Ref.new(x.shape, FLOAT64), x)
-    total = _fold(code, Ref.new(result.shape, FLOAT64), squares, step.options["axis"], "+=", 0.0)
+    total = _fold(code, Ref.new(result.shape, FLOAT64), squares, step.options["axis"], "+=")
     code.emit("sqrt", result, total)
     return True
 
@@ -70,7 +67,7 @@ def norm_scale(code: Emitter, step: Instruction) -> bool:
     x, axis, result = code.ref(step.operands[0]), step.options["axis"], code.result(step)
     result = result.select([k for k in range(len(x.shape)) if k not in axis])
     sizes = code.emit("absolute", Ref.new(x.shape, FLOAT64), x)
-    size = _fold(code, Ref.new(result.shape, FLOAT64), sizes, axis, "max", 0.0)
+    size = _fold(code, Ref.new(result.shape, FLOAT64), sizes, axis, "max")
     is_positive = code.emit("greater", Ref.new(size.shape, BOOL), size, code.number(0.0))
     is_finite = code.emit("less", Ref.new(size.shape, BOOL), size, code.number(np.inf))
     is_of_use = code.emit("logical_and", Ref.new(size.shape, BOOL), is_positive, is_finite)

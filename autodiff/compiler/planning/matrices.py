@@ -26,6 +26,9 @@ _SUBSTITUTED, _PANEL = 24, 16  # the rows of a triangle, and the columns of a fa
 _MOST_ROWS = {solve_triangular: 1024, solve: 400, inv: 400, cholesky: 400}  # we factor on one thread
 _FLOAT64, _ALL = np.dtype(float), slice(None)
 
+ON_MATRICES = (matmul, *_MOST_ROWS)
+"""The calls that may be taken over, which need even their constants in buffers."""
+
 Stage = Statement | list[list[Launch]]
 """A statement, or shares that may run at the same time."""
 
