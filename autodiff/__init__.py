@@ -15,7 +15,8 @@ from autodiff.core.variable import Variable
 from autodiff.explain import explain
 from autodiff.numpy.loading import load as _load
 from autodiff.primitives.conventions import conventions
-from autodiff.transforms.custom_gradient import custom_gradient
+from autodiff.transforms.custom.gradient import custom_gradient
+from autodiff.transforms.custom.primitive import primitive
 from autodiff.transforms.derivatives import (
     elementwise_grad,
     grad,
@@ -28,21 +29,20 @@ from autodiff.transforms.derivatives import (
 )
 from autodiff.transforms.jacobians import hessian, jacobian, value_and_jacobian
 from autodiff.transforms.tapes import GradientTape
-from autodiff.transforms.user_primitive import primitive
 from autodiff.transforms.variable_gradients import implicit_grad, implicit_value_and_grad
 from autodiff.transforms.vmap import vmap
 
 if _TYPE_CHECKING:
     from autodiff.explain.anomaly import detect_anomaly
-    from autodiff.transforms.adapt.function import adapt
-    from autodiff.transforms.checkpointing.functions import checkpoint, checkpointed_loop
-    from autodiff.transforms.implicit.errors import ConvergenceError, SingularJacobianError
-    from autodiff.transforms.implicit.solutions import fixed_point, root
-    from autodiff.transforms.jit.auto_grad import AutoGrad
-    from autodiff.transforms.jit.function import jit
-    from autodiff.transforms.lazy.matrices import Hessian, Jacobian
-    from autodiff.transforms.sparse.matrices import sparse_hessian, sparse_jacobian
-    from autodiff.transforms.taylor.functions import laplacian, taylor
+    from autodiff.methods.checkpoints.functions import checkpoint, checkpointed_loop
+    from autodiff.methods.implicit.errors import ConvergenceError, SingularJacobianError
+    from autodiff.methods.implicit.solutions import fixed_point, root
+    from autodiff.methods.lazy.matrices import Hessian, Jacobian
+    from autodiff.methods.sparse.matrices import sparse_hessian, sparse_jacobian
+    from autodiff.methods.taylor.functions import laplacian, taylor
+    from autodiff.staging.adapt.function import adapt
+    from autodiff.staging.jit.auto_grad import AutoGrad
+    from autodiff.staging.jit.function import jit
     from autodiff.verify.check import check_grads
     from autodiff.verify.numerical import numerical_gradient
     from autodiff.verify.report import GradientCheckError, InconclusiveCheck
@@ -55,21 +55,21 @@ _LATE = {
     "check_grads": "autodiff.verify.check",
     "numerical_gradient": "autodiff.verify.numerical",
     "detect_anomaly": "autodiff.explain.anomaly",
-    "adapt": "autodiff.transforms.adapt.function",
-    "ConvergenceError": "autodiff.transforms.implicit.errors",
-    "SingularJacobianError": "autodiff.transforms.implicit.errors",
-    "fixed_point": "autodiff.transforms.implicit.solutions",
-    "root": "autodiff.transforms.implicit.solutions",
-    "checkpoint": "autodiff.transforms.checkpointing.functions",
-    "checkpointed_loop": "autodiff.transforms.checkpointing.functions",
-    "AutoGrad": "autodiff.transforms.jit.auto_grad",
-    "jit": "autodiff.transforms.jit.function",
-    "Hessian": "autodiff.transforms.lazy.matrices",
-    "Jacobian": "autodiff.transforms.lazy.matrices",
-    "sparse_hessian": "autodiff.transforms.sparse.matrices",
-    "sparse_jacobian": "autodiff.transforms.sparse.matrices",
-    "laplacian": "autodiff.transforms.taylor.functions",
-    "taylor": "autodiff.transforms.taylor.functions",
+    "adapt": "autodiff.staging.adapt.function",
+    "ConvergenceError": "autodiff.methods.implicit.errors",
+    "SingularJacobianError": "autodiff.methods.implicit.errors",
+    "fixed_point": "autodiff.methods.implicit.solutions",
+    "root": "autodiff.methods.implicit.solutions",
+    "checkpoint": "autodiff.methods.checkpoints.functions",
+    "checkpointed_loop": "autodiff.methods.checkpoints.functions",
+    "AutoGrad": "autodiff.staging.jit.auto_grad",
+    "jit": "autodiff.staging.jit.function",
+    "Hessian": "autodiff.methods.lazy.matrices",
+    "Jacobian": "autodiff.methods.lazy.matrices",
+    "sparse_hessian": "autodiff.methods.sparse.matrices",
+    "sparse_jacobian": "autodiff.methods.sparse.matrices",
+    "laplacian": "autodiff.methods.taylor.functions",
+    "taylor": "autodiff.methods.taylor.functions",
 }
 
 # SciPy's ufuncs dispatch to Nodes as NumPy's do, whether or not the user has imported `autodiff.scipy`.

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from autodiff.compiler import executable
-from autodiff.compiler.eager import backward, large_operations
+from autodiff.fastpath import backward, large_operations
 
 
 def pytest_configure(config):

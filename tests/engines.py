@@ -9,10 +9,10 @@ import numpy as np
 
 import autodiff as ad
 from autodiff.compiler import executable, linking
-from autodiff.compiler.eager import backward, sweep
 from autodiff.compiler.planning import groups, overwriting, rolling, scheduling, tiling, vectorizing
 from autodiff.core.progenitor import active
-from autodiff.transforms.jit.function import Jitted
+from autodiff.fastpath import backward, sweep
+from autodiff.staging.jit.function import Jitted
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import autodiff as ad
 import autodiff.numpy as anp
-from autodiff.compiler.eager.scalar_ops import OPERATIONS
+from autodiff.fastpath.scalar_ops import OPERATIONS
 
 SIZE = 4
 UNARY = [operation.name for operation in OPERATIONS if len(operation.partials) == 1]

@@ -16,9 +16,13 @@ LAYERS = (
     "core",
     "primitives",
     "numpy",
-    "scipy",
+    "reflection",
     "compiler",
+    "fastpath",
     "transforms",
+    "staging",
+    "methods",
+    "scipy",
     "verify",
     "explain",
     "training",
@@ -39,6 +43,9 @@ def imported_names(source, package):
                 parent = resolve_name("." * level + (module or ""), package)
                 yield from (f"{parent}.{alias.name}" for alias in aliases)
             case ast.Call(func=function, args=[ast.Constant(value=str(name)), *_]):
+                # Its job is to swap SciPy's functions for ours, which it looks up by name when it meets them.
+                if package == "autodiff.staging.adapt" and name.startswith("autodiff.scipy"):
+                    continue
                 if ast.unparse(function).rpartition(".")[2] in ("import_module", "__import__", "load"):
                     yield resolve_name(name, package)
 
@@ -73,8 +80,8 @@ def test_module_keeps_to_its_layer(path):
         ("primitives", "from .. import numpy", ["autodiff.numpy"]),
         (
             "primitives",
-            "def f():\n    import autodiff.compiler.eager.sweep",
-            ["autodiff.compiler.eager.sweep"],
+            "def f():\n    import autodiff.fastpath.sweep",
+            ["autodiff.fastpath.sweep"],
         ),
         ("numpy", "importlib.import_module('autodiff.transforms')", ["autodiff.transforms"]),
         ("numpy", "load('autodiff.scipy.special')", ["autodiff.scipy.special"]),

@@ -21,7 +21,7 @@ MOST_OPERATIONS = 200_000
 _SUMMARISED_WRITES = 300  # a summary reads the whole buffer, which would make a long filling loop quadratic
 _DETAILED = 2000  # operations. A longer trace is nearly all folded, so its names are not worth the time.
 _COPIED = 32  # elements. So few are quicker to copy than to summarise, and most steps are never shown.
-_INTERNAL = ("autodiff.scipy", "autodiff.transforms")
+_INTERNAL = ("autodiff.scipy", "autodiff.transforms", "autodiff.staging", "autodiff.methods")
 
 
 @dataclass(slots=True)

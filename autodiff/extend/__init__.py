@@ -22,10 +22,10 @@ from autodiff.extend.spaces import VectorSpace, register_type
 from autodiff.primitives.kinds import kind_of
 from autodiff.transforms.arguments import derived, select, unpack
 from autodiff.transforms.boundary import Leaves
+from autodiff.transforms.custom.progenitor import MissingRuleError, Progenitor
 from autodiff.transforms.many_vectors import apply_to_batch
 from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.transformed import Transformed
-from autodiff.transforms.user_progenitor import MissingRuleError, Progenitor
 
 __all__ = [
     "Discrete",

@@ -12,7 +12,7 @@ from autodiff.numpy.dispatch import load_all_functions
 from autodiff.primitives.transposition import UNTRACKABLE
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.boundary import numeric, release
-from autodiff.transforms.user_code import Body, strong_copy
+from autodiff.transforms.custom.user_code import Body, strong_copy
 
 
 def own_name(function: Callable[..., Any], name: str | None) -> str:

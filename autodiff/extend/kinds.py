@@ -20,7 +20,7 @@ from autodiff.primitives.elementwise import positive
 from autodiff.primitives.kinds import Rule, or_zeros
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import check_function
-from autodiff.transforms.user_code import Call
+from autodiff.transforms.custom.user_code import Call
 
 Tracked = tuple[bool, ...]
 

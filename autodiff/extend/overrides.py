@@ -14,7 +14,7 @@ from autodiff.primitives.conventions import restating
 from autodiff.primitives.indexing import add_at, put, take
 from autodiff.primitives.kinds import Rule
 from autodiff.transforms.arguments import check_function
-from autodiff.transforms.user_code import UserCode
+from autodiff.transforms.custom.user_code import UserCode
 
 # Views and writes are built on the promise that these keep no value and only move elements.
 _STRUCTURAL = (

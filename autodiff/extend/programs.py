@@ -18,12 +18,12 @@ from autodiff.core.progenitor import active, isolated
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.shapes import cast, weaken
+from autodiff.staging.jit.function import Jitted
+from autodiff.staging.jit.recording import Path
+from autodiff.staging.jit.signature import Signature
 from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.boundary import numeric, release
-from autodiff.transforms.jit.function import Jitted
-from autodiff.transforms.jit.recording import Path
-from autodiff.transforms.jit.signature import Signature
-from autodiff.transforms.user_code import is_differentiated
+from autodiff.transforms.custom.user_code import is_differentiated
 
 
 def trace(f: Function, *args: Any) -> "Program":

@@ -15,7 +15,7 @@ from autodiff.explain.glances import glance, show
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.boundary import Leaves, orientation, release
-from autodiff.transforms.user_progenitor import float_input
+from autodiff.transforms.custom.progenitor import float_input
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,8 @@ from autodiff.primitives.conventions import current
 from autodiff.primitives.formulas import Call, Formula, Symbol
 from autodiff.primitives.kinds import Elementwise, kind_of
 from autodiff.transforms.arguments import name_of, parameter_names
-from autodiff.transforms.user_primitive import UserPrimitive
-from autodiff.transforms.user_progenitor import Progenitor
+from autodiff.transforms.custom.primitive import UserPrimitive
+from autodiff.transforms.custom.progenitor import Progenitor
 
 _ALIASES = {"amax": "max", "amin": "min"}
 

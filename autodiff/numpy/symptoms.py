@@ -101,7 +101,7 @@ def _explain_solver(error: BaseException) -> None:
     users = [frame for frame in frames if package_of(frame) not in (*LIBRARIES, "scipy")]
     called = list(dropwhile(lambda frame: frame is not users[-1], frames))[1:] if users else []
     for frame in takewhile(
-        lambda frame: _module(frame).startswith(("scipy", "autodiff.transforms.adapt")), called
+        lambda frame: _module(frame).startswith(("scipy", "autodiff.staging.adapt")), called
     ):
         if (package := ".".join(_module(frame).split(".")[:2])) in _SOLVERS:
             raise LostDerivativeError(

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
+from autodiff.methods.workers import Shared, check_executor
 from autodiff.training.batches import batch_size, split
 from autodiff.training.optimizers import Optimizer, check_optimizer
 from autodiff.training.parameters import Parameters, evaluate, evaluate_elsewhere
 from autodiff.training.progress import progress_bar
 from autodiff.training.staleness import DropStale, check_staleness
 from autodiff.transforms.arguments import Function
-from autodiff.transforms.workers import Shared, check_executor
 
 
 class FitResult(NamedTuple):

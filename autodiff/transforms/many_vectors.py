@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.eager.scalar_tape import RECORD, ScalarTape
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, Space
+from autodiff.fastpath.scalar_tape import RECORD, ScalarTape
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.products import matmul
 from autodiff.primitives.shapes import concatenate, stack

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from autodiff.compiler.eager.backward import backward
-from autodiff.compiler.eager.scalar_forward import ScalarForward
-from autodiff.compiler.eager.scalar_tape import ScalarTape
 from autodiff.core.containers import LEAF, describe
 from autodiff.core.errors import IndependentOutputWarning, warn
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, Space
+from autodiff.fastpath.backward import backward
+from autodiff.fastpath.scalar_forward import ScalarForward
+from autodiff.fastpath.scalar_tape import ScalarTape
 from autodiff.primitives.transposition import NotLinearError, transpose_map
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import Leaves, orientation, release, release_all

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler import recycling
-from autodiff.compiler.eager.backward import backward
-from autodiff.compiler.eager.scalar_tape import Scalar, ScalarTape
 from autodiff.core.snapshots import is_immutable, snapshot
 from autodiff.core.spaces import Array
+from autodiff.fastpath.backward import backward
+from autodiff.fastpath.scalar_tape import Scalar, ScalarTape
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import Leaves, release
 from autodiff.transforms.passes import check_scalar, note_dependence

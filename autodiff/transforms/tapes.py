@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from autodiff.compiler.eager.backward import backward
 from autodiff.core.blocks import Block, finishing, holder
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import warn
@@ -16,6 +15,7 @@ from autodiff.core.node import Node
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, active, paused, paused_by_user
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
+from autodiff.fastpath.backward import backward
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.views import Memory, inherit_layout, is_mutable, memory_of
 from autodiff.primitives.barrier import barrier

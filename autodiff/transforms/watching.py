@@ -2,12 +2,12 @@
 
 from types import FrameType
 
-from autodiff.compiler.eager.scalar_tape import ScalarTape
 from autodiff.core.blocks import GENERATORS, is_suspended
 from autodiff.core.node import Node, layers
 from autodiff.core.progenitor import PAUSED
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
+from autodiff.fastpath.scalar_tape import ScalarTape
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.monitoring import admitted, monitor, role_of
 

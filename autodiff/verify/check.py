@@ -11,10 +11,10 @@ import numpy as np
 from autodiff.core.errors import IndependentOutputWarning
 from autodiff.core.progenitor import stop_recording
 from autodiff.core.semantics import in_force
+from autodiff.methods.workers import check_executor
 from autodiff.primitives.conventions import choosing
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.vmap import refuse_batches
-from autodiff.transforms.workers import check_executor
 from autodiff.verify.culprit import find_fault
 from autodiff.verify.judgement import FAIL, PASS
 from autodiff.verify.mistakes import find_mistake

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.transforms.workers import Shared
+from autodiff.methods.workers import Shared
 from autodiff.verify.claims import Claim, Forward
 from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard, judge
 from autodiff.verify.progress import Progress

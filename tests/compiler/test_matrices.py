@@ -8,8 +8,8 @@ import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
-from autodiff.compiler.eager import large_operations
 from autodiff.compiler.planning import matrices
+from autodiff.fastpath import large_operations
 from tests.engines import second_tier
 
 # The block of processors with 256-bit vectors, and of those with 512. Any processor can run either.

@@ -12,7 +12,7 @@ import autodiff as ad
 from autodiff.compiler import executable
 from autodiff.compiler.linking import Linked
 from autodiff.core.errors import LostDerivativeError
-from autodiff.transforms.jit.function import Jitted
+from autodiff.staging.jit.function import Jitted
 from tests.compiler.array_programs import array_programs
 from tests.engines import compiled_backward, second_tier
 from tests.programs import programs

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
 from autodiff.compiler import recycling
-from autodiff.compiler.eager import large_operations
+from autodiff.fastpath import large_operations
 
 FLOAT = np.dtype(float)
 

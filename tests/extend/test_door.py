@@ -11,9 +11,9 @@ from autodiff import extend
 
 TYPE_ALIASES = {"Argnums", "Array", "Function"}
 FEATURES = {
-    "autodiff.transforms.taylor": extend.Progenitor,
-    "autodiff.transforms.checkpointing": extend.Primitive,
-    "autodiff.transforms.implicit": extend.Primitive,
+    "autodiff.methods.taylor": extend.Progenitor,
+    "autodiff.methods.checkpoints": extend.Primitive,
+    "autodiff.methods.implicit": extend.Primitive,
     "autodiff.scipy.integrate": extend.Primitive,
 }
 
@@ -45,9 +45,7 @@ def is_public(full_name):
 
 
 def test_taylor_mode_imports_only_what_extend_offers():
-    assert [
-        name for name in taken_from_the_library("autodiff.transforms.taylor") if not is_public(name)
-    ] == []
+    assert [name for name in taken_from_the_library("autodiff.methods.taylor") if not is_public(name)] == []
 
 
 def test_the_engines_own_classes_do_not_pass_for_those_of_extend():

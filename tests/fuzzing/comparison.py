@@ -13,10 +13,10 @@ import numpy as np
 
 import autodiff as ad
 from autodiff.compiler import executable
-from autodiff.compiler.eager import backward
 from autodiff.core.errors import LostDerivativeError
+from autodiff.fastpath import backward
 from autodiff.primitives.batch import BatchingError
-from autodiff.transforms.jit.function import Jitted
+from autodiff.staging.jit.function import Jitted
 from tests.compiler.test_tiling import as_statements
 from tests.engines import compiled_backward, native_sweep, second_tier
 from tests.fuzzing import oracle

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from autodiff.compiler.eager import sweep
+from autodiff.fastpath import sweep
 from autodiff.primitives.batch import Batch
 from autodiff.transforms import jacobians, many_vectors
 from autodiff.transforms.passes import Recording

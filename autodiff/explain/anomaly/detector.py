@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.captures import Captures
 from autodiff.core.blocks import block, finishing
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import user_frame
@@ -21,8 +20,9 @@ from autodiff.explain.anomaly.diagnosis import UNSEEN, diagnose
 from autodiff.explain.anomaly.origins import Step
 from autodiff.explain.anomaly.provenance import Provenance, is_finite
 from autodiff.explain.anomaly.sites import contents, line_of
+from autodiff.reflection import Captures
+from autodiff.staging.jit.signature import IMMUTABLE, Signature
 from autodiff.transforms.boundary import release
-from autodiff.transforms.jit.signature import IMMUTABLE, Signature
 from autodiff.transforms.monitoring import RESULT, monitor, role_of
 
 

@@ -11,7 +11,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from autodiff.compiler.eager.scalar_tape import ScalarTape
 from autodiff.core.backward import Backward
 from autodiff.core.forward import Forward
 from autodiff.core.node import Node
@@ -19,9 +18,10 @@ from autodiff.core.primitive import Primitive
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.core.tape import Tape
+from autodiff.fastpath.scalar_tape import ScalarTape
+from autodiff.methods.taylor.mode import Taylor
 from autodiff.primitives.kinds import Elementwise
 from autodiff.transforms.tape_forward import push_along
-from autodiff.transforms.taylor.mode import Taylor
 
 _LIBRARIES = ("autodiff", "numpy", "contextlib")
 _COMPOSITES = ("autodiff.scipy", "autodiff.numpy.functions", "autodiff.numpy.reductions")

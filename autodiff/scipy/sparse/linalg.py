@@ -12,9 +12,9 @@ from autodiff.core.errors import warn
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.primitives.kinds import Linear
+from autodiff.primitives.sparse_products import batch_as_columns
 from autodiff.scipy.namespace import fall_through
 from autodiff.scipy.sparse.matrices import constant, convert
-from autodiff.scipy.sparse.products import batch_as_columns
 
 __all__ = ["factorized", "splu", "spsolve"]
 __getattr__, __dir__ = fall_through("scipy.sparse.linalg", globals())

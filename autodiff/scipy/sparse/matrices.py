@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from autodiff.core.errors import LostDerivativeError, user_line
+from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, reveal
-from autodiff.scipy.sparse.products import product
+from autodiff.primitives.sparse_products import sparse_product
 
 _OPERATORS = """__abs__ __add__ __getitem__ __matmul__ __mul__ __neg__ __pow__ __radd__ __rmatmul__ __rmul__
 __round__ __rsub__ __sub__ __truediv__ __imul__ __itruediv__ __lt__ __le__ __gt__ __ge__ __ne__ __eq__
@@ -35,6 +36,20 @@ def convert(matrix: Any) -> Any:
     ours = kind.__new__(kind)  # type: ignore[call-overload]
     ours.__dict__ = matrix.__dict__  # one state, so a change to either shows in both
     return ours
+
+
+def product(matrix: Any, x: Any, on_left: bool) -> Array:
+    """``matrix @ x`` if the matrix is `on_left`, and otherwise ``x @ matrix``."""
+    x = as_array(x)
+    axis = max(x.ndim - 2, 0) if on_left else x.ndim - 1
+    inner = matrix.shape[-1 if on_left else 0]
+    if matrix.ndim > 2 or not x.ndim or x.shape[axis] != inner:
+        raise ValueError(f"matmul: dimension mismatch of a sparse {matrix.shape} and a dense {x.shape}.")
+    rows = matrix.reshape(1, inner) if matrix.ndim == 1 else matrix if on_left else matrix.T
+    rows = rows if rows.format == "csc" else rows.tocsr()
+    parts = rows.data, rows.indices, rows.indptr
+    result = sparse_product(np.moveaxis(x, axis, 0), *parts, size=rows.shape, by_rows=rows.format == "csr")
+    return result[0] if matrix.ndim == 1 else np.moveaxis(result, 0, axis)
 
 
 def constant(value: Any) -> Any:

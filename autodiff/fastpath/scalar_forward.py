@@ -1,0 +1,108 @@
+"""A forward pass whose float64 scalars carry their tangents by a few lines of generated Python."""
+
+import math
+from functools import cache
+from threading import get_ident
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.forward import Forward
+from autodiff.core.node import Node
+from autodiff.core.semantics import may_differ
+from autodiff.core.spaces import Array
+from autodiff.fastpath.scalar_code import statements
+from autodiff.fastpath.scalar_ops import (
+    REALS,
+    Method,
+    RealNode,
+    attach_operators,
+    flat_position,
+    is_restated,
+)
+from autodiff.primitives.kinds import Elementwise
+
+
+class Dual(RealNode):
+    """A float64 scalar with a plain float64 tangent."""
+
+    __slots__ = ()
+
+
+class ScalarForward(Forward):
+    """A `Forward` pass with the scalar fast path."""
+
+    widest = 1
+    """The size of the largest array that it has followed."""
+
+    def pair(self, value: Array, tangent: Array) -> Array:
+        if type(value) is type(tangent) is np.float64:
+            return Dual(value, self, tangent)
+        node = super().pair(value, tangent)
+        self.widest = max(self.widest, getattr(value, "size", 1))
+        if type(value) is np.float64 and not isinstance(node.tag, Node):
+            return Dual(value, self, node.tag[()])
+        return node
+
+    def element(self, node: Node, index: Any) -> Node | None:
+        if (
+            self.thread != get_ident()
+            or may_differ()
+            or type(node.tag) is not np.ndarray
+            or flat_position(node.value, index) < 0
+        ):
+            return None
+        return Dual(node.value[index], self, node.tag[index])
+
+
+@cache
+def _slope(primitive: Elementwise, position: int) -> Method:
+    """One partial times a tangent, in Python floats, which raise where NumPy's would warn."""
+    body = statements(primitive.formula(position), ["out", "x", "y"], "partial")
+    reads = [f"{name} = float({name})" for name in ("out", "x", "y") if any(name in line for line in body)]
+    lines = ["def slope(tangent, out, x, y):", *reads, *body, "return float(tangent) * float(partial)"]
+    namespace: dict[str, Any] = {"math": math, "np": np}
+    exec("\n    ".join(lines), namespace)
+    return namespace["slope"]
+
+
+def _operator(primitive: Elementwise, compute: Method, general: Method, position: int) -> Method:
+    """A method for the operand at `position`. Any special point is left to the general method."""
+    slopes: list[Method] = []
+
+    def method(self: Any, *others: Any) -> Any:
+        forward, values, partner = self.progenitor, [self.value, 0.0], None
+        if others:
+            (other,) = others
+            if type(other) is Dual and other.progenitor is forward:
+                values[1], partner = other.value, other
+            elif type(other) in REALS:
+                values[1] = other
+            else:
+                return general(self, other)
+        if forward.thread != get_ident() or (may_differ() and is_restated(primitive, forward)):
+            return general(self, *others)
+        if not slopes:
+            slopes[:] = [_slope(primitive, k) for k in range(len(primitive.partials))]
+        y, x = values if position else values[::-1]
+        out = compute(x, y) if others else compute(x)
+        try:
+            tangent = slopes[position](self.tag, out, x, y)
+            if partner is not None:
+                tangent += slopes[1 - position](partner.tag, out, x, y)
+        except (ArithmeticError, ValueError):
+            tangent = math.nan
+        if tangent == tangent:
+            return Dual(out, forward, np.float64(tangent))
+        with np.errstate(all="ignore"):  # any warning about the value has been given
+            return general(self, *others)
+
+    return method
+
+
+attach_operators(
+    Dual,
+    unary=lambda *parts: _operator(*parts, position=0),  # type: ignore[misc]
+    binary=lambda *parts: _operator(*parts, position=0),  # type: ignore[misc]
+    reflected=lambda *parts: _operator(*parts, position=1),  # type: ignore[misc]
+)

@@ -1,0 +1,226 @@
+"""The tape of one step, and how the tracked values that the step captured find their way onto it.
+
+A captured Node belongs to the real tape. While a step runs, that tape hands its calls to the step's
+`Segment`, which makes an input of each such Node. In a recomputation, the k-th one that the step uses
+stands for the k-th one that it used at first, whatever has been written to it since.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import floor
+from threading import get_ident
+from typing import Any, NamedTuple
+
+from autodiff.core.blocks import block, finishing, setting
+from autodiff.core.errors import user_line
+from autodiff.core.node import Node, layers
+from autodiff.core.primitive import Primitive, settle
+from autodiff.core.progenitor import ENDED, PAUSED, Progenitor
+from autodiff.core.snapshots import snapshot
+from autodiff.core.spaces import Array
+from autodiff.core.variable import Variable
+from autodiff.fastpath.scalar_tape import ScalarTape
+from autodiff.numpy.views import View, refreshing
+from autodiff.primitives.shapes import copy
+
+_NOWHERE = -2  # no thread: once its step is over, a Node must not pass for its value
+
+
+class Operand(NamedTuple):
+    """A captured value: its slot on the real tape, a Node that held just that if any did, and a copy."""
+
+    slot: int
+    node: Node | None
+    contents: Array
+
+
+class Captured:
+    """What the steps of one call took from outside their state."""
+
+    def __init__(self, tape: ScalarTape) -> None:
+        self.tape = tape
+        self.operands: list[Operand] = []
+        self.variables: dict[tuple[Variable, bool], Array] = {}
+        self._places: dict[int, int] = {}
+
+    def admit(self, node: Node) -> tuple[int, Array]:
+        """The position of a Node among the operands, which it joins if it is new, and what it stands for."""
+        owned = own(self.tape, node)
+        slot, value = owned.tag, owned.value
+        if slot not in self._places:
+            self._places[slot] = len(self.operands)
+            # A read of a few elements leaves an array free to be overwritten in place.
+            contents = copy(value) if isinstance(value, Node) else self.tape.snapshots.take(value)
+            self.operands.append(Operand(slot, node.handle() if value is node.value else None, contents))
+        return self._places[slot], value
+
+
+def own(tape: ScalarTape, value: Array) -> Array:
+    """A settled value, as a Node of `tape` if it is one of a tape that this stands in for."""
+    return tape.adopt(value) if isinstance(tape, Segment) else value
+
+
+def _identity(node: Node) -> tuple:
+    return node.progenitor, node.tag, id(node.value)
+
+
+class Segment(ScalarTape):
+    """The tape of one run of one step.
+
+    Attributes
+    ----------
+    tapes : those that it stands in for, outermost first. There are several in nested checkpoints.
+    expected : in a recomputation, the operands that the first run used, in order
+    used, slots : the operands that this run has used, and the slot of each
+    """
+
+    # A step must give the same bits each time. So it keeps away from compiled code, which takes over
+    # after some calls, and from the shortcut round views, which depends on who else is open.
+    takes_programs = False
+    intermediate_sources = True
+
+    def __init__(self, captured: Captured, expected: Sequence[int] | None) -> None:
+        super().__init__()
+        parent = captured.tape
+        self.tapes: list[ScalarTape] = [*(parent.tapes if isinstance(parent, Segment) else ()), parent]
+        self.level = (parent.level + floor(parent.level) + 1) / 2  # type: ignore[assignment]
+        self.captured, self.expected = captured, expected
+        self.used: list[int] = []
+        self.slots: list[int] = []
+        self._adopted: dict[tuple, tuple[Array, Node]] = {}
+        self._has_stale_views = False
+
+    @property
+    def thread(self) -> int:
+        """While it is open, it pauses and resumes with the real tape."""
+        return self.tapes[0].thread if self._is_open else _NOWHERE
+
+    @thread.setter
+    def thread(self, thread: int) -> None:
+        self._is_open = thread not in (ENDED, _NOWHERE)
+
+    def adopt(self, value: Array) -> Array:
+        """An input of this tape in place of a captured Node. Any other value stays."""
+        if not isinstance(value, Node) or value.progenitor not in self.tapes:
+            return value
+        key = _identity(value)
+        if key not in self._adopted:
+            self._adopted[key] = value.value, self._input_for(value)  # holding the value keeps its id
+        return self._adopted[key][1].handle()
+
+    def _input_for(self, node: Node) -> Node:
+        contents = node.value
+        if self.expected is None:
+            place, contents = self.captured.admit(node)
+        elif len(self.used) < len(self.expected):
+            place = self.expected[len(self.used)]
+            operand = self.captured.operands[place]
+            if self._has_stale_views or operand.node is None or _identity(node) != _identity(operand.node):
+                contents = settle(operand.contents)
+        else:
+            place = -1  # one more than at first, which the digest will show
+        adopted = self.follow(contents)
+        self.used.append(place)
+        self.slots.append(adopted.tag)
+        return adopted
+
+    def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        return super().process(primitive, [self.adopt(arg) for arg in args], options)
+
+    def _refresh(self, view: View, node: Node) -> None:
+        """A captured view outlives the step, so it catches up on the tape of its root.
+
+        A recomputation leaves it as it is, since the first run's operand takes its place.
+        """
+        tapes = [*self.tapes, self]
+        owner = next((x.progenitor for x in layers(view.root) if x.progenitor in tapes), self)
+        if owner is self:
+            return view.take_again(node)
+        for tape in tapes[tapes.index(owner) + 1 :]:
+            if isinstance(tape, Segment) and tape.expected is not None:
+                tape._has_stale_views = True
+                return None
+        with _unhooked(owner):
+            return view.take_again(node)
+
+    def read(self, variable: Variable, value: Array) -> Array:
+        key = variable, self.thread == PAUSED  # a paused tape does not watch what is read
+        if self.expected is None:
+            return self.captured.variables.setdefault(key, snapshot(value))
+        return self.captured.variables.get(key, value)
+
+    def write(self, variable: Variable, value: Array) -> bool:
+        raise RuntimeError(
+            f"A checkpointed function makes or assigns to a Variable ({user_line()}), which its "
+            "recomputation would do again.\nReturn the new value, and assign it outside."
+        )
+
+    def stray(self) -> Exception:
+        if self._is_open:
+            return super().stray()
+        return RuntimeError(
+            f"A tracked value from inside a checkpointed function was used after its step ({user_line()}).\n"
+            "Return it or make it part of the state, rather than storing it or writing it into a captured "
+            "array, or store ad.stop_gradient(x). A class that carries it must be a dataclass, a named "
+            "tuple, or given to autodiff.extend.register_type."
+        )
+
+    def clear(self) -> None:
+        super().clear()
+        self._adopted = {}
+
+    @block
+    def standing_in(self) -> Iterator[None]:
+        """A block in which this tape records all that the real one would."""
+        hooks: dict[str, Any] = {"process": self.process, "element": lambda node, index: None}
+        saved = [(tape, dict(vars(tape))) for tape in self.tapes]
+        with finishing(_restore_hooks, saved), setting(refreshing, self._refresh):
+            for tape in self.tapes:
+                vars(tape).update(hooks)
+                if self.expected is not None:
+                    tape.sink = bytearray()
+            root: Any = self.tapes[0]
+            root.read = self._read_on_root(root.read)
+            with self:
+                yield
+
+    def _read_on_root(self, read: Any) -> Any:
+        """What a tape records as it begins to watch a Variable is its own, and is recorded once."""
+        root = self.tapes[0]
+
+        def first(variable: Variable, value: Array) -> Array:
+            with _unhooked(root):
+                return read(variable, value)
+
+        return first if self.expected is None else lambda variable, value: value
+
+
+def _restore_hooks(saved: Sequence[tuple[ScalarTape, dict[str, Any]]]) -> None:
+    for tape, before in saved:
+        for name in ("process", "element", "read", "sink"):
+            if name in before:
+                setattr(tape, name, before[name])
+            else:
+                vars(tape).pop(name, None)
+
+
+@block
+def _unhooked(tape: Progenitor) -> Iterator[None]:
+    """A block in which a tape records for itself, though a Segment stands in for it."""
+    hooks = {name: hook for name, hook in vars(tape).items() if name == "process"}
+    with finishing(vars(tape).update, hooks):
+        vars(tape).pop("process", None)
+        yield
+
+
+@block
+def revived(progenitors: Sequence[Progenitor]) -> Iterator[None]:
+    """A block in which these progenitors follow their Nodes, though they may have ended."""
+    before = [progenitor.thread for progenitor in progenitors]
+
+    def move(threads: Sequence[int]) -> None:
+        for progenitor, thread in zip(progenitors, threads, strict=True):
+            progenitor.thread = thread
+
+    with finishing(move, before):
+        move([get_ident()] * len(before))
+        yield

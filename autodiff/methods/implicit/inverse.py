@@ -1,0 +1,249 @@
+"""Solving with the Jacobian at a root, by factors or by products alone, and refusing one that is singular.
+
+No threshold on the Jacobian's size can tell ``x**2`` at 1e-8 from a regular equation in small units.
+But a root is known only up to a Newton step on its residual and on the rounding errors in that. Within
+that step a regular Jacobian hardly changes, and one that is singular at the true root changes by half.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.spaces import Array, space_of
+from autodiff.fastpath.backward import backward
+from autodiff.fastpath.scalar_tape import ScalarTape
+from autodiff.methods.implicit.equations import Equations
+from autodiff.methods.implicit.errors import SingularJacobianError, singular
+from autodiff.methods.sparse.matrices import sparse_jacobian
+from autodiff.primitives.transposition import NotLinearError
+from autodiff.transforms.many_vectors import Cost, basis_images
+from autodiff.transforms.tape_forward import push_along
+
+DENSE = 500
+"""Up to this many real unknowns, Jacobians are formed."""
+
+_DENSE_IF_NEED_BE, _SPARSE_IF_NEED_BE = 4000, 200_000
+_DRIFT = 0.1  # the relative change of the Jacobian from which it counts as singular
+_UNSTEADY = "it changes by its own size within the accuracy of the solution, as at a multiple root or a kink"
+
+
+class Jacobian:
+    """The Jacobian of a function of a vector, as a tape. It takes and gives float64."""
+
+    def __init__(self, f: Callable[[Array], Array], x: np.ndarray) -> None:
+        with ScalarTape() as self.tape:
+            node = self.tape.follow(x)
+            self.source, self.space = node.tag, space_of(x)
+            (self.value,), (self.target,) = self.tape.unwrap([f(node)])
+
+    def _pull(self, vectors: Sequence[Array]) -> list[Array]:
+        seeds = [] if self.target is None else [(self.target, vectors[0])]
+        return backward(self.tape, seeds, [self.source], False)
+
+    def times(self, v: np.ndarray, transposed: bool) -> np.ndarray:
+        size = np.max(np.abs(v)) or 1.0  # keeps within the range of float32
+        v = (v / size).astype(self.space.dtype)
+        (out,) = self._pull([v]) if transposed else push_along(self.tape, {self.source: v}, [self.target])
+        return np.zeros(v.shape) if out is None else size * np.asarray(out, float)
+
+    def matrix(self) -> np.ndarray:
+        spaces = [self.space]
+        return np.asarray(basis_images(self._pull, spaces, 0, spaces, Cost.of(self.tape).batch)[0], float)
+
+    def looks_sparse(self) -> bool:
+        """Whether a few rows are short. The pattern of a custom rule is dense, whatever its values."""
+        if any(entry.primitive and entry.primitive.opaque for entry in self.tape.entries):
+            return False
+        size = self.space.size
+        rows = (self.times(np.eye(1, size, size * k // 5)[0], True) for k in range(1, 5))
+        return all(np.count_nonzero(row) <= 50 for row in rows)
+
+    def sparse_matrix(self) -> Any:
+        return sparse_jacobian(lambda v: self._pull([v])[0])(self.space.ones()).T.astype(float)
+
+
+class _Dense:
+    """An LU factorisation, with rows and columns scaled so that their units do not matter."""
+
+    def __init__(self, jacobian: Jacobian, eps: float) -> None:
+        from scipy.linalg import lapack
+
+        self.matrix = matrix = jacobian.matrix()
+        if not np.isfinite(matrix).all():
+            raise singular("it has infinite or NaN entries")
+        if not (matrix.any(axis=0).all() and matrix.any(axis=1).all()):
+            raise singular("an equation depends on no unknown there, or an unknown enters no equation")
+        for rows in (np.abs(matrix).max(axis=1), np.ones(len(matrix))):  # rows first, then columns first
+            self.columns = np.abs(matrix / rows[:, None]).max(axis=0)
+            self.rows = np.abs(matrix / self.columns).max(axis=1)
+            scaled = matrix / self.columns / self.rows[:, None]
+            self.lu, self.pivots, failed = lapack.dgetrf(scaled)
+            rcond = 0.0 if failed else lapack.dgecon(self.lu, np.linalg.norm(scaled, 1))[0]
+            if rcond > 2 * eps:
+                return
+        raise singular(f"even when scaled, its reciprocal condition number is {rcond:.1e}")
+
+    def solve(self, b: np.ndarray, transposed: bool, rough: bool = False) -> np.ndarray:
+        from scipy.linalg import lapack
+
+        before, after = (self.columns, self.rows) if transposed else (self.rows, self.columns)
+        return (lapack.dgetrs(self.lu, self.pivots, (b.T / before).T, trans=int(transposed))[0].T / after).T
+
+    def drift(self, other: Jacobian) -> float:
+        """A bound on the spectral radius of ``J⁻¹ (other - J)``, which is exact where it matters."""
+        change = self.solve(other.matrix() - self.matrix, False)
+        bound = float(np.linalg.norm(change, np.inf))
+        return np.abs(np.linalg.eigvals(change)).max() if _DRIFT < bound < np.inf else bound
+
+
+class _Sparse:
+    """The same as `_Dense`, by SuperLU."""
+
+    def __init__(self, jacobian: Jacobian, eps: float) -> None:
+        from scipy.sparse.linalg import LinearOperator, norm, onenormest, splu
+
+        matrix = jacobian.sparse_matrix()
+        self.columns = norm(matrix / norm(matrix, np.inf, axis=1)[:, None], np.inf, axis=0)
+        self.rows = norm(matrix / self.columns, np.inf, axis=1)
+        scaled, rcond = (matrix / self.columns / self.rows[:, None]).tocsc(), 0.0
+        with suppress(RuntimeError):  # a pivot of zero
+            self.lu = lu = splu(scaled)
+            inverse = LinearOperator(scaled.shape, lu.solve, lambda v: lu.solve(v, "T"), dtype=float)
+            rcond = 1 / (norm(scaled, 1) * onenormest(inverse, t=1))
+        if not rcond > 2 * eps:
+            raise singular(f"even when scaled, its reciprocal condition number is {rcond:.1e}")
+
+    def solve(self, b: np.ndarray, transposed: bool) -> np.ndarray:
+        before, after = (self.columns, self.rows) if transposed else (self.rows, self.columns)
+        return self.lu.solve(b / before, "T" if transposed else "N") / after
+
+
+class _MatrixFree:
+    """Restarted GMRES (LGMRES) on the Jacobian's products, with a factorisation in reserve if one fits."""
+
+    def __init__(self, jacobian: Jacobian, eps: float) -> None:
+        self.jacobian, self.eps, self.size = jacobian, eps, jacobian.space.size
+        self.factors: _Dense | _Sparse | None = None
+        # The budget is in cycles, which take about 30 products. A dense matrix takes one for each unknown.
+        self.reserve: type[_Dense | _Sparse] | None = None
+        self.budget = np.inf
+        if self.size <= _DENSE_IF_NEED_BE:
+            self.reserve, self.budget = _Dense, self.size // 30
+        elif self.size <= _SPARSE_IF_NEED_BE and jacobian.looks_sparse():
+            self.reserve, self.budget = _Sparse, 40
+        ones = self.rows = self.columns = np.ones(self.size)
+        columns = self._norms(True, ones)
+        rows = ones
+        with suppress(NotLinearError):  # a custom rule with no forward mode
+            rows = self._norms(False, ones)
+        if not (np.isfinite(rows).all() and np.isfinite(columns).all()):
+            raise singular("it has infinite or NaN entries")
+        if not (rows.all() and columns.all()):
+            raise singular("an equation depends on no unknown there, or an unknown enters no equation")
+        # These norms are estimates, whose noise would spoil a spectrum that needs no scaling.
+        if max(_spread(rows), _spread(columns)) > 1e3:
+            left = self._norms(True, rows)
+            right = ones if rows is ones else self._norms(False, columns)
+            if _spread(left) < _spread(right):
+                self.rows, self.columns = rows, left if _spread(left) > 1e3 else ones
+            else:
+                self.rows, self.columns = right if _spread(right) > 1e3 else ones, columns
+
+    def _norms(self, transposed: bool, scale: np.ndarray) -> np.ndarray:
+        generator = np.random.default_rng(0)
+        probes = (
+            generator.uniform(0.9, 1.1, self.size) * generator.choice([-1, 1], self.size) for _ in range(8)
+        )
+        return sum(np.abs(self.jacobian.times(v / scale, transposed)) for v in probes) / 8  # type: ignore[return-value]
+
+    def solve(self, b: np.ndarray, transposed: bool, rough: bool = False) -> np.ndarray:
+        if self.factors is None:
+            try:
+                return self._iterate(b, transposed, max(1e-6 if rough else 1e-13, 4 * self.eps))
+            except SingularJacobianError:
+                if self.reserve is None:
+                    raise
+            self.factors = self.reserve(self.jacobian, self.eps)
+        return self.factors.solve(b, transposed)
+
+    def _iterate(self, b: np.ndarray, transposed: bool, tolerance: float) -> np.ndarray:
+        from scipy.sparse.linalg import LinearOperator, lgmres
+
+        before, after = (self.columns, self.rows) if transposed else (self.rows, self.columns)
+        b = b / before
+        if not (size := np.max(np.abs(b))):
+            return b
+        b = b / size
+        operator = LinearOperator(
+            (self.size,) * 2, lambda v: self.jacobian.times(v / after, transposed) / before, dtype=float
+        )
+        x, error, directions = np.zeros(self.size), 1.0, []  # type: ignore[var-annotated]
+        budget = self.budget
+        while error > tolerance and budget > 0:
+            # Near the floor that rounding sets, a long round would be spent in vain.
+            cycles = 3 if error == 1.0 or error < 1e3 * self.eps else 20
+            budget -= cycles
+            trial, _ = lgmres(operator, b, x, rtol=tolerance, maxiter=cycles, outer_v=directions)
+            achieved = float(np.linalg.norm(b - operator @ trial) / np.linalg.norm(b))
+            is_stalled = not achieved < (0.999 if error == 1.0 else 0.98) * error
+            if achieved < error:
+                x, error = trial, achieved
+            if is_stalled:
+                break
+        if error > max(tolerance, self.eps**0.5 if budget > 0 else 0.0):
+            raise singular(
+                "or it is too ill-conditioned for a matrix-free solve, which did not converge "
+                f"(relative residual {error:.1e}) and needs a preconditioner applied within the residual"
+            )
+        return size * x / after
+
+    def drift(self, other: Jacobian) -> float:
+        """The spectral radius of ``J⁻¹ (other - J)``, roughly, by the power method."""
+        v = np.random.default_rng(0).uniform(0.5, 1.0, self.size) / self.rows
+        for _ in range(3):
+            own = self.jacobian.times(v, True)
+            change = other.times(v, True) - own
+            if not np.isfinite(change).all():
+                return np.inf
+            if np.all(np.abs(change) <= 1e-7 * np.abs(own)):
+                return 0.0
+            image = self.solve(change, True, rough=True)
+            growth = np.max(np.abs(image * self.rows)) / np.max(np.abs(v * self.rows))
+            if growth < _DRIFT / 10:
+                break
+            v = image / growth
+        return growth
+
+
+def _spread(norms: np.ndarray) -> float:
+    return norms.max() / norms.min()
+
+
+def factorise(jacobian: Jacobian, eps: float) -> _Dense | _MatrixFree:
+    """What solves with a Jacobian."""
+    return (_Dense if jacobian.space.size <= DENSE else _MatrixFree)(jacobian, eps)
+
+
+def invert(equations: Equations, point: Sequence[Array], eps: float) -> _Dense | _MatrixFree:
+    """What solves with the Jacobian of the equations in their first input, which is a root."""
+    x, *captured = point
+    jacobian = Jacobian(lambda x: equations(x, *captured), x)
+    inverse = factorise(jacobian, eps)
+    generator = np.random.default_rng(0)
+    residuals = [equations.perturbed(point, generator) for _ in range(2 if x.size <= DENSE else 1)]
+    if x.size > DENSE and not residuals[0].all():  # a right-hand side with zeros may miss a null space
+        inverse.solve(generator.standard_normal(x.size), True, rough=True)
+    for residual in residuals:
+        if not np.isfinite(residual).all():  # the edge of the residual's domain
+            residual = jacobian.value
+        with suppress(NotLinearError):
+            step = inverse.solve(np.asarray(residual, float), False, rough=True)
+            nearby = (x - step).astype(x.dtype)
+            if (
+                np.any(nearby != x)
+                and inverse.drift(Jacobian(lambda x: equations(x, *captured), nearby)) > _DRIFT
+            ):
+                raise singular(_UNSTEADY)
+    return inverse

@@ -1,0 +1,193 @@
+"""What adapted code calls in place of each callable."""
+
+import functools
+import itertools
+import weakref
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.progenitor import buffers_needed
+from autodiff.numpy.loading import load
+from autodiff.reflection import is_library_code
+from autodiff.staging.adapt.libraries import DISPATCHER, library_stand_in
+from autodiff.staging.adapt.protocols import Protocols, member_of
+from autodiff.staging.adapt.rewriting import rewrite
+from autodiff.staging.adapt.scalars import STAND_INS, when_tracked
+from autodiff.staging.adapt.shorthands import shorthands
+from autodiff.transforms.transformed import Transformed
+
+Function = Callable[..., Any]
+
+Places = tuple[int | str, ...]
+"""The positions and the names of the parameters that take a function."""
+
+# These call the functions that they are given. Others may keep or compare them, and get the originals.
+_HIGHER_ORDER: dict[int, Places] = {
+    **dict.fromkeys(map(id, (map, filter, functools.reduce, itertools.starmap)), (0,)),
+    **dict.fromkeys(map(id, (sorted, min, max)), ("key",)),
+    id(itertools.accumulate): (1, "func"),
+    id(np.apply_along_axis): (0, "func1d"),
+    id(np.apply_over_axes): (0, "func"),
+    id(np.fromfunction): (0, "function"),
+    id(np.piecewise): (2, "funclist"),
+}
+# Our transforms, by name, since most load on first use. The rest return a function, for `_rewrapped`.
+_TRANSFORMS: dict[str, Places] = {
+    **dict.fromkeys("vjp jvp hvp jit Jacobian Hessian taylor numerical_gradient".split(), (0, "f")),
+    "explain": (0,),
+    "check_grads": (0, "f", "gradient"),
+    "checkpointed_loop": (0, "step"),
+    "fixed_point": (0, "step"),
+    "root": (0, "residual", "solver"),
+    "fit": (0, "loss"),
+}
+_ODE_SOLVERS: dict[str, Places] = {
+    "odeint": (0, 4, "func", "Dfun"),
+    "solve_ivp": (0, 6, "fun", "events", "jac"),
+}
+_SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+_CACHED = type(functools.cache(len))
+
+_rewritten: dict[int, CodeType] = {}
+
+
+def callee(function: Any) -> Any:
+    """What to call for `function`: an adapted copy, one of our stand-ins, or the thing itself."""
+    kind = type(function)
+    if kind is FunctionType and (id(function.__code__) in _rewritten or _is_adapted(function)):
+        return _copy(function, _code_for(function.__code__), function.__closure__)
+    if kind is Transformed or (kind is DISPATCHER and _is_adapted(function)):
+        return callee(function.__wrapped__)
+    if id(function) in _BUILT_IN:
+        return _BUILT_IN[id(function)]
+    if calling_back := _higher_order(function):
+        return calling_back
+    if stand_in := library_stand_in(function):
+        return stand_in
+    if kind is BuiltinFunctionType:
+        return function
+    if kind is FunctionType and function.__code__ is _SINGLE_DISPATCH:
+        return partial(_PROTOCOLS.dispatch, function)
+    if kind is FunctionType:
+        return _rewrapped(function, getattr(function, "__wrapped__", None))
+    if kind is MethodType:
+        return MethodType(callee(function.__func__), function.__self__)
+    if kind is partial:
+        return partial(callee(function.func), *function.args, **function.keywords)
+    if kind is _CACHED:  # a tracked value is no key, and a cached result would have a stale derivative
+        return when_tracked(function, callee(function.__wrapped__))
+    if kind is np.vectorize:  # even on plain arguments, its function may close over a tracked value
+        ours = partial(_vectorized, function)
+        return ours if function.signature is None and buffers_needed() else when_tracked(function, ours)
+    call = member_of(kind.__mro__, "__call__")
+    if call is type.__dict__["__call__"] and _is_adapted(function):
+        return partial(_PROTOCOLS.construct, function)
+    return MethodType(callee(call), function) if type(call) is FunctionType else function
+
+
+_PROTOCOLS = Protocols(callee)
+_BUILT_IN = STAND_INS | shorthands(_PROTOCOLS)
+
+
+def _is_adapted(function: Any) -> bool:
+    """The user's code is, and so is library Python that fills arrays or builds the user's objects."""
+    if not is_library_code(function):
+        return True
+    module, name = str(function.__module__), getattr(function, "__name__", "")
+    return module.startswith("numpy.polynomial.") or (module, name.lstrip("_")) == ("dataclasses", "replace")
+
+
+def _code_for(code: CodeType) -> CodeType:
+    # Code objects from different files may be equal, so they go by identity.
+    if id(code) not in _rewritten:
+        _rewritten[id(code)] = rewrite(code, _PROTOCOLS)
+        weakref.finalize(code, _rewritten.pop, id(code), None)
+    return _rewritten[id(code)]
+
+
+def _copy(function: FunctionType, code: CodeType, closure: tuple[CellType, ...] | None) -> FunctionType:
+    copy = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _higher_order(function: Any) -> Function | None:
+    """A library's function that calls what it is given, as one that adapts that first. None for any other."""
+    if id(function) in _HIGHER_ORDER:
+        return partial(_calling_back, library_stand_in(function) or function, _HIGHER_ORDER[id(function)])
+    if type(function) not in (FunctionType, type):
+        return None
+    name, module = function.__name__, str(function.__module__)
+    if name in _TRANSFORMS and module.startswith("autodiff."):
+        return partial(_calling_back, function, _TRANSFORMS[name])
+    if name in _ODE_SOLVERS and module.removeprefix("autodiff.").startswith("scipy.integrate."):
+        # Ours, even for plain arguments: the right-hand side may close over a tracked value.
+        ours = getattr(load("autodiff.scipy.integrate"), name)
+        return partial(_calling_back, ours, _ODE_SOLVERS[name])
+    return None
+
+
+def _calling_back(function: Function, places: Places, /, *args: Any, **kwargs: Any) -> Any:
+    """Any other argument stays itself, even a callable one, such as a model or a list of layers."""
+    return function(
+        *[_callback(x) if position in places else x for position, x in enumerate(args)],
+        **{name: _callback(x) if name in places else x for name, x in kwargs.items()},
+    )
+
+
+def _callback(value: Any) -> Any:
+    """An adapted function for a library to call. `jit` finds the original in its closure, and watches it."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_callback, value))
+    if not callable(value) or (
+        isinstance(value, type) and id(value) not in STAND_INS and is_library_code(value)
+    ):
+        return value
+    # An ODE's event has two attributes that the solver reads.
+    copied = (*functools.WRAPPER_ASSIGNMENTS, "terminal", "direction")
+    return functools.wraps(value, copied, ())(lambda *args, **kwargs: callee(value)(*args, **kwargs))
+
+
+def _rewrapped(wrapper: FunctionType, inner: Any, outer: tuple[FunctionType, ...] = ()) -> FunctionType:
+    """A library's wrapper of the function `inner`, such as ``ad.grad(f)``, around the adapted function.
+
+    A wrapper of ours may hold it through others, as that of `hessian` does.
+    """
+    module = wrapper.__globals__["__name__"]
+    # The body of a custom gradient is meant to see plain arrays, and adapt's own wrappers adapt theirs.
+    if inner is None or wrapper in outer or "custom_gradient" in module or module.startswith(__package__):
+        return wrapper
+    cells = list(wrapper.__closure__ or ())
+    for k, cell in enumerate(cells):
+        try:
+            held = cell.cell_contents
+        except ValueError:  # the cell is empty
+            continue
+        if held is inner:
+            cells[k] = CellType(_callback(inner))
+        elif type(held) is Transformed:
+            cells[k] = CellType(_rewrapped(held.__wrapped__, inner, (*outer, wrapper)))
+        elif type(held) is FunctionType and str(held.__globals__.get("__name__")).startswith("autodiff."):
+            cells[k] = CellType(_rewrapped(held, inner, (*outer, wrapper)))
+    copy = _copy(wrapper, wrapper.__code__, tuple(cells))
+    copy.__dict__ = wrapper.__dict__  # its `__wrapped__` gives the names of the parameters
+    return copy
+
+
+def _vectorized(vectorized: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
+    """Call an `np.vectorize` object. NumPy would convert the results to plain floats."""
+    if vectorized.signature is not None:
+        raise TypeError("np.vectorize with a signature cannot take tracked values. Use ad.vmap.")
+    run = np.vectorize(callee(vectorized.pyfunc), otypes=[object], excluded=vectorized.excluded)
+    results = run(*args, **kwargs)
+    if not results.size:
+        return vectorized(*args, **kwargs)
+    several, arrays = type(results.flat[0]) is tuple, []
+    for k, column in enumerate(zip(*results.flat) if several else [list(results.flat)]):
+        dtype = vectorized.otypes[k] if vectorized.otypes else callee(np.asarray)(column[0]).dtype
+        arrays.append(callee(np.array)(column, dtype).reshape(results.shape))
+    return tuple(arrays) if several else arrays[0]

@@ -1,0 +1,62 @@
+"""The transform itself."""
+
+import sys
+from typing import Any
+
+from autodiff.core.errors import LostDerivativeError
+from autodiff.staging.adapt.calls import callee
+from autodiff.staging.adapt.rewriting import NEWEST_PYTHON
+from autodiff.transforms.arguments import Function, derived
+from autodiff.transforms.transformed import Transformed
+
+__all__ = ["adapt"]
+
+_BEYOND_REACH = (
+    "This ran under ad.adapt. An array made before the call stays plain: make it, or a .copy() of it, inside "
+    "the function. A function that a library calls back runs as it is: wrap it in ad.adapt too."
+)
+
+
+def adapt(f: Function) -> Function:
+    """Make code that was written for NumPy, SciPy and `math` differentiable, with no edit.
+
+    In `f`, and in all the Python code that it calls, new arrays accept tracked values, and `float`,
+    `math`, `cmath` and SciPy's functions keep derivatives. No module, class or function is changed.
+
+    Parameters
+    ----------
+    f : callable
+        A function, a method, a class or a callable object.
+
+    Returns
+    -------
+    callable
+        It takes the same arguments, and shares the globals and the closure of `f`.
+
+    Examples
+    --------
+    >>> import math, numpy as np, autodiff as ad
+    >>> def total(x):
+    ...     b = np.zeros(len(x))
+    ...     for i in range(len(x)):
+    ...         b[i] = math.exp(x[i])
+    ...     return float(b.sum())
+    >>> ad.grad(ad.adapt(total))(np.log([2.0, 4.0]))
+    array([2., 4.])
+    """
+    if sys.implementation.name != "cpython" or sys.version_info[:2] > NEWEST_PYTHON:
+        raise NotImplementedError(
+            "adapt reads the bytecode of CPython up to {}.{}. ".format(*NEWEST_PYTHON)
+            + "On this Python, import autodiff.numpy and autodiff.scipy in the code instead."
+        )
+
+    def adapted(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return callee(f)(*args, **kwargs)
+        except (TypeError, ValueError) as error:
+            lost = error.__cause__ or error  # NumPy hides ours behind one of its own
+            if isinstance(lost, LostDerivativeError) and not hasattr(lost, "__notes__"):
+                lost.add_note(_BEYOND_REACH)
+            raise
+
+    return Transformed(derived(adapted, f, "adapt"), adapt, f)

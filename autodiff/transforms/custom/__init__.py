@@ -1,0 +1,1 @@
+"""Derivative rules and progenitors that users write."""

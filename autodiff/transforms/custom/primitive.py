@@ -1,0 +1,143 @@
+"""`primitive`: a function that we cannot look into, with rules that its author supplies."""
+
+from collections.abc import Sequence
+from functools import update_wrapper
+from types import MethodType
+from typing import Any
+
+from autodiff.core.containers import flatten_like
+from autodiff.core.primitive import settle
+from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.kinds import vjp_from_jvp
+from autodiff.primitives.transposition import NotLinearError
+from autodiff.transforms.arguments import Function, check_function, name_of
+from autodiff.transforms.boundary import check_vector, derivative_space, numeric, release
+from autodiff.transforms.custom.shared_state import check_unchanged, fingerprints
+from autodiff.transforms.custom.user_code import Body, Call, UserCode
+
+
+class _Rules(UserCode):
+    """The primitive behind one `UserPrimitive`."""
+
+    def __init__(self, fn: Function) -> None:
+        super().__init__(self._run, name_of(fn), register=False)
+        self.fn = fn
+        self.vjp_rule: Function | None = None
+        self.jvp_rule: Function | None = None
+
+    def _run(self, *operands: Array, call: Call) -> tuple[Array, ...]:
+        with Body(tracked=False) as block:
+            arrays = call.accept(self.fn(*call.rebuild(call.fill(operands)), **call.kwargs))
+        return block.plain_results(arrays, self.name, "argument")
+
+    def _check_rules(self) -> None:
+        if self.vjp_rule is None and self.jvp_rule is None:
+            raise TypeError(
+                f"The primitive {self.name} has no derivative. Give it one with defvjp or defjvp."
+            )
+
+    def pull(self, g: Sequence[Array], out: Sequence[Array], args: Sequence[Array], call: Any) -> list[Array]:
+        rule: Any = self.vjp_rule
+        check_unchanged(self.name, self.fn, rule, call.shared)
+        result = rule(call.cotangent(g, out), call.output(out), *call.rebuild(call.fill(args)), **call.kwargs)
+        return call.shares(call.spread(result, self.fn), args)
+
+    def vjp(
+        self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]
+    ) -> Sequence[Array]:
+        self._check_rules()
+        if self.vjp_rule is not None:
+            return super().vjp(g, out, args, options, tracked)
+        try:
+            return vjp_from_jvp(self, g, out, args, options, tracked, check=True)
+        except NotLinearError as error:
+            raise TypeError(
+                f"{self.name} has no reverse mode. That needs a JVP rule that can be tracked and is "
+                f"linear in its tangents, but {error}.\nUse forward mode, or add a rule with defvjp."
+            ) from error
+
+    def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
+        self._check_rules()
+        if self.jvp_rule is None:
+            return super().jvp(tangents, out, args, options)
+        return self.apply(self.push, tangents, out, args, options["call"])
+
+    def push(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], call: Any) -> list[Array]:
+        """Run the user's forward rule."""
+        rule: Any = self.jvp_rule
+        if self.vjp_rule is None:  # the backward pass is then this rule, transposed
+            check_unchanged(self.name, self.fn, rule, call.shared)
+        leaves = call.fill(args)
+        given = dict(zip(call.places, tangents, strict=True))
+        filled = [_zero(leaf) if given.get(k) is None else settle(given[k]) for k, leaf in enumerate(leaves)]
+        result = rule(tuple(call.rebuild(filled)), call.output(out), *call.rebuild(leaves), **call.kwargs)
+        what = f"The tangent that the rule of {self.name} returns"
+        parts = flatten_like(call.outputs.structure, result, what)
+        parts = [part for part, present in zip(parts, call.outputs.values, strict=True) if present]
+        pairs = zip(parts, map(space_of, out), strict=True)
+        return [
+            release(check_vector(t, space, what)) if t is not None and space.inexact else None
+            for t, space in pairs
+        ]
+
+
+def _zero(leaf: Any) -> Array:
+    space = derivative_space(numeric(leaf))
+    return space and space.zeros()[()]
+
+
+class UserPrimitive:
+    """A function with derivative rules of its own. See `primitive`."""
+
+    def __init__(self, fn: Function) -> None:
+        update_wrapper(self, fn, updated=())
+        self._rules = _Rules(fn)
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        call = Call(self._rules.name, args, options)
+        arrays = self._rules(*(operands := call.take_operands()), call=call)
+        if operands and (rule := self._rules.vjp_rule or self._rules.jvp_rule):
+            call.check_output(arrays, operands)
+            call.shared = fingerprints(self._rules.fn, rule)
+        return call.output([settle(array) for array in arrays])
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return repr(self._rules)
+
+    def defvjp(self, rule: Function) -> Function:
+        """Set ``rule(g, out, *args, **options)``. It returns a tuple: a cotangent or None per argument."""
+        check_function(rule, "defvjp")
+        self._rules.vjp_rule = rule
+        return rule
+
+    def defjvp(self, rule: Function) -> Function:
+        """Set ``rule(tangents, out, *args, **options)``, which returns the tangent of the output.
+
+        `tangents` is a tuple, with zeros for the arguments that are not tracked.
+        """
+        check_function(rule, "defjvp")
+        self._rules.jvp_rule = rule
+        return rule
+
+
+def primitive(fn: Function) -> UserPrimitive:
+    """Make a primitive of a function that only ever sees plain arrays: C, SciPy or numba code will do.
+
+    Give it a rule with `defvjp` or `defjvp`. Either one gives the other mode too, if it can be tracked
+    and is linear in its cotangent or tangents. Keyword arguments are not differentiated.
+
+    Examples
+    --------
+    >>> import math, numpy as np, autodiff as ad
+    >>> erf = ad.primitive(math.erf)
+    >>> @erf.defvjp
+    ... def _(g, out, x):
+    ...     return (g * 2 / np.sqrt(np.pi) * np.exp(-x * x),)
+    >>> print(round(ad.grad(ad.grad(erf))(1.0), 6))
+    -0.830215
+    """
+    check_function(fn, "primitive")
+    return UserPrimitive(fn)
