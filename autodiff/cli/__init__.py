@@ -2,7 +2,7 @@
 
 A subcommand is a module in `COMMANDS` with a `SUMMARY`, ``add_arguments(parser)``, and ``run(options, out)``,
 which returns the exit code. `models` and `points` read the function and the point for ``check``, and `calls`
-does for the others. An expression goes from `tokens` through `grammar` to `steps`.
+does for the others. An expression goes from `tokens` through `grammar` to `expressions`.
 """
 
 import argparse
@@ -30,6 +30,14 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{shortened(message, 200)}. See {self.prog} --help.")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version
+
+        print("autodiff", version("autodiff-tape"))
+        parser.exit()
+
+
 def main() -> int:
     """Run this process as the command, and return its exit code."""
     # Standard output is the result's alone. A model may print from C, from a child process or at exit,
@@ -49,11 +57,12 @@ def main() -> int:
 def run(words: Sequence[str], out: TextIO) -> int:
     """Carry out a command line, write its result to `out`, and return the exit code."""
     parser = _Parser(prog="autodiff", description="Automatic differentiation of plain NumPy code.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():
         command.add_arguments(commands.add_parser(name, help=command.SUMMARY, description=command.SUMMARY))
     try:
-        with redirect_stdout(out):  # for --help
+        with redirect_stdout(out):  # for --help and --version
             options = _parse(parser, words)
         try:
             with redirect_stdout(sys.stderr):

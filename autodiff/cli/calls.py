@@ -15,9 +15,9 @@ import numpy as np
 
 from autodiff.cli.bindings import read_bindings
 from autodiff.cli.errors import UsageError, described
+from autodiff.cli.expressions import Expression
 from autodiff.cli.grammar import parse
 from autodiff.cli.models import load_function, split_reference
-from autodiff.cli.steps import Expression
 from autodiff.cli.terminal import shortened, tell
 from autodiff.cli.tokens import QUOTES, Source
 from autodiff.cli.values import is_annotated_int

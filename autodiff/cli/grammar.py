@@ -20,7 +20,7 @@ import numpy as np
 
 from autodiff.cli.cursor import CLOSERS, Cursor
 from autodiff.cli.errors import UsageError
-from autodiff.cli.steps import Expression, Step, array, entry, scaled
+from autodiff.cli.expressions import Expression, Instruction, array, entry, scaled
 from autodiff.cli.tokens import Source, Token
 from autodiff.cli.vocabulary import FUNCTIONS, advice_on_name, constant_named, function_named
 
@@ -43,12 +43,12 @@ class _Parser(Cursor):
     def __init__(self, source: Source, variables: Mapping[str, Any], is_value: bool) -> None:
         super().__init__(source, variables, has_heading=not is_value)
         self.variables, self.is_value = variables, is_value
-        self.steps, self.notes = list[Step](), list[str]()
+        self.steps, self.notes = list[Instruction](), list[str]()
         self.unbound: UsageError | None = None
         self.depth, self.in_bars = 0, False
 
     def emit(self, token: Token, action: Callable[..., Any] | str, arity: int = 0) -> None:
-        self.steps.append(Step(token, action, arity))
+        self.steps.append(Instruction(token, action, arity))
 
     def note(self, token: Token, message: str) -> None:
         self.notes.append(f"{self.source.place(token.start, token.end)}: {message}")
@@ -184,7 +184,7 @@ class _Parser(Cursor):
         self.close(opener)
         self.in_bars = outside
         if opener.text == "|" and inner.text == "|" and self.steps and self.steps[-1].token is inner:
-            self.steps[-1] = Step(opener, np.linalg.norm, 1)
+            self.steps[-1] = Instruction(opener, np.linalg.norm, 1)
         elif opener.text == "|":
             self.emit(opener, np.abs, 1)
 

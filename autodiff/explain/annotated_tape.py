@@ -1,4 +1,4 @@
-"""The tape behind an explanation: the usual one, with a glance at each value and the line that made it."""
+"""The tape behind an explanation: the usual one, with a summary of each value and the line that made it."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from autodiff.core.primitive import NUMBERS, Primitive
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Tape
 from autodiff.explain.close_calls import kind_of_close_call
-from autodiff.explain.glances import FEW, Summary, glance
+from autodiff.explain.summaries import FEW, Summary, summarise
 from autodiff.explain.text import printable
 from autodiff.primitives.indexing import take
 from autodiff.primitives.kinks import kind_of_kink, kink_of
@@ -25,7 +25,7 @@ _INTERNAL = ("autodiff.scipy", "autodiff.transforms", "autodiff.staging", "autod
 
 
 @dataclass(slots=True)
-class Step:
+class AnnotatedEntry:
     """An input or an operation.
 
     Attributes
@@ -33,7 +33,7 @@ class Step:
     slots : where its outputs are on the tape. A comparison has none.
     entry : the slot of the call, which for several outputs comes before them
     operation : a primitive, or the name of what Python asked for, or None for an input
-    parents, constants : for each operand, its slot and None, or None and its name or a glance at it
+    parents, constants : for each operand, its slot and None, or None and its name or a summary of it
     site : the same for each turn of a loop
     kink : the kind of special point that it met, if any
     rules : the primitive whose rules the tape took, which a block may have changed
@@ -56,7 +56,7 @@ class Step:
 
 
 class AnnotatedTape(Tape):
-    """A tape that also keeps a `Step` for all that happens to its Nodes.
+    """A tape that also keeps an `AnnotatedEntry` for all that happens to its Nodes.
 
     Attributes
     ----------
@@ -65,7 +65,7 @@ class AnnotatedTape(Tape):
 
     def __init__(self) -> None:
         super().__init__()
-        self.steps: list[Step] = []
+        self.steps: list[AnnotatedEntry] = []
         self.operations = 0
         self.variables: dict[int, str] = {}
         self._frame: FrameType | None = None
@@ -112,7 +112,7 @@ class AnnotatedTape(Tape):
         if primitive.in_place and self.operations > _SUMMARISED_WRITES and out.size > FEW:
             step.value = Summary(space_of(out))
         else:
-            step.value = glance(out, _COPIED)
+            step.value = summarise(out, _COPIED)
         if kink_of(primitive):
             step.kink = kind_of_kink(primitive, primal(out), [primal(v) for v in values], options)
         elif step.entry is None and not primitive.opaque and not _is_with_itself(parents):
@@ -123,18 +123,20 @@ class AnnotatedTape(Tape):
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         value = super().reveal(node, request, lossless)
         step = self._begin(request, [value], [node.tag])
-        step.value, step.is_internal = glance(value), _is_internal()
+        step.value, step.is_internal = summarise(value), _is_internal()
         self.steps.append(step)
         return value
 
-    def _begin(self, operation: Primitive | str, values: list[Array], parents: list[int | None]) -> Step:
+    def _begin(
+        self, operation: Primitive | str, values: list[Array], parents: list[int | None]
+    ) -> AnnotatedEntry:
         self.operations += 1
         self.check_length()
         frame, _ = user_frame()
         self.note_variables(frame)
         constants = [_constant(v, frame) if parent is None else None for v, parent in zip(values, parents)]
         code, site = frame.f_code, (id(frame.f_code), frame.f_lasti, operation)
-        return Step((), None, None, operation, parents, constants, {}, code, frame.f_lineno, site)
+        return AnnotatedEntry((), None, None, operation, parents, constants, {}, code, frame.f_lineno, site)
 
 
 def _is_with_itself(parents: Sequence[int | None]) -> bool:
@@ -153,7 +155,7 @@ def _is_internal() -> bool:
 
 
 def _constant(value: Array, frame: FrameType) -> Any:
-    """The user's own name for a constant array, or else a glance at it."""
+    """The user's own name for a constant array, or else a summary of it."""
     if type(value) in NUMBERS:
         return value
     for name, local in frame.f_locals.items():
@@ -162,4 +164,4 @@ def _constant(value: Array, frame: FrameType) -> Any:
     for name in frame.f_code.co_names:
         if frame.f_globals.get(name) is value:
             return printable(name, 40)
-    return glance(value) if space_of(value).size <= FEW else Summary(space_of(value))
+    return summarise(value) if space_of(value).size <= FEW else Summary(space_of(value))

@@ -1,9 +1,9 @@
-"""The words and colours of a story's graph, which its Graphviz and SVG drawings share."""
+"""The words and colours of a trace's graph, which its Graphviz and SVG drawings share."""
 
 import textwrap
 from dataclasses import dataclass
 
-from autodiff.explain.story import Edge, Story
+from autodiff.explain.evaluation_trace import Edge, EvaluationTrace
 from autodiff.explain.text import printable
 
 LONGEST_LINE = 44
@@ -31,13 +31,13 @@ class Caption:
     tooltip: tuple[str, ...]
 
 
-def caption(story: Story, index: int) -> Caption:
-    """Word the box of one row, with the derivatives of the story's mode."""
-    row = story.rows[index]
+def caption(trace: EvaluationTrace, index: int) -> Caption:
+    """Word the box of one row, with the derivatives of the trace's mode."""
+    row = trace.rows[index]
     formula = " = ".join(part for part in (row.name, row.formula) if part)
     derivatives, notes = [], list(row.notes)
-    for sweep in story.sweeps:
-        if sweep.mode == story.mode and not sweep.failure:
+    for sweep in trace.sweeps:
+        if sweep.mode == trace.mode and not sweep.failure:
             notes += sweep.notes.get(index, ())
             if sweep.totals[index]:
                 derivatives.append(f"{sweep.title.replace('·', row.name or '·', 1)} = {sweep.totals[index]}")
@@ -58,10 +58,10 @@ def partial(edge: Edge) -> str:
     return next((label for label in labels if 0 < len(label) <= LONGEST_PARTIAL), "")
 
 
-def heading(story: Story) -> list[str]:
+def heading(trace: EvaluationTrace) -> list[str]:
     """The lines above the graph: the call, and why any derivatives are missing."""
-    failures = dict.fromkeys(sweep.failure for sweep in story.sweeps if sweep.mode == story.mode)
+    failures = dict.fromkeys(sweep.failure for sweep in trace.sweeps if sweep.mode == trace.mode)
     return [
-        f"{printable(story.title, 60)} = {printable(story.value, LONGEST_LINE)}",
+        f"{printable(trace.title, 60)} = {printable(trace.value, LONGEST_LINE)}",
         *(line for failure in failures for line in textwrap.wrap(printable(failure), 60, max_lines=6)),
     ]

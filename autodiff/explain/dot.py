@@ -1,9 +1,9 @@
-"""Writes a story's graph as Graphviz source."""
+"""Writes a trace's graph as Graphviz source."""
 
 from collections.abc import Iterable
 
 from autodiff.explain.captions import COLOURS, DERIVATIVE, LINE, NOTE, caption, heading, partial
-from autodiff.explain.story import Story
+from autodiff.explain.evaluation_trace import EvaluationTrace
 
 SHAPES = {
     "input": 'style="filled,rounded"',
@@ -13,16 +13,16 @@ SHAPES = {
 }
 
 
-def render_dot(story: Story) -> str:
+def render_dot(trace: EvaluationTrace) -> str:
     """Write a node for each row, an arrow for each edge, and a slip beside each row that has notes."""
     lines = [
         "digraph explanation {",
-        f'  graph [label={_quote(heading(story))}, labelloc=t, fontname="monospace"];',
+        f'  graph [label={_quote(heading(trace))}, labelloc=t, fontname="monospace"];',
         '  node [shape=box, fontname="monospace", fontsize=11, margin="0.15,0.07"];',
         f'  edge [color="{LINE}", fontcolor="{DERIVATIVE}", fontname="monospace", fontsize=10];',
     ]
-    for index, row in enumerate(story.rows):
-        words = caption(story, index)
+    for index, row in enumerate(trace.rows):
+        words = caption(trace, index)
         label = _quote(line for line in (words.formula, words.value, *words.derivatives) if line)
         fill, outline = COLOURS["output" if row.is_output else row.kind]
         style = f'{SHAPES[row.kind]}, fillcolor="{fill}", color="{outline}"' + ", penwidth=2" * row.is_output

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from autodiff.core.progenitor import stop_recording
+from autodiff.explain.evaluation_trace import EvaluationTrace, Mode, Sweep
 from autodiff.explain.recording import Record
 from autodiff.explain.rows import Rows
-from autodiff.explain.story import Mode, Story, Sweep
 from autodiff.explain.sweeps import directions, forward_sweep, reverse_sweep
 from autodiff.explain.table import render_html, render_text
 from autodiff.explain.text import fitted, printable
@@ -30,7 +30,7 @@ class Explanation:
             self._directions, self._direction_count = directions(rows)
             sweeps = tuple(sweep() for _, sweep in self._passes(mode))
         operations, remarks = record.tape.operations, self._remarks(mode)
-        self._shown = Story(
+        self._shown = EvaluationTrace(
             record.title, record.value, operations, mode, rows.rows, sweeps, rows.listings, remarks
         )
 
@@ -63,7 +63,7 @@ class Explanation:
         return tuple(remarks)
 
     @cached_property
-    def _whole(self) -> Story:
+    def _whole(self) -> EvaluationTrace:
         other: Mode = "forward" if self._shown.mode == "reverse" else "reverse"
         sweeps = list(self._shown.sweeps)
         for title, sweep in self._passes(other):
@@ -75,9 +75,11 @@ class Explanation:
         sweeps.sort(key=lambda sweep: sweep.mode == "forward")
         return replace(self._shown, sweeps=tuple(sweeps), remarks=self._remarks("reverse", "forward"))
 
-    def story(self) -> Story:
+    def trace(self) -> EvaluationTrace:
         """All that is shown, in both modes, as records of text."""
         return self._whole
+
+    story = trace
 
     def to_text(self) -> str:
         """The table. ``str(e)`` is the same, with stand-ins for what standard output cannot encode."""

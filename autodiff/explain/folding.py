@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import groupby
 
-from autodiff.explain.annotated_tape import Step
+from autodiff.explain.annotated_tape import AnnotatedEntry
 
 SHORT = 40
 """A trace of this many steps is shown whole."""
@@ -13,7 +13,7 @@ _MOST_SHOWN, _SHORTEST_FOLD, _MOST_INPUTS, _MOST_SPECIAL = 200, 4, 12, 6
 _MOST_EDGES = 800  # which is what decides the size of a drawing
 
 
-def fold(steps: Sequence[Step], outputs: Collection[int]) -> list[range]:
+def fold(steps: Sequence[AnnotatedEntry], outputs: Collection[int]) -> list[range]:
     """The positions of the steps in each row. A row with more than one is a fold."""
     shown, most = set(range(len(steps))), _MOST_SHOWN
     while len(steps) > SHORT:
@@ -33,7 +33,7 @@ def fold(steps: Sequence[Step], outputs: Collection[int]) -> list[range]:
     return rows
 
 
-def _worth_showing(steps: Sequence[Step], outputs: Collection[int], most: int) -> set[int]:
+def _worth_showing(steps: Sequence[AnnotatedEntry], outputs: Collection[int], most: int) -> set[int]:
     turns: Counter = Counter()
     early, last = [], {}
     for k, step in enumerate(steps):

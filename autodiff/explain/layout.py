@@ -1,14 +1,16 @@
 """Places the boxes of a graph in layers from top to bottom, with a clear lane for each long edge.
 
-fast-sugiyama orders each layer so that few edges cross. It takes all boxes to be of one size, so the
-coordinates are found here.
+Each box stands below its parents. With the `graphs` extra, fast-sugiyama orders the layers so that fewer
+edges cross. It takes all boxes to be of one size, so the coordinates are found here.
 """
 
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from itertools import combinations, pairwise
+from statistics import fmean
 
 import numpy as np
 
@@ -51,7 +53,8 @@ def arrange(sizes: Sequence[tuple[float, float]], parents: Sequence[Sequence[int
     links = _link(layers, parents)
     widths = {slot: 0.0 for link in links for slot in link}
     widths.update({(row, layer): sizes[row][0] for row, layer in enumerate(layers)})
-    centres = _spread(_best_order(sorted(widths), links), links, widths)
+    order = _best_order if find_spec("fast_sugiyama") else _below_parents
+    centres = _spread(order(sorted(widths), links), links, widths)
     left = min(centres[slot] - width / 2 for slot, width in widths.items())
     right = max(centres[slot] + width / 2 for slot, width in widths.items())
 
@@ -104,6 +107,20 @@ def _link(layers: list[int], parents: Sequence[Sequence[int]]) -> list[tuple[Slo
     for row, end in enumerate(ends):
         links.update(((row, layer), (row, layer + 1)) for layer in range(layers[row], end))
     return sorted(links)
+
+
+def _below_parents(slots: list[Slot], links: list[tuple[Slot, Slot]]) -> list[list[Slot]]:
+    """Order each layer by the mean position of what its slots hang from."""
+    order: list[list[Slot]] = [[] for _ in range(1 + max(layer for _, layer in slots))]
+    above, positions = defaultdict(list), dict[Slot, int]()
+    for upper, lower in links:
+        above[lower].append(upper)
+    for slot in slots:
+        order[slot[1]].append(slot)
+    for layer in order:
+        layer.sort(key=lambda slot: fmean([positions[upper] for upper in above[slot]] or [np.inf]))
+        positions.update({slot: position for position, slot in enumerate(layer)})
+    return order
 
 
 def _best_order(slots: list[Slot], links: list[tuple[Slot, Slot]]) -> list[list[Slot]]:

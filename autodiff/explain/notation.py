@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.core.primitive import Primitive
-from autodiff.explain.glances import show
+from autodiff.explain.summaries import show
 from autodiff.explain.text import printable
 from autodiff.numpy.discrete import arguments_of
 from autodiff.primitives.formulas import Call, Formula, Symbol
@@ -41,7 +41,7 @@ class Text(NamedTuple):
 
 
 def constant(value: Any) -> Text:
-    """A constant operand, from its name or a glance at it."""
+    """A constant operand, from its name or a summary of it."""
     if isinstance(value, str):
         return Text(value)
     text = show(value)

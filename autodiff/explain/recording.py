@@ -12,8 +12,8 @@ from autodiff.core.primitive import NUMBERS
 from autodiff.core.progenitor import stop_recording
 from autodiff.core.spaces import space_of
 from autodiff.core.variable import Variable
-from autodiff.explain.annotated_tape import AnnotatedTape, Step
-from autodiff.explain.glances import FEW, glance, show
+from autodiff.explain.annotated_tape import AnnotatedEntry, AnnotatedTape
+from autodiff.explain.summaries import FEW, show, summarise
 from autodiff.explain.text import printable
 from autodiff.transforms.arguments import Argnums, Function, locate, name_of, parameter_names, parameters_of
 from autodiff.transforms.boundary import Leaves, as_input
@@ -81,7 +81,7 @@ def _record(f: Function, given: dict[Any, Any], places: Sequence[int | str]) -> 
             for name, node in zip(_leaf_names(names[place], leaves), nodes, strict=True):
                 if node is not None:
                     inputs.append(name)
-                    tape.steps.append(Step([node.tag], glance(node), node.tag))
+                    tape.steps.append(AnnotatedEntry([node.tag], summarise(node), node.tag))
             given[place] = leaves.argument(nodes)
         positional = [value for place, value in given.items() if isinstance(place, int)]
         out = f(*positional, **{place: value for place, value in given.items() if isinstance(place, str)})

@@ -1,4 +1,4 @@
-"""From the steps of a record to the rows of its story, with their formulas, local derivatives and notes."""
+"""From the steps of a record to the rows of its trace, with their formulas, local derivatives and notes."""
 
 import re
 from collections import Counter
@@ -10,13 +10,13 @@ import numpy as np
 from autodiff.core.backward import Update
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Entry
-from autodiff.explain.annotated_tape import Step
+from autodiff.explain.annotated_tape import AnnotatedEntry
+from autodiff.explain.evaluation_trace import Edge, Listing, Place, Row
 from autodiff.explain.folding import fold
-from autodiff.explain.glances import show
 from autodiff.explain.notation import Text, call, constant, local_derivative
 from autodiff.explain.recording import Record
 from autodiff.explain.sources import locate_lines
-from autodiff.explain.story import Edge, Listing, Place, Row
+from autodiff.explain.summaries import show
 from autodiff.explain.text import counted, printable
 from autodiff.primitives.kinds import Elementwise
 
@@ -59,7 +59,7 @@ class Rows:
         self._input_notes = dict(self._why_no_derivative())
         self.rows = tuple(self._row(row, group) for row, group in enumerate(self.groups))
 
-    def step(self, row: int) -> Step | None:
+    def step(self, row: int) -> AnnotatedEntry | None:
         """The step of a row that is no fold."""
         group = self.groups[row]
         return self.steps[group.start] if len(group) == 1 else None
@@ -126,7 +126,7 @@ class Rows:
             is_output,
         )
 
-    def _edges(self, step: Step, operands: Sequence[Text], options: dict) -> tuple[Edge, ...]:
+    def _edges(self, step: AnnotatedEntry, operands: Sequence[Text], options: dict) -> tuple[Edge, ...]:
         tracked = [(k, slot) for k, slot in enumerate(step.parents) if slot is not None]
         if len(operands) > WIDE:
             return tuple(map(Edge, dict.fromkeys(self.row_of[slot] for _, slot in tracked)))
@@ -145,7 +145,7 @@ class Rows:
         )
 
     @np.errstate(all="ignore")
-    def _slope(self, step: Step, entry: Entry, position: int) -> str:
+    def _slope(self, step: AnnotatedEntry, entry: Entry, position: int) -> str:
         """The value of a local derivative, where that is no matrix."""
         primitive, tape = entry.primitive, self.record.tape
         assert primitive is not None
@@ -170,7 +170,7 @@ class Rows:
             return ""  # the reverse pass reports it
         return show(slope) if is_linear else ""
 
-    def _fold(self, row: int, steps: Sequence[Step], is_output: bool) -> Row:
+    def _fold(self, row: int, steps: Sequence[AnnotatedEntry], is_output: bool) -> Row:
         names = [self.names[step.entry] for step in steps if step.entry is not None]
         what = counted(len(steps), "operation" if steps[0].operation else "input")
         formula = f"{what} folded" + (f": {names[0]} to {names[-1]}" if len(names) > 1 else "")

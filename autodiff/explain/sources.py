@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from types import CodeType
 
-from autodiff.explain.story import Listing, Place
+from autodiff.explain.evaluation_trace import Listing, Place
 from autodiff.explain.text import printable
 
 _LONGEST_FUNCTION, _CONTEXT = 100, 3  # lines

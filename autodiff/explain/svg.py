@@ -1,12 +1,12 @@
-"""Draws a story's graph as SVG, with no system program."""
+"""Draws a trace's graph as SVG, with no system program."""
 
 import unicodedata
 from html import escape
 from itertools import accumulate
 
 from autodiff.explain.captions import COLOURS, DERIVATIVE, INK, LINE, NOTE, PAPER, caption, heading, partial
+from autodiff.explain.evaluation_trace import EvaluationTrace, Row
 from autodiff.explain.layout import Layout, arrange
-from autodiff.explain.story import Row, Story
 
 FONT = "ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace"
 FONT_SIZE, SMALL_FONT_SIZE = 13, 11
@@ -30,14 +30,14 @@ CORNERS = {"input": 16, "operation": 5, "branch": 0, "fold": 5}
 DASHES = {"branch": "6 3", "fold": "2 3"}
 
 
-def render_svg(story: Story, standalone: bool = True) -> str:
+def render_svg(trace: EvaluationTrace, standalone: bool = True) -> str:
     """Draw the rows as boxes from top to bottom, with an arrow for each edge.
 
     A standalone picture brings its own background, and is styled by attributes alone. So it reads the same
     in any notebook's theme, and changes nothing around it. Otherwise the colours, the heading, the notes and
     the derivatives are left to the page, which finds boxes and arrows by `data-row` and `data-edge`.
     """
-    captions = [caption(story, index) for index in range(len(story.rows))]
+    captions = [caption(trace, index) for index in range(len(trace.rows))]
     boxes = []
     for words in captions:
         lines = [("formula", words.formula), ("value", words.value)]
@@ -47,10 +47,10 @@ def render_svg(story: Story, standalone: bool = True) -> str:
             boxes.append([line for line in lines if line[1]])
         else:
             boxes.append([*lines, ("derivative", "")])
-    sizes = [_size(row, lines) for row, lines in zip(story.rows, boxes)]
-    layout = arrange(sizes, [[edge.parent for edge in row.edges] for row in story.rows])
+    sizes = [_size(row, lines) for row, lines in zip(trace.rows, boxes)]
+    layout = arrange(sizes, [[edge.parent for edge in row.edges] for row in trace.rows])
 
-    titles = heading(story) if standalone else []
+    titles = heading(trace) if standalone else []
     inner = max([layout.width, *map(_width, titles)])
     above = MARGIN + (LINE_HEIGHT * len(titles) + MARGIN if titles else 0)
     width, height = round(inner + 2 * MARGIN), round(layout.height + above + MARGIN)
@@ -58,7 +58,7 @@ def render_svg(story: Story, standalone: bool = True) -> str:
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{left:.1f} {-above} {width} {height}" '
         f'width="{width}" height="{height}" font-family="{FONT}" font-size="{FONT_SIZE}" role="img" '
-        f'aria-label="The graph of {escape(heading(story)[0])}">'
+        f'aria-label="The graph of {escape(heading(trace)[0])}">'
     ]
     if standalone:
         parts.append(
@@ -68,9 +68,9 @@ def render_svg(story: Story, standalone: bool = True) -> str:
         style = TEXT_STYLES["note" if number else "formula"]
         y = MARGIN - above + FONT_SIZE + number * LINE_HEIGHT
         parts.append(_text("heading", title, layout.width / 2, y, f'text-anchor="middle" {style}'))
-    for index, row in enumerate(story.rows):
+    for index, row in enumerate(trace.rows):
         parts += _arrows(index, row, layout, sizes, standalone)
-    for index, row in enumerate(story.rows):
+    for index, row in enumerate(trace.rows):
         parts += [
             f'<g class="node {row.kind}{" output" * row.is_output}" data-row="{index}">',
             f"<title>{'&#10;'.join(map(escape, captions[index].tooltip))}</title>",

@@ -10,9 +10,9 @@ import numpy as np
 from autodiff.core.backward import Backward, Update
 from autodiff.core.spaces import Array, Space
 from autodiff.core.tape import Entry
-from autodiff.explain.glances import glance, show
+from autodiff.explain.evaluation_trace import Sweep, Term
 from autodiff.explain.rows import WIDE, Rows
-from autodiff.explain.story import Sweep, Term
+from autodiff.explain.summaries import show, summarise
 from autodiff.primitives.kinds import Elementwise
 from autodiff.primitives.kinks import zero_meets_infinity
 from autodiff.transforms.boundary import conjugate
@@ -89,7 +89,7 @@ class _WatchedBackward(Backward):
             self._row, self._is_single = row, step is not None and len(step.parents) <= WIDE
         if (g := self.cotangents.get(slot)) is not None:
             if len(rows.groups[row]) == 1:
-                self.adjoints[slot] = glance(conjugate(g))
+                self.adjoints[slot] = summarise(conjugate(g))
             self.found_out.check(slot, entry, [g] * len(entry.parents))
         super().step(slot, entry)
 

@@ -11,7 +11,7 @@ from autodiff.core.primitive import Primitive, settle
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Entry, Tape
-from autodiff.explain.glances import glance, show
+from autodiff.explain.summaries import show, summarise
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.boundary import Leaves, orientation, release
@@ -56,7 +56,7 @@ class Record:
 
 
 def _brief(value: Array) -> str:
-    return show(glance(primal(value)))
+    return show(summarise(primal(value)))
 
 
 class _FullTape(Tape):

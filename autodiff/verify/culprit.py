@@ -22,7 +22,7 @@ _PER_LINE, _PER_LINE_OF_USER_CODE = 2, 50
 _OPERANDS = 8  # of a built-in such as concatenate, which treats any number of them alike
 
 
-class _Step(NamedTuple):
+class _PrimitiveCall(NamedTuple):
     primitive: Primitive
     values: list[Array]
     options: dict[str, Any]
@@ -35,7 +35,7 @@ class _Witness(Progenitor):
 
     def __init__(self) -> None:
         super().__init__()
-        self.steps: list[_Step] = []
+        self.steps: list[_PrimitiveCall] = []
         self._seen: Counter[tuple[Primitive, str]] = Counter()
 
     def follow(self, value: Array) -> Array:
@@ -49,7 +49,9 @@ class _Witness(Progenitor):
         self._seen[primitive, line] += 1
         if self._seen[primitive, line] <= (_PER_LINE_OF_USER_CODE if primitive.opaque else _PER_LINE):
             tracked = [position for position, tag in enumerate(tags) if tag]
-            self.steps.append(_Step(primitive, [release(primal(v)) for v in values], options, tracked, line))
+            self.steps.append(
+                _PrimitiveCall(primitive, [release(primal(v)) for v in values], options, tracked, line)
+            )
         out = primitive(*values, **options)
         return tuple(map(self.follow, out)) if type(out) is tuple else self.follow(out)
 
@@ -75,7 +77,7 @@ def find_fault(f: Callable[[Any], Any], inputs: Coordinates, checker: Checker) -
     return None
 
 
-def _alone(step: _Step, position: int) -> Callable[[Array], Array]:
+def _alone(step: _PrimitiveCall, position: int) -> Callable[[Array], Array]:
     def apply(operand: Array) -> Array:
         values = [*step.values[:position], operand, *step.values[position + 1 :]]
         if step.primitive.in_place:
@@ -85,7 +87,7 @@ def _alone(step: _Step, position: int) -> Callable[[Array], Array]:
     return apply
 
 
-def _argument(step: _Step, position: int) -> int:
+def _argument(step: _PrimitiveCall, position: int) -> int:
     """The place of an operand among the arguments that the user wrote, which may be containers."""
     call = step.options.get("call")
     if call is None:

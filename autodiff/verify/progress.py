@@ -21,7 +21,7 @@ def unseen(results: Iterable[Any], count: int) -> Iterable[Any]:
 @contextmanager
 def progress_bar(title: str) -> Iterator[Progress]:
     """A block with a `Progress` that counts the results."""
-    if sys.stderr is None or not sys.stderr.isatty():
+    if not (hasattr(sys.stderr, "isatty") and sys.stderr.isatty()):
         yield unseen
         return
     from rich import console, progress

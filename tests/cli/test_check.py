@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +110,13 @@ def test_a_wrong_call_is_one_line(line, message, capsys):
     assert check(line) == (2, "")
     (error,) = capsys.readouterr().err.splitlines()
     assert message in error
+
+
+def test_the_version_is_that_of_the_package():
+    declared = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]["version"]
+    with pytest.raises(SystemExit, match="0"):
+        run(["--version"], out := io.StringIO())
+    assert out.getvalue() == f"autodiff {declared}\n"
 
 
 def test_a_drive_letter_belongs_to_the_file():

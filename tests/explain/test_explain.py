@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import autodiff as ad
 from autodiff.explain import annotated_tape
-from autodiff.explain.glances import show
+from autodiff.explain.summaries import show
 from autodiff.primitives import elementwise
 from autodiff.primitives.kinds import Elementwise
 
@@ -26,7 +26,7 @@ def textbook(x1, x2):
 
 
 def results(explanation, mode):
-    return {name: value for s in explanation.story().sweeps if s.mode == mode for name, value in s.results}
+    return {name: value for s in explanation.trace().sweeps if s.mode == mode for name, value in s.results}
 
 
 def numbers(texts):
@@ -34,12 +34,12 @@ def numbers(texts):
 
 
 def test_the_trace_is_the_one_worked_by_hand():
-    story = ad.explain(textbook, 2.0, 5.0).story()
-    assert [row.name for row in story.rows] == ["x1", "x2", "v1", "v2", "v3", "v4", "v5"]
-    assert [row.formula for row in story.rows[2:]] == ["log(x1)", "x1 * x2", "v1 + v2", "sin(x2)", "v3 - v4"]
+    trace = ad.explain(textbook, 2.0, 5.0).trace()
+    assert [row.name for row in trace.rows] == ["x1", "x2", "v1", "v2", "v3", "v4", "v5"]
+    assert [row.formula for row in trace.rows[2:]] == ["log(x1)", "x1 * x2", "v1 + v2", "sin(x2)", "v3 - v4"]
     ln, sin, cos = math.log(2), math.sin(5), math.cos(5)
-    assert_allclose(numbers(r.value for r in story.rows), [2, 5, ln, 10, ln + 10, sin, ln + 10 - sin], 1e-5)
-    reverse, by_x1, by_x2 = story.sweeps
+    assert_allclose(numbers(r.value for r in trace.rows), [2, 5, ln, 10, ln + 10, sin, ln + 10 - sin], 1e-5)
+    reverse, by_x1, by_x2 = trace.sweeps
     assert_allclose(numbers(reverse.totals), [5.5, 2 - cos, 1, 1, 1, -1, 1], 1e-5)
     assert_allclose(numbers(by_x1.totals), [1, 0, 0.5, 5, 5.5, 0, 5.5], 1e-5)
     assert_allclose(numbers(by_x2.totals), [0, 1, 0, 2, 2, cos, 2 - cos], 1e-5)
@@ -48,8 +48,8 @@ def test_the_trace_is_the_one_worked_by_hand():
         ("0.5", "5.5"),
     ]
     assert [(term.product, term.total) for term in by_x1.terms[4]] == [("0.5", "0.5"), ("5", "5.5")]
-    assert story.rows[2].place.text == "return np.log(x1) + x1 * x2 - np.sin(x2)"
-    assert story.rows[2].place.line == textbook.__code__.co_firstlineno + 1
+    assert trace.rows[2].place.text == "return np.log(x1) + x1 * x2 - np.sin(x2)"
+    assert trace.rows[2].place.line == textbook.__code__.co_firstlineno + 1
 
 
 UFUNCS = [p.function for p in vars(elementwise).values() if isinstance(getattr(p, "function", 0), np.ufunc)]
@@ -58,7 +58,7 @@ UFUNCS = [p.function for p in vars(elementwise).values() if isinstance(getattr(p
 @pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
 def test_a_local_formula_read_as_python_gives_the_slope(ufunc):
     point = np.array([1.7 if ufunc is np.arccosh else 0.7, 0.3][: ufunc.nin])
-    row = ad.explain(lambda x, y=None: ufunc(*[x, y][: ufunc.nin]), *point).story().rows[-1]
+    row = ad.explain(lambda x, y=None: ufunc(*[x, y][: ufunc.nin]), *point).trace().rows[-1]
     names = {**vars(np), **dict(zip("xy", point)), "v1": ufunc(*point)}
     for edge, step in zip(row.edges, 1e-6 * np.eye(ufunc.nin), strict=True):
         expected = (ufunc(*(point + step)) - ufunc(*(point - step))) / 2e-6
@@ -106,7 +106,7 @@ def test_a_convention_is_pointed_out_only_where_it_is_used(f, x, word, mode):
 
 @pytest.mark.parametrize("f", [np.median, lambda x: x[np.argmax(x)], lambda x: np.sum(x[x == x])])
 def test_equal_values_that_decide_nothing_get_no_note(f):
-    rows = ad.explain(f, np.array([1.0, 1.0, 2.0, 3.0, 4.0])).story().rows
+    rows = ad.explain(f, np.array([1.0, 1.0, 2.0, 3.0, 4.0])).trace().rows
     assert not any(row.notes for row in rows if row.kind != "input")
 
 
@@ -148,14 +148,14 @@ def test_a_long_loop_folds_and_keeps_its_derivatives(tmp_path):
         return x
 
     explanation = ad.explain(compound, 2.0, 1e-4)
-    story = explanation.story()
-    assert len(story.rows) < 12 and story.operations == 10_000
+    trace = explanation.trace()
+    assert len(trace.rows) < 12 and trace.operations == 10_000
     assert "9,994 operations folded" in str(explanation)
     for mode in MODES:
         found = numbers(results(explanation, mode).values())
         assert_allclose(found, [1.0001**5000, 2 * 5000 * 1.0001**4999], rtol=1e-5)
-    fold = next(k for k, row in enumerate(story.rows) if row.kind == "fold")
-    to_rate = next(t for e, t in zip(story.rows[fold].edges, story.sweeps[0].terms[fold]) if e.parent == 1)
+    fold = next(k for k, row in enumerate(trace.rows) if row.kind == "fold")
+    to_rate = next(t for e, t in zip(trace.rows[fold].edges, trace.sweeps[0].terms[fold]) if e.parent == 1)
     assert_allclose(float(to_rate.product), 2 * 4997 * 1.0001**4999, rtol=1e-5)
     assert explanation.to_html(tmp_path / "page.html").stat().st_size < 200_000
 
@@ -164,7 +164,7 @@ def test_a_kink_deep_in_a_loop_stays_in_view():
     def walk(x):
         return sum(abs(x - k) for k in range(500))
 
-    rows = ad.explain(walk, 250.0).story().rows
+    rows = ad.explain(walk, 250.0).trace().rows
     assert [row.value for row in rows if row.notes] == ["0"]
 
 
@@ -175,8 +175,8 @@ def test_traces_that_are_long_in_other_ways_are_short_to_read():
     assert_allclose(numbers(results(straight, "reverse").values()), [1.001**3000], rtol=1e-5)
     wide = ad.explain(lambda xs: np.sum(np.stack([x * x for x in xs])), [float(k) for k in range(2000)])
     assert results(wide, "reverse")["∂f/∂xs[1999]"] == "3998"
-    assert "6 of 2,000 are shown" in " ".join(wide.story().remarks)
-    assert len(straight.story().rows) < 250 and len(wide.story().rows) < 40
+    assert "6 of 2,000 are shown" in " ".join(wide.trace().remarks)
+    assert len(straight.trace().rows) < 250 and len(wide.trace().rows) < 40
 
 
 def test_too_many_operations_are_refused_before_the_loop_ends(monkeypatch):
@@ -198,7 +198,7 @@ def test_values_are_those_from_before_a_later_write():
         return np.sum(y * y)
 
     explanation = ad.explain(fill, np.array([1.0, 2.0]))
-    values = [row.value for row in explanation.story().rows]
+    values = [row.value for row in explanation.trace().rows]
     assert values.index("[1, 2]") < values.index("[5, 2]") < values.index("[5, 10]")
     assert results(explanation, "reverse") == {"∂fill/∂x": "[0, 100]"}
     assert results(explanation, "forward") == {"∂fill/∂x[0]": "0", "∂fill/∂x[1]": "100"}
@@ -215,8 +215,8 @@ def test_inputs_are_named_as_the_user_reaches_them():
     def f(model, v1, *rest, scale):
         return model.bias * model.layers["w"].right * v1 * rest[0] * scale
 
-    story = ad.explain(f, Model(1.0, {"w": Pair(2.0, 3.0)}), 4.0, 5.0, "text", scale=6.0).story()
-    assert [row.name for row in story.rows[:7]] == [
+    trace = ad.explain(f, Model(1.0, {"w": Pair(2.0, 3.0)}), 4.0, 5.0, "text", scale=6.0).trace()
+    assert [row.name for row in trace.rows[:7]] == [
         *["model.bias", "model.layers['w'].left", "model.layers['w'].right"],
         *["v1", "rest[0]", "scale", "w1"],
     ]
@@ -234,9 +234,9 @@ def test_a_rule_with_one_mode_is_explained_in_that_mode():
     def clipped(x):
         return x, lambda g: np.clip(g, -1, 1)
 
-    story = ad.explain(lambda x: 5 * clipped(x), 2.0).story()
-    assert story.sweeps[0].results == (("∂f/∂x", "1"),) and story.rows[1].edges[0].value == ""
-    assert "no forward mode" in story.sweeps[1].failure
+    trace = ad.explain(lambda x: 5 * clipped(x), 2.0).trace()
+    assert trace.sweeps[0].results == (("∂f/∂x", "1"),) and trace.rows[1].edges[0].value == ""
+    assert "no forward mode" in trace.sweeps[1].failure
     with pytest.raises(TypeError, match="no forward mode"):
         ad.explain(lambda x: 5 * clipped(x), 2.0, mode="forward")
 
@@ -314,7 +314,7 @@ def test_the_formula_is_that_of_the_rule_in_force():
 
 
 def names(explanation):
-    return [row.name for row in explanation.story().rows]
+    return [row.name for row in explanation.trace().rows]
 
 
 def test_a_row_bears_the_users_name_if_that_means_one_value():
@@ -339,7 +339,7 @@ def test_the_residual_of_a_root_is_not_shown(mode):
         return ad.root(lambda x: x * x - np.exp(a), 1.0)
 
     explanation = ad.explain(f, 2.0, mode=mode)
-    formulas = [row.formula for row in explanation.story().rows]
+    formulas = [row.formula for row in explanation.trace().rows]
     assert formulas[1:3] == ["cos(a)", "exp(a)"] and formulas[3].startswith("solution(")
     assert float(results(explanation, mode)["∂f/∂a"]) == pytest.approx(math.e / 2, rel=1e-5)
 
@@ -348,7 +348,7 @@ def test_the_librarys_own_tests_get_no_note():
     from autodiff.scipy.special import logsumexp
 
     for f, x in (logsumexp, np.array([1.0, 2.0])), (lambda x: ad.taylor(np.sin, x, 2)[2], 0.5):
-        assert not any(row.notes for row in ad.explain(f, x).story().rows)
+        assert not any(row.notes for row in ad.explain(f, x).trace().rows)
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252", "utf-8"])
@@ -362,9 +362,9 @@ def test_printing_to_a_narrow_stream(encoding, monkeypatch):
 
 def test_notation_is_explained_where_it_is_used():
     scalar, indexed = ad.explain(np.sin, 1.0), ad.explain(lambda x: x[0], np.ones(2))
-    assert "a change in the operand" in indexed.to_text() and not scalar.story().remarks
+    assert "a change in the operand" in indexed.to_text() and not scalar.trace().remarks
     assert "real axis" in ad.explain(np.abs, 3 + 4j, mode="forward").to_text()
 
 
 def test_a_partial_bears_the_name_of_its_function():
-    assert ad.explain(functools.partial(textbook, x2=5.0), 2.0).story().title == "textbook(x1=2)"
+    assert ad.explain(functools.partial(textbook, x2=5.0), 2.0).trace().title == "textbook(x1=2)"

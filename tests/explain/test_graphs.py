@@ -13,11 +13,11 @@ import pytest
 
 import autodiff as ad
 from autodiff.explain.dot import render_dot
+from autodiff.explain.evaluation_trace import Edge, EvaluationTrace, Row, Sweep
 from autodiff.explain.layout import arrange
-from autodiff.explain.story import Edge, Row, Story, Sweep
 from autodiff.explain.svg import render_svg
 
-STORY = Story(
+TRACE = EvaluationTrace(
     "f(x=3)",
     "9",
     902,
@@ -38,17 +38,17 @@ STORY = Story(
 AWKWARD = ['"]; a -> b', "\\N \\l \\", "&amp; &#65;", "<b>x</b>", "{a|<p> b}", "]]>--></svg>", "变量 θ'"]
 
 
-def story_of(parents):
+def trace_of(parents):
     rows = tuple(
         Row("operation", f"v{i}", "f" * (i * 7 % 30), "1", tuple(Edge(p, "d" * (p % 9)) for p in own))
         for i, own in enumerate(parents)
     )
-    return replace(STORY, rows=rows, sweeps=())
+    return replace(TRACE, rows=rows, sweeps=())
 
 
-def story_saying(text):
+def trace_saying(text):
     rows = (Row("input", "x", "", text), Row("operation", "", text, "1", (Edge(0, text),), notes=(text,)))
-    return replace(STORY, title=text, rows=rows, sweeps=(Sweep("reverse", "d·", totals=(text, "")),))
+    return replace(TRACE, title=text, rows=rows, sweeps=(Sweep("reverse", "d·", totals=(text, "")),))
 
 
 def tangle(size, reach, seed):
@@ -105,34 +105,34 @@ def dot_labels(source):
     ],
 )
 def test_boxes_show_the_derivatives_and_notes_of_the_mode(mode, expected):
-    story = replace(STORY, mode=mode)
-    picture = ElementTree.fromstring(render_svg(story))
+    trace = replace(TRACE, mode=mode)
+    picture = ElementTree.fromstring(render_svg(trace))
     assert texts(picture, "derivative") == expected
     assert texts(picture, "note") == ["A tie.", "A kink."][: 2 if mode == "reverse" else 1]
     assert texts(picture, "partial") == ["x", "x", "1"]
-    assert f"v1 = x * x\n9\n{expected[1]}" in dot_labels(render_dot(story))
+    assert f"v1 = x * x\n9\n{expected[1]}" in dot_labels(render_dot(trace))
 
 
 def test_a_failed_sweep_is_explained():
-    story = replace(STORY, sweeps=(Sweep("reverse", "∂f/∂·", failure="It has no VJP."),))
-    assert "It has no VJP." in render_svg(story)
-    assert "It has no VJP." in render_dot(story)
+    trace = replace(TRACE, sweeps=(Sweep("reverse", "∂f/∂·", failure="It has no VJP."),))
+    assert "It has no VJP." in render_svg(trace)
+    assert "It has no VJP." in render_dot(trace)
 
 
 def test_each_kind_of_row_looks_different():
-    rects = [node.find("{*}rect") for node in groups(render_svg(STORY), "node")]
+    rects = [node.find("{*}rect") for node in groups(render_svg(TRACE), "node")]
     assert len({rect.get("fill") for rect in rects}) == 5
-    assert len(set(re.findall(r'fillcolor="(.*?)"', render_dot(STORY)))) == 5
+    assert len(set(re.findall(r'fillcolor="(.*?)"', render_dot(TRACE)))) == 5
 
 
 def test_a_standalone_picture_has_nothing_that_reaches_the_notebook():
-    for element in ElementTree.fromstring(render_svg(STORY)).iter():
+    for element in ElementTree.fromstring(render_svg(TRACE)).iter():
         assert not element.tag.endswith(("style", "script"))
         assert "id" not in element.attrib
 
 
 def test_the_page_finds_each_box_and_arrow():
-    svg = render_svg(STORY, standalone=False)
+    svg = render_svg(TRACE, standalone=False)
     nodes, edges = groups(svg, "node"), groups(svg, "edge")
     kinds = ["input", "operation", "branch", "fold", "operation output"]
     assert [node.attrib for node in nodes] == [
@@ -146,9 +146,9 @@ def test_the_page_finds_each_box_and_arrow():
 
 
 def test_both_edges_of_a_square_are_drawn():
-    first, second = groups(render_svg(STORY), "edge")[:2]
+    first, second = groups(render_svg(TRACE), "edge")[:2]
     assert abs(list(pieces(first))[-1][0] - list(pieces(second))[-1][0]) > 10
-    assert render_dot(STORY).count("row0 -> row1") == 2
+    assert render_dot(TRACE).count("row0 -> row1") == 2
 
 
 GRAPHS = {
@@ -163,9 +163,12 @@ GRAPHS = {
 }
 
 
+@pytest.mark.parametrize("has_extra", [True, False])
 @pytest.mark.parametrize("parents", GRAPHS.values(), ids=GRAPHS)
-def test_arrows_join_their_boxes_and_nothing_runs_through_a_box(parents):
-    svg = render_svg(story_of(parents))
+def test_arrows_join_their_boxes_and_nothing_runs_through_a_box(parents, has_extra, monkeypatch):
+    if not has_extra:
+        monkeypatch.setitem(sys.modules, "fast_sugiyama", None)
+    svg = render_svg(trace_of(parents))
     boxes = np.array([corners(node) for node in groups(svg, "node")])
     left, top, width, height = map(float, ElementTree.fromstring(svg).get("viewBox").split())
     assert (boxes[:, :2] >= (left, top)).all() and (boxes[:, 2:] <= (left + width, top + height)).all()
@@ -182,6 +185,7 @@ def test_arrows_join_their_boxes_and_nothing_runs_through_a_box(parents):
 
 
 def test_a_textbook_graph_has_no_crossing():
+    pytest.importorskip("fast_sugiyama")
     x, y, sine, product, square = 0, 1, 2, 3, 4
     at = arrange([(80, 40)] * 6, [[], [], [x], [sine, y], [x], [product, square]]).centres
     assert at[x, 0] < at[y, 0]
@@ -189,9 +193,9 @@ def test_a_textbook_graph_has_no_crossing():
     assert at[square, 2] < at[product, 2]
 
 
-def test_the_same_story_gives_the_same_picture():
-    story = story_of(tangle(60, 20, seed=2))
-    assert len({render_svg(story) for _ in range(4)}) == 1
+def test_the_same_trace_gives_the_same_picture():
+    trace = trace_of(tangle(60, 20, seed=2))
+    assert len({render_svg(trace) for _ in range(4)}) == 1
 
 
 @pytest.mark.parametrize(
@@ -200,7 +204,7 @@ def test_the_same_story_gives_the_same_picture():
     ids=range(len(AWKWARD) + 2),
 )
 def test_text_stays_text(text, shown):
-    picture = ElementTree.fromstring(render_svg(story_saying(text)).encode())
+    picture = ElementTree.fromstring(render_svg(trace_saying(text)).encode())
     assert [
         texts(picture, kind) for kind in ("heading", "formula", "value", "derivative", "partial", "note")
     ] == [
@@ -211,20 +215,20 @@ def test_text_stays_text(text, shown):
         [shown],
         [shown],
     ]
-    labels = dot_labels(render_dot(story_saying(text)))
+    labels = dot_labels(render_dot(trace_saying(text)))
     assert labels == [f"{shown} = 9", f"x\n{shown}\ndx = {shown}", f"{shown}\n1", f" {shown}", shown]
 
 
 def test_long_text_is_cut():
-    story = story_saying("word " * 10_000)
-    assert float(ElementTree.fromstring(render_svg(story)).get("width")) < 1000
-    assert len(render_dot(story)) < 2000
+    trace = trace_saying("word " * 10_000)
+    assert float(ElementTree.fromstring(render_svg(trace)).get("width")) < 1000
+    assert len(render_dot(trace)) < 2000
 
 
 def test_a_real_call_is_drawn():
-    story = ad.explain(lambda x, y: x * x * y, 3.0, 2.0).story()
+    trace = ad.explain(lambda x, y: x * x * y, 3.0, 2.0).trace()
     assert [
-        line.split(" = ")[1] for line in texts(ElementTree.fromstring(render_svg(story)), "derivative")
+        line.split(" = ")[1] for line in texts(ElementTree.fromstring(render_svg(trace)), "derivative")
     ] == [
         "12",
         "9",

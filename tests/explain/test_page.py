@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+from autodiff.explain.evaluation_trace import Edge, EvaluationTrace, Listing, Place, Row, Sweep, Term
 from autodiff.explain.page import render_page
-from autodiff.explain.story import Edge, Listing, Place, Row, Story, Sweep, Term
 
 SCREENS = [(1280, 720), (1920, 1080), (390, 844)]
-AWKWARD = ["</script><img src=x>", "<!--<script>", "$story ${script} $$ {{title}}", "\"'&amp;]]>", "a\ud800b"]
+AWKWARD = ["</script><img src=x>", "<!--<script>", "$trace ${script} $$ {{title}}", "\"'&amp;]]>", "a\ud800b"]
 
 
 def f(x, y):
@@ -30,7 +30,7 @@ def long_loop(x, rate):
 
 
 def by_hand(text):
-    """The story of ``v = 3x`` at 2, with `text` wherever a user's string can stand."""
+    """The trace of ``v = 3x`` at 2, with `text` wherever a user's string can stand."""
     rows = (
         Row("input", text, "", "2", notes=(text,)),
         Row("operation", "v", text, "6", (Edge(0, text, "3"),), Place(0, 1, text), (text,), True),
@@ -40,7 +40,7 @@ def by_hand(text):
         Sweep("reverse", text, {1: "1"}, ("3", "1"), terms, ((text, "3"),), {1: (text,)}),
         Sweep("forward", text, failure=text),
     )
-    return Story(text, text, 1, "reverse", rows, sweeps, (Listing(text, 1, (text,)),), (text,))
+    return EvaluationTrace(text, text, 1, "reverse", rows, sweeps, (Listing(text, 1, (text,)),), (text,))
 
 
 @pytest.fixture(scope="module")
@@ -57,14 +57,14 @@ def browser():
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Opens a story. No page may log an error or ask for anything but itself."""
+    """Opens a trace. No page may log an error or ask for anything but itself."""
     page, path, faults = browser.new_page(), tmp_path / "page.html", []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: faults.append(message.text))
     page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
 
-    def visit(story, screen=SCREENS[0]):
-        path.write_text(render_page(story), encoding="utf-8")
+    def visit(trace, screen=SCREENS[0]):
+        path.write_text(render_page(trace), encoding="utf-8")
         page.set_viewport_size({"width": screen[0], "height": screen[1]})
         page.goto(path.as_uri())
         return page
@@ -108,7 +108,7 @@ def test_the_page_is_one_file_that_may_load_nothing(tmp_path):
 
 
 def test_values_come_first_and_then_adjoints(visit):
-    page = visit(ad.explain(f, 1.0, 2.0).story())
+    page = visit(ad.explain(f, 1.0, 2.0).trace())
     assert page.locator("td.value > :visible").all_text_contents() == ["1", "2"]
     press(page, "Next")
     assert f"sin(x) = {math.sin(1):.6g}" in caption(page)
@@ -130,7 +130,7 @@ def test_values_come_first_and_then_adjoints(visit):
 
 
 def test_each_product_is_shown_and_so_is_the_sum_where_paths_join(visit):
-    steps = captions(visit(ad.explain(f, 1.0, 2.0).story()))
+    steps = captions(visit(ad.explain(f, 1.0, 2.0).trace()))
     assert sum("Chain rule" in text for text in steps) == 6
     (join,) = [text for text in steps if "paths join" in text]
     assert f"× cos(x) = 2 × {math.cos(1):.6g} = {2 * math.cos(1):.6g}" in join
@@ -138,7 +138,7 @@ def test_each_product_is_shown_and_so_is_the_sum_where_paths_join(visit):
 
 
 def test_an_adjoint_that_awaits_another_path_is_marked_unfinished(visit):
-    page = visit(ad.explain(lambda x: x * x, -3.0).story())
+    page = visit(ad.explain(lambda x: x * x, -3.0).trace())
     page.keyboard.press("End")
     page.keyboard.press("ArrowLeft")
     assert "-3 + (-3) = -6" in caption(page)
@@ -148,7 +148,7 @@ def test_an_adjoint_that_awaits_another_path_is_marked_unfinished(visit):
 
 
 def test_forward_mode_has_a_pass_for_each_input(visit):
-    page = visit(ad.explain(f, 1.0, 2.0, mode="forward").story())
+    page = visit(ad.explain(f, 1.0, 2.0, mode="forward").trace())
     assert column(page)[:3] == ["1", "0", ""]
     join = f"= {2 * math.cos(1):.6g} + 2 = {2 + 2 * math.cos(1):.6g}"
     assert sum(join in text for text in captions(page)) == 1
@@ -161,7 +161,7 @@ def test_forward_mode_has_a_pass_for_each_input(visit):
 
 
 def test_keys_buttons_slider_and_clicks_move_one_position(visit):
-    page = visit(ad.explain(f, 1.0, 2.0).story())
+    page = visit(ad.explain(f, 1.0, 2.0).trace())
     last = int(page.get_attribute("#slider", "max"))
     page.focus("#slider")
     keys = ["ArrowLeft", "ArrowRight", "PageDown", "End", "ArrowRight", "PageUp", "Home"]
@@ -177,7 +177,7 @@ def test_keys_buttons_slider_and_clicks_move_one_position(visit):
 
 @pytest.mark.parametrize("screen", SCREENS)
 def test_the_current_step_stays_in_view_on_every_screen(visit, screen):
-    page = visit(ad.explain(long_loop, 1.0, 0.01).story(), screen)
+    page = visit(ad.explain(long_loop, 1.0, 0.01).trace(), screen)
     out_of_view = page.evaluate("""() => {
         const faults = [], root = document.documentElement;
         for (let at = 0; at <= document.getElementById("slider").max; at++) {
@@ -196,25 +196,25 @@ def test_the_current_step_stays_in_view_on_every_screen(visit, screen):
 
 
 def test_folds_branches_and_conventions_are_told(visit):
-    story = ad.explain(lambda x: long_loop(1 + np.abs(x), 0.01), 0.0).story()
-    told = " ".join(captions(visit(story)))
-    expected = [row.formula for row in story.rows if row.kind in ("fold", "branch")]
-    expected += [note for row in story.rows for note in row.notes]
-    assert {"fold", "branch"} <= {row.kind for row in story.rows}
-    assert any(row.notes for row in story.rows)
+    trace = ad.explain(lambda x: long_loop(1 + np.abs(x), 0.01), 0.0).trace()
+    told = " ".join(captions(visit(trace)))
+    expected = [row.formula for row in trace.rows if row.kind in ("fold", "branch")]
+    expected += [note for row in trace.rows for note in row.notes]
+    assert {"fold", "branch"} <= {row.kind for row in trace.rows}
+    assert any(row.notes for row in trace.rows)
     assert all(text in told for text in expected)
 
 
 def test_a_linear_map_is_applied_and_not_multiplied(visit):
     matrix = np.array([[1.0, 2.0], [3.0, 4.0]])
-    steps = captions(visit(ad.explain(lambda x: np.sum(matrix @ x), np.ones(2)).story()))
+    steps = captions(visit(ad.explain(lambda x: np.sum(matrix @ x), np.ones(2)).trace()))
     assert "transposed, applied to" in steps[-2]
     assert "= [4, 6]" in steps[-2]
 
 
 def test_a_failed_pass_says_why_and_a_missing_source_is_named(visit):
-    story = replace(by_hand("no such rule"), listings=(Listing("<stdin>", 1, ()),))
-    page = visit(story)
+    trace = replace(by_hand("no such rule"), listings=(Listing("<stdin>", 1, ()),))
+    page = visit(trace)
     assert "not available" in page.text_content("#source")
     press(page, "Forward mode")
     assert "There is no forward pass. no such rule" in caption(page)

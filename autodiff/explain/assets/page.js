@@ -4,7 +4,7 @@
 // ---- The three panes
 
 const sourceLines = new Map();
-story.listings.forEach((listing, n) => {
+trace.listings.forEach((listing, n) => {
   const numbered = new Map(listing.lines.map((text, k) => [listing.first_line + k, text]));
   for (const { place } of rows) {
     if (place?.listing === n && !numbered.has(place.line)) numbered.set(place.line, place.text || "…");
@@ -20,7 +20,7 @@ story.listings.forEach((listing, n) => {
     byId("source").append(line);
   }
 });
-if (!story.listings.length) byId("source").append(make("p", "", "The source is not available."));
+if (!trace.listings.length) byId("source").append(make("p", "", "The source is not available."));
 
 // Where a local derivative comes to an array, only the caption has room for it.
 const brief = (edge) => (edge.formula && edge.value.length > 14 ? { ...edge, value: "" } : edge);
@@ -84,11 +84,11 @@ function reveal(pane, elements, covered = 0) {
 
 // ---- Showing a step
 
-// A story may hold one mode only, and each sweep keeps its own place.
-const tours = story.sweeps.map((sweep) => ({ sweep, steps: stepsOf(sweep), at: 0 }));
+// A trace may hold one mode only, and each sweep keeps its own place.
+const tours = trace.sweeps.map((sweep) => ({ sweep, steps: stepsOf(sweep), at: 0 }));
 const toursOf = (mode) => tours.filter(({ sweep }) => sweep.mode === mode);
 const chosen = { reverse: toursOf("reverse")[0], forward: toursOf("forward")[0] };
-let tour = chosen[story.mode] ?? tours[0];
+let tour = chosen[trace.mode] ?? tours[0];
 
 function show(at) {
   const { sweep, steps } = tour;
@@ -208,6 +208,6 @@ system.onchange = () => setTheme(system.matches);
 byId("theme").onclick = () => setTheme(document.documentElement.dataset.theme !== "dark");
 setTheme(system.matches);
 
-byId("title").append(value(` = ${story.value}`));
+byId("title").append(value(` = ${trace.value}`));
 window.onresize = () => choose(tour);
 choose(tour);

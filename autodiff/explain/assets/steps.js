@@ -1,9 +1,9 @@
-// Turns each sweep of a story (see story.py) into steps, and words their captions. page.js follows this file.
+// Turns each sweep of a trace (see evaluation_trace.py) into steps, and words their captions. page.js follows this file.
 // Strings enter the page as text nodes, never as markup.
 
 const byId = (id) => document.getElementById(id);
-const story = JSON.parse(byId("story").textContent);
-const rows = story.rows;
+const trace = JSON.parse(byId("trace").textContent);
+const rows = trace.rows;
 
 function make(tag, className, ...children) {
   const element = document.createElement(tag);
@@ -134,7 +134,7 @@ function resultStep(sweep) {
     sentence("Result", words),
     sideBySide(sweep.results.map(([name, text]) => [name, " = ", derivative(text)])),
     inputs.map((i) => notes(notesOn(sweep, i).map((text) => named(rows[i].name, text)))),
-    notes(story.remarks),
+    notes(trace.remarks),
   ];
   const ends = sweep.mode === "reverse" ? inputs : indices.filter((i) => rows[i].is_output);
   const sets = sweep.totals.map((text, i) => [i, text, true]);
@@ -208,10 +208,10 @@ function stepsOf(sweep) {
     involved: inputs,
     caption: () => [sentence("Inputs", words), sideBySide(inputs.map(definition)), more.map((f) => f())],
   });
-  const remarks = () => notes(story.remarks);
+  const remarks = () => notes(trace.remarks);
   if (sweep.failure) {
     const failure = () => make("p", "failure", `There is no ${sweep.mode} pass. ${sweep.failure}`);
-    const caption = () => [sentence("Result", value(story.value)), failure()];
+    const caption = () => [sentence("Result", value(trace.value)), failure()];
     const end = { reached: rows.length, caption };
     return [opening("Only the values can be shown.", failure), ...computed.map(valueStep), end];
   }

@@ -21,7 +21,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Place:
-    """A line of the user's program: its listing's position in the story, its number in the file, its text."""
+    """A line of the user's program: its listing's position in the trace, its number in the file, its text."""
 
     listing: int
     line: int
@@ -112,7 +112,7 @@ class Sweep:
 
 
 @dataclass(frozen=True)
-class Story:
+class EvaluationTrace:
     """One call, told in at most a few hundred rows, of which the inputs come first.
 
     Attributes
@@ -121,7 +121,7 @@ class Story:
     value : its result
     operations : how many there were, the folded ones included
     mode : the one to show first
-    sweeps : the reverse pass, and then a forward pass for each of the first few inputs. A story for a table
+    sweeps : the reverse pass, and then a forward pass for each of the first few inputs. A trace for a table
         or a graph may hold only those of its mode.
     remarks : sentences about the whole
     """

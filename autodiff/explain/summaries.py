@@ -20,7 +20,7 @@ class Summary(NamedTuple):
     nans: int = 0
 
 
-def glance(value: Array, most: int = FEW) -> Any:
+def summarise(value: Array, most: int = FEW) -> Any:
     """All that `show` needs of a value, safe from later writes and small enough to keep for every step.
 
     An array of up to `most` elements is kept whole.
@@ -28,7 +28,7 @@ def glance(value: Array, most: int = FEW) -> Any:
     if type(value) is np.float64:
         return value
     if type(value) is tuple:
-        return tuple(map(glance, value))
+        return tuple(map(summarise, value))
     value = primal(value)
     if type(value) is not np.ndarray:
         return value
@@ -43,12 +43,12 @@ def glance(value: Array, most: int = FEW) -> Any:
 
 
 def show(value: Any) -> str:
-    """A value, or a glance at one, as text. None is a zero that was never computed."""
+    """A value, or a summary of one, as text. None is a zero that was never computed."""
     if value is None:
         return "0"
     if type(value) is tuple:
         return show(value[0]) if len(value) == 1 else f"({', '.join(map(show, value))})"
-    value = value if isinstance(value, Summary) else glance(value)
+    value = value if isinstance(value, Summary) else summarise(value)
     if not isinstance(value, Summary):
         return _nested(np.asarray(value).tolist())
     space, low, high, nans = value

@@ -10,7 +10,7 @@ from autodiff.cli.tokens import Source, Token
 from autodiff.transforms.derivatives import vjp
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     """Replace the top `arity` values of the stack by `action` of them. A string pushes that variable."""
 
     token: Token
@@ -36,7 +36,7 @@ class Expression:
     source: Source
     name: str | None
     reading: str
-    steps: Sequence[Step]
+    steps: Sequence[Instruction]
     notes: Sequence[str]
 
     @property
@@ -48,7 +48,7 @@ class Expression:
             pass
         return result
 
-    def _run(self, values: Mapping[str, Any]) -> Iterator[tuple[Step, list[Any], Any]]:
+    def _run(self, values: Mapping[str, Any]) -> Iterator[tuple[Instruction, list[Any], Any]]:
         stack: list[Any] = []
         for step in self.steps:
             operands = stack[len(stack) - step.arity :]
@@ -82,7 +82,7 @@ class Expression:
         return None
 
 
-def _has_finite_slopes(step: Step, operands: list[Any], varying: list[bool]) -> bool:
+def _has_finite_slopes(step: Instruction, operands: list[Any], varying: list[bool]) -> bool:
     def local(*chosen: Any) -> Any:
         assert callable(step.action)
         rest = iter(chosen)
