@@ -544,8 +544,8 @@ def test_a_write_into_an_older_array_says_why_it_fails(place):
 
 
 def test_a_function_of_scipy_without_a_rule_is_named():
-    with pytest.raises(RuntimeError, match=r"laplace has no derivative rule.*test_adapt\.py"):
-        ad.grad(ad.adapt(lambda x: scipy.ndimage.laplace(x)[0]))(X)
+    with pytest.raises(TypeError, match=r"ndimage.fourier_shift has no derivative rule.*test_adapt\.py"):
+        ad.grad(ad.adapt(lambda x: scipy.ndimage.fourier_shift(x, 1)[0]))(X)
 
 
 def test_a_new_array_can_be_shuffled():

@@ -4,13 +4,11 @@ import copy
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import takewhile
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
 
-from autodiff.core.errors import user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.progenitor import buffers_needed
@@ -19,6 +17,7 @@ from autodiff.numpy.loading import load
 from autodiff.numpy.methods import SAME_AS_FUNCTION
 from autodiff.numpy.namespace import wrap
 from autodiff.numpy.unknown import on_plain_values
+from autodiff.staging.adapt import scipy_calls
 
 Function = Callable[..., Any]
 
@@ -27,7 +26,6 @@ DISPATCHER = type(np.sum)
 _OTHER_MAKERS = frozenset(map(id, (pow, copy.copy, copy.deepcopy, np.ndarray)))
 _ASSERTIONS = """assert_allclose assert_almost_equal assert_approx_equal assert_array_almost_equal
     assert_array_equal assert_array_less assert_equal""".split()
-_SCIPY_MODULES = ("fft", "linalg", "signal", "sparse", "sparse.linalg", "special", "stats")
 
 
 def writable(result: Any, given: Iterable[Any]) -> Any:
@@ -106,12 +104,14 @@ def library_stand_in(function: Any) -> Function | None:
     kind = type(function)
     if id(function) in _OTHER_MAKERS:
         return lambda *args, **kwargs: writable(function(*args, **kwargs), (*args, *kwargs.values()))
+    if stand_in := scipy_calls.scipy_stand_in(function):
+        return stand_in
     if isinstance(function, type):
-        return partial(_plainly, function) if function.__module__.startswith("scipy.sparse") else None
+        return None
     if kind is np.ufunc:
         return partial(_making, wrap(function))
     if kind.__module__.startswith("numba."):
-        return partial(_plainly, function)
+        return partial(plainly, function)
     if kind is MethodDescriptorType and function.__objclass__ is np.ndarray:
         return partial(_call_unbound, function)
     owner = function.__self__ if kind in (MethodType, BuiltinFunctionType) else None
@@ -120,9 +120,7 @@ def library_stand_in(function: Any) -> Function | None:
     if isinstance(owner, np.ufunc):
         return partial(_making, getattr(wrap(owner), function.__name__))
     if isinstance(owner, np.random.Generator | np.random.RandomState):
-        return partial(_making, partial(_plainly, function))
-    if type(owner).__module__.startswith("scipy.") or type(owner).__name__ == "SuperLU":
-        return partial(_call_scipy, function, owner)
+        return partial(_making, partial(plainly, function))
     # A wrapper takes the __module__ of what it wraps, but keeps its globals.
     module = getattr(function, "__globals__", {}).get("__name__") or getattr(function, "__module__", None)
     package = str(module).partition(".")[0]
@@ -132,7 +130,7 @@ def library_stand_in(function: Any) -> Function | None:
         if _computes(function):
             return partial(_making, wrap(function))
         return None if kind is FunctionType else function  # it may wrap the user's, as `np.errstate` does
-    return partial(_call_scipy, function, None) if package == "scipy" else None
+    return None
 
 
 def _computes(function: Any) -> bool:
@@ -163,59 +161,8 @@ def _call_unbound(method: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _making(method, array, *args, **kwargs)
 
 
-def _plainly(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def plainly(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call compiled or foreign code. It gets plain arrays for those that are only waiting for a write."""
     if not holds_nodes((*args, *kwargs.values())):
         return function(*args, **kwargs)
     return on_plain_values(function, getattr(function, "__name__", type(function).__name__), args, kwargs)
-
-
-def _call_scipy(function: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    given = (*args, *kwargs.values())
-    if not is_followed(given):
-        result = _plainly(function, *args, **kwargs)
-        is_distribution = type(owner).__name__.endswith(("_gen", "_frozen"))
-        is_new = owner is None or is_distribution or function.__name__ in ("toarray", "dot", "solve")
-        return all_writable(result, given) if is_new else result
-    ours = (
-        _counterpart(function) if owner is None else getattr(_counterpart(owner), function.__name__, function)
-    )
-    if ours == function:
-        return _without_rule(function, *args, **kwargs)
-    return ours(*map(as_ours, args), **{name: as_ours(value) for name, value in kwargs.items()})
-
-
-def _without_rule(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function of SciPy's that we lack. Some are plain enough NumPy to take tracked values."""
-    try:
-        return function(*args, **kwargs)
-    except Exception as error:
-        error.add_note(
-            f"SciPy's {getattr(function, '__name__', 'function')} has no derivative rule, even under "
-            f"ad.adapt, and was given a tracked value ({user_line()})."
-        )
-        raise
-
-
-def _counterpart(theirs: Any) -> Any:
-    """Ours for one of SciPy's functions, distributions or matrices, or else the thing itself."""
-    if is_sparse(theirs):
-        return as_ours(theirs)
-    kind = type(theirs).__name__
-    if kind == "SuperLU":
-        return load("autodiff.scipy.sparse.linalg")._Factors(theirs)
-    if kind == "multivariate_normal_frozen":
-        parameters = theirs.mean, theirs.cov, theirs.allow_singular
-        return load("autodiff.scipy.stats").multivariate_normal(*parameters)
-    if kind == "dirichlet_frozen":
-        return load("autodiff.scipy.stats").dirichlet(theirs.alpha)
-    if kind in ("rv_continuous_frozen", "rv_discrete_frozen"):
-        return _counterpart(theirs.dist)(*theirs.args, **theirs.kwds)
-    path = ".".join(takewhile(lambda part: not part.startswith("_"), theirs.__module__.split(".")[1:]))
-    name = getattr(theirs, "__name__", kind.removesuffix("_gen"))
-    if path not in _SCIPY_MODULES:
-        return theirs
-    public = getattr(load(f"scipy.{path}"), name, None)
-    if public is theirs or (kind.endswith("_gen") and type(public) is type(theirs)):
-        return getattr(load(f"autodiff.scipy.{path}"), name)
-    return theirs

@@ -1,0 +1,202 @@
+"""How adapted code calls SciPy.
+
+A call that meets no tracked value is SciPy's own. Any other goes to the replacement that `autodiff.scipy` has
+declared. If there is none, SciPy's Python code runs adapted, and the same choice is made for each call in it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from itertools import takewhile
+from traceback import walk_tb
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.errors import LIBRARIES, LostDerivativeError, package_of, user_frame, user_line
+from autodiff.core.node import Node
+from autodiff.core.primitive import NUMBERS, settle
+from autodiff.core.progenitor import active
+from autodiff.numpy.conversion import TRACKABLE, holds_nodes
+from autodiff.numpy.loading import load
+from autodiff.staging.adapt import libraries
+from autodiff.staging.adapt.replacements import REPLACEMENTS, adopted, load_declarations
+
+Function = Callable[..., Any]
+
+# The derivative of a search's steps is not that of its answer, so this code is never adapted.
+_SEARCHES = ("scipy.optimize.", "scipy.sparse.linalg.", "scipy.integrate._quadpack")
+_SHARED_CODE = ("scipy._lib.", "scipy._external.")
+_RETURN_NEW_ARRAYS = ("__call__", "toarray", "dot", "solve")
+_INERT = NUMBERS | {str, type(None), type, slice}
+
+
+def scipy_stand_in(function: Any) -> Function | None:
+    """What to call for a function, class or method of SciPy's. None if it is not one."""
+    owner = function.__self__ if type(function) in (MethodType, BuiltinFunctionType) else None
+    module = _module_of(function.__func__ if type(function) is MethodType else function)
+    if type(owner).__name__ == "SuperLU":
+        module = "scipy.sparse.linalg._dsolve"
+    elif type(function).__name__ == "fortran":
+        module = "scipy.linalg.lapack"
+    elif module is None and owner is not None:
+        module = type(owner).__module__
+    if not str(module).startswith("scipy."):
+        return None
+    return partial(_call, function, owner, module)
+
+
+def _module_of(function: Any) -> str | None:
+    """A wrapper takes the ``__module__`` of what it wraps, but keeps its globals."""
+    kind = type(function)
+    if kind is FunctionType:  # one that was made by `exec` may have globals with no name
+        return function.__globals__.get("__name__") or function.__module__
+    is_routine = (
+        isinstance(function, type) or kind is BuiltinFunctionType or "cython_function" in kind.__name__
+    )
+    return function.__module__ if is_routine else None
+
+
+def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) -> Any:
+    given = (*args, *kwargs.values())
+    is_method = type(function) is MethodType
+    routine, bound = (function.__func__, (owner,)) if is_method else (function, ())
+    if not active() and not holds_nodes(given):
+        return function(*args, **kwargs)
+    load_declarations(module)
+    home = str(getattr(routine, "__module__", ""))  # not `module`, if a decorator has wrapped it
+    home = home if home.startswith("scipy.") else module
+    load_declarations(home)
+    replacement = REPLACEMENTS.get(id(routine))
+    if replacement and replacement.callbacks:
+        return _calls()._calling_back(replacement.ours, replacement.callbacks, *bound, *args, **kwargs)
+    name = getattr(routine, "__name__", "")
+    # A private function may return a view of a new array, or keep it, so it must get the array itself.
+    is_private = home.startswith(_SHARED_CODE) or (name.startswith("_") and not name.endswith("__"))
+    if not leads_to_tracked((*given, routine, owner), is_private and not replacement):
+        result = libraries.plainly(function, *args, **kwargs)
+        holder = owner if is_method or not args else args[0]
+        kind = type(holder)
+        is_new = not _is_scipy_class(kind) or kind.__name__.endswith(("_gen", "_frozen"))
+        is_new = is_new or name in _RETURN_NEW_ARRAYS or "." not in getattr(routine, "__qualname__", "")
+        return libraries.all_writable(result, given) if is_new else result
+    if (ours := _as_ours(owner)) is not owner:
+        return getattr(ours, name)(*map(_as_ours, args), **{k: _as_ours(x) for k, x in kwargs.items()})
+    if replacement:
+        return replacement.ours(*bound, *map(_as_ours, args), **{k: _as_ours(x) for k, x in kwargs.items()})
+    if home.startswith(_SEARCHES):
+        return function(*args, **kwargs)
+    try:
+        return own_code(routine)(*bound, *args, **kwargs)
+    except Exception as error:
+        if package_of(user_frame()[0]) == "scipy":  # the call that the user wrote has the last word
+            raise
+        raise _named(error, _public_name(routine, owner, home)) from error.__cause__
+
+
+def _public_name(routine: Any, owner: Any, module: str) -> str:
+    """As the user would write it: ``scipy.stats.skew``, ``scipy.stats.norm.fit``."""
+    package = ".".join(takewhile(lambda part: not part.startswith("_"), module.split(".")))
+    name = getattr(routine, "__name__", type(routine).__name__)
+    if not _is_scipy_class(type(owner)):
+        return f"{package}.{name}"
+    holder = type(getattr(owner, "dist", owner)).__name__.removesuffix("_gen")
+    return f"{package}.{holder}.{name}".removesuffix(".__call__")
+
+
+def _named(error: Exception, name: str) -> Exception:
+    """The error to raise for one that came out of SciPy's adapted code."""
+    packages = [package_of(frame) for frame, _ in walk_tb(error.__traceback__)]
+    if set(packages) - {*LIBRARIES, "scipy", "functools", ""}:  # it arose in a function of the user's
+        return error
+    if not isinstance(error, LostDerivativeError):
+        error.add_note(f"This arose in {name}, which was given a tracked value ({user_line()}).")
+        return error
+    refusal = LostDerivativeError(
+        f"{name} has no derivative rule for this call ({user_line()}).\n"
+        f"Within it, {str(error).splitlines()[0]}\n"
+        "Write it with other functions, give it a rule with ad.primitive, or pass it ad.stop_gradient(x) "
+        "if no derivative should flow here."
+    )
+    refusal.__notes__ = []  # no further advice applies
+    return refusal
+
+
+def _as_ours(value: Any) -> Any:
+    if type(value).__name__ == "SuperLU" and adopted(value) is value:
+        return load("autodiff.scipy.sparse.linalg")._Factors(value)
+    return libraries.as_ours(adopted(value))
+
+
+def _calls() -> ModuleType:
+    from autodiff.staging.adapt import calls  # which imports this module
+
+    return calls
+
+
+def own_code(routine: Any) -> Function:
+    """SciPy's own function or class, adapted, whatever replaces it. Compiled code takes no tracked value."""
+    calls = _calls()
+    if isinstance(routine, type):
+        return partial(calls._PROTOCOLS.construct, routine)
+    if type(routine) is not FunctionType:
+        return partial(libraries.plainly, routine)
+    code = _twin(routine.__code__, routine.__code__.co_filename)
+    return calls._copy(routine, calls._code_for(code), routine.__closure__)
+
+
+@cache
+def _twin(code: CodeType, file: str) -> CodeType:
+    """Code that has been rewritten once is always adapted, and SciPy's must not be."""
+    return code.replace()
+
+
+def leads_to_tracked(values: Iterable[Any], counts_new_arrays: bool = False) -> bool:
+    """Whether a tracked value is among these, or in their containers, closures or SciPy's objects.
+
+    A new array that is only waiting for a tracked write is none, unless `counts_new_arrays`.
+    """
+    pending, seen = list(values), set()
+    while pending:
+        value = pending.pop()
+        if type(value) in _INERT or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if not isinstance(value, TRACKABLE):
+            pending.extend(_contents(value))
+        elif counts_new_arrays or isinstance(settle(value), Node):
+            return True
+    return False
+
+
+def _contents(value: Any) -> Iterator[Any]:
+    kind = type(value)
+    if isinstance(value, np.ndarray):
+        yield from value.flat if value.dtype == object else ()
+    elif isinstance(value, list | tuple):
+        yield from value
+    elif isinstance(value, dict):
+        yield from value.values()
+    elif kind is FunctionType:
+        for cell in value.__closure__ or ():
+            try:
+                yield cell.cell_contents
+            except ValueError:  # the cell is empty
+                continue
+    elif kind is MethodType:
+        yield value.__self__
+    elif kind is partial:
+        yield from (value.func, *value.args, *value.keywords.values())
+    elif _is_scipy_class(kind):
+        yield from getattr(value, "__dict__", {}).values()
+        yield from (getattr(value, name, None) for name in _slots(kind))
+
+
+@cache
+def _is_scipy_class(kind: type) -> bool:
+    return any(str(base.__module__).startswith(("scipy.", "autodiff.scipy.")) for base in kind.__mro__)
+
+
+@cache
+def _slots(kind: type) -> list[str]:
+    return [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
