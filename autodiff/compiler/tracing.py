@@ -11,7 +11,7 @@ import numpy as np
 from autodiff.compiler.floating_errors import floating_errors_raise
 from autodiff.compiler.program import Instruction, Program, Value, guard
 from autodiff.core.errors import user_line
-from autodiff.core.node import Node
+from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import Progenitor
 from autodiff.core.snapshots import Snapshots, same_bits
@@ -28,13 +28,9 @@ def _asked_by_us() -> bool:
 
 
 class Traced(Node):
-    """A Node of a `Trace`. To a user's `isinstance` it is what it stands for."""
+    """A Node of a `Trace`."""
 
     __slots__ = ()
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self) if _asked_by_us() or not self.progenitor.transparent else type(self.value)
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and type(self.progenitor) is Trace and hasattr(type(self.value), name):
@@ -54,11 +50,10 @@ class Traced(Node):
         return kind(self.value, self.progenitor, self.tag, self.space)
 
 
-class TracedScalar(Traced):
+class TracedScalar(Traced, ScalarNode):
     """A traced number. Unlike an array, it is not `Iterable` or `Sized`."""
 
     __slots__ = ()
-    __iter__ = __len__ = __contains__ = None  # type: ignore[assignment]
 
 
 class TracedFloat(TracedScalar):

@@ -3,7 +3,6 @@
 NumPy's operators, methods and dispatch hooks are attached to `Node` by `autodiff.numpy.methods`.
 """
 
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -22,13 +21,6 @@ class Link(Protocol):
         """The contents of `node` as of now, as a value that no later write can reach."""
 
 
-def apparent_class(value: Any) -> type:
-    """NumPy's `polyval` and its kin never dispatch, and choose the shape of their result by `isinstance`."""
-    asker = sys._getframe(1)
-    is_series = "val" in asker.f_code.co_name and asker.f_globals.get("__package__") == "numpy.polynomial"
-    return np.ndarray if is_series and value.space.ndim else type(value)
-
-
 class Node:
     """A value, the progenitor that follows it, and what that progenitor notes about it.
 
@@ -37,6 +29,8 @@ class Node:
 
     A Node is a mutable handle on an immutable value: ``y[0] = 1`` records an operation and points `y`
     at the result. So whoever keeps a Node for later keeps a `snapshot` of it, not the handle.
+
+    To `isinstance` it is also what it stands for, so ``type(x) is np.ndarray`` is the test for a plain array.
 
     Attributes
     ----------
@@ -48,7 +42,7 @@ class Node:
     """
 
     __slots__ = ("link", "progenitor", "space", "tag", "value")
-    __class__ = property(apparent_class)  # type: ignore[assignment]
+    __class__ = property(lambda self: np.ndarray if self.space.ndim or self.link else type(primal(self)))  # type: ignore[assignment]
 
     def __init__(self, value: Array, progenitor: "Progenitor", tag: Any, space: Space) -> None:
         self.value = value
@@ -56,6 +50,8 @@ class Node:
         self.tag = tag
         self.space = space
         self.link: Link | None = None
+        if value is not None and not space.ndim and type(self) is Node:
+            set_class(self, ScalarNode)
 
     def handle(self) -> "Node":
         """A second handle on this version, which writes to the first do not move."""
@@ -64,6 +60,23 @@ class Node:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+
+class MaybeUnsized(type):
+    """`Iterable` and `Sized` search a class for methods. This shows them none, so `__class__` decides."""
+
+    @property
+    def __dict__(cls) -> dict[str, Any]:  # type: ignore[override]
+        return {**super().__dict__, "__iter__": None, "__len__": None, "__contains__": None}
+
+
+class ScalarNode(Node, metaclass=MaybeUnsized):
+    """A Node with no axes."""
+
+    __slots__ = ()
+
+
+set_class = vars(object)["__class__"].__set__
 
 
 def layers(value: Array) -> Iterator[Node]:

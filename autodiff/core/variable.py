@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from autodiff.core.node import Node, apparent_class, primal
+from autodiff.core.node import MaybeUnsized, Node, primal
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.updates import new_lock
 
 
-class Variable:
+class Variable(metaclass=MaybeUnsized):
     """A named array that open tapes watch by themselves. It works wherever an array does.
 
     Parameters
@@ -33,13 +33,15 @@ class Variable:
     array([0.5, 1. ])
     """
 
-    __class__ = property(apparent_class)  # type: ignore[assignment]
+    is_scalar = False
+    __class__ = property(lambda self: self.space.dtype.type if self.is_scalar else np.ndarray)  # type: ignore[assignment]
 
     def __init__(self, value: Array, trainable: bool = True, name: str | None = None) -> None:
         value = settle(value)
         array = np.array(primal(value))
         array = array if array.dtype.kind in "fcb" else array.astype(np.float64)
         self.trainable, self.name, self.space = trainable, name, space_of(array)
+        self.is_scalar = not (array.ndim or isinstance(value, np.ndarray))
         self.lock = new_lock()
         self.state: tuple[Array, int] = (None, -1)
         self.assign(value)
@@ -127,11 +129,11 @@ class Variable:
         frozen = "" if self.trainable else ", trainable=False"
         return f"Variable({np.array2string(np.asarray(self.state[0]), separator=', ')}{frozen}{name})"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __reduce__(self) -> tuple:
         with self.lock:  # by the properties, which tell `jit` that the contents were read
             value, version = self.value, self.version
         kept = {name: item for name, item in vars(self).items() if name not in ("lock", "space")}
-        return kept | {"state": (value if value.ndim else value[()], version)}
+        return object.__new__, (type(self),), kept | {"state": (value[()], version)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, lock=new_lock(), space=space_of(state["state"][0]))

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 from types import FrameType
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -33,14 +33,21 @@ def is_weak(value: Any) -> bool:
     return isinstance(value, Node) and type(value.value) is float and value.progenitor.transparent
 
 
+def is_plain_array(value: object) -> TypeGuard[np.ndarray]:
+    """Whether a value really is an ndarray. To `isinstance`, a tracked array is one too."""
+    return issubclass(type(value), np.ndarray)
+
+
 def as_array(value: Any) -> Array:
     """A Node or a plain NumPy array or scalar. A Node stays the same handle, so views can be made of it."""
     if isinstance(value, Node):
         return cast(value, dtype=value.space.dtype) if is_weak(value) else value
-    if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.dtype.hasobject):
+    if type(value) is np.ndarray and not value.dtype.hasobject:
         return value
     if isinstance(value, Variable):
         return contents_of(value)
+    if isinstance(value, np.generic):
+        return value
     if isinstance(value, np.ndarray):
         _check_subclass(type(value))
         return _pack_objects(np.asarray(value)) if value.dtype.hasobject else np.asarray(value)
@@ -118,7 +125,7 @@ def _check_subclass(kind: type) -> None:
 
 def _convert(value: Any) -> Array:
     converted = value.read() if isinstance(value, Variable) else as_array(value)
-    if isinstance(converted, np.generic) and type(converted) not in NUMBERS:
+    if issubclass(type(converted), np.generic) and type(converted) not in NUMBERS:
         raise TypeError(f"Expected numbers or arrays, but got {value!r} ({user_line()}).")
     return converted
 

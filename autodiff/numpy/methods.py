@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import Node, layers
+from autodiff.core.node import Node, ScalarNode, layers
 from autodiff.core.progenitor import ENDED
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.numpy import creation, storage
+from autodiff.numpy.absent import ArraysOnly
 from autodiff.numpy.coercions import CoercionMethods
 from autodiff.numpy.conversion import as_array, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_function, array_ufunc
@@ -193,7 +194,7 @@ class _VariableMethods:
             contents[index] = value
 
     def __copy__(self: Any) -> Variable:
-        return Variable(self.value, self.trainable, self.name)
+        return Variable(self.value[()] if self.is_scalar else self.value, self.trainable, self.name)
 
 
 def _members(source: type) -> dict[str, Any]:
@@ -219,3 +220,6 @@ def attach() -> None:
     for target, own in ((Node, _NodeMethods), (Variable, _VariableMethods)):
         for name, member in (shared | _members(own)).items():
             setattr(target, name, member)
+    for target in (ScalarNode, Variable):
+        for name in ("__len__", "__iter__", "__contains__"):
+            setattr(target, name, ArraysOnly(name, shared[name]))

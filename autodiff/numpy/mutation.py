@@ -190,7 +190,7 @@ def editing(target: Any, request: str) -> Iterator[Any]:
         with target.lock:
             yield (contents := writable(target.read()))
             target.assign(contents)
-    elif isinstance(target, np.ndarray) and not target.dtype.hasobject:
+    elif issubclass(type(target), np.ndarray) and not target.dtype.hasobject:
         yield (contents := writable(target))
         overwrite(target, contents, request)
     else:
@@ -213,7 +213,7 @@ def overwrite(
         raise ValueError(
             f"The result of {request} has shape {given.shape}, but its output has {target.shape}."
         )
-    if isinstance(target, np.ndarray):
+    if issubclass(type(target), np.ndarray):
         if target.dtype.kind in "biu":  # these have no derivative to lose
             result = cast(result, dtype=target.dtype)
         if isinstance(result := settle(result), Node):

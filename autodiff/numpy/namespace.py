@@ -10,7 +10,7 @@ import numpy as np
 
 from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer
-from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes
+from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, is_plain_array
 from autodiff.numpy.dispatch import find
 from autodiff.numpy.views import is_mutable
 
@@ -63,7 +63,7 @@ class _Function(_StandIn):
 
 
 def _shares(result: np.ndarray, given: Any) -> bool:
-    return isinstance(given, np.ndarray) and np.may_share_memory(result, given)
+    return is_plain_array(given) and np.may_share_memory(result, given)
 
 
 def _packing(function: Callable[..., Any], operands: Container[int], /, *args: Any, **kwargs: Any) -> Any:
@@ -126,8 +126,6 @@ def stand_in(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], A
         is_function = callable(member) and not isinstance(member, type)
         if is_function and (isinstance(member, np.ufunc) or member in _CREATORS or find(member)):
             member = wrap(member)
-        elif member is np.isscalar:
-            member = isscalar
         elif member is np.r_ or member is np.c_:
             member = find(member)  # type: ignore[arg-type]
         namespace[name] = member

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import Node
+from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.variable import Variable
 from autodiff.numpy.conversion import TRACKABLE
@@ -43,7 +43,7 @@ COMPARISONS = {
 }
 UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 
-_OPERANDS = NUMBERS | {Node, np.ndarray}
+_OPERANDS = NUMBERS | {Node, ScalarNode, np.ndarray}
 
 
 def _defers(self: Any, function: Method, other: Any) -> bool:

@@ -1,8 +1,7 @@
 """A drop-in for `numpy.polynomial`.
 
-NumPy writes these functions in Python, and they never dispatch. They ask ``isinstance(x, np.ndarray)`` to
-choose the shape of the result, and fill arrays from `np.empty`. So each runs here as a copy of itself in
-which `np` is `autodiff.numpy` and a tracked array counts as an array. The classes are NumPy's own.
+NumPy writes these functions in Python, and they never dispatch. They fill arrays from `np.empty`, so each
+runs here as a copy of itself in which `np` is `autodiff.numpy`. The classes are NumPy's own.
 
 Examples
 --------
@@ -21,7 +20,7 @@ from typing import Any
 import numpy.polynomial
 
 import autodiff.numpy
-from autodiff.numpy.namespace import is_instance, stand_in
+from autodiff.numpy.namespace import stand_in
 
 __all__ = list(numpy.polynomial.__all__)
 __getattr__ = stand_in(numpy.polynomial, globals())
@@ -54,5 +53,4 @@ for _name in _SUBMODULES:
         np=autodiff.numpy,
         la=autodiff.numpy.linalg,
         pu=globals().get("polyutils"),
-        isinstance=is_instance,
     )

@@ -117,7 +117,7 @@ def _holds_node(frame: FrameType) -> bool:
 def _works_on_object_array(frame: FrameType) -> bool:
     if package_of(frame) not in ("numpy", "scipy"):
         return False
-    arrays = [x for x in frame.f_locals.values() if isinstance(x, np.ndarray) and x.dtype == object]
+    arrays = [x for x in frame.f_locals.values() if type(x) is np.ndarray and x.dtype == object]
     return any(isinstance(item, Node) for array in arrays for item in array.flat)
 
 

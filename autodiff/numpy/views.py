@@ -252,7 +252,7 @@ def item_layout(x: Array) -> np.ndarray:
 
 def scattered_layout(x: Any) -> np.ndarray | None:
     """The `item_layout` of an array that is not contiguous, which a copy would not keep. Otherwise None."""
-    if not (isinstance(x, (np.ndarray, Node)) and x.ndim):
+    if not (issubclass(type(x), (np.ndarray, Node)) and x.ndim):
         return None
     shown = x if type(x) is np.ndarray else item_layout(x)
     return None if shown.flags.forc else shown
@@ -322,7 +322,7 @@ def split_index(index: Any) -> tuple[tuple, list[Array]]:
             static.append(slice(*[None if bound is None else operator.index(bound) for bound in bounds]))
         elif part is None or part is ... or type(part) is int:
             static.append(part)
-        elif isinstance(part, np.integer):
+        elif issubclass(type(part), np.integer):
             static.append(int(part))
         else:
             array: Array = None if isinstance(part, (str, bytes)) else settle(part)

@@ -24,7 +24,7 @@ def check_function(f: Any, transform: str) -> None:
 
 def is_integer(value: Any) -> TypeGuard[int]:
     """Whether a value is Python's or NumPy's integer, and no truth value."""
-    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
+    return issubclass(type(value), (int, np.integer)) and not isinstance(value, bool)
 
 
 def derived(wrapper: Function, f: Function, transform: str) -> Function:

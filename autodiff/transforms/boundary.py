@@ -81,7 +81,7 @@ def release_all(tree: Any) -> Any:
 
 
 def _is_ours(leaf: Any) -> bool:
-    return isinstance(leaf, Node) or (isinstance(leaf, np.ndarray) and holds_nodes([leaf]))
+    return isinstance(leaf, Node) or (type(leaf) is np.ndarray and holds_nodes([leaf]))
 
 
 def conjugate(vector: Array) -> Array:

@@ -252,7 +252,7 @@ class GradientTape(Block):
             if isinstance(leaf, Variable):
                 values.append(leaf.state[0])
                 continue
-            if isinstance(leaf, np.ndarray) and holds_nodes([leaf]):
+            if type(leaf) is np.ndarray and holds_nodes([leaf]):
                 raise TypeError(
                     "A source is an object array, as np.array and np.asarray make of tracked values. The "
                     "tape follows its elements, and cannot tell which of their uses went through it.\n"

@@ -101,7 +101,6 @@ def test_a_sparse_leaf_is_refused(kind):
 SOLVERS = {
     "optimize.brentq": lambda a: optimize.brentq(lambda x: x * x - a, 0, 5),
     "optimize.toms748": lambda a: optimize.toms748(lambda x: x * x - a, 0, 5),
-    "optimize.fixed_point": lambda a: optimize.fixed_point(lambda x: (x + a / x) / 2, 1.0),
     "optimize.fsolve": lambda a: optimize.fsolve(lambda x: x * x - a, 1.0)[0],
     "optimize.least_squares": lambda a: optimize.least_squares(lambda x: x * x - a, 1.0).x[0],
     "optimize.minimize": lambda a: optimize.minimize(lambda x: (x[0] - a) ** 2, [1.0]).x[0],

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from autodiff.core.primitive import NUMBERS
 from autodiff.core.spaces import Array
 from autodiff.numpy import creation
 from autodiff.numpy.conversion import as_array, holds_nodes, is_weak, reveal
@@ -79,7 +80,7 @@ class _Concatenator:
         parts, kinds = [], []
         for item in items:
             part = _expand(item) if type(item) is slice else as_array(item)
-            kinds.append(item if np.isscalar(item) or is_weak(item) else part)
+            kinds.append(item if type(item) in NUMBERS or is_weak(item) else part)
             own, part = part.ndim, _with_ndim(part, ndmin)
             if place != -1 and 0 < own < ndmin:
                 first = place if place >= 0 else place + ndmin - own + 1

@@ -23,7 +23,7 @@ def _count(a: Array, axis: Any, keepdims: Any, where: Any) -> Array:
 
 
 def _divide(total: Array, count: Array, complaint: str) -> Array:
-    if isinstance(count, (int, float)) and count == 0:
+    if type(count) in (int, float, np.float64) and count == 0:
         warn(complaint, RuntimeWarning)
     return as_dtype(total / count, total.dtype)
 
@@ -74,7 +74,7 @@ def var(
     else:
         squares = np.square(deviation)
     freedom = _count(a, axis, keepdims, where) - ddof
-    freedom = max(freedom, 0) if isinstance(freedom, (int, float)) else np.maximum(freedom, 0)
+    freedom = max(freedom, 0) if type(freedom) in (int, float, np.float64) else np.maximum(freedom, 0)
     total = sum_(squares, axis, working_dtype(squares, dtype, out), keepdims=keepdims, where=where)
     return deliver(_divide(total, freedom, complaint), out, "var")
 

@@ -28,7 +28,7 @@ def _specimen(value: Any) -> Any:
 def _cycle(values: Any, target: Node, name: str) -> Array:
     """The values of `putmask` or `place` as a vector. Only an array must cast safely."""
     array = as_array(values)
-    if isinstance(values, (np.ndarray, Node, Variable)) and array.ndim:
+    if isinstance(values, np.ndarray) and array.ndim:
         if not np.can_cast(array.dtype, target.dtype):
             raise TypeError(f"{name} cannot cast {array.dtype} to {target.dtype} by the rule 'safe'.")
     return as_dtype(array, target.dtype).ravel()
