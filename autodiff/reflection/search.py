@@ -17,7 +17,7 @@ from autodiff.reflection.borders import (
     watch_global_generator,
 )
 from autodiff.reflection.bytecode import ANY, Use
-from autodiff.reflection.functions import follow_function
+from autodiff.reflection.definitions import follow_function
 from autodiff.reflection.libraries import INERT, is_library, is_library_code
 from autodiff.reflection.namespaces import CONSTRUCTORS, Namespace, Place
 from autodiff.reflection.objects import follow_class, follow_object
