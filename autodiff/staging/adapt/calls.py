@@ -59,7 +59,7 @@ def callee(function: Any) -> Any:
     """What to call for `function`: an adapted copy, one of our stand-ins, or the thing itself."""
     kind = type(function)
     if kind is FunctionType and (id(function.__code__) in _rewritten or _is_adapted(function)):
-        return _copy(function, _code_for(function.__code__), function.__closure__)
+        return _adapted_copy(function)
     if kind is Transformed or (kind is DISPATCHER and _is_adapted(function)):
         return callee(function.__wrapped__)
     if id(function) in _BUILT_IN:
@@ -101,6 +101,11 @@ def _is_adapted(function: Any) -> bool:
     return module.startswith("numpy.polynomial.") or (module, name.lstrip("_")) == ("dataclasses", "replace")
 
 
+def _adapted_copy(function: FunctionType) -> FunctionType:
+    """Every function of the user's passes through here, just before it is called."""
+    return _copy(function, _code_for(function.__code__), function.__closure__)
+
+
 def _code_for(code: CodeType) -> CodeType:
     # Code objects from different files may be equal, so they go by identity.
     if id(code) not in _rewritten:
@@ -134,15 +139,15 @@ def _higher_order(function: Any) -> Function | None:
 def _calling_back(function: Function, places: Places, /, *args: Any, **kwargs: Any) -> Any:
     """Any other argument stays itself, even a callable one, such as a model or a list of layers."""
     return function(
-        *[_callback(x) if position in places else x for position, x in enumerate(args)],
-        **{name: _callback(x) if name in places else x for name, x in kwargs.items()},
+        *[hooked(x) if position in places else x for position, x in enumerate(args)],
+        **{name: hooked(x) if name in places else x for name, x in kwargs.items()},
     )
 
 
-def _callback(value: Any) -> Any:
+def hooked(value: Any) -> Any:
     """An adapted function for a library to call. `jit` finds the original in its closure, and watches it."""
     if type(value) in (list, tuple):
-        return type(value)(map(_callback, value))
+        return type(value)(map(hooked, value))
     if not callable(value) or (
         isinstance(value, type) and id(value) not in STAND_INS and is_library_code(value)
     ):
@@ -168,7 +173,7 @@ def _rewrapped(wrapper: FunctionType, inner: Any, outer: tuple[FunctionType, ...
         except ValueError:  # the cell is empty
             continue
         if held is inner:
-            cells[k] = CellType(_callback(inner))
+            cells[k] = CellType(hooked(inner))
         elif type(held) is Transformed:
             cells[k] = CellType(_rewrapped(held.__wrapped__, inner, (*outer, wrapper)))
         elif type(held) is FunctionType and str(held.__globals__.get("__name__")).startswith("autodiff."):

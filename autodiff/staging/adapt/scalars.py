@@ -16,6 +16,7 @@ from autodiff.numpy.conversion import as_array, holds_nodes, is_weak
 from autodiff.numpy.loading import load
 from autodiff.numpy.namespace import is_instance, isscalar, plain_class
 from autodiff.numpy.views import is_mutable
+from autodiff.primitives.shapes import weaken
 
 Function = Callable[..., Any]
 
@@ -114,9 +115,20 @@ def when_tracked(original: Function, ours: Function) -> Function:
     return call
 
 
+def _giving_float(ours: Function) -> Function:
+    """Under `jit` alone, the result is a Python float, as it is in a plain run."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = ours(*args, **kwargs)
+        is_traced = isinstance(result, Node) and result.progenitor.transparent
+        return weaken(result) if is_traced and result.space.dtype == np.float64 else result
+
+    return call
+
+
 def _hasattr(value: Any, name: str, /) -> bool:
     """A tracked scalar has the methods of an array, such as `__len__`, which a plain one lacks."""
-    if isinstance(value, Node) and hasattr(np.ndarray, name) and not hasattr(plain_class(value), name):
+    if isinstance(value, Node) and hasattr(np.ndarray, name) and not hasattr(class_of(value), name):
         return False
     return hasattr(value, name)
 
@@ -140,11 +152,11 @@ def _cast(kind: type, value: Any) -> Array:
 
 
 _TRACKED: dict[Any, Function] = {
-    float: _real,
+    float: _giving_float(_real),
     complex: lambda real=0.0, imag=0.0: _complex(real) + 1j * _complex(imag),
     np.isscalar: isscalar,
     **{np.dtype(code).type: partial(_cast, np.dtype(code).type) for code in "efdgFDG"},
-    **{getattr(math, name): ours for name, ours in _MATH.items() if hasattr(math, name)},
+    **{getattr(math, name): _giving_float(ours) for name, ours in _MATH.items() if hasattr(math, name)},
     **{getattr(cmath, name): ours for name, ours in _CMATH.items()},
 }
 

@@ -16,6 +16,7 @@ from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import space_of
 from autodiff.core.updates import locked
+from autodiff.staging.adapt.calls import hooked
 from autodiff.staging.jit.direct import MISS, direct_replay
 from autodiff.staging.jit.entry import Entry
 from autodiff.staging.jit.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, Policy
@@ -38,6 +39,7 @@ class Jitted:
         update_wrapper(self, f, updated=())
         self.__name__ = f"jit({name_of(f)})"
         self._f, self._static, self._has_captures = f, tuple(static_argnums), captures
+        self._adapted = hooked(f)
         self._entries: dict[tuple, Entry] = {}
         self._shortcuts: dict[tuple | None, Entry] = {}  # the same, for calls with only arrays and floats
         self._direct: Callable[[tuple], Any] | None = None  # the quickest way, for calls like the last
@@ -55,12 +57,12 @@ class Jitted:
             self._direct = None
         if current := monitor.get():
             return current.run_compiled(
-                self._f, args, kwargs, static_places(self._f, args, kwargs, self._static)
+                self._adapted, args, kwargs, static_places(self._f, args, kwargs, self._static)
             )
         if self._static:
             return self._call_with_static(args, kwargs)
         if (policy.eager_until and policy.is_resting()) or floating_errors_raise():
-            return self._f(*args, **kwargs)
+            return self._adapted(*args, **kwargs)
         shortcut = tried = None
         if not (kwargs or active() or may_differ()):
             shortcut = quick_key(args)
@@ -81,7 +83,7 @@ class Jitted:
     def _call_with_static(self, args: tuple, kwargs: dict[str, Any]) -> Any:
         static = static_places(self._f, args, kwargs, self._static)
         if self._policy.is_resting() or floating_errors_raise():
-            return self._f(*args, **kwargs)
+            return self._adapted(*args, **kwargs)
         return self._dispatch(args, kwargs, static, None, None)
 
     def _dispatch(
@@ -106,10 +108,10 @@ class Jitted:
         if result is _TIMED:
             start = perf_counter()
             try:
-                return self._f(*args, **kwargs)
+                return self._adapted(*args, **kwargs)
             finally:
                 self._policy.calibrate(perf_counter() - start)
-        return self._f(*args, **kwargs) if result is _EAGER else result
+        return self._adapted(*args, **kwargs) if result is _EAGER else result
 
     def _replay_or_record(self, signature: Signature, is_followed: bool, tried: "Path | None") -> Any:
         """`is_followed` tells that a differentiation is open. The path `tried` is known not to fit."""
@@ -152,7 +154,7 @@ class Jitted:
                 return self._give_up(captures.obstacle, OBSTACLE, start)
             entry = Entry(captures, ", ".join(str(space_of(array)) for array in signature.arrays))
         try:
-            path = Path(self._f, signature, entry.captures)
+            path = Path(self._adapted, signature, entry.captures)
         except Exception as error:
             # Only an eager call can tell the function's own exception from one that tracing caused.
             self._give_up(f"it raised {type(error).__name__} while it was recorded", NEW_PATH, start)

@@ -120,7 +120,7 @@ SLOPES = {
     "stop_recording": (paused, lambda x: 2 * x),
     "branch": (lambda x: x**2 if x > 1 else -3 * x, lambda x: 2 * x if x > 1 else -3),
     "inner grad": (lambda x: x * ad.grad(lambda y: x * y * y + y)(2.0), lambda x: 8 * x + 1),
-    "inner custom gradient": (ad.grad(lambda x: foreign(x)), None),
+    "inner custom gradient": (ad.grad(lambda x: foreign(x)), math.exp),
     "inner stop_gradient": (ad.grad(lambda x: x * x * ad.stop_gradient(x)), lambda x: 2 * x),
     "write": (writing, lambda x: 4 * x),
     "unused branch": (
@@ -138,11 +138,7 @@ def test_slopes(name, order):
     f, exact = SLOPES[name]
     slope = order(f)
     for x in (0.5, 1.5, 0.25, 2.0):
-        if exact is None:
-            with pytest.raises(TypeError):
-                slope(x)
-        else:
-            assert_allclose(slope(x), exact(x), rtol=1e-13)
+        assert_allclose(slope(x), exact(x), rtol=1e-13)
 
 
 @pytest.mark.parametrize("name", ["custom gradient", "primitive", "stop_gradient", "stop_recording", "write"])
@@ -150,8 +146,20 @@ def test_custom_rules_compile(name):
     assert_compiled(agree(ad.grad(SLOPES[name][0]), [0.5, 1.5, 2.0]))
 
 
+def filled(x):
+    y = np.zeros(2)
+    y[0], y[1] = math.sin(x), float(x) ** 2
+    return y.sum()
+
+
+@pytest.mark.parametrize("order", [lambda f: ad.jit(ad.grad(f)), lambda f: ad.grad(ad.jit(f))])
+def test_the_function_is_adapted(order):
+    slope = order(filled)
+    assert_allclose([slope(x) for x in (1.0, 2.0, 3.0)], [math.cos(x) + 2 * x for x in (1, 2, 3)])
+
+
 def test_a_lost_derivative_is_as_loud_as_in_eager_mode():
-    g = ad.jit(lambda x: x * math.exp(x))
+    g = ad.jit(lambda x: x * math.nextafter(x, 2.0))
     g(np.float64(1.0))
     with pytest.raises(TypeError, match="lose the derivative"):
         ad.grad(g)(1.0)
