@@ -19,11 +19,11 @@ def same(now: Any, then: Any) -> bool:
         return now is then
     if type(then) is tuple or (isinstance(then, tuple) and not hasattr(then, "__dict__")):
         return same_items(now, then)
-    if isinstance(then, (np.number, np.datetime64)):
+    if issubclass(type(then), (np.number, np.datetime64)):
         return now.dtype == then.dtype and now.tobytes() == then.tobytes()
     if type(then) in (int, str, bytes, frozenset):
         return now == then and (type(then) is not frozenset or same_items(now, then))
-    return isinstance(then, VALUES) and not hasattr(then, "__dict__") and repr(now) == repr(then)
+    return issubclass(type(then), VALUES) and not hasattr(then, "__dict__") and repr(now) == repr(then)
 
 
 def same_items(now: Collection[Any], then: Collection[Any]) -> bool:
@@ -50,7 +50,9 @@ class Checks:
 
     def binding(self, label: str, expression: str, value: Any) -> None:
         """Watch that an expression goes on giving this value."""
-        equal = f" or same({expression}, {{0}})" if isinstance(value, (*VALUES, tuple, frozenset)) else ""
+        equal = (
+            f" or same({expression}, {{0}})" if issubclass(type(value), (*VALUES, tuple, frozenset)) else ""
+        )
         self.add(label, f"{expression} is {{0}}{equal}", value)
 
     def state(self, label: str, read: Callable[[Any], Any], holder: Any) -> None:

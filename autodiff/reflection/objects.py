@@ -179,7 +179,7 @@ def _collection(walk: Walk, value: Any, place: Place) -> None:
         is_view = type(item) is np.ndarray and item.base is not None and not item.dtype.hasobject
         if is_view and len(items) > _FEW_VIEWS:
             checks.array(f"{label}[{key!r}]", item, layout=False)
-        elif not isinstance(item, np.number):
+        elif not issubclass(type(item), np.number):
             walk.reach(item, place.then(f"[{key!r}]"))
 
 

@@ -45,7 +45,7 @@ class _Identity:
 
 def _static_key(leaf: Any) -> Any:
     """Equal only where the function cannot tell: 1, 1.0 and True differ, and so do 0.0 and -0.0."""
-    if isinstance(leaf, (float, complex, np.inexact)):
+    if issubclass(type(leaf), (float, complex, np.inexact)):
         return type(leaf), repr(leaf)
     if isinstance(leaf, (Variable, np.void)) or type(leaf).__hash__ is None:
         return _Identity(leaf)
