@@ -3,9 +3,9 @@
 `jit` records one call and replays it, which is right only while the captures are as they were. A false alarm
 only costs a recording, and a missed change gives a wrong answer, so every doubt is settled as a change.
 
-`search` takes a `walk` from object to object, by the steps in `definitions` and `objects`, and along the names
-that `bytecode` finds. It stops at the `borders` of the `libraries`. `checks` turns what was found into one
-quick function.
+`search` takes a `walk` from object to object, by the steps in `definitions` and `objects`, and along the
+names that `bytecode` finds. It stops at the `borders` of the `libraries`. `checks` turns what was found into
+one quick function.
 """
 
 import random

@@ -44,7 +44,7 @@ class Policy:
         """Learn what a replay is worth: at most the eager call that it saves."""
         recordings, self._untimed = sorted(self._untimed), []
         if recordings and (typical := recordings[len(recordings) // 2]):
-            self.hit = NEW_PATH * min(eager_seconds / typical, 0.04)
+            self.hit = NEW_PATH * min(eager_seconds / typical, 0.02)
 
     def is_resting(self) -> bool:
         if monotonic() < self.eager_until:
