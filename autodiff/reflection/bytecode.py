@@ -1,12 +1,12 @@
 """Which names a piece of code uses, and how, read from its bytecode."""
 
 import dis
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
-Step = tuple[str, Any]
+Operation = tuple[str, Any]
 
 _SYNONYMS = {
     **dict.fromkeys(["LOAD_METHOD", "LOAD_SUPER_ATTR"], "LOAD_ATTR"),
@@ -18,6 +18,7 @@ _SYNONYMS = {
 _OPERATORS = {"+=": "INCREMENT", "-=": "INCREMENT", "[]": "BINARY_SUBSCR"}
 _NOISE = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "KW_NAMES"}
 _VARIABLES = {"LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL"}
+_STORES = {"STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR"}
 _ADD_CONSTANT = ["LOAD_CONST", "INCREMENT"]
 _COUNT_ITEM = ["LOAD_CONST", "COPY", "COPY", "BINARY_SUBSCR", *_ADD_CONSTANT, "SWAP", "SWAP", "STORE_SUBSCR"]
 _COLLECTORS = {"append", "extend", "add", "update"}
@@ -100,9 +101,9 @@ def _is_standard(value: Any) -> bool:
     return type(value).__module__ in ("builtins", "collections")
 
 
-def _steps(code: CodeType) -> list[Step]:
+def _steps(code: CodeType) -> list[Operation]:
     """The instructions, spelled alike on every version of Python."""
-    steps: list[Step] = []
+    steps: list[Operation] = []
     for instruction in dis.get_instructions(code):
         op, argument = instruction.opname, instruction.argval
         if op.count("FAST") == 2:  # two instructions in one, such as STORE_FAST_LOAD_FAST
@@ -116,18 +117,18 @@ def _steps(code: CodeType) -> list[Step]:
     return [*steps, ("END", None)]
 
 
-def _follow(steps: list[Step], i: int, ops: list[str]) -> bool:
+def _follow(steps: list[Operation], i: int, ops: list[str]) -> bool:
     return [op for op, _ in steps[i : i + len(ops)]] == ops
 
 
-def _names_attribute(steps: list[Step], i: int) -> bool:
+def _names_attribute(steps: list[Operation], i: int) -> bool:
     """Whether the arguments that start at `i` are ``(x, "name")`` or ``(x, "name", constant)``."""
     return steps[i][0] in _VARIABLES and any(
         _follow(steps, i + 1, ["LOAD_CONST"] * n + ["CALL"]) and steps[i + 1 + n][1] == n + 1 for n in (1, 2)
     )
 
 
-def _use(steps: list[Step], start: int) -> Use:
+def _use(steps: list[Operation], start: int) -> Use:
     """What the instructions from `start` do with the value that has just been loaded."""
     i, keys = start, []
     while _follow(steps, i, ["LOAD_CONST", "BINARY_SUBSCR"]):
@@ -143,7 +144,7 @@ def _use(steps: list[Step], start: int) -> Use:
     return Use(tuple(name for _, name in steps[start:i]), _arguments(steps, i))
 
 
-def _arguments(steps: list[Step], start: int) -> frozenset[str] | None:
+def _arguments(steps: list[Operation], start: int) -> frozenset[str] | None:
     """The names in the arguments that begin at `start`. None if there is no call, or it is given nothing."""
     names: set[str] = set()
     depth = 0
@@ -161,3 +162,48 @@ def _arguments(steps: list[Step], start: int) -> frozenset[str] | None:
         if isinstance(argument, str):
             names.add(argument)
     return None
+
+
+@lru_cache(maxsize=1024)
+def names_used(code: CodeType, with_outputs: bool) -> frozenset[str]:
+    """The variables, globals and attributes that code reads, in it or in the code that is nested in it.
+
+    An output is a name that it only assigns or adds to, as in ``total += x``, ``sums[k] += x`` or
+    ``log.append(x)``. Its value cannot change a result.
+    """
+    steps = _steps(code)
+    reads = Counter(name for op, name in steps if op.startswith("LOAD_") and op != "LOAD_CONST" and name)
+    if with_outputs:
+        reads.update(name for op, name in steps if op in _STORES)
+    else:
+        reads.subtract(_added_to(steps, i) for i in range(1, len(steps) - 1))
+    names = {name for name, count in reads.items() if count > 0 and type(name) is str}
+    if not names.isdisjoint(["getattr", "hasattr"]):
+        names |= {constant for constant in code.co_consts if type(constant) is str}
+    nested = [names_used(each, with_outputs) for each in code.co_consts if isinstance(each, CodeType)]
+    return frozenset(names.union(*nested))
+
+
+def _added_to(steps: list[Operation], i: int) -> str | None:
+    """The name that the instruction at `i` adds to, if it does."""
+    (before, owner), (op, name), (after, target) = steps[i - 1 : i + 2]
+    if op == "INCREMENT":
+        return target if after in _STORES else steps[i + 2][1] if steps[i + 2][0] == "STORE_ATTR" else None
+    if op == "LOAD_ATTR" and name in ("append", "extend"):
+        return owner if before in (*_VARIABLES, "LOAD_ATTR") else None
+    if (op, name) == ("LOAD_ATTR", "at"):  # np.add.at
+        return _last_name(steps, i + 1)
+    if op == after == "COPY" and before != "COPY":  # an update of an item: go back over its index
+        while steps[i - 1][0].startswith(("LOAD_", "BUILD_")):
+            i -= 1
+        return _last_name(steps, i) if steps[i - 1][0].startswith(("STORE_", "POP_", "RESUME")) else None
+    return None
+
+
+def _last_name(steps: list[Operation], i: int) -> str | None:
+    """The `c` of an expression ``a.b.c`` that starts at `i`."""
+    if steps[i][0] not in _VARIABLES:
+        return None
+    while steps[i + 1][0] == "LOAD_ATTR":
+        i += 1
+    return steps[i][1]

@@ -1,5 +1,6 @@
 """Derivatives of ODE solutions, against closed forms, matrix exponentials and differences of SciPy's own."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -190,24 +191,108 @@ def test_a_loop_variable_that_moves_on():
     assert_allclose(ad.grad(f)(0.25), -4 / np.e, 1e-6)
 
 
+class Settings:
+    k = 1.0
+
+
+def _in_a_class(k):
+    Settings.k = k
+    return odeint(lambda y, t: -Settings.k * y, 1.0, [0, 2])[-1, 0]
+
+
+def _in_a_cycle(k):
+    def power(y, n):
+        return y if n == 0 else k * power(y, n - 1)
+
+    return odeint(lambda y, t: -power(y, 1), 1.0, [0, 2])[-1, 0]
+
+
+def _changed_afterwards(k):
+    model, table, Settings.k = Decay(1.0), np.ones(3000), 1.0
+    y = odeint(lambda y, t: k * Settings.k * table[1234] * model(y, t), 1.0, [0, 2])[-1, 0]
+    model.k, table[1234], Settings.k = 2.0, 3.0, 4.0
+    return y
+
+
+@pytest.mark.parametrize("f", [_in_a_class, _in_a_cycle, _changed_afterwards])
+def test_state_anywhere_is_that_of_the_solve(f):
+    assert_allclose([ad.grad(f)(0.5), ad.jvp(f, 0.5)[1]], -2 / np.e, 1e-5)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_side_effects_are_those_of_scipys_own_calls(solver):
+    class Model:
+        def __init__(self):
+            self.times, self.calls, self.latest = [], 0, np.zeros(1)
+
+        def rate(self, t, y):
+            self.times.append(t)
+            self.calls += 1
+            self.latest[0] = t
+            return -self.k * y
+
+        def final(self, k):
+            self.k = k
+            return solver(self.rate, [1.0], [0.0, 2.0])[-1, 0]
+
+    (plain := Model()).final(0.5)
+    for derivative in (ad.grad, lambda f: lambda k: ad.jvp(f, k)[1]):
+        assert_allclose(derivative((model := Model()).final)(0.5), -2 / np.e, 1e-6)
+        assert (model.times, model.calls, model.latest) == (plain.times, plain.calls, plain.latest)
+    ad.vmap((model := Model()).final)(np.full(2, 0.5))
+    assert model.times == 2 * plain.times
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("method", ["odeint", "RK45", "DOP853", "LSODA"])
+def test_a_dose_that_the_value_met_is_in_the_derivative(method, mode):
+    def final(a, centre):
+        def rate(t, y):
+            return a * np.exp(-(((t - centre) / 0.05) ** 2)) - 0.1 * y
+
+        if method == "odeint":
+            return odeint(rate, 1.0, [0.0, 5.0, 10.0], tfirst=True)[-1, 0]
+        return solve_ivp(rate, (0, 10), [1.0], method, rtol=1e-8, atol=1e-8).y[0, -1]
+
+    def share(centre):
+        return 0.05 * np.sqrt(np.pi) * np.exp(0.1 * (centre - 10))
+
+    met = [c for c in np.arange(1.0, 9.0, 0.23) if abs(final(1.0, c) - np.exp(-1) - share(c)) < 1e-5]
+    assert len(met) >= 3
+    for centre in met[:: len(met) // 3]:
+        assert_allclose(ad.jacobian(final, mode=mode)(1.0, centre), share(centre), 1e-4)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "event, slope",
+    [
+        (lambda t, y: 1.0 if y[0] > 0 else -1.0, 0.1),
+        (lambda t, y: np.sign(y[0]), 0.1),
+        (lambda t, y: np.where(y < [0, -99], -1, 1).min(), 0.1),
+        (lambda t, y: 1.0 if t < 0.5 else -1.0, 0.0),
+    ],
+)
+def test_an_event_that_is_a_step(event, slope, mode):
+    def landing(h):
+        return solve_ivp(lambda t, y: [y[1], -10.0], (0, 9), [h, 0.0], events=event).t_events[0][0]
+
+    assert_allclose(ad.jacobian(landing, mode=mode)(5.0), slope, atol=1e-8)
+
+
 def test_what_cannot_be_followed_is_loud():
-    class Holder:
-        k = 1.0
-
     def hidden(k):
-        Holder.k = k
-        return odeint(lambda y, t: -Holder.k * y, 1.0, [0, 1])[-1, 0]
+        values = itertools.repeat(k)
+        return odeint(lambda y, t: -next(values) * y, 1.0, [0, 1])[-1, 0]
 
-    def changed(y0):
-        model = Decay(1.0)
-        y = odeint(model, y0, [0, 1])[-1, 0]
-        model.k = 2.0
-        return y
+    def noisy(y0):
+        generator = np.random.default_rng(0)
+        return solve_ivp(lambda t, y: 1e-4 * generator.normal() - y, (0, 1), [y0]).y[0, -1]
 
     with pytest.raises(TypeError, match="Pass that value in args"):
         ad.grad(hidden)(1.0)
     with pytest.raises(RuntimeError, match="no longer gives"):
-        ad.grad(changed)(1.0)
+        ad.grad(noisy)(1.0)
     with pytest.raises(RuntimeError, match="integration of an ODE failed"):
         ad.grad(lambda y0: odeint(lambda y, t: y * y, y0, [0, 2])[-1, 0])(1.0)
     with pytest.raises(RuntimeError, match="integration of an ODE failed"):

@@ -28,8 +28,8 @@ def cube(x):
     return square * x, lambda g: 3 * np.conj(square) * g
 
 
-def _bisect_cube_root(x):
-    low, high = 0.0, 4.0
+def _bisect_cube_root(x, high=4.0):
+    low = 0.0
     for _ in range(55):
         middle = (low + high) / 2
         low, high = (middle, high) if middle**3 < x else (low, middle)
@@ -89,10 +89,11 @@ def test_the_captured_output_of_a_search(outer, inner):
 
 
 @each_way
-def test_a_value_derived_from_a_search_is_not_taken_for_a_constant(way):
+@pytest.mark.parametrize("bound", [lambda x: 4.0, lambda x: 1 + x], ids=["constant", "tracked"])
+def test_a_value_derived_from_a_search_is_refused(way, bound):
     @ad.custom_gradient
     def cube_root(x):
-        y = _bisect_cube_root(x)
+        y = _bisect_cube_root(x, bound(x))
         slope = 1 / (3 * y * y)
         return y, lambda g: g * slope
 
@@ -325,18 +326,100 @@ def reassigned(x):
     return x
 
 
+class Square:
+    """A layer as it is written by hand: it keeps its input, and sums a gradient of its own."""
+
+    def __init__(self):
+        self.total, self.table, self.log, self.counts = 0.0, np.zeros(2), [], {"backward": 0}
+
+    def forward(self, x):
+        self.cache = (x,)
+        return x * x, self.backward
+
+    def backward(self, g):
+        self.total = self.total + g
+        np.add(self.table, g, out=self.table)
+        self.log.append(g)
+        self.counts["backward"] += 1
+        return 2 * self.cache[0] * g
+
+
+def cached(x):
+    layer = ad.custom_gradient(Square().forward)
+    return layer(layer(2 * x))
+
+
+SAVED = {}
+
+
+def _saved_factor():
+    return SAVED["factors"][-1]
+
+
+def in_a_global_dict(x):
+    scale = ad.primitive(lambda x: _saved_factor() * x)
+    scale.defvjp(lambda g, out, x: (_saved_factor() * g,))
+    SAVED["factors"] = [2.0]
+    x = scale(x)
+    SAVED["factors"].append(3.0)
+    x = scale(x)
+    SAVED.clear()
+    return x
+
+
+def one_element_of_many(x):
+    weights = np.ones(50_000)
+
+    @ad.custom_gradient
+    def weigh(x):
+        alias = weights[1:]
+        return alias[776] * x, lambda g: alias[776] * g
+
+    y = weigh(x)
+    weights[777] = 5.0
+    return y
+
+
+@each_way
 @pytest.mark.parametrize(
-    "f, name",
+    "f, slope",
     [
-        (overwritten, "weights"),
-        (overwritten_for_a_primitive, "weights"),
-        (rebound, "factor"),
-        (reassigned, "self.mask"),
+        (overwritten, 5000),
+        (overwritten_for_a_primitive, 1),
+        (rebound, 6),
+        (reassigned, 6),
+        (in_a_global_dict, 6),
+        (one_element_of_many, 1),
     ],
 )
-def test_a_rule_that_reads_what_has_changed_warns(f, name):
-    with pytest.warns(RuntimeWarning, match=f"reads {name}, which changed"):
-        ad.grad(f)(1.0)
+def test_a_rule_sees_the_state_that_its_call_saw(way, f, slope):
+    assert way(f)(1.0) == slope
+
+
+def test_a_layer_that_is_used_twice_keeps_its_own_sums():
+    square = Square()
+    layer = ad.custom_gradient(square.forward)
+    assert ad.grad(lambda x: layer(layer(x)))(2.0) == 32
+    assert (square.total, *square.table, square.log, square.counts) == (9, 9, 9, [1, 8], {"backward": 2})
+    assert square.cache == (4,)
+    assert ad.jit(ad.grad(cached))(1.0) == 64
+
+
+def test_sums_may_be_zeroed_between_the_passes():
+    total, table = np.ones(1), np.ones(2)
+
+    @ad.custom_gradient
+    def spy(x):
+        def backward(g):
+            total[0] += g
+            np.add.at(table, 1, g)
+            return g
+
+        return x, backward
+
+    _, pull = ad.make_vjp(lambda x: 3 * spy(2 * spy(x)))(1.0)
+    total[:] = table[:] = 0
+    assert (pull(1.0), *total, *table) == (6, 9, 0, 9)
 
 
 @pytest.mark.filterwarnings("error")
@@ -362,11 +445,12 @@ def test_a_rule_may_keep_tallies():
 
 @each_way
 @pytest.mark.parametrize("quantize", [round, lambda x: np.where(x > 0, 1, -1), lambda x: x > 0])
-def test_a_rule_that_integers_cannot_carry_warns(way, quantize):
+def test_a_rule_that_integers_cannot_carry_is_refused(way, quantize):
     opaque = ad.primitive(quantize)
     opaque.defvjp(lambda g, out, x: (g,))
     for f in opaque, ad.custom_gradient(lambda x: (quantize(x), lambda g: g)):
-        with pytest.warns(RuntimeWarning, match="Return floats"):
+        with pytest.raises(TypeError, match="Return floats"):
             way(lambda x, f=f: f(x) * x)(1.2)
+    assert way(lambda x: ad.custom_gradient(lambda x: (quantize(x), lambda g: None))(x) * x)(1.2) == 1
     as_floats = ad.custom_gradient(lambda x: (1.0 * quantize(x), lambda g: g))
     assert way(lambda x: as_floats(x) * x)(1.25) == 2.25

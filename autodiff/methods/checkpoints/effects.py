@@ -23,7 +23,7 @@ class _Argument:
 
 def is_array(leaf: Any) -> bool:
     """Whether a leaf can be written to in place."""
-    return is_mutable(leaf) if isinstance(leaf, Node) else isinstance(leaf, np.ndarray)
+    return is_mutable(leaf) if isinstance(leaf, Node) else issubclass(type(leaf), np.ndarray)
 
 
 def with_effects(f: Function, arguments: tuple[tuple, dict]) -> tuple[Any, dict, dict]:

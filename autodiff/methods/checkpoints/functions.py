@@ -5,7 +5,7 @@ from typing import Any
 
 from autodiff.core.containers import flatten
 from autodiff.methods.checkpoints.effects import carry_out, is_array, with_effects
-from autodiff.methods.checkpoints.loop import Loop, Step, recording_tape
+from autodiff.methods.checkpoints.loop import Loop, StepFunction, recording_tape
 from autodiff.transforms.arguments import Function, check_function, is_integer, name_of
 from autodiff.transforms.transformed import Transformed
 
@@ -44,7 +44,7 @@ def checkpoint(f: Function) -> Function:
     return Transformed(checkpointed, checkpoint, f)
 
 
-def checkpointed_loop(step: Step, state: Any, steps: int, snapshots: int) -> Any:
+def checkpointed_loop(step: StepFunction, state: Any, steps: int, snapshots: int) -> Any:
     """Run ``state = step(state, i)`` for each `i` below `steps`, keeping few states for reverse mode.
 
     The backward pass recomputes the other states, on the schedule that takes the fewest steps. As with

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from threading import get_ident
+from types import CellType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -15,16 +16,17 @@ from autodiff.core.tape import Entry
 from autodiff.core.updates import new_lock
 from autodiff.fastpath.backward import backward
 from autodiff.fastpath.scalar_tape import ScalarTape
-from autodiff.methods.checkpoints.bindings import bindings_of, rebound
 from autodiff.methods.checkpoints.digest import Digest, Digester
 from autodiff.methods.checkpoints.schedule import stops
 from autodiff.methods.checkpoints.segment import Captured, Segment, revived
 from autodiff.methods.checkpoints.state import State
 from autodiff.primitives.batch import Batch
+from autodiff.reflection.bindings import Binding, rebound
+from autodiff.reflection.reach import Reach, holds_tracked
 from autodiff.transforms.monitoring import monitor
 from autodiff.transforms.tape_forward import push_along
 
-Step = Callable[[Any, int], Any]
+StepFunction = Callable[[Any, int], Any]
 
 # A recomputation borrows the real tape, so those of one tape take turns.
 _locks: WeakKeyDictionary[Progenitor, Any] = WeakKeyDictionary()
@@ -44,6 +46,16 @@ def recording_tape() -> ScalarTape | None:
     return None if is_covered else innermost  # a paused one may resume, with its Nodes in the state
 
 
+def _tracked_variables(step: StepFunction) -> list[tuple[Binding, Any]]:
+    """The closure variables that name tracked values now, and must name them again in a recomputation.
+
+    In ``for w in weights: h = checkpoint(lambda h: h @ w)(h)``, every lambda shares the one variable `w`. By
+    the time of the backward pass it names the last matrix, which may not even have the right shape.
+    """
+    variables = [each for each in Reach(step).bindings if type(each.holder) is CellType]
+    return [(each, each.value) for each in variables if holds_tracked(each.value)]
+
+
 class _Run(NamedTuple):
     """One recorded step: its tape, the slots of its inputs (the state's, then the captured), its result."""
 
@@ -61,9 +73,9 @@ class Loop:
     ready : what the first run left for the first backward pass: the kept states, and the last step's tape
     """
 
-    def __init__(self, tape: ScalarTape, step: Step, steps: int, snapshots: int, name: str) -> None:
+    def __init__(self, tape: ScalarTape, step: StepFunction, steps: int, snapshots: int, name: str) -> None:
         self.tape, self.step, self.steps, self.snapshots, self.name = tape, step, steps, snapshots, name
-        self.captured, self.bindings, self.where = Captured(tape), bindings_of(step), user_line()
+        self.captured, self.bindings, self.where = Captured(tape), _tracked_variables(step), user_line()
         self.history: list[tuple[tuple[int, ...], Digest]] = []
         self.ready: list[tuple[list[tuple[int, State]], _Run]] = []
         # The context holds the open progenitors and NumPy's error state.
@@ -110,7 +122,7 @@ class Loop:
             self.history.append((tuple(run.segment.used), digester.digest(run.segment, run.result)))
             return run
         expected, first = self.history[i]
-        with self.lock, revived(self.borrowed), paused(self.paused), rebound(self.bindings):
+        with self.lock, revived(self.borrowed), paused(self.paused), rebound(self.bindings, undo=True):
             try:
                 run = self.context.copy().run(self._take, state, i, expected, digester)
             except Exception as error:

@@ -156,7 +156,7 @@ class Problem:
 
         def call(*args: Any) -> Any:
             out = function(*args)
-            if isinstance(out, (float, np.generic)):
+            if issubclass(type(out), (float, np.generic)):
                 return out
             leaves, structure = flatten(out)
             return structure.unflatten([self._lowered(leaf) for leaf in leaves])

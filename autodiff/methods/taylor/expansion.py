@@ -181,7 +181,7 @@ class _Shift(tuple):
 def _is_zero(primitive: Primitive, values: Sequence[Array], operands: Operands) -> bool:
     """Whether a call is a product with a strong zero. That ends the chain of rules of a whole power."""
     return primitive is chain and any(
-        operand is None and isinstance(value, (Number, np.bool_)) and value == 0
+        operand is None and issubclass(type(value), (Number, np.bool_)) and value == 0
         for value, operand in zip(values, operands)
     )
 

@@ -1,7 +1,7 @@
 """`scipy.integrate`, with derivatives of `odeint` and `solve_ivp`. Any other name is SciPy's own.
 
-`closures` finds what a right-hand side depends on, and `systems` makes it a function of just that. `flow`
-holds the derivative rules, whose equations `solvers` and `adjoint` integrate on plain arrays.
+`systems` makes a right-hand side a function of the tracked values that it depends on. `flow` holds the
+derivative rules, whose equations `solvers` and `adjoint` integrate on plain arrays.
 """
 
 from autodiff.scipy.integrate.ivp import solve_ivp

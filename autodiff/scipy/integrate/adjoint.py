@@ -136,7 +136,7 @@ def cotangents(
     if not np.isfinite(jumps).all():
         a, m = a + np.nan, m + np.nan
     elif last:
-        settings = system.settings.over(grid)
+        settings = system.settings.over(grid, system.visited(y0, grid[: last + 1], params))
         adjoint.path = trajectory(lambda t, y: system.rate(t, y, *params), y0, t0, grid[last], settings)
         refuse_jumps(system, adjoint.path, params, wanted)
         rough = replace(settings, critical=np.append(settings.critical, _rough_times(adjoint.path.ts)))

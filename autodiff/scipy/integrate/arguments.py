@@ -1,6 +1,6 @@
 """How `odeint` and `solve_ivp` read their arguments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,23 +10,8 @@ from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
-from autodiff.core.variable import Variable
 from autodiff.numpy.conversion import holds_nodes, reveal
 from autodiff.primitives.batch import Batch, BatchingError
-from autodiff.scipy.integrate.closures import Closure, UnlistedVariableError
-from autodiff.scipy.integrate.systems import Model
-
-
-def with_closure(solve: Callable[[Closure], Any], model: Model) -> Any:
-    """Solve, and start again if the model turns out to read a Variable from a place that is not searched."""
-    variables: list[Variable] = []
-    while True:
-        try:
-            return solve(Closure(model, variables))
-        except UnlistedVariableError as error:
-            if any(error.variable is variable for variable in variables):
-                raise
-            variables.append(error.variable)
 
 
 def floats(value: Any) -> Array:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.node import primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array, space_of
@@ -18,7 +19,7 @@ from autodiff.primitives.kinds import chain, or_zeros
 from autodiff.primitives.shapes import stack
 from autodiff.scipy.integrate.adjoint import cotangents
 from autodiff.scipy.integrate.solvers import distinct_times, states_at, trajectory
-from autodiff.scipy.integrate.switches import refuse_jumps
+from autodiff.scipy.integrate.switches import margin, refuse_jumps
 from autodiff.scipy.integrate.systems import System, TangentSystem, UserSystem
 
 
@@ -39,16 +40,14 @@ def _solve(y0: Array, t0: Array, times: Array, *params: Array, system: TangentSy
     grid, places = distinct_times(float(t0), times)
     if len(grid) == 1:
         return y0[None][places]
-    system.check_unchanged()
     base, start, own = system.base, y0[: len(y0) // 2], params[: len(system.moving)]
-    with isolated(), np.errstate(all="ignore"):
-        path = trajectory(
-            lambda t, y: base.rate(t, y, *own), start, grid[0], grid[-1], base.settings.over(grid)
-        )
+    with isolated(), np.errstate(all="ignore"), system.as_solved():
+        visited = system.visited(y0, grid, params)
+        settings = base.settings.over(grid, visited)
+        path = trajectory(lambda t, y: base.rate(t, y, *own), start, grid[0], grid[-1], settings)
         refuse_jumps(base, path, own, system.moving)
-        return states_at(lambda t, y: system.rate(t, y, *params), y0, grid, system.settings.over(grid))[
-            places
-        ]
+        settings = system.settings.over(grid, visited)
+        return states_at(lambda t, y: system.rate(t, y, *params), y0, grid, settings)[places]
 
 
 def _magnitude(*operands: Array) -> Array:
@@ -63,11 +62,11 @@ magnitude = Opaque(_magnitude, "ode_magnitude")
 
 
 def _rates(times: Array, states: Array, *params: Array, system: System) -> Array:
-    return stack(*[system.rate(settle(times[k]), settle(states[k]), *params) for k in range(len(times))])
+    with system.as_solved():
+        return stack(*[system.rate(settle(times[k]), settle(states[k]), *params) for k in range(len(times))])
 
 
 def _plain_rates(*operands: Array, system: System) -> Array:
-    system.check_unchanged()
     with isolated():
         return _rates(*operands, system=system)
 
@@ -135,8 +134,7 @@ flow = _Flow(_known, "ode_flow")
 def _adjoint(
     g: Array, known: Array, y0: Array, t0: Array, times: Array, *params: Array, **options: Any
 ) -> Any:
-    options["system"].check_unchanged()
-    with isolated():
+    with isolated(), options["system"].as_solved():
         return cotangents(options["system"], g, y0, float(t0), times, params, options["wanted"][4:])
 
 
@@ -177,10 +175,28 @@ adjoint = _Adjoint(_adjoint, "ode_adjoint")
 
 
 def _levels(
-    system: UserSystem, which: int, times: Array, known: Array, y0: Array, t0: Array, *params: Array
+    event: Callable[..., Array],
+    system: UserSystem,
+    times: Array,
+    known: Array,
+    y0: Array,
+    t0: Array,
+    *params: Array,
 ) -> Array:
     states = flow(known, y0, t0, times, *params, system=system)
-    return stack(*[system.event(which, times[k], states[k], *params) for k in range(len(times))])
+    with system.as_solved():
+        return stack(*[event(times[k], states[k], *params) for k in range(len(times))])
+
+
+def _levels_and_slopes(point: Sequence[Array], system: UserSystem, which: int) -> tuple[Any, Array]:
+    """What is zero at the crossings, as a function of `point`, and how fast it passes through zero."""
+    event, later = partial(system.event, which), [space_of(point[0]).ones(), *[None] * (len(point) - 1)]
+    for function in (event, partial(margin, event)):  # an event that is a step has no slope of its own
+        levels = partial(_levels, function, system)
+        slopes = push(levels, point, later)[1]
+        if np.any(primal(slopes)):
+            break
+    return levels, slopes
 
 
 class _Crossings(Opaque):
@@ -192,16 +208,12 @@ class _Crossings(Opaque):
     differentiable = True
 
     def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
-        levels, point = partial(_levels, options["system"], options["which"]), [out, *args[1:]]
-        return -push(levels, point, tangents)[1] / _slopes(levels, point)
+        levels, slopes = _levels_and_slopes(point := [out, *args[1:]], **options)
+        return -push(levels, point, tangents)[1] / slopes
 
     def vjp(self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple) -> Sequence:
-        levels, point = partial(_levels, options["system"], options["which"]), [out, *args[1:]]
-        return pullback(levels, point, tracked)(chain(g, -1 / _slopes(levels, point)))
-
-
-def _slopes(levels: Callable[..., Array], point: Sequence[Array]) -> Array:
-    return push(levels, point, [space_of(point[0]).ones(), *[None] * (len(point) - 1)])[1]
+        levels, slopes = _levels_and_slopes(point := [out, *args[1:]], **options)
+        return pullback(levels, point, tracked)(chain(g, -1 / slopes))
 
 
 crossings = _Crossings(_known, "ode_crossings")

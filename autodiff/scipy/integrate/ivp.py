@@ -11,8 +11,8 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
-from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed, with_closure
-from autodiff.scipy.integrate.closures import Closure
+from autodiff.reflection.closures import Closure, with_closure
+from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed
 from autodiff.scipy.integrate.flow import Opaque, crossings, flow
 from autodiff.scipy.integrate.nesting import reentrant
 from autodiff.scipy.integrate.solvers import Settings, require
@@ -63,7 +63,8 @@ def solve_ivp(
     form = {"has_times": t_eval is not None, "has_events": events is not None}
 
     def solve(closure: Closure) -> Any:
-        system, params = UserSystem(closure, settings, is_complex, True, vectorized), closure.take_values()
+        system = UserSystem(closure, _solve_along, settings, is_complex, True, vectorized)
+        params = closure.take_values()
         operands = [y0, span, times, *params]
         if not any(isinstance(x, Node) for x in operands):
             return _call_solve_ivp(*operands, system=system, **form)
@@ -75,10 +76,18 @@ def solve_ivp(
             known, counts = _solve_ivp_states(*operands, system=system, report=partial(_keep_first, seen))
             result = type(seen[0])(seen[0], y=known)
             result.update({name: n if isinstance(n, Node) else int(n) for name, n in zip(_COUNTS, counts)})
+        system.finish()
         return _Solution(system, y0, span, params).follow(result, None if t_eval is None else times)
 
     listed = () if events is None else [events] if callable(events) else list(events)
     return with_closure(solve, Model(fun, () if args is None else tuple(args), listed, options))
+
+
+def _solve_along(model: Model, y0: np.ndarray, times: np.ndarray) -> Any:
+    options, span = model.options | {"dense_output": False}, times[[0, -1]]
+    if options.get("first_step"):
+        options["first_step"] = min(options["first_step"], abs(span[1] - span[0]))
+    return reentrant(scipy.integrate.solve_ivp, model.fun, span, y0, args=model.args or None, **options)
 
 
 def _call_solve_ivp(

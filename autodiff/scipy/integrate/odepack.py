@@ -12,8 +12,8 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, space_of
-from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed, with_closure
-from autodiff.scipy.integrate.closures import Closure
+from autodiff.reflection.closures import Closure, with_closure
+from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed
 from autodiff.scipy.integrate.flow import Opaque, flow
 from autodiff.scipy.integrate.nesting import reentrant
 from autodiff.scipy.integrate.solvers import Settings, odeint_succeeded, require
@@ -89,30 +89,35 @@ def odeint(
     settings = Settings.of("LSODA", tolerances[0], tolerances[1] * np.ones(y0.size), max_step, critical)
 
     def solve(closure: Closure) -> Any:
-        system, params = UserSystem(closure, settings, False, tfirst, False), closure.take_values()
+        system, params = (
+            UserSystem(closure, _call_odeint, settings, False, tfirst, False),
+            closure.take_values(),
+        )
         operands = [y0, t, *params]
         if not any(isinstance(x, Node) for x in operands):
-            with system.plainly(params) as m:
-                return reentrant(
-                    scipy.integrate.odeint, m.fun, y0, t, m.args, full_output=full_output, **m.options
-                )
+            with system.plainly(params) as model:
+                return _call_odeint(model, y0, t, full_output)
         if full_output:
             known, info = _odeint(*revealed(operands, "odeint with full_output"), system=system)
         else:
             known, info = _odeint_states(*operands, system=system), None
+        system.finish()
         states = flow(known, y0, t[0], t, *params, system=system) if known.size else known
         return (states, info) if full_output else states
 
     return with_closure(solve, Model(func, args, (), options))
 
 
+def _call_odeint(model: Model, y0: np.ndarray, t: np.ndarray, full_output: int = 0) -> Any:
+    options = model.options | {"full_output": full_output}
+    return reentrant(scipy.integrate.odeint, model.fun, y0, t, model.args, **options)
+
+
 def _odeint(y0: Array, t: Array, *params: Array, system: UserSystem) -> tuple[np.ndarray, dict]:
     with system.plainly(params) as model, warnings.catch_warnings():
         if not model.options["printmessg"]:
             warnings.simplefilter("ignore", scipy.integrate.ODEintWarning)
-        states, info = reentrant(
-            scipy.integrate.odeint, model.fun, y0, t, model.args, full_output=True, **model.options
-        )
+        states, info = _call_odeint(model, y0, t, full_output=True)
     require(odeint_succeeded(info), info["message"], states)
     system.remember(t, states, params)
     return states, info

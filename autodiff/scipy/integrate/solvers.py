@@ -14,6 +14,7 @@ from autodiff.scipy.integrate.nesting import reentrant
 Rate = Callable[[float, np.ndarray], np.ndarray]
 
 _MOST_STEPS = 200_000  # between two times of output; a singularity must end in an error
+_WINDOW = 12  # evaluations of the rate: as many as one step of any method takes
 
 
 class IntegrationError(RuntimeError):
@@ -54,15 +55,36 @@ class Settings:
         atol = np.where(atol > 0, np.minimum(atol, loosest / 10), 1e-6 * rtol)
         return cls(method, rtol, atol, max_step, np.asarray(critical, float).ravel())
 
-    def over(self, times: np.ndarray) -> "Settings":
-        """The settings for these times. A state at rest must not stride over its sensitivity's motion."""
+    def over(self, times: np.ndarray, visited: np.ndarray) -> "Settings":
+        """The settings for these times of output, given those that the solve for the values `visited`.
+
+        A state at rest must not stride over its sensitivity's motion. Nor may a derivative step over what
+        the values met, such as a short dose, so it stops wherever their solver had to slow down.
+        """
         gaps = np.diff(np.unique(times))
-        return replace(self, max_step=min(self.max_step, max(1.01 * gaps.max(), gaps.sum() / 100)))
+        max_step = min(self.max_step, max(1.01 * gaps.max(), gaps.sum() / 100), 2 * np.diff(visited).max())
+        slow = _slow_times(visited if times[-1] > times[0] else visited[::-1])
+        return replace(self, max_step=max_step, critical=np.append(self.critical, slow))
 
     def stops(self, start: float, end: float) -> np.ndarray:
         """The critical times strictly between two others, in order from the first."""
         inside = np.unique(self.critical[(self.critical - start) * (end - self.critical) > 0])
         return inside if start < end else inside[::-1]
+
+
+def _slow_times(visited: np.ndarray) -> list[float]:
+    """The middle of each stretch in which a solver's pace fell to a fraction of what it had been."""
+    spans, found = abs(visited[_WINDOW:] - visited[:-_WINDOW]).tolist(), []
+    fastest, slowest = 0.0, None
+    for k, span in enumerate(spans):
+        if slowest is None:
+            fastest, slowest = max(fastest, span), k if span < fastest / 3 else None
+        elif span < spans[slowest]:
+            slowest = k
+        elif span > 3 * spans[slowest]:
+            found.append(slowest)
+            fastest, slowest = span, None
+    return [visited[k + _WINDOW // 2] for k in (*found, slowest) if k is not None]
 
 
 def distinct_times(t0: float, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,10 +101,12 @@ def distinct_times(t0: float, times: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def states_at(rate: Rate, y0: np.ndarray, grid: np.ndarray, settings: Settings, **options: Any) -> np.ndarray:
     """The state at each of some distinct, ordered times, of which the first is the initial one."""
+    stops = settings.stops(grid[0], grid[-1])
     if settings.method is not scipy.integrate.LSODA:
+        if len(stops):
+            return trajectory(rate, y0, grid[0], grid[-1], settings)(grid).T
         return _solve_ivp(rate, y0, grid[0], grid[-1], settings, t_eval=grid, **options).y.T
     # odeint runs the same method with less overhead. It heeds one critical time per interval of output.
-    stops = settings.stops(grid[0], grid[-1])
     times, places = distinct_times(grid[0], np.concatenate([grid, stops]))
     sign = np.sign(grid[-1] - grid[0])
     if "Dfun" in options:

@@ -1,4 +1,4 @@
-"""Refusing a rate that jumps at a time which depends on what is being differentiated.
+"""Jumps: refusing a rate that has one at a time which depends on tracked values, and timing one in an event.
 
 Under ``dose if t < stop else 0``, the solution depends on `stop`, but the rate's derivative in it is zero
 wherever it exists. The linearised equation would give zero, in silence.
@@ -13,7 +13,7 @@ import numpy as np
 
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, primal
-from autodiff.core.primitive import Primitive
+from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import Progenitor
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.kinds import Elementwise
@@ -70,6 +70,41 @@ class _Watcher(Progenitor):
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         self._note(request, np.trunc(np.real(node.value)))
         return super().reveal(node, request, lossless)
+
+
+class _Margins(_Watcher):
+    """Keeps, for each comparison and sign, by how much it held. Outer progenitors follow that."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.margins: list[Array] = []
+
+    def _note(self, name: str, outcome: Array) -> None:
+        pass
+
+    def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        values = self.unwrap(args)[0]
+        if primitive.function in (np.less, np.less_equal, np.greater, np.greater_equal):
+            self.margins.append(np.ravel(values[0] - values[1]))
+        elif primitive.function in (np.sign, np.signbit, np.heaviside):
+            self.margins.append(np.ravel(values[0]))
+        return super().process(primitive, args, options)
+
+
+def margin(event: Callable[..., Array], *args: Array) -> Array:
+    """For an event such as ``1 if y[0] > 0 else -1``, at its time: the `y[0]` that has just reached zero."""
+    with _Margins() as watcher:
+        level = watcher.unwrap([event(*map(watcher.follow, args))])[0][0]
+    margins = np.concatenate([np.full(1, np.inf), *watcher.margins])
+    nearest = margins[np.argmin(abs(primal(margins)))]
+    if abs(primal(nearest)) < 1e-9 * max(1.0, *[np.max(abs(primal(x)), initial=0.0) for x in args[:2]]):
+        return settle(nearest)
+    if primal(level) == 0:  # it rests at zero, and never crosses
+        return level
+    raise ValueError(
+        f"An event function of solve_ivp jumps across zero, so its time has no derivative ({user_line()}).\n"
+        "Return a quantity that passes through zero, such as the distance from the threshold."
+    )
 
 
 class _Sample(NamedTuple):

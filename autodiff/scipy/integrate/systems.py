@@ -1,22 +1,23 @@
 """Differential equations as pure functions ``rate(t, y, *params)`` of a real, flat state."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.core.blocks import block
+from autodiff.core.blocks import Block, block
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer, settle
-from autodiff.core.progenitor import isolated
+from autodiff.core.progenitor import active, isolated
 from autodiff.core.semantics import in_force, using
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.primitives.inner_passes import push
-from autodiff.scipy.integrate.closures import Closure
+from autodiff.reflection.closures import Closure
 from autodiff.scipy.integrate.solvers import Settings
 
 
@@ -37,20 +38,34 @@ class System:
     def rate(self, t: Array, y: Array, *params: Array) -> Array:
         raise NotImplementedError
 
-    def check_unchanged(self) -> None:
-        """Raise unless the user's function still is the one that was solved."""
+    def as_solved(self) -> Block:
+        """A block in which the user's function is the one that was solved, and leaves no trace of a call."""
+        raise NotImplementedError
+
+    def visited(self, y0: np.ndarray, grid: np.ndarray, params: Sequence[Array]) -> np.ndarray:
+        """The times, in order, at which the user's own solver evaluates the rate on its way along `grid`."""
         raise NotImplementedError
 
 
 class UserSystem(System):
-    """The user's equation. A complex state is its real parts followed by its imaginary parts."""
+    """The user's equation. A complex state is its real parts followed by its imaginary parts.
+
+    ``solver(model, y0, times)`` is the user's call to SciPy.
+    """
 
     def __init__(
-        self, closure: Closure, settings: Settings, is_complex: bool, t_first: bool, vectorized: bool
+        self,
+        closure: Closure,
+        solver: Callable[[Model, np.ndarray, np.ndarray], object],
+        settings: Settings,
+        is_complex: bool,
+        t_first: bool,
+        vectorized: bool,
     ) -> None:
-        self.closure, self.settings, self.semantics = closure, settings, in_force()
+        self.closure, self.solver, self.settings, self.semantics = closure, solver, settings, in_force()
         self.is_complex, self.t_first, self.vectorized = is_complex, t_first, vectorized
         self._samples: list[tuple[tuple, np.ndarray]] = []
+        self._is_solved = False
 
     def pack(self, y: Array) -> Array:
         """From the user's states, along the last axis, to ours."""
@@ -81,24 +96,50 @@ class UserSystem(System):
     @block
     def plainly(self, params: Sequence[Array]) -> Iterator[Model]:
         """A block with the model at these plain parameters, ready for SciPy."""
-        with isolated(), using(self.semantics), self.closure.holding(params) as model:
+        state = self.closure.as_it_was() if self._is_solved else Block()
+        with isolated(), using(self.semantics), state, self.closure.holding(params) as model:
             options = {
                 name: _plain_results(option) if name in ("jac", "Dfun") and callable(option) else option
                 for name, option in model.options.items()
             }
             yield Model(_plain_results(model.fun), model.args, [*map(_plain_results, model.events)], options)
 
+    def finish(self) -> None:
+        """Note that the values have been found. Only the calls that found them may have side effects."""
+        self._is_solved = True
+        if any(progenitor.transparent for progenitor in active()) and self.closure.has_changed():
+            for progenitor in active():
+                progenitor.notice("the side effects of an ODE's right-hand side")
+
+    def visited(self, y0: np.ndarray, grid: np.ndarray, params: Sequence[Array]) -> np.ndarray:
+        times: list[float] = []
+        with self.plainly(params) as model, warnings.catch_warnings(action="ignore"):
+
+            def noting(*args: Any) -> Any:
+                times.append(args[0 if self.t_first else 1])
+                return model.fun(*args)
+
+            self.solver(model._replace(fun=noting), self.unpack(y0), grid)
+        return np.unique(np.clip([*times, *grid[[0, -1]]], grid.min(), grid.max()))
+
     def remember(self, times: np.ndarray, states: np.ndarray, params: Sequence[Array]) -> None:
-        """Note the rate at a few points of the first solution, for `check_unchanged`."""
+        """Note the rate at a few points of the first solution, for `as_solved`."""
         if self._samples or not len(times):
             return
         params = [snapshot(param) for param in params]
-        with isolated(), np.errstate(all="ignore"):
+        with isolated(), np.errstate(all="ignore"), self.closure.as_it_was():
             for k in np.unique(np.linspace(0, len(times) - 1, 5).astype(int)):
                 point = (float(times[k]), self.pack(states[k]).copy(), *params)
                 self._samples.append((point, self.rate(*point)))
 
-    def check_unchanged(self) -> None:
+    @block
+    def as_solved(self) -> Iterator[None]:
+        with self.closure.as_it_was():
+            self._check_samples()
+            yield
+
+    def _check_samples(self) -> None:
+        """What cannot be put back, such as a random generator, shows as another rate at the same point."""
         for point, before in self._samples:
             with isolated(), np.errstate(all="ignore"):
                 now = self.rate(*point)
@@ -106,7 +147,7 @@ class UserSystem(System):
                 raise RuntimeError(
                     "The right-hand side of an ODE no longer gives what it gave during the solve, so its "
                     f"derivative would be that of another equation ({user_line()}).\n"
-                    "Pass whatever changes, such as an attribute or a random draw, in args."
+                    "Pass whatever changes, such as a random draw, in args."
                 )
 
 
@@ -118,7 +159,7 @@ def _plain_results(function: Callable[..., Any]) -> Callable[..., Any]:
         if holds_nodes([out]) and isinstance(out := settle(out), Node):
             raise LostDerivativeError(
                 "The right-hand side or an event of an ODE uses a tracked value from a place that is not "
-                "searched, such as an attribute of a class or of a module.\n"
+                "searched, such as a generator or the inside of a library's object.\n"
                 "Pass that value in args."
             )
         return out
@@ -144,5 +185,8 @@ class TangentSystem(System):
         tangents = [None, settle(y[half:]), *[next(given) if moves else None for moves in self.moving]]
         return settle(np.concatenate(push(self.base.rate, [t, settle(y[:half]), *params[:count]], tangents)))
 
-    def check_unchanged(self) -> None:
-        self.base.check_unchanged()
+    def as_solved(self) -> Block:
+        return self.base.as_solved()
+
+    def visited(self, y0: np.ndarray, grid: np.ndarray, params: Sequence[Array]) -> np.ndarray:
+        return self.base.visited(y0[: len(y0) // 2], grid, params[: len(self.moving)])

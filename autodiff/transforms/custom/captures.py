@@ -1,28 +1,21 @@
 """What a custom backward function captured, on which its own derivative depends."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.containers import flatten
+from autodiff.core.forward import Forward
 from autodiff.core.node import Node, primal
+from autodiff.core.primitive import Primitive, settle
 from autodiff.core.spaces import Array, space_of
-from autodiff.core.variable import Variable
+from autodiff.reflection.functions import closure_variables
+from autodiff.reflection.reach import Reach, parts
 from autodiff.transforms.arguments import Function
-from autodiff.transforms.custom.user_code import is_differentiated
 
-
-def cells(function: Function) -> list[tuple[Any, Any]]:
-    """The cells of a closure, each with its contents."""
-    pairs = []
-    for cell in getattr(function, "__closure__", None) or ():
-        with suppress(ValueError):  # an empty cell
-            pairs.append((cell, cell.cell_contents))
-    return pairs
+Rerun = Callable[[Sequence[Array]], tuple[Any, Function]]
+"""From the operands of a call, to its output and its backward function."""
 
 
 def replace_outputs(backward: Function, args: Any, computed: Any, official: Any) -> None:
@@ -31,69 +24,76 @@ def replace_outputs(backward: Function, args: Any, computed: Any, official: Any)
     for old, new in zip(flatten(computed)[0], flatten(official)[0], strict=True):
         if id(old) in inputs or not isinstance(new, Node):
             continue
-        for cell, contents in cells(backward):
-            if contents is old:
-                cell.cell_contents = new
+        for variable in closure_variables(backward).values():
+            if variable.value is old:
+                variable.set(new)
         if type(old) is type(new):  # moving the handle reaches defaults, containers and attributes too
             old.value, old.progenitor, old.tag = new.value, new.progenitor, new.tag
             if old.link is not None:
                 old.link = None
 
 
-def check_constants(backward: Function, operands: Sequence[Array], backward_at: Callable[..., Any]) -> None:
-    """Refuse a captured value that is untracked, but that moves when the operands do.
+class _NotingDecisions(Forward):
+    """A forward pass that notes whether anything with no derivative was computed from its Nodes."""
 
-    A bisection, say, reads its argument through comparisons alone. Whatever is computed from its result
-    passes for a constant, and would add nothing to a second derivative. A true step function moves on
-    one side at most.
+    has_decided = False
+
+    def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        out = super().process(primitive, args, options)
+        self.has_decided |= not isinstance(out, Node)
+        return out
+
+    def reveal(self, node: Node, request: str, lossless: bool) -> Array:
+        self.has_decided = True
+        return super().reveal(node, request, lossless)
+
+
+def check_captured_slopes(rerun: Rerun, points: Sequence[Array], moving: Sequence[bool]) -> None:
+    """Refuse a captured value whose tracked derivative is not the rate at which it really moves.
+
+    A bisection reads its argument through comparisons, so its result has the slope of a staircase. A captured
+    output has the custom rule instead, but a value that the body computed from it would be wrong.
     """
-    held = list(_numbers(backward, set()))
-    if all(map(is_differentiated, held)):
-        return
     generator = np.random.default_rng(0)
-    points = [primal(x) for x in operands]
     steps = [
-        generator.uniform(5e-4, 1e-3, np.shape(x)).astype(x.dtype)[()] * (abs(x) + (x == 0))
-        if is_differentiated(operand)
+        generator.uniform(2e-4, 5e-4, np.shape(x)).astype(x.dtype)[()] * (abs(x) + (x == 0))
+        if moves
         else None
-        for operand, x in zip(operands, points, strict=True)
+        for x, moves in zip(points, moving, strict=True)
     ]
-    sides = [
-        _numbers(backward_at([x if h is None else x + sign * h for x, h in zip(points, steps)]), set())
-        for sign in (-1, 1)
-    ]
-    for value, below, above in zip(held, *sides, strict=False):
-        if is_differentiated(value) or not np.shape(value) == np.shape(below) == np.shape(above):
+    with _NotingDecisions() as forward:
+        out, backward = rerun([x if h is None else forward.pair(x, h) for x, h in zip(points, steps)])
+        held, outputs = _numbers(backward), {id(leaf) for leaf in flatten(out)[0]}
+        values, tangents = forward.unwrap([settle(value) for value in held])
+    suspects = [k for k, value in enumerate(held) if id(value) not in outputs]
+    if not (forward.has_decided and suspects):
+        return
+    # A true step or a kink moves otherwise on one side than on the other, and so does rounding noise.
+    ahead, behind = (
+        [
+            primal(x)
+            for x in _numbers(rerun([x if h is None else x + n * h for x, h in zip(points, steps)])[1])
+        ]
+        for n in (1, -2)
+    )
+    size = max(np.max(abs(x), initial=0.0) for x, moves in zip(points, moving, strict=True) if moves)
+    for k in suspects if len(ahead) == len(held) == len(behind) else ():
+        value = primal(values[k])
+        if not np.shape(value) == np.shape(ahead[k]) == np.shape(behind[k]):
             continue
-        value = primal(value)
-        if np.any((abs(value - primal(below)) > 0) & (abs(value - primal(above)) > 0)):
+        change, claimed = ahead[k] - value, 0.0 if tangents[k] is None else primal(tangents[k])
+        noise = 300 * np.finfo(space_of(value).dtype).eps * np.maximum(abs(value), min(size, 1.0))
+        disagreement = abs(change - (value - behind[k]) / 2)
+        error = abs(change - claimed)
+        if np.any((error > noise) & (error > 0.02 * abs(change)) & (error > 20 * disagreement)):
             raise RuntimeError(
-                "its backward function captured a value that depends on the arguments, but has no "
-                "derivative. Capture the output itself, and compute that value from it in that function"
+                "its backward function captured a value whose derivative is wrong, as after a bisection. "
+                "Capture the output itself, and compute that value from it in that function"
             )
 
 
-def _numbers(holder: Any, seen: set[int]) -> Iterator[Array]:
-    """The real and complex values that an object holds, at any depth."""
-    if isinstance(holder, (float, complex, np.generic, np.ndarray, Node)):
-        if space_of(holder).inexact:
-            yield holder
-    elif id(holder) not in seen:
-        seen.add(id(holder))
-        for part in _parts(holder):
-            yield from _numbers(part, seen)
-
-
-def _parts(holder: Any) -> list[Any]:
-    if isinstance(holder, FunctionType):
-        defaults = (*(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values())
-        return [*(contents for _, contents in cells(holder)), *defaults]
-    if isinstance(holder, partial):
-        return [holder.func, *holder.args, *holder.keywords.values()]
-    if isinstance(holder, MethodType):
-        return [holder.__func__, holder.__self__]
-    if isinstance(holder, (dict, list, tuple)):
-        return list(holder.values() if isinstance(holder, dict) else holder)
-    if isinstance(holder, (type, ModuleType, Variable)):
-        return []
-    return list(getattr(holder, "__dict__", {}).values())
+def _numbers(backward: Function) -> list[Array]:
+    """The real and complex values that a function reads."""
+    held = [part for binding in Reach([backward]).bindings for part in parts(binding.value)]
+    numbers = (float, complex, np.number, np.ndarray, Node)
+    return [value for value in held if issubclass(type(value), numbers) and space_of(value).inexact]

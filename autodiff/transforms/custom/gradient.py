@@ -10,11 +10,13 @@ import numpy as np
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import settle
+from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
+from autodiff.reflection.functions import closure_variables
 from autodiff.transforms.arguments import Function, check_function, name_of
-from autodiff.transforms.custom.captures import cells, check_constants, replace_outputs
-from autodiff.transforms.custom.shared_state import check_unchanged, fingerprints
+from autodiff.transforms.custom.captures import check_captured_slopes, replace_outputs
+from autodiff.transforms.custom.rule_state import RuleState
 from autodiff.transforms.custom.user_code import Body, Call, UserCode, is_differentiated
 
 
@@ -32,7 +34,8 @@ class _Call(Call):
         with Body(tracked=False) as block:
             out, self.backward = self._invoke(self.rebuild([primal(leaf) for leaf in self.leaves]))
             self.arrays = self.accept(out)
-        if any(map(is_differentiated, (*self.arrays, *(value for _, value in cells(self.backward))))):
+        captured = [variable.value for variable in closure_variables(self.backward).values()]
+        if any(map(is_differentiated, (*self.arrays, *captured))):
             raise TypeError(
                 f"The custom_gradient {self.name} closes over a tracked value, for which its rule gives no "
                 f"cotangent ({user_line()}).\nPass that value as an argument, or use ad.stop_gradient on it."
@@ -47,7 +50,8 @@ class _Call(Call):
             )
         self.leaves += block.reads.values()
         self.ran_on = [primal(leaf) for leaf in self.leaves if isinstance(leaf, Node)]
-        self.shared = fingerprints(body, self.backward) if self.ran_on else {}
+        self.state = RuleState(self.backward, (body, args, kwargs)) if self.ran_on else None
+        self.is_checked = False
 
     def _invoke(self, args: Sequence[Any]) -> tuple[Any, Function]:
         result = self.body(*args, **self.kwargs)
@@ -80,19 +84,18 @@ class _Call(Call):
         """A backward function whose captures are tracked as the operands and the outputs are."""
         if self._is_first(operands):
             return self.backward
+        if not self.is_checked and any(moving := list(map(is_differentiated, operands))):
+            with isolated():
+                check_captured_slopes(lambda xs: self._rerun(xs)[1::2], list(map(primal, operands)), moving)
+            self.is_checked = True
         args, result, arrays, backward = self._rerun(operands)
         for again, first in zip(arrays, out, strict=True):
             if not np.allclose(primal(again), primal(first), rtol=1e-5, atol=1e-12, equal_nan=True):
                 raise RuntimeError("it gave another output when it ran again")
         replace_outputs(backward, args, result, self.output(out))
-        if any(
-            is_differentiated(first) and not is_differentiated(again) for again, first in zip(arrays, out)
-        ):
-            check_constants(backward, operands, lambda nearby: self._rerun(nearby)[3])
         return backward
 
     def pull(self, g: Sequence[Array], out: Sequence[Array], operands: Sequence[Array]) -> list[Array]:
-        check_unchanged(self.name, self.body, self.backward, self.shared)
         backward = self._backward_at(operands, out)
         with self._block(Body, self.fill(operands), *g):
             keywords = {"variables": list(self.variables)} if self.takes_variables else {}
@@ -168,7 +171,7 @@ def custom_gradient(f: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = _Call(f, args, kwargs)
         arrays = primitive(*(operands := call.take_operands()), call=call)
-        call.check_output(arrays, operands)
+        primitive.check_output(arrays, operands, call)
         return call.output([settle(array) for array in arrays])
 
     return wrapper

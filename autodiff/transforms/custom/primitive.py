@@ -12,7 +12,7 @@ from autodiff.primitives.kinds import vjp_from_jvp
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.boundary import check_vector, derivative_space, numeric, release
-from autodiff.transforms.custom.shared_state import check_unchanged, fingerprints
+from autodiff.transforms.custom.rule_state import RuleState
 from autodiff.transforms.custom.user_code import Body, Call, UserCode
 
 
@@ -38,7 +38,6 @@ class _Rules(UserCode):
 
     def pull(self, g: Sequence[Array], out: Sequence[Array], args: Sequence[Array], call: Any) -> list[Array]:
         rule: Any = self.vjp_rule
-        check_unchanged(self.name, self.fn, rule, call.shared)
         result = rule(call.cotangent(g, out), call.output(out), *call.rebuild(call.fill(args)), **call.kwargs)
         return call.shares(call.spread(result, self.fn), args)
 
@@ -65,8 +64,6 @@ class _Rules(UserCode):
     def push(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], call: Any) -> list[Array]:
         """Run the user's forward rule."""
         rule: Any = self.jvp_rule
-        if self.vjp_rule is None:  # the backward pass is then this rule, transposed
-            check_unchanged(self.name, self.fn, rule, call.shared)
         leaves = call.fill(args)
         given = dict(zip(call.places, tangents, strict=True))
         filled = [_zero(leaf) if given.get(k) is None else settle(given[k]) for k, leaf in enumerate(leaves)]
@@ -96,9 +93,9 @@ class UserPrimitive:
     def __call__(self, *args: Any, **options: Any) -> Any:
         call = Call(self._rules.name, args, options)
         arrays = self._rules(*(operands := call.take_operands()), call=call)
-        if operands and (rule := self._rules.vjp_rule or self._rules.jvp_rule):
-            call.check_output(arrays, operands)
-            call.shared = fingerprints(self._rules.fn, rule)
+        if operands and any(rules := (self._rules.vjp_rule, self._rules.jvp_rule)):
+            call.state = RuleState(rules)
+            self._rules.check_output(arrays, operands, call)
         return call.output([settle(array) for array in arrays])
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

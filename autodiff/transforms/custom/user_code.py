@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.containers import LEAF, flatten, flatten_like
-from autodiff.core.errors import user_line, warn
+from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import Primitive, settle
-from autodiff.core.progenitor import ENDED, Progenitor, stop_recording
+from autodiff.core.progenitor import ENDED, Progenitor, isolated, stop_recording
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
@@ -22,7 +23,10 @@ from autodiff.primitives.kinds import jvp_from_vjp, or_zeros
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import Function, parameter_names
 from autodiff.transforms.boundary import Leaves, check_vector, conjugate, release
+from autodiff.transforms.custom.rule_state import RuleState
 from autodiff.transforms.monitoring import monitor
+
+Rule = Callable[..., list[Array]]
 
 
 def is_differentiated(value: Any) -> bool:
@@ -83,7 +87,7 @@ class Call:
         self.kwargs = {key: _keyword(name, key, value) for key, value in kwargs.items()}
         self.places: list[int] = []
         self.outputs: Leaves | None = None
-        self.shared: dict[str, bytes] = {}  # see `autodiff.transforms.custom.shared_state`
+        self.state: RuleState | None = None
 
     def take_operands(self) -> list[Node]:
         """Give up the Nodes. A tape holds this call, so the call must not hold the tape."""
@@ -116,15 +120,6 @@ class Call:
         outputs.values = [None if value is None else True for value in outputs.values]
         self.outputs = outputs
         return arrays
-
-    def check_output(self, arrays: Sequence[Array], operands: Sequence[Array]) -> None:
-        """Warn of a rule that is never run, as a straight-through ``np.where(x > 0, 1, -1)``'s would be."""
-        if not any(space_of(array).inexact for array in arrays) and any(map(is_differentiated, operands)):
-            warn(
-                f"{self.name} returned only integers or booleans, which carry no derivative, so its rule is "
-                "ignored. Return floats, or pass it ad.stop_gradient(x) if no derivative should flow.",
-                RuntimeWarning,
-            )
 
     def output(self, arrays: Sequence[Array], like_derivative: bool = False) -> Any:
         """The output's structure around these arrays. A derivative has None for the other leaves."""
@@ -232,10 +227,30 @@ class UserCode(Primitive):
     ) -> Sequence[Array]:
         return self.apply(self.pull, g, out, args, options["call"])
 
-    def apply(
-        self, rule: Callable[..., list[Array]], vectors: Sequence[Array], out: Array, args: Array, call: Call
+    def check_output(self, arrays: Sequence[Array], operands: Sequence[Array], call: Call) -> None:
+        """Refuse a rule that would never run, as a straight-through one for ``np.where(x > 0, 1, -1)``."""
+        if any(space_of(array).inexact for array in arrays) or not any(map(is_differentiated, operands)):
+            return
+        out, args = tuple(1.0 * primal(array) for array in arrays), list(map(primal, operands))
+        with isolated():
+            g, tracked = [np.ones_like(part) for part in out], (True,) * len(args)
+            shares = self.vjp(g, out, args, {"call": call}, tracked)
+        if any(share is not None and np.any(share) for share in shares):
+            raise TypeError(
+                f"{self.name} returned only integers or booleans, which cannot carry the derivative that its "
+                f"rule gives ({user_line()}).\n"
+                "Return floats, or pass it ad.stop_gradient(x) if no derivative should flow."
+            )
+
+    def apply(self, rule: Rule, vectors: Sequence[Array], out: Array, args: Array, call: Call) -> list[Array]:
+        """Run a user's rule, with the state that its call saw."""
+        apply_rule = partial(self._apply, rule, vectors, out, args, call)
+        return apply_rule() if call.state is None else call.state.run(apply_rule)
+
+    def _apply(
+        self, rule: Rule, vectors: Sequence[Array], out: Array, args: Array, call: Call
     ) -> list[Array]:
-        """Run a user's rule. If it cannot be tracked, run it on plain values, behind a barrier.
+        """If the rule cannot be tracked, run it on plain values, behind a barrier.
 
         An outer tape may never ask for the derivative of the result, so the error waits for that.
         """
@@ -249,7 +264,7 @@ class UserCode(Primitive):
             if batch := innermost_batch([*vectors, *args]):
                 m, n = len(vectors), len(vectors) + len(out)
                 return batch.loop(
-                    lambda xs: self.apply(rule, xs[:m], xs[m:n], xs[n:], call),
+                    lambda xs: self._apply(rule, xs[:m], xs[m:n], xs[n:], call),
                     [*vectors, *out, *args],
                     self.name,
                 )

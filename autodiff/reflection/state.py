@@ -1,0 +1,82 @@
+"""The state that a function reads, kept so that it can be called later as if nothing had changed.
+
+A backward pass calls a rule or a right-hand side long after the forward pass did. By then a loop variable
+has moved on, ``self.cache`` belongs to another call, and a buffer has been filled again.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.node import Node
+from autodiff.core.primitive import settle
+from autodiff.core.progenitor import CONSTANT
+from autodiff.core.snapshots import Snapshots, same_bits, snapshot
+from autodiff.core.spaces import space_of
+from autodiff.core.variable import Variable
+from autodiff.reflection.bindings import Binding, Contents
+from autodiff.reflection.reach import Reach, parts
+
+
+class State:
+    """The bindings in reach, and a copy of each array that they lead to.
+
+    Attributes
+    ----------
+    copies : by the id of each array, table or Node in `reach.leaves`, its contents
+    """
+
+    def __init__(self, reach: Reach, snapshots: Snapshots) -> None:
+        self.reach = reach
+        self.copies: dict[int, Any] = {}
+        for key, leaf in reach.leaves.items():
+            if not isinstance(leaf, Variable):
+                contents = _contents(leaf)
+                self.copies[key] = (
+                    snapshots.take(contents) if type(contents) is np.ndarray else _copy(contents)
+                )
+
+    def changed_leaves(self) -> list[int]:
+        """The ids of the arrays whose contents differ now, in any bit."""
+        leaves = self.reach.leaves
+        return [key for key, then in self.copies.items() if not is_same(_contents(leaves[key]), then)]
+
+    def changed_bindings(self) -> list[Binding]:
+        """The places that hold another object now."""
+        changed = [each for each in self.reach.bindings if not each.same(each.get(), each.value)]
+        return [*changed, *self.reach.additions()]
+
+    def stand_ins(self, keys: list[int]) -> dict[int, Any]:
+        """For some leaves, new ones with the old contents, which code may write to."""
+        new = {key: _copy(self.copies[key]) for key in keys}
+        for key, copy in new.items():
+            if isinstance(self.reach.leaves[key], Node) and type(copy) is np.ndarray:
+                new[key] = Node(copy, CONSTANT, None, space_of(copy))
+        return new
+
+    def holders(self, leaves: dict[int, Any]) -> list[Binding]:
+        """The bindings through which code finds these leaves."""
+        bindings = self.reach.bindings if leaves else []
+        return [each for each in bindings if any(id(part) in leaves for part in parts(each.value))]
+
+
+def _contents(leaf: Any) -> Any:
+    return settle(leaf) if isinstance(leaf, Node) else leaf
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, Node):
+        return snapshot(value)
+    return value.copy("K") if isinstance(value, np.ndarray) else getattr(value, "copy", lambda: value)()
+
+
+def is_same(a: Any, b: Any) -> bool:
+    """Whether two arrays or tables are alike in every bit. Tracked values are alike only if they are one."""
+    if a is b:
+        return True
+    if isinstance(a, Node) or isinstance(b, Node):
+        return isinstance(a, Node) and isinstance(b, Node) and a.value is b.value and a.tag is b.tag
+    if hasattr(a, "equals"):
+        return a.equals(b)
+    a, b = np.asarray(a), np.asarray(b)
+    return Contents.same(tuple(a.flat), tuple(b.flat)) if a.dtype == object else same_bits(a, b)

@@ -1,0 +1,87 @@
+"""Showing a custom rule the state that its forward call saw.
+
+A tape copies the arguments of a call. What a rule reads through a closure, a global or an attribute may have
+changed by the backward pass, and is put back while the rule runs. A rule may also keep state of its own, such
+as a sum of gradients. A change that only rules have made is therefore left in place.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from autodiff.core.progenitor import CONSTANT, Progenitor, active
+from autodiff.core.snapshots import Snapshots
+from autodiff.reflection.bindings import Binding, rebound
+from autodiff.reflection.reach import Reach, replaced
+from autodiff.reflection.state import State, is_same
+
+Result = TypeVar("Result")
+
+_LARGE = 1 << 16  # bytes; a smaller array is copied without asking who else can reach it
+
+
+class _Shared:
+    """What the rules of one differentiation have in common.
+
+    Attributes
+    ----------
+    origins : for each place or array that a rule has changed, what it held before
+    """
+
+    def __init__(self) -> None:
+        self.snapshots = Snapshots()
+        self.origins: dict[Hashable, Any] = {}
+
+
+_shared: WeakKeyDictionary[Progenitor, _Shared] = WeakKeyDictionary()
+
+
+class RuleState:
+    """What `rule` can read, as it is now.
+
+    If the call that has just returned made the rule, `inputs` is all that this call was given. An array that
+    cannot be reached from there is the call's own result, which nothing will change.
+    """
+
+    def __init__(self, rule: Any, inputs: Any = None) -> None:
+        reach, outermost = Reach(rule), (*active(), CONSTANT)[0]
+        large = [k for k, leaf in reach.leaves.items() if type(leaf) is np.ndarray and leaf.nbytes > _LARGE]
+        if large and inputs is not None:
+            outside = [x for x in Reach(inputs).leaves.values() if type(x) is np.ndarray]
+            for key in large:
+                if not any(np.may_share_memory(reach.leaves[key], array) for array in outside):
+                    del reach.leaves[key]
+        self.shared = _shared.get(outermost) or _shared.setdefault(outermost, _Shared())
+        self.state = State(reach, self.shared.snapshots)
+
+    def run(self, apply_rule: Callable[[], Result]) -> Result:
+        """Call a function with the state as it was."""
+        state, origins = self.state, self.shared.origins
+        bindings = [
+            each
+            for each in state.changed_bindings()
+            if _place(each) not in origins or not each.same(origins[_place(each)], each.value)
+        ]
+        keys = [
+            k for k in state.changed_leaves() if k not in origins or not is_same(origins[k], state.copies[k])
+        ]
+        new = state.stand_ins(keys)
+        lent = dict.fromkeys([*bindings, *state.holders(new)])
+        with rebound([(each, replaced(each.value, new)) for each in lent]):
+            result = apply_rule()
+            for each in state.changed_bindings():
+                if not (new and each in lent):
+                    origins.setdefault(_place(each), each.value)
+        for key in state.changed_leaves():
+            if key in new and not is_same(new[key], state.copies[key]):
+                state.reach.leaves[key][...] = new[key]  # the rule's write was meant for the original
+            elif key in new:
+                continue
+            origins.setdefault(key, state.copies[key])
+        return result
+
+
+def _place(binding: Binding) -> Hashable:
+    return id(binding.holder), binding.key
