@@ -1,12 +1,10 @@
-"""Settings that make every run of the tests take the same paths."""
+"""Settings for every run of the tests."""
 
-import math
 import os
 
 import pytest
 
-from autodiff.compiler import executable
-from autodiff.fastpath import backward, large_operations
+from autodiff.fastpath import backward, policy
 
 
 def pytest_configure(config):
@@ -14,12 +12,8 @@ def pytest_configure(config):
     os.environ["AUTODIFF_CACHE_DIR"] = str(config.rootpath / ".pytest_cache" / "kernels")
 
 
-@pytest.fixture(autouse=True, scope="session")
-def no_clock_chooses_the_engine():
-    """Left alone, the library compiles whatever has taken long enough. A test that wants that asks for it."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(executable, "PATIENCE", math.inf)
-        patch.setattr(backward, "_PATIENCE", math.inf)
-        patch.setattr(backward, "_PATIENCE_WHEN_COLD", math.inf)
-        patch.setattr(large_operations, "_PATIENCE", math.inf)
-        yield
+@pytest.fixture(autouse=True)
+def as_in_a_new_process():
+    """The policy runs as it ships. Each test starts with no work counted, so their order does not matter."""
+    policy.Budget.shared, policy.Budget.is_loaded, policy._records_walked = 0.0, False, 0
+    backward._histories.clear()

@@ -11,21 +11,37 @@ import autodiff as ad
 from autodiff.compiler import executable, linking
 from autodiff.compiler.planning import groups, overwriting, rolling, scheduling, tiling, vectorizing
 from autodiff.core.progenitor import active
-from autodiff.fastpath import backward, sweep
+from autodiff.fastpath import backward, policy
 from autodiff.staging.jit.function import Jitted
 
 
 @contextmanager
 def native_sweep(enabled):
     """Force the native sweep on or off, whatever the length of the tape."""
-    with mock.patch.object(sweep, "_is_worth_sweeping", lambda records: enabled):
+    with mock.patch.object(policy, "is_worth_sweeping", lambda records: enabled):
         yield
 
 
 @contextmanager
 def compiled_backward():
     """Compile the backward pass of each tape at first sight, with no memory of earlier tapes."""
-    with mock.patch.multiple(backward, _is_hot=lambda history: True, _histories=OrderedDict()):
+    with (
+        mock.patch.object(policy.Budget, "pays_for_recording", lambda *args: True),
+        mock.patch.object(backward, "_histories", OrderedDict()),
+    ):
+        yield
+
+
+@contextmanager
+def kernels_at_once():
+    """Skip the interpreter, under `jit` and in a compiled backward pass."""
+    with (
+        mock.patch.object(executable, "PATIENCE", -1),
+        mock.patch.object(policy, "_BEFORE_KERNELS", 0),
+        mock.patch.multiple(
+            policy.Budget, pays_for_planning=lambda *_: True, pays_for_kernels=lambda *_: True
+        ),
+    ):
         yield
 
 
@@ -33,7 +49,7 @@ def compiled_backward():
 def second_tier():
     """Generate kernels at once, and treat small arrays as large: roll, tile, split and overwrite them."""
     with (
-        mock.patch.object(executable, "PATIENCE", -1),
+        kernels_at_once(),
         mock.patch.multiple(scheduling, _WORTH_A_KERNEL=0, _WORTH_THREADS=128),
         mock.patch.multiple(groups, _SMALLEST=12, _FEWEST_ROWS=3),
         mock.patch.multiple(tiling, _TILE=24, _LEAST_TURNED=4),

@@ -5,7 +5,6 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import inf
-from time import perf_counter
 
 import numpy as np
 
@@ -13,18 +12,18 @@ from autodiff.compiler.frames import Frame
 from autodiff.compiler.linking import Linked
 from autodiff.compiler.lowering import lower
 from autodiff.compiler.native.interpreter import interpreter
-from autodiff.compiler.native.threads import thread_count
-from autodiff.compiler.operations import Buffer, Call, Statement
+from autodiff.compiler.operations import Call, Statement
 from autodiff.compiler.passes import simplify
-from autodiff.compiler.planning.nests import Kernel, Launch
-from autodiff.compiler.planning.scheduling import Parallel, Step, kernels_of, schedule
+from autodiff.compiler.planning.nests import Launch
+from autodiff.compiler.planning.scheduling import Parallel, Plan, schedule
 from autodiff.compiler.program import Program
 from autodiff.compiler.recycling import RESULT
+from autodiff.compiler.settings import thread_count
 from autodiff.core.blocks import block, finishing
 from autodiff.core.spaces import Array
 
-PATIENCE = 0.03
-"""The seconds that a Program spends on the interpreter before its kernels are generated."""
+PATIENCE = inf
+_BYTES_OF_AN_INSTRUCTION = 1000  # with its values, its statements and their rows of the table
 
 
 def is_fortran(array: Array) -> bool:
@@ -61,6 +60,10 @@ class Executable:
     """Runs a Program, for any number of threads at once.
 
     `fortran` tells which inputs are in that order. Outputs of `recycled` bytes or more are recycled.
+
+    Attributes
+    ----------
+    runs_before_kernels : how many more runs are on the interpreter. `autodiff.fastpath.policy` sets it.
     """
 
     @_collector_paused()
@@ -69,59 +72,59 @@ class Executable:
         self.program, self.recycled = simplify(program), recycled
         with np.errstate(all="ignore"):
             self.lowered = lower(self.program, fortran)
-        self.spent: float | None = 0.0  # None once it is on the second tier
-        self._install(self.lowered.steps, {})
+        self.runs_before_kernels, self.is_promoted = inf, False
+        self._install(Plan([*self.lowered.steps], {}, [], 0))
 
-    def _install(self, steps: Sequence[Step], homes: dict[Buffer, Buffer]) -> None:
+    def _install(self, plan: Plan) -> None:
+        steps = plan.steps
         # One attribute, so that another thread never pairs a table with the frames of another.
-        self._tier: tuple[Linked, list[Frame]] = Linked(self.lowered, steps, homes), []
-        self.kernels: list[Kernel] = list(dict.fromkeys(kernels_of(steps)))
-        self.counts = Counter(map(type, steps))
+        self._tier: tuple[Linked, list[Frame]] = Linked(self.lowered, steps, plan.homes), []
+        self.kernels, self.counts = plan.kernels, Counter(map(type, steps))
         self.turns = sum(len(step.rows) for step in steps if isinstance(step, Launch) and len(step.rows) > 1)
 
     @_collector_paused()
-    def promote(self) -> None:
-        """Generate the kernels now."""
-        # Other threads stay on the interpreter meanwhile. If this is cut short, it starts again later.
-        with finishing(self._count_afresh):
-            self.spent = -inf
-            self._install(*schedule(self.lowered, thread_count()))
-            self.spent = None
+    def plan(self, takes_matrices: bool = True) -> Plan:
+        """What `promote` would generate."""
+        return schedule(self.lowered, thread_count(), takes_matrices)
 
-    def _count_afresh(self) -> None:
-        if self.spent is not None:
-            self.spent = 0.0
+    @_collector_paused()
+    def promote(self, plan: Plan | None = None) -> None:
+        """Generate the kernels now."""
+        # Other threads stay on the interpreter meanwhile. If this is cut short, the next run starts again.
+        with finishing(self._wait_again, self.runs_before_kernels):
+            self.runs_before_kernels = inf
+            self._install(plan or self.plan())
+            self.is_promoted = True
+
+    def _wait_again(self, runs: float) -> None:
+        if not self.is_promoted:
+            self.runs_before_kernels = min(runs, self.runs_before_kernels)
 
     def __call__(self, args: Sequence[Array]) -> list[Array]:
         """The outputs, as new arrays. Raises `GuardFailed` if the Program does not fit the arguments."""
-        if (spent := self.spent) is not None and spent > PATIENCE:
-            self.promote()
+        if not self.is_promoted:
+            if self.runs_before_kernels <= 0 or PATIENCE < 0:
+                self.promote()
+            self.runs_before_kernels -= 1
         linked, idle = self._tier
         try:
             frame = idle.pop()
         except IndexError:
             frame = Frame(self.lowered, linked, self.program.outputs, self.recycled)
         try:
-            return frame.run(args) if self.spent is None else self._timed(frame, args)
+            return frame.run(args)
         finally:
             idle.append(frame)
 
     @property
-    def is_promoted(self) -> bool:
-        return self.spent is None
+    def nbytes(self) -> int:
+        """About the memory that it holds between runs, apart from the Program's constants."""
+        return self._tier[0].size + _BYTES_OF_AN_INSTRUCTION * len(self.program.instructions)
 
     @property
     def idle(self) -> list[Frame]:
         """The frames of the current tier that no thread is using."""
         return self._tier[1]
-
-    def _timed(self, frame: Frame, args: Sequence[Array]) -> list[Array]:
-        start = perf_counter()
-        outputs = frame.run(args)
-        elapsed = perf_counter() - start
-        if (spent := self.spent) is not None:
-            self.spent = spent + elapsed
-        return outputs
 
     def free_workspaces(self) -> None:
         """Let go of the memory that is kept between runs. The next run makes it again."""
@@ -136,7 +139,7 @@ class Executable:
             launches = counts[Launch] + counts[Parallel]
             details = f"{self.turns} turns of rolled loops, {counts[Parallel]} on threads"
             lines.append(f"{len(self.kernels)} generated kernels in {launches} places ({details})")
-        elif self.spent is not None:
+        elif not self.is_promoted:
             lines.append("kernels will be generated if it proves hot")
         calls = Counter(
             step.instruction.primitive.name for step in self._tier[0].stages if isinstance(step, Call)

@@ -8,6 +8,7 @@ import numpy as np
 
 from autodiff.compiler.buffers import reuse_buffers
 from autodiff.compiler.lowering import Lowered
+from autodiff.compiler.native.codegen import compiled
 from autodiff.compiler.native.interpreter import (
     ABSENT,
     DTYPE_SHIFT,
@@ -97,9 +98,7 @@ class Linked:
             self._addresses(rows, step.refs, tagged=True)
             rows.numbers(*[ABSENT] * (4 - len(step.refs)))
         elif isinstance(step, Launch):
-            from autodiff.compiler.native.codegen import compiled
-
-            address = matrix_kernel_address() if step.kernel is MATRIX_KERNEL else compiled(step.kernel)[0]
+            address = matrix_kernel_address() if step.kernel is MATRIX_KERNEL else compiled(step.kernel)
             rows.numbers(LAUNCH, address, self._here(), len(step.rows), 0, 0, 0)
             for refs in step.rows:
                 self._addresses(self._rest, refs, tagged=False)

@@ -1,1 +1,1 @@
-"""Speed without `jit`: packed scalars, the native sweep, and kernels for what keeps coming back."""
+"""Speed without `jit`: packed scalars, the native sweep, the compiled pass, and the choice among engines."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.executable import Executable, is_fortran
+from autodiff.compiler.planning.scheduling import Plan
 from autodiff.compiler.program import GuardFailed
 from autodiff.compiler.recycling import TEMPORARY
 from autodiff.compiler.tracing import Trace
@@ -21,6 +22,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array, Space
 from autodiff.core.tape import Entry, Tape
+from autodiff.fastpath.policy import Budget
 from autodiff.fastpath.scalar_tape import ScalarTape
 from autodiff.fastpath.sweep import Seeds
 from autodiff.primitives.elementwise import power
@@ -121,6 +123,7 @@ class CompiledBackward:
                 if g is not None:
                     trace.output(settle(g))
         self.executable = Executable(trace.program, list(map(is_fortran, self.pick_inputs(kept))), TEMPORARY)
+        self.plan: Plan | None = None
 
     def _inputs(self, tape: ScalarTape, seeds: Seeds) -> list[Array] | None:
         """The Program's inputs from a tape, or None if that has another structure."""
@@ -138,10 +141,22 @@ class CompiledBackward:
         log, values = _log_columns(tape)
         return [*inputs, values] if log == self.log else None
 
-    def run(self, tape: ScalarTape, seeds: Seeds) -> list[Array] | None:
+    def _advance(self, budget: Budget) -> None:
+        """Take the next steps towards kernels, as far as they are paid for."""
+        executable, plan = self.executable, self.plan
+        if plan is None and budget.pays_for_planning(executable.lowered):
+            # The forward pass has BLAS for its products, whose threads are still awake.
+            plan = self.plan = executable.plan(takes_matrices=False)
+        if plan is not None and budget.pays_for_kernels(plan.length, len(plan.kernels)):
+            executable.promote(plan)
+            self.plan = None
+
+    def run(self, tape: ScalarTape, seeds: Seeds, budget: Budget) -> list[Array] | None:
         """What `Backward.run` would give, or None if this tape must go another way."""
         if (inputs := self._inputs(tape, seeds)) is None:
             return None
+        if not self.executable.is_promoted:
+            self._advance(budget)
         try:
             outputs = iter(self.executable(inputs))
         except GuardFailed:

@@ -94,7 +94,7 @@ def _comparison(compare: Method, general: Method) -> Method:
 
 def flat_position(array: Any, index: Any) -> int:
     """Where in a float64 array, counted in C order, an index of integers points; -1 for any other case."""
-    if type(array) is not np.ndarray or array.dtype is not FLOAT64.dtype:
+    if type(array) is not np.ndarray or array.dtype != FLOAT64.dtype:
         return -1
     parts = index if type(index) is tuple else (index,)
     if len(parts) != array.ndim:

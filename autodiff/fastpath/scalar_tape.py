@@ -16,7 +16,6 @@ from autodiff.core.primitive import NUMBERS, Primitive
 from autodiff.core.semantics import may_differ
 from autodiff.core.spaces import Array, Space, space, space_of
 from autodiff.core.tape import Entry, Tape
-from autodiff.fastpath.large_operations import LARGE, compute_large
 from autodiff.fastpath.scalar_ops import (
     FLOAT64,
     OPERATIONS,
@@ -67,9 +66,6 @@ class ScalarTape(Tape):
 
     takes_programs = True
 
-    takes_kernels = False
-    """Whether its values may come from `large_operations`. Whoever compares two runs must not set this."""
-
     def __init__(self) -> None:
         super().__init__()
         self.log = bytearray()
@@ -92,11 +88,7 @@ class ScalarTape(Tape):
         else:
             values, parents = (x, y), (left, right)  # type: ignore[assignment]
             tracked = _TRACKED[1 if left is None else 2 if right is None else 3]
-        is_large = (type(x) is np.ndarray and x.size >= LARGE) or (type(y) is np.ndarray and y.size >= LARGE)
-        if is_large and self.takes_kernels:
-            out = compute_large(primitive, values, options, self.level)
-        else:
-            out = primitive.function(*values, **options)
+        out = primitive.function(*values, **options)
         keep_out, keep = primitive.needs(tracked)
         if left is not None:
             x = x if keep[0] else a.space

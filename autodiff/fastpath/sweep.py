@@ -6,12 +6,13 @@ from textwrap import indent
 
 import numpy as np
 
-from autodiff.compiler.native.kernels import compile_kernel, numba_enabled
+from autodiff.compiler.native.kernels import compile_kernel
 from autodiff.core.backward import Backward, Update
 from autodiff.core.node import primal
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
+from autodiff.fastpath import policy
 from autodiff.fastpath.scalar_code import statements
 from autodiff.fastpath.scalar_ops import FLOAT64, OPERATIONS
 from autodiff.fastpath.scalar_tape import READ, RECORD, UNTRACKED, ScalarTape
@@ -143,27 +144,11 @@ class NativeBackward(Backward):
                 self.found[slot] = self._scalar(slot // RECORD.size)
 
 
-# Loading numba takes about as long as 100,000 scalar steps of the reference pass. A long tape is taken
-# for the first of many, and short ones load it only once they have cost that much together.
-_LONG_TAPE, _PATIENCE, _WORTH_A_CALL = 1000, 100_000, 3
-_swept_in_python = 0
-
-
-def _is_worth_sweeping(records: int) -> bool:
-    global _swept_in_python
-    if records < _WORTH_A_CALL:
-        return False
-    if _kernels.cache_info().currsize:
-        return True
-    _swept_in_python += records
-    return (records >= _LONG_TAPE or _swept_in_python >= _PATIENCE) and numba_enabled()
-
-
 def sweep_or_walk(
     tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bool, batch: Batch | None = None
 ) -> list[Array]:
     """A backward pass that only `batch` follows: the native sweep if it pays, or else the reference pass."""
     # On a batch, a scalar step of the reference pass costs several times as much.
-    if _is_worth_sweeping(len(tape.log) // RECORD.size * (4 if batch else 1)):
+    if policy.is_worth_sweeping(len(tape.log) // RECORD.size * (4 if batch else 1)):
         return NativeBackward(tape, sources, batch).run(seeds, release)
     return Backward(tape, sources).run(seeds, release)

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
 from autodiff.compiler.planning import matrices
-from autodiff.fastpath import large_operations
 from tests.engines import second_tier
 
 # The block of processors with 256-bit vectors, and of those with 512. Any processor can run either.
@@ -87,46 +86,3 @@ def test_numpy_judges_a_matrix_that_is_singular_or_not_finite(function, n):
         compiled = natively(function, (6, 2, 4), np.eye(n))[1]
         with np.errstate(all="ignore"):
             assert_array_equal(outcome(compiled, a), outcome(function, a))
-
-
-@pytest.fixture
-def hot(monkeypatch):
-    monkeypatch.setattr(large_operations, "_PATIENCE", -1)
-    monkeypatch.setattr(large_operations, "_histories", {})
-    return lambda: sum(history.runs for history in large_operations._histories.values())
-
-
-def test_large_operations_go_to_kernels_from_the_next_tape_on(hot):
-    rng = np.random.default_rng(0)
-    x, w = rng.normal(size=(300, 40)), rng.normal(size=(40, 20))
-
-    def f(x):
-        again = np.exp(x) - np.exp(x)
-        assert not again.any()
-        return np.sum(np.max(np.exp(x) * w[:, 0].copy(), 1)) + np.sum(x @ w)
-
-    terms = np.exp(x) * w[:, 0].copy()
-    expected = np.where(terms == terms.max(1, keepdims=True), terms, 0) + w.sum(1)
-    value, _ = ad.value_and_grad(f)(x)
-    assert value == f(x) and hot() == 0
-    value, gradient = ad.value_and_grad(f)(x)
-    assert hot() == 6
-    assert_allclose(value, f(x), rtol=1e-14)
-    assert_allclose(gradient, expected, rtol=1e-13, atol=1e-14)
-
-
-def test_numpy_still_warns_of_a_large_operation(hot):
-    x, gradient = np.ones(10_000), ad.grad(lambda x: np.sum(np.log(x)))
-    gradient(x), gradient(x)
-    x[0] = 0
-    with pytest.warns(RuntimeWarning, match="divide by zero"):
-        assert_array_equal(gradient(x)[:2], [np.inf, 1])
-    assert hot() == 2
-
-
-def test_large_operations_stay_with_numpy_when_told_to(hot, monkeypatch):
-    monkeypatch.setenv("AUTODIFF_COMPILE_BACKWARD", "0")
-    x = np.linspace(0, 1, 10_000)
-    for _ in range(3):
-        assert_array_equal(ad.vjp(np.tanh, x)[0], np.tanh(x))
-    assert hot() == 0

@@ -16,7 +16,7 @@ from autodiff.compiler.planning import scheduling, tiling
 from autodiff.compiler.planning.groups import Group
 from autodiff.compiler.planning.overwriting import Overwrites
 from autodiff.compiler.planning.rolling import Loop
-from tests.engines import second_tier
+from tests.engines import kernels_at_once, second_tier
 
 STEPS = [
     lambda a, b, r: a * b if np.shape(a) == np.shape(b) else np.sin(a),
@@ -124,7 +124,7 @@ def force(x):
 def test_many_threads_share_the_pool():
     points = np.random.default_rng(0).normal(size=(8, 101, 3))
     with (
-        mock.patch.object(executable, "PATIENCE", -1),
+        kernels_at_once(),
         mock.patch.dict("os.environ", AUTODIFF_NUM_THREADS="4"),
     ):
         gradient = ad.jit(ad.grad(potential))
@@ -140,10 +140,9 @@ def test_many_threads_share_the_pool():
 def test_the_pool_survives_a_fork_and_lets_the_process_end():
     script = """
 import os, sys, threading, numpy as np, autodiff as ad
-from autodiff.compiler import executable
-executable.PATIENCE, os.environ["AUTODIFF_NUM_THREADS"] = -1, "3"
+os.environ["AUTODIFF_NUM_THREADS"] = "3"
 x, gradient = np.linspace(0, 1, 100_000), ad.jit(ad.grad(lambda x: np.sum(np.sin(x))))
-works = lambda: all(np.allclose(gradient(x), np.cos(x)) for _ in range(5)) and threading.active_count() == 3
+works = lambda: all(np.allclose(gradient(x), np.cos(x)) for _ in range(50)) and threading.active_count() == 3
 assert works()
 if not (child := os.fork()):
     sys.exit(not works())

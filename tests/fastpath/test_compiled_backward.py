@@ -7,9 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from autodiff.fastpath import backward
+from autodiff.fastpath import backward, policy
 from autodiff.fastpath.compiled_backward import CompiledBackward
-from autodiff.fastpath.trial import Trial
 from tests.engines import compiled_backward
 
 X = np.array([[0.5, 1.5, -2.0], [3.0, -0.25, 1.0], [0.75, 2.0, 4.0]])
@@ -31,18 +30,18 @@ def served():
 
 
 @pytest.fixture
-def impatient():
-    with mock.patch.multiple(backward, _PATIENCE=1e-9, _PATIENCE_WHEN_COLD=1e-9):
-        backward._histories.clear()
-        yield
-    backward._histories.clear()
+def impatient(monkeypatch):
+    """Compiling costs next to nothing."""
+    for name in ("_LOADING", "_INSTRUCTION"):
+        monkeypatch.setattr(policy, name, 0.0)
+    monkeypatch.setattr(policy, "_RECORDING", 1e-30)
 
 
 def test_a_tape_that_repeats_is_compiled_once_and_reads_each_call_s_values(served, impatient):
     for k in range(1, 7):
         gradient = ad.grad(lambda x, w: np.sum(np.sin(x) * w))(X * k, ROWS + k)
         assert_allclose(gradient, np.cos(X * k) * (ROWS + k), rtol=1e-13)
-    assert len(served) == 5  # all but the first
+    assert len(served) == 4  # all but the first two
     assert served[0] is not None and set(served) == {served[0]}
 
 
@@ -139,24 +138,15 @@ def test_each_size_of_batch_keeps_its_own_pass(served, impatient):
         batch = np.full((rows, 1), 0.5)
         gradient = ad.grad(lambda x, batch: np.sum(np.sin(batch * x)))(X.ravel(), batch)
         assert_allclose(gradient, rows * 0.5 * np.cos(0.5 * X.ravel()))
-    assert len(served) == 10 and all(served) and len(set(served)) == 2
+    assert len(served) == 8 and all(served) and len(set(served)) == 2
 
 
-def test_compiling_waits_longer_where_outlines_come_and_go(impatient):
-    for size in range(1, 2 * backward._MOST_OUTLINES):
-        for _ in range(2):
-            assert_allclose(ad.grad(lambda x: np.sum(x * x))(np.ones(size)), 2)
-    assert [history.backoff for history in backward._histories.values()][-3:] == [8] * 3
-
-
-@pytest.mark.parametrize(
-    ("runs", "seconds", "is_lost"), [(4, 1.0, False), (50, 2e-3, False), (500, 2e-3, True)]
-)
-def test_compiled_code_is_judged_only_after_many_runs_and_some_time(runs, seconds, is_lost):
-    trial = Trial()
-    trial.time_plain(1e-3, 1.0)
-    for _ in range(runs):
-        trial.time_compiled(seconds)
-    assert trial.is_lost == is_lost
-    trial.time_compiled(5e-4)
-    assert not trial.is_lost
+def test_compiled_passes_are_limited_by_their_size(monkeypatch):
+    monkeypatch.setattr(backward, "_MOST_BYTES", 2_000_000)
+    with compiled_backward():
+        for size in (*range(20_000, 20_010), 1_000_000):
+            x = np.linspace(0, 1, size)
+            assert_allclose(ad.grad(lambda x: np.sum(np.sin(2 * x)))(x), 2 * np.cos(2 * x))
+        kept = [history.compiled_pass for history in backward._histories.values()]
+    assert kept[0] is kept[-1] is None and kept[-2] is not None
+    assert sum(compiled.executable.nbytes for compiled in kept if compiled) <= 2_000_000

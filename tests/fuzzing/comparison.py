@@ -1,6 +1,5 @@
 """One program through every engine. The first that disagrees, or raises, is a `Fault`."""
 
-import math
 import re
 import warnings
 from collections import Counter
@@ -14,7 +13,6 @@ import numpy as np
 import autodiff as ad
 from autodiff.compiler import executable
 from autodiff.core.errors import LostDerivativeError
-from autodiff.fastpath import backward
 from autodiff.primitives.batch import BatchingError
 from autodiff.staging.jit.function import Jitted
 from tests.compiler.test_tiling import as_statements
@@ -227,12 +225,8 @@ def engines_for(seed):
 
 @contextmanager
 def steadily():
-    """No clock chooses an engine, and a warning is a fault."""
-    with (
-        mock.patch.object(executable, "PATIENCE", math.inf),
-        mock.patch.multiple(backward, _PATIENCE=math.inf, _PATIENCE_WHEN_COLD=math.inf),
-        warnings.catch_warnings(),
-    ):
+    """A warning is a fault."""
+    with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.simplefilter("ignore", ad.IndependentOutputWarning)
         yield

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from autodiff.compiler import executable
+from autodiff.fastpath import policy
 from tests.engines import compiled_backward, native_sweep, second_tier
 from tests.load.workloads import assert_at_rest, check, curvature, points, slope, wave
 
@@ -45,7 +45,7 @@ def test_a_function_is_recorded_promoted_and_replayed_by_all(size):
         x = points(a, size)
         assert_allclose(f(x), slope(x) if a > 0.8 else -slope(x), atol=1e-12)
 
-    with second_tier() if size > 3 else mock.patch.object(executable, "PATIENCE", 1e-3):
+    with second_tier() if size > 3 else mock.patch.object(policy, "_BEFORE_KERNELS", 1e-4):
         together(work, 30)
 
 

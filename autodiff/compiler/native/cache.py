@@ -41,7 +41,7 @@ def save(key: str, payload: bytes) -> None:
     with suppress(OSError, RuntimeError):
         place = folder()
         place.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(".part", dir=place)
+        descriptor, draft = tempfile.mkstemp(".kernel-draft", dir=place)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(_checksum(key, payload) + payload)
@@ -54,7 +54,7 @@ def save(key: str, payload: bytes) -> None:
 def _trim(place: Path) -> None:
     """Drop the oldest kernels once the cache outgrows its limit."""
     total = 0
-    files = [(path.stat(), path) for path in place.glob("*.kernel")]
+    files = [(path.stat(), path) for kind in ("*.kernel", "*.kernel-draft") for path in place.glob(kind)]
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
         total += status.st_size
         if total > _MOST_BYTES:

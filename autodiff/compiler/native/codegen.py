@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,20 @@ _WIDTH, _WIDEST = 8, 16
 _SOURCE = "def kernel(table, rows):\n    return body(table, rows)\n"
 
 
-@cache  # machine code is never unloaded, so forgetting a kernel would only add a copy
-def compiled(kernel: Kernel) -> tuple[int, Callable[..., int]]:
-    """The address of ``int kernel(table, rows)``, which returns 1 if a guard fails, and its owner."""
+# Machine code is never unloaded, so forgetting a kernel would only add a copy. The limit is on new ones.
+LOADED: dict[Kernel, tuple[int, Callable[..., int]]] = {}
+_MOST_BYTES, _BYTES_OF_A_KERNEL, _BYTES_OF_A_LINE = 1 << 30, 400 << 10, 8 << 10
+
+
+def has_room() -> bool:
+    """Whether this process may load more kernels. Once it may not, new code stays on the interpreter."""
+    return sum(_BYTES_OF_A_KERNEL + _BYTES_OF_A_LINE * kernel.length for kernel in [*LOADED]) < _MOST_BYTES
+
+
+def compiled(kernel: Kernel) -> int:
+    """The address of ``int kernel(table, rows)``, which returns 1 if a guard fails."""
+    if (known := LOADED.get(kernel)) is not None:
+        return known[0]
 
     @intrinsic
     def body(typing: Any, table: Any, rows: Any) -> Any:
@@ -29,7 +39,7 @@ def compiled(kernel: Kernel) -> tuple[int, Callable[..., int]]:
         ).run(*args)
 
     function = compile_kernel(_SOURCE, "int64(int64, int64)", {"body": body}, f"{fingerprint()}\n{kernel}")
-    return address_of(function), function
+    return LOADED.setdefault(kernel, (address_of(function), function))[0]
 
 
 class _Emitter:

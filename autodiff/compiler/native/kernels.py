@@ -11,18 +11,12 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.native.exclusion import compiling
+from autodiff.compiler.settings import numba_enabled
 
-
-def numba_enabled() -> bool:
-    """False under ``NUMBA_DISABLE_JIT=1``, where the plain Python paths are the faster ones."""
-    if getattr(sys.modules.get("numba.core.config"), "DISABLE_JIT", False):  # a program may set it there
-        return False
-    return os.environ.get("NUMBA_DISABLE_JIT", "0").strip() in ("", "0")
-
-
-def compiles_unasked() -> bool:
-    """Whether array code may be compiled without `jit`, at the price of other last digits."""
-    return numba_enabled() and os.environ.get("AUTODIFF_COMPILE_BACKWARD") != "0"
+_NUMBA_OPTIONS = """OPT LOOP_VECTORIZE SLP_VECTORIZE ENABLE_AVX USING_SVML BOUNDSCHECK DEBUGINFO_DEFAULT
+DEBUG_JIT DEBUG_NRT NRT_STATS EXTEND_VARIABLE_LIFETIMES LLVM_REFPRUNE_PASS LLVM_REFPRUNE_FLAGS
+JIT_COVERAGE""".split()
+"""The settings in `numba.config` that change the code which it generates."""
 
 
 @memoize
@@ -61,13 +55,16 @@ def compile_kernel(
     import hashlib
 
     with compiling():
+        import llvmlite
         import numba
         from numba.core.compiler_lock import global_compiler_lock
         from numba.core.registry import cpu_target
 
     with compiling(), global_compiler_lock:
         machine = cpu_target.target_context.codegen().magic_tuple()
-        identity = (source, signature, context, machine, numba.__version__, np.__version__, sys.version)
+        versions = [numba.__version__, llvmlite.__version__, np.__version__, sys.version]
+        options = [getattr(numba.config, name, None) for name in _NUMBA_OPTIONS]
+        identity = (source, signature, context, machine, versions, options)
         key = hashlib.sha256(repr(identity).encode()).hexdigest()[:40]
         for name in namespace.keys() - given - {"__builtins__"}:
             # Machine code from different processes meets in one symbol table, so its names must differ.
@@ -76,7 +73,7 @@ def compile_kernel(
             namespace[name] = numba.njit(nogil=True, error_model="numpy")(function)
         dispatcher = namespace["kernel"]
         if not _restore(dispatcher, key):
-            if notice and sys.stderr is not None and sys.stderr.isatty():
+            if notice and hasattr(sys.stderr, "isatty") and sys.stderr.isatty():
                 print(notice, file=sys.stderr, flush=True)
             dispatcher.compile(signature)
             _store(dispatcher, key)

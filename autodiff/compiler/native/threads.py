@@ -16,8 +16,12 @@ from functools import cache
 import numpy as np
 
 from autodiff.compiler.native.kernels import address_of, compile_kernel, fingerprint
+from autodiff.compiler.settings import MOST_THREADS
 
-_MOST_WORKERS, _MAILBOX = 63, 16  # the words of a mailbox, which keep it off its neighbours' cache lines
+_MOST_WORKERS, _MAILBOX = (
+    MOST_THREADS - 1,
+    16,
+)  # the words of a mailbox keep it off its neighbours' cache lines
 _TURNS_AWAKE = 400  # of yielding the core, about a quarter of a millisecond
 _TURNS_UNYIELDING = 200_000  # of a caller's wait, since on a busy machine a yield costs milliseconds
 _ASLEEP, _IDLE, _CLAIMED, _POSTED, _RUNNING, _DONE = range(6)
@@ -86,14 +90,6 @@ _memory = np.zeros(_MAILBOX * (1 + _MOST_WORKERS), np.int64)
 _mailboxes = _memory.reshape(-1, _MAILBOX)[1:]
 _workers: list[threading.Thread] = []
 _starting = threading.Lock()
-
-
-def thread_count() -> int:
-    """`AUTODIFF_NUM_THREADS`, or the number of cores that this process may use, up to 8."""
-    chosen = os.environ.get("AUTODIFF_NUM_THREADS", "")
-    if chosen.isdecimal() and int(chosen) > 0:
-        return min(int(chosen), 1 + _MOST_WORKERS)
-    return min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
 def job_header(interpreter: int, position: int, count: int) -> tuple[int, list[int]]:

@@ -7,6 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from autodiff.compiler.lowering import Lowered
+from autodiff.compiler.native.codegen import LOADED, has_room
 from autodiff.compiler.operations import Buffer, Call, Statement
 from autodiff.compiler.planning.fusion import fuse
 from autodiff.compiler.planning.groups import Group, find_groups
@@ -42,6 +43,15 @@ class Parallel(NamedTuple):
 Step = Statement | Call | Launch | Parallel
 
 
+class Plan(NamedTuple):
+    """The steps of the second tier, the buffers that are to live in the memory of others, and the kernels."""
+
+    steps: list[Step]
+    homes: dict[Buffer, Buffer]
+    kernels: list[Kernel]
+    length: int  # of all those together
+
+
 class _Offer(NamedTuple):
     """Steps with kernels that can stand in for some statements, and the work that is at stake."""
 
@@ -50,11 +60,8 @@ class _Offer(NamedTuple):
     work: int
 
 
-def schedule(lowered: Lowered, threads: int) -> tuple[list[Step], dict[Buffer, Buffer]]:
-    """Roll, tile, fuse and split the steps, and keep as many kernels as can be compiled in a few seconds.
-
-    It also gives the buffers that are to live in the memory of others.
-    """
+def schedule(lowered: Lowered, threads: int, takes_matrices: bool = True) -> Plan:
+    """Roll, tile, fuse and split the steps, and keep as many kernels as can be compiled in a few seconds."""
     items, uses = _rolled(lowered)
     plan: list[Step | _Offer] = []
     overwrites = Overwrites(uses)
@@ -70,7 +77,7 @@ def schedule(lowered: Lowered, threads: int) -> tuple[list[Step], dict[Buffer, B
             plan.append(_offer_loop(part, uses))
         else:
             overwrites.skip([part])
-            plan += _offer_call(part, uses, threads)
+            plan += _offer_call(part, uses, threads) if takes_matrices else [part]
     if 0 < len(plan) <= _FEW and all(type(item) is Statement for item in plan):
         whole = [step for item in items for step in _steps_of(item)]
         plan = [_Offer([describe_loop([whole], uses)], whole, _CALL * len(plan))]
@@ -82,7 +89,8 @@ def schedule(lowered: Lowered, threads: int) -> tuple[list[Step], dict[Buffer, B
             chosen.append(item)
         else:
             chosen += item.steps if affordable.issuperset(kernels_of(item.steps)) else item.statements
-    return chosen, overwrites.homes()
+    kernels = list(dict.fromkeys(kernels_of(chosen)))
+    return Plan(chosen, overwrites.homes(), kernels, sum(kernel.length for kernel in kernels))
 
 
 def _rolled(lowered: Lowered) -> tuple[list[Statement | Call | Loop], Counter[Buffer]]:
@@ -129,6 +137,8 @@ def _choose(offers: Sequence[_Offer]) -> set[Kernel]:
     for offer in offers:
         gains.update(dict.fromkeys(kernels_of(offer.steps), offer.work))
     chosen, spent = set(), 0
+    if not has_room():
+        return {kernel for kernel in gains if kernel in LOADED and gains[kernel] >= _WORTH_A_KERNEL}
     for kernel in sorted(gains, key=lambda kernel: -gains[kernel] / (_COST_OF_A_KERNEL + kernel.length)):
         if gains[kernel] >= _WORTH_A_KERNEL and spent + kernel.length <= _COMPILE_BUDGET:
             chosen.add(kernel)
