@@ -101,7 +101,7 @@ class CompiledBackward:
         # A Python float may be another next time, but an exponent is worth knowing in advance.
         is_exponent = [entry.primitive is power for entry in entries for _ in entry.args]
         varies = [
-            isinstance(value, (np.ndarray, np.generic)) or (type(value) is float and not is_exponent[k])
+            issubclass(type(value), (np.ndarray, np.generic)) or (type(value) is float and not is_exponent[k])
             for k, value in enumerate(kept)
         ]
         tracked = [flag for entry in entries for flag in entry.tracked]

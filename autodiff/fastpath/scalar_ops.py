@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import Node
+from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import Progenitor
 from autodiff.core.semantics import in_force
@@ -30,12 +30,13 @@ OPERATIONS = [
 """The primitives with a scalar fast path. A primitive's place in this list is its opcode."""
 
 
-class RealNode(Node):
+class RealNode(ScalarNode):
     """A Node whose value is a plain float64 scalar. It cannot be written to, so it never has a link."""
 
     __slots__ = ()
     space = FLOAT64
     link = None
+    __class__ = np.float64  # type: ignore[assignment]
 
     def __init__(self, value: Any, progenitor: Any, tag: Any, space: Any = FLOAT64) -> None:
         self.value, self.progenitor, self.tag = value, progenitor, tag
