@@ -38,7 +38,7 @@ rng, digest = np.random.default_rng(0), hashlib.sha256()
 data = rng.normal(size=(20_000, 10))
 loss = lambda w: np.mean(np.sin(np.tanh(data * w)) ** 2)
 compiled = ad.jit(ad.grad(loss))
-for gradient, steps in ((ad.grad(loss), 450), (compiled, 30)):
+for gradient, steps in ((ad.grad(loss), 560), (compiled, 30)):
     w = np.linspace(1, 2, 10)
     for _ in range(steps):
         w = w - gradient(w)
