@@ -71,9 +71,12 @@ class ScalarTape(Tape):
         self.log = bytearray()
         self.sink = self.log  # where the operators write: elsewhere while a checkpoint is recomputed
         self.marks: list[int] = []  # the length of the log when each entry was made
+        self.stand_in: Any = None  # the tape of a checkpointed step, while it records in this one's place
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         """`Tape.process`, unrolled for the commonest calls: one or two plain operands, and one result."""
+        if self.stand_in is not None:
+            return self.stand_in.process(primitive, args, options)
         if (not primitive.fresh_shares and primitive not in _SIMPLE) or len(args) > 2 or may_differ():
             return super().process(primitive, args, options)
         a, b = args[0], args[-1]
@@ -127,6 +130,7 @@ class ScalarTape(Tape):
         value = array[index]
         if (
             self.thread != get_ident()
+            or self.stand_in is not None
             or type(value) is not np.float64
             or (may_differ() and is_restated(take, self))
         ):

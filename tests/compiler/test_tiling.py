@@ -56,7 +56,7 @@ def random_program(seed):
     return ad.value_and_grad(f, has_aux=True), r.normal(size=[(12, 3), (13, 2, 4), (6, 6), (17,)][seed % 4])
 
 
-def as_statements(lowered, threads):
+def as_statements(lowered, threads, takes_matrices=True):
     """The plan of `schedule`, with statements for kernels. The shares run last first."""
     items, uses = scheduling._rolled(lowered)
     steps, overwrites = [], Overwrites(uses)
@@ -82,7 +82,7 @@ def as_statements(lowered, threads):
             < buffer.size
         )
     SEEN["overwrites"] += len(overwrites.heirs)
-    return steps, overwrites.homes()
+    return scheduling.Plan(steps, overwrites.homes(), [], 0)
 
 
 SEEN = Counter()
@@ -142,7 +142,7 @@ def test_the_pool_survives_a_fork_and_lets_the_process_end():
 import os, sys, threading, numpy as np, autodiff as ad
 os.environ["AUTODIFF_NUM_THREADS"] = "3"
 x, gradient = np.linspace(0, 1, 100_000), ad.jit(ad.grad(lambda x: np.sum(np.sin(x))))
-works = lambda: all(np.allclose(gradient(x), np.cos(x)) for _ in range(50)) and threading.active_count() == 3
+works = lambda: all(np.allclose(gradient(x), np.cos(x)) for _ in range(99)) and threading.active_count() == 3
 assert works()
 if not (child := os.fork()):
     sys.exit(not works())
