@@ -4,12 +4,13 @@ Tuples, lists, dicts, named tuples, dataclasses, registered classes and their su
 Anything else, None included, is a leaf.
 """
 
-import copyreg
 import dataclasses
+import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from inspect import ismemberdescriptor
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from autodiff.core.node import Node
 _NAMESPACE = "autodiff"
 _SURELY_LEAVES = (np.ndarray, float, int, np.generic, Node)
 _registered: set[type] = set()
+_known: set[type] = {tuple, list, dict, OrderedDict, defaultdict, np.ndarray, float, Node}  # to optree
 
 
 class _Leaf:
@@ -44,20 +46,36 @@ Structure = Any
 def flatten(tree: Any, visit: Callable[[Any], Any] | None = None) -> tuple[list[Any], Structure]:
     """The leaves of a container, and its structure, whose `unflatten` rebuilds it from new leaves.
 
-    `visit` is shown every branch and leaf, and must return nothing true.
+    `visit` is shown every branch and leaf.
     """
     if isinstance(tree, _SURELY_LEAVES):
         return [tree], LEAF
     import optree
 
     while True:
-        leaves, structure = optree.tree_flatten(tree, visit, none_is_leaf=True, namespace=_NAMESPACE)
-        unknown = {kind for kind in set(map(type, leaves)) if is_container(kind)}
-        if not unknown:
+        parts: list[Any] = []
+        leaves, structure = optree.tree_flatten(tree, parts.append, none_is_leaf=True, namespace=_NAMESPACE)
+        if not (unknown := [kind for kind in set(map(type, parts)) - _known if _needs_methods(kind)]):
+            for part in parts if visit else ():
+                visit(part)  # type: ignore[misc]
             return leaves, LEAF if structure.is_leaf() else structure
         for kind in unknown:
             with suppress(ValueError):  # another thread registered it first
-                optree.register_pytree_node(kind, *_methods(kind), namespace=_NAMESPACE)
+                _register(kind, _methods(kind))
+            _known.add(kind)
+
+
+def _needs_methods(kind: type) -> bool:
+    """optree builds a named tuple by calling its class, and a subclass may convert the fields there."""
+    is_plain_record = issubclass(kind, tuple) and not {"_fields", "n_fields"}.isdisjoint(vars(kind))
+    return is_container(kind) and not is_plain_record
+
+
+def _register(kind: type, methods: tuple[Callable[..., Any], Callable[..., Any]]) -> None:
+    import optree
+
+    with warnings.catch_warnings(action="ignore"):  # that it knows named tuples already
+        optree.register_pytree_node(kind, *methods, namespace=_NAMESPACE)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -113,7 +131,8 @@ def register(kind: type, methods: tuple[Callable[..., Any], Callable[..., Any]] 
 
     with suppress(ValueError):  # it is new
         optree.unregister_pytree_node(kind, namespace=_NAMESPACE)
-    optree.register_pytree_node(kind, *(methods or _methods(kind)), namespace=_NAMESPACE)
+    _register(kind, methods or _methods(kind))
+    _known.add(kind)
     _registered.add(kind)
 
 
@@ -132,20 +151,24 @@ def _methods(kind: Any) -> tuple[Callable[[Any], Any], Callable[[Any, Any], Any]
     """
     base: Any = next(base for base in (OrderedDict, dict, list, tuple, object) if issubclass(kind, base))
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    fields += ["default_factory"] if issubclass(kind, defaultdict) else []
-    fields += copyreg._slotnames(kind) if base is object else []  # type: ignore[attr-defined]
+    members = [item for cls in kind.__mro__ for item in vars(cls).items()]
+    slots = [name for name, member in members if ismemberdescriptor(member) and not name.startswith("__")]
+    cached = {name for name, member in members if isinstance(member, cached_property)}
+    fields += slots
 
-    def is_cached(name: str) -> bool:
-        # A cached value would pass for an input of its own, and hide how it depends on the others.
-        return isinstance(getattr(kind, name, None), cached_property)
+    def is_stored(tree: Any, name: str) -> bool:
+        # A cached or computed value would pass for an input of its own, and a setter may convert it again.
+        if name in slots:
+            return hasattr(tree, name)
+        return name in getattr(tree, "__dict__", ()) and name not in cached
 
     def split(tree: Any) -> tuple[list[Any], Any, tuple]:
-        extra = getattr(tree, "__dict__", ())
+        extra = getattr(tree, "__dict__", {})
         candidates = dict.fromkeys([*fields, *(() if extra is tree else extra)])
-        names = tuple(name for name in candidates if not is_cached(name) and hasattr(tree, name))
+        names = tuple(name for name in candidates if is_stored(tree, name))
         keys = tuple(tree) if isinstance(tree, dict) else ()
         items = [] if base is object else list(tree.values() if isinstance(tree, dict) else tree)
-        children = [getattr(tree, name) for name in names] + items
+        children = [extra[name] if name in extra else getattr(tree, name) for name in names] + items
         return children, (names, keys, extra is tree), (*names, *(keys or range(len(items))))
 
     def rebuild(layout: Any, children: Any) -> Any:
@@ -159,7 +182,10 @@ def _methods(kind: Any) -> tuple[Callable[[Any], Any], Callable[[Any, Any], Any]
         if own_namespace:
             tree.__dict__ = tree
         for name, child in zip(names, children, strict=False):
-            object.__setattr__(tree, name, child)
+            if name in slots:
+                object.__setattr__(tree, name, child)
+            else:
+                vars(tree)[name] = child
         return tree
 
     return split, rebuild

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter, itemgetter
 
+import numpy as np
 import pytest
 
 import autodiff as ad
@@ -103,3 +104,35 @@ def test_none_stands_for_a_whole_branch():
 def test_another_structure_is_named(v):
     with pytest.raises(ValueError, match="v must have the structure"):
         flatten_like(flatten({"a": (1, 2), "b": 3})[1], v, "v")
+
+
+class Shot(namedtuple("Shot", "speed angle")):
+    def __new__(cls, speed, degrees):
+        return super().__new__(cls, speed, np.radians(degrees))
+
+
+class Radians:
+    def __set_name__(self, owner, name):
+        self.name = name
+
+    def __get__(self, instance, owner):
+        return 0.0 if instance is None else vars(instance)[self.name]
+
+    def __set__(self, instance, degrees):
+        vars(instance)[self.name] = np.radians(degrees)
+
+
+@dataclass
+class Throw:
+    speed: float
+    angle: float = Radians()
+
+
+@pytest.mark.parametrize("kind", [Shot, Throw])
+def test_fields_are_not_converted_a_second_time(kind):
+    rise = lambda shots: shots[0].speed * np.sin(shots[0].angle)
+    for gradient in (ad.grad(rise), ad.jit(ad.grad(rise))):
+        (found,) = gradient([kind(10.0, 30.0)])
+        assert type(found) is kind
+        assert (found.speed, found.angle) == pytest.approx((0.5, 5 * np.sqrt(3)))
+    assert ad.jit(rise)([kind(10.0, 30.0)]) == pytest.approx(5.0)

@@ -146,8 +146,6 @@ def test_more_turns_allocate_no_more_arrays(loop, modes):
 
 
 @pytest.mark.parametrize("loop", LOOPS)
-def test_the_same_in_the_native_sweep(loop, monkeypatch):
-    # A tape that recurs would be compiled, which allocates in one of the two runs that are compared.
-    monkeypatch.setattr("autodiff.fastpath.backward._is_hot", lambda history: False)
+def test_the_same_in_the_native_sweep(loop):
     with native_sweep(True):
         assert_linear(loop, ["reverse"])
