@@ -7,12 +7,29 @@ from collections.abc import Callable
 from types import FrameType
 
 LIBRARIES = ("autodiff", "numpy", "contextlib")
+_NOT_THE_USERS = {*LIBRARIES, "scipy", "numba", "pandas", "xarray"}
 
 explainers: list[Callable[[BaseException], None]] = []
 """The seam through which `autodiff.numpy` explains the errors that leave a differentiation."""
 
+refusal_listeners: list[Callable[..., None]] = []
+"""The seam through which it hears of each `Refusal`."""
 
-class LostDerivativeError(TypeError):
+
+class Refusal(Exception):
+    """An error that only tracking causes. It ends the block of `refuser` even if the user catches it."""
+
+    def __init__(self, message: str, refuser: object = None) -> None:
+        super().__init__(message)
+        for listener in refusal_listeners:
+            listener(self, refuser)
+
+
+class ThreadError(Refusal, RuntimeError):
+    """A value that is being differentiated on one thread was used on another."""
+
+
+class LostDerivativeError(Refusal, TypeError):
     """A tracked value was about to become plain data, which cannot carry its derivative."""
 
 
@@ -28,6 +45,13 @@ def package_of(frame: FrameType) -> str:
     return frame.f_globals.get("__name__", "").partition(".")[0]
 
 
+def is_library_frame(frame: FrameType) -> bool:
+    """Whether a frame is not the user's, even though their module may be named `code` or `profile`."""
+    package = package_of(frame)
+    is_standard = frame.f_code.co_filename.startswith((os.path.dirname(os.__file__), "<frozen"))
+    return package in _NOT_THE_USERS or (is_standard and package in sys.stdlib_module_names)
+
+
 def user_frame() -> tuple[FrameType, int]:
     """The innermost frame that is not ours or NumPy's, and how far above the caller it is."""
     frame, depth = sys._getframe(1), 0
@@ -38,7 +62,9 @@ def user_frame() -> tuple[FrameType, int]:
 
 def user_line() -> str:
     """The place in the user's program that is running, as in ``model.py, line 12``."""
-    frame, _ = user_frame()
+    frame = sys._getframe(1)
+    while frame.f_back and is_library_frame(frame):
+        frame = frame.f_back
     return place_of(frame, frame.f_lineno)
 
 

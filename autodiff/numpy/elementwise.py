@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy._core import umath
 
-from autodiff.core.errors import user_frame, warn
+from autodiff.core.errors import LostDerivativeError, user_frame, user_line
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import NUMBERS, REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
@@ -20,11 +20,6 @@ from autodiff.primitives.conventions import choosing, current
 from autodiff.primitives.shapes import cast
 
 _CLIP: Any = umath.clip  # type: ignore[attr-defined]  # the ufunc, which a plain array's method calls
-
-_SEARCH = (
-    "A minimiser of scipy.optimize ran on tracked values. It finds its point by comparisons, so the "
-    "derivative of that point is wrong. Use ad.root on the gradient of the objective."
-)
 
 IMPLEMENTATIONS.update({p.function: p for p in REGISTRY.values() if isinstance(p.function, np.ufunc)})
 IMPLEMENTATIONS[np.radians] = primitives.deg2rad
@@ -60,7 +55,11 @@ def isnan(x: Any) -> Array:
     """SciPy's scalar minimisers only compare tracked values, and this last check is all that we hear."""
     if user_frame()[0].f_globals.get("__name__") == "scipy.optimize._optimize":
         if any(layer.progenitor.differentiates for layer in layers(settle(x))):
-            warn(_SEARCH, RuntimeWarning)
+            raise LostDerivativeError(
+                "A minimiser of scipy.optimize finds its point by comparisons, so its steps do not have the "
+                f"derivative of that point ({user_line()}).\n"
+                "Differentiate ad.adapt(f), or use ad.root on the gradient of the objective."
+            )
     return REGISTRY["isnan"](x)
 
 

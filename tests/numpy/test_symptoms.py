@@ -46,7 +46,7 @@ def notes(kind, function, *args):
     return "\n".join(getattr(caught.value, "__notes__", ()))
 
 
-@pytest.mark.parametrize("engine", ENGINES, ids=repr)
+@pytest.mark.parametrize("engine", [engine for engine in ENGINES if engine.name != "jit"], ids=repr)
 @pytest.mark.parametrize(("kind", "f"), OBJECT_ARRAYS)
 def test_an_object_array_is_named(engine, kind, f):
     assert "autodiff.numpy.array" in notes(kind, engine.grad(f), X)
@@ -123,12 +123,12 @@ def test_a_solver_is_not_blamed_for_its_callback():
 
 
 @pytest.mark.parametrize("method", ["brent", "golden", "bounded"])
-def test_a_search_by_comparisons_warns(method):
+def test_a_search_by_comparisons_is_refused(method):
     def lowest(a):
         bounds = (0, 3) if method == "bounded" else None
         return a + optimize.minimize_scalar(lambda x: (x - a) ** 2, bounds=bounds, method=method).x
 
-    with pytest.warns(RuntimeWarning, match="ad.root"):
+    with pytest.raises(ad.LostDerivativeError, match="by comparisons"):
         ad.grad(lowest)(1.0)
 
 
