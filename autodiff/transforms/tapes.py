@@ -12,7 +12,7 @@ from autodiff.core.blocks import Block, finishing, holder
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import warn
 from autodiff.core.node import Node
-from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, active, paused, paused_by_user
+from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, paused, paused_by_user
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.fastpath.backward import backward
@@ -75,7 +75,7 @@ class GradientTape(Block):
     def begin(self) -> None:
         if not self._entered:
             self._tape.level = Progenitor().level  # tapes nest in the order in which they are opened
-        self._tape.holder, self._tape.takes_kernels = holder(), not active()
+        self._tape.holder = holder()
         self._tape.begin()
         self._orient, self._entered = orientation(), True
 
