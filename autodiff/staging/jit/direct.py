@@ -54,7 +54,7 @@ def direct_replay(path: "Path", args: tuple, is_current: Callable[[], bool]) -> 
         fits.append(f"type(x{k}) is kind{k}")
         if type(arg) is np.ndarray:
             fits.append(
-                f"x{k}.dtype is dtype{k} and x{k}.shape == {arg.shape} and x{k}.strides == {arg.strides}"
+                f"x{k}.dtype == dtype{k} and x{k}.shape == {arg.shape} and x{k}.strides == {arg.strides}"
             )
     names |= {f"take{k}": take for k, (_, take) in enumerate(frame.outputs)}
     taken = [f"take{k}(out{k})" for k in range(len(frame.outputs))]

@@ -6,20 +6,19 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import update_wrapper
-from time import perf_counter
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from autodiff.compiler.floating_errors import floating_errors_raise
-from autodiff.compiler.native.kernels import numba_enabled
+from autodiff.compiler.settings import numba_enabled
 from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import space_of
 from autodiff.core.updates import locked
+from autodiff.fastpath.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, RecordingPolicy
 from autodiff.staging.adapt.calls import hooked
 from autodiff.staging.jit.direct import MISS, direct_replay
 from autodiff.staging.jit.entry import Entry
-from autodiff.staging.jit.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, Policy
 from autodiff.staging.jit.signature import Signature, check_static, quick_key, static_places
 from autodiff.transforms.arguments import Argnums, Function, check_function, name_of
 from autodiff.transforms.monitoring import monitor
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
     from autodiff.staging.jit.recording import Path
 
 MOST_SIGNATURES, MOST_PATHS = 64, 8
-_EAGER, _TIMED = object(), object()  # in place of a result: run the function as it is, and also time that
+_EAGER = object()  # in place of a result: run the function as it is
 
 
 class Jitted:
@@ -43,7 +42,7 @@ class Jitted:
         self._entries: dict[tuple, Entry] = {}
         self._shortcuts: dict[tuple | None, Entry] = {}  # the same, for calls with only arrays and floats
         self._direct: Callable[[tuple], Any] | None = None  # the quickest way, for calls like the last
-        self._policy = Policy()
+        self._policy = RecordingPolicy()
         self._recordings = 0
         self._notes: dict[str, None] = {}
         self.on_record: Callable[[str], None] | None = None
@@ -61,7 +60,7 @@ class Jitted:
             )
         if self._static:
             return self._call_with_static(args, kwargs)
-        if (policy.eager_until and policy.is_resting()) or floating_errors_raise():
+        if (policy.eager_calls and policy.is_resting()) or floating_errors_raise():
             return self._adapted(*args, **kwargs)
         shortcut = tried = None
         if not (kwargs or active() or may_differ()):
@@ -105,12 +104,6 @@ class Jitted:
             result = self._replay_or_record(signature, bool(stack), tried)
             if shortcut is not None and (entry := self._entries.get(signature.key)):
                 self._shortcuts[shortcut] = entry
-        if result is _TIMED:
-            start = perf_counter()
-            try:
-                return self._adapted(*args, **kwargs)
-            finally:
-                self._policy.calibrate(perf_counter() - start)
         return self._adapted(*args, **kwargs) if result is _EAGER else result
 
     def _replay_or_record(self, signature: Signature, is_followed: bool, tried: "Path | None") -> Any:
@@ -135,29 +128,24 @@ class Jitted:
                 entry.paths = (path, *[other for other in entry.paths if other is not path])
                 self._policy.debt -= self._policy.hit
                 return self._follow(path, signature, outputs) if is_followed else outputs
-        if self._policy.wants_timing():
-            return _TIMED
         return self._record(signature, entry, is_followed, debt, cause)
 
     def _record(
         self, signature: Signature, entry: Entry | None, is_followed: bool, debt: float, cause: str
     ) -> Any:
-        from autodiff.compiler.native.interpreter import interpreter
         from autodiff.staging.jit.recording import Path
 
-        interpreter()  # loading it is no cost of this function's
-        start = perf_counter()
         if entry is None:
             self._forget(signature.key)
             captures = signature.captures(self._f) if self._has_captures else None
             if captures and captures.obstacle:
-                return self._give_up(captures.obstacle, OBSTACLE, start)
+                return self._give_up(captures.obstacle, OBSTACLE)
             entry = Entry(captures, ", ".join(str(space_of(array)) for array in signature.arrays))
         try:
             path = Path(self._adapted, signature, entry.captures)
         except Exception as error:
             # Only an eager call can tell the function's own exception from one that tracing caused.
-            self._give_up(f"it raised {type(error).__name__} while it was recorded", NEW_PATH, start)
+            self._give_up(f"it raised {type(error).__name__} while it was recorded", NEW_PATH)
             return _start_again(entry)
         self._recordings += 1
 
@@ -166,9 +154,9 @@ class Jitted:
             path.build() if entry.is_current() else f"a call changes {entry.change()}"
         )
         if obstacle:
-            self._give_up(obstacle, OBSTACLE, start)
+            self._give_up(obstacle, OBSTACLE)
         else:
-            self._policy.charge(debt, perf_counter() - start, cause)
+            self._policy.charge(debt, path.program, cause)
             self._keep(signature.key, entry, path)
 
         if outputs is None:
@@ -199,9 +187,9 @@ class Jitted:
         if self._entries.pop(key, None) is not None:
             self._shortcuts, self._direct = {}, None
 
-    def _give_up(self, reason: str, debt: float, start: float) -> Any:
+    def _give_up(self, reason: str, debt: float) -> Any:
         self._note(f"A call ran eagerly, because {reason}.")
-        self._policy.charge(debt, perf_counter() - start, reason)
+        self._policy.charge(debt, None, reason)
         return _EAGER
 
     def _note(self, text: str) -> None:
@@ -221,7 +209,7 @@ class Jitted:
     def report(self) -> str:
         """What was compiled, what fell back, and why."""
         lines = [f"{self.__name__}: {self._recordings} recording{'s' * (self._recordings != 1)}"]
-        if self._policy.eager_until and self._policy.is_resting():
+        if self._policy.eager_calls > 0:
             lines.append(f"It has settled into eager mode, because {self._policy.reason}.")
         lines += self._notes
         for entry in list(self._entries.values()):

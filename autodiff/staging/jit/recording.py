@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.executable import Executable, is_fortran
+from autodiff.compiler.executable import is_fortran
 from autodiff.compiler.tracing import Trace
 from autodiff.core.containers import LEAF, flatten
 from autodiff.core.node import Node
@@ -14,6 +14,7 @@ from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array
 from autodiff.core.updates import locked
 from autodiff.core.variable import Variable
+from autodiff.fastpath import policy
 from autodiff.numpy.views import inherit_layout
 from autodiff.reflection import Captures
 from autodiff.staging.jit.direct import MISS
@@ -77,7 +78,7 @@ class Path:
     def build(self) -> str | None:
         """Make the Program ready to run, or say why that failed."""
         try:
-            self.executable = Executable(self.program, self.fortran)
+            self.executable = policy.executable(self.program, self.fortran)
         except Exception as error:
             return f"it could not be compiled ({error!r})"
         return None

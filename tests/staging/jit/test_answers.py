@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import autodiff as ad
 import autodiff.numpy as anp
-from autodiff.compiler import executable
+from autodiff.fastpath import policy
 from tests.staging.jit.comparison import agree, arrays, assert_compiled, assert_same, recordings
 
 FLOATS = [0.5, 1.5, 2.75]
@@ -108,7 +108,7 @@ def test_one_recording_serves_every_call(name):
 
 @pytest.mark.parametrize("name", ["and stays weak", "nan and infinity", "a write through a view"])
 def test_kernels_agree_too(name, monkeypatch):
-    monkeypatch.setattr(executable, "PATIENCE", -1.0)
+    monkeypatch.setattr(policy, "_BEFORE_KERNELS", 0)
     assert_compiled(agree(*ONE_PATH[name]))
 
 

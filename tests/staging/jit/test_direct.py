@@ -5,14 +5,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import autodiff as ad
-from autodiff.compiler import executable
+from autodiff.fastpath import policy
 
 X = np.array([1.0, 2.0, 4.0])
 
 
 @pytest.fixture
 def hot(monkeypatch):
-    monkeypatch.setattr(executable, "PATIENCE", -1)
+    monkeypatch.setattr(policy, "_BEFORE_KERNELS", 0)
 
     def heat(f):
         compiled = ad.jit(f)

@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose
 import autodiff as ad
 from autodiff.compiler import executable
 from autodiff.compiler.native import codegen
-from autodiff.staging.jit import function, policy
+from autodiff.fastpath import policy
+from autodiff.staging.jit import function
 from tests.staging.jit.comparison import agree, arrays, assert_compiled, recordings
 
 
@@ -39,8 +40,8 @@ def test_threads_lose_no_update():
 
 FORK = """
 import os, signal, numpy as np, autodiff as ad
-from autodiff.compiler import executable
-executable.PATIENCE = -1.0
+from autodiff.fastpath import policy
+policy._BEFORE_KERNELS = 0
 g, x = ad.jit(lambda x: (x * x + 1).sum()), np.ones(1 << 20)
 assert g(x) == g(x) == 2 << 20 and "generated kernels" in g.report()
 if os.fork() == 0:
@@ -102,12 +103,12 @@ def test_without_numba(monkeypatch):
 
 def test_a_damaged_or_unwritable_cache(tmp_path, monkeypatch):
     def run():
-        codegen.compiled.cache_clear()
+        monkeypatch.setattr(codegen, "LOADED", {})
         g = agree(lambda x: x * 1.2345 + x * x, arrays(5000))
         assert "generated kernels" in g.report()
 
     agree(np.sum, arrays())  # the interpreter comes from the usual folder
-    monkeypatch.setattr(executable, "PATIENCE", -1.0)
+    monkeypatch.setattr(policy, "_BEFORE_KERNELS", 0)
     monkeypatch.setenv("AUTODIFF_CACHE_DIR", str(tmp_path))
     run()
     (file,) = tmp_path.iterdir()
@@ -126,38 +127,32 @@ def test_the_report_names_what_runs_through_numpy():
     assert "through NumPy" in agree(np.linalg.inv, arrays((2, 2))).report()
 
 
-@pytest.fixture
-def clock(monkeypatch):
-    """Stops the time, so that a rest lasts until the test ends it."""
-    now = [1.0]
-    monkeypatch.setattr(policy, "monotonic", lambda: now[0])
-    return now
-
-
-def test_a_path_that_keeps_changing_settles_and_is_tried_again_later(clock):
+def test_a_path_that_keeps_changing_settles_and_is_tried_again_later():
     g = agree(lambda x: x * int(x), map(float, range(200)))
     assert recordings(g) <= 20 and "settled into eager mode, because its path changes" in g.report()
-    clock[0] += 1e6
+    while "settled" in g.report():
+        for _ in range(1000):
+            g(500.5)
     assert [g(500.5) for _ in range(50)] == [250250] * 50
     assert recordings(g) <= 21 and "settled" not in g.report()
 
 
-def test_a_static_argument_that_keeps_changing_settles(clock):
+def test_a_static_argument_that_keeps_changing_settles():
     g = agree(lambda x, step: x * step, [(1.0, step) for step in range(300)])
     assert recordings(g) <= 70 and "static arguments change" in g.report()
 
 
-def test_recordings_that_replays_do_not_pay_for_stop(clock):
+def test_recordings_that_replays_do_not_pay_for_stop():
     g = agree(lambda x: x * int(x), [float(k // 15) for k in range(1500)])
     assert recordings(g) <= 50 and "settled" in g.report()
 
 
-def test_a_few_paths_and_shapes_do_not_settle(clock):
+def test_a_few_paths_and_shapes_do_not_settle():
     calls = [np.full(n, k + 0.5) for n in range(1, 5) for k in range(3)]
     assert_compiled(agree(lambda x: x * int(x[0]), calls), 12)
 
 
-def test_one_odd_call_does_not_stop_the_others(clock):
+def test_one_odd_call_does_not_stop_the_others():
     g = agree(lambda x, y: np.add(x, 1, out=x) + y, [(np.ones(2), np.ones(2))])
     x = np.ones(2)
     assert_allclose(g(x, x), 4)
