@@ -97,7 +97,7 @@ def fit(
     if executor is None:
         outcomes = _in_turn(loss, parameters, batches, gate)
     else:
-        shared = Shared(executor, (loss, parameters.layout))
+        shared = Shared(executor, (loss, parameters.template))
         shards = shards or ceil(_count_workers(executor) / (staleness + 1))
         outcomes = _spread(shared, parameters, batches, gate, staleness, shards)
 
@@ -150,7 +150,7 @@ def _in_turn(
 ) -> Generator[_Outcome, None, None]:
     for number, batch in enumerate(batches):
         batch_size(batch)  # refuses what an executor would
-        yield _Outcome(number, gate.step, *evaluate((loss, parameters.layout), parameters.values(), batch))
+        yield _Outcome(number, gate.step, *evaluate((loss, parameters.template), parameters.values(), batch))
 
 
 def _spread(

@@ -14,22 +14,22 @@ from autodiff.transforms.boundary import as_input, release
 from autodiff.transforms.derivatives import value_and_grad
 
 
-class Layout(NamedTuple):
+class Template(NamedTuple):
     """A container of parameters, less the values that are trained.
 
     Attributes
     ----------
-    template : the container, with None in their places
+    container : the container, with None in their places
     places : for each such leaf, by number, which of the trained values goes there
     reachable : the user's own Variables, which a loss may also reach by closure, and the same for each
     """
 
-    template: Any
+    container: Any
     places: dict[int, int]
     reachable: dict[Variable, int]
 
     def fill(self, values: list[Array]) -> Any:
-        leaves, structure = flatten(self.template)
+        leaves, structure = flatten(self.container)
         for place, k in self.places.items():
             leaves[place] = values[k]
         return structure.unflatten(leaves)
@@ -77,7 +77,7 @@ class Parameters:
         self.variables = list(numbers)
         for variable in self.made:
             numbers.pop(variable, None)
-        self.layout = Layout(structure.unflatten(leaves), places, numbers)
+        self.template = Template(structure.unflatten(leaves), places, numbers)
 
     def values(self) -> list[Array]:
         """The trained values as of one moment. They are read-only, so threads can share them."""
@@ -86,20 +86,22 @@ class Parameters:
 
     def result(self) -> Any:
         """The container, with arrays that are the user's to keep."""
-        leaves, structure = flatten(self.layout.fill(self.values()))
+        leaves, structure = flatten(self.template.fill(self.values()))
         return structure.unflatten([release(leaf) for leaf in leaves])
 
 
-def evaluate(problem: tuple[Function, Layout], values: list[Array], batch: Any) -> tuple[float, list[Array]]:
+def evaluate(
+    problem: tuple[Function, Template], values: list[Array], batch: Any
+) -> tuple[float, list[Array]]:
     """The loss of a batch or shard, and its gradient for each trained value. This is a worker's task."""
-    loss, layout = problem
+    loss, template = problem
 
     def objective(trained: list[Array]) -> Array:
         # For this differentiation alone, reading a Variable gives the same tracked value as the argument.
         outermost = active()[0]
-        for variable, k in layout.reachable.items():
+        for variable, k in template.reachable.items():
             outermost.assigned[variable], outermost.held[variable] = (0, trained[k].handle()), 0
-        result = loss(layout.fill(trained), batch)
+        result = loss(template.fill(trained), batch)
         outermost.held.clear()  # a checkpoint revives the tape, which has let go of the values by then
         return result
 
@@ -109,7 +111,7 @@ def evaluate(problem: tuple[Function, Layout], values: list[Array], batch: Any) 
 
 
 def evaluate_elsewhere(
-    problem: tuple[Function, Layout], values: list[Array], batch: Any
+    problem: tuple[Function, Template], values: list[Array], batch: Any
 ) -> tuple[float, list[Array]]:
     """`evaluate` on a worker that has its own copies of the Variables, which no optimiser updates."""
     for variable, k in problem[1].reachable.items():

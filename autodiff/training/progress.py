@@ -8,7 +8,7 @@ from contextlib import contextmanager
 @contextmanager
 def progress_bar(total: int | None) -> Iterator[Callable[[float], None]]:
     """A block with a function that takes each step's loss. It draws only if stderr is a terminal."""
-    if sys.stderr is None or not sys.stderr.isatty():
+    if not (hasattr(sys.stderr, "isatty") and sys.stderr.isatty()):
         yield lambda loss: None
         return
     from rich.console import Console

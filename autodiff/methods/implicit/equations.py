@@ -126,7 +126,8 @@ class Equations(Progenitor):
                 out = step.primitive(*args, **options)
                 if type(out) is tuple or step.primitive.in_place or not (space := space_of(out)).inexact:
                     return out
-                return out + out * (4 * np.finfo(space.dtype).eps * space.random(generator))
+                error = space.random(generator)  # kept from zero, or it could be rounded away
+                return out + out * (np.finfo(space.dtype).eps * (3 * error + np.sign(error)))
 
             return run
 

@@ -11,6 +11,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.primitives.shapes import cast, copy
 from autodiff.transforms.boundary import numeric
+from autodiff.transforms.packing import Packer
 
 
 def _number(leaf: Any, what: str) -> Array:
@@ -23,15 +24,15 @@ def _number(leaf: Any, what: str) -> Array:
     return value
 
 
-class Layout:
-    """Where each leaf lies in the vector. A complex leaf takes its real parts, then its imaginary ones."""
+class Layout(Packer):
+    """A packer of real vectors that knows the container too, and checks what it is given."""
+
+    spaces: Sequence[Space]
 
     def __init__(self, structure: Structure, spaces: Sequence[Space]) -> None:
-        self.structure, self.spaces = structure, spaces
-        self.size = sum(space.size * (1 + (space.dtype.kind == "c")) for space in spaces)
-        kinds = [np.finfo(space.dtype) for space in spaces]
-        self.dtype = np.result_type(np.float32, *[kind.dtype for kind in kinds])
-        self.eps = max([float(kind.eps) for kind in kinds], default=0.0)
+        super().__init__(spaces, as_reals=True)
+        self.structure = structure
+        self.dtype = np.result_type(np.float32, *[np.finfo(space.dtype).dtype for space in spaces])
 
     @classmethod
     def of(cls, tree: Any, what: str) -> "Layout":
@@ -57,22 +58,14 @@ class Layout:
 
     def pack(self, tree: Any, what: str) -> Array:
         """A container as a new vector."""
-        parts: list[Array] = []
-        for leaf, space in zip(self.leaves(tree, what), self.spaces, strict=True):
-            flat = np.reshape(leaf, -1)
-            if flat.dtype.kind == "c" and space.dtype.kind != "c":
-                raise TypeError(f"{what} is complex, but the guess is real ({user_line()}). Make it complex.")
-            parts += [np.real(flat), np.imag(flat)] if space.dtype.kind == "c" else [flat]
-        vector = settle(np.concatenate(parts))
+        leaves = self.leaves(tree, what)
+        if any(
+            space_of(x).dtype.kind == "c" != s.dtype.kind for x, s in zip(leaves, self.spaces, strict=True)
+        ):
+            raise TypeError(f"{what} is complex, but the guess is real ({user_line()}). Make it complex.")
+        vector = self.join(leaves)
         return vector if vector.dtype == self.dtype else cast(vector, dtype=self.dtype)
 
     def unpack(self, vector: Array) -> Any:
         """A vector as a container of new arrays."""
-        leaves, start = [], 0
-        for space in self.spaces:
-            flat, start = vector[start : start + space.size], start + space.size
-            if space.dtype.kind == "c":
-                flat, start = flat + 1j * vector[start : start + space.size], start + space.size
-            flat = flat if flat.dtype == space.dtype else cast(flat, dtype=space.dtype)
-            leaves.append(copy(flat.reshape(space.shape)) if space.ndim else flat[0])
-        return self.structure.unflatten(leaves)
+        return self.structure.unflatten([copy(x) if x.ndim else x[()] for x in self.split(vector)])

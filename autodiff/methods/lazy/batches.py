@@ -33,7 +33,7 @@ def check_items_apart(matrix: Flattened, name: str) -> None:
     bits = np.arange((items - 1).bit_length() if items <= _FEW_ITEMS else 1)
     halves = (generator.permutation(items) >> bits[:, None]) % 2 == 1
     seeded = np.concatenate([halves, ~halves])
-    stack = generator.uniform(1, 2, (*seeded.shape, matrix.outputs.length)) * seeded[:, :, None]
+    stack = generator.uniform(1, 2, (*seeded.shape, matrix.outputs.size)) * seeded[:, :, None]
     sizes = np.abs(primal(matrix.pull(stack)))
     sizes[~np.isfinite(sizes)] = 0
     if sizes[~seeded].max(initial=0) > 1000 * np.finfo(matrix.dtype).eps * sizes.max(initial=0):

@@ -32,10 +32,10 @@ def _gradient_of_items(f: Function, is_batched: bool, holomorphic: bool) -> Func
 
     def gradient(x: Any) -> Array:
         first = _record(f, x, is_batched, holomorphic)
-        if first.outputs.length != 1:
+        if first.outputs.size != 1:
             raise ValueError(
                 f"A Hessian needs a scalar output, one element{' per batch item' * is_batched}, but "
-                f"{name_of(f)} returned {first.outputs.length}.\n"
+                f"{name_of(f)} returned {first.outputs.size}.\n"
                 "Sum the output, or use ad.hessian for the second derivatives of every element."
             )
         # This is the gradient of the items' sum, which no longer shows whose output read whose input.
@@ -74,6 +74,6 @@ class Linearization:
     def lines(self, numbers: np.ndarray, are_columns: bool) -> Array:
         """Some rows or columns. Items do not meet, so one pass finds the same line of them all."""
         side = self.flat.inputs if are_columns else self.flat.outputs
-        basis = np.zeros((len(numbers), side.items, side.length), np.finfo(self.flat.dtype).dtype)
+        basis = np.zeros((len(numbers), self.flat.items, side.size), np.finfo(self.flat.dtype).dtype)
         basis[np.arange(len(numbers)), :, numbers] = 1
         return self.product(basis, on_left=not are_columns)

@@ -47,7 +47,7 @@ class _LazyMatrix:
         self._spread = None if executor is None or monitor.get() else Spread(record, executor)
         self._linear = self._spread.linearization if self._spread else record()
         self._flat = flat = self._linear.flat
-        self.shape = (flat.items,) * is_batched + (flat.outputs.length, flat.inputs.length)
+        self.shape = (flat.items,) * is_batched + (flat.outputs.size, flat.inputs.size)
         self.ndim, self.dtype = len(self.shape), flat.dtype
         self._caches: dict[tuple[int, ...], tuple[Lines, Lines]] = {}
         self._has_forward_mode = True

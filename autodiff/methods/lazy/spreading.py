@@ -41,7 +41,7 @@ class _Recipe:
             outputs = [np.ravel(value) for value in flat.recording.outputs.values if value is not None]
             parts = [np.concatenate([np.zeros(0), *outputs])]
             with suppress(NotLinearError):  # a custom rule may have no reverse mode
-                weights = np.random.default_rng(0).uniform(1, 2, (1, flat.items, flat.outputs.length))
+                weights = np.random.default_rng(0).uniform(1, 2, (1, flat.items, flat.outputs.size))
                 parts.append(flat.pull(weights).ravel())
             self._fingerprint = [part[:: 1 + len(part) // 64].copy() for part in parts]
         return self._fingerprint

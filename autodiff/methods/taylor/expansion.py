@@ -20,7 +20,7 @@ from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.taylor.arithmetic import Operands, direct_recurrence, has_own_partials
 from autodiff.methods.taylor.series import Needs, Recurrence, Series, differentiated, integrated
-from autodiff.methods.taylor.steadier import FROM_ORDER, STEADIER
+from autodiff.methods.taylor.stable_partials import FROM_ORDER, STABLE_PARTIALS
 from autodiff.primitives.elementwise import add, multiply, subtract
 from autodiff.primitives.kinds import chain, kind_of
 from autodiff.primitives.shapes import copy
@@ -158,12 +158,12 @@ class Expansion(Progenitor):
         several = type(out) is tuple
         outs = [self._node(y, s) if s else y for y, s in zip(out if several else [out], results, strict=True)]
         if (
-            primitive.name in STEADIER
+            primitive.name in STABLE_PARTIALS
             and operands[0]
             and self.order >= FROM_ORDER
             and has_own_partials(rules, primitive)
         ):
-            found = rules.product(tangents[0], STEADIER[primitive.name](self.order, outs[0], *args))
+            found = rules.product(tangents[0], STABLE_PARTIALS[primitive.name](self.order, outs[0], *args))
             if any(operands[1:]):
                 found = found + rules.jvp([None, *tangents[1:]], outs[0], args, options)
         else:

@@ -65,7 +65,7 @@ def _power(order: int, out: Array, x: Array, y: Array) -> Array:
     )
 
 
-STEADIER: dict[str, Callable[..., Array]] = {
+STABLE_PARTIALS: dict[str, Callable[..., Array]] = {
     "sinc": _sinc,
     "power": _power,
     "special_exprel": partial(_exprel, 0),
