@@ -2,6 +2,7 @@
 
 import sys
 from contextvars import ContextVar
+from threading import get_ident
 from types import FrameType
 from typing import Protocol
 
@@ -28,6 +29,8 @@ def in_force() -> Semantics | None:
     blocks = _blocks.get()
     if not blocks:
         return None
+    # On free-threaded Python, a new thread starts with a copy of its parent's context.
+    blocks = tuple([block for block in blocks if block.thread == get_ident()])
     shared = [block for block in blocks if not block.is_private]
     if len(shared) < len(blocks):
         # Generators take turns in one context, so only the call stack tells whose block this code is in.
@@ -48,6 +51,7 @@ class using(Block):
 
     def begin(self) -> None:
         self.frame: FrameType | None = holder()
+        self.thread = get_ident()
         self.is_private = bool(self.frame.f_code.co_flags & GENERATORS)
         if self.semantics is not None or self.is_private or _blocks.get():
             _blocks.set((*_blocks.get(), self))

@@ -100,7 +100,6 @@ class Recording(_Run):
 
     def __init__(self, f: Function, x: Any, has_aux: bool = False) -> None:
         self.inputs, self.tape, self.orient = Leaves.of_input(x), ScalarTape(), orientation()
-        self.tape.takes_kernels = not active()
         values = admitted(self.inputs.values, "an argument")
         nodes = [None if value is None else self.tape.follow(value) for value in values]
         self.sources = [node.tag for node in nodes if node is not None]

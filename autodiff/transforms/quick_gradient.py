@@ -38,7 +38,6 @@ def quick_gradient(f: Function, x: Array) -> tuple[Array, Array]:
     """The value and the gradient."""
     is_array = type(x) is np.ndarray
     tape = ScalarTape()
-    tape.takes_kernels = True
     try:  # a `with` statement, at less cost
         try:
             tape.begin()

@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from types import SimpleNamespace
 
 import numpy as np
@@ -97,6 +98,11 @@ def test_blocks_nest_and_end_with_an_exception():
             raise KeyError
         assert f(0.0) == 6
     assert f(0.0) == 5
+
+
+def test_a_thread_that_inherits_the_context_keeps_its_own():
+    with ad.conventions(abs_at_zero=1), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(copy_context().run, ad.grad(np.abs), 0.0).result() == 0
 
 
 def test_other_threads_and_tasks_keep_their_own():

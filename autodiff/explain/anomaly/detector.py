@@ -61,7 +61,7 @@ class _Detector(Provenance):
         found = []
         for value in values:
             array = contents(value)
-            if isinstance(array, (float, complex, np.inexact, np.ndarray)) and not is_finite(array):
+            if issubclass(type(array), (float, complex, np.inexact, np.ndarray)) and not is_finite(array):
                 step = next((layer.tag for layer in layers(value) if layer.progenitor is self), None)
                 found.append(step or Step(np.array(array), line_of(sys._getframe()), role=UNSEEN))
         if found:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.floating_errors import floating_errors_raise
-from autodiff.compiler.tracing import Traced, TracedFloat
+from autodiff.compiler.tracing import Traced, TracedFloat, TracedScalar
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import PAUSED, Progenitor, active
@@ -30,17 +30,6 @@ def is_finite(value: Array) -> bool:
     return not space_of(value).inexact or bool(np.isfinite(value).all())
 
 
-def _apparent_class(node: Any) -> type:
-    """To a user's `isinstance`, a Node that only this progenitor follows is what it stands for."""
-    is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("autodiff.")
-    return type(node) if is_ours or not isinstance(node.progenitor, Provenance) else type(node.value)
-
-
-class _Watched(Traced):
-    __slots__ = ()
-    __class__ = property(_apparent_class)  # type: ignore[assignment]
-
-
 class Provenance(Progenitor):
     """The tag of a Node is its `Step`, or None if it is finite throughout."""
 
@@ -52,7 +41,8 @@ class Provenance(Progenitor):
         self.level = -1
 
     def node(self, value: Array, step: Step | None) -> Node:
-        return (TracedFloat if type(value) is float else _Watched)(value, self, step, space_of(value))
+        kind = TracedFloat if type(value) is float else Traced if type(value) is np.ndarray else TracedScalar
+        return kind(value, self, step, space_of(value))
 
     def admit(self, value: Array, role: str) -> Array:
         """Begin to follow a value, beneath any Nodes that wrap it."""
