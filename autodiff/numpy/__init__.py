@@ -31,6 +31,7 @@ from autodiff.numpy import (  # noqa: F401
     products,
     reductions,
     shapes,
+    submodules,
     symptoms,
 )
 

@@ -79,3 +79,11 @@ def test_functions_and_ufuncs_pass_for_numpys():
 def test_a_function_with_no_derivative_is_named():
     with pytest.raises(TypeError, match="merge_arrays has no derivative"):
         ad.grad(lambda x: merge_arrays([x]).sum())(np.arange(3.0))
+
+
+def test_numpy_s_other_submodules_can_be_imported_from_ours():
+    import autodiff.numpy.random
+    from autodiff.numpy.lib.stride_tricks import sliding_window_view
+
+    assert autodiff.numpy.random is np.random and np.random.__name__ == "numpy.random"
+    assert sliding_window_view is np.lib.stride_tricks.sliding_window_view
