@@ -60,6 +60,8 @@ class WatchingTape(ScalarTape):
         return Node(self.watch(value.value), value.progenitor, value.tag, value.space)
 
     def read(self, variable: Variable, value: Array) -> Array:
+        if self.stand_in is not None:
+            return self.stand_in.read_for(self, variable, value)
         wanted = variable in self.variables or (self.automatic and variable.trainable)
         if not wanted or not variable.space.inexact or is_suspended(self.holder, GENERATORS):
             return value
