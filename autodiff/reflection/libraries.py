@@ -20,7 +20,7 @@ import numpy as np
 
 from autodiff.core.spaces import Space
 
-_PACKAGES = {"autodiff", "numba", "numpy", "optree", "pandas", "scipy"}
+_PACKAGES = {"autodiff", "numba", "numpy", "optree", "pandas", "scipy", "xarray"}
 _STANDARD = sysconfig.get_path("stdlib")
 
 VALUES = (

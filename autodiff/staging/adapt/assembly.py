@@ -30,7 +30,10 @@ def handlers(code: CodeType) -> list[Any]:
 
 
 def assemble(code: CodeType, replacements: Mapping[int, Sequence[Operation]], **changes: Any) -> CodeType:
-    """A copy of `code` with operations in place of the instructions at some offsets, which are not jumps."""
+    """A copy of `code` with operations in place of the instructions at some offsets.
+
+    The operations that replace a jump must end with it.
+    """
     old = instructions(code)
     blocks = {
         offset: _encode(replacements.get(offset, [(instruction.opname, instruction.arg or 0)]))
@@ -40,12 +43,10 @@ def assemble(code: CodeType, replacements: Mapping[int, Sequence[Operation]], **
     # A jump that grows needs a prefix, which may make other jumps grow.
     while True:
         moved = dict(zip([*old, len(code.co_code)], accumulate(map(len, blocks.values()), initial=0)))
-        aimed = {
-            offset: _encode(
-                [(jump.opname, abs(moved[jump.argval] - moved[offset] - len(blocks[offset])) // 2)]
-            )
-            for offset, jump in jumps.items()
-        }
+        aimed = {}
+        for offset, jump in jumps.items():
+            distance = abs(moved[jump.argval] - moved[offset] - len(blocks[offset])) // 2
+            aimed[offset] = _encode([*replacements.get(offset, ())[:-1], (jump.opname, distance)])
         if aimed.items() <= blocks.items():
             break
         blocks |= aimed

@@ -4,18 +4,20 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.progenitor import buffers_needed
 from autodiff.numpy.loading import load
-from autodiff.reflection import is_library_code
+from autodiff.reflection.functions import closure_variables, copy_function
+from autodiff.reflection.libraries import is_library_code
 from autodiff.staging.adapt.libraries import DISPATCHER, library_stand_in
 from autodiff.staging.adapt.protocols import Protocols, member_of
-from autodiff.staging.adapt.rewriting import rewrite
+from autodiff.staging.adapt.rewriting import Rewriter
 from autodiff.staging.adapt.scalars import STAND_INS, when_tracked
 from autodiff.staging.adapt.shorthands import shorthands
 from autodiff.transforms.transformed import Transformed
@@ -26,7 +28,7 @@ Places = tuple[int | str, ...]
 """The positions and the names of the parameters that take a function."""
 
 # These call the functions that they are given. Others may keep or compare them, and get the originals.
-_HIGHER_ORDER: dict[int, Places] = {
+HIGHER_ORDER: dict[int, Places] = {
     **dict.fromkeys(map(id, (map, filter, functools.reduce, itertools.starmap)), (0,)),
     **dict.fromkeys(map(id, (sorted, min, max)), ("key",)),
     id(itertools.accumulate): (1, "func"),
@@ -49,51 +51,76 @@ _ODE_SOLVERS: dict[str, Places] = {
     "odeint": (0, 4, "func", "Dfun"),
     "solve_ivp": (0, 6, "fun", "events", "jac"),
 }
-_SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
-_CACHED = type(functools.cache(len))
+SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+CACHED = type(functools.cache(len))
 
-_rewritten: dict[int, CodeType] = {}
+
+class Hooks(Protocols):
+    """All that rewritten code calls. `jit` records under a subclass, which also watches the code."""
+
+    rewriter = Rewriter
+
+    def __init__(self) -> None:
+        self.built_in = STAND_INS | shorthands(self)
+        self._rewritten: dict[int, CodeType] = {}
+
+    def callee(self, function: Any) -> Any:
+        """What to call for `function`: an adapted copy, one of our stand-ins, or the thing itself."""
+        kind = type(function)
+        if kind is FunctionType and is_adapted(function):
+            return self.adapted_copy(function)
+        if kind is Transformed or (kind is DISPATCHER and is_adapted(function)):
+            return self.callee(function.__wrapped__)
+        if id(function) in self.built_in:
+            return self.built_in[id(function)]
+        if calling_back := _higher_order(function):
+            return calling_back
+        if stand_in := library_stand_in(function):
+            return stand_in
+        if kind is BuiltinFunctionType:
+            return function
+        if kind is FunctionType and function.__code__ is SINGLE_DISPATCH:
+            return partial(self.dispatch, function)
+        if kind is FunctionType:
+            return _rewrapped(function, getattr(function, "__wrapped__", None))
+        if kind is MethodType:
+            return MethodType(self.callee(function.__func__), function.__self__)
+        if kind is partial:
+            return partial(self.callee(function.func), *function.args, **function.keywords)
+        if kind is CACHED:  # a tracked value is no key, and a cached result would have a stale derivative
+            return when_tracked(function, hooked(function.__wrapped__))
+        if kind is np.vectorize:  # even on plain arguments, its function may close over a tracked value
+            ours = partial(_vectorized, function)
+            return ours if function.signature is None and buffers_needed() else when_tracked(function, ours)
+        call = member_of(kind.__mro__, "__call__")
+        if call is type.__dict__["__call__"] and is_adapted(function):
+            return partial(self.construct, function)
+        return MethodType(self.callee(call), function) if type(call) is FunctionType else function
+
+    def adapted_copy(self, function: FunctionType) -> FunctionType:
+        """Every function of the user's passes through here, just before it is called."""
+        code = function.__code__
+        # Code objects from different files may be equal, so they go by identity.
+        if id(code) not in self._rewritten:
+            self._rewritten[id(code)] = self.rewriter(code, self).run()
+            weakref.finalize(code, self._rewritten.pop, id(code), None)
+        return copy_function(function, self._rewritten[id(code)])
+
+    def call_back(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        """Make a call for a library, which gets the result."""
+        return self.callee(function)(*args, **kwargs)
+
+
+ADAPTING = Hooks()
+hooks_in_force: ContextVar[Hooks] = ContextVar("hooks", default=ADAPTING)
 
 
 def callee(function: Any) -> Any:
-    """What to call for `function`: an adapted copy, one of our stand-ins, or the thing itself."""
-    kind = type(function)
-    if kind is FunctionType and (id(function.__code__) in _rewritten or _is_adapted(function)):
-        return _adapted_copy(function)
-    if kind is Transformed or (kind is DISPATCHER and _is_adapted(function)):
-        return callee(function.__wrapped__)
-    if id(function) in _BUILT_IN:
-        return _BUILT_IN[id(function)]
-    if calling_back := _higher_order(function):
-        return calling_back
-    if stand_in := library_stand_in(function):
-        return stand_in
-    if kind is BuiltinFunctionType:
-        return function
-    if kind is FunctionType and function.__code__ is _SINGLE_DISPATCH:
-        return partial(_PROTOCOLS.dispatch, function)
-    if kind is FunctionType:
-        return _rewrapped(function, getattr(function, "__wrapped__", None))
-    if kind is MethodType:
-        return MethodType(callee(function.__func__), function.__self__)
-    if kind is partial:
-        return partial(callee(function.func), *function.args, **function.keywords)
-    if kind is _CACHED:  # a tracked value is no key, and a cached result would have a stale derivative
-        return when_tracked(function, callee(function.__wrapped__))
-    if kind is np.vectorize:  # even on plain arguments, its function may close over a tracked value
-        ours = partial(_vectorized, function)
-        return ours if function.signature is None and buffers_needed() else when_tracked(function, ours)
-    call = member_of(kind.__mro__, "__call__")
-    if call is type.__dict__["__call__"] and _is_adapted(function):
-        return partial(_PROTOCOLS.construct, function)
-    return MethodType(callee(call), function) if type(call) is FunctionType else function
+    """`Hooks.callee`, for code that is not itself rewritten."""
+    return hooks_in_force.get().callee(function)
 
 
-_PROTOCOLS = Protocols(callee)
-_BUILT_IN = STAND_INS | shorthands(_PROTOCOLS)
-
-
-def _is_adapted(function: Any) -> bool:
+def is_adapted(function: Any) -> bool:
     """The user's code is, and so is library Python that fills arrays or builds the user's objects."""
     if not is_library_code(function):
         return True
@@ -101,29 +128,10 @@ def _is_adapted(function: Any) -> bool:
     return module.startswith("numpy.polynomial.") or (module, name.lstrip("_")) == ("dataclasses", "replace")
 
 
-def _adapted_copy(function: FunctionType) -> FunctionType:
-    """Every function of the user's passes through here, just before it is called."""
-    return _copy(function, _code_for(function.__code__), function.__closure__)
-
-
-def _code_for(code: CodeType) -> CodeType:
-    # Code objects from different files may be equal, so they go by identity.
-    if id(code) not in _rewritten:
-        _rewritten[id(code)] = rewrite(code, _PROTOCOLS)
-        weakref.finalize(code, _rewritten.pop, id(code), None)
-    return _rewritten[id(code)]
-
-
-def _copy(function: FunctionType, code: CodeType, closure: tuple[CellType, ...] | None) -> FunctionType:
-    copy = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
-
-
 def _higher_order(function: Any) -> Function | None:
     """A library's function that calls what it is given, as one that adapts that first. None for any other."""
-    if id(function) in _HIGHER_ORDER:
-        return partial(_calling_back, library_stand_in(function) or function, _HIGHER_ORDER[id(function)])
+    if id(function) in HIGHER_ORDER:
+        return partial(_calling_back, library_stand_in(function) or function, HIGHER_ORDER[id(function)])
     if type(function) not in (FunctionType, type):
         return None
     name, module = function.__name__, str(function.__module__)
@@ -145,7 +153,7 @@ def _calling_back(function: Function, places: Places, /, *args: Any, **kwargs: A
 
 
 def hooked(value: Any) -> Any:
-    """An adapted function for a library to call. `jit` finds the original in its closure, and watches it."""
+    """An adapted function for a library to call."""
     if type(value) in (list, tuple):
         return type(value)(map(hooked, value))
     if not callable(value) or (
@@ -154,7 +162,9 @@ def hooked(value: Any) -> Any:
         return value
     # An ODE's event has two attributes that the solver reads.
     copied = (*functools.WRAPPER_ASSIGNMENTS, "terminal", "direction")
-    return functools.wraps(value, copied, ())(lambda *args, **kwargs: callee(value)(*args, **kwargs))
+    return functools.wraps(value, copied, ())(
+        lambda *args, **kwargs: hooks_in_force.get().call_back(value, args, kwargs)
+    )
 
 
 def _rewrapped(wrapper: FunctionType, inner: Any, outer: tuple[FunctionType, ...] = ()) -> FunctionType:
@@ -162,23 +172,19 @@ def _rewrapped(wrapper: FunctionType, inner: Any, outer: tuple[FunctionType, ...
 
     A wrapper of ours may hold it through others, as that of `hessian` does.
     """
-    module = wrapper.__globals__["__name__"]
-    # The body of a custom gradient is meant to see plain arrays, and adapt's own wrappers adapt theirs.
-    if inner is None or wrapper in outer or "custom_gradient" in module or module.startswith(__package__):
+    # Adapt's own wrappers adapt their functions already.
+    if inner is None or wrapper in outer or wrapper.__globals__["__name__"].startswith(__package__):
         return wrapper
-    cells = list(wrapper.__closure__ or ())
-    for k, cell in enumerate(cells):
-        try:
-            held = cell.cell_contents
-        except ValueError:  # the cell is empty
-            continue
+    variables = {}
+    for name, variable in closure_variables(wrapper).items():
+        held = variable.value
         if held is inner:
-            cells[k] = CellType(hooked(inner))
+            variables[name] = hooked(inner)
         elif type(held) is Transformed:
-            cells[k] = CellType(_rewrapped(held.__wrapped__, inner, (*outer, wrapper)))
+            variables[name] = _rewrapped(held.__wrapped__, inner, (*outer, wrapper))
         elif type(held) is FunctionType and str(held.__globals__.get("__name__")).startswith("autodiff."):
-            cells[k] = CellType(_rewrapped(held, inner, (*outer, wrapper)))
-    copy = _copy(wrapper, wrapper.__code__, tuple(cells))
+            variables[name] = _rewrapped(held, inner, (*outer, wrapper))
+    copy = copy_function(wrapper, variables=variables)
     copy.__dict__ = wrapper.__dict__  # its `__wrapped__` gives the names of the parameters
     return copy
 
@@ -196,3 +202,10 @@ def _vectorized(vectorized: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
         dtype = vectorized.otypes[k] if vectorized.otypes else callee(np.asarray)(column[0]).dtype
         arrays.append(callee(np.array)(column, dtype).reshape(results.shape))
     return tuple(arrays) if several else arrays[0]
+
+
+_PROTOCOLS, _code_for = ADAPTING, id
+
+
+def _copy(function: FunctionType, *_: Any) -> FunctionType:
+    return ADAPTING.adapted_copy(function)

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from autodiff.core.errors import LostDerivativeError
-from autodiff.staging.adapt.calls import callee
+from autodiff.staging.adapt.calls import hooks_in_force
 from autodiff.staging.adapt.rewriting import NEWEST_PYTHON
 from autodiff.transforms.arguments import Function, derived
 from autodiff.transforms.transformed import Transformed
@@ -52,7 +52,7 @@ def adapt(f: Function) -> Function:
 
     def adapted(*args: Any, **kwargs: Any) -> Any:
         try:
-            return callee(f)(*args, **kwargs)
+            return hooks_in_force.get().call_back(f, args, kwargs)
         except (TypeError, ValueError) as error:
             lost = error.__cause__ or error  # NumPy hides ours behind one of its own
             if isinstance(lost, LostDerivativeError) and not hasattr(lost, "__notes__"):

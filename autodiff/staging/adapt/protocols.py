@@ -5,7 +5,7 @@ Each method does what Python would do, except that a method written in Python go
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial, singledispatchmethod
 from inspect import isgeneratorfunction
 from types import FunctionType, ModuleType
@@ -14,11 +14,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.node import Node
-from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes
+from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.numpy.dispatch import find
-from autodiff.numpy.namespace import is_instance, plain_class
+from autodiff.reflection.libraries import is_library_code
 from autodiff.staging.adapt.libraries import all_writable, as_ours, is_followed, is_sparse, shown, writable
-from autodiff.staging.adapt.scalars import class_of
 
 _NAMES = dict(
     zip(
@@ -47,42 +46,32 @@ def python_method(value: Any, name: str) -> FunctionType | None:
     return member if type(member) is FunctionType else None
 
 
+def users_method(value: Any, name: str) -> FunctionType | None:
+    method = python_method(value, name)
+    return None if method is None or is_library_code(method) else method
+
+
 def _packed(operand: Any) -> Any:
     """A list of tracked values as a tracked array. A plain array beside it would make an object array."""
     return as_array(operand) if type(operand) in (list, tuple) and holds_nodes(operand) else operand
 
 
 def _implementation(generic: Any, args: tuple) -> Any:
-    """What a `singledispatch` function has for its first argument, or for the plain value of that."""
+    """What a `singledispatch` function has for its first argument, which may be registered as a Node."""
     if not args:
         raise TypeError(f"{generic.__name__} requires at least 1 positional argument")
-    is_disguised = isinstance(args[0], TRACKABLE) and type(args[0]) not in generic.registry
-    return generic.dispatch(plain_class(args[0]) if is_disguised else args[0].__class__)
-
-
-class _Verdict(type):
-    """A class that has every value for an instance, or none."""
-
-    matches: bool
-
-    def __instancecheck__(cls, value: Any) -> bool:
-        return cls.matches
-
-
-# The base makes ``case float(x)`` bind the subject itself.
-_EVERYTHING, _NOTHING = (_Verdict("float", (float,), {"matches": matches}) for matches in (True, False))
+    return generic.dispatch(type(args[0]) if type(args[0]) in generic.registry else args[0].__class__)
 
 
 class Protocols:
-    """The hooks of rewritten code. `callee` gives what to call in place of a callable."""
+    """The hooks of rewritten code, but for `callee`."""
 
-    def __init__(self, callee: Callable[[Any], Any]) -> None:
-        self.callee = callee
+    def callee(self, function: Any) -> Any:
+        """What to call in place of a callable."""
+        raise NotImplementedError
 
     def attribute(self, owner: Any, name: str) -> Any:
         kind, instance, member = type(owner), owner, None
-        if name == "__class__" and isinstance(owner, Node):
-            return class_of(owner)
         if kind is super and not isinstance(owner.__self__, type | None):
             instance, classes = owner.__self__, owner.__self_class__.__mro__
             member = member_of(classes[classes.index(owner.__thisclass__) + 1 :], name)
@@ -95,11 +84,13 @@ class Protocols:
                 return self.callee(member.fget)(instance)
             if type(member) is cached_property and name not in vars(instance):
                 return vars(instance).setdefault(name, self.callee(member.func)(instance))
+            if users_method(owner, "__getattr__") is None:
+                return getattr(owner, name)
+            return kind.__getattribute__(owner, name)
         except AttributeError:
-            if not hasattr(kind, "__getattr__"):
+            if (fallback := users_method(owner, "__getattr__")) is None:
                 raise
-            return owner.__getattr__(name)
-        return getattr(owner, name)
+        return self.callee(fallback)(owner, name)
 
     def inherited(self, make_super: Any, cls: type, instance: Any, name: str) -> Any:
         return self.attribute(make_super(cls, instance), name)
@@ -109,6 +100,8 @@ class Protocols:
         member = member_of(kind.__mro__, name)
         if type(member) is property and member.fset and kind.__setattr__ is object.__setattr__:
             self.callee(member.fset)(owner, value)
+        elif method := users_method(owner, "__setattr__"):
+            self.callee(method)(owner, name, value)
         else:
             setattr(owner, name, value)
 
@@ -177,12 +170,6 @@ class Protocols:
             if returned is not None:
                 raise TypeError(f"__init__() should return None, not {type(returned).__name__!r}")
         return instance
-
-    def pattern(self, cls: Any, subject: Any) -> Any:
-        """The class for ``case cls():`` to test, so that a tracked subject fares as its plain value would."""
-        if not isinstance(cls, type) or (matches := is_instance(subject, cls)) == isinstance(subject, cls):
-            return cls
-        return _EVERYTHING if matches else _NOTHING
 
     def dispatch(self, generic: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.callee(_implementation(generic, args))(*args, **kwargs)

@@ -15,12 +15,16 @@ from autodiff.staging.adapt.assembly import Operation, assemble, handlers, instr
 NEWEST_PYTHON = (3, 15)
 
 # A call has two slots beneath its arguments: the callable, and a first argument or a NULL.
-_NULL_IS_BENEATH = sys.version_info < (3, 13)
+NULL_IS_BENEATH = sys.version_info < (3, 13)
+PUSH_NULL = [("PUSH_NULL", 0), ("SWAP", 2)] if NULL_IS_BENEATH else [("PUSH_NULL", 0)]
+"""Makes the value on top of the stack ready to be called."""
+
+POP = ("POP_TOP", 0)
 _SUBSCRIPT = ("BINARY_SUBSCR", 0) if "BINARY_SUBSCR" in dis.opmap else ("BINARY_OP", 26)
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
-_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+_ITERATIONS = ("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
-_EXTRA_STACK = 4
+_EXTRA_STACK = 6
 
 
 class _Hook:
@@ -33,90 +37,86 @@ class _Hook:
         return self.function(*operands)
 
 
-def rewrite(code: CodeType, hooks: Any) -> CodeType:
-    """The copy of `code`. `hooks` has the methods of `autodiff.staging.adapt.protocols.Protocols`."""
-    return _Rewriter(code, hooks).run()
+class Rewriter:
+    """Makes the copy of `code`. `hooks` has the methods of `autodiff.staging.adapt.calls.Hooks`.
 
+    Nested functions stay as they are until they are called, since they may outlive this call.
+    """
 
-class _Rewriter:
     def __init__(self, code: CodeType, hooks: Any) -> None:
-        self.code, self.hooks = code, hooks
-        # Other nested functions stay as they are until they are called, since they may outlive this call.
-        self.constants = [
-            rewrite(item, hooks) if isinstance(item, CodeType) and item.co_name in _COMPREHENSIONS else item
-            for item in code.co_consts
-        ]
+        self.code, self.hooks, self.constants = code, hooks, list(code.co_consts)
+        self.listing = instructions(code)
 
     def run(self) -> CodeType:
-        listing = instructions(self.code)
-        skipped = _calls_without_null(self.code, listing) if _NULL_IS_BENEATH else set()
+        deeper = _calls_without_null(self.code, self.listing) if NULL_IS_BENEATH else set()
         replacements: dict[int, list[Operation]] = {}
         start = None  # of the instructions that make up one call, which nothing may come between
-        for offset, instruction in listing.items():
+        for offset, instruction in self.listing.items():
             start = offset if start is None else start
-            if instruction.opname in _CALLS and offset not in skipped:
-                first = listing[start]
-                replacements[start] = [*self._choose_callee(instruction), (first.opname, first.arg or 0)]
-            elif operations := self._replace(instruction):
+            if instruction.opname in _CALLS:
+                before = self.before_call(instruction, offset in deeper or not NULL_IS_BENEATH)
+                replacements[start] = [*before, unchanged(self.listing[start])]
+            elif operations := self.replace(instruction):
                 replacements[offset] = operations
             if instruction.opname not in ("KW_NAMES", "PRECALL"):
                 start = None
         size = self.code.co_stacksize + _EXTRA_STACK
         return assemble(self.code, replacements, co_consts=tuple(self.constants), co_stacksize=size)
 
-    def _load(self, value: Any) -> Operation:
+    def load(self, value: Any) -> Operation:
         self.constants.append(value)
         return "LOAD_CONST", len(self.constants) - 1
 
-    def _apply(self, hook: str, count: int, *constants: Any) -> list[Operation]:
+    def apply(self, hook: str, count: int, *constants: Any) -> list[Operation]:
         """Replace the top `count` values of the stack with ``hook(*values, *constants)``."""
-        operands = [*map(self._load, constants), ("BUILD_TUPLE", count + len(constants))]
-        return [*operands, self._load(_Hook(getattr(self.hooks, hook))), ("SWAP", 2), _SUBSCRIPT]
+        operands = [*map(self.load, constants), ("BUILD_TUPLE", count + len(constants))]
+        return [*operands, self.load(_Hook(getattr(self.hooks, hook))), ("SWAP", 2), _SUBSCRIPT]
 
-    def _choose_callee(self, call: dis.Instruction) -> list[Operation]:
-        if call.opname == "CALL_FUNCTION_EX":
-            above = 2 if call.arg is None else 1 + (call.arg & 1)
-        else:
-            above = call.argval + (call.opname == "CALL_KW")
-        depth = above + (1 if _NULL_IS_BENEATH else 2)
+    def apply_at(self, depth: int, hook: str) -> list[Operation]:
+        """Replace one value in the stack with ``hook(value)``. The top is at depth 1."""
         swap = [("SWAP", depth)] if depth > 1 else []
-        return [*swap, *self._apply("callee", 1), *swap]
+        return [*swap, *self.apply(hook, 1), *swap]
 
-    def _replace(self, instruction: dis.Instruction) -> list[Operation]:
-        name, null = instruction.opname, []
-        if _loads_method(instruction):
-            null = [("PUSH_NULL", 0), ("SWAP", 2)] if _NULL_IS_BENEATH else [("PUSH_NULL", 0)]
+    def before_call(self, call: dis.Instruction, is_in_lower_slot: bool) -> list[Operation]:
+        """What runs when the callable and its arguments are on the stack."""
+        return self.apply_at(arguments_of(call) + 1 + is_in_lower_slot, "callee")
+
+    def replace(self, instruction: dis.Instruction) -> list[Operation]:
+        """What runs in place of any other instruction, or nothing if it stays."""
+        name, null = instruction.opname, PUSH_NULL if _loads_method(instruction) else []
         if name in ("LOAD_ATTR", "LOAD_METHOD"):
-            return [*self._apply("attribute", 1, instruction.argval), *null]
+            return [*self.apply("attribute", 1, instruction.argval), *null]
         if name == "LOAD_SUPER_ATTR":
-            return [*self._apply("inherited", 3, instruction.argval), *null]
+            return [*self.apply("inherited", 3, instruction.argval), *null]
         if name == "STORE_ATTR":
-            return [*self._apply("set_attribute", 2, instruction.argval), ("POP_TOP", 0)]
+            return [*self.apply("set_attribute", 2, instruction.argval), POP]
         if (name, instruction.arg or 0) == _SUBSCRIPT:
-            return self._apply("item", 2)
+            return self.apply("item", 2)
         if name == "STORE_SUBSCR":
-            return [*self._apply("set_item", 3), ("POP_TOP", 0)]
+            return [*self.apply("set_item", 3), POP]
         if name == "BINARY_SLICE":
-            return [("BUILD_SLICE", 2), *self._apply("item", 2)]
+            return [("BUILD_SLICE", 2), *self.apply("item", 2)]
         if name == "STORE_SLICE":
-            return [("BUILD_SLICE", 2), *self._apply("set_item", 3), ("POP_TOP", 0)]
+            return [("BUILD_SLICE", 2), *self.apply("set_item", 3), POP]
         if name == "BINARY_OP":
-            return self._apply("binary", 2, instruction.argrepr)
+            return self.apply("binary", 2, instruction.argrepr)
         if name == "UNARY_NEGATIVE":
-            return self._apply("negative", 1)
-        if name == "MATCH_CLASS":  # on top are the subject, the class and the names of the attributes
-            return [
-                ("SWAP", 2),
-                ("COPY", 3),
-                *self._apply("pattern", 2),
-                ("SWAP", 2),
-                (name, instruction.argval),
-            ]
-        if name in ("UNPACK_SEQUENCE", "UNPACK_EX"):
-            return [*self._apply("iterable", 1), (name, instruction.argval)]
-        if name == "GET_ITER" and not instruction.arg:  # with an argument, it serves `yield from`
-            return [*self._apply("iterable", 1), (name, 0)]
+            return self.apply("negative", 1)
+        # With an argument, GET_ITER serves `yield from`.
+        if name in _ITERATIONS or (name == "GET_ITER" and not instruction.arg):
+            return [*self.apply("iterable", 1), unchanged(instruction)]
         return []
+
+
+def unchanged(instruction: dis.Instruction) -> Operation:
+    return instruction.opname, instruction.arg or 0
+
+
+def arguments_of(call: dis.Instruction) -> int:
+    """How many values lie on the stack above the two slots of a call's callable."""
+    if call.opname == "CALL_FUNCTION_EX":
+        return 2 if call.arg is None else 1 + (call.arg & 1)
+    return call.argval + (call.opname == "CALL_KW")
 
 
 def _loads_method(instruction: dis.Instruction) -> bool:

@@ -12,9 +12,8 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
-from autodiff.numpy.conversion import as_array, holds_nodes, is_weak
+from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.numpy.loading import load
-from autodiff.numpy.namespace import is_instance, isscalar, plain_class
 from autodiff.numpy.views import is_mutable
 from autodiff.primitives.shapes import weaken
 
@@ -126,24 +125,10 @@ def _giving_float(ours: Function) -> Function:
     return call
 
 
-def _hasattr(value: Any, name: str, /) -> bool:
-    """A tracked scalar has the methods of an array, such as `__len__`, which a plain one lacks."""
-    if isinstance(value, Node) and hasattr(np.ndarray, name) and not hasattr(class_of(value), name):
-        return False
-    return hasattr(value, name)
-
-
-def class_of(value: Any) -> type:
-    """The class of a value, or of the plain one that a Node stands for."""
-    if not isinstance(value, Node):
-        return type(value)
-    return float if is_weak(value) else plain_class(value)
-
-
 def _type(*args: Any, **kwargs: Any) -> type:
     if len(args) == 3:  # a new class belongs to the module that asks for it
         args = (*args[:2], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})
-    return class_of(*args, **kwargs) if len(args) == 1 else type(*args, **kwargs)
+    return args[0].__class__ if len(args) == 1 and isinstance(args[0], Node) else type(*args, **kwargs)
 
 
 def _cast(kind: type, value: Any) -> Array:
@@ -154,7 +139,6 @@ def _cast(kind: type, value: Any) -> Array:
 _TRACKED: dict[Any, Function] = {
     float: _giving_float(_real),
     complex: lambda real=0.0, imag=0.0: _complex(real) + 1j * _complex(imag),
-    np.isscalar: isscalar,
     **{np.dtype(code).type: partial(_cast, np.dtype(code).type) for code in "efdgFDG"},
     **{getattr(math, name): _giving_float(ours) for name, ours in _MATH.items() if hasattr(math, name)},
     **{getattr(cmath, name): ours for name, ours in _CMATH.items()},
@@ -162,4 +146,4 @@ _TRACKED: dict[Any, Function] = {
 
 STAND_INS: dict[int, Function] = {id(theirs): when_tracked(theirs, ours) for theirs, ours in _TRACKED.items()}
 """By the id of the original, since a callable need not be hashable."""
-STAND_INS |= {id(isinstance): is_instance, id(hasattr): _hasattr, id(type): _type, id(math.fsum): _fsum}
+STAND_INS |= {id(type): _type, id(math.fsum): _fsum}

@@ -11,7 +11,7 @@ from typing import Any
 
 from autodiff.numpy.conversion import TRACKABLE
 from autodiff.staging.adapt.libraries import writable
-from autodiff.staging.adapt.protocols import OPERATORS, Protocols, python_method
+from autodiff.staging.adapt.protocols import OPERATORS, Protocols, python_method, users_method
 from autodiff.staging.adapt.scalars import STAND_INS
 
 Function = Callable[..., Any]
@@ -38,6 +38,10 @@ def shorthands(protocols: Protocols) -> dict[int, Function]:
             return reduce(partial(protocols.binary, symbol=symbol), chain(head, rest), start)
         return writable(function(chain(head, rest), start=start), (start,))
 
+    def length(value: Any, /) -> int:
+        method = users_method(value, "__len__")
+        return len(range(protocols.callee(method)(value))) if method else len(value)
+
     def get(owner: Any, name: str, /, *default: Any) -> Any:
         try:
             return protocols.attribute(owner, name)
@@ -48,6 +52,7 @@ def shorthands(protocols: Protocols) -> dict[int, Function]:
 
     table: dict[Any, Function] = {
         **{f: partial(special, f, f"__{f.__name__}__") for f in (abs, float, complex)},
+        len: length,
         **{f: partial(protocols.binary, symbol=symbol) for symbol, f in OPERATORS.items()},
         sum: partial(fold, sum, "+", 0),
         math.prod: partial(fold, math.prod, "*", 1),
