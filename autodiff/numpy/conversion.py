@@ -28,6 +28,16 @@ AS_STRIDED = (
 )
 
 
+class Wrapper:
+    """An array with arithmetic of its own, as `np.matrix` has. It converts to the tracked array within."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+
+_TRACKED = (*TRACKABLE, Wrapper)
+
+
 def is_weak(value: Any) -> bool:
     """Whether a value is a Node that stands for a Python float, which yields to the dtype of an array."""
     return isinstance(value, Node) and type(value.value) is float and value.progenitor.transparent
@@ -48,6 +58,8 @@ def as_array(value: Any) -> Array:
         return contents_of(value)
     if isinstance(value, np.generic):
         return value
+    if isinstance(value, Wrapper):
+        return value.array
     if isinstance(value, np.ndarray):
         _check_subclass(type(value))
         return _pack_objects(np.asarray(value)) if value.dtype.hasobject else np.asarray(value)
@@ -78,7 +90,7 @@ def holds_nodes(items: Iterable[Any]) -> bool:
     for item in items:
         if type(item) in NUMBERS:
             continue
-        if isinstance(item, TRACKABLE):
+        if isinstance(item, _TRACKED):
             return True
         if isinstance(item, _SEQUENCES) and holds_nodes(item):
             return True
