@@ -43,6 +43,9 @@ class Block:
     def comment(self, error: BaseException) -> None:
         """Add to an error that is leaving the block, or raise a better one."""
 
+    def review(self) -> None:
+        """Raise if the block, though it has ended with no error, should not have."""
+
     def __enter__(self) -> Self:
         self.is_open = True
         self.begin()
@@ -51,7 +54,9 @@ class Block:
     def _leave(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.end(error)
         self.is_open, self._alarm = False, None
-        if error is not None:
+        if error is None:
+            self.review()
+        else:
             self.comment(error)
 
     def _abandon(self, alarm: object) -> None:

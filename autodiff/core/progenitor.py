@@ -8,7 +8,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from autodiff.core.blocks import Block, block, finishing, holder, is_suspended, setting
-from autodiff.core.errors import LostDerivativeError, explainers, user_line
+from autodiff.core.errors import LostDerivativeError, ThreadError, explainers, user_line
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 
@@ -56,6 +56,9 @@ class Progenitor(Block):
     paused_by: FrameType | None = None
     """The frame that holds a user's `stop_recording` block."""
 
+    refusals: Any = None
+    """The errors that it caused, if any. See `autodiff.numpy.swallowed`."""
+
     def __init__(self) -> None:
         self.level = next(_levels)
         self.thread = ENDED
@@ -97,14 +100,16 @@ class Progenitor(Block):
             f"{request} needs a plain value, and converting would lose the derivative ({user_line()}).\n"
             "Use NumPy's functions (np.exp, not math.exp), make arrays that you will write to with "
             "autodiff.numpy.zeros or np.zeros_like(x), or use ad.stop_gradient(x) if no derivative "
-            "should flow here. ad.adapt(f) differentiates such code with no edit."
+            "should flow here. ad.adapt(f) differentiates such code with no edit.",
+            self,
         )
 
     def stray(self) -> Exception:
         """The error for using one of its Nodes where it can be neither followed nor taken for its value."""
-        return RuntimeError(
+        return ThreadError(
             f"A value that is being differentiated on one thread was used on another ({user_line()}).\n"
-            "Call ad.grad or open the tape inside the other thread, or send it ad.stop_gradient(x)."
+            "Call ad.grad or open the tape inside the other thread, or send it ad.stop_gradient(x).",
+            self,
         )
 
     def read(self, variable: "Variable", value: Array) -> Array:
@@ -141,6 +146,11 @@ class Progenitor(Block):
     def comment(self, error: BaseException) -> None:
         for explain in explainers:
             explain(error)
+
+    def review(self) -> None:
+        if self.refusals and (error := self.refusals.swallowed()):
+            self.comment(error)
+            raise error
 
 
 CONSTANT = Progenitor()
