@@ -24,7 +24,7 @@ WEIGHTS = np.array([1.0, 10.0, 100.0])
 
 def test_the_oldest_versions_are_the_declared_bounds():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert all(">=" in requirement for requirement in project["dependencies"])
+    assert all(">=" in requirement or ";" in requirement for requirement in project["dependencies"])
     declared = [*project["dependencies"], *project["optional-dependencies"]["dev"]]
     pinned = re.findall(r"^[^#\s]+", (ROOT / "constraints-oldest.txt").read_text(), re.MULTILINE)
     assert sorted(pinned) == sorted(each.replace(">=", "==") for each in declared if ">=" in each)
