@@ -102,7 +102,7 @@ class Closure:
 
     def has_changed(self) -> bool:
         """Whether anything in reach differs from what it was, as it does after a call with side effects."""
-        return bool(self._state.changed_bindings() or self._state.changed_leaves())
+        return self._state.has_changed()
 
     @block
     def holding(self, values: Sequence[Array]) -> Iterator[Any]:
@@ -116,12 +116,8 @@ class Closure:
     @block
     def as_it_was(self) -> Iterator[None]:
         """A block in which all else in reach is as it was at first. What is written meanwhile is undone."""
-        state = self._state
         with self._lock, finishing(setattr, self, "_stand_ins", self._stand_ins):
-            self._stand_ins = new = self._stand_ins or state.stand_ins(state.changed_leaves())
-            bindings = [*state.reach.bindings, *state.reach.additions()]
-            values = [replaced(each.value, new) if new else each.value for each in bindings]
-            with rebound(list(zip(bindings, values, strict=True)), undo=True):
+            with self._state.as_it_was() as self._stand_ins:
                 yield
 
 

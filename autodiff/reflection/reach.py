@@ -5,11 +5,12 @@ follows the attributes that reachable code names. It stays out of libraries, but
 wrap and for SciPy's objects, which are made of arrays.
 """
 
+import random
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from autodiff.reflection.bytecode import names_used
 from autodiff.reflection.functions import closure_variables, defaults
 from autodiff.reflection.libraries import is_library, is_library_code, is_wrapper
 
-_ATOMS = NUMBERS | {type(None), str, bytes, object, type(len), np.ufunc}
+_ATOMS = NUMBERS | {type(None), str, bytes, object, np.ufunc}
 _MADE_OF_ARRAYS = ("scipy.", "autodiff.scipy.")
 _RECORDS = ("types.SimpleNamespace", "argparse.Namespace")
 _TABLES = ("pandas.", "xarray.")
@@ -44,6 +45,8 @@ class Reach:
     ----------
     bindings : every place that was found
     leaves : the arrays, tables, Nodes and Variables, by id
+    streams : the random generators and iterators
+    names : the variables and attributes that the code in reach mentions
 
     Examples
     --------
@@ -56,9 +59,10 @@ class Reach:
     def __init__(self, root: Any, thorough: bool = False) -> None:
         self.bindings: list[Binding] = []
         self.leaves: dict[int, Any] = {}
+        self.streams: list[Any] = []
         self._thorough = thorough
         self._home: str | None = None  # the first function's package is the user's, even if it is installed
-        self._names: set[str] = set()
+        self.names: set[str] = set()
         self._seen: dict[int, Any] = {}
         self._dicts: list[tuple[dict, frozenset, bool]] = []  # with their keys, and whether all are read
         self._unread: list[tuple[dict[str, Any], Callable[[str], Binding]]] = []
@@ -74,7 +78,7 @@ class Reach:
         """The keys and attributes that code may read, and that have appeared since."""
         for table, keys, is_whole in self._dicts:
             for key in dict.keys(table) - keys:
-                if is_whole or key in self._names:
+                if is_whole or key in self.names:
                     binding = Item(table, key)
                     binding.value = EMPTY
                     yield binding
@@ -100,6 +104,9 @@ class Reach:
             self._class(value, is_called=True)
         elif kind is MethodType:
             self._queue += value.__self__, value.__func__
+        elif kind is BuiltinMethodType:
+            if _is_generator(value.__self__):
+                self._queue.append(value.__self__)
         elif kind is partial:
             self._queue += value.args, value.keywords, value.func
         else:
@@ -115,10 +122,10 @@ class Reach:
         module = "__main__" if "<doctest" in function.__code__.co_filename else scope.get("__name__")
         if self._home is None and not _is_library(module):
             self._home = str(module).partition(".")[0]
-        if self._is_foreign(module):  # a wrapper, such as grad's. Its other state is its own.
-            return self._bind_wrapped(variables.values())
+        if self._is_foreign(module):  # a wrapper. Ours, such as grad's, hold the user's arguments too.
+            return self._bind_wrapped(variables.values(), str(module).startswith("autodiff."))
         names = names_used(function.__code__, self._thorough)
-        self._names |= names
+        self.names |= names
         for name in names:
             if name in variables:
                 self._bind(variables[name])
@@ -131,9 +138,9 @@ class Reach:
         if function.__dict__:
             self._attributes(function.__dict__, is_whole=False)
 
-    def _bind_wrapped(self, bindings: Iterable[Binding]) -> None:
+    def _bind_wrapped(self, bindings: Iterable[Binding], is_whole: bool = False) -> None:
         for binding in bindings:
-            if callable(binding.value) or (self._thorough and holds_tracked(binding.value)):
+            if is_whole or callable(binding.value) or (self._thorough and holds_tracked(binding.value)):
                 self._bind(binding)
 
     def _collection(self, value: Any) -> None:
@@ -147,17 +154,23 @@ class Reach:
     def _instance(self, value: Any) -> None:
         kind = type(value)
         name, table = f"{kind.__module__}.{kind.__name__}", getattr(value, "__dict__", None)
-        if name in _RECORDS or not self._is_foreign(kind.__module__):
+        if isinstance(value, Iterator) or _is_generator(value):
+            self.streams.append(value)
+        if (
+            (is_whole := name.startswith(_MADE_OF_ARRAYS))
+            or name in _RECORDS
+            or not self._is_foreign(kind.__module__)
+        ):
             if type(table) is dict:
-                self._attributes(table, is_whole=False)
-            slots = {key: slot for base in kind.__mro__ for key, slot in _slots(base)}
-            members = {key: Slot(value, slot).value for key, slot in slots.items()}
-            self._unread.append((members, lambda key: Slot(value, slots[key])))
+                self._attributes(table, is_whole)
+            slots = {key: Slot(value, slot) for base in kind.__mro__ for key, slot in _slots(base)}
+            for binding in slots.values() if is_whole else ():
+                self._bind(binding)
+            if slots and not is_whole:
+                self._unread.append(({key: slot.value for key, slot in slots.items()}, slots.__getitem__))
             self._class(kind, is_called=False)
         elif name.startswith(_TABLES) and hasattr(kind, "equals"):
             self.leaves[id(value)] = value
-        elif name.startswith(_MADE_OF_ARRAYS) and type(table) is dict:
-            self._attributes(table, is_whole=True)
         elif kind in (staticmethod, classmethod, property) or name == "functools.cached_property":
             self._queue += [getattr(value, part, None) for part in _METHOD_PARTS]
         elif is_wrapper(value):
@@ -189,12 +202,12 @@ class Reach:
 
     def _follow_names(self) -> None:
         """Bind the attributes that have been named. What they lead to may name more."""
-        reads_all = not _REFLECTION.isdisjoint(self._names)
+        reads_all = not _REFLECTION.isdisjoint(self.names)
         for members, binding in self._unread:
             for key in list(members):
                 if key[:2] == "__" and key != "__wrapped__":
                     del members[key]
-                elif key in self._names or reads_all or (self._thorough and holds_tracked(members[key])):
+                elif key in self.names or reads_all or (self._thorough and holds_tracked(members[key])):
                     del members[key]
                     self._bind(binding(key))
 
@@ -208,6 +221,11 @@ def _is_installed(module: str | None) -> bool:
     return package != "__main__" and "-packages" in (
         getattr(sys.modules.get(package), "__file__", None) or ""
     )
+
+
+def _is_generator(value: Any) -> bool:
+    is_numpys = type(value).__module__.startswith("numpy.random.") and hasattr(value, "standard_normal")
+    return is_numpys or isinstance(value, random.Random)
 
 
 def _slots(cls: type) -> list[tuple[str, Any]]:

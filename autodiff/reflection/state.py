@@ -4,18 +4,20 @@ A backward pass calls a rule or a right-hand side long after the forward pass di
 has moved on, ``self.cache`` belongs to another call, and a buffer has been filled again.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from autodiff.core.blocks import block
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import CONSTANT
 from autodiff.core.snapshots import Snapshots, same_bits, snapshot
 from autodiff.core.spaces import space_of
 from autodiff.core.variable import Variable
-from autodiff.reflection.bindings import Binding, Contents
-from autodiff.reflection.reach import Reach, parts
+from autodiff.reflection.bindings import Binding, Contents, rebound
+from autodiff.reflection.reach import Reach, parts, replaced
 
 
 class State:
@@ -45,6 +47,18 @@ class State:
         """The places that hold another object now."""
         changed = [each for each in self.reach.bindings if not each.same(each.get(), each.value)]
         return [*changed, *self.reach.additions()]
+
+    def has_changed(self) -> bool:
+        return bool(self.changed_bindings() or self.changed_leaves())
+
+    @block
+    def as_it_was(self) -> Iterator[dict[int, Any]]:
+        """A block in which all is as it was, and whose writes are undone. It gives the `stand_ins`."""
+        new = self.stand_ins(self.changed_leaves())
+        bindings = [*self.reach.bindings, *self.reach.additions()]
+        values = [replaced(each.value, new) if new else each.value for each in bindings]
+        with rebound(list(zip(bindings, values, strict=True)), undo=True):
+            yield new
 
     def stand_ins(self, keys: list[int]) -> dict[int, Any]:
         """For some leaves, new ones with the old contents, which code may write to."""

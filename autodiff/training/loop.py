@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
 from autodiff.methods.workers import Shared, check_executor
-from autodiff.training.batches import batch_size, split
+from autodiff.reflection.reach import Reach
+from autodiff.training.batches import batch_size
 from autodiff.training.optimizers import Optimizer, check_optimizer
-from autodiff.training.parameters import Parameters, evaluate, evaluate_elsewhere
+from autodiff.training.parameters import Parameters, evaluate
 from autodiff.training.progress import progress_bar
+from autodiff.training.sharding import Job, Sharding
 from autodiff.training.staleness import DropStale, check_staleness
 from autodiff.transforms.arguments import Function
 
@@ -61,7 +63,7 @@ def fit(
     Parameters
     ----------
     loss : callable
-        ``loss(params, batch)``, a mean over the batch's first axis.
+        ``loss(params, batch)``, a number. An executor shares out a mean or a sum over the batch's first axis.
     params : container of arrays, Variables, or objects with ``trainable_variables``
         Arrays are copied. Trainable Variables are updated in place, however the loss reaches them, and
         the others are constants.
@@ -98,8 +100,10 @@ def fit(
         outcomes = _in_turn(loss, parameters, batches, gate)
     else:
         shared = Shared(executor, (loss, parameters.template))
-        shards = shards or ceil(_count_workers(executor) / (staleness + 1))
-        outcomes = _spread(shared, parameters, batches, gate, staleness, shards)
+        if shards is None and Reach(loss).streams:  # each shard would draw random numbers of its own
+            shards = 1
+        sharding = Sharding(shared, shards or ceil(_count_workers(executor) / (staleness + 1)))
+        outcomes = _spread(sharding, parameters, batches, gate, staleness)
 
     losses, dropped = {}, 0
     try:
@@ -154,30 +158,22 @@ def _in_turn(
 
 
 def _spread(
-    shared: Shared,
-    parameters: Parameters,
-    batches: Iterable[Any],
-    gate: DropStale,
-    staleness: int,
-    shards: int,
+    sharding: Sharding, parameters: Parameters, batches: Iterable[Any], gate: DropStale, staleness: int
 ) -> Generator[_Outcome, None, None]:
     """The outcomes as they come. The caller applies each before the next batch is begun."""
     remaining, begun = iter(batches), 0
-    task = evaluate if shared.in_process else evaluate_elsewhere
-    running: dict[int, tuple[int, dict[Future, float]]] = {}  # by number: its step, and each shard's share
-    with shared:
+    running: dict[int, tuple[int, Job]] = {}  # by number: the step at which it was begun, and its tasks
+    with sharding.shared:
         while True:
             slowest = min(running, default=begun)
             for batch in islice(remaining, slowest + staleness + 1 - begun):
-                step, values = gate.step, parameters.values()
-                tasks = {shared.submit(task, values, shard): share for share, shard in split(batch, shards)}
-                running[begun] = step, tasks
+                running[begun] = gate.step, sharding.begin(parameters.values(), batch)
                 begun += 1
             if not running:
                 return
-            number = _first_finished({number: tasks for number, (_, tasks) in running.items()})
-            step, tasks = running.pop(number)
-            yield _Outcome(number, step, *_average(tasks))
+            number = _first_finished({number: job.tasks for number, (_, job) in running.items()})
+            step, job = running.pop(number)
+            yield _Outcome(number, step, *sharding.finish(job))
 
 
 def _first_finished(groups: Mapping[int, Iterable[Future]]) -> int:
@@ -190,14 +186,3 @@ def _first_finished(groups: Mapping[int, Iterable[Future]]) -> int:
         for number, tasks in groups.items():
             if pending.isdisjoint(tasks):
                 return number
-
-
-def _average(tasks: dict[Future, float]) -> tuple[float, list[Array]]:
-    """The mean over a batch from those over its shards, summed in their order so that timing has no say."""
-    shares = tasks.values()
-    losses, gradients = zip(*[task.result() for task in tasks])
-
-    def mean(parts: Iterable[Array]) -> Array:
-        return sum(share * part for share, part in zip(shares, parts))
-
-    return mean(losses), [mean(parts) for parts in zip(*gradients)]

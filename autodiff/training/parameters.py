@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.core.containers import flatten
-from autodiff.core.progenitor import active
+from autodiff.core.primitive import settle
+from autodiff.core.progenitor import Progenitor, active
+from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
 from autodiff.core.updates import locked
 from autodiff.core.variable import Variable
@@ -91,7 +93,7 @@ class Parameters:
 
 
 def evaluate(
-    problem: tuple[Function, Template], values: list[Array], batch: Any
+    problem: tuple[Function, Template], values: list[Array], batch: Any, with_gradient: bool = True
 ) -> tuple[float, list[Array]]:
     """The loss of a batch or shard, and its gradient for each trained value. This is a worker's task."""
     loss, template = problem
@@ -100,20 +102,35 @@ def evaluate(
         # For this differentiation alone, reading a Variable gives the same tracked value as the argument.
         outermost = active()[0]
         for variable, k in template.reachable.items():
-            outermost.assigned[variable], outermost.held[variable] = (0, trained[k].handle()), 0
+            outermost.assigned[variable], outermost.held[variable] = (0, snapshot(trained[k])), 0
         result = loss(template.fill(trained), batch)
         outermost.held.clear()  # a checkpoint revives the tape, which has let go of the values by then
         return result
 
+    if not with_gradient:
+        with _Rehearsal():
+            return float(np.ravel(settle(objective([np.array(x)[()] for x in values])))[0]), []
     objective.__name__ = name_of(loss)  # for error messages
     value, gradients = value_and_grad(objective)(values)
     return float(np.ravel(value)[0]), gradients
 
 
+class _Rehearsal(Progenitor):
+    """Follows nothing. Assignments to Variables show within its block alone."""
+
+    differentiates = needs_buffers = False
+
+    def write(self, variable: Variable, value: Array) -> bool:
+        if variable.state[0] is None:  # it is being made
+            return False
+        self.held[variable] = self.held.get(variable, 0) + 1
+        return True
+
+
 def evaluate_elsewhere(
-    problem: tuple[Function, Template], values: list[Array], batch: Any
+    problem: tuple[Function, Template], values: list[Array], *task: Any
 ) -> tuple[float, list[Array]]:
     """`evaluate` on a worker that has its own copies of the Variables, which no optimiser updates."""
     for variable, k in problem[1].reachable.items():
         variable.assign(values[k])
-    return evaluate(problem, values, batch)
+    return evaluate(problem, values, *task)

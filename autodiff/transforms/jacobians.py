@@ -8,6 +8,8 @@ import numpy as np
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, Space
 from autodiff.primitives.transposition import NotLinearError
+from autodiff.reflection.reach import Reach
+from autodiff.reflection.side_effects import SideEffects, repeatable
 from autodiff.transforms.arguments import Argnums, Function, derived, select
 from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.many_vectors import Cost, LinearMap, Spaces, basis_images, check_fits
@@ -82,6 +84,15 @@ def check_holomorphic(inputs: Spaces, outputs: Spaces, holomorphic: bool) -> Non
         raise TypeError("A holomorphic function has complex output, but this one's is real. Use ad.grad.")
 
 
+def _repeatable(f: Function) -> Function | None:
+    """`f`, fit to run once for each batch of columns. None if it must run just once, on a tape."""
+    if any(progenitor.transparent for progenitor in active()):  # `jit` would note each run's effects
+        return None
+    effects = SideEffects(reach := Reach(f, thorough=True))
+    assigns = not reach.names.isdisjoint(["assign", "assign_add", "assign_sub", "apply_gradients"])
+    return None if effects.may_be_unseen or assigns else repeatable(f, effects)
+
+
 def _by_forward_passes(f: Function, first: Pushforward, has_aux: bool) -> list[list[Array]]:
     """Run the function again for each batch of columns, and keep no tape."""
     inputs, outputs, widest = first.inputs.spaces, first.outputs.spaces, first.forward.widest
@@ -97,8 +108,8 @@ def _jacobian(
     """The value and the Jacobian, which is a step on the way to the derivative of this `order`."""
     run: Pushforward | Recording
     blocks: list[list[Array]] = []
-    if mode == "forward":
-        given = Leaves.of_input(x)
+    if mode == "forward" and (again := _repeatable(f)):
+        f, given = again, Leaves.of_input(x)
         run = Pushforward(f, given, [None] * len(given.values), has_aux)
     else:
         run = Recording(f, x, has_aux)
@@ -111,7 +122,9 @@ def _jacobian(
         blocks = _by_forward_passes(f, run, has_aux)
     else:
         cost, columns, rows = Cost.of(run.tape), _size(inputs), _size(outputs)
-        if mode == "auto" and cost.prefers_columns(columns, rows):
+        if mode == "forward":
+            blocks = by_columns(run.push, outputs, inputs, cost.batch)
+        elif mode == "auto" and cost.prefers_columns(columns, rows):
             with suppress(NotLinearError):  # a custom rule may have no forward mode
                 blocks = by_columns(run.push, outputs, inputs, cost.batch)
         blocks = blocks or by_rows(run.pull, outputs, inputs, cost.batch)

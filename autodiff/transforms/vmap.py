@@ -1,5 +1,6 @@
 """`vmap`: a function of one item, made into a function of a batch of them."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,16 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autodiff.core.containers import Structure, describe, flatten
 from autodiff.core.errors import user_line
-from autodiff.core.node import Node, layers
+from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import settle
+from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, space_of
+from autodiff.core.variable import Variable
 from autodiff.numpy.layouts import axes_in_memory_order, reordering
 from autodiff.primitives.batch import Batch, BatchingError, innermost_batch
 from autodiff.primitives.shapes import copy
+from autodiff.reflection.reach import Reach
+from autodiff.reflection.side_effects import SideEffects
 from autodiff.transforms.arguments import Function, derived, name_of
 from autodiff.transforms.boundary import numeric, release
 from autodiff.transforms.monitoring import RESULT, admitted, monitored
@@ -63,16 +68,73 @@ def _to_front(leaf: Any, axis: int | None) -> Array | None:
     return items
 
 
-def _from_front(batch: Batch, value: Array, axis: int | None) -> Array:
-    is_batched = isinstance(value, Node) and value.progenitor is batch
-    if axis is None:
-        if is_batched:
-            raise ValueError(
-                "out_axes is None for an output that differs between the items. Give it an axis."
-            )
-        return release(value)
-    items = batch.items(value)
-    return copy(np.moveaxis(items, 0, normalize_axis_index(axis, items.ndim, "out_axes")), order="C")
+class _ItemBatch(Batch):
+    """The batch of a user's function, which notes an assignment that a loop would have made for each item."""
+
+    has_assigned = False
+
+    def write(self, variable: Variable, value: Array) -> bool:
+        self.has_assigned |= variable.state[0] is not None  # or else it is being made
+        return super().write(variable, value)
+
+
+class _Pass:
+    """One call of the function, for all the items in `stacks`.
+
+    Attributes
+    ----------
+    leaves, structure : the result
+    values : for each of those leaves, its settled value, or None if it is no number
+    written : the final contents of the mapped arguments that were written to, by position
+    is_for_all : whether it stands for a call per item. If not, only its first item is right.
+    """
+
+    def __init__(
+        self, call: Callable[[dict[int, Node]], Any], stacks: dict[int, Array], reach: Reach
+    ) -> None:
+        effects = SideEffects(reach)
+        with _ItemBatch(len(next(iter(stacks.values())))) as self.batch:
+            items = {k: self.batch.follow(stack) for k, stack in stacks.items()}
+            self.leaves, self.structure = flatten(call(items))
+            self.values = [numeric(leaf) for leaf in self.leaves]
+            self.written = {k: settle(x) for k, x in items.items() if getattr(x.link, "writes", 0)}
+            changes = [binding.get() for binding in effects.state.changed_bindings()]
+            changes += [reach.leaves[key] for key in effects.state.changed_leaves()]
+            # A value that differs between the items was stored for them all, and is an error to use later.
+            is_stateful = not all(any(map(self._differs, flatten(change)[0])) for change in changes)
+        is_random = effects.may_be_unseen or effects.has_drawn()
+        self.is_for_all = not (is_stateful or is_random or self.batch.has_assigned)
+
+    def _differs(self, leaf: Any) -> bool:
+        return isinstance(leaf, Node) and any(x.progenitor is self.batch for x in layers(settle(leaf)))
+
+
+def _joined(passes: Sequence[_Pass], values: Sequence[Array]) -> Array:
+    """The items of one value, along the first axis. Of several passes, each gives its first."""
+    stacks = [each.batch.items(value) for each, value in zip(passes, values, strict=True)]
+    return stacks[0] if len(stacks) == 1 else np.stack([items[0] for items in stacks])
+
+
+def _output(passes: Sequence[_Pass], leaf: int, axis: int | None) -> Any:
+    values = [each.values[leaf] for each in passes]
+    if values[0] is None:
+        return passes[0].leaves[leaf]
+    if axis is not None:
+        items = _joined(passes, values)
+        return copy(np.moveaxis(items, 0, normalize_axis_index(axis, items.ndim, "out_axes")), order="C")
+    is_batched = isinstance(values[0], Node) and values[0].progenitor is passes[0].batch
+    if is_batched or not all(np.array_equal(primal(values[0]), primal(x), True) for x in values[1:]):
+        raise ValueError("out_axes is None for an output that differs between the items. Give it an axis.")
+    return release(values[0])
+
+
+def _watched(*roots: Any) -> Reach:
+    """What the items share. A large array is data, which would cost more to compare than a call does."""
+    reach = Reach(roots)
+    for key, leaf in list(reach.leaves.items()):
+        if not isinstance(leaf, Node) and (type(leaf) is not np.ndarray or leaf.nbytes > 1 << 18):
+            del reach.leaves[key]
+    return reach
 
 
 def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
@@ -89,8 +151,8 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
     Notes
     -----
-    `f` runs once, so it cannot branch on a mapped value, and a random number that it draws is the same
-    for every item. Its writes to a mapped argument do not reach the caller's array.
+    `f` runs once, so it cannot branch on a mapped value. If it draws random numbers or changes state that it
+    reads, it runs for each item in turn instead.
 
     Examples
     --------
@@ -112,19 +174,31 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             raise ValueError(f"vmap({name_of(f)}) was given {found}. Check the arguments against in_axes.")
 
         stacks = dict(zip(stacks, admitted([settle(x) for x in stacks.values()], "an argument"), strict=True))
-        with Batch(sizes[0]) as batch:
-            items = [batch.follow(stacks[k]) if k in stacks else x for k, x in enumerate(leaves)]
-            results, structure = flatten(f(*structure.unflatten(items), **kwargs))
-            values = [numeric(result) for result in results]
+        shared = [leaf for k, leaf in enumerate(leaves) if k not in stacks]
+
+        def call(items: dict[int, Node]) -> Any:
+            result = f(*structure.unflatten([items.get(k, x) for k, x in enumerate(leaves)]), **kwargs)
+            batch = active()[-1]
             if any(isinstance(leaf, Node) and innermost_batch([settle(leaf)]) is batch for leaf in leaves):
                 raise BatchingError(
                     f"Under vmap, {name_of(f)} writes a value for each item into an argument that they "
                     "share.\nWrite to a copy, or return the values and combine them afterwards."
                 )
-        triples = zip(results, values, _axes_of_leaves(out_axes, structure, "out_axes"), strict=True)
-        return structure.unflatten(
-            [leaf if value is None else _from_front(batch, value, axis) for leaf, value, axis in triples]
-        )
+            return result
+
+        passes = [first := _Pass(call, stacks, _watched(f, shared, kwargs))]
+        for i in () if first.is_for_all else range(1, sizes[0]):
+            passes.append(_Pass(call, {k: settle(x[i : i + 1]) for k, x in stacks.items()}, Reach(None)))
+        if any(each.structure != first.structure for each in passes):
+            raise BatchingError(f"Under vmap, {name_of(f)} returns containers that differ between the items.")
+        for k in {k for each in passes for k in each.written}:
+            rows = [
+                each.written[k] if k in each.written else settle(stacks[k][i])
+                for i, each in enumerate(passes)
+            ]
+            leaves[k][...] = np.moveaxis(_joined(passes, rows), 0, axes[k])
+        places = enumerate(_axes_of_leaves(out_axes, first.structure, "out_axes"))
+        return first.structure.unflatten([_output(passes, leaf, axis) for leaf, axis in places])
 
     return Transformed(derived(mapped, f, "vmap"), vmap, f, in_axes, out_axes)
 

@@ -120,6 +120,34 @@ def test_forms_of_batch(pack, unpack):
         check(fit(lambda w, batch: squares()(w, unpack(batch)), np.zeros(3), batches, SGD(0.1), pool))
 
 
+LOSSES = {
+    "mean": lambda e, w: np.mean(e**2) + 0.1 * w @ w,
+    "sum": lambda e, w: np.sum(e**2) / 50,
+    "sum and penalty": lambda e, w: np.sum(e**2) / 50 + 0.1 * w @ w,
+    "centred": lambda e, w: np.mean((e - e.mean()) ** 2),
+    "root mean square": lambda e, w: np.sqrt(np.mean(e**2)),
+    "masked": lambda e, w: np.mean(e[e != e[0]] ** 2) if len(e) > 1 else e[0] ** 2,
+    "coupled later": lambda e, w: np.mean(e**2) + np.maximum(w @ w - 0.05, 0) * np.max(e),
+}
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+@pytest.mark.parametrize("name", LOSSES)
+def test_any_loss_takes_the_serial_steps(name, workers):
+    sizes = []
+
+    def loss(w, batch):
+        if type(w) is not np.ndarray:  # this call is for a gradient
+            sizes.append(len(batch[1]))
+        return LOSSES[name](batch[0] @ w - batch[1], w)
+
+    serial = fit(loss, np.zeros(3), BATCHES, SGD(0.1))
+    with ThreadPoolExecutor(workers) as pool:
+        spread = fit(loss, np.zeros(3), BATCHES, SGD(0.1), pool)
+    assert_allclose([*spread.params, *spread.losses], [*serial.params, *serial.losses], rtol=1e-10)
+    assert (sizes[-1] < len(BATCHES[-1][1])) == (name in ("mean", "sum"))
+
+
 def test_the_order_in_which_shards_finish_changes_no_bit():
     def run(seed):
         random = np.random.default_rng(seed)
@@ -129,7 +157,7 @@ def test_the_order_in_which_shards_finish_changes_no_bit():
             return squares()(w, batch)
 
         with ThreadPoolExecutor(4) as pool:
-            return fit(loss, np.zeros(3), BATCHES, Adam(0.1), pool).params.tobytes()
+            return fit(loss, np.zeros(3), BATCHES, Adam(0.1), pool, shards=4).params.tobytes()
 
     assert len({run(seed) for seed in range(4)}) == 1
 
@@ -299,4 +327,4 @@ def test_a_sequence_of_fields_is_cut(batch):
     sizes = []
     with ThreadPoolExecutor(2) as pool:
         fit(lambda w, batch: sizes.append(len(batch[1])) or w * w, 1.0, [batch], SGD(0.5), pool)
-    assert sizes == [2, 2]
+    assert sizes == [2, 2, 4]  # the first step is checked against the whole batch

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from autodiff.fastpath import sweep
+from autodiff.fastpath import policy, sweep
 from autodiff.primitives.batch import Batch
 from autodiff.transforms import jacobians, many_vectors
 from autodiff.transforms.passes import Recording
@@ -25,7 +25,7 @@ def jacobian(request, monkeypatch, mode):
     """`ad.jacobian` in one mode, with batches of one size, and the native sweep wherever it applies."""
     monkeypatch.setattr(many_vectors.Cost, "batch", request.param)
     monkeypatch.setattr(jacobians, "_FEW_COLUMNS", 0)
-    monkeypatch.setattr(sweep, "_LONG_TAPE", 0)
+    monkeypatch.setattr(policy, "_LONG_TAPE", 0)
     if mode == "along the tape":
         monkeypatch.setattr(many_vectors.Cost, "prefers_columns", lambda *_: True)
         mode = "auto"
@@ -166,7 +166,7 @@ def test_auto_takes_the_cheaper_direction(f, x, unused, monkeypatch):
 
 def test_many_rows_of_a_scalar_tape_take_one_native_sweep(monkeypatch):
     lanes, walk = [], sweep.NativeBackward.walk
-    monkeypatch.setattr(sweep, "_LONG_TAPE", 0)
+    monkeypatch.setattr(policy, "_LONG_TAPE", 0)
     monkeypatch.setattr(
         sweep.NativeBackward, "walk", lambda self, *args: (lanes.append(self.batch.size), walk(self, *args))
     )

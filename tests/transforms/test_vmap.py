@@ -182,7 +182,10 @@ def test_values_and_gradients_of_items(f, size):
     for g in (f, gradient_of(f)):
         given = X[:size].copy()
         same(ad.vmap(g)(given), loop(g)(X[:size]))
-        assert_array_equal(given, X[:size])
+        rows = X[:size].copy()
+        for row in rows:
+            g(row)
+        assert_array_equal(given, rows)
 
 
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "mask of one length"])

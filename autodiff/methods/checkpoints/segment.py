@@ -70,6 +70,7 @@ class Segment(ScalarTape):
     ----------
     tapes : those that it stands in for, outermost first. There are several in nested checkpoints.
     expected : in a recomputation, the operands that the first run used, in order
+    is_repeat : whether this is a recomputation, or lies within one
     used, slots : the operands that this run has used, and the slot of each
     """
 
@@ -84,6 +85,7 @@ class Segment(ScalarTape):
         self.tapes: list[ScalarTape] = [*(parent.tapes if isinstance(parent, Segment) else ()), parent]
         self.level = (parent.level + floor(parent.level) + 1) / 2  # type: ignore[assignment]
         self.captured, self.expected = captured, expected
+        self.is_repeat: bool = expected is not None or (isinstance(parent, Segment) and parent.is_repeat)
         self.used: list[int] = []
         self.slots: list[int] = []
         self._adopted: dict[tuple, tuple[Array, Node]] = {}
@@ -124,6 +126,8 @@ class Segment(ScalarTape):
         return adopted
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        if self.stand_in is not None:
+            return self.stand_in.process(primitive, args, options)
         return super().process(primitive, [self.adopt(arg) for arg in args], options)
 
     def _refresh(self, view: View, node: Node) -> None:
@@ -139,7 +143,7 @@ class Segment(ScalarTape):
             if isinstance(tape, Segment) and tape.expected is not None:
                 tape._has_stale_views = True
                 return None
-        with _unhooked(owner):
+        with _recording_itself(owner):
             return view.take_again(node)
 
     def read(self, variable: Variable, value: Array) -> Array:
@@ -171,44 +175,30 @@ class Segment(ScalarTape):
     @block
     def standing_in(self) -> Iterator[None]:
         """A block in which this tape records all that the real one would."""
-        hooks: dict[str, Any] = {"process": self.process, "element": lambda node, index: None}
-        saved = [(tape, dict(vars(tape))) for tape in self.tapes]
-        with finishing(_restore_hooks, saved), setting(refreshing, self._refresh):
-            for tape in self.tapes:
-                vars(tape).update(hooks)
-                if self.expected is not None:
-                    tape.sink = bytearray()
-            root: Any = self.tapes[0]
-            root.read = self._read_on_root(root.read)
-            with self:
+        with finishing(_redirect, [(tape, tape.stand_in, tape.sink) for tape in self.tapes]):
+            # The scalar operators ask no tape. What they record in a recomputation is thrown away.
+            _redirect([(tape, self, bytearray() if self.is_repeat else tape.sink) for tape in self.tapes])
+            with setting(refreshing, self._refresh), self:
                 yield
 
-    def _read_on_root(self, read: Any) -> Any:
+    def read_for(self, tape: ScalarTape, variable: Variable, value: Array) -> Array:
         """What a tape records as it begins to watch a Variable is its own, and is recorded once."""
-        root = self.tapes[0]
-
-        def first(variable: Variable, value: Array) -> Array:
-            with _unhooked(root):
-                return read(variable, value)
-
-        return first if self.expected is None else lambda variable, value: value
+        if self.is_repeat:
+            return value
+        with _recording_itself(tape):
+            return tape.read(variable, value)
 
 
-def _restore_hooks(saved: Sequence[tuple[ScalarTape, dict[str, Any]]]) -> None:
-    for tape, before in saved:
-        for name in ("process", "element", "read", "sink"):
-            if name in before:
-                setattr(tape, name, before[name])
-            else:
-                vars(tape).pop(name, None)
+def _redirect(changes: Sequence[tuple[ScalarTape, "Segment | None", bytearray]]) -> None:
+    for tape, stand_in, sink in changes:
+        tape.stand_in, tape.sink = stand_in, sink
 
 
 @block
-def _unhooked(tape: Progenitor) -> Iterator[None]:
+def _recording_itself(tape: ScalarTape) -> Iterator[None]:
     """A block in which a tape records for itself, though a Segment stands in for it."""
-    hooks = {name: hook for name, hook in vars(tape).items() if name == "process"}
-    with finishing(vars(tape).update, hooks):
-        vars(tape).pop("process", None)
+    with finishing(setattr, tape, "stand_in", tape.stand_in):
+        tape.stand_in = None
         yield
 
 

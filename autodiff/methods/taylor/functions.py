@@ -11,6 +11,8 @@ from autodiff.core.spaces import Array, Space
 from autodiff.methods.taylor.mode import Taylor
 from autodiff.primitives.checks import verified
 from autodiff.primitives.shapes import stack
+from autodiff.reflection.reach import Reach
+from autodiff.reflection.side_effects import SideEffects, repeatable
 from autodiff.transforms.arguments import Argnums, Function, derived, select, unpack
 from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.many_vectors import apply_to_batch
@@ -104,6 +106,7 @@ def _bases(spaces: Sequence[Space | None]) -> Iterator[tuple[list[Array], int]]:
 
 def _laplacian(f: Function, x: Any) -> Any:
     inputs = Leaves.of_input(x)
+    f = repeatable(f, SideEffects(Reach(f, thorough=True)))
     runs: list[Leaves] = []
 
     def second_terms(direction: Sequence[Array]) -> list[Array]:

@@ -1,0 +1,92 @@
+"""Noticing what a call did besides returning, for transforms that call a function once for many, or again.
+
+`vmap` makes one call stand for a call per item, and a forward Jacobian makes several stand for one. Either is
+right only if the function draws no random numbers and changes nothing.
+"""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.blocks import block, finishing
+from autodiff.core.snapshots import Snapshots
+from autodiff.reflection.reach import Reach
+from autodiff.reflection.state import State
+
+# These make a generator, perhaps from the system's entropy, or read that entropy themselves.
+_FRESH_RANDOMNESS = frozenset(
+    "default_rng RandomState SeedSequence Random SystemRandom PCG64 Philox MT19937 spawn urandom".split()
+)
+
+
+class SideEffects:
+    """Made before a call, it tells afterwards whether the call drew random numbers, and can undo that.
+
+    Attributes
+    ----------
+    state : what else is in reach, for the caller to compare
+    may_be_unseen : whether the code may draw from a source that cannot be watched
+    """
+
+    def __init__(self, reach: Reach) -> None:
+        self.state = State(reach, Snapshots())
+        found = [x for x in reach.streams if not isinstance(x, Iterator | random.SystemRandom)]
+        self._generators: list[Any] = [np.random, random, *found]
+        self._before = self._positions()
+        self.may_be_unseen = (
+            not _FRESH_RANDOMNESS.isdisjoint(reach.names)
+            or any(isinstance(x, random.SystemRandom) for x in reach.streams)
+            or ("next" in reach.names and any(isinstance(x, Iterator) for x in reach.streams))
+        )
+
+    def _positions(self) -> list[Any]:
+        return [_position(generator) for generator in self._generators]
+
+    def _move(self, positions: Sequence[Any]) -> None:
+        for generator, position in zip(self._generators, positions, strict=True):
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = position
+            else:
+                (getattr(generator, "set_state", None) or generator.setstate)(position)
+
+    def has_drawn(self) -> bool:
+        return not all(map(_is_equal, self._positions(), self._before))
+
+    @block
+    def undone(self) -> Iterator[None]:
+        """A block in which the call has yet to be made. What happens in it is undone too."""
+        with finishing(self._move, self._positions()), self.state.as_it_was():
+            self._move(self._before)
+            yield
+
+
+def _position(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.get_state(legacy=False) if hasattr(generator, "get_state") else generator.getstate()
+
+
+def _is_equal(a: Any, b: Any) -> bool:
+    if type(a) is dict:
+        return all(map(_is_equal, a.values(), b.values()))
+    return a.tobytes() == b.tobytes() if type(a) is np.ndarray else a == b
+
+
+def repeatable(f: Callable[..., Any], effects: SideEffects) -> Callable[..., Any]:
+    """`f`, such that each call after the first draws the same numbers as that one, and leaves no trace."""
+    has_effects: list[bool] = []
+
+    @wraps(f, updated=())
+    def call(*args: Any) -> Any:
+        if any(has_effects):
+            with effects.undone():
+                return f(*args)
+        result = f(*args)
+        if not has_effects:
+            has_effects.append(effects.has_drawn() or effects.state.has_changed())
+        return result
+
+    return call
