@@ -9,7 +9,7 @@ import numpy as np
 
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array
+from autodiff.numpy.conversion import Wrapper, as_array
 from autodiff.numpy.loading import load
 from autodiff.numpy.mutation import overwrite
 from autodiff.numpy.ufunc_options import with_options
@@ -90,7 +90,7 @@ def store(result: Array, out: Any, name: str) -> Array:
 
 def _is_foreign(kind: type, protocol: str) -> bool:
     """Whether a class overrides NumPy's functions and is no array to us, so that it should be asked."""
-    return hasattr(kind, protocol) and not hasattr(kind, "__array__")
+    return hasattr(kind, protocol) and (not hasattr(kind, "__array__") or issubclass(kind, Wrapper))
 
 
 def _is_elementwise(ufunc: np.ufunc) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer
-from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, is_plain_array
+from autodiff.numpy.conversion import TRACKABLE, Wrapper, as_array, holds_nodes, is_plain_array
 from autodiff.numpy.dispatch import find
 from autodiff.numpy.views import is_mutable
 
@@ -52,7 +52,8 @@ class _Function(_StandIn):
         function = self.__wrapped__
         # What an iterator holds cannot be known without using it up.
         if holds_nodes(args) or holds_nodes(kwargs.values()) or function is np.fromiter:
-            result = (find(function) or function)(*args, **kwargs)
+            is_wrapped = args and isinstance(args[0], Wrapper) and type(function) is type(np.sum)
+            result = (function if is_wrapped else find(function) or function)(*args, **kwargs)
         else:
             result = function(*args, **kwargs)
         # `asarray` may give back the user's own array, which must go on sharing its memory.
@@ -69,7 +70,7 @@ def _shares(result: np.ndarray, given: Any) -> bool:
 def _packing(function: Callable[..., Any], operands: Container[int], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function with tracked arrays for the lists of Nodes at the positions `operands`."""
     packed = [
-        as_array(x) if k in operands and not isinstance(x, TRACKABLE) and holds_nodes([x]) else x
+        as_array(x) if k in operands and not isinstance(x, (*TRACKABLE, Wrapper)) and holds_nodes([x]) else x
         for k, x in enumerate(args)
     ]
     return function(*packed, **kwargs)

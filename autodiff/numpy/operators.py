@@ -9,7 +9,7 @@ import numpy as np
 from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.variable import Variable
-from autodiff.numpy.conversion import TRACKABLE
+from autodiff.numpy.conversion import TRACKABLE, Wrapper
 from autodiff.numpy.dispatch import IMPLEMENTATIONS
 from autodiff.numpy.mutation import overwrite
 from autodiff.numpy.views import is_mutable
@@ -52,6 +52,8 @@ def _defers(self: Any, function: Method, other: Any) -> bool:
         return not is_mutable(self)  # as in NumPy, a scalar repeats a list, and must be an integer for that
     if isinstance(other, (*TRACKABLE, list, tuple, range, int, float, complex)):
         return False
+    if isinstance(other, Wrapper):
+        return True
     return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
 
 
