@@ -131,10 +131,14 @@ def _solve(graph: Graph, entry: Entry, operands: Operands) -> Vertices:
 
 
 def _sparse_product(graph: Graph, entry: Entry, operands: Operands) -> Vertices:
-    """A row of the result depends on the rows of the operand at which that row of the matrix is not zero."""
-    rows, columns = assemble(*map(primal, entry.args[1:]), **entry.options).nonzero()
-    results = graph.new(entry.space.shape)
-    graph.link(results[rows], operands[0][columns])
+    """A row of the result depends on that row of the matrix, and on the operand where that is not zero."""
+    data = np.ones(operands[1].shape) if entry.tracked[1] else primal(entry.args[1])
+    stored = assemble(data, *map(primal, entry.args[2:]), **entry.options).tocoo()
+    (rows, columns), results = stored.nonzero(), graph.new(entry.space.shape)
+    if entry.tracked[0]:
+        graph.link(results[rows], operands[0][columns])
+    if entry.tracked[1]:
+        graph.link(results[rows], operands[1].reshape(-1, *[1] * (results.ndim - 1)))
     return results
 
 
