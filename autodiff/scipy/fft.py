@@ -1,4 +1,4 @@
-"""`scipy.fft` with derivatives: on tracked values, its Fourier transforms are those of `numpy.fft`.
+"""`scipy.fft` with derivatives. On tracked values, its Fourier transforms are those of `numpy.fft`.
 
 `overwrite_x` and `workers` only permit a faster way to the same result, so they change nothing there.
 
@@ -16,34 +16,87 @@ from typing import Any
 
 import numpy as np
 import scipy.fft
+from numpy.lib.array_utils import normalize_axis_index
 
-from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.core.spaces import Array
+from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes
+from autodiff.primitives.kinds import Linear
 from autodiff.scipy.namespace import fall_through
 
-__all__ = "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn".split()
-__getattr__, __dir__ = fall_through("scipy.fft", globals())
+_FOURIER = "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn".split()
+__all__ = [*_FOURIER, *"dct dctn dst dstn idct idctn idst idstn".split()]
+__getattr__, __dir__ = fall_through("scipy.fft", globals(), "fftshift ifftshift")
+
+_PARTNER = {1: 1, 2: 3, 3: 2, 4: 4}
+"""The type of cosine or sine transform whose kernel is the transpose of each type's."""
+
+
+def _fourier(name: str, given: dict[str, Any]) -> Array:
+    if given.get("plan") is not None:
+        raise NotImplementedError(f"{name} takes no plan on tracked values. Leave it out.")
+    options: dict[str, Any] = {key: given[key] for key in ("n", "axis", "norm") if key in given}
+    # SciPy takes one number for a sequence, and without `axes` it takes `s` for the last axes.
+    options |= {key: np.ravel(given[key]).tolist() for key in ("s", "axes") if given.get(key) is not None}
+    if "axes" not in options and (name.endswith("n") or "axes" in given):
+        options["axes"] = range(-len(options["s"]), 0) if "s" in options else None
+    return getattr(np.fft, name)(as_array(given["x"]), **options)
+
+
+def _real_transpose(g: Array, x: Array, name: str, type: int, axis: int, **options: Any) -> Array:
+    """Unless it is orthogonalized, a transform counts some of its end points half."""
+
+    def weighted(y: Array, type: int, power: int) -> Array:
+        ends = {("dct", 1): [0, -1], ("dct", 3): [0], ("dst", 3): [-1]}
+        halved = ends.get((name[-3:], _PARTNER[type] if name[0] == "i" else type))
+        if halved is None or options["orthogonalize"]:
+            return y
+        weights = np.ones(y.shape[axis], y.dtype)
+        weights[halved] = 0.5**power
+        return y * weights.reshape(-1, *[1] * (y.ndim - 1 - axis))
+
+    partner = _PARTNER[type]
+    return weighted(_real(weighted(g, partner, -1), name=name, type=partner, axis=axis, **options), type, 1)
+
+
+_real: Linear = Linear(
+    lambda x, name, **options: getattr(scipy.fft, name)(x, **options), _real_transpose, name="signal_cosine"
+)
+
+
+def _cosine_or_sine(name: str, given: dict[str, Any]) -> Array:
+    x, norm, orthogonalize = as_inexact(given["x"]), given.get("norm"), given.get("orthogonalize")
+    if name.endswith("n"):
+        sizes, axes = (None if given.get(key) is None else np.ravel(given[key]) for key in ("s", "axes"))
+        axes = range(-(x.ndim if sizes is None else len(sizes)), 0) if axes is None else axes
+        steps = dict(zip(axes, [-1] * len(axes) if sizes is None else sizes, strict=True))
+        if len({k % x.ndim for k in axes}) < len(axes):
+            raise ValueError("all axes must be unique")
+    else:
+        steps = {given.get("axis", -1): given.get("n")}
+    for axis, n in steps.items():
+        axis = normalize_axis_index(axis, x.ndim)
+        if n is not None and not (n == -1 and name.endswith("n")):
+            if n < 1:
+                raise ValueError(f"invalid number of data points ({n}) specified")
+            x = x[(slice(None),) * axis + (slice(n),)]
+            x = np.pad(x, [(0, (n - m) * (k == axis)) for k, m in enumerate(x.shape)])
+        options = {"norm": norm, "orthogonalize": norm == "ortho" if orthogonalize is None else orthogonalize}
+        x = _real(x, name=name.removesuffix("n"), type=given.get("type", 2), axis=axis, **options)
+    return x
 
 
 def _transform(name: str) -> Callable[..., Any]:
     theirs = getattr(scipy.fft, name)
-    signature = inspect.signature(theirs)
+    signature, ours = inspect.signature(theirs), _fourier if name in _FOURIER else _cosine_or_sine
 
     @wraps(theirs, assigned=("__name__", "__qualname__"), updated=())
     def transform(*args: Any, **kwargs: Any) -> Any:
         if not holds_nodes([*args, *kwargs.values()]):
             return theirs(*args, **kwargs)
-        given = signature.bind(*args, **kwargs).arguments
-        if given.get("plan") is not None:
-            raise NotImplementedError(f"{name} takes no plan on tracked values. Leave it out.")
-        options: dict[str, Any] = {key: given[key] for key in ("n", "axis", "norm") if key in given}
-        # SciPy takes one number for a sequence, and without `axes` it takes `s` for the last axes.
-        options |= {key: np.ravel(given[key]).tolist() for key in ("s", "axes") if given.get(key) is not None}
-        if "axes" not in options and (name.endswith("n") or "axes" in given):
-            options["axes"] = range(-len(options["s"]), 0) if "s" in options else None
-        return getattr(np.fft, name)(as_array(given["x"]), **options)
+        return ours(name, signature.bind(*args, **kwargs).arguments)
 
     transform.__doc__ = f"`scipy.fft.{name}`, differentiable in `x`."
     return transform
 
 
-globals().update({name: _transform(name) for name in __all__})
+globals().update({name: _transform(name) for name in __all__ if not name.endswith("shift")})

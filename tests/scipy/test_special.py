@@ -1,6 +1,7 @@
 """Special functions: each rule against mpmath at its hard points, and in every engine at an ordinary one."""
 
 import itertools
+import re
 import subprocess
 import sys
 from functools import partial
@@ -40,6 +41,15 @@ kve = lambda v, x: mp.besselk(v, x) * mp.exp(x)
 spherical = lambda f: lambda n, z: mp.sqrt(mp.pi / 2 / z) * f(n + 0.5, z)
 boxcox = lambda x, p: mp.powm1(x, p) / p if p else mp.log(x)
 
+fdtr = lambda m, n, x: betainc(m / 2, n / 2, m * x / (m * x + n))
+
+
+def voigt(x, sigma, gamma):
+    z = (x + 1j * gamma) / sigma / mp.sqrt(2)
+    return mp.re(mp.exp(-z * z) * mp.erfc(-1j * z)) / sigma / mp.sqrt(2 * mp.pi)
+
+
+DEGREES = [(5, 0.6), (0, 0.6), (1, 0.3), (6, 1.0), (-4, 0.3), (2.5, 0.3)]
 CENTRE, POSITIVE = [0.6, 0.0, 1e-20, -3.0], [0.6, 1e-20, 30.0]
 GAMMA, BETA = [(1.7, 0.6), (0.02, 0.5), (0.5, 1e-20), (300.0, 310.0)], [(1.7, 2.4, 0.6), (0.1, 0.2, 0.9)]
 TABLE = {
@@ -119,10 +129,99 @@ TABLE = {
     "yn": (mp.bessely, [(2, 0.6)]),
     "kn": (mp.besselk, [(2, 0.6)]),
     "ive": (ive, [(1.5, 0.6), (3, -2.0), (2.5, 1e-20), (2.5, 25.0), (10.5, 60.0), (2.5, 1e8)]),
+    "struve": (mp.struveh, [(1.5, 0.6), (0, 20.0)]),
+    "modstruve": (mp.struvel, [(1.5, 0.6), (0, 20.0)]),
+    "ellipk": (mp.ellipk, [*CENTRE, 1 - 1e-12, -1e6]),
+    "ellipe": (mp.ellipe, [*CENTRE, 1 - 1e-12, -1e6]),
+    "ellipkm1": (lambda p: mp.ellipk(1 - p), [*POSITIVE, 1.0]),
+    "ellipkinc": (mp.ellipf, [(0.7, 0.6), (5.0, 0.0), (-2.0, -3.0), (0.5, 1.0)]),
+    "ellipeinc": (mp.ellipe, [(0.7, 0.6), (5.0, 0.0), (-2.0, -3.0)]),
+    "elliprf": (mp.elliprf, [(1.7, 0.6, 2.4), (1.0, 1.0, 1.0), (1e-9, 2.0, 1e5)]),
+    "elliprd": (mp.elliprd, [(1.7, 0.6, 2.4), (1.0, 1.0, 1.0)]),
+    "elliprj": (mp.elliprj, [(1.7, 0.6, 2.4, 1.1)]),
+    "elliprc": (mp.elliprc, [(1.7, 0.6), (1.0, 1.0)]),
+    "lambertw": (mp.lambertw, [*POSITIVE, 0.0, -0.3]),
+    "wrightomega": (lambda x: mp.lambertw(mp.exp(x)), [0.6, -30.0, 30.0]),
+    "spence": (lambda x: mp.polylog(2, 1 - x), [0.6, 1.0, 30.0]),
+    "expn": (mp.expint, [(2, 0.6), (0, 0.6), (1, 1e-9), (5, 100.0)]),
+    "hyp2f1": (mp.hyp2f1, [(0.5, 1.2, 2.0, 0.6), (1, 1, 2, 0.0), (0.5, 0.7, 1.5, -30.0), (-1, 2, 3, 0.3)]),
+    "hyp1f1": (mp.hyp1f1, [(0.5, 1.2, 0.6), (1.5, 2.0, -30.0)]),
+    "hyp0f1": (mp.hyp0f1, [(1.2, 0.6), (2.0, 0.0), (2.0, -30.0)]),
+    "hyperu": (mp.hyperu, [(0.5, 1.2, 0.6), (1.0, 2.5, 60.0)]),
+    "eval_legendre": (mp.legendre, DEGREES),
+    "eval_chebyt": (mp.chebyt, DEGREES),
+    "eval_chebyu": (mp.chebyu, DEGREES),
+    "eval_chebyc": (lambda n, x: 2 * mp.chebyt(n, x / 2), DEGREES[:1]),
+    "eval_chebys": (lambda n, x: mp.chebyu(n, x / 2), DEGREES[:1]),
+    "eval_sh_legendre": (lambda n, x: mp.legendre(n, 2 * x - 1), DEGREES[:1]),
+    "eval_sh_chebyt": (lambda n, x: mp.chebyt(n, 2 * x - 1), DEGREES[:1]),
+    "eval_sh_chebyu": (lambda n, x: mp.chebyu(n, 2 * x - 1), DEGREES[:1]),
+    "eval_hermite": (mp.hermite, DEGREES[:4]),
+    "eval_hermitenorm": (lambda n, x: mp.hermite(n, x / mp.sqrt(2)) / mp.sqrt(2) ** n, DEGREES[:1]),
+    "eval_laguerre": (lambda n, x: mp.laguerre(n, 0, x), DEGREES[:4]),
+    "eval_genlaguerre": (mp.laguerre, [(4, 0.5, 0.6), (1, 2.0, 3.5)]),
+    "eval_gegenbauer": (mp.gegenbauer, [(4, 1.5, 0.6), (1, 2.0, 1.0)]),
+    "eval_jacobi": (mp.jacobi, [(4, 1.5, 0.5, 0.6), (1, 2.0, 1.0, 1.0)]),
+    "lpmv": (lambda m, v, x: mp.legenp(v, m, x), [(1, 3, 0.6), (-2, 4, -0.3), (2, 3.5, 0.2)]),
+    "binom": (mp.binomial, [(4.7, 1.6), (300.0, 200.0), (2.0, 4.0), (0.5, 3.0), (3.0, 0.0)]),
+    "factorial": (mp.factorial, POSITIVE),
+    "voigt_profile": (voigt, [(0.6, 1.7, 0.4), (0.0, 1.0, 0.0), (5.0, 1e-3, 1.0)]),
+    "owens_t": (
+        lambda h, a: mp.quad(lambda x: mp.npdf(h) * mp.npdf(h * x) / (1 + x * x), [0, a]),
+        [(0.6, 1.7)],
+    ),
+    "powm1": (mp.powm1, [(1.7, 0.6)]),
+    "huber": (lambda d, r: r * r / 2 if abs(r) < d else d * (abs(r) - d / 2), [(1.7, 0.6), (1.0, -3.0)]),
+    "pseudo_huber": (lambda d, r: d * d * (mp.hypot(1, r / d) - 1), [(1.7, 0.6), (1.0, -3.0)]),
+    "inv_boxcox": (lambda y, p: (1 + p * y) ** (1 / p), [(1.7, 0.6)]),
+    "inv_boxcox1p": (lambda y, p: (1 + p * y) ** (1 / p) - 1, [(1.7, 0.6)]),
+    **{
+        f"{name}dg": (lambda x, name=name: getattr(mp, name)(mp.radians(x)), [20.0, 100.0])
+        for name in ("sin", "cos", "tan", "cot")
+    },
+    "chdtr": (lambda v, x: gammainc(v / 2, x / 2), GAMMA[:1]),
+    "chdtrc": (lambda v, x: gammaincc(v / 2, x / 2), GAMMA[:1]),
+    "chdtri": (inverse_of(lambda v, x: gammaincc(v / 2, x / 2), "chdtri"), GAMMA[:1]),
+    "fdtr": (fdtr, BETA[:1]),
+    "fdtrc": (lambda *args: 1 - fdtr(*args), BETA[:1]),
+    "fdtri": (inverse_of(fdtr, "fdtri"), BETA[:1]),
+    "gdtr": (lambda a, b, x: gammainc(b, a * x), BETA[:1]),
+    "gdtrc": (lambda a, b, x: gammaincc(b, a * x), BETA[:1]),
+    "pdtr": (lambda k, mean: gammaincc(k + 1, mean), [(2, 0.6)]),
+    "pdtrc": (lambda k, mean: gammainc(k + 1, mean), [(2, 0.6)]),
     "kve": (kve, [(1.5, 0.6), (2.5, 1e-20), (10.25, 60.0), (2.25, 1e8)]),
 }
-WITH_ORDER = ["polygamma", "zeta", "jv", "iv", "yv", "kv", "yn", "kn", "ive", "kve", "hankel1", "hankel2"]
+WITH_ORDER = [
+    "polygamma",
+    "zeta",
+    "jv",
+    "iv",
+    "yv",
+    "yn",
+    "kn",
+    "ive",
+    "expn",
+    "struve",
+    "hankel1",
+    "hankel2",
+]
 WITH_ORDER += ["jve", "yve", "hankel1e", "hankel2e", *[f"spherical_{kind}n" for kind in "jyik"]]
+
+
+FIXED = dict.fromkeys([*WITH_ORDER, "modstruve", "hyp0f1", "pdtr", "pdtrc"], 1)
+FIXED |= {name: -1 for name in TABLE if name.startswith(("eval_", "hyp", "lpmv"))}
+"""How many leading arguments have no derivative. For -1, all but the last."""
+
+SEVERAL = {
+    "airy": [mp.airyai, partial(mp.airyai, derivative=1), mp.airybi, partial(mp.airybi, derivative=1)],
+    "fresnel": [mp.fresnels, mp.fresnelc],
+    "sici": [mp.si, mp.ci],
+    "shichi": [mp.shi, mp.chi],
+    "ellipj": [partial(mp.ellipfun, kind) for kind in ("sn", "cn", "dn")],
+}
+for _name, _parts in SEVERAL.items():
+    _points = [(0.6, 0.3), (7.0, 0.9)] if _name == "ellipj" else [0.6, 8.3]
+    TABLE |= {f"{_name}[{k}]": (part, _points) for k, part in enumerate(_parts)}
 
 
 def cases(name):
@@ -130,8 +229,10 @@ def cases(name):
     exact, points = TABLE[name]
     for point in points:
         point = point if type(point) is tuple else (point,)
-        order = point[: name in WITH_ORDER]
-        f = lambda *xs, order=order: getattr(ours, name)(*order, *xs)
+        order = point[: FIXED.get(name, 0)]
+        f = lambda *xs, order=order: eval(
+            re.sub(r"^\w+", r"ours.\g<0>(*args)", name), {"ours": ours, "args": (*order, *xs)}
+        )
         yield f, lambda *xs, order=order: exact(*order, *xs), point[len(order) :]
 
 
@@ -159,10 +260,10 @@ def test_every_engine(name):
 
 def test_every_ufunc_with_a_rule_has_a_case():
     ufuncs = {f for f in vars(special).values() if isinstance(f, np.ufunc) and f in IMPLEMENTATIONS}
-    assert ufuncs <= {getattr(special, name) for name in TABLE}
+    assert ufuncs <= {getattr(special, name.partition("[")[0]) for name in [*TABLE, "chndtr", "chndtrix"]}
 
 
-@pytest.mark.parametrize("name", "erf erfcx dawsn log_ndtr loggamma rgamma psi exp1 jv kve hankel1e".split())
+@pytest.mark.parametrize("name", "erf erfcx dawsn log_ndtr loggamma rgamma psi exp1 jv hankel1e".split())
 def test_complex_points(name):
     f, _, _ = next(cases(name))
     check(f, np.array([0.6 + 0.3j, -1.4 + 0.8j, 25.0 + 1j]))
@@ -205,6 +306,14 @@ def test_single_precision(name):
 def test_edges_of_domains(engine, f, x, slope):
     with np.errstate(all="ignore"):
         assert_allclose(engine.grad(f)(x), slope, 1e-14)
+
+
+def test_a_complex_point_of_kve():
+    check(lambda z: special.kve(1.5, z), np.array([0.6 + 0.3j, -1.4 + 0.8j, 25.0 + 1j]))
+
+
+def test_the_noncentral_chi_square():
+    check(lambda x, q, nc: (special.chndtr(x, 3.5, nc), special.chndtrix(q, 1.5, nc)), 2.0, 0.4, 1.3)
 
 
 def test_the_derivative_option_of_a_spherical_function():

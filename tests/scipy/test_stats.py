@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import scipy.stats
 from numpy.testing import assert_allclose
+from scipy.stats._distr_params import distcont, distdiscrete
 
 import autodiff as ad
 from autodiff.scipy import stats
 from tests.oracles import check
+from tests.scipy.calls import check_call
 
 SHAPES = {"norm": (), "t": (3.5,), "gamma": (2.5,), "chi2": (3.5,), "beta": (2.5, 1.5)}
 METHODS = ["pdf", "logpdf", "cdf", "logcdf", "sf", "logsf"]
@@ -80,10 +82,10 @@ def test_dirichlet():
     [
         (lambda x: stats.poisson.pmf(x[0], 2.0), TypeError, "argument k"),
         (stats.multivariate_normal([0, 0]).cdf, TypeError, "no derivative"),
-        (stats.multivariate_normal([0, 0], [1, 1e-13], allow_singular=True).pdf, ValueError, "full rank"),
-        (ad.adapt(scipy.stats.multivariate_normal([0, 0], [1, 1e-13], True).pdf), ValueError, "full rank"),
+        (lambda x: stats.multivariate_normal.pdf(x, cov=np.outer(x, x)), ValueError, "allow_singular"),
+        (lambda x: stats.norm.pdf(1, 2, 3, x), TypeError, "positional arguments"),
         (lambda x: stats.multivariate_normal.pdf(x, x, np.eye(3)), ValueError, "shape"),
-        (lambda x: stats.multivariate_normal.pdf(x, x, -1.0), ValueError, "positive definite"),
+        (lambda x: stats.multivariate_normal.pdf(x, x, -x[0]), ValueError, "positive definite"),
         (lambda x: stats.dirichlet.pdf(x, [2, 2]), ValueError, "sum to 1"),
         (lambda x: scipy.stats.norm.logpdf(x).sum(), TypeError, r"autodiff\.scipy"),
     ],
@@ -94,6 +96,60 @@ def test_refusals(f, error, message):
 
 
 def test_all_else_is_scipys():
-    assert stats.expon is scipy.stats.expon
+    assert stats.kstest is scipy.stats.kstest
+    assert isinstance(stats.expon, stats.rv_continuous)
     assert (stats.norm.ppf(0.5, 3), stats.gamma(2).mean()) == (3, 2)
     assert pickle.loads(pickle.dumps(stats.t(3))).cdf(0) == 0.5
+
+
+def tracked(shapes):
+    """SciPy's example parameters as expressions. Each moves with a variable of its own."""
+    return "".join(
+        f"{shape} + (y[{k}] - y0[{k}]) / 4, " if shape % 1 else f"{shape}, " for k, shape in enumerate(shapes)
+    )
+
+
+@pytest.mark.parametrize("name", stats.CONTINUOUS.split())
+def test_each_continuous_distribution(name):
+    shapes = [shape + 0.03 for shape in dict(distcont[::-1])[name]]
+    family, points = (
+        f"stats.{name}",
+        getattr(scipy.stats, name).ppf([0.2, 0.55, 0.9], *shapes, 0.37, 1.7).tolist(),
+    )
+    calls = [f"{family}.{method}({points} + (u - u0) / 4, {tracked(shapes)} p, a)" for method in METHODS]
+    check_call(
+        ", ".join([*calls, *[f"{family}.{method}(u, {tracked(shapes)} p, a)" for method in ("ppf", "isf")]])
+    )
+
+
+@pytest.mark.parametrize("name", stats.DISCRETE.split())
+def test_each_discrete_distribution(name):
+    shapes = [shape if type(shape) is int else shape + 0.03 for shape in dict(distdiscrete[::-1])[name]]
+    shapes = {"nbinom": [5.5, 0.4], "skellam": [3.5, 1.5]}.get(name, shapes)
+    points = getattr(scipy.stats, name).ppf([0.1, 0.4], *shapes).tolist()
+    check_call(", ".join(f"stats.{name}.{method}({points}, {tracked(shapes)})" for method in MASSES))
+    check_call(f"stats.{name}.ppf([0.1, 0.41], {tracked(shapes)} p)")
+
+
+def test_a_concentrated_von_mises_distribution():
+    check_call("stats.vonmises.cdf(v / 8, 40 * a)")
+
+
+def test_a_users_own_distribution():
+    class Ramp(scipy.stats.rv_continuous):
+        def _pdf(self, x, k):
+            return k * x ** (k - 1)
+
+    ramp = Ramp(a=0, b=1)
+    assert_allclose(ad.grad(ad.adapt(lambda k: ramp.logpdf(0.5, k)))(2.0), 0.5 + np.log(0.5))
+
+
+def test_jit_replays_a_density_wherever_the_points_fall():
+    gradient = ad.grad(
+        ad.adapt(lambda p, x: scipy.stats.laplace.cdf(x, p).sum() + scipy.stats.expon.pdf(x, p).sum())
+    )
+    compiled = ad.jit(gradient)
+    for x in np.random.default_rng(0).standard_normal((6, 5)):
+        assert_allclose(
+            compiled(np.float64(0.1), x), np.sum(np.exp(0.1 - x) * (x > 0.1) - np.exp(-abs(x - 0.1)) / 2)
+        )

@@ -31,10 +31,47 @@ def _k_slope(out: Array, v: Array, x: Array) -> Array:
     return -0.5 * (special.kv(v - 1.0, x) + special.kv(v + 1.0, x))
 
 
+def _plain_order_slope(n: int, m: int, v: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """``kve(v, x)`` is ``∫ exp(x - x cosh t) cosh(vt) dt`` over t > 0. The trapezoid rule converges fast."""
+    if x.dtype.kind == "c":
+        raise TypeError(
+            f"kv and kve have no derivative in their order at complex z ({user_line()}).\n"
+            "Pass a real z, or ad.stop_gradient of the order."
+        )
+    size, curvature = abs(v), np.hypot(v, x)
+    end = np.arcsinh(size / x) + 2 * np.arcsinh(np.sqrt((25 + 2 * (n + m)) / curvature))
+    steps = end / np.minimum(0.2, 0.5 / np.sqrt(curvature))
+    count, total = int(np.max(steps, where=np.isfinite(steps), initial=1)) + 1, np.zeros_like(x)
+    for k in range(1, count + 1):
+        t = end * (k / count)
+        mirrored = -np.sign(v) * np.expm1(-2 * size * t) if n % 2 else 1 + np.exp(-2 * size * t)
+        fall = -2 * np.sinh(t / 2) ** 2
+        total += t**n * fall**m * np.exp(size * t + x * fall) * mirrored
+    return np.where(x == 0, np.copysign(np.inf, v) ** n * (-1) ** m, 0.5 * total * end / count)
+
+
+@cache
+def _order_slope(n: int, m: int = 0) -> Special:
+    """The derivative of kve, n times in its order and m times in its argument."""
+    return Special(
+        lambda v, z: _plain_order_slope(n, m, v, z),
+        f"kve_derivative_{n}_{m}",
+        v=lambda out, v, z: _order_slope(n + 1, m)(v, z),
+        z=lambda out, v, z: _order_slope(n, m + 1)(v, z),
+    )
+
+
+def _struve_slope(function: np.ufunc, sign: float, v: Array, x: Array) -> Array:
+    power = np.power(0.5 * x, v) * special.rgamma(v + 1.5) / math.sqrt(math.pi)
+    return 0.5 * (function(v - 1.0, x) + sign * function(v + 1.0, x) + power)
+
+
+Special(special.struve, v=None, x=lambda out, v, x: _struve_slope(special.struve, -1.0, v, x))
+Special(special.modstruve, v=None, x=lambda out, v, x: _struve_slope(special.modstruve, 1.0, v, x))
 Special(special.jv, v=None, z=lambda out, v, z: _neighbours(special.jv, v, z))
 Special(special.iv, v=None, z=lambda out, v, z: 0.5 * (special.iv(v - 1.0, z) + special.iv(v + 1.0, z)))
 Special(special.yv, v=None, z=lambda out, v, z: _neighbours(special.yv, v, z))
-Special(special.kv, v=None, z=_k_slope)
+Special(special.kv, v=lambda out, v, z: np.exp(-z) * _order_slope(1)(v, z), z=_k_slope)
 Special(special.hankel1, v=None, z=lambda out, v, z: _neighbours(special.hankel1, v, z))
 Special(special.hankel2, v=None, z=lambda out, v, z: _neighbours(special.hankel2, v, z))
 Special(special.hankel1e, v=None, z=lambda out, v, z: _neighbours(special.hankel1e, v, z) - 1j * out)
@@ -117,13 +154,15 @@ def _scaled_slope(name: str, n: int) -> Special:
     return Special(
         lambda v, z: _plain_scaled_slope(name, n, v, z),
         f"{name}_{n}",
-        v=None,
+        v=(lambda out, v, z: _order_slope(1, n)(v, z)) if name == "kve" else None,
         z=lambda out, v, z: _scaled_slope(name, n + 1)(v, z),
     )
 
 
 Special(special.ive, v=None, z=lambda out, v, z: _scaled_slope("ive", 1)(v, z))
-Special(special.kve, v=None, z=lambda out, v, z: _scaled_slope("kve", 1)(v, z))
+Special(
+    special.kve, v=lambda out, v, z: _order_slope(1)(v, z), z=lambda out, v, z: _scaled_slope("kve", 1)(v, z)
+)
 Special(special.i0e, x=lambda out, x: _scaled_slope("ive", 1)(0.0, x))
 Special(special.i1e, x=lambda out, x: _scaled_slope("ive", 1)(1.0, x))
 Special(special.k0e, x=lambda out, x: _scaled_slope("kve", 1)(0.0, x))

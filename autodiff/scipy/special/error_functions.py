@@ -7,7 +7,7 @@ from scipy import special
 
 from autodiff.core.spaces import Array
 from autodiff.scipy.special.contours import corrected
-from autodiff.scipy.special.kinds import Special, derivatives
+from autodiff.scipy.special.kinds import Special, by_formula, derivatives
 
 _PEAK = 2 / math.sqrt(math.pi)  # the slope of erf at 0
 _ROOT_2, _ROOT_2PI = math.sqrt(2), math.sqrt(2 * math.pi)
@@ -101,3 +101,21 @@ Special(special.ndtr, x=lambda out, x: np.exp(-0.5 * x * x) / _ROOT_2PI)
 Special(special.log_ndtr, x=lambda out, x: hazard(x))
 Special(special.ndtri, p=lambda out, p: _ROOT_2PI * np.exp(0.5 * out * out))
 Special(special.ndtri_exp, y=lambda out, y: 1.0 / hazard(out))
+Special(
+    special.owens_t,
+    h=lambda out, h, a: np.exp(-0.5 * h * h) * special.erf(a * h / _ROOT_2) / (-2 * _ROOT_2PI),
+    a=lambda out, h, a: np.exp(-0.5 * h * h * (1.0 + a * a)) / (2 * math.pi * (1.0 + a * a)),
+)
+
+
+def _voigt(x: Array, sigma: Array, gamma: Array) -> Array:
+    """Where the Gaussian is far narrower than the distance to the pole, a series takes it down to 0."""
+    z = x + 1j * gamma
+    is_narrow = sigma < 1e-3 * abs(z)
+    width, pole = np.where(is_narrow, 1.0, sigma), np.where(is_narrow, z, 1.0)
+    ratio = np.square(sigma / pole)
+    series = 1j / (math.pi * pole) * (1.0 + ratio * (1.0 + 3.0 * ratio * (1.0 + 5.0 * ratio)))
+    return np.real(np.where(is_narrow, series, special.wofz(z / (_ROOT_2 * width)) / (_ROOT_2PI * width)))
+
+
+by_formula(special.voigt_profile, _voigt)

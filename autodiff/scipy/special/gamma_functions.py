@@ -10,7 +10,7 @@ from scipy.special._ufuncs import _riemann_zeta, _zeta  # what special.zeta call
 
 from autodiff.core.errors import warn
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.numpy.conversion import as_array, holds_nodes, reveal
 from autodiff.primitives.checks import require
 from autodiff.primitives.kinds import Rule, chain
 from autodiff.scipy.special.contours import corrected
@@ -176,6 +176,22 @@ Special(
 )
 Special(special.betaln, a=lambda out, a, b: -psi_rise(0)(a, b), b=lambda out, a, b: -psi_rise(0)(b, a))
 
+
+def _binom_in_n(out: Array, n: Array, k: Array) -> Array:
+    rest = n - k + 1.0
+    product = _poch_slope(special.poch(rest, k), rest, k) * special.rgamma(k + 1.0)
+    return np.where(rest > 0.5, out * psi_rise(0)(rest, k), product)
+
+
+def _binom_in_k(out: Array, n: Array, k: Array) -> Array:
+    """Where the coefficient may vanish, ψ has poles, so use the product rule."""
+    a, b = k + 1.0, n - k + 1.0
+    product = _rgamma(1)(a) * special.rgamma(b) - special.rgamma(a) * _rgamma(1)(b)
+    return np.where(np.minimum(a, b) > 0.5, out * psi_rise(0)(a, b - a), special.gamma(n + 1.0) * product)
+
+
+Special(special.binom, n=_binom_in_n, k=_binom_in_k)
+
 _polygamma: Special = Special(special.polygamma, n=None, x=lambda out, n, x: _polygamma(n + 1, x))
 
 
@@ -210,3 +226,20 @@ def multigammaln(a: Any, d: Any) -> Array:
     require(~(a <= (d - 1) / 2), f"multigammaln needs a > (d - 1) / 2, which is {(d - 1) / 2}.")
     terms = special.gammaln(np.stack([a - j / 2 for j in range(int(d))]))
     return d * (d - 1) / 4 * np.log(np.pi) + np.sum(terms, axis=0)
+
+
+def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Array:
+    """``gamma(n + 1)``, which is 0 for a negative `n` unless `extend` is "complex".
+
+    Examples
+    --------
+    >>> import autodiff as ad
+    >>> print(round(ad.grad(factorial)(0.0), 6))  # minus Euler's constant
+    -0.577216
+    """
+    if not holds_nodes([n]) or as_array(n).dtype.kind not in "fc":
+        return special.factorial(reveal(as_array(n), "factorial") if holds_nodes([n]) else n, exact, extend)
+    n = as_array(n)
+    special.factorial(np.ones(1, n.dtype), exact, extend)  # SciPy's checks
+    is_zero = (np.real(n) < 0) & (extend == "zero")
+    return np.where(is_zero, 0.0, special.gamma(np.where(is_zero, 0.0, n) + np.float64(1)))[()]

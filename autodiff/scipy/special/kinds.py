@@ -1,7 +1,7 @@
 """How a special function becomes a primitive, and how one of SciPy's ufuncs finds it."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import is_weak
 from autodiff.numpy.dispatch import IMPLEMENTATIONS
-from autodiff.primitives.kinds import Elementwise, Rule
+from autodiff.primitives.batching import by_broadcasting
+from autodiff.primitives.inner_passes import push
+from autodiff.primitives.kinds import Elementwise, General, Rule, chain, or_zeros
 from autodiff.primitives.shapes import cast
 
 
@@ -72,3 +74,29 @@ def derivatives(function: Rule) -> Callable[[int], Special]:
         return Special(lambda x: function(n, x), title, x=lambda out, x: of_order(n + 1)(x))
 
     return of_order
+
+
+def with_tangent(ufunc: np.ufunc, jvp: Rule) -> None:
+    """Register a ufunc by its JVP, as `General` takes it. This serves those with several results."""
+    name = f"special_{ufunc.__name__.strip('_')}"
+    IMPLEMENTATIONS[ufunc] = General(ufunc, jvp, name=name, batch=by_broadcasting)
+
+
+def by_formula(ufunc: np.ufunc, formula: Rule) -> None:
+    """Register a ufunc that equals a formula in other functions. Its value is still the ufunc's."""
+    with_tangent(ufunc, lambda tangents, out, *args: push(formula, args, tangents)[1])
+
+
+def by_inverse(ufunc: np.ufunc, function: Rule, position: int) -> None:
+    """Register the ufunc that undoes `function` in the argument at `position`, while the others are held."""
+    with_tangent(ufunc, partial(inverse_tangent, function, position))
+
+
+def inverse_tangent(
+    function: Rule, position: int, tangents: Sequence[Array], out: Array, *args: Array
+) -> Array:
+    """The JVP of such an inverse, by the implicit function theorem."""
+    at = lambda items, item: [*items[:position], item, *items[position + 1 :]]
+    slope = push(function, at(args, out), at([None] * len(args), np.ones_like(out)))[1]
+    drift = push(function, at(args, out), at(tangents, None))[1]
+    return chain(or_zeros(tangents[position], out) - drift, 1.0 / slope)

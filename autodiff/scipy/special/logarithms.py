@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 from scipy import special
+from scipy.special._ufuncs import _lambertw, _log1mexp  # what special.lambertw and scipy.stats call
 
 from autodiff.core.spaces import Array
 from autodiff.primitives.kinds import chain
-from autodiff.scipy.special.kinds import Special, derivatives
+from autodiff.scipy.special.kinds import Special, by_formula, by_inverse, derivatives
 
 
 def _expit_slope(x: np.ndarray) -> np.ndarray:
@@ -46,6 +47,20 @@ Special(special.log1p, x=lambda out, x: 1.0 / (1.0 + x))
 Special(special.cosm1, x=lambda out, x: -np.sin(x))
 Special(special.expi, x=lambda out, x: np.exp(x) / x)
 Special(special.exp1, x=lambda out, x: -np.exp(-x) / x)
+
+
+def _expn_slope(out: Array, n: Array, x: Array) -> Array:
+    return -np.where(n == 0, out + out / x, special.expn(np.maximum(n - 1, 0), x))
+
+
+Special(special.expn, n=None, x=_expn_slope)
+Special(special.spence, z=lambda out, z: -1.0 / special.exprel(np.log(z)))
+Special(_lambertw, z=lambda out, z, k, tol: np.exp(-out) / (1.0 + out), k=None, tol=None)
+Special(special.wrightomega, z=lambda out, z: out / (1.0 + out))
+Special(_log1mexp, x=lambda out, x: -1.0 / np.expm1(-x))
+by_formula(special.powm1, lambda x, y: np.power(x, y) - 1.0)
+by_formula(special.huber, lambda d, r: np.where(abs(r) <= d, 0.5 * r * r, d * (abs(r) - 0.5 * d)))
+by_formula(special.pseudo_huber, lambda d, r: r * r / (np.sqrt(1.0 + np.square(r / d)) + 1.0))
 
 
 def _ratio(x: Array, y: Array) -> Array:
@@ -95,3 +110,5 @@ Special(
     x=lambda out, x, lmbda: np.exp(special.xlog1py(lmbda - 1.0, x)),
     lmbda=lambda out, x, lmbda: _boxcox_slope(np.log1p(x), lmbda),
 )
+by_inverse(special.inv_boxcox, special.boxcox, 0)
+by_inverse(special.inv_boxcox1p, special.boxcox1p, 0)

@@ -1,28 +1,30 @@
-"""`scipy.stats` with derivatives of densities and distribution functions. All else is SciPy's own.
+"""`scipy.stats` with derivatives. Its own code runs as under `adapt`, on the rules of `scipy.special`.
 
 Examples
 --------
 >>> import autodiff as ad
->>> print(ad.grad(lambda mean: norm(mean, 2.0).logpdf(1.0))(0.0))
+>>> print(ad.grad(lambda mean: ad.scipy.stats.norm(mean, 2.0).logpdf(1.0))(0.0))
 0.25
 """
 
-from scipy import stats as _stats
-
 from autodiff.scipy.namespace import fall_through as _fall_through
-from autodiff.scipy.stats.multivariate import dirichlet, multivariate_normal
-from autodiff.scipy.stats.univariate import beta, chi2, gamma, norm, poisson, t
-from autodiff.staging.adapt.replacements import adopts as _adopts
+from autodiff.scipy.stats import multivariate, univariate  # noqa: F401
 
-__all__ = ["beta", "chi2", "dirichlet", "gamma", "multivariate_normal", "norm", "poisson", "t"]
-__getattr__, __dir__ = _fall_through("scipy.stats", globals())
+CONTINUOUS = """alpha arcsine beta betaprime bradford burr burr12 cauchy chi chi2 cosine dgamma dweibull
+    expon exponnorm exponpow exponweib f fatiguelife fisk foldcauchy foldnorm gamma genextreme gengamma
+    genlogistic gennorm genpareto gibrat gompertz gumbel_l gumbel_r halfcauchy halflogistic halfnorm
+    hypsecant invgamma invgauss invweibull johnsonsb johnsonsu laplace laplace_asymmetric levy loggamma
+    logistic loglaplace lognorm loguniform lomax maxwell moyal nakagami norm pareto pearson3 powerlaw
+    rayleigh rice semicircular skewnorm t trapezoid triang truncexpon truncnorm truncpareto uniform vonmises
+    wald weibull_max weibull_min"""
+DISCRETE = "bernoulli betabinom binom boltzmann dlaplace geom logser nbinom planck poisson skellam zipf"
+_OTHERS = """Covariance dirichlet dirichlet_multinomial gaussian_kde invwishart matrix_normal multinomial
+    multivariate_normal multivariate_t wishart"""
+_SUMMARIES = """boxcox boxcox_llf chisquare circmean circstd circvar describe differential_entropy entropy
+    f_oneway gmean gstd gzscore hmean iqr kurtosis linregress median_abs_deviation moment pearsonr pmean
+    scoreatpercentile sem skew tmean trim_mean tstd ttest_1samp ttest_ind ttest_rel tvar variation
+    wasserstein_distance yeojohnson zmap zscore"""
 
-_OURS = {type(getattr(_stats, name)): globals()[name] for name in __all__}
-_adopts(*_OURS)(lambda theirs: _OURS[type(theirs)])
-_adopts(type(_stats.norm()), type(_stats.poisson(1)))(
-    lambda frozen: _OURS.get(type(frozen.dist), frozen.dist)(*frozen.args, **frozen.kwds)
-)
-_adopts(type(_stats.dirichlet([1, 1])))(lambda frozen: dirichlet(frozen.alpha))
-_adopts(type(_stats.multivariate_normal()))(
-    lambda frozen: multivariate_normal(frozen.mean, frozen.cov, frozen.allow_singular)
+__getattr__, __dir__ = _fall_through(
+    "scipy.stats", globals(), f"{CONTINUOUS} {DISCRETE} {_OTHERS} {_SUMMARIES}"
 )

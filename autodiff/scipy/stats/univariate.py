@@ -1,20 +1,27 @@
-"""Distributions of one variable: the standard form of each, and its shift, scale and support."""
+"""The frame of every distribution of one variable: its shift, its scale and its support.
 
-import math
-from collections.abc import Callable
+SciPy's frame picks out the points within the support, and branches on how many there are, which neither
+`vmap` nor `jit` can follow. This one computes all points and then chooses. The standard forms that it calls,
+such as ``_logpdf``, are SciPy's own, or those of a user's subclass.
+"""
+
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import special, stats
+from scipy.stats import _stats, rv_continuous, rv_discrete
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.primitives.elementwise import detach
-from autodiff.primitives.kinds import Rule
-from autodiff.scipy.special.incomplete import beta_density, gamma_density, student_log_density
-from autodiff.scipy.special.kinds import Special
-from autodiff.scipy.stats.distribution import Distribution
+from autodiff.primitives.kinds import General
+from autodiff.scipy.special.incomplete import gamma_density
+from autodiff.scipy.special.kinds import Special, inverse_tangent
+from autodiff.staging.adapt.calls import callee
+from autodiff.staging.adapt.replacements import replaces
+from autodiff.staging.adapt.scipy_calls import own_code
 
 _OUTSIDE = {
     "pdf": (0.0, 0.0),
@@ -33,152 +40,120 @@ def double(value: Any) -> Array:
     return array if array.dtype == np.float64 else array.astype(np.float64, casting="same_kind")
 
 
-def _with_logarithms(standard: dict[str, Rule]) -> dict[str, Rule]:
-    """Add logcdf and logsf where they are missing. Near 1, a probability's digits are in its complement."""
-
-    def logarithm(own: str, other: str, *args: Array) -> Array:
-        p = standard[own](*args)
-        # The second derivative of the logarithm overflows at a tiny p, so its size is taken out first.
-        size = np.where(p > 0, detach(p), 1.0)
-        return np.where(p < 0.5, np.log(p / size) + np.log(size), np.log1p(-standard[other](*args)))
-
-    return {"logcdf": partial(logarithm, "cdf", "sf"), "logsf": partial(logarithm, "sf", "cdf")} | standard
+def _parameters(family: Any, args: tuple, kwargs: dict) -> tuple[list[Array], Array, Array, Array]:
+    """The shapes, the shift and the scale, and where they are valid."""
+    given, loc, scale = family._parse_args(*args, **kwargs)
+    shapes = [double(x) if as_array(x).dtype.kind == "f" else as_array(x) for x in given]
+    loc, scale = double(loc), double(scale)
+    return shapes, loc, scale, np.logical_and(callee(family._argcheck)(*shapes), scale > 0)
 
 
-def _continuous(
-    original: Any, parse: Callable[..., tuple], support: tuple[float, float], **standard: Rule
-) -> Distribution:
-    """A family from its standard forms, which take the shape parameters and then the points."""
-    standard = _with_logarithms(standard)
-
-    def evaluate(name: str, *args: Any) -> Array:
-        x, *shapes, loc, scale = map(double, args)
-        z = (x - loc) / scale
-        is_density = name.endswith("pdf")
-        if is_density and support == _LINE:
-            result = standard[name](*shapes, z)
-        else:
-            below, above = (
-                (z < support[0], z > support[1]) if is_density else (z <= support[0], z >= support[1])
-            )
-            result = standard[name](*shapes, np.where(below | above, 0.5, z))
-            result = np.where(below, _OUTSIDE[name][0], np.where(above, _OUTSIDE[name][1], result))
-        if is_density:
-            outside = result == _OUTSIDE[name][0]
-            result = result / scale if name == "pdf" else np.where(outside, -np.inf, result - np.log(scale))
-        return _if_positive(result, scale, *shapes)
-
-    def invert(name: str, *args: Any) -> Array:
-        q, *shapes, loc, scale = map(double, args)
-        at_zero, at_one = support if name == "ppf" else support[::-1]
-        z = standard[name](*shapes, np.where((q == 0) | (q == 1), 0.5, q))
-        z = np.where(q == 0, at_zero, np.where(q == 1, at_one, z))
-        return _if_positive(loc + scale * z, scale, *shapes)
-
-    return Distribution(
-        original, parse, {name: partial(evaluate if name in _OUTSIDE else invert, name) for name in standard}
-    )
+def _standard(family: Any, name: str, z: Array, shapes: Sequence[Array]) -> Array:
+    """A standard form takes vectors of one length, or of length 1."""
+    shape = np.broadcast_shapes(*[np.shape(x) for x in (z, *shapes)])
+    vectors = [np.ravel(x if np.size(x) == 1 else np.broadcast_to(x, shape)) for x in shapes]
+    points = np.ravel(np.broadcast_to(z, shape))
+    result = as_array(callee(getattr(family, f"_{name}"))(points, *vectors))
+    return np.broadcast_to(result, points.shape).reshape(shape)
 
 
-def _if_positive(result: Array, scale: Array, *shapes: Array) -> Array:
-    """SciPy gives NaN unless all of these parameters are positive."""
-    valid = scale > 0
-    for shape in shapes:
-        valid = valid & (shape > 0)
-    return np.where(valid, result, np.nan)[()]
+def _interior(low: Array, high: Array) -> Array:
+    """A point of the support, to stand in for those outside it."""
+    low, high = detach(low), detach(high)
+    beside = np.where(np.isfinite(low), low + 1.0, np.where(np.isfinite(high), high - 1.0, 0.0))
+    return np.where(np.isfinite(high - low), 0.5 * (low + high), beside)
 
 
-def _normal_log_density(z: Array) -> Array:
-    return -0.5 * z * z - 0.5 * math.log(2 * math.pi)
+@np.errstate(all="ignore")
+def _continuous(name: str, self: Any, x: Any, *args: Any, **kwargs: Any) -> Array:
+    shapes, loc, scale, valid = _parameters(self, args, kwargs)
+    z, (low, high) = (double(x) - loc) / scale, map(double, callee(self._get_support)(*shapes))
+    inside = callee(self._support_mask if name.endswith("pdf") else self._open_support_mask)(z, *shapes)
+    result = _standard(self, name, np.where(inside, z, _interior(low, high)), shapes)
+    if name.endswith("pdf"):
+        inside = inside & (result != _OUTSIDE[name][0])
+        result = result / scale if name == "pdf" else result - np.log(scale)
+    outside = np.where(valid & ~np.isnan(z), np.where(z >= high, *_OUTSIDE[name][::-1]), self.badvalue)
+    return np.where(inside & valid, result, outside)[()]
 
 
-def _t_log_density(df: Array, z: Array) -> Array:
-    return np.where(np.isinf(df), _normal_log_density(z), student_log_density(df, z))
+@np.errstate(all="ignore")
+def _quantile(name: str, self: Any, q: Any, *args: Any, **kwargs: Any) -> Array:
+    shapes, loc, scale, valid = _parameters(self, args, kwargs)
+    q, ends = double(q), callee(self._get_support)(*shapes)[:: 1 if name == "ppf" else -1]
+    inside = (q > 0) & (q < 1)
+    z = _standard(self, name, np.where(inside, q, 0.5), shapes)
+    z = np.where(inside, z, np.where(q == 0, *ends))
+    return np.where(valid & (q >= 0) & (q <= 1), z * scale + loc, self.badvalue)[()]
 
 
-def _gamma_log_density(a: Array, z: Array) -> Array:
-    return special.xlogy(a - 1.0, z) - z - special.gammaln(a)
+_count = Special(lambda k, loc: k - loc, "A discrete distribution", k=None, loc=None)
 
 
-_LINE, _HALF_LINE = (-np.inf, np.inf), (0.0, np.inf)
+@np.errstate(all="ignore")
+def _discrete(name: str, self: Any, k: Any, *args: Any, **kwargs: Any) -> Array:
+    shapes, loc, _, valid = _parameters(self, args, kwargs)
+    k, (low, high) = _count(double(k), loc), map(double, callee(self._get_support)(*shapes))
+    inside = (k >= low) & ((k <= high) & (np.floor(k) == k) if name.endswith("pmf") else k < high)
+    inside = inside & np.isfinite(k)
+    result = _standard(self, name, np.where(inside, k, np.where(np.isfinite(low), low, 0.0)), shapes)
+    ends = _OUTSIDE[name.replace("pmf", "pdf")]
+    outside = np.where(valid & ~np.isnan(k), np.where(k >= high, *ends[::-1]), self.badvalue)
+    return np.where(inside & valid, result, outside)[()]
 
-norm = _continuous(
-    stats.norm,
-    lambda loc=0, scale=1: (loc, scale),
-    _LINE,
-    logpdf=_normal_log_density,
-    pdf=lambda z: np.exp(_normal_log_density(z)),
-    cdf=special.ndtr,
-    sf=lambda z: special.ndtr(-z),
-    logcdf=special.log_ndtr,
-    logsf=lambda z: special.log_ndtr(-z),
-    ppf=special.ndtri,
-    isf=lambda q: -special.ndtri(q),
+
+def _discrete_quantile(name: str, self: Any, q: Any, *args: Any, **kwargs: Any) -> Array:
+    """A step function of all but the shift."""
+    shapes, loc, _, _ = _parameters(self, args, kwargs)
+    return own_code(getattr(rv_discrete, name))(self, *map(detach, (double(q), *shapes))) + loc
+
+
+def _logarithm(own: str, other: str, self: Any, *args: Array) -> Array:
+    """The default logcdf and logsf. Near 1, a probability's digits are in its complement."""
+    p = callee(getattr(self, own))(*args)
+    # The second derivative of the logarithm overflows at a tiny p, so its size is taken out first.
+    size = np.where(p > 0, detach(p), 1.0)
+    return np.where(p < 0.5, np.log(p / size) + np.log(size), np.log1p(-callee(getattr(self, other))(*args)))
+
+
+for _name in _OUTSIDE:
+    _mass = _name.replace("pdf", "pmf")
+    replaces(getattr(rv_continuous, _name))(partial(_continuous, _name))
+    replaces(getattr(rv_discrete, _mass))(partial(_discrete, _mass))
+for _name in ("ppf", "isf"):
+    replaces(getattr(rv_continuous, _name))(partial(_quantile, _name))
+    replaces(getattr(rv_discrete, _name))(partial(_discrete_quantile, _name))
+replaces(rv_continuous._logcdf, rv_discrete._logcdf)(partial(_logarithm, "_cdf", "_sf"))
+replaces(rv_continuous._logsf, rv_discrete._logsf)(partial(_logarithm, "_sf", "_cdf"))
+
+# With no formula for a quantile, SciPy searches for the root. The distribution function gives its derivative.
+_searched = General(
+    lambda q, *shapes, family: family._ppfvec(q, *shapes),
+    lambda *args, family: inverse_tangent(callee(family._cdf), 0, *args),
+    name="special_searched_quantile",
 )
-t = _continuous(
-    stats.t,
-    lambda df, loc=0, scale=1: (df, loc, scale),
-    _LINE,
-    logpdf=_t_log_density,
-    pdf=lambda df, z: np.exp(_t_log_density(df, z)),
-    cdf=special.stdtr,
-    sf=lambda df, z: special.stdtr(df, -z),
-    ppf=special.stdtrit,
-    isf=lambda df, q: -special.stdtrit(df, q),
-)
-gamma = _continuous(
-    stats.gamma,
-    lambda a, loc=0, scale=1: (a, loc, scale),
-    _HALF_LINE,
-    logpdf=_gamma_log_density,
-    pdf=gamma_density,
-    cdf=special.gammainc,
-    sf=special.gammaincc,
-    ppf=special.gammaincinv,
-    isf=special.gammainccinv,
-)
-chi2 = _continuous(
-    stats.chi2,
-    lambda df, loc=0, scale=1: (df, loc, scale),
-    _HALF_LINE,
-    logpdf=lambda df, z: _gamma_log_density(df / 2, z / 2) - math.log(2),
-    pdf=lambda df, z: gamma_density(df / 2, z / 2) / 2,
-    cdf=lambda df, z: special.gammainc(df / 2, z / 2),
-    sf=lambda df, z: special.gammaincc(df / 2, z / 2),
-    ppf=lambda df, q: 2 * special.gammaincinv(df / 2, q),
-    isf=lambda df, q: 2 * special.gammainccinv(df / 2, q),
-)
-beta = _continuous(
-    stats.beta,
-    lambda a, b, loc=0, scale=1: (a, b, loc, scale),
-    (0.0, 1.0),
-    logpdf=lambda a, b, z: special.xlogy(a - 1.0, z) + special.xlog1py(b - 1.0, -z) - special.betaln(a, b),
-    pdf=beta_density,
-    cdf=special.betainc,
-    sf=special.betaincc,
-    ppf=special.betaincinv,
-    isf=special.betainccinv,
-)
+replaces(rv_continuous._ppf)(lambda self, q, *shapes: _searched(q, *shapes, family=self))
 
-_count = Special(lambda k, loc: k - loc, "poisson", k=None, loc=None)
-_POISSON = _with_logarithms(
-    {
-        "logpmf": lambda k, mu: _gamma_log_density(k + 1.0, mu),
-        "pmf": lambda k, mu: gamma_density(k + 1.0, mu),
-        "cdf": lambda k, mu: special.gammaincc(k + 1.0, mu),
-        "sf": lambda k, mu: special.gammainc(k + 1.0, mu),
-    }
-)
+# SciPy takes the exponential of a logarithm for these, which has no slope where the density is 0.
+replaces(type(stats.gamma)._pdf)(lambda self, x, a: gamma_density(a, x))
+replaces(type(stats.chi2)._pdf)(lambda self, x, df: gamma_density(df / 2, x / 2) / 2)
+replaces(type(stats.poisson)._pmf)(lambda self, k, mu: gamma_density(k + 1.0, mu))
 
 
-def _poisson(name: str, k: Any, mu: Any, loc: Any) -> Array:
-    k, mu = _count(double(k), double(loc)), double(mu)
-    whole, (low, high) = np.floor(k), _OUTSIDE[name.replace("pmf", "pdf")]
-    below, above = (k < 0) | ((k > whole) & name.endswith("pmf")), k == np.inf
-    result = _POISSON[name](np.where(below | above, 0.0, whole), mu)
-    return np.where(mu >= 0, np.where(below, low, np.where(above, high, result)), np.nan)[()]
+@replaces(type(stats.zipf)._pmf)
+def _zipf(self: Any, k: Array, a: Array) -> Array:
+    """The divisor is Riemann's zeta function, by the formula of Euler and Maclaurin."""
+    orders, a = np.arange(2, 16, 2), double(a)[..., None]
+    terms = special.bernoulli(14)[orders] / special.factorial(orders) * special.poch(a, orders - 1.0)
+    tail = np.concatenate([20.0 / (a - 1.0) + 0.5, terms * 20.0 ** (1.0 - orders)], -1) * 20.0**-a
+    return k ** -a[..., 0] / (np.sum(np.arange(1.0, 20.0) ** -a, -1) + np.sum(tail, -1))
 
 
-poisson = Distribution(
-    stats.poisson, lambda mu, loc=0: (mu, loc), {name: partial(_poisson, name) for name in _POISSON}
-)
+@replaces(_stats.von_mises_cdf)
+def _von_mises(kappa: Array, x: Array) -> Array:
+    """A Fourier series. As in SciPy, a normal distribution takes over from a concentration of 50."""
+    turns, orders = np.rint(x / (2 * np.pi)), np.arange(1.0, 65.0)
+    x, scale = x - 2 * np.pi * turns, special.i0e(kappa)
+    waves = np.sum(special.ive(orders, kappa[..., None]) / orders * np.sin(orders * x[..., None]), -1)
+    normal = special.ndtr(np.sqrt(2 / np.pi) / scale * np.sin(x / 2))
+    return turns + np.where(kappa < 50, 0.5 + (0.5 * x + waves / scale) / np.pi, normal)

@@ -12,7 +12,7 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.progenitor import buffers_needed
-from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, reveal
+from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, is_plain_array, reveal
 from autodiff.numpy.loading import load
 from autodiff.numpy.methods import SAME_AS_FUNCTION
 from autodiff.numpy.namespace import wrap
@@ -35,7 +35,7 @@ def writable(result: Any, given: Iterable[Any]) -> Any:
     owner = _owner(result)
     if type(owner) is not np.ndarray or not owner.flags.owndata:
         return result
-    arrays = [x for x in given if isinstance(x, np.ndarray)]
+    arrays = [x for x in given if is_plain_array(x)]
     is_shared = any(x is owner or x.base is owner for x in arrays) or any(map(_may_lend, given))
     return result if is_shared or _is_read_only(result) else as_buffer(result)
 
@@ -63,7 +63,7 @@ def all_writable(results: Any, given: Iterable[Any]) -> Any:
 
 def _may_lend(value: Any) -> bool:
     """Whether NumPy might get an array out of a value that the value goes on holding."""
-    if isinstance(value, np.ndarray):
+    if is_plain_array(value):
         return value.dtype.hasobject
     return hasattr(type(value), "__array__") and not isinstance(value, (*TRACKABLE, np.generic))
 

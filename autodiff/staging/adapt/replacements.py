@@ -23,6 +23,9 @@ class Replacement(NamedTuple):
 REPLACEMENTS: dict[int, Replacement] = {}
 """By the id of SciPy's callable, which need not be hashable."""
 
+WITHIN_SCIPY: dict[int, Callable[..., Any]] = {}
+"""By the id of a function that is not SciPy's, what SciPy's own code calls in its place."""
+
 _ADOPTIONS: dict[type, Callable[[Any], Any]] = {}
 
 
@@ -39,6 +42,11 @@ def replaces(*theirs: Any, callbacks: tuple[int | str, ...] = ()) -> Callable[[F
         return ours
 
     return declare
+
+
+def within_scipy(original: Any) -> Callable[[Function], Function]:
+    """Declare a form of one of NumPy's functions or methods that is right only as SciPy uses it."""
+    return lambda ours: WITHIN_SCIPY.setdefault(id(original), ours)  # type: ignore[return-value]
 
 
 def adopts(*classes: type) -> Callable[[Function], Function]:
@@ -64,6 +72,8 @@ def load_declarations(module: str) -> None:
     A name in the ``__all__`` of one of them replaces SciPy's of that name, with no further declaration.
     """
     package, _, name = module.rpartition(".")
+    if module == "scipy":
+        load("autodiff.scipy.internals")
     if not module.startswith("scipy."):
         return
     load_declarations(package)

@@ -4,11 +4,12 @@ A call that meets no tracked value is SciPy's own. Any other goes to the replace
 declared. If there is none, SciPy's Python code runs adapted, and the same choice is made for each call in it.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from itertools import takewhile
 from traceback import walk_tb
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,11 @@ from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.progenitor import active
 from autodiff.numpy.conversion import TRACKABLE, holds_nodes
 from autodiff.numpy.loading import load
+from autodiff.reflection.functions import closure_variables
+from autodiff.reflection.libraries import is_library, is_library_code
+from autodiff.reflection.reach import Reach
 from autodiff.staging.adapt import libraries
-from autodiff.staging.adapt.replacements import REPLACEMENTS, adopted, load_declarations
+from autodiff.staging.adapt.replacements import REPLACEMENTS, WITHIN_SCIPY, adopted, load_declarations
 
 Function = Callable[..., Any]
 
@@ -34,13 +38,18 @@ _INERT = NUMBERS | {str, type(None), type, slice}
 def scipy_stand_in(function: Any) -> Function | None:
     """What to call for a function, class or method of SciPy's. None if it is not one."""
     owner = function.__self__ if type(function) in (MethodType, BuiltinFunctionType) else None
-    module = _module_of(function.__func__ if type(function) is MethodType else function)
+    routine = function.__func__ if type(function) is MethodType else function
+    if id(routine) in WITHIN_SCIPY and package_of(user_frame()[0]) == "scipy":
+        return WITHIN_SCIPY[id(routine)] if owner is None else partial(WITHIN_SCIPY[id(routine)], owner)
+    module = _module_of(routine)
     if type(owner).__name__ == "SuperLU":
         module = "scipy.sparse.linalg._dsolve"
     elif type(function).__name__ == "fortran":
         module = "scipy.linalg.lapack"
     elif module is None and owner is not None:
         module = type(owner).__module__
+    elif type(function).__name__ == "MultiUFunc":
+        return partial(_call, function, None, "scipy.special")
     if not str(module).startswith("scipy."):
         return None
     return partial(_call, function, owner, module)
@@ -54,7 +63,7 @@ def _module_of(function: Any) -> str | None:
     is_routine = (
         isinstance(function, type) or kind is BuiltinFunctionType or "cython_function" in kind.__name__
     )
-    return function.__module__ if is_routine else None
+    return function.__module__ if is_routine or kind.__module__ == "uarray" else None
 
 
 def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -71,6 +80,8 @@ def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) 
     if replacement and replacement.callbacks:
         return _calls()._calling_back(replacement.ours, replacement.callbacks, *bound, *args, **kwargs)
     name = getattr(routine, "__name__", "")
+    if name.endswith(("comp>", "<genexpr>")):  # its iterator hides what it holds
+        return own_code(routine)(*args)
     # A private function may return a view of a new array, or keep it, so it must get the array itself.
     is_private = home.startswith(_SHARED_CODE) or (name.startswith("_") and not name.endswith("__"))
     if not leads_to_tracked((*given, routine, owner), is_private and not replacement):
@@ -82,43 +93,59 @@ def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) 
         return libraries.all_writable(result, given) if is_new else result
     if (ours := _as_ours(owner)) is not owner:
         return getattr(ours, name)(*map(_as_ours, args), **{k: _as_ours(x) for k, x in kwargs.items()})
-    if replacement:
-        return replacement.ours(*bound, *map(_as_ours, args), **{k: _as_ours(x) for k, x in kwargs.items()})
-    if home.startswith(_SEARCHES):
+    if home.startswith(_SEARCHES) and not replacement:
         return function(*args, **kwargs)
     try:
-        return own_code(routine)(*bound, *args, **kwargs)
+        if replacement:
+            args, kwargs = tuple(map(_as_ours, args)), {key: _as_ours(x) for key, x in kwargs.items()}
+        return (replacement.ours if replacement else own_code(routine))(*bound, *args, **kwargs)
     except Exception as error:
         if package_of(user_frame()[0]) == "scipy":  # the call that the user wrote has the last word
             raise
-        raise _named(error, _public_name(routine, owner, home)) from error.__cause__
+        raise _named(error, _public_name(routine, (*bound, *args), home)) from error.__cause__
 
 
-def _public_name(routine: Any, owner: Any, module: str) -> str:
+def call_adapted(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of SciPy's functions from code that is not adapted, and so expects no buffers."""
+    is_tracked = leads_to_tracked((*args, *kwargs.values()))
+    return (_calls().callee(function) if is_tracked else partial(libraries.plainly, function))(
+        *args, **kwargs
+    )
+
+
+def _public_name(routine: Any, args: tuple, module: str) -> str:
     """As the user would write it: ``scipy.stats.skew``, ``scipy.stats.norm.fit``."""
     package = ".".join(takewhile(lambda part: not part.startswith("_"), module.split(".")))
     name = getattr(routine, "__name__", type(routine).__name__)
+    owner = args[0] if args and "." in getattr(routine, "__qualname__", "") else None
     if not _is_scipy_class(type(owner)):
         return f"{package}.{name}"
     holder = type(getattr(owner, "dist", owner)).__name__.removesuffix("_gen")
-    return f"{package}.{holder}.{name}".removesuffix(".__call__")
+    return f"{package}.{holder}.{name}".removesuffix(".__call__").removesuffix(".__init__")
 
 
 def _named(error: Exception, name: str) -> Exception:
-    """The error to raise for one that came out of SciPy's adapted code."""
-    packages = [package_of(frame) for frame, _ in walk_tb(error.__traceback__)]
-    if set(packages) - {*LIBRARIES, "scipy", "functools", ""}:  # it arose in a function of the user's
+    """The error to raise for one that came out of SciPy's adapted code. An outer call names it again."""
+    packages = {package_of(frame) for frame, _ in walk_tb(error.__traceback__)}
+    if packages - {*LIBRARIES, "scipy", "functools", ""}:  # it arose in a function of the user's
         return error
     if not isinstance(error, LostDerivativeError):
-        error.add_note(f"This arose in {name}, which was given a tracked value ({user_line()}).")
+        if "scipy" in packages:
+            notes = [note for note in getattr(error, "__notes__", ()) if not note.startswith("This arose in")]
+            error.__notes__ = [
+                *notes,
+                f"This arose in {name}, which was given a tracked value ({user_line()}).",
+            ]
         return error
+    if "scipy" not in packages and not re.search("has no derivative (yet|rule)", str(error)):
+        return error  # a replacement's own refusal
+    cause = getattr(error, "cause", None) or re.sub(r" \([^()]*, line \d+\)", "", str(error).splitlines()[0])
     refusal = LostDerivativeError(
-        f"{name} has no derivative rule for this call ({user_line()}).\n"
-        f"Within it, {str(error).splitlines()[0]}\n"
+        f"{name} has no derivative rule for this call ({user_line()}).\nWithin it: {cause}\n"
         "Write it with other functions, give it a rule with ad.primitive, or pass it ad.stop_gradient(x) "
         "if no derivative should flow here."
     )
-    refusal.__notes__ = []  # no further advice applies
+    vars(refusal).update(cause=cause, __notes__=[])  # no further advice applies
     return refusal
 
 
@@ -136,19 +163,17 @@ def _calls() -> ModuleType:
 
 def own_code(routine: Any) -> Function:
     """SciPy's own function or class, adapted, whatever replaces it. Compiled code takes no tracked value."""
-    calls = _calls()
+    hooks = _calls().ADAPTING
     if isinstance(routine, type):
-        return partial(calls._PROTOCOLS.construct, routine)
-    if type(routine) is not FunctionType:
-        return partial(libraries.plainly, routine)
-    code = _twin(routine.__code__, routine.__code__.co_filename)
-    return calls._copy(routine, calls._code_for(code), routine.__closure__)
+        return partial(hooks.construct, routine)
+    return (
+        hooks.adapted_copy(routine) if type(routine) is FunctionType else partial(libraries.plainly, routine)
+    )
 
 
-@cache
-def _twin(code: CodeType, file: str) -> CodeType:
-    """Code that has been rewritten once is always adapted, and SciPy's must not be."""
-    return code.replace()
+def in_python(routine: FunctionType) -> Function:
+    """A replacement for a compiled routine that SciPy also has in Python, as `routine`."""
+    return lambda *args, **kwargs: _calls().callee(routine)(*args, **kwargs)
 
 
 def leads_to_tracked(values: Iterable[Any], counts_new_arrays: bool = False) -> bool:
@@ -177,12 +202,8 @@ def _contents(value: Any) -> Iterator[Any]:
         yield from value
     elif isinstance(value, dict):
         yield from value.values()
-    elif kind is FunctionType:
-        for cell in value.__closure__ or ():
-            try:
-                yield cell.cell_contents
-            except ValueError:  # the cell is empty
-                continue
+    elif kind is FunctionType and is_library_code(value):
+        yield from (variable.value for variable in closure_variables(value).values())
     elif kind is MethodType:
         yield value.__self__
     elif kind is partial:
@@ -190,6 +211,8 @@ def _contents(value: Any) -> Iterator[Any]:
     elif _is_scipy_class(kind):
         yield from getattr(value, "__dict__", {}).values()
         yield from (getattr(value, name, None) for name in _slots(kind))
+    if callable(value) and not is_library(getattr(value, "__globals__", {}).get("__name__", kind.__module__)):
+        yield from Reach(value, thorough=True).leaves.values()  # the user's function, or distribution
 
 
 @cache

@@ -1,4 +1,4 @@
-"""`scipy.signal` with derivatives of convolution and correlation, in both arguments."""
+"""Convolution and correlation, differentiable in both arguments."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,13 +8,9 @@ from scipy import signal
 
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes
 from autodiff.primitives.batching import Flags
 from autodiff.primitives.kinds import Multilinear
-from autodiff.scipy.namespace import fall_through
-
-__all__ = ["convolve", "convolve2d", "correlate", "fftconvolve"]
-__getattr__, __dir__ = fall_through("scipy.signal", globals())
 
 
 def _covers(shape: Sequence[int], other: Sequence[int]) -> bool:
@@ -86,31 +82,6 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
     return convolve(in1, np.conj(np.flip(as_array(in2))), mode, method)
 
 
-def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Array:
-    """`convolve` by the fast Fourier transform. Along any axis that is not in `axes`, the arrays broadcast.
-
-    Examples
-    --------
-    >>> import autodiff as ad
-    >>> ad.grad(lambda x: fftconvolve(x, [1.0, 2.0]).sum())(np.ones(2))
-    array([3., 3.])
-    """
-    if not holds_nodes([in1, in2]):
-        return signal.fftconvolve(in1, in2, mode, axes)
-    a, b = as_array(in1), as_array(in2)
-    if not (a.size and b.size):
-        return signal.fftconvolve(np.zeros(a.shape), np.zeros(b.shape), mode, axes)
-    if not a.ndim or (axes is None and 1 not in a.shape + b.shape):  # an axis of length 1 broadcasts
-        return convolve(a, b, mode, "fft")
-    shape = signal.fftconvolve(np.zeros(a.shape), np.zeros(b.shape), mode, axes).shape  # with SciPy's checks
-    axes = np.ravel(range(a.ndim) if axes is None else axes).tolist()
-    lengths = [a.shape[k] + b.shape[k] - 1 for k in axes]
-    there, back = np.fft.fftn, np.fft.ifftn
-    if "c" not in (a.dtype.kind, b.dtype.kind):
-        there, back = np.fft.rfftn, np.fft.irfftn  # type: ignore[assignment]
-    return _cropped(back(there(a, lengths, axes) * there(b, lengths, axes), lengths, axes), shape)
-
-
 def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Array:
     """The convolution of two matrices, of which the first goes on past its edges as `boundary` says.
 
@@ -135,3 +106,30 @@ def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", f
         extended = np.where(inside, extended, fill.reshape(()).astype(np.result_type(a.dtype, b.dtype)))
     full = convolve(extended, b, "valid")
     return _cropped(full, a.shape) if mode == "same" else full
+
+
+def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Array:
+    """The cross-correlation of two matrices, as `scipy.signal.correlate2d`."""
+    if not holds_nodes([in1, in2, fillvalue]):
+        return signal.correlate2d(in1, in2, mode, boundary, fillvalue)
+    a, b = as_array(in1), as_array(in2)
+    return np.flip(convolve2d(np.flip(a), np.conj(b), mode, boundary, fillvalue))
+
+
+def upfirdn(
+    h: Any, x: Any, up: int = 1, down: int = 1, axis: int = -1, mode: str = "constant", cval: Any = 0
+) -> Array:
+    """Upsample, filter and downsample, as `scipy.signal.upfirdn`. Tracked signals go on as zeros."""
+    if not holds_nodes([h, x, cval]):
+        return signal.upfirdn(h, x, up, down, axis, mode, cval)
+    if mode != "constant" or holds_nodes([cval]) or cval != 0:
+        raise NotImplementedError(
+            "With tracked values, upfirdn and resample_poly pad only with zeros. Pad with np.pad first."
+        )
+    h, x = as_inexact(h), np.moveaxis(as_inexact(x), axis, -1)
+    signal.upfirdn(np.ones(h.shape), [1.0], up, down)  # SciPy's checks
+    # Each phase of the filter gives every `up`-th sample of the result, so no zeros are multiplied.
+    taps = np.pad(h, (0, -len(h) % up)).reshape(-1, up)
+    phases = [convolve(x, taps[:, k].reshape(*[1] * (x.ndim - 1), -1)) for k in range(up)]
+    full = np.stack(phases, -1).reshape(*x.shape[:-1], -1)
+    return np.moveaxis(full[..., : (x.shape[-1] - 1) * up + len(h) : down], -1, axis)

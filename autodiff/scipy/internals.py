@@ -1,0 +1,47 @@
+"""Idioms that run through all of SciPy's Python code, in forms that take tracked values."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy._lib._array_api import np_compat, xpx
+
+from autodiff.core.node import Node
+from autodiff.core.spaces import Array
+from autodiff.numpy.conversion import holds_nodes
+from autodiff.numpy.namespace import wrap
+from autodiff.staging.adapt.calls import callee
+from autodiff.staging.adapt.replacements import replaces, within_scipy
+from autodiff.staging.adapt.scipy_calls import own_code
+
+# SciPy's layer over NumPy has its own versions of these, which go by NumPy's insides or by masked writes.
+replaces(np_compat.linalg.solve)(wrap(np.linalg.solve))
+replaces(np_compat.clip)(wrap(np.clip))
+
+
+@replaces(xpx.apply_where)
+def _either(cond: Any, args: Any, f1: Any, f2: Any = None, /, **options: Any) -> Array:
+    """How SciPy chooses between two formulas. Under `vmap` and `jit`, both are computed."""
+    if not isinstance(cond, Node) or options.get("kwargs"):
+        return own_code(xpx.apply_where)(cond, args, f1, f2, **options)
+    cond, *args = np.broadcast_arrays(cond, *(args if isinstance(args, tuple) else [args]))
+    vectors = [np.ravel(x) for x in args]
+    with np.errstate(all="ignore"):
+        compute = lambda f: np.broadcast_to(callee(f)(*vectors), cond.size).reshape(cond.shape)
+        return np.where(cond, compute(f1), options["fill_value"] if f2 is None else compute(f2))
+
+
+@within_scipy(Node.view)  # type: ignore[attr-defined]
+def _view(x: Any, *args: Any, **kwargs: Any) -> Array:
+    """SciPy views complex numbers as pairs of reals, and back, only to read them. So a copy will do."""
+    blank = np.empty(x.shape, x.dtype).view(*args, **kwargs)
+    if {x.dtype.char, blank.dtype.char} != {"d", "D"}:
+        return x.view(*args, **kwargs)
+    result = x[..., ::2] + 1j * x[..., 1::2] if x.dtype.kind == "f" else np.stack([x.real, x.imag], -1)
+    return result.reshape(blank.shape)
+
+
+@within_scipy(sliding_window_view)
+def _windows(x: Any, *args: Any, writeable: bool = False, **kwargs: Any) -> Array:
+    """Its spectrograms ask for windows that they could write to, and then do not."""
+    return sliding_window_view(x, *args, writeable=writeable and not holds_nodes([x]), **kwargs)

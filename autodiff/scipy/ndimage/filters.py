@@ -1,0 +1,158 @@
+"""The compiled filters of `scipy.ndimage`. Each takes a code for its boundary mode, and writes into `output`.
+
+A correlation is the sum of ``g[i] * x[i + k] * weights[k]`` with `g` left open. Leaving `x` or `weights` open
+instead gives its two transposes, so three primitives are closed under differentiation.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+from scipy.ndimage import _nd_image, _rank_filter_1d
+
+from autodiff.core.errors import user_line
+from autodiff.core.primitive import Primitive
+from autodiff.core.spaces import Array
+from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes
+from autodiff.primitives.batching import Flags
+from autodiff.primitives.kinds import Multilinear, chain
+from autodiff.staging.adapt.replacements import replaces
+
+MODES = ("nearest", "wrap", "reflect", "mirror", "constant", "grid-wrap", "grid-constant")
+"""By SciPy's codes."""
+
+Margins = tuple[tuple[int, int], ...]
+"""How far a filter reaches before and after its centre, along each axis."""
+
+
+def folded(places: Array, n: int, mode: str) -> Array:
+    """The index whose value an array of length `n` has at each of these places. For a constant it is n."""
+    if mode == "nearest":
+        return np.clip(places, 0, n - 1)
+    if mode.endswith("constant"):
+        return np.where((places < 0) | (places >= n), n, places)
+    if mode.endswith("wrap"):
+        return places % n
+    period = 2 * n if mode == "reflect" else max(2 * n - 2, 1)
+    return np.minimum(places % period, period - (mode == "reflect") - places % period)
+
+
+def _plain_correlation(x: np.ndarray, weights: np.ndarray, margins: Margins, mode: str) -> np.ndarray:
+    # SciPy takes weights below 1e-16 for zeros, but a tangent may be as small as that.
+    exponent = np.frexp(np.max(abs(weights)))[1]
+    if exponent < -8:
+        return np.ldexp(_plain_correlation(x, np.ldexp(weights, -exponent), margins, mode), exponent)
+    origins = [before - n // 2 for (before, _), n in zip(margins, weights.shape)]
+    if weights.size in weights.shape:
+        axis = weights.shape.index(weights.size)
+        return ndimage.correlate1d(x, weights.ravel(), axis, mode=mode, origin=origins[axis])
+    return ndimage.correlate(x, weights, mode=mode, origin=origins)
+
+
+def _plain_spread(g: np.ndarray, weights: np.ndarray, margins: Margins, mode: str) -> np.ndarray:
+    """Correlate the other way, and add what lands beyond an edge to the elements that were read there."""
+    mirrored = tuple([pair[::-1] for pair in margins])
+    if mode.endswith(("constant", "wrap")):
+        return _plain_correlation(g, np.flip(weights), mirrored, mode)
+    full = _plain_correlation(np.pad(g, margins), np.flip(weights), mirrored, "constant")
+    for axis, ((before, after), n) in enumerate(zip(margins, g.shape)):
+        lines, places = np.moveaxis(full, axis, 0), np.r_[-before:0, n : n + after]
+        for source, target in zip(places + before, folded(places, n, mode) + before):
+            lines[target] += lines[source]
+        full = np.moveaxis(lines[before : before + n], 0, axis)
+    return full
+
+
+def _plain_overlaps(g: np.ndarray, x: np.ndarray, margins: Margins, mode: str) -> np.ndarray:
+    names = {"nearest": "edge", "reflect": "symmetric", "mirror": "reflect"}
+    extended: Any = np.pad(x, margins, names.get(mode, mode.removeprefix("grid-")))  # type: ignore[call-overload]
+    windows = np.lib.stride_tricks.sliding_window_view(extended, g.shape)
+    axes, g = list(range(g.ndim)), np.ascontiguousarray(g)
+    sums = [np.einsum(windows[k], axes, g, axes, []) for k in np.ndindex(windows.shape[: g.ndim])]
+    return np.reshape(sums, windows.shape[: g.ndim])
+
+
+def _batch(primitive: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
+    if batched[1]:
+        return NotImplemented
+    return primitive(args[0], args[1][None], margins=((0, 0), *options["margins"]), mode=options["mode"])
+
+
+_correlation: Multilinear = Multilinear(
+    _plain_correlation,
+    lambda k, g, x, w, **options: _overlaps(g, x, **options) if k else _spread(g, w, **options),
+    "signal_correlation",
+    _batch,
+)
+_spread: Multilinear = Multilinear(
+    _plain_spread,
+    lambda k, x, g, w, **options: _overlaps(g, x, **options) if k else _correlation(x, w, **options),
+    "signal_spread",
+    _batch,
+)
+_overlaps: Multilinear = Multilinear(
+    _plain_overlaps,
+    lambda k, w, g, x, **options: _spread(g, w, **options) if k else _correlation(x, w, **options),
+    "signal_overlaps",
+)
+
+
+@replaces(_nd_image.correlate)
+def _correlate(x: Array, weights: Array, output: Array, mode: int, cval: Any, origins: Sequence[int]) -> None:
+    margins = tuple([(int(n // 2 + k), int(n - 1 - n // 2 - k)) for n, k in zip(weights.shape, origins)])
+    x = as_inexact(x).astype(np.promote_types(x.dtype, np.result_type(output.dtype, 0.0)), copy=False)
+    result = _correlation(x, weights, margins=margins, mode=MODES[mode]) if x.size else x
+    if MODES[mode].endswith("constant") and (holds_nodes([cval]) or cval != 0):
+        # The weight that falls outside is exactly 0 in the interior, where a NaN for cval must not show.
+        inner = tuple([slice(before, before + n) for (before, _), n in zip(margins, x.shape)])
+        outside = np.pad(np.zeros(x.shape), margins, constant_values=1.0)
+        result = result + chain(_correlation(outside, weights, margins=margins, mode="nearest")[inner], cval)
+    output[...] = result
+
+
+@replaces(_nd_image.correlate1d)
+def _correlate1d(
+    x: Array, weights: Array, axis: int, output: Array, mode: int, cval: Any, origin: int
+) -> None:
+    weights = weights.reshape([-1 if k == axis else 1 for k in range(x.ndim)])
+    _correlate(x, weights, output, mode, cval, [origin * (k == axis) for k in range(x.ndim)])
+
+
+@replaces(_nd_image.uniform_filter1d)
+def _uniform(x: Array, size: int, *rest: Any) -> None:
+    _correlate1d(x, np.full(size, 1 / size), *rest)
+
+
+def _plain_choices(values: np.ndarray, shape: tuple[int, ...], run: Any) -> np.ndarray:
+    """Which of the values a filter picks at each place. It is run on their ranks, which tell them apart."""
+    order = np.argsort(values)
+    ranks, output = np.empty(len(values)), np.empty(shape)
+    ranks[order] = np.arange(len(values))
+    run(ranks[:-1].reshape(shape), output, ranks[-1])
+    return order[output.astype(np.intp)]
+
+
+_choices = Primitive(_plain_choices, "signal_choices")
+
+
+def _choose(routine: Any, x: Array, a: Any, b: Any, output: Array, mode: int, cval: Any, *rest: Any) -> None:
+    """A filter that picks one element of each window, which `a` and `b` describe."""
+    if routine is _nd_image.min_or_max_filter and b is not None:
+        raise NotImplementedError(
+            f"Grey morphology with a structure has no derivative ({user_line()}). Give a size or a footprint."
+        )
+    a, b = (np.array(each) if np.ndim(each) else each for each in (a, b))  # safe from later writes
+    run = lambda ranks, chosen, constant: routine(ranks, a, b, chosen, mode, constant, *rest)
+    values = np.append(np.ravel(x), as_array(cval).astype(x.dtype))
+    output[...] = values[_choices(values, shape=x.shape, run=run)]
+
+
+for _routine in (
+    _nd_image.min_or_max_filter1d,
+    _nd_image.min_or_max_filter,
+    _nd_image.rank_filter,
+    _rank_filter_1d.rank_filter,
+):
+    replaces(_routine)(partial(_choose, _routine))

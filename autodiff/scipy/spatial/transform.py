@@ -1,0 +1,47 @@
+"""`scipy.spatial.transform`. Tracked values go by the Python twins of SciPy's compiled routines."""
+
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import _rigid_transform_cy, _rigid_transform_xp, _rotation_cy, _rotation_xp
+
+from autodiff.core.spaces import Array
+from autodiff.numpy.conversion import as_array
+from autodiff.scipy.namespace import fall_through
+from autodiff.staging.adapt.replacements import replaces
+from autodiff.staging.adapt.scipy_calls import in_python
+
+__getattr__, __dir__ = fall_through("scipy.spatial.transform", globals(), "RigidTransform Rotation Slerp")
+
+for _compiled, _python in ((_rotation_cy, _rotation_xp), (_rigid_transform_cy, _rigid_transform_xp)):
+    for _name, _routine in vars(_compiled).items():
+        if getattr(_routine, "__module__", None) == _compiled.__name__ and hasattr(_python, _name):
+            replaces(_routine)(in_python(getattr(_python, _name)))
+
+# SciPy's forms of the next two take the length of a vector that is 0 at the identity, where fits often
+# start. Both are smooth there, as series in the squared length.
+_SMALL = 1e-4
+
+
+@replaces(_rotation_xp.from_rotvec)
+def _from_rotvec(rotvec: Any, degrees: bool = False) -> Array:
+    half = 0.5 * (np.deg2rad(as_array(rotvec)) if degrees else as_array(rotvec))
+    if half.shape[-1:] != (3,):
+        raise ValueError(f"Expected `rot_vec` to have shape (..., 3), got {half.shape}")
+    square = np.sum(half * half, -1, keepdims=True)
+    angle = np.sqrt(np.where(square < _SMALL, 1.0, square))
+    ratio = np.where(
+        square < _SMALL, np.polyval([-1 / 5040, 1 / 120, -1 / 6, 1], square), np.sin(angle) / angle
+    )
+    cosine = np.where(square < _SMALL, np.polyval([-1 / 720, 1 / 24, -1 / 2, 1], square), np.cos(angle))
+    return np.concatenate([ratio * half, cosine], -1)
+
+
+@replaces(_rotation_xp.as_rotvec)
+def _as_rotvec(quat: Array, degrees: bool = False) -> Array:
+    quat = in_python(_rotation_xp.as_quat)(quat, canonical=True)
+    square = np.sum(quat[..., :3] * quat[..., :3], -1, keepdims=True)
+    sine = np.sqrt(np.where(square < _SMALL, 1.0, square))
+    series = np.polyval([5 / 112, 3 / 40, 1 / 6, 1], square)
+    rotvec = 2.0 * quat[..., :3] * np.where(square < _SMALL, series, np.arctan2(sine, quat[..., 3:]) / sine)
+    return np.rad2deg(rotvec) if degrees else rotvec
