@@ -151,8 +151,8 @@ def _expm_slope(a: np.ndarray, first: np.ndarray, *others: np.ndarray) -> np.nda
     return _expm(np.block([[a, unit], [zero, a]]), *doubled)[..., :n, n:] * size
 
 
-class _Exponential(General):
-    """``expm(a)``, and ``expm(a, *directions)`` for a derivative of it.
+class MatrixFunction(General):
+    """``f(a)`` for a function such as `expm`, and ``f(a, *directions)`` for a derivative of it.
 
     It is the slope of the trace of itself, transposed. Derivatives of that trace are symmetric in their
     directions, so a transposed cotangent is just one direction more.
@@ -168,4 +168,4 @@ class _Exponential(General):
         return [self(*rest, g.mT).mT if wanted else None for rest, wanted in zip(held, tracked, strict=True)]
 
 
-expm = _Exponential(_expm, batch=by_stacking)
+expm = MatrixFunction(_expm, batch=by_stacking)

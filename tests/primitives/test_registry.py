@@ -18,7 +18,7 @@ from tests.oracles import check
 
 load_all_functions()
 
-ELSEWHERE = ("special_", "signal_", "sparse_")
+ELSEWHERE = ("linalg_", "solver_", "special_", "signal_", "sparse_")
 """The prefixes of the primitives that load with `autodiff.scipy`, whose cases are in tests/scipy."""
 
 Case = namedtuple("Case", "f shapes takes_complex")
