@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from jax import lax
 
-from benchmarks import workloads
+from benchmarks import hard_cases, workloads
 
 
 def _repeat(step, state, count, unroll):
@@ -71,6 +71,38 @@ def rnn(xp, const, unroll):
     return f, workloads.rnn(xp, const)[1]
 
 
+def covariance(xp, const):
+    def f(data):
+        d, columns = data - xp.mean(data, axis=0), xp.arange(200)
+
+        def step(c, i):
+            row = d[:, i] @ d / 239
+            c = c.at[i].set(xp.where(columns >= i, row, c[i]))
+            return c.at[:, i].set(xp.where(columns >= i, row, c[:, i])), None
+
+        return xp.sum(lax.scan(step, xp.zeros((200, 200)), columns)[0] ** 2)
+
+    return f, hard_cases.covariance(xp, const)[1]
+
+
+def durbin(xp, const):
+    places = xp.arange(300)
+
+    def flipped(a, k):
+        return xp.where(places < k, xp.roll(xp.flip(a), k), 0.0)
+
+    def f(r):
+        def step(state, k):
+            y, alpha, beta = state
+            beta = beta * (1 - alpha * alpha)
+            alpha = -(r[k] + flipped(r, k) @ y) / beta
+            return ((y + alpha * flipped(y, k)).at[k].set(alpha), alpha, beta), None
+
+        return xp.sum(lax.scan(step, (xp.zeros(300).at[0].set(-r[0]), -r[0], 1.0), places[1:])[0][0] ** 2)
+
+    return f, hard_cases.durbin(xp, const)[1]
+
+
 def _unrolled(build, *factors):
     return [partial(build, unroll=factor) for factor in factors]
 
@@ -81,4 +113,6 @@ FORMS = {
     workloads.bounce: _unrolled(bounce, 1, 2, 4, 16),
     workloads.lorenz96: _unrolled(lorenz96, 1, 2),
     workloads.rnn: _unrolled(rnn, 1, 2, 4, 8),
+    hard_cases.covariance: [covariance],
+    hard_cases.durbin: [durbin],
 }
