@@ -208,13 +208,15 @@ def quantum_circuit(xp, const):
     rng = np.random.default_rng(13)
     energies, start = const(rng.normal(size=1024)), const(np.full(1024, 1 / 32 + 0j))
 
+    def layer(state, angles):
+        state = state * xp.exp(-1j * angles[10] * energies)
+        for qubit in range(10):
+            gate = xp.cos(angles[qubit]) * np.eye(2) - 1j * xp.sin(angles[qubit]) * np.eye(2)[::-1]
+            state = xp.einsum("ab,ibj->iaj", gate, state.reshape(2**qubit, 2, -1)).ravel()
+        return state
+
     def f(angles):
-        state = start
-        for layer in angles:
-            state = state * xp.exp(-1j * layer[10] * energies)
-            for qubit in range(10):
-                pairs = state.reshape(2**qubit, 2, -1)
-                state = (xp.cos(layer[qubit]) * pairs - 1j * xp.sin(layer[qubit]) * pairs[:, ::-1]).ravel()
+        state = fold(xp, layer, start, angles)
         return xp.sum(energies * xp.real(state * xp.conj(state)))
 
     return f, rng.normal(size=(4, 11))
