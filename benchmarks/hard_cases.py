@@ -21,7 +21,7 @@ def covariance(xp, const):
 def resolvents(xp, const):
     """A contour integral: 64 complex systems of 8 equations, one after another."""
     rng = np.random.default_rng(1)
-    points, right = 4 * np.exp(2j * np.pi * np.arange(64) / 64), const(rng.normal(size=(8, 4)) + 0j)
+    points, right = 2 * np.exp(2j * np.pi * np.arange(64) / 64), const(rng.normal(size=(8, 4)) + 0j)
 
     def f(a):
         step = lambda total, z: total + z * xp.linalg.solve(z * np.eye(8) - a, right)

@@ -38,6 +38,9 @@ class Primitive:
     opaque = False
     """Whether it runs a user's code, of which we can assume nothing."""
 
+    watched = False
+    """Whether it has ties or singular points, where the chain rule may miss a derivative."""
+
     inline = False
     """Whether its function can take Nodes, so that a progenitor with no use for its rule can look inside."""
 

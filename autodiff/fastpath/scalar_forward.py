@@ -9,10 +9,12 @@ import numpy as np
 
 from autodiff.core.forward import Forward
 from autodiff.core.node import Node
+from autodiff.core.primitive import Primitive
 from autodiff.core.semantics import may_differ
 from autodiff.core.spaces import Array
 from autodiff.fastpath.scalar_code import statements
 from autodiff.fastpath.scalar_ops import (
+    EDGES,
     REALS,
     Method,
     RealNode,
@@ -20,7 +22,9 @@ from autodiff.fastpath.scalar_ops import (
     flat_position,
     is_restated,
 )
+from autodiff.primitives.indexing import take
 from autodiff.primitives.kinds import Elementwise
+from autodiff.primitives.kinks import TIE_OF_TWO
 
 
 class Dual(RealNode):
@@ -34,6 +38,16 @@ class ScalarForward(Forward):
 
     widest = 1
     """The size of the largest array that it has followed."""
+
+    keeps_steps = False
+    """Whether it is to hear of each step on the fast path, by `keep`."""
+
+    def keep(self, primitive: Primitive, args: tuple, options: dict[str, Any], result: Node) -> None:
+        """Hear of a step on the fast path."""
+
+    def follows_tie(self, name: str, left: Node, right: Any) -> bool:
+        """Hear of a comparison of equal scalars. True sends it through `process`."""
+        return False
 
     def pair(self, value: Array, tangent: Array) -> Array:
         if type(value) is type(tangent) is np.float64:
@@ -52,7 +66,10 @@ class ScalarForward(Forward):
             or flat_position(node.value, index) < 0
         ):
             return None
-        return Dual(node.value[index], self, node.tag[index])
+        element = Dual(node.value[index], self, node.tag[index])
+        if self.keeps_steps:
+            self.keep(take, (node.handle(),), {"index": index if type(index) is tuple else (index,)}, element)
+        return element
 
 
 @cache
@@ -69,22 +86,26 @@ def _slope(primitive: Elementwise, position: int) -> Method:
 def _operator(primitive: Elementwise, compute: Method, general: Method, position: int) -> Method:
     """A method for the operand at `position`. Any special point is left to the general method."""
     slopes: list[Method] = []
+    watched, can_tie = primitive.watched, primitive.kink is TIE_OF_TWO
 
     def method(self: Any, *others: Any) -> Any:
-        forward, values, partner = self.progenitor, [self.value, 0.0], None
+        forward, x, y, partner = self.progenitor, self.value, 0.0, None
         if others:
             (other,) = others
             if type(other) is Dual and other.progenitor is forward:
-                values[1], partner = other.value, other
+                y, partner = other.value, other
             elif type(other) in REALS:
-                values[1] = other
+                y = other
             else:
                 return general(self, other)
         if forward.thread != get_ident() or (may_differ() and is_restated(primitive, forward)):
             return general(self, *others)
         if not slopes:
             slopes[:] = [_slope(primitive, k) for k in range(len(primitive.partials))]
-        y, x = values if position else values[::-1]
+        if position:
+            x, y = y, x
+        if watched and (x in EDGES if not others else x == y if can_tie else not (x and y)):
+            return general(self, *others)
         out = compute(x, y) if others else compute(x)
         try:
             tangent = slopes[position](self.tag, out, x, y)
@@ -93,7 +114,10 @@ def _operator(primitive: Elementwise, compute: Method, general: Method, position
         except (ArithmeticError, ValueError):
             tangent = math.nan
         if tangent == tangent:
-            return Dual(out, forward, np.float64(tangent))
+            result = Dual(out, forward, np.float64(tangent))
+            if forward.keeps_steps:
+                forward.keep(primitive, (*others, self) if position else (self, *others), {}, result)
+            return result
         with np.errstate(all="ignore"):  # any warning about the value has been given
             return general(self, *others)
 

@@ -22,6 +22,9 @@ FLOAT64 = space((), np.dtype(np.float64))
 REALS = frozenset({float, int, bool, np.float64, np.int64, np.bool_})
 """The types that leave a float64 a float64."""
 
+EDGES = frozenset({-1.0, 0.0, 1.0})
+"""The only places where a function of one number has a kink or an infinite slope."""
+
 OPERATIONS = [
     primitive
     for primitive in vars(elementwise).values()
@@ -73,7 +76,7 @@ def attach_operators(kind: type, unary: Method, binary: Method, reflected: Metho
                 setattr(kind, f"__{prefix}{name}__", binary(primitive, compute, getattr(Node, f"__{name}__")))
             setattr(kind, f"__r{name}__", reflected(primitive, compute, getattr(Node, f"__r{name}__")))
     for name in COMPARISONS:
-        setattr(kind, f"__{name}__", _comparison(getattr(operator, name), getattr(Node, f"__{name}__")))
+        setattr(kind, f"__{name}__", _comparison(name, getattr(Node, f"__{name}__")))
 
     def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         fast: Any = ufuncs.get(ufunc)
@@ -84,11 +87,19 @@ def attach_operators(kind: type, unary: Method, binary: Method, reflected: Metho
     kind.__array_ufunc__ = __array_ufunc__  # type: ignore[attr-defined]
 
 
-def _comparison(compare: Method, general: Method) -> Method:
+def _comparison(name: str, general: Method) -> Method:
+    compare = getattr(operator, name)
+
     def method(self: Any, other: Any) -> Any:
         if type(other) in REALS:
-            return compare(self.value, other)
-        return compare(self.value, other.value) if isinstance(other, RealNode) else general(self, other)
+            x, y = self.value, other
+        elif isinstance(other, RealNode):
+            x, y = self.value, other.value
+        else:
+            return general(self, other)
+        if x == y and self.progenitor.follows_tie(name, self, other):
+            return general(self, other)
+        return compare(x, y)
 
     return method
 

@@ -17,6 +17,7 @@ from autodiff.core.semantics import may_differ
 from autodiff.core.spaces import Array, Space, space, space_of
 from autodiff.core.tape import Entry, Tape
 from autodiff.fastpath.scalar_ops import (
+    EDGES,
     FLOAT64,
     OPERATIONS,
     REALS,
@@ -28,6 +29,7 @@ from autodiff.fastpath.scalar_ops import (
 )
 from autodiff.primitives.indexing import put, take
 from autodiff.primitives.kinds import Elementwise
+from autodiff.primitives.kinks import TIE_OF_TWO
 from autodiff.primitives.reductions import max_, min_, sum_
 from autodiff.primitives.shapes import reshape, roll, transpose
 
@@ -73,17 +75,28 @@ class ScalarTape(Tape):
         self.marks: list[int] = []  # the length of the log when each entry was made
         self.stand_in: Any = None  # the tape of a checkpointed step, while it records in this one's place
 
+    process_general = Tape.process
+
+    def meet(
+        self, slot: int, primitive: Primitive, out: Array, values: Sequence[Array], options: dict
+    ) -> None:
+        """Hear of a `watched` primitive, which may be at a tie or a singular point."""
+
+    def follows_tie(self, name: str, left: Node, right: Any) -> bool:
+        """Hear of a comparison of equal scalars. True sends it through `process`."""
+        return False
+
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         """`Tape.process`, unrolled for the commonest calls: one or two plain operands, and one result."""
         if self.stand_in is not None:
             return self.stand_in.process(primitive, args, options)
         if (not primitive.fresh_shares and primitive not in _SIMPLE) or len(args) > 2 or may_differ():
-            return super().process(primitive, args, options)
+            return self.process_general(primitive, args, options)
         a, b = args[0], args[-1]
         x, left = (a.value, a.tag) if isinstance(a, Node) and a.progenitor is self else (a, None)
         y, right = (b.value, b.tag) if isinstance(b, Node) and b.progenitor is self else (b, None)
         if isinstance(x, Node) or isinstance(y, Node):
-            return super().process(primitive, args, options)
+            return self.process_general(primitive, args, options)
 
         parents: tuple
         if len(args) == 1:
@@ -92,21 +105,28 @@ class ScalarTape(Tape):
             values, parents = (x, y), (left, right)  # type: ignore[assignment]
             tracked = _TRACKED[1 if left is None else 2 if right is None else 3]
         out = primitive.function(*values, **options)
+        entries = self.entries
+        if primitive.watched:
+            self.meet(len(entries), primitive, out, values, options)
         keep_out, keep = primitive.needs(tracked)
         if left is not None:
             x = x if keep[0] else a.space
         elif type(x) not in NUMBERS:
-            x = self.snapshots.take(x) if keep[0] else space_of(x)
+            x = self.snapshots.take(x) if keep[0] else self.set_aside(x, 0)
         if right is not None:
             y = y if keep[-1] else b.space
         elif type(y) not in NUMBERS:
-            y = self.snapshots.take(y) if keep[-1] else space_of(y)
+            y = self.snapshots.take(y) if keep[-1] else self.set_aside(y, 1)
 
         result = space(out.shape, out.dtype) if type(out) is np.ndarray else space_of(out)
-        entries, kept = self.entries, (x, y) if len(args) == 2 else (x,)
+        kept = (x, y) if len(args) == 2 else (x,)
         self.marks.append(len(self.log))
         entries.append(Entry(result, primitive, parents, tracked, kept, options, out if keep_out else result))
         return (_scalar if type(out) is np.float64 else Node)(out, self, len(entries) - 1, result)
+
+    def set_aside(self, constant: Array, position: int) -> Space:
+        """The stand-in for an operand of the next entry that its rule does not read."""
+        return space_of(constant)
 
     def record(self, value: Array, entry: Entry) -> Node:
         self.marks.append(len(self.log))
@@ -173,7 +193,7 @@ class ScalarTape(Tape):
 
 
 def _unary(primitive: Elementwise, compute: Method, general: Method) -> Method:
-    code = OPERATIONS.index(primitive)
+    code, watched = OPERATIONS.index(primitive), primitive.watched
 
     def method(self: Any) -> Any:
         tape = self.progenitor
@@ -183,13 +203,15 @@ def _unary(primitive: Elementwise, compute: Method, general: Method) -> Method:
         node.value = out = compute(x)
         log += _pack(code, self.tag, UNTRACKED, out, x, 0.0)
         node.progenitor, node.tag = tape, -len(log)
+        if watched and x in EDGES:
+            tape.meet(node.tag, primitive, out, (x,), {})
         return node
 
     return method
 
 
 def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
-    code = OPERATIONS.index(primitive)
+    code, watched, can_tie = OPERATIONS.index(primitive), primitive.watched, primitive.kink is TIE_OF_TWO
 
     def method(self: Any, other: Any) -> Any:
         tape, kind = self.progenitor, type(other)
@@ -205,13 +227,15 @@ def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
         node.value = out = compute(x, y)
         log += _pack(code, self.tag, right, out, x, y)
         node.progenitor, node.tag = tape, -len(log)
+        if watched and (x == y if can_tie else not (x and y)):
+            tape.meet(node.tag, primitive, out, (x, y), {})
         return node
 
     return method
 
 
 def _reflected(primitive: Elementwise, compute: Method, general: Method) -> Method:
-    code = OPERATIONS.index(primitive)
+    code, watched, can_tie = OPERATIONS.index(primitive), primitive.watched, primitive.kink is TIE_OF_TWO
 
     def method(self: Any, x: Any) -> Any:
         tape = self.progenitor
@@ -223,6 +247,8 @@ def _reflected(primitive: Elementwise, compute: Method, general: Method) -> Meth
         node.value = out = compute(x, y)
         log += _pack(code, UNTRACKED, self.tag, out, x, y)
         node.progenitor, node.tag = tape, -len(log)
+        if watched and (x == y if can_tie else not (x and y)):
+            tape.meet(node.tag, primitive, out, (x, y), {})
         return node
 
     return method
