@@ -39,24 +39,30 @@ def folded(places: Array, n: int, mode: str) -> Array:
     return np.minimum(places % period, period - (mode == "reflect") - places % period)
 
 
-def _plain_correlation(x: np.ndarray, weights: np.ndarray, margins: Margins, mode: str) -> np.ndarray:
+def _plain_correlation(
+    x: np.ndarray, weights: np.ndarray, margins: Margins, mode: str, box: bool
+) -> np.ndarray:
+    """A `box` is a mean along one axis, which a running sum serves."""
     # SciPy takes weights below 1e-16 for zeros, but a tangent may be as small as that.
     exponent = np.frexp(np.max(abs(weights)))[1]
-    if exponent < -8:
-        return np.ldexp(_plain_correlation(x, np.ldexp(weights, -exponent), margins, mode), exponent)
+    if exponent < -8 and not box:
+        return np.ldexp(_plain_correlation(x, np.ldexp(weights, -exponent), margins, mode, box), exponent)
     origins = [before - n // 2 for (before, _), n in zip(margins, weights.shape)]
     if weights.size in weights.shape:
         axis = weights.shape.index(weights.size)
-        return ndimage.correlate1d(x, weights.ravel(), axis, mode=mode, origin=origins[axis])
+        routine, kernel = (
+            (ndimage.uniform_filter1d, weights.size) if box else (ndimage.correlate1d, weights.ravel())
+        )
+        return routine(x, kernel, axis, mode=mode, origin=origins[axis])
     return ndimage.correlate(x, weights, mode=mode, origin=origins)
 
 
-def _plain_spread(g: np.ndarray, weights: np.ndarray, margins: Margins, mode: str) -> np.ndarray:
+def _plain_spread(g: np.ndarray, weights: np.ndarray, margins: Margins, mode: str, box: bool) -> np.ndarray:
     """Correlate the other way, and add what lands beyond an edge to the elements that were read there."""
     mirrored = tuple([pair[::-1] for pair in margins])
     if mode.endswith(("constant", "wrap")):
-        return _plain_correlation(g, np.flip(weights), mirrored, mode)
-    full = _plain_correlation(np.pad(g, margins), np.flip(weights), mirrored, "constant")
+        return _plain_correlation(g, np.flip(weights), mirrored, mode, box)
+    full = _plain_correlation(np.pad(g, margins), np.flip(weights), mirrored, "constant", box)
     for axis, ((before, after), n) in enumerate(zip(margins, g.shape)):
         lines, places = np.moveaxis(full, axis, 0), np.r_[-before:0, n : n + after]
         for source, target in zip(places + before, folded(places, n, mode) + before):
@@ -65,7 +71,7 @@ def _plain_spread(g: np.ndarray, weights: np.ndarray, margins: Margins, mode: st
     return full
 
 
-def _plain_overlaps(g: np.ndarray, x: np.ndarray, margins: Margins, mode: str) -> np.ndarray:
+def _plain_overlaps(g: np.ndarray, x: np.ndarray, margins: Margins, mode: str, box: bool) -> np.ndarray:
     names = {"nearest": "edge", "reflect": "symmetric", "mirror": "reflect"}
     extended: Any = np.pad(x, margins, names.get(mode, mode.removeprefix("grid-")))  # type: ignore[call-overload]
     windows = np.lib.stride_tricks.sliding_window_view(extended, g.shape)
@@ -77,7 +83,7 @@ def _plain_overlaps(g: np.ndarray, x: np.ndarray, margins: Margins, mode: str) -
 def _batch(primitive: Primitive, args: Sequence[Array], batched: Flags, options: dict) -> Array:
     if batched[1]:
         return NotImplemented
-    return primitive(args[0], args[1][None], margins=((0, 0), *options["margins"]), mode=options["mode"])
+    return primitive(args[0], args[1][None], **options | {"margins": ((0, 0), *options["margins"])})
 
 
 _correlation: Multilinear = Multilinear(
@@ -100,29 +106,33 @@ _overlaps: Multilinear = Multilinear(
 
 
 @replaces(_nd_image.correlate)
-def _correlate(x: Array, weights: Array, output: Array, mode: int, cval: Any, origins: Sequence[int]) -> None:
+def _correlate(
+    x: Array, weights: Array, output: Array, mode: int, cval: Any, origins: Sequence[int], box: bool = False
+) -> None:
     margins = tuple([(int(n // 2 + k), int(n - 1 - n // 2 - k)) for n, k in zip(weights.shape, origins)])
     x = as_inexact(x).astype(np.promote_types(x.dtype, np.result_type(output.dtype, 0.0)), copy=False)
-    result = _correlation(x, weights, margins=margins, mode=MODES[mode]) if x.size else x
+    result = _correlation(x, weights, margins=margins, mode=MODES[mode], box=box) if x.size else x
     if MODES[mode].endswith("constant") and (holds_nodes([cval]) or cval != 0):
         # The weight that falls outside is exactly 0 in the interior, where a NaN for cval must not show.
         inner = tuple([slice(before, before + n) for (before, _), n in zip(margins, x.shape)])
         outside = np.pad(np.zeros(x.shape), margins, constant_values=1.0)
-        result = result + chain(_correlation(outside, weights, margins=margins, mode="nearest")[inner], cval)
+        result = result + chain(
+            _correlation(outside, weights, margins=margins, mode="nearest", box=False)[inner], cval
+        )
     output[...] = result
 
 
 @replaces(_nd_image.correlate1d)
 def _correlate1d(
-    x: Array, weights: Array, axis: int, output: Array, mode: int, cval: Any, origin: int
+    x: Array, weights: Array, axis: int, output: Array, mode: int, cval: Any, origin: int, box: bool = False
 ) -> None:
     weights = weights.reshape([-1 if k == axis else 1 for k in range(x.ndim)])
-    _correlate(x, weights, output, mode, cval, [origin * (k == axis) for k in range(x.ndim)])
+    _correlate(x, weights, output, mode, cval, [origin * (k == axis) for k in range(x.ndim)], box)
 
 
 @replaces(_nd_image.uniform_filter1d)
 def _uniform(x: Array, size: int, *rest: Any) -> None:
-    _correlate1d(x, np.full(size, 1 / size), *rest)
+    _correlate1d(x, np.full(size, 1 / size), *rest, box=True)  # type: ignore[misc]
 
 
 def _plain_choices(values: np.ndarray, shape: tuple[int, ...], run: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """`scipy.signal` with derivatives. Filters have rules, and SciPy's own code does the rest."""
 
 from autodiff.scipy.namespace import fall_through as _fall_through
+from autodiff.scipy.signal import spectra  # noqa: F401
 from autodiff.scipy.signal.convolution import convolve, convolve2d, correlate, correlate2d, upfirdn
 from autodiff.scipy.signal.recursive import lfilter, sosfilt
 

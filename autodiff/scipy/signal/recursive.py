@@ -26,9 +26,17 @@ def _resized(x: Array, length: int) -> Array:
     return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, missing)]) if missing > 0 else x[..., :length]
 
 
+def _moved(x: Array, source: int, destination: int) -> Array:
+    """`np.moveaxis`, without a needless view."""
+    is_same = normalize_axis_index(source, x.ndim) == normalize_axis_index(destination, x.ndim)
+    return x if is_same else np.moveaxis(x, source, destination)
+
+
 def _plain_filter(x: np.ndarray, state: np.ndarray, b: np.ndarray, poles: np.ndarray) -> np.ndarray:
     """`poles` is `a` without its leading 1. The state may leave out trailing zeros."""
     order = max(len(b) - 1, len(poles), state.shape[-1])
+    if x.ndim == 1 and x.size and not (poles.size or state.size):
+        return np.convolve(b, x)[: x.size]
     if not poles.size and x.size > 50 * x.shape[-1]:  # without poles, SciPy takes the rows one by one
         poles = np.zeros(1, poles.dtype)
         order = max(order, 1)
@@ -77,7 +85,7 @@ class _Filter(General):
         u = u.copy() if any(tracked[2:]) else u  # BLAS takes no negative strides
         return (
             _from_rest(backward, b, poles[:0])[..., ::-1] if tracked[0] else None,
-            _resized(u, space_of(state).shape[-1]) if tracked[1] else None,
+            _resized(u, space_of(state).shape[-1]).copy() if tracked[1] else None,
             _lagged(u, x, range(len(b))) if tracked[2] else None,
             -_lagged(u, out, range(1, len(poles) + 1)) if tracked[3] and len(poles) else None,
         )
@@ -90,19 +98,21 @@ def _batch(primitive: Primitive, args: Sequence[Array], batched: Flags, options:
     return primitive(*all_batched(args[:2], batched[:2]), *args[2:], **options)
 
 
-_filter: _Filter = _Filter(_plain_filter, _filter_tangent, name="signal_filter", batch=_batch)
+_filter: _Filter = _Filter(
+    _plain_filter, _filter_tangent, name="signal_filter", batch=_batch, fresh_shares=True
+)
 
 
 def _final_state(x: Array, y: Array, state: Array, b: Array, poles: Array) -> Array:
     """What the last samples add to the equations of the samples that have yet to come."""
     order = state.shape[-1]
     ahead = np.add.outer(np.arange(order), np.arange(order))
-    spill = lambda s, taps: _resized(s[..., ::-1], order) @ _resized(taps, 2 * order)[ahead]
+    spill = lambda s, taps: _resized(s[..., : -order - 1 : -1], order) @ _resized(taps, 2 * order)[ahead]
     return spill(x, b[1:]) - spill(y, poles) + _resized(state[..., x.shape[-1] :], order)
 
 
 def _operands(*values: Any) -> list[Array]:
-    arrays = [as_array(x) for x in values]
+    arrays = [as_array(settle(x)) for x in values]  # a view of a view would cost a pass over its indices
     dtype = np.result_type(*[x.dtype for x in arrays])
     return [as_inexact(x.astype(dtype, copy=False)) for x in arrays]
 
@@ -119,18 +129,18 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     if not holds_nodes([b, a, x, zi]):
         return signal.lfilter(b, a, x, axis, zi)
     b, a, x, *given = _operands(b, a, x, *([] if zi is None else [zi]))
-    b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(x, axis, -1)
+    b, a, x = np.atleast_1d(b), np.atleast_1d(a), _moved(x, axis, -1)
     if b.ndim != 1 or a.ndim != 1 or not (b.size and a.size):
         raise ValueError(f"The coefficients of lfilter must be vectors, not of shapes {b.shape}, {a.shape}.")
     require(a[0] != 0, "The first coefficient of a in lfilter must not be 0.")
     b, poles, order = b / a[0], a[1:] / a[0], max(len(a), len(b)) - 1
     if zi is None:
-        return np.moveaxis(_from_rest(x, b, poles), -1, axis)
+        return _moved(_from_rest(x, b, poles), -1, axis)
     if given[0].ndim != x.ndim or given[0].shape[axis] != order:
         raise ValueError(f"zi needs {x.ndim} axes and length {order} along axis, not shape {given[0].shape}.")
     state = np.broadcast_to(np.moveaxis(given[0], axis, -1), (*x.shape[:-1], order))
     y = _filter(x, state, b, poles)
-    return np.moveaxis(y, -1, axis), np.moveaxis(_final_state(x, y, state, b, poles), -1, axis)
+    return _moved(y, -1, axis), np.moveaxis(_final_state(x, y, state, b, poles), -1, axis)
 
 
 def _plain_cascade(x: np.ndarray, state: np.ndarray, sos: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -169,6 +179,7 @@ _CASCADES: dict[str, Linear] = {
     "forward": Linear(_plain_cascade, _transposing("back"), 2, name="signal_cascade", batch=_batch),
     "back": Linear(_plain_reversed, _transposing("forward"), 2, name="signal_reversed", batch=_batch),
 }
+_CASCADES["forward"].fresh_shares = True
 
 
 def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
@@ -190,7 +201,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     shape = (len(sos), *x.shape[:axis], 2, *x.shape[axis + 1 :])
     if given and given[0].shape != shape:
         raise ValueError(f"Invalid zi shape. It must be {shape}, not {given[0].shape}.")
-    y = np.moveaxis(x, axis, -1)
+    y = _moved(x, axis, -1)
     state = np.moveaxis(given[0] if given else np.zeros(shape, x.dtype), (0, axis + 1), (-2, -1))
     if isinstance(settle(sos), Node):
         finals = []
@@ -201,5 +212,5 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
         final = np.stack(finals, -2) if given else None
     else:
         y, final = _CASCADES["forward"](y, state, sos)
-    y = np.moveaxis(y, -1, axis)
+    y = _moved(y, -1, axis)
     return (y, np.moveaxis(final, (-2, -1), (0, axis + 1))) if given else y

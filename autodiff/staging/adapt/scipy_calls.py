@@ -84,7 +84,7 @@ def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) 
         return own_code(routine)(*args)
     # A private function may return a view of a new array, or keep it, so it must get the array itself.
     is_private = home.startswith(_SHARED_CODE) or (name.startswith("_") and not name.endswith("__"))
-    if not leads_to_tracked((*given, routine, owner), is_private and not replacement):
+    if not leads_to_tracked((owner, routine, *given), is_private and not replacement):
         result = libraries.plainly(function, *args, **kwargs)
         holder = owner if is_method or not args else args[0]
         kind = type(holder)
@@ -181,7 +181,7 @@ def leads_to_tracked(values: Iterable[Any], counts_new_arrays: bool = False) -> 
 
     A new array that is only waiting for a tracked write is none, unless `counts_new_arrays`.
     """
-    pending, seen = list(values), set()
+    pending, seen = list(values), set()  # from the last
     while pending:
         value = pending.pop()
         if type(value) in _INERT or id(value) in seen:
