@@ -42,7 +42,7 @@ if _TYPE_CHECKING:
     from autodiff.methods.taylor.functions import laplacian, taylor
     from autodiff.staging.adapt.function import adapt
     from autodiff.staging.jit.auto_grad import AutoGrad
-    from autodiff.staging.jit.function import jit
+    from autodiff.staging.jit.function import EagerWarning, jit
     from autodiff.verify.check import check_grads
     from autodiff.verify.numerical import numerical_gradient
     from autodiff.verify.report import GradientCheckError, InconclusiveCheck
@@ -64,6 +64,7 @@ _LATE = {
     "checkpointed_loop": "autodiff.methods.checkpoints.functions",
     "AutoGrad": "autodiff.staging.jit.auto_grad",
     "jit": "autodiff.staging.jit.function",
+    "EagerWarning": "autodiff.staging.jit.function",
     "Hessian": "autodiff.methods.lazy.matrices",
     "Jacobian": "autodiff.methods.lazy.matrices",
     "sparse_hessian": "autodiff.methods.sparse.matrices",
@@ -81,6 +82,7 @@ __all__ = [
     "AutoGrad",
     "ConventionError",
     "ConvergenceError",
+    "EagerWarning",
     "GradientCheckError",
     "GradientTape",
     "Hessian",

@@ -1,5 +1,6 @@
 """Recording a Program: a progenitor that follows every primitive, and computes the values as it goes."""
 
+import math
 import operator
 import sys
 from collections import Counter
@@ -11,20 +12,36 @@ import numpy as np
 from autodiff.compiler.floating_errors import floating_errors_raise
 from autodiff.compiler.program import Instruction, Program, Value, guard
 from autodiff.core.errors import user_line
-from autodiff.core.node import Node, ScalarNode
+from autodiff.core.node import Node, ScalarNode, primal
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import Progenitor
-from autodiff.core.snapshots import Snapshots, same_bits
-from autodiff.core.spaces import Array
+from autodiff.core.snapshots import same_bits, snapshot
+from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy.conversion import reveal
 from autodiff.numpy.operators import COMPARISONS
 from autodiff.primitives.shapes import weaken
+from autodiff.reflection.captures import Unreplayable, memory_owner
+from autodiff.reflection.checks import shared_snapshot
+
+_MOST_LISTED = 1000  # elements that `tolist` keeps traced, at two instructions each
+
+LARGEST_INT = 2**53
+"""Up to here a float holds every int."""
+
+INSTRUCTION_BYTES = 2000
+"""About the most that one instruction takes while it is recorded and compiled."""
 
 
 def _asked_by_us() -> bool:
     """Whether the code that reads an attribute is this library's, which must see a Node as it is."""
-    return sys._getframe(2).f_globals.get("__name__", "").startswith("autodiff.")
+    frame = sys._getframe(2)
+    is_ours = frame.f_globals.get("__name__", "").startswith("autodiff.")
+    return is_ours and frame.f_code.co_name != "attribute"  # the hook through which adapted code reads
+
+
+# Python rounds the exact decimal value, where NumPy scales first.
+_rounded = Primitive(lambda x, digits: round(x, digits), "round", register=False)
 
 
 class Traced(Node):
@@ -34,13 +51,23 @@ class Traced(Node):
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and type(self.progenitor) is Trace and hasattr(type(self.value), name):
-            if type(self.value) is float:
-                return getattr(float(self), name)
-            self.progenitor.misled = f"it uses .{name}, which a traced value does not have"
+            if type(self.value) in (float, int):
+                return getattr(type(self.value)(self), name)
+            self.progenitor.set_obstacle(f"it uses .{name}, which a traced value does not have")
         raise AttributeError(f"A traced value has no attribute {name!r}.")
 
     def __repr__(self) -> str:
         return repr(reveal(self, "repr()", lossless=True))
+
+    def item(self, *index: Any) -> Any:
+        if index or self.space.size != 1 or not _is_traced_float64(self):
+            return Node.item(self, *index)  # type: ignore[attr-defined]
+        return weaken(self.reshape(())[()])
+
+    def tolist(self) -> Any:
+        if self.space.size > _MOST_LISTED or not _is_traced_float64(self):
+            return Node.tolist(self)  # type: ignore[attr-defined]
+        return [row.tolist() for row in self] if self.space.ndim else self.item()  # type: ignore[attr-defined]
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(reveal(self, "hash()"))
@@ -48,6 +75,11 @@ class Traced(Node):
     def handle(self) -> Node:
         kind = type(self) if self.progenitor.transparent else Node
         return kind(self.value, self.progenitor, self.tag, self.space)
+
+
+def _is_traced_float64(node: Node) -> bool:
+    """A write may have pointed the handle at a value that something else follows."""
+    return type(node.progenitor) is Trace and node.space.dtype == np.float64
 
 
 class TracedScalar(Traced, ScalarNode):
@@ -74,8 +106,27 @@ class TracedFloat(TracedScalar):
         return other // self, other % self
 
     def __round__(self: Any, digits: int | None = None) -> Any:
-        # Python rounds the exact decimal value, where NumPy scales first.
-        return int(np.rint(self)) if digits is None else round(float(self), digits)
+        return int(np.rint(self)) if digits is None else _rounded(self, digits=operator.index(digits))
+
+
+class TracedInt(TracedScalar):
+    """A traced Python int, such as a counter. Its tag is an int64, and guards keep its arithmetic exact."""
+
+    __slots__ = ()
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self if digits is None or digits >= 0 else round(int(self), digits)
+
+
+def as_python_int(node: Node) -> TracedInt:
+    """A traced int64 as the Python int that it stands for. Its size must be at most `LARGEST_INT`."""
+    return TracedInt(int(node.value), node.progenitor, node.tag, node.space)
+
+
+def _as_int64(value: Any) -> Any:
+    if type(value) is not TracedInt:
+        return np.int64(value)
+    return TracedScalar(np.int64(value.value), value.progenitor, value.tag, value.space)
 
 
 class Trace(Progenitor):
@@ -87,26 +138,34 @@ class Trace(Progenitor):
     versions : the version that each of those had then, or -1 if it changed just as it was read
     assignments : the latest value assigned to each Variable. The Variable itself is left as it was.
     guards : how often Python read a traced value, by what and where
-    obstacle : why the Program cannot be trusted with other inputs, if that is so
-    misled : why even the recorded call may differ from an eager one, if that is so
+    obstacle : why the Program cannot be trusted, if that is so
+    nbytes : about the memory that the Program will take. Past `most_bytes`, the recording ends.
     hides : why its instructions do not have the derivative of the function, if that is so
     """
 
     differentiates = False
     transparent = True
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: float = math.inf) -> None:
         super().__init__()
+        self.nbytes, self.most_bytes = 0, most_bytes
         self.program = Program([], [], [])
         self.variables: dict[Variable, Node] = {}
         self.versions: dict[Variable, int] = {}
         self.assignments: dict[Variable, Array] = {}
         self.guards: Counter[str] = Counter()
         self.obstacle: str | None = None
-        self.misled: str | None = None
         self.hides: str | None = None
         self._constants: dict[Any, Value] = {}
-        self._snapshots = Snapshots()
+
+    def set_obstacle(self, reason: str) -> None:
+        self.obstacle = self.obstacle or f"{reason} ({user_line()})"
+
+    def _grow(self, nbytes: int) -> None:
+        self.nbytes += nbytes
+        if self.nbytes > self.most_bytes:
+            self.set_obstacle(f"its recording would take more than {self.most_bytes / 2**20:,.0f} MiB")
+            raise Unreplayable(self.obstacle)
 
     def input(self, example: Array) -> Node:
         self.program.inputs.append(Value.like(example))
@@ -124,7 +183,9 @@ class Trace(Progenitor):
 
     def _constant(self, contents: Array) -> Value:
         if isinstance(contents, Node):
-            self.obstacle = "it uses a value that is followed from outside, and is not one of its arguments"
+            self.set_obstacle(
+                "it uses a value that is followed from outside, and is not one of its arguments"
+            )
             return Value(contents.space, np.ndarray)
         if type(contents) is not np.ndarray:
             key: Any = (type(contents), contents if contents else repr(contents))  # -0.0 is not 0.0
@@ -134,31 +195,36 @@ class Trace(Progenitor):
                 (contents.shape, first.dtype, first.tobytes()),
                 np.broadcast_to(first, contents.shape),
             )
+        elif contents.nbytes > 1024:
+            contents = shared_snapshot(contents)
+            key = (contents.__array_interface__["data"][0], contents.dtype, contents.shape, contents.strides)
         else:
-            contents = self._snapshots.take(contents)
-            key = (
-                id(contents)
-                if contents.nbytes > 1024
-                else (contents.dtype, contents.shape, contents.tobytes())
-            )
+            contents = snapshot(contents)
+            key = (contents.dtype, contents.shape, contents.tobytes())
         if key not in self._constants:
             self._constants[key] = Value.of(contents)
+            self._grow(
+                min(contents.nbytes, memory_owner(contents).nbytes) if type(contents) is np.ndarray else 0
+            )
         return self._constants[key]
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         if primitive.inline:
             self.hides = f"{primitive.name} has a custom gradient"
             return primitive.function(*args, **options)
+        self._grow(INSTRUCTION_BYTES)
+        if TracedInt in map(type, args):
+            return primitive(*_without_python_ints(primitive, args, options), **options)
         values, operands = self.unwrap(args)
         for position, operand in enumerate(operands):
             if operand is None:
                 operands[position] = self._constant(values[position])
         if floating_errors_raise():
-            self.obstacle = "np.errstate makes floating-point errors raise"
+            self.set_obstacle("np.errstate makes floating-point errors raise")
         try:
             out = primitive(*values, **options)
         except Exception:
-            self.obstacle = f"it caught an exception from {primitive.name}"
+            self.set_obstacle(f"it caught an exception from {primitive.name}")
             raise
         parts = out if type(out) is tuple else (out,)
         results = [Value.like(part) for part in parts]
@@ -173,7 +239,7 @@ class Trace(Progenitor):
         self.program.instructions.append(Instruction(guard, [node.tag, self._constant(node.value)], {}, []))
         self.guards[f"{request} ({user_line()})"] += 1
         if not lossless:
-            self.hides = f"of {request}"
+            self.hides = f"it needs a plain value for {request} ({user_line()})"
         return node.value
 
     def read(self, variable: Variable, value: Array) -> Array:
@@ -187,7 +253,7 @@ class Trace(Progenitor):
 
     def write(self, variable: Variable, value: Array) -> bool:
         if variable.state[0] is None:
-            self.obstacle = "it makes a Variable"
+            self.set_obstacle("it makes a Variable")
             return False
         self.assignments[variable] = value
         self.held[variable] = self.held.get(variable, 0) + 1
@@ -197,7 +263,18 @@ class Trace(Progenitor):
         if event in ("stop_recording", "conventions", "a custom gradient"):
             self.hides = f"it calls {event}"
         else:
-            self.obstacle = f"it reads {event}"
+            self.set_obstacle(f"it reads {event}")
+
+
+def _without_python_ints(primitive: Primitive, args: Sequence[Array], options: dict) -> list[Array]:
+    """A Python int yields to the dtype of an array, which an int64 does only for the widest."""
+    narrow = {space_of(arg).dtype for arg in args} - set(map(np.dtype, (float, np.int64, complex, bool)))
+    convert: Callable[[Any], Array] = int
+    if not narrow or "index" in options:
+        convert = _as_int64
+    elif type(primitive.function) is np.ufunc and all(dtype.kind in "fc" for dtype in narrow):
+        convert = _as_python_float
+    return [convert(arg) if type(arg) is TracedInt else arg for arg in args]
 
 
 def _is_uniform(array: np.ndarray) -> bool:
@@ -213,8 +290,10 @@ def _python_operator(name: str, compute: Callable[..., Any]) -> Callable[..., An
     def method(self: Any, *others: Any) -> Any:
         for other in others:
             kind = type(other)
+            if kind is TracedInt:
+                return method(self, _as_python_float(other))
             # NumPy would round an int that Python compares exactly.
-            if kind is complex or (kind is int and abs(other) > 2**53):
+            if kind is complex or (kind is int and abs(other) > LARGEST_INT):
                 return compute(float(self), other)
             if kind not in (float, int, bool, TracedFloat):
                 is_numeric = issubclass(kind, (float, int, np.generic)) or hasattr(kind, "__array_ufunc__")
@@ -231,6 +310,34 @@ def _python_operator(name: str, compute: Callable[..., Any]) -> Callable[..., An
     return method
 
 
+def _as_python_float(value: Any) -> Any:
+    return weaken(_as_int64(value).astype(np.float64)) if type(value) is TracedInt else value
+
+
+def _int_operator(name: str, compute: Callable[..., Any]) -> Callable[..., Any]:
+    general, operation = getattr(Node, f"__{name}__"), name.removeprefix("r")
+
+    def method(self: Any, *others: Any) -> Any:
+        operands = (self, *others)
+        if not all(type(x) in (int, bool, float, complex, TracedInt, TracedFloat) for x in others):
+            is_numeric = isinstance(others[0], np.ndarray | np.generic | Node)
+            return general(*operands) if is_numeric else compute(int(self), *others)
+        if operation == "truediv" or any(isinstance(x, float) for x in others):
+            return compute(*map(_as_python_float, operands))
+        is_exact = all(isinstance(x, int) and abs(primal(x)) <= LARGEST_INT for x in operands)
+        if is_exact and name in COMPARISONS:
+            return bool(compute(*map(_as_int64, operands)))
+        if operation in ("floordiv", "mod"):
+            is_exact = is_exact and operands[name == operation] != 0
+        elif operation in ("add", "sub", "mul") and is_exact:
+            is_exact = abs(compute(*map(_as_python_float, operands))) < LARGEST_INT
+        if not is_exact or operation == "pow":
+            return compute(*[int(x) if type(x) is TracedInt else x for x in operands])
+        return as_python_int(compute(*map(_as_int64, operands)))
+
+    return method
+
+
 def _hidden_from_users(name: str) -> property:
     """An attribute of arrays, by whose absence a user's code may tell a float."""
 
@@ -242,15 +349,18 @@ def _hidden_from_users(name: str) -> property:
     return property(get)
 
 
-def _attach_python_operators() -> None:
+def _attach_python_operators(
+    kind: type, make: Callable[[str, Callable[..., Any]], Callable[..., Any]]
+) -> None:
     for name in ("shape", "dtype", "ndim", "size"):
-        setattr(TracedFloat, name, _hidden_from_users(name))
+        setattr(kind, name, _hidden_from_users(name))
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
         compute = getattr(operator, name)
-        setattr(TracedFloat, f"__{name}__", _python_operator(name, compute))
-        setattr(TracedFloat, f"__r{name}__", _python_operator(f"r{name}", lambda y, x, f=compute: f(x, y)))
+        setattr(kind, f"__{name}__", make(name, compute))
+        setattr(kind, f"__r{name}__", make(f"r{name}", lambda y, x, f=compute: f(x, y)))
     for name in ("neg", "pos", "abs", *COMPARISONS):
-        setattr(TracedFloat, f"__{name}__", _python_operator(name, getattr(operator, name)))
+        setattr(kind, f"__{name}__", make(name, getattr(operator, name)))
 
 
-_attach_python_operators()
+_attach_python_operators(TracedFloat, _python_operator)
+_attach_python_operators(TracedInt, _int_operator)

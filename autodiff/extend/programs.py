@@ -43,7 +43,7 @@ def trace(f: Function, *args: Any) -> "Program":
     """
     check_function(f, "trace")
     signature = Signature(args, {}, ())
-    path = Path(f, signature, None)
+    path = Path(f, signature)
     effect = "it writes to an argument" if path.written else path.assignments and "it assigns to a Variable"
     if reason := path.obstacle or effect:
         raise TypeError(
@@ -144,7 +144,7 @@ class Program:
                 known.update(zip(step.results, results, strict=True))
             for value in self._flat.outputs:
                 again.output(known.get(value, value.constant))
-        if reason := again.obstacle or again.misled:
+        if reason := again.obstacle:
             raise TypeError(f"The rule {name_of(rule)} cannot be traced, because {reason} ({user_line()}).")
         other = self._with(again.program)
         other._guards, other._hides = [*self._guards, *again.guards], self._hides or again.hides

@@ -1,24 +1,15 @@
-"""What is known of code that is not walked: NumPy, SciPy, the standard library and autodiff itself."""
+"""Telling the user's code from that of libraries: NumPy, SciPy, the standard library and autodiff itself."""
 
-import builtins
 import datetime
 import decimal
 import fractions
-import functools
-import inspect
-import logging
-import mmap
 import pathlib
-import re
 import sys
 import sysconfig
-import threading
 import types
 from typing import Any
 
 import numpy as np
-
-from autodiff.core.spaces import Space
 
 _PACKAGES = {"autodiff", "numba", "numpy", "optree", "pandas", "scipy", "xarray"}
 _STANDARD = sysconfig.get_path("stdlib")
@@ -30,54 +21,9 @@ VALUES = (
 )
 """Immutable types, of which an equal instance is as good as the same one."""
 
-INERT = (
-    *(types.CodeType, types.GetSetDescriptorType, types.MemberDescriptorType, types.GenericAlias, re.Pattern),
-    *(types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType, Space),
-    *(type(threading.Lock()), type(threading.RLock()), logging.Logger, logging.LoggerAdapter, mmap.mmap),
-    *(types.UnionType, datetime.tzinfo, np.finfo, np.iinfo),
-    *([type(vars(functools)["Placeholder"])] if sys.version_info >= (3, 14) else []),
-    *([vars(builtins)["sentinel"]] if sys.version_info >= (3, 15) else []),
-)
-"""Types that hold nothing that could change an answer."""
-
-CACHES = {"_abc_impl", "_has_canonical_format", "_has_sorted_indices", "__slotnames__", "dispatch_cache"}
-"""Names that libraries fill in for themselves."""
-
-DRAWING_METHODS = {"rvs", "sample", "resample", "random_state"}
-"""Methods of SciPy's and pandas's objects that may draw from NumPy's global generator."""
-
-CALLED_UNSEEN = ("keys", "matvec", "rmatvec", "matmat", "rmatmat")
-"""Methods of a user's object that run with no mention: for ``**x``, and in SciPy's iterative solvers."""
-
-_OUTSIDE_MODULES = set(
-    "time timeit posix nt secrets uuid socket _socket subprocess glob shutil tempfile genericpath fileinput "
-    "sqlite3 _sqlite3 urllib http getpass resource gzip bz2 lzma zipfile tarfile shelve "
-    "concurrent multiprocessing".split()
-)
-_OUTSIDE_NAMES = {
-    "builtins": "input open eval exec __import__",
-    "io": "open FileIO",
-    "_io": "open FileIO",
-    "codecs": "open",
-    "os": "walk popen fdopen",
-    "importlib": "import_module reload",
-    "random": "SystemRandom",
-    "threading": "Thread Timer",  # a recording sees nothing of what another thread reads and assigns
-    "datetime": "now today utcnow",
-    "pathlib": "open read_text read_bytes exists is_file is_dir stat iterdir glob rglob",
-    "numpy": "load loadtxt genfromtxt fromfile fromregex memmap open_memmap",
-    "scipy": "loadmat load_npz mmread read",
-    "pandas": "now today",
-}
-_REFLECTION = set(
-    "getattr hasattr vars dir attrgetter methodcaller asdict astuple getmembers getattr_static dumps".split()
-)
-_DRAWING = {"seed", "ranf", "sample", "rand", "randn"}
-_SEEDED = set("default_rng RandomState SeedSequence PCG64 PCG64DXSM MT19937 Philox SFC64 Random seed".split())
-
 
 def is_library(module: str | None) -> bool:
-    """Whether the module of this name is one that is not walked."""
+    """Whether the module of this name is a library's."""
     if module == "_pytest.assertion.rewrite":  # under pytest every `assert` leads there, to word its failure
         return True
     package = str(module).partition(".")[0]
@@ -95,47 +41,8 @@ def is_native(cls: type) -> bool:
     return not is_python or isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
 
 
-def origin(function: Any) -> tuple[str, str]:
-    """The package and the name of a library's function or class."""
-    owner = getattr(function, "__self__", None)
-    module = getattr(function, "__module__", None) or getattr(owner, "__module__", "")
-    return str(module).partition(".")[0], getattr(function, "__name__", "")
-
-
-def reads_outside(package: str, name: str) -> bool:
-    """Whether a function reads a clock, a file, entropy, code that is given as text, or a worker's result."""
-    if package in _OUTSIDE_MODULES:
-        return name not in ("sleep", "fspath")
-    return name in _OUTSIDE_NAMES.get(package, "").split() or (package, name[:5]) == ("pandas", "read_")
-
-
-def reflects(package: str, name: str) -> bool:
-    """Whether a function reads attributes whose names need not stand in the code."""
-    return name in _REFLECTION and package != "numpy"
-
-
-def constructs(package: str, name: str) -> bool:
-    """Whether a function calls the class of its argument."""
-    return package in ("dataclasses", "copy") and name == "replace"
-
-
-def takes_seed(package: str, name: str) -> bool:
-    """Whether a function seeds a generator, from the system's entropy unless it is given a seed."""
-    return package in ("numpy", "random") and name in _SEEDED
-
-
-def may_draw(package: str, function: Any) -> bool:
-    """Whether a function may draw from NumPy's global generator without being one of its methods."""
-    if package != "scipy":
-        return package == "numpy" and getattr(function, "__name__", "") in _DRAWING
-    try:
-        return not {"rng", "seed", "random_state"}.isdisjoint(inspect.signature(function).parameters)
-    except (TypeError, ValueError):
-        return False
-
-
 def is_library_code(value: Any) -> bool:
-    """Whether this is a function or class that is not walked."""
+    """Whether this is a library's function or class."""
     kind = type(value)
     if kind is types.FunctionType:  # `wraps` changes a function's __module__, but not its globals
         return is_library(value.__globals__.get("__name__")) and "<doctest" not in value.__code__.co_filename

@@ -485,7 +485,7 @@ def test_jit_replays_and_sees_changed_captures():
 
     slope = ad.jit(ad.grad(ad.adapt(f)))
     assert_allclose([slope(0.0), slope(1.0), slope(2.0)], np.cos([0, 1, 2]))
-    assert len(runs) == 1
+    assert len(runs) == 3 and "1 recording" in slope.report()
     spring.work[1] = 1.0
     assert_allclose(slope(0.0), np.cosh(1))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.blocks import block, finishing
+from autodiff.core.blocks import block, finishing, setting
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import user_frame
 from autodiff.core.node import Node, layers
@@ -20,8 +20,7 @@ from autodiff.explain.anomaly.diagnosis import UNSEEN, diagnose
 from autodiff.explain.anomaly.origins import Step
 from autodiff.explain.anomaly.provenance import Provenance, is_finite
 from autodiff.explain.anomaly.sites import contents, line_of
-from autodiff.reflection import Captures
-from autodiff.staging.jit.signature import IMMUTABLE, Signature
+from autodiff.staging.jit.signature import Signature
 from autodiff.transforms.boundary import release
 from autodiff.transforms.monitoring import RESULT, monitor, role_of
 
@@ -34,7 +33,6 @@ class _Call(Progenitor):
     def __init__(self, detector: "_Detector") -> None:
         super().__init__()
         self.level, self.detector, self.caller = detector.level, detector, user_frame()[0]
-        self.has_assigned = False
 
     def read(self, variable: Variable, value: Array) -> Array:
         return self.detector.admit(value, role_of(variable))
@@ -42,7 +40,6 @@ class _Call(Progenitor):
     def write(self, variable: Variable, value: Array) -> bool:
         if isinstance(value, Node) and value.progenitor is self.detector:
             self.detector.check([value], f"what is assigned to {role_of(variable)}")
-        self.has_assigned = True
         return False
 
 
@@ -113,29 +110,14 @@ class _Detector(Provenance):
         if self.thread != get_ident() or active():
             return f(*args, **kwargs)
         signature = Signature(args, kwargs, static)
-        captures, arrays = signature.captures(f), signature.arrays
-        nodes = [self.admit(array, "an argument") for array in arrays]
-        arguments = signature.rebuild(nodes)
-        before = flatten(arguments)
-        with _Call(self) as call:
-            try:
-                result = map_leaves(_settled, signature.call(f, arguments))
-            except Exception as error:
-                if call.has_assigned or isinstance(error, FloatingPointError):
-                    raise
-                is_faithful = False
-            else:
-                written = {k: settle(x) for k, x in enumerate(nodes) if _was_written(x)}
-                is_faithful = (
-                    _is_unchanged(arguments, *before)
-                    and all(map(_is_data, flatten(result)[0]))
-                    and all(_stands_alone(arrays, k, captures) for k in written)
-                )
-                self.check(flatten(result)[0], RESULT)
-        if not (is_faithful or call.has_assigned):
-            # As `jit` does, run what cannot be followed as it is. The transforms within still check theirs.
-            captures.rewind()
+        if not _can_be_followed(f, signature):
+            # As `jit` does, run it as it is. The transforms within still check their results.
             return self._deliver(f(*args, **kwargs), RESULT, None)
+        nodes = [self.admit(array, "an argument") for array in signature.arrays]
+        with _Call(self):
+            result = map_leaves(_settled, signature.call(f, signature.rebuild(nodes)))
+            written = {k: settle(x) for k, x in enumerate(nodes) if _was_written(x)}
+            self.check(flatten(result)[0], RESULT)
         for k, value in self._deliver(written, "an argument that is written to", None).items():
             signature.leaves[signature.places[k]][...] = value
         return self._deliver(result, RESULT, None)
@@ -145,11 +127,16 @@ def _was_written(argument: Array) -> bool:
     return isinstance(argument, Node) and bool(getattr(argument.link, "writes", 0))
 
 
-def _stands_alone(arrays: Sequence[Array], k: int, captures: Captures) -> bool:
-    """Whether writing an argument at the end is the same as writing it on the way."""
-    array, others = arrays[k], [*arrays[:k], *arrays[k + 1 :]]
-    is_shared = captures.shares_memory(array) or any(np.may_share_memory(array, x) for x in others)
-    return array.flags.writeable and not is_shared
+def _can_be_followed(f: Callable[..., Any], signature: Signature) -> bool:
+    """Whether a call acts on followed arguments as on plain ones. A recording tells, and has no effect."""
+    from autodiff.staging.jit.recording import Path
+
+    try:
+        with setting(monitor, None), np.errstate(all="ignore"):
+            path = Path(f, signature, ())
+    except Exception:
+        return False
+    return not (path.obstacle or path.has_effects)
 
 
 def _settled(leaf: Any) -> Any:
@@ -159,17 +146,6 @@ def _settled(leaf: Any) -> Any:
 def _is_followed(leaf: Any) -> bool:
     """Whether a tape that is still open follows a Node, which must then stay the handle that it is."""
     return isinstance(leaf, Node) and leaf.progenitor.differentiates and leaf.progenitor.thread == get_ident()
-
-
-def _is_data(leaf: Any) -> bool:
-    return isinstance(leaf, (Node, Variable, *IMMUTABLE)) or (
-        type(leaf) is np.ndarray and leaf.dtype != object
-    )
-
-
-def _is_unchanged(tree: Any, leaves: list[Any], structure: Any) -> bool:
-    now, shape = flatten(tree)
-    return shape == structure and all(a is b for a, b in zip(now, leaves, strict=True))
 
 
 _blocks: ContextVar[tuple[object, ...]] = ContextVar("anomaly blocks", default=())

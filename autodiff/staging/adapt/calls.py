@@ -202,10 +202,3 @@ def _vectorized(vectorized: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
         dtype = vectorized.otypes[k] if vectorized.otypes else callee(np.asarray)(column[0]).dtype
         arrays.append(callee(np.array)(column, dtype).reshape(results.shape))
     return tuple(arrays) if several else arrays[0]
-
-
-_PROTOCOLS, _code_for = ADAPTING, id
-
-
-def _copy(function: FunctionType, *_: Any) -> FunctionType:
-    return ADAPTING.adapted_copy(function)

@@ -2,13 +2,13 @@
 
 import cmath
 import math
-import sys
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from autodiff.core.errors import user_frame
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
@@ -127,7 +127,7 @@ def _giving_float(ours: Function) -> Function:
 
 def _type(*args: Any, **kwargs: Any) -> type:
     if len(args) == 3:  # a new class belongs to the module that asks for it
-        args = (*args[:2], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]})
+        args = (*args[:2], {"__module__": user_frame()[0].f_globals.get("__name__"), **args[2]})
     return args[0].__class__ if len(args) == 1 and isinstance(args[0], Node) else type(*args, **kwargs)
 
 

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.core.containers import LEAF
-
 if TYPE_CHECKING:
     from autodiff.staging.jit.recording import Path
 
@@ -36,7 +34,7 @@ def replay(args):
 """
 
 
-def direct_replay(path: "Path", args: tuple, is_current: Callable[[], bool]) -> Callable[[tuple], Any] | None:
+def direct_replay(path: "Path", args: tuple) -> Callable[[tuple], Any] | None:
     """A function from arguments like these to the result of a pure Path that has just run, or to `MISS`."""
     idle = path.executable.idle
     frame = next(iter(idle[:1]), None)
@@ -46,7 +44,7 @@ def direct_replay(path: "Path", args: tuple, is_current: Callable[[], bool]) -> 
         "MISS": MISS,
         "idle": idle,
         "interpret": frame.interpret,
-        "is_current": is_current,
+        "is_current": path.is_current,
     }
     fits = ["True"]
     for k, arg in enumerate(args):
@@ -58,10 +56,10 @@ def direct_replay(path: "Path", args: tuple, is_current: Callable[[], bool]) -> 
             )
     names |= {f"take{k}": take for k, (_, take) in enumerate(frame.outputs)}
     taken = [f"take{k}(out{k})" for k in range(len(frame.outputs))]
-    structure, listed, names["rebuild"] = path.structure, "".join(f"{part}, " for part in taken), path.result
-    if path.is_all_arrays and structure is LEAF:
+    listed, names["rebuild"] = "".join(f"{part}, " for part in taken), path.result
+    if path.result_form is np.ndarray:
         result = taken[0]
-    elif path.is_all_arrays and structure.type is tuple and structure.num_nodes == len(taken) + 1:
+    elif path.result_form is tuple:
         result = f"({listed})"
     else:
         result = f"rebuild([{listed}])"

@@ -1,29 +1,47 @@
 """What a compiled function keeps for one signature: the paths that it has recorded."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from autodiff.reflection.captures import Key, can_be_argument, key_of
+from autodiff.reflection.checks import Origin
+
 if TYPE_CHECKING:
-    from autodiff.reflection import Captures
     from autodiff.staging.jit.recording import Path
 
 
 class Entry:
-    """What was recorded for one signature, while the captures were as in `captures`."""
+    """What was recorded for one signature.
 
-    def __init__(self, captures: "Captures | None", label: str) -> None:
-        self.captures, self.label = captures, label
-        self.is_current: Callable[[], bool] = captures.unchanged if captures else lambda: True
-        self.paths: tuple[Path, ...] = ()  # the latest to fit comes first
+    Attributes
+    ----------
+    captured : the places outside whose values change, so that its Programs take them for arguments
+    paths : the latest to fit comes first
+    obstacle : why it is not to be recorded again, if that is so
+    """
 
-    def change(self) -> str:
-        """What has changed since, in words."""
-        return (self.captures and self.captures.change()) or "something that it captures"
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.captured: tuple[Origin, ...] = ()
+        self.paths: tuple[Path, ...] = ()
+        self.obstacle: str | None = None
+        self._changed: set[Key] = set()
 
-    def rewind(self) -> None:
-        """Put back the random generators, so that an eager call draws what a discarded recording drew."""
-        if self.captures:
-            self.captures.rewind()
+    def take_as_arguments(self, wanted: dict[Key, Origin]) -> None:
+        """Add to `captured`. An item need not be there beside its container."""
+        containers = {id(origin.place.get()) for origin in wanted.values()}  # type: ignore[union-attr]
+        origins = {key_of(origin.place): origin for origin in self.captured} | wanted
+        self.captured = tuple([origin for key, origin in origins.items() if key[0] not in containers])
+        self.paths = ()
+
+    def note_changes(self, path: "Path") -> str:
+        """Name what has changed since a path was recorded. What changes a second time becomes an argument."""
+        changes, taken = list(path.checks.failures()), {key_of(origin.place) for origin in self.captured}
+        places = {key_of(x.place): x for x in changes if x.place and can_be_argument(x.place.get())}
+        if wanted := {key: origin for key, origin in places.items() if key in self._changed - taken}:
+            self.take_as_arguments(wanted)
+        self._changed.update(places)
+        return changes[0].label if changes else "something that it captures"
 
     def describe(self) -> Iterator[str]:
         """Its lines of the report."""
@@ -31,5 +49,7 @@ class Entry:
             yield f"Compiled for ({self.label}):"
             for line in path.executable.describe():
                 yield f"    {line}"
+            for origin in self.captured[:5]:
+                yield f"    {origin.label} is read on each call"
             for what, n in path.guards.most_common(5):
                 yield f"    {n} guard{'s' * (n != 1)} on {what}"

@@ -6,17 +6,19 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import update_wrapper
+from traceback import walk_tb
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.compiler.floating_errors import floating_errors_raise
 from autodiff.compiler.settings import numba_enabled
+from autodiff.core.errors import is_library_frame, place_of, warn
 from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import space_of
 from autodiff.core.updates import locked
 from autodiff.fastpath.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, RecordingPolicy
-from autodiff.staging.adapt.calls import hooked
+from autodiff.staging.adapt.calls import ADAPTING, hooked, hooks_in_force
 from autodiff.staging.jit.direct import MISS, direct_replay
 from autodiff.staging.jit.entry import Entry
 from autodiff.staging.jit.signature import Signature, check_static, quick_key, static_places
@@ -27,8 +29,24 @@ from autodiff.transforms.transformed import taken_name
 if TYPE_CHECKING:
     from autodiff.staging.jit.recording import Path
 
-MOST_SIGNATURES, MOST_PATHS = 64, 8
-_EAGER = object()  # in place of a result: run the function as it is
+MOST_SIGNATURES, MOST_PATHS, MOST_BYTES = 64, 8, 2**30
+"""How many recordings a function keeps, and how much memory they may hold beside the latest."""
+
+_MOST_ATTEMPTS = 100  # at one recording, each of which finds something more that the call changes
+
+
+class EagerWarning(UserWarning):
+    """A call of a compiled function ran as ordinary Python. Its result is the same."""
+
+
+class _Eager(NamedTuple):
+    """In place of a result: run the function as it is, and say why.
+
+    After an exception in a recording there is nothing to say, unless the eager call then succeeds.
+    """
+
+    reason: str | None = None
+    after_error: bool = False
 
 
 class Jitted:
@@ -38,12 +56,12 @@ class Jitted:
         update_wrapper(self, f, updated=())
         self.__name__ = f"jit({name_of(f)})"
         self._f, self._static, self._has_captures = f, tuple(static_argnums), captures
-        self._adapted = hooked(f)
+        self._adapted = hooked(f) if captures else f
         self._entries: dict[tuple, Entry] = {}
         self._shortcuts: dict[tuple | None, Entry] = {}  # the same, for calls with only arrays and floats
         self._direct: Callable[[tuple], Any] | None = None  # the quickest way, for calls like the last
         self._policy = RecordingPolicy()
-        self._recordings = 0
+        self._recordings, self._has_warned = 0, not captures
         self._notes: dict[str, None] = {}
         self.on_record: Callable[[str], None] | None = None
 
@@ -58,15 +76,18 @@ class Jitted:
             return current.run_compiled(
                 self._adapted, args, kwargs, static_places(self._f, args, kwargs, self._static)
             )
-        if self._static:
-            return self._call_with_static(args, kwargs)
-        if (policy.eager_calls and policy.is_resting()) or floating_errors_raise():
-            return self._adapted(*args, **kwargs)
+        static = static_places(self._f, args, kwargs, self._static) if self._static else ()
+        if policy.eager_calls and policy.is_resting():
+            return self._run_eagerly(_Eager(policy.reason), args, kwargs)
+        if floating_errors_raise():
+            return self._run_eagerly(_Eager("np.errstate makes floating-point errors raise"), args, kwargs)
         shortcut = tried = None
-        if not (kwargs or active() or may_differ()):
+        if not (kwargs or self._static or active() or may_differ()):
             shortcut = quick_key(args)
             entry = self._shortcuts.get(shortcut)
-            if entry is not None and (path := entry.paths[0]).is_pure and entry.is_current():
+            for path in entry.paths[:1] if entry else ():
+                if not (path.is_pure and path.is_current()):
+                    break
                 try:
                     outputs = path.executable(args)
                 except Exception:
@@ -74,16 +95,27 @@ class Jitted:
                 else:
                     policy.debt -= policy.hit
                     if path.direct is None and path.executable.is_promoted:
-                        path.direct = direct_replay(path, args, entry.is_current)
+                        path.direct = direct_replay(path, args)
                     self._direct = path.direct
                     return path.result(outputs)
-        return self._dispatch(args, kwargs, (), shortcut, tried)
+        result = self._dispatch(args, kwargs, static, shortcut, tried)
+        return self._run_eagerly(result, args, kwargs) if type(result) is _Eager else result
 
-    def _call_with_static(self, args: tuple, kwargs: dict[str, Any]) -> Any:
-        static = static_places(self._f, args, kwargs, self._static)
-        if self._policy.is_resting() or floating_errors_raise():
-            return self._adapted(*args, **kwargs)
-        return self._dispatch(args, kwargs, static, None, None)
+    def _run_eagerly(self, eager: _Eager, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if not eager.after_error:
+            self._warn(eager.reason)
+        result = self._adapted(*args, **kwargs)
+        self._warn(eager.reason)
+        return result
+
+    def _warn(self, reason: str | None) -> None:
+        if reason and not self._has_warned and hooks_in_force.get() is ADAPTING:
+            self._has_warned = True
+            warn(
+                f"{self.__name__} runs without compiling, because {reason}.\n"
+                "The result is the same, but it takes longer. Its report() says more.",
+                EagerWarning,
+            )
 
     def _dispatch(
         self,
@@ -93,118 +125,129 @@ class Jitted:
         shortcut: tuple | None,
         tried: "Path | None",
     ) -> Any:
+        """Replay or record, or return an `_Eager`. The path `tried` is known not to fit."""
         stack = active()
-        result = _EAGER
         if not numba_enabled():
             self._note("It runs eagerly, because numba is disabled.")
-        elif stack and in_force():
-            self._note("It is differentiated from outside eagerly, because rules or conventions are changed.")
-        elif all(progenitor.takes_programs for progenitor in stack):
-            signature = Signature(args, kwargs, static)
-            result = self._replay_or_record(signature, bool(stack), tried)
-            if shortcut is not None and (entry := self._entries.get(signature.key)):
-                self._shortcuts[shortcut] = entry
-        return self._adapted(*args, **kwargs) if result is _EAGER else result
-
-    def _replay_or_record(self, signature: Signature, is_followed: bool, tried: "Path | None") -> Any:
-        """`is_followed` tells that a differentiation is open. The path `tried` is known not to fit."""
+            return _Eager()
+        if not all(progenitor.takes_programs for progenitor in stack):
+            return _Eager()  # it is part of an outer recording or batch
+        if stack and in_force():
+            return self._hidden("rules or conventions are changed")
+        signature = Signature(args, kwargs, static)
         entry = self._entries.get(signature.key)
         if entry is None:
+            entry = Entry(", ".join(str(space_of(array)) for array in signature.arrays))
             debt, cause = NEW_SIGNATURE, "its shapes or static arguments change on most calls"
-        elif not entry.is_current():
-            self._note(f"It was recorded again, because {entry.change()} changed.")
-            debt, cause = NEW_PATH, f"{entry.change()} changes too often"
-            entry = None
+        elif entry.obstacle:
+            return _Eager(entry.obstacle)
         else:
-            debt, cause = NEW_PATH, "its path changes too often"
-            for path in entry.paths:
-                if path is tried:
+            if shortcut is not None:
+                self._shortcuts[shortcut] = entry
+            paths, stale = entry.paths, None
+            signature.add_captured(origin.place.get() for origin in entry.captured)  # type: ignore[union-attr]
+            for path in paths:
+                if path is tried or path.key != signature.captured_key:
                     continue
-                if is_followed and path.hides:
-                    return self._hidden(path)
-                outputs = path.compute(signature.arrays) if is_followed else path.replay(signature)
-                if outputs is MISS:
-                    continue
-                entry.paths = (path, *[other for other in entry.paths if other is not path])
-                self._policy.debt -= self._policy.hit
-                return self._follow(path, signature, outputs) if is_followed else outputs
-        return self._record(signature, entry, is_followed, debt, cause)
+                if not path.is_current():
+                    stale = stale or path
+                elif (result := self._replay(path, signature, entry)) is not MISS:
+                    return result
+            debt, cause = NEW_PATH, self._explain_miss(entry, stale, signature)
+        return self._record(lambda: Signature(args, kwargs, static), entry, debt, cause)
 
-    def _record(
-        self, signature: Signature, entry: Entry | None, is_followed: bool, debt: float, cause: str
-    ) -> Any:
+    def _replay(self, path: "Path", signature: Signature, entry: Entry) -> Any:
+        is_followed = bool(active())
+        if is_followed and (path.hides or not path.can_write(signature)):
+            return self._hidden(path.hides or "it changes a container that is shared")
+        result = path.compute(signature.arrays) if is_followed else path.replay(signature)
+        if result is MISS:
+            return MISS
+        entry.paths = (path, *[other for other in entry.paths if other is not path])
+        self._policy.debt -= self._policy.hit
+        return self._follow(path, signature, result) if is_followed else result
+
+    def _explain_miss(self, entry: Entry, stale: "Path | None", signature: Signature) -> str:
+        """Why a function that is recorded this often would be better off eager."""
+        latest = next(iter(entry.paths), None)
+        if latest is not None and latest is stale:
+            change = entry.note_changes(latest)
+            self._note(f"It was recorded again, because {change} changed.")
+            return f"{change} changes too often"
+        if latest is not None and latest.key != signature.captured_key:
+            pairs = zip(entry.captured, latest.key, signature.captured_key, strict=False)
+            return next(f"{origin.label} changes too often" for origin, old, new in pairs if old != new)
+        guards = list(latest.guards) if latest else []
+        return "its path changes too often" + (f", as at {guards[-1]}" if guards else "")
+
+    def _record(self, take_apart: Callable[[], Signature], entry: Entry, debt: float, cause: str) -> Any:
         from autodiff.staging.jit.recording import Path
 
-        if entry is None:
-            self._forget(signature.key)
-            captures = signature.captures(self._f) if self._has_captures else None
-            if captures and captures.obstacle:
-                return self._give_up(captures.obstacle, OBSTACLE)
-            entry = Entry(captures, ", ".join(str(space_of(array)) for array in signature.arrays))
-        try:
-            path = Path(self._adapted, signature, entry.captures)
-        except Exception as error:
-            # Only an eager call can tell the function's own exception from one that tracing caused.
-            self._give_up(f"it raised {type(error).__name__} while it was recorded", NEW_PATH)
-            return _start_again(entry)
+        for attempt in range(_MOST_ATTEMPTS):
+            signature, captured = take_apart(), entry.captured
+            signature.add_captured(origin.place.get() for origin in captured)  # type: ignore[union-attr]
+            try:
+                path = Path(self._f, signature, captured if self._has_captures else None)
+            except Exception as error:
+                # Only an eager call can tell the function's own exception from one that tracing caused.
+                reason = f"recording it raised {error!r:.200} ({_line_of(error)})"
+                return self._give_up(reason, NEW_PATH)._replace(after_error=True)
+            if not path.must_restart:
+                break
+            # A model may write to hundreds of arrays, and would take an attempt for each.
+            entry.take_as_arguments(path.wanted | (path.arrays_read if attempt > 2 else {}))
         self._recordings += 1
+        if obstacle := path.obstacle or path.build():
+            if path.is_too_large:
+                entry.obstacle, self._entries[signature.key] = obstacle, entry
+            return self._give_up(obstacle, OBSTACLE)
 
         outputs, path.recorded = path.recorded, None
-        obstacle = path.obstacle or (
-            path.build() if entry.is_current() else f"a call changes {entry.change()}"
-        )
-        if obstacle:
-            self._give_up(obstacle, OBSTACLE)
-        else:
-            self._policy.charge(debt, path.program, cause)
+        self._policy.charge(debt, path.program, cause)
+        if captured is entry.captured:  # or else another thread has found more
             self._keep(signature.key, entry, path)
-
-        if outputs is None:
-            return _start_again(entry)
-        if is_followed:
-            if path.hides:
-                self._hidden(path)
-                return _start_again(entry)
-            if obstacle:  # the Program is right for this call alone, which is not worth compiling for
-                return path.follow_once(signature)
-            return self._follow(path, signature, outputs)
+        if active():
+            return self._hidden(path.hides) if path.hides else self._follow(path, signature, outputs)
         with locked(path.assignments):
-            return _start_again(entry) if path.is_overtaken() else path.commit(signature, outputs)
+            return _Eager() if path.is_overtaken() else path.commit(signature, outputs)
 
     def _keep(self, key: tuple, entry: Entry, path: "Path") -> None:
         entry.paths = (path, *entry.paths[: MOST_PATHS - 1])
+        self._entries.pop(key, None)
         self._entries[key] = entry
-        for tally in entry.captures.tallies if entry.captures else ():
-            self._note(f"Only a recording adds to {tally}: a replay does not.")
-        for oldest in list(self._entries)[:-MOST_SIGNATURES]:
-            self._forget(oldest)
+        held: dict[int, int] = {}
+        for age, (each_key, each) in enumerate(reversed(list(self._entries.items()))):
+            for k, other in enumerate(paths := each.paths):
+                held |= other.memory
+                if other is not path and sum(held.values()) > MOST_BYTES:
+                    each.paths, self._direct = paths[:k], None
+                    break
+            if age >= MOST_SIGNATURES or not (each.paths or each.obstacle):
+                self._entries.pop(each_key, None)
+                self._shortcuts, self._direct = {}, None
         if self.on_record:
             self.on_record(
                 f"Compiled {name_of(self._f)}({entry.label}): {'; '.join(path.executable.describe())}"
             )
 
-    def _forget(self, key: tuple) -> None:
-        if self._entries.pop(key, None) is not None:
-            self._shortcuts, self._direct = {}, None
-
-    def _give_up(self, reason: str, debt: float) -> Any:
+    def _give_up(self, reason: str, debt: float) -> _Eager:
         self._note(f"A call ran eagerly, because {reason}.")
         self._policy.charge(debt, None, reason)
-        return _EAGER
+        return _Eager(reason)
 
     def _note(self, text: str) -> None:
         if len(self._notes) < 20:
             self._notes[text] = None
 
-    def _hidden(self, path: "Path") -> Any:
-        self._note(f"It is differentiated from outside eagerly, because {path.hides}.")
-        return _EAGER
+    def _hidden(self, reason: str) -> _Eager:
+        self._note(f"It is differentiated from outside eagerly, because {reason}.")
+        return _Eager(f"it is differentiated from outside, and {reason}")
 
     def _follow(self, path: "Path", signature: Signature, outputs: Any) -> Any:
         """The result, for the differentiations that are open."""
         from autodiff.staging.jit.derivatives import follow
 
-        return path.result(follow(path, signature.operands, outputs))
+        return path.commit(signature, follow(path, signature.operands, outputs))
 
     def report(self) -> str:
         """What was compiled, what fell back, and why."""
@@ -226,10 +269,10 @@ class Jitted:
         return f"<{self.__name__}>"
 
 
-def _start_again(entry: Entry) -> object:
-    """Discard a recorded call for an eager one."""
-    entry.rewind()
-    return _EAGER
+def _line_of(error: Exception) -> str:
+    """The innermost line of the user's that an exception came through."""
+    steps = list(walk_tb(error.__traceback__))
+    return place_of(*next((step for step in steps[::-1] if not is_library_frame(step[0])), steps[-1]))
 
 
 def jit(f: Function, static_argnums: Argnums = ()) -> Jitted:

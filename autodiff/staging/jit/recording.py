@@ -1,79 +1,126 @@
-"""Recording one call, and replaying it with all that it did: its result, its writes and its assignments."""
+"""Recording one call, and replaying it with all that it did: its result, its writes and its other effects."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from autodiff.compiler.executable import is_fortran
-from autodiff.compiler.tracing import Trace
-from autodiff.core.containers import LEAF, flatten
+from autodiff.compiler.tracing import Trace, TracedInt, as_python_int
+from autodiff.core.blocks import setting
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array
 from autodiff.core.updates import locked
-from autodiff.core.variable import Variable
 from autodiff.fastpath import policy
 from autodiff.numpy.views import inherit_layout
-from autodiff.reflection import Captures
+from autodiff.primitives.conventions import current
+from autodiff.reflection.bindings import Contents
+from autodiff.reflection.captures import Captures, Key, Restart, Unreplayable, key_of, memory_owner
+from autodiff.reflection.checks import Origin
+from autodiff.reflection.unseen import Access
+from autodiff.staging.adapt.calls import hooks_in_force
 from autodiff.staging.jit.direct import MISS
-from autodiff.staging.jit.signature import IMMUTABLE, Signature
-from autodiff.transforms.arguments import Function
+from autodiff.staging.jit.hooks import RECORDING, observer
+from autodiff.staging.jit.observer import Observer
+from autodiff.staging.jit.signature import Signature, take_apart
+from autodiff.staging.jit.templates import Builder, Replay, Templates, contents_of
+from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import release
+
+MOST_BYTES = 2**30
+"""The size at which a recording is given up."""
 
 
 class Path:
     """One way through a function: a Program, and how its inputs and outputs belong to the call.
 
     The inputs are the traced arguments and then the Variables that were read. The outputs are the arrays
-    of the result, the arguments that were written to, and the values assigned to Variables.
+    of the result and the effects, the arguments that were written to, and the values assigned to Variables.
+    Making a Path has no effect. `commit` carries out those of the recorded call, as it does for a replay.
+
+    Parameters
+    ----------
+    captured : the places whose values `signature` has for its last arguments. With None, the function runs as
+        it is, and nothing that it captures is watched.
 
     Attributes
     ----------
-    obstacle : why it must not be replayed, if that is so
-    recorded : the outputs of the recorded call, or None if that call cannot stand for an eager one
+    obstacle : why it must not be replayed, if that is so.
+    must_restart, wanted : whether to record it again, and which places to add to `captured` for that
+    recorded : the outputs of the recorded call
     """
 
-    def __init__(self, f: Function, signature: Signature, captures: Captures | None) -> None:
-        with isolated(), Trace() as trace:
+    def __init__(self, f: Function, signature: Signature, captured: Sequence[Origin] | None = None) -> None:
+        self.obstacle: str | None = None
+        self.written: list[int] = []
+        self.assignments: dict[Any, int] = {}
+        self.wanted: dict[Key, Origin] = {}
+        self.must_restart = self.is_too_large = False
+        with isolated(), Trace(MOST_BYTES) as trace:
             nodes = [inherit_layout(trace.input(array), array) for array in signature.arrays]
+            for k in signature.ints:
+                nodes[k] = as_python_int(nodes[k])
             arguments = signature.rebuild(nodes)
-            before = [flatten(argument) for argument in arguments]
-            leaves, self.structure = flatten(signature.call(f, arguments))
-            is_array = [isinstance(leaf, Node) or _is_numeric_array(leaf) for leaf in leaves]
-            self.written = [k for k, node in enumerate(nodes) if getattr(node.link, "writes", 0)]
-            results = [leaf for leaf, flag in zip(leaves, is_array, strict=True) if flag]
-            ends = (*results, *[nodes[k] for k in self.written], *trace.assignments.values())
-            self.recorded: list[Array] | None = [release(trace.output(settle(value))) for value in ends]
+            given = zip(captured or (), arguments[signature.count + len(signature.names) :], strict=True)
+            captures = Captures({key_of(origin.place): value for origin, value in given}, trace.level)
+            templates = Templates(trace, captures, signature, nodes)
+            try:
+                self._describe_call(f, signature, arguments, Observer(captures, templates, nodes), captured)
+                self.written = [k for k, node in enumerate(nodes) if getattr(node.link, "writes", 0)]
+                ends = (*templates.arrays, *[nodes[k] for k in self.written], *trace.assignments.values())
+                self.recorded: Any = [release(trace.output(settle(value))) for value in ends]
+            except Restart:
+                self.obstacle, self.wanted = "it changes what it captures", captures.wanted
+                self.must_restart, self.arrays_read = True, captures.arrays_read()
+            except Unreplayable as error:
+                self.obstacle, self.is_too_large = str(error), trace.nbytes > MOST_BYTES
+        self.obstacle = self.obstacle or trace.obstacle
+        if self.obstacle:
+            return
 
-        self.program, self.guards, self.captures = trace.program, trace.guards, captures
-        self.reads, self.assignments = list(trace.variables), dict(trace.held)
-        self.template = [None if flag else leaf for leaf, flag in zip(leaves, is_array, strict=True)]
-        self.places = [k for k, flag in enumerate(is_array) if flag]
-        self.versions = trace.versions
+        self.program, self.guards, self.key = trace.program, trace.guards, signature.captured_key
+        self.reads, self.assignments, self.versions = list(trace.variables), dict(trace.held), trace.versions
+        self.checks, self.is_current = captures.checks, captures.checks.compile()
+        self._memory, self._outside = captures.memory, frozenset(captures.origins)
+        self.result_count = len(templates.arrays)
         self.direct: Callable[[tuple], Any] | None = None
-        self.is_pure = not (self.reads or self.written or self.assignments)
-        self.is_all_arrays = all(is_array)
-        self.hides = trace.hides or (self.written and "it writes to an argument") or None
+        self.has_effects = bool(self._effects)
+        self.is_pure = not (self.reads or self.written or self.assignments or self._effects or captured)
+        self.hides = trace.hides or (self.written and "it writes to an argument or a captured array") or None
         self.hides = self.hides or (self.assignments and "it assigns to a Variable") or None
         self.fortran = [is_fortran(array) for array in signature.arrays]
+        if not self.can_write(signature):
+            self.obstacle = "it writes to an argument that is read-only or shares memory"
+        elif captured is None and self._effects:
+            self.obstacle = "it changes a container that it is given"
 
-        strange = next((leaf for leaf in self.template if not isinstance(leaf, (*IMMUTABLE, Variable))), None)
-        unfaithful = (
-            trace.misled
-            or (strange is not None and f"it returns a {type(strange).__name__}, which cannot be rebuilt")
-            or (_has_traced_key(self.structure) and "it returns a dict with a traced value for a key")
-            or (not all(map(_is_unchanged, arguments, before)) and "it changes a container that it is given")
-            or (
-                not self.can_write(signature)
-                and "it writes to an argument that is read-only or shares memory"
-            )
+    def _describe_call(
+        self, f: Function, signature: Signature, arguments: list[Any], watcher: Observer, captured: Any
+    ) -> None:
+        """Run the function, and make the builders of its result and its effects."""
+        templates, branches = watcher.templates, [part for each in arguments for part in take_apart(each)[2]]
+        before = list(map(_flat_contents, branches))
+        for value in signature.constants():
+            watcher.captures.admit(value, Origin(f"the argument {name_of(value)}"))
+        result = (
+            signature.call(f, arguments) if captured is None else _observed(f, signature, arguments, watcher)
         )
-        self.obstacle: str | None = unfaithful or trace.obstacle
-        self.hides = self.hides or trace.obstacle  # what Python saw there is not in the Program
-        if unfaithful or any(isinstance(value, Node) for value in self.recorded):
-            self.recorded = None
+        self._changed = [
+            k for k, part in enumerate(branches) if not Contents.same(_flat_contents(part), before[k])
+        ]
+        if self._changed:
+            templates.refer_to(branches)
+        self._result = templates.builder(result)
+        self.result_form = _form_of(result)
+        templates.refer_to(branches)
+        self._effects: list[Builder] = [
+            *[templates.refill(branches[k]) for k in self._changed],
+            *templates.effects(),
+        ]
 
     def build(self) -> str | None:
         """Make the Program ready to run, or say why that failed."""
@@ -83,15 +130,26 @@ class Path:
             return f"it could not be compiled ({error!r})"
         return None
 
+    @cached_property
+    def memory(self) -> dict[int, int]:
+        """The bytes that it holds, by the id of what holds them, which other paths may share."""
+        programs = (self.program, self.executable.program)
+        values = [value for each in programs for step in each.instructions for value in step.operands]
+        constants = [value.constant for value in (*values, *self.program.outputs) if value.kind is np.ndarray]
+        owners = [memory_owner(array) for array in (*constants, *self.checks.snapshots) if array is not None]
+        return {id(self): self.executable.nbytes, **{id(owner): owner.nbytes for owner in owners}}
+
     def can_write(self, signature: Signature) -> bool:
-        """Whether writing the arguments at the end is the same as writing them on the way."""
+        """Whether changing the arguments at the end is the same as changing them on the way."""
         for k in self.written:
             array, others = signature.arrays[k], [*signature.arrays[:k], *signature.arrays[k + 1 :]]
             if not isinstance(signature.operands[k], Node) and not array.flags.writeable:
                 return False
-            if any(np.may_share_memory(array, other) for other in others):
+            if any(np.may_share_memory(array, other) for other in (*others, *self._memory)):
                 return False
-            if self.captures is not None and self.captures.shares_memory(array):
+        for k in self._changed:
+            branch = signature.branches[k]
+            if id(branch) in self._outside or sum(other is branch for other in signature.branches) > 1:
                 return False
         return True
 
@@ -118,38 +176,56 @@ class Path:
             for variable in self.assignments
         )
 
-    def follow_once(self, signature: Signature) -> Any:
-        """The result of the recorded call, by steps that the open differentiations follow one by one."""
-        outputs = self.program(*signature.operands, *[variable.read() for variable in self.reads])
-        return self.result([release(settle(output)) for output in outputs])
-
     def commit(self, signature: Signature, outputs: Sequence[Array]) -> Any:
-        """Under `locked`, carry out the writes and assignments among the outputs, and return the result."""
-        effects = iter(outputs[len(self.places) :])
+        """Under `locked`, carry out the effects of a call with these outputs, and return its result."""
+        replay, rest = Replay(outputs, signature), count(self.result_count)
         for k in self.written:
-            signature.leaves[signature.places[k]][...] = next(effects)
-        for variable, count in self.assignments.items():
-            value, version = variable.assign(next(effects)).state
-            variable.state = value, version + count - 1
-        return self.result(outputs[: len(self.places)])
+            signature.leaves[signature.places[k]][...] = outputs[next(rest)]
+        for effect in self._effects:
+            effect(replay)
+        for variable, times in self.assignments.items():
+            value, version = variable.assign(outputs[next(rest)]).state
+            variable.state = value, version + times - 1
+        return self._result(replay)
 
-    def result(self, arrays: Sequence[Array]) -> Any:
-        if self.is_all_arrays:
-            return arrays[0] if self.structure is LEAF else self.structure.unflatten(arrays)
-        leaves = list(self.template)
-        for place, array in zip(self.places, arrays, strict=True):
-            leaves[place] = array
-        return self.structure.unflatten(leaves)
-
-
-def _is_numeric_array(leaf: Any) -> bool:
-    return type(leaf) is np.ndarray and leaf.dtype.kind in "biufc"
+    def result(self, outputs: Sequence[Array]) -> Any:
+        """The result of a call that has no effect."""
+        if self.result_form is np.ndarray:
+            return outputs[0]
+        return tuple(outputs) if self.result_form is tuple else self._result(Replay(outputs, None))
 
 
-def _has_traced_key(structure: Any) -> bool:
-    return any(isinstance(part, Node) for part in flatten(structure.paths())[0])
+def _observed(f: Function, signature: Signature, arguments: list[Any], watcher: Observer) -> Any:
+    """Call `f` under the recording's hooks. However that ends, the outside is left as it was."""
+    captures = watcher.captures
+    captures.admit(f, Origin(f"the function {name_of(f)}"))
+    try:
+        with setting(observer, watcher), setting(hooks_in_force, RECORDING):
+            for _, primitive in current().overrides:
+                captures.admit(primitive, Origin(f"the rules of {primitive.name}"))
+                watcher.use(primitive, Access.ANYTHING)
+            result = signature.call(RECORDING.callee(f), arguments)
+    except Exception:
+        watcher.carry_on()
+        raise
+    finally:
+        changed = watcher.unseen.undo()
+    watcher.carry_on()
+    if changed:
+        raise Unreplayable(f"a library or a custom rule changes {changed}")
+    if captures.wanted:
+        raise Restart
+    return result
 
 
-def _is_unchanged(argument: Any, before: tuple[list[Any], Any]) -> bool:
-    leaves, structure = flatten(argument)
-    return structure == before[1] and all(now is then for now, then in zip(leaves, before[0], strict=True))
+def _flat_contents(container: Any) -> tuple:
+    items, attributes = contents_of(container)
+    return (*items, *attributes, *attributes.values())
+
+
+def _form_of(result: Any) -> type | None:
+    """`np.ndarray` for one traced value and `tuple` for a tuple of them, which need no builder."""
+    parts = result if type(result) is tuple else [result]
+    if all(isinstance(part, Node) and type(part) is not TracedInt for part in parts):
+        return tuple if parts is result else np.ndarray
+    return None

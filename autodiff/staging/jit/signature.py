@@ -1,15 +1,16 @@
 """Taking a call apart: the arrays that a Program is given, and the key that says which Program."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from enum import Enum
 from inspect import Parameter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import branches, flatten
+from autodiff.compiler.tracing import LARGEST_INT
+from autodiff.core.containers import LEAF, Structure, branches, flatten
 from autodiff.core.node import Node, primal
-from autodiff.core.primitive import NUMBERS, Primitive, settle
+from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.primitives.conventions import current
@@ -21,9 +22,6 @@ from autodiff.transforms.arguments import (
     parameter_names,
     parameters_of,
 )
-
-if TYPE_CHECKING:
-    from autodiff.reflection import Captures
 
 TRACED_SCALARS = NUMBERS - {int, bool, complex}
 IMMUTABLE = (int, float, complex, str, bytes, type(None), type(...), range, np.generic, np.dtype, type, Enum)
@@ -43,19 +41,24 @@ class _Identity:
         return isinstance(other, _Identity) and other.item is self.item
 
 
-def _static_key(leaf: Any) -> Any:
+def _static_key(leaf: Any, is_by_value: bool) -> Any:
     """Equal only where the function cannot tell: 1, 1.0 and True differ, and so do 0.0 and -0.0."""
     if issubclass(type(leaf), (float, complex, np.inexact)):
         return type(leaf), repr(leaf)
-    if isinstance(leaf, (Variable, np.void)) or type(leaf).__hash__ is None:
+    has_state = type(leaf).__dictoffset__ and not (is_by_value or isinstance(leaf, IMMUTABLE))
+    if has_state or isinstance(leaf, (Variable, np.void)) or type(leaf).__hash__ is None:
         return _Identity(leaf)
     return type(leaf), leaf
 
 
-def _user_rules(primitive: Primitive) -> list[Any]:
-    """The functions in an overriding primitive, whose captures are the compiled function's too."""
-    found = [*getattr(primitive, "partials", ()), *vars(primitive).values()]
-    return [item for item in found if callable(item)]
+def take_apart(tree: Any) -> tuple[list[Any], Structure, list[Any]]:
+    """The leaves of a container, its structure, and the containers in it with itself."""
+    parts: list[Any] = []
+    leaves, structure = flatten(tree, parts.append)
+    if structure is LEAF:
+        return leaves, structure, []
+    ends = set(map(id, leaves))
+    return leaves, structure, [part for part in parts if id(part) not in ends]
 
 
 class Signature:
@@ -64,44 +67,51 @@ class Signature:
     Attributes
     ----------
     key : equal for calls that one Program can serve, if its guards hold
-    leaves : of the positional and keyword arguments together
+    captured_key : the same for the captured values that are taken for arguments
+    leaves, branches : of all the arguments together
     places, operands, arrays : which leaves are traced, their settled values, and their plain contents
+    ints : which of those stand for Python ints
     """
 
     def __init__(self, args: tuple, kwargs: dict[str, Any], static: Collection[int | str]) -> None:
-        # A structure sorts the keys of a dict and takes 1 for True, but a function may iterate over them.
-        orders: list[tuple] = []
-
-        def note_order(part: Any) -> bool:
-            if part is argument:
-                orders.clear()  # `flatten` starts again when it meets a new kind of container
-            if isinstance(part, dict):
-                orders.append((*part, *map(type, part)))
-            return False
-
-        self.given: dict[Any, Any] = dict(enumerate(args)) | kwargs
         self.names, self.count = tuple(kwargs), len(args)
         self.leaves: list[Any] = []
-        self.structures = []
+        self.branches: list[Any] = []
+        self.structures: list[Structure] = []
         self.places: list[int] = []
         self.operands: list[Array] = []
         self.arrays: list[Array] = []
-        key: list[Any] = []
-        for place, argument in self.given.items():
-            orders.clear()
-            leaves, structure = flatten(argument, note_order)
-            self.structures.append(structure)
-            key += (structure, *orders)
-            for leaf in leaves:
-                key.append(self._add(leaf, place in static))
-        self.key = (self.names, current(), *key)
+        self.ints: list[int] = []
+        self.captured_key: tuple = ()
+        key: list[Any] = [self.names, current()]
+        for place, argument in (*enumerate(args), *kwargs.items()):
+            key += self._add_argument(argument, place in static)
+        self.key = tuple(key)
 
-    def _add(self, leaf: Any, is_static: bool) -> Any:
+    def add_captured(self, values: Iterable[Any]) -> None:
+        """Take captured values for further arguments. These change, so even ints are traced."""
+        self.captured_key = tuple([tuple(self._add_argument(value, traces_ints=True)) for value in values])
+
+    def _add_argument(self, argument: Any, is_static: bool = False, traces_ints: bool = False) -> list[Any]:
+        leaves, structure, branches = take_apart(argument)
+        self.structures.append(structure)
+        self.branches += branches
+        # A structure sorts the keys of a dict and takes 1 for True, but a function may iterate over them.
+        orders = [(*part, *map(type, part)) for part in branches if isinstance(part, dict)]
+        return [structure, *orders, *[self._add(leaf, is_static, traces_ints) for leaf in leaves]]
+
+    def _add(self, leaf: Any, is_static: bool, traces_ints: bool) -> Any:
         self.leaves.append(leaf)
         kind = type(leaf)
+        if kind is int and traces_ints and abs(leaf) <= LARGEST_INT:
+            self.ints.append(len(self.places))
+            self.places.append(len(self.leaves) - 1)
+            self.operands.append(np.int64(leaf))
+            self.arrays.append(np.int64(leaf))
+            return int
         is_array = kind is np.ndarray and leaf.dtype.kind in "biufc" and leaf.dtype.isnative
         if not (isinstance(leaf, Node) or (not is_static and (is_array or kind in TRACED_SCALARS))):
-            return _static_key(leaf)
+            return _static_key(leaf, is_static)
         operand = settle(leaf)
         array = primal(operand)
         if type(array) is float and isinstance(operand, Node):
@@ -111,24 +121,14 @@ class Signature:
         self.arrays.append(array)
         return (array.shape, array.dtype, array.strides) if type(array) is np.ndarray else type(array)
 
-    def captures(self, f: Function) -> "Captures":
-        """A snapshot of all that this call can reach and that its key does not hold."""
-        from autodiff.reflection import Captures
-
+    def constants(self) -> list[Any]:
+        """The objects that the function gets as they are: static leaves, classes, and the keys of dicts."""
         traced = set(self.places)
-        found = [branch for argument in self.given.values() for branch in branches(argument)]
-        # A named tuple holds its class, whose constructor must not count as reached. Keys come as a new list.
-        held = [tuple(x) if type(x) is list else x for kind, x in found if x is not None and x is not kind]
-        return Captures(
-            f,
-            *[leaf for place, leaf in enumerate(self.leaves) if place not in traced],
-            *held,
-            *[rule for _, other in current().overrides for rule in _user_rules(other)],
-            classes=dict.fromkeys(kind for kind, _ in found),
-        )
+        found = [tuple(x) if type(x) is list else x for part in self.branches for x in branches(part)[0]]
+        return [*[leaf for place, leaf in enumerate(self.leaves) if place not in traced], *found]
 
     def rebuild(self, operands: Sequence[Array]) -> list[Any]:
-        """The positional and then the keyword arguments, with these operands in the traced places."""
+        """The positional, keyword and captured arguments, with these operands in the traced places."""
         leaves = list(self.leaves)
         for place, operand in zip(self.places, operands, strict=True):
             leaves[place] = operand
@@ -136,7 +136,7 @@ class Signature:
         return [tree.unflatten([next(remaining) for _ in range(tree.num_leaves)]) for tree in self.structures]
 
     def call(self, f: Function, arguments: Sequence[Any]) -> Any:
-        return f(*arguments[: self.count], **dict(zip(self.names, arguments[self.count :], strict=True)))
+        return f(*arguments[: self.count], **dict(zip(self.names, arguments[self.count :], strict=False)))
 
 
 def quick_key(args: tuple) -> tuple | None:

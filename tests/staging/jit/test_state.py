@@ -319,13 +319,6 @@ def test_a_write_to_a_captured_array():
     assert_array_equal(total, [4, 8])
 
 
-def test_the_report_names_what_a_replay_does_not_add_to():
-    losses = []
-    g = ad.jit(lambda x: losses.append(x) or x)
-    assert [g(1.0), g(2.0)] == [1, 2] and len(losses) == 1
-    assert "Only a recording adds to the closure variable losses" in g.report()
-
-
 def test_a_history_that_is_read_gets_every_value():
     history = []
     g = ad.jit(lambda x: history.append(x * 2) or len(history))

@@ -1,0 +1,290 @@
+"""The world outside one call, as a recording sees it: what the call has read, and what it has written.
+
+`jit` replays a recording only while all that the call read is as it was. A false alarm costs one more
+recording, and a missed change gives a wrong answer, so every doubt is settled by watching more.
+
+An object is *outside* if it existed before the call. Code can come by one only through a global, a closure
+variable, a default or a static argument, or through another outside object, so each is *admitted* as it is
+read. A write to the outside is held back, and later reads in the call see it.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from types import CellType, FunctionType, ModuleType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autodiff.core.containers import is_container
+from autodiff.core.errors import user_line
+from autodiff.core.node import Node
+from autodiff.core.primitive import NUMBERS
+from autodiff.core.snapshots import is_immutable
+from autodiff.reflection.bindings import Binding, ClassAttribute
+from autodiff.reflection.checks import Checks, Origin, same
+from autodiff.reflection.functions import closure_variables
+from autodiff.reflection.libraries import is_library_code, is_wrapper
+from autodiff.reflection.purity import owner_of
+
+ATOMS = NUMBERS | {type(None), type(...), str, bytes, range, object, np.ufunc}
+"""The commonest types that hold nothing that can change."""
+
+Key = tuple[int, Any]
+"""A binding's place: the id of its holder, and its key."""
+
+_CHECK_BYTES = 4096  # comparing this many takes as long as making one more check
+_TOO_LARGE_TO_COPY = 2**28
+
+
+class Unreplayable(BaseException):
+    """Ends a recording just before something that a replay could not do. Its text is the reason."""
+
+
+class Restart(BaseException):
+    """Ends a recording that is to be made again, with what it has found out."""
+
+
+def key_of(binding: Any) -> Key:
+    return id(binding.holder), binding.key
+
+
+def memory_owner(array: np.ndarray) -> np.ndarray:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def can_be_argument(value: Any) -> bool:
+    """Whether `jit` would trace this value, or the values in it."""
+    kind = type(value)
+    is_number = kind in NUMBERS and kind not in (bool, complex)
+    return is_number or kind is np.ndarray or issubclass(kind, Node) or is_container(kind)
+
+
+class Captures:
+    """What one call has done with the outside so far.
+
+    Parameters
+    ----------
+    given : by their keys, the places whose values the recording takes as arguments, with their stand-ins
+    level : that of the recording's progenitor. A Node of an earlier one is outside.
+
+    Attributes
+    ----------
+    checks : true while all that was read is unchanged
+    memory : the arrays whose contents were read
+    wanted : the places that the next recording should be given
+    stopped : the exception that has ended the recording, if one has
+    """
+
+    def __init__(self, given: dict[Key, Any], level: int) -> None:
+        self.checks, self.given, self.level = Checks(), given, level
+        self.memory: list[np.ndarray] = []
+        self.wanted: dict[Key, Origin] = {}
+        self.stopped: BaseException | None = None
+        self.origins: dict[int, tuple[Any, Origin]] = {}  # with the object, so that its id is not used again
+        self.written: dict[int, dict[Any, Any]] = {}
+        self.appended: dict[int, list[Any]] = {}
+        self.read_whole: set[int] = set()
+        self.exposed: dict[Key, Binding] = {}  # to code that may read or change them unseen
+        self._watched: dict[Key, Origin] = {}
+        self._made: dict[int, Any] = {}
+        self._parts: dict[int, dict[Any, int]] = {}  # of each owner of memory, with the bytes compared
+
+    def stop(self, error: BaseException) -> NoReturn:
+        self.stopped = self.stopped or error
+        raise self.stopped
+
+    def refuse(self, reason: str) -> NoReturn:
+        self.stop(Unreplayable(f"{reason} ({user_line()})"))
+
+    def note_made(self, value: FunctionType | CellType | type) -> None:
+        """Hear of a function, a cell or a class that the call has made. Any other is outside."""
+        self._made[id(value)] = value
+
+    def origin_of(self, value: Any) -> Origin | None:
+        """How the call came by an object, or by the memory of an array. None if it is not outside."""
+        found, kind = self.origins.get(id(value)), type(value)
+        if found is None and issubclass(kind, np.ndarray):
+            found = self.origins.get(id(memory_owner(value)))
+        elif found is None and issubclass(kind, type | ModuleType):
+            self.admit(value, Origin(value.__name__))
+            found = self.origins.get(id(value))
+        return found and found[1]
+
+    def admit(self, value: Any, origin: Origin) -> None:
+        """Mark an object as outside, with the parts of it that code can get at without a read that we see."""
+        kind = type(value)
+        if kind in ATOMS or id(value) in self.origins or id(value) in self._made:
+            return
+        if issubclass(kind, Node) and value.progenitor.level >= self.level:
+            return
+        if issubclass(kind, type | ModuleType):
+            origin = Origin(f"the attribute {value.__name__}", None, "{}.{}")
+        self.origins[id(value)] = value, origin
+        if issubclass(kind, type):
+            return self._watch_special_methods(value)
+        if issubclass(kind, np.ndarray):
+            self.admit(memory_owner(value), origin)
+        elif issubclass(kind, tuple | frozenset):
+            for k, item in enumerate(tuple.__iter__(value) if issubclass(kind, tuple) else value):
+                if type(item) not in ATOMS:
+                    self.admit(item, Origin(f"{origin.label}[{k}]", origin.place))
+        for part in callable_parts(value):
+            self.admit(part, Origin(origin.label))
+        if kind.__dictoffset__:
+            table = object.__getattribute__(value, "__dict__")
+            self.admit(table, Origin(origin.label, origin.place if is_container(kind) else None, "{}.{}"))
+            if not is_library_code(kind):
+                self.checks.add(origin, "type({0}) is {1} and {0}.__dict__ is {2}", value, kind, table)
+        self.origin_of(kind)
+
+    def _watch_special_methods(self, cls: type) -> None:
+        """Python looks these up by itself."""
+        for base in cls.__mro__:
+            if not is_library_code(base):
+                for name, member in vars(base).items():
+                    if name.startswith("__") and type(member) is FunctionType:
+                        self.read(ClassAttribute(base, name))
+
+    def enter(self, function: FunctionType) -> None:
+        """Hear that a function of the user's is about to run."""
+        self.origins.setdefault(
+            id(function.__globals__), (function.__globals__, Origin("the global", None, "{} {}"))
+        )
+        for name, variable in closure_variables(function).items():
+            self.admit(variable.holder, Origin(f"the closure variable {name}", None, "{}"))
+        if id(function) in self._made:
+            return
+        code, defaults, keywords = function.__code__, function.__defaults__, function.__kwdefaults__
+        origin = Origin(f"the definition of {code.co_name}")
+        template = "{0}.__code__ is {1} and {0}.__defaults__ is {2} and {0}.__kwdefaults__ is {3}"
+        self.checks.add(origin, template, function, code, defaults, keywords)
+        self.admit(defaults, Origin(f"a default of {code.co_name}"))
+        if keywords:
+            self.admit(keywords, Origin(f"a default of {code.co_name}"))
+            self.checks.add(origin, "same(tuple({}.values()), {})", keywords, tuple(keywords.values()))
+            self.admit(tuple(keywords.values()), Origin(f"a default of {code.co_name}"))
+
+    def read(self, binding: Binding) -> Any:
+        """What the call finds in a place."""
+        if self.origin_of(binding.holder) is None:
+            return binding.value
+        written, key = self.written.get(id(binding.holder), ()), key_of(binding)
+        if binding.key in written:
+            return written[binding.key]
+        if key in self.given:
+            return self.given[key]
+        origin, value = self.watch(binding), binding.value
+        if issubclass(type(value), Node) and id(value) in self.origins:
+            self.take_as_argument(value, "uses the tracked value in")
+        if issubclass(type(value), np.ndarray):
+            template = "{0}.shape == {1} and {0}.dtype == {2} and {0}.strides == {3}"
+            self.checks.add(origin, template, value, value.shape, value.dtype, value.strides)
+        return value
+
+    def watch(self, binding: Binding) -> Origin:
+        """Check from now on that a place outside holds what it does."""
+        key = key_of(binding)
+        if key not in self._watched:
+            holder = self.origins[id(binding.holder)][1]
+            name = getattr(binding.key, "__name__", binding.key)  # that of a slot
+            origin = self._watched[key] = Origin(holder.form.format(holder.label, name), binding)
+            self.checks.binding(origin, binding)
+            self.admit(binding.value, origin)
+        return self._watched[key]
+
+    def write(self, binding: Binding, value: Any) -> None:
+        """Hold back a store into a place outside."""
+        holder, key = binding.holder, key_of(binding)
+        if id(holder) in self.read_whole:
+            self.take_as_argument(holder, "both reads and changes")
+        if key in self.exposed:
+            self.refuse(f"it changes {self._watched[key].label}, which a library or a custom rule reads")
+        if key in self._watched and can_be_argument(binding.value) and not same(value, binding.value):
+            self.want(self._watched[key])
+        self.written.setdefault(id(holder), {})[binding.key] = value
+
+    def append(self, collection: Any, items: Iterable[Any]) -> None:
+        """Hold back the addition of items to a collection outside."""
+        self.appended.setdefault(id(collection), []).extend(items)
+        if id(collection) in self.read_whole:
+            self.note_whole_read(collection)
+
+    def note_whole_read(self, holder: Any) -> None:
+        """Hear that code reads all of a collection itself, so it would miss what is held back."""
+        self.read_whole.add(id(holder))
+        if id(holder) in self.appended:
+            self.refuse(f"it adds to {self.origins[id(holder)][1].label}, and also reads all of it")
+        if id(holder) in self.written:
+            self.take_as_argument(holder, "both reads and changes")
+
+    def want(self, origin: Origin) -> bool:
+        """Ask for the value in a place to be an argument of the next recording. Return whether it can be."""
+        place = origin.place
+        if place is None or key_of(place) in self.given or not can_be_argument(place.value):
+            return False
+        self.wanted[key_of(place)] = self._watched[key_of(place)]
+        return True
+
+    def take_as_argument(self, value: Any, action: str) -> NoReturn:
+        """Start again with an outside object for an argument, since a recording may write to those."""
+        origin: Any = self.origin_of(value)
+        if self.want(origin):
+            self.stop(Restart())
+        self.refuse(f"it {action} {origin.label}")
+
+    def arrays_read(self) -> dict[Key, Origin]:
+        """The places from which the call has read arrays."""
+        return {key: x for key, x in self._watched.items() if x.place and type(x.place.value) is np.ndarray}
+
+    def query(self, label: str, ask: Callable[[], Any]) -> Any:
+        """The answer to a question that has no effect, and that each replay asks again."""
+        answer = ask()
+        self.checks.add(Origin(label), "same({}(), {})", ask, answer)
+        self.admit(answer, Origin(label))
+        return answer
+
+    def watch_contents(self, array: np.ndarray, index: Any = None) -> None:
+        """Watch an outside array, or a copy of what `index` picks. Many parts are watched as the whole."""
+        owner, origin = memory_owner(array), self.origin_of(array)
+        parts = self._parts.setdefault(id(owner), {})
+        key = (
+            array.__array_interface__["data"][0],
+            array.shape,
+            array.strides,
+            len(parts) * (index is not None),
+        )
+        if origin is None or None in parts or key in parts or not array.size:
+            return
+        self.memory.append(array)
+        if is_immutable(array) and type(owner.base) in (type(None), bytes):  # and no file that is mapped
+            parts[None] = 0
+            self.memory.append(owner)
+            return self.checks.add(origin, "not {}.flags.writeable", owner)
+        part = np.asarray(array if index is None else array[index])
+        parts[key] = part.nbytes + _CHECK_BYTES
+        if owner.flags.forc and 2 * sum(parts.values()) > owner.nbytes and not owner.dtype.hasobject:
+            part, index, parts[None] = np.asarray(owner), None, 0
+            self.memory.append(owner)
+        if part.nbytes >= _TOO_LARGE_TO_COPY:
+            self.take_as_argument(array, "reads too much to copy from")
+        if index is None:
+            self.checks.contents(origin, part)
+        else:
+            self.checks.add(origin, "same_bits({}({}[{}]), {})", np.asarray, array, index, part)
+
+
+def callable_parts(value: Any) -> list[Any]:
+    """What a method, a partial or a library's wrapper is made of, which is fixed when it is made."""
+    if type(value) is partial:
+        return [value.func, value.args, tuple(value.keywords.values())]
+    if not callable(value):
+        return []
+    if (owner := owner_of(value)) is not None:
+        return [owner, getattr(value, "__func__", None)]
+    if type(value) is FunctionType and is_library_code(value):
+        return [variable.value for variable in closure_variables(value).values()]
+    if type(value) is np.vectorize:
+        return [value.pyfunc]
+    return [value.__wrapped__] if is_wrapper(value) else []

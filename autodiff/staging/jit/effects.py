@@ -1,0 +1,80 @@
+"""Effects: what a call does to the outside besides returning. A replay carries them out after its guards."""
+
+import io
+import logging
+import pprint
+import warnings
+from collections.abc import Callable
+from functools import lru_cache
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+from autodiff.reflection.bindings import EMPTY, Binding
+from autodiff.reflection.purity import owner_of
+
+_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
+_OUTPUT = {
+    id(f) for f in (print, pprint.pprint, warnings.warn, *[getattr(logging, name) for name in _LEVELS])
+}
+
+
+class Effect(NamedTuple):
+    """The call ``function(*args, **kwargs)``, whose arguments may hold traced values.
+
+    Attributes
+    ----------
+    keeps : whether it keeps its arguments, as `append` does, and so shows what is written to them later
+    """
+
+    function: Callable[..., Any]
+    args: tuple
+    kwargs: dict[str, Any]
+    keeps: bool
+
+
+class ListItem(Binding):
+    __slots__ = ()
+
+    def get(self) -> Any:
+        return (
+            list.__getitem__(self.holder, self.key)
+            if -len(self.holder) <= self.key < len(self.holder)
+            else EMPTY
+        )
+
+    def set(self, value: Any) -> None:
+        list.__setitem__(self.holder, self.key, value)
+
+
+class Length(Binding):
+    """That of a collection. The key is `len`."""
+
+    __slots__ = ()
+
+    def get(self) -> int:
+        return len(self.holder)
+
+
+def is_output(function: Any) -> bool:
+    """Whether a function only sends its arguments out of the program."""
+    owner, name = owner_of(function), getattr(function, "__name__", "")
+    if isinstance(owner, logging.Logger | logging.LoggerAdapter):
+        return name in _LEVELS
+    if isinstance(owner, io.IOBase) or type(owner).__module__ == "_csv":
+        return name in ("write", "writelines", "flush", "writerow", "writerows")
+    return id(function) in _OUTPUT
+
+
+_ON_ONE_LINE = (lambda function, /, *args, **kwargs: function(*args, **kwargs)).__code__
+
+
+@lru_cache(maxsize=256)
+def _code_at(file: str, line: int, name: str) -> CodeType:
+    return _ON_ONE_LINE.replace(co_filename=file, co_firstlineno=line, co_name=name, co_qualname=name)
+
+
+def caller_like(frame: FrameType) -> Callable[..., Any]:
+    """``caller(function, *args)`` makes a call that seems, to logging, to come from a frame's line."""
+    return FunctionType(
+        _code_at(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name), frame.f_globals
+    )

@@ -1,0 +1,506 @@
+"""The hooks under which `jit` records. They are adapt's, and also show an observer all that the code does.
+
+So a function is judged by what it ran, and not by what it could have reached.
+"""
+
+import builtins
+import dis
+import sys
+from collections import Counter, defaultdict
+from contextvars import ContextVar
+from functools import cached_property, partial
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autodiff.core.node import Node
+from autodiff.core.variable import Variable
+from autodiff.numpy.conversion import reveal
+from autodiff.reflection.bindings import EMPTY, ClassAttribute, Item, Slot
+from autodiff.reflection.captures import ATOMS
+from autodiff.reflection.libraries import is_library, is_library_code
+from autodiff.reflection.unseen import Access
+from autodiff.staging.adapt.assembly import Operation
+from autodiff.staging.adapt.calls import ADAPTING, SINGLE_DISPATCH, Hooks, is_adapted
+from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
+from autodiff.staging.adapt.rewriting import POP, PUSH_NULL, Rewriter, arguments_of, unchanged
+from autodiff.staging.jit.effects import ListItem, is_output
+from autodiff.staging.jit.text import Text, joined
+
+if TYPE_CHECKING:
+    from autodiff.staging.jit.observer import Observer
+
+observer: ContextVar[Any] = ContextVar("observer", default=None)
+"""Who hears of what the recorded code does. It may be swapped for part of a recording."""
+
+_CELL_CONTENTS = vars(CellType)["cell_contents"]
+_LOAD_CELL = "LOAD_CLOSURE" if sys.version_info < (3, 13) else "LOAD_FAST"
+_CONVERSIONS = (None, str, repr, ascii)
+_DICT_LOOKUP = vars(dict)["__getitem__"]
+_RUNS_AS_IT_IS = {id(f) for f in (super, isinstance, issubclass, callable, id, object.__new__)}
+
+# The instructions that look at values without any other hook: the hook to show them to, and their depths.
+_LOOKS: dict[str, tuple[str, tuple[int, ...]]] = {
+    **dict.fromkeys(["TO_BOOL", "UNARY_NOT", "GET_LEN"], ("test", (1,))),
+    **dict.fromkeys(["JUMP_IF_TRUE_OR_POP", "JUMP_IF_FALSE_OR_POP"], ("test", (1,))),
+    **{
+        f"POP_JUMP_{direction}IF_{truth}": ("test", (1,))
+        for direction in ("", "FORWARD_", "BACKWARD_")
+        for truth in ("TRUE", "FALSE")
+    },
+    **dict.fromkeys(["UNARY_POSITIVE", "UNARY_INVERT", "INTRINSIC_UNARY_POSITIVE"], ("examine", (1,))),
+    **dict.fromkeys(["SET_UPDATE", "DICT_UPDATE", "DICT_MERGE"], ("go_through", (1,))),
+    **dict.fromkeys(["YIELD_VALUE", "GET_YIELD_FROM_ITER"], ("hand_over", (1,))),
+    **dict.fromkeys(["BEFORE_WITH", "LOAD_SPECIAL"], ("enter", (1,))),
+    "COMPARE_OP": ("examine", (1, 2)),
+    "MATCH_KEYS": ("go_through", (2,)),
+    "MATCH_CLASS": ("examine", (3,)),
+    "DELETE_ATTR": ("delete_from", (1,)),
+    "DELETE_SUBSCR": ("delete_from", (2,)),
+}
+
+
+class _RecordingRewriter(Rewriter):
+    """Also hooks globals, closure variables, text, and every other instruction that looks into an object."""
+
+    def _show(self, depth: int, hook: str) -> list[Operation]:
+        return [("COPY", depth), *self.apply(hook, 1), POP]
+
+    def before_call(self, call: dis.Instruction, is_in_lower_slot: bool) -> list[Operation]:
+        unpacked = self._show(arguments_of(call), "go_through") if call.opname == "CALL_FUNCTION_EX" else []
+        return [*unpacked, *super().before_call(call, is_in_lower_slot)]
+
+    def replace(self, instruction: dis.Instruction) -> list[Operation]:
+        name, itself = instruction.opname, unchanged(instruction)
+        name = instruction.argrepr if name == "CALL_INTRINSIC_1" else name
+        if name == "MAKE_FUNCTION":
+            return [itself, *self._show(1, "note_made")]
+        if name in _LOOKS:
+            hook, depths = _LOOKS[name]
+            return [*[operation for depth in depths for operation in self._show(depth, hook)], itself]
+        if name == "CONTAINS_OP":
+            return self.apply("contains", 2, bool(instruction.arg))
+        if name == "IS_OP":
+            return [("COPY", 2), ("COPY", 2), *self.apply("compare_identity", 2), POP, itself]
+        if name == "IMPORT_FROM":
+            return [("COPY", 1), *self.apply("import_from", 1, instruction.argval), POP, itself]
+        if name == "PUSH_EXC_INFO" and self._follows(instruction) == "POP_TOP":  # a bare `except:`
+            return [itself, *self.apply("carry_on", 0), POP]
+        return self._variable(instruction) or self._text(instruction) or super().replace(instruction)
+
+    def _follows(self, instruction: dis.Instruction) -> str:
+        return next(each.opname for offset, each in self.listing.items() if offset > instruction.offset)
+
+    def _variable(self, instruction: dis.Instruction) -> list[Operation]:
+        name, argument, variable = instruction.opname, instruction.arg or 0, instruction.argval
+        if name == "LOAD_GLOBAL":
+            return [*self.apply("load_global", 0, variable), *(PUSH_NULL if argument & 1 else [])]
+        if name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+            value = [self.load(EMPTY)] if name == "DELETE_GLOBAL" else []
+            return [*value, *self.apply("store_global", 1, variable), POP]
+        cell = (_LOAD_CELL, argument)
+        if name == "MAKE_CELL":
+            return [unchanged(instruction), cell, *self.apply("note_made", 1), POP]
+        if name == "LOAD_DEREF" and variable in self.code.co_freevars:
+            return [cell, *self.apply("load_cell", 1, variable)]
+        if name in ("STORE_DEREF", "DELETE_DEREF") and variable in self.code.co_freevars:
+            value = [self.load(EMPTY)] if name == "DELETE_DEREF" else []
+            return [*value, cell, *self.apply("store_cell", 2), POP]
+        return []
+
+    def _text(self, instruction: dis.Instruction) -> list[Operation]:
+        name, argument = instruction.opname, instruction.arg or 0
+        if name == "FORMAT_VALUE":
+            spec = [] if argument & 4 else [self.load("")]
+            return [*spec, *self.apply("formatted", 2, _CONVERSIONS[argument & 3])]
+        if name in ("FORMAT_SIMPLE", "FORMAT_WITH_SPEC"):
+            spec = [self.load("")] if name == "FORMAT_SIMPLE" else []
+            return [*spec, *self.apply("formatted", 2, None)]
+        if name == "CONVERT_VALUE":
+            return self.apply("formatted", 1, "", _CONVERSIONS[argument])
+        return self.apply("join", argument) if name == "BUILD_STRING" else []
+
+
+def _observer() -> "Observer":
+    """With none, the code is a generator's that a recording left behind, and that is now being closed."""
+    if (found := observer.get()) is None:
+        raise GeneratorExit
+    return found
+
+
+def _globals() -> dict[str, Any]:
+    """Those of the rewritten code that called the hook."""
+    frame = sys._getframe(2)
+    while frame.f_globals.get("__package__") == "autodiff.staging.adapt":
+        frame = frame.f_back  # type: ignore[assignment]
+    return frame.f_globals
+
+
+def _call(function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _observer().call(function, stand_in, args, kwargs)
+
+
+class RecordingHooks(Hooks):
+    """Each method tells the observer, and does what Python would do with what that answers."""
+
+    rewriter = _RecordingRewriter
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._direct = {id(f): self.built_in[id(f)] for f in (getattr, setattr, *OPERATORS.values())}
+        self._direct |= {id(len): self.length, id(hasattr): self._has_attribute, id(type): self._type}
+        self._direct[id(builtins.__build_class__)] = partial(self._build_class, builtins.__build_class__)
+        self._direct[id(object.__setattr__)] = lambda owner, name, value: self._store(value, owner, name)
+
+    # Calls
+
+    def callee(self, function: Any) -> Any:
+        kind = type(function)
+        if id(function) in self._direct:
+            return self._direct[id(function)]
+        # A `with` block that has begun must end, even if the recording has.
+        if id(function) in _RUNS_AS_IT_IS or (callable(function) and _name_of(function) == "__exit__"):
+            return function
+        if _name_of(function) == "__setattr__" and getattr(function, "__objclass__", None) is object:
+            return partial(self._direct[id(object.__setattr__)], function.__self__)
+        if kind is partial:
+            _observer().items(function.keywords)
+        if _is_seen_into(function):
+            return super().callee(function)
+        return partial(_call, function, self.built_in.get(id(function)) or ADAPTING.callee(function))
+
+    def adapted_copy(self, function: FunctionType) -> FunctionType:
+        _observer().enter(function)
+        return super().adapted_copy(function)
+
+    def call_back(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        result = super().call_back(function, args, kwargs)
+        self.hand_over(result)
+        return result
+
+    def _type(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) != 1:
+            return self._build_class(self.built_in[id(type)], *args, **kwargs)
+        return str if type(args[0]) is Text else self.built_in[id(type)](*args, **kwargs)
+
+    def _build_class(self, build: Any, /, *args: Any, **kwargs: Any) -> type:
+        """The body of a class runs as it is."""
+        _observer().use((args, kwargs), Access.ANYTHING)
+        _observer().note_made(cls := build(*args, **kwargs))
+        return cls
+
+    # Variables
+
+    def note_made(self, value: FunctionType | CellType) -> None:
+        _observer().note_made(value)
+
+    def load_global(self, name: str) -> Any:
+        value = _observer().read(Item(_globals(), name))
+        if value is EMPTY and (value := sys._getframe(1).f_builtins.get(name, EMPTY)) is EMPTY:
+            raise NameError(f"name {name!r} is not defined")
+        return value
+
+    def store_global(self, value: Any, name: str) -> None:
+        _observer().write(Item(_globals(), name), value)
+
+    def load_cell(self, cell: CellType, name: str) -> Any:
+        if (value := _observer().read(Slot(cell, _CELL_CONTENTS))) is EMPTY:
+            raise NameError(f"cannot access free variable {name!r}")
+        return value
+
+    def store_cell(self, value: Any, cell: CellType) -> None:
+        _observer().write(Slot(cell, _CELL_CONTENTS), value)
+
+    def import_from(self, module: ModuleType, name: str) -> None:
+        if self.attribute(module, name) is not getattr(module, name):
+            _observer().refuse(f"it imports {name}, which changes")
+
+    # Attributes
+
+    def _class_member(self, cls: type, name: str) -> Any:
+        for base in cls.__mro__:
+            if is_library_code(base):
+                member = vars(base).get(name, EMPTY)
+            else:
+                member = _observer().read(ClassAttribute(base, name))
+            if member is not EMPTY:
+                return member
+        return EMPTY
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        kind, watcher = type(owner), _observer()
+        if kind in ATOMS or issubclass(kind, Node | Text):
+            return getattr(owner, name)
+        if issubclass(kind, ModuleType):
+            return self._module_attribute(owner, name)
+        if kind is super and owner.__self_class__:
+            classes = owner.__self_class__.__mro__
+            for base in classes[classes.index(owner.__thisclass__) + 1 :]:
+                self._class_member(base, name)
+        if issubclass(kind, type):
+            member = self._class_member(owner, name)
+            return member if member is not EMPTY and not _is_descriptor(member) else getattr(owner, name)
+        member = self._class_member(kind, name)
+        if users_method(owner, "__getattribute__") or users_method(member, "__get__"):
+            watcher.use((owner, member), Access.ANYTHING)
+            return getattr(owner, name)
+        if type(member) is MemberDescriptorType and not is_library_code(member.__objclass__):
+            if (value := watcher.read(Slot(owner, member))) is not EMPTY:
+                return value
+        elif _has_plain_dict(kind) and not hasattr(type(member), "__set__"):
+            if (value := watcher.read(Item(vars(owner), name))) is not EMPTY:
+                return value
+            if type(member) is cached_property and is_adapted(member.func):
+                self._store(value := self.callee(member.func)(owner), owner, name)
+                return value
+        if member is not EMPTY and not _is_descriptor(member):
+            return member
+        is_users = type(member) is property and is_adapted(member.fget)
+        is_method = member is not EMPTY and not hasattr(type(member), "__set__")
+        is_method = is_method and type(member) is not cached_property
+        if (
+            is_users
+            or is_method
+            or issubclass(kind, tuple)
+            or (member is EMPTY and not is_library_code(kind))
+        ):
+            return super().attribute(owner, name)
+        return watcher.library_attribute(owner, name, super().attribute)
+
+    def _module_attribute(self, module: ModuleType, name: str) -> Any:
+        if module.__name__.partition(".")[0] in ("numpy", "scipy", "math", "autodiff"):
+            return getattr(module, name)
+        if (
+            _observer().is_outside(module)
+            and (value := _observer().read(Item(vars(module), name))) is not EMPTY
+        ):
+            return value
+        if not is_library(module.__name__) and "__getattr__" in vars(module):
+            return self.callee(vars(module)["__getattr__"])(name)
+        return getattr(module, name)
+
+    def _has_attribute(self, owner: Any, name: str, /) -> bool:
+        return self.built_in[id(getattr)](owner, name, EMPTY) is not EMPTY
+
+    def set_attribute(self, value: Any, owner: Any, name: str) -> None:
+        if method := users_method(owner, "__setattr__"):
+            self.callee(method)(owner, name, value)
+        else:
+            self._store(value, owner, name)
+
+    def _store(self, value: Any, owner: Any, name: str) -> None:
+        """``object.__setattr__``."""
+        kind, watcher = type(owner), _observer()
+        member = self._class_member(kind, name)
+        if type(member) is property and member.fset and is_adapted(member.fset):
+            self.callee(member.fset)(owner, value)
+        elif type(member) is MemberDescriptorType and not is_library_code(member.__objclass__):
+            watcher.write(Slot(owner, member), value)
+        elif issubclass(kind, type) and not is_library_code(owner):
+            watcher.write(ClassAttribute(owner, name), value)
+        elif _holds_users_attributes(owner) and not hasattr(type(member), "__set__"):
+            watcher.write(Item(vars(owner), name), value)
+        else:
+            watcher.will_change(owner)
+            watcher.use((value, member), Access.ANYTHING)
+            setattr(owner, name, value)
+
+    def delete_from(self, owner: Any) -> None:
+        _observer().will_change(owner)
+        _observer().use(owner, Access.ITEMS if is_library_code(type(owner)) else Access.ANYTHING)
+
+    # Items
+
+    def item(self, owner: Any, key: Any) -> Any:
+        kind, watcher = type(owner), _observer()
+        if users_method(owner, "__getitem__"):
+            return super().item(owner, key)
+        watcher.use(key, Access.ATTRIBUTES)
+        if kind is np.ndarray:
+            return watcher.array_item(owner, key, super().item)
+        if member_of(kind.__mro__, "__getitem__") is _DICT_LOOKUP:
+            return self._dict_item(owner, plain_key(key))
+        if issubclass(kind, list) and isinstance(key, int | np.integer):
+            return watcher.list_item(owner, key)
+        if not issubclass(kind, Node | tuple) and (kind is not list or watcher.is_outside(owner)):
+            watcher.use(owner, Access.ATTRIBUTES)
+        return super().item(owner, key)
+
+    def _dict_item(self, owner: dict, key: Any) -> Any:
+        if (value := _observer().read(Item(owner, key))) is not EMPTY:
+            return value
+        if method := users_method(owner, "__missing__"):
+            return self.callee(method)(owner, key)
+        if isinstance(owner, defaultdict) and (factory := self.attribute(owner, "default_factory")):
+            self.set_item(value := self.callee(factory)(), owner, key)
+            return value
+        if isinstance(owner, Counter):
+            return 0
+        raise KeyError(key)
+
+    def set_item(self, value: Any, owner: Any, key: Any) -> None:
+        kind, watcher = type(owner), _observer()
+        if method := users_method(owner, "__setitem__"):
+            return self.callee(method)(owner, key, value)
+        watcher.use(key, Access.ATTRIBUTES)
+        if issubclass(kind, dict) and not kind.__module__.startswith("scipy."):
+            return watcher.write(Item(owner, plain_key(key)), value)
+        if issubclass(kind, list) and type(key) is int and 0 <= key < len(owner):
+            return watcher.write(ListItem(owner, key), value)
+        watcher.write_into(owner, key, value, partial(ADAPTING.set_item, value, owner, key))
+
+    def contains(self, item: Any, collection: Any, is_negated: bool) -> bool:
+        kind, watcher = type(collection), _observer()
+        if method := users_method(collection, "__contains__"):
+            return bool(self.callee(method)(collection, item)) != is_negated
+        watcher.use(item, Access.ATTRIBUTES)
+        if issubclass(kind, dict):
+            return (watcher.read(Item(collection, plain_key(item))) is not EMPTY) != is_negated
+        if kind is not set or watcher.is_outside(collection):
+            watcher.use(collection, Access.ATTRIBUTES)
+        return ((item.now() if type(item) is Text else item) in collection) != is_negated
+
+    def length(self, value: Any, /) -> Any:
+        if method := users_method(value, "__len__"):
+            return self.callee(method)(value)
+        return _observer().length(value)
+
+    def iterable(self, value: Any) -> Any:
+        if method := users_method(value, "__iter__"):
+            iterator = self.callee(method)(value)
+            if not users_method(iterator, "__next__"):
+                return self.iterable(iterator)
+            return self._advancing(iterator)
+        self.go_through(value)
+        return value
+
+    def _advancing(self, iterator: Any) -> Any:
+        while True:
+            try:
+                item = self.callee(type(iterator).__next__)(iterator)
+            except StopIteration:
+                return
+            yield item
+
+    # Operators
+
+    def binary(self, left: Any, right: Any, symbol: str) -> Any:
+        watcher = _observer()
+        if Text in (type(left), type(right)) or (type(left) is str and symbol[0] == "%"):
+            return watcher.text(OPERATORS[symbol.removesuffix("=")], (left, right), {})
+        if symbol == "+=" and type(left) is list and type(right) in (list, tuple):
+            watcher.call(left.extend, left.extend, (right,), {})
+            return left
+        name = f"__{OPERATORS[symbol].__name__}__"
+        is_in_place = symbol[-1] == "=" and hasattr(type(left), name) and not users_method(left, name)
+        if is_in_place and not isinstance(left, Variable):
+            watcher.will_change(left)
+        # The operators of the user's classes run under these hooks, unless NumPy gets to them first.
+        for operand, other in ((left, right), (right, left)):
+            is_array = isinstance(other, np.ndarray | np.generic | Node) and operand is right
+            if is_library_code(type(operand)) or is_array or isinstance(operand, np.ndarray | list | dict):
+                watcher.use(operand, Access.ATTRIBUTES)
+        return super().binary(left, right, symbol)
+
+    def negative(self, value: Any) -> Any:
+        if not users_method(value, "__neg__"):
+            self.examine(value)
+        return super().negative(value)
+
+    def compare_identity(self, left: Any, right: Any) -> None:
+        _observer().compare_identity(left, right)
+
+    # Text
+
+    def formatted(self, value: Any, spec: str, conversion: Any) -> Any:
+        if conversion is not None:
+            value = _observer().text(conversion, (value,), {})
+        return _observer().text(format, (value, spec), {})
+
+    def join(self, *parts: str) -> Any:
+        return _observer().text(joined, parts, {})
+
+    # The instructions that only look
+
+    def test(self, value: Any) -> None:
+        """For its truth or its length."""
+        if isinstance(value, list | dict | set) and not users_method(value, "__bool__"):
+            _observer().test_collection(value)
+        elif type(value) not in ATOMS and hasattr(type(value), "__bool__") | hasattr(type(value), "__len__"):
+            _observer().use(value, Access.ITEMS)
+
+    def go_through(self, value: Any) -> None:
+        """Its items go to code that we see."""
+        if isinstance(value, list | dict | set | tuple) and is_library_code(type(value)):
+            _observer().items(value)
+        else:
+            _observer().use(value, Access.ITEMS)
+
+    def hand_over(self, value: Any) -> None:
+        _observer().use(value, Access.ITEMS)
+
+    def examine(self, value: Any) -> None:
+        _observer().use(value, Access.ATTRIBUTES)
+
+    def enter(self, manager: Any) -> None:
+        if is_library_code(type(manager)):
+            _observer().will_change(manager)
+        else:
+            _observer().use(manager, Access.ANYTHING)
+
+    def carry_on(self) -> None:
+        _observer().carry_on()
+
+
+def plain_key(key: Any) -> Any:
+    """A dict keeps its keys, so they cannot stay traced."""
+    if type(key) is tuple:
+        return tuple(map(plain_key, key))
+    if isinstance(key, Node):
+        return reveal(key, "A key of a dict")
+    return key.now() if type(key) is Text else key
+
+
+def _name_of(function: Any) -> str | None:
+    return function.__name__ if is_library_code(type(function)) and hasattr(function, "__self__") else None
+
+
+def _is_descriptor(member: Any) -> bool:
+    return hasattr(type(member), "__get__")
+
+
+def _has_plain_dict(kind: type) -> bool:
+    """That of a `threading.local` differs between threads."""
+    return bool(kind.__dictoffset__) and kind.__module__ not in ("_thread", "threading")
+
+
+def _holds_users_attributes(owner: Any) -> bool:
+    """Whether no library's code reads or checks the attributes of an object, unless it is handed to one."""
+    kind = type(owner)
+    if issubclass(kind, ModuleType):
+        return not is_library(owner.__name__)
+    if kind in (FunctionType, SimpleNamespace) or kind.__name__ in ("Namespace", "Jitted", "Transformed"):
+        return True
+    is_checked = type(member_of(kind.__mro__, "__setattr__")) is FunctionType and not users_method(
+        owner, "__setattr__"
+    )
+    return not is_library_code(kind) and _has_plain_dict(kind) and not is_checked
+
+
+def _is_seen_into(function: Any) -> bool:
+    """Whether calling this runs the user's code under these hooks, with no library's code in between."""
+    kind = type(function)
+    if kind is FunctionType:
+        return is_adapted(function) or function.__code__ is SINGLE_DISPATCH
+    if kind is MethodType:
+        is_wrapper = hasattr(function.__func__, "__wrapped__") and not is_library_code(
+            type(function.__self__)
+        )
+        return not is_output(function) and (_is_seen_into(function.__func__) or is_wrapper)
+    if issubclass(kind, type):
+        return is_adapted(function) and member_of(kind.__mro__, "__call__") is vars(type)["__call__"]
+    return kind is partial or users_method(function, "__call__") is not None
+
+
+RECORDING = RecordingHooks()

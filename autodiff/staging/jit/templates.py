@@ -1,0 +1,216 @@
+"""Templates: how a replay makes, from the outputs of its Program, the objects that the call made.
+
+A call's result and the arguments of its effects may be any nest of collections and plain objects. Each is
+described once by a *builder*, a function that makes its like for one replay.
+"""
+
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Sequence
+from enum import Enum
+from functools import partial
+from types import MemberDescriptorType, SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autodiff.compiler.tracing import Trace, TracedInt
+from autodiff.core.node import Node
+from autodiff.core.primitive import settle
+from autodiff.core.snapshots import snapshot
+from autodiff.core.spaces import Array, space_of
+from autodiff.core.variable import Variable
+from autodiff.numpy.views import origin
+from autodiff.reflection.bindings import EMPTY, Slot
+from autodiff.reflection.captures import Captures
+from autodiff.reflection.libraries import VALUES, is_library_code, is_native
+from autodiff.reflection.purity import package_of
+from autodiff.staging.jit.effects import Effect
+from autodiff.staging.jit.signature import Signature
+from autodiff.staging.jit.text import Text, made_now
+
+_COLLECTIONS = (OrderedDict, defaultdict, dict, list, deque, set, tuple, frozenset)
+_SHARED = (*VALUES, np.generic, type, Enum, Variable)
+
+
+class Replay:
+    """What builders work from: the outputs of one run of the Program, and the call that it ran for."""
+
+    __slots__ = ("made", "outputs", "signature")
+
+    def __init__(self, outputs: Sequence[Array], signature: Any) -> None:
+        self.outputs, self.signature = outputs, signature
+        self.made: dict[object, Any] = {}
+
+
+Builder = Callable[[Replay], Any]
+
+
+def contents_of(value: Any) -> tuple[list[Any], dict[Any, Any]]:
+    """The items of a collection, with a dict's keys and values by turns, and the attributes of any object."""
+    base, kind = _base_of(value), type(value)
+    items = [] if base is object else list(base.__iter__(value))
+    if issubclass(base, dict):
+        items = [part for key in items for part in (key, dict.__getitem__(value, key))]
+    if kind in (tuple, list, dict):
+        return items, {}
+    table = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
+    slots = [
+        m for cls in kind.__mro__ if cls is defaultdict or not is_native(cls) for m in vars(cls).values()
+    ]
+    filled = {slot: Slot(value, slot).value for slot in slots if type(slot) is MemberDescriptorType}
+    return items, {**({} if table is value else table), **{k: v for k, v in filled.items() if v is not EMPTY}}
+
+
+def fill(value: Any, items: list[Any], attributes: dict[Any, Any]) -> Any:
+    """Give an object these `contents_of`, without running any code of its class."""
+    base = _base_of(value)
+    if base not in (object, tuple, frozenset):
+        base.clear(value)
+        if issubclass(base, dict):
+            for key, item in zip(items[::2], items[1::2], strict=True):
+                base.__setitem__(value, key, item)
+        else:
+            (set.update if base is set else base.extend)(value, items)
+    table = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
+    if table is not None and table is not value:
+        table.clear()
+    for key, item in attributes.items():
+        if type(key) is MemberDescriptorType:
+            key.__set__(value, item)
+        else:
+            table[key] = item  # type: ignore[index]
+    return value
+
+
+def _base_of(value: Any) -> Any:
+    return next((base for base in _COLLECTIONS if issubclass(type(value), base)), object)
+
+
+class Templates:
+    """The builders of one recording.
+
+    Attributes
+    ----------
+    arrays : the settled values that are to be the Program's outputs
+    """
+
+    def __init__(self, trace: Trace, captures: Captures, signature: Signature, nodes: Sequence[Node]) -> None:
+        self.trace, self.captures = trace, captures
+        self.arrays: list[Array] = []
+        self._effects: list[Effect | Builder] = []
+        self._inputs = {id(node): place for node, place in zip(nodes, signature.places, strict=True)}
+        self._branches: dict[int, int] = {}
+        self._built: dict[int, tuple[Any, Builder]] = {}
+        self._stored_roots: set[int] = set()
+
+    def refer_to(self, branches: Sequence[Any]) -> None:
+        """From now on, these copies of the containers among the arguments stand for the originals."""
+        self._branches = {id(branch): k for k, branch in enumerate(branches)}
+
+    def add_effect(self, effect: Effect) -> None:
+        """What an effect keeps is described when the call ends, and what it only shows, now."""
+        if effect.keeps:
+            return self._effects.append(effect)
+        built, self._built = self._built, {}
+        self._effects.append(self._call(effect.function, effect.args, effect.kwargs, is_kept=False))
+        self._built = built
+
+    def effects(self) -> list[Builder]:
+        return [
+            self._call(*each[:3], is_kept=True) if isinstance(each, Effect) else each
+            for each in self._effects
+        ]
+
+    def refill(self, branch: Any) -> Builder:
+        """The effect that gives a container among the arguments what its copy holds now."""
+        k, contents = self._branches[id(branch)], self._contents(branch, is_kept=True)
+        return lambda replay: fill(replay.signature.branches[k], *contents(replay))
+
+    def builder(self, value: Any, is_kept: bool = False) -> Builder:
+        """`is_kept` tells that the value stays outside, where an argument must be the very object."""
+        kind = type(value)
+        if issubclass(kind, Node) or kind is np.ndarray:
+            return self._array(value, is_kept)
+        if kind is Text:
+            return self._call(partial(made_now, value.function), (value.args, value.kwargs), {}, False)
+        if issubclass(kind, Variable) and not is_kept and self._effects and value in self.trace.assignments:
+            self.captures.refuse("it shows a Variable that it has assigned to")
+        if issubclass(kind, _SHARED) or self.captures.origin_of(value) or is_library_code(value):
+            return lambda replay: value
+        if id(value) in self._branches:
+            k = self._branches[id(value)]
+            return lambda replay: replay.signature.branches[k]
+        if id(value) not in self._built:
+            self._built[id(value)] = value, self._object(value, is_kept)
+        return self._built[id(value)][1]
+
+    def _array(self, value: Any, is_kept: bool) -> Builder:
+        is_node, is_outside = isinstance(value, Node), self.captures.origin_of(value) is not None
+        if is_outside and (is_kept or is_node or value.dtype.kind not in "biufc"):
+            return lambda replay: value
+        if is_kept and id(value) in self._inputs and value.space.ndim:
+            place = self._inputs[id(value)]
+            return lambda replay: replay.signature.leaves[place]
+        if is_kept and id(value) in self._built:
+            return self._built[id(value)][1]
+        if is_kept and is_node and value.space.ndim:
+            root = id(origin(value)[0])
+            if root in self._inputs or root in self._stored_roots:
+                self.captures.refuse("it stores an array that shares memory with another")
+            self._stored_roots.add(root)
+        if is_outside:
+            self.captures.watch_contents(value)
+        settled = snapshot(settle(value)) if is_node or value.dtype.kind in "biufcO" else self._refuse(value)
+        if space_of(settled) != space_of(value):
+            self._refuse(value)
+        k = len(self.arrays)
+        self.arrays.append(settled)
+        if type(settled) is TracedInt:
+            return lambda replay: int(replay.outputs[k])
+        build: Builder = lambda replay: replay.outputs[k]
+        if is_kept:
+            self._built[id(value)] = value, build
+        return build
+
+    def _refuse(self, value: Any) -> NoReturn:
+        self.captures.refuse(f"it returns or stores a {type(value).__name__}, which cannot be rebuilt")
+
+    def _call(self, function: Any, args: tuple, kwargs: dict[str, Any], is_kept: bool) -> Builder:
+        parts = [self.builder(arg, is_kept) for arg in args]
+        named = [(key, self.builder(arg, is_kept)) for key, arg in kwargs.items()]
+        return lambda replay: function(
+            *[part(replay) for part in parts], **{k: part(replay) for k, part in named}
+        )
+
+    def _contents(self, value: Any, is_kept: bool) -> Callable[[Replay], tuple[list[Any], dict[Any, Any]]]:
+        items, attributes = contents_of(value)
+        parts = [self.builder(item, is_kept) for item in items]
+        named = [(key, self.builder(item, is_kept)) for key, item in attributes.items()]
+        return lambda replay: ([part(replay) for part in parts], {k: part(replay) for k, part in named})
+
+    def _object(self, value: Any, is_kept: bool) -> Builder:
+        kind, base = type(value), _base_of(value)
+        if kind is tuple:
+            parts = [self.builder(item, is_kept) for item in value]
+            return lambda replay: tuple([part(replay) for part in parts])
+        natives = set(filter(is_native, kind.__mro__)) - {*_COLLECTIONS, object, SimpleNamespace}
+        is_foreign = is_library_code(kind) and base is object and package_of(kind.__module__) != "types"
+        if natives or is_foreign or hasattr(kind, "__del__"):
+            self._refuse(value)
+        contents, key = self._contents(value, is_kept), object()
+        make = (SimpleNamespace if issubclass(kind, SimpleNamespace) else base).__new__
+        maxlen = value.maxlen if base is deque else None
+        is_own_table = getattr(value, "__dict__", None) is value
+
+        def build(replay: Replay) -> Any:
+            if key not in replay.made:
+                items, attributes = contents(replay)
+                new = make(kind, items) if base in (tuple, frozenset) else make(kind)
+                if maxlen is not None:
+                    deque.__init__(new, (), maxlen)
+                if is_own_table:
+                    new.__dict__ = new
+                replay.made[key] = fill(new, items, attributes)
+            return replay.made[key]
+
+        return build

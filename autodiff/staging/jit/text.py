@@ -1,0 +1,66 @@
+"""Text that shows traced values. To make it while recording would tie the recording to those very values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.containers import flatten
+from autodiff.core.node import Node
+from autodiff.core.primitive import settle
+from autodiff.core.snapshots import snapshot
+from autodiff.reflection.captures import ATOMS
+from autodiff.staging.adapt.libraries import shown
+
+MAKERS = frozenset(map(id, (str, repr, ascii, format, np.array2string, np.array_str, np.array_repr)))
+"""The functions that make text, beside the methods of `str`."""
+
+
+class Text:
+    """The string ``function(*args, **kwargs)``, which is made only when it is printed or looked at."""
+
+    __slots__ = ("args", "function", "kwargs")
+    __class__ = property(lambda self: str)  # type: ignore[assignment]
+
+    def __init__(self, function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+
+    def now(self) -> str:
+        """The string, which puts a guard on each traced value in it."""
+        return made_now(self.function, self.args, self.kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.now(), name)
+
+
+def _forwarded(name: str) -> Callable[..., Any]:
+    return lambda self, *args: getattr(self.now(), name)(*map(now, args))
+
+
+for _name in "str repr format hash len iter getitem contains eq ne lt le gt ge add mul mod".split():
+    setattr(Text, f"__{_name}__", _forwarded(f"__{_name}__"))
+
+
+def now(value: Any) -> Any:
+    """A value with strings for the `Text` in it."""
+    if type(value) in (list, tuple) and any(type(item) is Text for item in value):
+        return type(value)(map(now, value))
+    return value.now() if type(value) is Text else value
+
+
+def made_now(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
+    return function(*[shown(now(x)) for x in args], **{key: shown(now(x)) for key, x in kwargs.items()})
+
+
+def make_text(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
+    """A `Text` if the arguments are data with a traced value among it, and otherwise the string itself."""
+    leaves, structure = flatten((args, kwargs))
+    kinds = {Node if isinstance(leaf, Node) else type(leaf) for leaf in leaves} - ATOMS - {np.ndarray}
+    if not kinds or not kinds <= {Node, Text}:
+        return made_now(function, args, kwargs)
+    kept = [snapshot(settle(leaf) if isinstance(leaf, Node) else leaf) for leaf in leaves]
+    return Text(function, *structure.unflatten(kept))
+
+
+def joined(*parts: str) -> str:
+    return "".join(parts)
