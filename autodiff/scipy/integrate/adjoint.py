@@ -7,7 +7,7 @@ cotangent. At the initial time `a` is the cotangent of the initial state, and `m
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.inner_passes import pullback
-from autodiff.scipy.integrate.solvers import Settings, distinct_times, states_at, trajectory
-from autodiff.scipy.integrate.switches import refuse_jumps
+from autodiff.scipy.integrate.runge_kutta import Solution, solve_adjoint
+from autodiff.scipy.integrate.solvers import Settings, distinct_times, states_at
 from autodiff.scipy.integrate.systems import System
 
 _NARROW = 100  # a band of this width costs little, and holds the whole Jacobian of a small problem
@@ -40,6 +40,9 @@ class _Adjoint:
         self.total = sum(self.widths)
         self._latest: tuple[float, Any] = (np.nan, None)
         self._is_short, self._step = True, np.inf
+        if compiled := system.compiled(params):
+            self.program, self.point = compiled.adjoint(wanted), compiled.point(params, states=2)
+        self.is_compiled = compiled is not None
 
     def _pull(self, t: float, a: Array) -> list[Array]:
         if self._latest[0] != t:  # a corrector asks again at the same time
@@ -49,11 +52,16 @@ class _Adjoint:
         return [share for share, is_wanted in zip(shares, [True, *self.wanted], strict=True) if is_wanted]
 
     def rate(self, t: float, z: np.ndarray) -> np.ndarray:
+        if self.is_compiled:
+            self.point[0], self.point[1 : 1 + 2 * self.size] = t, np.append(z[: self.size], self.path(t))
+            return self.program(self.point)
         pairs = zip(self._pull(t, -z[: self.size]), self.widths, strict=True)
         return np.concatenate([np.zeros(width) if x is None else _reals(x) for x, width in pairs])
 
     def columns(self, t: float) -> np.ndarray:
         """The Jacobian's columns for `a`. Those for `m` are zero."""
+        if self.is_compiled:
+            return np.nan_to_num([self.rate(t, a) for a in np.eye(self.size)], posinf=0.0, neginf=0.0).T
         with Batch(self.size) as batch:
             shares = self._pull(t, batch.follow(-np.eye(self.size)))
             blocks = [None if share is None else batch.items(settle(share)) for share in shares]
@@ -71,13 +79,44 @@ class _Adjoint:
             band[upper - j : upper - j + len(kept), j] = kept
         return band
 
+    def in_native_code(self, grid: np.ndarray, jumps: np.ndarray, settings: Settings) -> np.ndarray | None:
+        """What `in_python` gives, or None if the equation is not native, or is stiff."""
+        if not isinstance(self.path, Solution):
+            return None
+        times, places = distinct_times(grid[-1], np.append(grid, settings.stops(grid[0], grid[-1])))
+        gains = np.zeros((len(times), self.size))
+        gains[places[: len(grid)]] = jumps
+        wanted = gains.any(axis=1)
+        wanted[places[len(grid) :]] = wanted[-1] = True
+        control = settings.control(len(times))
+        z = solve_adjoint(self.program, self.point, self.path, times[wanted], gains[wanted], control)
+        if z is not None:
+            z[: self.size] += jumps[0]
+        return z
+
+    def in_python(self, grid: np.ndarray, jumps: np.ndarray, settings: Settings) -> np.ndarray:
+        """`a` and `m` at the first time of the grid, where `a` jumps at each."""
+        rough = replace(settings, critical=np.append(settings.critical, _rough_times(self.path.ts)))
+        settings = replace(settings, critical=np.zeros(0))
+        a, m, since = jumps[-1], np.zeros(self.total - self.size), grid[-1]
+        for k in range(len(grid) - 2, -1, -1):
+            if k and not jumps[k].any():
+                continue
+            for start, end in pairwise([since, *rough.stops(since, grid[k]), grid[k]]):
+                # The equation is linear, so it is solved at unit size, where the tolerances have a meaning.
+                if scale := abs(a).max():
+                    z = scale * self.advance(np.append(a / scale, np.zeros_like(m)), start, end, settings)
+                    a, m = z[: self.size], m + z[self.size :]
+            a, since = a + jumps[k], grid[k]
+        return np.append(a, m)
+
     def advance(self, z: np.ndarray, start: float, end: float, settings: Settings) -> np.ndarray:
         """Integrate from one stop to the next."""
         if self._is_short:
             # Stops often lie close together, and a one-step method needs no run-up after each.
-            first = min(abs(end - start), settings.max_step, self._step)
+            first = min(abs(end - start), longest := settings.longest_step, self._step)
             solver = scipy.integrate.DOP853(
-                self.rate, start, z, end, settings.max_step, settings.rtol, settings.atol, first_step=first
+                self.rate, start, z, end, longest, settings.rtol, settings.atol, first_step=first
             )
             for _ in range(_FEW_STEPS):
                 solver.step()
@@ -116,7 +155,6 @@ def _rough_times(mesh: np.ndarray) -> np.ndarray:
     return mesh[1:][(steps == windows.min(axis=1)) & (steps < around / 30)]
 
 
-@np.errstate(all="ignore")
 def cotangents(
     system: System,
     g: np.ndarray,
@@ -132,30 +170,21 @@ def cotangents(
     np.add.at(jumps, places, g)
     last = max(np.flatnonzero(jumps.any(axis=1)), default=0)
     adjoint = _Adjoint(system, None, len(y0), params, wanted)
-    a, m = jumps[last], np.zeros(adjoint.total - len(y0))
     if not np.isfinite(jumps).all():
-        a, m = a + np.nan, m + np.nan
-    elif last:
-        settings = system.settings.over(grid, system.visited(y0, grid[: last + 1], params))
-        adjoint.path = trajectory(lambda t, y: system.rate(t, y, *params), y0, t0, grid[last], settings)
-        refuse_jumps(system, adjoint.path, params, wanted)
-        rough = replace(settings, critical=np.append(settings.critical, _rough_times(adjoint.path.ts)))
+        z = np.full(adjoint.total, np.nan)
+    elif not last:
+        z = np.append(jumps[0], np.zeros(adjoint.total - len(y0)))
+    else:
+        settings = system.settings.over(grid, system.visited(y0, grid, params))
+        grid, jumps = grid[: last + 1], jumps[: last + 1]
+        adjoint.path = system.solution(y0, grid, params, wanted, settings)
         # The larger a parameter, the smaller the derivative that still matters.
         sizes = [np.ones(len(y0)), *[np.maximum(1.0, abs(_reals(param))) for param in adjoint.chosen]]
-        settings = replace(settings, atol=settings.atol.min() / np.concatenate(sizes), critical=np.zeros(0))
-        for k in range(last, 0, -1):
-            if k == last or jumps[k].any():
-                since = grid[k]
-            if k > 1 and not jumps[k - 1].any():
-                continue
-            for start, end in pairwise([since, *rough.stops(since, grid[k - 1]), grid[k - 1]]):
-                # The equation is linear, so it is solved at unit size, where the tolerances have a meaning.
-                if scale := abs(a).max():
-                    z = scale * adjoint.advance(np.append(a / scale, np.zeros_like(m)), start, end, settings)
-                    a, m = z[: len(y0)], m + z[len(y0) :]
-            a = a + jumps[k - 1]
-    parts = np.split(m, np.cumsum(adjoint.widths[1:]))
-    return a, *[_shaped(part, param) for part, param in zip(parts, adjoint.chosen, strict=False)]
+        settings = replace(settings, atol=settings.atol.min() / np.concatenate(sizes))
+        if (z := adjoint.in_native_code(grid, jumps, settings)) is None:
+            z = adjoint.in_python(grid, jumps, settings)
+    a, *parts = [z[start:stop] for start, stop in pairwise(accumulate(adjoint.widths, initial=0))]
+    return a, *[_shaped(part, param) for part, param in zip(parts, adjoint.chosen, strict=True)]
 
 
 def _shaped(reals: np.ndarray, like: Array) -> Array:

@@ -12,14 +12,13 @@ import numpy as np
 
 from autodiff.core.node import primal
 from autodiff.core.primitive import Primitive, settle
-from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.inner_passes import pullback, push
 from autodiff.primitives.kinds import chain, or_zeros
 from autodiff.primitives.shapes import stack
 from autodiff.scipy.integrate.adjoint import cotangents
-from autodiff.scipy.integrate.solvers import distinct_times, states_at, trajectory
-from autodiff.scipy.integrate.switches import margin, refuse_jumps
+from autodiff.scipy.integrate.solvers import distinct_times, states_at
+from autodiff.scipy.integrate.switches import margin
 from autodiff.scipy.integrate.systems import System, TangentSystem, UserSystem
 
 
@@ -41,13 +40,16 @@ def _solve(y0: Array, t0: Array, times: Array, *params: Array, system: TangentSy
     if len(grid) == 1:
         return y0[None][places]
     base, start, own = system.base, y0[: len(y0) // 2], params[: len(system.moving)]
-    with isolated(), np.errstate(all="ignore"), system.as_solved():
+
+    def states() -> np.ndarray:
         visited = system.visited(y0, grid, params)
-        settings = base.settings.over(grid, visited)
-        path = trajectory(lambda t, y: base.rate(t, y, *own), start, grid[0], grid[-1], settings)
-        refuse_jumps(base, path, own, system.moving)
+        base.solution(start, grid, own, system.moving, base.settings.over(grid, visited))
         settings = system.settings.over(grid, visited)
-        return states_at(lambda t, y: system.rate(t, y, *params), y0, grid, settings)[places]
+        if path := system.native_solution(y0, grid, params, settings):
+            return path(grid).T
+        return states_at(system.plain_rate(params), y0, grid, settings)
+
+    return system.solving(states)[places]
 
 
 def _magnitude(*operands: Array) -> Array:
@@ -66,9 +68,8 @@ def _rates(times: Array, states: Array, *params: Array, system: System) -> Array
         return stack(*[system.rate(settle(times[k]), settle(states[k]), *params) for k in range(len(times))])
 
 
-def _plain_rates(*operands: Array, system: System) -> Array:
-    with isolated():
-        return _rates(*operands, system=system)
+def _plain_rates(times: Array, states: Array, *params: Array, system: System) -> Array:
+    return system.solving(lambda: np.array(list(map(system.plain_rate(params), times, states))))
 
 
 class _Rates(Opaque):
@@ -134,8 +135,8 @@ flow = _Flow(_known, "ode_flow")
 def _adjoint(
     g: Array, known: Array, y0: Array, t0: Array, times: Array, *params: Array, **options: Any
 ) -> Any:
-    with isolated(), options["system"].as_solved():
-        return cotangents(options["system"], g, y0, float(t0), times, params, options["wanted"][4:])
+    system, wanted = options["system"], options["wanted"][4:]
+    return system.solving(partial(cotangents, system, g, y0, float(t0), times, params, wanted))
 
 
 class _Adjoint(Opaque):

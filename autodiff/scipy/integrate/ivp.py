@@ -1,7 +1,7 @@
 """`solve_ivp`: SciPy's own call gives the result, and `flow` gives its parts their derivatives."""
 
+import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from autodiff.reflection.closures import Closure, with_closure
 from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed
 from autodiff.scipy.integrate.flow import Opaque, crossings, flow
 from autodiff.scipy.integrate.nesting import reentrant
-from autodiff.scipy.integrate.solvers import Settings, require
+from autodiff.scipy.integrate.runge_kutta import METHODS, tableau
+from autodiff.scipy.integrate.solvers import Control, Settings, require
 from autodiff.scipy.integrate.systems import Model, UserSystem
 
 _COUNTS = ("nfev", "njev", "nlu")
@@ -73,7 +74,8 @@ def solve_ivp(
             result = _solve_ivp(*revealed(operands, what), system=system, **form)
         else:
             seen: list[Any] = []
-            known, counts = _solve_ivp_states(*operands, system=system, report=partial(_keep_first, seen))
+            system.stepper = _stepper(options, y0.size) if system.is_compiled and not is_complex else None
+            known, counts = _solve_ivp_states(*operands, system=system, seen=seen)
             result = type(seen[0])(seen[0], y=known)
             result.update({name: n if isinstance(n, Node) else int(n) for name, n in zip(_COUNTS, counts)})
         system.finish()
@@ -99,11 +101,13 @@ def _call_solve_ivp(
     has_times: bool,
     has_events: bool,
 ) -> Any:
-    with system.plainly(params) as model:
+    def solve(model: Model) -> Any:
         given = {"t_eval": times if has_times else None, "events": model.events if has_events else None}
         return reentrant(
             scipy.integrate.solve_ivp, model.fun, span, y0, args=model.args or None, **given, **model.options
         )
+
+    return system.call(solve, y0, np.zeros(0), params)
 
 
 def _solve_ivp(*operands: Array, system: UserSystem, **form: bool) -> Any:
@@ -113,15 +117,48 @@ def _solve_ivp(*operands: Array, system: UserSystem, **form: bool) -> Any:
     return result
 
 
-def _states_and_counts(*operands: Array, system: UserSystem, report: Callable[[Any], None]) -> tuple:
+def _stepper(options: dict[str, Any], size: int) -> tuple[Any, Control] | None:
+    """The method and the control that take SciPy's steps in native code, if these options allow it."""
+    method = getattr(scipy.integrate, name, None) if isinstance(name := options["method"], str) else name
+    defaults = {"rtol": 1e-3, "atol": 1e-6, "max_step": np.inf, "first_step": 0.0}
+    given = [constant(x if options.get(name) is None else options[name]) for name, x in defaults.items()]
+    rtol, atol, max_step, first_step = given
+    if (
+        method not in METHODS
+        or rtol.ndim
+        or options.keys() - {*defaults, "method", "dense_output", "vectorized"}
+    ):
+        return None
+    rtol = max(float(rtol), 100 * np.finfo(float).eps)
+    return method, Control(rtol, atol * np.ones(size), float(max_step), float(first_step), sys.maxsize)
+
+
+def _stepped(y0: Array, span: Array, times: Array, *params: Array, system: UserSystem) -> tuple | None:
+    """The states and counts of `solve_ivp` from native code. None leaves them, or a complaint, to SciPy."""
+    gaps = np.diff(np.concatenate([span[:1], times, span[1:]])) * (span[1] - span[0])
+    if not (system.stepper and system.is_compiled and gaps.min() >= 0 and gaps[1:-1].all() and gaps.any()):
+        return None
+    method, control = system.stepper
+    if control.first_step > abs(span[1] - span[0]):
+        return None
+    if not (found := system.solving(lambda: system.stepped(y0, span, params))):
+        return None
+    path, tried = found
+    extra = len(tableau(method).c) - method.n_stages - 1  # SciPy takes these only in a step with an output
+    calls = 1 + (not control.first_step) + method.n_stages * tried
+    return path(times), np.array([calls + (extra and extra * len(np.unique(path.steps_at(times)))), 0, 0])
+
+
+def _states_and_counts(*operands: Array, system: UserSystem, seen: list[Any]) -> tuple:
+    """`seen` keeps the first result, for the status and message that every success shares."""
+    if system.is_solved and (found := _stepped(*operands, system=system)):
+        return found
     result = _solve_ivp(*operands, system=system, has_times=True, has_events=False)
-    report(result)
+    if not seen:
+        seen.append(result)
+        if (found := _stepped(*operands, system=system)) and found[1][0] != result.nfev:
+            system.stepper = None  # this SciPy chooses its steps otherwise
     return np.asarray(result.y), np.array([result[name] for name in _COUNTS])
-
-
-def _keep_first(seen: list[Any], result: Any) -> None:
-    """Keep one result for its status and message, which every success shares."""
-    seen[:] = seen or [result]
 
 
 _solve_ivp_states = Opaque(_states_and_counts, "solve_ivp")

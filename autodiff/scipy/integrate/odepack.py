@@ -1,5 +1,6 @@
 """`odeint`: SciPy's own call gives the values, and `flow` gives them their derivatives."""
 
+import copy
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, space_of
+from autodiff.numpy.conversion import holds_nodes
 from autodiff.reflection.closures import Closure, with_closure
 from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed
 from autodiff.scipy.integrate.flow import Opaque, flow
@@ -95,12 +97,14 @@ def odeint(
         )
         operands = [y0, t, *params]
         if not any(isinstance(x, Node) for x in operands):
-            with system.plainly(params) as model:
-                return _call_odeint(model, y0, t, full_output)
+            return system.call(lambda model: _call_odeint(model, y0, t, full_output), y0, t, params)
         if full_output:
             known, info = _odeint(*revealed(operands, "odeint with full_output"), system=system)
         else:
-            known, info = _odeint_states(*operands, system=system), None
+            native = (
+                None if Dfun or holds_nodes(options.values()) else copy.deepcopy(options) | {"tfirst": False}
+            )
+            known, info = _odeint_states(*operands, system=system, native=native), None
         system.finish()
         states = flow(known, y0, t[0], t, *params, system=system) if known.size else known
         return (states, info) if full_output else states
@@ -113,14 +117,24 @@ def _call_odeint(model: Model, y0: np.ndarray, t: np.ndarray, full_output: int =
     return reentrant(scipy.integrate.odeint, model.fun, y0, t, model.args, **options)
 
 
-def _odeint(y0: Array, t: Array, *params: Array, system: UserSystem) -> tuple[np.ndarray, dict]:
-    with system.plainly(params) as model, warnings.catch_warnings():
-        if not model.options["printmessg"]:
-            warnings.simplefilter("ignore", scipy.integrate.ODEintWarning)
-        states, info = _call_odeint(model, y0, t, full_output=True)
+def _odeint(y0: Array, t: Array, *params: Array, system: UserSystem, native: dict | None = None) -> tuple:
+    """`native` has the options for a native rate, unless they need the user's own functions."""
+
+    def solve(model: Model) -> Any:
+        with warnings.catch_warnings():
+            if not model.options["printmessg"]:
+                warnings.simplefilter("ignore", scipy.integrate.ODEintWarning)
+            return _call_odeint(model, y0, t, full_output=True)
+
+    found = None
+    if native and system.is_compiled and system.is_solved:
+        found = system.solving(
+            lambda: system.by_odeint(lambda f: solve(Model(f, (), (), native)), y0, t, params)
+        )
+    states, info = found or system.call(solve, y0, t, params)
     require(odeint_succeeded(info), info["message"], states)
     system.remember(t, states, params)
     return states, info
 
 
-_odeint_states = Opaque(lambda *operands, system: _odeint(*operands, system=system)[0], "odeint")
+_odeint_states = Opaque(lambda *operands, **options: _odeint(*operands, **options)[0], "odeint")

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.integrate
@@ -31,6 +31,16 @@ def require(succeeded: Any, message: str, values: np.ndarray, what: str = "an OD
         )
 
 
+class Control(NamedTuple):
+    """How native code chooses steps. A `first_step` of 0 is estimated, and after `most_tries` it gives up."""
+
+    rtol: float
+    atol: np.ndarray
+    max_step: float
+    first_step: float
+    most_tries: int
+
+
 @dataclass(frozen=True, eq=False)
 class Settings:
     """How to solve. `atol` has an entry per state, and no step may cross a time in `critical`."""
@@ -40,6 +50,7 @@ class Settings:
     atol: np.ndarray
     max_step: float
     critical: np.ndarray
+    visited: Any = None
 
     @classmethod
     def of(cls, method: Any, rtol: Any, atol: np.ndarray, max_step: float, critical: Any = ()) -> "Settings":
@@ -56,25 +67,44 @@ class Settings:
         return cls(method, rtol, atol, max_step, np.asarray(critical, float).ravel())
 
     def over(self, times: np.ndarray, visited: np.ndarray) -> "Settings":
-        """The settings for these times of output, given those that the solve for the values `visited`.
+        """The settings for some distinct times of output, given those that the values' solver `visited`.
 
         A state at rest must not stride over its sensitivity's motion. Nor may a derivative step over what
         the values met, such as a short dose, so it stops wherever their solver had to slow down.
         """
-        gaps = np.diff(np.unique(times))
-        max_step = min(self.max_step, max(1.01 * gaps.max(), gaps.sum() / 100), 2 * np.diff(visited).max())
+        gaps = abs(times[1:] - times[:-1])
+        max_step = min(self.max_step, max(1.01 * gaps.max(), gaps.sum() / 100))
         slow = _slow_times(visited if times[-1] > times[0] else visited[::-1])
-        return replace(self, max_step=max_step, critical=np.append(self.critical, slow))
+        return replace(self, max_step=max_step, critical=np.append(self.critical, slow), visited=visited)
+
+    @property
+    def widest_gap(self) -> float:
+        """The longest that the solve for the values went without a look at the rate."""
+        return float((self.visited[1:] - self.visited[:-1]).max())
+
+    @property
+    def longest_step(self) -> float:
+        return min(self.max_step, 2 * self.widest_gap)
+
+    def control(self, stops: int = 0) -> Control:
+        """For an explicit method of high order. It gives up at far more steps than the values took."""
+        most_tries = 10 * (len(self.visited) + stops + len(self.critical)) + 2000
+        slack = 10 if self.method is scipy.integrate.LSODA else 1  # which was made for stiff problems
+        rtol, atol = min(slack * self.rtol, 1e-7), np.minimum(slack * self.atol, 1e-8)
+        return Control(rtol, atol, min(self.max_step, 6 * self.widest_gap), 0.0, most_tries)
 
     def stops(self, start: float, end: float) -> np.ndarray:
         """The critical times strictly between two others, in order from the first."""
+        if not len(self.critical):
+            return self.critical
         inside = np.unique(self.critical[(self.critical - start) * (end - self.critical) > 0])
         return inside if start < end else inside[::-1]
 
 
 def _slow_times(visited: np.ndarray) -> list[float]:
     """The middle of each stretch in which a solver's pace fell to a fraction of what it had been."""
-    spans, found = abs(visited[_WINDOW:] - visited[:-_WINDOW]).tolist(), []
+    visited = visited[:: _WINDOW // 3]
+    spans, found = abs(visited[3:] - visited[:-3]).tolist(), []
     fastest, slowest = 0.0, None
     for k, span in enumerate(spans):
         if slowest is None:
@@ -84,7 +114,7 @@ def _slow_times(visited: np.ndarray) -> list[float]:
         elif span > 3 * spans[slowest]:
             found.append(slowest)
             fastest, slowest = span, None
-    return [visited[k + _WINDOW // 2] for k in (*found, slowest) if k is not None]
+    return [(visited[k + 1] + visited[k + 2]) / 2 for k in (*found, slowest) if k is not None]
 
 
 def distinct_times(t0: float, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -121,7 +151,7 @@ def states_at(rate: Rate, y0: np.ndarray, grid: np.ndarray, settings: Settings, 
             rtol=settings.rtol,
             atol=settings.atol,
             tcrit=sign * np.append(stops, grid[-1]),
-            hmax=settings.max_step if np.isfinite(settings.max_step) else 0.0,
+            hmax=settings.longest_step,
             mxstep=_MOST_STEPS,
             full_output=True,
             tfirst=True,
@@ -154,7 +184,7 @@ def _solve_ivp(
             require(True, "", out, "the derivative of an ODE")
         return out
 
-    options.update(rtol=settings.rtol, atol=settings.atol, max_step=settings.max_step)
+    options.update(rtol=settings.rtol, atol=settings.atol, max_step=settings.longest_step)
     result = reentrant(scipy.integrate.solve_ivp, finite_rate, (start, end), y0, settings.method, **options)
     require(result.success, result.message, result.y, "the derivative of an ODE")
     return result

@@ -4,7 +4,7 @@ Under ``dose if t < stop else 0``, the solution depends on `stop`, but the rate'
 wherever it exists. The linearised equation would give zero, in silence.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
@@ -17,7 +17,6 @@ from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import Progenitor
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.kinds import Elementwise
-from autodiff.scipy.integrate.systems import System
 
 _NEGLIGIBLE = 1e-4  # a jump, relative to the largest that its component of the rate gets
 
@@ -91,12 +90,17 @@ class _Margins(_Watcher):
         return super().process(primitive, args, options)
 
 
+def nearest_margin(function: Callable[..., Array], *args: Array) -> tuple[Array, Array]:
+    """By how much the closest comparison in a call held, and the result of the call."""
+    with _Margins() as watcher:
+        result = watcher.unwrap([function(*map(watcher.follow, args))])[0][0]
+    margins = np.concatenate([np.full(1, np.inf), *watcher.margins])
+    return margins[np.argmin(abs(primal(margins)))], result
+
+
 def margin(event: Callable[..., Array], *args: Array) -> Array:
     """For an event such as ``1 if y[0] > 0 else -1``, at its time: the `y[0]` that has just reached zero."""
-    with _Margins() as watcher:
-        level = watcher.unwrap([event(*map(watcher.follow, args))])[0][0]
-    margins = np.concatenate([np.full(1, np.inf), *watcher.margins])
-    nearest = margins[np.argmin(abs(primal(margins)))]
+    nearest, level = nearest_margin(event, *args)
     if abs(primal(nearest)) < 1e-9 * max(1.0, *[np.max(abs(primal(x)), initial=0.0) for x in args[:2]]):
         return settle(nearest)
     if primal(level) == 0:  # it rests at zero, and never crosses
@@ -118,18 +122,29 @@ class _Sample(NamedTuple):
         return not all(np.array_equal(mine.outcome, theirs.outcome) for mine, theirs in pairs)
 
 
-@np.errstate(all="ignore")
-def refuse_jumps(system: System, path: Any, params: Sequence[Array], moving: Sequence[bool]) -> None:
-    """Raise if the rate jumps along a solution, where a decision from the state or a moving value flips."""
+def _sample(
+    function: Callable[..., Array], t: float, operands: Sequence[Array], moving: Sequence[bool]
+) -> _Sample:
+    with _Watcher() as watcher:
+        followed = [watcher.follow(x) if moves else x for x, moves in zip(operands, moving, strict=True)]
+        return _Sample(t, primal(function(t, *followed)), watcher.decisions)
 
-    def sample(t: float, y: np.ndarray) -> _Sample:
-        with _Watcher() as watcher:
-            followed = [watcher.follow(x) if moves else x for x, moves in zip(params, moving, strict=True)]
-            return _Sample(t, primal(system.rate(t, watcher.follow(y.copy()), *followed)), watcher.decisions)
 
-    samples = [sample(t, path(t)) for t in path.ts[1:]]  # a start exactly on a switch crosses nothing
+def jumps(
+    function: Callable[..., Array],
+    times: Sequence[float],
+    operands: Callable[[float], Sequence[Array]],
+    moving: Sequence[bool],
+    least: float = _NEGLIGIBLE,
+) -> Iterator[float]:
+    """Where ``function(t, *operands(t))`` jumps, because a decision from a moving operand flips."""
+
+    def sample(t: float) -> _Sample:
+        return _sample(function, t, operands(t), moving)
+
+    samples = list(map(sample, times))
     sizes = np.max([abs(each.rate) for each in samples], axis=0)
-    negligible = _NEGLIGIBLE * sizes + 1e-10 * sizes.max() + np.finfo(float).tiny
+    negligible = least * sizes + 1e-10 * sizes.max() + np.finfo(float).tiny
 
     def jump(ends: tuple[_Sample, _Sample]) -> float:
         return np.max(abs(ends[0].rate - ends[1].rate) / negligible) if ends[0].differs(ends[1]) else 0.0
@@ -138,11 +153,28 @@ def refuse_jumps(system: System, path: Any, params: Sequence[Array], moving: Seq
         for _ in range(50):
             if not jump(ends) > 1:
                 break
-            middle = sample(t := (ends[0].t + ends[1].t) / 2, path(t))
+            middle = sample((ends[0].t + ends[1].t) / 2)
             ends = max((ends[0], middle), (middle, ends[1]), key=jump)
         else:
-            raise ValueError(
-                f"The right-hand side of an ODE, or the derivative of it that this order needs, jumps at t = "
-                f"{ends[0].t:.6g}, and that time depends on the state or a tracked value ({user_line()}).\n"
-                "End one solve there, at a tracked time or with a terminal event, and start another."
-            )
+            yield ends[0].t
+
+
+@np.errstate(all="ignore")
+def refuse_jumps(
+    rate: Callable[..., Array], path: Any, params: Sequence[Array], moving: Sequence[bool]
+) -> None:
+    """Raise if the rate jumps along a solution, where a decision from the state or a moving value flips."""
+    times = path.ts[1:]  # a start exactly on a switch crosses nothing
+    for t in jumps(rate, times, lambda t: [path(t).copy(), *params], [True, *moving]):
+        raise ValueError(
+            f"The right-hand side of an ODE, or the derivative of it that this order needs, jumps at t = "
+            f"{t:.6g}, and that time depends on the state or a tracked value ({user_line()}).\n"
+            "End one solve there, at a tracked time or with a terminal event, and start another."
+        )
+
+
+def makes_decisions(
+    function: Callable[..., Array], t: float, operands: Sequence[Array], moving: Sequence[bool]
+) -> bool:
+    """Whether ``function(t, *operands)`` comes of a decision from a moving operand."""
+    return bool(_sample(function, t, operands, moving).decisions)

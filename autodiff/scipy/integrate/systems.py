@@ -2,11 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.integrate import DOP853
 
+from autodiff.compiler.tracing import Trace
 from autodiff.core.blocks import Block, block
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
@@ -14,11 +17,14 @@ from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.progenitor import active, isolated
 from autodiff.core.semantics import in_force, using
 from autodiff.core.snapshots import snapshot
-from autodiff.core.spaces import Array
+from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.primitives.inner_passes import push
 from autodiff.reflection.closures import Closure
-from autodiff.scipy.integrate.solvers import Settings
+from autodiff.scipy.integrate import runge_kutta
+from autodiff.scipy.integrate.compiled import CompiledSystem, NotCompilableError
+from autodiff.scipy.integrate.solvers import Control, Rate, Settings, trajectory
+from autodiff.scipy.integrate.switches import refuse_jumps
 
 
 class Model(NamedTuple):
@@ -34,6 +40,8 @@ class System:
     """An equation, and the `settings` with which its derivatives are solved."""
 
     settings: Settings
+    user: "UserSystem"  # the equation that this one was derived from
+    _compiled: CompiledSystem | None = None
 
     def rate(self, t: Array, y: Array, *params: Array) -> Array:
         raise NotImplementedError
@@ -41,6 +49,47 @@ class System:
     def as_solved(self) -> Block:
         """A block in which the user's function is the one that was solved, and leaves no trace of a call."""
         raise NotImplementedError
+
+    def compiled(self, params: Sequence[Array]) -> CompiledSystem | None:
+        """Under `jit`, its Programs."""
+        if self.user.is_compiled and self._compiled is None:
+            self._compiled = CompiledSystem(self, len(self.settings.atol), params)
+        return self._compiled if self.user.is_compiled else None
+
+    def solving(self, solve: Callable[[], Any]) -> Any:
+        """Run a solver on plain values, with the Programs if they serve, or else with the user's function."""
+        with isolated(), np.errstate(all="ignore"):
+            if self.user.is_compiled:
+                with suppress(NotCompilableError):
+                    return solve()
+                self.user.is_compiled = False
+            with self.as_solved():
+                return solve()
+
+    def plain_rate(self, params: Sequence[Array]) -> Rate:
+        compiled = self.compiled(params)
+        return compiled.plain_rate(params) if compiled else lambda t, y: self.rate(t, y, *params)
+
+    def native_solution(self, y0: Array, grid: Array, params: Sequence[Array], settings: Settings) -> Any:
+        """The solution over a grid, by native code. None if the rate is not native, or is stiff."""
+        if not (compiled := self.compiled(params)):
+            return None
+        stops = np.concatenate([grid[:1], settings.stops(grid[0], grid[-1]), grid[-1:]])
+        found = runge_kutta.solve(
+            compiled.rate, compiled.point(params), y0, stops, DOP853, settings.control()
+        )
+        return found and found[0]
+
+    def solution(
+        self, y0: Array, grid: Array, params: Sequence[Array], moving: Sequence[bool], settings: Settings
+    ) -> Any:
+        """The solution over a grid as a function of time, checked for jumps that the `moving` would move."""
+        path = self.native_solution(y0, grid, params, settings)
+        path = path or trajectory(self.plain_rate(params), y0, grid[0], grid[-1], settings)
+        if not (compiled := self.compiled(params)) or compiled.may_jump(moving):
+            with self.as_solved():
+                refuse_jumps(self.rate, path, params, moving)
+        return path
 
     def visited(self, y0: np.ndarray, grid: np.ndarray, params: Sequence[Array]) -> np.ndarray:
         """The times, in order, at which the user's own solver evaluates the rate on its way along `grid`."""
@@ -50,7 +99,12 @@ class System:
 class UserSystem(System):
     """The user's equation. A complex state is its real parts followed by its imaginary parts.
 
-    ``solver(model, y0, times)`` is the user's call to SciPy.
+    Attributes
+    ----------
+    solver : ``solver(model, y0, times)`` is the user's call to SciPy
+    is_compiled : whether Programs stand in for the function, as they do under `jit` until one cannot be had
+    is_solved : whether the user's call has returned. Later solves are for derivatives or for replays.
+    stepper : the method and control with which native code takes the steps of `solver`, if it can
     """
 
     def __init__(
@@ -65,7 +119,17 @@ class UserSystem(System):
         self.closure, self.solver, self.settings, self.semantics = closure, solver, settings, in_force()
         self.is_complex, self.t_first, self.vectorized = is_complex, t_first, vectorized
         self._samples: list[tuple[tuple, np.ndarray]] = []
-        self._is_solved = False
+        self.is_solved = False
+        self.is_compiled = any(isinstance(progenitor, Trace) for progenitor in active()) and all(
+            space_of(value).inexact for value in closure.values
+        )
+        self._latest_steps: tuple[bytes, Any] = b"", None
+        self.stepper: tuple[Any, Control] | None = None
+        self._latest: tuple[bytes, np.ndarray] = b"", np.zeros(0)
+
+    @property
+    def user(self) -> "UserSystem":  # type: ignore[override]
+        return self
 
     def pack(self, y: Array) -> Array:
         """From the user's states, along the last axis, to ours."""
@@ -94,9 +158,8 @@ class UserSystem(System):
             return settle(np.reshape(settle(model.events[which](t, state, *model.args)), ()))
 
     @block
-    def plainly(self, params: Sequence[Array]) -> Iterator[Model]:
-        """A block with the model at these plain parameters, ready for SciPy."""
-        state = self.closure.as_it_was() if self._is_solved else Block()
+    def _plainly(self, params: Sequence[Array]) -> Iterator[Model]:
+        state = self.closure.as_it_was() if self.is_solved else Block()
         with isolated(), using(self.semantics), state, self.closure.holding(params) as model:
             options = {
                 name: _plain_results(option) if name in ("jac", "Dfun") and callable(option) else option
@@ -106,21 +169,71 @@ class UserSystem(System):
 
     def finish(self) -> None:
         """Note that the values have been found. Only the calls that found them may have side effects."""
-        self._is_solved = True
+        self.is_solved = True
         if any(progenitor.transparent for progenitor in active()) and self.closure.has_changed():
             for progenitor in active():
                 progenitor.notice("the side effects of an ODE's right-hand side")
 
-    def visited(self, y0: np.ndarray, grid: np.ndarray, params: Sequence[Array]) -> np.ndarray:
+    def call(self, solver: Callable[[Model], Any], y0: Array, grid: Array, params: Sequence[Array]) -> Any:
+        """Call SciPy with the model at these plain parameters, for a solve from `y0` along `grid`."""
         times: list[float] = []
-        with self.plainly(params) as model, warnings.catch_warnings(action="ignore"):
 
-            def noting(*args: Any) -> Any:
-                times.append(args[0 if self.t_first else 1])
-                return model.fun(*args)
+        def solve() -> Any:
+            with self._plainly(params) as model:
+                fun, place = model.fun, 0 if self.t_first else 1
+                if self.is_solved and self.is_compiled and not (self.is_complex or self.vectorized):
+                    rate = self.plain_rate(params)
+                    fun = (lambda t, y, *_: rate(t, y)) if self.t_first else lambda y, t, *_: rate(t, y)
 
-            self.solver(model._replace(fun=noting), self.unpack(y0), grid)
-        return np.unique(np.clip([*times, *grid[[0, -1]]], grid.min(), grid.max()))
+                def noting(*args: Any) -> Any:
+                    times.append(args[place])
+                    return fun(*args)
+
+                times.clear()
+                return solver(model._replace(fun=noting))
+
+        result = self.solving(solve) if self.is_solved else solve()
+        self._latest = _key(self.pack(y0), grid, params), np.array(times)
+        return result
+
+    def stepped(self, y0: Array, span: Array, params: Sequence[Array]) -> tuple[Any, int] | None:
+        """What `runge_kutta.solve` gives in place of the user's call to SciPy, if it can stand for that."""
+        if self.stepper is None or not (compiled := self.compiled(params)):
+            return None
+        if (latest := self._latest_steps)[0] != (key := _key(y0, span, params)):
+            found = runge_kutta.solve(compiled.rate, compiled.point(params), y0, span, *self.stepper)
+            self._latest_steps = latest = key, found
+        return latest[1]
+
+    def native_solution(self, y0: Array, grid: Array, params: Sequence[Array], settings: Settings) -> Any:
+        if (
+            self.stepper
+            and self.stepper[1].rtol <= settings.rtol
+            and all(self.stepper[1].atol <= settings.atol)
+        ):
+            if found := self.stepped(y0, grid[[0, -1]], params):  # the values are accurate enough
+                return found[0]
+        return super().native_solution(y0, grid, params, settings)
+
+    def by_odeint(self, solver: Callable[..., Any], y0: Array, grid: Array, params: Sequence[Array]) -> Any:
+        """What ``solver(rate)`` gives for a native ``rate(y, t)``, if there is one."""
+        if not (compiled := self.compiled(params)):
+            return None
+        if found := runge_kutta.for_odeint(solver, compiled.rate, compiled.point(params), len(y0)):
+            self._latest = _key(y0, grid, params), found[1]
+        return found and found[0]
+
+    def visited(self, y0: np.ndarray, grid: np.ndarray, params: Sequence[Array]) -> np.ndarray:
+        if self.stepper and (found := self.stepped(y0, grid[[0, -1]], params)):
+            steps = found[0].ts
+            times = np.ravel(steps[:-1] + np.outer(self.stepper[0].C, np.diff(steps)))
+        else:
+            while (latest := self._latest)[0] != _key(y0, grid, params):  # another thread may get in between
+                with warnings.catch_warnings(action="ignore"):
+                    start = self.unpack(y0)
+                    self.call(lambda model, y0=start: self.solver(model, y0, grid), start, grid, params)
+            times = latest[1]
+        return np.unique(np.clip(np.append(times, grid[[0, -1]]), grid.min(), grid.max()))
 
     def remember(self, times: np.ndarray, states: np.ndarray, params: Sequence[Array]) -> None:
         """Note the rate at a few points of the first solution, for `as_solved`."""
@@ -151,6 +264,10 @@ class UserSystem(System):
                 )
 
 
+def _key(y0: Array, grid: Array, params: Sequence[Array]) -> bytes:
+    return b"".join([np.asarray(x).tobytes() for x in (y0, grid, *params)])
+
+
 def _plain_results(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function for SciPy to call. A tracked result shows that it holds a value that we did not find."""
 
@@ -175,7 +292,7 @@ class TangentSystem(System):
     """
 
     def __init__(self, base: System, moving: Sequence[bool]) -> None:
-        self.base, self.moving = base, moving
+        self.base, self.user, self.moving = base, base.user, moving
         atol = base.settings.atol
         self.settings = replace(base.settings, atol=np.concatenate([atol, atol]))
 
