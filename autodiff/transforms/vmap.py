@@ -69,13 +69,34 @@ def _to_front(leaf: Any, axis: int | None) -> Array | None:
 
 
 class _ItemBatch(Batch):
-    """The batch of a user's function, which notes an assignment that a loop would have made for each item."""
+    """The batch of a user's function. It notes what happens once here, but would in each turn of a loop."""
 
-    has_assigned = False
+    def __init__(self, size: int, shared: Any) -> None:
+        super().__init__(size)
+        self._shared, self._effects = shared, _watch(shared)
+        self.has_effects = self._effects.may_be_unseen
 
     def write(self, variable: Variable, value: Array) -> bool:
-        self.has_assigned |= variable.state[0] is not None  # or else it is being made
+        self.has_effects |= variable.state[0] is not None  # or else it is being made
         return super().write(variable, value)
+
+    def loop(self, *args: Any) -> list[Array]:
+        """What is done item by item anyway does not count."""
+        self.note_effects()
+        results = super().loop(*args)
+        self._effects = _watch(self._shared)
+        return results
+
+    def note_effects(self) -> None:
+        state = self._effects.state
+        changes = [binding.get() for binding in state.changed_bindings()]
+        changes += [state.reach.leaves[key] for key in state.changed_leaves()]
+        # A value that differs between the items was stored for them all, and is an error to use later.
+        is_stateful = not all(any(map(self._differs, flatten(change)[0])) for change in changes)
+        self.has_effects |= is_stateful or self._effects.has_drawn()
+
+    def _differs(self, leaf: Any) -> bool:
+        return isinstance(leaf, Node) and any(x.progenitor is self for x in layers(settle(leaf)))
 
 
 class _Pass:
@@ -86,27 +107,15 @@ class _Pass:
     leaves, structure : the result
     values : for each of those leaves, its settled value, or None if it is no number
     written : the final contents of the mapped arguments that were written to, by position
-    is_for_all : whether it stands for a call per item. If not, only its first item is right.
     """
 
-    def __init__(
-        self, call: Callable[[dict[int, Node]], Any], stacks: dict[int, Array], reach: Reach
-    ) -> None:
-        effects = SideEffects(reach)
-        with _ItemBatch(len(next(iter(stacks.values())))) as self.batch:
+    def __init__(self, call: Callable[[dict[int, Node]], Any], stacks: dict[int, Array], shared: Any) -> None:
+        with _ItemBatch(len(next(iter(stacks.values()))), shared) as self.batch:
             items = {k: self.batch.follow(stack) for k, stack in stacks.items()}
             self.leaves, self.structure = flatten(call(items))
             self.values = [numeric(leaf) for leaf in self.leaves]
             self.written = {k: settle(x) for k, x in items.items() if getattr(x.link, "writes", 0)}
-            changes = [binding.get() for binding in effects.state.changed_bindings()]
-            changes += [reach.leaves[key] for key in effects.state.changed_leaves()]
-            # A value that differs between the items was stored for them all, and is an error to use later.
-            is_stateful = not all(any(map(self._differs, flatten(change)[0])) for change in changes)
-        is_random = effects.may_be_unseen or effects.has_drawn()
-        self.is_for_all = not (is_stateful or is_random or self.batch.has_assigned)
-
-    def _differs(self, leaf: Any) -> bool:
-        return isinstance(leaf, Node) and any(x.progenitor is self.batch for x in layers(settle(leaf)))
+            self.batch.note_effects()
 
 
 def _joined(passes: Sequence[_Pass], values: Sequence[Array]) -> Array:
@@ -128,13 +137,13 @@ def _output(passes: Sequence[_Pass], leaf: int, axis: int | None) -> Any:
     return release(values[0])
 
 
-def _watched(*roots: Any) -> Reach:
+def _watch(shared: Any) -> SideEffects:
     """What the items share. A large array is data, which would cost more to compare than a call does."""
-    reach = Reach(roots)
+    reach = Reach(shared)
     for key, leaf in list(reach.leaves.items()):
         if not isinstance(leaf, Node) and (type(leaf) is not np.ndarray or leaf.nbytes > 1 << 18):
             del reach.leaves[key]
-    return reach
+    return SideEffects(reach)
 
 
 def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
@@ -186,9 +195,10 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
                 )
             return result
 
-        passes = [first := _Pass(call, stacks, _watched(f, shared, kwargs))]
-        for i in () if first.is_for_all else range(1, sizes[0]):
-            passes.append(_Pass(call, {k: settle(x[i : i + 1]) for k, x in stacks.items()}, Reach(None)))
+        passes = [first := _Pass(call, stacks, (f, shared, kwargs))]
+        # With side effects, that pass was the first turn of a loop, and only its first item is right.
+        for i in range(1, sizes[0]) if first.batch.has_effects else ():
+            passes.append(_Pass(call, {k: settle(x[i : i + 1]) for k, x in stacks.items()}, None))
         if any(each.structure != first.structure for each in passes):
             raise BatchingError(f"Under vmap, {name_of(f)} returns containers that differ between the items.")
         for k in {k for each in passes for k in each.written}:

@@ -98,12 +98,10 @@ def test_a_branch_that_the_first_call_did_not_take(solver):
 
 @each_solver
 def test_a_rate_that_cannot_be_compiled(solver):
-    table = np.linspace(1, 2, 41)
-
     def f(k):
-        return solver(lambda t, y: -k * table[min(int(20 * t), 39)] * y, [1.0], [0.0, 1.0])[-1, 0]
+        return solver(lambda t, y: -k * (1 + float(repr(float(t)))) * y, [1.0], [0.0, 1.0])[-1, 0]
 
-    compiled, exposure = ad.jit(ad.grad(f)), table[:20].mean()
+    compiled, exposure = ad.jit(ad.grad(f)), 1.5
     for k in (0.5, 0.6):
         assert_allclose(compiled(k), -exposure * np.exp(-k * exposure), 1e-4)
 
