@@ -3,11 +3,13 @@
 NumPy's operators, methods and dispatch hooks are attached to `Node` by `autodiff.numpy.methods`.
 """
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from autodiff.core.errors import package_of
 from autodiff.core.spaces import Array, Space
 
 if TYPE_CHECKING:
@@ -19,6 +21,18 @@ class Link(Protocol):
 
     def settle(self, node: "Node") -> Array:
         """The contents of `node` as of now, as a value that no later write can reach."""
+
+
+disguises: dict[str, tuple[str, Callable[[Any], type]]] = {}
+"""The seam for functions of other libraries that must be shown another class. See `autodiff.numpy.quirks`."""
+
+
+def apparent_class(value: Any) -> type:
+    """The class of the plain value that a Node or a Variable stands for."""
+    asker = sys._getframe(1)
+    if (disguise := disguises.get(asker.f_code.co_name)) and package_of(asker) == disguise[0]:
+        return disguise[1](value)
+    return np.ndarray if value.space.ndim else value.class_without_axes()
 
 
 class Node:
@@ -42,7 +56,7 @@ class Node:
     """
 
     __slots__ = ("link", "progenitor", "space", "tag", "value")
-    __class__ = property(lambda self: np.ndarray if self.space.ndim or self.link else type(primal(self)))  # type: ignore[assignment]
+    __class__ = property(apparent_class)  # type: ignore[assignment]
 
     def __init__(self, value: Array, progenitor: "Progenitor", tag: Any, space: Space) -> None:
         self.value = value
@@ -52,6 +66,9 @@ class Node:
         self.link: Link | None = None
         if value is not None and not space.ndim and type(self) is Node:
             set_class(self, ScalarNode)
+
+    def class_without_axes(self) -> type:
+        return np.ndarray if self.link else type(primal(self))
 
     def handle(self) -> "Node":
         """A second handle on this version, which writes to the first do not move."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from autodiff.core.node import MaybeUnsized, Node, primal
+from autodiff.core.node import MaybeUnsized, Node, apparent_class, primal
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.spaces import Array, space_of
@@ -34,7 +34,7 @@ class Variable(metaclass=MaybeUnsized):
     """
 
     is_scalar = False
-    __class__ = property(lambda self: self.space.dtype.type if self.is_scalar else np.ndarray)  # type: ignore[assignment]
+    __class__ = property(apparent_class)  # type: ignore[assignment]
 
     def __init__(self, value: Array, trainable: bool = True, name: str | None = None) -> None:
         value = settle(value)
@@ -59,6 +59,9 @@ class Variable(metaclass=MaybeUnsized):
         for progenitor in active():
             progenitor.notice("a Variable's .version")
         return self.count_assignments()
+
+    def class_without_axes(self) -> type:
+        return self.space.dtype.type if self.is_scalar else np.ndarray
 
     def count_assignments(self) -> int:
         """The version, with any assignments that this thread's outermost progenitor is holding back."""

@@ -32,6 +32,7 @@ from autodiff.numpy import (  # noqa: F401
     reductions,
     shapes,
     submodules,
+    swallowed,
     symptoms,
 )
 

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.numpy.conversion import boxed, check_reader, reveal
+from autodiff.numpy import quirks
+from autodiff.numpy.conversion import AS_STRIDED, boxed, reveal
+from autodiff.numpy.floats import as_python_float
 from autodiff.numpy.mutation import export
 
 NEEDS_COPY = "Unable to avoid copy while creating an array as requested. Leave out copy=False."
@@ -64,7 +67,10 @@ class CoercionMethods:
         return format(reveal(self, "format()", lossless=True), spec) if spec else str(self)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        check_reader(sys._getframe(1))
+        if quirks.is_as_strided(sys._getframe(1)):
+            raise LostDerivativeError(
+                f"as_strided cannot take a tracked value ({user_line()}).\n{AS_STRIDED}"
+            )
         converts = dtype is not None and dtype not in (self.dtype, object)
         if copy is False and (converts or isinstance(self, Variable)):
             raise ValueError(NEEDS_COPY)
@@ -94,5 +100,5 @@ def _stays_boxed(value: Any) -> bool:
 def _to_python(value: Any) -> Any:
     value = settle(value)
     if _stays_boxed(value):
-        return [_to_python(row) for row in value] if value.ndim else value[()]  # type: ignore[attr-defined,index]
+        return [_to_python(row) for row in value] if value.ndim else as_python_float(value[()])  # type: ignore[attr-defined,index]
     return np.asarray(reveal(value, "tolist() or item()")).tolist()

@@ -2,17 +2,17 @@
 
 from collections import deque
 from collections.abc import Iterable
-from types import FrameType
 from typing import Any, TypeGuard
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from autodiff.core.errors import user_line, warn
+from autodiff.core.errors import LostDerivativeError, user_line, warn
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, converters, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
+from autodiff.numpy import labels
+from autodiff.numpy.floats import MARKED
 from autodiff.numpy.layouts import in_order_of
 from autodiff.numpy.views import contents_of, item_layout
 from autodiff.primitives.shapes import cast, reshape, stack
@@ -51,6 +51,10 @@ def is_plain_array(value: object) -> TypeGuard[np.ndarray]:
 def as_array(value: Any) -> Array:
     """A Node or a plain NumPy array or scalar. A Node stays the same handle, so views can be made of it."""
     if isinstance(value, Node):
+        if type(value) is Node:
+            return value
+        if type(value) in MARKED:
+            return value.handle()
         return cast(value, dtype=value.space.dtype) if is_weak(value) else value
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return value
@@ -65,6 +69,8 @@ def as_array(value: Any) -> Array:
         return _pack_objects(np.asarray(value)) if value.dtype.hasobject else np.asarray(value)
     if isinstance(value, _SEQUENCES) and holds_nodes(value):
         return stack(*value)
+    if library := labels.adapter(type(value)):
+        return library.contents(value)
     array = np.asarray(value)
     if array.dtype.hasobject:
         return _pack_objects(array)
@@ -95,6 +101,8 @@ def holds_nodes(items: Iterable[Any]) -> bool:
         if isinstance(item, _SEQUENCES) and holds_nodes(item):
             return True
         if isinstance(item, np.ndarray) and item.dtype == object and holds_nodes(item.flat):
+            return True
+        if (library := labels.adapter(type(item))) and library.is_tracked_array(item):
             return True
     return False
 
@@ -129,7 +137,7 @@ def _warn_if_complex(contents: Array) -> None:
 
 def _check_subclass(kind: type) -> None:
     if any(getattr(kind, name) is not getattr(np.ndarray, name) for name in ("__mul__", "__array_ufunc__")):
-        raise TypeError(
+        raise LostDerivativeError(
             f"{kind.__name__} has its own arithmetic, which differentiation would ignore ({user_line()}).\n"
             "Use a plain ndarray: np.asarray(m) with @ for a matrix, m.filled() or np.where for a mask."
         )
@@ -151,12 +159,6 @@ def reveal(value: Any, request: str, lossless: bool = False) -> Array:
     while isinstance(value, Node):
         value = settle(value.progenitor.reveal(value, request, lossless or not value.space.inexact))
     return value
-
-
-def check_reader(caller: FrameType) -> None:
-    """`as_strided` never dispatches, and would apply a tracked array's strides to the memory of a copy."""
-    if caller.f_code is as_strided.__code__:
-        raise TypeError(f"as_strided cannot take a tracked value ({user_line()}).\n{AS_STRIDED}")
 
 
 def boxed(node: Node) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any, TypeVar
 
 import numpy as np
 
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
+from autodiff.numpy import labels
 from autodiff.numpy.conversion import Wrapper, as_array
 from autodiff.numpy.loading import load
 from autodiff.numpy.mutation import overwrite
@@ -97,9 +98,17 @@ def _is_elementwise(ufunc: np.ufunc) -> bool:
     return bool(find(ufunc) or follow(ufunc)) and not ufunc.signature
 
 
+def labelled_clip(labelled: Any, *bounds: Any, **options: Any) -> Any:
+    """`np.clip` is the one function, beside the ufuncs, that keeps labels and takes a tracked operand."""
+    library: Any = labels.adapter(type(labelled))
+    return library.like(labelled, np.clip(library.contents(labelled), *bounds, **options))
+
+
 def array_function(self: Any, function: Callable[..., Any], types: Any, args: tuple, kwargs: dict) -> Any:
     if len(types) > 1 + (np.ndarray in types) and any(_is_foreign(t, "__array_function__") for t in types):
         return NotImplemented
+    if function is np.clip and args and labels.adapter(type(args[0])):
+        return labelled_clip(*args, **kwargs)
     if (implementation := IMPLEMENTATIONS.get(function)) is None or _unfinished:
         implementation = find(function)
     if implementation is None:
@@ -108,10 +117,12 @@ def array_function(self: Any, function: Callable[..., Any], types: Any, args: tu
 
 
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    # NumPy asks from left to right, so whatever stands before a Node has declined already.
-    if kwargs or not isinstance(inputs[-1], _FAMILIAR):
+    if kwargs or not (isinstance(inputs[-1], _FAMILIAR) and isinstance(inputs[0], _FAMILIAR)):
         if any(_is_foreign(type(x), "__array_ufunc__") for x in (*inputs, *kwargs.get("out", ()))):
             return NotImplemented
+        library = next(filter(None, [labels.adapter(type(x)) for x in inputs]), None)
+        if library and method == "__call__" and "out" not in kwargs:
+            return library.apply(wraps(ufunc)(partial(ufunc, **kwargs)) if kwargs else ufunc, inputs)
     called = ufunc if method == "__call__" else getattr(ufunc, method)
     if (implementation := IMPLEMENTATIONS.get(called)) is None or _unfinished:
         implementation = find(called)

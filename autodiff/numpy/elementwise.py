@@ -4,12 +4,12 @@ from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
-from numpy._core import umath
 
-from autodiff.core.errors import LostDerivativeError, user_frame, user_line
+from autodiff.core.errors import LostDerivativeError, user_line, warn
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import NUMBERS, REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
+from autodiff.numpy import quirks
 from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.discrete import WITHOUT_DERIVATIVE, without_derivative
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
@@ -18,8 +18,6 @@ from autodiff.numpy.views import is_mutable, view
 from autodiff.primitives import elementwise as primitives
 from autodiff.primitives.conventions import choosing, current
 from autodiff.primitives.shapes import cast
-
-_CLIP: Any = umath.clip  # type: ignore[attr-defined]  # the ufunc, which a plain array's method calls
 
 IMPLEMENTATIONS.update({p.function: p for p in REGISTRY.values() if isinstance(p.function, np.ufunc)})
 IMPLEMENTATIONS[np.radians] = primitives.deg2rad
@@ -52,14 +50,15 @@ def _promoted(x: Any, y: Any) -> tuple[Array, Array]:
 
 @implements(np.isnan)
 def isnan(x: Any) -> Array:
-    """SciPy's scalar minimisers only compare tracked values, and this last check is all that we hear."""
-    if user_frame()[0].f_globals.get("__name__") == "scipy.optimize._optimize":
-        if any(layer.progenitor.differentiates for layer in layers(settle(x))):
+    search = quirks.scalar_minimiser()
+    if search and any(layer.progenitor.differentiates for layer in layers(settle(x))):
+        way_out = "Differentiate ad.adapt(f), or use ad.root on the gradient of the objective."
+        if "golden" in search:
             raise LostDerivativeError(
-                "A minimiser of scipy.optimize finds its point by comparisons, so its steps do not have the "
-                f"derivative of that point ({user_line()}).\n"
-                "Differentiate ad.adapt(f), or use ad.root on the gradient of the objective."
+                "A golden-section search finds its point by comparisons, so its steps do not have the "
+                f"derivative of that point ({user_line()}).\n{way_out}"
             )
+        warn(f"The derivative of a minimiser's steps is only as good as its last. {way_out}", RuntimeWarning)
     return REGISTRY["isnan"](x)
 
 
@@ -120,7 +119,7 @@ def where(condition: Any, *branches: Any) -> Array:
     return primitives.where(condition if condition.dtype == bool else condition != 0, *branches)
 
 
-@implements(np.clip, _CLIP)
+@implements(np.clip, quirks.CLIP)
 def clip(
     a: Any,
     a_min: Any = None,
@@ -140,7 +139,7 @@ def clip(
             bounds = [
                 x if type(x) in NUMBERS or is_weak(x) else as_array(x) for x in (low, high) if x is not None
             ]
-            ufunc: Any = (np.positive, np.minimum if low is None else np.maximum, _CLIP)[len(bounds)]
+            ufunc: Any = (np.positive, np.minimum if low is None else np.maximum, quirks.CLIP)[len(bounds)]
             return ufunc(as_array(a), *bounds, out=out, **options)
         result = np.positive(as_array(a)) if low is None else np.maximum(as_array(a), settle(low))
         if slope is None and low is not None and high is not None:

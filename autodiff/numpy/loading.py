@@ -7,11 +7,11 @@ import sys
 import time
 from threading import get_ident
 from types import ModuleType
-from typing import Any
+
+from autodiff.numpy.quirks import MODULE_LOCKS, is_half_imported
 
 _LONGEST_WAIT = 10.0  # seconds; an import may itself be waiting for the thread that forks
 _LOADED_LATE = {"autodiff", "numba", "llvmlite", "numpy", "scipy", "optree", *sys.stdlib_module_names}
-_module_locks: dict[str, Any] = getattr(importlib._bootstrap, "_module_locks", {})  # type: ignore[attr-defined]
 
 
 def load(name: str) -> ModuleType:
@@ -27,7 +27,7 @@ def load(name: str) -> ModuleType:
 
 def _importers() -> dict[str, int | None]:
     """The other threads' imports, each with the thread that holds its lock, if one does yet."""
-    owners = {name: getattr(lock(), "owner", None) for name, lock in _module_locks.copy().items()}
+    owners = {name: getattr(lock(), "owner", None) for name, lock in MODULE_LOCKS.copy().items()}
     return {
         name: owner
         for name, owner in owners.items()
@@ -45,8 +45,8 @@ def _await_imports() -> None:
 def _forget_imports() -> None:
     """An import may still begin between that wait and the fork. The child starts it afresh."""
     for name in _importers():
-        _module_locks.pop(name, None)
-        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+        MODULE_LOCKS.pop(name, None)
+        if is_half_imported(name):
             del sys.modules[name]
 
 

@@ -3,15 +3,16 @@
 import operator
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, ScalarNode, layers
 from autodiff.core.progenitor import ENDED
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.numpy import creation, storage
+from autodiff.numpy import creation, quirks, storage
 from autodiff.numpy.absent import ArraysOnly
 from autodiff.numpy.coercions import CoercionMethods
 from autodiff.numpy.conversion import as_array, reveal
@@ -26,7 +27,6 @@ from autodiff.primitives.shapes import copy
 SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose clip cumprod cumsum
     diagonal dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
     trace var""".split()
-_AVERAGES = frozenset({"_mean", "_var", "_std", "_divide_by_count", "nanstd"})
 
 
 def _as_method(function: Method) -> Method:
@@ -48,13 +48,10 @@ def _complex_part(name: str) -> property:
 
 
 def _dtype(self: Any) -> np.dtype:
-    """NumPy's averages never dispatch on a list, and make their result a plain scalar if it has a dtype."""
-    space = self.space
-    if space.ndim or sys._getframe(1).f_code.co_name not in _AVERAGES:
-        return space.dtype
-    if sys._getframe(1).f_globals.get("__package__") in ("numpy._core", "numpy.lib"):
+    space, caller = self.space, sys._getframe(1)
+    if not space.ndim and quirks.is_average(caller):
         raise AttributeError("dtype")
-    return space.dtype
+    return quirks.column_dtype(self) if space.ndim == 2 and quirks.splits_matrix(caller) else space.dtype
 
 
 class _ArrayMethods:
@@ -183,6 +180,16 @@ class _NodeMethods:
         return (np.array, (value,)) if type(value) is np.ndarray else (type(value), (value,))
 
 
+def _refuse_hash(self: Node) -> NoReturn:
+    if isinstance(self, np.ndarray):
+        raise TypeError("unhashable type: 'numpy.ndarray'")
+    raise LostDerivativeError(
+        f"A tracked number is unhashable, since what a dict or a cache holds under an equal key has another "
+        f"derivative ({user_line()}).\nCall the function without its cache, as ad.adapt(f) does, or look up "
+        "ad.stop_gradient(x) if no derivative should flow here."
+    )
+
+
 class _VariableMethods:
     def __getitem__(self: Any, index: Any) -> Array:
         return contents_of(self, wrap=True)[index]
@@ -215,11 +222,12 @@ def attach() -> None:
     # NumPy applies a ufunc to an object array by calling the method of that name on each element.
     shared |= {f.__name__: _as_method(f) for f in [*vars(np).values()] if isinstance(f, np.ufunc)}
     shared |= {f"__{name}__": _as_method(ufunc) for name, ufunc in UNARY.items()}
-    shared |= binary_operators()
+    shared |= binary_operators() | quirks.PANDAS_ATTRIBUTES
     shared |= _members(_ArrayMethods) | _members(CoercionMethods) | _members(storage.StorageMethods)
     for target, own in ((Node, _NodeMethods), (Variable, _VariableMethods)):
         for name, member in (shared | _members(own)).items():
             setattr(target, name, member)
+    ScalarNode.__hash__ = _refuse_hash  # type: ignore[assignment,method-assign]
     for target in (ScalarNode, Variable):
         for name in ("__len__", "__iter__", "__contains__"):
             setattr(target, name, ArraysOnly(name, shared[name]))

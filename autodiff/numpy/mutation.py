@@ -8,8 +8,6 @@ how views follow, and why a write copies nothing.
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from opcode import opname
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -22,7 +20,7 @@ from autodiff.core.progenitor import CONSTANT, active, resumed
 from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
-from autodiff.numpy import views
+from autodiff.numpy import quirks, views
 from autodiff.numpy.views import Memory, Step, View, is_mutable, memory_of, origin, split_index
 from autodiff.primitives.indexing import put, take
 from autodiff.primitives.shapes import cast, copy
@@ -48,8 +46,11 @@ def write(node: Node, index: Any, value: Any, primitive: Primitive = put) -> Non
         raise TypeError(f"A scalar does not support item assignment ({user_line()}).")
     if not views.is_writeable(node):
         raise ValueError(f"assignment destination is read-only ({user_line()})")
-    if isinstance(value, Node) and type(value.link) is View:
-        _check_writer(sys._getframe(1))
+    if isinstance(value, Node) and type(value.link) is View and quirks.is_shuffle(sys._getframe(1)):
+        raise LostDerivativeError(
+            f"shuffle would duplicate the rows of a tracked array ({user_line()}).\n"
+            "Write x[...] = x[rng.permutation(len(x))]."
+        )
     static, arrays = split_index(index)
     root, step = origin(node)
     memory = memory_of(root)
@@ -69,19 +70,6 @@ def write(node: Node, index: Any, value: Any, primitive: Primitive = put) -> Non
         _catch_up(root, step, memory.variable)
         _write(primitive, node, static, arrays, value)
         memory.version = memory.variable.assign(root).count_assignments()
-
-
-def _check_writer(caller: FrameType) -> None:
-    """NumPy's `shuffle` never dispatches, and swaps the rows of a foreign array as if they were no views.
-
-    It is compiled and has no frame, so its writes seem to come from the call in the user's code.
-    """
-    code = caller.f_code
-    if "shuffle" in code.co_names and "CALL" in opname[code.co_code[caller.f_lasti]]:
-        raise TypeError(
-            f"shuffle would duplicate the rows of a tracked array ({user_line()}).\n"
-            "Write x[...] = x[rng.permutation(len(x))]."
-        )
 
 
 def _is_taken_by(part: Node, previous: Step | None, static: tuple) -> bool:
@@ -206,6 +194,7 @@ def overwrite(
     """Store the result of an operation in `target`, as ``+=`` and ``out=`` do, and return `target`."""
     if not hasattr(target, "__setitem__"):
         raise TypeError(f"{request} needs an array to store its result in ({user_line()}).")
+    result = result if isinstance(result, Node) else settle(result)
     given = space_of(result)
     if not np.can_cast(given.dtype, target.dtype, casting):
         raise TypeError(f"Cannot cast the result of {request} from {given.dtype} to {target.dtype}.")

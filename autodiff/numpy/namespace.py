@@ -1,18 +1,17 @@
 """How `autodiff.numpy` and its submodules stand in for NumPy's."""
 
-from abc import ABCMeta
+from collections import deque
 from collections.abc import Callable, Container
 from functools import lru_cache, partial
-from types import ModuleType, UnionType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer
-from autodiff.numpy.conversion import TRACKABLE, Wrapper, as_array, holds_nodes, is_plain_array
+from autodiff.numpy import labels
+from autodiff.numpy.conversion import Wrapper, as_array, holds_nodes, is_plain_array
 from autodiff.numpy.dispatch import find
-from autodiff.numpy.views import is_mutable
 
 _CREATORS = {
     getattr(np, name)
@@ -52,8 +51,9 @@ class _Function(_StandIn):
         function = self.__wrapped__
         # What an iterator holds cannot be known without using it up.
         if holds_nodes(args) or holds_nodes(kwargs.values()) or function is np.fromiter:
-            is_wrapped = args and isinstance(args[0], Wrapper) and type(function) is type(np.sum)
-            result = (function if is_wrapped else find(function) or function)(*args, **kwargs)
+            result = (function if args and _takes_call(args[0], function) else find(function) or function)(
+                *args, **kwargs
+            )
         else:
             result = function(*args, **kwargs)
         # `asarray` may give back the user's own array, which must go on sharing its memory.
@@ -63,6 +63,13 @@ class _Function(_StandIn):
         return result
 
 
+def _takes_call(value: Any, function: Callable[..., Any]) -> bool:
+    """Whether a value gives one of NumPy's functions a meaning of its own."""
+    if labels.adapter(type(value)):
+        return function in labels.BY_METHOD
+    return isinstance(value, Wrapper) and type(function) is type(np.sum)
+
+
 def _shares(result: np.ndarray, given: Any) -> bool:
     return is_plain_array(given) and np.may_share_memory(result, given)
 
@@ -70,7 +77,9 @@ def _shares(result: np.ndarray, given: Any) -> bool:
 def _packing(function: Callable[..., Any], operands: Container[int], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function with tracked arrays for the lists of Nodes at the positions `operands`."""
     packed = [
-        as_array(x) if k in operands and not isinstance(x, (*TRACKABLE, Wrapper)) and holds_nodes([x]) else x
+        as_array(x)
+        if k in operands and type(x) in (list, tuple, deque, np.ndarray) and holds_nodes([x])
+        else x
         for k, x in enumerate(args)
     ]
     return function(*packed, **kwargs)
@@ -93,28 +102,6 @@ class _Ufunc(_StandIn):
 def wrap(original: Any) -> _StandIn:
     """The one stand-in for a function or a ufunc."""
     return _Ufunc(original) if isinstance(original, np.ufunc) else _Function(original)
-
-
-def plain_class(value: Any) -> type:
-    """The class of the plain value that a Node or a Variable stands for."""
-    return value.dtype.type if isinstance(value, Node) and not is_mutable(value) else np.ndarray
-
-
-def is_instance(value: Any, classes: Any, /) -> bool:
-    """`isinstance`, for which a tracked value is also of the class that it stands for."""
-    if not isinstance(value, TRACKABLE):
-        return isinstance(value, classes)
-    if isinstance(classes, tuple | UnionType):
-        members = classes if isinstance(classes, tuple) else classes.__args__
-        return any(is_instance(value, member) for member in members)
-    # One class serves for arrays and scalars, so its methods would make a scalar pass for an `Iterable`.
-    is_own = not isinstance(classes, ABCMeta) and isinstance(value, classes)
-    return is_own or issubclass(plain_class(value), classes)
-
-
-def isscalar(element: Any) -> bool:
-    """`np.isscalar`, which is also true of a tracked scalar."""
-    return plain_class(element) is not np.ndarray if isinstance(element, TRACKABLE) else np.isscalar(element)
 
 
 def stand_in(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import Node, ScalarNode
+from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.variable import Variable
+from autodiff.numpy import labels
 from autodiff.numpy.conversion import TRACKABLE, Wrapper
 from autodiff.numpy.dispatch import IMPLEMENTATIONS
 from autodiff.numpy.mutation import overwrite
@@ -43,7 +44,7 @@ COMPARISONS = {
 }
 UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 
-_OPERANDS = NUMBERS | {Node, ScalarNode, np.ndarray}
+_OPERANDS = NUMBERS | {Node, np.ndarray}
 
 
 def _defers(self: Any, function: Method, other: Any) -> bool:
@@ -63,18 +64,32 @@ def _rounds(self: Any, other: Any) -> bool:
     return isinstance(other, Rational) and self.space.inexact and not is_exact
 
 
-def _binary(function: Method) -> Method:
+def _with_stranger(self: Any, ufunc: np.ufunc, other: Any, is_reflected: bool) -> Any:
+    """An operator whose other operand is no plain number or array."""
+    function = IMPLEMENTATIONS[ufunc]
+    if library := labels.adapter(type(other)):
+        return library.apply(ufunc, (other, self) if is_reflected else (self, other))
+    if _defers(self, function, other):
+        if not _rounds(self, other):
+            return NotImplemented
+        other = float(other)
+    return function(other, self) if is_reflected else function(self, other)
+
+
+def _binary(ufunc: np.ufunc) -> Method:
+    function = IMPLEMENTATIONS[ufunc]
+
     def method(self: Any, other: Any) -> Any:
-        if type(other) in _OPERANDS or not _defers(self, function, other):
+        if type(other) in _OPERANDS or isinstance(other, Node):
             return function(self, other)
-        return function(self, float(other)) if _rounds(self, other) else NotImplemented
+        return _with_stranger(self, ufunc, other, is_reflected=False)
 
     return method
 
 
 def _equality(ufunc: np.ufunc) -> Method:
     """``==`` or ``!=``. As in NumPy, None and strings differ from every element."""
-    compare = _binary(IMPLEMENTATIONS[ufunc])
+    compare = _binary(ufunc)
 
     def method(self: Any, other: Any) -> Any:
         if other is None or isinstance(other, str):
@@ -84,11 +99,13 @@ def _equality(ufunc: np.ufunc) -> Method:
     return method
 
 
-def _reflected(function: Method) -> Method:
+def _reflected(ufunc: np.ufunc) -> Method:
+    function = IMPLEMENTATIONS[ufunc]
+
     def method(self: Any, other: Any) -> Any:
-        if type(other) in _OPERANDS or not _defers(self, function, other):
+        if type(other) in _OPERANDS or isinstance(other, Node):
             return function(other, self)
-        return function(float(other), self) if _rounds(self, other) else NotImplemented
+        return _with_stranger(self, ufunc, other, is_reflected=True)
 
     return method
 
@@ -108,8 +125,8 @@ def _augmented(name: str) -> Method:
 
 def binary_operators() -> dict[str, Method]:
     """The special methods by name: plain, reflected and in place."""
-    methods = {f"__{name}__": _binary(IMPLEMENTATIONS[f]) for name, f in (BINARY | COMPARISONS).items()}
+    methods = {f"__{name}__": _binary(f) for name, f in (BINARY | COMPARISONS).items()}
     methods |= {"__eq__": _equality(np.equal), "__ne__": _equality(np.not_equal)}
-    methods |= {f"__r{name}__": _reflected(IMPLEMENTATIONS[ufunc]) for name, ufunc in BINARY.items()}
+    methods |= {f"__r{name}__": _reflected(ufunc) for name, ufunc in BINARY.items()}
     methods |= {f"__i{name}__": _augmented(name) for name in BINARY if name != "divmod"}
     return methods

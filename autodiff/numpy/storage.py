@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.errors import user_line
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, reveal
 from autodiff.numpy.views import View, is_mutable, is_writeable, item_layout, memory_of
 
 
-def _refusal(request: str, way_out: str, kind: type[Exception] = TypeError) -> Exception:
+def _refusal(request: str, way_out: str, kind: type[Exception] = LostDerivativeError) -> Exception:
     return kind(f"{request} is not supported on tracked values ({user_line()}).\n{way_out}")
 
 

@@ -212,7 +212,7 @@ def layout(x: Array) -> np.ndarray:
     return shown
 
 
-def _is_mapped(x: Array) -> bool:
+def is_mapped(x: Array) -> bool:
     return any(isinstance(layer.progenitor, Batch) for layer in layers(x))
 
 
@@ -229,7 +229,7 @@ def _has_own_layout(x: Array) -> bool:
     if not isinstance(x, Node):
         return False
     root, last = origin(x)
-    return _given_layout(root) is not None or _is_mapped(x) or any(map(_is_diagonal, _steps(last)))
+    return _given_layout(root) is not None or is_mapped(x) or any(map(_is_diagonal, _steps(last)))
 
 
 def item_layout(x: Array) -> np.ndarray:
@@ -277,7 +277,7 @@ def _is_view(primitive: Primitive, x: Node, arrays: Sequence[Array], out: Array,
     if is_shared:
         return True
     is_by_integers = primitive is take and all(isinstance(primal(each), np.integer) for each in arrays)
-    return is_by_integers and any(map(_is_mapped, arrays))
+    return is_by_integers and any(map(is_mapped, arrays))
 
 
 def view(primitive: Primitive, x: Array, *arrays: Array, writeable: bool = True, **options: Any) -> Array:

@@ -15,7 +15,9 @@ from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, Space, space_of
+from autodiff.numpy import labels
 from autodiff.numpy.conversion import holds_nodes
+from autodiff.numpy.floats import as_python_float
 from autodiff.numpy.layouts import axes_in_memory_order, in_order
 from autodiff.numpy.views import inherit_layout
 from autodiff.primitives.conventions import current
@@ -77,11 +79,24 @@ def release(value: Any) -> Any:
 
 def release_all(tree: Any) -> Any:
     """A container, with the Nodes of ended progenitors replaced by their values."""
-    return map_leaves(lambda leaf: release(settle(leaf)) if _is_ours(leaf) else leaf, tree)
+    return map_leaves(lambda leaf: labelled_as(leaf, release(settle(leaf))) if _is_ours(leaf) else leaf, tree)
 
 
 def _is_ours(leaf: Any) -> bool:
+    if library := labels.adapter(type(leaf)):
+        return library.is_tracked_array(leaf)
     return isinstance(leaf, Node) or (type(leaf) is np.ndarray and holds_nodes([leaf]))
+
+
+def standing_for(node: Array, leaf: Any) -> Array:
+    """A new Node, as the user's function is to see it in place of a leaf."""
+    return as_python_float(node) if leaf.__class__ in (float, int) else inherit_layout(node, leaf)
+
+
+def labelled_as(leaf: Any, value: Array) -> Any:
+    """A value that stands for a leaf, with the labels of that leaf if it has any."""
+    library = labels.adapter(type(leaf))
+    return library.like(leaf, value) if library and np.shape(value) == leaf.shape else value
 
 
 def conjugate(vector: Array) -> Array:
@@ -170,11 +185,13 @@ class Leaves:
     def rebuild(self, values: Sequence[Array | None]) -> Any:
         """The container, with new values where they are not None."""
         pairs = zip(self.leaves, values, strict=True)
-        return self.structure.unflatten([leaf if value is None else value for leaf, value in pairs])
+        return self.structure.unflatten(
+            [leaf if value is None else labelled_as(leaf, value) for leaf, value in pairs]
+        )
 
     def argument(self, nodes: Sequence[Array | None]) -> Any:
         """`rebuild`, around the new Nodes that a function is to be given in place of the leaves."""
-        return self.rebuild(list(map(inherit_layout, nodes, self.leaves)))
+        return self.rebuild(list(map(standing_for, nodes, self.leaves)))
 
     def vectors(self, v: Any, what: str) -> list[Array | None]:
         """The leaves of a tangent or cotangent for this container, where None means ones."""

@@ -17,9 +17,9 @@ from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.fastpath.backward import backward
 from autodiff.numpy.conversion import holds_nodes
-from autodiff.numpy.views import Memory, inherit_layout, is_mutable, memory_of
+from autodiff.numpy.views import Memory, is_mutable, memory_of
 from autodiff.primitives.barrier import barrier
-from autodiff.transforms.boundary import Leaves, as_input, numeric, orientation
+from autodiff.transforms.boundary import Leaves, as_input, labelled_as, numeric, orientation, standing_for
 from autodiff.transforms.jacobians import assemble, by_rows, check_holomorphic
 from autodiff.transforms.many_vectors import Cost
 from autodiff.transforms.monitoring import admitted, monitor, monitored
@@ -86,6 +86,9 @@ class GradientTape(Block):
     def comment(self, error: BaseException) -> None:
         self._tape.comment(error)
 
+    def review(self) -> None:
+        self._tape.review()
+
     def watch(self, x: Any) -> Any:
         """Begin to follow an array, a Variable or a container of them, and return the tracked value.
 
@@ -110,10 +113,10 @@ class GradientTape(Block):
             return leaf
         if (value := as_input(leaf)) is None:
             return leaf
-        node = inherit_layout(self._tape.watch(value), leaf)
+        node = standing_for(self._tape.watch(value), leaf)
         if is_mutable(node):
             memory_of(node).watched = node.handle()
-        return node
+        return labelled_as(leaf, node)
 
     def watched_variables(self) -> list[Variable]:
         """The Variables that this tape watches, in the order in which it began to."""
@@ -220,6 +223,7 @@ class GradientTape(Block):
 
     def _targets(self, target: Any) -> Leaves:
         self._check_retained()
+        self._tape.review()
         leaves, structure = flatten(target)
         values = [self._settled(leaf) for leaf in leaves]
         if not any(value is not None for value in values):

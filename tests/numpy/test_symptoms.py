@@ -122,14 +122,15 @@ def test_a_solver_is_not_blamed_for_its_callback():
         ad.grad(lambda a: optimize.newton(lambda x: x - float(a), 1.0))(2.0)
 
 
-@pytest.mark.parametrize("method", ["brent", "golden", "bounded"])
-def test_a_search_by_comparisons_is_refused(method):
-    def lowest(a):
-        bounds = (0, 3) if method == "bounded" else None
-        return a + optimize.minimize_scalar(lambda x: (x - a) ** 2, bounds=bounds, method=method).x
+def test_a_search_by_comparisons_is_refused():
+    with pytest.raises(ad.LostDerivativeError, match=r"ad\.root"):
+        ad.grad(lambda a: a + optimize.golden(lambda x: (x - a) ** 2))(1.0)
 
-    with pytest.raises(ad.LostDerivativeError, match="by comparisons"):
-        ad.grad(lowest)(1.0)
+
+@pytest.mark.parametrize("options", [{}, {"method": "bounded", "bounds": (0, 3)}])
+def test_a_search_by_parabolas_warns(options):
+    with pytest.warns(RuntimeWarning, match=r"ad\.root"):
+        ad.grad(lambda a: a + optimize.minimize_scalar(lambda x: (x - a) ** 2, **options).x)(1.0)
 
 
 def test_a_random_generator_and_a_decimal_get_their_way_out():

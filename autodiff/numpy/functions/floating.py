@@ -8,7 +8,7 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array
+from autodiff.numpy.conversion import as_array, reveal
 from autodiff.numpy.discrete import WITHOUT_DERIVATIVE
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
 from autodiff.numpy.functions.joining import common_dtype, concatenate
@@ -115,7 +115,10 @@ def real_if_close(a: Any, tol: float = 100) -> Array:
     a = as_array(a)
     if a.dtype.kind != "c":
         return a
-    return a.real if np.all(np.abs(a.imag) < (tol * np.finfo(a.dtype).eps if tol > 1 else tol)) else a
+    if not np.all(np.abs(a.imag) < (tol * np.finfo(a.dtype).eps if tol > 1 else tol)):
+        return a
+    reveal(a.imag != 0, "real_if_close")  # a tie, if the imaginary part is zero only at this point
+    return a.real
 
 
 @implements(np.unwrap)

@@ -1,0 +1,44 @@
+"""Values with labels: pandas' Series and DataFrames, and xarray's arrays.
+
+A tracked value that meets one of these gives one of these, which holds tracked arrays in place of plain ones.
+The library then does the aligning and broadcasting. Neither is imported unless the user has imported it.
+"""
+
+import sys
+from functools import lru_cache
+from types import ModuleType
+
+import numpy as np
+
+from autodiff.numpy.loading import load
+
+_LABELLED = {
+    "pandas": ("frames", {"Series", "DataFrame"}),
+    "xarray": ("dimensions", {"DataArray", "Dataset", "Variable"}),
+}
+
+
+BY_METHOD = {
+    getattr(np, name)
+    for name in """all amax amin any argmax argmin argsort around clip cumprod cumsum imag max mean min ndim
+    prod real repeat round shape size squeeze std sum take transpose var""".split()
+}
+"""The functions that NumPy hands to a method of their first argument, which keeps labels and skips gaps."""
+
+
+@lru_cache(maxsize=1024)
+def adapter(kind: type) -> ModuleType | None:
+    """The module of this package that serves a class, or None if the class has no labels.
+
+    Each has four functions:
+
+    - ``is_tracked_array(labelled)`` is whether it holds numbers alone, of which some are or were tracked.
+    - ``contents(labelled)`` is its numbers as one array, tracked or plain.
+    - ``like(labelled, array)`` puts its labels on another array.
+    - ``apply(function, operands)`` calls an elementwise function or a matrix product, and keeps the labels.
+    """
+    for library, (ours, names) in _LABELLED.items():
+        theirs = sys.modules.get(library)
+        if theirs and issubclass(kind, tuple(getattr(theirs, name) for name in names)):
+            return load(f"{__name__}.{ours}")
+    return None

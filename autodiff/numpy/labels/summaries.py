@@ -1,0 +1,122 @@
+"""pandas' summaries of a tracked vector, whole or by groups. They skip gaps, and use ``ddof=1``."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.errors import LostDerivativeError, user_line
+from autodiff.core.node import Node
+from autodiff.core.primitive import settle
+from autodiff.core.progenitor import CONSTANT
+from autodiff.core.spaces import Array, space_of
+
+WITHOUT_DERIVATIVE = ("any", "all", "rank", "idxmin", "idxmax")
+
+# For each fold, its ufunc and the value that changes nothing.
+_FOLDS: dict[str, tuple[np.ufunc, float]] = {
+    "sum": (np.add, 0.0),
+    "prod": (np.multiply, 1.0),
+    "min": (np.minimum, np.inf),
+    "max": (np.maximum, -np.inf),
+}
+_MOMENTS = ("mean", "var", "std", "sem", "skew", "kurt")
+
+Fold = Callable[[np.ufunc, float, Array], Array]
+
+
+def unsupported(what: str) -> LostDerivativeError:
+    return LostDerivativeError(
+        f"pandas' {what} has no derivative ({user_line()}).\n"
+        "Compute it with NumPy's functions on column.to_numpy(), which is tracked."
+    )
+
+
+def _summary(
+    vector: Array, name: str, skipna: bool, fold: Fold, spread: Callable[[Array], Array], options: dict
+) -> Array:
+    """A fold or a moment. `fold` makes one value for each group, and `spread` gives each row its group's."""
+    counted = ~np.isnan(vector) if skipna else np.ones(vector.shape, bool)
+    total = lambda terms: fold(np.add, 0.0, np.where(counted, terms, 0))
+    n = total(np.ones(vector.shape, vector.real.dtype))
+    if name in _FOLDS:
+        ufunc, neutral = _FOLDS[name]
+        least = max(options.get("min_count", 0), int(name in ("min", "max")))
+        result = fold(ufunc, neutral, np.where(counted, vector, neutral))
+        return np.where(n >= least, result, np.nan) if least else result
+    mean = total(vector) / n
+    if name == "mean":
+        return mean
+    deviation = vector - spread(mean)
+    squares = total(np.real(deviation * np.conj(deviation)))
+    if name in ("skew", "kurt"):
+        scale = np.where(squares == 0, 1, squares)
+        if name == "skew":
+            shape = n * np.sqrt(n - 1) / (n - 2) * total(deviation**3) / scale**1.5
+        else:
+            shape = (n * (n + 1) * total(deviation**4) / scale**2 - 3 * (n - 1)) * (n - 1) / (n - 2) / (n - 3)
+        return np.where(n < (3 if name == "skew" else 4), np.nan, np.where(squares == 0, 0, shape))
+    freedom = n - options.get("ddof", 1)
+    variance = np.where(freedom > 0, squares / np.maximum(freedom, 1), np.nan)
+    return variance if name == "var" else np.sqrt(variance if name == "std" else variance / n)
+
+
+def of_column(vector: Array, name: str, skipna: bool = True, **options: Any) -> Array:
+    """The result of ``series.sum()`` and its kin."""
+    if name in ("any", "all"):
+        return getattr(np, name)(np.where(np.isnan(vector) & skipna, name == "all", vector != 0))
+    if name == "median":
+        return (np.nanmedian if skipna else np.median)(vector)
+    if name not in (*_FOLDS, *_MOMENTS):
+        raise unsupported(name)
+    fold = lambda ufunc, neutral, terms: ufunc.reduce(terms) if terms.size else terms.dtype.type(neutral)
+    with np.errstate(all="ignore"):
+        return _summary(vector, name, skipna, fold, lambda mean: mean, options)[()]
+
+
+def running(vector: Array, name: str, skipna: bool = True) -> Array:
+    """The result of ``series.cumsum()`` and its kin."""
+    ufunc, neutral = _FOLDS[name.removeprefix("cum")]
+    if not skipna:
+        return ufunc.accumulate(vector)
+    gaps = np.isnan(vector)
+    return np.where(gaps, np.nan, ufunc.accumulate(np.where(gaps, neutral, vector)))
+
+
+def of_groups(
+    vector: Array, name: str, groups: np.ndarray, count: int, skipna: bool = True, **options: Any
+) -> Array:
+    """The result of ``series.groupby(...).sum()`` and its kin. A row in no group has -1 in `groups`."""
+
+    def fold(ufunc: np.ufunc, neutral: float, terms: Array) -> Array:
+        start = np.full(count + 1, neutral, terms.dtype)
+        totals: Array = Node(start, CONSTANT, None, space_of(start))
+        ufunc.at(totals, groups, terms)
+        return settle(totals)
+
+    if name in (*_FOLDS, *_MOMENTS):
+        with np.errstate(all="ignore"):
+            return _summary(vector, name, skipna, fold, lambda means: _taken(means, groups), options)[:count]
+    if name in ("first", "last"):
+        rows = np.arange(len(vector))
+        counted = ~np.isnan(vector) if skipna else np.ones(len(rows), bool)
+        ufunc, neutral = _FOLDS["min" if name == "first" else "max"]
+        chosen = fold(ufunc, neutral, np.where(counted, rows, neutral))[:count]
+        enough = fold(np.add, 0.0, counted * 1.0)[:count] >= max(options.get("min_count", 1), 1)
+        return np.where(enough, _taken(vector, np.where(enough, chosen, 0).astype(int)), np.nan)
+    order = np.argsort(groups, kind="stable")
+    outside, *members = np.split(order, np.searchsorted(groups[order], np.arange(count)))
+    if name == "median":
+        return np.stack([of_column(vector[rows], name, skipna) if len(rows) else np.nan for rows in members])
+    if name.removeprefix("cum") not in _FOLDS:
+        raise unsupported(f"groupby(...).{name}")
+    parts = [np.full(len(outside), np.nan), *[running(vector[rows], name, skipna) for rows in members]]
+    return np.concatenate(parts)[np.argsort(order)].astype(vector.dtype)
+
+
+def _taken(values: Array, places: Array) -> Array:
+    return (
+        Node(values, CONSTANT, None, space_of(values))[places]
+        if type(values) is np.ndarray
+        else values[places]
+    )

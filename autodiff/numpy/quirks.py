@@ -1,0 +1,163 @@
+"""Everything that leans on the private names or the inner workings of another library.
+
+Each workaround says what it relies on, and has a test in `tests/numpy/test_quirks.py` that fails if that
+changes. Most serve a function that never hands its call over, and recognise it by its frame.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable
+from opcode import opname
+from types import FrameType, SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy._core import umath
+from numpy.lib.stride_tricks import as_strided
+
+from autodiff.core.errors import LostDerivativeError, package_of, user_frame, user_line
+from autodiff.core.node import Node, disguises
+from autodiff.core.primitive import settle
+
+# Python
+
+MODULE_LOCKS: dict[str, Any] = getattr(importlib._bootstrap, "_module_locks", {})  # type: ignore[attr-defined]
+"""The lock of each module that some thread is importing."""
+
+
+def is_half_imported(name: str) -> bool:
+    return getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False)
+
+
+# NumPy
+
+CLIP: np.ufunc = umath.clip  # type: ignore[attr-defined]
+"""The ufunc that the method `clip` of a plain array calls."""
+
+_AVERAGES = frozenset({"_mean", "_var", "_std", "_divide_by_count", "nanstd"})
+
+
+def is_average(caller: FrameType) -> bool:
+    """NumPy's averages never dispatch on a list, and make their result a plain scalar if it has a dtype."""
+    return caller.f_code.co_name in _AVERAGES and package_of(caller) == "numpy"
+
+
+def is_as_strided(caller: FrameType) -> bool:
+    """`as_strided` never dispatches, and would apply a tracked array's strides to the memory of a copy."""
+    return caller.f_code is as_strided.__code__
+
+
+def is_shuffle(caller: FrameType) -> bool:
+    """NumPy's `shuffle` never dispatches, and swaps the rows of a foreign array as if they were no views.
+
+    It is compiled and has no frame, so its writes seem to come from the call in the user's code.
+    """
+    code = caller.f_code
+    return "shuffle" in code.co_names and "CALL" in opname[code.co_code[caller.f_lasti]]
+
+
+# SciPy
+
+
+def scalar_minimiser() -> str | None:
+    """The name of SciPy's scalar minimiser, if one is calling. Its last `np.isnan` is all that we hear."""
+    frame = user_frame()[0]
+    return frame.f_code.co_name if frame.f_globals.get("__name__") == "scipy.optimize._optimize" else None
+
+
+# pandas takes an extension array for a column, but has no public way to make one of a bare tracked array.
+
+
+def _columns() -> Any:
+    return importlib.import_module("autodiff.numpy.labels.columns")
+
+
+class _ForPandas:
+    """An attribute that a tracked value has only for certain functions of pandas."""
+
+    def __init__(self, get: Callable[[Any, FrameType], Any], *askers: str) -> None:
+        self.get, self.askers = get, askers
+
+    def __get__(self, value: Any, owner: type | None = None) -> Any:
+        asker = sys._getframe(1)
+        if value is None or asker.f_code.co_name not in self.askers or package_of(asker) != "pandas":
+            raise AttributeError(f"{(owner or type(value)).__name__!r} object has no attribute {self.name!r}")
+        return self.get(value, asker)
+
+    name = ""
+
+
+def _priority(value: Any, asker: FrameType) -> int | None:
+    """A Series or a DataFrame leaves its operators to us, but ``table *= x`` cannot take that answer."""
+    if asker.f_back is None or asker.f_back.f_code.co_name != "_inplace_method":
+        return 5000
+    table = asker.f_locals["self"]
+    for k in range(table.shape[1] if table.ndim == 2 else 0):
+        table.isetitem(k, _columns().TrackedColumn._from_sequence(table.iloc[:, k]))
+    return None
+
+
+def _as_column(value: Any, asker: FrameType) -> Callable[[], Any]:
+    """`extract_array`, through which each new column passes, unwraps an "npy_extension" with `to_numpy`."""
+    return lambda: _columns().as_column(value)
+
+
+def _as_factor(value: Any, asker: FrameType) -> Callable[..., Any]:
+    """`dot` would make an object array of anything but a Series or a DataFrame, so it is shown one."""
+    return lambda index: SimpleNamespace(values=value, _values=value)
+
+
+def _column_dtypes(value: Any, asker: FrameType) -> Any:
+    dtype = _columns().TrackedDtype(value.dtype) if isinstance(settle(value), Node) else value.dtype
+    return dtype if value.ndim == 1 else [dtype]
+
+
+def _refuse_block(value: Any) -> NoReturn:
+    raise LostDerivativeError(
+        f"pandas would store a tracked array where it keeps plain ones ({user_line()}).\n"
+        "Write an operator, as in table * x for table.mul(x), or make the tracked value a Series first."
+    )
+
+
+def _as_table(value: Any) -> type:
+    pandas = sys.modules["pandas"]
+    is_frame = value.ndim == 2 and sys._getframe(2).f_locals["self"].ndim == 2
+    return pandas.DataFrame if is_frame else pandas.Series if value.ndim else type(value)
+
+
+PANDAS_ATTRIBUTES = {
+    "__pandas_priority__": _ForPandas(_priority, "new_method"),
+    "_typ": _ForPandas(lambda value, _: "npy_extension" if value.ndim == 1 else None, "extract_array"),
+    "to_numpy": _ForPandas(_as_column, "extract_array"),
+    "index": _ForPandas(lambda value, asker: asker.f_locals["self"].axes[-1], "dot"),
+    "columns": _ForPandas(lambda value, _: range(value.shape[1]), "dot"),
+    "dtypes": _ForPandas(_column_dtypes, "dot"),
+    "reindex": _ForPandas(_as_factor, "dot"),
+}
+for _name, _attribute in PANDAS_ATTRIBUTES.items():
+    _attribute.name = _name
+
+
+def splits_matrix(caller: FrameType) -> bool:
+    """``pd.DataFrame(matrix)`` takes its argument column by column if that has the dtype of a column."""
+    return caller.f_code.co_name == "ndarray_to_mgr"
+
+
+def column_dtype(value: Any) -> Any:
+    return _columns().TrackedDtype(value.space.dtype)
+
+
+def pairs_rows_with_columns() -> bool:
+    """For ``table * series``, pandas combines each plain column with one element, and must get a column."""
+    return sys._getframe(2).f_code.co_name == "_dispatch_frame_op"
+
+
+# The class that a tracked value shows to a function of that name in that library.
+disguises.update(
+    {
+        "maybe_prepare_scalar_for_op": ("pandas", type),  # it calls float() on NumPy's scalars
+        "maybe_coerce_values": ("pandas", _refuse_block),
+        "dot": ("pandas", _as_table),
+        "as_compatible_data": ("xarray", type),  # it calls np.asarray on NumPy's scalars
+    }
+)

@@ -1,0 +1,84 @@
+"""Refusals that the user's code has caught.
+
+In ``try: return math.exp(k)`` with ``except Exception: return -1e10``, the plain run never reaches the
+handler. To carry on from there would be to differentiate another function. So each progenitor keeps the
+refusals of its block, and when the block ends it raises the first that the user's code caught.
+"""
+
+import dis
+import sys
+from opcode import opname
+from traceback import walk_stack
+from types import CodeType, FrameType
+
+from autodiff.core.errors import Refusal, is_library_frame, place_of, refusal_listeners
+from autodiff.core.progenitor import Progenitor, active
+
+_MOST_KEPT = 64
+
+
+class Refusals:
+    """The errors that only tracking caused in one block."""
+
+    def __init__(self) -> None:
+        self.errors: list[BaseException] = []
+
+    def add(self, error: BaseException) -> None:
+        if len(self.errors) > _MOST_KEPT:  # each keeps its frames alive, and a library may catch thousands
+            self.errors = [each for each in self.errors if _swallower(each)][:2]
+        self.errors.append(error)
+
+    def swallowed(self) -> BaseException | None:
+        """The first error that the user's code caught, or the one that we raised in its place."""
+        found = None
+        for error in self.errors:
+            if (found is None or error.__context__ is found) and _swallower(error):
+                found = error
+        if found and (frame := _swallower(found)) and (last := found.__traceback__):
+            line = f" ({place_of(frame, last.tb_lineno)})" if last.tb_frame is frame else ""
+            found.add_note(
+                f"{frame.f_code.co_name} caught this error{line}. The plain function does not raise it, so "
+                "carrying on would differentiate another function. Remove its cause, or if the handler "
+                "computes the same thing, say so with `except ad.LostDerivativeError`."
+            )
+        return found
+
+
+def keep(error: BaseException, refuser: Progenitor | None = None) -> None:
+    """Give an error to the progenitor that caused it. By default that is the innermost."""
+    refuser = refuser or next((each for each in reversed(active()) if not each.transparent), None)
+    if refuser is not None:
+        refuser.refusals = refuser.refusals or Refusals()
+        refuser.refusals.add(error)
+
+
+def _swallower(error: BaseException) -> FrameType | None:
+    """The user's frame that caught an error, or caught what a library raised in its place."""
+    if (last := error.__traceback__) is None:
+        return None
+    if not is_library_frame(last.tb_frame):
+        return None if _expects(last.tb_frame.f_code, last.tb_lasti, error) else last.tb_frame
+    running = {frame for frame, _ in walk_stack(sys._getframe())}
+    frame: FrameType | None = last.tb_frame
+    while frame is not None and frame not in running and _has_raised(frame):
+        frame = frame.f_back
+    if frame is None or is_library_frame(frame) or not frame.f_code.co_exceptiontable:
+        return None
+    return None if _expects(frame.f_code, frame.f_lasti, error) else frame
+
+
+def _expects(code: CodeType, offset: int, error: BaseException) -> bool:
+    """Whether code names the class of our error, or is a test's ``with raises(...)`` around the offset."""
+    if any(kind.__name__ in code.co_names for kind in type(error).__mro__ if issubclass(kind, Refusal)):
+        return True
+    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    handler = next((entry.target for entry in entries if entry.start <= offset < entry.end), None)
+    is_with = handler is not None and opname[code.co_code[handler + 2]] == "WITH_EXCEPT_START"
+    return is_with and any("raises" in name.lower() for name in code.co_names)
+
+
+def _has_raised(finished: FrameType) -> bool:
+    return not opname[finished.f_code.co_code[finished.f_lasti]].startswith(("RETURN", "YIELD"))
+
+
+refusal_listeners.append(keep)
