@@ -13,9 +13,9 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.numpy.floats import as_python_float, is_finite, plain_number
 from autodiff.numpy.loading import load
-from autodiff.numpy.views import is_mutable
-from autodiff.primitives.shapes import weaken
+from autodiff.numpy.views import is_mapped, is_mutable
 
 Function = Callable[..., Any]
 
@@ -97,6 +97,8 @@ _MATH |= {
     "fma": _on(_real, lambda x, y, z: x * y + z),
     "isclose": _isclose,
 }
+_MAY_RAISE = """exp exp2 expm1 log log2 log10 log1p sqrt pow sinh cosh asin acos acosh atanh gamma lgamma fmod
+    remainder ldexp""".split()
 _CMATH = {name: _on(_complex, function) for name, function in _COMMON.items()} | {
     "phase": _on(_complex, np.angle, 1),
     "polar": _on(_complex, lambda z: (np.abs(z), np.angle(z))),
@@ -114,13 +116,18 @@ def when_tracked(original: Function, ours: Function) -> Function:
     return call
 
 
-def _giving_float(ours: Function) -> Function:
-    """Under `jit` alone, the result is a Python float, as it is in a plain run."""
+def _as_in_python(original: Function, ours: Function) -> Function:
+    """A function that gives a Python float, and raises outside its domain or range as `original` does."""
+    may_raise = original.__name__ in _MAY_RAISE
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        result = ours(*args, **kwargs)
-        is_traced = isinstance(result, Node) and result.progenitor.transparent
-        return weaken(result) if is_traced and result.space.dtype == np.float64 else result
+        if not may_raise:
+            return as_python_float(ours(*args, **kwargs))
+        with np.errstate(all="ignore"):
+            result = ours(*args, **kwargs)
+        if not is_mapped(result) and not is_finite(result):
+            original(*[plain_number(_real(x)) if holds_nodes([x]) else x for x in args])
+        return as_python_float(result)
 
     return call
 
@@ -137,10 +144,10 @@ def _cast(kind: type, value: Any) -> Array:
 
 
 _TRACKED: dict[Any, Function] = {
-    float: _giving_float(_real),
+    float: _as_in_python(float, _real),
     complex: lambda real=0.0, imag=0.0: _complex(real) + 1j * _complex(imag),
     **{np.dtype(code).type: partial(_cast, np.dtype(code).type) for code in "efdgFDG"},
-    **{getattr(math, name): _giving_float(ours) for name, ours in _MATH.items() if hasattr(math, name)},
+    **{vars(math)[n]: _as_in_python(vars(math)[n], ours) for n, ours in _MATH.items() if n in vars(math)},
     **{getattr(cmath, name): ours for name, ours in _CMATH.items()},
 }
 
