@@ -1,5 +1,6 @@
-"""Idioms that run through all of SciPy's Python code, in forms that take tracked values."""
+"""What all of SciPy's modules need: searches with no derivative, and the idioms of its Python code."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,37 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy._lib._array_api import np_compat, xpx
 
 from autodiff.core.node import Node
+from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import holds_nodes
+from autodiff.numpy.conversion import as_array, holds_nodes, reveal
 from autodiff.numpy.namespace import wrap
+from autodiff.primitives.elementwise import detach
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces, within_scipy
 from autodiff.staging.adapt.scipy_calls import own_code
+
+
+def take(table: Array, places: Array, axis: int = 0) -> Array:
+    """``np.take``, which also takes traced indices into a plain table."""
+    return wrap(np.take)(table, places, axis)
+
+
+_search = Primitive(lambda *args, routine: routine(*args), "special_search")
+
+
+def found_by(routine: Callable[..., Any], *arrays: Array) -> Array:
+    """The answer of a search, such as indices, which a small change of the arrays leaves as it is.
+
+    `jit` repeats the search, so its shape must not depend on their values.
+    """
+    return _search(*arrays, routine=routine)
+
+
+def on_detached(routine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`found_by` for any arguments and any answer. `jit` must then record again whenever they change."""
+    plain = lambda x: np.array(reveal(detach(as_array(x)), routine.__name__))[()] if holds_nodes([x]) else x
+    return routine(*map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
+
 
 # SciPy's layer over NumPy has its own versions of these, which go by NumPy's insides or by masked writes.
 replaces(np_compat.linalg.solve)(wrap(np.linalg.solve))

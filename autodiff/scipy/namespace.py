@@ -14,7 +14,7 @@ from typing import Any
 from autodiff.staging.adapt.scipy_calls import call_adapted
 
 _OPERATORS = ("__init__", "__call__", "__getitem__", "__mul__", "__pow__")
-_SERVED = ("scipy.stats.", "scipy.interpolate.", "scipy.spatial.transform.", "scipy.special._orthogonal")
+_SERVED = ("scipy.stats.", "scipy.interpolate.", "scipy.spatial.", "scipy.special._orthogonal")
 
 
 def fall_through(
@@ -22,21 +22,22 @@ def fall_through(
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
     """A module's `__getattr__` and `__dir__`, which serve the names that it lacks from the module `theirs`.
 
-    Use it as ``__getattr__, __dir__ = fall_through("scipy.linalg", globals())``. The names in `adapted` are
-    those for which SciPy's own code serves, given the rules for what it calls. They join ``__all__``.
+    Use it as ``__getattr__, __dir__ = fall_through("scipy.linalg", globals())``. Given `adapted`, SciPy's own
+    functions and distributions are served adapted. It names those that the tests hold to work, which join
+    ``__all__``, and any classes.
     """
-    served: dict[str, Any] = dict.fromkeys(adapted.split())
-    namespace["__all__"] = [*namespace.get("__all__", ()), *served]
+    listed = adapted.split()
+    namespace["__all__"] = [*namespace.get("__all__", ()), *listed]
 
+    @cache
     def lookup(name: str) -> Any:
         if name.startswith("__") and name != "__version__":
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         member = getattr(import_module(theirs), name)
-        if name not in served:
-            return member
-        if served[name] is None:
-            served[name] = _adapting(member, namespace["__name__"])
-        return served[name]
+        is_python = inspect.isfunction(member) or type(member).__name__.endswith("_gen")
+        return (
+            _adapting(member, namespace["__name__"]) if name in listed or (listed and is_python) else member
+        )
 
     def names() -> list[str]:
         return sorted({*namespace["__all__"], *import_module(theirs).__all__})
@@ -84,7 +85,7 @@ def _subclass(base: type) -> type:
     members: dict[str, Any] = {"__slots__": (), "__doc__": base.__doc__, "_original": base}
     for name in dir(base):
         member = inspect.getattr_static(base, name) if name in _OPERATORS or name[0] != "_" else None
-        if inspect.isfunction(member):
+        if inspect.isfunction(member) or "cython_function" in type(member).__name__:
             members[name] = _function(member)
         elif isinstance(member, staticmethod | classmethod) and inspect.isfunction(member.__func__):
             members[name] = type(member)(_function(member.__func__))

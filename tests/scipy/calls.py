@@ -52,17 +52,17 @@ def flat(*results):
     return np.concatenate([np.concatenate([x.real, x.imag]) if x.dtype.kind == "c" else x for x in parts])
 
 
-def slope(f, args, direction, step=1e-4):
+def slope(f, args, direction, step):
     at = lambda k: f(*[x + k * step * d for x, d in zip(args, direction)])
     return sum(weight * (at(k) - at(-k)) for k, weight in _WEIGHTS.items()) / step
 
 
-def check_call(expression, tolerance=2e-6):
+def check_call(expression, tolerance=2e-6, step=1e-4):
     """Both modes under `adapt`, the `autodiff.scipy` spelling, a replay by `jit`, and the second order."""
     plain, args = function_of(expression, "scipy")
     generator = np.random.default_rng(0)
     direction = tuple(generator.uniform(-1, 1, x.shape)[()] for x in args)
-    value, expected = plain(*args), slope(plain, args, direction)
+    value, expected = plain(*args), slope(plain, args, direction, step)
     assert np.isfinite(expected).all(), "the case itself must be smooth"
     weights = generator.standard_normal(value.shape)
     along = lambda gradients: sum(np.sum(g * d) for g, d in zip(gradients, direction))
@@ -85,4 +85,6 @@ def check_call(expression, tolerance=2e-6):
             close(along(compiled(*point)), along(gradient(*point)), "jit", 1e-8)
 
     bend = ad.jvp(lambda *xs: along(gradient(*xs)), tuple(args), direction)[1]
-    close(bend, slope(lambda *xs: along(gradient(*xs)), args, direction), "second order", 100 * tolerance)
+    close(
+        bend, slope(lambda *xs: along(gradient(*xs)), args, direction, step), "second order", 100 * tolerance
+    )

@@ -96,7 +96,7 @@ def test_refusals(f, error, message):
 
 
 def test_all_else_is_scipys():
-    assert stats.kstest is scipy.stats.kstest
+    assert stats.rv_continuous is scipy.stats.rv_continuous
     assert isinstance(stats.expon, stats.rv_continuous)
     assert (stats.norm.ppf(0.5, 3), stats.gamma(2).mean()) == (3, 2)
     assert pickle.loads(pickle.dumps(stats.t(3))).cdf(0) == 0.5
@@ -129,6 +129,26 @@ def test_each_discrete_distribution(name):
     points = getattr(scipy.stats, name).ppf([0.1, 0.4], *shapes).tolist()
     check_call(", ".join(f"stats.{name}.{method}({points}, {tracked(shapes)})" for method in MASSES))
     check_call(f"stats.{name}.ppf([0.1, 0.41], {tracked(shapes)} p)")
+
+
+@pytest.mark.parametrize("name", ["genextreme", "genpareto", "skewnorm", "pearson3"])
+def test_a_shape_of_zero_has_its_slope(name):
+    check_call(
+        ", ".join(f"stats.{name}.{method}(u, p - p0)" for method in [*METHODS, "ppf", "isf"]), 1e-4, 2e-2
+    )
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "stats.genextreme.stats(p - p0, moments='mvsk')",
+        "stats.kappa4.cdf(u, p - p0, a - a0)",
+        "stats.boxcox_llf(p - p0, y), stats.boxcox(y, p - p0)",
+        "stats.yeojohnson(x, p - p0), stats.yeojohnson(x, 2 + p - p0)",
+    ],
+)
+def test_other_special_cases(call):
+    check_call(call, 1e-4, 1e-2)
 
 
 def test_a_concentrated_von_mises_distribution():

@@ -19,7 +19,7 @@ from types import ModuleType
 import numpy as np
 import pytest
 import scipy.linalg
-import scipy.ndimage
+import scipy.signal
 import scipy.sparse
 import scipy.sparse.linalg
 from numpy import zeros
@@ -544,8 +544,8 @@ def test_a_write_into_an_older_array_says_why_it_fails(place):
 
 
 def test_a_function_of_scipy_without_a_rule_is_named():
-    with pytest.raises(TypeError, match=r"ndimage.fourier_shift has no derivative rule.*test_adapt\.py"):
-        ad.grad(ad.adapt(lambda x: scipy.ndimage.fourier_shift(x, 1)[0]))(X)
+    with pytest.raises(TypeError, match=r"signal.symiirorder1 has no derivative rule.*test_adapt\.py"):
+        ad.grad(ad.adapt(lambda x: scipy.signal.symiirorder1(x, 1.0, 1e-3, 0.1)[0]))(X)
 
 
 def test_a_new_array_can_be_shuffled():

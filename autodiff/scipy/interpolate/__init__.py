@@ -17,7 +17,7 @@ __getattr__, __dir__ = _fall_through(
     "scipy.interpolate",
     globals(),
     adapted="""Akima1DInterpolator BSpline BarycentricInterpolator CubicHermiteSpline CubicSpline
-    InterpolatedUnivariateSpline KroghInterpolator NdBSpline PPoly PchipInterpolator RBFInterpolator
-    RectBivariateSpline RegularGridInterpolator UnivariateSpline griddata interp1d interpn make_interp_spline
-    make_lsq_spline pchip_interpolate splev splint splrep""",
+    InterpolatedUnivariateSpline KroghInterpolator LinearNDInterpolator NdBSpline NearestNDInterpolator
+    PPoly PchipInterpolator RBFInterpolator Rbf RectBivariateSpline RegularGridInterpolator UnivariateSpline
+    griddata interp1d interpn make_interp_spline make_lsq_spline pchip_interpolate splev splint splrep""",
 )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.core.spaces import Array
-from autodiff.numpy.namespace import wrap
+from autodiff.scipy.internals import take
 
 
 class Taps(NamedTuple):
@@ -14,11 +14,6 @@ class Taps(NamedTuple):
 
     places: Sequence[Array]
     weights: Sequence[Array]
-
-
-def take(table: Array, places: Array, axis: int = 0) -> Array:
-    """``np.take``, which also takes traced indices into a plain table."""
-    return wrap(np.take)(table, places, axis)
 
 
 def interval(knots: Array, x: Array, first: int = 0) -> Array:

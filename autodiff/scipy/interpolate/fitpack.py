@@ -13,9 +13,9 @@ from scipy.interpolate import _fitpack2, _fitpack_impl
 
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes, reveal
+from autodiff.numpy.conversion import as_array, as_inexact
 from autodiff.primitives.checks import require
-from autodiff.primitives.elementwise import detach
+from autodiff.scipy.internals import on_detached
 from autodiff.scipy.interpolate.bases import along_axes, at_points, basis
 from autodiff.scipy.interpolate.piecewise import spline_values
 from autodiff.staging.adapt.calls import callee
@@ -53,10 +53,6 @@ def _integral(a: Any, b: Any, tck: Any, full_output: int = 0) -> Array:
     return ends[1] - ends[0]
 
 
-def _plain(value: Any) -> Any:
-    return reveal(detach(as_array(value)), "A spline's knots") if holds_nodes([value]) else value
-
-
 def _through(name: str, x: Any, y: Any, t: Array, k: int, smoothing: Any) -> tuple[Array, Array]:
     """The knots and coefficients of the spline through the data, for which FITPACK chose the knots `t`."""
     if leads_to_tracked([smoothing]) or smoothing != 0:
@@ -80,8 +76,8 @@ def _representation(x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
     given = inspect.signature(_fitpack_impl.splrep).bind(x, y, *args, **kwargs).arguments
     is_plain_fit = all(given.get(key) is None for key in ("w", "t")) and not given.get("per")
     smoothing = given.get("s") if given.get("s") is not None else 0 if is_plain_fit else None
-    t, _, k = _fitpack_impl.splrep(
-        _plain(x), np.zeros(len(y)), None, given.get("xb"), given.get("xe"), given.get("k", 3)
+    t, _, k = on_detached(
+        _fitpack_impl.splrep, x, np.zeros(len(y)), None, given.get("xb"), given.get("xe"), given.get("k", 3)
     )
     t, c = _through(
         "splrep", x, y, t, k, None if given.get("per") or given.get("t") is not None else smoothing
@@ -99,8 +95,7 @@ def _initializing(kind: type) -> Any:
         self, x, y = given["self"], given["x"], given["y"]
         key = "z" if kind is interpolate.RectBivariateSpline else "y"
         smoothing = given.get("s", None if kind is interpolate.UnivariateSpline else 0)
-        blank = {name: _plain(value) for name, value in given.items() if name != key}
-        kind.__init__(**blank, **{key: np.zeros(as_array(given[key]).shape)})  # type: ignore[misc]
+        on_detached(kind.__init__, **given | {key: np.zeros(as_array(given[key]).shape)})  # type: ignore[misc]
         if key == "y":
             t, _, k = self._eval_args
             t, c = _through(kind.__name__, x, y, t, k, smoothing)

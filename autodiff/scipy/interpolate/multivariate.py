@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 from scipy.interpolate import _interpnd, _ndbspline, _rbfinterp_np, _rbfinterp_xp, _rgi_cython
+from scipy.spatial import Delaunay
 
-from autodiff.core.primitive import Primitive
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array, as_inexact, reveal
-from autodiff.primitives.elementwise import detach
-from autodiff.primitives.kinds import Elementwise
-from autodiff.scipy.interpolate.bases import Taps, at_points, basis, interval, take
+from autodiff.numpy.conversion import as_array, as_inexact
+from autodiff.scipy.internals import found_by, on_detached, take
+from autodiff.scipy.interpolate.bases import Taps, at_points, basis, interval
+from autodiff.scipy.special.kinds import valued
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
-from autodiff.staging.adapt.scipy_calls import in_python, own_code
+from autodiff.staging.adapt.scipy_calls import in_python
 
 
 @replaces(_interpnd._ndim_coords_from_arrays)
@@ -45,10 +46,6 @@ def _bilinear(values: Array, cells: Array, fractions: Array, grid: Any, out: Arr
     return at_points(values, [Taps([cell % n, cell + 1], [1.0 - u, u]) for cell, u, n in axes])
 
 
-_valued = Elementwise(lambda value, exact: +value, None, lambda out, value, exact: 1.0, name="special_valued")
-"""Its first operand, with the derivative of the second."""
-
-
 @replaces(_ndbspline.make_ndbspl)
 def _tensor_spline(points: Sequence[Array], values: Array, k: Any = 3, **options: Any) -> Any:
     """SciPy finds the coefficients by iteration, to about 1e-6. The derivative is the exact spline's."""
@@ -57,14 +54,8 @@ def _tensor_spline(points: Sequence[Array], values: Array, k: Any = 3, **options
         line = callee(interpolate.make_interp_spline)(x, exact, degree, axis=axis, check_finite=False)
         exact = np.moveaxis(line.c, 0, axis)
         knots.append(line.t)
-    rough = _coefficients(*map(detach, (values, *points)), k=k, options=options)
-    return callee(interpolate.NdBSpline)(tuple(knots), _valued(rough, exact), k)
-
-
-_coefficients = Primitive(
-    lambda values, *points, k, options: _ndbspline.make_ndbspl(points, values, k, **options).c,
-    "special_tensor_coefficients",
-)
+    rough = found_by(lambda c, *xs: _ndbspline.make_ndbspl(xs, c, k, **options).c, values, *points)
+    return callee(interpolate.NdBSpline)(tuple(knots), valued(rough, exact), k)
 
 
 @replaces(interpolate.NdBSpline.__call__)
@@ -81,29 +72,55 @@ def _tensor_values(self: Any, xi: Any, *, nu: Any = None, extrapolate: Any = Non
     return value
 
 
-@replaces(interpolate.griddata)
-def _scattered(
-    points: Any, values: Any, xi: Any, method: str = "linear", fill_value: Any = np.nan, rescale: bool = False
-) -> Array:
-    """SciPy finds the triangle or the neighbour, which stays the same for a small move."""
-    points, values = _points(points), as_inexact(values)
-    ndim = points.shape[-1]
-    if ndim == 1 or method not in ("linear", "nearest"):
-        return own_code(interpolate.griddata)(points, values, xi, method, fill_value, rescale)
-    xi = _points(xi, ndim)
-    sites, queries = (reveal(detach(x), "griddata") for x in (points, xi))
-    if method == "nearest":
-        return take(
-            values,
-            interpolate.griddata(sites, np.arange(len(sites)), queries, method, rescale=rescale).astype(int),
+@replaces(interpolate.LinearNDInterpolator.__init__)
+def _triangulate(
+    self: Any, points: Any, values: Any, fill_value: Any = np.nan, rescale: bool = False
+) -> None:
+    """SciPy finds the triangles, which stay the same for a small move. The tracked values are kept beside."""
+    values = as_inexact(values)
+    points = points if isinstance(points, Delaunay) else _points(points)
+    blank = np.zeros(values.shape, values.dtype)
+    on_detached(interpolate.LinearNDInterpolator.__init__, self, points, blank, np.nan, rescale)
+    self.values, self.fill_value = values.reshape(len(values), -1), fill_value
+    if not isinstance(points, Delaunay):
+        self.points = _scaled(self, points)
+
+
+def _scaled(self: Any, points: Array) -> Array:
+    return points if self.scale is None else (points - self.offset) / self.scale
+
+
+@replaces(_interpnd.NDInterpolatorBase.__call__)
+def _in_triangles(self: Any, *coordinates: Any) -> Array:
+    if not isinstance(self, interpolate.LinearNDInterpolator):
+        raise LostDerivativeError(
+            f"{type(self).__name__} has no derivative ({user_line()}).\n"
+            "Use linear interpolation, or RBFInterpolator for a smooth surface."
         )
-    found = interpolate.LinearNDInterpolator(sites, np.zeros(len(sites)), rescale=rescale)
-    triangle = found.tri.find_simplex(found._scale_x(queries))
-    corners = np.moveaxis(found.tri.simplices[triangle], -1, 0)
-    edges = np.stack([points[corner] - points[corners[0]] for corner in corners[1:]], -1)
-    shares = np.moveaxis(np.linalg.solve(edges, (xi - points[corners[0]])[..., None])[..., 0], -1, 0)
-    value = at_points(values, [Taps(corners, [1.0 - np.sum(shares, 0), *shares])])
-    return np.where((triangle < 0).reshape(triangle.shape + (1,) * (values.ndim - 1)), fill_value, value)
+    xi = _scaled(self, _points(coordinates, self.points.shape[1]))
+    triangle = found_by(self.tri.find_simplex, xi)
+    corners = np.moveaxis(take(self.tri.simplices, triangle), -1, 0)
+    origin, *others = [take(self.points, corner) for corner in corners]
+    edges = np.stack([corner - origin for corner in others], -1)
+    shares = np.moveaxis(np.linalg.solve(edges, (xi - origin)[..., None])[..., 0], -1, 0)
+    value = at_points(self.values, [Taps(corners, [1.0 - np.sum(shares, 0), *shares])])
+    value = np.where(triangle[..., None] < 0, self.fill_value, value)
+    return value.reshape(triangle.shape + self.values_shape)
+
+
+@replaces(interpolate.NearestNDInterpolator.__init__)
+def _keep_values(self: Any, x: Any, y: Any, *args: Any, **kwargs: Any) -> None:
+    on_detached(
+        interpolate.NearestNDInterpolator.__init__, self, _points(x), np.zeros(len(y)), *args, **kwargs
+    )
+    self.values = as_array(y)
+
+
+@replaces(interpolate.NearestNDInterpolator.__call__)
+def _nearest(self: Any, *coordinates: Any, **options: Any) -> Array:
+    xi = _scaled(self, _points(coordinates, self.points.shape[1]))
+    found = found_by(lambda xi: np.asarray(self.tree.query(xi, **options)[1]), xi)
+    return take(np.concatenate([self.values, np.full((1, *self.values.shape[1:]), np.nan)]), found)
 
 
 # SciPy has these in Python too, where a kernel may take the logarithm of 0 and then discard it.

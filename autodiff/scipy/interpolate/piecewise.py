@@ -1,15 +1,17 @@
-"""The compiled routines beneath piecewise polynomials and B-splines of one variable."""
+"""The compiled routines beneath polynomials, piecewise ones and B-splines of one variable."""
 
 import math
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import _bsplines, _dierckx, _ppoly
+from scipy.interpolate import BarycentricInterpolator, _bsplines, _dierckx, _ppoly
 from scipy.linalg import lapack
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
-from autodiff.scipy.interpolate.bases import at_points, basis, interval, take
+from autodiff.primitives.elementwise import detach
+from autodiff.scipy.internals import take
+from autodiff.scipy.interpolate.bases import at_points, basis, interval
 from autodiff.scipy.linalg import solve_banded
 from autodiff.staging.adapt.replacements import replaces
 
@@ -100,3 +102,13 @@ def _least_squares(x: Array, y: Array, t: Array, k: int, w: Array, *args: Any, *
         raise NotImplementedError("A periodic or clamped least-squares spline has no derivative.")
     design = w[:, None] * spline_values(t, np.eye(len(t) - k - 1), k, x, 0, True)
     return None, None, np.linalg.lstsq(design, w[:, None] * y)[0], None, None
+
+
+@replaces(BarycentricInterpolator._evaluate)
+def _barycentric(self: Any, x: Array) -> Array:
+    """SciPy returns the datum at a node, which has no slope. Here the nearest node's pole is cancelled."""
+    gaps = x[..., None] - self.xi
+    is_nearest = np.arange(gaps.shape[-1]) == np.argmin(abs(detach(gaps)), -1)[..., None]
+    nearest = np.sum(np.where(is_nearest, gaps, 0.0), -1, keepdims=True)
+    weights = self.wi * np.where(is_nearest, 1.0, nearest / np.where(is_nearest, 1.0, gaps))
+    return weights @ self.yi / np.sum(weights, -1, keepdims=True)

@@ -13,8 +13,9 @@ from autodiff.scipy.ndimage import filters, resampling  # noqa: F401
 __getattr__, __dir__ = _fall_through(
     "scipy.ndimage",
     globals(),
-    adapted="""affine_transform center_of_mass convolve convolve1d correlate correlate1d gaussian_filter
-    gaussian_filter1d gaussian_gradient_magnitude gaussian_laplace grey_closing grey_dilation grey_erosion
+    adapted="""affine_transform center_of_mass convolve convolve1d correlate correlate1d fourier_ellipsoid
+    fourier_gaussian fourier_shift fourier_uniform gaussian_filter gaussian_filter1d
+    gaussian_gradient_magnitude gaussian_laplace generic_filter grey_closing grey_dilation grey_erosion
     grey_opening laplace map_coordinates maximum_filter maximum_filter1d mean median_filter minimum_filter
     minimum_filter1d percentile_filter prewitt rank_filter rotate shift sobel spline_filter spline_filter1d
     sum_labels uniform_filter uniform_filter1d variance zoom""",

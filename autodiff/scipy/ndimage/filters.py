@@ -15,9 +15,11 @@ from scipy.ndimage import _nd_image, _rank_filter_1d
 from autodiff.core.errors import user_line
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes
+from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes, reveal
 from autodiff.primitives.batching import Flags
 from autodiff.primitives.kinds import Multilinear, chain
+from autodiff.scipy.internals import found_by
+from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
 
 MODES = ("nearest", "wrap", "reflect", "mirror", "constant", "grid-wrap", "grid-constant")
@@ -135,18 +137,6 @@ def _uniform(x: Array, size: int, *rest: Any) -> None:
     _correlate1d(x, np.full(size, 1 / size), *rest, box=True)  # type: ignore[misc]
 
 
-def _plain_choices(values: np.ndarray, shape: tuple[int, ...], run: Any) -> np.ndarray:
-    """Which of the values a filter picks at each place. It is run on their ranks, which tell them apart."""
-    order = np.argsort(values)
-    ranks, output = np.empty(len(values)), np.empty(shape)
-    ranks[order] = np.arange(len(values))
-    run(ranks[:-1].reshape(shape), output, ranks[-1])
-    return order[output.astype(np.intp)]
-
-
-_choices = Primitive(_plain_choices, "signal_choices")
-
-
 def _choose(routine: Any, x: Array, a: Any, b: Any, output: Array, mode: int, cval: Any, *rest: Any) -> None:
     """A filter that picks one element of each window, which `a` and `b` describe."""
     if routine is _nd_image.min_or_max_filter and b is not None:
@@ -154,9 +144,17 @@ def _choose(routine: Any, x: Array, a: Any, b: Any, output: Array, mode: int, cv
             f"Grey morphology with a structure has no derivative ({user_line()}). Give a size or a footprint."
         )
     a, b = (np.array(each) if np.ndim(each) else each for each in (a, b))  # safe from later writes
-    run = lambda ranks, chosen, constant: routine(ranks, a, b, chosen, mode, constant, *rest)
+
+    def places(values: np.ndarray, shape: tuple[int, ...] = x.shape) -> np.ndarray:
+        """The filter is run on the ranks of the values, which tell them apart."""
+        order = np.argsort(values)
+        ranks, chosen = np.empty(len(values)), np.empty(shape)
+        ranks[order] = np.arange(len(values))
+        routine(ranks[:-1].reshape(shape), a, b, chosen, mode, ranks[-1], *rest)
+        return order[chosen.astype(np.intp)]
+
     values = np.append(np.ravel(x), as_array(cval).astype(x.dtype))
-    output[...] = values[_choices(values, shape=x.shape, run=run)]
+    output[...] = values[found_by(places, values)]
 
 
 for _routine in (
@@ -166,3 +164,45 @@ for _routine in (
     _rank_filter_1d.rank_filter,
 ):
     replaces(_routine)(partial(_choose, _routine))
+
+
+@replaces(_nd_image.generic_filter)
+def _generic(
+    x: Array, function: Any, footprint: Any, output: Array, mode: int, cval: Any, *rest: Any
+) -> None:
+    """SciPy's filter is run on indices, to list the elements of each window."""
+    (origins, args, kwargs), windows = rest, []
+    note = lambda places: windows.append(places.astype(np.intp)) or 0.0  # type: ignore[func-returns-value]
+    indices = np.arange(float(x.size)).reshape(x.shape)
+    _nd_image.generic_filter(indices, note, footprint, np.empty(x.shape), mode, x.size, origins, (), {})
+    values = np.append(np.ravel(x), as_array(cval)).astype(float)
+    output[...] = as_array([callee(function)(values[each], *args, **kwargs) for each in windows]).reshape(
+        x.shape
+    )
+
+
+def _frequencies(shape: tuple[int, ...], n: int, real_axis: int) -> list[np.ndarray]:
+    """In turns for each sample, along each axis of a spectrum. It is a real one's if `n` is not negative."""
+    lines = [
+        np.arange(m) / n if k == real_axis and n >= 0 else np.fft.fftfreq(m) for k, m in enumerate(shape)
+    ]
+    return np.meshgrid(*lines, indexing="ij", sparse=True)  # type: ignore[return-value]
+
+
+@replaces(_nd_image.fourier_shift)
+def _fourier_shift(x: Array, shifts: Array, n: int, axis: int, output: Array) -> None:
+    output[...] = x * np.exp(-2j * np.pi * sum(map(np.multiply, _frequencies(x.shape, n, axis), shifts)))
+
+
+@replaces(_nd_image.fourier_filter)
+def _fourier_filter(x: Array, sizes: Array, n: int, axis: int, output: Array, kind: int) -> None:
+    if kind == 0:  # a Gaussian
+        gain = np.exp(
+            -2 * np.pi**2 * sum((f * size) ** 2 for f, size in zip(_frequencies(x.shape, n, axis), sizes))
+        )
+    else:
+        gain = np.empty(x.shape)
+        _nd_image.fourier_filter(
+            np.ones(x.shape), reveal(sizes, "The size of a Fourier filter"), n, axis, gain, kind
+        )
+    output[...] = x * gain

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import signal
+from scipy import ndimage, signal
+from scipy.signal import _sigtools
 
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes
 from autodiff.primitives.batching import Flags
 from autodiff.primitives.kinds import Multilinear
+from autodiff.staging.adapt.calls import callee
+from autodiff.staging.adapt.replacements import replaces
 
 
 def _covers(shape: Sequence[int], other: Sequence[int]) -> bool:
@@ -133,3 +136,8 @@ def upfirdn(
     phases = [convolve(x, taps[:, k].reshape(*[1] * (x.ndim - 1), -1)) for k in range(up)]
     full = np.stack(phases, -1).reshape(*x.shape[:-1], -1)
     return np.moveaxis(full[..., : (x.shape[-1] - 1) * up + len(h) : down], -1, axis)
+
+
+@replaces(_sigtools._medfilt2d)
+def _median(image: Array, size: Any) -> Array:
+    return callee(ndimage.median_filter)(image, size, mode="constant")

@@ -7,9 +7,11 @@ from scipy.spatial.transform import _rigid_transform_cy, _rigid_transform_xp, _r
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
+from autodiff.primitives.elementwise import detach
 from autodiff.scipy.namespace import fall_through
+from autodiff.scipy.special.kinds import valued
 from autodiff.staging.adapt.replacements import replaces
-from autodiff.staging.adapt.scipy_calls import in_python
+from autodiff.staging.adapt.scipy_calls import in_python, own_code
 
 __getattr__, __dir__ = fall_through("scipy.spatial.transform", globals(), "RigidTransform Rotation Slerp")
 
@@ -45,3 +47,15 @@ def _as_rotvec(quat: Array, degrees: bool = False) -> Array:
     series = np.polyval([5 / 112, 3 / 40, 1 / 6, 1], square)
     rotvec = 2.0 * quat[..., :3] * np.where(square < _SMALL, series, np.arctan2(sine, quat[..., 3:]) / sine)
     return np.rad2deg(rotvec) if degrees else rotvec
+
+
+@replaces(_rotation_xp._from_matrix_orthogonal)
+def _from_orthogonal(matrix: Array) -> Array:
+    """SciPy finds the nearest rotation only for a matrix that is not one, so it would miss that step's slope.
+
+    Two turns of Newton's iteration for the nearest rotation supply it.
+    """
+    nearest = matrix
+    for _ in range(2):
+        nearest = 0.5 * (nearest + np.linalg.inv(nearest).mT)
+    return own_code(_rotation_xp._from_matrix_orthogonal)(valued(detach(matrix), nearest))

@@ -8,7 +8,7 @@ Examples
 """
 
 from autodiff.scipy.namespace import fall_through as _fall_through
-from autodiff.scipy.stats import multivariate, univariate  # noqa: F401
+from autodiff.scipy.stats import multivariate, special_cases, univariate  # noqa: F401
 
 CONTINUOUS = """alpha arcsine beta betaprime bradford burr burr12 cauchy chi chi2 cosine dgamma dweibull
     expon exponnorm exponpow exponweib f fatiguelife fisk foldcauchy foldnorm gamma genextreme gengamma
@@ -18,8 +18,8 @@ CONTINUOUS = """alpha arcsine beta betaprime bradford burr burr12 cauchy chi chi
     rayleigh rice semicircular skewnorm t trapezoid triang truncexpon truncnorm truncpareto uniform vonmises
     wald weibull_max weibull_min"""
 DISCRETE = "bernoulli betabinom binom boltzmann dlaplace geom logser nbinom planck poisson skellam zipf"
-_OTHERS = """Covariance dirichlet dirichlet_multinomial gaussian_kde invwishart matrix_normal multinomial
-    multivariate_normal multivariate_t wishart"""
+_OTHERS = """Covariance Normal Uniform dirichlet dirichlet_multinomial gaussian_kde invwishart matrix_normal
+    multinomial multivariate_normal multivariate_t wishart"""
 _SUMMARIES = """boxcox boxcox_llf chisquare circmean circstd circvar describe differential_entropy entropy
     f_oneway gmean gstd gzscore hmean iqr kurtosis linregress median_abs_deviation moment pearsonr pmean
     scoreatpercentile sem skew tmean trim_mean tstd ttest_1samp ttest_ind ttest_rel tvar variation

@@ -17,11 +17,10 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import General
-from autodiff.scipy.special.incomplete import gamma_density
+from autodiff.scipy.internals import found_by
 from autodiff.scipy.special.kinds import Special, inverse_tangent
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
-from autodiff.staging.adapt.scipy_calls import own_code
 
 _OUTSIDE = {
     "pdf": (0.0, 0.0),
@@ -105,7 +104,7 @@ def _discrete(name: str, self: Any, k: Any, *args: Any, **kwargs: Any) -> Array:
 def _discrete_quantile(name: str, self: Any, q: Any, *args: Any, **kwargs: Any) -> Array:
     """A step function of all but the shift."""
     shapes, loc, _, _ = _parameters(self, args, kwargs)
-    return own_code(getattr(rv_discrete, name))(self, *map(detach, (double(q), *shapes))) + loc
+    return found_by(getattr(self, name), double(q), *shapes) + loc
 
 
 def _logarithm(own: str, other: str, self: Any, *args: Array) -> Array:
@@ -132,12 +131,14 @@ _searched = General(
     lambda *args, family: inverse_tangent(callee(family._cdf), 0, *args),
     name="special_searched_quantile",
 )
-replaces(rv_continuous._ppf)(lambda self, q, *shapes: _searched(q, *shapes, family=self))
-
-# SciPy takes the exponential of a logarithm for these, which has no slope where the density is 0.
-replaces(type(stats.gamma)._pdf)(lambda self, x, a: gamma_density(a, x))
-replaces(type(stats.chi2)._pdf)(lambda self, x, df: gamma_density(df / 2, x / 2) / 2)
-replaces(type(stats.poisson)._pmf)(lambda self, k, mu: gamma_density(k + 1.0, mu))
+replaces(rv_continuous._ppf)(
+    lambda self, q, *shapes: (
+        found_by(self._ppf, q, *shapes)
+        if isinstance(self, rv_discrete)
+        else _searched(q, *shapes, family=self)
+    )
+)
+replaces(type(stats.poisson)._ppf)(lambda self, *args: found_by(self._ppf, *args))
 
 
 @replaces(type(stats.zipf)._pmf)

@@ -48,6 +48,8 @@ def scipy_stand_in(function: Any) -> Function | None:
         module = "scipy.linalg.lapack"
     elif module is None and owner is not None:
         module = type(owner).__module__
+    elif module is None and "cython_function" in type(type(function).__call__).__name__:
+        return scipy_stand_in(function.__call__)  # a compiled interpolator
     elif type(function).__name__ == "MultiUFunc":
         return partial(_call, function, None, "scipy.special")
     if not str(module).startswith("scipy."):
@@ -107,7 +109,7 @@ def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) 
 
 def call_adapted(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call one of SciPy's functions from code that is not adapted, and so expects no buffers."""
-    is_tracked = leads_to_tracked((*args, *kwargs.values()))
+    is_tracked = active() and leads_to_tracked((*args, *kwargs.values()))
     return (_calls().callee(function) if is_tracked else partial(libraries.plainly, function))(
         *args, **kwargs
     )
