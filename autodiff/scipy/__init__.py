@@ -14,7 +14,8 @@ from typing import Any as _Any
 
 from autodiff.scipy.namespace import fall_through as _fall_through
 
-__all__ = "fft fftpack integrate interpolate linalg ndimage signal sparse spatial special stats".split()
+__all__ = """fft fftpack integrate interpolate linalg ndimage optimize signal sparse spatial special
+stats""".split()
 _from_scipy, __dir__ = _fall_through("scipy", globals())
 
 

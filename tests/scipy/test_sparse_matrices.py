@@ -70,8 +70,6 @@ def test_the_pattern_of_a_product_is_the_matrixs():
     [
         (lambda x: scipy.sparse.csr_array(DENSE) @ x, ValueError, r"autodiff\.scipy\.sparse"),
         (lambda x: x @ scipy.sparse.coo_matrix(DENSE), ValueError, r"autodiff\.scipy\.sparse"),
-        (lambda x: x[0] * sparse.eye(3), TypeError, "must be constant"),
-        (lambda x: sparse.diags([x], [0]), TypeError, "must be constant"),
         (lambda x: sparse.eye(2) @ x, ValueError, "dimension mismatch"),
     ],
 )

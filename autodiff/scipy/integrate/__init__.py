@@ -1,13 +1,17 @@
-"""`scipy.integrate`, with derivatives of `odeint` and `solve_ivp`. Any other name is SciPy's own.
+"""`scipy.integrate`, with derivatives of differential equations and of integrals.
 
 `systems` makes a right-hand side a function of the tracked values that it depends on. `flow` holds the
 derivative rules, whose equations `solvers` and `adjoint` integrate on plain arrays. Under `jit` the
-right-hand side is `compiled`, and `runge_kutta` integrates it in native code.
+right-hand side is `compiled`, and `runge_kutta` integrates it in native code. `integrals` holds the rule for
+`quad` and its kin.
 """
 
 from autodiff.scipy.integrate.ivp import solve_ivp
 from autodiff.scipy.integrate.odepack import odeint
+from autodiff.scipy.integrate.quadrature import dblquad, nquad, quad, quad_vec, tplquad
 from autodiff.scipy.namespace import fall_through as _fall_through
 
-__all__ = ["odeint", "solve_ivp"]
-__getattr__, __dir__ = _fall_through("scipy.integrate", globals())
+__all__ = ["dblquad", "nquad", "odeint", "quad", "quad_vec", "solve_ivp", "tplquad"]
+__getattr__, __dir__ = _fall_through(
+    "scipy.integrate", globals(), "cumulative_simpson cumulative_trapezoid fixed_quad romb simpson trapezoid"
+)

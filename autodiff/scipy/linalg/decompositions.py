@@ -33,6 +33,8 @@ def eig(
     a = as_operand(a, check_finite)
     w, v = np.linalg.eig(a) if right else (np.linalg.eigvals(a), None)
     w = w.astype(np.result_type(w.dtype, np.complex64), copy=False)
+    if right and a.dtype.kind != "c" and v.dtype.kind == "c" and not np.any(w.imag):
+        v = v.real  # as in SciPy, though from 2.5 on NumPy's are always complex
     return (w, v) if right else w
 
 

@@ -1,27 +1,33 @@
-"""`scipy.sparse`, with constant matrices that multiply tracked arrays from either side.
+"""`scipy.sparse`, with matrices whose entries may be tracked.
 
 The classes are subclasses of SciPy's, and SciPy's functions that make a matrix make one of ours here.
+`labels` says how such a matrix is kept, and `operations` and `building` hold the rules.
 
 Examples
 --------
 >>> import numpy as np, autodiff as ad
->>> a = ad.scipy.sparse.diags_array([1.0, 2.0, 3.0])
->>> ad.grad(lambda x: x @ (2 * a.T) @ x)(np.ones(3))
-array([ 4.,  8., 12.])
+>>> def energy(k):
+...     a = ad.scipy.sparse.diags_array(k)
+...     return np.arange(3.0) @ (2 * a.T) @ np.ones(3)
+>>> ad.grad(energy)(np.ones(3))
+array([0., 2., 4.])
 """
 
 from inspect import isfunction as _isfunction
 from typing import Any as _Any
 
 from autodiff.scipy.namespace import fall_through as _fall_through
-from autodiff.scipy.sparse import linalg, matrices
+from autodiff.scipy.sparse import building, linalg, matrices
 from autodiff.scipy.sparse.matrices import convert
 
-globals().update({kind.__name__: kind for kind in matrices.CLASSES.values()})
-__all__ = ["convert", "linalg"]
+_CLASSES = {kind.__name__: kind for kind in matrices.CLASSES.values()}
+__all__ = ["convert", "linalg", *_CLASSES, *building.RULES]
 _from_scipy, __dir__ = _fall_through("scipy.sparse", globals())
+globals().update(_CLASSES)
+globals().update({name: matrices.either(_from_scipy(name), rule) for name, rule in building.RULES.items()})
 
 
 def __getattr__(name: str) -> _Any:
     member = _from_scipy(name)
-    return globals().setdefault(name, matrices.converting(member)) if _isfunction(member) else member
+    makes_matrices = _isfunction(member) and not name.startswith("is")
+    return globals().setdefault(name, matrices.either(member, None)) if makes_matrices else member

@@ -1,105 +1,69 @@
-"""`scipy.sparse.linalg`, with solves that are differentiable in the right-hand side."""
+"""`scipy.sparse.linalg`, with derivatives in the entries of the matrix and in the right-hand side."""
 
-import math
 from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from autodiff.core.errors import warn
+from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array, holds_nodes
-from autodiff.primitives.kinds import Linear
-from autodiff.primitives.sparse_products import batch_as_columns
+from autodiff.scipy.linalg.matrices import expm as _dense_expm
 from autodiff.scipy.namespace import fall_through
-from autodiff.scipy.sparse.matrices import constant, convert
+from autodiff.scipy.sparse import eigenpairs, exponential, operations, solves
+from autodiff.scipy.sparse.labels import Matrix, in_arrays, moved, scipy_class, without_repeats
+from autodiff.scipy.sparse.matrices import either
+from autodiff.scipy.sparse.solves import factorized, splu
+from autodiff.staging.adapt.replacements import replaces
 
-__all__ = ["factorized", "splu", "spsolve"]
+Function = Callable[..., Any]
+
+
+def _norm(theirs: Function, x: Matrix, ord: Any = None, axis: Any = None) -> Array:
+    if axis is None and ord in (None, "fro", "f"):
+        return np.linalg.norm(in_arrays(without_repeats(x)).data)
+    if axis is None and ord in (1, -1, np.inf, -np.inf):
+        return (np.max if ord > 0 else np.min)(np.ravel(abs(x).sum(int(abs(ord) > 1))))
+    if type(axis) is int and ord == np.inf:
+        return np.ravel(abs(x).max(axis).toarray())
+    if type(axis) is int and (ord is None or ord > 0):
+        return np.ravel(abs(x).power(ord or 2).sum(axis)) ** (1 / (ord or 2))
+    raise operations.unsupported(f"norm with ord={ord} and axis={axis}")
+
+
+def _expm(theirs: Function, A: Any) -> Any:
+    return moved(scipy_class(A, "csc"), _dense_expm(A.toarray())) if sparse.issparse(A) else _dense_expm(A)
+
+
+def _iterative(theirs: Function) -> Function:
+    """An operator or a preconditioner may hide a tracked value, so any call under a transform is ours."""
+    outside = either(theirs, solves.iterate)
+
+    @replaces(theirs, callbacks=("callback",))
+    @wraps(theirs)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (inside if active() else outside)(*args, **kwargs)
+
+    inside = partial(solves.iterate, theirs)
+    return call
+
+
+_RULES: dict[str, Function] = {
+    "eigsh": eigenpairs.eigsh,
+    "expm": _expm,
+    "expm_multiply": exponential.expm_multiply,
+    "inv": solves.inv,
+    "matrix_power": lambda theirs, A, power: operations.matrix_power(A, power),
+    "norm": _norm,
+    "spilu": solves.Incomplete,
+    "spsolve": solves.spsolve,
+    "spsolve_triangular": solves.spsolve_triangular,
+}
+_ITERATIVE = "bicg bicgstab cg cgs gcrotmk gmres lgmres minres qmr tfqmr".split()
+
+globals().update({name: either(getattr(linalg, name), rule) for name, rule in _RULES.items()})
+globals().update({name: _iterative(getattr(linalg, name)) for name in _ITERATIVE})
+__all__ = ["factorized", "splu", *_RULES, *_ITERATIVE]
 __getattr__, __dir__ = fall_through("scipy.sparse.linalg", globals())
-
-
-def _solve(b: np.ndarray, factors: Any, trans: str) -> np.ndarray:
-    return factors.solve(b.reshape(len(b), math.prod(b.shape[1:])), trans).reshape(b.shape)
-
-
-def _transpose(g: Array, b: Array, factors: Any, trans: str) -> Array:
-    return _sparse_solve(g, factors=factors, trans="T" if trans == "N" else "N")
-
-
-_sparse_solve = Linear(_solve, _transpose, name="sparse_solve", batch=batch_as_columns)
-
-
-class _Factors:
-    """SciPy's `SuperLU` object, whose `solve` takes tracked values."""
-
-    def __init__(self, factors: Any) -> None:
-        self._factors = factors
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return convert(getattr(self._factors, name))
-
-    def solve(self, rhs: Any, trans: str = "N") -> Array:
-        if not holds_nodes([rhs]):
-            return self._factors.solve(rhs, trans)
-        b = as_array(rhs)
-        if b.ndim not in (1, 2):
-            raise ValueError(f"The right-hand side must be a vector or a matrix, not of shape {b.shape}.")
-        if trans == "H":
-            return np.conj(self.solve(np.conj(b), "T"))
-        return _sparse_solve(b, factors=self._factors, trans=trans)
-
-
-def splu(A: Any, *args: Any, **kwargs: Any) -> _Factors:
-    """The LU factors of a constant matrix, as `scipy.sparse.linalg.splu`. Their `solve` is differentiable.
-
-    Examples
-    --------
-    >>> import autodiff as ad
-    >>> factors = splu(sparse.csc_array([[2.0, 0.0], [0.0, 4.0]]))
-    >>> ad.grad(lambda b: factors.solve(b).sum())(np.ones(2))
-    array([0.5 , 0.25])
-    """
-    return _Factors(linalg.splu(constant(A), *args, **kwargs))
-
-
-def factorized(A: Any) -> Callable[..., Array]:
-    """A differentiable function that solves ``A @ x = b``, with `A` factored once.
-
-    Examples
-    --------
-    >>> import autodiff as ad
-    >>> solve = factorized(sparse.csc_array([[2.0]]))
-    >>> ad.grad(lambda b: solve(b)[0])(np.ones(1))
-    array([0.5])
-    """
-    return splu(A).solve
-
-
-def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Array:
-    """Solve ``A @ x = b`` for a constant `A`. A tracked `b` goes by SuperLU, whose factors serve both modes.
-
-    Examples
-    --------
-    >>> import autodiff as ad
-    >>> ad.grad(lambda b: spsolve(sparse.csr_array([[2.0]]), b)[0])(np.ones(1))
-    array([0.5])
-    """
-    A = constant(A)
-    if not holds_nodes([b]):
-        return convert(linalg.spsolve(A, b, permc_spec, use_umfpack))
-    b = as_array(b)
-    b = b[:, 0] if b.shape[1:] == (1,) else b
-    matrix = sparse.csc_array(A)
-    matrix = matrix.astype(np.result_type(matrix.dtype, b.dtype, np.float32))
-    try:
-        factors = splu(matrix, permc_spec)
-    except RuntimeError as error:
-        if "singular" not in str(error):
-            raise
-        warn("Matrix is exactly singular", linalg.MatrixRankWarning)
-        return b * matrix.dtype.type(np.nan)
-    return factors.solve(b)

@@ -1,21 +1,34 @@
-"""Subclasses of SciPy's sparse arrays and matrices, which hand products with tracked arrays to us."""
+"""Subclasses of SciPy's sparse arrays and matrices. They are SciPy's own until they meet a tracked value."""
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from scipy import sparse
 
-from autodiff.core.errors import LostDerivativeError, user_line
+from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, reveal
-from autodiff.primitives.sparse_products import sparse_product
+from autodiff.numpy.conversion import as_array
+from autodiff.scipy.sparse.labels import (
+    CLASSES,
+    Matrix,
+    constant,
+    is_followed,
+    is_tracked,
+    moved,
+    scipy_class,
+    with_state,
+)
+from autodiff.scipy.sparse.operations import RULES, become, given, operand, plain, unsupported
+from autodiff.staging.adapt.replacements import replaces
 
-_OPERATORS = """__abs__ __add__ __getitem__ __matmul__ __mul__ __neg__ __pow__ __radd__ __rmatmul__ __rmul__
-__round__ __rsub__ __sub__ __truediv__ __imul__ __itruediv__ __lt__ __le__ __gt__ __ge__ __ne__ __eq__
-__init__""".split()
+Function = Callable[..., Any]
+
+_originals: WeakValueDictionary[int, Matrix] = WeakValueDictionary()
+"""The matrices that have been converted, by the id of the state that they share with ours."""
 
 
 def convert(matrix: Any) -> Any:
@@ -30,77 +43,115 @@ def convert(matrix: Any) -> Any:
     >>> ad.grad(lambda x: (a @ x)[0])(np.ones(2))
     array([1., 2.])
     """
-    kind = CLASSES.get(type(matrix))
-    if kind is None:
+    if not sparse.issparse(matrix) or not getattr(matrix, "is_convertible", True):
         return matrix
-    ours = kind.__new__(kind)  # type: ignore[call-overload]
-    ours.__dict__ = matrix.__dict__  # one state, so a change to either shows in both
-    return ours
+    _originals[id(vars(matrix))] = matrix
+    return with_state(CLASSES[scipy_class(matrix)], vars(matrix))  # a change to either shows in both
 
 
-def product(matrix: Any, x: Any, on_left: bool) -> Array:
-    """``matrix @ x`` if the matrix is `on_left`, and otherwise ``x @ matrix``."""
-    x = as_array(x)
-    axis = max(x.ndim - 2, 0) if on_left else x.ndim - 1
-    inner = matrix.shape[-1 if on_left else 0]
-    if matrix.ndim > 2 or not x.ndim or x.shape[axis] != inner:
-        raise ValueError(f"matmul: dimension mismatch of a sparse {matrix.shape} and a dense {x.shape}.")
-    rows = matrix.reshape(1, inner) if matrix.ndim == 1 else matrix if on_left else matrix.T
-    rows = rows if rows.format == "csc" else rows.tocsr()
-    parts = rows.data, rows.indices, rows.indptr
-    result = sparse_product(np.moveaxis(x, axis, 0), *parts, size=rows.shape, by_rows=rows.format == "csr")
-    return result[0] if matrix.ndim == 1 else np.moveaxis(result, 0, axis)
-
-
-def constant(value: Any) -> Any:
-    """An argument in plain arrays, since a sparse matrix cannot hold a derivative."""
-    if type(value) in (list, tuple) and holds_nodes(value):
-        return type(value)(map(constant, value))
-    if not isinstance(value, TRACKABLE):
+def _prepared(value: Any) -> Any:
+    """An argument as a rule takes it. A matrix that has outlived its differentiation is plain again."""
+    if type(value) in (list, tuple) and value and not np.isscalar(value[0]):
+        return type(value)(map(_prepared, value))
+    if not sparse.issparse(value) or not is_tracked([value]):
         return value
-    try:
-        return reveal(value, "A sparse matrix")
-    except LostDerivativeError:
-        raise LostDerivativeError(
-            f"A sparse matrix must be constant, but met a tracked value outside of @ ({user_line()}).\n"
-            "Write k * (A @ x) for (k * A) @ x, and d * x for diags(d) @ x, or use the dense A.toarray()."
-        ) from None
+    return value if is_followed(value) or active() else become(value, plain(value, "A sparse matrix"))
 
 
-def converting(function: Callable[..., Any]) -> Callable[..., Any]:
-    """One of SciPy's functions or methods, with any matrix that it returns made ours."""
+def either(theirs: Function, rule: Function | None) -> Function:
+    """One of SciPy's functions or methods, which turns to ``rule(theirs, ...)`` for tracked values."""
 
-    @wraps(function)
+    bound_rule = rule and partial(rule, theirs)  # `adapt` swaps `theirs` here, but a rule needs the original
+
+    @wraps(theirs)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return convert(function(*map(constant, args), **{key: constant(x) for key, x in kwargs.items()}))
+        args, kwargs = tuple(map(_prepared, args)), {name: _prepared(x) for name, x in kwargs.items()}
+        if not is_tracked((*args, *kwargs.values())):
+            result = given(theirs, args, kwargs)()
+            return convert(result) if type(result) in CLASSES else result
+        if bound_rule is None:
+            raise unsupported(theirs.__name__)
+        state = vars(args[0]) if args and sparse.issparse(args[0]) else {}
+        result = bound_rule(*map(convert, args), **{name: convert(x) for name, x in kwargs.items()})
+        # SciPy's own class cannot serve a matrix that has had tracked values written to it.
+        if type(original := _originals.get(id(state))) in CLASSES and is_tracked([original]):
+            original.__class__ = CLASSES[type(original)]  # type: ignore[index]
+        return result
 
     return call
 
 
-def _multiplying(otherwise: Callable[..., Any], on_left: bool) -> Callable[..., Any]:
-    @wraps(otherwise)
-    def operator(self: Any, other: Any) -> Any:
-        if holds_nodes([other]) and np.ndim(array := as_array(other)):
-            return product(self, array, on_left)
-        return otherwise(self, other)
+def _construct(
+    theirs: Function,
+    a: Matrix,
+    arg1: Any,
+    shape: Any = None,
+    dtype: Any = None,
+    copy: bool = False,
+    **options: Any,
+) -> None:
+    kind, options = scipy_class(a), options | {"shape": constant(shape)}
+    if type(arg1) is not tuple:
+        become(a, moved(partial(kind, **options), operand(arg1), dtype=dtype, sums=a.format != "coo"))
+        return
+    if not is_tracked(arg1[:1]) or (np.isscalar(arg1[0]) and a.format != "dia"):
+        become(a, kind(constant(arg1), dtype=dtype, copy=copy, **options))
+        return
+    data, places = as_array(arg1[0]), constant(arg1[1:])
+    if len(arg1) == 2 and a.format in ("csr", "csc", "bsr"):  # these sum repeated entries at once
+        stored = CLASSES[scipy_class(a, "coo")](arg1, shape, dtype)
+        become(a, moved(partial(kind, **options), stored))
+        return
+    become(a, moved(lambda labels: kind((labels, *places), copy=copy, **options), data, dtype=dtype))
+    if not copy and (a.data.shape, a.dtype) == (data.shape, data.dtype):
+        a.data = data
 
-    return operator
+
+class _Rows:
+    """The `data` of a tracked LIL matrix. A row can be read, or replaced whole."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.labels, self.ledger, self.dtype = matrix._labels.data, matrix._ledger, matrix.dtype
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, row: int) -> tuple[Array, ...]:
+        return tuple(self.ledger.read(self.labels[row], self.dtype))
+
+    def __setitem__(self, row: int, values: Any) -> None:
+        self.labels[row] = self.ledger.add(as_array(values).astype(self.dtype)).tolist()
+
+
+def _count(matrix: Matrix, axis: int | None = None) -> Any:
+    return scipy_class(matrix)._getnnz(vars(matrix).get("_labels", matrix), axis)  # type: ignore[attr-defined]
+
+
+def _missing(matrix: Matrix, name: str) -> Any:
+    if name == "data" and "_ledger" in vars(matrix) and matrix.format == "lil":
+        return _Rows(matrix)
+    raise AttributeError(f"{type(matrix).__name__!r} object has no attribute {name!r}")
+
+
+def _call_method(name: str, matrix: Matrix, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(CLASSES[scipy_class(matrix)], name)(convert(matrix), *args, **kwargs)
 
 
 def _subclass(base: type) -> type:
-    names = [name for name in dir(base) if not name.startswith("_") or name in _OPERATORS]
-    members = {name: inspect.getattr_static(base, name) for name in names}
-    methods = {name: converting(member) for name, member in members.items() if inspect.isfunction(member)}
-    products = {"__matmul__": True, "dot": True, "__rmatmul__": False}
-    if issubclass(base, sparse.spmatrix):
-        products |= {"__mul__": True, "__rmul__": False}
-    methods |= {name: _multiplying(methods[name], on_left) for name, on_left in products.items()}
-    return type(base.__name__, (base,), {**methods, "__module__": __package__})
+    members: dict[str, Any] = {"__module__": __package__, "is_convertible": False}
+    if issubclass(base, dict | sparse.lil_array | sparse.lil_matrix):
+        members |= {"_getnnz": _count, "__getattr__": _missing}
+    for name in dir(base):
+        theirs = inspect.getattr_static(base, name)
+        if inspect.isfunction(theirs) and (not name.startswith("_") or name in (*RULES, "__init__")):
+            members[name] = either(theirs, _construct if name == "__init__" else RULES.get(name))
+            if name != "__init__":  # adapted code reaches an operator through the class
+                replaces(theirs)(partial(_call_method, name))
+    return type(base.__name__, (base,), members)
 
 
-CLASSES: dict[type, type] = {
+CLASSES |= {
     base: _subclass(base)
     for layout in ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
     for base in (getattr(sparse, f"{layout}_array"), getattr(sparse, f"{layout}_matrix"))
 }
-"""Our class for each of SciPy's."""

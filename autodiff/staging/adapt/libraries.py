@@ -12,7 +12,7 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.progenitor import buffers_needed
-from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, is_plain_array, reveal
+from autodiff.numpy.conversion import TRACKABLE, Wrapper, as_array, holds_nodes, is_plain_array, reveal
 from autodiff.numpy.loading import load
 from autodiff.numpy.methods import SAME_AS_FUNCTION
 from autodiff.numpy.namespace import wrap
@@ -72,9 +72,10 @@ def is_followed(items: Iterable[Any]) -> bool:
     """Whether any of these, or of their items, is tracked. A new array to write into is not, as yet."""
     return any(
         isinstance(settle(x), Node)
-        if isinstance(x, TRACKABLE)
+        if isinstance(x, (*TRACKABLE, Wrapper))
         else is_followed(np.ravel(x) if isinstance(x, np.ndarray) else x)
-        for x in items
+        for item in items
+        for x in sparse_entries(item) or [item]
         if holds_nodes([x])
     )
 
@@ -90,6 +91,13 @@ def shown(value: Any) -> Any:
 
 def is_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+
+
+def sparse_entries(value: Any) -> list[Any]:
+    """Some tracked entries of a sparse matrix, if this is one and has any."""
+    state = vars(value) if is_sparse(value) else {}
+    data = state["_ledger"].latest if "_ledger" in state else state.get("data")
+    return [data] if isinstance(data, TRACKABLE) else []
 
 
 def as_ours(value: Any) -> Any:

@@ -19,7 +19,6 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.progenitor import active
 from autodiff.numpy.conversion import TRACKABLE, holds_nodes
-from autodiff.numpy.loading import load
 from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.libraries import is_library, is_library_code
 from autodiff.reflection.reach import Reach
@@ -30,6 +29,7 @@ Function = Callable[..., Any]
 
 # The derivative of a search's steps is not that of its answer, so this code is never adapted.
 _SEARCHES = ("scipy.optimize.", "scipy.sparse.linalg.", "scipy.integrate._quadpack")
+_NO_SEARCHES = ("scipy.optimize._constraints", "scipy.sparse.linalg._interface")
 _SHARED_CODE = ("scipy._lib.", "scipy._external.")
 _RETURN_NEW_ARRAYS = ("__call__", "toarray", "dot", "solve")
 _INERT = NUMBERS | {str, type(None), type, slice}
@@ -95,7 +95,7 @@ def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) 
         return libraries.all_writable(result, given) if is_new else result
     if (ours := _as_ours(owner)) is not owner:
         return getattr(ours, name)(*map(_as_ours, args), **{k: _as_ours(x) for k, x in kwargs.items()})
-    if home.startswith(_SEARCHES) and not replacement:
+    if home.startswith(_SEARCHES) and not (replacement or home.startswith(_NO_SEARCHES)):
         return function(*args, **kwargs)
     try:
         if replacement:
@@ -152,8 +152,6 @@ def _named(error: Exception, name: str) -> Exception:
 
 
 def _as_ours(value: Any) -> Any:
-    if type(value).__name__ == "SuperLU" and adopted(value) is value:
-        return load("autodiff.scipy.sparse.linalg")._Factors(value)
     return libraries.as_ours(adopted(value))
 
 
@@ -210,6 +208,8 @@ def _contents(value: Any) -> Iterator[Any]:
         yield value.__self__
     elif kind is partial:
         yield from (value.func, *value.args, *value.keywords.values())
+    elif libraries.is_sparse(value):  # its lists may be long
+        yield from libraries.sparse_entries(value)
     elif _is_scipy_class(kind):
         yield from getattr(value, "__dict__", {}).values()
         yield from (getattr(value, name, None) for name in _slots(kind))

@@ -1,0 +1,198 @@
+"""The derivative of a solver's answer, from the condition that the answer meets.
+
+SciPy finds the answer and gives its value. Newton's method then carries it on to the point that it stands
+for, which shows that there is one. The implicit function theorem is applied there, so the derivative is
+accurate however loose the solver's tolerance was.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.tracing import Trace
+from autodiff.core.containers import flatten, map_leaves
+from autodiff.core.errors import user_line
+from autodiff.core.node import Node, layers
+from autodiff.core.primitive import settle
+from autodiff.core.progenitor import active
+from autodiff.core.spaces import Array, space_of
+from autodiff.methods.implicit.equations import Equations
+from autodiff.methods.implicit.errors import SingularJacobianError
+from autodiff.methods.implicit.inverse import Jacobian, factorise
+from autodiff.methods.implicit.layout import Layout
+from autodiff.methods.implicit.rules import solution
+from autodiff.scipy.plain_steps import converged, for_scipy, known, lowered, on_values, underived, writable
+from autodiff.staging.adapt.replacements import replaces
+
+Function = Callable[..., Any]
+
+_CALLBACKS = """f fun func F fprime fprime2 jac Dfun hess hessp fhess fhess_p callback loss f_eqcons f_ieqcons
+fprime_eqcons fprime_ieqcons""".split()
+
+# How far from the answer, relative to its size, a solver may stop if it reports success, and if not.
+_LOOSE, _TIGHT = 0.1, 1e-5
+
+
+class Condition:
+    """Equations that hold at an answer `x`. Their unknowns `z` are a real vector that starts with `x`.
+
+    Attributes
+    ----------
+    layout : where `x` lies in `z`
+    """
+
+    layout: Layout
+
+    def residual(self, z: Array, sides: Array) -> Array:
+        """`sides` says which inequalities hold as equations: -1 at a lower limit, 1 at an upper one."""
+        raise NotImplementedError
+
+    def starts(self, x: np.ndarray, scale: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Guesses of `z` and `sides`, best first."""
+        yield x, np.zeros(0, int)
+
+    def revised(self, z: np.ndarray, sides: np.ndarray) -> np.ndarray:
+        return sides
+
+    def point(self, z: Array) -> Array:
+        """`x` as the user's function takes it."""
+        return writable(self.layout.unpack(z))
+
+
+def _newton(condition: Condition, z: np.ndarray, sides: np.ndarray, scale: np.ndarray) -> tuple | None:
+    """Where Newton's method settles, if it does. A noisy function lets its steps shrink only so far."""
+    n, sizes = len(scale), []  # type: ignore[var-annotated]
+    for _ in range(12):
+        jacobian = Jacobian(lambda z, sides=sides: settle(condition.residual(z, sides)), z)
+        step = factorise(jacobian, condition.layout.eps).solve(np.asarray(jacobian.value, float), False, True)
+        z = (z - step).astype(z.dtype)
+        sizes.append(np.max(abs(step[:n]) / (abs(z[:n]) + 1e-5 * scale)))
+        if not np.isfinite(z).all():
+            return None
+        if not np.array_equal(revised := condition.revised(z, sides), sides):
+            sides, sizes = revised, []
+        elif sizes[-1] <= max(1e-9, 100 * condition.layout.eps):
+            return z, sides
+        elif len(sizes) > 2 and sizes[-1] > 0.9 * sizes[-2]:
+            break
+    is_settled = sizes and (sizes[-1] <= 1e-2 * sizes[0] or np.all(abs(step[:n]) <= 1e-6 * scale))
+    return (z, sides) if is_settled else None
+
+
+def _refine(condition: Condition, x: Any, guess: Any, success: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The unknowns and sides at the answer near `x`, and whether there is one."""
+    x = condition.layout.pack(lowered(x), "The answer")
+    scale = abs(x) + (min(np.max(abs(np.asarray(lowered(guess))), initial=0), 1.0) or 1.0)
+    success, failure = bool(np.all(lowered(success))), None
+    for start in condition.starts(x, scale):
+        try:
+            found = _newton(condition, *start, scale)
+        except SingularJacobianError:  # which the derivative will raise again
+            failure = failure or (*start, success)
+            continue
+        if found and np.all(abs(found[0][: len(x)] - x) <= (_LOOSE if success else _TIGHT) * scale):
+            return *found, True
+    return failure or (*start, False)
+
+
+def is_followed(*values: Any) -> bool:
+    """Whether a derivative may be asked of any of these. A Program may be differentiated later."""
+    progenitors = [layer.progenitor for value in values for layer in layers(settle(value))]
+    return any(progenitor.differentiates or isinstance(progenitor, Trace) for progenitor in progenitors)
+
+
+def follow(name: str, condition: Condition, x: Array, guess: Any, success: Any) -> Array:
+    """The answer near `x`, followed by whoever follows what the condition depends on."""
+    condition.layout = Layout.of(x, "The answer")
+    z, sides, is_found = on_values(_refine, condition, x, guess, success)
+    equations = Equations()
+    captured = equations.record(lambda z: condition.residual(z, sides), [z])
+    message = (
+        f"{name} did not converge to a smooth, isolated solution, so its result has no derivative "
+        f"({user_line()}).\nCheck the solver's status, start closer or tighten its tolerances. A jump or a "
+        "kink at the solution has this effect too."
+    )
+    # Whichever end a derivative enters by, this is what it hears first.
+    captured = [converged(value, is_found, message=message) for value in captured]
+    z = solution(z, *captured, equations=equations, eps=condition.layout.eps)
+    return condition.point(converged(z, is_found, message=message))
+
+
+def with_fields(name: str, result: Any, fields: Mapping[Any, Array], source: Array) -> Any:
+    """SciPy's result, with the derivatives of `fields`, by name or position. Other floats have none."""
+    leaves, structure = flatten(result)
+
+    def followed(leaf: Any, path: tuple) -> Any:
+        if (
+            not isinstance(leaf, Node | float | complex | np.ndarray | np.inexact)
+            or not space_of(leaf).inexact
+        ):
+            return leaf
+        keys = [key for key in path if type(key) is str][-1:] or path or [0]
+        if len(keys) == 1 and keys[0] in fields:
+            return known(leaf, fields[keys[0]])
+        message = f"The result {keys[0]!r} of {name} has no derivative ({user_line()}).\nCompute it from x."
+        return underived(leaf, source, message=message)
+
+    return structure.unflatten(list(map(followed, leaves, structure.paths())))
+
+
+def answer_in(result: Any) -> Array:
+    if isinstance(result, dict):
+        return result["root" if "root" in result else "x"]
+    return result[0] if type(result) is tuple else result
+
+
+def success_in(result: Any) -> Any:
+    """Whether the solver reported success. One that says nothing is taken at its word."""
+    for part in result if type(result) is tuple else [result]:
+        if isinstance(part, dict) and (keys := [key for key in ("success", "converged") if key in part]):
+            return part[keys[0]]
+    return True
+
+
+def arguments_in(given: Mapping[str, Any]) -> tuple:
+    args = given.get("args")
+    return () if args is None else args if isinstance(args, tuple) else (args,)
+
+
+def solver(theirs: Function, rule: Function) -> Function:
+    """SciPy's solver, whose result goes through ``rule(name, result, given)`` under a transform.
+
+    `given` holds the arguments by name. The rule returns None if nothing that it needs is followed.
+    """
+    parameters = inspect.signature(theirs).parameters
+    names = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+    callbacks = [place for k, name in enumerate(names) if name in _CALLBACKS for place in (k, name)]
+
+    def search(given: dict[str, Any]) -> Any:
+        return theirs(**{name: _argument(x, name in _CALLBACKS) for name, x in given.items()})
+
+    @replaces(theirs, callbacks=tuple(callbacks))
+    @wraps(theirs)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not active():
+            return theirs(*args, **kwargs)
+        if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
+            inspect.signature(theirs).bind(*args, **kwargs)  # for its error
+        result = on_values(search, given := dict(zip(names, args)) | kwargs)
+        followed = rule(call.__name__, result, given)
+        return map_leaves(writable, result) if followed is None else followed
+
+    call.__signature__ = inspect.signature(call.__dict__.pop("__wrapped__"))  # type: ignore[attr-defined]
+    call.__doc__ = (
+        f"`scipy.optimize.{theirs.__name__}`, differentiated by the condition that its answer meets."
+    )
+    return call
+
+
+def _argument(value: Any, is_callback: bool = False) -> Any:
+    """An argument for SciPy. Constraints bring their functions in dicts."""
+    if type(value) is dict and "fun" in value:
+        return {key: _argument(item, key in _CALLBACKS) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_argument, value))
+    return for_scipy(lowered(value)) if is_callback else lowered(value)

@@ -1,0 +1,183 @@
+"""Running one of SciPy's solvers on plain values, and giving a derivative to what it found."""
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import wraps
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from autodiff.compiler.program import GuardFailed
+from autodiff.compiler.tracing import Trace
+from autodiff.core.containers import flatten
+from autodiff.core.errors import LostDerivativeError, user_line
+from autodiff.core.node import Node
+from autodiff.core.primitive import NUMBERS, Primitive, as_buffer, settle
+from autodiff.core.progenitor import PAUSED, Progenitor, active, isolated, paused
+from autodiff.core.spaces import Array, space_of
+from autodiff.methods.implicit.errors import ConvergenceError
+from autodiff.methods.implicit.plain import unobserved
+from autodiff.numpy.conversion import TRACKABLE, holds_nodes
+from autodiff.primitives.batch import Batch
+from autodiff.primitives.batching import by_broadcasting
+from autodiff.primitives.checks import provided
+from autodiff.primitives.kinds import General
+from autodiff.reflection.closures import Closure, with_closure
+from autodiff.transforms.boundary import release
+
+Function = Callable[..., Any]
+
+_step = Primitive(lambda *operands, run: run(*operands), "scipy_call", register=False)
+_step.opaque = True
+
+
+def following() -> list[Progenitor]:
+    return [progenitor for progenitor in active() if progenitor.thread != PAUSED]
+
+
+def lowered(value: Any) -> Any:
+    """An argument or a result for SciPy, once the differentiations that follow it have been set aside."""
+    kind = type(value)
+    if kind in NUMBERS or value is None:
+        return value
+    if kind in (list, tuple):
+        return kind(map(lowered, value))
+    if kind is dict:
+        return {key: lowered(item) for key, item in value.items()}
+    if isinstance(value, TRACKABLE) or holds_nodes([value]):
+        if isinstance(value := settle(value), Node):
+            raise LostDerivativeError(
+                f"A solver's callback uses a tracked value from a place that is not searched ({user_line()})."
+                "\nPass that value in args."
+            )
+        return release(value)
+    if kind.__module__.startswith("scipy.optimize._constraints"):
+        value = copy.copy(value)
+        vars(value).update({name: for_scipy(lowered(x)) for name, x in vars(value).items()})
+    elif sparse.issparse(value):
+        from autodiff.scipy.sparse.operations import plain  # that package imports this module
+
+        return plain(value, "A solver")
+    return value
+
+
+def for_scipy(callback: Any) -> Any:
+    """A function with plain results. Anything else stays as it is."""
+    if not callable(callback) or isinstance(callback, type | sparse.linalg.LinearOperator):
+        return callback
+    return wraps(callback, (), ())(lambda *args, **kwargs: lowered(callback(*args, **kwargs)))
+
+
+def on_values(function: Function, *operands: Any) -> Any:
+    """``function(*operands)`` as a step with no derivative, which `jit` and `vmap` repeat.
+
+    The operands may be anything that leads to tracked values, which act as plain ones during the call. The
+    function must find all of those through its operands.
+    """
+    if any(isinstance(progenitor, Trace | Batch) for progenitor in following()):
+        return with_closure(lambda closure: on_closure(function, closure, closure.take_values()), operands)
+    with unobserved():
+        return function(*operands)
+
+
+class _Recorded:
+    """An object in a result that a replay could not make anew. Using it keeps `jit` from replaying."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __getattr__(self, name: str) -> Any:
+        for progenitor in following() if name != "_original" else ():
+            progenitor.notice(f"a {type(self._original).__name__} that SciPy returned")
+        return getattr(object.__getattribute__(self, "_original"), name)
+
+    def __matmul__(self, other: Any) -> Any:
+        return self.dot(other)
+
+
+def _is_number(leaf: Any) -> bool:
+    return type(leaf) in NUMBERS or (type(leaf) is np.ndarray and leaf.dtype.kind in "biufc")
+
+
+def on_closure(function: Function, closure: Closure, values: Sequence[Array]) -> Any:
+    """`on_values`, for the closure of the operands. Each number and array of the result is one output."""
+    first: list[Any] = []
+    is_traced = any(isinstance(progenitor, Trace) for progenitor in following())
+
+    def run(*plain: Array) -> tuple[Array, ...]:
+        with isolated(), closure.as_it_was() if first else nullcontext(), closure.holding(plain) as operands:
+            leaves, structure = flatten(function(*operands))
+        form = structure, [leaf for leaf in leaves if isinstance(leaf, str | None)]
+        if not first:
+            first.extend([leaves, form])
+        elif is_traced and form != first[1]:
+            raise GuardFailed
+        return tuple(
+            [np.array(leaf)[()] if np.isscalar(leaf) else leaf for leaf in leaves if _is_number(leaf)]
+        )
+
+    with paused(progenitor for progenitor in following() if progenitor.differentiates):
+        outputs = _step(*values, run=run)
+    if any(isinstance(output, Node) for output in outputs) and closure.has_changed():
+        for progenitor in following():
+            progenitor.notice("what a solver's callback changes")
+    leaves, (structure, _) = first
+    if any(isinstance(output, Node) for output in outputs):
+        numbers = iter(outputs)
+        leaves = [
+            next(numbers) if _is_number(x) else x if isinstance(x, str | None) else _Recorded(x)
+            for x in leaves
+        ]
+    return structure.unflatten(leaves)
+
+
+def _first(value: Array, *rest: Array, **options: Any) -> Array:
+    return np.copy(value)[()]
+
+
+_known = General(
+    _first,
+    lambda tangents, out, value, like: tangents[1],
+    lambda g, out, value, like: (None, g),
+    name="scipy_known",
+    batch=by_broadcasting,
+)
+
+
+def known(value: Array, like: Array) -> Array:
+    """SciPy's `value`, with the derivatives of `like`, which equals it within the solver's tolerance."""
+    shape = space_of(value).shape
+    return _known(value, like if space_of(like).shape == shape else np.reshape(like, shape))
+
+
+converged = General(
+    _first,
+    lambda tangents, out, x, holds, message: provided(tangents[0], holds, ConvergenceError, message),
+    lambda g, out, x, holds, message: (provided(g, holds, ConvergenceError, message), None),
+    name="scipy_converged",
+)
+"""``converged(x, holds, message=)`` is `x`. Unless `holds`, a derivative that reaches it is an error."""
+
+
+def _refuse(g: Array, out: Array, value: Array, source: Array, message: str) -> tuple[None, Array]:
+    nothing = provided(np.sum(g), g == 0, LostDerivativeError, message)
+    return None, np.broadcast_to(nothing, source.shape)
+
+
+underived = General(
+    _first,
+    lambda tangents, out, value, source, message: np.sum(tangents[1]) * np.nan,
+    _refuse,
+    name="scipy_underived",
+)
+"""``underived(value, source, message=)`` depends on `source` in a way that has no derivative.
+
+Reverse mode raises if the result uses it. Forward mode cannot know that yet, and makes its tangent NaN.
+"""
+
+
+def writable(value: Any) -> Any:
+    """A plain result as an array that accepts tracked values, like any other new one."""
+    return as_buffer(value) if type(value) is np.ndarray and value.ndim else value

@@ -1,0 +1,193 @@
+"""Sparse matrices with tracked entries, in code that imports SciPy itself."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from scipy.sparse import linalg as sl
+
+import autodiff as ad
+from tests.scipy.adapted import check_adapted
+
+pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+
+X = np.array([1.3, -0.4, 0.7, 2.1, 0.9, -1.2, 1.7])
+ROWS, COLUMNS = np.array([0, 1, 2, 3, 0, 2, 0]), np.array([0, 1, 2, 3, 2, 1, 0])
+FIXED = sp.csr_array([[4.0, 1, 0, 0], [0, 5, 0, 1], [1, 0, 6, 0], [0, 0, 2, 7]])
+B = np.array([1.0, -2.0, 0.5, 3.0])
+
+
+def a(x, kind=sp.csr_array):
+    return kind(sp.coo_array((x, (ROWS, COLUMNS)), shape=(4, 4)))
+
+
+def m(x):
+    return a(x, sp.csr_matrix)
+
+
+def regular(x):
+    return sp.csc_array(a(x) + FIXED)
+
+
+def definite(x, n=12):
+    k = np.resize(2 + np.sin(x), n + 1)
+    return sp.diags([-k[1:-1], k[:-1] + k[1:], -k[1:-1]], [-1, 0, 1], format="csr")
+
+
+def assembled(x, kind):
+    K = kind((4, 4))
+    for e in range(3):
+        K[e, e] += x[e]
+        K[np.ix_([e, e + 1], [e, e + 1])] += x[e + 3] * np.array([[1.0, -1.0], [-1.0, 1.0]])
+    K[0, :] = 0
+    K[0, 0] = 1
+    return K
+
+
+def edited(x, kind):
+    K = a(x, kind)
+    K[1, 3] = x[0] ** 2
+    K[2:, 0] = np.array([[1.0], [2.0]]) * x[1]
+    K.setdiag(x[:3], 1)
+    K *= x[2]
+    K += FIXED
+    return K
+
+
+def with_new_data(x):
+    K = FIXED.copy()
+    K.data = K.data * np.resize(x, 8)
+    return K @ B, K.T, K + K, sl.spsolve(K, B)
+
+
+def with_written_data(x):
+    K = a(x)
+    K.data[:2] = 0
+    K.data *= x[0]
+    K.eliminate_zeros()
+    return K
+
+
+def with_rows_replaced(x):
+    K = a(x, sp.lil_array)
+    K.rows[1], K.data[1] = [0, 3], [1.0, x[0]]
+    return K, K.data[0]
+
+
+BUILDING = {
+    **{
+        kind.__name__: lambda x, kind=kind: kind((x, (ROWS, COLUMNS)), shape=(4, 5))
+        for kind in (sp.coo_array, sp.csr_array, sp.csc_matrix, sp.bsr_array)
+    },
+    "compressed": lambda x: sp.csr_matrix((x, [1, 0, 1, 2, 2, 0, 1], [0, 3, 5, 7])),
+    "from lists": lambda x: sp.coo_matrix(([x[0], 2.0, x[1] * x[2]], ([0, 1, 0], [1, 1, 1]))),
+    "from dense": lambda x: sp.csc_array(np.outer(x, x) * np.tri(7)),
+    "dia": lambda x: sp.dia_matrix((np.stack([x, x**2]), [0, -2]), shape=(7, 6)),
+    "complex": lambda x: (a(x * (1 + 2j)) @ a(x).T.conj(), a(np.exp(1j * x)).imag, m(1j * x).getH()),
+    "diags": lambda x: (sp.diags([x[:3], x[3:], 1.0], [-1, 0, 2], shape=(4, 4)), sp.diags_array(x)),
+    "diags of scalars": lambda x: sp.diags([1, -2 * x[0], x[1]], [-1, 0, 1], shape=(5, 5), format="csc"),
+    "spdiags": lambda x: sp.spdiags([x, -x], [0, 1], 7, 7),
+    "scaled identity": lambda x: (x[0] * sp.eye(3), sp.identity(3, format="csr") / x[1]),
+    "kron": lambda x: (sp.kron(a(x), FIXED), sp.kron(sp.eye(2), m(x), "csr"), sp.kron(m(x), [[x[0], 1]])),
+    "kronsum": lambda x: sp.kronsum(a(x), definite(x, 3)),
+    "bmat": lambda x: (sp.bmat([[a(x), None], [FIXED, a(x).T]]), sp.block_array([[a(x), x[:4, None]]])),
+    "stacks": lambda x: (sp.hstack([m(x), FIXED]), sp.vstack((a(x), a(x * x)), format="csr")),
+    "block_diag": lambda x: sp.block_diag([a(x), [[x[0]]], FIXED]),
+    "triangles": lambda x: (sp.tril(a(x)), sp.triu(m(x), k=1), sp.find(a(x))[2]),
+    **{f"assembly by {k.__name__}": lambda x, k=k: assembled(x, k) for k in (sp.lil_matrix, sp.dok_array)},
+    **{f"writes to {k.__name__}": lambda x, k=k: edited(x, k) for k in (sp.lil_array, sp.csr_matrix)},
+    "new data": with_new_data,
+    "written data": with_written_data,
+    "replaced rows": with_rows_replaced,
+}
+OPERATIONS = {
+    "conversions": lambda x: [a(x).asformat(name) for name in ("csc", "coo", "dia", "bsr", "lil", "dok")],
+    "sums": lambda x: (a(x) + a(x).T, FIXED - a(x), a(x, sp.dia_array) + sp.eye(4), sum([a(x), a(x * x)])),
+    "dense sums": lambda x: (a(x) + np.ones((4, 4)), np.outer(B, x[:4]) - m(x), FIXED + np.diag(x[:4])),
+    "scaling": lambda x: (2 * a(x), m(x) * x[0], -a(x, sp.lil_array) / 3, x[1] * FIXED),
+    "products": lambda x: (a(x) @ B, x[:4] @ a(x), m(x) * m(x), FIXED @ a(x) @ FIXED.T, m(x).dot(np.eye(4))),
+    "elementwise": lambda x: (a(x) * FIXED, m(x).multiply(x[:4]), FIXED * x[:4, None], a(x) / x[:4]),
+    "powers": lambda x: (m(x) ** 3, a(x) ** 2, a(x).power(3), abs(a(x)).sqrt(), a(x).sin(), a(x).expm1()),
+    "extremes": lambda x: (a(x).max(), a(x).min(0), m(x).max(axis=1), a(x).maximum(0), a(x).minimum(FIXED)),
+    "totals": lambda x: (a(x).sum(), a(x).sum(0), m(x).sum(axis=1), m(x).mean(0), a(x).mean(), a(x).trace()),
+    "slices": lambda x: (a(x)[1:3], m(x)[:, [2, 0]], a(x)[[0, 2]][:, 1:], a(x)[0], m(x).getrow(2)),
+    "elements": lambda x: (a(x)[0, 0], a(x)[3, 0], m(x)[[0, 2], [2, 1]], a(x).diagonal(), a(x).diagonal(2)),
+    "rows": lambda x: list(m(x)),
+    "reshape": lambda x: a(x).reshape(2, 8),
+    "storage": lambda x: (a(x).data, a(x).indices, a(x).nnz, a(x).tocoo().row, (a(x) @ FIXED).data),
+    "np.matrix": lambda x: (
+        m(x).sum(1).A1,
+        np.asarray(m(x).sum(1)).flatten(),
+        m(x).todense() * m(x).todense(),
+        m(x).todense()[:, 0].T * m(x),
+        np.exp(m(x).todense()).sum(0),
+        sp.diags(np.array(1 / m(x).sum(axis=0)).ravel()),
+    ),
+    "norms": lambda x: [sl.norm(a(x), order) for order in (None, 1, np.inf)] + [sl.norm(m(x), axis=0)],
+}
+SOLVES = {
+    "spsolve": lambda x: (sl.spsolve(regular(x), B), sl.spsolve(regular(x).tocsr(), np.outer(x[:4], B))),
+    "spsolve, complex": lambda x: sl.spsolve(regular(x) + 1j * a(x).T, x[:4]),
+    "spsolve, sparse right side": lambda x: (sl.spsolve(regular(x), FIXED.tocsc()), sl.inv(regular(x))),
+    "splu": lambda x: [sl.splu(regular(x * (1 + 1j))).solve(x[:4] + 0j, trans) for trans in "NTH"],
+    "factorized": lambda x: (solve := sl.factorized(regular(x)))(solve(B) * x[:4]),
+    "triangular": lambda x: sl.spsolve_triangular(sp.triu(regular(x), format="csr"), x[:4], lower=False),
+    **{
+        name: lambda x, name=name: getattr(sl, name)(definite(x), np.resize(x, 12), rtol=1e-13)[0]
+        for name in ("cg", "gmres", "bicgstab", "minres", "lgmres")
+    },
+    "gmres, unsymmetric": lambda x: sl.gmres(regular(x), B, rtol=1e-13)[0],
+    "cg, Jacobi": lambda x: sl.cg(K := definite(x), np.ones(12), rtol=1e-13, M=sp.diags(1 / K.diagonal()))[0],
+    "gmres, spilu": lambda x: sl.gmres(
+        K := regular(x), B, rtol=1e-13, M=sl.LinearOperator((4, 4), sl.spilu(K).solve)
+    )[0],
+    "cg, no matrix": lambda x: sl.cg(
+        sl.LinearOperator((7, 7), lambda v: (3 + x) * v + 0.1 * x * (x @ v)), np.ones(7), rtol=1e-13
+    )[0],
+    "eigsh": lambda x: (lambda w, v: (w, v**2))(*sl.eigsh(definite(x), 3, which="SA")),
+    "eigsh, values": lambda x: sl.eigsh(definite(x), 3, return_eigenvectors=False),
+    "eigsh, generalised": lambda x: (lambda w, v: (w, v**2))(
+        *sl.eigsh(definite(x), 2, sp.diags(np.resize(2 + x, 12)), sigma=0)
+    ),
+    "expm_multiply": lambda x: (sl.expm_multiply(-regular(x), x[:4]), sl.expm_multiply(1j * m(x), np.eye(4))),
+    "expm_multiply, times": lambda x: sl.expm_multiply(a(x), B, start=0.1, stop=x[0], num=3),
+    "expm": lambda x: sl.expm(a(x, sp.csc_array)),
+}
+CASES = BUILDING | OPERATIONS | SOLVES
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_against_differences(name):
+    check_adapted(CASES[name], X)
+
+
+@pytest.mark.parametrize("name", BUILDING | OPERATIONS)
+def test_results_have_scipys_formats_and_shapes(name):
+    def forms(result):
+        if isinstance(result, tuple | list):
+            return [forms(part) for part in result]
+        family = isinstance(result, sp.sparray), isinstance(result, sp.spmatrix)
+        return (
+            getattr(result, "format", None),
+            family,
+            np.shape(result),
+            np.result_type(getattr(result, "dtype", float)),
+        )
+
+    seen = []
+    ad.jvp(ad.adapt(lambda x: seen.append(forms(CASES[name](x))) or x), (X,), (X,))
+    assert seen == [forms(CASES[name](X))]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: sp.csr_array(np.diag(x)),
+        lambda x: sp.diags(x).tocsr(),
+        lambda x: sp.diags(x + 1) - sp.eye(3),
+        lambda x: sp.diags(x) @ sp.eye(3),
+        lambda x: sp.diags(x).tolil(),
+    ],
+)
+def test_an_entry_that_is_zero_keeps_its_derivative(build):
+    assert_allclose(ad.grad(ad.adapt(lambda x: (build(x) @ B[:3]).sum()))(np.zeros(3)), B[:3])
