@@ -141,7 +141,7 @@ _known = General(
     _first,
     lambda tangents, out, value, like: tangents[1],
     lambda g, out, value, like: (None, g),
-    name="scipy_known",
+    name="solver_known",
     batch=by_broadcasting,
 )
 
@@ -156,7 +156,7 @@ converged = General(
     _first,
     lambda tangents, out, x, holds, message: provided(tangents[0], holds, ConvergenceError, message),
     lambda g, out, x, holds, message: (provided(g, holds, ConvergenceError, message), None),
-    name="scipy_converged",
+    name="solver_converged",
 )
 """``converged(x, holds, message=)`` is `x`. Unless `holds`, a derivative that reaches it is an error."""
 
@@ -170,7 +170,7 @@ underived = General(
     _first,
     lambda tangents, out, value, source, message: np.sum(tangents[1]) * np.nan,
     _refuse,
-    name="scipy_underived",
+    name="solver_underived",
 )
 """``underived(value, source, message=)`` depends on `source` in a way that has no derivative.
 

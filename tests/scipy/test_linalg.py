@@ -81,8 +81,8 @@ def test_bad_input_raises_what_scipy_raises(case):
 
 
 @table("""
-    eigh(a, subset_by_value=(0, 1)) | qr(a, pivoting=True) | svd(a, lapack_driver='gesvd')
-    eig(a, g) | eig(a, left=True) | lstsq(a, v, lapack_driver='gelsy') | lstsq(stack, v)
+    qr(a, pivoting=True) | svd(a, lapack_driver='gesvd')
+    eig(a, left=True) | lstsq(a, v, lapack_driver='gelsy') | lstsq(stack, v)
 """)
 def test_options_that_are_refused(case):
     f, args = program(case, float)

@@ -11,6 +11,12 @@ array([[0., 1.],
        [0., 0.]])
 """
 
+from autodiff.scipy.linalg.banded_spectra import (
+    eig_banded,
+    eigh_tridiagonal,
+    eigvals_banded,
+    eigvalsh_tridiagonal,
+)
 from autodiff.scipy.linalg.decompositions import (
     eig,
     eigh,
@@ -23,7 +29,22 @@ from autodiff.scipy.linalg.decompositions import (
     svd,
     svdvals,
 )
-from autodiff.scipy.linalg.matrices import block_diag, expm, sqrtm, toeplitz
+from autodiff.scipy.linalg.equations import (
+    solve_continuous_are,
+    solve_discrete_are,
+    solve_discrete_lyapunov,
+    solve_toeplitz,
+)
+from autodiff.scipy.linalg.matrices import (
+    block_diag,
+    circulant,
+    expm,
+    fractional_matrix_power,
+    hankel,
+    logm,
+    sqrtm,
+    toeplitz,
+)
 from autodiff.scipy.linalg.systems import (
     det,
     inv,
@@ -45,9 +66,13 @@ from autodiff.scipy.linalg.triangular import (
 from autodiff.scipy.namespace import fall_through
 
 __all__ = [
-    "block_diag", "cho_factor", "cho_solve", "cholesky", "det", "eig", "eigh", "eigvals", "eigvalsh", "expm",
-    "inv", "lstsq", "lu", "lu_factor", "lu_solve", "norm", "pinv", "qr", "solve", "solve_banded",
-    "solve_continuous_lyapunov", "solve_sylvester", "solve_triangular", "solveh_banded", "sqrtm", "svd",
-    "svdvals", "toeplitz",
+    "block_diag", "cho_factor", "cho_solve", "cholesky", "circulant", "det", "eig", "eig_banded", "eigh",
+    "eigh_tridiagonal", "eigvals", "eigvals_banded", "eigvalsh", "eigvalsh_tridiagonal", "expm",
+    "fractional_matrix_power", "hankel", "inv", "logm", "lstsq", "lu", "lu_factor", "lu_solve", "norm",
+    "pinv", "qr", "solve", "solve_banded", "solve_continuous_are", "solve_continuous_lyapunov",
+    "solve_discrete_are", "solve_discrete_lyapunov", "solve_sylvester", "solve_toeplitz", "solve_triangular",
+    "solveh_banded", "sqrtm", "svd", "svdvals", "toeplitz",
 ]  # fmt: skip
-__getattr__, __dir__ = fall_through("scipy.linalg", globals())
+_ADAPTED = """companion convolution_matrix coshm cosm khatri_rao matmul_toeplitz
+orthogonal_procrustes pinvh polar sinhm sinm solve_circulant tanhm tanm"""
+__getattr__, __dir__ = fall_through("scipy.linalg", globals(), _ADAPTED)

@@ -14,6 +14,56 @@ from autodiff.primitives.elementwise import detach
 from autodiff.primitives.linalg import adjoint, hermitian_from
 from autodiff.scipy.linalg.operands import as_operand, as_square, refuse_option, when_tracked
 from autodiff.scipy.linalg.triangular import substitute
+from autodiff.scipy.plain_steps import known, lowered, on_values, underived
+
+
+def _order_of(found: np.ndarray, among: np.ndarray) -> np.ndarray:
+    from scipy.optimize import linear_sum_assignment
+
+    return linear_sum_assignment(abs(lowered(found)[:, None] - lowered(among)))[1]
+
+
+def _generalised_eig(a: Array, b: Array, right: bool) -> Any:
+    """SciPy's results, with the derivatives of those for ``B⁻¹ A``."""
+    if a.ndim > 2 or b.ndim > 2:
+        refuse_option("A stack of matrices with b", "eig", "Use ad.vmap.")
+    found = on_values(lambda *pair: scipy.linalg.eig(*lowered(pair), right=right), a, b)
+    if not right:
+        w = np.linalg.eigvals(np.linalg.solve(b, a))
+        return known(found, w[on_values(_order_of, found, w)])
+    w, v = np.linalg.eig(np.linalg.solve(b, a))
+    order = on_values(_order_of, found[0], w)
+    if found[1].dtype.kind == "c":
+        message = (
+            "The phases of eig's complex vectors have no derivative if b is given. Use eig(solve(b, a))."
+        )
+        return known(found[0], w[order]), underived(found[1], v, message=message)
+    v = np.real(v[:, order])
+    return known(found[0], w[order]), known(found[1], v @ detach(np.linalg.solve(v, found[1])))
+
+
+def as_found(found: Array, vectors: Array, metric: Array | None) -> Array:
+    """SciPy's eigenvectors, with the derivatives of a full set that may differ in its signs and order."""
+    mixing = detach(adjoint(vectors) @ (found if metric is None else metric @ found))
+    return known(found, vectors @ np.where(abs(mixing) > np.finfo(found.dtype).eps ** 0.5, mixing, 0))
+
+
+def _subset(a: Array, b: Array | None, options: dict[str, Any]) -> Any:
+    """Some eigenpairs of a Hermitian problem, as part of all of them."""
+    if a.ndim > 2:
+        refuse_option("A subset for a stack of matrices", "eigh", "Index the whole result instead.")
+    found = on_values(
+        lambda *given: scipy.linalg.eigh(*lowered(given[:2]), **lowered(given[2])), a, b, options
+    )
+    whole = eigh(a, b, **{name: options[name] for name in ("lower", "type", "eigvals_only")})
+    w, count = (whole, len(found)) if options["eigvals_only"] else (whole[0], len(found[0]))
+    by_index, by_value = options["subset_by_index"], options["subset_by_value"]
+    w = w[np.arange(count) + (np.sum(w <= by_value[0]) if by_index is None else int(by_index[0]))]
+    if options["eigvals_only"]:
+        return known(found, w)
+    metric = None if b is None else hermitian_from(as_square(b), options["lower"])
+    metric = np.linalg.inv(metric) if b is not None and options["type"] == 3 else metric
+    return known(found[0], w), as_found(found[1], whole[1], metric)
 
 
 @when_tracked
@@ -27,10 +77,11 @@ def eig(
     check_finite: bool = True,
     homogeneous_eigvals: bool = False,
 ) -> Any:
-    if b is not None or left or homogeneous_eigvals:
-        way_out = "Use eig(solve(b, a)), or for left vectors eig(a.conj().T)."
-        refuse_option("b, left or homogeneous_eigvals", "eig", way_out)
+    if left or homogeneous_eigvals:
+        refuse_option("left or homogeneous_eigvals", "eig", "For left vectors, use eig(a.conj().T).")
     a = as_operand(a, check_finite)
+    if b is not None:
+        return _generalised_eig(a, as_square(b, check_finite), right)
     w, v = np.linalg.eig(a) if right else (np.linalg.eigvals(a), None)
     w = w.astype(np.result_type(w.dtype, np.complex64), copy=False)
     if right and a.dtype.kind != "c" and v.dtype.kind == "c" and not np.any(w.imag):
@@ -41,10 +92,6 @@ def eig(
 @when_tracked
 def eigvals(*args: Any, **kwargs: Any) -> Array:
     return eig(**inspect.signature(eigvals).bind(*args, **kwargs).arguments, right=False)
-
-
-# Its parameters differ between releases.
-eigvals.__signature__ = inspect.signature(scipy.linalg.eigvals)  # type: ignore[attr-defined]
 
 
 @when_tracked
@@ -64,7 +111,10 @@ def eigh(
 ) -> Any:
     a, lower = as_square(a, check_finite), bool(lower)
     if subset_by_value is not None or (subset_by_index is not None and not eigvals_only):
-        refuse_option("A subset", "eigh", "Index the whole result instead.")
+        subsets = {"subset_by_index": subset_by_index, "subset_by_value": subset_by_value}
+        return _subset(
+            a, b, {"lower": lower, "eigvals_only": eigvals_only, "type": type, "driver": driver} | subsets
+        )
     if driver not in ((None, "ev", "evd", "evr", "evx") if b is None else (None, "gv", "gvd", "gvx")):
         raise ValueError(f"{driver!r} is no driver for this kind of eigenvalue problem.")
     if b is not None:

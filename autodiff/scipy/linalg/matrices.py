@@ -3,11 +3,14 @@
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array
+from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.primitives import scipy_linalg
+from autodiff.primitives.linalg import adjoint
 from autodiff.scipy.linalg.operands import as_operand, as_square, refuse_option, when_tracked
+from autodiff.scipy.plain_steps import known, lowered, on_values
 
 
 # Functions of matrices
@@ -22,6 +25,40 @@ def sqrtm(A: Any, disp: Any = True, blocksize: Any = None) -> Array:
     if not disp or blocksize is not None:
         refuse_option("The deprecated option disp or blocksize", "sqrtm", "Leave it out.")
     return scipy_linalg.sqrtm(as_square(A))
+
+
+def _logm(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
+    """The logarithm of ``[[A, E], [0, A]]`` has the derivative along E in its corner."""
+    if not directions:
+        return scipy.linalg.logm(a)
+    # With A triangular, rounding cannot carry the two copies of an eigenvalue across the branch cut.
+    t, z = scipy.linalg.schur(a)
+    t, z = scipy.linalg.rsf2csf(t, z) if np.any(np.tril(t, -1)) else (t, z)
+    first, *others = [adjoint(z) @ x @ z for x in directions]
+    size, zero, n = np.max(abs(first)) / np.min(abs(np.diag(t))) or 1.0, np.zeros_like(t), len(a)
+    doubled = [np.block([[x, zero], [zero, x]]) for x in others]
+    slope = z @ _logm(np.block([[t, first / size], [zero, t]]), *doubled)[:n, n:] @ adjoint(z) * size
+    return slope.astype(np.result_type(slope, np.complex64))
+
+
+_logarithm = scipy_linalg.MatrixFunction(_logm, name="linalg_logm")
+
+
+@when_tracked
+def logm(A: Any, disp: Any = True) -> Array:
+    if not disp:
+        refuse_option("The deprecated option disp", "logm", "Leave it out.")
+    A = as_square(A, check_finite=True)
+    return _logarithm(A) if A.ndim == 2 else np.stack([logm(item) for item in A])
+
+
+@when_tracked
+def fractional_matrix_power(A: Any, t: Any) -> Array:
+    found = on_values(lambda *given: scipy.linalg.fractional_matrix_power(*lowered(given)), A, t)
+    if not holds_nodes([t]) and t == int(t):
+        return np.linalg.matrix_power(as_square(A), int(t))
+    power = expm(t * logm(A))
+    return known(found, power if found.dtype.kind == "c" else np.real(power))
 
 
 # Special matrices
@@ -49,3 +86,16 @@ def toeplitz(c: Any, r: Any = None) -> Array:
     c, r = _on_one_stack([c, r], 1)
     m, n = c.shape[-1], r.shape[-1]
     return np.concatenate([c[..., ::-1], r[..., 1:]], -1)[..., np.arange(m)[::-1, None] + np.arange(n)]
+
+
+@when_tracked
+def circulant(c: Any) -> Array:
+    c = np.atleast_1d(as_array(c))
+    return c[..., scipy.linalg.circulant(np.arange(c.shape[-1]))]
+
+
+@when_tracked
+def hankel(c: Any, r: Any = None) -> Array:
+    c = np.ravel(as_array(c))
+    r = np.zeros(c.shape, c.dtype) if r is None else np.ravel(as_array(r))
+    return np.concatenate([c, r[1:]])[np.arange(len(c))[:, None] + np.arange(len(r))]

@@ -1,5 +1,6 @@
 """How the functions of this package take their operands, and leave plain ones to SciPy."""
 
+import inspect
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -23,6 +24,8 @@ def when_tracked(ours: Callable[..., Any]) -> Callable[..., Any]:
         return (ours if holds_nodes([*args, *kwargs.values()]) else theirs)(*args, **kwargs)
 
     either.__doc__ = f"`scipy.linalg.{ours.__name__}`, which also takes tracked values."
+    if "kwargs" in inspect.signature(ours).parameters:  # it hands SciPy whatever the installed release takes
+        either.__signature__ = inspect.signature(theirs)  # type: ignore[attr-defined]
     return either
 
 

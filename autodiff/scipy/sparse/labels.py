@@ -83,7 +83,7 @@ def constant(value: Any) -> Any:
     """An index, a shape or an option in plain values."""
     if type(value) in (list, tuple) and holds_nodes(value):
         return type(value)(map(constant, value))
-    return reveal(value, "An index or option of a sparse matrix") if isinstance(value, TRACKABLE) else value
+    return reveal(value, "An index of a sparse matrix", True) if isinstance(value, TRACKABLE) else value
 
 
 class Ledger:
