@@ -61,8 +61,8 @@ def unsupported(name: str) -> LostDerivativeError:
 
 def given(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Function:
     """A function of its first arguments alone. The others must be plain."""
-    options = {name: constant(value) for name, value in kwargs.items()}
-    return lambda *operands: function(*operands, *map(constant, args), **options)
+    rest, options = constant(tuple(args)), {name: constant(value) for name, value in kwargs.items()}
+    return lambda *operands: function(*operands, *rest, **options)
 
 
 def operand(value: Any) -> Any:

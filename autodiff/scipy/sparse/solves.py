@@ -25,7 +25,7 @@ from autodiff.scipy.optimize.roots import root_near
 from autodiff.scipy.plain_steps import converged, following, for_scipy, lowered, on_values, underived
 from autodiff.scipy.sparse.labels import Matrix, in_format, is_tracked, moved, without_repeats
 from autodiff.scipy.sparse.matrices import convert
-from autodiff.scipy.sparse.operations import compressed, operand, unsupported
+from autodiff.scipy.sparse.operations import compressed, given, operand, unsupported
 from autodiff.staging.adapt.calls import hooked
 from autodiff.staging.adapt.replacements import adopts
 
@@ -36,7 +36,7 @@ class Factors:
     """Solves by SuperLU. It factors again only for other entries, as under `jit`."""
 
     def __init__(self, *args: Any, ready: Any = None, factor: Function = linalg.splu, **options: Any) -> None:
-        self.factor = lambda matrix: factor(matrix, *args, **options)
+        self.factor = given(factor, args, options)
         self.latest: tuple[Array, Any] = (None if ready is None else np.zeros(0), ready)
 
     def of(self, data: np.ndarray, *pattern: np.ndarray) -> Any:
@@ -291,21 +291,21 @@ def _residual(x: Array, A: linalg.LinearOperator, b: Array, shift: Array) -> Arr
 
 def iterate(theirs: Function, *args: Any, **kwargs: Any) -> tuple[Array, int]:
     """One of SciPy's iterative solvers."""
-    given = inspect.signature(theirs).bind(*args, **kwargs).arguments
-    A, b, shift = given["A"], as_array(given["b"]).reshape(-1), given.get("shift", 0.0)
+    arguments = inspect.signature(theirs).bind(*args, **kwargs).arguments
+    A, b, shift = arguments["A"], as_array(arguments["b"]).reshape(-1), arguments.get("shift", 0.0)
     is_operator = isinstance(A, linalg.LinearOperator)
     if not is_operator:
         A = square(A, b)
         if is_tracked([shift]) or shift:
             A = A - convert(sparse.eye_array(len(b), dtype=A.dtype, format=A.format)) * shift
-    solver = _Iteration(theirs, given.get("rtol", 1e-5), not is_operator and A.format == "csr")
+    solver = _Iteration(theirs, arguments.get("rtol", 1e-5), not is_operator and A.format == "csr")
 
-    def run(given: dict[str, Any]) -> tuple[np.ndarray, int]:
-        options = {name: plain_operator(value) for name, value in given.items()}
+    def run(arguments: dict[str, Any]) -> tuple[np.ndarray, int]:
+        options = {name: plain_operator(value) for name, value in arguments.items()}
         solver.preconditioner = options.get("M")
         return theirs(**options)
 
-    x, info = on_values(run, given)
+    x, info = on_values(run, arguments)
     if is_operator:
         return root_near(theirs.__name__, _residual, (A, b, shift), x, info == 0), info
     x = solve(b, *compressed(A)[0], x, solver=solver, by_rows=solver.by_rows) if is_tracked([A, b]) else x
