@@ -193,3 +193,108 @@ def test_minima_have_scipys_value_and_the_exact_derivative(name):
     compiled = ad.jit(gradient)
     for got, p in [(gradient(P), P), (compiled(P), P), (compiled(1.01 * P), 1.01 * P)]:
         assert_allclose(got, weights @ complex_step(exact, p), atol=1e-8)
+
+
+def test_the_explicit_spelling_and_variables():
+    a = ad.Variable(4.0)
+    with ad.GradientTape() as tape:
+        x = optimize.brentq(lambda x: x * x - a, 0, 10)
+    assert_allclose(tape.gradient(x, a), 0.25)
+
+
+def test_under_vmap():
+    def root(a):
+        return optimize.brentq(lambda x: x**3 - a if x > 0 else -a, -1, 10)
+
+    def least(a):
+        return optimize.minimize(lambda x: (x[0] - a) ** 2, [0.0], bounds=[(0, 2)]).x[0]
+
+    a = np.array([1.0, 8.0])
+    assert_allclose(ad.vmap(ad.grad(root))(a), [1 / 3, 1 / 12])
+    assert_allclose(ad.vmap(ad.grad(least))(a), [1, 0])
+
+
+def test_a_loose_tolerance_keeps_scipys_value_and_the_exact_slope():
+    def f(a):
+        return so.bisect(lambda x: x * x - a, 0, 10, xtol=1e-2)
+
+    value, slope = ad.value_and_grad(ad.adapt(f))(4.0)
+    assert value == f(4.0) != 2.0
+    assert_allclose(slope, 0.25, rtol=1e-12)
+
+
+def test_what_the_callback_leaves_behind_follows_the_answer():
+    def f(a):
+        state = {}
+
+        def residual(x):
+            state["cube"] = x**3
+            return x * x - a
+
+        so.fsolve(residual, 1.0)
+        return state["cube"][0]
+
+    assert_allclose(ad.grad(ad.adapt(f))(4.0), 3.0)
+
+
+def test_results_keep_their_types():
+    def f(p):
+        result, found = so.minimize(bowl, np.ones(3), (p,)), so.root_scalar(kepler, (p,), bracket=[0, 4])
+        plain = so.minimize(bowl, np.ones(3), (P,))
+        assert (type(result), type(found)) == (so.OptimizeResult, so.RootResults)
+        assert (result.keys(), result.nit, result.message) == (plain.keys(), plain.nit, plain.message)
+        assert found.converged is True
+        return result.fun
+
+    ad.grad(ad.adapt(f))(P)
+
+
+def test_a_failed_attempt_may_be_dropped():
+    def f(a):
+        result = optimize.root(lambda x: x * x - a, 0.0)
+        return (
+            result.x[0]
+            if result.success and abs(result.fun) < 1e-9
+            else optimize.fsolve(lambda x: x * x - a, 1)[0]
+        )
+
+    assert_allclose(abs(ad.grad(f)(4.0)), 0.25)
+
+
+FAILURES = {
+    "no root": lambda a: so.fsolve(lambda x: x * x + a, 1.0)[0],
+    "too few steps": lambda a: so.brentq(lambda x: np.exp(x) - 9 * a, 0, 30, maxiter=2, disp=False),
+    "too few steps of a minimiser": lambda a: so.minimize(so.rosen, [-a, 1], options={"maxiter": 2}).x[0],
+    "too few steps of a fit": lambda a: (
+        so.least_squares(lambda q: decay(T, *q) - a * DATA, [9, 9], max_nfev=1).cost
+    ),
+    "a pole": lambda a: so.brentq(lambda x: 1 / (x - a), 0.1, 3),
+    "a jump": lambda a: so.brentq(lambda x: x + 5 * np.sign(x - a), 0, 3),
+    "a predicate": lambda a: so.bisect(lambda x: 1.0 if x > a else -1.0, 0, 3),
+    "a kink": lambda a: so.minimize_scalar(lambda x: abs(x - a) + 0.1 * x * x).x,
+    "the value at a kink": lambda a: (
+        so.minimize(lambda x: abs(x[0] - a) + 0.1 * x[0] ** 2, [0.0], method="Nelder-Mead").fun
+    ),
+    "a triple root": lambda a: so.brentq(lambda x: (x - 1) ** 3 - (a - 1), 0, 3, maxiter=999),
+    "a double root": lambda a: so.newton(lambda x: x * x - (a - 1), 1.0, lambda x: 2 * x),
+    "dependent equations": lambda a: so.fsolve(lambda x: [x[0] + x[1] - a] * 2, [0.2, 0.3])[0],
+    "a flat valley": lambda a: so.minimize(lambda x: (x[0] + x[1] - a) ** 2, [0.0, 0.0]).x[0],
+    "parameters that cannot be told apart": lambda a: so.curve_fit(lambda t, b, c: b * c * t, T, a * DATA)[0][
+        0
+    ],
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::scipy.optimize.OptimizeWarning")
+@pytest.mark.parametrize("transform", [ad.jvp, ad.vjp, lambda f, a: ad.jit(ad.grad(f))(a)])
+@pytest.mark.parametrize("name", FAILURES)
+def test_no_answer_is_an_error(name, transform):
+    with pytest.raises((ad.ConvergenceError, ad.SingularJacobianError), match="test_optimize.py"):
+        transform(ad.adapt(FAILURES[name]), 1.0)
+
+
+def test_a_field_with_no_derivative_says_so():
+    f = ad.adapt(lambda p: so.minimize(bowl, np.ones(3), (p,)).hess_inv[0, 0])
+    with pytest.raises(TypeError, match="'hess_inv' of minimize"):
+        ad.grad(f)(P)
+    assert np.isnan(ad.jvp(f, (P,), (P,))[1])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.sparse import linalg as sl
 
 import autodiff as ad
-from tests.scipy.adapted import check_adapted
+from tests.scipy.adapted import check_adapted, flat, slope
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 
@@ -191,3 +191,81 @@ def test_results_have_scipys_formats_and_shapes(name):
 )
 def test_an_entry_that_is_zero_keeps_its_derivative(build):
     assert_allclose(ad.grad(ad.adapt(lambda x: (build(x) @ B[:3]).sum()))(np.zeros(3)), B[:3])
+
+
+@pytest.mark.parametrize(
+    "name", ["csr_array", "kron", "assembly by lil_matrix", "products", "spsolve", "cg", "expm_multiply"]
+)
+def test_under_vmap_and_jacobians(name):
+    f, points = ad.adapt(lambda x: flat(CASES[name](x))), np.stack([X, 1.1 * X])
+    expected = [np.stack([slope(f, x, unit, 1e-3) for unit in np.eye(7)], 1) for x in points]
+    assert_allclose(ad.jacobian(f)(X), expected[0], atol=1e-6)
+    assert_allclose(ad.vmap(ad.grad(lambda x: f(x).sum()))(points), np.sum(expected, 1), atol=1e-5)
+
+
+def test_the_backward_pass_reuses_the_factors(monkeypatch):
+    calls, gstrf = [], sl._dsolve._superlu.gstrf
+    monkeypatch.setattr(sl._dsolve._superlu, "gstrf", lambda *a, **k: calls.append(1) or gstrf(*a, **k))
+    gradient = ad.grad(ad.adapt(lambda x: sl.spsolve(definite(x, 50_000), np.ones(50_000)).sum()))
+    compiled = ad.jit(gradient)
+    for count, (g, x) in enumerate([(gradient, X), (compiled, X), (compiled, 2 * X)], 1):
+        g(x)
+        assert len(calls) == count
+
+
+def test_the_jacobian_in_the_entries_is_sparse():
+    f = ad.adapt(lambda x: sp.diags(x) @ x)
+    jacobian = ad.sparse_jacobian(f)(X)
+    assert jacobian.nnz == 7
+    assert_allclose(jacobian.diagonal(), 2 * X)
+
+
+@pytest.mark.parametrize("kind", [sp.lil_array, sp.csr_matrix])
+def test_a_matrix_from_before_the_call_keeps_what_was_written(kind):
+    matrix = kind(FIXED)
+
+    def f(x):
+        matrix[0, 3] = x
+        return (matrix @ B)[0]
+
+    assert ad.grad(ad.adapt(f))(2.0) == B[3]
+    assert type(matrix.toarray()) is np.ndarray
+    assert_allclose(sl.spsolve(matrix.tocsc(), matrix @ B), B)
+    assert matrix[0, 3] == 2.0
+
+
+def test_repeated_eigenvalues_spoil_only_their_vectors():
+    def pairs(x):
+        return sl.eigsh(sp.diags(x * np.array([1.0, 2, 2, 3, 4, 5, 6]), format="csc"), 3, sigma=0)
+
+    assert_allclose(ad.jvp(ad.adapt(lambda x: pairs(x)[0]), 1.0)[1], [1, 2, 2])
+    assert_allclose(
+        ad.grad(ad.adapt(lambda x: np.sum(pairs(x * np.ones(7))[1][:, 0] ** 2)))(1.0), 0, atol=1e-12
+    )
+    with pytest.raises(ad.SingularJacobianError, match="repeats"):
+        ad.grad(ad.adapt(lambda x: pairs(x)[1][:, 1].sum()))(np.ones(7))
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.linalg.MatrixRankWarning")
+@pytest.mark.parametrize("transform", [ad.jvp, ad.vjp])
+@pytest.mark.parametrize(
+    ("f", "error", "message"),
+    [
+        (lambda k: sl.cg(k * definite(X), np.ones(12), maxiter=1)[0][0], ad.ConvergenceError, "cg did not"),
+        (
+            lambda k: sl.spsolve(sp.diags([k, 0, 1], format="csc"), B[:3])[0],
+            ad.SingularJacobianError,
+            "singular",
+        ),
+        (lambda k: sl.splu(sp.diags([k, 0, 1], format="csc")), RuntimeError, "exactly singular"),
+        (lambda k: sl.splu(k * regular(X)).U, TypeError, "factor U of splu"),
+        (lambda k: (k * FIXED).nanmax(), TypeError, "nanmax has no derivative"),
+        (lambda k: sl.lobpcg(k * definite(X), np.ones((12, 1))), TypeError, "lobpcg"),
+        (lambda k: k * FIXED + sp.eye(3), ValueError, "inconsistent shapes"),
+        (lambda k: k + FIXED, NotImplementedError, "nonzero scalar"),
+        (lambda k: sp.coo_array(([k], ([5], [0])), shape=(2, 2)), ValueError, "exceeds"),
+    ],
+)
+def test_errors(f, error, message, transform):
+    with pytest.raises(error, match=message):
+        transform(ad.adapt(f), 2.0)

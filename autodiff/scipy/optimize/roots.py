@@ -7,7 +7,7 @@ import numpy as np
 
 from autodiff.core.forward import Forward
 from autodiff.core.primitive import settle
-from autodiff.core.spaces import Array
+from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Tape
 from autodiff.fastpath.scalar_forward import ScalarForward
 from autodiff.scipy.optimize.answers import (
@@ -41,27 +41,31 @@ class _Root(Condition):
         return self.layout.pack(np.reshape(out, np.shape(x)), "The residual")
 
 
-def _slope(root: _Root, x: float) -> tuple[Array, Array]:
+def _push(root: _Root, x: Array, v: Array) -> tuple[Array, Array]:
     with ScalarForward() as forward:
-        (value,), (slope,) = forward.unwrap([root(forward.pair(np.float64(x), np.float64(1.0)))])
-    return value, slope or 0.0
+        (value,), (tangent,) = forward.unwrap([root(forward.pair(x.copy(), v))])
+    return value, np.float64(0) if tangent is None else tangent
 
 
-def _regular_slope(root: _Root, x: float) -> float | None:
-    """The slope at `x`, if that is plainly a simple root to all the digits that a derivative needs."""
-    value, slope = _slope(root, x)
-    if not (isinstance(value, float) and abs(value) <= 1e-10 * abs(slope * x) < np.inf and slope and x):
+def _regular_slopes(root: _Root, x: Array) -> Array | None:
+    """The slopes at `x`, if each element is plainly a simple root of its own equation, to ten digits."""
+    value, slopes = _push(root, x, ones := space_of(x).ones())
+    if space_of(value) != space_of(x) or not (abs(value) < 1e-10 * abs(slopes * x)).all():
         return None
-    return slope if abs(_slope(root, x * (1 + 1e-6))[1] - slope) <= 1e-3 * abs(slope) else None
+    if x.ndim:
+        v = np.random.default_rng(0).uniform(1, 2, x.shape)
+        if not (abs(_push(root, x, v)[1] - slopes * v) <= 1e-12 * abs(slopes)).all():
+            return None
+    return slopes if (abs(_push(root, x * (1 + 1e-6), ones)[1] - slopes) < 1e-3 * abs(slopes)).all() else None
 
 
-def _first_order(root: _Root, x: Any, residual: Array) -> Array | None:
-    """A shortcut for one real unknown under a single derivative. None where it does not apply."""
+def _first_order(root: _Root, x: Array, residual: Array) -> Array | None:
+    """A shortcut for real, uncoupled equations under a single derivative. None where it does not apply."""
     stack = following()
-    if isinstance(x, float) and len(stack) == 1 and isinstance(stack[0], Tape | Forward):
-        if slope := on_values(_regular_slope, root, x):
-            return known(x, residual * (-1 / slope))
-    return None
+    if len(stack) != 1 or not isinstance(stack[0], Tape | Forward) or space_of(x).dtype != float:
+        return None
+    slopes = on_values(_regular_slopes, root, np.asarray(x)[()])
+    return None if slopes is None else known(x, residual * (-1 / slopes))
 
 
 def _copied(x: Array) -> Array:

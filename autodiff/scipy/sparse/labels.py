@@ -107,8 +107,9 @@ class Ledger:
 
     def read(self, labels: Array, dtype: np.dtype) -> Array:
         """The values that an array of labels stands for."""
-        labels = np.asarray(labels).astype(np.intp)
-        values = self._element(int(labels)) if not labels.ndim else self._elements(labels)
+        values = (
+            self._element(int(labels)) if np.isscalar(labels) else self._elements(np.array(labels, np.intp))
+        )
         return values if values.dtype == dtype else values.astype(dtype)
 
     def _element(self, label: int) -> Array:

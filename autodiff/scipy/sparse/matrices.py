@@ -27,6 +27,8 @@ from autodiff.staging.adapt.replacements import replaces
 
 Function = Callable[..., Any]
 
+_INTEGERS = {int, np.int32, np.int64}
+
 _originals: WeakValueDictionary[int, Matrix] = WeakValueDictionary()
 """The matrices that have been converted, by the id of the state that they share with ours."""
 
@@ -133,6 +135,23 @@ def _missing(matrix: Matrix, name: str) -> Any:
     raise AttributeError(f"{type(matrix).__name__!r} object has no attribute {name!r}")
 
 
+def _with_shortcut(general: Function) -> Function:
+    """`__getitem__` or `__setitem__`, which goes straight to the ledger in each step of an assembly loop."""
+
+    def method(matrix: Matrix, key: Any, *value: Array) -> Any:
+        ledger = vars(matrix).get("_ledger")
+        is_element = type(key) is tuple and len(key) == 2 and {*map(type, key)} <= _INTEGERS
+        if ledger is None or not is_element or (value and getattr(value[0], "shape", None) != ()):
+            return general(matrix, key, *value)
+        if not value:
+            return ledger.read(matrix._labels[key], matrix.dtype)
+        matrix._labels[key] = ledger.add(
+            value[0].astype(matrix.dtype) if value[0].dtype != matrix.dtype else value[0]
+        )
+
+    return method
+
+
 def _call_method(name: str, matrix: Matrix, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(CLASSES[scipy_class(matrix)], name)(convert(matrix), *args, **kwargs)
 
@@ -147,6 +166,8 @@ def _subclass(base: type) -> type:
             members[name] = either(theirs, _construct if name == "__init__" else RULES.get(name))
             if name != "__init__":  # adapted code reaches an operator through the class
                 replaces(theirs)(partial(_call_method, name))
+    if "_getnnz" in members:
+        members |= {name: _with_shortcut(members[name]) for name in ("__getitem__", "__setitem__")}
     return type(base.__name__, (base,), members)
 
 

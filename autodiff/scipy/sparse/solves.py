@@ -258,12 +258,12 @@ class _Iteration:
         if not 0 < size < np.inf:
             return (b * size).astype(dtype)
         # The method's own test of convergence is not trusted: some judge the preconditioned residual.
-        b, rtol = (b / size).astype(dtype), max(min(self.rtol, 1e-9), 100 * np.finfo(dtype).eps)
+        b, rtol = (b / size).astype(dtype), max(min(self.rtol, 1e-7), 100 * np.finfo(dtype).eps)
         if self.factors.latest[1] is None:
             limit = {"maxiter": len(b) // 10 + 5} if self.method in (linalg.gmres, linalg.lgmres) else {}
             with unobserved():  # a preconditioner may hold tracked values
                 x, _ = self.method(matrix, b, rtol=rtol, **limit, **self._options(by_rows))
-            if np.linalg.norm(matrix @ x - b) <= 100 * rtol:
+            if np.linalg.norm(matrix @ x - b) <= 10 * rtol:
                 return size * x
         return size * self.factors(b, *parts, by_rows=by_rows, is_derivative=True)
 
