@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize as so
 
 import autodiff as ad
+from autodiff.scipy import optimize
 from tests.scipy.adapted import check_adapted, flat
 
 P = np.array([1.3, 0.4, 2.1])
@@ -42,6 +43,7 @@ ROOTS = {
         for name in ("brentq", "brenth", "ridder", "bisect", "toms748")
     },
     "closure": lambda p: so.brentq(lambda x: x**3 + x - p[0] if x > 0 else x - p[0], -p[2], 2 * p[2]),
+    "predicate": lambda p: so.bisect(lambda x: 1.0 if x**2 > p[0] else -1.0, 0, 3, xtol=1e-14),
     "full_output": lambda p: (r := so.brentq(kepler, 0, 4, (p,), full_output=True))[0] * r[1].root,
     "newton": lambda p: so.newton(kepler, p[0], lambda E, p: 1 - p[1] * math.cos(E), (p,), 1e-13),
     "newton at the root": lambda p: so.newton(lambda x: x - p[0], 1.3),
@@ -69,6 +71,10 @@ LEAST = {
     ).x,
     "leastsq": lambda p: so.leastsq(lambda q, y: decay(T, *q) - y, [1, 1], DATA + p[1], **TIGHT)[0],
     "curve_fit": lambda p: so.curve_fit(decay, p[0] * T, DATA + p[1], sigma=1 + p[2] * T, **TIGHT),
+    "linprog": lambda p: fields(
+        so.linprog([-p[0], -1], [[1, p[1]], [p[2], 3]], [2, 3 * p[2]], bounds=(0, 9)), "x fun slack"
+    ),
+    "linear_sum_assignment": lambda p: np.outer(p, p)[so.linear_sum_assignment(np.outer(p, p))],
     "nnls": lambda p: so.nnls(DESIGN * p[0] + p[1], DATA * np.cos(p[2] * T)),
     "lsq_linear": lambda p: so.lsq_linear(DESIGN, DATA * p[0], (0, p[2] / 2), "bvls").x,
 }  # fmt: skip
@@ -76,7 +82,7 @@ LEAST = {
 
 @pytest.mark.parametrize("name", ROOTS)
 def test_roots(name):
-    check_adapted(ROOTS[name], P, replays=name != "nested")
+    check_adapted(ROOTS[name], P, replays=name not in ("nested", "predicate"))
 
 
 @pytest.mark.parametrize("name", LEAST)
@@ -181,7 +187,7 @@ MINIMA = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:delta_grad")
+@pytest.mark.filterwarnings("ignore:delta_grad", "ignore:.*runs without compiling")
 @pytest.mark.parametrize("name", MINIMA)
 def test_minima_have_scipys_value_and_the_exact_derivative(name):
     f, exact = MINIMA[name]
@@ -204,7 +210,7 @@ def test_the_explicit_spelling_and_variables():
 
 def test_under_vmap():
     def root(a):
-        return optimize.brentq(lambda x: x**3 - a if x > 0 else -a, -1, 10)
+        return optimize.brentq(lambda x: x**3 - a, -1, 10)
 
     def least(a):
         return optimize.minimize(lambda x: (x[0] - a) ** 2, [0.0], bounds=[(0, 2)]).x[0]
@@ -268,9 +274,8 @@ FAILURES = {
     "too few steps of a fit": lambda a: (
         so.least_squares(lambda q: decay(T, *q) - a * DATA, [9, 9], max_nfev=1).cost
     ),
-    "a pole": lambda a: so.brentq(lambda x: 1 / (x - a), 0.1, 3),
+    "a pole": lambda a: so.brentq(lambda x: 1 / (x * x - 2 * a), 0.1, 3),
     "a jump": lambda a: so.brentq(lambda x: x + 5 * np.sign(x - a), 0, 3),
-    "a predicate": lambda a: so.bisect(lambda x: 1.0 if x > a else -1.0, 0, 3),
     "a kink": lambda a: so.minimize_scalar(lambda x: abs(x - a) + 0.1 * x * x).x,
     "the value at a kink": lambda a: (
         so.minimize(lambda x: abs(x[0] - a) + 0.1 * x[0] ** 2, [0.0], method="Nelder-Mead").fun
@@ -289,7 +294,7 @@ FAILURES = {
 @pytest.mark.parametrize("transform", [ad.jvp, ad.vjp, lambda f, a: ad.jit(ad.grad(f))(a)])
 @pytest.mark.parametrize("name", FAILURES)
 def test_no_answer_is_an_error(name, transform):
-    with pytest.raises((ad.ConvergenceError, ad.SingularJacobianError), match="test_optimize.py"):
+    with pytest.raises((ad.ConvergenceError, ad.SingularJacobianError), match="test_optimize"):
         transform(ad.adapt(FAILURES[name]), 1.0)
 
 

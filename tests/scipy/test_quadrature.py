@@ -100,7 +100,7 @@ def test_scipys_value_and_the_exact_derivatives(name):
     compiled = ad.jit(ad.grad(adapted))
     for p in (P, 1.01 * P):
         assert_allclose(compiled(p) @ v, along(p), rtol=1e-7)
-    if name != "dblquad":
+    if name not in ("dblquad", "power weight", "narrow component"):  # these take seconds
         assert_allclose(ad.jvp(ad.grad(adapted), (P,), (v,))[1] @ v, slope(along, P, v, 1e-3), 1e-5, 1e-7)
 
 

@@ -149,6 +149,10 @@ SOLVES = {
     "eigsh, generalised": lambda x: (lambda w, v: (w, v**2))(
         *sl.eigsh(definite(x), 2, sp.diags(np.resize(2 + x, 12)), sigma=0)
     ),
+    "svds": lambda x: (lambda u, s, vh: (s, u * s @ vh))(*sl.svds(definite(x)[:9], 2)),
+    "lsqr": lambda x: sl.lsqr(
+        definite(x)[:, :5], np.resize(x, 12), x[0], atol=1e-15, btol=1e-15, iter_lim=99
+    )[0],
     "expm_multiply": lambda x: (sl.expm_multiply(-regular(x), x[:4]), sl.expm_multiply(1j * m(x), np.eye(4))),
     "expm_multiply, times": lambda x: sl.expm_multiply(a(x), B, start=0.1, stop=x[0], num=3),
     "expm": lambda x: sl.expm(a(x, sp.csc_array)),
@@ -158,7 +162,7 @@ CASES = BUILDING | OPERATIONS | SOLVES
 
 @pytest.mark.parametrize("name", CASES)
 def test_against_differences(name):
-    check_adapted(CASES[name], X)
+    check_adapted(CASES[name], X, replays="dok" not in name)
 
 
 @pytest.mark.parametrize("name", BUILDING | OPERATIONS)
@@ -260,7 +264,7 @@ def test_repeated_eigenvalues_spoil_only_their_vectors():
         (lambda k: sl.splu(sp.diags([k, 0, 1], format="csc")), RuntimeError, "exactly singular"),
         (lambda k: sl.splu(k * regular(X)).U, TypeError, "factor U of splu"),
         (lambda k: (k * FIXED).nanmax(), TypeError, "nanmax has no derivative"),
-        (lambda k: sl.lobpcg(k * definite(X), np.ones((12, 1))), TypeError, "lobpcg"),
+        (lambda k: sl.eigs(k * definite(X)), TypeError, "eigs has no derivative"),
         (lambda k: k * FIXED + sp.eye(3), ValueError, "inconsistent shapes"),
         (lambda k: k + FIXED, NotImplementedError, "nonzero scalar"),
         (lambda k: sp.coo_array(([k], ([5], [0])), shape=(2, 2)), ValueError, "exceeds"),

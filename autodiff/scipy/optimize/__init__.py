@@ -13,8 +13,17 @@ Examples
 
 from scipy import optimize as _optimize
 
+from autodiff.core.spaces import Array as _Array
 from autodiff.scipy.namespace import fall_through as _fall_through
 from autodiff.scipy.optimize import answers, fitting, minima, roots
+from autodiff.scipy.plain_steps import lowered as _lowered
+from autodiff.scipy.plain_steps import on_values as _on_values
+
+
+def linear_sum_assignment(cost_matrix: _Array, maximize: bool = False) -> tuple[_Array, _Array]:
+    """`scipy.optimize.linear_sum_assignment`. Its indices have no derivative to lose."""
+    return _on_values(lambda cost: _optimize.linear_sum_assignment(_lowered(cost), maximize), cost_matrix)
+
 
 _RULES = {
     roots.find_root: """anderson bisect brenth brentq broyden1 broyden2 diagbroyden excitingmixing fixed_point
@@ -22,6 +31,7 @@ _RULES = {
     minima.find_minimum: """basinhopping brent differential_evolution direct dual_annealing fmin fmin_bfgs
         fmin_cg fmin_l_bfgs_b fmin_ncg fmin_powell fmin_slsqp fmin_tnc fminbound golden minimize
         minimize_scalar shgo""",
+    minima.linear_programme: "linprog",
     fitting.least_squares: "least_squares leastsq",
     fitting.curve_fit: "curve_fit",
     fitting.linear_squares: "lsq_linear nnls",
@@ -32,5 +42,5 @@ _SOLVERS = {
     for name in names.split()
 }
 globals().update(_SOLVERS)
-__all__ = [*_SOLVERS]
+__all__ = [*_SOLVERS, "linear_sum_assignment"]
 __getattr__, __dir__ = _fall_through("scipy.optimize", globals())

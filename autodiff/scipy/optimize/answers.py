@@ -24,6 +24,7 @@ from autodiff.methods.implicit.errors import SingularJacobianError
 from autodiff.methods.implicit.inverse import Jacobian, factorise
 from autodiff.methods.implicit.layout import Layout
 from autodiff.methods.implicit.rules import solution
+from autodiff.numpy.conversion import holds_nodes
 from autodiff.scipy.plain_steps import converged, for_scipy, known, lowered, on_values, underived, writable
 from autodiff.staging.adapt.replacements import replaces
 
@@ -104,21 +105,33 @@ def is_followed(*values: Any) -> bool:
     return any(progenitor.differentiates or isinstance(progenitor, Trace) for progenitor in progenitors)
 
 
+def _failure(name: str) -> str:
+    return (
+        f"{name} did not converge to a smooth, isolated solution, so its result has no derivative "
+        f"({user_line()}).\nCheck the solver's status, start closer or tighten its tolerances. A jump or a "
+        "kink at the solution has this effect too."
+    )
+
+
+def _whatever_the_guess(name: str, x: Array, guess: Any, is_reached: Array) -> Array:
+    """Only an answer that was reached is independent of the guess."""
+    if not (holds_nodes([guess]) and is_followed(guess)):
+        return x
+    return x + 0 * converged(np.real(np.sum(settle(guess))), is_reached, message=_failure(name))
+
+
 def follow(name: str, condition: Condition, x: Array, guess: Any, success: Any) -> Array:
     """The answer near `x`, followed by whoever follows what the condition depends on."""
     condition.layout = Layout.of(x, "The answer")
     z, sides, is_found = on_values(_refine, condition, x, guess, success)
     equations = Equations()
     captured = equations.record(lambda z: condition.residual(z, sides), [z])
-    message = (
-        f"{name} did not converge to a smooth, isolated solution, so its result has no derivative "
-        f"({user_line()}).\nCheck the solver's status, start closer or tighten its tolerances. A jump or a "
-        "kink at the solution has this effect too."
-    )
+    message = _failure(name)
     # Whichever end a derivative enters by, this is what it hears first.
     captured = [converged(value, is_found, message=message) for value in captured]
     z = solution(z, *captured, equations=equations, eps=condition.layout.eps)
-    return condition.point(converged(z, is_found, message=message))
+    z = _whatever_the_guess(name, converged(z, is_found, message=message), guess, is_found | success)
+    return condition.point(z)
 
 
 def with_fields(name: str, result: Any, fields: Mapping[Any, Array], source: Array) -> Any:
@@ -134,6 +147,8 @@ def with_fields(name: str, result: Any, fields: Mapping[Any, Array], source: Arr
         keys = [key for key in path if type(key) is str][-1:] or path or [0]
         if len(keys) == 1 and keys[0] in fields:
             return known(leaf, fields[keys[0]])
+        if source is None:
+            return leaf
         message = f"The result {keys[0]!r} of {name} has no derivative ({user_line()}).\nCompute it from x."
         return underived(leaf, source, message=message)
 
@@ -180,12 +195,13 @@ def solver(theirs: Function, rule: Function) -> Function:
             inspect.signature(theirs).bind(*args, **kwargs)  # for its error
         result = on_values(search, given := dict(zip(names, args)) | kwargs)
         followed = rule(call.__name__, result, given)
+        if followed is None and holds_nodes([guess := given.get("x0")]):
+            x = _whatever_the_guess(call.__name__, answer_in(result), guess, success_in(result))
+            return with_fields(call.__name__, result, dict.fromkeys((0, "x", "root"), x), None)
         return map_leaves(writable, result) if followed is None else followed
 
     call.__signature__ = inspect.signature(call.__dict__.pop("__wrapped__"))  # type: ignore[attr-defined]
-    call.__doc__ = (
-        f"`scipy.optimize.{theirs.__name__}`, differentiated by the condition that its answer meets."
-    )
+    call.__doc__ = f"SciPy's `{theirs.__name__}`, differentiated by the condition that its answer meets."
     return call
 
 

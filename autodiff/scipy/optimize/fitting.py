@@ -110,3 +110,15 @@ def linear_squares(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     ) is None:
         return None
     return with_fields(name, result, fields | {1: np.linalg.norm(fields["fun"])}, fields[0])
+
+
+def _damped_misfit(x: Array, A: Any, b: Array, damp: Array, centre: Array) -> Array:
+    return np.concatenate([_linear_misfit(x, A, b), damp * (x - centre)])
+
+
+def damped_squares(name: str, result: Any, given: Mapping[str, Any]) -> Any:
+    """For `lsqr` and `lsmr`."""
+    centre = 0.0 if given.get("x0") is None else as_array(given["x0"])
+    squares = Squares(_damped_misfit, (given["A"], given["b"], given.get("damp", 0.0), centre), {})
+    fields = _fit(name, result, squares, None)
+    return fields and with_fields(name, result, {0: fields[0]}, fields[0])

@@ -71,7 +71,7 @@ class Minimum(Condition):
         self,
         function: Function,
         args: tuple,
-        bounds: tuple[Array, Array],
+        bounds: Sequence[Array],
         constraints: Sequence[Constraint] = (),
     ) -> None:
         self.function, self.args = function, args
@@ -159,17 +159,43 @@ def find_minimum(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     constraints = (
         [] if isinstance(method, str) and method.lower() in _UNCONSTRAINED else _constraints_in(inner)
     )
-    minimum = Minimum(function, arguments_in(inner), limits, list(constraints))
+    minimum = Minimum(function, arguments_in(inner), _with_whole(limits, x, given), list(constraints))
     if not minimum.is_followed_at(x):
         return None
-    if given.get("integrality") is not None:
-        is_whole = np.asarray(given["integrality"], bool)
-        minimum.constraints[0] = Constraint(np.copy, (), *[np.where(is_whole, x, limit) for limit in limits])
     y = follow(name, minimum, x, given.get("x0", 1.0), success_in(result))
     fields = minimum.fields(y)
     if method == "trust-constr":  # whose `jac` is that of the constraints
         fields.pop("jac", None)
     return with_fields(name, result, fields, y)
+
+
+def _cost(x: Array, c: Array) -> Array:
+    return np.ravel(as_array(c)) @ x
+
+
+def linear_programme(name: str, result: Any, given: Mapping[str, Any]) -> Any:
+    if (x := result.x) is None:
+        return None
+    bounds = (0, None) if given.get("bounds") is None else given["bounds"]
+    pairs = [bounds] if len(bounds) == 2 and not np.iterable(bounds[0]) else bounds
+    rows = {kind: (given.get(f"A_{kind}"), given.get(f"b_{kind}")) for kind in ("ub", "eq")}
+    rows = {kind: (A, np.ravel(as_array(b))) for kind, (A, b) in rows.items() if A is not None}
+    constraints = [
+        Constraint(product, [A], -np.inf if kind == "ub" else b, b) for kind, (A, b) in rows.items()
+    ]
+    minimum = Minimum(_cost, (given["c"],), _with_whole(limits_in(pairs), x, given), constraints)
+    if not minimum.is_followed_at(x):
+        return None
+    y = follow(name, minimum, x, 1.0, result.success)
+    gaps = {"slack" if kind == "ub" else "con": b - product(y, A) for kind, (A, b) in rows.items()}
+    return with_fields(name, result, {"x": y, "fun": minimum.objective(y), **gaps}, y)
+
+
+def _with_whole(limits: Sequence[Array], x: Array, given: Mapping[str, Any]) -> Sequence[Array]:
+    """Bounds that hold still the unknowns that must be integers."""
+    if given.get("integrality") is None:
+        return limits
+    return [np.where(np.asarray(given["integrality"]) == 1, x, as_array(limit)) for limit in limits]
 
 
 _UNBOUNDED = "cg bfgs newton-cg dogleg trust-ncg trust-exact trust-krylov".split()

@@ -10,6 +10,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Tape
 from autodiff.fastpath.scalar_forward import ScalarForward
+from autodiff.numpy.loading import load
 from autodiff.scipy.optimize.answers import (
     Condition,
     answer_in,
@@ -72,13 +73,25 @@ def _copied(x: Array) -> Array:
     return writable(x.copy()) if isinstance(x, np.ndarray) else x
 
 
+def _is_step(root: _Root, x: Array, residual: Array) -> bool:
+    """Whether a bracket has closed in on the step of a function such as ``1 if x > a else -1``."""
+    return residual != 0 and any(root(x + sign * 1e-6 * (abs(x) + 1e-6)) == residual for sign in (-1, 1))
+
+
+def _margin(x: Array, root: _Root) -> Array:
+    """By how much the comparison behind a step holds. The step moves with the root of that."""
+    return load("autodiff.scipy.integrate.switches").nearest_margin(root, x)[0]
+
+
 def find_root(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     has_slope = any(given.get(key) is True for key in ("jac", "fprime", "fprime2"))
     function = next(given[key] for key in ("f", "func", "fun", "F") if key in given)
     root, x = _Root(function, arguments_in(given), has_slope, name == "fixed_point"), answer_in(result)
     if not is_followed(residual := root(_copied(x))):
-        return None
-    if (y := _first_order(root, x, residual)) is None:
+        is_step = ("a" in given or "bracket" in given) and _is_step(root, x, residual)
+        if not (is_step and is_followed(y := root_near(name, _margin, (root,), x, success_in(result)))):
+            return None
+    elif (y := _first_order(root, x, residual)) is None:
         guess = next((given[key] for key in ("x0", "xin", "b", "bracket") if given.get(key) is not None), 1.0)
         condition = root if np.size(residual) == np.size(x) else Squares(root, (), {})
         y = follow(name, condition, x, guess, success_in(result))

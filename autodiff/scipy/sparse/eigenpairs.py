@@ -18,8 +18,8 @@ from autodiff.methods.implicit.errors import SingularJacobianError
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import General
 from autodiff.primitives.sparse_products import sparse_product
-from autodiff.scipy.plain_steps import on_values
-from autodiff.scipy.sparse.labels import Matrix, is_tracked, pattern_of, sampled
+from autodiff.scipy.plain_steps import lowered, on_values
+from autodiff.scipy.sparse.labels import Matrix, is_tracked, moved, pattern_of, sampled
 from autodiff.scipy.sparse.operations import unsupported
 from autodiff.scipy.sparse.solves import Factors, plain_operator, solve, square
 
@@ -120,3 +120,18 @@ def eigsh(theirs: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return (w, v) if wants_vectors else w
     found = eigenpairs(w, v / lengths, square(A), None if M is None else square(M), wants_vectors)
     return (found[0], found[1] * lengths) if wants_vectors else found
+
+
+def svds(theirs: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Singular triplets are eigenpairs of ``[[0, A], [Aᴴ, 0]]``."""
+    given = inspect.signature(theirs).bind(*args, **kwargs).arguments
+    wanted = given.get("return_singular_vectors", True)
+    if isinstance(A := given["A"], linalg.LinearOperator):
+        raise unsupported("svds of a LinearOperator")
+    u, s, vh = on_values(lambda given: theirs(**lowered(given) | {"return_singular_vectors": True}), given)
+    both = moved(lambda a, b: sparse.block_array([[None, a], [b, None]], format="csr"), A, A.conj().T)
+    found = eigenpairs(s, np.concatenate([u, np.conj(vh).T]) / 2**0.5, both, None, bool(wanted))
+    if not wanted:
+        return found
+    left, right = np.split(found[1] * 2**0.5, [len(u)])
+    return None if wanted == "vh" else left, found[0], None if wanted == "u" else np.conj(right).T

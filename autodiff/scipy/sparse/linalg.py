@@ -12,6 +12,8 @@ from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
 from autodiff.scipy.linalg.matrices import expm as _dense_expm
 from autodiff.scipy.namespace import fall_through
+from autodiff.scipy.optimize.answers import solver
+from autodiff.scipy.optimize.fitting import damped_squares
 from autodiff.scipy.sparse import eigenpairs, exponential, operations, solves
 from autodiff.scipy.sparse.labels import Matrix, in_arrays, moved, scipy_class, without_repeats
 from autodiff.scipy.sparse.matrices import either
@@ -57,6 +59,7 @@ _RULES: dict[str, Function] = {
     "inv": solves.inv,
     "matrix_power": lambda theirs, A, power: operations.matrix_power(A, power),
     "norm": _norm,
+    "svds": eigenpairs.svds,
     "spilu": solves.Incomplete,
     "spsolve": solves.spsolve,
     "spsolve_triangular": solves.spsolve_triangular,
@@ -65,5 +68,6 @@ _ITERATIVE = "bicg bicgstab cg cgs gcrotmk gmres lgmres minres qmr tfqmr".split(
 
 globals().update({name: either(getattr(linalg, name), rule) for name, rule in _RULES.items()})
 globals().update({name: _iterative(getattr(linalg, name)) for name in _ITERATIVE})
-__all__ = ["factorized", "splu", *_RULES, *_ITERATIVE]
+lsqr, lsmr = (solver(theirs, damped_squares) for theirs in (linalg.lsqr, linalg.lsmr))
+__all__ = ["factorized", "lsmr", "lsqr", "splu", *_RULES, *_ITERATIVE]
 __getattr__, __dir__ = fall_through("scipy.sparse.linalg", globals())

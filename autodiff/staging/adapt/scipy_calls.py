@@ -96,7 +96,11 @@ def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) 
     if (ours := _as_ours(owner)) is not owner:
         return getattr(ours, name)(*map(_as_ours, args), **{k: _as_ours(x) for k, x in kwargs.items()})
     if home.startswith(_SEARCHES) and not (replacement or home.startswith(_NO_SEARCHES)):
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except (TypeError, ValueError) as error:
+            refusal = LostDerivativeError(f"SciPy's code has no derivative rule: {error}")
+            raise _named(refusal, _public_name(routine, (*bound, *args), home)) from None
     try:
         if replacement:
             args, kwargs = tuple(map(_as_ours, args)), {key: _as_ours(x) for key, x in kwargs.items()}
