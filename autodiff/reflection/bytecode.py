@@ -1,10 +1,10 @@
 """Which names a piece of code uses, and how, read from its bytecode."""
 
 import dis
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import lru_cache
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 Operation = tuple[str, Any]
 
@@ -18,6 +18,7 @@ _SYNONYMS = {
 _OPERATORS = {"+=": "INCREMENT", "-=": "INCREMENT", "[]": "BINARY_SUBSCR"}
 _NOISE = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "KW_NAMES"}
 _VARIABLES = {"LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL"}
+_LOADS = {"LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_ATTR", "IMPORT_FROM"}
 _STORES = {"STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR"}
 
 
@@ -37,24 +38,37 @@ def _steps(code: CodeType) -> list[Operation]:
     return [*steps, ("END", None)]
 
 
+class UsedNames(NamedTuple):
+    """The closure variables and the globals that code uses, and `names`: those globals and any attributes."""
+
+    variables: frozenset[str]
+    globals: tuple[str, ...]
+    names: frozenset[str]
+
+
 @lru_cache(maxsize=1024)
-def names_used(code: CodeType, with_outputs: bool) -> frozenset[str]:
-    """The variables, globals and attributes that code reads, in it or in the code that is nested in it.
+def names_used(code: CodeType, with_outputs: bool) -> UsedNames:
+    """What code reads, in it or in the code that is nested in it.
 
     An output is a name that it only assigns or adds to, as in ``total += x``, ``sums[k] += x`` or
     ``log.append(x)``. Its value cannot change a result.
     """
     steps = _steps(code)
-    reads = Counter(name for op, name in steps if op.startswith("LOAD_") and op != "LOAD_CONST" and name)
-    if with_outputs:
-        reads.update(name for op, name in steps if op in _STORES)
-    else:
-        reads.subtract(_added_to(steps, i) for i in range(1, len(steps) - 1))
-    names = {name for name, count in reads.items() if count > 0 and type(name) is str}
-    if not names.isdisjoint(["getattr", "hasattr"]):
-        names |= {constant for constant in code.co_consts if type(constant) is str}
-    nested = [names_used(each, with_outputs) for each in code.co_consts if isinstance(each, CodeType)]
-    return frozenset(names.union(*nested))
+    uses = [step for step in steps if step[0] in _LOADS or (with_outputs and step[0] in _STORES)]
+    counts = Counter(name for _, name in uses)
+    if not with_outputs:
+        counts.subtract(_added_to(steps, i) for i in range(1, len(steps) - 1))
+    found: dict[str, set[str]] = defaultdict(set)
+    for op, name in uses:
+        if counts[name] > 0:
+            found[op.partition("_")[2]].add(name)
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            nested = names_used(each, with_outputs)
+            for scope, names in zip(("DEREF", "GLOBAL", "ATTR"), nested, strict=True):
+                found[scope].update(names)
+    names = frozenset(found["GLOBAL"] | found["ATTR"] | found["FROM"])
+    return UsedNames(frozenset(found["DEREF"]), tuple(sorted(found["GLOBAL"])), names)
 
 
 def _added_to(steps: list[Operation], i: int) -> str | None:

@@ -13,8 +13,10 @@ def closure_variables(function: Any) -> dict[str, Binding]:
     """The variables that a function shares with those around it. Any other callable has none."""
     if type(function) is not FunctionType or not function.__closure__:
         return {}
-    pairs = zip(function.__code__.co_freevars, function.__closure__, strict=True)
-    return {name: Slot(cell, _CONTENTS) for name, cell in pairs}
+    variables = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__):
+        variables[name] = Slot(cell, _CONTENTS)
+    return variables
 
 
 def defaults(function: FunctionType) -> Binding:

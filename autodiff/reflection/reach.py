@@ -46,7 +46,7 @@ class Reach:
     bindings : every place that was found
     leaves : the arrays, tables, Nodes and Variables, by id
     streams : the random generators and iterators
-    names : the variables and attributes that the code in reach mentions
+    names : the globals and attributes that the code in reach mentions
 
     Examples
     --------
@@ -74,14 +74,15 @@ class Reach:
                 self._follow_names()
         self._seen, self._unread = {}, []
 
-    def additions(self) -> Iterator[Binding]:
+    def additions(self) -> list[Binding]:
         """The keys and attributes that code may read, and that have appeared since."""
+        found: list[Binding] = []
         for table, keys, is_whole in self._dicts:
             for key in dict.keys(table) - keys:
                 if is_whole or key in self.names:
-                    binding = Item(table, key)
-                    binding.value = EMPTY
-                    yield binding
+                    found.append(Item(table, key))
+                    found[-1].value = EMPTY
+        return found
 
     def _bind(self, binding: Binding) -> None:
         self.bindings.append(binding)
@@ -115,20 +116,24 @@ class Reach:
                 self._instance(value)
 
     def _is_foreign(self, module: str | None) -> bool:
-        return _is_library(module) or (str(module).partition(".")[0] != self._home and _is_installed(module))
+        return _is_foreign(module, self._home)
 
     def _function(self, function: FunctionType) -> None:
-        scope, variables = function.__globals__, closure_variables(function)
-        module = "__main__" if "<doctest" in function.__code__.co_filename else scope.get("__name__")
-        if self._home is None and not _is_library(module):
-            self._home = str(module).partition(".")[0]
-        if self._is_foreign(module):  # a wrapper. Ours, such as grad's, hold the user's arguments too.
-            return self._bind_wrapped(variables.values(), str(module).startswith("autodiff."))
-        names = names_used(function.__code__, self._thorough)
-        self.names |= names
-        for name in names:
-            if name in variables:
-                self._bind(variables[name])
+        scope, code = function.__globals__, function.__code__
+        module = scope.get("__name__")
+        if not _is_library(module):
+            self._home = self._home or module
+        if self._is_foreign(module) and "<doctest" not in code.co_filename:
+            # A wrapper. Ours, such as grad's, hold the user's arguments too.
+            return self._bind_wrapped(
+                closure_variables(function).values(), str(module).startswith("autodiff.")
+            )
+        used = names_used(code, self._thorough)
+        self.names |= used.names
+        for name, variable in closure_variables(function).items():
+            if name in used.variables:
+                self._bind(variable)
+        for name in used.globals:
             if name in scope:
                 self._bind(Item(scope, name))
         if function.__defaults__:
@@ -216,11 +221,12 @@ _is_library = cache(is_library)
 
 
 @cache
-def _is_installed(module: str | None) -> bool:
+def _is_foreign(module: str | None, home: str | None) -> bool:
+    """Whether a module is a library's: a known one, or an installed package other than that of `home`."""
     package = str(module).partition(".")[0]
-    return package != "__main__" and "-packages" in (
-        getattr(sys.modules.get(package), "__file__", None) or ""
-    )
+    if package in ("__main__", str(home).partition(".")[0]):
+        return False
+    return is_library(module) or "-packages" in (getattr(sys.modules.get(package), "__file__", None) or "")
 
 
 def _is_generator(value: Any) -> bool:

@@ -41,12 +41,17 @@ class State:
     def changed_leaves(self) -> list[int]:
         """The ids of the arrays whose contents differ now, in any bit."""
         leaves = self.reach.leaves
+        if not self.copies:
+            return []
         return [key for key, then in self.copies.items() if not is_same(_contents(leaves[key]), then)]
 
     def changed_bindings(self) -> list[Binding]:
         """The places that hold another object now."""
-        changed = [each for each in self.reach.bindings if not each.same(each.get(), each.value)]
-        return [*changed, *self.reach.additions()]
+        changed = self.reach.additions()
+        for each in self.reach.bindings:
+            if (now := each.get()) is not each.value and not each.same(now, each.value):
+                changed.append(each)
+        return changed
 
     def has_changed(self) -> bool:
         return bool(self.changed_bindings() or self.changed_leaves())
@@ -88,6 +93,8 @@ def is_same(a: Any, b: Any) -> bool:
     """Whether two arrays or tables are alike in every bit. Tracked values are alike only if they are one."""
     if a is b:
         return True
+    if type(a) is type(b) is np.ndarray and not a.dtype.hasobject:
+        return same_bits(a, b)
     if isinstance(a, Node) or isinstance(b, Node):
         return isinstance(a, Node) and isinstance(b, Node) and a.value is b.value and a.tag is b.tag
     if hasattr(a, "equals"):

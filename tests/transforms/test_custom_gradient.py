@@ -161,6 +161,22 @@ def test_forward_mode_of_an_untrackable_body_under_a_tape(way):
         tape.gradient(slopes[1], x)
 
 
+def test_a_simple_call_serves_every_later_use_of_its_tape():
+    @ad.custom_gradient
+    def scaled_sine(k, x, weights):
+        return k * weights * np.sin(x), lambda g: (None, (k * weights * g * np.cos(x)).tolist(), None)
+
+    @ad.custom_gradient
+    def sine(x):
+        return np.sin(x), lambda g: g * np.cos(x)
+
+    assert_allclose(ad.grad(lambda x: scaled_sine(3, x, X).sum())(X), 3 * X * np.cos(X))
+    assert_allclose(ad.jacobian(sine, mode="reverse")(X), np.diag(np.cos(X)))
+    assert_allclose(ad.Jacobian(sine, X) @ X, X * np.cos(X))
+    _, pull = ad.make_vjp(sine)(X)
+    assert_allclose(ad.grad(lambda g: pull(g).sum())(X), np.cos(X))
+
+
 def test_containers_several_outputs_and_keywords():
     @ad.custom_gradient
     def f(p, s, *, scale):

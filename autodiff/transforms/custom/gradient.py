@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from autodiff.core.variable import Variable
 from autodiff.reflection.functions import closure_variables
 from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.custom.captures import check_captured_slopes, replace_outputs
+from autodiff.transforms.custom.quick_call import Quick, QuickCall, copied, is_real, plain_arguments
 from autodiff.transforms.custom.rule_state import RuleState
 from autodiff.transforms.custom.user_code import Body, Call, UserCode, is_differentiated
 
@@ -26,13 +27,24 @@ class _Rerun(Body):
 
 
 class _Call(Call):
-    """A call whose body has run once, on plain values. The Variables that it read follow its arguments."""
+    """A call whose body has run once, on plain values. The Variables that it read follow its arguments.
 
-    def __init__(self, body: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    If the fast path has made that run already, `first` has its result and the Variables that it read.
+    """
+
+    def __init__(
+        self,
+        body: Function,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        first: tuple[Any, dict] | None = None,
+    ) -> None:
         super().__init__(name_of(body), args, kwargs)
         self.body = body
         with Body(tracked=False) as block:
-            out, self.backward = self._invoke(self.rebuild([primal(leaf) for leaf in self.leaves]))
+            result, reads = first or (body(*self.rebuild(list(map(primal, self.leaves))), **self.kwargs), {})
+            block.reads.update(reads)
+            out, self.backward = self._checked(result)
             self.arrays = self.accept(out)
         captured = [variable.value for variable in closure_variables(self.backward).values()]
         if any(map(is_differentiated, (*self.arrays, *captured))):
@@ -50,11 +62,9 @@ class _Call(Call):
             )
         self.leaves += block.reads.values()
         self.ran_on = [primal(leaf) for leaf in self.leaves if isinstance(leaf, Node)]
-        self.state = RuleState(self.backward, (body, args, kwargs)) if self.ran_on else None
         self.is_checked = False
 
-    def _invoke(self, args: Sequence[Any]) -> tuple[Any, Function]:
-        result = self.body(*args, **self.kwargs)
+    def _checked(self, result: Any) -> tuple[Any, Function]:
         if not (isinstance(result, tuple) and len(result) == 2 and callable(result[1])):
             raise TypeError(
                 f"{self.name} is a custom_gradient, so it must return (output, backward function)."
@@ -73,7 +83,7 @@ class _Call(Call):
         leaves = self.fill(operands)
         with self._block(_Rerun, leaves):
             args = self.rebuild(leaves)
-            result, backward = self._invoke(args)
+            result, backward = self._checked(self.body(*args, **self.kwargs))
             return args, result, self.accept(result), backward
 
     def run(self, operands: Sequence[Array]) -> tuple[Array, ...]:
@@ -100,6 +110,10 @@ class _Call(Call):
         with self._block(Body, self.fill(operands), *g):
             keywords = {"variables": list(self.variables)} if self.takes_variables else {}
             result = backward(self.cotangent(g, out), **keywords)
+        return self.accept_cotangents(result, operands)
+
+    def accept_cotangents(self, result: Any, operands: Sequence[Array]) -> list[Array]:
+        """The checked cotangents of the operands, from what the backward function returned."""
         result, of_variables = self._split(result) if self.takes_variables else (result, {})
         if self.count == 1 and not (self.has_lone_array and type(result) is tuple):
             result = (result,)
@@ -119,6 +133,12 @@ class _Call(Call):
             f"The backward function of {self.name} must return `cotangents, [one per variable]`, with a list "
             f"of {len(self.variables)} for the Variables that the body read."
         )
+
+
+def _is_simple(result: Any) -> bool:
+    """Whether a body has returned one real array, and a backward function that takes only its cotangent."""
+    is_pair = type(result) is tuple and len(result) == 2 and callable(result[1])
+    return is_pair and is_real(result[0]) and not _takes_variables(result[1])
 
 
 def _takes_variables(backward: Function) -> bool:
@@ -165,11 +185,24 @@ def custom_gradient(f: Function) -> Function:
     1.0
     """
     check_function(f, "custom_gradient")
-    primitive = CustomGradient(name_of(f))
+    quick = Quick(primitive := CustomGradient(name_of(f)))
 
     @wraps(f)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(f, args, kwargs)
+        first = None
+        if not kwargs and (simple := plain_arguments(args)):
+            tape, values = simple
+            with Body(tracked=False) as block:
+                first = f(*map(copied, values)), block.reads
+            if not block.reads and _is_simple(first[0]):
+                out, backward = copied(first[0][0]), first[0][1]
+                state = RuleState(backward, (f, args))
+                if not state.has_nodes:
+                    make_general = partial(_Call, f, kwargs={}, first=((out, backward), {}))
+                    return QuickCall(values, backward, state, make_general).record(tape, quick, args, out)
+        call = _Call(f, args, kwargs, first)
+        if call.ran_on:
+            call.state = RuleState(call.backward, (f, args, kwargs))
         arrays = primitive(*(operands := call.take_operands()), call=call)
         primitive.check_output(arrays, operands, call)
         return call.output([settle(array) for array in arrays])

@@ -5,12 +5,13 @@ changed by the backward pass, and is put back while the rule runs. A rule may al
 as a sum of gradients. A change that only rules have made is therefore left in place.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from autodiff.core.node import Node
 from autodiff.core.progenitor import CONSTANT, Progenitor, active
 from autodiff.core.snapshots import Snapshots
 from autodiff.reflection.bindings import Binding, rebound
@@ -46,41 +47,56 @@ class RuleState:
     """
 
     def __init__(self, rule: Any, inputs: Any = None) -> None:
-        reach, outermost = Reach(rule), (*active(), CONSTANT)[0]
-        large = [k for k, leaf in reach.leaves.items() if type(leaf) is np.ndarray and leaf.nbytes > _LARGE]
+        reach, stack = Reach(rule), active()
+        outermost = stack[0] if stack else CONSTANT
+        self.shared = _shared.get(outermost) or _shared.setdefault(outermost, _Shared())
+        self.has_nodes, large = False, []
+        for key, leaf in reach.leaves.items():
+            self.has_nodes |= isinstance(leaf, Node)
+            if type(leaf) is np.ndarray and leaf.nbytes > _LARGE:
+                large.append(key)
         if large and inputs is not None:
             outside = [x for x in Reach(inputs).leaves.values() if type(x) is np.ndarray]
             for key in large:
                 if not any(np.may_share_memory(reach.leaves[key], array) for array in outside):
                     del reach.leaves[key]
-        self.shared = _shared.get(outermost) or _shared.setdefault(outermost, _Shared())
         self.state = State(reach, self.shared.snapshots)
 
     def run(self, apply_rule: Callable[[], Result]) -> Result:
         """Call a function with the state as it was."""
         state, origins = self.state, self.shared.origins
-        bindings = [
-            each
-            for each in state.changed_bindings()
-            if _place(each) not in origins or not each.same(origins[_place(each)], each.value)
-        ]
-        keys = [
-            k for k in state.changed_leaves() if k not in origins or not is_same(origins[k], state.copies[k])
-        ]
-        new = state.stand_ins(keys)
-        lent = dict.fromkeys([*bindings, *state.holders(new)])
-        with rebound([(each, replaced(each.value, new)) for each in lent]):
+        bindings, keys = state.changed_bindings(), state.changed_leaves()
+        if not (bindings or keys):
             result = apply_rule()
-            for each in state.changed_bindings():
-                if not (new and each in lent):
-                    origins.setdefault(_place(each), each.value)
-        for key in state.changed_leaves():
-            if key in new and not is_same(new[key], state.copies[key]):
-                state.reach.leaves[key][...] = new[key]  # the rule's write was meant for the original
-            elif key in new:
-                continue
-            origins.setdefault(key, state.copies[key])
+            self._note_bindings(())
+            self._note_arrays({})
+            return result
+        bindings = [
+            b for b in bindings if _place(b) not in origins or not b.same(origins[_place(b)], b.value)
+        ]
+        new = state.stand_ins(
+            [k for k in keys if k not in origins or not is_same(origins[k], state.copies[k])]
+        )
+        holders = state.holders(new)
+        with rebound([(each, replaced(each.value, new)) for each in dict.fromkeys([*bindings, *holders])]):
+            result = apply_rule()
+            self._note_bindings(holders)
+        self._note_arrays(new)
         return result
+
+    def _note_bindings(self, lent: Collection[Binding]) -> None:
+        for each in self.state.changed_bindings():
+            if each not in lent:
+                self.shared.origins.setdefault(_place(each), each.value)
+
+    def _note_arrays(self, stand_ins: dict[int, Any]) -> None:
+        state = self.state
+        for key in state.changed_leaves():
+            if key in stand_ins:
+                if is_same(stand_ins[key], state.copies[key]):
+                    continue
+                state.reach.leaves[key][...] = stand_ins[key]  # the rule's write was meant for the original
+            self.shared.origins.setdefault(key, state.copies[key])
 
 
 def _place(binding: Binding) -> Hashable:
