@@ -48,7 +48,7 @@ def test_an_order_beyond_the_recursion_limit():
         (lambda x: np.sin(x) ** 2, 0.0, [0, 0, 1, 0, -1 / 3, 0]),
         (lambda x: 0.0**x, 2.0, [0, 0, 0, 0, 0, 0]),
         (lambda x: np.where(x > 0, np.sqrt(x), x * x), -1.0, [1, -2, 1, 0, 0, 0]),
-        (lambda x: np.where(x != 0, 1 / x, x), 0.0, [0, 1, 0, 0, 0, 0]),
+        (lambda x: np.where(x != 0, 1 / x, x), np.float64(0), [0, 1, 0, 0, 0, 0]),
         (lambda x: 1 / (1 + np.exp(-x)), -800.0, [0, 0, 0, 0, 0, 0]),
         (lambda x: np.exp(-np.exp(x)), 800.0, [0, 0, 0, 0, 0, 0]),
         (lambda x: np.logaddexp(x, -np.exp(x)), 800.0, [800, 1, 0, 0, 0, 0]),

@@ -25,7 +25,6 @@ def replayed(f, monkeypatch, *first):
     compiled = ad.jit(f)
     compiled(*first)
     monkeypatch.delattr(systems.UserSystem, "rate")
-    monkeypatch.delattr(systems.UserSystem, "_plainly")
     return compiled
 
 
