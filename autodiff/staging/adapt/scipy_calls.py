@@ -18,7 +18,7 @@ from autodiff.core.errors import LIBRARIES, LostDerivativeError, package_of, use
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.progenitor import active
-from autodiff.numpy.conversion import TRACKABLE, holds_nodes
+from autodiff.numpy.conversion import TRACKABLE, Wrapper, holds_nodes
 from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.libraries import is_library, is_library_code
 from autodiff.reflection.reach import Reach
@@ -200,7 +200,9 @@ def leads_to_tracked(values: Iterable[Any], counts_new_arrays: bool = False) -> 
 
 def _contents(value: Any) -> Iterator[Any]:
     kind = type(value)
-    if isinstance(value, np.ndarray):
+    if isinstance(value, Wrapper):
+        yield value.array
+    elif isinstance(value, np.ndarray):
         yield from value.flat if value.dtype == object else ()
     elif isinstance(value, list | tuple):
         yield from value
