@@ -9,6 +9,7 @@ from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, reveal
+from autodiff.numpy.subclasses import can_mirror, view_as
 from autodiff.numpy.views import View, is_mutable, is_writeable, item_layout, memory_of
 
 
@@ -104,6 +105,9 @@ class StorageMethods:
             self.link.writeable = bool(write)
 
     def view(self: Any, dtype: Any = None, type: Any = None) -> Array:
+        cls = dtype if type is None else type
+        if cls is not np.ndarray and (dtype is None or type is None) and can_mirror(cls):
+            return view_as(self[...], cls, self)
         is_same_dtype = dtype is None or dtype is np.ndarray or self.dtype == dtype
         if not is_same_dtype or type not in (None, np.ndarray):
             raise _refusal(
