@@ -46,10 +46,12 @@ class CoercionMethods:
         return operator.index(reveal(self, "An index", lossless=True))
 
     def __float__(self: Any) -> float:
-        return float(reveal(self, "float(), a math function or a write into a plain ndarray"))
+        request = "float(), a math function or a write into a plain ndarray"
+        return float(reveal(self, request, quirks.is_assertion(sys._getframe(1))))
 
     def __complex__(self: Any) -> complex:
-        return complex(reveal(self, "complex(), a cmath function or a write into a plain ndarray"))
+        request = "complex(), a cmath function or a write into a plain ndarray"
+        return complex(reveal(self, request, quirks.is_assertion(sys._getframe(1))))
 
     def __trunc__(self: Any) -> int:
         return int(self)
@@ -71,6 +73,8 @@ class CoercionMethods:
             raise LostDerivativeError(
                 f"as_strided cannot take a tracked value ({user_line()}).\n{AS_STRIDED}"
             )
+        if quirks.is_assertion(sys._getframe(1)):
+            return np.array(reveal(self, "An assertion", lossless=True), dtype)
         converts = dtype is not None and dtype not in (self.dtype, object)
         if copy is False and (converts or isinstance(self, Variable)):
             raise ValueError(NEEDS_COPY)

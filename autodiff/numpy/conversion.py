@@ -11,7 +11,7 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, converters, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.numpy import labels
+from autodiff.numpy import labels, other_threads
 from autodiff.numpy.floats import MARKED
 from autodiff.numpy.layouts import in_order_of
 from autodiff.numpy.views import contents_of, item_layout
@@ -144,7 +144,7 @@ def _check_subclass(kind: type) -> None:
 
 
 def _convert(value: Any) -> Array:
-    converted = value.read() if isinstance(value, Variable) else as_array(value)
+    converted = other_threads.read(value) if isinstance(value, Variable) else as_array(value)
     if issubclass(type(converted), np.generic) and type(converted) not in NUMBERS:
         raise TypeError(f"Expected numbers or arrays, but got {value!r} ({user_line()}).")
     return converted

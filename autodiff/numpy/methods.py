@@ -18,9 +18,9 @@ from autodiff.numpy.coercions import CoercionMethods
 from autodiff.numpy.conversion import as_array, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_function, array_ufunc
 from autodiff.numpy.flat import Flat
-from autodiff.numpy.mutation import editing, is_current_view, write
+from autodiff.numpy.mutation import check_swap, editing, is_view_at, write
 from autodiff.numpy.operators import UNARY, Method, binary_operators
-from autodiff.numpy.views import contents_of, read
+from autodiff.numpy.views import contents_of, read, variable_of
 from autodiff.primitives.checks import provided
 from autodiff.primitives.shapes import copy
 
@@ -192,11 +192,14 @@ def _refuse_hash(self: Node) -> NoReturn:
 
 class _VariableMethods:
     def __getitem__(self: Any, index: Any) -> Array:
-        return contents_of(self, wrap=True)[index]
+        part = contents_of(self)[index]
+        return part.copy() if quirks.is_shuffle(sys._getframe(1), by_name=True) else part
 
     def __setitem__(self: Any, index: Any, value: Any) -> None:
-        if is_current_view(value, self, index):
+        if is_view_at(value, self, index):
             return  # the end of `w[1:] += 1`, whose view has made the assignment
+        if variable_of(value) is self:
+            check_swap(sys._getframe(1))
         with editing(self, "Assignment") as contents:
             contents[index] = value
 

@@ -8,16 +8,16 @@ how views follow, and why a write copies nothing.
 import sys
 import weakref
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.blocks import block
 from autodiff.core.errors import LostDerivativeError, user_line
-from autodiff.core.node import Node, primal
+from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
-from autodiff.core.progenitor import CONSTANT, active, resumed
-from autodiff.core.snapshots import same_bits
+from autodiff.core.progenitor import CONSTANT, resumed
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy import quirks, views
@@ -46,11 +46,8 @@ def write(node: Node, index: Any, value: Any, primitive: Primitive = put) -> Non
         raise TypeError(f"A scalar does not support item assignment ({user_line()}).")
     if not views.is_writeable(node):
         raise ValueError(f"assignment destination is read-only ({user_line()})")
-    if isinstance(value, Node) and type(value.link) is View and quirks.is_shuffle(sys._getframe(1)):
-        raise LostDerivativeError(
-            f"shuffle would duplicate the rows of a tracked array ({user_line()}).\n"
-            "Write x[...] = x[rng.permutation(len(x))]."
-        )
+    if isinstance(value, Node) and type(value.link) is View and value.link.root is origin(node)[0]:
+        check_swap(sys._getframe(1))
     static, arrays = split_index(index)
     root, step = origin(node)
     memory = memory_of(root)
@@ -67,9 +64,21 @@ def write(node: Node, index: Any, value: Any, primitive: Primitive = put) -> Non
         _write(primitive, node, static, arrays, value)
         return
     with memory.variable.lock:
-        _catch_up(root, step, memory.variable)
+        with resumed(views.waiting()):
+            views.catch_up(root)
+        memory.version, memory.owned = None, False
         _write(primitive, node, static, arrays, value)
-        memory.version = memory.variable.assign(root).count_assignments()
+        memory.variable.assign(root.handle())
+        memory.version = None
+
+
+def check_swap(caller: FrameType) -> None:
+    """Before a view of an array is stored in that array."""
+    if quirks.is_shuffle(caller, by_name=False):
+        raise LostDerivativeError(
+            f"shuffle would duplicate the rows of a tracked array ({user_line()}).\n"
+            "Write x[...] = x[rng.permutation(len(x))]."
+        )
 
 
 def _is_taken_by(part: Node, previous: Step | None, static: tuple) -> bool:
@@ -78,27 +87,11 @@ def _is_taken_by(part: Node, previous: Step | None, static: tuple) -> bool:
     return last is not None and last.previous is previous and last[1:] == (take, (), {"index": static})
 
 
-def is_current_view(value: Any, variable: Variable, index: Any) -> bool:
-    """Whether `value` is ``variable[index]`` as of now, so that storing it there would change nothing."""
+def is_view_at(value: Any, variable: Variable, index: Any) -> bool:
+    """Whether `value` is ``variable[index]``, so that storing it there would change nothing."""
     if not isinstance(value, Node) or type(value.link) is not View:
         return False
-    memory = memory_of(value.link.root)
-    is_current = memory.variable is variable and memory.version == variable.count_assignments()
-    return is_current and _is_taken_by(value, None, split_index(index)[0])
-
-
-def _catch_up(root: Node, step: Step | None, variable: Variable) -> None:
-    """Before a write through a view of a Variable, take in what was assigned to the rest of it since."""
-    if memory_of(root).version == variable.count_assignments():
-        return
-    then, now = (np.asarray(views.replay(step, x)) for x in (primal(root), variable.state[0]))
-    if not same_bits(then, now) or any(variable in progenitor.assigned for progenitor in active()):
-        raise RuntimeError(
-            f"This view of a Variable is out of date: the Variable has been assigned since ({user_line()}).\n"
-            "Index the Variable again, or write to it directly, as in w[index] = value."
-        )
-    with resumed(views.waiting()):
-        _commit(root, variable.read(), owned=False)
+    return value.link.variable is variable and _is_taken_by(value, None, split_index(index)[0])
 
 
 def _write(primitive: Primitive, node: Node, static: tuple, arrays: list[Array], value: Array) -> None:

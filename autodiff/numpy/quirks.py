@@ -15,7 +15,7 @@ import numpy as np
 from numpy._core import umath
 from numpy.lib.stride_tricks import as_strided
 
-from autodiff.core.errors import LostDerivativeError, package_of, user_frame, user_line
+from autodiff.core.errors import LostDerivativeError, is_library_frame, package_of, user_frame, user_line
 from autodiff.core.node import Node, disguises
 from autodiff.core.primitive import settle
 
@@ -47,13 +47,22 @@ def is_as_strided(caller: FrameType) -> bool:
     return caller.f_code is as_strided.__code__
 
 
-def is_shuffle(caller: FrameType) -> bool:
+def is_shuffle(caller: FrameType, by_name: bool) -> bool:
     """NumPy's `shuffle` never dispatches, and swaps the rows of a foreign array as if they were no views.
 
-    It is compiled and has no frame, so its writes seem to come from the call in the user's code.
+    It is compiled and has no frame, so its reads and writes seem to come from a call in the user's code.
+    Unless `by_name`, any compiled call that is not a `setitem` counts.
     """
     code = caller.f_code
-    return "shuffle" in code.co_names and "CALL" in opname[code.co_code[caller.f_lasti]]
+    if "CALL" not in opname[code.co_code[caller.f_lasti]]:
+        return False
+    is_unknown = not is_library_frame(caller) and not any("setitem" in name for name in code.co_names)
+    return "shuffle" in code.co_names or (is_unknown and not by_name)
+
+
+def is_assertion(caller: FrameType) -> bool:
+    """The functions of `numpy.testing` convert their arguments. They return nothing, so nothing is lost."""
+    return caller.f_globals.get("__name__", "").startswith("numpy.testing")
 
 
 # SciPy

@@ -20,9 +20,10 @@ import numpy as np
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import Primitive, settle
-from autodiff.core.progenitor import CONSTANT, PAUSED, Progenitor, active, resumed
+from autodiff.core.progenitor import CONSTANT, ENDED, PAUSED, Progenitor, active, resumed
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
+from autodiff.numpy import other_threads
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.elementwise import imag, real
 from autodiff.primitives.indexing import ARRAY, take
@@ -46,8 +47,9 @@ class Memory:
 
     __slots__ = "exports layout owned positions variable version watched writeable writes".split()
 
-    def __init__(self, variable: Variable | None = None, version: int = 0) -> None:
-        self.variable, self.version = variable, version  # where the contents were read, and writes must go
+    def __init__(self, variable: Variable | None = None) -> None:
+        self.variable = variable  # what the Node shows, at any time, and where its writes must go
+        self.version: tuple[int, object] | None = None  # of the Variable, when it was last read
         self.writes = 0
         self.owned = False
         self.writeable = True
@@ -57,6 +59,10 @@ class Memory:
         self.exports: list[tuple[weakref.ref, Callable[[np.ndarray, Array], None], Step | None]] = []
 
     def settle(self, node: Node) -> Array:
+        if self.variable is not None:
+            with self.variable.lock:
+                catch_up(node)
+                return node.handle()
         self.owned = False
         return node.handle()
 
@@ -72,11 +78,11 @@ class View:
         ``Y[i][j]`` quadratic. So a few elements of a wide view are read straight from the root.
     """
 
-    __slots__ = ("root", "seen", "span", "step", "writeable")
+    __slots__ = ("root", "seen", "span", "step", "variable", "writeable")
 
     def __init__(self, root: Node, step: Step, writeable: bool, span: int = 0) -> None:
         self.root, self.step, self.writeable, self.span = root, step, writeable, span
-        self.seen = _writes(root)
+        self.seen, self.variable = _writes(root), getattr(root.link, "variable", None)
 
     def refresh(self, node: Node) -> None:
         if self.seen != _writes(self.root):
@@ -89,6 +95,13 @@ class View:
         self.seen = _writes(self.root)
 
     def settle(self, node: Node) -> Array:
+        if self.variable is None:
+            return self._settle(node)
+        with self.variable.lock:
+            catch_up(node)
+            return self._settle(node)
+
+    def _settle(self, node: Node) -> Array:
         if self.is_detour(node.space.size):
             elements = self.gather(positions(self.root, self.step))
             return elements if node.space.ndim else elements[...]  # a 0-d view is still no scalar
@@ -121,17 +134,44 @@ def memory_of(root: Node) -> Memory:
     return root.link  # type: ignore[return-value]
 
 
-def contents_of(variable: Variable, wrap: bool = False) -> Array:
-    """Read a Variable, so that a write to the result, or to a view of it, assigns to the Variable.
+def contents_of(variable: Variable) -> Array:
+    """A Variable as an array. It and its views follow the Variable, and a write to one is an assignment."""
+    if not variable.space.ndim:
+        return other_threads.read(variable)
+    root = Node(None, CONSTANT, None, variable.space)
+    root.link = Memory(variable)
+    with variable.lock:
+        catch_up(root)
+    return root
 
-    Contents that nothing follows are a read-only plain array, unless `wrap` asks for a Node.
+
+def variable_of(value: Any) -> Variable | None:
+    """The Variable that a value is a view of, if it is one."""
+    return getattr(value.link, "variable", None) if isinstance(value, Node) else None
+
+
+def catch_up(node: Node) -> None:
+    """Read a Variable again for a view of it, if it has been assigned or if others follow it now.
+
+    The caller holds its lock, since threads with different tapes may share the view.
     """
-    version, contents = variable.count_assignments(), variable.read()
-    if wrap and type(contents) is np.ndarray:
-        contents = Node(contents, CONSTANT, None, variable.space)
-    if isinstance(contents, Node) and variable.space.ndim:
-        contents.link = Memory(variable, version)
-    return contents
+    root = origin(node)[0]
+    memory: Any = root.link
+    count, state = version = memory.variable.count_assignments(), memory.variable.state
+    is_same = memory.version is not None and count == memory.version[0] and state is memory.version[1]
+    contents = other_threads.read(memory.variable)
+    if not is_same or _followers(contents) != _followers(root):
+        rebind(root, contents)
+        memory.version, memory.owned, memory.writes = version, False, memory.writes + 1
+
+
+def _followers(value: Array) -> list[tuple[Progenitor, object]]:
+    """Who is following a value, and by what tag. A slot of a tape is compared by value."""
+    return [
+        (layer.progenitor, layer.tag if type(layer.tag) is int else id(layer.tag))
+        for layer in layers(value)
+        if layer.progenitor.thread not in (ENDED, PAUSED)
+    ]
 
 
 def _writes(root: Any) -> int:
@@ -284,6 +324,15 @@ def view(primitive: Primitive, x: Array, *arrays: Array, writeable: bool = True,
     """Apply a primitive whose result is a view of `x` wherever NumPy's would be."""
     if not isinstance(x, Node):
         return primitive(x, *arrays, **options)
+    link: Any = x.link
+    if link is None or link.variable is None:
+        return _view(primitive, x, arrays, writeable, options)
+    with link.variable.lock:
+        catch_up(x)
+        return _view(primitive, x, arrays, writeable, options)
+
+
+def _view(primitive: Primitive, x: Node, arrays: Sequence[Array], writeable: bool, options: dict) -> Array:
     link = x.link
     if type(link) is View:
         link.refresh(x)
@@ -305,6 +354,8 @@ def view(primitive: Primitive, x: Array, *arrays: Array, writeable: bool = True,
 
 
 def _span(x: Node, out: Node) -> int:
+    if variable_of(x) is not None:
+        return 0
     if any(progenitor.thread == PAUSED or progenitor.intermediate_sources for progenitor in active()):
         return 0
     if type(x.link) is View:
@@ -340,7 +391,10 @@ def split_index(index: Any) -> tuple[tuple, list[Array]]:
 
 def read(node: Node, index: Any) -> Array:
     """``node[index]``."""
-    link = node.link
+    link: Any = node.link
+    if link is not None and link.variable is not None:
+        static, arrays = split_index(index)
+        return view(take, node, *arrays, index=static)
     if type(link) is View:
         if link.is_detour(1):
             static, arrays = split_index(index)

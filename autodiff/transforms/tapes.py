@@ -1,6 +1,6 @@
 """Gradients of whatever ran in a block, with respect to Variables and watched values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from threading import get_ident
@@ -8,17 +8,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from autodiff.core.backward import Backward
 from autodiff.core.blocks import Block, finishing, holder
 from autodiff.core.containers import flatten, map_leaves
-from autodiff.core.errors import warn
+from autodiff.core.errors import user_line
 from autodiff.core.node import Node
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, paused, paused_by_user
 from autodiff.core.spaces import Array
+from autodiff.core.tape import Tape
 from autodiff.core.variable import Variable
 from autodiff.fastpath.backward import backward
 from autodiff.numpy.conversion import holds_nodes
-from autodiff.numpy.views import Memory, is_mutable, memory_of
+from autodiff.numpy.views import Memory, is_mutable, memory_of, origin, replay, variable_of
 from autodiff.primitives.barrier import barrier
+from autodiff.transforms import own_gradients
 from autodiff.transforms.boundary import Leaves, as_input, labelled_as, numeric, orientation, standing_for
 from autodiff.transforms.jacobians import assemble, by_rows, check_holomorphic
 from autodiff.transforms.many_vectors import Cost
@@ -29,12 +32,6 @@ _OUT_OF_ORDER = (
     "This gradient came from a tape that was opened before the differentiation that now wants its "
     "derivative, so that one could not follow it. Take the first gradient from the inner tape, and the "
     "second from the outer."
-)
-_OWN_GRADIENT = (
-    "This tape gave a gradient inside its block, and plain values have entered its record since. If they "
-    "came from that gradient, their derivative is missing, because a tape does not record its own backward "
-    "pass. To differentiate a gradient, take it from an inner tape. If it is meant as a constant, ask for it "
-    "under `with tape.stop_recording():`."
 )
 
 
@@ -64,7 +61,6 @@ class GradientTape(Block):
         self._intermediates: dict[int, tuple[Node, Array]] = {}  # those watched, and what they held then
         self._entered = self._spent = False
         self._orient = orientation()
-        self._last_pass: tuple[int, int] | None = None  # the tape's mark, once it has given a gradient
 
     def __enter__(self) -> Self:
         if self.is_open:
@@ -133,7 +129,6 @@ class GradientTape(Block):
         if self.is_open:
             old.end(None)
         self._tape, self._spent, self._intermediates, self._entered = new, False, {}, self.is_open
-        self._last_pass = None
         if self.is_open:
             new.begin()
 
@@ -167,6 +162,8 @@ class GradientTape(Block):
         targets, inputs = self._targets(target), self._sources(sources)
         cotangents = [self._orient(g) for g in targets.vectors(output_gradients, "output_gradients")]
         retained = self.persistent if retain_graph is None else retain_graph
+        if unconnected == "zero":
+            self._check_watched(inputs)
         with paused([self._tape]), _Pass(self, retained):
             found = self._pull(targets, inputs, cotangents, release=not retained and unconnected != "raise")
             missing = [k for k, g in enumerate(found) if g is None and inputs.spaces[k]]
@@ -175,6 +172,7 @@ class GradientTape(Block):
                     f"The target does not depend on the source {inputs.leaves[missing[0]]!r}, or the tape "
                     'does not watch it. Pass unconnected="zero" or "none" to allow that.'
                 )
+        found = self._recorded(targets, cotangents, found, partial(self._pull_from, targets, inputs))
         if unconnected == "none":
             inputs.spaces = [None if k in missing else space for k, space in enumerate(inputs.spaces)]
         return inputs.derivative([self._orient(g) for g in found])
@@ -184,10 +182,37 @@ class GradientTape(Block):
         """The Jacobian of `target` with respect to `source`, of shape ``target.shape + source.shape``."""
         targets, inputs = self._targets(target), self._sources(source)
         check_holomorphic(inputs.spaces, targets.spaces, holomorphic)
+        self._check_watched(inputs)
+        batch, width = Cost.of(self._tape).batch, len(inputs.leaves)
+
+        def blocks(pull: Callable[[Sequence[Array]], list[Array]]) -> list[Array]:
+            return [block for row in by_rows(pull, targets.spaces, inputs.spaces, batch) for block in row]
+
         with paused([self._tape]), _Pass(self, self.persistent):
-            pull = partial(self._pull, targets, inputs, release=False)
-            blocks = by_rows(pull, targets.spaces, inputs.spaces, Cost.of(self._tape).batch)
-        return assemble(blocks, targets.structure, inputs.structure)
+            found = blocks(partial(self._pull, targets, inputs, release=False))
+        again = lambda tape, _: blocks(partial(self._pull_from, targets, inputs, tape))
+        found = self._recorded(targets, [], found, again)
+        rows = [found[start : start + width] for start in range(0, len(found), width)]
+        return assemble(rows, targets.structure, inputs.structure)
+
+    def _recorded(
+        self, targets: Leaves, cotangents: Sequence[Array], found: list[Array], again: own_gradients.Pass
+    ) -> list[Array]:
+        """Derivatives as values of this tape, if it is still recording."""
+        if self._tape.thread != get_ident():
+            return found
+        slots = [slot for value in targets.values if (slot := self._tape.slot_of(value)) is not None]
+        return own_gradients.recorded(self._tape, slots, cotangents, found, again)
+
+    def _check_watched(self, inputs: Leaves) -> None:
+        for source in inputs.leaves:
+            if isinstance(source, Variable) and source in self._tape.ignored and source.space.inexact:
+                if source not in self._tape.variables:
+                    raise ValueError(
+                        f"The block read the source {source!r}, but the tape did not watch it, so its "
+                        f"gradient is unknown ({user_line()}).\nCall tape.watch on it before it is used, or "
+                        'leave it out of the sources. With unconnected="none", it gets None.'
+                    )
 
     def _check_retained(self) -> None:
         if self._spent:
@@ -207,6 +232,8 @@ class GradientTape(Block):
             tape.thread = get_ident()
             if isinstance(leaf, Variable):
                 return tape.read(leaf, leaf.read()) if state == ENDED else leaf.read()
+            if state == ENDED and (variable := variable_of(leaf)) is not None:
+                return replay(origin(leaf)[1], tape.read(variable, variable.read()))
             return numeric(leaf)
 
     def _version(self, source: Any) -> Array | None:
@@ -217,6 +244,8 @@ class GradientTape(Block):
             return source.link.watched
         if id(source) in self._intermediates:
             return self._intermediates[id(source)][1]
+        if variable_of(source) is not None and self._tape.slot_of(source) is not None:
+            return source.handle()
         value = self._settled(source)
         # Settling a view may copy it, and no use of the view would lead to that copy.
         return source.handle() if self._tape.slot_of(source) is not None else value
@@ -230,24 +259,15 @@ class GradientTape(Block):
             raise TypeError(f"The target must hold numbers, but it is {target!r}.")
         if any(value is not None and self._tape.slot_of(value) is None for value in values):
             raise ValueError(
-                "The tape never saw the target: it was computed after the block, under stop_recording, by "
-                "this tape's own backward pass, or from nothing that the tape watches.\n"
+                "The tape never saw the target: it was computed after the block, under stop_recording, "
+                "or from nothing that the tape watches.\n"
                 "Compute it inside the block, from Variables or from what `x = tape.watch(x)` returns. "
-                "For a second derivative, nest two tapes."
+                "For a second derivative, take the first inside the block, with persistent=True."
             )
         if current := monitor.get():
             with paused([self._tape]):
                 current.check_output(values)
-        self._check_own_gradients()
         return Leaves(leaves, structure, values)
-
-    def _check_own_gradients(self) -> None:
-        """A gradient is plain data, so what was computed from one can be suspected but never recognised."""
-        tape = self._tape
-        if self._last_pass and tape.has_constants_after(self._last_pass):
-            warn(_OWN_GRADIENT, RuntimeWarning)
-        if self._last_pass or tape.thread == get_ident():
-            self._last_pass = tape.mark()
 
     def _sources(self, sources: Any) -> Leaves:
         leaves, structure = flatten(sources)
@@ -277,6 +297,17 @@ class GradientTape(Block):
         if isinstance(source, Variable):
             return self._tape.variables.get(source, [])
         return [] if value is None else [self._tape.slot_of(value)]
+
+    def _pull_from(
+        self, targets: Leaves, inputs: Leaves, tape: Tape, cotangents: Sequence[Array]
+    ) -> list[Array]:
+        """`_pull`, by the reference pass over a copy of the record."""
+        groups = list(map(self._slots, inputs.leaves, inputs.values))
+        seeds = [(self._tape.slot_of(y), g) for y, g in zip(targets.values, cotangents) if g is not None]
+        slots = list({slot for group in groups for slot in group})
+        found = dict(zip(slots, Backward(tape, slots).run(seeds), strict=True))
+        shares = [[found[slot] for slot in group if found[slot] is not None] for group in groups]
+        return [sum(each[1:], each[0]) if each else None for each in shares]
 
     def _pull(
         self, targets: Leaves, inputs: Leaves, cotangents: Sequence[Array], release: bool

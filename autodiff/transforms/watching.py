@@ -5,9 +5,10 @@ from types import FrameType
 from autodiff.core.blocks import GENERATORS, is_suspended
 from autodiff.core.node import Node, layers
 from autodiff.core.progenitor import PAUSED
-from autodiff.core.spaces import Array, space_of
+from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.fastpath.scalar_tape import ScalarTape
+from autodiff.numpy.other_threads import Elsewhere, open_tapes
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.monitoring import admitted, monitor, role_of
 
@@ -28,24 +29,25 @@ class WatchingTape(ScalarTape):
         super().__init__()
         self.automatic = automatic
         self.variables: dict[Variable, list[int]] = {}  # the slots of the values that each one had
+        self.ignored: set[Variable] = set()  # those that were read, but not watched
         self._first_version: dict[Variable, int] = {}
         self._latest: dict[Variable, tuple[tuple, int]] = {}
 
     def slot_of(self, value: Array) -> int | None:
         return next((layer.tag for layer in layers(value) if layer.progenitor is self), None)
 
-    def mark(self) -> tuple[int, int]:
-        """How far the record has come, in entries and in the log."""
-        return len(self.entries), len(self.log)
+    def begin(self) -> None:
+        super().begin()
+        open_tapes[self] = Elsewhere(self)
 
-    def has_constants_after(self, mark: tuple[int, int]) -> bool:
-        """Whether an operation since `mark` took a real or complex value that this tape does not follow."""
-        for slot, entry in self.unwind():
-            if -mark[1] <= slot < mark[0]:
-                break
-            if any(parent is None and space_of(x).inexact for parent, x in zip(entry.parents, entry.args)):
-                return True
-        return False
+    def end(self, error: BaseException | None) -> None:
+        super().end(error)
+        open_tapes.pop(self, None)
+
+    def watches(self, variable: Variable) -> bool:
+        return variable.space.inexact and (
+            variable in self.variables or (self.automatic and variable.trainable)
+        )
 
     def watch(self, value: Array) -> Node:
         """Follow a value, beneath any Nodes of progenitors that began after this tape."""
@@ -62,8 +64,11 @@ class WatchingTape(ScalarTape):
     def read(self, variable: Variable, value: Array) -> Array:
         if self.stand_in is not None:
             return self.stand_in.read_for(self, variable, value)
-        wanted = variable in self.variables or (self.automatic and variable.trainable)
-        if not wanted or not variable.space.inexact or is_suspended(self.holder, GENERATORS):
+        if is_suspended(self.holder, GENERATORS):
+            return value
+        if not self.watches(variable):
+            if self.thread != PAUSED:
+                self.ignored.add(variable)
             return value
         if self.thread == PAUSED:
             self.check_pause()

@@ -1,5 +1,6 @@
-"""A write through a view of a Variable reaches the Variable, or is an error."""
+"""A write through a view of a Variable reaches the Variable, and the view follows it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
@@ -26,6 +27,10 @@ WRITES = [
     "v = w[0].copy(); v += s",
     "v = w[0] * 1; v += s",
     "for row in w: row *= s",
+    "w.T[0] = s",
+    "w.ravel()[1] = s",
+    "v = anp.asarray(w); v *= s",
+    "a, b = w[0], w[0]; a += s; w[0, 0] = 2; b *= s",
 ]
 
 
@@ -49,15 +54,6 @@ def test_a_tracked_write_keeps_its_derivative(text, engine):
     assert_allclose(engine.grad(lambda s: np.sum(run(text, ad.Variable(START), s) ** 2) + s)(7.0), slope)
 
 
-@pytest.mark.parametrize("text", ["w.T[0] = s", "w.ravel()[1] = s", "v = anp.asarray(w); v *= s"])
-def test_other_views_write_through_on_a_tape_and_are_read_only_off_it(text):
-    with ad.GradientTape():
-        w = run(text, ad.Variable(START), 7.0)
-    assert_array_equal(w.value, run(text, START.copy(), 7.0))
-    with pytest.raises(ValueError, match="read-only"):
-        run(text, w, 7.0)
-
-
 def test_an_augmented_assignment_counts_once():
     w = ad.Variable(START)
     w[0] += 1
@@ -66,15 +62,70 @@ def test_an_augmented_assignment_counts_once():
     assert (w.version, w.value.tolist()) == (2, [[1, 2], [4, 6], [8, 10]])
 
 
-def test_a_view_that_is_out_of_date_refuses_a_write():
+VIEWS = {
+    "slice": lambda w: w[1:],
+    "row": lambda w: next(iter(w)),
+    "transpose": lambda w: w.T,
+    "reshape": lambda w: np.reshape(w, -1)[::2],
+    "diagonal": np.diagonal,
+    "broadcast": lambda w: np.broadcast_to(w, (2, 3, 2)),
+    "split": lambda w: np.split(w, 3)[1].T,
+    "itself": anp.asarray,
+}
+every_view = pytest.mark.parametrize("take", VIEWS.values(), ids=VIEWS)
+
+
+def slope_of(loss, at):
+    return np.reshape([loss(at + 1e-30j * e.reshape(at.shape)).imag * 1e30 for e in np.eye(6)], at.shape)
+
+
+@every_view
+def test_a_view_follows_assignments(take):
     w = ad.Variable(START)
-    first, second, third = w
-    first += 1
-    second += 1
-    w[2] = 0
-    with pytest.raises(RuntimeError, match="out of date"):
-        third += 1
-    assert_array_equal(w.value, [[1, 2], [3, 4], [0, 0]])
+    view, kept = take(w), take(w).copy()
+    w.assign(START**2)
+    w[2, 1] = -1
+    assert_array_equal(view + 0, take(w.value))
+    assert_array_equal(kept, take(START))
+    assert type(view + 0) is np.ndarray
+
+
+@every_view
+@pytest.mark.parametrize("wrap", [lambda f: f, ad.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("inside", [False], ids=["tape outside"])
+def test_a_view_from_before_the_tape_carries_gradients(take, wrap, inside):
+    w = ad.Variable(START)
+    view = take(w)
+    loss = lambda: np.sum(w) + np.sum(view**3) + view.flat[0]
+    gradient = wrap(ad.implicit_grad(loss)) if inside else ad.implicit_grad(wrap(loss))
+    for _ in range(4):
+        expected = slope_of(lambda w: np.sum(w) + np.sum(take(w) ** 3) + take(w).flat[0], w.value)
+        assert_allclose(gradient()[0][0], expected)
+        w.assign_sub(0.001 * expected)
+
+
+def test_a_view_is_a_source_and_a_target():
+    w = ad.Variable([1.0, 2.0, 3.0])
+    tail = w[1:]
+    with ad.GradientTape(persistent=True) as tape:
+        loss = np.sum(tail * tail) + tail[0] + w[1]
+    assert tail.tolist() == [2, 3]
+    assert_allclose(tape.gradient(loss, tail), [5, 6])
+    assert_allclose(tape.gradient(tail, w), [0, 1, 1])
+
+
+def test_threads_with_their_own_tapes_share_a_view():
+    w = ad.Variable(START)
+    view = w.T
+
+    def gradient(k):
+        with ad.GradientTape() as tape:
+            loss = sum(np.sum(k * view[j % 2]) for j in range(40))
+        return tape.gradient(loss, w)
+
+    with ThreadPoolExecutor(4) as pool:
+        for k, found in enumerate(pool.map(gradient, range(24))):
+            assert_allclose(found, np.full((3, 2), 20 * k))
 
 
 def test_the_gradient_of_a_variable_that_is_written_through_a_view():

@@ -148,3 +148,10 @@ def test_a_shuffle_of_a_vector_is_right_and_numpy_warns():
 
     with pytest.warns(UserWarning, match="duplicates"):
         assert_array_equal(ad.jacobian(f)(np.arange(5.0)), np.eye(5)[f(np.arange(5))])
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+def test_a_shuffle_under_another_name_is_refused_too():
+    mix = np.random.default_rng(3).shuffle
+    with pytest.raises(ad.LostDerivativeError, match="duplicate"):
+        ad.grad(lambda x: mix(x) or np.sum(x))(np.eye(4))

@@ -90,7 +90,7 @@ def test_what_is_watched_and_in_what_order(automatic):
         assert type(frozen * a.value) is np.float64
         y = b * a * frozen * chosen
     assert [v.name for v in tape.watched_variables()] == ["chosen", "b", "a"][: 3 if automatic else 1]
-    assert tape.gradient(y, [chosen, a, frozen]) == [30, 105 * automatic, 0]
+    assert tape.gradient(y, [chosen, a, frozen], unconnected="none") == [30, 105 if automatic else None, None]
 
 
 def test_reset_and_reentry():
@@ -243,16 +243,6 @@ def test_an_object_array_is_refused_as_a_source():
     assert list(tape.gradient(y, stacked)) == [2, 4]
 
 
-@pytest.mark.parametrize("start", [3.0, np.array([3.0, 4.0])])
-def test_a_penalty_on_the_tapes_own_gradient_warns(start):
-    with ad.GradientTape(persistent=True) as tape:
-        x = tape.watch(start)
-        y = np.sum(x * x)
-        loss = y + np.sum(tape.gradient(y, x) ** 2)
-    with pytest.warns(RuntimeWarning, match="inner tape"):
-        tape.gradient(loss, x)
-
-
 @pytest.mark.filterwarnings("error")
 def test_gradients_inside_the_block_are_quiet_if_unused_or_declared_constant():
     with ad.GradientTape(persistent=True) as tape:
@@ -262,3 +252,98 @@ def test_gradients_inside_the_block_are_quiet_if_unused_or_declared_constant():
             slope = tape.gradient(y, x)
         assert_allclose(tape.gradient(slope * x, x), [3, 4])
         assert_allclose([tape.gradient(y[k], x) for k in range(2)], np.diag([3, 4]))
+
+
+@ad.custom_gradient
+def custom_cube(x):
+    return x**3, lambda g: 3 * x**2 * g
+
+
+CUBES = {
+    "arrays": lambda x: np.sum(x**3),
+    "scalars": lambda x: sum(x[k] * x[k] ** 2 for k in range(2)),
+    "outputs": lambda x: np.sum(np.linalg.eigh(np.diag(x))[0] ** 3),
+    "writes": lambda x: np.sum((x * x).__imul__(x)),
+    "custom": lambda x: np.sum(custom_cube(x)),
+    "jit": ad.jit(lambda x: np.sum(x**3)),
+    "root": lambda x: np.sum(ad.root(lambda y, x: np.cbrt(y) - x, np.ones(2), x)),
+}
+
+
+@pytest.mark.parametrize("cubes", CUBES.values(), ids=CUBES)
+def test_a_penalty_on_the_tapes_own_gradient_is_differentiated(cubes):
+    x = np.array([1.0, 2.0])
+    w = ad.Variable(x)
+    with ad.GradientTape(persistent=True) as tape:
+        y = cubes(1.0 * w)
+        loss = y + np.sum(tape.gradient(y, w) ** 2)
+    assert_allclose(tape.gradient(loss, w), 3 * x**2 + 36 * x**3)
+
+
+def test_its_own_gradient_through_a_checkpoint_is_right_but_has_no_derivative():
+    with ad.GradientTape(persistent=True) as tape:
+        x = tape.watch(2.0)
+        slope = tape.gradient(ad.checkpoint(lambda x: x**3)(x), x)
+    assert slope == 12
+    with pytest.raises(ad.LostDerivativeError, match="inner tape"):
+        tape.gradient(slope, x)
+
+
+def test_one_tape_gives_every_order():
+    with ad.GradientTape(persistent=True) as tape:
+        derivatives = [np.sin(x := tape.watch(0.5))]
+        for _ in range(4):
+            derivatives.append(tape.gradient(derivatives[-1], x))
+    assert_allclose(derivatives, np.sin(0.5 + np.pi / 2 * np.arange(5)))
+
+
+def test_its_own_jacobian_and_cotangents_are_differentiated_too():
+    with ad.GradientTape(persistent=True) as tape:
+        x = tape.watch(np.array([1.0, 2.0]))
+        y = x**3
+        trace, weighted = np.trace(tape.jacobian(y, x)), tape.gradient(y, x, output_gradients=x)
+    assert_allclose(tape.gradient(trace, x), [6, 12])
+    assert_allclose(tape.gradient(weighted, x), [9, 36])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ad.jit], ids=["eager", "jit"])
+def test_its_own_gradient_within_another_differentiation(wrap):
+    def penalised(a):
+        with ad.GradientTape(persistent=True) as tape:
+            x = tape.watch(2.0)
+            penalty = tape.gradient(a * x**3, x) ** 2
+        return tape.gradient(penalty, x)
+
+    gradient = wrap(ad.grad(penalised))
+    assert_allclose([gradient(a) for a in (1.0, 2.0)], [576, 1152])
+
+
+@pytest.mark.parametrize("options", [{}, {"watch_accessed_variables": False}])
+def test_a_source_that_was_read_but_not_watched_is_an_error(options):
+    w, frozen, unused = ad.Variable(2.0), ad.Variable(3.0, trainable=False), ad.Variable(1.0, trainable=False)
+    with ad.GradientTape(**options) as tape:
+        loss = tape.watch(w) * frozen
+    with pytest.raises(ValueError, match="did not watch it"):
+        tape.gradient(loss, frozen)
+    assert tape.gradient(loss, [w, unused]) == [3.0, 0.0]
+
+
+@pytest.mark.parametrize("start", [3.0, [3.0, 4.0]])
+def test_a_term_from_another_thread_is_an_error(start):
+    w = ad.Variable(start)
+    with pytest.raises(RuntimeError, match=r"another thread.*test_tapes\.py"):
+        with ad.GradientTape(), ThreadPoolExecutor(1) as pool:
+            sum(pool.map(lambda k: np.sum(k * w * w), [1.0, 2.0]))
+
+
+def test_another_thread_may_read_and_assign_for_its_own_ends():
+    w, average = ad.Variable([3.0, 4.0]), ad.Variable([0.0, 0.0])
+
+    def monitor():
+        average.assign(0.5 * (average + w))
+        return float(np.linalg.norm(w)), ad.stop_gradient(2 * w), w[::-1] + 1
+
+    with ad.GradientTape() as tape, ThreadPoolExecutor(1) as pool:
+        norm, constant, later = pool.submit(monitor).result()
+        loss = norm * np.sum(w * constant)
+    assert_allclose([tape.gradient(loss, w), later, average.value], [[30, 40], [5, 4], [1.5, 2]])

@@ -128,7 +128,7 @@ def _exported_by(array: Any, other: Any) -> tuple[Node, Step | None] | None:
 def _overlap(test: Callable[..., bool], a: Any, b: Any, max_work: Any) -> bool:
     """Versions may share buffers that handles do not, and the reverse. So compare how views were taken."""
     options = {} if max_work is None else {"max_work": max_work}
-    a, b = [views.contents_of(x, wrap=True) if isinstance(x, Variable) else x for x in (a, b)]
+    a, b = [views.contents_of(x) if isinstance(x, Variable) else x for x in (a, b)]
     first, second = [
         (views.origin(x) if views.is_mutable(x) else None) if isinstance(x, Node) else _exported_by(x, other)
         for x, other in ((a, b), (b, a))
