@@ -1,0 +1,62 @@
+"""How much memory the loops of a compiled function may hold."""
+
+import os
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+SHARE = 4
+"""By default, loops hold at most one part in so many of the memory that the process may use."""
+
+_UNKNOWN_MEMORY = 8 << 30
+
+
+def available_memory() -> int:
+    """The machine's memory, or the limit of the container or the process if that is lower."""
+    limits = []
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int((Path("/sys/fs/cgroup") / name).read_text()))
+    with suppress(ImportError):
+        import resource
+
+        limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min([limit for limit in limits if limit > 0], default=_UNKNOWN_MEMORY)
+
+
+class Budget:
+    """A limit in bytes, shared by some runs. A run that needs room makes idle ones give theirs up.
+
+    Attributes
+    ----------
+    is_strict : whether a loop that cannot keep to the limit is an error, rather than allowed to pass it
+    """
+
+    def __init__(self, limit: int, is_strict: bool = True) -> None:
+        self.limit, self.is_strict = limit, is_strict
+        self._held: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        self._lock = threading.Lock()
+
+    def claim(self, run: Any, size: int) -> None:
+        """Note that `run` is about to hold `size` bytes in all."""
+        with self._lock:
+            self._held.pop(run, None)
+            excess = sum(self._held.values()) + size - self.limit
+            for other in list(self._held):
+                if excess > 0 and other.evict():
+                    excess -= self._held.pop(other)
+            self._held[run] = size
+
+
+@cache
+def default_budget() -> Budget:
+    return Budget(available_memory() // SHARE, is_strict=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=default_budget.cache_clear)

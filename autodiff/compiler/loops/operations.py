@@ -1,0 +1,180 @@
+"""The operations on numbers that have native code, each as the LLVM instructions that compute it.
+
+An operation on floats has the name of its primitive, and gets its derivative from there.
+"""
+
+from functools import cache
+
+from autodiff.core.primitive import REGISTRY, Primitive
+from autodiff.primitives.formulas import Call, Formula
+from autodiff.primitives.kinds import Elementwise
+
+_INTRINSICS = {name: name for name in "sqrt sin cos exp exp2 log log2 log10 floor ceil trunc rint".split()}
+_INTRINSICS |= {"absolute": "fabs", "copysign": "copysign", "power": "pow", "fmax": "maxnum", "fmin": "minnum"}
+_C_LIBRARY = {name: name for name in "tan sinh cosh tanh expm1 log1p cbrt hypot".split()}
+_C_LIBRARY |= {f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh tan2".split()}
+_C_LIBRARY |= {"special_erf": "erf", "special_erfc": "erfc", "special_gammaln": "lgamma"}
+
+FUNCTIONS = {name: f"llvm.{symbol}.f64" for name, symbol in _INTRINSICS.items()} | _C_LIBRARY
+"""The operations on floats that are one call."""
+
+CHEAP_FUNCTIONS = {"absolute", "copysign", "floor", "ceil", "trunc", "rint", "fmax", "fmin"}
+
+# The last instruction gives the result. $1, $2 and so on are the results of those before it.
+FLOAT_INSTRUCTIONS = {
+    "add": "fadd double {0}, {1}",
+    "subtract": "fsub double {0}, {1}",
+    "multiply": "fmul double {0}, {1}",
+    "divide": "fdiv double {0}, {1}",
+    "negative": "fneg double {0}",
+    "square": "fmul double {0}, {0}",
+    "reciprocal": "fdiv double 1.0, {0}",
+    "fmod": "frem double {0}, {1}",
+    "deg2rad": "fmul double {0}, 0x3F91DF46A2529D39",
+    "rad2deg": "fmul double {0}, 0x404CA5DC1A63C1F8",
+    "maximum": "fcmp oge double {0}, {1}; fcmp uno double {0}, 0.0; or i1 $1, $2;"
+    "select i1 $3, double {0}, double {1}",
+    "minimum": "fcmp ole double {0}, {1}; fcmp uno double {0}, 0.0; or i1 $1, $2;"
+    "select i1 $3, double {0}, double {1}",
+    "sign": "fcmp ogt double {0}, 0.0; fcmp olt double {0}, 0.0; fadd double {0}, 0.0;"
+    "select i1 $2, double -1.0, double $3; select i1 $1, double 1.0, double $4",
+    "chain": "fmul double {0}, {1}; fcmp oeq double {0}, 0.0; fcmp oeq double {1}, 0.0; or i1 $2, $3;"
+    "fcmp uno double $1, 0.0; and i1 $4, $5; select i1 $6, double 0.0, double $1",
+    "inverse_length": "fdiv double 1.0, {0}; fcmp oeq double {0}, 0.0; select i1 $2, double 0.0, double $1",
+    "length": "call double @llvm.sqrt.f64(double {0})",
+    **{
+        name: f"call double @{name}(double {{0}}, double {{1}})"
+        for name in ("remainder", "floor_divide", "logaddexp")
+    },
+}
+
+# The operations below are the loop language's own. `Builder.slopes` has the derivatives of those on floats.
+INSTRUCTIONS = FLOAT_INSTRUCTIONS | {
+    "accumulate": "fadd reassoc nsz double {0}, {1}",  # a sum whose order is free
+    "gather": "fadd nsz double {0}, {1}",  # a sum of cotangents
+    "scale": "fmul double {0}, {1}",  # `chain`, where a NaN in the result will make us run again with that
+    "single": "fptrunc double {0} to float; fpext float $1 to double",
+    "int_to_float": "sitofp i64 {0} to double",
+    "bool_to_float": "uitofp i1 {0} to double",
+    "bool_to_int": "zext i1 {0} to i64",
+    "float_to_int": "fptosi double {0} to i64",
+    "plus": "add i64 {0}, {1}",
+    "minus": "sub i64 {0}, {1}",
+    "times": "mul i64 {0}, {1}",
+    "quotient": "sdiv i64 {0}, {1}",
+    "rest": "srem i64 {0}, {1}",
+    "shift_left": "shl i64 {0}, {1}",
+    "shift_right": "ashr i64 {0}, {1}",
+    "is_index": "icmp ult i64 {0}, {1}",
+    **{name: f"{name} {{type}} {{0}}, {{1}}" for name in ("and", "or", "xor")},
+    **{
+        f"{name}_overflows": f"call {{{{i64, i1}}}} @llvm.s{llvm}.with.overflow.i64(i64 {{0}}, i64 {{1}});"
+        "extractvalue {{i64, i1}} $1, 1"
+        for name, llvm in (("plus", "add"), ("minus", "sub"), ("times", "mul"))
+    },
+    "select": "select i1 {0}, {type} {1}, {type} {2}",
+    "same": "bitcast {type} {0} to {type}",
+    "detach": "bitcast double {0} to double",
+    "graft": "bitcast double {0} to double",  # the value of its first operand, with the slope of its second
+}
+
+COMPARISONS = {"less": ("olt", "slt"), "less_equal": ("ole", "sle"), "equal": ("oeq", "eq")}
+COMPARISONS["not_equal"] = ("une", "ne")
+
+# Python's and NumPy's rules: a remainder has the sign of the divisor, and the quotient agrees with it.
+SUPPORT = """
+define internal double @remainder(double %a, double %b) alwaysinline {
+  %above = fcmp ogt double %a, 0.0
+  %below = fcmp olt double %a, %b
+  %within = and i1 %above, %below
+  br i1 %within, label %quick, label %general
+quick:
+  ret double %a
+general:
+  %r = frem double %a, %b
+  %r.negative = fcmp olt double %r, 0.0
+  %b.negative = fcmp olt double %b, 0.0
+  %differ = xor i1 %r.negative, %b.negative
+  %moved = fadd double %r, %b
+  %signed = select i1 %differ, double %moved, double %r
+  %is.zero = fcmp oeq double %r, 0.0
+  %zero = call double @llvm.copysign.f64(double 0.0, double %b)
+  %result = select i1 %is.zero, double %zero, double %signed
+  ret double %result
+}
+define internal double @floor_divide(double %a, double %b) {
+  %r = call double @remainder(double %a, double %b)
+  %multiple = fsub double %a, %r
+  %ratio = fdiv double %multiple, %b
+  %whole = call double @llvm.rint.f64(double %ratio)
+  %plain = fdiv double %a, %b
+  %by.zero = fcmp oeq double %b, 0.0
+  %result = select i1 %by.zero, double %plain, double %whole
+  ret double %result
+}
+define internal double @logaddexp(double %a, double %b) {
+  %a.wins = fcmp ogt double %a, %b
+  %top = select i1 %a.wins, double %a, double %b
+  %other = select i1 %a.wins, double %b, double %a
+  %tie = fcmp oeq double %a, %b
+  %difference = fsub double %other, %top
+  %gap = select i1 %tie, double 0.0, double %difference
+  %ratio = call double @llvm.exp.f64(double %gap)
+  %more = call double @log1p(double %ratio)
+  %result = fadd double %top, %more
+  ret double %result
+}
+""".replace("@remainder", "@python_remainder")
+INSTRUCTIONS["remainder"] = INSTRUCTIONS["remainder"].replace("@", "@python_")  # C has one of that name
+
+_TWO_OPERANDS = {"llvm.copysign.f64", "llvm.pow.f64", "llvm.maxnum.f64", "llvm.minnum.f64", "hypot", "atan2"}
+DECLARATIONS = "\n".join(
+    [
+        *[
+            f"declare double @{symbol}(double{', double' * (symbol in _TWO_OPERANDS)}) readnone nounwind willreturn"
+            for symbol in FUNCTIONS.values()
+        ],
+        *[f"declare {{i64, i1}} @llvm.s{name}.with.overflow.i64(i64, i64)" for name in ("add", "sub", "mul")],
+    ]
+)
+
+COMPOSED = {
+    *"positive conjugate real copy weaken cast stop_gradient where greater greater_equal".split(),
+    *"logical_and logical_or logical_xor logical_not isnan isinf isfinite signbit".split(),
+    *"bitwise_and bitwise_or bitwise_xor invert kink_alarm".split(),
+}
+"""The primitives that `Builder.apply` puts together from the operations above."""
+
+
+def is_expensive(operation: str) -> bool:
+    """Whether its result is better stored for the backward loop than computed again."""
+    is_call = operation in FUNCTIONS and operation not in CHEAP_FUNCTIONS
+    return is_call or operation in ("remainder", "floor_divide", "logaddexp", "fmod", "quotient", "rest")
+
+
+def _has_code(primitive: Primitive) -> bool:
+    name = primitive.name
+    is_known = name in FUNCTIONS or name in FLOAT_INSTRUCTIONS or name in COMPARISONS or name in COMPOSED
+    return is_known and REGISTRY.get(name) is primitive
+
+
+@cache
+def is_native(primitive: Primitive) -> bool:
+    """Whether an elementwise primitive and its derivatives of every order have native code."""
+    seen, pending = set(), [primitive]
+    while pending:
+        if (each := pending.pop()) in seen:
+            continue
+        seen.add(each)
+        if not _has_code(each):
+            return False
+        if isinstance(each, Elementwise):
+            for position, partial in enumerate(each.partials):
+                pending += _primitives_in(each.formula(position)) if partial else []
+    return True
+
+
+def _primitives_in(formula: Formula) -> list[Primitive]:
+    if not isinstance(formula, Call):
+        return []
+    return [formula.primitive, *[each for operand in formula.operands for each in _primitives_in(operand)]]

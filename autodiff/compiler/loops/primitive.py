@@ -1,0 +1,217 @@
+"""A loop nest as one primitive, whose derivatives of every order are loop nests.
+
+Forward mode gives a routine like any other. Reverse mode gives a second primitive, `pullback`, whose own
+rules need no more than those two. For ``y = f(x)`` with Jacobian J, write ``F(x, v) = (y, J v)``. Then
+
+    the tangent of ``g J`` along ``(dx, dg)`` is the cotangent of x in ``F(x, dx)``, given ``(dg, g)``;
+    the cotangents of x and g in ``g J``, given u, are that of x in ``F(x, u)`` given ``(0, g)``, and ``J u``.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from itertools import compress, count
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.loops.adjoint import sweeps
+from autodiff.compiler.loops.budget import Budget
+from autodiff.compiler.loops.recomputation import Recorded
+from autodiff.compiler.loops.running import Code, Effect, Outgrown, Run
+from autodiff.compiler.loops.statements import Let, Memory, Routine, walk
+from autodiff.compiler.loops.tangent import tangent_routine
+from autodiff.core.primitive import Primitive
+from autodiff.core.spaces import Array
+
+Flags = tuple[bool, ...]
+
+_tickets = count(1)
+
+
+def _has_nan(arrays: Sequence[Array]) -> bool:
+    return any(x.dtype.kind == "f" and x.size and np.isnan(x.max()) for x in arrays)
+
+
+def _until_it_fits(run: Callable[[], Any]) -> None:
+    while True:
+        with suppress(Outgrown):
+            run()
+            return
+
+
+class Nest:
+    """A routine, with its compiled forms, its derivatives and the memory of its latest runs.
+
+    The chain rule's product lets a zero beat an infinity. A plain product is quicker, and where it would
+    differ it leaves a NaN in the result. Only then is the exact form compiled and run.
+
+    Attributes
+    ----------
+    effects : by ticket, the calls that runs have put off
+    """
+
+    def __init__(self, routine: Routine, budget: Budget, capacities: dict[Memory, int] | None = None) -> None:
+        self.routine, self.budget = routine, budget
+        self.capacities = {} if capacities is None else capacities
+        self.effects: dict[int, list[Effect]] = {}
+        self._codes: dict[tuple[Flags | None, bool], Code] = {}
+        self._runs: dict[Code, list[Any]] = {}
+        self._tangents: dict[Flags, tuple[Nest, list[bool]]] = {}
+
+    def __repr__(self) -> str:
+        return f"<loop nest of {sum(1 for _ in walk(self.routine.body))} statements>"
+
+    @cached_property
+    def has_tangents(self) -> bool:
+        return any(type(s) is Let and s.operation == "scale" for s in walk(self.routine.body))
+
+    def tangent(self, moved: Flags) -> tuple["Nest", list[bool]]:
+        if moved not in self._tangents:
+            routine, has_tangent = tangent_routine(self.routine, moved)
+            self._tangents[moved] = Nest(routine, self.budget, self.capacities), has_tangent
+        return self._tangents[moved]
+
+    def code(self, tracked: Flags | None, exact_zeros: bool) -> Code:
+        if (tracked, exact_zeros) not in self._codes:
+            both = tracked and sweeps(self.routine, tracked)
+            blocks, twins = ([both.forward, both.backward], both.cotangents) if both else ([self.routine.body], {})
+            self._codes[tracked, exact_zeros] = Code(self.routine, blocks, twins, exact_zeros)
+        return self._codes[tracked, exact_zeros]
+
+    @contextmanager
+    def recorded(self, tracked: Flags, exact_zeros: bool) -> Iterator[Recorded]:
+        """A run that no other thread is using."""
+        code = self.code(tracked, exact_zeros)
+        runs = self._runs.setdefault(code, [])
+        run = next((run for run in runs if run.in_use.acquire(blocking=False)), None)
+        if run is None:
+            run = Recorded(code, self.capacities, self.budget)
+            run.in_use.acquire()
+            runs.append(run)
+        try:
+            yield run
+        finally:
+            run.give_back()
+            run.in_use.release()
+
+    def evaluate(self, inputs: Sequence[Array], tracked: Flags | None, exact_zeros: bool = False) -> tuple:
+        """The outputs and a ticket. With `tracked`, the run is kept for a pullback that shows the ticket."""
+        ticket = next(_tickets)
+        if tracked:
+            with self.recorded(tracked, exact_zeros) as run:
+                _until_it_fits(lambda: run.record(inputs))
+                outputs, effects, run.ticket = run.outputs(), run.effects, ticket
+        else:
+            outputs, effects = self._run_plainly(inputs, exact_zeros)
+        if self.has_tangents and not exact_zeros and _has_nan(outputs):
+            return self.evaluate(inputs, tracked, True)
+        if effects:
+            self.effects = dict(list(self.effects.items())[-15:]) | {ticket: effects}
+        return (*outputs, np.int64(ticket))
+
+    def _run_plainly(self, inputs: Sequence[Array], exact_zeros: bool) -> tuple[list[Array], Any]:
+        run = Run(self.code(None, exact_zeros), self.capacities)
+
+        def attempt() -> None:
+            run.effects = []
+            run.start(inputs)
+            run.advance()
+
+        _until_it_fits(attempt)
+        return run.outputs(), run.effects
+
+    def pull(
+        self, ticket: int, inputs: Sequence[Array], gs: Sequence[Array], tracked: Flags, exact_zeros: bool
+    ) -> tuple:
+        with self.recorded(tracked, exact_zeros) as run:
+            if ticket and run.ticket == ticket:
+                run.borrow(inputs)
+            else:
+                _until_it_fits(lambda: run.record(inputs))
+            shares = run.pull(gs, tracked)
+        if not exact_zeros and _has_nan(shares):
+            return self.pull(ticket, inputs, gs, tracked, True)
+        return tuple(shares)
+
+
+def _spread(items: Sequence[Any], flags: Sequence[bool]) -> list[Any]:
+    """The inverse of `compress`, with None for what was left out."""
+    remaining = iter(items)
+    return [next(remaining) if flag else None for flag in flags]
+
+
+def _given(vectors: Sequence[Array]) -> Flags:
+    return tuple(vector is not None for vector in vectors)
+
+
+def _push(nest: Nest, inputs: Sequence[Array], tangents: Sequence[Array]) -> list[Array]:
+    """The tangent of each output."""
+    moved, has_tangent = nest.tangent(_given(tangents))
+    if not any(has_tangent):
+        return [None] * len(has_tangent)
+    results = loop(*inputs, *compress(tangents, _given(tangents)), nest=moved, tracked=None)
+    return _spread(results[len(has_tangent) :], has_tangent)
+
+
+def _pull(nest: Nest, inputs: Sequence[Array], gs: Sequence[Array], tracked: Flags, ticket: Array = 0) -> list:
+    """The cotangent of each input."""
+    if not (any(tracked) and any(given := _given(gs))):
+        return [None] * len(inputs)
+    shares = pullback(ticket, *inputs, *compress(gs, given), nest=nest, tracked=tracked, given=given)
+    return _spread(shares, tracked)
+
+
+def _pull_tangents(
+    nest: Nest, inputs: Sequence[Array], tangents: Sequence[Array], gs: tuple[list, list], tracked: Flags
+) -> list[Array]:
+    """The cotangent of x in ``F(x, v)``, given those of its values and of its tangents."""
+    if not any(_given(tangents)):
+        return _pull(nest, inputs, gs[0], tracked)
+    moved, has_tangent = nest.tangent(_given(tangents))
+    vectors = list(compress(tangents, _given(tangents)))
+    tracked += (False,) * len(vectors)
+    return _pull(moved, [*inputs, *vectors], [*gs[0], *compress(gs[1], has_tangent)], tracked)[: len(inputs)]
+
+
+class _Loop(Primitive):
+    differentiable = opaque = True
+
+    def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
+        return [*_push(options["nest"], args, tangents), None]
+
+    def vjp(self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: Flags) -> Any:
+        return _pull(options["nest"], args, g[:-1], tracked, out[-1])
+
+
+class _Pullback(Primitive):
+    differentiable = opaque = True
+
+    def parts(self, items: Sequence[Any], options: dict) -> tuple[list[Any], list[Any]]:
+        """Of one item for each operand, those of the nest's inputs and those of its outputs."""
+        end = 1 + len(options["tracked"])
+        return list(items[1:end]), _spread(items[end:], options["given"])
+
+    def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
+        (inputs, gs), (moves, dgs) = self.parts(args, options), self.parts(tangents, options)
+        shares = _pull_tangents(options["nest"], inputs, moves, (dgs, gs), options["tracked"])
+        return list(compress(shares, options["tracked"]))
+
+    def vjp(self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: Flags) -> Any:
+        (inputs, gs), (wanted, wanted_gs) = self.parts(args, options), self.parts(tracked, options)
+        nest, moves, nothing = options["nest"], _spread(g, options["tracked"]), [None] * len(gs)
+        of_inputs = _pull_tangents(nest, inputs, moves, (nothing, gs), tuple(wanted))
+        of_gs = _push(nest, inputs, moves) if any(wanted_gs) else nothing
+        return [None, *of_inputs, *compress(of_gs, options["given"])]
+
+
+def _pullback(ticket: Array, *arrays: Array, nest: Nest, tracked: Flags, given: Flags) -> tuple:
+    inputs, gs = arrays[: len(tracked)], _spread(arrays[len(tracked) :], given)
+    return nest.pull(int(ticket), inputs, gs, tracked, False)
+
+
+loop = _Loop(lambda *inputs, nest, tracked: nest.evaluate(inputs, tracked), "loop", register=False)
+"""The outputs of `nest`, and a ticket. `tracked` tells which inputs a pullback is expected for, if any."""
+
+pullback = _Pullback(_pullback, "loop_pullback", register=False)
+"""From a ticket, the inputs and the `given` cotangents of the outputs, those of the `tracked` inputs."""
