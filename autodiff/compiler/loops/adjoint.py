@@ -165,8 +165,8 @@ class _Reversal(Builder):
 
     def give(self, var: Operand, share: Operand) -> None:
         level, _, origin = self.origins[var]
-        if type(origin) is Load and origin.index is None and origin.memory not in self.written:
-            # One running total for an input, so that its bits do not depend on how the run is cut.
+        if type(origin) is Load and origin.index is None and level is self.levels[0]:
+            # One running total for what all turns share, so that its bits do not depend on how the run is cut.
             self.add_into(self.cotangents[origin.memory], None, share)
         elif level is not self.levels[-1]:
             self.add_into(level.totals.setdefault(var, Memory(float)), None, share)
