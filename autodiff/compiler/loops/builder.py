@@ -116,7 +116,7 @@ class Builder:
 
     @contextmanager
     def when(self, test: Operand) -> Iterator[None]:
-        with self.inside(self.emit(If(test, [], [])).then):
+        with self.inside(self.block if test is True else self.emit(If(test, [], [])).then):
             yield
 
     @contextmanager
