@@ -20,6 +20,7 @@ from autodiff.staging.loops.state import Place, State, Table
 from autodiff.staging.loops.values import (
     Absent,
     Choice,
+    Constant,
     Number,
     Value,
     cast,
@@ -30,7 +31,7 @@ from autodiff.staging.loops.values import (
     scalar,
 )
 
-_EQUAL_IS_SAME = (str, bytes, type(None), range, Absent, Enum, np.dtype)
+_EQUAL_IS_SAME = (str, bytes, type(None), range, Constant, Enum, np.dtype)
 _LONGEST = 1 << 40
 
 

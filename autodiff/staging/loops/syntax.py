@@ -147,9 +147,8 @@ class Scope:
                 at_head = frozenset[str]()
                 for _ in range(2):  # the second time, with what the next turn reads
                     at_head = self._analyse(s.body, at_head | leaving, live, at_head | leaving, always)
-                    at_head = at_head - assigned_in(s.target) | read_in(s.target) if is_for else at_head | read_in(s.test)
-                own = self._analyse_alone(s, is_for)
-                self.liveness[s] = Liveness(self.liveness[s].after | leaving, own | always)
+                    at_head = at_head - assigned_in(s.target) | read_in(s.target) if is_for else at_head | leaving | read_in(s.test)
+                self.liveness[s] = Liveness(self.liveness[s].after | leaving, at_head | always)
                 return at_head | leaving | read_in(s.iter if is_for else None)
         blocks = [getattr(s, name, []) for name in ("body", "orelse", "finalbody")]
         blocks += [part.body for part in (*getattr(s, "handlers", ()), *getattr(s, "cases", ()))]
@@ -158,11 +157,3 @@ class Scope:
             for inner in blocks:  # an exception may lead anywhere
                 self._analyse(inner, everything, *jumps, everything if not isinstance(s, ast.With) else always)
         return everything
-
-    def _analyse_alone(self, loop: Any, is_for: bool) -> Names:
-        """What a turn reads that it has not assigned. A name that is only read after the loop is not among them."""
-        kept, self.liveness = self.liveness, {}
-        nothing = frozenset[str]()
-        read = self._analyse(loop.body, nothing, nothing, nothing, nothing)
-        self.liveness = kept
-        return read - assigned_in(loop.target) | read_in(loop.target) if is_for else read | read_in(loop.test)

@@ -50,8 +50,12 @@ class Choice:
     options: list[Value]
 
 
+class Constant:
+    """A value of ours that is the same as any that equals it."""
+
+
 @dataclass(frozen=True)
-class Absent:
+class Absent(Constant):
     """Stands in for the value of a name that has none."""
 
     reason: str

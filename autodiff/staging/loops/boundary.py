@@ -1,0 +1,227 @@
+"""The edge of a traced loop: values from outside become its inputs, and what it leaves becomes its outputs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.loops.arrays import ArrayBuilder, Buffer, View, storage_of
+from autodiff.compiler.loops.builder import is_same
+from autodiff.compiler.loops.lowering import Aliases
+from autodiff.compiler.loops.statements import Memory, Operand, Port, Var
+from autodiff.core.node import Node, primal
+from autodiff.core.primitive import as_buffer, settle
+from autodiff.core.spaces import Array, space_of
+from autodiff.core.variable import Variable
+from autodiff.numpy import views
+from autodiff.numpy.conversion import reveal
+from autodiff.primitives.indexing import ARRAY, take
+from autodiff.primitives.shapes import weaken
+from autodiff.staging.loops.values import INT, Number, Unsupported, Value, check_dtype, kind_for
+
+Getter = Callable[[Sequence[Array]], Any]
+"""Gives a value from the outputs of the loop."""
+
+
+class Boundary:
+    """The ports of one loop.
+
+    Attributes
+    ----------
+    preamble : loads the scalar inputs
+    operands : what goes in at each of the `inputs`
+    roots : each array from outside that owns its memory, with the view of all of it
+    known : each array or Node from outside, with the value that stands for it
+    copied : the arrays of which a copy went in, so that the loop must not write to them
+    """
+
+    def __init__(self, b: ArrayBuilder) -> None:
+        self.b, self.preamble = b, ArrayBuilder()
+        self.inputs: list[Port] = []
+        self.outputs: list[Port] = []
+        self.operands: list[Array] = []
+        self.roots: dict[int, tuple[Array, View]] = {}
+        self.known: dict[int, tuple[Any, Value]] = {}
+        self.copied: list[Array] = []
+        self.given_out: list[tuple[View, Getter]] = []
+
+    # Inputs
+    def lift(self, value: Any) -> Value:
+        """A value from outside as the loop sees it. Lists, dicts and objects are lifted as they are read."""
+        if isinstance(value, tuple) and not isinstance(value, Node):
+            items = [self.lift(item) for item in value]
+            is_changed = any(new is not old for new, old in zip(items, value, strict=True))
+            return getattr(type(value), "_make", tuple)(items) if is_changed else value
+        if not (isinstance(value, Node | Variable) or (type(value) is np.ndarray and value.dtype.kind in "biufc")):
+            return value
+        if id(value) not in self.known:
+            self.known[id(value)] = value, self.lift_array(value)
+        return self.known[id(value)][1]
+
+    def lift_array(self, value: Any) -> Value:
+        if isinstance(value, Variable):
+            contents = settle(value)
+            return self.constant(contents) if value.space.ndim else self.number(contents)
+        if not isinstance(value, Node):
+            return self.root(value, value.flags.writeable)
+        if not views.is_mutable(value):
+            return self.number(settle(value))
+        root, step = views.origin(value)
+        flat = views.positions(root, step) if step and not views.complex_part(step) else None
+        layout = _affine(flat) if type(flat) is np.ndarray else None
+        if (step and not layout) or getattr(root.link, "variable", None) is not None:
+            self.copied.append(root)
+            return self.constant(settle(value))
+        whole = self.root(root, views.is_writeable(root))
+        if layout is None:
+            return whole
+        return View(whole.buffer, layout[0], value.space.shape, layout[1], whole.dtype, views.is_writeable(value))
+
+    def root(self, array: Array, is_writeable: bool) -> View:
+        if id(array) not in self.roots:
+            self.roots[id(array)] = array, replace(self.constant(array), is_writeable=is_writeable)
+        return self.roots[id(array)][1]
+
+    def constant(self, array: Array) -> View:
+        """An input that is only read."""
+        space = array.space if isinstance(array, Node) else space_of(array)
+        buffer = Buffer(storage_of(check_dtype(space.dtype)), space.size)
+        self.inputs.append(Port(buffer, space.shape, space.dtype))
+        self.operands.append(array)
+        return View(buffer, 0, space.shape, self.b.c_strides(space.shape), space.dtype, is_writeable=False)
+
+    def number(self, value: Array) -> Value:
+        if not isinstance(value, Node):
+            return value[()] if type(value) is np.ndarray else value
+        dtype, is_weak = check_dtype(value.space.dtype), type(primal(value)) in (float, int, bool)
+        self.inputs.append(Port(cell := Memory(storage_of(dtype), persists=True), (), dtype))
+        self.operands.append(value)
+        operand = self.preamble.convert(self.preamble.load(cell), kind_for(dtype))
+        return Number(operand, dtype, is_weak and value.progenitor.transparent, value.__class__ in (float, int))
+
+    # Outputs
+    def output(self, port: Port) -> Getter:
+        self.outputs.append(port)
+        position = len(self.outputs) - 1
+        return lambda outputs: outputs[position]
+
+    def cell(self, operand: Operand, kind: type) -> Memory:
+        self.b.store(cell := Memory(kind, persists=True), None, operand)
+        return cell
+
+    def give_number(self, x: Number) -> Getter:
+        get = self.output(Port(self.cell(x.operand, storage_of(x.dtype)), (), x.dtype))
+        return (lambda outputs: _as_python(get(outputs))) if x.is_weak else get
+
+    def give_integer(self, operand: Operand) -> Getter:
+        """For a number that Python will look at."""
+        if type(operand) is not Var:
+            return lambda outputs: operand
+        get = self.give_number(Number(operand, INT))
+        return lambda outputs: int(reveal(get(outputs), "The way that a loop ended", lossless=True))
+
+    def give_copy(self, x: View) -> Getter:
+        shape = tuple(self.cell(n, int) if type(n) is Var else n for n in x.shape)
+        return self.output(Port(self.b.copy(x).buffer, shape, x.dtype))
+
+    def give_array(self, x: View, aliases: Aliases) -> Getter:
+        """The array that a name stands for after the loop, sharing memory with others just as it should."""
+        b, group = self.b, aliases.group(x.buffer)
+        for original, value in self.known.values():
+            if value is x:
+                return lambda outputs: original
+        owners = [(view, (lambda outputs, root=root: root)) for root, view in self.roots.values()]
+        owners = [(view, get) for view, get in (*owners, *self.given_out) if view.buffer in group]
+        which: Operand = -1
+        for k, (view, _) in reversed(list(enumerate(owners))):
+            is_shared = view.buffer is x.buffer or b.compare("equal", view.buffer.base, x.buffer.base)
+            which = b.select(is_shared, k, which)
+        get_which, get_copy = self.give_integer(which), self.give_copy(x) if not _is_known(which) else None
+        layout = [self.give_number(Number(n, INT)) if type(n) is Var else n for n in (x.offset, *x.strides)]
+        shape = [self.give_integer(n) for n in x.shape]
+        made: list[Array] = []
+
+        def get(outputs: Sequence[Array]) -> Array:
+            if not made:
+                k = get_which(outputs)
+                if k < 0:
+                    made.append(as_buffer(get_copy(outputs)))  # type: ignore[misc]
+                elif _is_alike(x, owners[k][0]):
+                    made.append(owners[k][1](outputs))
+                else:
+                    numbers = [n(outputs) if callable(n) else n for n in layout]
+                    made.append(_view(owners[k][1](outputs), owners[k][0], numbers, [n(outputs) for n in shape]))
+            return made[0]
+
+        if len(owners) > len([view for _, view in self.roots.values() if view.buffer in group]):
+            for view, _ in self.given_out:
+                if view.buffer in group and not (_is_alike(x, view) or _is_whole(b, view)):
+                    raise Unsupported("two names that it leaves may be different views of one new array")
+        self.given_out.append((x, get))
+        return get
+
+    def written(self, aliases: Aliases, buffers: set[Any]) -> list[tuple[Array, Getter]]:
+        """The arrays from outside that the loop may have written to, and their new contents."""
+        leaders = aliases.leaders(buffers)
+        found = [(root, x) for root, x in self.roots.values() if aliases.group(x.buffer)[0] in leaders]
+        found = [(root, x) for root, x in found if x.is_writeable]
+        others = [*self.copied, *[root for root, _ in self.roots.values()]]
+        for root, _ in found:
+            if sum(_may_share(root, other) for other in others) > 1:
+                raise Unsupported("it writes to an array that shares its memory with another")
+        return [(root, self.output(Port(x.buffer, x.shape, x.dtype))) for root, x in found]
+
+
+def _is_known(which: Operand) -> bool:
+    return type(which) is not Var and which >= 0
+
+
+def _is_alike(a: View, b: View) -> bool:
+    ours, theirs = ((x.offset, *x.shape, *x.strides) for x in (a, b))
+    return len(ours) == len(theirs) and all(map(is_same, ours, theirs))
+
+
+def _is_whole(b: ArrayBuilder, x: View) -> bool:
+    return x is x.buffer.whole and x.is_static
+
+
+def _may_share(a: Array, b: Array) -> bool:
+    if isinstance(a, Node) or isinstance(b, Node):
+        return a is b or (isinstance(b, Node) and views.origin(b)[0] is a)
+    return np.may_share_memory(a, b)
+
+
+def _affine(flat: np.ndarray) -> tuple[int, tuple[int, ...]] | None:
+    """The offset and the strides that give these positions, if any do."""
+    if not flat.size:
+        return 0, (0,) * flat.ndim
+    offset = int(flat.flat[0])
+    strides = tuple(int(flat.take(min(1, n - 1), axis).flat[0]) - offset for axis, n in enumerate(flat.shape))
+    return (offset, strides) if np.array_equal(flat, _positions(offset, strides, flat.shape)) else None
+
+
+def _positions(offset: Array, strides: Sequence[Array], shape: Sequence[int]) -> Array:
+    return offset + sum(map(np.multiply, strides, np.indices(shape, sparse=True)), np.zeros(shape, int))
+
+
+def _view(owner: Array, whole: View, layout: Sequence[Array], shape: Sequence[int]) -> Array:
+    """Part of an array, as a view of it."""
+    if not isinstance(owner, Node):
+        offset, *strides = [int(reveal(n, "A view that a loop leaves", lossless=True)) for n in layout]
+        flat, size = np.ascontiguousarray(owner).reshape(-1), owner.itemsize
+        return np.ndarray(shape, owner.dtype, flat, offset * size, [stride * size for stride in strides])
+    arrays = views.unravel(_positions(layout[0], layout[1:], shape), whole.shape)
+    step = views.Step(None, take, arrays, {"index": (ARRAY,) * len(arrays)})
+    part = as_buffer(views.replay(step, settle(owner)))
+    part.link = views.View(owner, step, views.is_writeable(owner))
+    return part
+
+
+def _as_python(x: Array) -> Any:
+    """A number that was Python's own in the loop."""
+    if not isinstance(x, Node):
+        return x.item()
+    if x.dtype.kind == "f":
+        return weaken(x) if x.progenitor.transparent else x
+    return reveal(x, "A Python number that a loop computed", lossless=True).item()
