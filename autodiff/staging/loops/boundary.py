@@ -48,11 +48,7 @@ class Boundary:
 
     # Inputs
     def lift(self, value: Any) -> Value:
-        """A value from outside as the loop sees it. Lists, dicts and objects are lifted as they are read."""
-        if isinstance(value, tuple) and not isinstance(value, Node):
-            items = [self.lift(item) for item in value]
-            is_changed = any(new is not old for new, old in zip(items, value, strict=True))
-            return getattr(type(value), "_make", tuple)(items) if is_changed else value
+        """A value from outside as the loop sees it. The items of containers are lifted as they are read."""
         if not (isinstance(value, Node | Variable) or (type(value) is np.ndarray and value.dtype.kind in "biufc")):
             return value
         if id(value) not in self.known:

@@ -5,7 +5,7 @@ stored. Its `form` tells that apart, so a loop has settled once a turn's result 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -102,6 +102,10 @@ class Carriers:
         first = samples[0].value
         if is_whole and len(samples) > 1 and all(sample.value is first for sample in samples):
             return _fixed(first)
+        carrier = self.of_lifted([Sample(self.state.lift(x), table) for x, table in samples], is_whole)
+        return replace(carrier, store=lambda sample: carrier.store(Sample(self.state.lift(sample[0]), sample[1])))
+
+    def of_lifted(self, samples: Sequence[Sample], is_whole: bool) -> Carrier:
         options = [Sample(x, s.table) for s in samples for x in _options(s.value)]
         strong_floats = {dtype_of(x) for x, _ in options if is_number(x) and not is_weak(x)} & {*map(np.dtype, "fd")}
         groups: dict[Any, list[Sample]] = {}

@@ -44,10 +44,12 @@ class State:
     Attributes
     ----------
     look : gives what a place held when the loop began
+    lift : gives what stands in the loop for an item of a container
     split : the mutable objects that were copied, since one name may stand for any of them
     """
 
     look: Callable[[Place], Value]
+    lift: Callable[[Any], Value]
     table: Table = field(default_factory=dict)
     initial: Table = field(default_factory=dict)
     births: dict[int, Birth] = field(default_factory=dict)

@@ -1,0 +1,198 @@
+"""Calls in a traced loop. The user's functions are traced too, and a library's must be known to be pure."""
+
+import dataclasses
+import functools
+import logging
+import sys
+import warnings
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.loops.arrays import View
+from autodiff.core.containers import flatten
+from autodiff.core.node import Node
+from autodiff.core.primitive import REGISTRY, Primitive
+from autodiff.reflection.libraries import is_library_code
+from autodiff.staging.adapt.protocols import member_of
+from autodiff.staging.loops import containers, text
+from autodiff.staging.loops.arithmetic import apply_math, elementwise, has_native_code
+from autodiff.staging.loops.built_in import STAND_INS
+from autodiff.staging.loops.containers import Comprehension
+from autodiff.staging.loops.frames import Closure, known_source, scope_of
+from autodiff.staging.loops.lists import Listing
+from autodiff.staging.loops.objects import Method
+from autodiff.staging.loops.state import Place
+from autodiff.staging.loops.tracing import Tracing, leaves
+from autodiff.staging.loops.values import Number, Unsupported, Value, is_numeric
+from autodiff.transforms.transformed import Transformed
+
+_PURE_MODULES = ("numpy", "math", "cmath", "_operator", "autodiff.numpy", "autodiff.scipy")
+_PURE_MODULES += tuple(f"scipy.{name}" for name in "special linalg fft signal ndimage interpolate sparse".split())
+_DENSITIES = ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf", "ppf", "pmf", "logpmf")
+_IMPURE_NAMES = """dump fromfile genfromtxt load loadtxt memmap save savetxt savez savez_compressed seterr
+    set_printoptions tofile random vectorize""".split()
+_DERIVATIVES = """grad value_and_grad elementwise_grad derivative jacobian jacfwd jacrev hessian jvp hvp
+    vmap""".split()
+_SAME_FUNCTION = ("adapt", "checkpoint", "jit")
+_LOGGING = ("debug", "info", "warning", "error", "critical", "log")
+
+
+def _module_of(function: Any) -> str:
+    if isinstance(function, np.ufunc) or isinstance(getattr(function, "__self__", None), np.ufunc):
+        return "numpy"
+    owner = getattr(function, "__self__", None)
+    is_method = owner is not None and not isinstance(owner, type(sys))
+    return str(type(owner).__module__ if is_method else getattr(function, "__module__", type(function).__module__))
+
+
+def _is_pure(function: Any) -> bool:
+    module, name = _module_of(function), getattr(function, "__name__", "")
+    if module.startswith("scipy.stats"):
+        return name in _DENSITIES
+    is_listed = any(module == pure or module.startswith(f"{pure}.") for pure in _PURE_MODULES)
+    return is_listed and not module.startswith(("numpy.random", "numpy.testing")) and name not in _IMPURE_NAMES
+
+
+def _only_shows(function: Any) -> bool:
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if isinstance(owner, logging.Logger | logging.LoggerAdapter) or _module_of(function) == "logging":
+        return name in _LOGGING
+    is_stream = any(owner is stream for stream in (sys.stdout, sys.stderr)) and name in ("write", "flush")
+    return is_stream or function is print or function is warnings.warn
+
+
+def _plain_function(function: Any) -> Any:
+    """The function within a wrapper that changes nothing of what it computes."""
+    if type(function) is Transformed and function._recipe[0].__name__ in _SAME_FUNCTION:
+        return function._recipe[1]
+    if type(function).__name__ == "Jitted" or type(function) is type(functools.cache(len)):
+        return function.__wrapped__
+    return None
+
+
+def call(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    kind = type(function)
+    if kind is Method:
+        return _call_method(t, function, args, kwargs)
+    if kind.__hash__ is not None and kind is not MethodType and function in STAND_INS:
+        if (result := STAND_INS[function](t, *args, **kwargs)) is not NotImplemented:
+            return result
+    if args and type(args[0]) is Comprehension:
+        args[0] = t.collect(args[0], args[0].node)  # type: ignore[attr-defined]
+    if kind is Closure:
+        return t.invoke(function, args, kwargs)
+    if kind is FunctionType and not is_library_code(function):
+        if (source := known_source(function)) is None:
+            raise Unsupported(f"it calls {function.__name__}, whose source is missing or has changed")
+        defaults, named = function.__defaults__ or (), function.__kwdefaults__ or {}
+        t.world.note_call(function)
+        return t.invoke(Closure(scope_of(source.definition), function, None, defaults, named), args, kwargs)
+    if kind is MethodType and (type(function.__func__) is not FunctionType or not is_library_code(function.__func__)):
+        return call(t, function.__func__, [t.lift(function.__self__), *args], kwargs)
+    if kind is functools.partial:
+        return call(t, function.func, [*function.args, *args], function.keywords | kwargs)
+    if (inner := _plain_function(function)) is not None:
+        return call(t, inner, args, kwargs)
+    if isinstance(function, type) and not is_library_code(function):
+        return _construct(t, function, args, kwargs)
+    if type(own := member_of(kind.__mro__, "__call__")) is FunctionType and not is_library_code(own):
+        return call(t, own, [function, *args], kwargs)
+    if _only_shows(function):
+        return text.emit(t, function, args, kwargs)
+    if type(getattr(function, "__self__", None)) is str or function in (str, repr, format):
+        return text.deferred(t, function, args, kwargs)
+    return _call_library(t, function, [t.force(x) for x in args], kwargs)
+
+
+def _call_method(t: Tracing, method: Method, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    owner, name = method.owner, method.name
+    if type(owner) in (list, dict, Listing):
+        if kwargs:
+            raise Unsupported(f"it calls {name} with keywords")
+        return containers.call_method(t, owner, name, args)
+    if name == "item" and not args and not isinstance(owner, Node):
+        return call(t, {"f": float, "b": bool}.get(owner.dtype.kind, int), [owner], {})
+    if name == "fill" and type(owner) is View:
+        return t.write(owner, ..., t.force(*args))
+    if name in _IMPURE_NAMES:
+        raise Unsupported(f"it calls {name}")
+    return t.library(lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs), [owner, *args], kwargs)
+
+
+def _construct(t: Tracing, cls: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if issubclass(cls, tuple) and hasattr(cls, "_fields") and "<string>" == cls.__new__.__code__.co_filename:
+        return cls(*args, **kwargs)
+    if cls.__new__ is not object.__new__ or not cls.__dictoffset__ or hasattr(cls, "__del__"):
+        raise Unsupported(f"it makes a {cls.__name__}")
+    instance = t.state.born(object.__new__(cls))
+    if dataclasses.is_dataclass(cls) and cls.__init__.__code__.co_filename == "<string>":
+        fields = [field for field in dataclasses.fields(cls) if field.init]
+        values = {field.name: field.default for field in fields} | dict(zip([f.name for f in fields], args)) | kwargs
+        if len(values) != len(dataclasses.fields(cls)) or any(x is dataclasses.MISSING for x in values.values()):
+            raise Unsupported(f"it makes a {cls.__name__} without giving each field")
+        for name, value in values.items():
+            t.state.set(Place(instance, name), value)
+        if hasattr(cls, "__post_init__"):
+            call(t, cls.__post_init__, [instance], {})
+    elif cls.__init__ is not object.__init__:
+        call(t, cls.__init__, [instance, *args], kwargs)
+    return instance
+
+
+def _call_library(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    module, name = _module_of(function), getattr(function, "__name__", type(function).__name__)
+    is_traced = any(type(x) in (Number, View) for x in args) and all(map(is_numeric, args)) and not kwargs
+    if is_traced and type(function) is np.ufunc and len(args) == function.nin and name in REGISTRY:
+        if REGISTRY[name].function is function and has_native_code(REGISTRY[name]):
+            return elementwise(t.b, REGISTRY[name], *args)
+    if is_traced and (module == "math" or function in (int, float, bool, round)):
+        if (result := apply_math(t.b, function, args)) is not NotImplemented:
+            return result
+    if type(function) is Transformed or (module.startswith("autodiff.") and name in _DERIVATIVES):
+        return _differentiate(t, function, args, kwargs)
+    if getattr(function, "__globals__", {}).get("__name__", "").startswith("autodiff.transforms.custom"):
+        return _call_whole(t, function, args, kwargs)
+    is_ours = isinstance(function, Primitive) or (module.startswith("autodiff.") and name == "stop_gradient")
+    is_number_type = function in (int, float, bool, round, complex)
+    if not (is_ours or is_number_type or _is_pure(function)):
+        raise Unsupported(f"it calls {name}, which cannot be put off or repeated")
+    args = [t.callback(x) if type(x) is FunctionType and not is_library_code(x) else x for x in args]
+    given = leaves((t.resolved(tuple(args)), [t.resolved(x) for x in kwargs.values()]))
+    if not any(type(x) in (Number, View, Listing, Closure) or isinstance(x, Node) or callable(x) and not isinstance(x, type) for x in given):
+        with np.errstate(all="ignore"):
+            return t.taken_from(function(*t.known(tuple(args)), **{k: t.known(x) for k, x in kwargs.items()}))
+    return t.library(t.world.stand_in(function), args, kwargs)
+
+
+def _differentiate(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """A derivative within the loop. The transform runs as ever, on a function that is traced."""
+    if type(function) is Transformed:
+        transform, inner, options, named = function._recipe
+        if transform.__name__ not in _DERIVATIVES:
+            raise Unsupported(f"it calls {function.__name__}")
+        return t.library(transform(t.callback(inner), *options, **named), args, kwargs)
+    if function.__name__ in ("jvp", "hvp"):
+        return t.library(function, [t.callback(args[0]), *args[1:]], kwargs)
+    made = function(t.callback(args[0]), *t.known(tuple(args[1:])), **{k: t.known(x) for k, x in kwargs.items()})
+    return t.state.born(made)
+
+
+def _call_whole(t: Tracing, function: Callable[..., Any], args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """A function with a custom rule is called from the loop, and so is its rule."""
+    if not t.tracer.is_innermost():
+        raise Unsupported("it differentiates a function that has a custom rule")
+    values, structure = flatten((t.resolved(tuple(args)), {k: t.resolved(x) for k, x in kwargs.items()}))
+    structures = []
+
+    def run(*arrays: Any) -> tuple:
+        positional, named = structure.unflatten(arrays)
+        results, found = flatten(function(*positional, **named))
+        structures[:] = [found]
+        return tuple(results)
+
+    t.world.note_opaque(function)
+    results = t.tracer.call(run, values, function.__name__)
+    return t.taken_from(structures[0].unflatten([t.tracer.node(x) for x in results]))
