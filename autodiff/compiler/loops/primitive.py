@@ -26,6 +26,7 @@ from autodiff.core.spaces import Array
 
 Flags = tuple[bool, ...]
 
+_MOST_RUNS = 32
 _tickets = count(1)
 
 
@@ -80,11 +81,13 @@ class Nest:
         return self._codes[tracked, exact_zeros]
 
     @contextmanager
-    def recorded(self, tracked: Flags, exact_zeros: bool) -> Iterator[Recorded]:
-        """A run that no other thread is using."""
+    def recorded(self, tracked: Flags, exact_zeros: bool, ticket: int = 0) -> Iterator[Recorded]:
+        """A run that no other thread is using: the one with this ticket, or else one that awaits no pullback."""
         code = self.code(tracked, exact_zeros)
         runs = self._runs.setdefault(code, [])
-        run = next((run for run in runs if run.in_use.acquire(blocking=False)), None)
+        fit = sorted(runs, key=lambda run: (run.ticket != ticket, run.ticket))
+        fit = [run for run in fit if run.ticket in (0, ticket) or len(runs) >= _MOST_RUNS]
+        run = next((run for run in fit if run.in_use.acquire(blocking=False)), None)
         if run is None:
             run = Recorded(code, self.capacities, self.budget)
             run.in_use.acquire()
@@ -124,7 +127,7 @@ class Nest:
     def pull(
         self, ticket: int, inputs: Sequence[Array], gs: Sequence[Array], tracked: Flags, exact_zeros: bool
     ) -> tuple:
-        with self.recorded(tracked, exact_zeros) as run:
+        with self.recorded(tracked, exact_zeros, ticket) as run:
             if ticket and run.ticket == ticket:
                 run.borrow(inputs)
             else:

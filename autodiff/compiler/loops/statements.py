@@ -204,6 +204,15 @@ class Routine:
     def __str__(self) -> str:
         return "\n".join(_Listing().block(self.body, ""))
 
+    def identity(self) -> str:
+        """Equal for two routines that do the same, unless they call Python."""
+        listing = _Listing()
+        lines = list(listing.block(self.body, ""))
+        for port in (*self.inputs, None, *self.outputs):
+            lines.append(str(port and (listing.name(port.memory), *map(listing.name, port.shape), port.dtype, port.slot)))
+        memories = [item for item in listing.names if type(item) is Memory]
+        return "\n".join([*lines, *[str((m.kind, m.size, m.slots, bool(m.capacity), m.persists)) for m in memories]])
+
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
     if type(statement) is If:

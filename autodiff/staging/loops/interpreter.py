@@ -41,6 +41,7 @@ _FEW_TURNS, _MOST_UNROLLED = 8, 200
 
 class Interpreter(Expressions):
     statements = 0
+    outermost_turns = 0
 
     # Functions
     def invoke(self, closure: Closure, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
@@ -171,16 +172,23 @@ class Interpreter(Expressions):
             store(new)
 
     # Loops
-    def loop_statement(self, s: ast.For | ast.While, frame: Frame) -> Operand:
-        """The jump that ended the loop, if one did."""
+    def loop_statement(self, s: ast.For | ast.While, frame: Frame, is_outermost: bool = False) -> Operand:
+        """The jump that ended the loop, if one did. The outermost is a true loop, or is left to Python."""
         liveness, assigned = frame.scope.liveness[s], assigned_in(*s.body)
         if isinstance(s, ast.For):
+            self.flow.has_outermost |= is_outermost
+            turns = turns_of(self, self.evaluate(s.iter, frame))
+            if is_outermost:
+                self.flow.has_outermost = False
+                self.outermost_turns = 0 if type(turns.count) is Var else turns.count
+                if _is_written_out(turns):
+                    raise Unsupported("it is short")
 
             def body(item: Value) -> None:
                 self.assign(s.target, item, frame)
                 self.execute(s.body, frame)
 
-            return self.for_each(turns_of(self, self.evaluate(s.iter, frame)), body, frame, liveness, assigned)
+            return self.for_each(turns, body, frame, liveness, assigned)
 
         def turn(number: Operand, is_sure: bool) -> Operand:
             self.locate(s, frame)
@@ -239,7 +247,7 @@ class Interpreter(Expressions):
 
         is_known = type(turns.count) is not Var
         is_few = is_known and turns.count <= _FEW_TURNS
-        if is_known and turns.count <= 1 or (is_few and turns.is_of_objects):
+        if _is_written_out(turns):
             return unroll()
         return self.or_unrolled(attempt, unroll if is_known and turns.count <= _MOST_UNROLLED else None, is_few)
 
@@ -273,6 +281,10 @@ class Interpreter(Expressions):
             except Unsupported:
                 b.reason = reason
                 raise problem from None
+
+
+def _is_written_out(turns: Turns) -> bool:
+    return type(turns.count) is not Var and turns.count <= (_FEW_TURNS if turns.is_of_objects else 1)
 
 
 def _is_keywords(closure: Closure, name: str) -> bool:

@@ -1,0 +1,144 @@
+"""One statement of a running function, traced, compiled and applied to the values that are there now."""
+
+import ast
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from autodiff.compiler.loops.analysis import varied
+from autodiff.compiler.loops.arrays import Fill
+from autodiff.compiler.loops.lowering import lower
+from autodiff.compiler.loops.primitive import Nest, loop
+from autodiff.compiler.loops.statements import Block, Call, If, Let, Loop, Store, Var, read_by, walk, written_by
+from autodiff.core.blocks import setting
+from autodiff.core.node import Node, layers
+from autodiff.core.primitive import settle
+from autodiff.core.spaces import Array
+from autodiff.core.tape import Tape
+from autodiff.staging.adapt.calls import ADAPTING, hooks_in_force
+from autodiff.staging.loops.containers import put_in_memory
+from autodiff.staging.loops.flow import ListChangesLength
+from autodiff.staging.loops.frames import JUMP, NO_JUMP, RESULT, Frame
+from autodiff.staging.loops.interpreter import Interpreter
+from autodiff.staging.loops.results import Results
+from autodiff.staging.loops.state import Place
+from autodiff.staging.loops.tracing import ListPlan, Restart
+from autodiff.staging.loops.values import Unsupported
+from autodiff.staging.loops.world import World
+
+_MOST_RESTARTS = 40
+
+
+class CannotTrace(Exception):
+    """Why a statement must be left to Python, and how many turns it has, if that is known."""
+
+    def __init__(self, reason: str, turns: int) -> None:
+        self.reason, self.turns = reason, turns
+
+
+def operations_unrolled(block: Block) -> float:
+    """About how many operations Python would record for a block. A ``while`` has no end of them."""
+    total = 0.0
+    for s in block:
+        if type(s) is Loop and not s.over_elements:
+            is_endless = type(s.count) is not Var and s.count > 2**60
+            total += math.inf if is_endless else s.expected_turns() * max(operations_unrolled(s.body), 0.1)
+        elif type(s) is If:
+            total += 1 + max(operations_unrolled(s.then), operations_unrolled(s.otherwise))
+        else:
+            is_element = type(s) is Store and s.index is not None
+            total += type(s) in (Fill, Call, Loop) or is_element or (type(s) is Let and s.var.kind is float)
+    return total
+
+
+class TracedStatement:
+    """Making one has no effect. With a `limit`, a loop stops after so many turns, for Python to go on.
+
+    Attributes
+    ----------
+    operations : see `operations_unrolled`
+    has_branches : whether its path may depend on the data
+    """
+
+    def __init__(self, node: ast.stmt, frame: Frame, given: dict[str, Any], world: World, limit: int | None) -> None:
+        self.world, self.limit = world, limit
+        plans: dict[Any, ListPlan] = {}
+        for _ in range(_MOST_RESTARTS):
+            self.t = t = Interpreter(world, frame, given, plans, limit)
+            try:
+                with setting(hooks_in_force, ADAPTING), t.tracer:
+                    return self.trace(node)
+            except Restart as restart:
+                plans[restart.key] = restart.plan
+            except Unsupported as problem:
+                raise CannotTrace(f"{problem} ({t.b.reason})", t.outermost_turns) from problem
+            except Exception as error:
+                raise CannotTrace(f"tracing it raised {error!r:.200} ({t.b.reason})", t.outermost_turns) from error
+        raise CannotTrace("it has too many lists", t.outermost_turns)
+
+    def trace(self, node: Any) -> None:
+        t, frame = self.t, self.t.frame
+        t.locate(node, frame)
+        for key, plan in t.plans.items():
+            if plan.outside is not None:
+                t.listings[key] = put_in_memory(t, plan)
+        t.set_jump(frame, NO_JUMP)
+        liveness = frame.scope.liveness[node]
+        try:
+            if isinstance(node, ast.For | ast.While):
+                code = t.loop_statement(node, frame, is_outermost=True)
+            else:
+                t.statement(node, frame)
+                code = t.jump(frame)
+        except ListChangesLength as change:
+            raise t.plan_growth(change) from None
+        self.operations = operations_unrolled(t.b.block)
+        self.has_branches = any(type(s) is If or (type(s) is Loop and s.stop) for s in walk(t.b.block))
+        is_live = frame.is_live(liveness.after if self.limit is None else liveness.after | liveness.at_head)
+        self.results = Results(t, lambda place: place != Place(frame, JUMP) and is_live(place))
+        self.ending = t.boundary.give_integer(code)
+
+    def compile(self, make_nest: Any) -> None:
+        boundary = self.t.boundary
+        routine = lower(boundary.preamble.block, self.t.b.block, boundary.inputs, boundary.outputs)
+        used = {memory for s in walk(routine.body) for memory in (*read_by(s), *written_by(s))}
+        written = {port.memory for port in routine.outputs}
+        pairs = [pair for pair in zip(routine.inputs, boundary.operands, strict=True) if pair[0].memory in used | written]
+        routine.inputs, self.operands = [port for port, _ in pairs], [operand for _, operand in pairs]
+        for port, operand in pairs:
+            if not isinstance(operand, Node):
+                self.world.note_array(operand, port.memory in written)
+        self.nest: Nest = make_nest(routine)
+
+    def run(self) -> None:
+        """Compute the outputs. Nothing else has changed when this returns, or if it raises `LoopFailed`."""
+        operands, routine = [settle(x) for x in self.operands], self.nest.routine
+        followers = [{layer.progenitor for layer in layers(x)} for x in operands]
+        tapes = [each for found in followers for each in found if isinstance(each, Tape)]
+        tape = max(tapes, key=lambda each: each.level, default=None)
+        tracked = tape and tuple(tape in found for found in followers)
+        *outputs, self.ticket = loop(*operands, nest=self.nest, tracked=tracked)
+
+        # An output that no derivative reaches is as plain as it would be in eager mode.
+        for progenitor in sorted({x for found in followers for x in found if x.differentiates}, key=lambda x: -x.level):
+            reached = varied(routine.body, [p.memory for p, f in zip(routine.inputs, followers) if progenitor in f])
+            for k, (port, x) in enumerate(zip(routine.outputs, outputs, strict=True)):
+                if isinstance(x, Node) and x.progenitor is progenitor and port.memory not in reached:
+                    outputs[k] = x.value
+        self.outputs: Sequence[Array] = outputs
+
+    def commit(self) -> dict[str, Any]:
+        """Carry out its effects, and give the new values of the local variables and of `RESULT`."""
+        if any(type(s) is Call and s.is_effect for s in walk(self.nest.routine.body)):
+            self.world.later(partial(_carry_out, self.nest), self.ticket)
+        for step in self.results.steps:
+            step(self.outputs)
+        return {name: get(self.outputs) for name, get in self.results.variables.items()}
+
+
+def _carry_out(nest: Nest, ticket: Array) -> None:
+    for function, args in nest.effects.pop(int(ticket), ()):
+        function(*args)
+
+

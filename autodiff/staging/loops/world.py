@@ -1,0 +1,63 @@
+"""How a traced loop reads and changes the objects around it. `jit` has a subclass that also watches them."""
+
+from collections.abc import Callable, Sequence
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.spaces import Array
+from autodiff.staging.adapt.calls import ADAPTING
+
+MISSING: Any = object()
+
+
+class World:
+    """For a call that runs eagerly."""
+
+    is_recording = False
+
+    def read(self, holder: Any, key: str | None) -> Any:
+        """What a cell holds, a global or an attribute. `MISSING` if there is none."""
+        if type(holder) is dict:
+            return holder.get(key, MISSING)
+        try:
+            return holder.cell_contents if key is None else getattr(holder, key, MISSING)
+        except ValueError:
+            return MISSING
+
+    def write(self, holder: Any, key: str | None, value: Any) -> None:
+        if type(holder) is dict:
+            holder[key] = value
+        else:
+            setattr(holder, "cell_contents" if type(holder) is CellType else key, value)  # type: ignore[arg-type]
+
+    def contents(self, container: Any) -> Any:
+        """The items of a list as a tuple, or a copy of a dict."""
+        return tuple(container) if type(container) is list else dict(container)
+
+    def set_item(self, owner: Any, key: Any, value: Any) -> None:
+        ADAPTING.set_item(value, owner, key)
+
+    def extend(self, items: list, more: Sequence[Any]) -> None:
+        items.extend(more)
+
+    def stand_in(self, function: Any) -> Callable[..., Any]:
+        """A library's function, as one that can take Nodes."""
+        return ADAPTING.callee(function)
+
+    def later(self, function: Callable[[Array], None], argument: Array) -> None:
+        """Make a call that has an effect, once the result of the whole call is known to stand."""
+        function(argument)
+
+    def note_array(self, array: np.ndarray, is_written: bool) -> None:
+        """Hear that a plain array goes into the loop."""
+
+    def note_call(self, function: FunctionType) -> None:
+        """Hear that a function is traced."""
+
+    def note_opaque(self, value: Any) -> None:
+        """Hear that code which is not traced gets a value."""
+
+    def give_up(self, reason: str) -> None:
+        """Hear that a run of the loop has failed, and that Python is to take over."""
