@@ -202,3 +202,12 @@ def _recording_cost(program: "Program") -> float:
     """How many eager calls take as long as one recording of this Program."""
     count, elements = len(program.instructions), sum(map(_instruction_seconds, program.instructions))
     return (_RECORDING + count * _INSTRUCTION + elements) / ((10 + count) * _NUMPY_CALL + elements)
+
+
+# Loops under jit
+
+MOST_UNROLLED_OPERATIONS = 2000
+"""A loop that would record more operations than this is compiled as a loop."""
+
+SLOW_UNROLLING = 5000
+"""The number of turns from which a loop that must be unrolled deserves a warning."""

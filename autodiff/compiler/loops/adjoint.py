@@ -161,7 +161,9 @@ class _Reversal(Builder):
 
     def add_into(self, memory: Memory, index: Operand, share: Operand) -> None:
         is_free = index is None and self.levels[-1].over_elements
-        self.store(memory, index, self.apply("accumulate" if is_free else "gather", self.load(memory, index), share))
+        self.store(
+            memory, index, self.apply("accumulate" if is_free else "gather", self.load(memory, index), share)
+        )
 
     def give(self, var: Operand, share: Operand) -> None:
         level, _, origin = self.origins[var]
@@ -171,7 +173,9 @@ class _Reversal(Builder):
         elif level is not self.levels[-1]:
             self.add_into(level.totals.setdefault(var, Memory(float)), None, share)
         else:
-            level.shares[var] = self.apply("gather", level.shares[var], share) if var in level.shares else share
+            level.shares[var] = (
+                self.apply("gather", level.shares[var], share) if var in level.shares else share
+            )
 
     def chain_rule(self, s: Let, g: Operand, level: _Level) -> None:
         for position, operand in enumerate(s.operands):
@@ -230,7 +234,9 @@ class _Reversal(Builder):
         for window, copy in reversed(list(zip(s.inputs, inputs, strict=True))):
             if copy.memory is not window.memory:
                 with self.repeat(size := copy.memory.size) as k:
-                    self.store(copy.memory, self.minus(size - 1, k), self.emit(Pop(Var(copy.memory.kind))).var)
+                    self.store(
+                        copy.memory, self.minus(size - 1, k), self.emit(Pop(Var(copy.memory.kind))).var
+                    )
         gs, shares = self.cotangent_windows(s.outputs), self.cotangent_windows(s.inputs)
         wanted = [window.memory in self.cotangents for window in s.inputs]
         function = partial(_pull, s.function, wanted, given)

@@ -122,6 +122,8 @@ def _keep(block: Block, live: set[Any]) -> Block:
         if type(s) is If:
             s = If(s.test, _keep(s.then, live), _keep(s.otherwise, live))
         elif type(s) is Loop:
-            s = Loop(s.counter, s.count, _keep(s.body, live), s.stop, s.over_elements, s.is_outermost, s.turns)
+            s = Loop(
+                s.counter, s.count, _keep(s.body, live), s.stop, s.over_elements, s.is_outermost, s.turns
+            )
         kept.append(s)
     return kept

@@ -200,7 +200,9 @@ class ArrayBuilder(Builder):
         """A length that is known only at run time is not stretched, but checked to match."""
         ndim = max(map(len, shapes))
         columns = zip(*[(1,) * (ndim - len(shape)) + shape for shape in shapes], strict=True)
-        return tuple(reduce(self.match, [n for n in column if not is_same(n, 1)] or [1]) for column in columns)
+        return tuple(
+            reduce(self.match, [n for n in column if not is_same(n, 1)] or [1]) for column in columns
+        )
 
     def reader(self, x: View, shape: Shape) -> Reader:
         """Reads `x` as if it were broadcast to `shape`."""

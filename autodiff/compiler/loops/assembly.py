@@ -185,7 +185,11 @@ class _Function:
         bits = struct.pack("q" if type(x) is int else "d", x)
         if (key := (bits, type(x))) not in self.names:
             position = self.assembly.constants.setdefault(bits, len(self.assembly.constants))
-            pointer, name, kind = self.from_table("%constants", position, type(x)), self.fresh(), _TYPES[type(x)]
+            pointer, name, kind = (
+                self.from_table("%constants", position, type(x)),
+                self.fresh(),
+                _TYPES[type(x)],
+            )
             self.entry.append(f"{name} = load {kind}, {kind}* {pointer}")
             self.names[key] = name
         return self.names[key]
@@ -220,7 +224,9 @@ class _Function:
 
     def require(self, test: str, status: int) -> None:
         good, bad = self.fresh("good"), self.fresh("bad")
-        self.lines.append(f"br i1 {test}, label %{good}, label %{bad}, !prof !{{!\"branch_weights\", i32 9999, i32 1}}")
+        self.lines.append(
+            f'br i1 {test}, label %{good}, label %{bad}, !prof !{{!"branch_weights", i32 9999, i32 1}}'
+        )
         self.lines.append(f"{bad}:\nstore i64 {status}, i64* %status\nbr label %leave\n{good}:")
 
     def block(self, block: Block) -> None:
@@ -257,7 +263,9 @@ class _Function:
             test = f"fcmp {COMPARISONS[name][0]}" if kind == "double" else f"icmp {COMPARISONS[name][1]}"
             return self.compute(f"{test} {kind} {operands[0]}, {operands[1]}")
         if name in FUNCTIONS:
-            return self.compute(f"call double @{FUNCTIONS[name]}({', '.join(f'double {x}' for x in operands)})")
+            return self.compute(
+                f"call double @{FUNCTIONS[name]}({', '.join(f'double {x}' for x in operands)})"
+            )
         results: list[str] = []
         for instruction in INSTRUCTIONS[name].format(*operands, type=kind).split(";"):
             results.append(self.compute(re.sub(r"\$(\d)", lambda m: results[int(m[1]) - 1], instruction)))
@@ -298,7 +306,9 @@ class _Function:
         turn = self.names[s.counter] = self.names[s.turns] = self.compute(f"load i64, i64* {counter}")
         goes_on = self.compute(f"icmp slt i64 {turn}, {count}")
         if s.stop:
-            is_clear = self.compute(f"icmp eq i64 {self.compute(f'load i64, {self.address(s.stop, None)}')}, 0")
+            is_clear = self.compute(
+                f"icmp eq i64 {self.compute(f'load i64, {self.address(s.stop, None)}')}, 0"
+            )
             goes_on = self.compute(f"and i1 {goes_on}, {is_clear}")
         if s.is_outermost:
             self.lines.append(f"store i64 {turn}, i64* %word{Word.TURN}")

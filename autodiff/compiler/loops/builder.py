@@ -299,7 +299,9 @@ class Builder:
             case "isnan":
                 return self.compare("not_equal", x, x)
             case "isinf" | "isfinite":
-                return self.compare("equal" if name == "isinf" else "less", self.apply("absolute", x), math.inf)
+                return self.compare(
+                    "equal" if name == "isinf" else "less", self.apply("absolute", x), math.inf
+                )
             case "signbit":
                 return self.compare("less", self.apply("copysign", 1.0, x), 0.0)
             case "power" if type(others[0]) is float and others[0] in (0.0, 1.0, 2.0):
@@ -335,7 +337,9 @@ class Builder:
 
     def scaled(self, vector: Operand, slope: Operand) -> Operand:
         """A tangent or cotangent times a slope, which may be a truth."""
-        return self.select(slope, vector, 0.0) if kind_of(slope) is bool else self.apply("scale", vector, slope)
+        return (
+            self.select(slope, vector, 0.0) if kind_of(slope) is bool else self.apply("scale", vector, slope)
+        )
 
 
 def widest(*operands: Operand) -> type:

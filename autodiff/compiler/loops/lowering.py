@@ -7,7 +7,17 @@ from functools import reduce
 from typing import Any
 
 from autodiff.compiler.loops.analysis import results_of, without_dead_code
-from autodiff.compiler.loops.arrays import Allocate, Buffer, Copied, Element, Fill, Follow, Point, Pointer, Reserve
+from autodiff.compiler.loops.arrays import (
+    Allocate,
+    Buffer,
+    Copied,
+    Element,
+    Fill,
+    Follow,
+    Point,
+    Pointer,
+    Reserve,
+)
 from autodiff.compiler.loops.builder import Builder, counter_below
 from autodiff.compiler.loops.statements import (
     Block,
@@ -61,7 +71,9 @@ def changes_what_was_copied(block: Block, aliases: Aliases) -> bool:
     for statements in (block, *[inner for s in walk(block) for inner in blocks_of(s)]):
         for first, s in enumerate(statements):
             if type(s) is Allocate and s.buffer in suspects:
-                last = max(k for k, later in enumerate(statements) if s.buffer in written_in([later]) or k == first)
+                last = max(
+                    k for k, later in enumerate(statements) if s.buffer in written_in([later]) or k == first
+                )
                 seen = {inner.buffer for inner in walk(statements[first : last + 1]) if type(inner) is Copied}
                 if s.buffer not in seen and followed.isdisjoint(seen):
                     suspects.remove(s.buffer)
@@ -91,14 +103,22 @@ def _fuse(block: Block, uses: Counter[Any], aliases: Aliases) -> None:
         written = aliases.leaders(written_in([s]))
         waiting = {buffer: pair for buffer, pair in waiting.items() if written.isdisjoint(pair[1])}
         for element, holder in list(_elements([s])) if type(s) is not Element else ():
-            if element.buffer in waiting and (element.once or type(waiting[element.buffer][0].value) is not Var):
+            if element.buffer in waiting and (
+                element.once or type(waiting[element.buffer][0].value) is not Var
+            ):
                 fill = waiting.pop(element.buffer)[0]
                 pairs = zip(fill.indices, element.indices, strict=True)
                 indices = [Let(ours, "same", (theirs,)) for ours, theirs in pairs if type(ours) is Var]
                 position = holder.index(element)
-                holder[position : position + 1] = [*indices, *fill.body, Let(element.var, "same", (fill.value,))]
+                holder[position : position + 1] = [
+                    *indices,
+                    *fill.body,
+                    Let(element.var, "same", (fill.value,)),
+                ]
                 gone = (Allocate, Reserve)
-                block[:] = [x for x in block if x is not fill and not (type(x) in gone and x.buffer is element.buffer)]
+                block[:] = [
+                    x for x in block if x is not fill and not (type(x) in gone and x.buffer is element.buffer)
+                ]
         if type(s) is Fill and uses[s.view.buffer] == 1:
             sources = [buffer for inner in walk(s.body) for buffer in _buffers_used(inner)]
             waiting[s.view.buffer] = s, aliases.leaders(sources)
@@ -236,7 +256,9 @@ def _in_stretches(preamble: Block, block: Block, inputs: list[Port], outputs: li
     b.block += [Load(var, cells[var]) for var in shared]
 
     left = b.let("minus", int, loop.count, first)
-    count = b.assume(b.select(b.compare("less", most, left), most, left), 0, counter_below(loop.count).high + 1)
+    count = b.assume(
+        b.select(b.compare("less", most, left), most, left), 0, counter_below(loop.count).high + 1
+    )
     stretch = replace(loop, counter=counter_below(count), count=count)
     stretch.body = [Let(loop.counter, "plus", (first, stretch.counter)), *loop.body]
     b.emit(stretch)

@@ -10,7 +10,13 @@ from autodiff.primitives.formulas import Call, Formula
 from autodiff.primitives.kinds import Elementwise
 
 _INTRINSICS = {name: name for name in "sqrt sin cos exp exp2 log log2 log10 floor ceil trunc rint".split()}
-_INTRINSICS |= {"absolute": "fabs", "copysign": "copysign", "power": "pow", "fmax": "maxnum", "fmin": "minnum"}
+_INTRINSICS |= {
+    "absolute": "fabs",
+    "copysign": "copysign",
+    "power": "pow",
+    "fmax": "maxnum",
+    "fmin": "minnum",
+}
 _C_LIBRARY = {name: name for name in "tan sinh cosh tanh expm1 log1p cbrt hypot".split()}
 _C_LIBRARY |= {f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh tan2".split()}
 _C_LIBRARY |= {"special_erf": "erf", "special_erfc": "erfc", "special_gammaln": "lgamma"}

@@ -76,7 +76,9 @@ class Nest:
     def code(self, tracked: Flags | None, exact_zeros: bool) -> Code:
         if (tracked, exact_zeros) not in self._codes:
             both = tracked and sweeps(self.routine, tracked)
-            blocks, twins = ([both.forward, both.backward], both.cotangents) if both else ([self.routine.body], {})
+            blocks, twins = (
+                ([both.forward, both.backward], both.cotangents) if both else ([self.routine.body], {})
+            )
             self._codes[tracked, exact_zeros] = Code(self.routine, blocks, twins, exact_zeros)
         return self._codes[tracked, exact_zeros]
 
@@ -157,7 +159,9 @@ def _push(nest: Nest, inputs: Sequence[Array], tangents: Sequence[Array]) -> lis
     return _spread(results[len(has_tangent) :], has_tangent)
 
 
-def _pull(nest: Nest, inputs: Sequence[Array], gs: Sequence[Array], tracked: Flags, ticket: Array = 0) -> list:
+def _pull(
+    nest: Nest, inputs: Sequence[Array], gs: Sequence[Array], tracked: Flags, ticket: Array = 0
+) -> list:
     """The cotangent of each input."""
     if not (any(tracked) and any(given := _given(gs))):
         return [None] * len(inputs)

@@ -70,7 +70,13 @@ class Code:
         self.machine = machine_code(assembly.text, len(sweeps))
         self.constants = np.frombuffer(b"".join(assembly.constants) + bytes(8), np.int64)
         ports = [port.memory for port in (*routine.inputs, *routine.outputs)]
-        for memory in (routine.first, routine.count, routine.is_over, *ports, *filter(None, map(twins.get, ports))):
+        for memory in (
+            routine.first,
+            routine.count,
+            routine.is_over,
+            *ports,
+            *filter(None, map(twins.get, ports)),
+        ):
             table = assembly.variables if memory.size is None else assembly.arrays
             table.setdefault(memory, len(table))
         written = written_in(sweeps[0])

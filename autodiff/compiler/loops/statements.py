@@ -209,9 +209,16 @@ class Routine:
         listing = _Listing()
         lines = list(listing.block(self.body, ""))
         for port in (*self.inputs, None, *self.outputs):
-            lines.append(str(port and (listing.name(port.memory), *map(listing.name, port.shape), port.dtype, port.slot)))
+            lines.append(
+                str(
+                    port
+                    and (listing.name(port.memory), *map(listing.name, port.shape), port.dtype, port.slot)
+                )
+            )
         memories = [item for item in listing.names if type(item) is Memory]
-        return "\n".join([*lines, *[str((m.kind, m.size, m.slots, bool(m.capacity), m.persists)) for m in memories]])
+        return "\n".join(
+            [*lines, *[str((m.kind, m.size, m.slots, bool(m.capacity), m.persists)) for m in memories]]
+        )
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:

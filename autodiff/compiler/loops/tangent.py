@@ -115,5 +115,7 @@ def _with_tangents(
     function: Callable[..., list[Array]], moved: Sequence[bool], wanted: Sequence[bool], *arrays: Array
 ) -> list[Array]:
     given = iter(arrays[len(moved) :])
-    values, tangents = pushforward(function, arrays[: len(moved)], [next(given) if m else None for m in moved])
+    values, tangents = pushforward(
+        function, arrays[: len(moved)], [next(given) if m else None for m in moved]
+    )
     return [*values, *[or_zeros(t, x) for t, x, flag in zip(tangents, values, wanted, strict=True) if flag]]

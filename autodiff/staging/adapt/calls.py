@@ -55,6 +55,14 @@ SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-de
 CACHED = type(functools.cache(len))
 
 
+class Unhooked(partial):
+    """A function that rewritten code calls as it is, with no hook looking at its arguments."""
+
+
+offering_loops: ContextVar[Callable[[FunctionType], FunctionType] | None] = ContextVar("loops", default=None)
+"""What first makes a function offer its loops to be compiled, if they may be. See `autodiff.staging.loops`."""
+
+
 class Hooks(Protocols):
     """All that rewritten code calls. `jit` records under a subclass, which also watches the code."""
 
@@ -77,7 +85,7 @@ class Hooks(Protocols):
             return calling_back
         if stand_in := library_stand_in(function):
             return stand_in
-        if kind is BuiltinFunctionType:
+        if kind is BuiltinFunctionType or kind is Unhooked:
             return function
         if kind is FunctionType and function.__code__ is SINGLE_DISPATCH:
             return partial(self.dispatch, function)
@@ -99,6 +107,8 @@ class Hooks(Protocols):
 
     def adapted_copy(self, function: FunctionType) -> FunctionType:
         """Every function of the user's passes through here, just before it is called."""
+        if offer := offering_loops.get():
+            function = offer(function)
         code = function.__code__
         # Code objects from different files may be equal, so they go by identity.
         if id(code) not in self._rewritten:

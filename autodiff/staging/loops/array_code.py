@@ -181,7 +181,9 @@ def total(b: ArrayBuilder, shape: Shape, term: Reader, kind: type = float) -> Op
     return b.fold((b.count_steps(0, shape[0], _CHUNK),), kind(0), chunk)
 
 
-def _reduce(b: ArrayBuilder, x: Value, axis: Any, dtype: Any, combine: Callable[[Shape, Reader], Operand]) -> Value:
+def _reduce(
+    b: ArrayBuilder, x: Value, axis: Any, dtype: Any, combine: Callable[[Shape, Reader], Operand]
+) -> Value:
     x = as_view(b, x)
     axes = range(x.ndim) if axis is None else [k % x.ndim for k in np.atleast_1d(axis).astype(int).tolist()]
     others = [k for k in range(x.ndim) if k not in axes]
@@ -287,7 +289,9 @@ def _place_of_extremum(b: ArrayBuilder, x: Value, axis: Any = None, *, beats: st
         best, place = b.variable(read([0] * len(shape))), b.variable(0)
         with b.each(shape) as indices:
             element, old = read(indices), b.load(best)
-            is_first_nan = b.logical("and", b.compare("not_equal", element, element), b.compare("equal", old, old))
+            is_first_nan = b.logical(
+                "and", b.compare("not_equal", element, element), b.compare("equal", old, old)
+            )
             with b.when(b.logical("or", b.compare(beats, element, old), is_first_nan)):
                 b.store(best, None, element)
                 b.store(place, None, reduce(b.plus, map(b.times, indices, b.c_strides(shape)), 0))
@@ -307,7 +311,9 @@ def _searchsorted(b: ArrayBuilder, table: Value, x: Value, side: str = "left") -
             middle = b.let("shift_right", int, b.plus(b.load(low), b.load(high)), 1)
             entry = b.get(table, [middle])
             first, second = (entry, key) if side == "left" else (key, entry)
-            is_nan = b.logical("and", b.compare("equal", first, first), b.compare("not_equal", second, second))
+            is_nan = b.logical(
+                "and", b.compare("equal", first, first), b.compare("not_equal", second, second)
+            )
             precedes = b.logical("or", b.compare("less", first, second), is_nan)  # a NaN sorts last
             is_below = precedes if side == "left" else b.negate(precedes)
             b.store(low, None, b.select(is_below, b.plus(middle, 1), b.load(low)))

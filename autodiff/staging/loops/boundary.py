@@ -49,7 +49,9 @@ class Boundary:
     # Inputs
     def lift(self, value: Any) -> Value:
         """A value from outside as the loop sees it. The items of containers are lifted as they are read."""
-        if not (isinstance(value, Node | Variable) or (type(value) is np.ndarray and value.dtype.kind in "biufc")):
+        if not (
+            isinstance(value, Node | Variable) or (type(value) is np.ndarray and value.dtype.kind in "biufc")
+        ):
             return value
         if id(value) not in self.known:
             self.known[id(value)] = value, self.lift_array(value)
@@ -72,7 +74,9 @@ class Boundary:
         whole = self.root(root, views.is_writeable(root))
         if layout is None:
             return whole
-        return View(whole.buffer, layout[0], value.space.shape, layout[1], whole.dtype, views.is_writeable(value))
+        return View(
+            whole.buffer, layout[0], value.space.shape, layout[1], whole.dtype, views.is_writeable(value)
+        )
 
     def root(self, array: Array, is_writeable: bool) -> View:
         if id(array) not in self.roots:
@@ -94,7 +98,9 @@ class Boundary:
         self.inputs.append(Port(cell := Memory(storage_of(dtype), persists=True), (), dtype))
         self.operands.append(value)
         operand = self.preamble.convert(self.preamble.load(cell), kind_for(dtype))
-        return Number(operand, dtype, is_weak and value.progenitor.transparent, value.__class__ in (float, int))
+        return Number(
+            operand, dtype, is_weak and value.progenitor.transparent, value.__class__ in (float, int)
+        )
 
     # Outputs
     def output(self, port: Port) -> Getter:
@@ -147,7 +153,9 @@ class Boundary:
                     made.append(owners[k][1](outputs))
                 else:
                     numbers = [n(outputs) if callable(n) else n for n in layout]
-                    made.append(_view(owners[k][1](outputs), owners[k][0], numbers, [n(outputs) for n in shape]))
+                    made.append(
+                        _view(owners[k][1](outputs), owners[k][0], numbers, [n(outputs) for n in shape])
+                    )
             return made[0]
 
         if len(owners) > len([view for _, view in self.roots.values() if view.buffer in group]):

@@ -20,7 +20,6 @@ from autodiff.staging.loops.arithmetic import extremum
 from autodiff.staging.loops.array_code import RULES, reshape, transpose
 from autodiff.staging.loops.containers import Comprehension, NewList, Range, Turns, items_of, turns_of
 from autodiff.staging.loops.lists import Listing
-from autodiff.staging.loops.tracing import leaves
 from autodiff.staging.loops.values import (
     FLOAT,
     INT,
@@ -82,7 +81,12 @@ def _zip(t: Any, *iterables: Value, strict: bool = False) -> Turns:
     parts = [_turns(t, x) for x in iterables]
     count = reduce(t.b.match if strict else t.b.least, [part.count for part in parts])
     is_of_objects = any(part.is_of_objects for part in parts)
-    return Turns(count, lambda k: tuple(x.item(k) for x in parts), is_of_objects, lambda: [x.check_length() for x in parts])
+    return Turns(
+        count,
+        lambda k: tuple(x.item(k) for x in parts),
+        is_of_objects,
+        lambda: [x.check_length() for x in parts],
+    )
 
 
 @stands_for(map)
@@ -95,7 +99,9 @@ def _map(t: Any, function: Value, *iterables: Value) -> Turns:
 def _reversed(t: Any, sequence: Value) -> Turns:
     turns = _turns(t, sequence)
     last = t.b.minus(turns.count, 1)
-    return Turns(turns.count, lambda k: turns.item(t.b.minus(last, k)), turns.is_of_objects, turns.check_length)
+    return Turns(
+        turns.count, lambda k: turns.item(t.b.minus(last, k)), turns.is_of_objects, turns.check_length
+    )
 
 
 @stands_for(np.ndindex)
@@ -104,7 +110,9 @@ def _ndindex(t: Any, *shape: Value) -> Turns:
     pairs = list(zip(t.b.c_strides(lengths), lengths, strict=True))
 
     def item(k: Any) -> Value:
-        return tuple(weak(t.b.divide_with_rest(t.b.divide_with_rest(k, stride)[0], n)[1]) for stride, n in pairs)
+        return tuple(
+            weak(t.b.divide_with_rest(t.b.divide_with_rest(k, stride)[0], n)[1]) for stride, n in pairs
+        )
 
     return Turns(t.b.size(lengths), item)
 
@@ -136,7 +144,9 @@ def _items(t: Any, items: Value) -> Value:
 
 
 def _combined(t: Any, items: Value, /, start: Value, *, kind: type) -> Value:
-    return t.fold(_items(t, items), start, lambda total, x: objects.binary(t, kind, t.force(total), t.force(x)))
+    return t.fold(
+        _items(t, items), start, lambda total, x: objects.binary(t, kind, t.force(total), t.force(x))
+    )
 
 
 STAND_INS[sum] = lambda t, items, start=0: _combined(t, items, start, kind=ast.Add)
@@ -148,7 +158,9 @@ def _all_or_any(t: Any, items: Value, is_all: bool) -> Value:
         truths = objects.truth(t, so_far), objects.truth(t, item)
         return weak(t.b.logical("and" if is_all else "or", *truths))
 
-    if type(items) is Comprehension and any(isinstance(n, ast.Call | ast.NamedExpr) and not _is_plain_call(n) for n in ast.walk(items.node)):
+    if type(items) is Comprehension and any(
+        isinstance(n, ast.Call | ast.NamedExpr) and not _is_plain_call(n) for n in ast.walk(items.node)
+    ):
         raise Unsupported("it calls a function within all() or any(), which stop early")
     return t.fold(_items(t, items), is_all, step)
 
@@ -189,9 +201,13 @@ STAND_INS |= {max: partial(_best, is_max=True), min: partial(_best, is_max=False
 # Numbers and objects
 STAND_INS[abs] = lambda t, x: objects.unary(t, type(abs), t.force(x))
 STAND_INS[pow] = lambda t, x, y: objects.binary(t, ast.Pow, t.force(x), t.force(y))
-STAND_INS[divmod] = lambda t, x, y: tuple(objects.binary(t, op, t.force(x), t.force(y)) for op in (ast.FloorDiv, ast.Mod))
+STAND_INS[divmod] = lambda t, x, y: tuple(
+    objects.binary(t, op, t.force(x), t.force(y)) for op in (ast.FloorDiv, ast.Mod)
+)
 STAND_INS[bool] = lambda t, x=False: weak(objects.truth(t, x))
-STAND_INS[setattr] = lambda t, owner, name, value: objects.set_attribute(t, t.force(owner), t.known(name), value)
+STAND_INS[setattr] = lambda t, owner, name, value: objects.set_attribute(
+    t, t.force(owner), t.known(name), value
+)
 
 
 @stands_for(getattr)
@@ -210,10 +226,16 @@ def _example(t: Any, value: Value) -> Any:
     return [] if type(value) is Listing else range(0) if type(value) is Range else example_of(value)
 
 
-STAND_INS[isinstance] = lambda t, x, kinds: t.by_option(x, lambda each: isinstance(_example(t, each), t.known(kinds)))
+STAND_INS[isinstance] = lambda t, x, kinds: t.by_option(
+    x, lambda each: isinstance(_example(t, each), t.known(kinds))
+)
 STAND_INS[type] = lambda t, x: _example(t, t.force(x)).__class__
 STAND_INS[np.isscalar] = lambda t, x: np.isscalar(_example(t, t.force(x)))
-STAND_INS[hasattr] = lambda t, x, name: _getattr(t, x, name, ...) is not ... if not is_number(t.force(x)) and type(t.force(x)) is not View else hasattr(_example(t, x), name)
+STAND_INS[hasattr] = lambda t, x, name: (
+    _getattr(t, x, name, ...) is not ...
+    if not is_number(t.force(x)) and type(t.force(x)) is not View
+    else hasattr(_example(t, x), name)
+)
 STAND_INS[callable] = lambda t, x: callable(x) or type(x).__name__ in ("Closure", "Method")
 
 
@@ -245,7 +267,11 @@ def _filled_like(t: Any, x: Value, dtype: Any = None, *, number: int, **others: 
     return _full(t, tuple(map(weak, x.shape)), number, x.dtype if dtype is None else dtype, **others)
 
 
-for _number, _plain, _like in ((0, np.zeros, np.zeros_like), (0, np.empty, np.empty_like), (1, np.ones, np.ones_like)):
+for _number, _plain, _like in (
+    (0, np.zeros, np.zeros_like),
+    (0, np.empty, np.empty_like),
+    (1, np.ones, np.ones_like),
+):
     STAND_INS |= {_plain: partial(_filled, number=_number), _like: partial(_filled_like, number=_number)}
 
 
@@ -275,7 +301,10 @@ def _roll(t: Any, a: Value, shift: Value, axis: Value = None) -> Value:
 
 def _join_rows(t: Any, items: Value, axis: Value = 0, *, how: str) -> Value:
     """Of a list in memory, whose array has a row for each item."""
-    if type(items := t.collect(items, items.node) if type(items) is Comprehension else t.force(items)) is not Listing:
+    if (
+        type(items := t.collect(items, items.node) if type(items) is Comprehension else t.force(items))
+        is not Listing
+    ):
         return NotImplemented
     x, b = t.b.copy(t.as_array(items)), t.b
     if how == "stack":
@@ -289,5 +318,6 @@ def _join_rows(t: Any, items: Value, axis: Value = 0, *, how: str) -> Value:
     return reshape(b, x, [b.size(x.shape[:2]), *x.shape[2:]])
 
 
-STAND_INS |= {f: partial(_join_rows, how=f.__name__) for f in (np.stack, np.vstack, np.hstack, np.concatenate)}
-
+STAND_INS |= {
+    f: partial(_join_rows, how=f.__name__) for f in (np.stack, np.vstack, np.hstack, np.concatenate)
+}

@@ -30,7 +30,9 @@ from autodiff.staging.loops.values import Number, Unsupported, Value, is_numeric
 from autodiff.transforms.transformed import Transformed
 
 _PURE_MODULES = ("numpy", "math", "cmath", "_operator", "autodiff.numpy", "autodiff.scipy")
-_PURE_MODULES += tuple(f"scipy.{name}" for name in "special linalg fft signal ndimage interpolate sparse".split())
+_PURE_MODULES += tuple(
+    f"scipy.{name}" for name in "special linalg fft signal ndimage interpolate sparse".split()
+)
 _DENSITIES = ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf", "ppf", "pmf", "logpmf")
 _IMPURE_NAMES = """dump fromfile genfromtxt load loadtxt memmap save savetxt savez savez_compressed seterr
     set_printoptions tofile random vectorize""".split()
@@ -45,7 +47,9 @@ def _module_of(function: Any) -> str:
         return "numpy"
     owner = getattr(function, "__self__", None)
     is_method = owner is not None and not isinstance(owner, type(sys))
-    return str(type(owner).__module__ if is_method else getattr(function, "__module__", type(function).__module__))
+    return str(
+        type(owner).__module__ if is_method else getattr(function, "__module__", type(function).__module__)
+    )
 
 
 def _is_pure(function: Any) -> bool:
@@ -53,7 +57,9 @@ def _is_pure(function: Any) -> bool:
     if module.startswith("scipy.stats"):
         return name in _DENSITIES
     is_listed = any(module == pure or module.startswith(f"{pure}.") for pure in _PURE_MODULES)
-    return is_listed and not module.startswith(("numpy.random", "numpy.testing")) and name not in _IMPURE_NAMES
+    return (
+        is_listed and not module.startswith(("numpy.random", "numpy.testing")) and name not in _IMPURE_NAMES
+    )
 
 
 def _only_shows(function: Any) -> bool:
@@ -90,7 +96,9 @@ def call(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value])
         defaults, named = function.__defaults__ or (), function.__kwdefaults__ or {}
         t.world.note_call(function)
         return t.invoke(Closure(scope_of(source.definition), function, None, defaults, named), args, kwargs)
-    if kind is MethodType and (type(function.__func__) is not FunctionType or not is_library_code(function.__func__)):
+    if kind is MethodType and (
+        type(function.__func__) is not FunctionType or not is_library_code(function.__func__)
+    ):
         return call(t, function.__func__, [t.lift(function.__self__), *args], kwargs)
     if kind is functools.partial:
         return call(t, function.func, [*function.args, *args], function.keywords | kwargs)
@@ -130,8 +138,14 @@ def _construct(t: Tracing, cls: Any, args: list[Value], kwargs: dict[str, Value]
     instance = t.state.born(object.__new__(cls))
     if dataclasses.is_dataclass(cls) and cls.__init__.__code__.co_filename == "<string>":
         fields = [field for field in dataclasses.fields(cls) if field.init]
-        values = {field.name: field.default for field in fields} | dict(zip([f.name for f in fields], args)) | kwargs
-        if len(values) != len(dataclasses.fields(cls)) or any(x is dataclasses.MISSING for x in values.values()):
+        values = (
+            {field.name: field.default for field in fields}
+            | dict(zip([f.name for f in fields], args))
+            | kwargs
+        )
+        if len(values) != len(dataclasses.fields(cls)) or any(
+            x is dataclasses.MISSING for x in values.values()
+        ):
             raise Unsupported(f"it makes a {cls.__name__} without giving each field")
         for name, value in values.items():
             t.state.set(Place(instance, name), value)
@@ -161,7 +175,13 @@ def _call_library(t: Tracing, function: Any, args: list[Value], kwargs: dict[str
         raise Unsupported(f"it calls {name}, which cannot be put off or repeated")
     args = [t.callback(x) if type(x) is FunctionType and not is_library_code(x) else x for x in args]
     given = leaves((t.resolved(tuple(args)), [t.resolved(x) for x in kwargs.values()]))
-    if not any(type(x) in (Number, View, Listing, Closure) or isinstance(x, Node) or callable(x) and not isinstance(x, type) for x in given):
+    if not any(
+        type(x) in (Number, View, Listing, Closure)
+        or isinstance(x, Node)
+        or callable(x)
+        and not isinstance(x, type)
+        for x in given
+    ):
         with np.errstate(all="ignore"):
             return t.taken_from(function(*t.known(tuple(args)), **{k: t.known(x) for k, x in kwargs.items()}))
     return t.library(t.world.stand_in(function), args, kwargs)
@@ -176,11 +196,15 @@ def _differentiate(t: Tracing, function: Any, args: list[Value], kwargs: dict[st
         return t.library(transform(t.callback(inner), *options, **named), args, kwargs)
     if function.__name__ in ("jvp", "hvp"):
         return t.library(function, [t.callback(args[0]), *args[1:]], kwargs)
-    made = function(t.callback(args[0]), *t.known(tuple(args[1:])), **{k: t.known(x) for k, x in kwargs.items()})
+    made = function(
+        t.callback(args[0]), *t.known(tuple(args[1:])), **{k: t.known(x) for k, x in kwargs.items()}
+    )
     return t.state.born(made)
 
 
-def _call_whole(t: Tracing, function: Callable[..., Any], args: list[Value], kwargs: dict[str, Value]) -> Value:
+def _call_whole(
+    t: Tracing, function: Callable[..., Any], args: list[Value], kwargs: dict[str, Value]
+) -> Value:
     """A function with a custom rule is called from the loop, and so is its rule."""
     if not t.tracer.is_innermost():
         raise Unsupported("it differentiates a function that has a custom rule")

@@ -66,7 +66,9 @@ def parts_of(value: Value, table: Table, state: State) -> Parts | None:
         return Parts((kind, *items), [*items.values()], lambda new: state.born(dict(zip(items, new))))
     if isinstance(value, Composite):
         return Parts(kind, [*vars(value).values()], lambda new: kind(*new))
-    if kind.__module__.partition(".")[0] in ("autodiff", "builtins", "numpy") or not hasattr(value, "__dict__"):
+    if kind.__module__.partition(".")[0] in ("autodiff", "builtins", "numpy") or not hasattr(
+        value, "__dict__"
+    ):
         return None
     if isinstance(value, type | ModuleType | Enum) or kind.__new__ is not object.__new__:
         return None
@@ -103,11 +105,15 @@ class Carriers:
         if is_whole and len(samples) > 1 and all(sample.value is first for sample in samples):
             return _fixed(first)
         carrier = self.of_lifted([Sample(self.state.lift(x), table) for x, table in samples], is_whole)
-        return replace(carrier, store=lambda sample: carrier.store(Sample(self.state.lift(sample[0]), sample[1])))
+        return replace(
+            carrier, store=lambda sample: carrier.store(Sample(self.state.lift(sample[0]), sample[1]))
+        )
 
     def of_lifted(self, samples: Sequence[Sample], is_whole: bool) -> Carrier:
         options = [Sample(x, s.table) for s in samples for x in _options(s.value)]
-        strong_floats = {dtype_of(x) for x, _ in options if is_number(x) and not is_weak(x)} & {*map(np.dtype, "fd")}
+        strong_floats = {dtype_of(x) for x, _ in options if is_number(x) and not is_weak(x)} & {
+            *map(np.dtype, "fd")
+        }
         groups: dict[Any, list[Sample]] = {}
         for option in options:
             groups.setdefault(self.signature(option, len(strong_floats) > 1), []).append(option)
@@ -161,7 +167,9 @@ class Carriers:
         columns = zip(*[[Sample(x, s.table) for x in p.items] for p, s in zip(parts, samples)], strict=True)
         carriers = [self.of(column, is_whole) for column in columns]
         # A copy cannot show a change to its original, nor the original a change to the copy.
-        originals = [x for x in values if not isinstance(x, tuple | Composite) and not self.state.is_new(x, self.since)]
+        originals = [
+            x for x in values if not isinstance(x, tuple | Composite) and not self.state.is_new(x, self.since)
+        ]
         self.state.split |= {id(x): x for x in originals}
 
         def store(sample: Sample) -> None:
@@ -217,7 +225,9 @@ class Carriers:
         numbers = [self.integer([x.offset for x in views], is_whole)]
         numbers += [self.integer(column, is_whole, True) for column in zip(*[x.shape for x in views])]
         numbers += [self.integer(column, is_whole) for column in zip(*[x.strides for x in views])]
-        pointer = None if is_whole and all(x.buffer is first.buffer for x in views) else Pointer(self.across_turns)
+        pointer = (
+            None if is_whole and all(x.buffer is first.buffer for x in views) else Pointer(self.across_turns)
+        )
         is_writeable = all(x.is_writeable for x in views)
 
         def store(sample: Sample) -> None:
@@ -230,7 +240,9 @@ class Carriers:
         def load() -> View:
             offset, *rest = [carrier.load() for carrier in numbers]
             buffer = b.emit(Follow(pointer, Buffer(first.buffer.kind, 0))).buffer if pointer else first.buffer
-            return View(buffer, offset, (*rest[: first.ndim],), (*rest[first.ndim :],), first.dtype, is_writeable)
+            return View(
+                buffer, offset, (*rest[: first.ndim],), (*rest[first.ndim :],), first.dtype, is_writeable
+            )
 
         return Carrier((bool(pointer), is_writeable, [carrier.form for carrier in numbers]), store, load)
 

@@ -79,7 +79,9 @@ def _turns_of_range(t: Tracing, numbers: range | Range) -> Turns:
     rising, falling = (bounds(start)[0], bounds(stop)[1] - 1), (bounds(stop)[0] + 1, bounds(start)[1])
     ends = rising if bounds(step)[0] > 0 else falling if bounds(step)[1] < 0 else (*rising, *falling)
     low, high = min(ends[::2]), max(ends[1::2])
-    return Turns(b.count_steps(start, stop, step), lambda k: weak(b.assume(b.plus(start, b.times(k, step)), low, high)))
+    return Turns(
+        b.count_steps(start, stop, step), lambda k: weak(b.assume(b.plus(start, b.times(k, step)), low, high))
+    )
 
 
 def turns_of(t: Tracing, value: Value) -> Turns:
@@ -89,10 +91,15 @@ def turns_of(t: Tracing, value: Value) -> Turns:
     if type(value) in (range, Range):
         return _turns_of_range(t, value)
     if type(value) is View and value.ndim:
-        return Turns(value.shape[0], lambda k: indexing.read(b, value, weak(b.assume(k, 0, bounds(value.shape[0])[1] - 1))))
+        return Turns(
+            value.shape[0],
+            lambda k: indexing.read(b, value, weak(b.assume(k, 0, bounds(value.shape[0])[1] - 1))),
+        )
     if type(value) is Listing:
         count = length_of(t, value)
-        return Turns(count, lambda k: item(t, value, weak(k)), False, lambda: b.match(count, length_of(t, value)))
+        return Turns(
+            count, lambda k: item(t, value, weak(k)), False, lambda: b.match(count, length_of(t, value))
+        )
     if t.is_inner(value):
         return Turns(len(value), lambda k: item(t, value, k), True)
     if type(value) in (dict, str):
@@ -129,7 +136,9 @@ def _columns(form: Any, items: Sequence[Any]) -> list[Any]:
 
 
 def _as_inputs(t: Tracing, form: Any, items: Sequence[Any]) -> tuple[View, ...]:
-    t.boundary.copied += [x for x in leaves(items) if type(x) is np.ndarray or (isinstance(x, Node) and x.space.ndim)]
+    t.boundary.copied += [
+        x for x in leaves(items) if type(x) is np.ndarray or (isinstance(x, Node) and x.space.ndim)
+    ]
     return tuple(map(t.boundary.constant, _columns(form, items)))
 
 
@@ -173,7 +182,10 @@ def _position(t: Tracing, listing: Listing, index: Value) -> Operand:
 def _as_index(t: Tracing, index: Value) -> Value:
     """With each list in it as an array."""
     parts = [t.force(part) for part in (index if type(index) is tuple else [index])]
-    parts = [t.library(t.world.stand_in(np.array), [x], {}) if is_sequence(x) or type(x) in (Listing, range) else x for x in parts]
+    parts = [
+        t.library(t.world.stand_in(np.array), [x], {}) if is_sequence(x) or type(x) in (Listing, range) else x
+        for x in parts
+    ]
     return tuple(parts) if type(index) is tuple else parts[0]
 
 
@@ -181,7 +193,11 @@ def as_numbers(t: Tracing, value: Value) -> Value:
     """A list or a tuple as the array that NumPy would make of it."""
     if type(value) is Listing:
         return t.as_array(value)
-    return t.library(t.world.stand_in(np.array), [value], {}) if is_sequence(value) or type(value) is range else value
+    return (
+        t.library(t.world.stand_in(np.array), [value], {})
+        if is_sequence(value) or type(value) is range
+        else value
+    )
 
 
 def item(t: Tracing, owner: Value, index: Value) -> Value:
@@ -193,7 +209,11 @@ def item(t: Tracing, owner: Value, index: Value) -> Value:
         parts = [t.b.copy(indexing.read(t.b, x, index)) for x in owner.arrays(t.b)]
         count = t.b.fill((), np.dtype(int), lambda _: parts[0].shape[0])
         is_known = type(length := parts[0].shape[0]) is int
-        return Listing(Rows(owner.rows.form, length if is_known else None), tuple(parts), None if is_known else replace(count, is_writeable=False))
+        return Listing(
+            Rows(owner.rows.form, length if is_known else None),
+            tuple(parts),
+            None if is_known else replace(count, is_writeable=False),
+        )
     if type(owner) is Listing:
         return owner.item(t.b, _position(t, owner, index))
     if is_sequence(owner) and any(type(x) is Number for x in leaves(index)):
@@ -244,7 +264,9 @@ def append(t: Tracing, owner: Value, value: Value) -> None:
     if type(owner) is list:
         return change(t, owner, lambda copy: copy.append(value))
     if owner.count is None:
-        key = next((key for key, plan in t.plans.items() if plan.form == owner.rows.form and not plan.grows), None)
+        key = next(
+            (key for key, plan in t.plans.items() if plan.form == owner.rows.form and not plan.grows), None
+        )
         if key is None:
             raise Unsupported("it appends to a list that a comprehension or a slice made")
         raise t.replan(key, grows=True)

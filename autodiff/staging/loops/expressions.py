@@ -20,7 +20,9 @@ class Expressions(Tracing):
     def assign(self, target: ast.expr, value: Value, frame: Frame) -> None:
         raise NotImplementedError
 
-    def for_each(self, turns: Any, body: Callable[[Value], None], frame: Frame, liveness: Liveness) -> Operand:
+    def for_each(
+        self, turns: Any, body: Callable[[Value], None], frame: Frame, liveness: Liveness
+    ) -> Operand:
         raise NotImplementedError
 
     def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
@@ -46,10 +48,14 @@ class Expressions(Tracing):
             case ast.UnaryOp():
                 return weak(self.test(node, frame))
             case ast.Subscript():
-                found = containers.item(self, self.evaluate(node.value, frame), self.evaluate(node.slice, frame))
+                found = containers.item(
+                    self, self.evaluate(node.value, frame), self.evaluate(node.slice, frame)
+                )
                 return self.made_by(node, found)
             case ast.Slice():
-                return slice(*[part and self.evaluate(part, frame) for part in (node.lower, node.upper, node.step)])
+                return slice(
+                    *[part and self.evaluate(part, frame) for part in (node.lower, node.upper, node.step)]
+                )
             case ast.Attribute():
                 return objects.attribute(self, self.evaluate(node.value, frame), frame.mangled(node.attr))
             case ast.Call():
@@ -117,7 +123,9 @@ class Expressions(Tracing):
             args = [Comprehension(node.args[0], frame), *self.spread(node.args[1:], frame)]
         else:
             args = self.spread(node.args, frame)
-        kwargs = self.pairs([each.arg for each in node.keywords], [each.value for each in node.keywords], frame)
+        kwargs = self.pairs(
+            [each.arg for each in node.keywords], [each.value for each in node.keywords], frame
+        )
         outer, self.site = self.site, (*self.site, node)
         try:
             return self.call(function, args, kwargs)
@@ -154,7 +162,9 @@ class Expressions(Tracing):
         if position == len(node.values) - 1:
             return value
         arms = (lambda: self.boolean(node, position + 1, frame)), (lambda: value)
-        return self.branch(objects.truth(self, value), *(arms if isinstance(node.op, ast.And) else arms[::-1]))
+        return self.branch(
+            objects.truth(self, value), *(arms if isinstance(node.op, ast.And) else arms[::-1])
+        )
 
     def compare(self, left: Value, node: ast.Compare, position: int, frame: Frame) -> Value:
         right = self.lazily(node.comparators[position], frame)
@@ -165,7 +175,9 @@ class Expressions(Tracing):
         return self.branch(objects.truth(self, result), *arms)
 
     # Comprehensions
-    def fold(self, items: Value, start: Value, step: Callable[[Value, Value], Value], counts: Any = None) -> Value:
+    def fold(
+        self, items: Value, start: Value, step: Callable[[Value, Value], Value], counts: Any = None
+    ) -> Value:
         """The last of ``total = step(total, item)``, over a comprehension or anything that `for` takes.
 
         The list `counts` is given the number of turns of each loop, or None where some are skipped.

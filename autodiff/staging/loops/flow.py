@@ -79,7 +79,11 @@ class Flow:
         )
 
     def branch(
-        self, test: Operand, then: Callable[[], Value], otherwise: Callable[[], Value], is_live: Callable[[Place], bool]
+        self,
+        test: Operand,
+        then: Callable[[], Value],
+        otherwise: Callable[[], Value],
+        is_live: Callable[[Place], bool],
     ) -> Value:
         """The result of whichever arm is taken. An arm that raises becomes a check that it is not."""
         if type(test) is not Var:
@@ -108,7 +112,9 @@ class Flow:
         carriers, merged = Carriers(b, state, since, across_turns=False), {}
         places = {place: None for _, table, _, _ in arms for place in self.changes(before, table, since)}
         for place in (None, *filter(is_live, places)):
-            samples = [Sample(state.get(place, table) if place else result, table) for _, table, result, _ in arms]
+            samples = [
+                Sample(state.get(place, table) if place else result, table) for _, table, result, _ in arms
+            ]
             merged[place] = self.carrier(carriers, place, samples)
             for (block, *_), sample in zip(arms, samples, strict=True):
                 with b.inside(block):
@@ -136,7 +142,9 @@ class Flow:
             rest = b.greatest(b.minus(count, 1), 0)
             return self.settle(rest, lambda k, _: turn(b.plus(k, 1), False), needs, code, is_outermost)
 
-    def settle(self, count: Operand, turn: Turn, needs: Needs, first_code: Operand, is_outermost: bool) -> Operand:
+    def settle(
+        self, count: Operand, turn: Turn, needs: Needs, first_code: Operand, is_outermost: bool
+    ) -> Operand:
         b, state, entry = self.b, self.state, self.state.table
         since = state.now()
         carriers = Carriers(b, state, since, across_turns=True)
@@ -144,15 +152,22 @@ class Flow:
         def at_entry(place: Place) -> Sample:
             return Sample(state.get(place, entry), entry)
 
-        likely = [place for place in needs.assigned if needs.at_head(place) and is_number(at_entry(place).value)]
+        likely = [
+            place for place in needs.assigned if needs.at_head(place) and is_number(at_entry(place).value)
+        ]
         samples = {place: [at_entry(place)] for place in likely}
         for _ in range(_MOST_PASSES):
             carried = {place: self.carrier(carriers, place, each) for place, each in samples.items()}
             loop = Loop(counter_below(count), count, [], is_outermost=is_outermost)
             with b.inside(loop.body):
-                state.table = (head := entry | {place: carrier.load() for place, carrier in carried.items()}).copy()
+                state.table = (
+                    head := entry | {place: carrier.load() for place, carrier in carried.items()}
+                ).copy()
                 code = turn(loop.counter, False)
-            ends = {p: Sample(state.get(p), state.table) for p in (*carried, *self.changes(head, state.table, since))}
+            ends = {
+                p: Sample(state.get(p), state.table)
+                for p in (*carried, *self.changes(head, state.table, since))
+            }
             for place in filter(needs.at_head, ends):
                 samples.setdefault(place, [at_entry(place)]).append(ends[place])
             forms = {place: self.carrier(carriers, place, each).form for place, each in samples.items()}
@@ -167,7 +182,9 @@ class Flow:
         for place, end in ends.items():
             if place not in carried and needs.after(place):
                 starts |= {} if always_runs else {place: at_entry(place)}
-                carried[place] = self.carrier(carriers, place, [starts[place], end] if place in starts else [end])
+                carried[place] = self.carrier(
+                    carriers, place, [starts[place], end] if place in starts else [end]
+                )
         for place, sample in starts.items():
             carried[place].store(sample)
         if not (is_same(code, 0) and is_same(first_code, 0)):
@@ -178,7 +195,9 @@ class Flow:
             if loop.stop:
                 b.store(loop.stop, None, code)
         b.emit(loop)
-        state.table = entry | dict.fromkeys(ends, DEAD) | {place: each.load() for place, each in carried.items()}
+        state.table = (
+            entry | dict.fromkeys(ends, DEAD) | {place: each.load() for place, each in carried.items()}
+        )
         return self.outcome(loop.stop, code, first_code)
 
     def outcome(self, stop: Memory | None, *codes: Operand) -> Operand:

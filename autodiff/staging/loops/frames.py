@@ -87,7 +87,11 @@ class Closure:
     keyword_defaults: dict[str, Value]
 
     def frame(self, site: tuple) -> Frame:
-        cells = {} if self.parent else dict(zip(self.function.__code__.co_freevars, self.function.__closure__ or ()))
+        cells = (
+            {}
+            if self.parent
+            else dict(zip(self.function.__code__.co_freevars, self.function.__closure__ or ()))
+        )
         return Frame(self.scope, self.scope.locals, self.function, cells, self.parent, site)
 
     def bind(self, args: Sequence[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
@@ -98,7 +102,9 @@ class Closure:
         given = dict(zip(names, args, strict=False))
         named = {name: value for name, value in kwargs.items() if name in keywords}
         others = {name: value for name, value in kwargs.items() if name not in keywords}
-        bound = dict(zip(names[::-1], self.defaults[::-1], strict=False)) | self.keyword_defaults | given | named
+        bound = (
+            dict(zip(names[::-1], self.defaults[::-1], strict=False)) | self.keyword_defaults | given | named
+        )
         is_surplus = (len(args) > len(names) and not spec.vararg) or (others and not spec.kwarg)
         if is_surplus or given.keys() & named.keys() or {*names, *keywords} - bound.keys():
             raise TypeError("The arguments do not fit the function.")

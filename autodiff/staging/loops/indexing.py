@@ -146,7 +146,9 @@ def write(b: ArrayBuilder, x: View, index: Any, value: Value, adds: bool = False
             b.put(x, indices, operand)
         return
     # Copies, since NumPy reads all before it writes any. They are fused away where that changes nothing.
-    parts = [b.copy(part) if shape_of(part) else part for part in (index if type(index) is tuple else [index])]
+    parts = [
+        b.copy(part) if shape_of(part) else part for part in (index if type(index) is tuple else [index])
+    ]
     part = select(b, x, tuple(parts))
     if type(value) is View:
         value = b.copy(value)
@@ -160,5 +162,7 @@ def write(b: ArrayBuilder, x: View, index: Any, value: Value, adds: bool = False
         operand, given = read_value(indices), dtype_of(value)
         if adds:
             old, operand, given = b.load(x.buffer, address), b.convert(operand, x.buffer.kind), None
-            operand = b.apply("add", old, operand) if old.kind is float else b.integer("plus", old, operand, True)
+            operand = (
+                b.apply("add", old, operand) if old.kind is float else b.integer("plus", old, operand, True)
+            )
         b.store(x.buffer, address, cast(b, operand, x.dtype, given))

@@ -51,11 +51,15 @@ class Interpreter(Expressions):
             raise Unsupported("it calls a function that calls itself")
         frame, reason = self.state.born(closure.frame(self.site)), self.b.reason
         for name, value in (closure.bind(args, kwargs) | {JUMP: NO_JUMP}).items():
-            self.state.set(Place(frame, name), self.state.born(value) if _is_keywords(closure, name) else value)
+            self.state.set(
+                Place(frame, name), self.state.born(value) if _is_keywords(closure, name) else value
+            )
         self.execute(closure.scope.body, frame)
         has_returned = self.b.compare("equal", self.jump(frame), RETURN)
         result = self.branch(has_returned, lambda: self.variable(Place(frame, RESULT)), lambda: None)
-        self.state.table = {place: x for place, x in self.state.table.items() if not _is_temporary(place, frame)}
+        self.state.table = {
+            place: x for place, x in self.state.table.items() if not _is_temporary(place, frame)
+        }
         self.b.reason = reason
         return result
 
@@ -129,11 +133,17 @@ class Interpreter(Expressions):
             case ast.Pass() | ast.Global() | ast.Nonlocal() | ast.AnnAssign():
                 pass
             case _:
-                raise Unsupported(f"it has a `{ast.unparse(s).split()[0].rstrip(':')}` statement of this kind")
+                raise Unsupported(
+                    f"it has a `{ast.unparse(s).split()[0].rstrip(':')}` statement of this kind"
+                )
 
     def only_silences(self, item: ast.withitem, frame: Frame) -> bool:
         call = item.context_expr
-        if item.optional_vars or not isinstance(call, ast.Call) or self.evaluate(call.func, frame) is not np.errstate:
+        if (
+            item.optional_vars
+            or not isinstance(call, ast.Call)
+            or self.evaluate(call.func, frame) is not np.errstate
+        ):
             return False
         return all(self.evaluate(keyword.value, frame) == "ignore" for keyword in call.keywords)
 
@@ -144,9 +154,13 @@ class Interpreter(Expressions):
             case ast.Name():
                 self.state.set(frame.place(target.id), value)
             case ast.Attribute():
-                objects.set_attribute(self, self.evaluate(target.value, frame), frame.mangled(target.attr), value)
+                objects.set_attribute(
+                    self, self.evaluate(target.value, frame), frame.mangled(target.attr), value
+                )
             case ast.Subscript():
-                containers.set_item(self, self.evaluate(target.value, frame), self.evaluate(target.slice, frame), value)
+                containers.set_item(
+                    self, self.evaluate(target.value, frame), self.evaluate(target.slice, frame), value
+                )
             case ast.Tuple() | ast.List():
                 stars = [k for k, each in enumerate(target.elts) if isinstance(each, ast.Starred)]
                 items = containers.items_of(self, self.force(value), None if stars else len(target.elts))
@@ -159,10 +173,16 @@ class Interpreter(Expressions):
     def update(self, s: ast.AugAssign, frame: Frame) -> None:
         target = s.target
         if isinstance(target, ast.Name):
-            old, store = self.evaluate(ast.Name(target.id), frame), partial(self.state.set, frame.place(target.id))
+            old, store = (
+                self.evaluate(ast.Name(target.id), frame),
+                partial(self.state.set, frame.place(target.id)),
+            )
         elif isinstance(target, ast.Attribute):
             where = self.evaluate(target.value, frame), frame.mangled(target.attr)
-            old, store = self.force(objects.attribute(self, *where)), partial(objects.set_attribute, self, *where)
+            old, store = (
+                self.force(objects.attribute(self, *where)),
+                partial(objects.set_attribute, self, *where),
+            )
         else:
             where = self.evaluate(target.value, frame), self.evaluate(target.slice, frame)
             old, store = self.force(containers.item(self, *where)), partial(containers.set_item, self, *where)
@@ -227,7 +247,12 @@ class Interpreter(Expressions):
         return Needs(lambda place: place != result and at_head(place), frame.is_live(liveness.after), likely)
 
     def for_each(
-        self, turns: Turns, body: Callable[[Value], None], frame: Frame, liveness: Liveness, assigned: Any = ()
+        self,
+        turns: Turns,
+        body: Callable[[Value], None],
+        frame: Frame,
+        liveness: Liveness,
+        assigned: Any = (),
     ) -> Operand:
         def turn(number: Operand, is_sure: bool = False) -> Operand:
             body(turns.item(number))
@@ -249,7 +274,9 @@ class Interpreter(Expressions):
         is_few = is_known and turns.count <= _FEW_TURNS
         if _is_written_out(turns):
             return unroll()
-        return self.or_unrolled(attempt, unroll if is_known and turns.count <= _MOST_UNROLLED else None, is_few)
+        return self.or_unrolled(
+            attempt, unroll if is_known and turns.count <= _MOST_UNROLLED else None, is_few
+        )
 
     def unroll_while(self, turn: Callable[[Operand, bool], Operand]) -> Operand:
         for number in range(_MOST_UNROLLED):
@@ -260,7 +287,9 @@ class Interpreter(Expressions):
                 return code
         raise Unsupported("the number of its turns depends on the data")
 
-    def or_unrolled(self, attempt: Callable[[], Operand], unroll: Callable[[], Operand] | None, is_few: bool) -> Operand:
+    def or_unrolled(
+        self, attempt: Callable[[], Operand], unroll: Callable[[], Operand] | None, is_few: bool
+    ) -> Operand:
         """A short loop that cannot be a true one is written out, within the loop around it."""
         b, table, length = self.b, dict(self.state.table), len(self.b.block)
         scope, is_outermost = dict(b.scopes[-1]), b.block is self.flow.root and not self.flow.has_outermost

@@ -27,7 +27,9 @@ _MOST_ROWS = 40
 _SHORT_ROW = 8
 
 
-def _contract(b: ArrayBuilder, factors: Sequence[View], terms: Sequence[Sequence[Any]], output: Sequence[Any]) -> Value:
+def _contract(
+    b: ArrayBuilder, factors: Sequence[View], terms: Sequence[Sequence[Any]], output: Sequence[Any]
+) -> Value:
     """A sum of products, where each axis has a label as in `einsum`."""
     dtype = np.result_type(*[x.dtype for x in factors])
     lengths: dict[Any, Operand] = {}
@@ -46,7 +48,9 @@ def _contract(b: ArrayBuilder, factors: Sequence[View], terms: Sequence[Sequence
     def product(labels: Sequence[Any], indices: Sequence[Operand]) -> Operand:
         at = dict(zip(labels, indices, strict=True))
         pairs = zip(factors, terms, strict=True)
-        elements = [b.get(x, [at[k] for k in term], once=sorted(term) == sorted(lengths)) for x, term in pairs]
+        elements = [
+            b.get(x, [at[k] for k in term], once=sorted(term) == sorted(lengths)) for x, term in pairs
+        ]
         return reduce(lambda x, y: multiply(b, x, y, kind), elements)
 
     last, term = factors[-1], terms[-1]
@@ -60,7 +64,9 @@ def _contract(b: ArrayBuilder, factors: Sequence[View], terms: Sequence[Sequence
         return b.fill(sums.shape, dtype, lambda indices: cast(b, b.get(sums, indices), dtype))
 
     def element(outer: Sequence[Operand]) -> Operand:
-        return cast(b, total(b, shape(summed), lambda i: product([*output, *summed], [*outer, *i]), kind), dtype)
+        return cast(
+            b, total(b, shape(summed), lambda i: product([*output, *summed], [*outer, *i]), kind), dtype
+        )
 
     return array_or_scalar(b, shape(output), dtype, element)
 
@@ -84,7 +90,9 @@ def _matmul(b: ArrayBuilder, x: Value, y: Value) -> Value:
         padded = (0,) * (len(stack) - len(strides)) + tuple(strides)
         return replace(z, shape=stack + z.shape[-2:], strides=padded + z.strides[-2:]) if stack else z
 
-    return _contract(b, [stretched(x), stretched(y)], [labels + left, labels + right], labels + left[:-1] + right[1:])
+    return _contract(
+        b, [stretched(x), stretched(y)], [labels + left, labels + right], labels + left[:-1] + right[1:]
+    )
 
 
 def _is_small_square(a: Value) -> bool:
@@ -105,7 +113,9 @@ def _rounded(b: ArrayBuilder, x: View, *given: View) -> View:
     return x if dtype == FLOAT else b.fill(x.shape, dtype, lambda indices: cast(b, b.get(x, indices), dtype))
 
 
-def _subtract_product(b: ArrayBuilder, x: View, place: list[Operand], factor: Operand, other: Operand) -> None:
+def _subtract_product(
+    b: ArrayBuilder, x: View, place: list[Operand], factor: Operand, other: Operand
+) -> None:
     b.put(x, place, b.apply("subtract", b.get(x, place), b.apply("multiply", factor, other)))
 
 
@@ -146,7 +156,10 @@ def _substitute(b: ArrayBuilder, a: View, right: View, lower: bool) -> View:
             j = b.plus(first, indices[0])
             return b.apply("multiply", b.get(a, [i, j]), b.get(out, [j, column]))
 
-        rest, diagonal = b.apply("subtract", b.get(right, [i, column]), total(b, (step,), term)), b.get(a, [i, i])
+        rest, diagonal = (
+            b.apply("subtract", b.get(right, [i, column]), total(b, (step,), term)),
+            b.get(a, [i, i]),
+        )
         b.check(b.compare("not_equal", diagonal, 0.0))
         b.put(out, [i, column], b.apply("divide", rest, diagonal))
     return out
@@ -206,7 +219,9 @@ def _slogdet(b: ArrayBuilder, a: Value) -> Value:
     if not _is_small_square(a):
         return NotImplemented
     sign = _eliminate(b, rows := _in_doubles(b, a), n := b.match(*a.shape))
-    sign = b.fold((n,), sign, lambda so_far, i: b.apply("multiply", so_far, b.apply("sign", b.get(rows, i * 2))))
+    sign = b.fold(
+        (n,), sign, lambda so_far, i: b.apply("multiply", so_far, b.apply("sign", b.get(rows, i * 2)))
+    )
     size = total(b, (n,), lambda i: b.apply("log", b.apply("absolute", b.get(rows, [*i, *i]))))
     return tuple(strong(cast(b, x, _result_dtype(a)), _result_dtype(a)) for x in (sign, size))
 
@@ -227,5 +242,3 @@ def _cholesky(b: ArrayBuilder, a: Value) -> Value:
         b.check(b.compare("less", 0.0, square := rest(i, i)))
         b.put(low, [i, i], b.apply("sqrt", square))
     return _rounded(b, low, a)
-
-

@@ -5,7 +5,6 @@ import operator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from autodiff.staging.loops.array_code import RULES
 from autodiff.staging.loops.containers import NewList, Range, as_numbers, is_sequence
 from autodiff.staging.loops.lists import Listing
 from autodiff.staging.loops.state import Place
-from autodiff.staging.loops.tracing import Tracing, leaves
+from autodiff.staging.loops.tracing import Tracing
 from autodiff.staging.loops.values import (
     UNBOUND,
     Absent,
@@ -103,10 +102,14 @@ def binary(t: Tracing, kind: type, left: Value, right: Value) -> Value:
         if not (_is_traced(left) or _is_traced(right)):
             with np.errstate(all="ignore"):
                 return python(left, right)
-        result = RULES[ufunc](t.b, left, right) if ufunc == "matmul" else operate(t.b, ufunc, python, left, right)
+        result = (
+            RULES[ufunc](t.b, left, right) if ufunc == "matmul" else operate(t.b, ufunc, python, left, right)
+        )
         return t.library(python, [left, right], {}) if result is NotImplemented else result
     for owner, method, other in ((left, name, right), (right, f"r{name}", left)):
-        if (found := _users_method(owner, method)) and (result := t.call(found, [owner, other], {})) is not NotImplemented:
+        if (found := _users_method(owner, method)) and (
+            result := t.call(found, [owner, other], {})
+        ) is not NotImplemented:
             return result
     if _is_for_numpy(left) or _is_for_numpy(right):
         return t.library(t.world.stand_in(python), [left, right], {})
@@ -125,7 +128,11 @@ def in_place(t: Tracing, kind: type, old: Value, other: Value) -> Value:
     name = _OPERATORS[kind][0]
     if type(old) is View:
         result = binary(t, kind, old, other)
-        if not is_numeric(result) or not np.can_cast(dtype_of(result), old.dtype, "same_kind") or getattr(result, "ndim", 0) > old.ndim:
+        if (
+            not is_numeric(result)
+            or not np.can_cast(dtype_of(result), old.dtype, "same_kind")
+            or getattr(result, "ndim", 0) > old.ndim
+        ):
             raise Unsupported("it updates an array with what does not fit it")
         t.write(old, ..., result)
         return old
@@ -155,13 +162,21 @@ def compare(t: Tracing, kind: type, left: Value, right: Value) -> Value:
         return t.known(left) in (t.state.contents(right) if type(right) is dict else right)
     if kind is ast.In:
         items = tuple(right) if type(right) in (frozenset, set) else right
-        return t.fold(items, False, lambda found, x: weak(t.b.logical("or", truth(t, found), truth(t, compare(t, ast.Eq, left, x)))))  # type: ignore[attr-defined]
+        return t.fold(
+            items,
+            False,
+            lambda found, x: weak(t.b.logical("or", truth(t, found), truth(t, compare(t, ast.Eq, left, x)))),
+        )  # type: ignore[attr-defined]
     if kind in (ast.Eq, ast.NotEq) and is_sequence(left) and type(left) is type(right):
         pairs = [t.state.contents(x) for x in (left, right)]
         tests = [truth(t, compare(t, ast.Eq, *pair)) for pair in zip(*pairs, strict=False)]
         same = reduce(lambda x, y: t.b.logical("and", x, y), tests, len(pairs[0]) == len(pairs[1]))
         return weak(same if kind is ast.Eq else t.b.negate(same))
-    if kind in (ast.Eq, ast.NotEq) and Number in (type(left), type(right)) and {type(left), type(right)} & {str, type(None)}:
+    if (
+        kind in (ast.Eq, ast.NotEq)
+        and Number in (type(left), type(right))
+        and {type(left), type(right)} & {str, type(None)}
+    ):
         return kind is ast.NotEq
     return binary(t, kind, left, right)
 
@@ -183,7 +198,13 @@ def truth(t: Tracing, value: Value) -> Operand:
 
 def _array_attribute(t: Tracing, x: Value, name: str) -> Value:
     if type(x) is View and name in ("shape", "size", "ndim"):
-        return tuple(map(weak, x.shape)) if name == "shape" else x.ndim if name == "ndim" else weak(t.b.size(x.shape))
+        return (
+            tuple(map(weak, x.shape))
+            if name == "shape"
+            else x.ndim
+            if name == "ndim"
+            else weak(t.b.size(x.shape))
+        )
     if name in ("flat", "base", "data", "flags", "strides", "ctypes"):
         raise Unsupported(f"it uses .{name} of an array")
     plain = type(x) is Number and x.is_weak and x.operand.kind
@@ -237,5 +258,3 @@ def set_attribute(t: Tracing, owner: Value, name: str, value: Value) -> None:
         raise Unsupported(f"it sets {name} of a {kind.__name__}")
     else:
         t.state.set(Place(owner, name), value)
-
-

@@ -68,9 +68,13 @@ class Results:
             raise Unsupported(f"it takes items out of a {type(holder).__name__}")
         for key, value in now.items():
             if key not in old and type(holder) is list:
-                self.steps.append(lambda outputs, get=self.getter(value): world.extend(holder, [get(outputs)]))
+                self.steps.append(
+                    lambda outputs, get=self.getter(value): world.extend(holder, [get(outputs)])
+                )
             elif old.get(key, UNBOUND) is not value:
-                self.steps.append(lambda outputs, k=key, get=self.getter(value): world.set_item(holder, k, get(outputs)))
+                self.steps.append(
+                    lambda outputs, k=key, get=self.getter(value): world.set_item(holder, k, get(outputs))
+                )
 
     def update_list(self, original: Any, listing: Listing) -> None:
         world, get = self.t.world, self.items(listing)
@@ -108,6 +112,8 @@ class Results:
         if type(value) is View:
             return self.boundary.give_array(value, self.aliases)
         if type(value) is Choice:
+            if Listing in map(type, value.options):
+                raise Unsupported("it leaves a list that it may not have made")
             which, options = self.boundary.give_integer(value.index), list(map(self.getter, value.options))
             return lambda outputs: options[which(outputs)](outputs)
         if type(value) is Listing:

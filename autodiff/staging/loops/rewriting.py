@@ -45,7 +45,9 @@ def with_loops_offered(function: FunctionType) -> FunctionType:
         finalize(code, _rewritten.pop, key, None)
     if _rewritten[key] is None and _has_loop(code) and known_source(function) is None:
         name = f"Each loop in {function.__name__}"
-        current.loops.notes[name] = "is unrolled, because its source is missing or has changed since it was run"
+        current.loops.notes[name] = (
+            "is unrolled, because its source is missing or has changed since it was run"
+        )
     return copy_function(function, _rewritten[key]) if _rewritten[key] else function
 
 
@@ -55,10 +57,18 @@ def _has_loop(code: CodeType) -> bool:
 
 def _rewrite(function: FunctionType, with_branches: bool) -> CodeType | None:
     code = function.__code__
-    if not (with_branches or not CONSUMERS.isdisjoint(code.co_names) or any(map(_has_loop, (code, *codes_in(code))))):
+    if not (
+        with_branches
+        or not CONSUMERS.isdisjoint(code.co_names)
+        or any(map(_has_loop, (code, *codes_in(code))))
+    ):
         return None
     source = known_source(function)
-    if source is None or not isinstance(source.definition, ast.FunctionDef) or scope_of(source.definition).is_generator:
+    if (
+        source is None
+        or not isinstance(source.definition, ast.FunctionDef)
+        or scope_of(source.definition).is_generator
+    ):
         return None
     copies: dict[int, Any] = {}
     statement = copy.deepcopy(source.statement, copies)
@@ -68,7 +78,11 @@ def _rewrite(function: FunctionType, with_branches: bool) -> CodeType | None:
     if not writer.constants:
         return None
     module = compile_like([ast.fix_missing_locations(statement)], code)
-    new = next(each for each in codes_in(module) if any(map(writer.is_mark, each.co_consts)) and each.co_qualname == code.co_qualname)
+    new = next(
+        each
+        for each in codes_in(module)
+        if any(map(writer.is_mark, each.co_consts)) and each.co_qualname == code.co_qualname
+    )
     if new.co_freevars != code.co_freevars:
         return None
     return writer.filled(new, code)
@@ -87,8 +101,15 @@ def _consume(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 class _Writer:
     """Writes the new body. What it calls are constants, which stand as marks until the code is compiled."""
 
-    def __init__(self, definition: ast.FunctionDef, code: CodeType, copies: dict[int, Any], with_branches: bool) -> None:
-        self.scope, self.code, self.copies, self.with_branches = scope_of(definition), code, copies, with_branches
+    def __init__(
+        self, definition: ast.FunctionDef, code: CodeType, copies: dict[int, Any], with_branches: bool
+    ) -> None:
+        self.scope, self.code, self.copies, self.with_branches = (
+            scope_of(definition),
+            code,
+            copies,
+            with_branches,
+        )
         self.constants: dict[str, Any] = {}
         self.cells = (*code.co_cellvars, *code.co_freevars)
 
@@ -97,25 +118,38 @@ class _Writer:
 
     def filled(self, new: CodeType, old: CodeType) -> CodeType:
         """Nested functions keep their own code, by which their source is found."""
+
         def fill(constant: Any) -> Any:
             if isinstance(constant, CodeType):
-                alike = [each for each in old.co_consts if isinstance(each, CodeType) and _span(each) == _span(constant)]
-                return alike[0] if len(alike) == 1 and alike[0].co_freevars == constant.co_freevars else constant
+                alike = [
+                    each
+                    for each in old.co_consts
+                    if isinstance(each, CodeType) and _span(each) == _span(constant)
+                ]
+                return (
+                    alike[0] if len(alike) == 1 and alike[0].co_freevars == constant.co_freevars else constant
+                )
             return self.constants[constant] if self.is_mark(constant) else constant
 
         return new.replace(co_consts=tuple(map(fill, new.co_consts)))
 
     def call(self, function: Callable[..., Any], *args: Any) -> ast.Call:
         self.constants[mark := f"{_MARK}{len(self.constants)}"] = Unhooked(function)
-        return ast.Call(ast.Constant(mark), [x if isinstance(x, ast.AST) else ast.Constant(x) for x in args], [])
+        return ast.Call(
+            ast.Constant(mark), [x if isinstance(x, ast.AST) else ast.Constant(x) for x in args], []
+        )
 
     def is_site(self, s: ast.stmt) -> bool:
         if isinstance(s, ast.For | ast.While) or (isinstance(s, ast.If) and self.with_branches):
             return True
         nodes = list(in_scope(s)) if isinstance(s, _SIMPLE) else []
-        names = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
+        names = {
+            node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+        }
         has_branch = any(isinstance(node, ast.IfExp | ast.BoolOp) for node in nodes) or names & {"min", "max"}
-        return any(isinstance(node, ast.comprehension) for node in nodes) or bool(self.with_branches and has_branch)
+        return any(isinstance(node, ast.comprehension) for node in nodes) or bool(
+            self.with_branches and has_branch
+        )
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         return [new for s in statements for new in self.statement(s)]
@@ -140,7 +174,12 @@ class _Writer:
 
     def hook_consumers(self, s: ast.stmt) -> None:
         """`sum` and its like can take the list that a loop has built as one array."""
-        inner = {id(each) for node in ast.walk(s) if isinstance(node, ast.expr) and hasattr(node, "generators") for each in ast.walk(node)}
+        inner = {
+            id(each)
+            for node in ast.walk(s)
+            if isinstance(node, ast.expr) and hasattr(node, "generators")
+            for each in ast.walk(node)
+        }
         for node in list(in_scope(s)):
             if isinstance(node, ast.Call) and node.args and id(node) not in inner:
                 name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
@@ -157,20 +196,34 @@ class _Writer:
             return ast.Assign([ast.Name(target, ast.Store())], value)
 
         no_arguments = ast.arguments([], [], None, [], [], None, [])
-        probe = ast.Lambda(no_arguments, ast.Tuple([ast.Name(cell, ast.Load()) for cell in self.cells], ast.Load()))
+        probe = ast.Lambda(
+            no_arguments, ast.Tuple([ast.Name(cell, ast.Load()) for cell in self.cells], ast.Load())
+        )
         site = Site(s, self.scope, self.code.co_filename)
         head = [store(name, self.call(partial(begin, site), self.call(locals), probe))]
         assigned = sorted(assigned_in(s) & self.scope.locals - {*self.cells})
-        after: list[ast.stmt] = [ast.If(ask(Outcome.has, each), [store(each, ask(Outcome.get, each))], []) for each in assigned]
+        after: list[ast.stmt] = [
+            ast.If(ask(Outcome.has, each), [store(each, ask(Outcome.get, each))], []) for each in assigned
+        ]
         jumps = _jumps_out_of(s)
-        for kind, jump in ((ast.Return, ast.Return(ask(Outcome.get))), (ast.Break, ast.Break()), (ast.Continue, ast.Continue())):
-            after += [ast.If(ask(Outcome.ends_by, kind.__name__.lower()), [jump], [])] if kind in jumps else []
+        for kind, jump in (
+            (ast.Return, ast.Return(ask(Outcome.get))),
+            (ast.Break, ast.Break()),
+            (ast.Continue, ast.Continue()),
+        ):
+            after += (
+                [ast.If(ask(Outcome.ends_by, kind.__name__.lower()), [jump], [])] if kind in jumps else []
+            )
         commit = ast.If(ask(Outcome.commit), after or [ast.Pass()], [])
         if not site.is_loop:
             commit.orelse = [new]
             return [*head, commit]
         if isinstance(s, ast.For):
-            head.append(store(f"{name}.items", ast.IfExp(ask(Outcome.is_pending), new.iter, ast.Tuple([], ast.Load()))))
+            head.append(
+                store(
+                    f"{name}.items", ast.IfExp(ask(Outcome.is_pending), new.iter, ast.Tuple([], ast.Load()))
+                )
+            )
             new.iter = ask(Outcome.rest, ast.Name(f"{name}.items", ast.Load()))
         else:
             new.test = ast.BoolOp(ast.And(), [ask(Outcome.goes_on), new.test])

@@ -99,7 +99,10 @@ _WHOLE: dict[Any, Callable[..., Array]] = {
     np.column_stack: lambda x: x.reshape(len(x), -1).T.copy() if x.ndim < 3 else NotImplemented,
 }
 _AS_ARRAY = "array asarray sum mean max min prod var std cumsum diff dot median linalg.norm".split()
-_WHOLE |= {f: partial(lambda f, x, *a, **k: x.__array_function__(f, (), (x, *a), k), f) for f in [np.linalg.norm, *[getattr(np, name) for name in _AS_ARRAY[:-1]]]}
+_WHOLE |= {
+    f: partial(lambda f, x, *a, **k: x.__array_function__(f, (), (x, *a), k), f)
+    for f in [np.linalg.norm, *[getattr(np, name) for name in _AS_ARRAY[:-1]]]
+}
 
 CONSUMERS = frozenset(function.__name__ for function in _WHOLE)
 """The names of the functions that can take a list of rows as one array."""
@@ -109,7 +112,11 @@ def _as_one_array(items: Any) -> Array | None:
     if type(items) not in (list, tuple) or len(items) < 2:
         return None
     if _is_row(items[-1]) or _is_row(items[len(items) // 2]):
-        return stacked(items) if len({np.shape(x) if not _is_row(x) else x.space.shape for x in items}) == 1 else None
+        return (
+            stacked(items)
+            if len({np.shape(x) if not _is_row(x) else x.space.shape for x in items}) == 1
+            else None
+        )
     if type(items[-1]) is tuple and any(map(_is_row, items[-1])) and {*map(type, items)} == {tuple}:
         return np.stack([stacked(column) for column in zip(*items, strict=True)], 1)
     return None
@@ -120,8 +127,15 @@ def on_rows(function: Any, args: tuple, kwargs: dict[str, Any]) -> Array:
     rule = next((rule for known, rule in _WHOLE.items() if known is function), None)
     if rule is None or not args:
         return NotImplemented
-    is_plain = len(args) + len(kwargs) == 1 or isinstance(rule, partial) or (function is np.stack and len(args) + len(kwargs) == 2 and kwargs.keys() <= {"axis"})
+    is_plain = (
+        len(args) + len(kwargs) == 1
+        or isinstance(rule, partial)
+        or (function is np.stack and len(args) + len(kwargs) == 2 and kwargs.keys() <= {"axis"})
+    )
     whole = _as_one_array(args[0]) if is_plain else None
-    if not isinstance(whole, Node) or (function in (sum, max, min) and (type(args[0][-1]) is tuple or (function is not sum and whole.ndim > 1))):
+    if not isinstance(whole, Node) or (
+        function in (sum, max, min)
+        and (type(args[0][-1]) is tuple or (function is not sum and whole.ndim > 1))
+    ):
         return NotImplemented
     return rule(whole, *args[1:], **kwargs)

@@ -54,7 +54,9 @@ class Site:
         return [*ast.walk(self.node.test if isinstance(self.node, ast.If) else self.node)]
 
     def lines(self) -> set[str]:
-        return {f"{os.path.basename(self.file)}, line {n.lineno}" for n in self.head() if hasattr(n, "lineno")}
+        return {
+            f"{os.path.basename(self.file)}, line {n.lineno}" for n in self.head() if hasattr(n, "lineno")
+        }
 
     def __str__(self) -> str:
         return f"The {'branch' if self.is_branch else 'loop'} at {os.path.basename(self.file)}, line {self.node.lineno}"
@@ -117,7 +119,11 @@ class Session:
 
     def count_turns(self, site: Site, turns: int) -> None:
         self.unrolled_turns[site] += turns
-        if self.unrolled_turns[site] >= SLOW_UNROLLING and self.world.is_recording and site not in self.loops.warned:
+        if (
+            self.unrolled_turns[site] >= SLOW_UNROLLING
+            and self.world.is_recording
+            and site not in self.loops.warned
+        ):
             self.loops.warned.add(site)
             warn(
                 f"{site} {self.loops.notes[str(site)]}.\n"
@@ -126,7 +132,9 @@ class Session:
             )
 
     def trace(self, site: Site, frame: Frame, given: dict[str, Any]) -> TracedStatement | None:
-        is_unsteady = bool(self.loops.unsteady) and (not site.is_branch or bool(site.lines() & self.loops.unsteady))
+        is_unsteady = bool(self.loops.unsteady) and (
+            not site.is_branch or bool(site.lines() & self.loops.unsteady)
+        )
         if site.is_branch and not (is_unsteady and self.world.is_recording):
             return None
         if reason := self.obstacle(site):
@@ -155,7 +163,9 @@ class Session:
             traced.run()
         except LoopFailed as failure:
             return self.after_failure(site, traced, failure)
-        calls = sorted({s.name for s in walk(traced.nest.routine.body) if type(s) is Call and not s.is_effect})
+        calls = sorted(
+            {s.name for s in walk(traced.nest.routine.body) if type(s) is Call and not s.is_effect}
+        )
         note = "is compiled with both arms" if site.is_branch else "is a true loop"
         self.loops.notes[str(site)] = note + (f", which calls Python for {', '.join(calls)}" if calls else "")
         return Outcome(self, site, traced)
@@ -163,7 +173,9 @@ class Session:
     def after_failure(self, site: Site, traced: TracedStatement, failure: LoopFailed) -> "Outcome":
         """Run the turns before the one that failed. Python then meets the same trouble, and knows what to do."""
         reason = f"its native code had to stop ({failure.reason})"
-        self.world.give_up(f"{str(site).replace('The', 'the', 1)} had to leave a turn to Python ({failure.reason})")
+        self.world.give_up(
+            f"{str(site).replace('The', 'the', 1)} had to leave a turn to Python ({failure.reason})"
+        )
         turns = failure.turn + traced.t.flow.turns_apart
         if failure.turn < 2:
             self.failed[site] = reason

@@ -10,7 +10,18 @@ from autodiff.compiler.loops.analysis import varied
 from autodiff.compiler.loops.arrays import Fill
 from autodiff.compiler.loops.lowering import lower
 from autodiff.compiler.loops.primitive import Nest, loop
-from autodiff.compiler.loops.statements import Block, Call, If, Let, Loop, Store, Var, read_by, walk, written_by
+from autodiff.compiler.loops.statements import (
+    Block,
+    Call,
+    If,
+    Let,
+    Loop,
+    Store,
+    Var,
+    read_by,
+    walk,
+    written_by,
+)
 from autodiff.core.blocks import setting
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
@@ -19,7 +30,7 @@ from autodiff.core.tape import Tape
 from autodiff.staging.adapt.calls import ADAPTING, hooks_in_force
 from autodiff.staging.loops.containers import put_in_memory
 from autodiff.staging.loops.flow import ListChangesLength
-from autodiff.staging.loops.frames import JUMP, NO_JUMP, RESULT, Frame
+from autodiff.staging.loops.frames import JUMP, NO_JUMP, Frame
 from autodiff.staging.loops.interpreter import Interpreter
 from autodiff.staging.loops.results import Results
 from autodiff.staging.loops.state import Place
@@ -61,7 +72,9 @@ class TracedStatement:
     has_branches : whether its path may depend on the data
     """
 
-    def __init__(self, node: ast.stmt, frame: Frame, given: dict[str, Any], world: World, limit: int | None) -> None:
+    def __init__(
+        self, node: ast.stmt, frame: Frame, given: dict[str, Any], world: World, limit: int | None
+    ) -> None:
         self.world, self.limit = world, limit
         plans: dict[Any, ListPlan] = {}
         for _ in range(_MOST_RESTARTS):
@@ -74,7 +87,9 @@ class TracedStatement:
             except Unsupported as problem:
                 raise CannotTrace(f"{problem} ({t.b.reason})", t.outermost_turns) from problem
             except Exception as error:
-                raise CannotTrace(f"tracing it raised {error!r:.200} ({t.b.reason})", t.outermost_turns) from error
+                raise CannotTrace(
+                    f"tracing it raised {error!r:.200} ({t.b.reason})", t.outermost_turns
+                ) from error
         raise CannotTrace("it has too many lists", t.outermost_turns)
 
     def trace(self, node: Any) -> None:
@@ -104,7 +119,11 @@ class TracedStatement:
         routine = lower(boundary.preamble.block, self.t.b.block, boundary.inputs, boundary.outputs)
         used = {memory for s in walk(routine.body) for memory in (*read_by(s), *written_by(s))}
         written = {port.memory for port in routine.outputs}
-        pairs = [pair for pair in zip(routine.inputs, boundary.operands, strict=True) if pair[0].memory in used | written]
+        pairs = [
+            pair
+            for pair in zip(routine.inputs, boundary.operands, strict=True)
+            if pair[0].memory in used | written
+        ]
         routine.inputs, self.operands = [port for port, _ in pairs], [operand for _, operand in pairs]
         for port, operand in pairs:
             if not isinstance(operand, Node):
@@ -121,8 +140,12 @@ class TracedStatement:
         *outputs, self.ticket = loop(*operands, nest=self.nest, tracked=tracked)
 
         # An output that no derivative reaches is as plain as it would be in eager mode.
-        for progenitor in sorted({x for found in followers for x in found if x.differentiates}, key=lambda x: -x.level):
-            reached = varied(routine.body, [p.memory for p, f in zip(routine.inputs, followers) if progenitor in f])
+        for progenitor in sorted(
+            {x for found in followers for x in found if x.differentiates}, key=lambda x: -x.level
+        ):
+            reached = varied(
+                routine.body, [p.memory for p, f in zip(routine.inputs, followers) if progenitor in f]
+            )
             for k, (port, x) in enumerate(zip(routine.outputs, outputs, strict=True)):
                 if isinstance(x, Node) and x.progenitor is progenitor and port.memory not in reached:
                     outputs[k] = x.value
@@ -140,5 +163,3 @@ class TracedStatement:
 def _carry_out(nest: Nest, ticket: Array) -> None:
     for function, args in nest.effects.pop(int(ticket), ()):
         function(*args)
-
-

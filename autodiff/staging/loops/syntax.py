@@ -58,7 +58,9 @@ def with_tails_moved(block: list[ast.stmt]) -> list[ast.stmt]:
         rest = block[position + 1 :]
         if isinstance(s, ast.If) and rest and always_jumps(s.body) != always_jumps(s.orelse):
             moved = copy.copy(s)
-            moved.body, moved.orelse = (arm if always_jumps(arm) else arm + rest for arm in (s.body, s.orelse))
+            moved.body, moved.orelse = (
+                arm if always_jumps(arm) else arm + rest for arm in (s.body, s.orelse)
+            )
             return [*block[:position], moved]
     return block
 
@@ -92,7 +94,11 @@ class Scope:
 
     def __post_init__(self) -> None:
         node = self.definition
-        self.body = [ast.copy_location(ast.Return(node.body), node.body)] if isinstance(node, ast.Lambda) else node.body
+        self.body = (
+            [ast.copy_location(ast.Return(node.body), node.body)]
+            if isinstance(node, ast.Lambda)
+            else node.body
+        )
         inner = [each for statement in self.body for each in in_scope(statement)]
         self.globals, self.nonlocals = (
             frozenset(name for each in inner if isinstance(each, kind) for name in each.names)
@@ -119,10 +125,14 @@ class Scope:
     def after(self, block: list[ast.stmt]) -> Names:
         return self.liveness[block[-1]].after
 
-    def _analyse(self, block: list[Any], live: Names, on_break: Names, on_continue: Names, always: Names) -> Names:
+    def _analyse(
+        self, block: list[Any], live: Names, on_break: Names, on_continue: Names, always: Names
+    ) -> Names:
         """From the names that are live after a block, those that are live before it."""
         kinds = {type(node) for s in block for node in in_scope(s)}
-        landing = (on_break if ast.Break in kinds else frozenset()) | (on_continue if ast.Continue in kinds else frozenset())
+        landing = (on_break if ast.Break in kinds else frozenset()) | (
+            on_continue if ast.Continue in kinds else frozenset()
+        )
         for s in reversed(block):
             self.liveness[s] = Liveness(live | landing | always)
             live = self._before(s, live, on_break, on_continue, always) | always
@@ -147,7 +157,11 @@ class Scope:
                 at_head = frozenset[str]()
                 for _ in range(2):  # the second time, with what the next turn reads
                     at_head = self._analyse(s.body, at_head | leaving, live, at_head | leaving, always)
-                    at_head = at_head - assigned_in(s.target) | read_in(s.target) if is_for else at_head | leaving | read_in(s.test)
+                    at_head = (
+                        at_head - assigned_in(s.target) | read_in(s.target)
+                        if is_for
+                        else at_head | leaving | read_in(s.test)
+                    )
                 self.liveness[s] = Liveness(self.liveness[s].after | leaving, at_head | always)
                 return at_head | leaving | read_in(s.iter if is_for else None)
         blocks = [getattr(s, name, []) for name in ("body", "orelse", "finalbody")]
@@ -155,5 +169,7 @@ class Scope:
         everything = live | read_in(s) | (on_break | on_continue if any(blocks) else frozenset())
         if not isinstance(s, _FUNCTIONS):
             for inner in blocks:  # an exception may lead anywhere
-                self._analyse(inner, everything, *jumps, everything if not isinstance(s, ast.With) else always)
+                self._analyse(
+                    inner, everything, *jumps, everything if not isinstance(s, ast.With) else always
+                )
         return everything

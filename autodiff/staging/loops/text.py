@@ -11,7 +11,12 @@ from autodiff.staging.loops.carriers import Composite
 from autodiff.staging.loops.tracing import Tracing, leaves, mapped
 from autodiff.staging.loops.values import Number, Unsupported, Value
 
-_CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda x: x, ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {
+    -1: lambda x: x,
+    ord("s"): str,
+    ord("r"): repr,
+    ord("a"): ascii,
+}
 
 
 @dataclass(eq=False)
@@ -43,7 +48,9 @@ def _text(t: Tracing, function: Callable[..., Any], args: Sequence[Value], kwarg
     return text
 
 
-def deferred(t: Tracing, function: Callable[..., Any], args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+def deferred(
+    t: Tracing, function: Callable[..., Any], args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
     """The result of a function that makes a string."""
     text = _text(t, function, args, kwargs)
     if not text.numbers():

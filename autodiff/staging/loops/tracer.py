@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.loops.arrays import ArrayBuilder, View
-from autodiff.compiler.loops.builder import bounds
 from autodiff.compiler.loops.statements import Call, Var, Window
 from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import Primitive, as_buffer, settle
-from autodiff.core.progenitor import CONSTANT, Progenitor, active, isolated
+from autodiff.core.progenitor import Progenitor, active, isolated
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.numpy import views
 from autodiff.staging.loops import indexing, matrix_code  # noqa: F401 - the second adds to RULES
@@ -26,7 +25,6 @@ from autodiff.staging.loops.values import (
     Value,
     as_view,
     check_dtype,
-    dtype_of,
     example_of,
     is_weak,
     scalar,
@@ -132,7 +130,13 @@ class Tracer(Progenitor):
         return tuple(map(self.node, result)) if type(result) is tuple else self.node(result)
 
     def option(self, option: Any) -> Any:
-        return tuple(map(self.option, option)) if type(option) is tuple else option.tag if isinstance(option, Node) else option
+        return (
+            tuple(map(self.option, option))
+            if type(option) is tuple
+            else option.tag
+            if isinstance(option, Node)
+            else option
+        )
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         if type(node) is Length and type(node.value) is bool:  # take lengths to be ordinary, and check that
@@ -187,5 +191,3 @@ def _plausible(window: Window) -> Array:
         x = np.linspace(0.25, 0.75, size).reshape(shape)
         x = x + x.mT + 2 * shape[-1] * np.eye(shape[-1]) if len(shape) > 1 and shape[-1] == shape[-2] else x
     return x.item() if window.is_weak else x.astype(window.dtype)[()]
-
-

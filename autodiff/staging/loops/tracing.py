@@ -91,7 +91,11 @@ class Tracing:
             return self.given.get(key, UNBOUND) if holder is self.frame else UNBOUND
         if self.state.is_new(holder):
             is_whole = key == CONTENTS
-            return (tuple if type(holder) is list else dict)(holder) if is_whole else vars(holder).get(key, UNBOUND)
+            return (
+                (tuple if type(holder) is list else dict)(holder)
+                if is_whole
+                else vars(holder).get(key, UNBOUND)
+            )
         if key == CONTENTS and type(holder) is not CellType:
             return self.world.contents(holder)
         found = self.world.read(holder, None if key == CONTENTS else key)
@@ -101,7 +105,9 @@ class Tracing:
         """Whether a value is a Node of a differentiation that began within the loop."""
         if not isinstance(value, Node):
             return False
-        return self.state.is_new(value) or (not hasattr(type(value), "row") and value.progenitor.level > self.tracer.level)
+        return self.state.is_new(value) or (
+            not hasattr(type(value), "row") and value.progenitor.level > self.tracer.level
+        )
 
     def lift(self, value: Any) -> Value:
         if type(value) is list:
@@ -131,7 +137,11 @@ class Tracing:
         if not kept:
             raise NameError("The name has no value.")
         spare = choice.options[kept[0]]
-        return spare if len(kept) == 1 else Choice(choice.index, [x if is_wanted(x) else spare for x in choice.options])
+        return (
+            spare
+            if len(kept) == 1
+            else Choice(choice.index, [x if is_wanted(x) else spare for x in choice.options])
+        )
 
     def force(self, value: Value) -> Value:
         """A value that can be computed with. One that may be None is checked not to be."""
@@ -168,7 +178,11 @@ class Tracing:
         return self.flow.branch(test, then, otherwise, is_live)
 
     def blend(
-        self, test: Var, then: Callable[[], Value], otherwise: Callable[[], Value], is_live: Callable[[Place], bool]
+        self,
+        test: Var,
+        then: Callable[[], Value],
+        otherwise: Callable[[], Value],
+        is_live: Callable[[Place], bool],
     ) -> Value:
         """A tape within the loop cannot follow a branch. So both arms are run, and `np.where` chooses."""
         state, before, since = self.state, self.state.table, self.state.now()
@@ -190,12 +204,16 @@ class Tracing:
                 return choose(self.b, test, x, y)
             if type(x) is type(y) is tuple and len(x) == len(y):
                 return tuple(map(either, x, y))
-            if not all(is_numeric(z) or isinstance(z, Node) for z in (x, y)) or np.shape(self.given_to(x)) != np.shape(self.given_to(y)):
+            if not all(is_numeric(z) or isinstance(z, Node) for z in (x, y)) or np.shape(
+                self.given_to(x)
+            ) != np.shape(self.given_to(y)):
                 raise Unsupported("it differentiates a function whose arms give different kinds of value")
             return self.library(lambda *args: np.where(*args)[()], [Number(test, np.dtype(bool)), x, y], {})
 
         places = {place: None for table in tables for place in self.flow.changes(before, table, since)}
-        state.table = before | {p: either(*[state.get(p, table) for table in tables]) for p in filter(is_live, places)}
+        state.table = before | {
+            p: either(*[state.get(p, table) for table in tables]) for p in filter(is_live, places)
+        }
         return either(*results)
 
     # Lists
@@ -219,19 +237,28 @@ class Tracing:
         """Widen the plan for a list if these items need it, as a float does among ints."""
         wider = form_of([self.resolved(item) for item in items], [form])
         if wider != form:
-            keys = [key] if key else [key for key, plan in self.plans.items() if form in _nested_forms(plan.form)]
+            keys = (
+                [key]
+                if key
+                else [key for key, plan in self.plans.items() if form in _nested_forms(plan.form)]
+            )
             if not keys:
                 raise Unsupported("it puts an item of another type into a list")
             raise self.replan(keys[0], form=_widened(self.plans[keys[0]].form, form, wider))
 
-    def plan_list(self, items: list, contents: Sequence[Value], grows: bool = False, is_read: bool = True) -> Restart:
+    def plan_list(
+        self, items: list, contents: Sequence[Value], grows: bool = False, is_read: bool = True
+    ) -> Restart:
         is_new = self.state.is_new(items)
         key = self.state.births[id(items)].site if is_new else id(items)
         if not key:
             raise Unsupported("it changes a list that is one of several")
         old = self.plans.get(key, ListPlan(None, None))
         form = form_of([self.resolved(x, lifts=False) for x in contents], [old.form] if old.form else [])
-        return Restart(key, ListPlan(form, None if is_new else items, grows or old.grows, is_read or is_new or old.is_read))
+        return Restart(
+            key,
+            ListPlan(form, None if is_new else items, grows or old.grows, is_read or is_new or old.is_read),
+        )
 
     def replan(self, key: Any, **changes: Any) -> Restart:
         return Restart(key, replace(self.plans[key], **changes))
@@ -239,7 +266,9 @@ class Tracing:
     def plan_growth(self, change: ListChangesLength) -> Restart:
         shortest, longest = min(change.contents, key=len), max(change.contents, key=len)
         start = self.state.initial.get(Place(change.items, CONTENTS), ())
-        only_appends = all(x is y for x, y in zip(start, longest, strict=False)) and len(shortest) >= len(start)
+        only_appends = all(x is y for x, y in zip(start, longest, strict=False)) and len(shortest) >= len(
+            start
+        )
         is_read = not only_appends or self.state.is_new(change.items)
         return self.plan_list(change.items, longest if is_read else longest[len(start) :], True, is_read)
 
@@ -258,7 +287,9 @@ class Tracing:
         """`resolved`, for Python's own code, which can compute only with what is known now."""
         value = self.resolved(value)
         if any(_is_ours(leaf) for leaf in leaves(value)):
-            raise Unsupported("it gives a value that changes from turn to turn to code that needs a fixed one")
+            raise Unsupported(
+                "it gives a value that changes from turn to turn to code that needs a fixed one"
+            )
         return value
 
     def given_to(self, value: Value, nodes: list[tuple[Node, View]] | None = None) -> Any:
@@ -271,7 +302,12 @@ class Tracing:
                 return self.tracer.node(replace(self.as_array(leaf), is_writeable=False))
             if type(leaf) is slice:
                 return slice(*map(convert, (leaf.start, leaf.stop, leaf.step)))
-            if isinstance(leaf, Composite) or self.state.is_new(leaf) and not isinstance(leaf, Node) and not callable(leaf):
+            if (
+                isinstance(leaf, Composite)
+                or self.state.is_new(leaf)
+                and not isinstance(leaf, Node)
+                and not callable(leaf)
+            ):
                 raise Unsupported(f"it gives a {type(leaf).__name__} that it made to a library")
             node = self.tracer.node(leaf)
             if type(leaf) is View and nodes is not None:
@@ -290,14 +326,20 @@ class Tracing:
 
     def plan_reading(self, listing: Listing) -> Restart:
         """The loop reads items of a list from outside that it was thought only to append to."""
-        items: Any = next(plan.outside for key, plan in self.plans.items() if self.listings.get(key) is listing)
+        items: Any = next(
+            plan.outside for key, plan in self.plans.items() if self.listings.get(key) is listing
+        )
         return self.plan_list(items, self.world.contents(items))
 
     def taken_from(self, result: Any, node: Any = None) -> Value:
         """What a library returned, as a value of the loop."""
         if isinstance(result, tuple | list) and not isinstance(result, Node):
             items = [self.taken_from(item) for item in result]
-            return getattr(type(result), "_make", tuple)(items) if isinstance(result, tuple) else self.state.born(items)
+            return (
+                getattr(type(result), "_make", tuple)(items)
+                if isinstance(result, tuple)
+                else self.state.born(items)
+            )
         if type(result) is dict:
             return self.state.born({key: self.taken_from(item) for key, item in result.items()})
         value = self.tracer.value_of(result)
@@ -330,7 +372,9 @@ class Tracing:
 
     def write(self, array: View, index: Value, value: Value) -> None:
         if not self.tracer.is_innermost():
-            raise Unsupported("it differentiates a function that writes to an array from outside that function")
+            raise Unsupported(
+                "it differentiates a function that writes to an array from outside that function"
+            )
         indexing.write(self.b, array, index, value)
 
 
@@ -349,7 +393,11 @@ def mapped(function: Callable[[Value], Any], value: Value) -> Any:
     if isinstance(value, tuple | list) and not isinstance(value, Node):
         items = [mapped(function, item) for item in value]
         return getattr(type(value), "_make", tuple if isinstance(value, tuple) else list)(items)
-    return {key: mapped(function, item) for key, item in value.items()} if type(value) is dict else function(value)
+    return (
+        {key: mapped(function, item) for key, item in value.items()}
+        if type(value) is dict
+        else function(value)
+    )
 
 
 def _nested_forms(form: Any) -> list[Any]:
