@@ -50,11 +50,13 @@ class Nest:
     Attributes
     ----------
     effects : by ticket, the calls that runs have put off
+    turns : of the outermost loop in the latest run
     """
 
     def __init__(self, routine: Routine, budget: Budget, capacities: dict[Memory, int] | None = None) -> None:
         self.routine, self.budget = routine, budget
         self.capacities = {} if capacities is None else capacities
+        self.turns = 0
         self.effects: dict[int, list[Effect]] = {}
         self._codes: dict[tuple[Flags | None, bool], Code] = {}
         self._runs: dict[Code, list[Any]] = {}
@@ -107,6 +109,7 @@ class Nest:
             with self.recorded(tracked, exact_zeros) as run:
                 _until_it_fits(lambda: run.record(inputs))
                 outputs, effects, run.ticket = run.outputs(), run.effects, ticket
+                self.turns = run.turns
         else:
             outputs, effects = self._run_plainly(inputs, exact_zeros)
         if self.has_tangents and not exact_zeros and _has_nan(outputs):
@@ -121,7 +124,7 @@ class Nest:
         def attempt() -> None:
             run.effects = []
             run.start(inputs)
-            run.advance()
+            self.turns = run.advance()
 
         _until_it_fits(attempt)
         return run.outputs(), run.effects

@@ -40,7 +40,7 @@ class Recorded(Run):
     def __init__(self, code: Code, capacities: dict[Memory, int], budget: Budget) -> None:
         super().__init__(code, capacities)
         self.budget, self.in_use = budget, threading.Lock()
-        self.ticket = self.fit = self.room = 0
+        self.ticket = self.fit = self.room = self.turns = 0
         self.checkpoints: list[tuple[int, State]] = []
         twins = set(code.twins.values())
         self.primal = [k for memory, k in code.assembly.variables.items() if memory not in twins]
@@ -74,7 +74,7 @@ class Recorded(Run):
             self.reserve(room)
             self.begin(inputs)
             try:
-                self.advance()
+                self.turns = self.advance()
                 return
             except StackFull as full:
                 if room >= self.free_bytes():

@@ -5,7 +5,9 @@
 """
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import update_wrapper
+from numbers import Real
 from traceback import walk_tb
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,7 +20,7 @@ from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import space_of
 from autodiff.core.updates import locked
 from autodiff.fastpath.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, RecordingPolicy
-from autodiff.staging.adapt.calls import ADAPTING, hooked, hooks_in_force
+from autodiff.staging.adapt.calls import ADAPTING, hooked, hooks_in_force, offering_loops
 from autodiff.staging.jit.direct import MISS, direct_replay
 from autodiff.staging.jit.entry import Entry
 from autodiff.staging.jit.signature import Signature, check_static, quick_key, static_places
@@ -28,10 +30,12 @@ from autodiff.transforms.transformed import taken_name
 
 if TYPE_CHECKING:
     from autodiff.staging.jit.recording import Path
+    from autodiff.staging.loops.session import Loops
 
 MOST_SIGNATURES, MOST_PATHS, MOST_BYTES = 64, 8, 2**30
 """How many recordings a function keeps, and how much memory they may hold beside the latest."""
 
+_STEADY_PATHS = 3  # a function that needs more has its branches compiled with both arms
 _MOST_ATTEMPTS = 100  # at one recording, each of which finds something more that the call changes
 
 
@@ -52,7 +56,13 @@ class _Eager(NamedTuple):
 class Jitted:
     """A function that `jit` compiles. See there."""
 
-    def __init__(self, f: Function, static_argnums: Sequence[int | str] = (), captures: bool = True) -> None:
+    def __init__(
+        self,
+        f: Function,
+        static_argnums: Sequence[int | str] = (),
+        captures: bool = True,
+        max_memory: int | None = None,
+    ) -> None:
         update_wrapper(self, f, updated=())
         self.__name__ = f"jit({name_of(f)})"
         self._f, self._static, self._has_captures = f, tuple(static_argnums), captures
@@ -63,6 +73,8 @@ class Jitted:
         self._policy = RecordingPolicy()
         self._recordings, self._has_warned = 0, not captures
         self._notes: dict[str, None] = {}
+        self._max_memory = max_memory
+        self._loops: Loops | None = None
         self.on_record: Callable[[str], None] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -104,9 +116,23 @@ class Jitted:
     def _run_eagerly(self, eager: _Eager, args: tuple, kwargs: dict[str, Any]) -> Any:
         if not eager.after_error:
             self._warn(eager.reason)
-        result = self._adapted(*args, **kwargs)
+        is_inner = offering_loops.get() is not None and self._max_memory is None
+        with (
+            nullcontext()
+            if is_inner or hooks_in_force.get() is not ADAPTING
+            else self._compiling_loops(False)
+        ):
+            result = self._adapted(*args, **kwargs)
         self._warn(eager.reason)
         return result
+
+    def _compiling_loops(self, is_recording: bool) -> AbstractContextManager:
+        if not (self._has_captures and numba_enabled()):
+            return nullcontext()
+        from autodiff.staging.jit.loops import Loops, compiling_loops
+
+        self._loops = self._loops or Loops(self._max_memory)
+        return compiling_loops(self._loops, is_recording)
 
     def _warn(self, reason: str | None) -> None:
         if reason and not self._has_warned and hooks_in_force.get() is ADAPTING:
@@ -178,6 +204,8 @@ class Jitted:
             pairs = zip(entry.captured, latest.key, signature.captured_key, strict=False)
             return next(f"{origin.label} changes too often" for origin, old, new in pairs if old != new)
         guards = list(latest.guards) if latest else []
+        if self._loops and len(entry.paths) >= _STEADY_PATHS:
+            self._loops.note_unsteady(guards)
         return "its path changes too often" + (f", as at {guards[-1]}" if guards else "")
 
     def _record(self, take_apart: Callable[[], Signature], entry: Entry, debt: float, cause: str) -> Any:
@@ -187,7 +215,8 @@ class Jitted:
             signature, captured = take_apart(), entry.captured
             signature.add_captured(origin.place.get() for origin in captured)  # type: ignore[union-attr]
             try:
-                path = Path(self._f, signature, captured if self._has_captures else None)
+                with self._compiling_loops(True):
+                    path = Path(self._f, signature, captured if self._has_captures else None)
             except Exception as error:
                 # Only an eager call can tell the function's own exception from one that tracing caused.
                 reason = f"recording it raised {error!r:.200} ({_line_of(error)})"
@@ -254,7 +283,7 @@ class Jitted:
         lines = [f"{self.__name__}: {self._recordings} recording{'s' * (self._recordings != 1)}"]
         if self._policy.eager_calls > 0:
             lines.append(f"It has settled into eager mode, because {self._policy.reason}.")
-        lines += self._notes
+        lines += [*self._notes, *(self._loops.report() if self._loops else ())]
         for entry in list(self._entries.values()):
             lines += entry.describe()
         return "\n".join(lines)
@@ -263,7 +292,7 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        return taken_name(self) or (Jitted, (self._f, self._static))
+        return taken_name(self) or (Jitted, (self._f, self._static, True, self._max_memory))
 
     def __repr__(self) -> str:
         return f"<{self.__name__}>"
@@ -275,19 +304,22 @@ def _line_of(error: Exception) -> str:
     return place_of(*next((step for step in steps[::-1] if not is_library_frame(step[0])), steps[-1]))
 
 
-def jit(f: Function, static_argnums: Argnums = ()) -> Jitted:
+def jit(f: Function, static_argnums: Argnums = (), *, max_memory: int | None = None) -> Jitted:
     """Compile a function of ordinary Python and NumPy, loops and branches included.
 
     The first call records what `f` does. Later calls with the same structure, shapes, dtypes and static
     arguments replay that in native code, after checking that every branch still goes the same way and
     that nothing which `f` captures has changed. If not, it records again or runs `f` as it is, so the
-    answer is that of `f`, up to rounding.
+    answer is that of `f`, up to rounding. A long loop is compiled as a loop, with both arms of its branches.
 
     Parameters
     ----------
     f : callable
     static_argnums : int, str, or a tuple of them
         Arguments to take as constants, which must be hashable. Ints, booleans and strings always are.
+    max_memory : int, optional
+        The bytes that long loops may hold for their derivatives. Beyond that, stretches of a loop are
+        computed again, with the same result. The default is a quarter of the memory available.
 
     Returns
     -------
@@ -303,4 +335,14 @@ def jit(f: Function, static_argnums: Argnums = ()) -> Jitted:
     """
     check_function(f, "jit")
     argnums = tuple(static_argnums) if isinstance(static_argnums, (tuple, list, range)) else (static_argnums,)
-    return Jitted(f, [check_static(f, argnum) for argnum in argnums])
+    return Jitted(f, [check_static(f, argnum) for argnum in argnums], max_memory=_check_bytes(max_memory))
+
+
+def _check_bytes(max_memory: Any) -> int | None:
+    if max_memory is None:
+        return None
+    if isinstance(max_memory, bool) or not isinstance(max_memory, Real):
+        raise TypeError(f"max_memory is a number of bytes, such as 50 * 2**20, but got {max_memory!r}.")
+    if not max_memory > 0:
+        raise ValueError(f"max_memory must be a positive number of bytes, but is {max_memory!r}.")
+    return int(min(max_memory, 2**62))  # type: ignore[call-overload]

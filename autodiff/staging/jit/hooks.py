@@ -22,7 +22,7 @@ from autodiff.reflection.captures import ATOMS
 from autodiff.reflection.libraries import is_library, is_library_code
 from autodiff.reflection.unseen import Access
 from autodiff.staging.adapt.assembly import Operation
-from autodiff.staging.adapt.calls import ADAPTING, SINGLE_DISPATCH, Hooks, is_adapted
+from autodiff.staging.adapt.calls import ADAPTING, SINGLE_DISPATCH, Hooks, Unhooked, is_adapted
 from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
 from autodiff.staging.adapt.rewriting import POP, PUSH_NULL, Rewriter, arguments_of, unchanged
 from autodiff.staging.jit.effects import ListItem, is_output
@@ -157,6 +157,8 @@ class RecordingHooks(Hooks):
 
     def callee(self, function: Any) -> Any:
         kind = type(function)
+        if kind is Unhooked:
+            return function
         if id(function) in self._direct:
             return self._direct[id(function)]
         # A `with` block that has begun must end, even if the recording has.

@@ -10,6 +10,7 @@ from autodiff.compiler.loops.arrays import ArrayBuilder, Buffer, View, storage_o
 from autodiff.compiler.loops.builder import is_same
 from autodiff.compiler.loops.lowering import Aliases
 from autodiff.compiler.loops.statements import Memory, Operand, Port, Var
+from autodiff.compiler.tracing import LARGEST_INT, Trace, as_python_int
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.spaces import Array, space_of
@@ -228,4 +229,6 @@ def _as_python(x: Array) -> Any:
         return x.item()
     if x.dtype.kind == "f":
         return weaken(x) if x.progenitor.transparent else x
+    if type(x.progenitor) is Trace and x.dtype.kind == "i" and -LARGEST_INT <= x <= LARGEST_INT:
+        return as_python_int(x)
     return reveal(x, "A Python number that a loop computed", lossless=True).item()

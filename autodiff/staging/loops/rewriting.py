@@ -20,6 +20,11 @@ from types import CodeType, FunctionType
 from typing import Any
 from weakref import finalize
 
+import numpy as np
+
+from autodiff.core.node import Node
+from autodiff.core.progenitor import CONSTANT
+from autodiff.core.spaces import space_of
 from autodiff.reflection.functions import copy_function
 from autodiff.reflection.source import codes_in, compile_like
 from autodiff.staging.adapt.calls import Unhooked, callee
@@ -29,6 +34,7 @@ from autodiff.staging.loops.session import Outcome, Site, begin, session
 from autodiff.staging.loops.syntax import assigned_in, in_scope
 
 _SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Return, ast.Expr)
+_MAKERS = ("zeros", "ones", "empty", "full", "arange")
 _MARK = "\0staged "
 
 _rewritten: dict[tuple[int, bool], CodeType] = {}
@@ -91,6 +97,14 @@ def _rewrite(function: FunctionType, with_branches: bool) -> CodeType | None:
 def _consumer(function: Any) -> Any:
     current = session.get()
     return Unhooked(_consume, function) if current and current.has_lists else function
+
+
+def _ready_for_traced_values(array: Any) -> Any:
+    """A new array of ints or truths, as one that a recording can follow. Those of floats already are."""
+    current = session.get()
+    is_plain = type(array) is np.ndarray and array.dtype.kind in "biu" and array.base is None
+    is_new = is_plain and current and current.world.is_recording and not current.world.is_outside(array)
+    return Node(array, CONSTANT, None, space_of(array)) if is_new else array
 
 
 def _consume(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -164,6 +178,8 @@ class _Writer:
                     setattr(self.copies[id(part)], name, self.block(getattr(part, name)))
         if isinstance(s, _SIMPLE):
             self.hook_consumers(new)
+        if isinstance(s, ast.Assign) and self.makes_array_to_fill(s):
+            new.value = ast.copy_location(self.call(_ready_for_traced_values, new.value), s.value)
         if not self.is_site(s):
             return [new]
         added = self.offered(s, new)
@@ -171,6 +187,19 @@ class _Writer:
             if "lineno" in node._attributes and not hasattr(node, "lineno"):
                 ast.copy_location(node, s).end_lineno, node.end_col_offset = s.lineno, s.col_offset
         return added
+
+    def makes_array_to_fill(self, s: ast.Assign) -> bool:
+        """Whether it is like ``pivots = np.arange(n)``, and a loop then assigns to ``pivots[k]``."""
+        loops = [
+            node
+            for each in self.scope.body
+            for node in in_scope(each)
+            if isinstance(node, ast.For | ast.While)
+        ]
+        subscripts = [node for loop in loops for node in in_scope(loop) if isinstance(node, ast.Subscript)]
+        filled = {ast.unparse(node.value) for node in subscripts if isinstance(node.ctx, ast.Store)}
+        maker = getattr(getattr(s.value, "func", None), "attr", None)
+        return maker in _MAKERS and len(s.targets) == 1 and ast.unparse(s.targets[0]) in filled
 
     def hook_consumers(self, s: ast.stmt) -> None:
         """`sum` and its like can take the list that a loop has built as one array."""

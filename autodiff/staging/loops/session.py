@@ -79,6 +79,10 @@ class Loops:
         self.warned: set[Site] = set()
         self._nests: dict[str, Nest] = {}
 
+    def note_unsteady(self, guards: Iterable[str]) -> None:
+        """Hear of the guards of a recording, each as a request and then its line in brackets."""
+        self.unsteady |= {guard[guard.rfind("(") + 1 : -1] for guard in guards}
+
     def report(self) -> list[str]:
         return [f"{site} {note}." for site, note in self.notes.items()]
 
@@ -150,7 +154,6 @@ class Session:
             return self.unroll(site, problem.reason, problem.turns)
         if traced.operations <= MOST_UNROLLED_OPERATIONS and not (is_unsteady and traced.has_branches):
             return self.unroll(site, "it is short")
-        self.short[site] = 0
         return traced
 
     def stage(self, site: Site, frame: Frame, given: dict[str, Any]) -> "Outcome":
@@ -163,6 +166,9 @@ class Session:
             traced.run()
         except LoopFailed as failure:
             return self.after_failure(site, traced, failure)
+        # In an eager call, tracing must be paid for each time, and a `while` may turn out to be short.
+        is_worthwhile = traced.operations_done() > MOST_UNROLLED_OPERATIONS
+        self.short[site] *= not (self.world.is_recording or is_worthwhile)
         calls = sorted(
             {s.name for s in walk(traced.nest.routine.body) if type(s) is Call and not s.is_effect}
         )
@@ -234,7 +240,7 @@ class Outcome:
 def begin(site: Site, given: dict[str, Any], probe: FunctionType) -> Outcome:
     """`probe` is a function that was just made in the frame, and that closes over all its cells."""
     current = session.get()
-    if current is None:
+    if current is None or not current.world.is_in_force():
         return Outcome(None, site)
     cells = dict(zip(probe.__code__.co_freevars, probe.__closure__ or (), strict=True))
     return current.stage(site, Frame(site.scope, site.scope.locals, probe, cells), dict(given))

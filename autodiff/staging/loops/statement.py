@@ -48,11 +48,13 @@ class CannotTrace(Exception):
         self.reason, self.turns = reason, turns
 
 
-def operations_unrolled(block: Block) -> float:
+def operations_unrolled(block: Block, outermost_turns: int | None = None) -> float:
     """About how many operations Python would record for a block. A ``while`` has no end of them."""
     total = 0.0
     for s in block:
-        if type(s) is Loop and not s.over_elements:
+        if type(s) is Loop and s.is_outermost and outermost_turns is not None:
+            total += max(outermost_turns, 1) * operations_unrolled(s.body)
+        elif type(s) is Loop and not s.over_elements:
             is_endless = type(s.count) is not Var and s.count > 2**60
             total += math.inf if is_endless else s.expected_turns() * max(operations_unrolled(s.body), 0.1)
         elif type(s) is If:
@@ -113,6 +115,10 @@ class TracedStatement:
         is_live = frame.is_live(liveness.after if self.limit is None else liveness.after | liveness.at_head)
         self.results = Results(t, lambda place: place != Place(frame, JUMP) and is_live(place))
         self.ending = t.boundary.give_integer(code)
+
+    def operations_done(self) -> float:
+        """`operations`, now that it has run."""
+        return operations_unrolled(self.t.b.block, self.nest.turns)
 
     def compile(self, make_nest: Any) -> None:
         boundary = self.t.boundary

@@ -32,6 +32,10 @@ class World:
         else:
             setattr(holder, "cell_contents" if type(holder) is CellType else key, value)  # type: ignore[arg-type]
 
+    def is_outside(self, value: Any) -> bool:
+        """Whether an object is older than a recording, which may then not change it yet."""
+        return False
+
     def contents(self, container: Any) -> Any:
         """The items of a list as a tuple, or a copy of a dict."""
         return tuple(container) if type(container) is list else dict(container)
@@ -61,3 +65,6 @@ class World:
 
     def give_up(self, reason: str) -> None:
         """Hear that a run of the loop has failed, and that Python is to take over."""
+
+    def is_in_force(self) -> bool:
+        return True
