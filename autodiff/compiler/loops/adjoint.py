@@ -161,14 +161,13 @@ class _Reversal(Builder):
 
     def add_into(self, memory: Memory, index: Operand, share: Operand) -> None:
         is_free = index is None and self.levels[-1].over_elements
-        self.store(
-            memory, index, self.apply("accumulate" if is_free else "gather", self.load(memory, index), share)
-        )
+        adding = "accumulate" if is_free else "gather"
+        self.store(memory, index, self.apply(adding, self.load(memory, index), share))
 
     def give(self, var: Operand, share: Operand) -> None:
         level, _, origin = self.origins[var]
         if type(origin) is Load and origin.index is None and level is self.levels[0]:
-            # One running total for what all turns share, so that its bits do not depend on how the run is cut.
+            # One total for what all turns share, so that its bits do not depend on how the run is cut.
             self.add_into(self.cotangents[origin.memory], None, share)
         elif level is not self.levels[-1]:
             self.add_into(level.totals.setdefault(var, Memory(float)), None, share)

@@ -53,7 +53,9 @@ def _passes_slope(statement: Let, position: int) -> bool:
     if statement.operation in ("detach", "graft"):
         return position == 1
     primitive: Any = REGISTRY.get(statement.operation)
-    return primitive is None or primitive.formula(position) != 0.0
+    if primitive is None or not primitive.differentiable:
+        return primitive is None
+    return primitive.partials[position] is None or primitive.formula(position) != 0.0
 
 
 def _slope_edges(block: Block) -> list[tuple[Any, Any]]:

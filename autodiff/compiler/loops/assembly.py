@@ -8,9 +8,17 @@ import re
 import struct
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
-from autodiff.compiler.loops.operations import COMPARISONS, DECLARATIONS, FUNCTIONS, INSTRUCTIONS, SUPPORT
+from autodiff.compiler.loops.operations import (
+    COMPARISONS,
+    DECLARATIONS,
+    FUNCTIONS,
+    INSTRUCTIONS,
+    PURE,
+    SUPPORT,
+    special_function,
+)
 from autodiff.compiler.loops.statements import (
     Block,
     Call,
@@ -51,6 +59,13 @@ class Word(IntEnum):
     CALL_OBJECT = 10
     RELEASE_OBJECT = 11
     WINDOWS = 12
+
+
+class OnNumbers(NamedTuple):
+    """A call of a primitive on doubles in the words. The result takes the place of the first."""
+
+    name: str
+    count: int  # type: ignore[assignment]
 
 
 DONE, STACK_FULL, PYTHON_ERROR, FIRST_CHECK = range(4)
@@ -113,7 +128,8 @@ class Assembly:
         self.variables: dict[Memory, int] = {}
         self.arrays: dict[Memory, int] = {}
         self.checks: list[Check] = []
-        self.calls: list[Call] = []
+        self.calls: list[Call | OnNumbers] = []
+        self.most_words = 0
         functions = [_Function(self, block, f"run{k}").text for k, block in enumerate(blocks)]
         self.text = "\n".join([DECLARATIONS, SUPPORT, _PYTHON, *functions])
 
@@ -131,7 +147,8 @@ class _Function:
         parameters = [f"{_TYPES[memory.kind]}* noalias {self.names[memory]}" for memory in arrays]
         fetching = [
             f"%p{k} = getelementptr i64, i64* %arrays, i64 {assembly.arrays[memory]}\n"
-            f"%w{k} = load i64, i64* %p{k}\n{self.names[memory]} = inttoptr i64 %w{k} to {_TYPES[memory.kind]}*"
+            f"%w{k} = load i64, i64* %p{k}\n"
+            f"{self.names[memory]} = inttoptr i64 %w{k} to {_TYPES[memory.kind]}*"
             for k, memory in enumerate(arrays)
         ]
         common = "i64* noalias %words, i64* noalias %variables, i64* noalias %constants"
@@ -148,9 +165,9 @@ class _Function:
                 *self.lines,
                 *self.exits,
                 f"%top.left = load i64, i64* %top\nstore i64 %top.left, i64* %word{Word.TOP}",
-                f"br label %leave\nleave:\n%outcome = load i64, i64* %status",
+                "br label %leave\nleave:\n%outcome = load i64, i64* %status",
                 f"store i64 %outcome, i64* %word{Word.STATUS}\nret void\n}}",
-                f"define void @{name}(i64* %words, i64* %variables, i64* %constants, i64* %arrays, i8* %stack) {{",
+                f"define void @{name}({common.replace('noalias ', '')}, i64* %arrays, i8* %stack) {{",
                 *fetching,
                 "call void @leave_python(i64* %words)",
                 f"call void @{name}.body({arguments.replace('noalias ', '')})",
@@ -266,10 +283,34 @@ class _Function:
             return self.compute(
                 f"call double @{FUNCTIONS[name]}({', '.join(f'double {x}' for x in operands)})"
             )
+        if name not in INSTRUCTIONS:
+            return self.foreign(name, operands)
         results: list[str] = []
         for instruction in INSTRUCTIONS[name].format(*operands, type=kind).split(";"):
             results.append(self.compute(re.sub(r"\$(\d)", lambda m: results[int(m[1]) - 1], instruction)))
         return results[-1]
+
+    def foreign(self, name: str, operands: list[str]) -> str:
+        """An elementwise primitive that is SciPy's C function or, failing that, is computed by Python."""
+        if address := special_function(name):
+            kind = f"double ({'double, ' * len(operands)}i32)*"
+            function = self.compute(f"inttoptr {self.typed(address)} to {kind}")
+            return self.compute(
+                f"call double {function}({''.join(f'double {x}, ' for x in operands)}i32 0) {PURE}"
+            )
+        words = [self.compute(f"bitcast i64* {self.window_word(k)} to double*") for k in range(len(operands))]
+        self.lines += [f"store double {x}, double* {word}" for x, word in zip(operands, words, strict=True)]
+        self.ask_python(OnNumbers(name, len(operands)), len(operands))
+        return self.compute(f"load double, double* {words[0]}")
+
+    def window_word(self, position: int) -> str:
+        return self.compute(f"getelementptr i64, i64* %words, i64 {Word.WINDOWS + position}")
+
+    def ask_python(self, call: "Call | OnNumbers", words: int) -> None:
+        which = len(self.assembly.calls)
+        self.assembly.calls.append(call)
+        self.assembly.most_words = max(self.assembly.most_words, words)
+        self.require(self.compute(f"call i1 @call_python(i64* %words, i64 {which})"), PYTHON_ERROR)
 
     def move_top(self, kind: type, how: str) -> str:
         """The place of a push or a pop."""
@@ -343,8 +384,5 @@ class _Function:
     def call(self, s: Call) -> None:
         for k, window in enumerate((*s.inputs, *s.outputs)):
             address = self.compute(f"ptrtoint {self.address(window.memory, window.start)} to i64")
-            word = self.compute(f"getelementptr i64, i64* %words, i64 {Word.WINDOWS + k}")
-            self.lines.append(f"store i64 {address}, i64* {word}")
-        which = len(self.assembly.calls)
-        self.assembly.calls.append(s)
-        self.require(self.compute(f"call i1 @call_python(i64* %words, i64 {which})"), PYTHON_ERROR)
+            self.lines.append(f"store i64 {address}, i64* {self.window_word(k)}")
+        self.ask_python(s, len(s.inputs) + len(s.outputs))

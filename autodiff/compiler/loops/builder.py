@@ -323,6 +323,8 @@ class Builder:
             return 1.0
         if operation in ("detach", "graft"):
             return float(position)
+        if operation in REGISTRY and not REGISTRY[operation].differentiable:
+            return 0.0
         if operation == "scale":
             return operands[1 - position]
         return self.formula(_formula(operation, position), (statement.var, *operands))

@@ -1,4 +1,4 @@
-"""From a traced loop to a Routine: fuse array statements, give buffers their memory, and cut into stretches."""
+"""From a traced loop to a Routine: fuse array statements, lay out buffers, and cut it into stretches."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

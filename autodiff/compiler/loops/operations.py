@@ -3,11 +3,13 @@
 An operation on floats has the name of its primitive, and gets its derivative from there.
 """
 
+import ctypes
+import re
 from functools import cache
 
+import numpy as np
+
 from autodiff.core.primitive import REGISTRY, Primitive
-from autodiff.primitives.formulas import Call, Formula
-from autodiff.primitives.kinds import Elementwise
 
 _INTRINSICS = {name: name for name in "sqrt sin cos exp exp2 log log2 log10 floor ceil trunc rint".split()}
 _INTRINSICS |= {
@@ -19,12 +21,11 @@ _INTRINSICS |= {
 }
 _C_LIBRARY = {name: name for name in "tan sinh cosh tanh expm1 log1p cbrt hypot".split()}
 _C_LIBRARY |= {f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh tan2".split()}
-_C_LIBRARY |= {"special_erf": "erf", "special_erfc": "erfc", "special_gammaln": "lgamma"}
 
 FUNCTIONS = {name: f"llvm.{symbol}.f64" for name, symbol in _INTRINSICS.items()} | _C_LIBRARY
 """The operations on floats that are one call."""
 
-CHEAP_FUNCTIONS = {"absolute", "copysign", "floor", "ceil", "trunc", "rint", "fmax", "fmin"}
+_CHEAP_FUNCTIONS = {"absolute", "copysign", "floor", "ceil", "trunc", "rint", "fmax", "fmin"}
 
 # The last instruction gives the result. $1, $2 and so on are the results of those before it.
 FLOAT_INSTRUCTIONS = {
@@ -133,11 +134,12 @@ define internal double @logaddexp(double %a, double %b) {
 """.replace("@remainder", "@python_remainder")
 INSTRUCTIONS["remainder"] = INSTRUCTIONS["remainder"].replace("@", "@python_")  # C has one of that name
 
+PURE = "readnone nounwind willreturn"
 _TWO_OPERANDS = {"llvm.copysign.f64", "llvm.pow.f64", "llvm.maxnum.f64", "llvm.minnum.f64", "hypot", "atan2"}
 DECLARATIONS = "\n".join(
     [
         *[
-            f"declare double @{symbol}(double{', double' * (symbol in _TWO_OPERANDS)}) readnone nounwind willreturn"
+            f"declare double @{symbol}(double{', double' * (symbol in _TWO_OPERANDS)}) {PURE}"
             for symbol in FUNCTIONS.values()
         ],
         *[f"declare {{i64, i1}} @llvm.s{name}.with.overflow.i64(i64, i64)" for name in ("add", "sub", "mul")],
@@ -154,33 +156,31 @@ COMPOSED = {
 
 def is_expensive(operation: str) -> bool:
     """Whether its result is better stored for the backward loop than computed again."""
-    is_call = operation in FUNCTIONS and operation not in CHEAP_FUNCTIONS
-    return is_call or operation in ("remainder", "floor_divide", "logaddexp", "fmod", "quotient", "rest")
-
-
-def _has_code(primitive: Primitive) -> bool:
-    name = primitive.name
-    is_known = name in FUNCTIONS or name in FLOAT_INSTRUCTIONS or name in COMPARISONS or name in COMPOSED
-    return is_known and REGISTRY.get(name) is primitive
+    if operation in INSTRUCTIONS or operation in COMPARISONS:
+        return operation in ("remainder", "floor_divide", "logaddexp", "fmod", "quotient", "rest")
+    return operation not in _CHEAP_FUNCTIONS
 
 
 @cache
+def special_function(name: str) -> int | None:
+    """The address of the C function behind one of SciPy's ufuncs on doubles, if SciPy exports it."""
+    ufunc = REGISTRY[name].function
+    if not (isinstance(ufunc, np.ufunc) and name.startswith("special_")):
+        return None
+    from scipy.special import cython_special
+
+    signature = f"double ({'double, ' * ufunc.nin}int __pyx_skip_dispatch)".encode()
+    is_valid = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    for key, capsule in cython_special.__pyx_capi__.items():
+        is_named = re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{ufunc.__name__}", key)
+        if is_named and is_valid(("PyCapsule_IsValid", ctypes.pythonapi))(capsule, signature):
+            return pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
+    return None
+
+
 def is_native(primitive: Primitive) -> bool:
-    """Whether an elementwise primitive and its derivatives of every order have native code."""
-    seen, pending = set(), [primitive]
-    while pending:
-        if (each := pending.pop()) in seen:
-            continue
-        seen.add(each)
-        if not _has_code(each):
-            return False
-        if isinstance(each, Elementwise):
-            for position, partial in enumerate(each.partials):
-                pending += _primitives_in(each.formula(position)) if partial else []
-    return True
-
-
-def _primitives_in(formula: Formula) -> list[Primitive]:
-    if not isinstance(formula, Call):
-        return []
-    return [formula.primitive, *[each for operand in formula.operands for each in _primitives_in(operand)]]
+    """Whether an elementwise primitive has native code. A loop calls Python for a slope that has none."""
+    name = primitive.name
+    is_ours = name in FUNCTIONS or name in FLOAT_INSTRUCTIONS or name in COMPARISONS or name in COMPOSED
+    return REGISTRY.get(name) is primitive and (is_ours or special_function(name) is not None)

@@ -86,7 +86,7 @@ class Nest:
 
     @contextmanager
     def recorded(self, tracked: Flags, exact_zeros: bool, ticket: int = 0) -> Iterator[Recorded]:
-        """A run that no other thread is using: the one with this ticket, or else one that awaits no pullback."""
+        """A run that no other thread is using: the one with this ticket, or one that awaits no pullback."""
         code = self.code(tracked, exact_zeros)
         runs = self._runs.setdefault(code, [])
         fit = sorted(runs, key=lambda run: (run.ticket != ticket, run.ticket))

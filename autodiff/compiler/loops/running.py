@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.loops.assembly import DONE, FIRST_CHECK, STACK_FULL, Assembly, Word, pushed_bytes
+from autodiff.compiler.loops.assembly import (
+    DONE,
+    FIRST_CHECK,
+    STACK_FULL,
+    Assembly,
+    OnNumbers,
+    Word,
+    pushed_bytes,
+)
 from autodiff.compiler.loops.machine import machine_code
 from autodiff.compiler.loops.statements import (
     LARGEST,
@@ -21,6 +29,7 @@ from autodiff.compiler.loops.statements import (
     walk,
     written_in,
 )
+from autodiff.core.primitive import REGISTRY
 from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array
 
@@ -84,7 +93,6 @@ class Code:
         self.borrowed = {p.memory for p in routine.inputs if p.memory not in written and p.memory.slots == 1}
         self.state = [memory for memory in assembly.arrays if memory in written and memory in read]
         self.spare_bytes = pushed_bytes(sweeps[0]) + 8
-        self.most_windows = max([len(call.inputs) + len(call.outputs) for call in assembly.calls], default=0)
 
 
 class Run:
@@ -92,7 +100,7 @@ class Run:
 
     def __init__(self, code: Code, capacities: dict[Memory, int]) -> None:
         self.code, self.capacities = code, capacities
-        self.words = np.zeros(Word.WINDOWS + code.most_windows, np.int64)
+        self.words = np.zeros(Word.WINDOWS + code.assembly.most_words, np.int64)
         self.words[Word.SAVE_THREAD : Word.WINDOWS] = _python_api()
         self.variables = np.zeros(len(code.assembly.variables), np.int64)
         self.addresses = np.zeros(len(code.assembly.arrays) + 1, np.int64)
@@ -192,6 +200,11 @@ class Run:
         if self.words[Word.CALL] < 0:
             return
         call = self.code.assembly.calls[self.words[Word.CALL]]
+        if isinstance(call, OnNumbers):
+            numbers = self.words[Word.WINDOWS :].view(float)
+            with np.errstate(all="ignore"):
+                numbers[0] = REGISTRY[call.name].function(*numbers[: call.count])
+            return
         views = [self._window(window, k) for k, window in enumerate((*call.inputs, *call.outputs))]
         arrays = [view.astype(w.dtype, copy=call.is_effect) for view, w in zip(views, call.inputs)]
         args = [x.item() if w.is_weak else x if w.shape else x[()] for x, w in zip(arrays, call.inputs)]

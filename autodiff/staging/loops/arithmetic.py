@@ -15,8 +15,8 @@ from autodiff.compiler.loops.builder import bounds, widest
 from autodiff.compiler.loops.operations import COMPARISONS, is_native
 from autodiff.compiler.loops.statements import Operand, Var, kind_of
 from autodiff.core.primitive import REGISTRY, Primitive
+from autodiff.numpy.loading import load
 from autodiff.staging.loops.values import (
-    FLOAT,
     Number,
     Unsupported,
     Value,
@@ -179,6 +179,7 @@ _MATH = {name: name for name in "sqrt exp exp2 expm1 log log2 log10 log1p cbrt h
 _MATH |= {name: name for name in "sin cos tan sinh cosh tanh isnan isinf isfinite".split()}
 _MATH |= {f"a{name}": f"arc{name}" for name in "sin cos tan sinh cosh tanh tan2".split()}
 _MATH |= {"fabs": "absolute", "pow": "power", "degrees": "rad2deg", "radians": "deg2rad"}
+_SPECIAL = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}
 _NEVER_RAISE = "tanh arctan arctan2 arcsinh absolute copysign cbrt hypot rad2deg deg2rad".split()
 _ROUNDING = {math.floor: "floor", math.ceil: "ceil", math.trunc: "trunc", int: "trunc", round: "rint"}
 
@@ -192,6 +193,9 @@ def apply_math(b: ArrayBuilder, function: Callable[..., Any], values: Sequence[V
     if len(values) == 1 and function in (float, bool):
         return weak(b.convert(operands[0], function))  # type: ignore[arg-type]
     name = _MATH.get(function.__name__) if getattr(function, "__module__", "") == "math" else None
+    if getattr(function, "__module__", "") == "math" and function.__name__ in _SPECIAL:
+        load("autodiff.scipy.special")
+        name = f"special_{_SPECIAL[function.__name__]}"
     if name == "log" and len(values) == 2:
         return operate(b, "divide", float.__truediv__, *[apply_math(b, function, [x]) for x in values])
     if name == "hypot":
@@ -209,7 +213,3 @@ def _check_domain(b: ArrayBuilder, name: str, result: Operand, operands: Sequenc
         is_endless = b.compare("equal", b.convert(operands[0], float), math.inf)
         result = b.select(is_endless, 0.0, result)
     _check_finite(b, result, operands)
-
-
-def to_float(b: ArrayBuilder, value: Value) -> Operand:
-    return cast(b, scalar(b, value), FLOAT)

@@ -1,4 +1,4 @@
-"""The edge of a traced loop: values from outside become its inputs, and what it leaves becomes its outputs."""
+"""The edge of a traced loop: values from outside are its inputs, and what it leaves are its outputs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

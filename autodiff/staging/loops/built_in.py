@@ -291,6 +291,17 @@ def _eye(t: Any, *args: Value, **others: Any) -> Value:
     return t.b.fill(_shape(t, (args[0], args[0])), FLOAT, lambda indices: t.b.compare("equal", *indices))
 
 
+@stands_for(np.ix_)
+def _ix(t: Any, *vectors: Value) -> Value:
+    vectors = tuple(containers.as_numbers(t, t.force(x)) for x in vectors)
+    if any(type(x) is not View or x.ndim != 1 or x.dtype.kind not in "iu" for x in vectors):
+        return NotImplemented
+    axes = range(len(vectors))
+    return tuple(
+        reshape(t.b, x, [x.shape[0] if axis == k else 1 for axis in axes]) for k, x in enumerate(vectors)
+    )
+
+
 @stands_for(np.roll)
 def _roll(t: Any, a: Value, shift: Value, axis: Value = None) -> Value:
     a, shift = t.force(a), t.force(shift)

@@ -178,8 +178,7 @@ def _call_library(t: Tracing, function: Any, args: list[Value], kwargs: dict[str
     if not any(
         type(x) in (Number, View, Listing, Closure)
         or isinstance(x, Node)
-        or callable(x)
-        and not isinstance(x, type)
+        or (callable(x) and not isinstance(x, type))
         for x in given
     ):
         with np.errstate(all="ignore"):

@@ -100,7 +100,7 @@ class Carriers:
         self.b, self.state, self.since, self.across_turns = b, state, since, across_turns
 
     def of(self, samples: Sequence[Sample], is_whole: bool = True) -> Carrier:
-        """`is_whole` tells that there is a sample from each way in, so that what they share is from outside."""
+        """`is_whole` tells that there is a sample from each way in, so that all they share is older."""
         first = samples[0].value
         if is_whole and len(samples) > 1 and all(sample.value is first for sample in samples):
             return _fixed(first)
@@ -126,7 +126,7 @@ class Carriers:
         if is_number(value):
             return Number, by_dtype and dtype_of(value)
         if type(value) is View:
-            return View, value.dtype, *[is_same(length, 1) for length in value.shape]
+            return View, value.dtype, value.ndim
         if isinstance(value, _EQUAL_IS_SAME):
             return type(value), value
         parts = parts_of(value, sample.table, self.state)

@@ -163,6 +163,7 @@ def _for_reading(t: Tracing, sequence: Value) -> Listing:
         key = id(t.state.contents(sequence))
         if key not in t.boundary.known:
             t.boundary.known[key] = t.state.contents(sequence), _as_inputs(t, form, items)
+        t.only_read[t.boundary.known[key][1][0].buffer] = sequence
         return Listing(Rows(form, len(items)), t.boundary.known[key][1])
     if len(items) > _MOST_ITEMS and type(sequence) is list:
         raise t.plan_list(sequence, items)
@@ -236,6 +237,8 @@ def item(t: Tracing, owner: Value, index: Value) -> Value:
 def set_item(t: Tracing, owner: Value, index: Value, value: Value) -> None:
     if type(owner) is View:
         t.write(owner, _as_index(t, index), as_numbers(t, t.force(value)))
+    elif type(owner) is Listing and type(table := t.only_read.get(owner.columns[0].buffer)) is list:
+        raise t.plan_list(table, t.state.contents(table))
     elif type(owner) is Listing and is_number(index):
         t.check_fit(owner.rows.form, [value])
         t.changes_items = True

@@ -91,7 +91,7 @@ class Expressions(Tracing):
         raise Unsupported(f"it has the expression `{ast.unparse(node)[:40]}`")
 
     def made_by(self, node: ast.expr, value: Value) -> Value:
-        """A list that an operation has just made is known by the expression, should it have to be in memory."""
+        """A list that an operation has just made goes by the expression, should it have to be in memory."""
         is_fresh = type(value) is containers.NewList
         return self.new_list(value, node) if is_fresh else value
 

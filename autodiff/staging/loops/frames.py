@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from types import CellType, CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary, finalize
@@ -28,7 +29,7 @@ def scope_of(definition: ast.AST) -> Scope:
 
 
 def known_source(function: FunctionType) -> Source | None:
-    """`source_of`, looked for once. Code objects from different files may be equal, so they go by identity."""
+    """`source_of`, found once. Code objects from different files may be equal, so they go by identity."""
     code: CodeType = function.__code__
     if id(code) not in _sources:
         _sources[id(code)] = source_of(function)
@@ -71,7 +72,7 @@ class Frame:
     def mangled(self, name: str) -> str:
         """A private attribute's real name."""
         parts = self.function.__qualname__.split(".")
-        owners = [part for part, after in zip(parts, parts[1:]) if "<locals>" not in (part, after)]
+        owners = [part for part, after in pairwise(parts) if "<locals>" not in (part, after)]
         is_private = name.startswith("__") and not name.endswith("__") and owners
         return f"_{owners[-1].lstrip('_')}{name}" if is_private else name
 

@@ -120,7 +120,7 @@ def _subtract_product(
 
 
 def _eliminate(b: ArrayBuilder, rows: View, n: Operand) -> Var:
-    """Make the first `n` columns upper triangular, by Gauss with partial pivoting. Returns the swaps' sign."""
+    """Make the first `n` columns upper triangular, with partial pivoting. Returns the sign of the swaps."""
     sign, width = b.variable(1.0), rows.shape[1]
     with b.repeat(n) as k:
         below = b.assume(b.minus(b.minus(n, k), 1), 0, bounds(n)[1])

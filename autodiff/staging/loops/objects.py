@@ -224,13 +224,15 @@ def attribute(t: Tracing, owner: Value, name: str) -> Value:
         member = member_of(classes[classes.index(owner.__thisclass__) + 1 :], name)
     else:
         member = None if isinstance(owner, type | ModuleType) else member_of(kind.__mro__, name)
-    if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()) or kind in (Range, slice):
+    if (isinstance(owner, tuple) and name in getattr(owner, "_fields", ())) or kind in (Range, slice):
         return t.lift(getattr(owner, name))
     if type(member) is property and not is_library_code(member.fget):
         return t.call(member.fget, [instance], {})
     if type(member) is FunctionType and (kind is super or name not in getattr(owner, "__dict__", ())):
         return MethodType(member, instance)
-    if type(member) is cached_property and name not in vars(instance) or _users_method(owner, "getattribute"):
+    if (type(member) is cached_property and name not in vars(instance)) or _users_method(
+        owner, "getattribute"
+    ):
         raise Unsupported(f"it reads {name}, which runs code that may have effects")
     place = Place(vars(owner), name) if kind is ModuleType and name in vars(owner) else Place(owner, name)
     is_plain = name in getattr(owner, "__dict__", ()) or member is not None or place in t.state.table

@@ -66,15 +66,18 @@ class Results:
         old, now = (dict(enumerate(x)) if type(x) is tuple else x for x in (self.t.state.initial[place], new))
         if list(now)[: len(old)] != list(old):
             raise Unsupported(f"it takes items out of a {type(holder).__name__}")
-        for key, value in now.items():
-            if key not in old and type(holder) is list:
-                self.steps.append(
-                    lambda outputs, get=self.getter(value): world.extend(holder, [get(outputs)])
-                )
-            elif old.get(key, UNBOUND) is not value:
-                self.steps.append(
-                    lambda outputs, k=key, get=self.getter(value): world.set_item(holder, k, get(outputs))
-                )
+        changed = {
+            key: self.getter(value) for key, value in now.items() if old.get(key, UNBOUND) is not value
+        }
+
+        def store(outputs: Sequence[Array]) -> None:
+            for key, get in changed.items():
+                if key not in old and type(holder) is list:
+                    world.extend(holder, [get(outputs)])
+                else:
+                    world.set_item(holder, key, get(outputs))
+
+        self.steps.append(store)
 
     def update_list(self, original: Any, listing: Listing) -> None:
         world, get = self.t.world, self.items(listing)
@@ -123,7 +126,7 @@ class Results:
                 raise Unsupported(f"it leaves a value that cannot be brought out, since {value.reason}")
             return lambda outputs: value
         parts = parts_of(value, state.table, state)
-        if parts is None or type(value).__module__.startswith("autodiff.") and type(value) is not Range:
+        if parts is None or (type(value).__module__.startswith("autodiff.") and type(value) is not Range):
             raise Unsupported(f"it leaves a {type(value).__name__} that it made")
         getters = list(map(self.getter, parts.items))
         rebuild = (lambda numbers: range(*numbers)) if type(value) is Range else parts.rebuild

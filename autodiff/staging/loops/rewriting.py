@@ -49,7 +49,12 @@ def with_loops_offered(function: FunctionType) -> FunctionType:
     if key not in _rewritten:
         _rewritten[key] = _rewrite(function, with_branches=key[1]) or None  # type: ignore[assignment]
         finalize(code, _rewritten.pop, key, None)
-    if _rewritten[key] is None and _has_loop(code) and known_source(function) is None:
+    if (
+        _rewritten[key] is None
+        and code.co_name.isidentifier()
+        and _has_loop(code)
+        and known_source(function) is None
+    ):
         name = f"Each loop in {function.__name__}"
         current.loops.notes[name] = (
             "is unrolled, because its source is missing or has changed since it was run"

@@ -16,13 +16,14 @@ from autodiff.compiler.loops.running import LoopFailed
 from autodiff.compiler.loops.statements import Call, Routine, walk
 from autodiff.compiler.tracing import Trace
 from autodiff.core.errors import warn
+from autodiff.core.node import Node
 from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force
 from autodiff.fastpath.policy import MOST_UNROLLED_OPERATIONS, SLOW_UNROLLING
 from autodiff.primitives.batch import Batch
 from autodiff.staging.loops.frames import BREAK, CONTINUE, NO_JUMP, RESULT, RETURN, Frame
 from autodiff.staging.loops.statement import CannotTrace, TracedStatement
-from autodiff.staging.loops.syntax import Scope
+from autodiff.staging.loops.syntax import Scope, read_in
 from autodiff.staging.loops.values import UNBOUND
 from autodiff.staging.loops.world import World
 
@@ -59,7 +60,8 @@ class Site:
         }
 
     def __str__(self) -> str:
-        return f"The {'branch' if self.is_branch else 'loop'} at {os.path.basename(self.file)}, line {self.node.lineno}"
+        kind = "branch" if self.is_branch else "loop"
+        return f"The {kind} at {os.path.basename(self.file)}, line {self.node.lineno}"
 
 
 class Loops:
@@ -87,7 +89,7 @@ class Loops:
         return [f"{site} {note}." for site, note in self.notes.items()]
 
     def nest(self, routine: Routine) -> Nest:
-        """An equal routine's, if there is one, so that a call which is traced again is not also derived again."""
+        """That of an equal routine, if any, so that what is traced again is not also derived again."""
         fresh = Nest(routine, self.budget or default_budget())
         if any(type(s) is Call for s in walk(routine.body)):
             return fresh
@@ -150,6 +152,9 @@ class Session:
         try:
             traced = TracedStatement(site.node, frame, given, self.world, None)
         except CannotTrace as problem:
+            # Python runs a loop on plain values quickly enough.
+            names = read_in(site.node) & given.keys()
+            problem.turns *= any(isinstance(given[name], Node) for name in names) or problem.met_nodes
             self.refused[site] = problem
             return self.unroll(site, problem.reason, problem.turns)
         if traced.operations <= MOST_UNROLLED_OPERATIONS and not (is_unsteady and traced.has_branches):
@@ -177,7 +182,7 @@ class Session:
         return Outcome(self, site, traced)
 
     def after_failure(self, site: Site, traced: TracedStatement, failure: LoopFailed) -> "Outcome":
-        """Run the turns before the one that failed. Python then meets the same trouble, and knows what to do."""
+        """Run the turns before the one that failed. Python then meets the trouble, and knows what to do."""
         reason = f"its native code had to stop ({failure.reason})"
         self.world.give_up(
             f"{str(site).replace('The', 'the', 1)} had to leave a turn to Python ({failure.reason})"
@@ -232,7 +237,7 @@ class Outcome:
 
     def goes_on(self) -> bool:
         """Whether a ``while`` is to test its condition again."""
-        if self.session and self.site in self.session.refused:
+        if self.session and getattr(self.session.refused.get(self.site), "met_nodes", False):
             self.session.count_turns(self.site, 1)
         return self.is_pending()
 

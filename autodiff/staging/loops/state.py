@@ -70,7 +70,7 @@ class State:
         self.table[place] = value
 
     def contents(self, container: Any, table: Table | None = None) -> Any:
-        """The items of a list or a tuple as a tuple, or those of a dict as a dict that must not be changed."""
+        """The items of a list or a tuple as a tuple, or those of a dict as a dict not to be changed."""
         return container if isinstance(container, tuple) else self.get(Place(container, CONTENTS), table)
 
     def born(self, item: Any, site: tuple = ()) -> Any:

@@ -42,10 +42,11 @@ _MOST_RESTARTS = 40
 
 
 class CannotTrace(Exception):
-    """Why a statement must be left to Python, and how many turns it has, if that is known."""
+    """Why a statement is left to Python, how many turns it is known to have, and whether it uses Nodes."""
 
-    def __init__(self, reason: str, turns: int) -> None:
-        self.reason, self.turns = reason, turns
+    def __init__(self, reason: str, t: Interpreter) -> None:
+        self.reason, self.turns = reason, t.outermost_turns
+        self.met_nodes = any(isinstance(operand, Node) for operand in t.boundary.operands)
 
 
 def operations_unrolled(block: Block, outermost_turns: int | None = None) -> float:
@@ -87,12 +88,10 @@ class TracedStatement:
             except Restart as restart:
                 plans[restart.key] = restart.plan
             except Unsupported as problem:
-                raise CannotTrace(f"{problem} ({t.b.reason})", t.outermost_turns) from problem
+                raise CannotTrace(f"{problem} ({t.b.reason})", t) from problem
             except Exception as error:
-                raise CannotTrace(
-                    f"tracing it raised {error!r:.200} ({t.b.reason})", t.outermost_turns
-                ) from error
-        raise CannotTrace("it has too many lists", t.outermost_turns)
+                raise CannotTrace(f"tracing it raised {error!r:.200} ({t.b.reason})", t) from error
+        raise CannotTrace("it has too many lists", t)
 
     def trace(self, node: Any) -> None:
         t, frame = self.t, self.t.frame

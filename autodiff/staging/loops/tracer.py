@@ -158,7 +158,7 @@ class Tracer(Progenitor):
         return Window(x.buffer, x.offset, x.shape, x.dtype, is_weak(value))
 
     def call(self, function: Callable[..., Any], values: Sequence[Value], name: str) -> Value:
-        """Have the loop call a function of arrays. It is tried on made-up ones for the shapes of its results."""
+        """Have the loop call a function of arrays. Made-up ones tell the shapes of its results."""
         places = [k for k, value in enumerate(values) if type(value) in (Number, View)]
         windows = [self.window(values[k]) for k in places]
         fixed = [None if k in places else value for k, value in enumerate(values)]

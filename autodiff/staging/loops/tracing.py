@@ -59,6 +59,7 @@ class Tracing:
     given : the variables of the frame that the loop is in
     plans : the lists to keep in memory, by their id or, if the loop makes them, by the expression that does
     listings : the lists from outside that are in memory, by their id
+    only_read : by the buffer of its first column, each list that went in as arrays which cannot be written
     changes_items : whether it does more to a list in memory than append
     blending : how many `blend`s are under way
     site : the calls that are under way
@@ -74,6 +75,7 @@ class Tracing:
         self.flow = Flow(self.b, self.state, limit)
         self.tracer = Tracer(self.b, self.boundary.constant)
         self.listings: dict[int, Listing] = {}
+        self.only_read: dict[Any, Any] = {}
         self.changes_items = False
         self.blending = 0
         self.site: tuple = ()
@@ -302,11 +304,8 @@ class Tracing:
                 return self.tracer.node(replace(self.as_array(leaf), is_writeable=False))
             if type(leaf) is slice:
                 return slice(*map(convert, (leaf.start, leaf.stop, leaf.step)))
-            if (
-                isinstance(leaf, Composite)
-                or self.state.is_new(leaf)
-                and not isinstance(leaf, Node)
-                and not callable(leaf)
+            if isinstance(leaf, Composite) or (
+                self.state.is_new(leaf) and not isinstance(leaf, Node) and not callable(leaf)
             ):
                 raise Unsupported(f"it gives a {type(leaf).__name__} that it made to a library")
             node = self.tracer.node(leaf)
