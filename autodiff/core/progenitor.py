@@ -1,6 +1,6 @@
 """Progenitors: each is one act of differentiation, and the origin of the Nodes that it follows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from itertools import count
 from threading import get_ident
@@ -52,6 +52,9 @@ class Progenitor(Block):
 
     takes_programs = False
     """Whether a compiled function may reach it as one primitive, rather than as the steps within."""
+
+    afterwards: Callable[[], None] | None = None
+    """What to do once its block has ended, which must be safe to repeat."""
 
     paused_by: FrameType | None = None
     """The frame that holds a user's `stop_recording` block."""
@@ -142,6 +145,8 @@ class Progenitor(Block):
             rest[0].assigned.update(self.assigned)
         _stack.set(rest)
         self.assigned.clear()
+        if self.afterwards:
+            self.afterwards()
 
     def comment(self, error: BaseException) -> None:
         for explain in explainers:
