@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 
 Definition = ast.FunctionDef | ast.Lambda
 
-_FUTURE_FLAGS = reduce(or_, [getattr(__future__, name).compiler_flag for name in __future__.all_feature_names])
+_FUTURE_FLAGS = reduce(
+    or_, [getattr(__future__, name).compiler_flag for name in __future__.all_feature_names]
+)
 _COMPARED = "co_code co_names co_varnames co_freevars co_cellvars co_argcount co_kwonlyargcount".split()
 
 
@@ -69,7 +71,11 @@ def _definition_in(statement: ast.stmt, code: CodeType) -> Definition | None:
     found = [node for node in found if getattr(node, "name", "<lambda>") == code.co_name]
     if code.co_name == "<lambda>":
         names = code.co_varnames[: code.co_argcount]
-        found = [n for n in found if _holds(n, code) and tuple(a.arg for a in n.args.posonlyargs + n.args.args) == names]
+        found = [
+            n
+            for n in found
+            if _holds(n, code) and tuple(a.arg for a in n.args.posonlyargs + n.args.args) == names
+        ]
     return found[0] if len(found) == 1 else None
 
 
@@ -89,7 +95,9 @@ def _find(code: CodeType, text: str) -> Source | None:
         statement = next(s for s in module if first_line(s) <= code.co_firstlineno <= s.end_lineno)
         # How a method call is compiled depends on what the module imports. A notebook compiles each
         # statement by itself.
-        imports = [s for s in module if s is not statement and not isinstance(s, ast.FunctionDef | ast.ClassDef)]
+        imports = [
+            s for s in module if s is not statement and not isinstance(s, ast.FunctionDef | ast.ClassDef)
+        ]
         for statements in (sorted([*imports, statement], key=first_line), [statement]):
             if any(_is_same(code, other) for other in codes_in(compile_like(statements, code))):
                 definition = _definition_in(statement, code)

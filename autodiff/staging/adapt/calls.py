@@ -60,7 +60,7 @@ class Unhooked(partial):
 
 
 offering_loops: ContextVar[Callable[[FunctionType], FunctionType] | None] = ContextVar("loops", default=None)
-"""What first makes a function offer its loops to be compiled, if they may be. See `autodiff.staging.loops`."""
+"""What makes a function offer its loops to be compiled, if they may be. See `autodiff.staging.loops`."""
 
 
 class Hooks(Protocols):
