@@ -68,12 +68,19 @@ def key_of(operation: str, operands: Sequence[Operand]) -> tuple:
 
 
 class Builder:
-    """Appends to `block`. `reason` goes with each check that is written."""
+    """Appends to `block`.
+
+    Attributes
+    ----------
+    reason : goes with each check that is written
+    only_checks : whether comparisons only end a loop or guard an error, so that their ties are harmless
+    """
 
     def __init__(self) -> None:
         self.block: Block = []
         self.scopes: list[dict[tuple, Operand]] = [{}]
         self.reason = ""
+        self.only_checks = False
 
     def emit(self, statement: Statement) -> Any:
         self.block.append(statement)
@@ -162,6 +169,8 @@ class Builder:
             return _COMPARED[operation](a, b)
         kind = widest(a, b, 0)
         a, b = self.convert(a, kind), self.convert(b, kind)
+        if kind is float and self.only_checks:
+            a, b = (self.let("detach", float, x) if type(x) is Var else x for x in (a, b))
         if kind is int:
             low, high = self._bounds("minus", a, b)[:2]
             ends = {_COMPARED[operation](n, 0) for n in (low, high, min(max(0, low), high))}
@@ -282,7 +291,10 @@ class Builder:
         if name in COMPARISONS or name.startswith("greater"):
             return self.compare(name, *operands)
         if name == "where":
-            return self.select(self.convert(x, bool), *operands[1:])
+            test = self.convert(x, bool)
+            if type(test) is Var and widest(*operands[1:]) is float:
+                return self.let("where", float, test, *[self.convert(y, float) for y in operands[1:]])
+            return self.select(test, *operands[1:])
         if name.startswith(("logical_", "bitwise_")) or name == "invert":
             truths = [self.convert(each, bool) for each in operands]
             return self.logical(name[8:], *truths) if len(truths) == 2 else self.negate(*truths)
@@ -292,8 +304,6 @@ class Builder:
                 return x
             case "cast":
                 return self.convert(x, bool) if dtype.kind == "b" else x
-            case "kink_alarm":
-                return 1.0
             case "stop_gradient":
                 return self.let("detach", float, x)
             case "isnan":
@@ -317,7 +327,7 @@ class Builder:
     def slope(self, statement: Let, position: int) -> Operand:
         """The partial derivative of an operation on floats by one of its operands."""
         operation, operands = statement.operation, statement.operands
-        if operation == "select":
+        if operation in ("select", "where"):
             return operands[0] if position == 1 else self.negate(operands[0])
         if operation in ("accumulate", "gather", "single", "same"):
             return 1.0

@@ -80,6 +80,7 @@ INSTRUCTIONS = FLOAT_INSTRUCTIONS | {
         for name, llvm in (("plus", "add"), ("minus", "sub"), ("times", "mul"))
     },
     "select": "select i1 {0}, {type} {1}, {type} {2}",
+    "where": "select i1 {0}, double {1}, double {2}",  # NumPy's, where both sides were computed
     "same": "bitcast {type} {0} to {type}",
     "detach": "bitcast double {0} to double",
     "graft": "bitcast double {0} to double",  # the value of its first operand, with the slope of its second
@@ -149,7 +150,7 @@ DECLARATIONS = "\n".join(
 COMPOSED = {
     *"positive conjugate real copy weaken cast stop_gradient where greater greater_equal".split(),
     *"logical_and logical_or logical_xor logical_not isnan isinf isfinite signbit".split(),
-    *"bitwise_and bitwise_or bitwise_xor invert kink_alarm".split(),
+    *"bitwise_and bitwise_or bitwise_xor invert".split(),
 }
 """The primitives that `Builder.apply` puts together from the operations above."""
 

@@ -18,8 +18,10 @@ import numpy as np
 from autodiff.compiler.loops.adjoint import sweeps
 from autodiff.compiler.loops.budget import Budget
 from autodiff.compiler.loops.recomputation import Recorded
-from autodiff.compiler.loops.running import Code, Effect, Outgrown, Run
-from autodiff.compiler.loops.statements import Let, Memory, Routine, walk
+from autodiff.compiler.loops.running import Code, Effect, LoopFailed, Outgrown, Run
+from autodiff.compiler.loops.special_points import screening_routine
+from autodiff.compiler.loops.statements import Check, Let, Memory, Routine, walk
+from autodiff.compiler.loops.stepwise import run_stepwise
 from autodiff.compiler.loops.tangent import tangent_routine
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
@@ -60,6 +62,7 @@ class Nest:
         self.effects: dict[int, list[Effect]] = {}
         self._codes: dict[tuple[Flags | None, bool], Code] = {}
         self._runs: dict[Code, list[Any]] = {}
+        self._screenings: dict[tuple[Flags, int], Nest] = {}
         self._tangents: dict[Flags, tuple[Nest, list[bool]]] = {}
 
     def __repr__(self) -> str:
@@ -74,6 +77,12 @@ class Nest:
             routine, has_tangent = tangent_routine(self.routine, moved)
             self._tangents[moved] = Nest(routine, self.budget, self.capacities), has_tangent
         return self._tangents[moved]
+
+    def screening(self, moved: Flags, shadows: int) -> "Nest":
+        if (moved, shadows) not in self._screenings:
+            routine = screening_routine(self.routine, moved, shadows)
+            self._screenings[moved, shadows] = Nest(routine, self.budget, self.capacities)
+        return self._screenings[moved, shadows]
 
     def code(self, tracked: Flags | None, exact_zeros: bool) -> Code:
         if (tracked, exact_zeros) not in self._codes:
@@ -158,7 +167,7 @@ def _push(nest: Nest, inputs: Sequence[Array], tangents: Sequence[Array]) -> lis
     moved, has_tangent = nest.tangent(_given(tangents))
     if not any(has_tangent):
         return [None] * len(has_tangent)
-    results = loop(*inputs, *compress(tangents, _given(tangents)), nest=moved, tracked=None)
+    results = loop(*inputs, *compress(tangents, _given(tangents)), nest=moved, tracked=None, is_nested=True)
     return _spread(results[len(has_tangent) :], has_tangent)
 
 
@@ -184,8 +193,41 @@ def _pull_tangents(
     return _pull(moved, [*inputs, *vectors], [*gs[0], *compress(gs[1], has_tangent)], tracked)[: len(inputs)]
 
 
+def _moves_special(*arrays: Array, nest: Nest, moved: Flags, is_nested: bool) -> Array:
+    """At second order even a lone kink matters."""
+    inputs = arrays[: len(moved)]
+    nearby = [x + change for x, change in zip(compress(inputs, moved), arrays[len(moved) :], strict=True)]
+    try:
+        stages = (1,) if is_nested else (1, 2)
+        return np.bool_(
+            all(nest.screening(moved, n).evaluate([*inputs, *nearby * n], None)[0] for n in stages)
+        )
+    except LoopFailed:  # a function that the loop calls does not take the point nearby
+        return np.True_
+
+
+_screen = Primitive(_moves_special, "loop_screening", register=False)
+
+
 class _Loop(Primitive):
-    differentiable = opaque = True
+    """See `autodiff.transforms.special_points.programs` for the methods beside the rules."""
+
+    differentiable = opaque = watched = True
+
+    def meets_special(self, out: Array, args: Sequence[Array], options: dict) -> Array:
+        return out[options["nest"].routine.special]
+
+    def moves_special(
+        self, changes: Sequence[Array], out: Array, args: Sequence[Array], options: dict
+    ) -> Array:
+        moved, is_nested = _given(changes), options["is_nested"]
+        return _screen(
+            *args, *compress(changes, moved), nest=options["nest"], moved=moved, is_nested=is_nested
+        )
+
+    def unrolled(self, *args: Array, nest: Nest, **options: Any) -> tuple:
+        capacities = [s.outgrown for s in walk(nest.routine.body) if type(s) is Check and s.outgrown]
+        return (*run_stepwise(nest.routine, args, capacities), np.int64(0))
 
     def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
         return [*_push(options["nest"], args, tangents), None]
@@ -220,8 +262,9 @@ def _pullback(ticket: Array, *arrays: Array, nest: Nest, tracked: Flags, given: 
     return nest.pull(int(ticket), inputs, gs, tracked, False)
 
 
-loop = _Loop(lambda *inputs, nest, tracked: nest.evaluate(inputs, tracked), "loop", register=False)
-"""The outputs of `nest`, and a ticket. `tracked` tells which inputs a pullback is expected for, if any."""
+loop = _Loop(lambda *inputs, nest, tracked, is_nested: nest.evaluate(inputs, tracked), "loop", register=False)
+"""The outputs of `nest`, and a ticket. `tracked` tells which inputs a pullback is expected for, if any,
+and `is_nested` whether more than one derivative is being taken."""
 
 pullback = _Pullback(_pullback, "loop_pullback", register=False)
 """From a ticket, the inputs and the `given` cotangents of the outputs, those of the `tracked` inputs."""

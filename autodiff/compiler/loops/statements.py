@@ -192,6 +192,7 @@ class Routine:
     first, count : the number of the first turn to run, and the most turns to run. The setup is run
         with turn 0.
     is_over : what the routine sets once the loop has ended and the outputs are written
+    special : the output that tells whether the run met a tie or a singular point
     """
 
     inputs: list[Port]
@@ -200,6 +201,7 @@ class Routine:
     first: Memory
     count: Memory
     is_over: Memory
+    special: int = 0
 
     def __str__(self) -> str:
         return "\n".join(_Listing().block(self.body, ""))

@@ -87,7 +87,7 @@ class _Tangents(Builder):
             self.copy(block)
 
     def chain_rule(self, s: Let) -> Operand:
-        if s.operation == "select":
+        if s.operation in ("select", "where"):
             return self.select(s.operands[0], *map(self.tangent, s.operands[1:]))
         total = None
         for position, operand in enumerate(s.operands):

@@ -15,6 +15,7 @@ from autodiff.compiler.loops.builder import bounds, widest
 from autodiff.compiler.loops.operations import COMPARISONS, is_native
 from autodiff.compiler.loops.statements import Operand, Var, kind_of
 from autodiff.core.primitive import REGISTRY, Primitive
+from autodiff.numpy.dispatch import find
 from autodiff.numpy.loading import load
 from autodiff.staging.loops.values import (
     Number,
@@ -194,7 +195,7 @@ def apply_math(b: ArrayBuilder, function: Callable[..., Any], values: Sequence[V
         return weak(b.convert(operands[0], function))  # type: ignore[arg-type]
     name = _MATH.get(function.__name__) if getattr(function, "__module__", "") == "math" else None
     if getattr(function, "__module__", "") == "math" and function.__name__ in _SPECIAL:
-        load("autodiff.scipy.special")
+        find(getattr(load("scipy.special"), _SPECIAL[function.__name__]))  # which makes its primitive
         name = f"special_{_SPECIAL[function.__name__]}"
     if name == "log" and len(values) == 2:
         return operate(b, "divide", float.__truediv__, *[apply_math(b, function, [x]) for x in values])

@@ -234,7 +234,10 @@ def _extremum(b: ArrayBuilder, x: Value, axis: Any, is_max: bool) -> Value:
         name, far = ("maximum", -math.inf) if is_max else ("minimum", math.inf)
         best = b.fold(shape, far, lambda so_far, i: b.apply(name, so_far, b.apply("stop_gradient", read(i))))
         winners, count = b.variable(0.0), b.variable(0.0)  # those that tie share the slope equally
-        with b.each(shape) as indices, b.when(b.compare("equal", element := read(indices), best)):
+        with (
+            b.each(shape) as indices,
+            b.when(b.compare("equal", b.apply("stop_gradient", element := read(indices)), best)),
+        ):
             b.store(winners, None, b.apply("add", b.load(winners), element))
             b.store(count, None, b.apply("add", b.load(count), 1.0))
         return b.apply("graft", best, b.apply("divide", b.load(winners), b.load(count)))

@@ -107,7 +107,11 @@ class Interpreter(Expressions):
                 self.lazily(s.value, frame)
             case ast.If():
                 arms = [partial(self.execute, arm, frame) for arm in (s.body, s.orelse)]
-                self.branch(self.test(s.test, frame), *arms, frame.is_live(frame.scope.liveness[s].after))
+                is_check = any(
+                    isinstance(arm[-1], ast.Break | ast.Raise) for arm in (s.body, s.orelse) if arm
+                )
+                test = self.check(s.test, frame) if is_check else self.test(s.test, frame)
+                self.branch(test, *arms, frame.is_live(frame.scope.liveness[s].after))
             case ast.For() | ast.While():
                 self.finish_loop(s, frame, self.loop_statement(s, frame))
             case ast.Return():
@@ -136,6 +140,14 @@ class Interpreter(Expressions):
                 raise Unsupported(
                     f"it has a `{ast.unparse(s).split()[0].rstrip(':')}` statement of this kind"
                 )
+
+    def check(self, node: ast.expr, frame: Frame) -> Operand:
+        """The truth of a test that only ends a loop or guards an error."""
+        outer, self.b.only_checks = self.b.only_checks, True
+        try:
+            return self.test(node, frame)
+        finally:
+            self.b.only_checks = outer
 
     def only_silences(self, item: ast.withitem, frame: Frame) -> bool:
         call = item.context_expr
@@ -212,7 +224,7 @@ class Interpreter(Expressions):
 
         def turn(number: Operand, is_sure: bool) -> Operand:
             self.locate(s, frame)
-            goes_on = self.test(s.test, frame)
+            goes_on = self.check(s.test, frame)
             if is_sure:
                 self.b.check(goes_on)
             arms = partial(self.execute, s.body, frame), partial(self.set_jump, frame, EXHAUSTED)

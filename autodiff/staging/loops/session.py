@@ -171,6 +171,9 @@ class Session:
             traced.run()
         except LoopFailed as failure:
             return self.after_failure(site, traced, failure)
+        if not self.world.is_recording and traced.is_at_special_point():
+            self.unroll(site, "it is at a tie or a singular point, where Python's steps must be followed")
+            return Outcome(self, site)
         # In an eager call, tracing must be paid for each time, and a `while` may turn out to be short.
         is_worthwhile = traced.operations_done() > MOST_UNROLLED_OPERATIONS
         self.short[site] *= not (self.world.is_recording or is_worthwhile)

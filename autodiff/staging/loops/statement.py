@@ -4,12 +4,16 @@ import ast
 import math
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from autodiff.compiler.loops.analysis import varied
 from autodiff.compiler.loops.arrays import Fill
 from autodiff.compiler.loops.lowering import lower
 from autodiff.compiler.loops.primitive import Nest, loop
+from autodiff.compiler.loops.special_points import noting_special_points
 from autodiff.compiler.loops.statements import (
     Block,
     Call,
@@ -23,10 +27,11 @@ from autodiff.compiler.loops.statements import (
     written_by,
 )
 from autodiff.core.blocks import setting
-from autodiff.core.node import Node, layers
+from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
+from autodiff.primitives.batch import Batch
 from autodiff.staging.adapt.calls import ADAPTING, hooks_in_force
 from autodiff.staging.loops.containers import put_in_memory
 from autodiff.staging.loops.flow import ListChangesLength
@@ -133,21 +138,26 @@ class TracedStatement:
         for port, operand in pairs:
             if not isinstance(operand, Node):
                 self.world.note_array(operand, port.memory in written)
-        self.nest: Nest = make_nest(routine)
+        self.operands = [settle(x) for x in self.operands]
+        self.followers = [{layer.progenitor for layer in layers(x)} for x in self.operands]
+        self.moved = [any(each.differentiates for each in found) for found in self.followers]
+        # With no differentiation open, one may yet be applied to the recording.
+        watched = self.moved if any(self.moved) else map(bool, self.followers)
+        sources = [port.memory for port in compress(routine.inputs, watched) if port.dtype.kind == "f"]
+        self.nest: Nest = make_nest(noting_special_points(routine, sources))
 
     def run(self) -> None:
         """Compute the outputs. Nothing else has changed when this returns, or if it raises `LoopFailed`."""
-        operands, routine = [settle(x) for x in self.operands], self.nest.routine
-        followers = [{layer.progenitor for layer in layers(x)} for x in operands]
+        followers, routine = self.followers, self.nest.routine
+        differentiating = {x for found in followers for x in found if x.differentiates}
         tapes = [each for found in followers for each in found if isinstance(each, Tape)]
         tape = max(tapes, key=lambda each: each.level, default=None)
         tracked = tape and tuple(tape in found for found in followers)
-        *outputs, self.ticket = loop(*operands, nest=self.nest, tracked=tracked)
+        self.options = {"nest": self.nest, "tracked": tracked, "is_nested": len(differentiating) > 1}
+        *outputs, self.ticket = loop(*self.operands, **self.options)
 
         # An output that no derivative reaches is as plain as it would be in eager mode.
-        for progenitor in sorted(
-            {x for found in followers for x in found if x.differentiates}, key=lambda x: -x.level
-        ):
+        for progenitor in sorted(differentiating, key=lambda x: -x.level):
             reached = varied(
                 routine.body, [p.memory for p, f in zip(routine.inputs, followers) if progenitor in f]
             )
@@ -155,6 +165,18 @@ class TracedStatement:
                 if isinstance(x, Node) and x.progenitor is progenitor and port.memory not in reached:
                     outputs[k] = x.value
         self.outputs: Sequence[Array] = outputs
+
+    def is_at_special_point(self) -> bool:
+        """Whether a tie or a singular point in the run could spoil a derivative. For an eager call alone."""
+        if not any(self.moved) or any(isinstance(each, Batch) for found in self.followers for each in found):
+            return False
+        values, generator = list(map(primal, self.operands)), np.random.default_rng(0)
+        changes = [
+            1e-4 * (np.abs(x) + (x == 0)) * (0.5 + generator.random(np.shape(x))) if is_moved else None
+            for x, is_moved in zip(values, self.moved, strict=True)
+        ]
+        has_met = primal(self.outputs[self.nest.routine.special])
+        return bool(has_met and loop.moves_special(changes, self.outputs, values, self.options))
 
     def commit(self) -> dict[str, Any]:
         """Carry out its effects, and give the new values of the local variables and of `RESULT`."""

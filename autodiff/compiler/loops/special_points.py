@@ -1,0 +1,196 @@
+"""Ties and singular points within a routine. See `autodiff.transforms.special_points` for why they matter.
+
+A routine notes whether it met one. If it did, a second routine tells whether any of them could spoil the
+derivative. Beside each number it computes a shadow: what that would be at a point nearby, on the same path.
+
+- A point that the shadows stay on is structural, like an empty store, and is harmless.
+- So is a lone kink, since its convention is the mean of its two sides. To find one behind another, there
+  are two shadows, which take different mixtures of the sides of a kink.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.loops.analysis import reached, results_of, sources_of, varied, without_dead_code
+from autodiff.compiler.loops.builder import Builder
+from autodiff.compiler.loops.operations import COMPARISONS
+from autodiff.compiler.loops.statements import (
+    Block,
+    Call,
+    If,
+    Let,
+    Load,
+    Loop,
+    Memory,
+    Operand,
+    Port,
+    Routine,
+    Store,
+    Var,
+    kind_of,
+    walk,
+)
+from autodiff.compiler.loops.tangent import memory_of
+from autodiff.core.primitive import REGISTRY
+from autodiff.primitives.formulas import Formula, trace_formula
+
+_EXTREMA = ("maximum", "minimum", "fmax", "fmin")
+_MEANS = (*_EXTREMA, "absolute")
+_AT_ZERO = ("absolute", "sign", "copysign", "length", "hypot")
+_SHARES = (0.375, 0.75)  # of the second side of a kink, in each shadow
+
+
+@cache
+def _singular_formula(name: str, constants: tuple[float | None, ...]) -> Formula:
+    singular: Any = REGISTRY[name].singular  # type: ignore[attr-defined]
+
+    def where(out: Any, *args: Any) -> Any:
+        return singular(
+            out, *[x if known is None else known for x, known in zip(args, constants, strict=True)]
+        )
+
+    return trace_formula(where, 1 + len(constants))
+
+
+def _is_on_point(b: Builder, s: Let, out: Operand, operands: Sequence[Operand]) -> Operand:
+    name = s.operation
+    if name in _EXTREMA or name in COMPARISONS:
+        return b.compare("equal", *operands)
+    if name in _AT_ZERO:
+        return b.compare("equal", out if name in ("length", "hypot") else operands[0], 0.0)
+    constants = tuple(None if type(x) is Var else x for x in s.operands)
+    return b.convert(b.formula(_singular_formula(name, constants), (out, *operands)), bool)
+
+
+def _sites(block: Block, active: set[Any]) -> set[Let]:
+    """The statements that may be at a special point. A branch on an order takes a smooth piece, and is none."""
+    edges, blended, tested = defaultdict(list), [], []
+    for s in walk(block):
+        for result in results_of(s):
+            edges[result] += [x for x in sources_of(s) if result.kind is not float and x.kind is not float]
+        if type(s) is If or (type(s) is Let and s.operation == "select"):
+            tested.append(s.test if type(s) is If else s.operands[0])
+        elif type(s) is Let and s.operation in ("where", "bool_to_float"):
+            blended.append(s.operands[0])
+    in_blends = reached(edges, [x for x in blended if type(x) is Var])
+    in_tests = reached(edges, [x for x in tested if type(x) is Var])
+
+    def is_site(s: Let) -> bool:
+        if s.operation in COMPARISONS:
+            is_equality = s.operation.endswith("equal") and s.operation != "less_equal"
+            return s.operands[0] is not s.operands[1] and (
+                s.var in in_blends or (is_equality and s.var in in_tests)
+            )
+        return s.operation in (*_EXTREMA, *_AT_ZERO) or bool(
+            getattr(REGISTRY.get(s.operation), "singular", None)
+        )
+
+    lets = [
+        s for s in walk(block) if type(s) is Let and any(type(x) is Var and x in active for x in s.operands)
+    ]
+    return set(filter(is_site, lets))
+
+
+class _Flagging(Builder):
+    """Copies statements, and sets a flag wherever `after` says so."""
+
+    drops_effects = False
+
+    def __init__(self, routine: Routine, sources: Iterable[Memory]) -> None:
+        super().__init__()
+        self.active = varied(routine.body, sources)
+        self.sites, self.flag = _sites(routine.body, self.active), Memory(int, persists=True)
+        self.port = Port(self.flag, (), np.dtype(bool))
+
+    def copy(self, block: Block) -> Block:
+        with self.inside(copied := []):
+            for s in block:
+                if type(s) is If:
+                    self.emit(If(s.test, self.copy(s.then), self.copy(s.otherwise)))
+                elif type(s) is Loop:
+                    self.emit(replace(s, body=self.copy(s.body)))
+                elif not (type(s) is Call and s.is_effect and self.drops_effects):
+                    self.after(self.emit(s))
+        return copied
+
+    def after(self, s: Any) -> None:
+        if s in self.sites:
+            self.raise_flag(_is_on_point(self, s, s.var, s.operands))
+
+    def raise_flag(self, test: Operand) -> None:
+        if test is not False:
+            self.store(self.flag, None, self.logical("or", self.load(self.flag), self.convert(test, int)))
+
+
+def noting_special_points(routine: Routine, sources: Iterable[Memory]) -> Routine:
+    """The routine with one more output: whether a number that `sources` reach was at a special point."""
+    writer = _Flagging(routine, sources)
+    outputs = [*routine.outputs, writer.port]
+    return replace(routine, body=writer.copy(routine.body), outputs=outputs, special=len(routine.outputs))
+
+
+class _Shadows(_Flagging):
+    drops_effects = True
+
+    def __init__(self, routine: Routine, sources: Sequence[Memory], count: int) -> None:
+        super().__init__(routine, sources)
+        memories = [each for each in self.active if isinstance(each, Memory)]
+        self.tracks: list[dict[Any, Any]] = [{each: each.twin() for each in memories} for _ in range(count)]
+
+    def after(self, s: Any) -> None:
+        seen = [
+            [track.get(x, x) if type(x) is Var else x for x in getattr(s, "operands", ())]
+            for track in self.tracks
+        ]
+        for track, operands, share in zip(self.tracks, seen, _SHARES, strict=False):
+            if type(s) is Let and s.var in self.active:
+                track[s.var] = self.on_the_same_piece(s, operands, share)
+            elif type(s) is Load and s.memory in track:
+                track[s.var] = self.load(track[s.memory], s.index)
+            elif type(s) is Store and s.memory in track:
+                self.store(
+                    track[s.memory], s.index, track.get(s.value, s.value) if type(s.value) is Var else s.value
+                )
+            elif type(s) is Call and all(
+                window.memory in track or window.memory.kind is int for window in s.outputs
+            ):
+                inputs = [w.moved(track.get(w.memory, w.memory), w.start) for w in s.inputs]
+                outputs = [w.moved(track.get(w.memory) or w.memory.twin(), w.start) for w in s.outputs]
+                self.emit(replace(s, inputs=inputs, outputs=outputs))
+        if s in self.sites:
+            stays = _is_on_point(self, s, self.tracks[0].get(s.var, s.var), seen[0])
+            leaves = self.logical("and", _is_on_point(self, s, s.var, s.operands), self.negate(stays))
+            if len(seen) > 1 and s.operation in _MEANS:
+                first, second = (self.apply("subtract", x[0], x[1] if x[1:] else 0.0) for x in seen)
+                leaves = self.logical("and", leaves, self.compare("not_equal", first, second))
+            self.raise_flag(leaves)
+
+    def on_the_same_piece(self, s: Let, operands: Sequence[Operand], share: float) -> Operand:
+        if s.operation not in _MEANS:
+            return self.let(s.operation, kind_of(s.var), *operands)
+        if s.operation == "absolute":
+            was, now = (s.operands[0], 0.0), (operands[0], self.apply("negative", operands[0]))
+        else:
+            was, now = s.operands[:: 1 if "max" in s.operation else -1], operands
+        mixed = self.apply(
+            "add", now[0], self.apply("multiply", share, self.apply("subtract", now[1], now[0]))
+        )
+        chosen = self.select(self.compare("greater", *was), now[0], now[1])
+        return self.select(self.compare("equal", *was), mixed, chosen)
+
+
+def screening_routine(routine: Routine, moved: Sequence[bool], shadows: int) -> Routine:
+    """It takes the inputs and then, for each shadow, the `moved` ones at the point nearby. It gives one truth.
+
+    With one shadow, that says whether any special point moves. With two, lone kinks do not count.
+    """
+    ports = [port for port, flag in zip(routine.inputs, moved, strict=True) if flag]
+    writer = _Shadows(routine, [port.memory for port in ports], shadows)
+    body = without_dead_code(writer.copy(routine.body), [routine.is_over, *memory_of([writer.port])])
+    nearby = [port.moved(track[port.memory]) for track in writer.tracks for port in ports]
+    return replace(routine, inputs=[*routine.inputs, *nearby], body=body, outputs=[writer.port])
