@@ -68,7 +68,7 @@ def _is_on_point(b: Builder, s: Let, out: Operand, operands: Sequence[Operand]) 
 
 
 def _sites(block: Block, active: set[Any]) -> set[Let]:
-    """The statements that may be at a special point. A branch on an order takes a smooth piece, and is none."""
+    """The statements that may be at a special point. A branch on an order takes one smooth piece."""
     edges, blended, tested = defaultdict(list), [], []
     for s in walk(block):
         for result in results_of(s):
@@ -185,7 +185,7 @@ class _Shadows(_Flagging):
 
 
 def screening_routine(routine: Routine, moved: Sequence[bool], shadows: int) -> Routine:
-    """It takes the inputs and then, for each shadow, the `moved` ones at the point nearby. It gives one truth.
+    """It takes the inputs and, for each shadow, the `moved` ones at the point nearby. It gives one truth.
 
     With one shadow, that says whether any special point moves. With two, lone kinks do not count.
     """
