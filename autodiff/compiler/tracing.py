@@ -19,6 +19,7 @@ from autodiff.core.snapshots import same_bits, snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy.conversion import reveal
+from autodiff.numpy.floats import MARKED
 from autodiff.numpy.operators import COMPARISONS
 from autodiff.primitives.shapes import weaken
 from autodiff.reflection.captures import Unreplayable, memory_owner
@@ -290,6 +291,8 @@ def _python_operator(name: str, compute: Callable[..., Any]) -> Callable[..., An
     def method(self: Any, *others: Any) -> Any:
         for other in others:
             kind = type(other)
+            if kind in MARKED:  # a Python float that a differentiation follows has its own operators
+                return NotImplemented
             if kind is TracedInt:
                 return method(self, _as_python_float(other))
             # NumPy would round an int that Python compares exactly.

@@ -20,6 +20,7 @@ from autodiff.core.errors import user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.snapshots import is_immutable
+from autodiff.numpy.views import variable_of
 from autodiff.reflection.bindings import Binding, ClassAttribute
 from autodiff.reflection.checks import Checks, Origin, same
 from autodiff.reflection.functions import closure_variables
@@ -117,8 +118,10 @@ class Captures:
         kind = type(value)
         if kind in ATOMS or id(value) in self.origins or id(value) in self._made:
             return
-        if issubclass(kind, Node) and value.progenitor.level >= self.level:
-            return
+        if issubclass(kind, Node) and (
+            value.progenitor.level >= self.level or variable_of(value) is not None
+        ):
+            return  # the trace itself hears when a view of a Variable is read
         if issubclass(kind, type | ModuleType):
             origin = Origin(f"the attribute {value.__name__}", None, "{}.{}")
         self.origins[id(value)] = value, origin

@@ -7,6 +7,7 @@ import pathlib
 import sys
 import sysconfig
 import types
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ VALUES = (
 """Immutable types, of which an equal instance is as good as the same one."""
 
 
+@cache
 def is_library(module: str | None) -> bool:
     """Whether the module of this name is a library's."""
     if module == "_pytest.assertion.rewrite":  # under pytest every `assert` leads there, to word its failure

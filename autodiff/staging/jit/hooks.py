@@ -346,7 +346,7 @@ class RecordingHooks(Hooks):
         if method := users_method(owner, "__setitem__"):
             return self.callee(method)(owner, key, value)
         watcher.use(key, Access.ATTRIBUTES)
-        if issubclass(kind, dict) and not kind.__module__.startswith("scipy."):
+        if issubclass(kind, dict) and "scipy.sparse" not in kind.__module__:
             return watcher.write(Item(owner, plain_key(key)), value)
         if issubclass(kind, list) and type(key) is int and 0 <= key < len(owner):
             return watcher.write(ListItem(owner, key), value)

@@ -19,7 +19,9 @@ from autodiff.core.primitive import settle
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
+from autodiff.numpy.labels import adapter
 from autodiff.numpy.views import origin
+from autodiff.primitives.shapes import weaken
 from autodiff.reflection.bindings import EMPTY, Slot
 from autodiff.reflection.captures import Captures
 from autodiff.reflection.libraries import VALUES, is_library_code, is_native
@@ -163,6 +165,10 @@ class Templates:
         settled = snapshot(settle(value)) if is_node or value.dtype.kind in "biufcO" else self._refuse(value)
         if space_of(settled) != space_of(value):
             self._refuse(value)
+        if value.__class__ is float and settled.__class__ is not float:  # a tape has it for a float64
+            settled = weaken(settled)
+        if not (is_node or is_kept) and value.dtype.kind in "iu":  # such as the indices of a sparse matrix
+            return lambda replay: settled.copy("K")
         k = len(self.arrays)
         self.arrays.append(settled)
         if type(settled) is TracedInt:
@@ -193,8 +199,16 @@ class Templates:
         if kind is tuple:
             parts = [self.builder(item, is_kept) for item in value]
             return lambda replay: tuple([part(replay) for part in parts])
+        if (labels := adapter(kind)) and labels.is_tracked_array(value):
+            numbers = labels.contents(value)
+            build_numbers, blank = self.builder(numbers), labels.like(value, space_of(numbers).zeros())
+            if getattr(value, "ndim", 0) < 2 or len(set(map(str, getattr(value, "dtypes", [0])))) == 1:
+                return lambda replay: labels.like(blank, build_numbers(replay))
         natives = set(filter(is_native, kind.__mro__)) - {*_COLLECTIONS, object, SimpleNamespace}
         is_foreign = is_library_code(kind) and base is object and package_of(kind.__module__) != "types"
+        is_foreign = is_foreign and not kind.__module__.startswith(
+            ("scipy.sparse._c", "autodiff.scipy.sparse")
+        )
         if natives or is_foreign or hasattr(kind, "__del__"):
             self._refuse(value)
         contents, key = self._contents(value, is_kept), object()

@@ -112,7 +112,8 @@ NOTICED = [
     ),
     (
         "class A:\n shape = (1, 1)\n def matvec(self, v): return k * v\n"
-        "from scipy.sparse.linalg import cg; a = A(); f = lambda x: x * cg(a, np.ones(1))[0]",
+        "from scipy.sparse.linalg import aslinearoperator as L\n"
+        "a = A(); f = lambda x: x * L(a).matvec(np.ones(1))",
         "k = 1.0",
     ),
     special("max(self, **options): return k", "np.amax(c)"),

@@ -204,6 +204,16 @@ def test_a_container_that_is_given_is_changed():
     assert_compiled(step)
 
 
+def test_a_result_keeps_its_labels():
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 5.0]}, index=["x", "y"])
+    g = ad.jit(lambda k: (k * table, k * table.a))
+    for k in (2.0, 3.0):
+        pd.testing.assert_frame_equal(g(k)[0], k * table)
+        pd.testing.assert_series_equal(g(k)[1], k * table.a)
+    assert_compiled(g)
+
+
 def test_a_counter_stays_exact():
     count = [2**53 - 3]
 
