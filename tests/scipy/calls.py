@@ -33,7 +33,8 @@ CONSTANTS = {f"{name}0": value.copy() for name, value in TRACKED.items()}
 
 CONSTANTS["TIGHT"] = {"atol": 0, "rtol": 1e-13}
 
-_MODULES = "fft fftpack interpolate ndimage signal spatial spatial.distance spatial.transform special stats"
+_MODULES = """fft fftpack interpolate ndimage optimize.elementwise signal spatial spatial.distance
+    spatial.transform special stats"""
 _WEIGHTS = {1: 2 / 3, 2: -1 / 12}  # the central difference of fourth order
 
 

@@ -224,9 +224,15 @@ special.kvp(a, y), special.h1vp(1, y), special.h2vp(1, y)
 special.kv(a, y), special.kve(v, b)
 special.zeta(2.5, y), special.softplus(x)
 """
+SEARCHES = """
+elementwise.find_root(lambda z, c: z**3 + p * z - c, (0, 3), args=(y,)).x
+elementwise.find_minimum(lambda z, c: np.exp(z) - a * c * z, (-5, 0, 5), args=(y,)).f_x
+elementwise.find_root(lambda z: z**3 - a, elementwise.bracket_root(lambda z: z**3 - a, 0.0).bracket).x
+np.nan_to_num(elementwise.find_root(lambda z, c: z**2 - c, (0, 3), args=(x,)).x)
+"""
 CASES = [
     line
-    for group in (STATISTICS, SIGNALS, IMAGES, INTERPOLATION, SPACE, SPECIAL)
+    for group in (STATISTICS, SIGNALS, IMAGES, INTERPOLATION, SPACE, SPECIAL, SEARCHES)
     for line in group.strip().splitlines()
 ]
 

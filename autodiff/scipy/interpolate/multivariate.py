@@ -13,7 +13,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact
 from autodiff.scipy.internals import found_by, on_detached, take
 from autodiff.scipy.interpolate.bases import Taps, at_points, basis, interval
-from autodiff.scipy.special.kinds import valued
+from autodiff.scipy.plain_steps import known
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
 from autodiff.staging.adapt.scipy_calls import in_python
@@ -55,7 +55,7 @@ def _tensor_spline(points: Sequence[Array], values: Array, k: Any = 3, **options
         exact = np.moveaxis(line.c, 0, axis)
         knots.append(line.t)
     rough = found_by(lambda c, *xs: _ndbspline.make_ndbspl(xs, c, k, **options).c, values, *points)
-    return callee(interpolate.NdBSpline)(tuple(knots), valued(rough, exact), k)
+    return callee(interpolate.NdBSpline)(tuple(knots), known(rough, exact), k)
 
 
 @replaces(interpolate.NdBSpline.__call__)

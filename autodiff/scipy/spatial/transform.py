@@ -9,7 +9,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.primitives.elementwise import detach
 from autodiff.scipy.namespace import fall_through
-from autodiff.scipy.special.kinds import valued
+from autodiff.scipy.plain_steps import known
 from autodiff.staging.adapt.replacements import replaces
 from autodiff.staging.adapt.scipy_calls import in_python, own_code
 
@@ -58,4 +58,4 @@ def _from_orthogonal(matrix: Array) -> Array:
     nearest = matrix
     for _ in range(2):
         nearest = 0.5 * (nearest + np.linalg.inv(nearest).mT)
-    return own_code(_rotation_xp._from_matrix_orthogonal)(valued(detach(matrix), nearest))
+    return own_code(_rotation_xp._from_matrix_orthogonal)(known(detach(matrix), nearest))

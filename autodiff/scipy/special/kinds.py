@@ -76,12 +76,6 @@ def derivatives(function: Rule) -> Callable[[int], Special]:
     return of_order
 
 
-valued = Elementwise(
-    lambda value, formula: +value, None, lambda out, value, formula: 1.0, name="special_valued"
-)
-"""Its first operand, which is SciPy's value, with the derivative of the second."""
-
-
 def with_tangent(ufunc: np.ufunc, jvp: Rule) -> None:
     """Register a ufunc by its JVP, as `General` takes it. This serves those with several results."""
     name = f"special_{ufunc.__name__.strip('_')}"

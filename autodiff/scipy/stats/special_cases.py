@@ -14,8 +14,8 @@ from scipy.stats import _morestats
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_inexact, holds_nodes
 from autodiff.primitives.elementwise import detach
+from autodiff.scipy.plain_steps import known
 from autodiff.scipy.special.incomplete import gamma_density
-from autodiff.scipy.special.kinds import valued
 from autodiff.staging.adapt.replacements import replaces
 from autodiff.staging.adapt.scipy_calls import own_code
 
@@ -92,7 +92,7 @@ def _bridged(method: Any, positions: tuple[int, ...], *args: Any) -> Any:
 
     def blend(exact: Array, *values: Array) -> Array:
         smooth = sum(weight * value for weight, value in zip(weights, values))
-        return np.where(is_near, valued(detach(exact), smooth), exact)
+        return np.where(is_near, known(detach(exact), smooth), exact)
 
     return tuple(map(blend, result, *samples)) if isinstance(result, tuple) else blend(result, *samples)
 

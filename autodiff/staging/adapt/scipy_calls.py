@@ -18,7 +18,8 @@ from autodiff.core.errors import LIBRARIES, LostDerivativeError, package_of, use
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.progenitor import active
-from autodiff.numpy.conversion import TRACKABLE, Wrapper, holds_nodes
+from autodiff.numpy import labels
+from autodiff.numpy.conversion import TRACKABLE, Wrapper, as_array, holds_nodes
 from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.libraries import is_library, is_library_code
 from autodiff.reflection.reach import Reach
@@ -206,6 +207,8 @@ def _contents(value: Any) -> Iterator[Any]:
         yield from value.flat if value.dtype == object else ()
     elif isinstance(value, list | tuple):
         yield from value
+    elif labels.adapter(kind) and holds_nodes([value]):
+        yield as_array(value)
     elif isinstance(value, dict):
         yield from value.values()
     elif kind is FunctionType and is_library_code(value):
