@@ -243,3 +243,56 @@ def test_a_sparse_function_can_be_sent_to_a_worker():
     x = np.array([1.0, 2.0])
     sent = pickle.loads(cloudpickle.dumps(ad.sparse_jacobian(np.sin)))
     assert_allclose(sent(x).toarray(), np.diag(np.cos(x)))
+
+
+def _loop(x):
+    out = np.zeros(len(x))
+    for i in range(1, len(x)):
+        out[i] = x[i] * np.sin(x[i - 1])
+    return out
+
+
+CHANGING = {
+    "branch": lambda x, k, m: x * x[0] if x[0] > 0 else x[::-1] ** 2,
+    "index": lambda x, k, m: np.sin(x)[k],
+    "write": lambda x, k, m: np.bincount(k, x**2, 4),
+    "sort": lambda x, k, m: np.sort(x) ** 2,
+    "mask": lambda x, k, m: np.where(x > 0, x[::-1], x**2),
+    "factor": lambda x, k, m: m @ x**2,
+    "element": lambda x, k, m: np.stack([x[int(k[0])] * x[1], x[2] ** 2]),
+}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [ad.sparse_jacobian, lambda f: ad.jit(ad.sparse_jacobian(f)), lambda f: ad.sparse_jacobian(ad.jit(f))],
+    ids=["eager", "jit outside", "jit inside"],
+)
+@pytest.mark.parametrize("name", CHANGING)
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+def test_a_kept_pattern_is_never_stale(name, make):
+    f, random = CHANGING[name], np.random.default_rng(0)
+    jacobian = make(f)
+    for _ in range(5):
+        x, k, m = random.normal(size=4), random.integers(4, size=4), random.integers(2, size=(4, 4)) * 1.5
+        for x in (x, 1.01 * x):  # noqa: B020
+            differences = [(f(x + h, k, m) - f(x - h, k, m)) / 2e-6 for h in 1e-6 * np.eye(4)]
+            found = jacobian(x, k, m)
+            assert_allclose(found.toarray(), np.transpose(differences), atol=1e-7)
+            found.indices[:] = 0  # it is the caller's own
+
+
+@pytest.mark.parametrize("transform", [ad.sparse_jacobian, ad.sparse_hessian])
+@pytest.mark.parametrize("wrap", [lambda f: f, ad.jit], ids=["eager", "jit"])
+@pytest.mark.filterwarnings("error")
+def test_the_pattern_is_found_once(transform, wrap, monkeypatch):
+    f = (lambda x: x[1:] * np.sin(x[:-1])) if transform is ad.sparse_jacobian else lambda x: np.sum(x**3)
+    matrix, x = wrap(transform(f)), np.linspace(1, 2, 50)
+    expected = transform(f)(2 * x).toarray()
+    matrix(x)
+    monkeypatch.delattr("autodiff.methods.sparse.matrices.find_pattern")
+    assert_allclose(matrix(2 * x).toarray(), expected)
+
+
+def test_a_long_loop_under_jit_keeps_its_pattern():
+    assert ad.jit(ad.sparse_jacobian(_loop))(np.ones(600)).nnz == 2 * 599

@@ -5,10 +5,12 @@ from typing import Any
 
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.spaces import Array
-from autodiff.methods.sparse.pattern import find_pattern
-from autodiff.methods.sparse.recovery import plain, recover
+from autodiff.methods.sparse.pattern import find_pattern, structure
+from autodiff.methods.sparse.recovery import Recovery, undifferentiated
 from autodiff.primitives.kinds import or_zeros
+from autodiff.staging.jit.function import Jitted
 from autodiff.transforms.arguments import Argnums, Function, derived, name_of, select
+from autodiff.transforms.flattened import Flattened
 from autodiff.transforms.jacobians import check_holomorphic
 from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.passes import Recording
@@ -28,19 +30,28 @@ def _record(f: Function, x: Any, holomorphic: bool) -> Recording:
     return run
 
 
-def _matrix(run: Recording, symmetric: bool) -> tuple[Any, int]:
-    for value in (*run.inputs.values, *run.outputs.values):
-        plain(value)
-    return recover(run, find_pattern(run), symmetric)
+class _Latest:
+    """The pattern and the colours of a function's latest call, which serve any call of the same structure."""
+
+    def __init__(self) -> None:
+        self._known: tuple[Any, Recovery | None] = None, None
+
+    def matrix(self, run: Recording, symmetric: bool) -> tuple[Any, int]:
+        for value in (*run.inputs.values, *run.outputs.values):
+            undifferentiated(value)
+        flat, key, (known, recovery) = Flattened(run), (symmetric, structure(run)), self._known
+        if recovery is None or key != known:
+            self._known = key, (recovery := Recovery(flat, find_pattern(run), symmetric))
+        return recovery.matrix(flat), recovery.colours
 
 
 @monitored(part=0)
-def _jacobian(f: Function, x: Any, holomorphic: bool) -> tuple[Any, int]:
-    return _matrix(_record(f, x, holomorphic), symmetric=False)
+def _jacobian(f: Function, x: Any, holomorphic: bool, latest: _Latest) -> tuple[Any, int]:
+    return latest.matrix(_record(f, x, holomorphic), symmetric=False)
 
 
 @monitored(part=0)
-def _hessian(f: Function, x: Any, holomorphic: bool) -> tuple[Any, int]:
+def _hessian(f: Function, x: Any, holomorphic: bool, latest: _Latest) -> tuple[Any, int]:
     symmetric = True
 
     def gradient(x: Any) -> list[Array]:
@@ -68,7 +79,7 @@ def _hessian(f: Function, x: Any, holomorphic: bool) -> tuple[Any, int]:
 
     gradient.__name__ = name_of(f)
     run = _record(gradient, x, holomorphic)
-    return _matrix(run, symmetric)
+    return latest.matrix(run, symmetric)
 
 
 def _transform(
@@ -80,9 +91,16 @@ def _transform(
 ) -> Any:
     # The function's own attributes. To set them through its name would make it a reference cycle.
     attributes: dict[str, Any] = {"colours": None}
+    latest, inner, compiled = _Latest(), None, None
+    if isinstance(f, Jitted):  # as one primitive it would be dense, so the whole matrix is compiled instead
+        inner = transform(f.__wrapped__, argnums, holomorphic=holomorphic)  # type: ignore[attr-defined]
+        compiled = Jitted(inner, f._static)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        matrix, attributes["colours"] = compute(*select(f, argnums, args, kwargs), holomorphic)
+        if compiled and not active():
+            matrix, attributes["colours"] = compiled(*args, **kwargs), inner.colours
+        else:
+            matrix, attributes["colours"] = compute(*select(f, argnums, args, kwargs), holomorphic, latest)
         return matrix
 
     call.__dict__ = attributes

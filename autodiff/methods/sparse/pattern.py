@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import primal
+from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import space_of
 from autodiff.core.tape import Entry
 from autodiff.methods.sparse.graph import NOTHING, Graph, Pattern, Vertices
 from autodiff.methods.sparse.products import of_einsum, of_matmul
+from autodiff.numpy.conversion import reveal
 from autodiff.primitives.batching import by_broadcasting, by_shifting_axes, by_stacking, derived_for_linear
 from autodiff.primitives.indexing import add_at, fill, put, take
 from autodiff.primitives.kinds import Elementwise, Linear
@@ -173,6 +174,43 @@ def _rule(entry: Any) -> Rule:
 
 def _spread(vertices: Vertices, shape: tuple[int, ...]) -> Vertices:
     return vertices if vertices.shape == shape else np.broadcast_to(vertices, shape)
+
+
+def _comparable(value: Any) -> Any:
+    """An option or an index, in a form that ``==`` compares. Under `jit`, reading a value guards it."""
+    kind = type(value)
+    if kind in (tuple, list):
+        return [_comparable(item) for item in value]
+    if kind is np.ndarray or issubclass(kind, Node):
+        array = np.asarray(reveal(value, "The pattern of a sparse derivative", lossless=True))
+        return array.shape, array.dtype, array.tobytes()
+    return value
+
+
+def _values_read(entry: Entry) -> list[Any]:
+    """What the rule of an entry reads of its arguments: indices, and where constant factors are zero."""
+    rule, constants = _rule(entry), [x for x, tracked in zip(entry.args, entry.tracked) if not tracked]
+    if rule in (_move, _put, _accumulate):
+        return list(entry.args[entry.primitive.operands or len(entry.args) :])  # type: ignore[union-attr]
+    if rule is _sparse_product:
+        return [None if entry.tracked[1] else entry.args[1] != 0, *entry.args[2:]]
+    return [x != 0 for x in constants] if rule in (of_matmul, of_einsum) else []
+
+
+def structure(run: Recording) -> list[Any]:
+    """All that `find_pattern` depends on. Calls with equal structures have one pattern."""
+    tape = run.tape
+    records = np.frombuffer(bytes(tape.log), np.int64).reshape(-1, 6)[:, :3]
+    facts: list[Any] = [run.sources, run.tags, run.outputs.spaces, tape.marks, records.tobytes()]
+    for entry in tape.entries:
+        facts.append(entry.space)
+        if (primitive := entry.primitive) is not None:
+            # The options of a user's code hold its call, and only these can bear on its pattern.
+            options = entry.options.items()
+            options = [x for x in options if not primitive.opaque or x[0] in ("axis", "axes", "shape")]
+            shapes = [space_of(arg).shape for arg in entry.args]
+            facts += primitive, entry.parents, shapes, _comparable([options, _values_read(entry)])
+    return facts
 
 
 def find_pattern(run: Recording) -> Pattern:
