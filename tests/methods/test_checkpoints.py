@@ -1,10 +1,12 @@
 """Checkpoints against closed forms, complex steps, and the same steps run with no checkpoint."""
 
+import re
 import tracemalloc
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from math import comb
 from types import SimpleNamespace
 
@@ -14,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
 import autodiff.numpy as anp
+from tests.engines import kernels_at_once
 
 X = np.array([0.3, -0.7, 1.1])
 V = np.array([1.0, 0.5, -2.0])
@@ -456,3 +459,39 @@ def test_the_tape_goes_on_after_a_step_raises():
 def test_bad_input(steps, snapshots, error, message):
     with pytest.raises(error, match=message):
         ad.checkpointed_loop(lambda s, i: None, 1.0, steps, snapshots)
+
+
+def _block(h, w):
+    for _ in range(8):
+        h = np.sin(w * h) + np.roll(h, 1)
+    return h
+
+
+def _by_arguments(w, x, wrap):
+    for _ in range(8):
+        x = wrap(_block)(x, w)
+    return np.sum(x)
+
+
+def _by_closure(w, x, wrap):
+    return sum(wrap(lambda k=k: np.sum(_block(x + k, w)))() ** 2 for k in range(8))
+
+
+def _as_a_loop(w, x, wrap):
+    if wrap is not ad.checkpoint:
+        return _by_arguments(w, x, wrap)
+    return np.sum(ad.checkpointed_loop(lambda h, i: _block(h, w), x, 8, 3))
+
+
+@pytest.mark.parametrize("f", [_by_arguments, _by_closure, _as_a_loop])
+@pytest.mark.parametrize("tier", [nullcontext, kernels_at_once], ids=["interpreter", "kernels"])
+@pytest.mark.filterwarnings("error")
+def test_memory_is_saved_under_jit(f, tier):
+    x, workspaces = np.linspace(0, 1, 5000), []
+    for wrap in (ad.checkpoint, lambda f: f):
+        with tier():
+            compiled = ad.jit(ad.grad(partial(f, wrap=wrap)))
+            found = [compiled(w, x) for w in (0.01, 0.02, 0.03)]
+        assert_allclose(found[-1], f(0.03 + 1e-30j, x, lambda f: f).imag * 1e30, 1e-9)
+        workspaces.append(int(re.search(r"(\d+) bytes of workspace", compiled.report())[1]))
+    assert workspaces[0] < 0.5 * workspaces[1]

@@ -35,8 +35,7 @@ _locks: WeakKeyDictionary[Progenitor, Any] = WeakKeyDictionary()
 def recording_tape() -> ScalarTape | None:
     """The tape that would store what runs now, or None if the steps should simply be run."""
     stack = [progenitor for progenitor in active() if progenitor.thread != PAUSED]
-    # `jit` would merge a recomputation with the first run, and `detect_anomaly` must see every operation.
-    if monitor.get() or any(progenitor.transparent for progenitor in stack):
+    if monitor.get():  # `detect_anomaly` must see every operation
         return None
     others = [progenitor for progenitor in stack if not isinstance(progenitor, Batch)]
     innermost = max(others, key=lambda progenitor: progenitor.level, default=None)
@@ -144,6 +143,7 @@ class Loop:
     def _take(self, state: State, i: int, expected: Sequence[int] | None, digester: Digester) -> _Run:
         segment = Segment(self.captured, expected)
         segment.snapshots = digester.snapshots
+        state = state if expected is None else state.afresh()
         with using(self.semantics), segment.standing_in():
             nodes = [segment.follow(settle(value)) for value in state.tracked]
             inputs, leaves = [node.tag for node in nodes], state.leaves(nodes)

@@ -10,6 +10,7 @@ from math import floor
 from threading import get_ident
 from typing import Any, NamedTuple
 
+from autodiff.compiler.tracing import Trace
 from autodiff.core.blocks import block, finishing, setting
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers
@@ -57,6 +58,17 @@ class Captured:
 def own(tape: ScalarTape, value: Array) -> Array:
     """A settled value, as a Node of `tape` if it is one of a tape that this stands in for."""
     return tape.adopt(value) if isinstance(tape, Segment) else value
+
+
+class _UniqueOrder(str):
+    """An option of `copy` that is like no other, so that `jit` takes no two such copies for one."""
+
+
+def afresh(value: Any) -> Any:
+    """An input of a recomputation. From the same input, `jit` would keep the first run's values instead."""
+    if any(isinstance(layer.progenitor, Trace) for layer in layers(value)):
+        return copy(value, order=_UniqueOrder("K"))
+    return value
 
 
 def _identity(node: Node) -> tuple:
@@ -118,6 +130,7 @@ class Segment(ScalarTape):
             operand = self.captured.operands[place]
             if self._has_stale_views or operand.node is None or _identity(node) != _identity(operand.node):
                 contents = settle(operand.contents)
+            contents = afresh(contents)
         else:
             place = -1  # one more than at first, which the digest will show
         adopted = self.follow(contents)

@@ -1,5 +1,6 @@
 """A state between two steps: taken off one tape, out of reach of writes, and ready to go onto another."""
 
+import copy
 from collections import defaultdict
 from enum import Enum, auto
 from itertools import combinations
@@ -13,7 +14,7 @@ from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.snapshots import same_bits, snapshot
 from autodiff.core.spaces import Array
 from autodiff.fastpath.scalar_tape import ScalarTape
-from autodiff.methods.checkpoints.segment import own
+from autodiff.methods.checkpoints.segment import afresh, own
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.views import inherit_layout, layout, origin, scattered_layout
 
@@ -73,6 +74,12 @@ class State:
     def tracked(self) -> list[Array]:
         """The values of the tracked parts."""
         return [part.value for part in self.parts if part.kind is Kind.TRACKED]
+
+    def afresh(self) -> "State":
+        """The same, for a recomputation to start from."""
+        fresh = copy.copy(self)
+        fresh.parts = [part._replace(value=afresh(part.value)) for part in self.parts]
+        return fresh
 
     def leaves(self, nodes: list[Node]) -> list[Any]:
         """Leaves that are free to be written to, with `nodes` for the tracked parts."""
