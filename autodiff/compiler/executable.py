@@ -5,18 +5,20 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
+from autodiff.compiler.expansions import expand
 from autodiff.compiler.frames import Frame
 from autodiff.compiler.linking import Linked
-from autodiff.compiler.lowering import lower
+from autodiff.compiler.lowering import Lowered, lower
 from autodiff.compiler.native.interpreter import interpreter
 from autodiff.compiler.operations import Call, Statement
 from autodiff.compiler.passes import simplify
-from autodiff.compiler.planning.nests import Launch
+from autodiff.compiler.planning.nests import Launch, Routine
 from autodiff.compiler.planning.scheduling import Parallel, Plan, schedule
-from autodiff.compiler.program import Program
+from autodiff.compiler.program import GuardFailed, Program
 from autodiff.compiler.recycling import RESULT
 from autodiff.compiler.settings import thread_count
 from autodiff.core.blocks import block, finishing
@@ -56,6 +58,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_resume_collector)
 
 
+def _may_decline(plan: Plan, first: Lowered) -> bool:
+    """Whether the second tier has ways to fail that the first has not."""
+    guards = [
+        sum(getattr(step, "mode", "") == "guard" for step in own.steps) for own in (plan.lowered, first)
+    ]
+    return guards[0] != guards[1] or any(isinstance(kernel, Routine) for kernel in plan.kernels)
+
+
+class _Tier(NamedTuple):
+    """These change together, so that another thread never pairs a table with the frames of another."""
+
+    lowered: Lowered
+    linked: Linked
+    idle: list[Frame]
+
+
 class Executable:
     """Runs a Program, for any number of threads at once.
 
@@ -70,22 +88,27 @@ class Executable:
     def __init__(self, program: Program, fortran: Sequence[bool] = (), recycled: int = RESULT) -> None:
         interpreter()
         self.program, self.recycled = simplify(program), recycled
+        self.fortran = fortran
         with np.errstate(all="ignore"):
             self.lowered = lower(self.program, fortran)
         self.runs_before_kernels, self.is_promoted = inf, False
-        self._install(Plan([*self.lowered.steps], {}, [], 0))
+        self._spare: _Tier | None = None  # the first tier, once the second may fail where that would not
+        self._install(Plan(self.lowered, [*self.lowered.steps], {}, [], 0))
 
     def _install(self, plan: Plan) -> None:
         steps = plan.steps
-        # One attribute, so that another thread never pairs a table with the frames of another.
-        self._tier: tuple[Linked, list[Frame]] = Linked(self.lowered, steps, plan.homes), []
+        self._tier = _Tier(plan.lowered, Linked(plan.lowered, steps, plan.homes), [])
         self.kernels, self.counts = plan.kernels, Counter(map(type, steps))
         self.turns = sum(len(step.rows) for step in steps if isinstance(step, Launch) and len(step.rows) > 1)
 
     @_collector_paused()
-    def plan(self, takes_matrices: bool = True) -> Plan:
+    def plan(self, with_routines: bool = True) -> Plan:
         """What `promote` would generate."""
-        return schedule(self.lowered, thread_count(), takes_matrices)
+        lowered = self.lowered
+        if any(type(step) is Call for step in lowered.steps):
+            with np.errstate(all="ignore"):
+                lowered = lower(expand(self.program), self.fortran, for_kernels=True)
+        return schedule(lowered, thread_count(), with_routines)
 
     @_collector_paused()
     def promote(self, plan: Plan | None = None) -> None:
@@ -93,7 +116,10 @@ class Executable:
         # Other threads stay on the interpreter meanwhile. If this is cut short, the next run starts again.
         with finishing(self._wait_again, self.runs_before_kernels):
             self.runs_before_kernels = inf
-            self._install(plan or self.plan())
+            plan = plan or self.plan()
+            if self._spare is None and _may_decline(plan, self.lowered):
+                self._spare = self._tier._replace(idle=[])
+            self._install(plan)
             self.is_promoted = True
 
     def _wait_again(self, runs: float) -> None:
@@ -106,11 +132,19 @@ class Executable:
             if self.runs_before_kernels <= 0 or PATIENCE < 0:
                 self.promote()
             self.runs_before_kernels -= 1
-        linked, idle = self._tier
+        try:
+            return self._run(self._tier, args)
+        except GuardFailed:
+            if self._spare is None:
+                raise
+        return self._run(self._spare, args)
+
+    def _run(self, tier: _Tier, args: Sequence[Array]) -> list[Array]:
+        lowered, linked, idle = tier
         try:
             frame = idle.pop()
         except IndexError:
-            frame = Frame(self.lowered, linked, self.program.outputs, self.recycled)
+            frame = Frame(lowered, linked, self.program.outputs, self.recycled)
         try:
             return frame.run(args)
         finally:
@@ -119,12 +153,12 @@ class Executable:
     @property
     def nbytes(self) -> int:
         """About the memory that it holds between runs, apart from the Program's constants."""
-        return self._tier[0].size + _BYTES_OF_AN_INSTRUCTION * len(self.program.instructions)
+        return self._tier.linked.size + _BYTES_OF_AN_INSTRUCTION * len(self.program.instructions)
 
     @property
     def idle(self) -> list[Frame]:
         """The frames of the current tier that no thread is using."""
-        return self._tier[1]
+        return self._tier.idle
 
     def free_workspaces(self) -> None:
         """Let go of the memory that is kept between runs. The next run makes it again."""
@@ -133,7 +167,9 @@ class Executable:
     def describe(self) -> list[str]:
         """Lines for a report."""
         counts = self.counts
-        lines = [f"{len(self.program.instructions)} instructions, {self._tier[0].size} bytes of workspace"]
+        lines = [
+            f"{len(self.program.instructions)} instructions, {self._tier.linked.size} bytes of workspace"
+        ]
         lines.append(f"{counts[Statement]} statements on the interpreter")
         if self.kernels:
             launches = counts[Launch] + counts[Parallel]
@@ -142,7 +178,7 @@ class Executable:
         elif not self.is_promoted:
             lines.append("kernels will be generated if it proves hot")
         calls = Counter(
-            step.instruction.primitive.name for step in self._tier[0].stages if isinstance(step, Call)
+            step.instruction.primitive.name for step in self._tier.linked.stages if isinstance(step, Call)
         )
         if calls:
             listed = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in calls.items())

@@ -21,11 +21,12 @@ from autodiff.compiler.native.interpreter import (
 from autodiff.compiler.native.kernels import address_of
 from autodiff.compiler.native.threads import job_header
 from autodiff.compiler.operations import STORED, Buffer, Call, Ref, Statement, arrange_loops
-from autodiff.compiler.planning.matrices import MATRIX_KERNEL, matrix_kernel_address
-from autodiff.compiler.planning.nests import Launch
+from autodiff.compiler.planning.layouts import long_axis_last
+from autodiff.compiler.planning.nests import Launch, Routine
 from autodiff.compiler.planning.scheduling import Parallel, Step
 
 _LARGEST_COPIED = 32 << 10  # bytes; larger inputs and outputs are used where they are
+_SHORT_LINE = 16
 _ABSOLUTE, _WORKSPACE = -2, -1
 _TAGS = {dtype: code << DTYPE_SHIFT for code, dtype in enumerate(STORED)}
 
@@ -98,7 +99,7 @@ class Linked:
             self._addresses(rows, step.refs, tagged=True)
             rows.numbers(*[ABSENT] * (4 - len(step.refs)))
         elif isinstance(step, Launch):
-            address = matrix_kernel_address() if step.kernel is MATRIX_KERNEL else compiled(step.kernel)
+            address = step.kernel.address() if isinstance(step.kernel, Routine) else compiled(step.kernel)
             rows.numbers(LAUNCH, address, self._here(), len(step.rows), 0, 0, 0)
             for refs in step.rows:
                 self._addresses(self._rest, refs, tagged=False)
@@ -122,6 +123,12 @@ class Linked:
         if key not in self._layouts:
             self._layouts[key] = self._here()
             shape, strides = arrange_loops(statement.shape, tuple([ref.strides for ref in statement.refs]))
+            # Each line has its cost, so strides are better than short lines.
+            axes = long_axis_last(shape) if shape[-1] < _SHORT_LINE else range(len(shape))
+            shape, strides = (
+                (1, *[shape[k] for k in axes]),
+                tuple([(0, *[own[k] for k in axes]) for own in strides]),
+            )
             self._rest.numbers(len(shape))
             for axis, length in enumerate(shape):
                 steps = [own[axis] * ref.buffer.dtype.itemsize for own, ref in zip(strides, statement.refs)]

@@ -2,7 +2,8 @@
 
 Nearly all work is one kind of statement, ``target[i] (=, +=, max, min) name(*sources[i])`` for each `i`
 in a shape. Strides express the rest: a slice moves the offset, a broadcast reads with a stride of 0,
-and a reduction writes with one.
+and a reduction writes with one. Index arrays are the exception. In the statements "gather" and "scatter" the
+last operand holds distances in bytes, by which each element of the source or of the target is moved.
 """
 
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ STORED = tuple(map(np.dtype, (np.float64, np.float32, np.bool_, np.int64)))
 """The dtypes that native code loads and stores. It computes in float64, and rounds as it stores."""
 
 MODES = ("=", "+=", "max", "min")
+INDEXED = {"scatter": 0, "gather": 1}
 MOST_AXES = 6
 
 Shape = tuple[int, ...]
@@ -54,6 +56,11 @@ class Ref(NamedTuple):
         """Whether its elements lie one after another, in C order."""
         expected = dense_strides(self.shape)
         return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, expected))
+
+    @property
+    def footprint(self) -> int:
+        """Its size, without the axes along which it repeats."""
+        return prod([length for length, stride in zip(self.shape, self.strides) if stride])
 
     def broadcast(self, shape: Shape) -> "Ref":
         if shape == self.shape:
@@ -99,7 +106,7 @@ def dense_strides(shape: Shape) -> Shape:
 
 
 class Statement(NamedTuple):
-    """``refs[0] mode name(*refs[1:])``, where all the refs have one shape, with no axis of length 1.
+    """``refs[0] mode name(*refs[1:])``, where all the refs have one shape, with no needless axis of length 1.
 
     The mode "guard" writes nothing: it stops the Program unless ``refs[0]`` equals the right side.
     """
@@ -116,11 +123,31 @@ class Statement(NamedTuple):
             axes = [axis for axis, length in enumerate(shape) if length != 1]
             refs = tuple([ref.broadcast(shape) for ref in refs])
             refs = refs if len(axes) == len(shape) else tuple([ref.select(axes) for ref in refs])
+        if name in INDEXED and not refs[0].shape:  # the passes take the place of a scalar to be known
+            refs = tuple([ref.select([None]) for ref in refs])
         return cls(name, mode, refs)
 
     @property
     def shape(self) -> Shape:
         return self.refs[0].shape
+
+    @property
+    def indexed(self) -> int | None:
+        """The position of the ref that may reach anywhere in its buffer, if there is one."""
+        return INDEXED.get(self.name)
+
+    @property
+    def is_product(self) -> bool:
+        """Whether it multiplies matrices that are large enough for blocks of the result to pay."""
+        if self.name != "multiply" or self.mode != "+=" or any(all(ref.strides) for ref in self.refs):
+            return False
+        columns = zip(self.shape, *[ref.strides for ref in self.refs])
+        return any(length > 4 and not all(strides) for length, *strides in columns)
+
+    @property
+    def volume(self) -> int:
+        """How many elements it goes through. A product uses each many times, and counts it once."""
+        return max(ref.footprint for ref in self.refs) if self.is_product else prod(self.shape)
 
 
 class Call(NamedTuple):

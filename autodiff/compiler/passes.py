@@ -37,7 +37,7 @@ def fold_constants(program: Program) -> Program:
         constants = [value.constant is not None for value in step.operands]
         if not any(constants):
             return step
-        if all(constants) and not _has_effect(step):
+        if all(constants) and not (_has_effect(step) or step.primitive.in_place):
             with np.errstate(all="ignore"):
                 return [Value.of(result) for result in Program([], [step], list(step.results))()]
         return _simplify(step) if step.primitive in _NEUTRAL else step

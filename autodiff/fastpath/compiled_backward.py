@@ -145,8 +145,8 @@ class CompiledBackward:
         """Take the next steps towards kernels, as far as they are paid for."""
         executable, plan = self.executable, self.plan
         if plan is None and budget.pays_for_planning(executable.lowered):
-            # The forward pass has BLAS for its products, whose threads are still awake.
-            plan = self.plan = executable.plan(takes_matrices=False)
+            # They take seconds to compile, and the threads of BLAS are awake from the forward pass anyway.
+            plan = self.plan = executable.plan(with_routines=False)
         if plan is not None and budget.pays_for_kernels(plan.length, len(plan.kernels)):
             executable.promote(plan)
             self.plan = None

@@ -56,7 +56,7 @@ def random_program(seed):
     return ad.value_and_grad(f, has_aux=True), r.normal(size=[(12, 3), (13, 2, 4), (6, 6), (17,)][seed % 4])
 
 
-def as_statements(lowered, threads, takes_matrices=True):
+def as_statements(lowered, threads, with_routines=True):
     """The plan of `schedule`, with statements for kernels. The shares run last first."""
     items, uses = scheduling._rolled(lowered)
     steps, overwrites = [], Overwrites(uses)
@@ -82,7 +82,7 @@ def as_statements(lowered, threads, takes_matrices=True):
             < buffer.size
         )
     SEEN["overwrites"] += len(overwrites.heirs)
-    return scheduling.Plan(steps, overwrites.homes(), [], 0)
+    return scheduling.Plan(lowered, steps, overwrites.homes(), [], 0)
 
 
 SEEN = Counter()

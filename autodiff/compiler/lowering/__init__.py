@@ -21,8 +21,8 @@ _RULES: dict[Primitive, Callable[[Emitter, Instruction], bool]] = {
     **dict.fromkeys(sums.REDUCTIONS, sums.reduce),
     **dict.fromkeys((norms.euclidean_norm, norms.p_norm), sums.euclidean_norm),
     norms.norm_scale: sums.norm_scale,
-    products.matmul: sums.matmul,
-    products.einsum: sums.einsum,
+    **dict.fromkeys((products.matmul, products.einsum), sums.product),
+    elementwise.add: sums.add,
     guard: arithmetic.guard,
 }
 
@@ -36,9 +36,12 @@ class Lowered:
     outputs: list[Ref]
 
 
-def lower(program: Program, fortran: Sequence[bool] = ()) -> Lowered:
-    """Lower a Program. `fortran` tells which inputs are stored in Fortran order."""
-    code = Emitter(program)
+def lower(program: Program, fortran: Sequence[bool] = (), for_kernels: bool = False) -> Lowered:
+    """Lower a Program. `fortran` tells which inputs are stored in Fortran order.
+
+    Generated kernels can take larger products from BLAS than the interpreter can.
+    """
+    code = Emitter(program, for_kernels)
     inputs = []
     for position, value in enumerate(program.inputs):
         shape, dtype = value.space.shape, value.space.dtype
@@ -48,7 +51,10 @@ def lower(program: Program, fortran: Sequence[bool] = ()) -> Lowered:
             inputs.append(Ref.new(shape, dtype))
     code.refs.update(zip(program.inputs, inputs))
     code.fixed.update(ref.buffer for ref in inputs)
+    sums.defer_products(code, program)
     for code.now, step in enumerate(program.instructions):
+        if step.results and step.results[0] in code.deferred:
+            continue
         if not _RULES.get(step.primitive, arithmetic.elementwise)(code, step):
             code.call(step)
     outputs = []

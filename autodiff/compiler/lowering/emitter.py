@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.operations import MOST_AXES, STORED, Buffer, Call, Ref, Statement
-from autodiff.compiler.planning.matrices import ON_MATRICES
+from autodiff.compiler.planning.calls import TAKEN_OVER
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.spaces import Space
 from autodiff.primitives import shapes
@@ -21,7 +21,8 @@ def is_native(*values: Value) -> bool:
 class Emitter:
     """What the rules write to. Each emits the statements for one instruction, or returns False."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, for_kernels: bool) -> None:
+        self.for_kernels = for_kernels
         self.steps: list[Statement | Call] = []
         self.refs: dict[Value, Ref] = {}
         self.numbers: dict[tuple, Ref] = {}
@@ -33,6 +34,8 @@ class Emitter:
             value: now for now, step in enumerate(program.instructions) for value in step.operands
         }
         self.last_read |= dict.fromkeys(program.outputs, len(program.instructions))
+        self.deferred: dict[Value, Instruction] = {}  # the products that are made where they are added
+        self.tables: dict[tuple, Ref] = {}
 
     def ref(self, value: Value) -> Ref:
         if value not in self.refs:
@@ -49,6 +52,11 @@ class Emitter:
         if key not in self.numbers:
             self.numbers[key] = Ref.of(data)
         return self.numbers[key]
+
+    def table(self, data: np.ndarray) -> Ref:
+        """A constant that is shared with those that equal it, as a gather's is with its transpose's."""
+        key = (data.shape, data.dtype, data.tobytes())
+        return self.tables.setdefault(key, Ref.of(np.ndarray(data.shape, data.dtype, key[2])))
 
     def is_own(self, ref: Ref) -> bool:
         """Whether a Ref is the whole of a buffer that was made here, and is free to be used up."""
@@ -76,13 +84,17 @@ class Emitter:
         self.steps.append(Call(Instruction(shapes.copy, [source], {}, [source]), (ref,), (target,)))
         return target
 
-    def writable(self, step: Instruction) -> Ref:
-        """The buffer for the result of a write: it holds the first operand, and nothing yet to be read.
+    def writable(self, step: Instruction, position: int = 0) -> Ref:
+        """The buffer for the result of a write: it holds one operand, and nothing yet to be read.
 
         Either that operand moves to a new buffer, or the views that are still needed move out of its way,
         whichever copies less. So a loop that fills an array from its own elements takes linear time.
         """
-        base, *others = step.operands
+        others = list(step.operands)
+        base = others.pop(position)
+        others += [
+            factor for value in others if value in self.deferred for factor in self.deferred[value].operands
+        ]
         ref = self.ref(base)
         is_free = self.is_own(ref) and self.last_read[base] == self.now and base not in others
         views = self.views.get(ref.buffer, ()) if is_free else ()
@@ -97,7 +109,7 @@ class Emitter:
 
     def call(self, step: Instruction) -> None:
         target = self.writable(step) if step.primitive.in_place else None
-        takes_refs = step.primitive in ON_MATRICES
+        takes_refs = step.primitive in TAKEN_OVER
         operands = [
             self.ref(value) if takes_refs or value.constant is None else None for value in step.operands
         ]

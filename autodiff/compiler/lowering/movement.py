@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from autodiff.compiler.lowering import indices, sums
 from autodiff.compiler.lowering.emitter import INT64, Emitter, is_native
 from autodiff.compiler.operations import Buffer, Ref, Shape, dense_strides
 from autodiff.compiler.program import Instruction
@@ -11,8 +12,14 @@ from autodiff.primitives import indexing, shapes
 def view(code: Emitter, step: Instruction) -> bool:
     primitive, (value,), source = step.primitive, step.results, code.ref(step.operands[0])
     if len(step.operands) > 1:
-        return False
-    if primitive is indexing.take:
+        if (pick := indices.picked(step)) is None:
+            return False
+        if (found := indices.as_view(pick, source)) is None:
+            if is_native(value) and value.space.dtype != INT64:
+                indices.gather(code, step, pick)
+            return value in code.refs
+        ref = found
+    elif primitive is indexing.take:
         ref = source.part(step.options["index"])
     elif primitive is shapes.transpose:
         ref = source.select(step.options["axes"])
@@ -33,7 +40,7 @@ def view(code: Emitter, step: Instruction) -> bool:
 
 def _would_pin(code: Emitter, step: Instruction, buffer: Buffer) -> bool:
     """Whether a small result, as a view, would keep alive a large buffer that NumPy would have freed."""
-    (operand,), (value,) = step.operands, step.results
+    operand, (value,) = step.operands[0], step.results
     is_small = 64 * value.space.size < buffer.size and buffer.data is None and buffer not in code.fixed
     return is_small and code.last_read.get(value, 0) > code.last_read[operand]
 
@@ -51,9 +58,15 @@ def _moves_natively(step: Instruction) -> bool:
 
 
 def write(code: Emitter, step: Instruction) -> bool:
-    if len(step.operands) > 2 or not _moves_natively(step):
+    if not is_native(*step.operands[:2]) or step.results[0].space.dtype == INT64:
         return False
+    if len(step.operands) > 2:
+        pick = indices.picked(step)
+        return pick is not None and indices.scatter(code, step, pick)
     target = code.writable(step).part(step.options["index"])
+    if (product := code.deferred.get(step.operands[1])) is not None:
+        sums.add_product(code, product, target)
+        return True
     source = code.ref(step.operands[1])
     code.emit("copy", target, source, mode="=" if step.primitive is indexing.put else "+=")
     return True

@@ -1,20 +1,22 @@
 """Reductions, norms and products, which add into a target that has a stride of 0."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
+from string import ascii_uppercase
 
 import numpy as np
 
+from autodiff.compiler.lowering import arithmetic
 from autodiff.compiler.lowering.emitter import BOOL, FLOAT32, FLOAT64, Emitter, is_native
 from autodiff.compiler.native.lane_functions import IDENTITIES
 from autodiff.compiler.operations import MOST_AXES, Ref, Shape
-from autodiff.compiler.program import Instruction
-from autodiff.primitives import reductions
+from autodiff.compiler.program import Instruction, Program, Value
+from autodiff.primitives import elementwise, indexing, products, reductions
 
 REDUCTIONS = {reductions.sum_: "+=", reductions.max_: "max", reductions.min_: "min"}
-_ALL = slice(None)
-_BEYOND_THE_CACHE = 1 << 22  # elements
+_SMALL_MATRIX = 8192  # elements; the factors of a product with one such matrix need no packing
 _SMALL_PRODUCT = 16384  # multiplications; a call to BLAS pays only above this
 
 
@@ -75,48 +77,113 @@ def norm_scale(code: Emitter, step: Instruction) -> bool:
     return True
 
 
-def einsum(code: Emitter, step: Instruction) -> bool:
-    """One loop for each label, as in NumPy when it does not optimise."""
-    *terms, output = step.options["subscripts"].replace("->", ",").split(",")
-    pairs = zip(terms, step.operands, strict=True)
-    lengths = {label: n for term, value in pairs for label, n in zip(term, value.space.shape)}
-    shape = tuple(lengths.values())
-    has_better_way = step.options["optimize"] or len(terms) > 2
-    if step.results[0].space.dtype not in (FLOAT64, FLOAT32) or len(shape) > MOST_AXES:
+def _terms(step: Instruction) -> tuple[list[str], str]:
+    """The labels of each factor of a product and of its result, as in `einsum`."""
+    if step.primitive is products.einsum:
+        *terms, output = step.options["subscripts"].replace("->", ",").split(",")
+        return terms, output
+    (a, b), rank = (value.space.ndim for value in step.operands), step.results[0].space.ndim
+    stack = ascii_uppercase[:rank]
+    if step.primitive is elementwise.multiply:
+        return [stack[rank - a :], stack[rank - b :]], stack
+    row, column = "i" * (a > 1), "j" * (b > 1)
+    stack = stack[len(row + column) :]
+    left, right = (stack[len(stack) - max(ndim - 2, 0) :] for ndim in (a, b))
+    return [f"{left}{row}k", f"{right}k{column}"], stack + row + column
+
+
+def _lengths(step: Instruction) -> dict[str, int]:
+    """The length of each label. The result comes last, since a factor may be broadcast."""
+    terms, output = _terms(step)
+    pairs = zip([*terms, output], [*step.operands, *step.results], strict=True)
+    return {label: n for term, value in pairs for label, n in zip(term, value.space.shape)}
+
+
+def _is_native_product(code: Emitter, step: Instruction) -> bool:
+    """Whether a product is better as a statement than as a call to BLAS."""
+    dtype = step.results[0].space.dtype
+    if dtype not in (FLOAT64, FLOAT32) or not is_native(*step.operands, *step.results):
         return False
-    if not is_native(*step.operands) or (has_better_way and prod(shape) > _SMALL_PRODUCT):
+    lengths = _lengths(step)
+    if len(lengths) > MOST_AXES:
         return False
+    if prod(lengths.values()) <= _SMALL_PRODUCT or step.primitive is elementwise.multiply:
+        return True
+    if step.primitive is products.einsum and not step.options["optimize"]:
+        return len(step.operands) <= 2
+    if len(step.operands) > 2 or dtype == FLOAT32 or not code.for_kernels:
+        return False
+    sides = [set(term) for term in (*_terms(step)[0], _terms(step)[1])]
+    stack = set.intersection(*sides)
+    if step.primitive is products.matmul:
+        stack |= set(ascii_uppercase)
+    sizes = [prod([lengths[label] for label in side - stack]) for side in sides]
+    has_vector = any(sizes[k] == sizes[k - 1] * sizes[k - 2] for k in range(3))
+    return has_vector or min(sizes) <= _SMALL_MATRIX
+
+
+def add_product(code: Emitter, step: Instruction, target: Ref) -> None:
+    """Add a product into `target`, with one loop for each label."""
+    (terms, output), lengths = _terms(step), _lengths(step)
+    order = [*output[:-1], *[label for label in lengths if label not in output], *output[-1:]]
+    shape = tuple([lengths[label] for label in order])
 
     def spread(ref: Ref, term: str) -> Ref:
-        strides = [sum(s for own, s in zip(term, ref.strides) if own == label) for label in lengths]
+        axes = list(zip(term, ref.shape, ref.strides))
+        strides = [sum(s for own, n, s in axes if own == label and n > 1) for label in order]
         return Ref(ref.buffer, ref.offset, shape, tuple(strides))
 
     factors = [spread(code.ref(value), term) for value, term in zip(step.operands, terms)]
     while len(factors) > 2:
         factors[:2] = [code.emit("multiply", Ref.new(shape, FLOAT64), *factors[:2])]
-    with _total(code, step) as out:
-        code.emit("copy", out, code.number(0.0))
-        code.emit("multiply" if len(factors) == 2 else "copy", spread(out, output), *factors, mode="+=")
-    return True
+    code.emit("multiply" if len(factors) == 2 else "copy", spread(target, output), *factors, mode="+=")
 
 
-def matmul(code: Emitter, step: Instruction) -> bool:
-    space, depth = step.results[0].space, step.operands[0].space.shape[-1]
-    count, largest = space.size * depth, max(value.space.size for value in step.operands)
-    # A huge matrix times a vector goes at the speed of memory, and gains from fusion with its neighbours.
-    suits_us = count <= _SMALL_PRODUCT or _BEYOND_THE_CACHE <= count <= largest
-    if space.dtype not in (FLOAT64, FLOAT32) or not suits_us or space.ndim > MOST_AXES - 3:
+def product(code: Emitter, step: Instruction) -> bool:
+    if not _is_native_product(code, step):
         return False
-    if not is_native(*step.operands):
-        return False
-    a, b = map(code.ref, step.operands)
     with _total(code, step) as total:
-        out = code.emit("copy", total, code.number(0.0))
-        if len(b.shape) == 1:
-            b, out = b.part((..., None)), out.part((..., None))
-        if len(a.shape) == 1:
-            a, out = a.part((None, ...)), out.part((..., None, _ALL))
-        # out[..., i, j] += a[..., i, k] * b[..., k, j], over the axes i, k, j.
-        out = out.part((..., None, _ALL)).broadcast((*out.shape[:-1], depth, out.shape[-1]))
-        code.emit("multiply", out, a.part((..., None)), b.part((..., None, _ALL, _ALL)), mode="+=")
+        add_product(code, step, code.emit("copy", total, code.number(0.0)))
     return True
+
+
+def add(code: Emitter, step: Instruction) -> bool:
+    """A sum of which one term is a deferred product."""
+    for position, value in enumerate(step.operands):
+        if value in code.deferred:
+            other, space = step.operands[1 - position], step.results[0].space
+            if other.space == space:
+                target = code.writable(step, 1 - position)
+            else:
+                target = code.emit("copy", code.result(step), code.ref(other))
+            add_product(code, code.deferred[value], target)
+            return True
+    return arithmetic.elementwise(code, step)
+
+
+def defer_products(code: Emitter, program: Program) -> None:
+    """Find the products that are only added to something. They can go straight into that."""
+    readers = Counter([value for step in program.instructions for value in step.operands] + program.outputs)
+    makers: dict[Value, Instruction] = {}
+    for now, step in enumerate(program.instructions):
+        primitive, operands = step.primitive, step.operands
+        if primitive in (products.matmul, products.einsum, elementwise.multiply):
+            if readers[step.results[0]] == 1 and step.results[0].space.ndim:
+                makers[step.results[0]] = step
+            continue
+        if primitive is elementwise.add:
+            terms = [v for v in operands if v in makers and v.space == step.results[0].space]
+            terms = [v for v in terms if makers[v].primitive is not elementwise.multiply]
+        elif primitive is indexing.add_at and len(operands) == 2 and operands[1] in makers:
+            part = Ref.new(operands[0].space.shape, FLOAT64).part(step.options["index"])
+            terms = [operands[1]] if part.shape == operands[1].space.shape else []
+        else:
+            continue
+        for term in terms[-1:]:
+            if _are_doubles(makers[term]) and _is_native_product(code, makers[term]) and _adds_natively(step):
+                code.deferred[term] = makers[term]
+                code.last_read |= {v: max(now, code.last_read[v]) for v in makers[term].operands}
+
+
+def _adds_natively(step: Instruction) -> bool:
+    return is_native(*step.operands) and step.results[0].space.dtype == FLOAT64

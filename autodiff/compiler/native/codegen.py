@@ -1,7 +1,8 @@
 """Machine code for a `Kernel`, by way of a numba intrinsic."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,25 @@ from numba.extending import intrinsic
 
 from autodiff.compiler.native.kernels import address_of, compile_kernel, fingerprint
 from autodiff.compiler.native.lane_functions import COMBINERS, FUNCTIONS, IDENTITIES
-from autodiff.compiler.native.lanes import Cell, Lanes, load, load_word, loop, store, word
-from autodiff.compiler.planning.nests import Access, Carried, Kernel, Nest
+from autodiff.compiler.native.lanes import (
+    WORD,
+    Cell,
+    Lanes,
+    Sum,
+    constant,
+    join,
+    load,
+    load_word,
+    loop,
+    store,
+    word,
+)
+from autodiff.compiler.native.products import emit_product, is_blocked
+from autodiff.compiler.operations import Shape
+from autodiff.compiler.planning.nests import Access, Carried, Kernel, Line, Nest
 
 _WIDTH, _WIDEST = 8, 16
+_STRETCH = 16  # the terms that one lane adds in a row, as in NumPy's pairwise sum
 _SOURCE = "def kernel(table, rows):\n    return body(table, rows)\n"
 
 
@@ -40,6 +56,41 @@ def compiled(kernel: Kernel) -> int:
 
     function = compile_kernel(_SOURCE, "int64(int64, int64)", {"body": body}, f"{fingerprint()}\n{kernel}")
     return LOADED.setdefault(kernel, (address_of(function), function))[0]
+
+
+def _is_reduced(line: Line, strides: Shape) -> bool:
+    """Whether a line combines its values into a target whose last strides are these."""
+    if line.mode not in COMBINERS or line.target is None or line.name == "scatter":
+        return False
+    return line.target.strides[-len(strides) :] == strides
+
+
+def _sum_begins(line: Line, shape: Shape) -> int | None:
+    """The outer axis from which a line adds many rows into one number, if it does."""
+    axes = [k for k in range(len(shape) - 1) if _is_reduced(line, (0,) * (len(shape) - k))]
+    return axes[0] if line.mode == "+=" and axes and prod(shape[axes[0] : -1]) > _STRETCH else None
+
+
+class _Running:
+    """A reduction over a loop, in registers. A long sum is added up in stretches, or it would lose digits."""
+
+    def __init__(self, builder: Any, line: Line, width: int, count: int) -> None:
+        self.identity = constant(builder, IDENTITIES[line.mode], width)
+        self.latest = Cell(self.identity)
+        self.earlier = Sum(self.identity) if line.mode == "+=" and count > 2 * _STRETCH else None
+
+    def result(self) -> Lanes:
+        return self.latest.get() if self.earlier is None else self.earlier.get() + self.latest.get()
+
+
+def _carry(builder: Any, reductions: list[_Running], index: Any) -> None:
+    """End a turn of the loop that they run over."""
+    sums = [(own, own.earlier) for own in reductions if own.earlier is not None]
+    if sums:
+        with builder.if_then(builder.icmp_signed("==", builder.and_(index, word(_STRETCH - 1)), word(0))):
+            for own, earlier in sums:
+                earlier.add(own.latest.get())
+                own.latest.set(own.identity)
 
 
 class _Emitter:
@@ -81,68 +132,81 @@ class _Emitter:
             self.body(nest, lambda access: load_word(builder, self.row, access.column), 1, {}, {})
             return
         addresses = {access: load_word(builder, self.row, access.column) for access in accesses}
-
-        def moved(axis: int, index: Any) -> dict[Access, Any]:
-            steps = {access: access.strides[axis] * access.dtype.itemsize for access in addresses}
-            return {a: builder.add(addresses[a], builder.mul(index, word(step))) for a, step in steps.items()}
+        if is_blocked(nest):
+            emit_product(builder, nest, addresses)
+            return
 
         *outer, length = nest.shape
         width = length if length <= _WIDEST and not length & (length - 1) else min(_WIDTH, length)
-        held: dict[int, Cell] = {}
+        running: dict[int, _Running] = {}
+        wide: dict[int, Sum] = {}
         with ExitStack() as loops:
             for axis, count in enumerate(outer):
-                if axis == len(outer) - 1 and length == width:
-                    held = loops.enter_context(self.holding(nest, addresses, width))
-                addresses = moved(axis, loops.enter_context(loop(builder, count)))
-            # Along the inner loop, what does not move is loaded once, and what is reduced is stored once.
-            read = {source for line in nest.lines for source in line.sources}
-            still = {
-                a: load(builder, addresses[a], a.dtype) for a in accesses if a in read and not a.strides[-1]
-            }
-            reduced = [
-                line
-                for line in nest.lines
-                if line.mode != "=" and line.target and not line.target.strides[-1]
-            ]
-            start = 0
-            for lanes, count in ((width, length // width), (length % width, 1)):
-                if not lanes:
-                    continue
-                one = Lanes(builder, word(0)).bits().pick([0] * lanes)
-                sums = {line.number: Cell(one.like(IDENTITIES[line.mode])) for line in reduced}
-                shifted = [line for line in nest.lines if line.target and 0 < line.target.shift < lanes]
-                self.spills = {line.number: Cell(one.like(-0.0)) for line in shifted}
-                spread = {access: value.pick([0] * lanes) for access, value in still.items()}
-                with loop(builder, count) as index:
-                    place = builder.add(builder.mul(index, word(lanes)), word(start))
-                    self.body(nest, moved(-1, place).__getitem__, lanes, spread, sums | held)
-                for line in reduced:
-                    target: Any = line.target
-                    total = sums[line.number].get().fold(COMBINERS[line.mode])
-                    self.deliver(total, line.mode, addresses[target], target.dtype, 1)
-                start += lanes * count
-                for line in shifted:
-                    target = line.target
-                    last = self.spills[line.number].get().pick(range(lanes - target.shift, lanes))
-                    self.deliver(last, "+=", moved(-1, word(start))[target], target.dtype, 1)
-        self.spills = {}
+                for line in nest.lines:
+                    if _sum_begins(line, nest.shape) == axis and line.target:
+                        wide[line.number] = total = Sum(constant(builder, 0.0, 1))
+                        loops.callback(self.finish, total.get, line, addresses[line.target])
+                # A result that is one vector long stays in registers while it is reduced over this loop.
+                for line in nest.lines if axis == len(outer) - 1 and length == width else ():
+                    if _is_reduced(line, (0, 1)) and line.target and not line.target.shift:
+                        running[line.number] = own = _Running(builder, line, width, count)
+                        loops.callback(self.finish, own.result, line, addresses[line.target])
+                index = loops.enter_context(loop(builder, count))
+                loops.callback(_carry, builder, list(running.values()), index)
+                addresses = self.moved(addresses, axis, index)
+            self.inner_loop(nest, addresses, width, running, wide)
 
-    @contextmanager
-    def holding(self, nest: Nest, addresses: dict[Access, Any], width: int) -> Iterator[dict[int, Cell]]:
-        """Registers for the results that are one vector long, and are reduced over the loop in this block."""
-        zeros = Lanes(self.builder, word(0)).bits().pick([0] * width)
-        targets = {
-            line: line.target
-            for line in nest.lines
-            if line.mode in COMBINERS
-            and line.target
-            and line.target.strides[-2:] == (0, 1)
-            and not line.target.shift
+    def moved(self, addresses: dict[Access, Any], axis: int, index: Any) -> dict[Access, Any]:
+        add, multiply = self.builder.add, self.builder.mul
+        return {
+            a: add(start, multiply(index, word(a.strides[axis] * a.dtype.itemsize)))
+            for a, start in addresses.items()
         }
-        cells = {line.number: Cell(zeros.like(IDENTITIES[line.mode])) for line in targets}
-        yield cells
-        for line, target in targets.items():
-            self.deliver(cells[line.number].get(), line.mode, addresses[target], target.dtype, 1)
+
+    def finish(self, result: Callable[[], Lanes], line: Line, address: Any) -> None:
+        assert line.target
+        self.deliver(result(), line.mode, address, line.target.dtype, 1)
+
+    def inner_loop(
+        self,
+        nest: Nest,
+        addresses: dict[Access, Any],
+        width: int,
+        held: dict[int, "_Running"],
+        wide: dict[int, Sum],
+    ) -> None:
+        """What does not move along it is loaded once, and what is reduced is stored once."""
+        builder, length, start = self.builder, nest.shape[-1], 0
+        read = {source for line in nest.lines for source in line.sources}
+        still = {
+            a: load(builder, at, a.dtype) for a, at in addresses.items() if a in read and not a.strides[-1]
+        }
+        reduced = {line: line.target for line in nest.lines if line.target and _is_reduced(line, (0,))}
+        for lanes, count in ((width, length // width), (length % width, 1)):
+            if not lanes:
+                continue
+            running = {line.number: _Running(builder, line, lanes, count) for line in reduced}
+            shifted = {
+                line: line.target for line in nest.lines if line.target and 0 < line.target.shift < lanes
+            }
+            self.spills = {line.number: Cell(constant(builder, -0.0, lanes)) for line in shifted}
+            spread = {access: value.pick([0] * lanes) for access, value in still.items()}
+            sums = {number: own.latest for number, own in (running | held).items()}
+            with loop(builder, count) as index:
+                place = builder.add(builder.mul(index, word(lanes)), word(start))
+                self.body(nest, self.moved(addresses, -1, place).__getitem__, lanes, spread, sums)
+                _carry(builder, list(running.values()), index)
+            for line, target in reduced.items():
+                total = running[line.number].result().fold(COMBINERS[line.mode])
+                if line.number in wide:
+                    wide[line.number].add(total)
+                else:
+                    self.deliver(total, line.mode, addresses[target], target.dtype, 1)
+            start += lanes * count
+            for line, target in shifted.items():
+                last = self.spills[line.number].get().pick(range(lanes - target.shift, lanes))
+                self.deliver(last, "+=", self.moved(addresses, -1, word(start))[target], target.dtype, 1)
+        self.spills = {}
 
     def body(
         self,
@@ -163,8 +227,33 @@ class _Emitter:
                 return still[source]
             return load(self.builder, address(source), source.dtype, width, (1, *source.strides)[-1])
 
+        def places(access: Access, distances: Access | Carried | int) -> list[Any]:
+            """The address of each lane, or only of the first if all move by one distance."""
+            builder, step = self.builder, access.strides[-1] * access.dtype.itemsize
+            if isinstance(distances, Access):
+                stride = distances.strides[-1]
+                each = [
+                    load_word(builder, address(distances), k * stride) for k in range(width if stride else 1)
+                ]
+            else:
+                each = [builder.fptosi(lane.value, WORD) for lane in fetch(distances).split()]
+            return [builder.add(builder.add(address(access), word(k * step)), d) for k, d in enumerate(each)]
+
         for number, name, sources, dtype, mode, target in nest.lines:
-            operands = [fetch(source) for source in sources]
+            if name == "scatter" and target:
+                found, value = places(target, sources[1]), fetch(sources[0])
+                for place, part in zip(found, value.split() if len(found) > 1 else [value]):
+                    self.deliver(part, mode, place, target.dtype, target.strides[-1])
+                continue
+            if name == "gather" and isinstance(table := sources[0], Access):
+                found = places(table, sources[1])
+                if len(found) > 1:
+                    value = join([load(self.builder, place, table.dtype) for place in found])
+                else:
+                    value = load(self.builder, found[0], table.dtype, width, table.strides[-1])
+                operands = [value, value]
+            else:
+                operands = [fetch(source) for source in sources]
             if mode == "guard":
                 onward = self.builder.append_basic_block("guarded")
                 self.builder.cbranch((operands[0] == operands[1]).value, onward, self.exit).set_weights(

@@ -1,6 +1,6 @@
 """What Python cannot say to numba: raw memory, atomic operations and calls by address."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from autodiff.compiler.native.lanes import WORD, Lanes, load, store, word
+from autodiff.compiler.native.lanes import WORD, Cell, Lanes, constant, load, loop, store, word
 
 real, whole, _FLOAT64 = types.float64, types.int64, np.dtype(float)
 
@@ -57,3 +57,46 @@ MEMORY = {
     "swap": define(types.boolean(whole, whole, whole), _swap),
     "call": define(whole(*[whole] * 4), _call),
 }
+
+
+def _vectors(builder: Any, count: Any, *starts: Any) -> Iterator[list[Any]]:
+    """Emit a loop over at least one vector of four, and yield its address in each array."""
+    with loop(builder, count) as k:
+        yield [builder.add(start, builder.mul(k, word(32))) for start in starts]
+
+
+def _four(builder: Any, address: Any) -> Lanes:
+    return load(builder, address, _FLOAT64, 4)
+
+
+def _add_multiple(builder: Any, to: Any, factor: Any, source: Any, count: Any) -> None:
+    factors = Lanes(builder, factor).pick([0] * 4)
+    for own, other in _vectors(builder, count, to, source):
+        store(factors.intrinsic("fmuladd", _four(builder, other), _four(builder, own)), own, _FLOAT64)
+
+
+def _divide_by(builder: Any, to: Any, divisor: Any, count: Any) -> None:
+    for (own,) in _vectors(builder, count, to):
+        store(_four(builder, own) / Lanes(builder, divisor).pick([0] * 4), own, _FLOAT64)
+
+
+def _exchange(builder: Any, a: Any, b: Any, count: Any) -> None:
+    for places in _vectors(builder, count, a, b):
+        for values, place in zip([_four(builder, place) for place in places], places[::-1]):
+            store(values, place, _FLOAT64)
+
+
+def _dot(builder: Any, a: Any, b: Any, count: Any) -> Any:
+    total = Cell(constant(builder, 0.0, 4))
+    for x, y in _vectors(builder, count, a, b):
+        total.set(total.get() + _four(builder, x) * _four(builder, y))
+    return total.get().fold(Lanes.__add__).value
+
+
+VECTORS = {
+    "add_multiple": define(types.void(whole, real, whole, whole), _add_multiple),
+    "divide_by": define(types.void(whole, real, whole), _divide_by),
+    "exchange": define(types.void(whole, whole, whole), _exchange),
+    "dot": define(real(whole, whole, whole), _dot),
+}
+"""Work on arrays of float64. The last argument counts vectors of four, and must be at least 1."""

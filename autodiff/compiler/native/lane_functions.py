@@ -26,6 +26,12 @@ def _logaddexp(x: Lanes, y: Lanes) -> Lanes:
     return (x == y).select(x + math.log(2), softened)
 
 
+def _hypot(x: Lanes, y: Lanes) -> Lanes:
+    size, quick = abs(x) + abs(y), x.intrinsic("fmuladd", x, y * y).intrinsic("sqrt")
+    is_extreme = ~(((size > 1e-145) & (size < 1e150)) | (size == 0))  # the squares would leave the range
+    return quick.patched(is_extreme, lambda: is_extreme.select(x.libm("hypot", y), quick))
+
+
 def _expit_slope(x: Lanes) -> Lanes:
     small = lane_math.exp(-abs(x))
     return small / ((small + 1.0) * (small + 1.0))
@@ -33,6 +39,7 @@ def _expit_slope(x: Lanes) -> Lanes:
 
 FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     **dict.fromkeys(("copy", "positive", "conjugate"), lambda x: x),
+    **dict.fromkeys(("gather", "scatter"), lambda x, distance: x),
     "add": lambda x, y: x + y,
     "subtract": lambda x, y: x - y,
     "multiply": lambda x, y: x * y,
@@ -84,7 +91,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     **{name: _from_libm(name) for name in ("exp2", "log2", "log10", "cbrt", "tan")},
     **{f"arc{name}": _from_libm(f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "arctan2": _from_libm("atan2", 2),
-    "hypot": _from_libm("hypot", 2),
+    "hypot": _hypot,
     "power": _from_libm("pow", 2),
 }
 

@@ -175,6 +175,10 @@ class Lanes:
         return self if dtype == np.float64 else _widen(self.wrap(_narrow(self, dtype)), dtype)
 
 
+def constant(builder: Any, number: float, width: int) -> Lanes:
+    return Lanes(builder, ir.Constant(_shaped(DOUBLE, width), number if width == 1 else [number] * width))
+
+
 def join(lanes: list[Lanes]) -> Lanes:
     """Single lanes as one vector."""
     if len(lanes) == 1:
@@ -243,6 +247,24 @@ class Cell:
 
     def set(self, x: Lanes) -> None:
         self.builder.store(x.value, self.slot)
+
+
+class Sum:
+    """A total that also keeps what each addition rounds away, by Knuth's two-sum."""
+
+    def __init__(self, zero: Lanes) -> None:
+        self.high, self.low = Cell(zero), Cell(zero)
+
+    def add(self, term: Lanes) -> None:
+        high = self.high.get()
+        total = high + term
+        taken = total - high
+        self.low.set(self.low.get() + ((high - (total - taken)) + (term - taken)))
+        self.high.set(total)
+
+    def get(self) -> Lanes:
+        high, low = self.high.get(), self.low.get()
+        return (low == low).select(high + low, high)  # an infinity leaves NaN in the low part
 
 
 @contextmanager

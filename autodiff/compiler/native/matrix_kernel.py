@@ -27,7 +27,7 @@ class Task(IntEnum):
 
 
 # A pivot this small beside the terms that it is left from may be rounding alone, where LAPACK finds none.
-_NOISE = 256 * 2.0**-52
+NOISE = 256 * 2.0**-52
 SHORTEST, _LARGEST = 16, 1 << 20  # a side, and the elements; outside these, BLAS has better methods
 _DEPTH, _HEIGHT = 256, 144  # of the part of the left factor that stays in the second-level cache
 SCRATCH = (_HEIGHT + 17) * _DEPTH
@@ -162,7 +162,7 @@ def compiled(shape: tuple[int, int, int]) -> tuple[int, Callable[..., int]]:
     from numba import types
 
     from autodiff.compiler.native.intrinsics import MEMORY, define
-    from autodiff.compiler.native.lanes import Cell, Lanes, join, load, loop, store, word
+    from autodiff.compiler.native.lanes import Cell, Lanes, constant, join, load, loop, store, word
 
     (rows, vectors, lanes), real, names = shape, np.dtype(float), dict(MEMORY)
     columns = vectors * lanes
@@ -189,7 +189,7 @@ def compiled(shape: tuple[int, int, int]) -> tuple[int, Callable[..., int]]:
     def block(
         builder: Any, to: Any, row: Any, left: Any, right: Any, count: Any, sign: Any, keeps: Any
     ) -> None:
-        zero = Lanes(builder, word(0)).bits().pick([0] * lanes)
+        zero = constant(builder, 0.0, lanes)
         sums = [[Cell(zero) for _ in range(vectors)] for _ in range(rows)]
         with loop(builder, count) as k:
             a, b = at(builder, left, k, 8 * rows), at(builder, right, k, 8 * columns)
@@ -229,6 +229,6 @@ def compiled(shape: tuple[int, int, int]) -> tuple[int, Callable[..., int]]:
     names["pack_columns"] = define(types.void(*[types.int64] * 5), packer(columns))
     names["block"] = define(types.void(*[types.int64] * 5, types.float64, types.boolean), block)
     tasks = {task.name: task.value for task in Task}
-    source = _SOURCE.format(rows=rows, columns=columns, depth=_DEPTH, height=_HEIGHT, noise=_NOISE, **tasks)
+    source = _SOURCE.format(rows=rows, columns=columns, depth=_DEPTH, height=_HEIGHT, noise=NOISE, **tasks)
     function = compile_kernel(source, "int64(int64, int64)", names, fingerprint())
     return address_of(function), function

@@ -28,13 +28,15 @@ _ASLEEP, _IDLE, _CLAIMED, _POSTED, _RUNNING, _DONE = range(6)
 
 # The pool: the number of workers, the C functions to yield, acquire and release, and then the mailboxes.
 # A mailbox: its state, its job, its lock.
-# A job: the pool, the interpreter, its own position in the table, the next stretch, their number, and those.
+# A job: the pool, the interpreter, its own position in the table, the next stretch, their number,
+# whether one has failed, and the stretches.
 _SOURCE = f"""\
 def kernel(job, count):
     if count < 0:  # the way in for a worker, with the pool and minus its number
         serve(job, -count)
     pool, asked, posted = peek(job, 0), 1, 0
     poke(job, 3, 0)
+    poke(job, 5, 0)
     for k in range(peek(pool, 0)):
         box = pool + {8 * _MAILBOX} * (1 + k)
         if asked < count:
@@ -54,7 +56,7 @@ def kernel(job, count):
                 turns += 1
                 if turns > {_TURNS_UNYIELDING}:
                     call(peek(pool, 1), 0, 0, 0)
-    return 0
+    return peek(job, 5)
 
 
 def withdraw(box):
@@ -67,7 +69,8 @@ def work(job):
         if k >= peek(job, 4):
             return
         if swap(job + 24, k, k + 1):
-            call(peek(job, 1), job - 8 * peek(job, 2), peek(job, 5 + 2 * k), peek(job, 6 + 2 * k))
+            if call(peek(job, 1), job - 8 * peek(job, 2), peek(job, 6 + 2 * k), peek(job, 7 + 2 * k)):
+                poke(job, 5, 1)
 
 
 def serve(pool, number):
@@ -94,7 +97,7 @@ _starting = threading.Lock()
 
 def job_header(interpreter: int, position: int, count: int) -> tuple[int, list[int]]:
     """The address of the kernel that runs a job, and the words that go before the job's stretches."""
-    return address_of(_kernel()), [_memory.ctypes.data, interpreter, position, 0, count]
+    return address_of(_kernel()), [_memory.ctypes.data, interpreter, position, 0, count, 0]
 
 
 def start_workers(count: int) -> None:

@@ -9,20 +9,21 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from autodiff.compiler.operations import Buffer, Ref, Shape, Statement
+from autodiff.compiler.operations import Buffer, Shape, Statement
 
 _LARGEST_NEST, _GAP = 96, 1 << 20
 _MIXED, _SUM = "mixed", "sum"
 
 
-def _manner(statement: Statement, ref: Ref, writes: bool) -> Any:
+def _manner(statement: Statement, position: int, writes: bool) -> Any:
     """How a statement touches a buffer. Two touches in one manner may share a nest.
 
     That holds if each element is touched at the same moment by both, or if both only add to it.
     """
     if writes and statement.mode != "=":
         return _SUM if statement.mode == "+=" else _MIXED
-    return ref.offset, ref.strides
+    ref = statement.refs[position]
+    return _MIXED if position == statement.indexed else (ref.offset, ref.strides)
 
 
 def is_fill(statement: Statement) -> bool:
@@ -49,6 +50,12 @@ class _Nests:
         if rank < earliest or (shape and len(self.members[rank]) >= _LARGEST_NEST):
             rank = self._open(prod(shape), earliest)
             insort(ranks, rank)
+        self.members[rank].append(position)
+        return rank
+
+    def place_alone(self, position: int, statement: Statement) -> int:
+        """Give a statement a nest of its own, after all others."""
+        rank = self._open(statement.volume, self._last + 1)
         self.members[rank].append(position)
         return rank
 
@@ -79,23 +86,29 @@ def fuse(statements: Sequence[Statement]) -> list[list[int]]:
         if is_fill(statement) and not any(target in seen for seen in (written, read, waiting)):
             waiting[target] = position
             continue
-        touches = [(ref, k == 0 and statement.mode != "guard") for k, ref in enumerate(statement.refs)]
+        touches = [
+            (ref, writes := k == 0 and statement.mode != "guard", _manner(statement, k, writes))
+            for k, ref in enumerate(statement.refs)
+        ]
 
         earliest = 0
-        for ref, writes in touches:
-            manner = _manner(statement, ref, writes)
+        for ref, writes, manner in touches:
             logs = (written, read) if writes else (written,)
             for rank, other in [log[ref.buffer] for log in logs if ref.buffer in log]:
                 # Scalars keep their order within a nest, so any of them can share one.
                 agrees = not shape or other is None or (other == manner and other is not _MIXED)
                 earliest = max(earliest, rank if agrees else rank + 1)
-        rank = nests.place(position, shape, earliest)
+        rank = (
+            nests.place_alone(position, statement)
+            if statement.is_product
+            else nests.place(position, shape, earliest)
+        )
 
-        for ref, writes in touches:
+        for ref, writes, manner in touches:
             if ref.buffer in waiting:
                 fills_before[rank].append(waiting.pop(ref.buffer))
                 written[ref.buffer] = (rank, None)
-            log, manner = written if writes else read, _manner(statement, ref, writes)
+            log = written if writes else read
             latest, other = log.get(ref.buffer, (-1, None))
             if rank >= latest:
                 log[ref.buffer] = (rank, manner if rank > latest or other in (None, manner) else _MIXED)

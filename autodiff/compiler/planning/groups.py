@@ -5,7 +5,6 @@ common, such as a matrix product, a function of its result, and the transposed p
 """
 
 from collections.abc import Iterator, Sequence
-from math import prod
 from typing import NamedTuple
 
 from autodiff.compiler.native.lane_functions import IDENTITIES
@@ -34,7 +33,7 @@ def find_groups(statements: Sequence[Statement]) -> Iterator[list[Statement] | G
     tried: set[int] = set()
     while pending:
         seed = pending[-1]
-        if id(seed) in tried or prod(seed.shape) < _SMALLEST or len(seed.shape) < 2 or not _is_work(seed):
+        if id(seed) in tried or seed.volume < _SMALLEST or len(seed.shape) < 2 or not _is_work(seed):
             plain.append(pending.pop())
             continue
         # What came just before may belong to the group too, such as the filling of a sum.
@@ -109,6 +108,8 @@ def _manner(statement: Statement, k: int) -> str:
         return "other"
     if k == 0 and not strides[0] and statement.mode in IDENTITIES:
         return statement.mode
+    if k == statement.indexed:
+        return "other"
     reaches = [stride * (length - 1) for stride, length in zip(strides[1:], shape[1:])]
     first, last = offset + sum(min(r, 0) for r in reaches), offset + sum(max(r, 0) for r in reaches)
     return "rows" if strides[0] * shape[0] == buffer.size and 0 <= first <= last < strides[0] else "other"
@@ -132,13 +133,14 @@ def _joining(statement: Statement, rows: int, inside: _Touches) -> Statement | N
 
 
 def _large_nests(statements: Sequence[Statement]) -> list[list[Statement]]:
-    largest = max(prod(statement.shape) for statement in statements)
+    largest = max(statement.volume for statement in statements)
     nests = [[statements[k] for k in members] for members in fuse(statements)]
-    return [nest for nest in nests if 16 * prod(nest[0].shape) >= largest and any(map(_is_work, nest))]
+    return [nest for nest in nests if 16 * nest[0].volume >= largest and any(map(_is_work, nest))]
 
 
 def _is_narrow(nest: Sequence[Statement]) -> bool:
-    return arrange_loops(nest[0].shape, tuple([ref.strides for s in nest for ref in s.refs]))[0][-1] <= _SHORT
+    shape, _ = arrange_loops(nest[0].shape, tuple([ref.strides for s in nest for ref in s.refs]))
+    return shape[-1] <= _SHORT and not nest[0].is_product
 
 
 def _gains(members: Sequence[Statement]) -> bool:

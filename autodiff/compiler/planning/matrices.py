@@ -14,12 +14,12 @@ import numpy as np
 from autodiff.compiler.native import matrix_kernel
 from autodiff.compiler.native.matrix_kernel import SCRATCH, SHORTEST, Task, block_shape, is_middle_sized
 from autodiff.compiler.operations import Call, Ref, Statement
-from autodiff.compiler.planning.nests import Kernel, Launch
+from autodiff.compiler.planning.nests import Launch, Routine
 from autodiff.primitives.linalg import cholesky, inv, solve, solve_triangular
 from autodiff.primitives.products import matmul
 
-MATRIX_KERNEL = Kernel(5, ())
-"""Stands for `matrix_kernel`. Its columns are the result, the factors, scratch space, and the sizes."""
+MATRIX_KERNEL = Routine("matrices", lambda: matrix_kernel.compiled(block_shape())[0])
+"""Its columns are the result, the factors, scratch space, and the sizes."""
 
 _WORTH_THREADS = 400_000  # multiplications
 _SUBSTITUTED, _PANEL = 24, 16  # the rows of a triangle, and the columns of a factor, that are not halved
@@ -27,7 +27,6 @@ _MOST_ROWS = {solve_triangular: 1024, solve: 400, inv: 400, cholesky: 400}  # we
 _FLOAT64, _ALL = np.dtype(float), slice(None)
 
 ON_MATRICES = (matmul, *_MOST_ROWS)
-"""The calls that may be taken over, which need even their constants in buffers."""
 
 Stage = Statement | list[list[Launch]]
 """A statement, or shares that may run at the same time."""
@@ -43,14 +42,10 @@ class _Job(NamedTuple):
     span: tuple[int, int] = (0, 0)
 
 
-def matrix_kernel_address() -> int:
-    return matrix_kernel.compiled(block_shape())[0]
-
-
 def take_over(call: Call, threads: int) -> list[Stage] | None:
     """What can run in place of a call."""
     primitive, refs = call.instruction.primitive, call.refs
-    if any(len(ref.shape) != 2 or 0 in ref.shape or ref.buffer.dtype != float for ref in refs):
+    if any(len(ref.shape) != 2 for ref in refs):
         return None
     if primitive is matmul:
         suits_us = all(is_middle_sized(ref.shape) for ref in refs)

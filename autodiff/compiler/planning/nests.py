@@ -4,7 +4,7 @@ Equal descriptions share one compiled function, and their text is the key of the
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -89,10 +89,18 @@ class Kernel(NamedTuple):
         return sum(4 + work(nest.lines) for nest in self.nests)
 
 
+class Routine(NamedTuple):
+    """A kernel that is written once for all sizes. It may fail where NumPy would not."""
+
+    name: str
+    address: Callable[[], int]
+    length: int = 0
+
+
 class Launch(NamedTuple):
     """A kernel, and its table."""
 
-    kernel: Kernel
+    kernel: Kernel | Routine
     rows: list[list[Ref]]
 
 
@@ -174,7 +182,9 @@ def _shifts(
 ) -> dict[int, tuple[int, int]]:
     """The sums that go just beside another sum of the nest, with that one's position and the distance."""
     sums = {
-        k: s.refs[0] for k, s in zip(members, statements) if s.mode == "+=" and s.refs[0].strides[-1:] == (1,)
+        k: s.refs[0]
+        for k, s in zip(members, statements)
+        if s.mode == "+=" and s.refs[0].strides[-1:] == (1,) and s.name != "scatter"
     }
     shifts: dict[int, tuple[int, int]] = {}
     anchors: list[int] = []

@@ -28,7 +28,7 @@ def roll_loops(steps: Sequence[Statement | Call]) -> list[Statement | Call | Loo
 
     A call in the body of a loop parts its turns. Its pieces become Loops of one turn, which share a kernel.
     """
-    parts = groupby(steps, lambda s: type(s) is Statement and prod(s.shape) < _LARGEST)
+    parts = groupby(steps, lambda s: type(s) is Statement and s.volume < _LARGEST)
     stretches: list[tuple[bool, list]] = [(is_rollable, list(group)) for is_rollable, group in parts]
     letters: dict[tuple, str] = {}
     texts = [_spell(stretch, letters) if is_rollable else "" for is_rollable, stretch in stretches]
@@ -64,6 +64,10 @@ def _roll_stretch(statements: Sequence[Statement], text: str) -> Iterator[Statem
             position += 1
             continue
         stop = position + period * count
+        if stop - position <= _LONGEST_PIECE and statements[position].volume > _LARGEST_IN_PIECE:
+            yield from statements[position:stop]  # a few turns on large arrays gain more from fusion
+            position = stop
+            continue
         for _, alike in groupby(
             (statements[k : k + period] for k in range(position, stop, period)), _sharing
         ):

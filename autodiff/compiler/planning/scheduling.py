@@ -9,12 +9,13 @@ from typing import NamedTuple
 from autodiff.compiler.lowering import Lowered
 from autodiff.compiler.native.codegen import LOADED, has_room
 from autodiff.compiler.operations import Buffer, Call, Statement
+from autodiff.compiler.planning.calls import take_over
 from autodiff.compiler.planning.fusion import fuse
 from autodiff.compiler.planning.groups import Group, find_groups
-from autodiff.compiler.planning.matrices import take_over
 from autodiff.compiler.planning.nests import (
     Kernel,
     Launch,
+    Routine,
     arranged,
     describe,
     describe_loop,
@@ -23,7 +24,7 @@ from autodiff.compiler.planning.nests import (
 )
 from autodiff.compiler.planning.overwriting import Overwrites
 from autodiff.compiler.planning.rolling import Loop, roll_loops
-from autodiff.compiler.planning.splitting import split_nest
+from autodiff.compiler.planning.splitting import is_worth_a_copy, split_nest
 from autodiff.compiler.planning.tiling import tile
 from autodiff.compiler.planning.vectorizing import vectorize
 
@@ -46,9 +47,10 @@ Step = Statement | Call | Launch | Parallel
 class Plan(NamedTuple):
     """The steps of the second tier, the buffers that are to live in the memory of others, and the kernels."""
 
+    lowered: Lowered
     steps: list[Step]
     homes: dict[Buffer, Buffer]
-    kernels: list[Kernel]
+    kernels: list[Kernel | Routine]
     length: int  # of all those together
 
 
@@ -60,7 +62,7 @@ class _Offer(NamedTuple):
     work: int
 
 
-def schedule(lowered: Lowered, threads: int, takes_matrices: bool = True) -> Plan:
+def schedule(lowered: Lowered, threads: int, with_routines: bool = True) -> Plan:
     """Roll, tile, fuse and split the steps, and keep as many kernels as can be compiled in a few seconds."""
     items, uses = _rolled(lowered)
     plan: list[Step | _Offer] = []
@@ -77,7 +79,7 @@ def schedule(lowered: Lowered, threads: int, takes_matrices: bool = True) -> Pla
             plan.append(_offer_loop(part, uses))
         else:
             overwrites.skip([part])
-            plan += _offer_call(part, uses, threads) if takes_matrices else [part]
+            plan += _offer_call(part, uses, threads) if with_routines else [part]
     if 0 < len(plan) <= _FEW and all(type(item) is Statement for item in plan):
         whole = [step for item in items for step in _steps_of(item)]
         plan = [_Offer([describe_loop([whole], uses)], whole, _CALL * len(plan))]
@@ -90,7 +92,7 @@ def schedule(lowered: Lowered, threads: int, takes_matrices: bool = True) -> Pla
         else:
             chosen += item.steps if affordable.issuperset(kernels_of(item.steps)) else item.statements
     kernels = list(dict.fromkeys(kernels_of(chosen)))
-    return Plan(chosen, overwrites.homes(), kernels, sum(kernel.length for kernel in kernels))
+    return Plan(lowered, chosen, overwrites.homes(), kernels, sum(kernel.length for kernel in kernels))
 
 
 def _rolled(lowered: Lowered) -> tuple[list[Statement | Call | Loop], Counter[Buffer]]:
@@ -123,7 +125,7 @@ def _together(shares: list[list[Launch]]) -> Sequence[Step]:
     return shares[0] if len(shares) == 1 else [Parallel(shares)]
 
 
-def kernels_of(steps: Sequence[Step]) -> Iterator[Kernel]:
+def kernels_of(steps: Sequence[Step]) -> Iterator[Kernel | Routine]:
     for step in steps:
         if isinstance(step, Launch):
             yield step.kernel
@@ -160,6 +162,8 @@ def _offer_loop(loop: Loop, uses: Counter[Buffer]) -> _Offer:
 
 def _offer_tiles(group: Group, uses: Counter[Buffer], threads: int) -> _Offer:
     total = sum(prod(statement.shape) * (1 + work([statement])) for statement in group.statements)
+    if not all(is_worth_a_copy(s) for s in group.statements if s.name == "scatter"):
+        threads = 1
     tiled = tile(group, uses, max(1, min(threads, 2 * total // _WORTH_THREADS)))
 
     def launch(turns: list[list[Statement]]) -> Launch:

@@ -1,8 +1,9 @@
 """Sharing out the outer loop of a nest among threads, so that no two of them write one element."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,11 @@ def _reach(nest: Sequence[Statement]) -> int | None:
     """How many turns apart two writes to one element can be, reductions aside. None if there is no limit."""
     targets: dict[Buffer, set[Ref]] = defaultdict(set)
     for statement in nest:
+        if statement.name == "scatter":
+            target = statement.refs[0]
+            is_alone = sum(other.refs[0].buffer is target.buffer for other in nest) == 1
+            if not (is_alone if target.strides[0] else statement.mode == "+=" and is_worth_a_copy(statement)):
+                return None
         targets[statement.refs[0].buffer].add(statement.refs[0])
     reach = 0
     for first, *others in targets.values():
@@ -64,16 +70,34 @@ def _reach(nest: Sequence[Statement]) -> int | None:
 
 def _with_partial_results(share: list[Statement], nest: Sequence[Statement], split: Split) -> list[Statement]:
     redirected = []
-    for (name, mode, (target, *sources)), whole in zip(share, nest, strict=True):
+    partials: dict[Ref, Ref] = {}
+    for statement, whole in zip(share, nest, strict=True):
+        name, mode, (target, *sources) = statement
         if mode != "=" and not whole.refs[0].strides[0]:
-            total, spread = compact(target)
-            partial = Ref.new(total.shape, total.buffer.dtype)
-            clearing, adding = partial_result(partial, total, mode)
-            split.before.append(clearing)
-            split.after.append(adding)
-            target = spread(partial)
+            total, spread = summed(statement)
+            if total not in partials:
+                partials[total] = Ref.new(total.shape, total.buffer.dtype)
+                clearing, adding = partial_result(partials[total], total, mode)
+                split.before.append(clearing)
+                split.after.append(adding)
+            target = spread(partials[total])
         redirected.append(Statement(name, mode, (target, *sources)))
     return redirected
+
+
+def is_worth_a_copy(scatter: Statement) -> bool:
+    """Whether a scatter does enough to pay for a copy of its whole target on each thread."""
+    return scatter.refs[0].buffer.size <= 2 * prod(scatter.shape)
+
+
+def summed(statement: Statement) -> tuple[Ref, Callable[[Ref], Ref]]:
+    """All that a reduction may write to, and a function that puts its target into another such array."""
+    target = statement.refs[0]
+    if statement.name != "scatter":
+        return compact(target)
+    return Ref(target.buffer, 0, (target.buffer.size,), (1,)), lambda other: target._replace(
+        buffer=other.buffer
+    )
 
 
 def partial_result(partial: Ref, total: Ref, mode: str) -> tuple[Statement, Statement]:

@@ -7,16 +7,20 @@ vectors run along a longer axis.
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from math import log, prod
+from math import log
 from typing import NamedTuple
 
 from autodiff.compiler.operations import Buffer, Ref, Statement
 from autodiff.compiler.planning.groups import Group
 from autodiff.compiler.planning.layouts import compact, long_axis_last, turned, turned_over
-from autodiff.compiler.planning.splitting import partial_result
+from autodiff.compiler.planning.splitting import partial_result, summed
 
 _TILE = 6144  # elements of the largest statement in one tile
 _LEAST_TURNED = 64  # rows of a tile, where the vectors run along them
+_FEW_TILES = 8
+
+Sums = dict[tuple[bool, Ref], Ref]
+"""The stand-in for each target, by whether a scatter writes to it."""
 
 
 class Tiled(NamedTuple):
@@ -38,7 +42,7 @@ def tile(group: Group, uses: Counter[Buffer], threads: int) -> Tiled:
     by_rows = {s.refs[0].buffer for s in statements if s.refs[0].strides[0]}
     local = {buffer for buffer in by_rows if inside[buffer] == uses[buffer]}
     turns_over = group.is_narrow
-    height = _height(rows, max(prod(s.shape[1:]) for s in statements), threads, turns_over)
+    height = _height(rows, max(max(s.volume // rows, 1) for s in statements), threads, turns_over)
     if turns_over:
         statements = _staged(statements, height, local, result.before)
 
@@ -47,19 +51,39 @@ def tile(group: Group, uses: Counter[Buffer], threads: int) -> Tiled:
     for number, (first, last) in enumerate(pairwise(len(tiles) * k // threads for k in range(threads + 1))):
         own = _tile_buffers(statements, local, rows, height, turns_over)
         result.local.update(ref.buffer for ref in own.values())
-        sums = _partial_sums(statements, result, turns_over) if number or turns_over else {}
-        result.shares.append([[_cut(s, *span, own, sums) for s in statements] for span in tiles[first:last]])
+        sums = _partial_sums(statements, result, turns_over, is_first=not number)
+        turns = [[_cut(s, *span, own, sums) for s in statements] for span in tiles[first:last]]
+        result.shares.append(_with_sums_apart(statements, turns, result))
     return result
 
 
-def _cut(statement: Statement, start: int, stop: int, own: dict[Ref, Ref], sums: dict[Ref, Ref]) -> Statement:
+def _cut(statement: Statement, start: int, stop: int, own: dict[Ref, Ref], sums: Sums) -> Statement:
     """A statement for these rows alone, on a share's own buffers."""
     target, *sources = statement.refs
     refs = [
         own[ref].part((slice(stop - start),)) if ref in own else ref.part((slice(start, stop),))
-        for ref in (sums.get(target, target), *sources)
+        for ref in (sums.get((statement.name == "scatter", target), target), *sources)
     ]
     return statement._replace(refs=tuple(refs))
+
+
+def _with_sums_apart(
+    statements: Sequence[Statement], turns: list[list[Statement]], result: Tiled
+) -> list[list[Statement]]:
+    """Each tile gets its own place for a sum into one number. A running total of many would lose digits."""
+    for position, (name, mode, (whole, *_)) in enumerate(statements if len(turns) > _FEW_TILES else ()):
+        if mode == "+=" and name != "scatter" and not any(whole.strides):
+            target = turns[0][position].refs[0]
+            terms = Ref.new((len(turns),), target.buffer.dtype)
+            clearing, adding = partial_result(terms, target.select([]).broadcast(terms.shape), mode)
+            result.before.append(clearing)
+            result.after.insert(0, adding)
+            for k, turn in enumerate(turns):
+                place, *sources = turn[position].refs
+                turn[position] = Statement(
+                    name, mode, (place._replace(buffer=terms.buffer, offset=k), *sources)
+                )
+    return turns
 
 
 def _height(rows: int, width: int, threads: int, turns_over: bool) -> int:
@@ -77,12 +101,15 @@ def _staged(
     written = {statement.refs[0].buffer for statement in statements}
     staged: list[Statement] = []
     copies: dict[tuple[Ref, bool], Ref] = {}
-    for name, mode, (target, *sources) in statements:
+    for statement in statements:
+        name, mode, (target, *sources) = statement
         lengths = (height, *target.shape[1:])
         longest = long_axis_last(lengths)[-1]
         for k, ref in enumerate(sources):
             if (
                 abs(ref.strides[longest]) < 2
+                or statement.is_product
+                or k + 1 == statement.indexed
                 or all(ref.strides)
                 or ref.buffer in written
                 or ref.buffer.dtype.kind == "i"
@@ -114,16 +141,18 @@ def _tile_buffers(
     return own
 
 
-def _partial_sums(statements: Sequence[Statement], result: Tiled, turns_over: bool) -> dict[Ref, Ref]:
+def _partial_sums(statements: Sequence[Statement], result: Tiled, turns_over: bool, is_first: bool) -> Sums:
     """A share's own place for each sum over the rows, which is cleared before and added in after."""
     sums, partials = {}, {}
-    for _, mode, (target, *_) in statements:
-        if not target.strides[0]:
-            total, spread = compact(target)
+    for statement in statements:
+        name, mode, (target, *_) = statement
+        turns = turns_over and name != "scatter" and not statement.is_product
+        if not target.strides[0] and (turns or not is_first):
+            total, spread = summed(statement)
             if total not in partials:
-                partials[total] = (turned if turns_over else Ref.new)(total.shape, total.buffer.dtype)
+                partials[total] = (turned if turns else Ref.new)(total.shape, total.buffer.dtype)
                 clearing, adding = partial_result(partials[total], total, mode)
                 result.before.append(clearing)
                 result.after.append(adding)
-            sums[target] = spread(partials[total])
+            sums[name == "scatter", target] = spread(partials[total])
     return sums

@@ -1,0 +1,109 @@
+"""Calls to NumPy that a routine can take over: running sums, and small systems of equations."""
+
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from autodiff.compiler.native import routines
+from autodiff.compiler.native.routines import LARGEST_SYSTEM, System
+from autodiff.compiler.operations import Call, Ref, Shape, arrange_loops
+from autodiff.compiler.planning import matrices
+from autodiff.compiler.planning.matrices import Stage
+from autodiff.compiler.planning.nests import Launch, Routine
+from autodiff.primitives import linalg
+from autodiff.primitives.reductions import cumsum
+
+_SYSTEMS = Routine("systems", lambda: routines.compiled(routines.SYSTEMS)[0])
+_RUNNING_SUMS = Routine("running sums", lambda: routines.compiled(routines.RUNNING_SUMS)[0])
+_TASKS = {
+    linalg.solve: System.SOLVE,
+    linalg.inv: System.SOLVE,
+    linalg.cofactors: System.COFACTORS,
+    linalg.det: System.DETERMINANT,
+    linalg.slogdet: System.LOGARITHM,
+    linalg.solve_triangular: System.TRIANGLE,
+    linalg.cholesky: System.CHOLESKY,
+}
+_WORTH_A_THREAD = 50_000  # additions that wait for one another
+_MOST_COLUMNS = 64
+
+TAKEN_OVER = {*matrices.ON_MATRICES, *_TASKS, cumsum}
+"""The calls that may be taken over, which need even their constants in buffers."""
+
+
+def take_over(call: Call, threads: int) -> list[Stage] | None:
+    """What can run in place of a call."""
+    primitive = call.instruction.primitive
+    if primitive not in TAKEN_OVER or any(0 in ref.shape or ref.buffer.dtype != float for ref in call.refs):
+        return None
+    if primitive is cumsum:
+        return _running_sums(call, threads)
+    return (primitive in _TASKS and _systems(call, threads)) or matrices.take_over(call, threads)
+
+
+def _merged(refs: list[Ref], axes: list[int], count: int) -> list[Ref] | None:
+    """The refs with `axes` merged into `count` leading ones, if their strides allow it."""
+    long = [axis for axis in axes if refs[0].shape[axis] > 1]
+    shape: Shape = tuple([refs[0].shape[axis] for axis in long])
+    shape, strides = arrange_loops(shape, tuple([ref.select(long).strides for ref in refs]))
+    if (extra := count - len(shape)) < 0:
+        return None
+    rests = [ref.select([k for k in range(len(ref.shape)) if k not in axes]) for ref in refs]
+    return [
+        Ref(rest.buffer, rest.offset, (1,) * extra + shape + rest.shape, (0,) * extra + own + rest.strides)
+        for rest, own in zip(rests, strides)
+    ]
+
+
+def _shared_out(refs: list[Ref], axis: int, work: int, threads: int) -> list[list[Ref]]:
+    length = refs[0].shape[axis]
+    count = max(1, min(threads, length, work // _WORTH_A_THREAD))
+    spans = [slice(*ends) for ends in pairwise(length * k // count for k in range(count + 1))]
+    return [[ref.part((*[slice(None)] * axis, span)) for ref in refs] for span in spans]
+
+
+def _sizes(numbers: list[int], refs: list[Ref]) -> Ref:
+    return Ref.of(np.array(numbers + [8 * stride for ref in refs for stride in ref.strides], np.int64))
+
+
+def _running_sums(call: Call, threads: int) -> list[Stage] | None:
+    axis, shape = call.instruction.options["axis"], call.results[0].shape
+    refs = _merged([*call.refs], [k for k in range(len(shape)) if k != axis], 2)
+    if refs is None:
+        return None
+    shares = _shared_out(refs, int(refs[0].shape[0] == 1), prod(shape), threads)
+    return [[[Launch(_RUNNING_SUMS, [[*own, _sizes([*own[0].shape], own)]])] for own in shares]]
+
+
+def _systems(call: Call, threads: int) -> list[Stage] | None:
+    step, task = call.instruction, _TASKS[call.instruction.primitive]
+    (a, *given), out = call.refs[len(call.results) :], call.results[-1]
+    n = a.shape[-1]
+    if task in (System.DETERMINANT, System.LOGARITHM):
+        out, b, m = out.part((..., None, None)), call.results[0].part((..., None, None)), 0
+    else:
+        b = given[0] if given else Ref.of(np.eye(n))
+        m = 0 if task is System.CHOLESKY else b.shape[-1]
+    if n > LARGEST_SYSTEM or m > _MOST_COLUMNS or (given and task is System.COFACTORS):
+        return None
+    rank = len(out.shape) - 2
+    out, a, b = (ref.broadcast((*out.shape[:rank], *ref.shape[-2:])) for ref in (out, a, b))
+    transposed, reverse = [*range(rank), rank + 1, rank], slice(None, None, -1)
+    if task in (System.COFACTORS, System.CHOLESKY):
+        out, a = out.select(transposed), a.select(transposed) if task is System.CHOLESKY else a
+    if step.options.get("lower"):  # a lower triangle is an upper one, read from its end
+        out, a, b = (
+            out.part((..., reverse, slice(None))),
+            a.part((..., reverse, reverse)),
+            b.part((..., reverse, slice(None))),
+        )
+    refs = _merged([out, a, b], [*range(rank)], 1)
+    if refs is None:
+        return None
+
+    def launch(own: list[Ref]) -> Launch:
+        scratch = Ref.new((n * (n + m + 6),), a.buffer.dtype)
+        return Launch(_SYSTEMS, [[*own, scratch, _sizes([task, own[0].shape[0], n, m], own)]])
+
+    return [[[launch(own)] for own in _shared_out(refs, 0, 4 * prod(refs[1].shape) * n, threads)]]
