@@ -92,7 +92,7 @@ def _operator(primitive: Elementwise, compute: Method, general: Method, position
         forward, x, y, partner = self.progenitor, self.value, 0.0, None
         if others:
             (other,) = others
-            if type(other) is Dual and other.progenitor is forward:
+            if (type(other) is Dual or type(other).__base__ is Dual) and other.progenitor is forward:
                 y, partner = other.value, other
             elif type(other) in REALS:
                 y = other

@@ -25,6 +25,8 @@ REALS = frozenset({float, int, bool, np.float64, np.int64, np.bool_})
 EDGES = frozenset({-1.0, 0.0, 1.0})
 """The only places where a function of one number has a kink or an infinite slope."""
 
+_FAMILIAR = {*REALS, np.ndarray}
+
 OPERATIONS = [
     primitive
     for primitive in vars(elementwise).values()
@@ -39,10 +41,12 @@ class RealNode(ScalarNode):
     __slots__ = ()
     space = FLOAT64
     link = None
-    __class__ = np.float64  # type: ignore[assignment]
 
     def __init__(self, value: Any, progenitor: Any, tag: Any, space: Any = FLOAT64) -> None:
         self.value, self.progenitor, self.tag = value, progenitor, tag
+
+    def class_without_axes(self) -> type:
+        return np.float64
 
 
 def is_restated(primitive: Primitive, progenitor: Progenitor) -> bool:
@@ -78,11 +82,16 @@ def attach_operators(kind: type, unary: Method, binary: Method, reflected: Metho
     for name in COMPARISONS:
         setattr(kind, f"__{name}__", _comparison(name, getattr(Node, f"__{name}__")))
 
+    _FAMILIAR.add(kind)
+
     def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         fast: Any = ufuncs.get(ufunc)
         if fast is None or kwargs or method != "__call__":
             return array_ufunc(self, ufunc, method, *inputs, **kwargs)
-        return fast[0](*inputs) if inputs[0] is self else fast[1](self, inputs[0])
+        other = inputs[-1] if inputs[0] is self else inputs[0]
+        if type(other) not in _FAMILIAR and not isinstance(other, Node):  # it may have labels
+            return array_ufunc(self, ufunc, method, *inputs)
+        return fast[0](*inputs) if inputs[0] is self else fast[1](self, other)
 
     kind.__array_ufunc__ = __array_ufunc__  # type: ignore[attr-defined]
 

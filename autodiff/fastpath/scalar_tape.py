@@ -221,6 +221,8 @@ def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
             y, right = other.value, other.tag
         elif kind in REALS:
             y, right = other, UNTRACKED
+        elif kind.__base__ is Scalar and other.progenitor is tape:  # a tracked Python float
+            y, right = other.value, other.tag
         else:
             return general(self, other)
         node, x, log = Scalar(), self.value, tape.sink
