@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 import autodiff as ad
-from autodiff.compiler import executable, linking
+from autodiff.compiler import linking
 from autodiff.compiler.planning import groups, overwriting, rolling, scheduling, tiling, vectorizing
 from autodiff.core.progenitor import active
 from autodiff.fastpath import backward, policy
@@ -36,7 +36,6 @@ def compiled_backward():
 def kernels_at_once():
     """Skip the interpreter, under `jit` and in a compiled backward pass."""
     with (
-        mock.patch.object(executable, "PATIENCE", -1),
         mock.patch.object(policy, "_BEFORE_KERNELS", 0),
         mock.patch.multiple(
             policy.Budget, pays_for_planning=lambda *_: True, pays_for_kernels=lambda *_: True

@@ -24,7 +24,6 @@ from autodiff.compiler.settings import thread_count
 from autodiff.core.blocks import block, finishing
 from autodiff.core.spaces import Array
 
-PATIENCE = inf
 _BYTES_OF_AN_INSTRUCTION = 1000  # with its values, its statements and their rows of the table
 
 
@@ -129,7 +128,7 @@ class Executable:
     def __call__(self, args: Sequence[Array]) -> list[Array]:
         """The outputs, as new arrays. Raises `GuardFailed` if the Program does not fit the arguments."""
         if not self.is_promoted:
-            if self.runs_before_kernels <= 0 or PATIENCE < 0:
+            if self.runs_before_kernels <= 0:
                 self.promote()
             self.runs_before_kernels -= 1
         try:

@@ -217,7 +217,8 @@ def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
         tape, kind = self.progenitor, type(other)
         if tape.thread != get_ident() or (may_differ() and is_restated(primitive, tape)):
             return general(self, other)
-        if kind is Scalar and other.progenitor is tape:
+        # A tracked Python float is of a subclass.
+        if (kind is Scalar or (kind not in REALS and kind.__base__ is Scalar)) and other.progenitor is tape:
             y, right = other.value, other.tag
         elif kind in REALS:
             y, right = other, UNTRACKED

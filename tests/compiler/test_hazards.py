@@ -118,4 +118,7 @@ def test_the_pieces_between_calls_in_a_loop_share_kernels():
     assert_allclose(value, f(x), rtol=1e-12)
     assert_allclose(gradient, [f(x + 1e-30j * unit).imag * 1e30 for unit in np.eye(5)], rtol=1e-10)
     report = compiled.report()
-    assert "cumsum" in report and int(re.search(r"(\d+) statements on the interpreter", report)[1]) < 100
+    assert (
+        "generated kernels" in report
+        and int(re.search(r"(\d+) statements on the interpreter", report)[1]) < 100
+    )

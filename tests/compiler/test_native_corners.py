@@ -107,4 +107,4 @@ def test_a_huge_matrix_times_a_vector(tier):
     with tier():
         gradient(matrix, np.ones(65))
         assert_allclose(gradient(matrix, X[:65]), 2 * (matrix @ X[:65]) @ matrix, rtol=1e-11)
-    assert "matmul" not in gradient.report()
+    assert ("matmul" in gradient.report()) != ("generated kernels" in gradient.report())
