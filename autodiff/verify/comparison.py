@@ -3,16 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from autodiff.methods.workers import Shared
-from autodiff.verify.claims import Claim, Forward
+from autodiff.verify.claims import Claim
 from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard, judge
 from autodiff.verify.progress import Progress
 from autodiff.verify.readings import Slope
-from autodiff.verify.report import TROUBLES, Entry, Finding
+from autodiff.verify.report import TROUBLES, ArrayVerdict, Entry, Finding
 from autodiff.verify.sampled import Sampled
 from autodiff.verify.slopes import measure
 
@@ -26,6 +27,27 @@ def random_weights(random: np.random.Generator, size: int) -> np.ndarray:
     return random.choice([-1.0, 1.0], size) * random.uniform(0.5, 1.0, size)
 
 
+@dataclass(frozen=True)
+class Runner:
+    """Runs measurements, here or on an executor's workers, and counts their calls of the function."""
+
+    executor: Executor | None
+    progress: Progress
+
+    def __call__(
+        self, task: Callable[..., tuple[Any, int]], sampled: Sampled, lines: Sequence[Any]
+    ) -> list[Any]:
+        results: Iterable[tuple[Any, int]]
+        if self.executor is None or not lines:
+            results = list(self.progress((task(sampled, line) for line in lines), len(lines)))
+        else:
+            with Shared(self.executor, sampled) as shared:
+                futures = [shared.submit(task, line) for line in lines]
+                results = list(self.progress((future.result() for future in futures), len(lines)))
+        sampled.calls += sum(count for _, count in results)
+        return [result for result, _ in results]
+
+
 class Comparison(ABC):
     """The slopes of one function, measured once, against which any number of claims can be judged.
 
@@ -33,6 +55,7 @@ class Comparison(ABC):
     ----------
     slopes : for each line through the point, those of the watched outputs
     reaches : for each line, the size of the input in steps
+    faulty : the inputs that were found to fail by themselves, where many move together
     """
 
     slopes: list[list[Slope]]
@@ -40,8 +63,8 @@ class Comparison(ABC):
 
     def __init__(self, sampled: Sampled, random: np.random.Generator) -> None:
         self.sampled, self.random, self.standard = sampled, random, Standard.for_precision(sampled.eps)
-        outputs = sampled.outputs
-        if outputs.size > MOST_OUTPUTS:
+        outputs, self.faulty = sampled.outputs, list[int]()
+        if outputs.size > MOST_OUTPUTS and sampled.mixing is None:
             mixes = [random_weights(random, outputs.size) for _ in range(_MIXES)]
             # One mix weighs the outputs alike, so that small ones are not lost beside large ones.
             mixes[0] /= outputs.magnitudes(at_least_typical=True)
@@ -49,7 +72,7 @@ class Comparison(ABC):
         self.cotangents = np.eye(outputs.size) if sampled.mixing is None else sampled.mixing
 
     @abstractmethod
-    def measure(self, executor: Executor | None, progress: Progress) -> None:
+    def measure(self, run: Runner) -> None:
         """Find the slopes."""
 
     @abstractmethod
@@ -62,22 +85,37 @@ class Comparison(ABC):
         slopes = [slope for column in self.slopes for slope in column if abs(slope.value) <= slope.bound]
         return max([slope.bound for slope in slopes if slope.trouble in ("", "noise")], default=0.0)
 
-    def _measure_each(
-        self, task: Callable[..., Any], lines: Sequence[Any], executor: Executor | None, progress: Progress
-    ) -> None:
-        results: Iterable[tuple[list[Slope], int]]
-        if executor is None:
-            results = list(progress((task(self.sampled, line) for line in lines), len(lines)))
-        else:
-            with Shared(executor, self.sampled) as shared:
-                futures = [shared.submit(task, line) for line in lines]
-                results = list(progress((future.result() for future in futures), len(lines)))
-        self.slopes = [slopes for slopes, _ in results]
-        self.sampled.calls += sum(count for _, count in results)
+    def is_blind(self, in_any_output: bool) -> bool:
+        """Whether a slope of zero would pass along some line, for all the outputs or for any."""
+        largest = np.max([[slope.least_size for slope in column] for column in self.slopes], axis=0)
+        passes = [
+            [judge(0.0, slope, float(size), self.standard)[0] == PASS for slope, size in zip(column, largest)]
+            for column in self.slopes
+        ]
+        return any(map(any if in_any_output else all, passes))
 
-    def _read(self, claim: Claim) -> tuple[Claim, Rows]:
+    def failures_alone(self, coordinate: int, claims: np.ndarray, most_windows: int = 40) -> list[Entry]:
+        """The watched outputs whose claims fail when this input is moved alone."""
+        slopes = measure(self.sampled.along_axis(coordinate), most_windows)
+        entries = self._entries(self.sampled.inputs.label(coordinate, "x"), claims, slopes)
+        return [entry for entry in entries if entry.verdict == FAIL]
+
+    def failures_in_rows(self, coordinate: int, rows: np.ndarray, claims: np.ndarray) -> list[Entry]:
+        """The same for chosen outputs, whether or not they are watched."""
+        own, entries = self.sampled.fresh(), []
+        own.mixing = np.array([np.eye(1, own.outputs.size, row)[0] for row in rows])
+        for row, slope in zip(rows, measure(own.along_axis(coordinate), 12)):
+            labels, claim = (
+                (own.outputs.label(row, "out"), own.inputs.label(coordinate, "x")),
+                float(claims[row]),
+            )
+            entries.append(Entry(*labels, claim, slope, *judge(claim, slope, 0.0, self.standard)))
+        self.sampled.calls += own.calls
+        return [entry for entry in entries if entry.verdict == FAIL]
+
+    def read(self, claim: Claim) -> tuple[Callable[[np.ndarray], np.ndarray], Rows]:
         """A claim as a map from directions to slopes, and its rows."""
-        if isinstance(claim, Forward):
+        if claim.is_forward:
             return lambda direction: self.sampled.watched(claim(direction)), None
         rows = np.array([claim(u) for u in self.cotangents])
         return lambda direction: rows @ direction, rows
@@ -101,23 +139,46 @@ def _measure_axis(sampled: Sampled, coordinate: int) -> tuple[list[Slope], int]:
 
 
 class EntryByEntry(Comparison):
-    """Moves each input alone."""
+    """Moves each input alone. At first order, each array is judged at its own scale."""
 
-    def measure(self, executor: Executor | None, progress: Progress) -> None:
+    def __init__(self, sampled: Sampled, random: np.random.Generator, order: int) -> None:
+        super().__init__(sampled, random)
+        self.order = order
+
+    def measure(self, run: Runner) -> None:
         inputs = self.sampled.inputs
         self.reaches = inputs.magnitudes(at_least_typical=False)
-        self._measure_each(_measure_axis, range(inputs.size), executor, progress)
+        self.slopes = run(_measure_axis, self.sampled, range(inputs.size))
 
     def judge(self, check: str, claim: Claim) -> Finding:
-        inputs, (along, _) = self.sampled.inputs, self._read(claim)
+        inputs, outputs, along = self.sampled.inputs, self.sampled.outputs, self.read(claim)[0]
         sure = np.array([[slope.least_size for slope in column] for column in self.slopes])
-        largest, entries = sure.max(axis=0), []
-        # The most that an output changes when any one input changes by its own size.
-        effect = np.max(sure / np.where(largest > 0, largest, 1.0) * self.reaches[:, None], axis=0)
-        for k, (axis, slopes, reach) in enumerate(zip(np.eye(inputs.size), self.slopes, self.reaches)):
-            shares = np.minimum(effect, reach) / reach
-            entries += self._entries(inputs.label(k, "x"), along(axis), slopes, largest, shares)
-        return summarise(check, entries, "entry by entry")
+        axes, columns, arrays = np.eye(inputs.size), list[list[Entry]](), []
+        for leaf in inputs.arrays():
+            span, peers = inputs.span(leaf), sure
+            if self.order == 1:  # an array with no slope of its own is judged beside the others
+                own = sure * inputs.embedded(leaf, np.ones(1))[:, None]
+                peers = np.where(own.any(axis=0), own, sure)
+            largest = peers.max(axis=0)
+            # The most that an output changes when any one input changes by its own size.
+            effect = np.max(peers / np.where(largest > 0, largest, 1.0) * self.reaches[:, None], axis=0)
+            for k in range(span.start, span.stop):
+                shares = np.minimum(effect, self.reaches[k]) / self.reaches[k]
+                columns.append(
+                    self._entries(inputs.label(k, "x"), along(axes[k]), self.slopes[k], largest, shares)
+                )
+            part = summarise(check, [entry for column in columns[span] for entry in column], "")
+            caught = None if part.precision is None else self.standard.caught(part.precision)
+            name = inputs.leaf_label(leaf, "x")
+            arrays.append(
+                ArrayVerdict(name, inputs.shape(leaf), part.verdict, part.precision, caught, caught)
+            )
+        finding = summarise(check, [entry for column in columns for entry in column], "entry by entry")
+        finding = replace(finding, arrays=tuple(arrays))
+        if outputs.size == 1 or self.sampled.mixing is not None:
+            return finding
+        wrong = np.nonzero([[entry.verdict == FAIL for entry in column] for column in columns])
+        return replace(finding, rows=outputs.places(wrong[1], "out"), columns=inputs.places(wrong[0], "x"))
 
 
 def summarise(check: str, entries: Sequence[Entry], how: str) -> Finding:

@@ -1,14 +1,23 @@
 """A container of real and complex arrays as one vector of reals, in which the checks do their geometry."""
 
+import copy
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.core.node import Node
 from autodiff.core.spaces import Space, space_of
 from autodiff.transforms.boundary import Leaves, numeric
+
+
+class Places(NamedTuple):
+    """Some entries of a container: their flat indices, and the same in words."""
+
+    indices: tuple[int, ...] = ()
+    text: str = ""
+    is_complete: bool = True
 
 
 class Coordinates:
@@ -18,6 +27,7 @@ class Coordinates:
     ----------
     point : the container's own coordinates
     eps : the precision of its least precise leaf
+    is_lone_argument : whether it is a tuple of one argument, whose derivatives come without the tuple
     """
 
     def __init__(self, leaves: Leaves, names: Sequence[str] | None = None) -> None:
@@ -26,7 +36,7 @@ class Coordinates:
                 "A check compares plain numbers, so it cannot run on values that are being followed.\n"
                 "Call it outside the transform, or within ad.stop_recording()."
             )
-        self.leaves, self.names = leaves, names
+        self.leaves, self.names, self.is_lone_argument = leaves, names, False
         widths = [space.size * (1 + (space.dtype.kind == "c")) if space else 0 for space in leaves.spaces]
         self.edges = list(accumulate(widths, initial=0))
         self.size = self.edges[-1]
@@ -34,6 +44,38 @@ class Coordinates:
             [float(np.finfo(space.dtype).eps) for space in leaves.spaces if space], default=2.0**-52
         )
         self.point = self.join(leaves.values)
+
+    def moved(self, point: np.ndarray) -> "Coordinates":
+        """The same container, at other coordinates."""
+        twin = copy.copy(self)
+        twin.point = self.rounded(point)
+        return twin
+
+    def arrays(self) -> list[int]:
+        """The leaves that have coordinates."""
+        return [leaf for leaf, space in enumerate(self.leaves.spaces) if space and space.size]
+
+    def span(self, leaf: int) -> slice:
+        return slice(self.edges[leaf], self.edges[leaf + 1])
+
+    def shape(self, leaf: int) -> tuple[int, ...]:
+        return np.shape(self.leaves.values[leaf])
+
+    def embedded(self, leaf: int, part: np.ndarray) -> np.ndarray:
+        """The vector that is zero outside one leaf."""
+        vector = np.zeros(self.size)
+        vector[self.span(leaf)] = part
+        return vector
+
+    @property
+    def flat_space(self) -> Space:
+        """That of all the leaves, laid end to end."""
+        spaces = [space for space in self.leaves.spaces if space]
+        if len(spaces) == 1:
+            return spaces[0]
+        return Space(
+            (sum(space.size for space in spaces),), np.result_type(*[space.dtype for space in spaces])
+        )
 
     def join(self, values: Sequence[Any]) -> np.ndarray:
         """The vector of some leaves."""
@@ -106,6 +148,21 @@ class Coordinates:
             place, part = place // 2, ".imag" if place % 2 else ".real"
         index = f"[{', '.join(map(str, np.unravel_index(place, space.shape)))}]" if space.ndim else ""
         return self.leaf_label(leaf, name) + index + part
+
+    def places(self, coordinates: Any, name: str) -> Places:
+        """Some coordinates, with each run of neighbours told by its ends."""
+        indices = np.unique(coordinates)
+        if not len(indices):
+            return Places()
+        runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
+        words = [
+            (", " if len(run) == 2 else " to ").join(
+                self.label(k, name) for k in dict.fromkeys(run[[0, -1]].tolist())
+            )
+            for run in runs[:12]
+        ]
+        rest = f" and {sum(map(len, runs[12:]))} more" if runs[12:] else ""
+        return Places(tuple(indices.tolist()), ", ".join(words) + rest)
 
     def magnitudes(self, at_least_typical: bool) -> np.ndarray:
         """The size of each coordinate. A zero, or if asked any small one, takes that of its leaf."""

@@ -67,7 +67,7 @@ def find_fault(f: Callable[[Any], Any], inputs: Coordinates, checker: Checker) -
     steps = sorted(witness.steps, key=lambda step: not step.primitive.opaque)
     # A rule's error for one argument can reach its higher derivatives for another, so low orders go first.
     for order in range(1, checker.order + 1):
-        own = replace(checker, order=order, executor=None)
+        own = replace(checker, order=order, runner=replace(checker.runner, executor=None))
         for step in steps:
             for position in step.tracked if step.primitive.opaque else step.tracked[:_OPERANDS]:
                 operand = Coordinates(Leaves.of_input(step.values[position]))

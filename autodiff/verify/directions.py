@@ -1,23 +1,22 @@
 """The comparison for many inputs: along random directions, and more closely where those leave doubt."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import pairwise
+from functools import partial
 from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.verify.claims import Claim
-from autodiff.verify.comparison import SHOWN, Comparison, Rows, random_weights, summarise
-from autodiff.verify.judgement import FAIL, INCONCLUSIVE
-from autodiff.verify.progress import Progress
+from autodiff.verify.comparison import SHOWN, Comparison, Rows, Runner, random_weights, summarise
+from autodiff.verify.judgement import INCONCLUSIVE
 from autodiff.verify.readings import Slope
-from autodiff.verify.report import Entry, Finding, all_pass
+from autodiff.verify.report import ArrayVerdict, Entry, Finding, all_pass
 from autodiff.verify.sampled import FIRST_STEP, Sampled
 from autodiff.verify.slopes import Line, measure
+
+Along = Callable[[np.ndarray], np.ndarray]
 
 _CALLS_PER_WINDOW = 21  # with the single steps that test it
 _SUSPICIOUS = 3  # the excess at which a direction is searched for inputs to blame
@@ -33,6 +32,7 @@ class _Budget(NamedTuple):
 
 # With the engine's own calls and the check against values, a pass at second order takes under 500.
 _FIRST_ORDER, _LATER = _Budget(6, 240), _Budget(5, 135)
+_BESIDE_ARRAYS = _Budget(4, 0)  # each array has had a look of its own
 
 
 class _Look(NamedTuple):
@@ -50,31 +50,28 @@ class AlongDirections(Comparison):
 
     One direction moves each by at least the typical size in its leaf, so that small inputs count. At first
     order, another moves each by its own size.
-
-    Attributes
-    ----------
-    faulty : the inputs that were found to fail by themselves
     """
 
     def __init__(self, sampled: Sampled, random: np.random.Generator, order: int) -> None:
         super().__init__(sampled, random)
         inputs, self.budget = sampled.inputs, _FIRST_ORDER if order == 1 else _LATER
+        if order == 1 and len(inputs.arrays()) > 1:
+            self.budget = _BESIDE_ARRAYS
         sizes = [inputs.magnitudes(at_least_typical=True)]
         if order == 1:
             sizes.append(inputs.magnitudes(at_least_typical=False))
         self.directions = [inputs.rounded(random_weights(random, inputs.size) * size) for size in sizes]
         self.reaches = np.ones(len(sizes))
-        self.faulty: list[int] = []
         self._spare_calls = 0
         self._retries: dict[int, list[_Look]] = {}
 
-    def measure(self, executor: Executor | None, progress: Progress) -> None:
+    def measure(self, run: Runner) -> None:
         task = partial(_measure_direction, windows=self.budget.windows)
-        self._measure_each(task, self.directions, executor, progress)
+        self.slopes = run(task, self.sampled, self.directions)
         self._spare_calls = self.budget.calls - self.sampled.calls
 
     def judge(self, check: str, claim: Claim) -> Finding:
-        along, rows = self._read(claim)
+        along, rows = self.read(claim)
         entries: list[Entry] = []
         for k, direction in enumerate(self.directions):
             look = _Look(direction, self.slopes[k])
@@ -85,20 +82,23 @@ class AlongDirections(Comparison):
             if excess <= 1 and not all_pass(verdicts):  # the claim agrees, but the slope is blurred
                 verdicts = self._confirm_by_retry(k, along, rows) or verdicts
             entries += verdicts
-        if all_pass(entries):
-            entries += self._blame_in_leaves(along, rows)
-        finding = summarise(check, entries, "along random directions")
+        finding, inputs = summarise(check, entries, "along random directions"), self.sampled.inputs
+        if len(leaves := inputs.arrays()) == 1:
+            caught = None if finding.precision is None else self.standard.caught(finding.precision)
+            name, shape = inputs.leaf_label(leaves[0], "x"), inputs.shape(leaves[0])
+            array = ArrayVerdict(name, shape, finding.verdict, finding.precision, caught, caught)
+            finding = replace(finding, arrays=(array,))
         if finding.verdict == INCONCLUSIVE and finding.entries[0].slope.trouble in ("noise", "unresolved"):
             return replace(finding, advice=f"{finding.advice} {_KINKS_TOO}")
         return finding
 
-    def _judge_look(self, k: int, look: _Look, along: Claim, rows: Rows) -> tuple[list[Entry], float]:
+    def _judge_look(self, k: int, look: _Look, along: Along, rows: Rows) -> tuple[list[Entry], float]:
         """The verdicts along one direction, and its excess."""
         claims, terms = along(look.direction), _terms(rows, look.direction)
         verdicts = self._entries(f"(random direction {k})", claims, look.slopes, terms)
         return verdicts, self._excess(claims, look.slopes, terms)
 
-    def _confirm_by_retry(self, k: int, along: Claim, rows: Rows) -> list[Entry]:
+    def _confirm_by_retry(self, k: int, along: Along, rows: Rows) -> list[Entry]:
         """Passes along every part of a retry, or nothing. One side cannot refute, as it may be a kink's."""
         if any(slope.trouble in ("kink", "jump") for slope in self.slopes[k]):
             return []
@@ -108,14 +108,6 @@ class AlongDirections(Comparison):
         if any(excess > _SUSPICIOUS or not all_pass(verdicts) for verdicts, excess in judged):
             return []
         return [entry for verdicts, _ in judged for entry in verdicts]
-
-    def _blame_in_leaves(self, along: Claim, rows: Rows) -> list[Entry]:
-        """A leaf alone may be too faint to confirm, so it only leads to entries that fail by themselves."""
-        for direction, slopes in self._leaves_alone:
-            excess = self._excess(along(direction), slopes, _terms(rows, direction))
-            if excess > 1 and (faulty := self._bisect(direction, along, rows)):
-                return faulty
-        return []
 
     def _spare_windows(self) -> int:
         return self._spare_calls // _CALLS_PER_WINDOW
@@ -148,20 +140,6 @@ class AlongDirections(Comparison):
         line = replace(sampled.along(rest), start=clearance / 2)
         return [first, _Look(rest, self._spend(line, self._spare_windows()))]
 
-    @cached_property
-    def _leaves_alone(self) -> list[_Look]:
-        """A glance at the smallest leaves, such as biases, whose errors a sum over all inputs would drown."""
-        sampled, edges, looks = self.sampled, self.sampled.inputs.edges, []
-        spans = [(start, stop) for start, stop in pairwise(edges) if 0 < stop - start <= edges[-1] / 2]
-        for start, stop in sorted(spans, key=lambda span: span[1] - span[0]):
-            if self._spare_windows() < 1:
-                break
-            part = _restricted(self.directions[0], start, stop)
-            slopes = self._spend(sampled.along(part), min(self._spare_windows(), 3))
-            if not any(slope.trouble for slope in slopes):
-                looks.append(_Look(part, slopes))
-        return looks
-
     def _excess(self, claims: np.ndarray, slopes: Sequence[Slope], terms: Any) -> float:
         """The largest disagreement, in units of what the bound and rounding could explain."""
         rounding = np.broadcast_to(1e3 * self.standard.eps * terms, len(claims))
@@ -172,21 +150,19 @@ class AlongDirections(Comparison):
         ]
         return max(errors, default=0.0)
 
-    def _bisect(self, direction: np.ndarray, along: Claim, rows: Rows) -> list[Entry]:
+    def _bisect(self, direction: np.ndarray, along: Along, rows: Rows) -> list[Entry]:
         """A few entries that fail by themselves, within a direction that disagrees."""
-        sampled, found = self.sampled, list[Entry]()
+        found = list[Entry]()
         for coordinate in self._suspects(direction, along, _terms(rows, direction)):
             claims = along(_restricted(np.ones(len(direction)), coordinate, coordinate + 1))
-            slopes = measure(sampled.along_axis(coordinate))
-            entries = self._entries(sampled.inputs.label(coordinate, "x"), claims, slopes)
-            if failed := [entry for entry in entries if entry.verdict == FAIL]:
+            if failed := self.failures_alone(coordinate, claims):
                 self.faulty.append(coordinate)
                 found += failed
             if len(found) >= 3 or not found:
                 break
         return found
 
-    def _suspects(self, direction: np.ndarray, along: Claim, terms: Any) -> Iterator[int]:
+    def _suspects(self, direction: np.ndarray, along: Along, terms: Any) -> Iterator[int]:
         """The inputs that are reached by halving what disagrees, worse half first."""
         moved = np.flatnonzero(direction)
         spans = [(int(moved[0]), int(moved[-1]) + 1)]

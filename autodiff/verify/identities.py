@@ -1,5 +1,7 @@
 """Checks that need no differencing: a derivative is linear, and its two modes are transposes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from autodiff.verify.claims import Claim
@@ -7,6 +9,8 @@ from autodiff.verify.comparison import Comparison
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.judgement import FAIL, PASS
 from autodiff.verify.report import Finding
+
+LinearMap = Callable[[np.ndarray], np.ndarray]
 
 
 def _signed(random: np.random.Generator, space: Coordinates) -> np.ndarray:
@@ -31,7 +35,7 @@ def linearity(check: str, claim: Claim, space: Coordinates, what: str, compariso
     return Finding(check, PASS)
 
 
-def transposition(check: str, forward: Claim, reverse: Claim, comparison: Comparison) -> Finding:
+def transposition(check: str, forward: LinearMap, reverse: LinearMap, comparison: Comparison) -> Finding:
     """Whether u · (J v), by forward mode, equals (u J) · v, by reverse mode."""
     sampled, random = comparison.sampled, comparison.random
     u, v = _signed(random, sampled.outputs), _signed(random, sampled.inputs)

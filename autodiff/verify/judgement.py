@@ -28,6 +28,14 @@ class Standard(NamedTuple):
             return cls(8e-6, 3e-6, 1e-11, eps)
         return cls(8e-3, 2e-3, 1e-4, eps) if eps < 1e-6 else cls(0.2, 0.05, 0.05, eps)
 
+    @property
+    def is_coarse(self) -> bool:
+        return self.eps >= 1e-15
+
+    def caught(self, precision: float) -> float:
+        """The smallest relative error that would fail, where a right claim passes with this precision."""
+        return 4 * precision + self.forgiven
+
 
 def judge(
     claim: float, slope: Slope, largest: float, standard: Standard, share: float = 1.0

@@ -6,12 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from autodiff.verify.claims import Block, Blocks, real_matrix
-from autodiff.verify.comparison import Comparison
 from autodiff.verify.directions import AlongDirections
+from autodiff.verify.examination import Examination
+from autodiff.verify.given import Block, Blocks, is_operator
+from autodiff.verify.judgement import FAIL
+from autodiff.verify.report import Finding
 from autodiff.verify.slopes import measure
 
 _SPOT_CHECKS, _MOST_LEAVES = 6, 16
+_MOST_ENTRIES = 100_000  # of a sparse matrix or an operator, whose columns are written out for the repairs
 Repair = Callable[[Block], np.ndarray]
 
 
@@ -19,25 +22,34 @@ class _Evidence:
     """The measured slopes as one vector, and what a gradient claims for each of them.
 
     Two random directions can be fitted by chance, so among many inputs a few are also moved alone:
-    those known to be wrong, and some at random.
+    those known to be wrong, and some at random. So are the arrays that have been moved alone.
     """
 
-    def __init__(self, comparison: Comparison) -> None:
-        self.sampled, standard = comparison.sampled.fresh(), comparison.standard
-        size, columns = self.sampled.inputs.size, list(comparison.slopes)
-        self.directions, self.axes = list[np.ndarray](), list(range(size))
+    def __init__(self, examination: Examination, finding: Finding) -> None:
+        comparison, arrays = examination.comparison, examination.arrays
+        self.sampled, standard = comparison.sampled, comparison.standard
+        inputs, columns = self.sampled.inputs, list(comparison.slopes)
+        self.lines, self.axes = list[tuple[slice, np.ndarray]](), list(range(inputs.size))
         if isinstance(comparison, AlongDirections):
-            self.directions = comparison.directions
-            self.axes = [*comparison.faulty, *comparison.random.choice(size, _SPOT_CHECKS, replace=False)]
-            columns += [measure(self.sampled.along_axis(int(axis)), 6) for axis in self.axes]
+            self.lines = [(slice(None), direction) for direction in comparison.directions]
+            wrong = {array.name for array in finding.arrays if array.verdict == FAIL}
+            for look in arrays.looks_at_the_point():
+                if inputs.leaf_label(look.leaf, "x") in wrong:
+                    self.lines.append((inputs.span(look.leaf), look.part))
+                    columns.append(look.ladder.slopes())
+            spans = [inputs.span(leaf) for leaf in arrays.leaves if inputs.leaf_label(leaf, "x") in wrong]
+            span = spans[0] if len(spans) == 1 else slice(0, inputs.size)
+            spots = comparison.random.permutation(span.stop - span.start)[:_SPOT_CHECKS] + span.start
+            self.axes = [*comparison.faulty, *arrays.faulty, *spots]
+            columns += [measure(self.sampled.along_axis(int(axis)), 3) for axis in self.axes]
         self.values, bounds = np.array([[(slope.value, slope.bound) for slope in c] for c in columns]).T
         sizes = np.where(np.isfinite(bounds), abs(self.values), 0.0)
         rounding = 100 * standard.eps * sizes.max(axis=1, keepdims=True)
         self.slack = 3 * bounds + standard.forgiven * sizes + rounding
 
     def claims(self, blocks: Blocks) -> np.ndarray:
-        rows = self.sampled.watched(real_matrix(blocks))
-        return np.column_stack([*[rows @ direction for direction in self.directions], rows[:, self.axes]])
+        rows = self.sampled.watched(np.block([[block.real_matrix() for block in row] for row in blocks]))
+        return np.column_stack([*[rows[:, span] @ part for span, part in self.lines], rows[:, self.axes]])
 
     def misfits(self, claims: np.ndarray) -> np.ndarray:
         return abs(claims - self.values) > self.slack
@@ -47,20 +59,31 @@ class _Evidence:
         return not self.misfits(claims).any() and bool(np.any(abs(claims) > 10 * self.slack))
 
 
-def find_mistake(given: Blocks, comparison: Comparison) -> tuple[str | None, int]:
-    """The mistake that would explain a failure, if one does, and the calls of the function that it took."""
+def find_mistake(given: Blocks, examination: Examination, finding: Finding) -> str | None:
+    """The mistake that would explain a failure, if one does."""
+    operators = [block.array for row in given for block in row if is_operator(block.array)]
+    if any(max(operator.shape) ** 2 > _MOST_ENTRIES for operator in operators):
+        return None
+    given = [[_written_out(block) for block in row] for row in given]
     if not all(np.isfinite(block.array).all() for row in given for block in row):
-        return None, 0
-    with np.errstate(all="ignore"):
-        evidence = _Evidence(comparison)
-        leaves, inputs = [block.leaf for block in given[0]], comparison.sampled.inputs
-        suspects = [(leaves, "")]
-        if 1 < len(leaves) <= _MOST_LEAVES:
-            suspects[:0] = [([leaf], f", in {inputs.leaf_label(leaf, 'x')}") for leaf in leaves]
-        found = (
-            mistake + where for chosen, where in suspects for mistake in _mistakes(given, chosen, evidence)
-        )
-        return next(found, None), evidence.sampled.calls
+        return None
+    evidence, inputs = _Evidence(examination, finding), examination.comparison.sampled.inputs
+    leaves = [block.leaf for block in given[0]]
+    names = {leaf: inputs.leaf_label(leaf, "x") for leaf in leaves if len(leaves) > 1}
+    wrong = {array.name for array in finding.arrays if array.verdict == FAIL}
+    suspects = [([leaf], f", in {name}") for leaf, name in names.items() if name in wrong or not wrong]
+    suspects = suspects[:_MOST_LEAVES]
+    if len(suspects) != 1:
+        suspects.append((leaves, ""))
+    found = (mistake + where for chosen, where in suspects for mistake in _mistakes(given, chosen, evidence))
+    return next(found, None)
+
+
+def _written_out(block: Block) -> Block:
+    if not is_operator(block.array):
+        return block
+    multiply = block.array.matvec if hasattr(block.array, "matvec") else block.array.dot
+    return block._replace(array=np.array([multiply(axis) for axis in np.eye(block.array.shape[-1])]).T)
 
 
 def _mistakes(given: Blocks, leaves: Sequence[int], evidence: _Evidence) -> Iterator[str]:

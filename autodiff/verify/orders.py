@@ -1,8 +1,6 @@
 """All the checks of one function: whether it can be checked at all, and then each order in each mode."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,23 +8,13 @@ import numpy as np
 
 from autodiff.transforms.derivatives import jvp, make_vjp
 from autodiff.verify.cancellation import allow_for_cancellation
-from autodiff.verify.claims import (
-    BlackBox,
-    Blocks,
-    Claim,
-    Forward,
-    Infinite,
-    Malformed,
-    Reverse,
-    blocks_of,
-    coarsest_dtype,
-)
-from autodiff.verify.comparison import MOST_INPUTS, Comparison, EntryByEntry, random_weights
+from autodiff.verify.claims import Claim, Forward, Infinite, Malformed, Reverse
+from autodiff.verify.comparison import MOST_INPUTS, Comparison, EntryByEntry, Runner, random_weights
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.directions import AlongDirections
+from autodiff.verify.examination import Examination
 from autodiff.verify.identities import linearity, transposition
 from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard, judge
-from autodiff.verify.progress import Progress, unseen
 from autodiff.verify.report import Entry, Finding, all_pass
 from autodiff.verify.sampled import Sampled
 from autodiff.verify.slopes import measure
@@ -35,37 +23,32 @@ _LEAVE_OUT = 'If that mode or order is not meant to work, say so, as in modes=("
 _UNFOLLOWED = "The function runs on plain values only. Mend that, or give its derivative with gradient=."
 
 
+class WrongCall(TypeError):
+    """The function is not what the options say that it is. That is an error, and no verdict."""
+
+
 @dataclass
 class Checker:
-    """The settings of a check. It counts the calls, and keeps a black box's work for a diagnosis."""
+    """The settings of a check. It counts the calls of the function."""
 
     order: int
     modes: Sequence[str]
     random: np.random.Generator
-    executor: Executor | None = None
-    progress: Progress = unseen
+    runner: Runner
     calls: int = 0
-    comparison: Comparison | None = None
-    given: Blocks | None = None
 
-    def run(
-        self, f: Callable[[Any], Any], inputs: Coordinates, name: str, gradient: Any = None
-    ) -> list[Finding]:
+    def run(self, f: Callable[[Any], Any], inputs: Coordinates, name: str) -> list[Finding]:
+        """The checks of the engine's own derivatives."""
         findings: list[Finding] = []
         sizes = np.zeros(())  # from the first on, all the derivatives have one shape
         for order in range(1, self.order + 1):
-            sampled = self._sample(f, inputs, name, order, findings)
+            sampled = self.sample(f, inputs, name, order, findings)
             if sampled is None:
                 break
-            comparison = self._compare(sampled, order)
             sizes = np.maximum(abs(sampled.outputs.point), sizes if order > 2 else 0.0)
-            allow_for_cancellation(comparison, sizes, is_derivative=order > 1)
-            if gradient is None:
-                findings += self._engine(comparison, order)
-            else:
-                findings.append(self._black_box(comparison, gradient))
+            findings += self._engine(self.examine(sampled, order, sizes), order)
             self.calls += sampled.calls
-            if gradient is not None or not all_pass(findings):
+            if not all_pass(findings):
                 break
             if order == 1:
                 original, (weights, direction) = sampled, self._vectors(sampled)
@@ -76,17 +59,24 @@ class Checker:
             f = self._derivative(sampled, weights if order == 1 else direction, direction)
         return findings
 
-    def _compare(self, sampled: Sampled, order: int) -> Comparison:
+    def examine(
+        self, sampled: Sampled, order: int, sizes: np.ndarray, is_black_box: bool = False
+    ) -> Examination:
+        """Measure the slopes of a function, or of its derivative, whose outputs have these sizes."""
         names = sampled.inputs.names
         if order > 1 and "reverse" in self.modes and names:  # the outputs are laid out as the inputs are
             sampled.outputs.names = [f"grad_{name}" for name in names]
-        comparison: Comparison
-        if sampled.inputs.size <= MOST_INPUTS:
-            comparison = EntryByEntry(sampled, self.random)
-        else:
-            comparison = AlongDirections(sampled, self.random, order)
-        comparison.measure(self.executor, self.progress)
-        return comparison
+
+        def compare(at: Sampled) -> Comparison:
+            kind = EntryByEntry if at.inputs.size <= MOST_INPUTS else AlongDirections
+            comparison = kind(at, self.random, order)
+            comparison.measure(self.runner)
+            allow_for_cancellation(
+                comparison, np.maximum(sizes, abs(at.outputs.point)), is_derivative=order > 1
+            )
+            return comparison
+
+        return Examination(sampled, compare, self.runner, order, is_black_box)
 
     def _vectors(self, sampled: Sampled) -> tuple[np.ndarray, np.ndarray]:
         """The weights of the outputs, and the direction among the inputs, for the higher orders."""
@@ -95,13 +85,15 @@ class Checker:
         signed = random_weights(random, inputs.size)
         return outputs.rounded(weights), inputs.rounded(signed * inputs.magnitudes(at_least_typical=True))
 
-    def _sample(
+    def sample(
         self, f: Any, inputs: Coordinates, name: str, order: int, findings: list[Finding]
     ) -> Sampled | None:
         """The function at the point, or None with a finding if it is not fit to be checked there."""
         check, what = ("the function", "It") if order == 1 else (f"order {order}", "The derivative below it")
         try:
             sampled = Sampled(f, inputs, name)
+        except WrongCall:
+            raise
         except Exception as error:
             self.calls += 1
             problem, advice = f"raised at the point itself. {_described(error)}", "Check it where it runs."
@@ -113,23 +105,13 @@ class Checker:
         findings.append(Finding(check, INCONCLUSIVE, f"{what} {problem}", advice))
         return None
 
-    def _black_box(self, comparison: Comparison, gradient: Callable[[Any], Any]) -> Finding:
-        sampled, self.comparison = comparison.sampled, comparison
-        try:
-            with np.errstate(all="ignore"):
-                given = gradient(sampled.inputs.argument(sampled.inputs.point))
-                self.given = blocks_of(given, sampled)
-                return _judge_given(BlackBox(self.given), coarsest_dtype(given), comparison)
-        except Exception as error:
-            return _failure(BlackBox.name, error, comparison)
-
-    def _engine(self, comparison: Comparison, order: int) -> Iterator[Finding]:
-        sampled = comparison.sampled
+    def _engine(self, examination: Examination, order: int) -> Iterator[Finding]:
+        comparison, sampled = examination.comparison, examination.comparison.sampled
         working: dict[str, Claim] = {}
 
         def compare(check: str, mode: str) -> Finding:
-            claim = Reverse(sampled) if mode == "reverse" else Forward(sampled)
-            finding = comparison.judge(check, claim)
+            claim_at = Reverse if mode == "reverse" else Forward
+            finding = examination.judge(check, claim_at, claim := claim_at(sampled))
             working[mode] = claim
             return finding
 
@@ -139,7 +121,7 @@ class Checker:
                 with np.errstate(all="ignore"):
                     return test(check, *args)
             except Exception as error:
-                return _refusal(check, error, sampled, order) or _failure(check, error, comparison)
+                return _refusal(check, error, sampled, order) or failure(check, error, comparison)
 
         vectors = {"reverse": (sampled.outputs, "cotangent"), "forward": (sampled.inputs, "tangent")}
         for mode in sorted(self.modes, reverse=True):
@@ -187,20 +169,6 @@ class Checker:
         return Finding(check, FAIL, "A rule is right at the point, but wrong beside it.", entries=(entry,))
 
 
-def _judge_given(claim: BlackBox, dtype: np.dtype, comparison: Comparison) -> Finding:
-    """A gradient in a coarser dtype than the function's must be as exact to pass, but may not be wrong."""
-    finding, eps = comparison.judge(claim.name, claim), float(np.finfo(dtype).eps)
-    if finding.verdict != FAIL or eps <= comparison.standard.eps:
-        return finding
-    lenient = copy(comparison)
-    lenient.standard = Standard.for_precision(eps)
-    if lenient.judge(claim.name, claim).verdict == FAIL:
-        return finding
-    reason = f"It is in {dtype}, and is off by no more than computing in {dtype} may explain."
-    advice = f"Compute the gradient as precisely as the function, or check at a {dtype} point."
-    return replace(finding, verdict=INCONCLUSIVE, reason=reason, advice=advice)
-
-
 def _obstacle(sampled: Sampled) -> tuple[str, str] | None:
     """What keeps a function from being checked at its point, and what to try."""
     point, value = sampled.inputs.point, sampled.outputs.point
@@ -237,10 +205,11 @@ def _refusal(check: str, error: Exception, sampled: Sampled, order: int) -> Find
     return Finding(check, INCONCLUSIVE, f"It could not be computed. {_described(error)}", advice)
 
 
-def _failure(check: str, error: Exception, comparison: Comparison) -> Finding:
+def failure(check: str, error: Exception, comparison: Comparison | None) -> Finding:
     """The finding on a derivative that is malformed, or that raised."""
     if not isinstance(error, Malformed):
         return Finding(check, FAIL, f"Computing it raised {_described(error)}")
-    if isinstance(error, Infinite) and any(slope.trouble for column in comparison.slopes for slope in column):
+    columns = comparison.slopes if comparison else []
+    if isinstance(error, Infinite) and any(slope.trouble for column in columns for slope in column):
         return Finding(check, INCONCLUSIVE, f"{error} The slope may well be infinite.", "Try another point.")
     return Finding(check, FAIL, str(error))

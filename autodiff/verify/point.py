@@ -12,10 +12,13 @@ from autodiff.numpy.conversion import reveal
 from autodiff.transforms.arguments import parameter_names
 from autodiff.transforms.boundary import Leaves, release
 from autodiff.verify.coordinates import Coordinates
+from autodiff.verify.tensors import copy_of, is_tensor, maker_like, to_numpy
 
 
 class Point:
-    """The arguments of a check.
+    """The arguments of a check. Those at `positions` move, or else all with real or complex numbers.
+
+    A black box is given tensors where the point has them. The engine needs arrays.
 
     Attributes
     ----------
@@ -24,17 +27,19 @@ class Point:
     inputs : the coordinates of the tuple of those arguments
     """
 
-    def __init__(self, f: Callable[..., Any], args: Sequence[Any], first_only: bool) -> None:
+    def __init__(
+        self, f: Callable[..., Any], args: Sequence[Any], positions: Sequence[int] | None, is_black_box: bool
+    ) -> None:
         self.args = [map_leaves(_contents, arg) for arg in args]
-        plain = [map_leaves(_from_tensor, arg) for arg in self.args[: 1 if first_only else None]]
-        inexact = [k for k, arg in enumerate(plain) if any(map(_is_inexact, flatten(arg)[0]))]
-        self.moved = inexact or list(range(len(plain)))
+        plain = {k: map_leaves(to_numpy, self.args[k]) for k in positions or range(len(args))}
+        inexact = [k for k, arg in plain.items() if any(map(_is_inexact, flatten(arg)[0]))]
+        self.moved = list(positions or inexact or plain)
         try:
             leaves = Leaves.of_input(tuple(plain[k] for k in self.moved))
         except TypeError as error:
             if inexact:
                 raise
-            kinds = ", ".join(type(arg).__name__ for arg in plain)
+            kinds = ", ".join(type(arg).__name__ for arg in plain.values())
             raise TypeError(
                 f"The point to check at ({kinds}) has no number that can be moved. "
                 "Pass floats or dense arrays, alone or in tuples, lists, dicts or dataclasses."
@@ -43,25 +48,44 @@ class Point:
         # read it as a float, so it is given None in the place of every leaf that is held.
         self.held: dict[int, Any] = {}
         for k, leaf in enumerate(leaves.leaves):
-            if not leaves.spaces[k] or (inexact and not first_only and not _is_inexact(leaf)):
+            if not leaves.spaces[k] or (inexact and not positions and not _is_inexact(leaf)):
                 self.held[k] = leaf
                 leaves.leaves[k] = leaves.values[k] = leaves.spaces[k] = None
         names = parameter_names(f)
         self.inputs = Coordinates(leaves, [names[k] if k < len(names) else f"args[{k}]" for k in self.moved])
+        originals = flatten(tuple(self.args[k] for k in self.moved))[0]
+        self.has_tensors = any(map(is_tensor, originals))
+        self._makers = [maker_like(leaf) if is_black_box else None for leaf in originals]
+        self._vector_maker = next(
+            filter(None, [maker_like(leaf, with_graph=False) for leaf in originals]), None
+        )
+        self.held |= {k: originals[k] for k in self.held if is_black_box}
 
-    def bind(self, function: Callable[..., Any]) -> Callable[[Any], Any]:
+    def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function` as one of the tuple of the moved arguments. Each call gets arrays of its own."""
-        args, moved, held = self.args, self.moved, self.held
+        args, moved, held, makers = self.args, self.moved, self.held, self._makers
 
-        def call(chosen: Sequence[Any]) -> Any:
-            if held:
-                leaves, structure = flatten(chosen)
-                chosen = structure.unflatten([held.get(k, leaf) for k, leaf in enumerate(leaves)])
-            given = dict(zip(moved, chosen, strict=True))
-            out = function(*[map_leaves(_copy, given.get(k, arg)) for k, arg in enumerate(args)])
-            return map_leaves(_from_tensor, out)
+        def restored(k: int, leaf: Any) -> Any:
+            return _copy(held[k]) if k in held else (makers[k] or _copy)(leaf)
+
+        def call(chosen: Sequence[Any], *before: Any) -> Any:
+            leaves, structure = flatten(chosen)
+            given = dict(
+                zip(moved, structure.unflatten(list(map(restored, range(len(leaves)), leaves))), strict=True)
+            )
+            own = [given[k] if k in given else map_leaves(_copy, arg) for k, arg in enumerate(args)]
+            return map_leaves(to_numpy, function(*before, *own))
 
         return call
+
+    def bind_product(self, function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+        """The same for a function that takes a vector first, which is a tensor if the point is."""
+        call, make = self.bind(function), self._vector_maker
+        if make is None:
+            return lambda v, chosen: call(chosen, v)
+        return lambda v, chosen: call(
+            chosen, map_leaves(lambda part: part if part is None else make(part), v)
+        )
 
 
 def _is_inexact(leaf: Any) -> bool:
@@ -75,16 +99,7 @@ def _contents(leaf: Any) -> Any:
     return leaf.value[()] if isinstance(leaf, Variable) else leaf
 
 
-def _is_tensor(leaf: Any) -> bool:
-    return not isinstance(leaf, (Node, Variable, type)) and hasattr(leaf, "resolve_conj")
-
-
-def _from_tensor(leaf: Any) -> Any:
-    """NumPy cannot read a PyTorch tensor that is on a graph, on another device or lazily conjugated."""
-    return leaf.numpy(force=True) if _is_tensor(leaf) else leaf
-
-
 def _copy(leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray):
+    if issubclass(type(leaf), np.ndarray):
         return leaf.copy("K")
-    return leaf.clone() if _is_tensor(leaf) else release(leaf)
+    return copy_of(leaf) if is_tensor(leaf) else release(leaf)

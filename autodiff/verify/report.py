@@ -3,12 +3,13 @@
 import json
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from html import escape
 from typing import Any
 
 import numpy as np
 
+from autodiff.verify.coordinates import Places
 from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS
 from autodiff.verify.readings import Slope
 
@@ -62,6 +63,26 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class ArrayVerdict:
+    """The verdict on the derivative by one array of the point.
+
+    Attributes
+    ----------
+    precision : the relative precision to which a pass confirms it
+    catches : the smallest wrong factor that would have failed, as a relative error
+    catches_any : the same for an error in any pattern, relative to the norm of the array's gradient
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    verdict: str
+    precision: float | None = None
+    catches: float | None = None
+    catches_any: float | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
 class Finding:
     """The outcome of one of a report's checks.
 
@@ -70,6 +91,9 @@ class Finding:
     check : its name, such as "order 1, reverse mode"
     precision : the relative precision to which a pass is confirmed
     entries : the worst of the derivatives that it compared, worst first
+    arrays : the verdict on each array
+    rows, columns : those of a Jacobian that are wrong
+    is_nearby : whether the entries are from a point near the one that was asked about
     """
 
     check: str
@@ -78,6 +102,15 @@ class Finding:
     advice: str = ""
     precision: float | None = None
     entries: tuple[Entry, ...] = ()
+    arrays: tuple[ArrayVerdict, ...] = ()
+    rows: Places = field(default_factory=Places)
+    columns: Places = field(default_factory=Places)
+    is_nearby: bool = False
+
+    def blaming(self, names: set[str]) -> "Finding":
+        """The same, with a failure for each array of these names."""
+        arrays = [ArrayVerdict(a.name, a.shape, FAIL) if a.name in names else a for a in self.arrays]
+        return replace(self, arrays=tuple(arrays))
 
 
 def all_pass(outcomes: Iterable[Entry | Finding]) -> bool:
@@ -136,6 +169,34 @@ class Report:
         known = [finding.precision for finding in self.findings if finding.precision is not None]
         return max(known, default=0.0) if self.verdict == PASS else None
 
+    @property
+    def arrays(self) -> dict[str, ArrayVerdict]:
+        """For each array of the point, by its name, the worst verdict that any check gave it."""
+        ranks = {PASS: 0, INCONCLUSIVE: 1, FAIL: 2}
+        every = [array for finding in self.findings for array in finding.arrays]
+        return {
+            name: max(
+                (a for a in every if a.name == name), key=lambda a: (ranks[a.verdict], a.catches or 0.0)
+            )
+            for name in dict.fromkeys(array.name for array in every)
+        }
+
+    @property
+    def catches(self) -> float | None:
+        """After a pass, the smallest relative error in the size of one array's gradient that would fail."""
+        known = [array.catches for array in self.arrays.values() if array.catches is not None]
+        return max(known, default=None) if self.verdict == PASS else None
+
+    @property
+    def rows(self) -> tuple[int, ...]:
+        """The flat indices of the outputs whose derivatives were found wrong, in a Jacobian or a Hessian."""
+        return next((finding.rows.indices for finding in self.findings if finding.rows.indices), ())
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        """The same for the inputs."""
+        return next((finding.columns.indices for finding in self.findings if finding.columns.indices), ())
+
     def to_dict(self) -> dict[str, Any]:
         """The whole report as dicts, lists, strings and numbers. NaN and the infinities become None.
 
@@ -145,7 +206,13 @@ class Report:
         >>> ad.check_grads(np.sin, 1.0).to_dict()["findings"][0]["check"]
         'order 1, reverse mode'
         """
-        summary = {"verdict": self.verdict, "precision": self.precision, "culprit": self.culprit}
+        summary: dict[str, Any] = {
+            "verdict": self.verdict,
+            "precision": self.precision,
+            "culprit": self.culprit,
+        }
+        summary |= {"catches": self.catches, "rows": self.rows, "columns": self.columns}
+        summary["arrays"] = [asdict(array) for array in self.arrays.values()]
         return _plain(summary | asdict(self))
 
     def to_json(self, indent: int | None = None) -> str:
@@ -182,9 +249,36 @@ class Report:
         if fault := self.fault:
             rule = f"the rule of {fault.primitive} for its argument {fault.argument}"
             lines.append(f"The culprit is {rule} ({fault.line}).")
+        wrong = [name for name, array in self.arrays.items() if array.verdict == FAIL]
+        if wrong and self._table():
+            rest = f" and {len(wrong) - 5} more" if wrong[5:] else ""
+            lines.append(f"The derivative is wrong in {', '.join(wrong[:5])}{rest}.")
         if self.mistake:
             lines.append(f"It looks like {self.mistake}.")
         return lines
+
+    def _table(self) -> list[list[str]]:
+        """A heading and a row for each array, if there are several and they are not a mere list of numbers."""
+        arrays = self.arrays.values()
+        if len(arrays) < 2 or (len(arrays) > 8 and not any(array.shape for array in arrays)):
+            return []
+        return [["array", "shape", "verdict", "catches a factor off by", "any error of", ""]] + [
+            [a.name, str(a.shape), a.verdict, _percent(a.catches), _percent(a.catches_any), a.note]
+            for a in arrays
+        ]
+
+    def _coverage(self) -> list[str]:
+        if self.catches is None:
+            return []
+        arrays = self.arrays.values()
+        count = sum(math.prod(array.shape) for array in arrays)
+        text = "Covered the one input" if count == 1 else f"Covered all {count:,} inputs"
+        text += f", in {len(arrays)} arrays" if len(arrays) > 1 else ""
+        text += f". The smallest error that would have been caught is {_percent(self.catches)}"
+        anything = max(array.catches_any or 0.0 for array in arrays)
+        if _percent(anything) == _percent(self.catches):
+            return [f"{text}."]
+        return [f"{text} for a wrong factor in one array, and about {_percent(anything)} for any other."]
 
     def _advice(self) -> list[str]:
         return list(dict.fromkeys(f.advice for f in self.findings if f.advice and f.verdict == self.verdict))
@@ -194,8 +288,10 @@ class Report:
         for finding in self.findings:
             reason = ". " + finding.reason.replace("\n", "\n      ") if finding.reason else ""
             lines.append(f"  {finding.check}: {finding.verdict}{reason}")
-            lines += [f"      {entry}" for entry in _shown(finding)]
-        return "\n".join(lines + self._advice())
+            lines += [f"      {line}" for line in _shown(finding)]
+        widths = [max(map(len, column)) for column in zip(*self._table())]
+        lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in self._table()]
+        return "\n".join(lines + self._coverage() + self._advice())
 
     def __repr__(self) -> str:
         return f"<{'. '.join(line.removesuffix('.') for line in self._summary())}>"
@@ -204,17 +300,34 @@ class Report:
         left, rows = 'style="text-align: left"', []
         for finding in self.findings:
             verdict = f'<b style="color: {_COLOURS[finding.verdict]}">{finding.verdict}</b>'
-            entries = [f"<code>{escape(str(entry))}</code>" for entry in _shown(finding)]
+            entries = [f"<code>{escape(line)}</code>" for line in _shown(finding)]
             cells = escape(finding.check), verdict, "<br>".join([escape(finding.reason), *entries])
             rows.append("<tr>" + "".join(f"<td {left}>{cell}</td>" for cell in cells) + "</tr>")
         headline, *diagnosis = map(escape, self._summary())
         above = "<br>".join([f"<b>{headline}</b>", *diagnosis])
-        below = "".join(f"<p>{escape(advice)}</p>" for advice in self._advice())
+        arrays = ["".join(f"<td {left}>{escape(cell)}</td>" for cell in row) for row in self._table()]
+        below = "<table>" + "".join(f"<tr>{row}</tr>" for row in arrays) + "</table>" if arrays else ""
+        below += "".join(f"<p>{escape(line)}</p>" for line in self._coverage() + self._advice())
         return f"<div><p>{above}</p><table>{''.join(rows)}</table>{below}</div>"
 
 
-def _shown(finding: Finding) -> tuple[Entry, ...]:
-    return () if finding.verdict == PASS else finding.entries
+def _shown(finding: Finding) -> list[str]:
+    lines = [] if finding.verdict == PASS else list(map(str, finding.entries))
+    for kind, places in (("rows", finding.rows), ("columns", finding.columns)):
+        if places.indices:
+            lines.append(f"Wrong {kind}: {places.text}{'' if places.is_complete else ', and more'}")
+    return lines
+
+
+def _percent(share: float | None) -> str:
+    """Rounded up to two digits, since it is a promise."""
+    if not share or not math.isfinite(share):
+        return "-"
+    unit = 10.0 ** (math.floor(math.log10(100 * share)) - 1)
+    return (
+        np.format_float_positional(math.ceil(100 * share / unit - 1e-6) * unit, 2, fractional=False, trim="-")
+        + "%"
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -20,16 +20,24 @@ class Sampled:
     Attributes
     ----------
     mixing : if there are many outputs, a few random combinations of them that are watched in their place
-    calls : how often the function has run
+    calls : how often the function has run, here and at the points `nearby`
     """
 
     def __init__(self, f: Callable[[Any], Any], inputs: Coordinates, name: str) -> None:
-        self.f, self.inputs, self.calls = f, inputs, 1
+        self.f, self.inputs, self._calls = f, inputs, [1]
         leaves = Leaves.of_output(f(inputs.argument(inputs.point)), name)
         leaves.values = [release(value) for value in leaves.values]
         self.outputs = Coordinates(leaves)
         self.eps = max(inputs.eps, self.outputs.eps)
         self.mixing: np.ndarray | None = None
+
+    @property
+    def calls(self) -> int:
+        return self._calls[0]
+
+    @calls.setter
+    def calls(self, count: int) -> None:
+        self._calls[0] = count
 
     def __call__(self, point: np.ndarray) -> np.ndarray | None:
         """The outputs, or None if the point is outside the function's domain."""
@@ -44,11 +52,29 @@ class Sampled:
     def fresh(self) -> "Sampled":
         """The same function with a count of its own, for one task among several."""
         twin = copy.copy(self)
-        twin.calls = 0
+        twin._calls = [0]
         return twin
+
+    def nearby(self, distance: float, random: np.random.Generator) -> "Sampled | None":
+        """The function at a random point within this relative distance, if one is found in its domain."""
+        point, sizes = self.inputs.point, self.inputs.magnitudes(at_least_typical=False)
+        shift = distance * sizes * random.uniform(0.3, 1.0, len(point))
+        signs, inward = random.choice([-1.0, 1.0], len(point)), np.where(point > 0, -1.0, 1.0)
+        for sign in (signs, inward, -inward, np.where(point == 0, 1.0, -inward)):
+            inputs = self.inputs.moved(point + sign * shift)
+            if (values := self(inputs.point)) is not None:
+                twin = copy.copy(self)
+                twin.inputs, twin.outputs = inputs, self.outputs.moved(values)
+                return twin
+        return None
 
     def watched(self, values: np.ndarray) -> np.ndarray:
         return values if self.mixing is None else self.mixing @ values
+
+    def watched_sizes(self) -> np.ndarray:
+        """The size of the terms of each watched output, which sets how it is rounded."""
+        values = self.outputs.point
+        return abs(values) if self.mixing is None else np.hypot.reduce(self.mixing * values, axis=1)
 
     def label(self, row: int) -> str:
         """The name of a watched output."""
