@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.spaces import Space, space_of
 from autodiff.transforms.boundary import Leaves, numeric
+from autodiff.transforms.packing import Packer
 
 
 class Places(NamedTuple):
@@ -37,12 +37,8 @@ class Coordinates:
                 "Call it outside the transform, or within ad.stop_recording()."
             )
         self.leaves, self.names, self.is_lone_argument = leaves, names, False
-        widths = [space.size * (1 + (space.dtype.kind == "c")) if space else 0 for space in leaves.spaces]
-        self.edges = list(accumulate(widths, initial=0))
-        self.size = self.edges[-1]
-        self.eps = max(
-            [float(np.finfo(space.dtype).eps) for space in leaves.spaces if space], default=2.0**-52
-        )
+        self._packer = packer = Packer(leaves.spaces, as_reals=True)
+        self.edges, self.size, self.eps = packer.edges, packer.size, packer.eps
         self.point = self.join(leaves.values)
 
     def moved(self, point: np.ndarray) -> "Coordinates":
@@ -79,12 +75,7 @@ class Coordinates:
 
     def join(self, values: Sequence[Any]) -> np.ndarray:
         """The vector of some leaves."""
-        parts = [
-            np.ascontiguousarray(value, complex if space.dtype.kind == "c" else float).reshape(-1).view(float)
-            for value, space in zip(values, self.leaves.spaces, strict=True)
-            if space
-        ]
-        return np.concatenate([np.empty(0), *parts])
+        return self._packer.join(values).astype(float, copy=False)
 
     def flatten(self, tree: Any) -> np.ndarray:
         """The vector of a container like this one. A ValueError says how it differs, if it does."""
@@ -106,17 +97,8 @@ class Coordinates:
 
     def split(self, vector: np.ndarray) -> list[Any]:
         """New arrays for the leaves, in their own dtypes."""
-        parts: list[Any] = []
-        for space, value, start, stop in zip(
-            self.leaves.spaces, self.leaves.values, self.edges, self.edges[1:]
-        ):
-            if space is None:
-                parts.append(None)
-                continue
-            part = np.array(vector[start:stop]).view(complex if space.dtype.kind == "c" else float)
-            part = part.astype(space.dtype, copy=False).reshape(space.shape)
-            parts.append(part if type(value) is np.ndarray else part[()])
-        return parts
+        pairs = zip(self._packer.split(np.array(vector)), self.leaves.values, strict=True)
+        return [part if part is None or type(value) is np.ndarray else part[()] for part, value in pairs]
 
     def argument(self, vector: np.ndarray) -> Any:
         """A new container at these coordinates, which the function may write to."""
