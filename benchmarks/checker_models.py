@@ -6,7 +6,7 @@ test. A network is a list of layers, and a layer returns its output and its pull
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -310,3 +310,16 @@ def with_fault(model, name, fault, seed):
 def arrays_that_matter(model):
     """All but the biases of attention's keys, since a multiple of zero is no fault."""
     return [name for name in model.x if not (name.startswith("key") and name.endswith(".b"))]
+
+
+def generate_models(seed, count, sizes):
+    """`count` models of each family, size and dtype, each with its size and the name of its fault.
+
+    Each is followed by a twin for each kind of fault, which is planted in an array drawn at random.
+    """
+    for index, size, family, dtype in product(range(count), sizes, MODELS, PLANTED_ERROR):
+        model = build_model(family, size, dtype, own_seed := 1000 * seed + index)
+        yield model, size, None
+        random = np.random.default_rng([own_seed, SIZES.index(size), model.dtype.itemsize])
+        for fault, name in zip(FAULTS, random.permutation(arrays_that_matter(model)).tolist()):
+            yield with_fault(model, name, fault, own_seed), size, fault

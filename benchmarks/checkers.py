@@ -1,6 +1,7 @@
 """Run the gradient checkers of autodiff, PyTorch, JAX and autograd on the same black boxes, and print tables.
 
-The exit status is 1 if autodiff fails a right gradient, passes a wrong one, or gives too small a bound.
+The black boxes are small functions that are hard to difference, or with --models, whole models. The exit
+status is 1 if autodiff fails a right gradient, passes a wrong one, or gives too small a bound.
 """
 
 import argparse
@@ -8,11 +9,13 @@ import sys
 import warnings
 from collections import Counter
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import numpy as np
 
 import autodiff as ad
 from benchmarks.checker_cases import FAMILIES, generate
+from benchmarks.checker_models import FAULTS, MODELS, SIZES, generate_models
 from benchmarks.markdown import table
 
 
@@ -76,6 +79,54 @@ def with_autograd(case):
 CHECKERS = {"autodiff": with_autodiff, "torch": with_torch, "jax": with_jax, "autograd": with_autograd}
 
 
+def model_with_torch(model):
+    """In its fast mode, since the other calls the function twice for each parameter."""
+    import torch
+    from torch.autograd.gradcheck import GradcheckError, gradcheck
+
+    class Box(torch.autograd.Function):
+        @staticmethod
+        def forward(context, *arrays):
+            return torch.tensor(model.f({name: x.detach().numpy() for name, x in zip(model.x, arrays)}))
+
+        @staticmethod
+        def backward(context, g):
+            gradient = model.gradient(model.x)
+            return tuple(g * torch.from_numpy(gradient[name]) for name in model.x)
+
+    point = [torch.tensor(x, requires_grad=True) for x in model.x.values()]
+    return _verdict(lambda: gradcheck(Box.apply, point, fast_mode=True), GradcheckError)
+
+
+def model_with_jax(model):
+    import jax
+    from jax.test_util import check_grads
+
+    def value(p):
+        return np.asarray(model.f({name: np.asarray(x) for name, x in p.items()}))
+
+    def backward(_, g):
+        return ({name: g * part for name, part in model.gradient(model.x).items()},)
+
+    box = jax.custom_vjp(value)
+    box.defvjp(lambda p: (value(p), None), backward)
+    with jax.enable_x64():
+        return _verdict(lambda: check_grads(box, (model.x,), order=1, modes=["rev"]), AssertionError)
+
+
+def model_with_autograd(model):
+    from autograd.extend import defvjp, primitive
+    from autograd.test_util import check_grads
+
+    box = primitive(model.f)
+    defvjp(box, lambda out, p: lambda g: {k: (g * x).astype(x.dtype) for k, x in model.gradient(p).items()})
+    np.random.seed(0)  # noqa: NPY002, as above
+    return _verdict(lambda: check_grads(box, modes=["rev"], order=1)(model.x), AssertionError)
+
+
+MODEL_PEERS = {"torch": model_with_torch, "jax": model_with_jax, "autograd": model_with_autograd}
+
+
 def uncovered(case):
     """For each entry, whether `numerical_gradient` is further than its bound from the closed form, and
     whether it is also that far from the slope of a solver's iteration as it ran."""
@@ -95,12 +146,62 @@ def _row(heading, name, cases, verdicts):
     return {heading: name, **columns}
 
 
+def compare_on_models(seed, count, sizes, peers):
+    """Print the tables for whole models, and return whether autodiff gave a wrong verdict."""
+    cases, verdicts = [], {name: [] for name in ["autodiff", *peers]}
+    misnamed, calls, catches = 0, [], {"float32": [], "float64": []}
+    for model, size, fault in generate_models(seed, count, sizes):
+        report = ad.check_grads(model.f, model.x, gradient=model.gradient, raise_on_failure=False)
+        verdicts["autodiff"].append(report.verdict)
+        for name in peers:
+            verdicts[name].append(MODEL_PEERS[name](model))
+        named = [name for name, array in report.arrays.items() if array.verdict == "fail"]
+        misnamed += report.verdict == "fail" and named != [f"p[{model.faulty!r}]"]
+        if report.verdict == "pass" and model.is_right:
+            calls.append((report.calls, len(model.x)))
+            catches[model.dtype.name].append(
+                (report.catches, max(a.catches_any for a in report.arrays.values()))
+            )
+        cases.append(_Tried(model.is_right, {model.family, model.dtype.name, size, fault}))
+
+    def row(heading, name, checker, tags):
+        chosen = [(case, verdict) for case, verdict in zip(cases, verdicts[checker]) if tags <= case.tags]
+        return _row(heading, name, *zip(*chosen))
+
+    rows = [row("Checker", f"{name}, {dtype}", name, {dtype}) for dtype in catches for name in verdicts]
+    right = sum(case.is_right for case in cases)
+    print(table("Verdicts", f"{right} right and {len(cases) - right} wrong gradients, seed {seed}.", rows))
+    rows = [row("Cases", tag, "autodiff", {tag}) for tag in [*MODELS, *sizes, *FAULTS]]
+    print(table("By kind", "The verdicts of autodiff.", rows))
+    print(f"Failures that name another array than the faulty one, or more: {misnamed}.")
+    for arrays in sorted({arrays for _, arrays in calls}):
+        most = max(count for count, each in calls if each == arrays)
+        print(f"The most calls for a right gradient of {arrays} arrays: {most}.")
+    for dtype, pairs in catches.items():
+        for kind, errors in zip(("factor", "error of any kind"), zip(*pairs)):
+            print(
+                f"The {kind} that a pass in {dtype} would catch: "
+                f"median {np.median(errors):.2g}, most {max(errors):.2g}."
+            )
+    return any(
+        verdict == ("fail" if case.is_right else "pass") for case, verdict in zip(cases, verdicts["autodiff"])
+    )
+
+
+class _Tried(NamedTuple):
+    is_right: bool
+    tags: set
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.checkers", description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--count", type=int, default=100, help="right cases per family (default: 100)")
+    parser.add_argument("--count", type=int, help="right cases per family (default: 100, or 1 of each model)")
+    parser.add_argument("--models", nargs="*", choices=SIZES, help="whole models of these sizes, or of all")
     parser.add_argument("--peers", nargs="*", choices=list(CHECKERS)[1:], help="default: all installed")
     options = parser.parse_args(arguments)
+    if options.count is None:
+        options.count = 100 if options.models is None else 1
     if options.count < 1 or options.seed < 0:
         parser.error("--count must be positive, and --seed not negative")
     peers = list(filter(find_spec, list(CHECKERS)[1:])) if options.peers is None else options.peers
@@ -109,6 +210,8 @@ def main(arguments=None):
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the peers step outside the domain, and PyTorch warns of float32
+        if options.models is not None:
+            return int(compare_on_models(options.seed, options.count, options.models or SIZES, peers))
         cases = list(generate(options.seed, options.count))
         verdicts = {name: list(map(CHECKERS[name], cases)) for name in ["autodiff", *peers]}
         of_limit, misses = np.hstack([uncovered(case) for case in cases if case.is_right])

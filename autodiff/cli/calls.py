@@ -25,7 +25,7 @@ from autodiff.cli.vocabulary import FUNCTIONS
 from autodiff.core.errors import IndependentOutputWarning
 from autodiff.transforms.arguments import Function, parameters_of
 
-_PYTHON_FILE = re.compile(r"\.py\s*(:|$)", re.IGNORECASE)
+_REFERENCE = re.compile(r"\.py\s*(:|$)|^[^\W\d][\w.]*:[^\W\d][\w.]*$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,16 @@ def read_call(options: Namespace) -> Call:
         if ends:
             text, words = " ".join([text, *map(str.strip, words[: ends[0]])])[1:-1], words[ends[0] :]
     values = read_bindings(words)
-    is_reference = _PYTHON_FILE.search(text) or os.path.isfile(text.rpartition(":")[0])
+    is_reference = _REFERENCE.search(text) or os.path.isfile(text.rpartition(":")[0])
     return _in_file(text, values) if is_reference else _of_expression(text, values)
 
 
 def _of_expression(text: str, values: dict[str, Any]) -> Call:
     for name, value in values.items():
         if isinstance(value, dict):
-            raise UsageError(f"{name} is an .npz file, but an expression takes arrays. Give .npy files.")
+            raise UsageError(
+                f"{name} is a file of named arrays, but an expression takes one. Give .npy files."
+            )
         if np.asarray(value).dtype.kind in "biu":
             values[name] = value.astype(float)
     expression = parse(Source(text), values)

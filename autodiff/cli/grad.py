@@ -58,10 +58,12 @@ def _differentiate(call: Call) -> tuple[Any, dict[str, Any]]:
 
 
 def _flat(values: dict[str, Any]) -> list[tuple[str, Any]]:
-    """Each array with its label. A value is a dict of arrays if it came from an .npz file."""
+    """Each array with its label. A value is a dict of arrays if it came from an .npz or a JSON file."""
     flat = []
     for name, x in values.items():
-        flat += [(f"{name}[{key}]", item) for key, item in x.items()] if isinstance(x, dict) else [(name, x)]
+        flat += (
+            _flat({f"{name}[{key}]": item for key, item in x.items()}) if isinstance(x, dict) else [(name, x)]
+        )
     return [(label, x) for label, x in flat if x is not None]
 
 

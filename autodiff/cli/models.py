@@ -1,4 +1,4 @@
-"""Finding the function that ``model.py:loss`` names."""
+"""Finding the function that ``model.py:loss`` or ``package.model:loss`` names."""
 
 import sys
 from collections.abc import Callable
@@ -15,10 +15,13 @@ from autodiff.cli.errors import UsageError, described
 
 
 def split_reference(reference: str) -> tuple[str, str]:
-    """The file and the name. The last colon parts them, since a drive letter has one too."""
+    """The file or module, and the name. The last colon parts them, since a drive letter has one too."""
     file, _, name = reference.strip().rpartition(":")
     if not file or not all(part.isidentifier() for part in name.split(".")):
-        raise UsageError(f"'{reference}' does not name a function. Write FILE:NAME, as in model.py:loss.")
+        raise UsageError(
+            f"'{reference}' does not name a function. "
+            "Write FILE:NAME or MODULE:NAME, as in model.py:loss or package.model:loss."
+        )
     return file, name
 
 
@@ -29,7 +32,10 @@ def load_function(reference: str) -> Callable[..., Any]:
         if not hasattr(found, part):
             known = [key for key in dir(found) if key[0] != "_" and callable(getattr(found, key, None))]
             choices = ", ".join(get_close_matches(part, known) or known[:10])
-            raise UsageError(f"{file} has no '{name}'." + (f" Did you mean: {choices}?" if choices else ""))
+            hint = f" Did you mean: {choices}?" if choices else ""
+            if not hint and Path(file).is_dir():
+                hint = f" It is a folder: name a module in it, as in {file}.model:{name}."
+            raise UsageError(f"{file} has no '{name}'.{hint}")
         found = getattr(found, part)
     if not callable(found):
         raise UsageError(f"{name} in {file} is of type {type(found).__name__}, not a function.")
@@ -38,19 +44,32 @@ def load_function(reference: str) -> Callable[..., Any]:
 
 def _load_module(file: str) -> ModuleType:
     path = Path(file).expanduser().resolve()
-    if not path.is_file():
+    is_name = not path.is_file() and not file.endswith(".py") and all(map(str.isidentifier, file.split(".")))
+    if not (is_name or path.is_file()):
         cause = "is a folder" if path.is_dir() else "does not exist"
         raise UsageError(f"{file} {cause}. Give the path of a Python file, as in model.py:loss.")
     argv, sys.argv = sys.argv, [file]  # a script that reads its own options must not find ours
     try:
-        return _import(path)
+        return _import_by_name(file) if is_name else _import(path)
     except (Exception, SystemExit) as error:
+        if is_name and isinstance(error, ModuleNotFoundError) and f"{file}.".startswith(f"{error.name}."):
+            raise UsageError(
+                f"There is no module named {error.name}, installed or in this folder. "
+                "Give an importable name, or the path of a Python file."
+            ) from None
         lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f" at line {lines[-1]}" if lines else ""
         advice = " Put its script under if __name__ == '__main__'." if isinstance(error, SystemExit) else ""
         raise UsageError(f"{file} failed to import{where}: {described(error)}.{advice}") from error
     finally:
         sys.argv = argv
+
+
+def _import_by_name(name: str) -> ModuleType:
+    """Import as ``python -m`` does, with the current folder first."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    return import_module(name)
 
 
 def _import(path: Path) -> ModuleType:

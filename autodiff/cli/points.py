@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from autodiff.cli.errors import UsageError
-from autodiff.cli.values import is_annotated_int, read_value
+from autodiff.cli.values import as_whole, is_annotated_int, read_value
 from autodiff.transforms.arguments import Function, name_of, parameter_names, parameters_of
 
 
 def arguments_for(f: Function, words: Sequence[str]) -> list[Any]:
     """The positional arguments that the words stand for.
 
-    An .npz file has several readings. Of those that the signature allows, the first at which `f` runs wins.
+    A file of named arrays has several readings. Of those that the signature allows, the first at which `f`
+    runs wins.
     """
     readings: list[list[Any]] = [[]]
     for word in words:
@@ -28,11 +29,13 @@ def arguments_for(f: Function, words: Sequence[str]) -> list[Any]:
     return args
 
 
-def require_fit(f: Function, args: Sequence[Any]) -> None:
-    if misfit := _misfit(f, args):
+def require_fit(f: Function, args: Sequence[Any], takes_vector: bool = False) -> None:
+    if misfit := _misfit(f, [None] * takes_vector + list(args)):
         raise UsageError(
             f"--at gives {len(args)} argument{'s' * (len(args) != 1)} ({summary(f, args)}), which does not "
             f"fit {name_of(f)}{inspect.signature(f)}: {misfit}."
+            + " It is called as (v, *args)."
+            * takes_vector
         )
 
 
@@ -59,7 +62,7 @@ def _readings(f: Function, word: str, position: int) -> Iterator[list[Any]]:
     if value.keys() <= set(names):
         reached = parameters[: 1 + max(map(names.index, value))]
         if all(p.name in value or p.default is not p.empty for p in reached):
-            yield [value.get(p.name, p.default) for p in reached]
+            yield [_named(value, p) for p in reached]
             return
     if list(value) == [f"arr_{k}" for k in range(len(value))]:  # np.savez's names for unnamed arrays
         yield list(value.values())
@@ -69,6 +72,12 @@ def _readings(f: Function, word: str, position: int) -> Iterator[list[Any]]:
     # An array that bears one parameter's name must not land in another.
     if all(key not in names or names.index(key) == k for k, key in enumerate(value)):
         yield list(value.values())
+
+
+def _named(values: dict[str, Any], parameter: inspect.Parameter) -> Any:
+    if parameter.name not in values:
+        return parameter.default
+    return as_whole(values[parameter.name]) if is_annotated_int(parameter) else values[parameter.name]
 
 
 def _misfit(f: Function, args: Sequence[Any]) -> str | None:

@@ -1,20 +1,26 @@
-"""Reading one value of a point: a NumPy file or typed numbers. Neither can run code."""
+"""Reading one value of a point: a NumPy, text or JSON file, or typed numbers. None can run code."""
 
 import inspect
 import json
+import os
 import re
 import unicodedata
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from autodiff.cli.errors import UsageError, described
+from autodiff.cli.text_files import read_json, read_table
 from autodiff.cli.tokens import DASHES
 
-_MAGIC = (b"\x93NUMPY", b"PK")  # how .npy and .npz files begin
+MOST_TEXT_BYTES, MOST_ARRAY_BYTES = 50 * 10**6, 500 * 10**6
+_MAGIC = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")  # how .npy and .npz files begin
 _DASHES = str.maketrans(dict.fromkeys(DASHES, "-"))
-_FORMS = "Give a .npy or .npz file, or numbers such as 1.5, 1,2,3, [[1,2],[3,4]] or 1+2j, quoted if spaced."
+_FORMS = (
+    "Give a .npy, .npz, .csv, .txt or .json file, "
+    "or numbers such as 1.5, 1,2,3, [[1,2],[3,4]] or 1+2j, quoted if spaced."
+)
 
 
 def is_annotated_int(parameter: inspect.Parameter) -> bool:
@@ -23,14 +29,20 @@ def is_annotated_int(parameter: inspect.Parameter) -> bool:
 
 
 def read_value(word: str, whole: bool = False) -> Any:
-    """An array, a scalar, or the dict of an .npz file. Typed numbers are floats, unless asked for `whole`."""
+    """An array, a scalar, or a dict of them. Numbers in text are floats, unless asked for `whole`."""
     word = word.strip()
-    if re.search(r"\.[a-z]{2}\w*$|[/\\]", word, re.IGNORECASE):
-        return _read_file(word)
-    numbers = _parse_numbers(word)
-    if whole and numbers.dtype.kind == "f" and np.all(numbers == np.rint(numbers)):
-        return numbers.astype(int) if numbers.ndim else int(numbers)
-    return numbers[()]
+    is_file = re.search(r"\.[a-z]{2}\w*$|[/\\]", word, re.IGNORECASE) or (
+        word[:1].isalpha() and os.path.isfile(word)
+    )
+    value = _read_file(word) if is_file else _parse_numbers(word)[()]
+    return as_whole(value) if whole else value
+
+
+def as_whole(value: Any) -> Any:
+    """Floats as integers, if they are whole."""
+    if isinstance(value, dict) or value.dtype.kind != "f" or np.any(value != np.rint(value)):
+        return value
+    return value.astype(int) if value.ndim else int(value)
 
 
 def _parse_numbers(word: str) -> np.ndarray:
@@ -75,22 +87,45 @@ def _read_file(file: str) -> Any:
     except OSError as error:
         raise UsageError(f"Cannot open {file}: {error.strerror}.") from None
     with stream:
-        start = stream.read(6)
+        start, suffix = stream.peek(6), Path(file).suffix.lower()
         if not start:
-            raise UsageError(f"{file} is empty. Write it again with np.save or np.savez.")
-        if not start.startswith(_MAGIC):
+            raise UsageError(f"{file} is empty. Write the point to it again.")
+        if suffix in (".xlsx", ".xls", ".ods"):
+            raise UsageError(f"{file} is a spreadsheet. Save it as CSV.")
+        if start.startswith(_MAGIC):
+            return _read_arrays(stream, file)
+        if suffix in (".npy", ".npz"):
             raise UsageError(f"{file} is not a .npy or .npz file. Write the point with np.save or np.savez.")
-        stream.seek(0)
-        try:
-            loaded = np.load(stream, allow_pickle=False)
-            content = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-        except Exception as error:  # zipfile, zlib and NumPy's header parser each have their own
-            if "allow_pickle" in str(error):
-                raise UsageError(
-                    f"{file} holds pickled objects, which are never loaded. "
-                    "Save plain arrays, and a dict as np.savez(file, **arrays)."
-                ) from None
-            raise UsageError(f"{file} is damaged ({described(error)}). Write it again.") from None
+        _refuse_past(MOST_TEXT_BYTES, os.fstat(stream.fileno()).st_size, file)
+        data = stream.read(MOST_TEXT_BYTES + 1)  # a pipe does not tell its size
+    _refuse_past(MOST_TEXT_BYTES, len(data), file)
+    return read_json(data, file) if suffix == ".json" else read_table(data, file)
+
+
+def _refuse_past(limit: int, size: int, file: str) -> None:
+    if size > limit:
+        raise UsageError(
+            f"{file} is too large: the limit is {MOST_TEXT_BYTES // 10**6} MB for text and "
+            f"{MOST_ARRAY_BYTES // 10**6} MB for the arrays of a .npy or .npz file. Use a smaller point."
+        )
+
+
+def _read_arrays(stream: BinaryIO, file: str) -> Any:
+    _refuse_past(MOST_ARRAY_BYTES, os.fstat(stream.fileno()).st_size, file)
+    try:
+        content = np.load(stream, allow_pickle=False)
+        if not isinstance(content, np.ndarray):
+            _refuse_past(MOST_ARRAY_BYTES, sum(member.file_size for member in content.zip.infolist()), file)
+            content = dict(content)
+    except UsageError:
+        raise
+    except Exception as error:  # zipfile, zlib and NumPy's header parser each have their own
+        if "allow_pickle" in str(error):
+            raise UsageError(
+                f"{file} holds pickled objects, which are never loaded. "
+                "Save plain arrays, and a dict as np.savez(file, **arrays)."
+            ) from None
+        raise UsageError(f"{file} is damaged ({described(error)}). Write it again.") from None
     if not isinstance(content, dict):
         return _numeric(content, file)
     if not content:

@@ -145,7 +145,12 @@ def _check_given(
             forms[name] = point.bind_product(form) if name in ("vjp", "jvp", "hvp") else point.bind(form)
         if given.get("gradient") is True:
             both = function
-            function, forms["gradient"] = lambda x: _pair(both(x), f)[0], lambda x: _pair(both(x), f)[1]
+
+            def gradient(x: Any) -> Any:
+                checker.calls += 1
+                return _pair(both(x), f)[1]
+
+            function, forms["gradient"] = lambda x: _pair(both(x), f)[0], gradient
         return function, point, Forms(**forms)
 
     function, point, forms = bound(positions or [0], is_tuple)

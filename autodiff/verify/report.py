@@ -258,7 +258,7 @@ class Report:
         return lines
 
     def _table(self) -> list[list[str]]:
-        """A heading and a row for each array, if there are several and they are not a mere list of numbers."""
+        """A heading and a row for each array, unless there is one, or only a long list of numbers."""
         arrays = self.arrays.values()
         if len(arrays) < 2 or (len(arrays) > 8 and not any(array.shape for array in arrays)):
             return []
@@ -278,7 +278,7 @@ class Report:
         anything = max(array.catches_any or 0.0 for array in arrays)
         if _percent(anything) == _percent(self.catches):
             return [f"{text}."]
-        return [f"{text} for a wrong factor in one array, and about {_percent(anything)} for any other."]
+        return [f"{text} for a factor in one array, and about {_percent(anything)} for any other."]
 
     def _advice(self) -> list[str]:
         return list(dict.fromkeys(f.advice for f in self.findings if f.advice and f.verdict == self.verdict))

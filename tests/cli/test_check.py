@@ -24,6 +24,12 @@ def grad(x): return SCALE * np.cos(x)
 def wrong(x): return -grad(x)
 def kink(x): return np.abs(x)
 def pair(x, y): return np.sum(x * y)
+def both(x): return loss(x), grad(x)
+def product(v, x): return np.sum(v * grad(x))
+def pullback(v, x): return v * grad(x)
+def curvature(x): return np.diag(-SCALE * np.sin(x))
+def by_y(x, y): return x
+def by_both(x, y): return y, x
 def leaves(x): sys.exit(0)
 """,
     "neighbour.py": "SCALE = 2.0",
@@ -51,6 +57,8 @@ def project(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(source)
     np.save(tmp_path / "x.npy", [0.3, 0.9])
+    (tmp_path / "x.csv").write_text("x\n0.3\n0.9\n")
+    (tmp_path / "pair.json").write_text('{"y": [1, 2], "x": [3, 4]}')
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     yield
@@ -74,6 +82,16 @@ def check(line):
         ("model.py:pair --at -1,2 -1e-2", 0, "x = float64[2], y = -0.01"),
         ("model.py:pair --at -1+2j --at 3", 0, "x = (-1+2j), y = 3.0"),
         ("model.py:loss --at 1 --order 3", 0, "order 3"),
+        ("package.inner:f --at 1", 0, "f: pass"),
+        ("scipy.optimize:rosen --gradient scipy.optimize:rosen_der --at x.csv", 0, "x = float64[2]"),
+        ("model:loss --gradient model:wrong --at x.csv", 1, "flipped sign"),
+        ("model:both --gradient --at x.csv", 0, "given gradient: pass"),
+        ("model:loss --vjp model:pullback --jvp model:product --at x.csv", 0, "dot-product"),
+        ("model:loss --gradient model:grad --hessian model:curvature --at x.csv", 0, "given hessian: pass"),
+        ("model:loss --hvp model:pullback --at x.csv", 1, "given hvp: fail"),
+        ("model:pair --gradient model:by_y --argnums 1 --at pair.json", 0, "all 2 inputs"),
+        ("model:pair --gradient model:by_y --argnums x --at pair.json", 1, "d out / d x["),
+        ("model:pair --gradient model:by_both --argnums 0,1 --at pair.json", 0, "in 2 arrays"),
         ("random.py:f --at 1", 0, "f: pass"),
         ("package/inner.py:f --at 1", 0, "f: pass"),
     ],
@@ -91,6 +109,13 @@ def test_verdicts(line, code, text):
         (r"C:\work\model.py --at 1", "FILE:NAME"),
         ("absent.py:loss --at 1", "absent.py does not exist"),
         ("package:f --at 1", "is a folder"),
+        ("absent.inner:f --at 1", "no module named absent,"),
+        ("package.absent:f --at 1", "no module named package.absent,"),
+        ("broken:f --at 1", "failed to import"),
+        ("model:loss --at 1 --vjp model:grad", "(v, *args)"),
+        ("model:loss --at 1 --hessian model:curvature --order 1", "--hessian is of second order"),
+        ("model:loss --at 1 --argnums 3", "out of range"),
+        ("model:loss --at 1 --gradient", "(value, gradient)"),
         ("model.py:los --at 1", "Did you mean: loss"),
         ("model.py:SCALE --at 1", "not a function"),
         ("broken.py:f --at 1", "at line 2: RuntimeError: two lines"),

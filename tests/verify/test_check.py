@@ -155,10 +155,10 @@ def test_pytorch_tensors():
     torch = pytest.importorskip("torch")
 
     def f(x):
-        return torch.tensor(x, requires_grad=True).sin().sum()
+        return torch.as_tensor(x).requires_grad_().sin().sum()
 
     def gradient(x):
-        return torch.tensor(x, requires_grad=True).cos()
+        return torch.as_tensor(x).requires_grad_().cos()
 
     assert check(f, X, gradient=gradient).verdict == "pass"
     assert check(f, torch.tensor(X, requires_grad=True), gradient=gradient).verdict == "pass"
