@@ -1,6 +1,6 @@
-"""Check gradients that were not made by this library: one by hand, one by PyTorch and one by JAX.
+"""Check derivatives that were not made by this library: by hand, in PyTorch and in JAX.
 
-All three are for the same logistic regression. PyTorch and JAX are used only where they are installed.
+PyTorch and JAX are used only where they are installed.
 """
 
 from importlib.util import find_spec
@@ -23,43 +23,56 @@ def forgets_the_mean(w):
 
 
 def by_hand():
-    return loss, lambda w: forgets_the_mean(w) / len(POINTS)
+    return ad.check_grads(loss, WEIGHTS, gradient=lambda w: forgets_the_mean(w) / len(POINTS))
 
 
-def by_pytorch():
+def pytorch_function():
     import torch
 
-    points, signs = torch.tensor(POINTS), torch.tensor(SIGNS)
+    class Cube(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x**3
 
-    def torch_loss(w):
-        return torch.log1p(torch.exp(-signs * (points @ torch.as_tensor(w)))).mean()
+        @staticmethod
+        def backward(context, g):
+            return 3 * context.saved_tensors[0] ** 2 * g
 
-    def gradient(w):
-        w = torch.tensor(w, requires_grad=True)
-        torch_loss(w).backward()
-        return w.grad
-
-    return torch_loss, gradient
+    x = torch.tensor(WEIGHTS, requires_grad=True)
+    return ad.check_grads(Cube.apply, x, vjp=lambda v, x: torch.autograd.grad(Cube.apply(x), x, v)[0])
 
 
-def by_jax():
+def pytorch_module():
+    import torch
+
+    torch.manual_seed(0)
+    net = torch.nn.Sequential(torch.nn.Linear(4, 32), torch.nn.ReLU(), torch.nn.Linear(32, 2))
+    points, labels = torch.tensor(POINTS, dtype=torch.float32), torch.tensor(SIGNS > 0).long()
+
+    def net_loss(params):
+        return torch.nn.functional.cross_entropy(torch.func.functional_call(net, params, points), labels)
+
+    return ad.check_grads(net_loss, dict(net.named_parameters()), gradient=torch.func.grad(net_loss))
+
+
+def jax_custom_vjp():
     import jax
     import jax.numpy as jnp
 
-    def jax_loss(w):  # in float32, as JAX computes by default
-        return jnp.mean(jnp.logaddexp(0, -SIGNS * jnp.dot(POINTS, w)))
-
-    return jax_loss, jax.grad(jax_loss)
+    softplus = jax.custom_vjp(lambda x: jnp.logaddexp(0, x))
+    softplus.defvjp(lambda x: (softplus(x), x), lambda x, g: (g * jax.nn.sigmoid(x),))
+    return ad.check_grads(softplus, jnp.asarray(WEIGHTS), vjp=lambda v, x: jax.vjp(softplus, x)[1](v)[0])
 
 
 def main():
     print(ad.check_grads(loss, WEIGHTS, gradient=forgets_the_mean, raise_on_failure=False), end="\n\n")
-    for library, make in (("numpy", by_hand), ("torch", by_pytorch), ("jax", by_jax)):
-        if find_spec(library):
-            f, gradient = make()
-            print(ad.check_grads(f, WEIGHTS, gradient=gradient), end="\n\n")
-        else:
-            print(f"{library} is not installed, so its gradient is left out.\n")
+    checks = {by_hand: "numpy", pytorch_function: "torch", pytorch_module: "torch", jax_custom_vjp: "jax"}
+    for check, library in checks.items():
+        print(
+            check() if find_spec(library) else f"{library} is not installed, so its check is left out.",
+            end="\n\n",
+        )
 
 
 if __name__ == "__main__":

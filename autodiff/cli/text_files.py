@@ -11,7 +11,8 @@ from autodiff.cli.errors import UsageError
 from autodiff.cli.terminal import shortened
 from autodiff.cli.tokens import DASHES
 
-_SPELLINGS = str.maketrans(dict.fromkeys(DASHES, "-") | dict.fromkeys("dD", "e"))  # Fortran writes 1.5D+00
+# Fortran writes 1.5D+00.
+_SPELLINGS = str.maketrans(dict.fromkeys(DASHES, "-") | dict.fromkeys("dD", "e") | {"．": "."})
 _WORD = re.compile(r"[^\W\d_]{2}|(?<![\d.])[^\W\d_]")
 _MISSING = re.compile(r"n/?a|null|none|#[\w/]+[!?]?|[-+]?\w?[\d.,]*\.\d\S*|[-+.]?\d\S*", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+]?\d{1,3}(,\d{3})+\.\d+")
@@ -90,6 +91,15 @@ def _refuse_ambiguous_commas(headers: list[_Row], rows: list[_Row], file: str) -
     if headers and len(headers[-1].cells) == len(rows[0].cells) > 1:
         return  # the header has as many columns, so the commas part them
     texts = [(row.line, ",".join(row.cells)) for row in rows]
+    if (
+        headers
+        and 1 < len(headers[-1].cells) < len(rows[0].cells)
+        and not any("." in text for _, text in texts)
+    ):
+        raise UsageError(
+            f"{file}, line {rows[0].line} has more cells than the header above it, so its commas may be "
+            "decimal commas. Write each number with a decimal point, as in 1.5 or 1.0."
+        )
     for pattern, other in ((_DECIMAL_COMMA, "a decimal comma"), (_GROUPED, "commas between its thousands")):
         with_comma = [(line, text) for line, text in texts if "," in text]
         is_one_column = all(

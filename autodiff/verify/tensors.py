@@ -45,14 +45,13 @@ def maker_like(leaf: Any, with_graph: bool = True) -> Callable[[Any], Any] | Non
         return sys.modules["jax"].numpy.asarray
     if not _is_torch(leaf):
         return None
-    device, requires_grad = leaf.device, with_graph and leaf.requires_grad
-    is_parameter = with_graph and isinstance(leaf, sys.modules["torch"].nn.Parameter)
+    torch, device, requires_grad = sys.modules["torch"], leaf.device, with_graph and leaf.requires_grad
+    new_tensor, parameter = torch.tensor, torch.nn.Parameter
+    is_parameter = with_graph and isinstance(leaf, parameter)
 
     def make(array: Any) -> Any:
-        import torch  # in a worker process, this may be its first use
-
-        tensor = torch.tensor(np.asarray(array), device=device, requires_grad=requires_grad)
-        return torch.nn.Parameter(tensor, requires_grad) if is_parameter else tensor
+        tensor = new_tensor(np.asarray(array), device=device, requires_grad=requires_grad)
+        return parameter(tensor, requires_grad) if is_parameter else tensor
 
     return make
 

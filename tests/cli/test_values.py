@@ -125,6 +125,7 @@ def test_one_row_or_column_is_a_vector(content, tmp_path):
     ("content", "message"),
     [
         *[(text, "decimal comma") for text in ("1,5;2,5", "x\n1,5\n2\n", '"1,5","2,5"', "1,5\t2", "1,5 2,5")],
+        ("a,b\n1,5,2,5", "decimal comma"),
         ("1,234.5\n2,000.1", "thousands"),
         ("0,1\n1.5,2.5\n", "header that numbers"),
         ("1.5,2\n3\n", "line 2 has 1 numbers"),
