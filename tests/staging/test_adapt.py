@@ -533,13 +533,13 @@ def test_tracked_values_can_be_printed_and_asserted_on():
 
 
 @pytest.mark.parametrize("place", [0, slice(None)])
-def test_a_write_into_an_older_array_says_why_it_fails(place):
-    older = np.zeros(3)
+def test_a_write_into_foreign_memory_says_why_it_fails(place):
+    older = np.frombuffer(bytearray(24))
 
     def f(x):
         older[place] = x[place]
 
-    with pytest.raises(ad.LostDerivativeError, match="made before the call stays plain"):
+    with pytest.raises(ad.LostDerivativeError, match="ordinary memory stays plain"):
         ad.grad(ad.adapt(f))(X)
 
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
@@ -15,10 +15,12 @@ from autodiff.core.progenitor import buffers_needed
 from autodiff.numpy.loading import load
 from autodiff.reflection.functions import closure_variables, copy_function
 from autodiff.reflection.libraries import is_library_code
+from autodiff.staging.adapt.existing_arrays import ExistingArrays
 from autodiff.staging.adapt.libraries import DISPATCHER, library_stand_in
 from autodiff.staging.adapt.protocols import Protocols, member_of
 from autodiff.staging.adapt.rewriting import Rewriter
 from autodiff.staging.adapt.scalars import STAND_INS, when_tracked
+from autodiff.staging.adapt.shortcuts import FRONTS
 from autodiff.staging.adapt.shorthands import shorthands
 from autodiff.transforms.transformed import Transformed
 
@@ -67,6 +69,7 @@ class Hooks(Protocols):
     """All that rewritten code calls. `jit` records under a subclass, which also watches the code."""
 
     rewriter = Rewriter
+    fronts: Mapping[str, Function] = {}
 
     def __init__(self) -> None:
         self.built_in = STAND_INS | shorthands(self)
@@ -121,7 +124,16 @@ class Hooks(Protocols):
         return self.callee(function)(*args, **kwargs)
 
 
-ADAPTING = Hooks()
+class _AdaptingHooks(ExistingArrays, Hooks):
+    """Those of `adapt` itself."""
+
+    fronts = FRONTS
+
+    def callee(self, function: Any) -> Any:
+        return self.library_callee(function, super().callee(function))
+
+
+ADAPTING = _AdaptingHooks()
 hooks_in_force: ContextVar[Hooks] = ContextVar("hooks", default=ADAPTING)
 
 

@@ -12,8 +12,8 @@ from autodiff.transforms.transformed import Transformed
 __all__ = ["adapt"]
 
 _BEYOND_REACH = (
-    "This ran under ad.adapt. An array made before the call stays plain: make it, or a .copy() of it, inside "
-    "the function. A function that a library calls back runs as it is: wrap it in ad.adapt too."
+    "This ran under ad.adapt. A function that a library calls back runs as it is: wrap it in ad.adapt too. "
+    "An array that does not own or slice ordinary memory stays plain: write to a .copy() of it."
 )
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.node import Node
+from autodiff.core.primitive import NUMBERS
 from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.numpy.dispatch import find
 from autodiff.reflection.libraries import is_library_code
@@ -27,9 +28,7 @@ _NAMES = dict(
 )
 _NAMES |= {f"{symbol}=": f"i{name}" for symbol, name in _NAMES.items()}
 OPERATORS = {symbol: getattr(operator, f"__{name}__") for symbol, name in _NAMES.items()}
-_ORDINARY = frozenset(
-    {Node, np.ndarray, np.float64, ModuleType, float, int, bool, str, list, tuple, dict, range}
-)
+_ORDINARY = frozenset({*NUMBERS, np.ndarray, ModuleType, str, list, tuple, dict, range})
 _GRIDS = frozenset(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
 
 
@@ -41,8 +40,13 @@ def member_of(classes: Sequence[type], name: str) -> Any:
     return None
 
 
+def _is_ordinary(value: Any) -> bool:
+    """Whether none of the user's code runs in its operators and attributes."""
+    return type(value) in _ORDINARY or issubclass(type(value), Node)
+
+
 def python_method(value: Any, name: str) -> FunctionType | None:
-    member = None if type(value) in _ORDINARY else member_of(type(value).__mro__, name)
+    member = None if _is_ordinary(value) else member_of(type(value).__mro__, name)
     return member if type(member) is FunctionType else None
 
 
@@ -75,7 +79,7 @@ class Protocols:
         if kind is super and not isinstance(owner.__self__, type | None):
             instance, classes = owner.__self__, owner.__self_class__.__mro__
             member = member_of(classes[classes.index(owner.__thisclass__) + 1 :], name)
-        elif kind not in _ORDINARY and kind.__getattribute__ is object.__getattribute__:
+        elif not _is_ordinary(owner) and kind.__getattribute__ is object.__getattribute__:
             member = member_of(kind.__mro__, name)
         if type(member) is singledispatchmethod and name not in getattr(instance, "__dict__", ()):
             return partial(self._dispatch_method, member, instance)
@@ -131,7 +135,7 @@ class Protocols:
     def binary(self, left: Any, right: Any, symbol: str) -> Any:
         if type(left) is str and symbol in ("%", "%="):
             return left % shown(right)
-        if type(left) in _ORDINARY and type(right) in _ORDINARY:
+        if _is_ordinary(left) and _is_ordinary(right):
             if type(left) is np.ndarray or type(right) is np.ndarray:
                 left, right = left if symbol.endswith("=") else _packed(left), _packed(right)
             result = OPERATORS[symbol](left, right)

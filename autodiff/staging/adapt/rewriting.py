@@ -46,6 +46,7 @@ class Rewriter:
     def __init__(self, code: CodeType, hooks: Any) -> None:
         self.code, self.hooks, self.constants = code, hooks, list(code.co_consts)
         self.listing = instructions(code)
+        self._fronts: dict[tuple, Operation] = {}
 
     def run(self) -> CodeType:
         deeper = _calls_without_null(self.code, self.listing) if NULL_IS_BENEATH else set()
@@ -69,6 +70,12 @@ class Rewriter:
 
     def apply(self, hook: str, count: int, *constants: Any) -> list[Operation]:
         """Replace the top `count` values of the stack with ``hook(*values, *constants)``."""
+        if make := self.hooks.fronts.get(hook):
+            if (key := (hook, *constants)) not in self._fronts:
+                self._fronts[key] = self.load(
+                    type("Front", (), {"__getitem__": make(self.hooks, *constants)})()
+                )
+            return [*[("BUILD_TUPLE", count)] * (count > 1), self._fronts[key], ("SWAP", 2), _SUBSCRIPT]
         operands = [*map(self.load, constants), ("BUILD_TUPLE", count + len(constants))]
         return [*operands, self.load(_Hook(getattr(self.hooks, hook))), ("SWAP", 2), _SUBSCRIPT]
 
@@ -100,6 +107,8 @@ class Rewriter:
             return [("BUILD_SLICE", 2), *self.apply("set_item", 3), POP]
         if name == "BINARY_OP":
             return self.apply("binary", 2, instruction.argrepr)
+        if name == "COMPARE_OP":
+            return [*self.apply("compared", 2), ("UNPACK_SEQUENCE", 2), unchanged(instruction)]
         if name == "UNARY_NEGATIVE":
             return self.apply("negative", 1)
         # With an argument, GET_ITER serves `yield from`.

@@ -10,12 +10,15 @@ import numpy as np
 
 from autodiff.core.errors import user_frame
 from autodiff.core.node import Node
-from autodiff.core.primitive import settle
+from autodiff.core.primitive import NUMBERS, Primitive, settle
 from autodiff.core.spaces import Array, space_of
+from autodiff.fastpath.scalar_ops import RealNode
 from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.numpy.floats import _marked as as_new_python_float
 from autodiff.numpy.floats import as_python_float, is_finite, plain_number
 from autodiff.numpy.loading import load
 from autodiff.numpy.views import is_mapped, is_mutable
+from autodiff.primitives.elementwise import detach
 
 Function = Callable[..., Any]
 
@@ -66,18 +69,17 @@ def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> 
     return (a == b) | (np.isfinite(gap) & (gap <= bound))
 
 
+_exact_sum = Primitive(lambda terms: np.float64(math.fsum(terms)), "fsum", register=False)
+
+
 def _fsum(terms: Iterable[Any]) -> Array:
-    """A sum that carries its rounding errors along, by Knuth's two-sum, so it has twice the precision."""
+    """Python's exact sum, plus a zero that has the derivative of any sum."""
     terms = list(terms)
     if not holds_nodes(terms):
         return math.fsum(terms)
-    total = error = 0.0
-    with np.errstate(invalid="ignore"):
-        for term in map(_real, terms):
-            before, total = total, total + term
-            taken = total - before
-            error = error + ((before - (total - taken)) + (term - taken))
-    return total + np.where(np.isfinite(error), error, 0.0)[()]
+    tracked = np.stack(list(map(_real, terms)))
+    finite = np.where(np.isfinite(tracked), tracked, 0.0)
+    return as_python_float(_exact_sum(tracked) + np.sum(finite - detach(finite)))
 
 
 _COMMON = {name: getattr(np, name) for name in "exp sqrt log10 sin cos tan sinh cosh tanh".split()}
@@ -132,6 +134,23 @@ def _as_in_python(original: Function, ours: Function) -> Function:
     return call
 
 
+def _quickly(original: Function, ufunc: np.ufunc | None, general: Function) -> Function:
+    """`general`, with a shortcut for one plain number, and for one float64 on a scalar fast path."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != 1:
+            return general(*args, **kwargs)
+        x = args[0]
+        if type(x) in NUMBERS:
+            return original(x)
+        if not issubclass(type(x), RealNode):
+            return general(x)
+        original(x.value)  # for its exception
+        return as_new_python_float(x.__array_ufunc__(ufunc, "__call__", x) if ufunc else x.handle())
+
+    return call
+
+
 def _type(*args: Any, **kwargs: Any) -> type:
     if len(args) == 3:  # a new class belongs to the module that asks for it
         args = (*args[:2], {"__module__": user_frame()[0].f_globals.get("__name__"), **args[2]})
@@ -153,4 +172,8 @@ _TRACKED: dict[Any, Function] = {
 
 STAND_INS: dict[int, Function] = {id(theirs): when_tracked(theirs, ours) for theirs, ours in _TRACKED.items()}
 """By the id of the original, since a callable need not be hashable."""
-STAND_INS |= {id(type): _type, id(math.fsum): _fsum}
+STAND_INS |= {
+    id(vars(math)[name]): _quickly(vars(math)[name], getattr(np, name), STAND_INS[id(vars(math)[name])])
+    for name in "exp expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh asin acos atan fabs".split()
+}
+STAND_INS |= {id(float): _quickly(float, None, STAND_INS[id(float)]), id(type): _type, id(math.fsum): _fsum}

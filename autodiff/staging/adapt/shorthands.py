@@ -9,6 +9,8 @@ from functools import partial, reduce
 from itertools import chain, islice
 from typing import Any
 
+from autodiff.core.node import Node
+from autodiff.core.primitive import NUMBERS
 from autodiff.numpy.conversion import TRACKABLE
 from autodiff.staging.adapt.libraries import writable
 from autodiff.staging.adapt.protocols import OPERATORS, Protocols, python_method, users_method
@@ -25,6 +27,8 @@ def shorthands(protocols: Protocols) -> dict[int, Function]:
     """The stand-ins, by the id of the original."""
 
     def special(function: Function, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if function is abs and len(args) == 1 and (type(args[0]) in NUMBERS or isinstance(args[0], Node)):
+            return abs(args[0])
         if len(args) == 1 and (method := _own_method(args[0], name)):
             args = (protocols.callee(method)(*args),)
             if function is abs:
