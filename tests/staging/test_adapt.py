@@ -584,3 +584,27 @@ def test_refusals(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(NotImplementedError, match=r"autodiff\.numpy"):
         patch.setattr(sys, "version_info", (3, 99, 0))
         ad.adapt(fills)
+
+
+def test_descriptors_and_proxies_are_adapted():
+    class Lazy:
+        def __init__(self, compute):
+            self.compute = compute
+
+        def __get__(self, instance, owner):
+            return self.compute(instance)
+
+    class Result:
+        def __init__(self, x):
+            self.x = x
+
+        growth = Lazy(lambda self: math.exp(self.x))
+
+    class Proxy:
+        def __init__(self, target):
+            self.target = target
+
+        def __getattribute__(self, name):
+            return getattr(object.__getattribute__(self, "target"), name)
+
+    assert ad.grad(ad.adapt(lambda x: Proxy(Result(x)).growth))(1.0) == pytest.approx(math.e)

@@ -84,7 +84,12 @@ class Protocols:
         if type(member) is singledispatchmethod and name not in getattr(instance, "__dict__", ()):
             return partial(self._dispatch_method, member, instance)
         try:
-            if type(member) is property and member.fget:
+            if intercept := users_method(owner, "__getattribute__"):  # a proxy
+                return self.callee(intercept)(owner, name)
+            if getter := users_method(member, "__get__"):  # a descriptor, such as a library's own cache
+                if hasattr(type(member), "__set__") or name not in getattr(instance, "__dict__", ()):
+                    return self.callee(getter)(member, instance, type(instance))
+            elif isinstance(member, property) and member.fget:
                 return self.callee(member.fget)(instance)
             if type(member) is cached_property and name not in vars(instance):
                 return vars(instance).setdefault(name, self.callee(member.func)(instance))

@@ -81,8 +81,14 @@ def _set_item(hooks: Any) -> Front:
 def _is_plain(owner: Any, name: str, special: str) -> bool:
     """Whether an attribute of this object's class is read or written with none of the user's code."""
     kind = type(owner)
-    is_computed = type(member_of(kind.__mro__, name)) in (property, cached_property, singledispatchmethod)
-    return kind not in (super, np.ndarray) and not (is_computed or users_method(owner, special))
+    member = member_of(kind.__mro__, name)
+    is_computed = isinstance(member, property | cached_property | singledispatchmethod)
+    methods = (
+        users_method(member, "__get__"),
+        users_method(owner, special),
+        users_method(owner, "__getattribute__"),
+    )
+    return kind not in (super, np.ndarray) and not (is_computed or any(methods))
 
 
 def _attribute(hooks: Any, name: str) -> Front:

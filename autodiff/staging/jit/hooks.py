@@ -244,9 +244,8 @@ class RecordingHooks(Hooks):
             member = self._class_member(owner, name)
             return member if member is not EMPTY and not _is_descriptor(member) else getattr(owner, name)
         member = self._class_member(kind, name)
-        if users_method(owner, "__getattribute__") or users_method(member, "__get__"):
-            watcher.use((owner, member), Access.ANYTHING)
-            return getattr(owner, name)
+        if users_method(owner, "__getattribute__"):
+            return super().attribute(owner, name)
         if type(member) is MemberDescriptorType and not is_library_code(member.__objclass__):
             if (value := watcher.read(Slot(owner, member))) is not EMPTY:
                 return value
@@ -258,7 +257,9 @@ class RecordingHooks(Hooks):
                 return value
         if member is not EMPTY and not _is_descriptor(member):
             return member
-        is_users = type(member) is property and is_adapted(member.fget)
+        is_users = users_method(member, "__get__") or (
+            isinstance(member, property) and is_adapted(member.fget)
+        )
         is_method = member is not EMPTY and not hasattr(type(member), "__set__")
         is_method = is_method and type(member) is not cached_property
         if (
@@ -297,6 +298,8 @@ class RecordingHooks(Hooks):
         member = self._class_member(kind, name)
         if type(member) is property and member.fset and is_adapted(member.fset):
             self.callee(member.fset)(owner, value)
+        elif setter := users_method(member, "__set__"):
+            self.callee(setter)(member, owner, value)
         elif type(member) is MemberDescriptorType and not is_library_code(member.__objclass__):
             watcher.write(Slot(owner, member), value)
         elif issubclass(kind, type) and not is_library_code(owner):
