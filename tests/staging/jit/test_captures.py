@@ -125,7 +125,7 @@ NOTICED = [
     special("__contains__(self, y): return k > 0", "1 in c"),
     special("__lt__(self, y): return k > 0", "c < 1"),
     special("__getattr__(self, name): return k", "c.anything"),
-    special("__getattribute__(self, name): return k", "c.anything"),
+    special("__getattribute__(self, name): return C if name == '__class__' else k", "c.anything"),
     ("class D:\n def __get__(s, o, t): return o.a\nBox.d = D(); b = Box(a=1); f = lambda x: b.d", "b.a = 2"),
     special("__rmul__(self, y): return k", "2 * c"),
     special("__float__(self): return k", "math.sin(c)"),
