@@ -1,7 +1,7 @@
 """Running one of SciPy's solvers on plain values, and giving a derivative to what it found."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import wraps
 from typing import Any
@@ -11,6 +11,7 @@ from scipy import sparse
 
 from autodiff.compiler.program import GuardFailed
 from autodiff.compiler.tracing import Trace
+from autodiff.core.blocks import block, setting
 from autodiff.core.containers import flatten
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
@@ -18,7 +19,6 @@ from autodiff.core.primitive import NUMBERS, Primitive, as_buffer, settle
 from autodiff.core.progenitor import PAUSED, Progenitor, active, isolated, paused
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.implicit.errors import ConvergenceError
-from autodiff.methods.implicit.plain import unobserved
 from autodiff.numpy.conversion import TRACKABLE, holds_nodes
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.batching import by_broadcasting
@@ -26,6 +26,7 @@ from autodiff.primitives.checks import provided
 from autodiff.primitives.kinds import General
 from autodiff.reflection.closures import Closure, with_closure
 from autodiff.transforms.boundary import release
+from autodiff.transforms.monitoring import monitor
 
 Function = Callable[..., Any]
 
@@ -70,6 +71,14 @@ def for_scipy(callback: Any) -> Any:
     return wraps(callback, (), ())(lambda *args, **kwargs: lowered(callback(*args, **kwargs)))
 
 
+@block
+def unfollowed() -> Iterator[None]:
+    """A block in which tracked values act as plain ones. What a write leaves alone keeps its derivative."""
+    unbatched = [progenitor for progenitor in following() if not isinstance(progenitor, Batch)]
+    with setting(monitor, None), paused(unbatched), np.errstate(all="ignore"):
+        yield
+
+
 def on_values(function: Function, *operands: Any) -> Any:
     """``function(*operands)`` as a step with no derivative, which `jit` and `vmap` repeat.
 
@@ -78,7 +87,7 @@ def on_values(function: Function, *operands: Any) -> Any:
     """
     if any(isinstance(progenitor, Trace | Batch) for progenitor in following()):
         return with_closure(lambda closure: on_closure(function, closure, closure.take_values()), operands)
-    with unobserved():
+    with unfollowed():
         return function(*operands)
 
 

@@ -42,7 +42,8 @@ def check_adapted(f, x, tolerance=1e-7, step=1e-3, replays=True, second=True):
     compiled, nearby = ad.jit(gradient), x + step * v
     compiled(x)
     assert_allclose(compiled(nearby), gradient(nearby), rtol=1e-7, atol=1e-7 * size, err_msg="jit")
-    assert not replays or ": 1 recording\nCompiled" in compiled.report(), compiled.report()
+    report = compiled.report()
+    assert not replays or (": 1 recording" in report and "eager" not in report), report
     if second:
         bend = slope(gradient, x, v, step)
         for got in (ad.jvp(gradient, (x,), (v,))[1], ad.grad(lambda x: np.sum(gradient(x) * v))(x)):

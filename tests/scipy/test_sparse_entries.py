@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import scipy.integrate
+import scipy.optimize
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy.sparse import linalg as sl
@@ -273,3 +275,68 @@ def test_repeated_eigenvalues_spoil_only_their_vectors():
 def test_errors(f, error, message, transform):
     with pytest.raises(error, match=message):
         transform(ad.adapt(f), 2.0)
+
+
+def neighbours(x):
+    distances = np.subtract.outer(x, x) ** 2
+    return sp.csr_array(np.where(distances < 1.1, distances, 0))
+
+
+def without_diagonal(x):
+    return a(x) - sp.diags_array(a(x).diagonal())
+
+
+@pytest.mark.parametrize(
+    "build",
+    [neighbours, without_diagonal, with_written_data, lambda x: sp.diags(x * [1, 0, 1, 1, 0, 1, 1]).tocoo()],
+)
+def test_the_storage_is_scipys_where_zeros_have_no_derivative(build):
+    def f(x):
+        matrix = 2 * build(x).T
+        matrix.data = np.exp(-matrix.data)
+        return matrix, matrix.nnz, matrix.data.mean()
+
+    check_adapted(f, X)
+
+
+def within_a_root_finder(x):
+    matrix = FIXED @ (a(x) + FIXED)  # whose indices are not sorted
+
+    def residual(t):
+        return t + np.sum(sl.spsolve(matrix, B * t)) + matrix.data.mean() * np.sin(t) / 99 - 1
+
+    return scipy.optimize.brentq(residual, -9, 9, xtol=1e-14), matrix
+
+
+def written_by_a_callback(x):
+    matrix, work = regular(x), x * 1
+
+    def residual(t):
+        matrix[0, 0] = work[0] = t
+        return (matrix @ B)[0] + work.sum()
+
+    return scipy.optimize.brentq(residual, -99, 99), matrix
+
+
+def within_an_integrand(x):
+    matrix = FIXED @ (a(x) + FIXED)
+    return scipy.integrate.quad(lambda t: t * sl.spsolve(matrix, B)[0], 0, 1)[0], matrix
+
+
+@pytest.mark.filterwarnings("ignore:.*runs without compiling")
+@pytest.mark.parametrize("f", [within_a_root_finder, written_by_a_callback, within_an_integrand])
+def test_a_matrix_that_a_callback_closes_over(f):
+    check_adapted(f, X, replays=False, second=False)
+
+
+def test_an_operator_of_no_particular_class():
+    class Scaling:
+        shape, dtype = (7, 7), np.dtype(float)
+
+        def __init__(self, x):
+            self.x = x
+
+        def matvec(self, v):
+            return (3 + self.x) * v
+
+    check_adapted(lambda x: sl.cg(Scaling(x), np.ones(7), rtol=1e-13)[0], X)

@@ -15,7 +15,7 @@ from scipy import optimize as _optimize
 
 from autodiff.core.spaces import Array as _Array
 from autodiff.scipy.namespace import fall_through as _fall_through
-from autodiff.scipy.optimize import answers, fitting, minima, roots
+from autodiff.scipy.optimize import answers, elementwise, fitting, minima, roots
 from autodiff.scipy.plain_steps import lowered as _lowered
 from autodiff.scipy.plain_steps import on_values as _on_values
 
@@ -42,5 +42,5 @@ _SOLVERS = {
     for name in names.split()
 }
 globals().update(_SOLVERS)
-__all__ = [*_SOLVERS, "linear_sum_assignment"]
+__all__ = [*_SOLVERS, "elementwise", "linear_sum_assignment"]
 __getattr__, __dir__ = _fall_through("scipy.optimize", globals())

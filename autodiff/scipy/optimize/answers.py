@@ -25,7 +25,16 @@ from autodiff.methods.implicit.inverse import Jacobian, factorise
 from autodiff.methods.implicit.layout import Layout
 from autodiff.methods.implicit.rules import solution
 from autodiff.numpy.conversion import holds_nodes
-from autodiff.scipy.plain_steps import converged, for_scipy, known, lowered, on_values, underived, writable
+from autodiff.scipy.plain_steps import (
+    converged,
+    following,
+    for_scipy,
+    known,
+    lowered,
+    on_values,
+    underived,
+    writable,
+)
 from autodiff.staging.adapt.replacements import replaces
 
 Function = Callable[..., Any]
@@ -194,7 +203,7 @@ def solver(theirs: Function, rule: Function) -> Function:
         if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
             inspect.signature(theirs).bind(*args, **kwargs)  # for its error
         result = on_values(search, given := dict(zip(names, args)) | kwargs)
-        followed = rule(call.__name__, result, given)
+        followed = rule(call.__name__, result, given) if following() else None
         if followed is None and holds_nodes([guess := given.get("x0")]):
             x = _whatever_the_guess(call.__name__, answer_in(result), guess, success_in(result))
             return with_fields(call.__name__, result, dict.fromkeys((0, "x", "root"), x), None)

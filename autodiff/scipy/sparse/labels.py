@@ -6,25 +6,31 @@ even while its value is zero, since its derivative need not be.
 
 Formats that keep their entries in one array have a tracked `data`. LIL and DOK keep Python lists, so a
 tracked one holds `_labels`, a plain matrix in that format, and the `_ledger` that those refer to.
+
+Either is marked `_is_tracked`. A solver makes the entries plain for a while, and SciPy's own code would then
+sort the pattern in place.
 """
 
 import copy
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from autodiff.core.node import Node
+from autodiff.core.node import Node, layers
 from autodiff.core.primitive import NUMBERS, settle
+from autodiff.core.progenitor import ENDED, active
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, reveal
 from autodiff.primitives.indexing import ARRAY, add_at, take
 from autodiff.primitives.shapes import stack
 from autodiff.scipy.sparse.dense_matrix import DenseMatrix
+from autodiff.staging.adapt.libraries import has_tracked_entries
 
 Matrix: TypeAlias = Any
 """One of SciPy's sparse arrays or matrices, or of our subclasses."""
@@ -32,7 +38,11 @@ Matrix: TypeAlias = Any
 CLASSES: dict[type, type] = {}
 """Our class for each of SciPy's, which `matrices` fills in."""
 
+within_rule = ContextVar("within_sparse_rule", default=False)
+"""Whether it is our own code that reads the arrays of a matrix. See `zeros`."""
+
 LISTS = ("lil", "dok")
+_OURS = ("data", "_is_tracked", "_has_spare_zeros")
 _ONE_READ = 200  # reading one tracked element costs as much as copying so many
 
 
@@ -50,13 +60,21 @@ def with_state(kind: type, state: dict[str, Any]) -> Matrix:
 
 def with_data(matrix: Matrix, data: Array) -> Matrix:
     """A matrix of SciPy's class with other data, and its own pattern: SciPy sorts those in place."""
-    state = {name: copy.deepcopy(x) for name, x in vars(matrix).items() if name != "data"}
+    state = {name: copy.deepcopy(x) for name, x in vars(matrix).items() if name not in _OURS}
     return with_state(scipy_class(matrix), state | {"data": data})
 
 
 def holding(pattern: Matrix, data: Array) -> Matrix:
     """One of our matrices with this data, which takes over the arrays of a pattern."""
-    return with_state(CLASSES[scipy_class(pattern)], vars(pattern) | {"data": data})
+    return with_state(CLASSES[scipy_class(pattern)], vars(pattern) | {"data": data, "_is_tracked": True})
+
+
+def become(a: Matrix, other: Matrix) -> Matrix:
+    """Give a matrix the contents of another."""
+    state = dict(vars(other))
+    vars(a).clear()
+    vars(a).update(state)
+    return a
 
 
 def _is_blocks(value: Any) -> bool:
@@ -71,7 +89,7 @@ def is_tracked(values: Iterable[Any]) -> bool:
         if isinstance(value, (*TRACKABLE, DenseMatrix)):
             found = isinstance(settle(value), Node)
         elif sparse.issparse(value):
-            found = "_ledger" in vars(value) or isinstance(vars(value).get("data"), TRACKABLE)
+            found = has_tracked_entries(value)
         else:
             found = _is_blocks(value) and is_tracked(value.flat if type(value) is np.ndarray else value)
         if found:
@@ -92,7 +110,6 @@ class Ledger:
     def __init__(self) -> None:
         self.parts: list[Array] = [np.False_]
         self.starts = [0, 1]
-        self.latest: Node | None = None  # of the tracked parts
 
     def add(self, values: Array) -> np.ndarray:
         """New labels, in the shape of the values."""
@@ -100,10 +117,7 @@ class Ledger:
         self.parts.append(values.reshape(-1) if values.ndim > 1 else values)
         self.starts.append(start + values.size)
         labels = np.arange(start, start + values.size, dtype=float).reshape(values.shape)
-        if not isinstance(values, Node):
-            return np.where(values != 0, labels, 0.0)
-        self.latest = values
-        return labels
+        return labels if isinstance(values, Node) else np.where(values != 0, labels, 0.0)
 
     def read(self, labels: Array, dtype: np.dtype) -> Array:
         """The values that an array of labels stands for."""
@@ -150,7 +164,7 @@ class Ledger:
         if labels.format not in LISTS:
             return holding(labels, self.read(labels.data, dtype))
         state = {name: x for name, x in vars(labels).items() if name not in ("data", "_dict")}
-        state |= {"dtype": np.dtype(dtype), "_labels": labels, "_ledger": self}
+        state |= {"dtype": np.dtype(dtype), "_labels": labels, "_ledger": self, "_is_tracked": True}
         return with_state(CLASSES[type(labels)], state)
 
 
@@ -175,10 +189,11 @@ def in_arrays(matrix: Matrix) -> Matrix:
     return moved(lambda a: a.tocsr(), matrix) if "_ledger" in vars(matrix) else matrix.tocsr()
 
 
-def is_followed(matrix: Matrix) -> bool:
-    """Whether some differentiation follows the entries now. They may have outlived theirs."""
+def has_outlived(matrix: Matrix) -> bool:
+    """Whether all the differentiations that followed a matrix's entries have ended."""
     state = vars(matrix)
-    return is_tracked([state["_ledger"].latest if "_ledger" in state else state.get("data")])
+    parts = state["_ledger"].parts if "_ledger" in state else [state["data"]]
+    return not active() and all(x.progenitor.thread == ENDED for part in parts for x in layers(part))
 
 
 def pattern_of(value: Any) -> Any:

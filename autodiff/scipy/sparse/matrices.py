@@ -1,7 +1,7 @@
 """Subclasses of SciPy's sparse arrays and matrices. They are SciPy's own until they meet a tracked value."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any
 from weakref import WeakValueDictionary
@@ -9,20 +9,27 @@ from weakref import WeakValueDictionary
 import numpy as np
 from scipy import sparse
 
-from autodiff.core.progenitor import active
+from autodiff.core.blocks import setting
+from autodiff.core.node import Node
+from autodiff.core.primitive import settle
+from autodiff.core.progenitor import resumed
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
+from autodiff.numpy.views import waiting
 from autodiff.scipy.sparse.labels import (
     CLASSES,
     Matrix,
+    become,
     constant,
-    is_followed,
+    has_outlived,
     is_tracked,
     moved,
     scipy_class,
     with_state,
+    within_rule,
 )
-from autodiff.scipy.sparse.operations import RULES, become, given, operand, plain, unsupported
+from autodiff.scipy.sparse.operations import RULES, given, operand, plain, unsupported
+from autodiff.scipy.sparse.zeros import drop_zeros
 from autodiff.staging.adapt.replacements import replaces
 
 Function = Callable[..., Any]
@@ -31,6 +38,8 @@ _INTEGERS = {int, np.int32, np.int64}
 
 _originals: WeakValueDictionary[int, Matrix] = WeakValueDictionary()
 """The matrices that have been converted, by the id of the state that they share with ours."""
+
+_STORAGE = ("data", "indices", "indptr", "coords")
 
 
 def convert(matrix: Any) -> Any:
@@ -57,12 +66,44 @@ def _prepared(value: Any) -> Any:
         return type(value)(map(_prepared, value))
     if not sparse.issparse(value) or not is_tracked([value]):
         return value
-    return value if is_followed(value) or active() else become(value, plain(value, "A sparse matrix"))
+    return become(value, plain(value, "A sparse matrix")) if has_outlived(value) else value
+
+
+def _drops_zeros(name: str, args: Sequence[Any]) -> bool:
+    """Whether SciPy's result of this call would hold no zeros."""
+    if name in ("eliminate_zeros", "diags", "diags_array", "spdiags"):
+        return True
+    is_method = name not in ("__init__", "bmat", "block_array", "block_diag", "hstack", "vstack", "kron")
+    operands = args[name == "__init__" :]
+    matrices = [x for x in operands if sparse.issparse(x)]
+    if is_method and len(matrices) > 1 and name != "__setitem__":
+        return True
+    if name == "__init__" and operands and not matrices and type(operands[0]) is not tuple:
+        return True
+    return any(x.format in ("dia", "lil", "dok") or "_has_spare_zeros" in vars(x) for x in matrices)
+
+
+def _storage(name: str) -> property:
+    """One of the arrays of a matrix, as SciPy would have it."""
+
+    def get(matrix: Matrix) -> Any:
+        if "_has_spare_zeros" in vars(matrix) and not within_rule.get() and is_tracked([_prepared(matrix)]):
+            with resumed(waiting()):
+                if not isinstance(settle(vars(matrix)["data"]), Node):  # for now, so nothing may be dropped
+                    return getattr(plain(matrix, name), name)
+                del matrix._has_spare_zeros
+                drop_zeros(matrix)
+        if name not in vars(matrix):
+            raise AttributeError(name)
+        return vars(matrix)[name]
+
+    return property(get, lambda matrix, value: vars(matrix).update({name: value}))
 
 
 def either(theirs: Function, rule: Function | None) -> Function:
     """One of SciPy's functions or methods, which turns to ``rule(theirs, ...)`` for tracked values."""
 
+    called = theirs.__name__
     bound_rule = rule and partial(rule, theirs)  # `adapt` swaps `theirs` here, but a rule needs the original
 
     @wraps(theirs)
@@ -74,7 +115,12 @@ def either(theirs: Function, rule: Function | None) -> Function:
         if bound_rule is None:
             raise unsupported(theirs.__name__)
         state = vars(args[0]) if args and sparse.issparse(args[0]) else {}
-        result = bound_rule(*map(convert, args), **{name: convert(x) for name, x in kwargs.items()})
+        drops_zeros = _drops_zeros(called, args)
+        with setting(within_rule, True):
+            result = bound_rule(*map(convert, args), **{name: convert(x) for name, x in kwargs.items()})
+        made = args[0] if result is None else result
+        if drops_zeros and getattr(made, "format", None) in ("coo", "csc", "csr"):
+            made._has_spare_zeros = True
         # SciPy's own class cannot serve a matrix that has had tracked values written to it.
         if type(original := _originals.get(id(state))) in CLASSES and is_tracked([original]):
             original.__class__ = CLASSES[type(original)]  # type: ignore[index]
@@ -160,6 +206,9 @@ def _subclass(base: type) -> type:
     members: dict[str, Any] = {"__module__": __package__, "is_convertible": False}
     if issubclass(base, dict | sparse.lil_array | sparse.lil_matrix):
         members |= {"_getnnz": _count, "__getattr__": _missing}
+    else:
+        members |= {name: _storage(name) for name in _STORAGE}
+        members["dtype"] = property(lambda matrix: vars(matrix)["data"].dtype, base.dtype.fset)  # type: ignore[attr-defined]
     for name in dir(base):
         theirs = inspect.getattr_static(base, name)
         if inspect.isfunction(theirs) and (not name.startswith("_") or name in (*RULES, "__init__")):

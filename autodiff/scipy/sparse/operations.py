@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from autodiff.core.blocks import setting
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.primitive import settle
+from autodiff.core.progenitor import resumed
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, reveal
+from autodiff.numpy.views import waiting
 from autodiff.primitives.indexing import ARRAY, add_at
 from autodiff.primitives.sparse_products import sparse_product
 from autodiff.scipy.sparse.dense_matrix import DenseMatrix
@@ -23,6 +26,7 @@ from autodiff.scipy.sparse.labels import (
     LISTS,
     Ledger,
     Matrix,
+    become,
     constant,
     filled,
     holding,
@@ -35,6 +39,7 @@ from autodiff.scipy.sparse.labels import (
     scipy_class,
     summed,
     with_data,
+    within_rule,
     without_repeats,
 )
 
@@ -83,16 +88,12 @@ def _dense(a: Matrix, values: Array) -> Any:
 
 def plain(a: Matrix, request: str, lossless: bool = False) -> Matrix:
     """SciPy's matrix with the values of this one, if no derivative is lost by that."""
-    stored = in_arrays(a)
-    return with_data(stored, np.array(reveal(stored.data, request, lossless))).asformat(a.format)
-
-
-def become(a: Matrix, other: Matrix) -> Matrix:
-    """Give a matrix the contents of another."""
-    state = dict(vars(other))
-    vars(a).clear()
-    vars(a).update(state)
-    return a
+    with setting(within_rule, True):
+        stored = in_arrays(a)
+        result = with_data(stored, np.array(reveal(stored.data, request, lossless)))
+    if "_has_spare_zeros" in vars(a):
+        result.eliminate_zeros()
+    return result.asformat(a.format)
 
 
 # Moving entries
@@ -109,15 +110,17 @@ def _move_all(theirs: Function, a: Matrix, *args: Any, **kwargs: Any) -> Any:
 @rule("resize set_shape sort_indices sum_duplicates prune __delitem__")
 def _rearrange(theirs: Function, a: Matrix, *args: Any, **kwargs: Any) -> None:
     change = given(theirs, args, kwargs)
-    become(a, moved(lambda labels: change(labels) or labels, a))
+    with resumed(waiting()):
+        become(a, moved(lambda labels: change(labels) or labels, a))
 
 
 def _write(change: Function, a: Matrix, value: Any) -> None:
     value = operand(value)
-    value = (value if sparse.issparse(value) else as_array(value)).astype(a.dtype, copy=False)
+    value = (value if sparse.issparse(value) else as_array(value)).astype(a.dtype)
     if "_ledger" in vars(a):
         change(a._labels, a._ledger.label(without_repeats(value) if sparse.issparse(value) else value, []))
-    else:
+        return
+    with resumed(waiting()):  # what a write leaves alone keeps its derivative, as in an array
         become(a, moved(lambda labels, new: change(labels, new) or labels, a, value))
 
 
@@ -165,8 +168,8 @@ def _on_values(theirs: Function, *args: Any, **kwargs: Any) -> Any:
 
 @rule("nonzero")
 def _nonzero(theirs: Function, a: Matrix) -> tuple[np.ndarray, ...]:
-    stored = in_format(a, "coo")
-    return theirs(with_data(stored, reveal(stored.data != 0, "nonzero()")))
+    stored = in_arrays(a)
+    return with_data(stored, reveal(stored.data != 0, "nonzero()")).nonzero()
 
 
 # Entry by entry
@@ -186,7 +189,7 @@ RULES |= {
     "__abs__": lambda theirs, a: _mapped(np.abs, a),
     "__round__": lambda theirs, a, ndigits=0: _mapped(lambda x: np.round(x, ndigits), a),
     "asfptype": lambda theirs, a: a.astype(np.result_type(a.dtype, np.float32), copy=False),
-    "eliminate_zeros": lambda theirs, a: None,
+    "eliminate_zeros": lambda theirs, a: None,  # see `zeros`
     "getH": lambda theirs, a: a.T.conj(),
     "todense": lambda theirs, a, order=None, out=None: _dense(a, dense(None, a, order, out)),
     "trace": lambda theirs, a, offset=0: a.diagonal(offset).sum(),

@@ -13,17 +13,26 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
+from autodiff.core.blocks import setting
 from autodiff.core.errors import user_line, warn
 from autodiff.core.primitive import Primitive
 from autodiff.core.snapshots import same_bits, snapshot
 from autodiff.core.spaces import Array
 from autodiff.methods.implicit.errors import SingularJacobianError
-from autodiff.methods.implicit.plain import unobserved
 from autodiff.numpy.conversion import as_array
 from autodiff.primitives.sparse_products import assemble, batch_as_columns, sparse_outer, sparse_product
 from autodiff.scipy.optimize.roots import root_near
-from autodiff.scipy.plain_steps import converged, following, for_scipy, lowered, on_values, underived
-from autodiff.scipy.sparse.labels import Matrix, in_format, is_tracked, moved, without_repeats
+from autodiff.scipy.plain_steps import (
+    converged,
+    following,
+    for_scipy,
+    lowered,
+    on_values,
+    underived,
+    unfollowed,
+    writable,
+)
+from autodiff.scipy.sparse.labels import Matrix, in_format, is_tracked, moved, within_rule, without_repeats
 from autodiff.scipy.sparse.matrices import convert
 from autodiff.scipy.sparse.operations import compressed, given, operand, unsupported
 from autodiff.staging.adapt.calls import hooked
@@ -190,8 +199,9 @@ def splu(A: Any, *args: Any, **kwargs: Any) -> SuperLU:
     """
     if not is_tracked([A]):
         return adopt(linalg.splu(A, *args, **kwargs))
-    A, solver = in_format(square(A), "csc"), Factors(*args, **kwargs)
-    parts = [snapshot(np.copy(x)) for x in compressed(A)[0]]
+    with setting(within_rule, True):
+        A, solver = in_format(square(A), "csc"), Factors(*args, **kwargs)
+        parts = [snapshot(np.copy(x)) for x in compressed(A)[0]]
     _factored(*parts, solver=solver)
     return SuperLU(solver, parts, A.shape)
 
@@ -245,8 +255,8 @@ def spsolve_triangular(
 class _Iteration:
     """Solves the systems of the derivatives by the user's method, or by factors where that fails."""
 
-    def __init__(self, method: Function, rtol: float, by_rows: bool) -> None:
-        self.method, self.rtol, self.by_rows = method, rtol, by_rows
+    def __init__(self, method: Function, rtol: float) -> None:
+        self.method, self.rtol = method, rtol
         self.preconditioner: Any = None  # the latest solve's. Any other would be as right, but slower.
         self.factors = Factors()
 
@@ -261,7 +271,7 @@ class _Iteration:
         b, rtol = (b / size).astype(dtype), max(min(self.rtol, 1e-7), 100 * np.finfo(dtype).eps)
         if self.factors.latest[1] is None:
             limit = {"maxiter": len(b) // 10 + 5} if self.method in (linalg.gmres, linalg.lgmres) else {}
-            with unobserved():  # a preconditioner may hold tracked values
+            with unfollowed():  # a preconditioner may hold tracked values
                 x, _ = self.method(matrix, b, rtol=rtol, **limit, **self._options(by_rows))
             if np.linalg.norm(matrix @ x - b) <= 10 * rtol:
                 return size * x
@@ -272,7 +282,7 @@ class _Iteration:
             return {}
         M = linalg.aslinearoperator(self.preconditioner)
         with suppress(NotImplementedError):
-            if by_rows != self.by_rows and M.rmatvec(np.zeros(M.shape[0])) is not None:
+            if not by_rows and M.rmatvec(np.zeros(M.shape[0])) is not None:
                 return {"M": M.T}
         return {"M": M}
 
@@ -291,14 +301,12 @@ def _residual(x: Array, A: linalg.LinearOperator, b: Array, shift: Array) -> Arr
 
 def iterate(theirs: Function, *args: Any, **kwargs: Any) -> tuple[Array, int]:
     """One of SciPy's iterative solvers."""
-    arguments = inspect.signature(theirs).bind(*args, **kwargs).arguments
+    arguments = dict(inspect.signature(theirs).bind(*args, **kwargs).arguments)
+    for name in {"A", "M"} & arguments.keys():
+        if hasattr(arguments[name], "matvec"):
+            arguments[name] = hooked(linalg.aslinearoperator)(arguments[name])
     A, b, shift = arguments["A"], as_array(arguments["b"]).reshape(-1), arguments.get("shift", 0.0)
-    is_operator = isinstance(A, linalg.LinearOperator)
-    if not is_operator:
-        A = square(A, b)
-        if is_tracked([shift]) or shift:
-            A = A - convert(sparse.eye_array(len(b), dtype=A.dtype, format=A.format)) * shift
-    solver = _Iteration(theirs, arguments.get("rtol", 1e-5), not is_operator and A.format == "csr")
+    solver = _Iteration(theirs, arguments.get("rtol", 1e-5))
 
     def run(arguments: dict[str, Any]) -> tuple[np.ndarray, int]:
         options = {name: plain_operator(value) for name, value in arguments.items()}
@@ -306,9 +314,15 @@ def iterate(theirs: Function, *args: Any, **kwargs: Any) -> tuple[Array, int]:
         return theirs(**options)
 
     x, info = on_values(run, arguments)
-    if is_operator:
+    if isinstance(A, linalg.LinearOperator):
         return root_near(theirs.__name__, _residual, (A, b, shift), x, info == 0), info
-    x = solve(b, *compressed(A)[0], x, solver=solver, by_rows=solver.by_rows) if is_tracked([A, b]) else x
+    if not is_tracked([A, b, shift]):
+        return writable(x), info
+    with setting(within_rule, True):
+        A = square(A, b)
+        if is_tracked([shift]) or shift:
+            A = A - convert(sparse.eye_array(len(b), dtype=A.dtype)) * shift
+        x = solve(b, *compressed(in_format(A, "csr"))[0], x, solver=solver, by_rows=True)
     message = (
         f"{theirs.__name__} did not converge, so its result has no derivative ({user_line()}).\n"
         "Raise maxiter, give it a preconditioner, or use spsolve."

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
@@ -68,16 +68,15 @@ def _may_lend(value: Any) -> bool:
     return hasattr(type(value), "__array__") and not isinstance(value, (*TRACKABLE, np.generic))
 
 
-def is_followed(items: Iterable[Any]) -> bool:
+def is_followed(items: Collection[Any]) -> bool:
     """Whether any of these, or of their items, is tracked. A new array to write into is not, as yet."""
     return any(
         isinstance(settle(x), Node)
         if isinstance(x, (*TRACKABLE, Wrapper))
         else is_followed(np.ravel(x) if isinstance(x, np.ndarray) else x)
-        for item in items
-        for x in sparse_entries(item) or [item]
+        for x in items
         if holds_nodes([x])
-    )
+    ) or any(map(has_tracked_entries, items))
 
 
 def shown(value: Any) -> Any:
@@ -93,11 +92,10 @@ def is_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
 
 
-def sparse_entries(value: Any) -> list[Any]:
-    """Some tracked entries of a sparse matrix, if this is one and has any."""
+def has_tracked_entries(value: Any) -> bool:
+    """Whether this is a sparse matrix with tracked entries, even if those act as plain ones for now."""
     state = vars(value) if is_sparse(value) else {}
-    data = state["_ledger"].latest if "_ledger" in state else state.get("data")
-    return [data] if isinstance(data, TRACKABLE) else []
+    return "_is_tracked" in state or isinstance(state.get("data"), TRACKABLE)
 
 
 def as_ours(value: Any) -> Any:

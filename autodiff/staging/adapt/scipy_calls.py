@@ -192,6 +192,8 @@ def leads_to_tracked(values: Iterable[Any], counts_new_arrays: bool = False) -> 
         if type(value) in _INERT or id(value) in seen:
             continue
         seen.add(id(value))
+        if libraries.has_tracked_entries(value):
+            return True
         if not isinstance(value, TRACKABLE):
             pending.extend(_contents(value))
         elif counts_new_arrays or isinstance(settle(value), Node):
@@ -218,7 +220,7 @@ def _contents(value: Any) -> Iterator[Any]:
     elif kind is partial:
         yield from (value.func, *value.args, *value.keywords.values())
     elif libraries.is_sparse(value):  # its lists may be long
-        yield from libraries.sparse_entries(value)
+        return
     elif _is_scipy_class(kind):
         yield from getattr(value, "__dict__", {}).values()
         yield from (getattr(value, name, None) for name in _slots(kind))
