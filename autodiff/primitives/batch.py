@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.errors import user_line
+from autodiff.core.errors import Refusal, user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import Progenitor
@@ -20,7 +20,7 @@ from autodiff.primitives.shapes import broadcast, cast, copy, reshape, stack, tr
 _NOWHERE = -2  # no thread: once the batch is over, its Nodes must not pass for their values
 
 
-class BatchingError(TypeError):
+class BatchingError(Refusal, TypeError):
     """A function did something that must be the same for all items of a batch, and is not."""
 
 

@@ -10,7 +10,7 @@ from autodiff.core.blocks import block
 from autodiff.core.errors import user_line
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import Progenitor, active
-from autodiff.core.semantics import in_force, using
+from autodiff.core.semantics import in_force, may_differ, using
 from autodiff.primitives.transposition import Transposer
 
 
@@ -30,6 +30,7 @@ class Conventions(NamedTuple):
     strong_zero: bool | str = True
     complex: str | None = None
     strict: bool = False
+    limits: bool = True
     exceptions: tuple[tuple[str, str, Any], ...] = ()
 
     def changed(self, **choices: Any) -> "Conventions":
@@ -42,13 +43,15 @@ class Conventions(NamedTuple):
 
 PRESETS = {
     "autodiff": Conventions(),
-    "autograd": Conventions(0.0, math.nan, "share", 0.0, False, "conjugate"),
+    "autograd": Conventions(0.0, math.nan, "share", 0.0, False, "conjugate", limits=False),
     "jax": Conventions(
         *(1.0, math.nan, "share", 0.5, False, "conjugate"),
+        limits=False,
         exceptions=(("fmax", "ties", "last"), ("fmin", "ties", "last"), ("hypot", "norm_at_zero", 0.5)),
     ),
     "pytorch": Conventions(
         *(0.0, 0.0, "share", 1.0, "selections", "ascent"),
+        limits=False,
         exceptions=(
             ("fmax", "ties", "first"),
             ("fmin", "ties", "first"),
@@ -111,6 +114,14 @@ def current() -> Rules:
 _DEFAULT = Rules()
 
 
+def takes_limits() -> bool:
+    """Whether a differentiation that begins now is to look past the conventions of single operations."""
+    if not may_differ():
+        return True
+    chosen = current().conventions
+    return chosen.limits and chosen.strong_zero is True and not chosen.strict
+
+
 @block
 def _block(chosen: Conventions, overrides: tuple[tuple[Primitive, Primitive], ...]) -> Iterator[None]:
     for progenitor in active():
@@ -151,6 +162,7 @@ _CHECKS = {
     "clip_at_bound": (lambda value: value is None or _number(0, 1)(value), "a number from 0 to 1, or None"),
     "strong_zero": (_one_of(True, False, "selections"), 'True, False or "selections"'),
     "complex": (_one_of("ascent", "conjugate"), '"ascent" or "conjugate"'),
+    "limits": (_one_of(True, False), "True or False"),
     "strict": (_one_of(True, False), "True or False"),
 }
 
@@ -177,6 +189,9 @@ def conventions(preset: str | None = None, **choices: Any) -> Any:
         branch that `where` rejects, or also for the losers of a maximum, a minimum or `clip`.
     complex : "ascent" or "conjugate"
         Whether a gradient is dL/dRe + i dL/dIm (the default) or the conjugate of that.
+    limits : bool
+        Whether a function that is smooth at a tie or a singular point gets its true derivative there (the
+        default). With False, each operation applies its own convention, as in other libraries.
     strict : bool
         Raise `ConventionError` wherever a convention would decide a derivative.
 

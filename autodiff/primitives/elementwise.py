@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from autodiff.core.errors import warn
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.primitives import kinks
 from autodiff.primitives.batching import by_broadcasting
 from autodiff.primitives.kinds import Elementwise, Linear, chain
+from autodiff.primitives.kinks import at_plus_or_minus_one, at_zero
 from autodiff.primitives.shortcuts import shortcut, without_ties
 
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -24,10 +24,15 @@ def _flat(out: Array, *args: Array) -> float:
 add = Elementwise(np.add, lambda out, x, y: 1.0, lambda out, x, y: 1.0)
 subtract = Elementwise(np.subtract, lambda out, x, y: 1.0, lambda out, x, y: -1.0)
 multiply = Elementwise(np.multiply, lambda out, x, y: y, lambda out, x, y: x)
-divide = Elementwise(np.divide, lambda out, x, y: np.divide(1.0, y), lambda out, x, y: -out / y)
+divide = Elementwise(
+    np.divide,
+    lambda out, x, y: np.divide(1.0, y),
+    lambda out, x, y: -out / y,
+    singular=lambda out, x, y: y == 0,
+)
 negative = Elementwise(np.negative, lambda out, x: -1.0)
 positive = Elementwise(np.positive, lambda out, x: 1.0)
-reciprocal = Elementwise(np.reciprocal, lambda out, x: -out * out)
+reciprocal = Elementwise(np.reciprocal, lambda out, x: -out * out, singular=at_zero)
 remainder = Elementwise(
     np.remainder,
     lambda out, x, y: 1.0,
@@ -40,22 +45,23 @@ fmod = Elementwise(
 
 # Powers. The strong zero gives x**0 and 0**y their flat slopes, with no guard to spoil higher orders.
 square = Elementwise(np.square, lambda out, x: 2.0 * x)
-sqrt = Elementwise(np.sqrt, lambda out, x: 0.5 / (out + 0.0))  # adding 0.0 turns -0.0 into 0.0
-cbrt = Elementwise(np.cbrt, lambda out, x: 1.0 / (3.0 * out * out))
+sqrt = Elementwise(np.sqrt, lambda out, x: 0.5 / (out + 0.0), singular=at_zero)  # -0.0 + 0.0 is 0.0
+cbrt = Elementwise(np.cbrt, lambda out, x: 1.0 / (3.0 * out * out), singular=at_zero)
 power = Elementwise(
     np.power,
     lambda out, x, y: chain(y, np.power(x, y - 1.0)),
     lambda out, x, y: chain(out, np.log(x)),
+    singular=kinks.at_root_of_zero,
 )
 
 # Exponentials and logarithms
 exp = Elementwise(np.exp, lambda out, x: out)
 exp2 = Elementwise(np.exp2, lambda out, x: _LN2 * out)
 expm1 = Elementwise(np.expm1, lambda out, x: np.exp(x))
-log = Elementwise(np.log, lambda out, x: 1.0 / x)
-log2 = Elementwise(np.log2, lambda out, x: 1.0 / _LN2 / x)
-log10 = Elementwise(np.log10, lambda out, x: 1.0 / _LN10 / x)
-log1p = Elementwise(np.log1p, lambda out, x: 1.0 / (1.0 + x))
+log = Elementwise(np.log, lambda out, x: 1.0 / x, singular=at_zero)
+log2 = Elementwise(np.log2, lambda out, x: 1.0 / _LN2 / x, singular=at_zero)
+log10 = Elementwise(np.log10, lambda out, x: 1.0 / _LN10 / x, singular=at_zero)
+log1p = Elementwise(np.log1p, lambda out, x: 1.0 / (1.0 + x), singular=lambda out, x: x == -1)
 
 
 def _logistic(x: Array, y: Array, ln_base: float = 1.0) -> Array:
@@ -121,14 +127,15 @@ def _sinc_slope(out: Array, x: Array) -> Array:
 sin = Elementwise(np.sin, lambda out, x: np.cos(x))
 cos = Elementwise(np.cos, lambda out, x: -np.sin(x))
 tan = Elementwise(np.tan, lambda out, x: _inverse_square(np.cos(x)))
-arcsin = Elementwise(np.arcsin, lambda out, x: 1.0 / _other_leg(x))
-arccos = Elementwise(np.arccos, lambda out, x: -1.0 / _other_leg(x))
+arcsin = Elementwise(np.arcsin, lambda out, x: 1.0 / _other_leg(x), singular=at_plus_or_minus_one)
+arccos = Elementwise(np.arccos, lambda out, x: -1.0 / _other_leg(x), singular=at_plus_or_minus_one)
 arctan = Elementwise(np.arctan, lambda out, x: 1.0 / (1.0 + x * x))
 arctan2 = Elementwise(
     np.arctan2,
     lambda out, y, x: chain(x / (r := np.hypot(x, y)), 1.0 / r),
     lambda out, y, x: chain(y / (r := np.hypot(x, y)), -1.0 / r),
     kink=kinks.JUMP_AT_HALF_TURN,
+    singular=lambda out, y, x: (x == 0) & (y == 0),
 )
 sinc = Elementwise(np.sinc, _sinc_slope)
 deg2rad = Elementwise(np.deg2rad, lambda out, x: math.pi / 180)
@@ -139,8 +146,10 @@ sinh = Elementwise(np.sinh, lambda out, x: np.cosh(x))
 cosh = Elementwise(np.cosh, lambda out, x: np.sinh(x))
 tanh = Elementwise(np.tanh, lambda out, x: _inverse_square(np.cosh(x)))
 arcsinh = Elementwise(np.arcsinh, lambda out, x: 1.0 / np.cosh(out))
-arccosh = Elementwise(np.arccosh, lambda out, x: 1.0 / (np.sqrt(x - 1.0) * np.sqrt(x - -1.0)))
-arctanh = Elementwise(np.arctanh, lambda out, x: 1.0 / _one_minus_square(x))
+arccosh = Elementwise(
+    np.arccosh, lambda out, x: 1.0 / (np.sqrt(x - 1.0) * np.sqrt(x - -1.0)), singular=at_plus_or_minus_one
+)
+arctanh = Elementwise(np.arctanh, lambda out, x: 1.0 / _one_minus_square(x), singular=at_plus_or_minus_one)
 
 # Steps
 sign = Elementwise(np.sign, _flat, kink=kinks.JUMP_AT_ZERO)
@@ -196,18 +205,7 @@ def _inverse_length(length: Array) -> Array:
     return np.divide(1, length, out=np.zeros_like(length), where=length != 0)[()]
 
 
-def _warn_at_kink(length: Array) -> Array:
-    if np.any(length == 0):
-        warn(
-            "A second derivative of norm, hypot or std was taken at zero, where there is none, and was "
-            "counted as 0. For a squared norm or a variance, use np.sum(x**2) or np.var.",
-            RuntimeWarning,
-        )
-    return np.ones_like(length)[()]
-
-
-_kink_alarm = Primitive(_warn_at_kink, "kink_alarm", batch=by_broadcasting)
-inverse_length = Elementwise(_inverse_length, lambda out, length: -out * out * _kink_alarm(length))
+inverse_length = Elementwise(_inverse_length, lambda out, length: -out * out)
 """``1 / length``, and 0 at the tip of the cone. The slope of a norm is ``x * inverse_length(norm)``."""
 
 

@@ -96,7 +96,7 @@ running = General(
     _running_vjp,
     batch=by_shifting_axes,
     fresh_shares=True,
-    kink=Kink("tie", _tied_so_far),
+    kink=Kink("tie", _tied_so_far, "mixture"),
 )
 """``ufunc.accumulate`` along an axis that is not empty, in the dtype of its operand."""
 
@@ -175,5 +175,7 @@ def _batch_fold(fold: Primitive, args: Sequence[Array], batched: Flags, options:
     return fold(base.ravel(), values.ravel(), places.ravel(), **options).reshape(base.shape)
 
 
-fold_at: General = General(_fold_at, _fold_jvp, _fold_vjp, batch=_batch_fold, kink=Kink("tie", _tied_at))
+fold_at: General = General(
+    _fold_at, _fold_jvp, _fold_vjp, batch=_batch_fold, kink=Kink("tie", _tied_at, "mixture")
+)
 """``ufunc.at`` on a copy of the vector `base`. There is at least one value, and no place is negative."""

@@ -38,16 +38,23 @@ class Elementwise(Primitive):
     """A function of single elements, with one partial derivative per argument.
 
     A partial is ``lambda out, *args: ...`` with no Python branch in it, or None for an argument that
-    has no derivative. `kink` says where a convention stands in for the partials.
+    has no derivative. `kink` says where a convention stands in for the partials, and
+    ``singular(out, *args)`` where one of them is infinite.
     """
 
     differentiable = fresh_shares = True
 
     def __init__(
-        self, function: Rule, *partials: Rule | None, name: str | None = None, kink: Kink | None = None
+        self,
+        function: Rule,
+        *partials: Rule | None,
+        name: str | None = None,
+        kink: Kink | None = None,
+        singular: Rule | None = None,
     ) -> None:
         super().__init__(function, name, not self.opaque, by_broadcasting)
-        self.partials, self.product, self.kink = partials, scale, kink
+        self.partials, self.product, self.kink, self.singular = partials, scale, kink, singular
+        self.watched = bool(singular or (kink and kink.convention))
         self._needs: dict[tuple[bool, ...], tuple[bool, Sequence[bool]]] = {}
 
     def formula(self, position: int) -> Formula:
@@ -224,7 +231,7 @@ class General(Primitive):
         kink: Kink | None = None,
     ) -> None:
         super().__init__(function, name, not self.opaque, batch)
-        self.fresh_shares, self.kink = fresh_shares, kink
+        self.fresh_shares, self.kink, self.watched = fresh_shares, kink, bool(kink and kink.convention)
         self.jvp_rule, self.vjp_rule, self.linear_in = jvp, vjp, linear_in
 
     def is_linear(self, tracked: tuple[bool, ...]) -> bool:

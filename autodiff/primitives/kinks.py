@@ -1,6 +1,7 @@
 """Where a function has no derivative, so that a convention stands in for one.
 
-A primitive declares its own, with ``kink=``. The conventions, the strict mode and `explain` go by that.
+A primitive declares its own, with ``kink=``, and the points where its slope is infinite with ``singular=``.
+The conventions, the strict mode, `explain` and `autodiff.transforms.special_points` go by those.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,30 +14,54 @@ from autodiff.core.spaces import Array
 
 
 class Kink(NamedTuple):
-    """A kind of special point, and ``where(out, *args, **options)``: which outputs lie on one."""
+    """A kind of special point.
+
+    Attributes
+    ----------
+    where : ``where(out, *args, **options)`` tells which outputs lie on one
+    convention : "mean" if it is the mean of the slopes on two opposite sides, "mixture" if it is some other
+        mixture of the slopes around, "arbitrary" if it is neither, and None if it is the slope on all sides
+    """
 
     kind: str
     where: Callable[..., Array]
+    convention: str | None = None
 
 
 def _tied(out: Array, x: Array, axis: tuple[int, ...]) -> Array:
     return np.sum(x == np.expand_dims(out, axis), axis) > 1
 
 
-CORNER = Kink("kink", lambda out, *args: out == 0)
-SIGN_CHANGE = Kink("kink", lambda out, x, y: (x == 0) | (y == 0))
-TIP = Kink("kink", lambda out, *args, **options: out == 0)
+CORNER = Kink("kink", lambda out, *args: out == 0, "mean")
+SIGN_CHANGE = Kink("kink", lambda out, x, y: (x == 0) | (y == 0), "arbitrary")
+TIP = Kink("kink", lambda out, *args, **options: out == 0, "mean")
 """The origin of a norm, where the convention `norm_at_zero` decides."""
 
-TIE_OF_TWO = Kink("tie", lambda out, x, y: x == y)
-TIE_ALONG_AXES = Kink("tie", _tied)
+TIE_OF_TWO = Kink("tie", lambda out, x, y: x == y, "mean")
+TIE_ALONG_AXES = Kink("tie", _tied, "mixture")
 
-JUMP_AT_ZERO = Kink("jump", lambda out, x, *rest: x == 0)
+JUMP_AT_ZERO = Kink("jump", lambda out, x, *rest: x == 0, "arbitrary")
 JUMP_AT_WHOLES = Kink("jump", lambda out, x: out == x)
 JUMP_AT_WHOLES_BUT_ZERO = Kink("jump", lambda out, x: (out == x) & (x != 0))
 JUMP_AT_HALVES = Kink("jump", lambda out, x: np.abs(out - x) == 0.5)
 JUMP_AT_HALF_TURN = Kink("jump", lambda out, y, x: (y == 0) & (x <= 0))
 JUMP_AT_MULTIPLES = Kink("jump", lambda out, x, y: np.remainder(x, y) == 0)
+
+
+def at_zero(out: Array, x: Array) -> Array:
+    return x == 0
+
+
+def at_plus_or_minus_one(out: Array, x: Array) -> Array:
+    return (x == 1) | (x == -1)
+
+
+def at_root_of_zero(out: Array, x: Array, y: Array) -> Array:
+    """Whole powers of zero are smooth, and the others have an infinite derivative of some order."""
+    if type(y) in (int, float) and y >= 0 and y % 1 == 0:
+        return False
+    exponent = np.real(y)
+    return (x == 0) & ((exponent < 0) | (exponent != np.floor(exponent)))
 
 
 def kink_of(primitive: Primitive) -> Kink | None:

@@ -22,7 +22,7 @@ finite = General(
 """Its operand, or SciPy's error if that holds an infinity or a NaN."""
 
 
-def _scipy_eigh(a: Array, lower: bool, cause: str, driver: str | None) -> tuple:
+def _scipy_eigh(a: Array, lower: bool, cause: str, driver: str | None, checked: str = "") -> tuple:
     return tuple(scipy.linalg.eigh(a, lower=lower, driver=driver, check_finite=False))
 
 

@@ -10,14 +10,12 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, Space
-from autodiff.fastpath.backward import backward
-from autodiff.fastpath.scalar_forward import ScalarForward
-from autodiff.fastpath.scalar_tape import ScalarTape
 from autodiff.primitives.transposition import NotLinearError, transpose_map
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import Leaves, orientation, release, release_all
 from autodiff.transforms.monitoring import admitted, monitor
-from autodiff.transforms.tape_forward import push_along
+from autodiff.transforms.special_points.forward import ReplayableForward
+from autodiff.transforms.special_points.tape import ReplayableTape
 
 # The differentiations within which an inner one found a dependence. A constant result is then no
 # surprise: it is what the second derivative of a linear function looks like.
@@ -99,11 +97,13 @@ class Recording(_Run):
     """A call on a tape. `orient` turns a cotangent from the user's form to the engine's, and back."""
 
     def __init__(self, f: Function, x: Any, has_aux: bool = False) -> None:
-        self.inputs, self.tape, self.orient = Leaves.of_input(x), ScalarTape(), orientation()
+        self.inputs, self.tape, self.orient = Leaves.of_input(x), ReplayableTape(), orientation()
         values = admitted(self.inputs.values, "an argument")
         nodes = [None if value is None else self.tape.follow(value) for value in values]
         self.sources = [node.tag for node in nodes if node is not None]
         self._call(self.tape, f, nodes, has_aux)
+        pairs = zip(self.tags, self.outputs.values, strict=True)
+        self.results = {slot: value for slot, value in pairs if slot is not None}
 
     def pull(self, cotangents: Sequence[Array | None], release: bool = False) -> list[Array | None]:
         """From a cotangent for each output leaf, one for each input leaf. None is zero."""
@@ -112,7 +112,7 @@ class Recording(_Run):
             for slot, g in zip(self.tags, admitted(cotangents, "the cotangent"), strict=True)
             if slot is not None and g is not None
         ]
-        found = iter(backward(self.tape, seeds, self.sources, release))
+        found = iter(self.tape.pull(seeds, self.sources, self.results, release))
         return [space and next(found) for space in self.inputs.spaces]
 
     def gradient(self, cotangents: Sequence[Array | None], release: bool) -> Any:
@@ -126,7 +126,7 @@ class Recording(_Run):
         seeds = {
             slot: tangent for slot, tangent in zip(self.sources, given, strict=True) if tangent is not None
         }
-        return push_along(self.tape, seeds, self.tags)
+        return self.tape.push(seeds, self.sources, self.results, self.tags)
 
     def push_by_double_backward(self, tangents: Sequence[Array | None]) -> list[Array | None]:
         """The same as `push`, with no forward rule at all.
@@ -153,10 +153,11 @@ class Pushforward(_Run):
         self, f: Function, inputs: Leaves, tangents: Sequence[Array | None], has_aux: bool = False
     ) -> None:
         self.inputs = inputs
-        self.forward = forward = ScalarForward()
+        self.forward = forward = ReplayableForward()
         pairs = zip(admitted(inputs.values, "an argument"), admitted(tangents, "the tangent"), strict=True)
         nodes = [
-            None if value is None else forward.pair(value, snapshot(tangent)) for value, tangent in pairs
+            None if value is None else forward.start(value, snapshot(tangent)) for value, tangent in pairs
         ]
         self._call(forward, f, nodes, has_aux)
-        self.tangents = [None if tag is None else release(settle(tag)) for tag in self.tags]
+        found = forward.finish(self.outputs.values, self.tags)
+        self.tangents = [None if tangent is None else release(settle(tangent)) for tangent in found]

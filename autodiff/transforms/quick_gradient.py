@@ -10,11 +10,12 @@ import numpy as np
 from autodiff.compiler import recycling
 from autodiff.core.snapshots import is_immutable, snapshot
 from autodiff.core.spaces import Array
-from autodiff.fastpath.backward import backward
-from autodiff.fastpath.scalar_tape import Scalar, ScalarTape
+from autodiff.fastpath.scalar_tape import Scalar
+from autodiff.numpy.floats import as_python_float
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import Leaves, release
 from autodiff.transforms.passes import check_scalar, note_dependence
+from autodiff.transforms.special_points.tape import ReplayableTape
 
 _ONE = np.float64(1.0)
 
@@ -37,12 +38,13 @@ def _snapshot(x: np.ndarray) -> np.ndarray:
 def quick_gradient(f: Function, x: Array) -> tuple[Array, Array]:
     """The value and the gradient."""
     is_array = type(x) is np.ndarray
-    tape = ScalarTape()
+    tape = ReplayableTape()
     try:  # a `with` statement, at less cost
         try:
             tape.begin()
-            out = f(tape.follow(_snapshot(x) if is_array else np.float64(x)))
-            if type(out) is Scalar and out.progenitor is tape:
+            node = tape.follow(_snapshot(x) if is_array else np.float64(x))
+            out = f(as_python_float(node) if type(x) is float else node)
+            if isinstance(out, Scalar) and out.progenitor is tape:
                 value, slot, seed = out.value, out.tag, _ONE
             else:
                 outputs = Leaves.of_output(out, name_of(f))
@@ -54,11 +56,12 @@ def quick_gradient(f: Function, x: Array) -> tuple[Array, Array]:
         tape.end(error)  # again, in case it was the first ending that Ctrl-C cut short
         tape.comment(error)
         raise
+    tape.review()
     gradient = None
     if slot is None:
         note_dependence(tape, False, name_of(f))
     else:
-        (gradient,) = backward(tape, [(slot, seed)], [0], release=True)
+        (gradient,) = tape.pull([(slot, seed)], [0], {slot: value}, release=True)
     if gradient is None:
         gradient = np.zeros_like(x)
     return release(value), gradient if is_array else gradient[()]

@@ -12,12 +12,11 @@ from autodiff.core.backward import Backward
 from autodiff.core.blocks import Block, finishing, holder
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import user_line
-from autodiff.core.node import Node
+from autodiff.core.node import Node, layers
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, paused, paused_by_user
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
 from autodiff.core.variable import Variable
-from autodiff.fastpath.backward import backward
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.views import Memory, is_mutable, memory_of, origin, replay, variable_of
 from autodiff.primitives.barrier import barrier
@@ -320,7 +319,13 @@ class GradientTape(Block):
             for value, g in zip(targets.values, admitted(cotangents, "the cotangent"), strict=True)
             if g is not None
         ]
-        found = dict(zip(slots, backward(tape, seeds, slots, release), strict=True))
+        results = {
+            layer.tag: layer.value
+            for value in targets.values
+            for layer in layers(value)
+            if layer.progenitor is tape
+        }
+        found = dict(zip(slots, tape.pull(seeds, slots, results, release), strict=True))
 
         inner = [
             value for value in targets.values if isinstance(value, Node) and value.progenitor is not tape

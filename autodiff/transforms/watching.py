@@ -7,13 +7,13 @@ from autodiff.core.node import Node, layers
 from autodiff.core.progenitor import PAUSED
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.fastpath.scalar_tape import ScalarTape
 from autodiff.numpy.other_threads import Elsewhere, open_tapes
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.monitoring import admitted, monitor, role_of
+from autodiff.transforms.special_points.tape import ReplayableTape
 
 
-class WatchingTape(ScalarTape):
+class WatchingTape(ReplayableTape):
     """A tape that makes an input of each Variable that is read.
 
     A gradient sums over the values that the Variable had. A tracked value that is assigned after the

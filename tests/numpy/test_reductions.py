@@ -178,9 +178,9 @@ def test_running_products_of_any_length_with_zeros(length):
     check(lambda x: (np.cumprod(x, 1), np.prod(x, 1)), x)
 
 
-def test_second_derivative_of_std_at_its_kink_warns():
-    with pytest.warns(RuntimeWarning, match="second derivative"):
-        ad.hessian(np.std)(np.ones(3))
+def test_second_derivative_of_std_at_its_kink():
+    assert_allclose(ad.hessian(np.std)(np.ones(3)), 0)
+    assert_allclose(ad.hessian(lambda x: np.std(x) ** 2)(np.ones(3)), 2 / 3 * (np.eye(3) - 1 / 3))
 
 
 @pytest.mark.parametrize(

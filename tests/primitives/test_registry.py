@@ -97,7 +97,6 @@ CASES = dict(ufunc_cases()) | {
     "inverse_length": case("inverse_length", ONE, False),
     "sinc": case("sinc", ONE),
     "length": case("length", ONE, False),
-    "kink_alarm": Case(lambda x: x * REGISTRY["kink_alarm"](x), ONE, False),
     "real": Case(lambda x: np.real(x * (1 + 2j)), ONE, True),
     "imag": Case(lambda x: np.imag(x * (1 + 2j)), ONE, True),
     "stop_gradient": Case(stopped_value, ONE, False),
@@ -166,6 +165,10 @@ CASES = dict(ufunc_cases()) | {
     "solve_sylvester": Case(graded(scipy_linalg.solve_sylvester), [[(3, 3), (2, 2), (3, 2)]], True),
     "matrix_rank": beside(np.linalg.matrix_rank),
     "degeneracy_alarm": beside(lambda x: REGISTRY["degeneracy_alarm"](x > 9, cause="repeats")),
+    "eigh_repeats": beside(lambda x: REGISTRY["eigh_repeats"](x[:1], x, x, lower=True), [[(2, 2)]]),
+    "unfixed_turning": Case(
+        lambda x: x + REGISTRY["unfixed_turning"](x, x.real > 9, cause="repeats"), [[(2, 2)]], True
+    ),
     "undefined_terms": Case(lambda x: REGISTRY["undefined_terms"](x, x.real > 9, cause="rank"), MATRIX, True),
     **{
         name: Case(getattr(np.fft, name), MATRIX, name != "rfft") for name in ("fft", "ifft", "rfft", "irfft")

@@ -21,19 +21,20 @@ from autodiff.core.tape import Tape
 from autodiff.fastpath.scalar_tape import ScalarTape
 from autodiff.methods.taylor.mode import Taylor
 from autodiff.primitives.kinds import Elementwise
+from autodiff.transforms.special_points.forward import ReplayableForward
 from autodiff.transforms.tape_forward import push_along
 
 _LIBRARIES = ("autodiff", "numpy", "contextlib")
 _COMPOSITES = ("autodiff.scipy", "autodiff.numpy.functions", "autodiff.numpy.reductions")
 _RECORD, _STEP, _ADD = Tape.process.__code__, Backward.step.__code__, Backward.add.__code__
-_FORWARD, _TAYLOR = Forward.process.__code__, Taylor.process.__code__
+_FORWARDS, _TAYLOR = (Forward.process.__code__, ReplayableForward.process.__code__), Taylor.process.__code__
 _PUSH = getattr(push_along, "__wrapped__", push_along).__code__
 
 LOCALS_READ = {
     _RECORD: ("self", "primitive", "args"),
     _STEP: ("self", "slot", "entry"),
     _ADD: ("self", "slot", "total"),
-    _FORWARD: ("primitive", "values", "out"),
+    **dict.fromkeys(_FORWARDS, ("primitive", "values", "out")),
     _TAYLOR: ("primitive", "values", "out"),
     _PUSH: ("tape", "slot", "entry"),
 }
@@ -128,12 +129,12 @@ def _within(site: Site | None, frame: FrameType) -> Site | None:
     code, names = frame.f_code, _variables(frame)
     if site and site.modes[-1:] == ("Taylor",):  # it runs other passes, which add no order of their own
         return site
-    if code is _FORWARD or code is _TAYLOR:
+    if code in _FORWARDS or code is _TAYLOR:
         if "out" not in names:  # the value comes first, and then the rule
             return site
         primitive = names["primitive"]
         site = site or Site(primitive, _operands(primitive, names["values"]), line_of(frame))
-        return replace(site, modes=(*site.modes, "forward" if code is _FORWARD else "Taylor"))
+        return replace(site, modes=(*site.modes, "forward" if code in _FORWARDS else "Taylor"))
     if "slot" not in names:
         return site
     tape = names["tape"] if code is _PUSH else names["self"].tape

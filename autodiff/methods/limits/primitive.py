@@ -1,0 +1,168 @@
+"""The limit of a derivative as one primitive, so that `jit`, `vmap` and outer derivatives can follow it.
+
+It holds a *task*: a function of ε and the operands, made of primitives. The primitive's own rules wrap
+the task in another pass, so a second derivative is the limit of the second derivative on the same rays.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.node import Node, primal
+from autodiff.core.primitive import Primitive, settle
+from autodiff.core.progenitor import isolated
+from autodiff.core.semantics import using
+from autodiff.core.spaces import Array, space_of
+from autodiff.methods.limits.judging import Undecided, check_branches, check_limits, check_replay
+from autodiff.methods.limits.probe import Findings, probe
+from autodiff.methods.limits.ray import Ray
+from autodiff.methods.limits.rays import Rays
+from autodiff.methods.limits.series import TooShort
+from autodiff.methods.limits.splice import spliced
+from autodiff.primitives.batch import Batch
+from autodiff.primitives.elementwise import detach
+from autodiff.primitives.inner_passes import pullback, pushforward
+from autodiff.transforms.special_points.journal import Journal, Key, Step
+from autodiff.transforms.special_points.mending import LinearMap, Outputs, filled
+
+_LARGE = 2000  # steps, where four elements count as one
+
+
+class Limit(Primitive):
+    """The limit of ``task(epsilon, *operands)``.
+
+    Attributes
+    ----------
+    order : the power of ε at which to cut the series off at first
+    count : how many operands come before the vectors, in which it is linear
+    """
+
+    differentiable = opaque = True
+
+    def __init__(self, task: Callable[..., Sequence[Array]], order: int, count: int) -> None:
+        super().__init__(partial(_evaluate, task, order), "limit_along_rays", register=False, batch=_batched)
+        self.task, self.order, self.count = task, order, count
+
+    def is_linear(self, tracked: tuple[bool, ...]) -> bool:
+        return not any(tracked[: self.count])
+
+    def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
+        count, moving = len(args), [tangent is not None for tangent in tangents]
+
+        def task(epsilon: Array, *operands: Array) -> list[Array]:
+            rest = iter(operands[count:])
+            given = [next(rest) if flag else None for flag in moving]
+            return filled(*pushforward(partial(self.task, epsilon), operands[:count], given)[::-1])
+
+        return Limit(task, self.order + 1, count)(*args, *[t for t in tangents if t is not None])
+
+    def vjp(
+        self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]
+    ) -> Sequence[Array]:
+        count, seeded = len(args), [part is not None for part in g]
+
+        def task(epsilon: Array, *operands: Array) -> list[Array]:
+            rest = iter(operands[count:])
+            seeds = [next(rest) if flag else None for flag in seeded]
+            found = pullback(partial(self.task, epsilon), operands[:count], tracked)(seeds, True)
+            return list(compress(filled(found, operands[:count]), tracked))
+
+        shares = iter(Limit(task, self.order + 1, count)(*args, *compress(g, seeded)))
+        return [next(shares) if wanted else None for wanted in tracked]
+
+
+def _evaluate(task: Callable[..., Sequence[Array]], first: int, *operands: Array) -> tuple[Array, ...]:
+    with isolated(), using(None), np.errstate(all="ignore"):
+        for order in (first, first + 3, first + 8):
+            try:
+                with Ray(order) as ray:
+                    return tuple(np.array(primal(part))[()] for part in task(ray.epsilon, *operands))
+            except (TooShort, Undecided) as error:
+                failure = error
+    raise (failure if isinstance(failure, Undecided) else Undecided()).error()
+
+
+def _batched(limit: Any, args: Sequence[Array], batched: Sequence[bool], options: dict) -> Array:
+    size = next(compress(args, batched)).shape[0]
+
+    def task(epsilon: Array, *operands: Array) -> list[Array]:
+        with Batch(size) as batch:
+            items = [batch.follow(x) if flag else x for x, flag in zip(operands, batched, strict=True)]
+            found = list(map(settle, limit.task(epsilon, *items)))
+        return [batch.items(part) for part in found]
+
+    return Limit(task, limit.order, limit.count)(*args)
+
+
+def along_rays(journal: Journal, linear: LinearMap, vectors: Sequence[Array]) -> Sequence[Array]:
+    """Apply the pullback or the pushforward of a journal to some vectors, with limits where they exist."""
+    groups: list[dict[Key, Array]] = [
+        journal.given,
+        {key: way for key, way in journal.moving.items() if way is not None},
+        {key: detach(value) for key, value in journal.outputs.items()},
+        dict(enumerate(branch.outcome for branch in journal.branches)),
+    ]
+    operands, layout = [value for group in groups for value in group.values()], list(map(list, groups))
+    size = len(journal.steps) + sum(space_of(value).size for value in journal.given.values()) // 4
+    # A true kink looks smooth on a few rays more often than on many, and short series miss a close contact.
+    count, order = (12, 2) if size > _LARGE else (36, 4)
+    order += any(step.site and step.site.kind in ("singular", "spectral") for step in journal.steps)
+    task = partial(_derivative, _outline(journal), layout, linear, count)
+    return Limit(task, order, len(operands))(*operands, *vectors)
+
+
+def _derivative(
+    journal: Journal, layout: list[list[Key]], linear: LinearMap, count: int, epsilon: Array, *operands: Array
+) -> list[Array]:
+    rest = iter(operands)
+    given, tangents, outputs, outcomes = [{key: next(rest) for key in keys} for keys in layout]
+    rays = Rays.of(journal, given, tangents, epsilon, count)
+
+    def look_loosely() -> Findings:
+        with epsilon.progenitor.loosely():
+            return probe(journal, given, rays)
+
+    findings = probe(journal, given, rays)
+    check_replay(findings, outputs)
+    check_branches(journal, list(outcomes.values()), findings, look_loosely)
+    if rays.follow_branches(journal, findings.gaps):
+        findings = probe(journal, given, rays)
+    function = partial(spliced, journal, findings, rays)
+    derivatives = linear(function, given, list(rest))
+    check_limits(findings, derivatives)
+    if any(origin.kind == "spectral" for origin in findings.rough):
+        _check_vectors(journal, partial(function, checked="as a last resort"), given, outputs)
+    return derivatives
+
+
+def _check_vectors(
+    journal: Journal, function: Outputs, given: dict[Key, Array], outputs: dict[Key, Array]
+) -> None:
+    """A backward pass, in which the rules raise if it reaches vectors that have no limit."""
+    plain = {key: detach(value) if isinstance(value, Node) else value for key, value in given.items()}
+    sources, generator = [plain[key] for key in journal.sources], np.random.default_rng(0)
+    pull = pullback(
+        lambda *xs: function(plain | dict(zip(journal.sources, xs))), sources, [True] * len(sources)
+    )
+    pull([space_of(value).random(generator) for value in outputs.values()], True)
+
+
+def _outline(journal: Journal) -> Journal:
+    """The journal without its values, which a task gets as operands."""
+
+    def bare(step: Step) -> Step:
+        site = step.site and step.site._replace(mask=None)
+        return step._replace(args=(), out=None, site=site)
+
+    return replace(
+        journal,
+        given={},
+        steps=list(map(bare, journal.steps)),
+        moving=dict.fromkeys(journal.moving),
+        outputs=dict.fromkeys(journal.outputs),
+        branches=[branch._replace(outcome=None) for branch in journal.branches],
+    )

@@ -1,0 +1,150 @@
+"""The rays along which a journal is followed, and how a step is taken on them.
+
+A smooth value has a slope that is linear in the ray's direction. So the directions come in sixes: a, b,
+a + b, and their opposites. They are fixed by a seed of their own, so one point always gives the same bits.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from autodiff.core.node import Node
+from autodiff.core.spaces import Array, Space, space_of
+from autodiff.methods.limits import ray
+from autodiff.methods.limits.spectra import STAND_INS
+from autodiff.primitives.elementwise import detach
+from autodiff.primitives.kinks import TIE_OF_TWO
+from autodiff.primitives.transposition import NotLinearError
+from autodiff.transforms.custom.user_code import is_differentiated
+from autodiff.transforms.special_points.flags import anywhere, either, some
+from autodiff.transforms.special_points.journal import Journal, Key, Recalled, Step
+from autodiff.transforms.special_points.sites import COMPARISONS
+
+AHEAD, BEHIND = 0, 3
+"""The two opposite rays whose limits give the derivative."""
+
+SIDES = {"greater": -1.0, "greater_equal": 1.0, "less": 1.0, "less_equal": -1.0}
+"""For each inequality, the sign of ``left - right`` at which it falls as it does at a tie."""
+
+
+def _directions(space: Space, seed: int, count: int) -> np.ndarray:
+    """Generic directions. The first three are positive, so they stay within a bound at zero."""
+    generator = np.random.default_rng([seed, 17])
+    found: list[np.ndarray] = []
+    while len(found) < count:
+        a, b = space.random(generator), space.random(generator)
+        if not found and space.dtype.kind == "f":
+            a, b = 0.25 + np.abs(a), 0.25 + np.abs(b)
+        found += [a, b, a + b, -a, -b, -a - b]
+    return np.array(found, space.dtype)
+
+
+def gap_of(step: Step, values: Sequence[Array]) -> Array | None:
+    """The real quantity whose sign picks the side of a step's tie, if it has one."""
+    if any(space_of(value).dtype.kind == "c" for value in values):
+        return None
+    if step.primitive.name in ("absolute", "sign"):
+        return values[0]
+    if step.primitive.name in COMPARISONS or getattr(step.primitive, "kink", None) is TIE_OF_TWO:
+        return 1.0 * values[0] - values[1]
+    return None
+
+
+@dataclass
+class Rays:
+    """Some rays from one point.
+
+    Attributes
+    ----------
+    ways : for each input, its directions along a first axis
+    sides : by the `id` of a step, the sign that its gap is to count as having, or 0 where the ray decides
+    """
+
+    epsilon: Array
+    count: int
+    ways: dict[Key, Array]
+    sides: dict[int, Array] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, journal: Journal, given: dict[Key, Array], tangents: dict[Key, Array], epsilon: Array, count: int
+    ) -> "Rays":
+        """An input that moves along its tangent gets multiples of that."""
+        multiples, ways = _directions(Space((), np.dtype(np.float32)), 0, count), {}
+        for seed, key in enumerate(journal.moving):
+            if key in tangents:
+                ways[key] = np.multiply.outer(multiples, detach(tangents[key]))
+            else:
+                ways[key] = _directions(space_of(given[key]), seed, count)
+        return cls(epsilon, count, ways)
+
+    def take(self, step: Step, values: Sequence[Array], at_point: Sequence[Array]) -> Sequence[Array]:
+        """Take a step on values that may be series."""
+        if isinstance(step.primitive, Recalled):
+            return self._recall(step, values, at_point)
+        stand_in = STAND_INS.get(step.primitive.name)
+        results = step(values, stand_in and partial(stand_in, self.epsilon))
+        if (side := self.sides.get(id(step))) is None:
+            return results
+        return [np.where(side == 0, results[0], _on_side(step, values, side)).astype(results[0].dtype)[()]]
+
+    def _recall(self, step: Step, values: Sequence[Array], at_point: Sequence[Array]) -> Sequence[Array]:
+        """The user's own rule gets plain values, and its first derivative carries the ray on.
+
+        Where an operand jumps as the ray leaves the point, the result is not known.
+        """
+        limits = [ray.limit(value) if space_of(value).inexact else value for value in values]
+        slopes = [ray.slope(value) if anywhere(ray.moves(value)) else None for value in values]
+        plain = [detach(x) if isinstance(x, Node) else x for x in at_point]
+        results = step(limits) if any(map(is_differentiated, values)) else step(plain)
+        jumps = either([some(~np.isclose(x, y, equal_nan=True)) for x, y in zip(limits, plain, strict=True)])
+        try:
+            found = step.primitive.jvp(slopes, tuple(step(plain)), plain, step.options)
+        except NotLinearError:
+            found = [None] * len(results)
+        lost = np.where(jumps, np.float32("nan"), np.float32(0))
+        return [
+            y + lost + self.epsilon * space_of(y).spread(0.0 if dy is None else dy)
+            if space_of(y).inexact
+            else y
+            for y, dy in zip(results, found, strict=True)
+        ]
+
+    def follow_branches(self, journal: Journal, gaps: dict[int, Array]) -> bool:
+        """Make each tie take the side that Python took at the same tie, and tell whether any has to.
+
+        In ``max(z, 0.0) + abs(z)`` only one side of `max` was computed, so `abs` must take that side too.
+        """
+        branches = {branch.key for branch in journal.branches}
+        taken = [
+            step
+            for step in journal.steps
+            if step.results[0] in branches and step.primitive.name in SIDES and id(step) in gaps
+        ]
+        lines = [
+            _unit(gaps[id(step)]) * SIDES[step.primitive.name] for step in taken if gaps[id(step)].ndim == 1
+        ]
+        for step in journal.steps if lines else ():
+            if id(step) in gaps and step.results[0] not in branches:
+                cosines = np.tensordot(np.stack(lines), _unit(gaps[id(step)]), 1)
+                side = np.sign(np.sum(np.where(np.abs(cosines) > 1 - 1e-5, cosines, 0).round(), 0))
+                if anywhere(side != 0):
+                    self.sides[id(step)] = side
+        return bool(self.sides)
+
+
+def _unit(slopes: Array) -> Array:
+    slopes = np.where(np.isfinite(slopes), slopes, 0)
+    length = np.sqrt(np.sum(slopes * slopes, 0))
+    return slopes / np.where(length == 0, 1, length)
+
+
+def _on_side(step: Step, values: Sequence[Array], side: Array) -> Array:
+    name = step.primitive.name
+    if name in COMPARISONS:
+        return step.primitive(side, 0)
+    if name in ("absolute", "sign"):
+        return side * values[0] if name == "absolute" else side
+    return np.where(side > 0 if "max" in name else side < 0, *values)

@@ -1,0 +1,91 @@
+"""What the user's code does with a comparison that is tied: its bytecode tells a branch from a check."""
+
+import dis
+import sys
+from functools import lru_cache
+from types import CodeType, FrameType
+
+from autodiff.core.errors import is_library_frame, package_of
+
+_OUR_FUNCTIONS = tuple(f"autodiff.{name}" for name in ("numpy.functions", "primitives", "scipy", "methods"))
+_ON_THE_WAY = ("TO_BOOL", "UNARY_NOT", "COPY", "EXTENDED_ARG", "NOP", "CALL")
+_REPORTS = frozenset({"print", "warn", "warning", "info", "debug", "error", "exit"})
+
+
+def users_frame() -> FrameType | None:
+    """The frame that asked for the running operation, unless a function of ours or of a library did."""
+    frame = sys._getframe(1)
+    while frame.f_back and package_of(frame) == "autodiff":
+        if frame.f_globals["__name__"].startswith(_OUR_FUNCTIONS):
+            return None
+        frame = frame.f_back
+    return None if is_library_frame(frame) else frame
+
+
+@lru_cache(maxsize=1024)
+def use_of_truth(code: CodeType, offset: int) -> str:
+    """What becomes of the truth that the instruction at `offset` makes or tests.
+
+    It is "branch" if it chooses between two computations, "check" if it ends a loop or leads to an error or a
+    message, "call" if a function such as `max` is using it, and "value" if it is kept.
+    """
+    listing = _Listing(code)
+    steps = listing.steps
+    here = test = max(k for k, step in enumerate(steps) if step.offset <= offset)
+    while not _is_test(steps[test]) and (test == here or steps[test].opname in _ON_THE_WAY):
+        test += 1
+    if not _is_test(steps[test]):
+        return "call" if "CALL" in steps[here].opname else "value"
+    return "check" if listing.only_checks(test) else "branch"
+
+
+def _is_test(step: dis.Instruction) -> bool:
+    return "JUMP" in step.opname and "_IF_" in step.opname
+
+
+def _line(step: dis.Instruction) -> int | None:
+    return step.positions and step.positions.lineno  # type: ignore[return-value]
+
+
+def _is_break(step: dis.Instruction) -> bool:
+    """A `break` has no instruction of its own, but the one that stands for it spans just that word."""
+    _, _, start, end = step.positions or (None,) * 4
+    return step.opname in ("NOP", "POP_TOP", "JUMP_FORWARD") and (end or 0) - (start or 0) == len("break")
+
+
+class _Listing:
+    def __init__(self, code: CodeType) -> None:
+        self.steps = list(dis.get_instructions(code))
+        self.places = {step.offset: k for k, step in enumerate(self.steps)}
+
+    def only_checks(self, test: int) -> bool:
+        step = self.steps[test]
+        arms = (test + 1, self.places[step.argval])
+        return self._is_of_while(step) or any(self._is_idle(arm, step) for arm in arms)
+
+    def _is_of_while(self, test: dis.Instruction) -> bool:
+        """Whether a loop that is no `for` begins or ends on the line of this test, which can leave it."""
+        for end in self.steps:
+            if end.opcode in dis.hasjrel and end.argval < end.offset:
+                head = self.steps[self.places[end.argval]]
+                can_leave = end is test or test.argval > end.offset
+                if can_leave and head.opname != "FOR_ITER" and _line(test) in (_line(head), _line(end)):
+                    return True
+        return False
+
+    def _is_idle(self, start: int, test: dis.Instruction) -> bool:
+        """Whether an arm raises, leaves a loop, or only gives a message."""
+        names: set[str] = set()
+        for k in range(start, len(self.steps)):
+            step = self.steps[k]
+            if step.opname == "RAISE_VARARGS" or _is_break(step):
+                return True
+            if step.opname == "POP_TOP" and names & _REPORTS and self.steps[k + 1].offset == test.argval:
+                return True
+            if _is_test(step):  # the next part of a condition with `and` or `or`
+                return _line(step) == _line(test) and step.offset > test.offset and self.only_checks(k)
+            if step.opname.startswith(("RETURN", "JUMP", "YIELD", "FOR_ITER")):
+                return False
+            if step.opname.startswith("LOAD") and isinstance(step.argval, str):
+                names.add(step.argval)
+        return False

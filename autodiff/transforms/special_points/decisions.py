@@ -1,0 +1,218 @@
+"""Following the comparisons that are tied, and the branches that Python takes on them.
+
+A comparison has no derivative, so its result is normally a plain array. But ``where(z >= 0, a, b)`` must take
+the same side of a tie as ``abs(z)`` does. So the result of a *tied* comparison is followed, by `Decisions`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+from weakref import ref
+
+import numpy as np
+
+from autodiff.core.blocks import block
+from autodiff.core.errors import place_of, user_line
+from autodiff.core.node import Node, ScalarNode
+from autodiff.core.primitive import Primitive
+from autodiff.core.progenitor import CONSTANT, Progenitor
+from autodiff.core.snapshots import snapshot
+from autodiff.core.spaces import Array, space_of
+from autodiff.numpy.conversion import reveal
+from autodiff.primitives.indexing import add_at, put, take
+from autodiff.transforms.special_points.branches import use_of_truth, users_frame
+from autodiff.transforms.special_points.journal import Branch, Journal, Key, Site, Step, parts_of
+from autodiff.transforms.special_points.libraries import (
+    is_too_early_to_stop,
+    is_trimming_a_divisor,
+    parted_for_library,
+)
+from autodiff.transforms.special_points.sites import COMPARISONS, ORDERINGS, find_site
+
+_TESTS_FOR_ZERO = frozenset({"any", "all", "nonzero", "flatnonzero", "argwhere"})
+DECISIVE = COMPARISONS | ORDERINGS | _TESTS_FOR_ZERO | {"array_equal", "isclose"}
+"""The primitives with no derivative whose result can hang on a tie."""
+
+
+class Keeper(Protocol):
+    """A progenitor that can list its steps again."""
+
+    level: int
+    thread: int
+    paused_by: Any
+
+    def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array: ...
+
+    def key_of(self, node: Node) -> Key:
+        """The name in its journal of one of its Nodes."""
+
+    def link(self, result: Node, decided: dict[int, Key]) -> None:
+        """Note that in the step which gave `result`, the operands at some positions were decisions."""
+
+
+class Decision(Node):
+    """A Node of `Decisions`. It prints and hashes as its value, which without the tie the user would have."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return repr(reveal(self, "repr()", lossless=True))
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(reveal(self, "hash()", lossless=True))
+
+
+class ScalarDecision(Decision, ScalarNode):
+    __slots__ = ()
+
+
+class Decisions(Progenitor):
+    """Follows tied comparisons, and what is computed from them and constants, for a `Keeper`.
+
+    To the user its Nodes act as plain arrays. It stands just inside its keeper, and hands that the values.
+    The tag of a Node is its key: the number of its step, in a tuple.
+    """
+
+    differentiates = False
+    transparent = True
+
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper, self.level = ref(keeper), keeper.level + 0.5  # type: ignore[assignment]
+        self.steps: list[Step] = []
+        self.constants: dict[Key, Array] = {}
+        self.branches: list[Branch] = []
+
+    keeper: Any = property(lambda self: self._keeper() or CONSTANT)  # held weakly, since it holds this
+    thread = property(lambda self: self.keeper.thread)  # type: ignore[assignment]
+    paused_by = property(lambda self: self.keeper.paused_by)  # type: ignore[assignment]
+
+    def _is_kept(self, value: Array) -> bool:
+        return isinstance(value, Node) and value.progenitor is self.keeper
+
+    def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        values, tags = self.unwrap(args)
+        masks = range(primitive.operands, len(args)) if primitive in (take, put, add_at) else ()  # type: ignore[attr-defined]
+        for position in range(len(args)) if primitive.name in _TESTS_FOR_ZERO - {"any", "all"} else masks:
+            if tags[position] is not None and args[position].space.dtype == bool:
+                if frame := users_frame():
+                    self._branch(args[position], place_of(frame, frame.f_lineno))
+                tags[position] = None  # which elements there are cannot change in a replay
+        if not any(tags):
+            return primitive(*values, **options)
+        if primitive.differentiable and any(map(self._is_kept, values)):
+            out = primitive(*values, **options)
+            if results := [part for part in parts_of(out) if self._is_kept(part)]:
+                self.keeper.link(results[0], {k: tag for k, tag in enumerate(tags) if tag is not None})
+            return out
+        plain = [value.value if self._is_kept(value) else value for value in values]
+        is_replayable = not primitive.opaque and (primitive.differentiable or _keeps_shape(primitive))
+        if not is_replayable or primitive.name == "bin_sums":  # counts are for the user, as plain data
+            return primitive(*plain, **options)
+        operands = self._keys([x if tag or self._is_kept(x) else v for x, v, tag in zip(args, values, tags)])
+        out = primitive(*plain, **options)
+        site = None
+        if primitive.name in COMPARISONS and any(map(self._is_kept, values)):
+            site = find_site(primitive, out, plain, options)
+        return self._follow(primitive, operands, options, plain, out, site)
+
+    def _keys(self, args: Sequence[Array]) -> list[Key]:
+        keys = []
+        for arg in args:
+            if self._is_kept(arg):
+                keys.append(self.keeper.key_of(arg))
+            elif isinstance(arg, Node) and arg.progenitor is self:
+                keys.append(arg.tag)
+            else:
+                keys.append(("compared with", len(self.constants)))
+                self.constants[keys[-1]] = snapshot(arg)
+        return keys
+
+    def _follow(
+        self,
+        primitive: Primitive,
+        operands: list[Key],
+        options: dict,
+        args: Sequence,
+        out: Array,
+        site: Site | None,
+    ) -> Array:
+        if type(out) in (tuple, bool, int):
+            return out
+        key = (len(self.steps),)
+        self.steps.append(Step(primitive, operands, options, (key,), args, out, site))
+        return (Decision if space_of(out).ndim else ScalarDecision)(out, self, key, space_of(out))
+
+    def begin_with(
+        self,
+        primitive: Primitive,
+        args: Sequence[Array],
+        options: dict,
+        values: Sequence,
+        out: Array,
+        site: Site,
+    ) -> Array:
+        """Follow the result of a comparison or an ordering that has ties."""
+        return self._follow(primitive, self._keys(args), options, values, out, site)
+
+    def reveal(self, node: Node, request: str, lossless: bool) -> Array:
+        if request == "bool()" and (frame := users_frame()):
+            use = use_of_truth(frame.f_code, frame.f_lasti)
+            if use != "check":
+                self._branch(node, place_of(frame, frame.f_lineno) if use == "branch" else "")
+        elif request in ("trim_zeros", "real_if_close"):
+            self._branch(node, user_line())
+        elif request == "bool()" and is_trimming_a_divisor():
+            self._branch(node, user_line())
+        return node.value
+
+    def _branch(self, node: Node, place: str) -> None:
+        self.branches.append(Branch(node.tag, snapshot(node.value), place))
+
+    @block
+    def copied_into(self, journal: Journal) -> Iterator[Callable[[dict[int, Key] | None], dict[int, Key]]]:
+        """A block in which the keeper adds its steps to a journal, and this adds its own among them.
+
+        It gives a function to call with the links of each step, which adds what those need and returns them.
+        """
+        copied = 0
+
+        def linked(links: dict[int, Key] | None) -> dict[int, Key]:
+            nonlocal copied
+            if links and (needed := 1 + max(links.values())[0]) > copied:  # type: ignore[index,type-var]
+                journal.steps += self.steps[copied:needed]
+                copied = needed
+            return links or {}
+
+        yield linked
+        journal.steps += self.steps[copied:]
+        journal.given |= self.constants
+        journal.branches = list(self.branches)
+
+
+def _keeps_shape(primitive: Primitive) -> bool:
+    is_ufunc = isinstance(primitive.function, np.ufunc)
+    return is_ufunc or primitive.name in {*ORDERINGS, "any", "all", "count_nonzero", "last_writes"}
+
+
+def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+    """Apply a `DECISIVE` primitive to Nodes of a keeper."""
+    name = primitive.name
+    if name in _TESTS_FOR_ZERO and len(args) == 1 and args[0].space.inexact:
+        return primitive(args[0] != 0, **options)
+    values, tags = keeper.unwrap(args)
+    out = primitive(*values, **options)
+    if name == "isclose":
+        return np.False_ if is_too_early_to_stop() else out
+    if name == "array_equal":
+        if len(args) == 2 and out is True:
+            bool(np.all(args[0] == args[1]))  # Python has this truth already, so note it as a branch
+    elif name in COMPARISONS and values[0] is values[1] and tags[0] is tags[1]:
+        pass  # a test for NaN
+    elif name in COMPARISONS or (name in ORDERINGS and tags[0] is not None and space_of(values[0]).size):
+        if (site := find_site(primitive, out, values, options)) and keeper.notes(site, tags):
+            if (
+                name in ("equal", "not_equal")
+                and (parted := parted_for_library(keeper, args, site)) is not None
+            ):
+                return np.logical_xor(out, parted)
+            return keeper.decisions().begin_with(primitive, args, options, values, out, site)
+    return out

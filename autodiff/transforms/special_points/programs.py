@@ -1,0 +1,100 @@
+"""Special points inside a primitive that holds a whole program, such as a loop or a compiled call.
+
+Such a primitive is `watched`, and has three more methods:
+
+- ``meets_special(out, args, options)``: whether a step within was at a tie or a singular point
+- ``moves_special(tangents, out, args, options)``: whether these tangents lead off such a point
+- ``unrolled(*args, **options)``: the same results, by steps that Nodes can follow
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from autodiff.compiler.tracing import Trace
+from autodiff.core.primitive import settle
+from autodiff.core.progenitor import active
+from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.shapes import copy
+from autodiff.transforms.special_points.flags import anywhere, either, some
+from autodiff.transforms.special_points.journal import Journal, Key, Recalled, Step, parts_of
+from autodiff.transforms.special_points.screening import any_moves
+from autodiff.transforms.special_points.tape import ReplayableTape
+
+Function = Callable[..., Sequence[Array]]
+
+
+def _record(function: Function, args: Sequence[Array], tracked: Sequence[bool]) -> tuple[Journal, list[Key]]:
+    """The journal of a call, whose sources are the tracked arguments, and the key of each of its results."""
+    with ReplayableTape() as tape:
+        nodes = [tape.follow(x) if flag else x for x, flag in zip(args, tracked, strict=True)]
+        values, slots = tape.unwrap([settle(result) for result in function(*nodes)])
+    results = {slot: value for slot, value in zip(slots, values, strict=True) if slot is not None}
+    journal = tape.journal(list(range(sum(tracked))), results)
+    for position, slot in enumerate(slots):
+        if slot is None:
+            slots[position] = "result", position
+            journal.given[slots[position]] = journal.outputs[slots[position]] = values[position]
+    return journal, slots
+
+
+def meets_special(function: Function, args: Sequence[Array], tracked: Sequence[bool]) -> Array:
+    """That method, for a program that is a function of primitives."""
+    steps = _record(function, args, tracked)[0].steps
+    found = either([some(step.site.mask) for step in steps if step.site])
+    return np.False_ if found is None else found
+
+
+def moves_special(function: Function, args: Sequence[Array], changes: Sequence[Array | None]) -> Array:
+    """That method likewise. The changes are small already."""
+    journal = _record(function, args, [change is not None for change in changes])[0]
+    given = dict(journal.given)
+    for key, change in zip(
+        journal.sources, [change for change in changes if change is not None], strict=True
+    ):
+        given[key] = given[key] + change
+    suspects = {id(step): step.site.mask for step in journal.steps if step.site}
+    return any_moves(journal, suspects, given) if suspects else np.False_
+
+
+def opened(journal: Journal) -> Journal:
+    """A journal with the steps of each program that met a special point, in place of that program."""
+    if not any(isinstance(step.primitive, Recalled) for step in journal.steps):
+        return journal
+    traces = [progenitor for progenitor in active() if isinstance(progenitor, Trace)]
+    whole = replace(journal, given=dict(journal.given), steps=[], branches=list(journal.branches))
+    for step in journal.steps:
+        if step.site and step.site.kind == "program" and anywhere(step.site.mask):
+            if traces:  # tracing each turn of a long loop would take far longer than an eager call
+                raise RuntimeError("A loop is at a tie or a singular point, so this call runs uncompiled.")
+            _add_steps(whole, step)
+        else:
+            whole.steps.append(step._replace(site=None) if isinstance(step.primitive, Recalled) else step)
+    for trace in traces:
+        trace.notice("a custom rule or a loop at a tie or a singular point")
+    return whole.pruned()
+
+
+def _add_steps(whole: Journal, step: Step) -> None:
+    program, operands = step.primitive.original, step.operands[: len(step.args)]  # type: ignore[attr-defined]
+    tracked = [
+        space_of(x).inexact and (key in whole.moving or key not in whole.given)
+        for key, x in zip(operands, step.args, strict=True)
+    ]
+    inner, results = _record(
+        lambda *args: parts_of(program.unrolled(*args, **step.options)), step.args, tracked
+    )
+    inner, outer = (
+        opened(inner),
+        dict(zip(inner.sources, [key for key, flag in zip(operands, tracked) if flag])),
+    )
+
+    def renamed(keys: Sequence[Key]) -> list[Key]:
+        return [outer.get(key, (id(step), key)) for key in keys]
+
+    whole.given |= {(id(step), key): value for key, value in inner.given.items() if key not in outer}
+    whole.steps += [s._replace(operands=renamed(s.operands), results=renamed(s.results)) for s in inner.steps]
+    whole.branches += [branch._replace(key=(id(step), branch.key)) for branch in inner.branches]
+    for key, result, value in zip(renamed(results), step.results, parts_of(step.out), strict=True):
+        whole.steps.append(Step(copy, [key], {}, [result], [value], value))

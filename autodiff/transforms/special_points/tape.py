@@ -1,0 +1,209 @@
+"""The tape of a transform: it notes special points, and keeps enough to take its steps again."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.node import Node
+from autodiff.core.primitive import Primitive
+from autodiff.core.progenitor import paused
+from autodiff.core.spaces import Array, Space, space_of
+from autodiff.core.tape import Entry, Tape
+from autodiff.fastpath.backward import backward
+from autodiff.fastpath.scalar_tape import ScalarTape
+from autodiff.fastpath.sweep import Seeds
+from autodiff.primitives.conventions import takes_limits
+from autodiff.primitives.elementwise import add
+from autodiff.primitives.spectra import with_checks
+from autodiff.transforms.special_points.decisions import DECISIVE, Decisions, decide
+from autodiff.transforms.special_points.journal import Journal, Key, Site, Step, parts_of
+from autodiff.transforms.special_points.mending import Mending, are_plain_and_finite
+from autodiff.transforms.special_points.sites import find_site
+from autodiff.transforms.tape_forward import push_along
+
+_WORTH_A_COPY = 1 << 15  # bytes. A larger constant is kept as it is, and a replay checks that it still fits.
+
+
+class ReplayableTape(ScalarTape):
+    """A tape whose `pull` and `push` are right at ties and singular points.
+
+    Attributes
+    ----------
+    followed : the value in each slot that `follow` made
+    unread : the constants that no rule reads, by slot and position
+    sites : by slot
+    links : by slot, the operands that were decisions
+    """
+
+    _decisions: Decisions | None = None
+    _mending: tuple[tuple, Mending] | None = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_watching = takes_limits()
+        self.followed: dict[int, Array] = {}
+        self.unread: dict[tuple[int, int], Array] = {}
+        self.sites: dict[int, Site] = {}
+        self.links: dict[int, dict[int, Key]] = {}
+
+    def clear(self) -> None:
+        super().clear()
+        self._forget()
+
+    def _forget(self) -> None:
+        self.followed, self.unread, self.sites, self.links = {}, {}, {}, {}
+        self._decisions = self._mending = None
+
+    def follow(self, value: Array) -> Node:
+        self.followed[len(self.entries)] = value
+        return Tape.follow(self, value)
+
+    def set_aside(self, constant: Array, position: int) -> Space:
+        self.unread[len(self.entries), position] = self._kept(constant)
+        return space_of(constant)
+
+    def _kept(self, constant: Array) -> Array:
+        is_large = type(constant) is np.ndarray and constant.nbytes > _WORTH_A_COPY
+        return constant if is_large else self.snapshots.take(constant)
+
+    def meet(
+        self, slot: int, primitive: Primitive, out: Array, values: Sequence[Array], options: dict
+    ) -> None:
+        if (
+            self.is_watching
+            and self.stand_in is None
+            and (site := find_site(primitive, out, values, options))
+        ):
+            self.sites[slot] = site
+
+    def follows_tie(self, name: str, left: Node, right: Any) -> bool:
+        return self.is_watching and self.stand_in is None
+
+    def process_general(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+        if not primitive.differentiable:
+            if primitive.name in DECISIVE and self.is_watching:
+                return decide(self, primitive, args, options)
+            return Tape.process(self, primitive, args, options)
+        if primitive.watched and self.is_watching:
+            options = with_checks(primitive, options, "backward")
+        slot, entries = len(self.entries), self.entries
+        out = Tape.process(self, primitive, args, options)
+        if slot == len(entries):
+            return out
+        while entries[slot].primitive is None and slot + 1 < len(entries):  # the call read a Variable
+            slot += 1
+        entry = entries[slot]
+        if None in entry.parents:
+            for position, kept in enumerate(entry.args):
+                if type(kept) is Space and entry.parents[position] is None:
+                    self.unread[slot, position] = self._kept(args[position])
+        if primitive.watched:
+            results = self.unwrap(parts_of(out))[0]
+            self.meet(
+                slot,
+                primitive,
+                tuple(results) if type(out) is tuple else results[0],
+                self.unwrap(args)[0],
+                options,
+            )
+        return out
+
+    def notes(self, site: Site, slots: Sequence[int | None]) -> bool:
+        """Whether to note the site of a comparison."""
+        return True
+
+    def moves(self, node: Node) -> Array:
+        """Which elements of one of its Nodes have a derivative that is not zero."""
+        generator = np.random.default_rng(0)
+        with paused([self]):
+            seeds = {
+                slot: space.random(generator)
+                for slot in self._input_slots()
+                if (space := self.space(slot)).inexact
+            }
+            (tangent,) = push_along(self, seeds, [node.tag])
+        return False if tangent is None else tangent != 0
+
+    def decisions(self) -> Decisions:
+        if self._decisions is None:
+            self._decisions = Decisions(self)
+        return self._decisions
+
+    def key_of(self, node: Node) -> Key:
+        return node.tag
+
+    def link(self, result: Node, decided: dict[int, Key]) -> None:
+        slot = result.tag
+        while self.entries[slot].primitive is None:  # one of several outputs
+            slot -= 1
+        self.links[slot] = decided
+
+    def _input_slots(self) -> list[int]:
+        """The slots that `follow` made, less those of a call's several outputs."""
+        counts = [(slot, entry.space) for slot, entry in enumerate(self.entries) if type(entry.space) is int]
+        outputs = {slot + 1 + k for slot, count in counts for k in range(count)}
+        return [slot for slot in self.followed if slot not in outputs]
+
+    def journal(self, sources: Sequence[int], results: dict[int, Array]) -> Journal:
+        """The steps that lead to some slots, which hold `results`."""
+        inputs = {slot: self.followed[slot] for slot in self._input_slots()}
+        inner = {slot for slot in sources if slot not in inputs}
+        journal = Journal(dict(inputs), outputs=dict(results))  # type: ignore[arg-type]
+        journal.sources = [("change of", slot) if slot in inner else slot for slot in sources]
+        journal.moving = dict.fromkeys(inputs if inner else sources)
+        with self.decisions().copied_into(journal) as linked:
+            for slot, entry in reversed(list(self.unwind())):
+                if entry.primitive is not None:
+                    journal.add(self._step(journal, slot, entry, linked(self.links.get(slot))))
+                if slot in inner:  # the derivative by a value on the way is that by a zero added to it
+                    space = self.space(slot)
+                    journal.given["change of", slot] = space.zeros()
+                    journal.add(Step(add, (slot, ("change of", slot)), {}, (slot,), (space, space), space))
+        return journal.pruned()
+
+    def _step(self, journal: Journal, slot: int, entry: Entry, linked: dict[int, Key]) -> Step:
+        operands: list[Key] = list(entry.parents)
+        for position, parent in enumerate(operands):
+            if parent is None:
+                constant = self.unread.get((slot, position), entry.args[position])
+                operands[position] = linked.get(position) or journal.constant(constant)
+        keys, out = (slot,), entry.out
+        if type(entry.space) is int:
+            keys = tuple(range(slot + 1, slot + 1 + entry.space))  # type: ignore[assignment]
+            out = tuple(self.followed[key] for key in keys)
+        return Step(entry.primitive, operands, entry.options, keys, entry.args, out, self.sites.get(slot))  # type: ignore[arg-type]
+
+    def mending(self, sources: Sequence[int], results: dict[int, Array]) -> Mending | None:
+        """What is to be done about the special points on the way to `results`, or None if there are none."""
+        is_ordinary = not self.sites and not (self._decisions and self._decisions.steps)
+        if not self.is_watching or (is_ordinary and are_plain_and_finite(results.values())):
+            return None
+        question = (len(self.entries), len(self.log), *sources, None, *results)
+        if self._mending is None or self._mending[0] != question:
+            self._mending = question, Mending(lambda: self.journal(sources, results), results, is_ordinary)
+        return self._mending[1]
+
+    def pull(
+        self, seeds: Seeds, sources: Sequence[int], results: dict[int, Array], release: bool
+    ) -> list[Array]:
+        """`backward`, from seeds in some of the slots that hold `results`."""
+        mending = self.mending(sources, results)
+        if release:
+            self.followed, self.unread, self._mending = {}, {}, None
+        if mending is None:
+            return backward(self, seeds, sources, release)
+        return mending.pull(seeds, lambda: backward(self, seeds, sources, release))
+
+    def push(
+        self,
+        seeds: dict[int, Array],
+        sources: Sequence[int],
+        results: dict[int, Array],
+        targets: Sequence[int | None],
+    ) -> list[Array]:
+        """`push_along`, from seeds in some of the `sources`."""
+        mending = self.mending(sources, results)
+        if mending is None:
+            return push_along(self, seeds, targets)
+        return mending.push(seeds, targets, lambda: push_along(self, seeds, targets))  # type: ignore[arg-type]
