@@ -3,7 +3,8 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from traceback import walk_stack
 from types import FrameType
 
 LIBRARIES = ("autodiff", "numpy", "contextlib")
@@ -50,6 +51,12 @@ def is_library_frame(frame: FrameType) -> bool:
     package = package_of(frame)
     is_standard = frame.f_code.co_filename.startswith((os.path.dirname(os.__file__), "<frozen"))
     return package in _NOT_THE_USERS or (is_standard and package in sys.stdlib_module_names)
+
+
+def is_adapted(frames: Iterable[FrameType] = ()) -> bool:
+    """Whether `adapt` or `jit` is at work, here or in these frames, so that advice to use it is no help."""
+    everywhere = (*frames, *[frame for frame, _ in walk_stack(sys._getframe())])
+    return any(frame.f_globals.get("__name__", "").startswith("autodiff.staging.") for frame in everywhere)
 
 
 def user_frame() -> tuple[FrameType, int]:

@@ -25,6 +25,7 @@ import numpy as _numpy
 from autodiff.numpy import (  # noqa: F401
     creation,
     elementwise,
+    explanations,
     linalg,
     methods,
     namespace,
@@ -33,7 +34,6 @@ from autodiff.numpy import (  # noqa: F401
     shapes,
     submodules,
     swallowed,
-    symptoms,
 )
 
 methods.attach()

@@ -12,7 +12,7 @@ from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.numpy import quirks
+from autodiff.numpy import quirks, swallowed
 from autodiff.numpy.conversion import AS_STRIDED, boxed, reveal
 from autodiff.numpy.floats import as_python_float
 from autodiff.numpy.mutation import export
@@ -75,6 +75,9 @@ class CoercionMethods:
             )
         if quirks.is_assertion(sys._getframe(1)):
             return np.array(reveal(self, "An assertion", lossless=True), dtype)
+        if quirks.cannot_survive_an_error(sys._getframe(1)) and _stays_boxed(settle(self)):
+            swallowed.postpone("scipy.odr")
+            return np.array(reveal(self, "scipy.odr", lossless=True), dtype)
         converts = dtype is not None and dtype not in (self.dtype, object)
         if copy is False and (converts or isinstance(self, Variable)):
             raise ValueError(NEEDS_COPY)

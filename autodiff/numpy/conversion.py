@@ -11,7 +11,7 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, converters, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.numpy import labels, other_threads
+from autodiff.numpy import labels, object_arrays, other_threads
 from autodiff.numpy.floats import MARKED
 from autodiff.numpy.layouts import in_order_of
 from autodiff.numpy.views import contents_of, item_layout
@@ -117,22 +117,10 @@ def _pack_objects(array: np.ndarray) -> Array:
                 "Convert it to a float or a plain ndarray first."
             )
     packed = stack(*items)
-    _warn_if_complex(packed)
     if not array.ndim:
         return packed[0]
     packed = reshape(packed, shape=array.shape + packed.shape[1:])
     return in_order_of(packed, array) if packed.ndim == array.ndim else packed
-
-
-def _warn_if_complex(contents: Array) -> None:
-    """NumPy takes any object array for real without asking its elements, so no later check is possible."""
-    if isinstance(contents, Node) and contents.space.dtype.kind == "c":
-        warn(
-            "Tracked complex values are in an object array, which NumPy takes for real: its .real, .imag, "
-            "np.sign and np.linalg.norm are wrong. Build the array with np.stack or autodiff.numpy.array, "
-            "not with np.array or np.asarray.",
-            RuntimeWarning,
-        )
 
 
 def _check_subclass(kind: type) -> None:
@@ -163,7 +151,7 @@ def reveal(value: Any, request: str, lossless: bool = False) -> Array:
 
 def boxed(node: Node) -> np.ndarray:
     """An object array of a Node's elements, each a scalar Node."""
-    _warn_if_complex(node)
+    object_arrays.note_boxing(node)
     if node.space.size >= MANY_OBJECTS:
         warn(
             f"A tracked array of {node.space.size} elements became an object array, in which each is tracked "

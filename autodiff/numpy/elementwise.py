@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.errors import LostDerivativeError, user_line, warn
+from autodiff.core.errors import LostDerivativeError, is_adapted, user_line, warn
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import NUMBERS, REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
@@ -50,12 +50,14 @@ def _promoted(x: Any, y: Any) -> tuple[Array, Array]:
 
 @implements(np.isnan)
 def isnan(x: Any) -> Array:
-    search = quirks.scalar_minimiser()
+    search = quirks.scalar_search()
     if search and any(layer.progenitor.differentiates for layer in layers(settle(x))):
-        way_out = "Differentiate ad.adapt(f), or use ad.root on the gradient of the objective."
-        if "golden" in search:
+        way_out = "Use ad.root on the gradient of the objective" + (
+            "." if is_adapted() else ", or ad.adapt(f)."
+        )
+        if search == "comparisons":
             raise LostDerivativeError(
-                "A golden-section search finds its point by comparisons, so its steps do not have the "
+                "This search finds its point by comparisons, so its steps do not have the "
                 f"derivative of that point ({user_line()}).\n{way_out}"
             )
         warn(f"The derivative of a minimiser's steps is only as good as its last. {way_out}", RuntimeWarning)

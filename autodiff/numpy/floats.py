@@ -60,7 +60,7 @@ def _is_python_number(value: Any) -> bool:
     return type(value) in _PYTHON_NUMBERS or (isinstance(value, Node) and value.__class__ is float)
 
 
-def _marked(result: Array) -> Array:
+def mark_result(result: Array) -> Array:
     """`as_python_float`, for a new result that nothing else holds."""
     if marked := _FLOAT_CLASSES.get(type(result)):
         set_class(result, marked)
@@ -74,7 +74,7 @@ def _arithmetic(general: Method) -> Method:
         if type(other) in _PYTHON_NUMBERS and (marked := _FLOAT_CLASSES.get(type(result))):
             set_class(result, marked)  # the commonest case of the next line, with no call
             return result
-        return _marked(result) if _is_python_number(other) else result
+        return mark_result(result) if _is_python_number(other) else result
 
     return method
 
@@ -85,7 +85,7 @@ def _division(general: Method, python: Method, divides_by_self: bool) -> Method:
             return general(self, other)
         if _beneath_derivatives(self if divides_by_self else other) == 0:
             python(1.0, 0.0)
-        return _marked(general(self, other))
+        return mark_result(general(self, other))
 
     return method
 
@@ -99,7 +99,7 @@ def _power(general: Method, is_reflected: bool) -> Method:
             return result
         base, exponent = (other, self) if is_reflected else (self, other)
         if is_finite(result) or type(plain_number(base) ** plain_number(exponent)) is not complex:
-            return _marked(result)
+            return mark_result(result)
         return np.power(np.add(base, 0j), exponent)
 
     return method
@@ -178,7 +178,7 @@ def _with_class(node: Node, known: dict[type, type], members: Callable[[type], d
 
 
 def _sign(general: Method) -> Method:
-    return lambda self: _marked(general(self))
+    return lambda self: mark_result(general(self))
 
 
 def _after_the_left(method: Method, kind: type) -> Method:

@@ -185,7 +185,7 @@ def _refuse_hash(self: Node) -> NoReturn:
         raise TypeError("unhashable type: 'numpy.ndarray'")
     raise LostDerivativeError(
         f"A tracked number is unhashable, since what a dict or a cache holds under an equal key has another "
-        f"derivative ({user_line()}).\nCall the function without its cache, as ad.adapt(f) does, or look up "
+        f"derivative ({user_line()}).\nCall the function without its cache, or look up "
         "ad.stop_gradient(x) if no derivative should flow here."
     )
 

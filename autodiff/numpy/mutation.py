@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.blocks import block
-from autodiff.core.errors import LostDerivativeError, user_line
+from autodiff.core.errors import LostDerivativeError, is_adapted, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import CONSTANT, resumed
@@ -224,7 +224,7 @@ def _for_plain_array(target: np.ndarray, result: Node, request: str) -> Array:
         raise LostDerivativeError(
             f"{request} would write a tracked value into a plain ndarray, which cannot hold its derivative "
             f"({user_line()}).\nWrite `a = a + x` for `a += x`, or make the array with autodiff.numpy.zeros "
-            "or np.zeros_like(x). For code that you cannot edit, use ad.adapt."
+            f"or np.zeros_like(x).{'' if is_adapted() else ' For code that you cannot edit, use ad.adapt.'}"
         ) from None
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import Node
+from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.variable import Variable
-from autodiff.numpy import labels
+from autodiff.numpy import labels, object_arrays
 from autodiff.numpy.conversion import TRACKABLE, Wrapper
 from autodiff.numpy.dispatch import IMPLEMENTATIONS
 from autodiff.numpy.mutation import overwrite
@@ -44,7 +44,7 @@ COMPARISONS = {
 }
 UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 
-_OPERANDS = NUMBERS | {Node, np.ndarray}
+_OPERANDS = NUMBERS - {complex} | {Node, np.ndarray}
 
 
 def _defers(self: Any, function: Method, other: Any) -> bool:
@@ -67,7 +67,9 @@ def _rounds(self: Any, other: Any) -> bool:
 def _with_stranger(self: Any, ufunc: np.ufunc, other: Any, is_reflected: bool) -> Any:
     """An operator whose other operand is no plain number or array."""
     function = IMPLEMENTATIONS[ufunc]
-    if library := labels.adapter(type(other)):
+    if type(other) is complex and isinstance(self, ScalarNode):
+        object_arrays.note_complex(self)
+    elif library := labels.adapter(type(other)):
         return library.apply(ufunc, (other, self) if is_reflected else (self, other))
     if _defers(self, function, other):
         if not _rounds(self, other):
@@ -99,6 +101,17 @@ def _equality(ufunc: np.ufunc) -> Method:
     return method
 
 
+def _ordering(ufunc: np.ufunc) -> Method:
+    compare = _binary(ufunc)
+
+    def method(self: Any, other: Any) -> Any:
+        if isinstance(self, ScalarNode):
+            object_arrays.check_comparison(self, other, ufunc)
+        return compare(self, other)
+
+    return method
+
+
 def _reflected(ufunc: np.ufunc) -> Method:
     function = IMPLEMENTATIONS[ufunc]
 
@@ -125,7 +138,8 @@ def _augmented(name: str) -> Method:
 
 def binary_operators() -> dict[str, Method]:
     """The special methods by name: plain, reflected and in place."""
-    methods = {f"__{name}__": _binary(f) for name, f in (BINARY | COMPARISONS).items()}
+    methods = {f"__{name}__": _binary(f) for name, f in BINARY.items()}
+    methods |= {f"__{name}__": _ordering(ufunc) for name, ufunc in COMPARISONS.items()}
     methods |= {"__eq__": _equality(np.equal), "__ne__": _equality(np.not_equal)}
     methods |= {f"__r{name}__": _reflected(ufunc) for name, ufunc in BINARY.items()}
     methods |= {f"__i{name}__": _augmented(name) for name in BINARY if name != "divmod"}

@@ -8,6 +8,7 @@ import importlib
 import sys
 from collections.abc import Callable
 from opcode import opname
+from traceback import walk_stack
 from types import FrameType, SimpleNamespace
 from typing import Any, NoReturn
 
@@ -65,13 +66,51 @@ def is_assertion(caller: FrameType) -> bool:
     return caller.f_globals.get("__name__", "").startswith("numpy.testing")
 
 
+def hides_its_cause(error: BaseException) -> bool:
+    """When `float` fails on what is stored in a plain array, NumPy blames a sequence."""
+    return isinstance(error, SystemError) or "an array element" in str(error)
+
+
+# What Python, NumPy, SciPy, Cython and numba say when they fail on tracked values without calling us.
+OBJECT_ARRAY_MESSAGES = (
+    r"dtype\('O'\)|dtype[ =]object|object arrays|data type.*object|has no callable \w+ method"
+    r"|not supported for the input types|^'(float|int)' object has no attribute '(arctan2|hypot|fmod)'"
+)
+COMPILED_CODE_MESSAGES = (
+    r"\b(Python)?(Node|Scalar|Dual|ScalarNode)\b'?\)?$|^No matching signature found|can't unbox array"
+    r"|^bad argument type for built-in|^unsupported data types in input|^A scalar does not support"
+)
+READ_ONLY_MESSAGES = r"(destination|array) is read-only"
+DECIMAL_MESSAGES = r"^unsupported operand.*'decimal.Decimal'"
+INTEGER_MESSAGES = (
+    r"^'float\d+' object cannot be interpreted as an integer|^only integers, slices"
+    r"|indices must be (of )?integer|or a single integer, got 'Node\("
+)
+
 # SciPy
 
 
-def scalar_minimiser() -> str | None:
-    """The name of SciPy's scalar minimiser, if one is calling. Its last `np.isnan` is all that we hear."""
+def scalar_search() -> str | None:
+    """How SciPy's scalar minimiser finds its point, if one is calling. All we hear is its last `np.isnan`."""
     frame = user_frame()[0]
-    return frame.f_code.co_name if frame.f_globals.get("__name__") == "scipy.optimize._optimize" else None
+    if frame.f_globals.get("__name__") != "scipy.optimize._optimize":
+        return None
+    names = " ".join(each.f_code.co_name for each, _ in walk_stack(frame) if package_of(each) == "scipy")
+    return "comparisons" if "golden" in names or "powell" in names else "parabolas"
+
+
+def cannot_survive_an_error(caller: FrameType) -> bool:
+    """ODRPACK's wrapper corrupts its memory if it cannot convert what a model returned."""
+    return caller.f_globals.get("__name__") == "scipy.odr._odrpack"
+
+
+COPIES_RAW_MEMORY = {"squareform"}
+"""The functions of SciPy that hand an array of any dtype to C, which corrupts one of objects."""
+
+TAKES_FOR_REAL = set("angle imag iscomplex iscomplexobj isreal isrealobj norm real real_if_close".split())
+MISSES_NAN = {"nan_to_num"}
+GOES_WRONG_ON_OBJECTS = COPIES_RAW_MEMORY | TAKES_FOR_REAL | MISSES_NAN
+"""The functions in Python that tell by the dtype alone what their first argument holds."""
 
 
 # pandas takes an extension array for a column, but has no public way to make one of a bare tracked array.

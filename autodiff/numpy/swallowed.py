@@ -7,14 +7,26 @@ refusals of its block, and when the block ends it raises the first that the user
 
 import dis
 import sys
+import threading
+import weakref
 from opcode import opname
 from traceback import walk_stack
-from types import CodeType, FrameType
+from types import CodeType, FrameType, TracebackType
 
-from autodiff.core.errors import Refusal, is_library_frame, place_of, refusal_listeners
+from autodiff.core.errors import (
+    LostDerivativeError,
+    Refusal,
+    is_library_frame,
+    package_of,
+    place_of,
+    refusal_listeners,
+    user_frame,
+    user_line,
+)
 from autodiff.core.progenitor import Progenitor, active
 
 _MOST_KEPT = 64
+_latest = threading.local()
 
 
 class Refusals:
@@ -22,6 +34,7 @@ class Refusals:
 
     def __init__(self) -> None:
         self.errors: list[BaseException] = []
+        self.postponed: BaseException | None = None
 
     def add(self, error: BaseException) -> None:
         if len(self.errors) > _MOST_KEPT:  # each keeps its frames alive, and a library may catch thousands
@@ -30,6 +43,7 @@ class Refusals:
 
     def swallowed(self) -> BaseException | None:
         """The first error that the user's code caught, or the one that we raised in its place."""
+        PRINTER.remove()
         found = None
         for error in self.errors:
             if (found is None or error.__context__ is found) and _swallower(error):
@@ -41,7 +55,7 @@ class Refusals:
                 "carrying on would differentiate another function. Remove its cause, or if the handler "
                 "computes the same thing, say so with `except ad.LostDerivativeError`."
             )
-        return found
+        return found or self.postponed
 
 
 def keep(error: BaseException, refuser: Progenitor | None = None) -> None:
@@ -50,6 +64,53 @@ def keep(error: BaseException, refuser: Progenitor | None = None) -> None:
     if refuser is not None:
         refuser.refusals = refuser.refusals or Refusals()
         refuser.refusals.add(error)
+    if isinstance(error, LostDerivativeError):
+        _latest.error = weakref.ref(error)
+        if package_of(user_frame()[0]) == "scipy":
+            PRINTER.install()
+
+
+def postpone(name: str) -> None:
+    """Refuse a library's call once the differentiation ends, where it is not safe to raise now."""
+    error = LostDerivativeError(
+        f"{name} needs plain values, and converting would lose the derivative ({user_line()}).\n"
+        "Use scipy.optimize.least_squares under ad.adapt, or ad.root on the gradient of the objective."
+    )
+    for progenitor in active():
+        if progenitor.refusals and error in progenitor.refusals.errors:
+            progenitor.refusals.postponed = progenitor.refusals.postponed or error
+
+
+def latest() -> LostDerivativeError | None:
+    """This thread's last refusal, if its progenitor still keeps it."""
+    return _latest.error() if hasattr(_latest, "error") else None
+
+
+def asker(error: BaseException | None) -> FrameType | None:
+    """The frame from which compiled code called us, if that code caught the error."""
+    return error.__traceback__.tb_frame.f_back if error and error.__traceback__ else None
+
+
+class _QuietPrinter:
+    """Some of SciPy's solvers print the error that a callback's result gave them, and then raise their own.
+
+    They do so through `sys.excepthook`, which this takes over until the differentiation ends.
+    """
+
+    def install(self) -> None:
+        if sys.excepthook is not self:
+            self.previous, sys.excepthook = sys.excepthook, self
+
+    def remove(self) -> None:
+        if sys.excepthook is self:
+            sys.excepthook = self.previous
+
+    def __call__(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if error is not latest() or sys._getframe().f_back is None:
+            self.previous(kind, error, trace)
+
+
+PRINTER = _QuietPrinter()
 
 
 def _swallower(error: BaseException) -> FrameType | None:

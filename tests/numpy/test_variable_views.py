@@ -92,7 +92,7 @@ def test_a_view_follows_assignments(take):
 
 @every_view
 @pytest.mark.parametrize("wrap", [lambda f: f, ad.jit], ids=["eager", "jit"])
-@pytest.mark.parametrize("inside", [False], ids=["tape outside"])
+@pytest.mark.parametrize("inside", [False, True], ids=["tape outside", "tape inside"])
 def test_a_view_from_before_the_tape_carries_gradients(take, wrap, inside):
     w = ad.Variable(START)
     view = take(w)

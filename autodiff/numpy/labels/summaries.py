@@ -44,21 +44,26 @@ def _summary(
         least = max(options.get("min_count", 0), int(name in ("min", "max")))
         result = fold(ufunc, neutral, np.where(counted, vector, neutral))
         return np.where(n >= least, result, np.nan) if least else result
-    mean = total(vector) / n
+    # A group with too few rows gets NaN at the end, and a harmless number until then.
+    mean = total(vector) / np.maximum(n, 1)
     if name == "mean":
-        return mean
-    deviation = vector - spread(mean)
+        return np.where(n > 0, mean, np.nan)
+    deviation = np.where(counted, vector, 0) - spread(mean)
     squares = total(np.real(deviation * np.conj(deviation)))
+    least = {"skew": 3, "kurt": 4}.get(name, options.get("ddof", 1) + 1)
+    is_enough = n >= least
+    squares, n = np.where(is_enough, squares, 1), np.maximum(n, least)
     if name in ("skew", "kurt"):
-        scale = np.where(squares == 0, 1, squares)
+        scale = np.where(squares > 0, squares, 1)
         if name == "skew":
             shape = n * np.sqrt(n - 1) / (n - 2) * total(deviation**3) / scale**1.5
         else:
             shape = (n * (n + 1) * total(deviation**4) / scale**2 - 3 * (n - 1)) * (n - 1) / (n - 2) / (n - 3)
-        return np.where(n < (3 if name == "skew" else 4), np.nan, np.where(squares == 0, 0, shape))
-    freedom = n - options.get("ddof", 1)
-    variance = np.where(freedom > 0, squares / np.maximum(freedom, 1), np.nan)
-    return variance if name == "var" else np.sqrt(variance if name == "std" else variance / n)
+        result = np.where(squares == 0, 0, shape)
+    else:
+        variance = squares / (n - options.get("ddof", 1))
+        result = variance if name == "var" else np.sqrt(variance if name == "std" else variance / n)
+    return np.where(is_enough, result, np.nan)
 
 
 def of_column(vector: Array, name: str, skipna: bool = True, **options: Any) -> Array:

@@ -14,8 +14,8 @@ from autodiff.core.primitive import NUMBERS, Primitive, settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.fastpath.scalar_ops import RealNode
 from autodiff.numpy.conversion import as_array, holds_nodes
-from autodiff.numpy.floats import _marked as as_new_python_float
 from autodiff.numpy.floats import as_python_float, is_finite, plain_number
+from autodiff.numpy.floats import mark_result as as_new_python_float
 from autodiff.numpy.loading import load
 from autodiff.numpy.views import is_mapped, is_mutable
 from autodiff.primitives.elementwise import detach

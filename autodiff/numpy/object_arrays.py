@@ -1,0 +1,246 @@
+"""Guards for the object arrays that `np.array` and `np.asarray` make of tracked values.
+
+NumPy computes on such an array element by element, which is right for real numbers. But it takes the array
+for real, does not look for NaN in it, and fails on it in ways that the user's ``except`` may hide. None of
+that calls us. So where the code is at risk, a trace function watches it until the differentiation ends.
+"""
+
+import dis
+import sys
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import pairwise
+from numbers import Number
+from threading import get_ident
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NoReturn
+from weakref import WeakSet
+
+import numpy as np
+
+from autodiff.core.errors import (
+    LostDerivativeError,
+    is_adapted,
+    is_library_frame,
+    package_of,
+    user_line,
+    warn,
+)
+from autodiff.core.node import Node, primal
+from autodiff.core.progenitor import PAUSED, Progenitor, active
+from autodiff.numpy import quirks, swallowed
+from autodiff.numpy.explanations import is_caused_by_tracking
+
+_PARTS = ("real", "imag")
+_ORDERING_METHODS = {"argmax", "argmin", "argsort", "argpartition", "sort", "partition"}
+
+_boxers: WeakSet[Progenitor] = WeakSet()  # those that have had a value put in an object array
+
+
+def _refuse(cause: str) -> NoReturn:
+    raise LostDerivativeError(
+        f"{cause} ({user_line()}).\nnp.array and np.asarray make an object array of tracked values. Build it "
+        f"with np.stack or autodiff.numpy.array{'' if is_adapted() else ', or differentiate ad.adapt(f)'}."
+    )
+
+
+def note_boxing(node: Node) -> None:
+    """Hear that a tracked value is entering an object array."""
+    _boxers.add(node.progenitor)
+    frames = list(_frames_within(sys._getframe(1)))
+    for frame in frames:
+        if package_of(frame) == "scipy" and frame.f_code.co_name in quirks.COPIES_RAW_MEMORY:
+            _refuse_raw_copy(frame)
+    if node.space.dtype.kind == "c":
+        note_complex(node)
+    elif _watcher() is None and any(_is_at_risk(frame) for frame in frames if not is_library_frame(frame)):
+        _watch(node.progenitor, frames)
+
+
+def note_complex(node: Node) -> None:
+    """Hear of a tracked complex number, which may be in an object array if there are any."""
+    if node.progenitor not in _boxers or getattr(_watcher(), "sees_parts", False):
+        return
+    if not _watch(node.progenitor, list(_frames_within(sys._getframe(1))), sees_parts=True):
+        warn(
+            "Tracked complex values may be in an object array, whose .real and .imag are wrong. That cannot "
+            "be checked under a debugger or a coverage tool. Build the array with np.stack.",
+            RuntimeWarning,
+        )
+
+
+def check_comparison(node: Node, other: Any, ufunc: np.ufunc) -> None:
+    """Before a tracked scalar is ordered against another, which NumPy may be doing in an object array."""
+    if node.progenitor not in _boxers or not isinstance(other, Number):
+        return
+    frame = sys._getframe(1)
+    while frame.f_back and package_of(frame) == "autodiff":
+        frame = frame.f_back
+    names = frame.f_code.co_names
+    if dis.opname[frame.f_code.co_code[frame.f_lasti]] == "COMPARE_OP" or ufunc.__name__ in names:
+        return
+    if node.space.dtype.kind == "c" and "sign" in names:
+        _refuse("np.sign takes the complex numbers in an object array for real")
+    # Python's own max, min and sorted use < and >, and treat a plain NaN in the same way.
+    is_numpys = ufunc in (np.less_equal, np.greater_equal) or package_of(frame) == "numpy"
+    if (is_numpys or not _ORDERING_METHODS.isdisjoint(names)) and (node != node or other != other):
+        _refuse("NumPy would skip a NaN, since it does not look for one in an object array")
+
+
+def _refuse_raw_copy(frame: FrameType) -> NoReturn:
+    _refuse(f"{frame.f_code.co_name} would hand an object array to compiled code, which cannot take one")
+
+
+def _frames_within(frame: FrameType | None) -> Iterator[FrameType]:
+    """The frames from this one out to where the outermost differentiation began, but for our own."""
+    stack = active()
+    holder, depth = getattr(stack[0], "holder", None) if stack else None, len(stack)
+    while frame is not None and (depth or holder):
+        module = frame.f_globals.get("__name__", "")
+        if not module.startswith("autodiff."):
+            yield frame
+        depth -= module in ("autodiff.transforms.passes", "autodiff.transforms.quick_gradient") and depth > 0
+        frame = None if frame is holder else frame.f_back
+
+
+def _is_at_risk(frame: FrameType) -> bool:
+    """Whether this code, or a function that it names, could hide an error or misuse an object array."""
+    known = frame.f_globals | dict(frame.f_locals) if frame.f_code.co_freevars else frame.f_globals
+    pending, seen = [(frame.f_code, known)], set()
+    while pending:
+        code, namespace = pending.pop()
+        if code in seen:
+            continue
+        seen.add(code)
+        if _shows_risk(code):
+            return True
+        pending += [(inner, namespace) for inner in code.co_consts if type(inner) is CodeType]
+        for name in (*code.co_names, *code.co_freevars):
+            if type(named := namespace.get(name)) is FunctionType:
+                if named.__name__ in quirks.COPIES_RAW_MEMORY:
+                    return True
+                if named.__globals__.get("__name__", "").partition(".")[0] not in (
+                    "autodiff",
+                    "numpy",
+                    "scipy",
+                ):
+                    pending.append((named.__code__, named.__globals__))
+    return False
+
+
+@lru_cache(maxsize=1024)
+def _shows_risk(code: CodeType) -> bool:
+    if not {"suppress", *quirks.COPIES_RAW_MEMORY, *quirks.MISSES_NAN}.isdisjoint(code.co_names):
+        return True
+    names = (
+        [instruction.opname for instruction in dis.get_instructions(code)] if code.co_exceptiontable else []
+    )
+    return "CHECK_EXC_MATCH" in names or ("PUSH_EXC_INFO", "POP_TOP") in pairwise(names)
+
+
+def _elements(value: Any) -> list[Node]:
+    """The Nodes in a value, if it is an object array."""
+    is_objects = type(value) is np.ndarray and value.dtype == object
+    return [item for item in value.flat if isinstance(item, Node)] if is_objects else []
+
+
+def _has_complex(value: Any) -> bool:
+    return any(node.space.dtype.kind == "c" for node in _elements(value))
+
+
+class _Watcher:
+    """The trace function. It takes itself away once its progenitor has ended.
+
+    Attributes
+    ----------
+    sees_parts : whether it looks at each ``.real`` and ``.imag``, since complex values are about
+    unclaimed : the frame that has just read such a part, until a Node is seen to supply it
+    """
+
+    def __init__(self, progenitor: Progenitor) -> None:
+        self.progenitor, self.sees_parts = progenitor, False
+        self.unclaimed: FrameType | None = None
+
+    def is_over(self) -> bool:
+        return self.progenitor.thread not in (get_ident(), PAUSED)
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
+        if self.is_over():
+            sys.settrace(None)
+            return None
+        self.unclaimed = None
+        package = package_of(frame)
+        if package == "autodiff":
+            return None
+        if package in ("numpy", "scipy"):
+            self._check_call(frame)
+        return self.attach(frame)
+
+    def attach(self, frame: FrameType) -> Callable[..., Any] | None:
+        frame.f_trace_lines = False
+        frame.f_trace_opcodes = (
+            self.sees_parts and not is_library_frame(frame) and bool(_reads_of_parts(frame.f_code))
+        )
+        return None if is_library_frame(frame) else self._within
+
+    def _check_call(self, frame: FrameType) -> None:
+        name, code = frame.f_code.co_name, frame.f_code
+        if name not in quirks.GOES_WRONG_ON_OBJECTS or not code.co_argcount:
+            return
+        nodes = _elements(given := frame.f_locals.get(code.co_varnames[0]))
+        if nodes and name in quirks.COPIES_RAW_MEMORY:
+            _refuse_raw_copy(frame)
+        if name in quirks.TAKES_FOR_REAL and _has_complex(given):
+            _refuse(f"np.{name} takes the complex numbers in an object array for real")
+        if nodes and name in quirks.MISSES_NAN and not np.isfinite([primal(x) for x in given.flat]).all():
+            _refuse(f"np.{name} does not look for a NaN or an infinity in an object array")
+
+    def _within(self, frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
+        if self.is_over():
+            return None
+        if self.unclaimed is frame and event != "exception":
+            self.unclaimed = None
+            _refuse(
+                "This may take .real or .imag of complex numbers in an object array, which NumPy gets wrong"
+            )
+        if event == "exception":
+            self.unclaimed = None
+            if is_caused_by_tracking(argument[1].with_traceback(argument[2])):
+                swallowed.keep(argument[1], self.progenitor)
+        elif event == "opcode" and frame.f_lasti in (reads := _reads_of_parts(frame.f_code)):
+            if (name := reads[frame.f_lasti]) is None:
+                self.unclaimed = frame
+            elif _has_complex(frame.f_locals.get(name, frame.f_globals.get(name))):
+                _refuse("NumPy takes the complex numbers in an object array for real, in .real and .imag")
+        return self._within
+
+
+@lru_cache(maxsize=1024)
+def _reads_of_parts(code: CodeType) -> dict[int, str | None]:
+    """The offset of each ``.real`` and ``.imag``, with the variable that it is read from, if it is one."""
+    reads: dict[int, str | None] = {}
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for before, step in pairwise(steps):
+        if step.opname == "LOAD_ATTR" and step.argval in _PARTS:
+            is_variable = before.opname.startswith(("LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME"))
+            name = before.argval[-1] if type(before.argval) is tuple else before.argval
+            reads[step.offset] = name if is_variable and not step.is_jump_target else None
+    return reads
+
+
+def _watcher() -> _Watcher | None:
+    watcher = sys.gettrace()
+    return watcher if type(watcher) is _Watcher and not watcher.is_over() else None
+
+
+def _watch(progenitor: Progenitor, frames: list[FrameType], sees_parts: bool = False) -> bool:
+    """Start to watch, unless a debugger or a coverage tool has the one trace function of this thread."""
+    if sys.gettrace() is not None and type(sys.gettrace()) is not _Watcher:
+        return False
+    watcher = _watcher() or _Watcher(progenitor)
+    watcher.sees_parts |= sees_parts
+    sys._getframe().f_trace_opcodes = sees_parts  # Python 3.12 gives no such events unless a frame has asked
+    for frame in frames:
+        frame.f_trace = watcher.attach(frame)
+    sys.settrace(watcher)
+    return True

@@ -1,0 +1,208 @@
+"""pandas and xarray keep their meaning, by the libraries' own values and their finite differences."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+import autodiff as ad
+from autodiff.core.tape import Tape
+
+W = np.array([0.7, 1.3])
+ROWS = list("uvwxyz")
+S = pd.Series([1.0, 2.0, 4.0, 3.5, 0.5, 6.0], ROWS, name="s")
+GAPS = pd.Series([1.0, np.nan, 4.0, 3.0, np.nan, 2.5], ROWS)
+T = pd.DataFrame({"a": S, "b": [3, 1, 2, 5, 4, 7]})
+KEYS = pd.Series(["p", "q", "p", None, "q", "p"], ROWS)
+FIELD = xr.DataArray(
+    [[1.0, 2.0, 4.0], [3.0, np.nan, 5.0]],
+    {"y": [10, 20], "x": [0.0, 1.0, 3.0], "kind": ("x", list("aba"))},
+    ("y", "x"),
+)
+DOWN, ACROSS = FIELD.isel(x=0, drop=True), FIELD.isel(y=0, drop=True)
+
+
+def curve(w, s=GAPS):
+    return np.sin(w[0] * s) + w[1]
+
+
+def with_column(value):
+    table = T.assign(key=KEYS)
+    table["new"] = value
+    return table
+
+
+def scaled_in_place(w, table):
+    table = table.astype(float)
+    table *= w[0]
+    return table
+
+
+def column_updated(w):
+    table = T.copy()
+    table["a"] *= w[0]
+    table["a"] += w[1] * table.b
+    table.loc["v", "a"] = w[1] ** 2
+    table.loc[table.b > 4, "a"] = 0.0
+    return table
+
+
+PROGRAMS = {
+    "either order": lambda w: w[0] * S + S / w[1] - w[0] ** S + np.maximum(S, 3 * w[1]) + np.hypot(w[0], S),
+    "aligned": lambda w: w[0] * S - S[::-1] + (S[1:] - w[1] * S[:-1]),
+    "a vector": lambda w: (np.repeat(w, 3) * S).var() + (S - np.repeat(w, 3)).std(),
+    "flexible": lambda w: S.mul(w[0]).add(w[1] * GAPS, fill_value=0) + S.rsub(w[1]) + curve(w).pow(w[0]),
+    "nullable": lambda w: (w[0] * GAPS.astype("Float64") + w[1] * T.b.astype("Int64")).mean(),
+    "masks": lambda w: curve(w)[curve(w) > 1.5].sum() + curve(w).where(S > 3, w[0]).sum() + (S > w[1]).sum(),
+    "gaps": lambda w: (
+        curve(w).fillna(w[0]) + curve(w).ffill() + curve(w).interpolate() + curve(w).dropna().size
+    ),
+    "shifts": lambda w: curve(w, S).shift(1) + curve(w, S).diff() + curve(w, S).pct_change(),
+    "order": lambda w: curve(w).sort_values().iloc[0] + curve(w).nlargest(2).sum() + S[curve(w).idxmax()],
+    "rows": lambda w: curve(w)["w"] + curve(w).iloc[-1] + curve(w).loc[["z", "u"]].prod() + sum(curve(w, S)),
+    "joined": lambda w: pd.concat([curve(w), S]).mean() + pd.concat([curve(w), S], axis=1).sum().sum(),
+    "clipped": lambda w: curve(w).clip(1.0, 2.0) + np.clip(S, w[0], 4 * w[1]) + abs(-curve(w)),
+    "applied": lambda w: curve(w, S).apply(lambda x: x**2).var() + curve(w, S).map(np.exp).mean(),
+    "quantiles": lambda w: curve(w).quantile(0.3) + curve(w).quantile([0.1, 0.9]).sum(),
+    "correlation": lambda w: curve(w, S).corr(S) + curve(w).cov(S),
+    "in place": lambda w: scaled_in_place(w, S).var() + scaled_in_place(w, T).var().sum(),
+    "updated": column_updated,
+    "numpy's summaries": lambda w: np.sum(curve(w)) + np.mean(curve(w)) + np.std(curve(w)) + np.max(curve(w)),
+    "as numbers": lambda w: (
+        np.linalg.norm(S - curve(w, S))
+        + np.linalg.lstsq(np.column_stack([curve(w, S), S]), T.b - w[0])[0][0]
+        + np.interp(1.0, w[0] * S.sort_values(), np.arange(6))
+        + np.where(S > 2, curve(w, S), 0).var()
+    ),
+    "values": lambda w: (
+        curve(w, S).values.var() + curve(w, S).to_numpy()[:, None].std() + np.dot(curve(w, S).values, S)
+    ),
+    "made": lambda w: pd.Series(w**2).var() + pd.DataFrame({"p": w, "q": [1, 2]}).std().sum(),
+    "made of a matrix": lambda w: pd.DataFrame(np.outer(w, w**2), columns=["p", "q"]).var(),
+    "table": lambda w: w[0] * T + T / w[1] + T * w - np.exp(w * T / 9),
+    "by column": lambda w: (w[0] * T).sum() + (T * w).var() + np.sin(T * w).max(),
+    "by row": lambda w: (T * w).sum(axis=1) + (T * w).std(axis=1) + (T * w).min(axis=1),
+    "weights by name": lambda w: T * pd.Series(w, ["b", "a"]) + T.mul(curve(w), axis=0),
+    "transposed": lambda w: (T * w).T.sum() + (T * w).to_numpy().var() + (T * w).values[0, 1],
+    "new column": lambda w: with_column(curve(w))["new"].var() + with_column(np.repeat(w, 3)).new.std(),
+    "new columns": lambda w: with_column(T.to_numpy() @ w).groupby("key").mean(),
+    "merged": lambda w: with_column(curve(w)).merge(pd.DataFrame({"key": ["p"], "k": [2.0]})).eval("new * k"),
+    "table @ vector": lambda w: (
+        (T @ w - S[::-1]).var() + T.dot(w).std() + (T @ pd.Series(w, ["b", "a"]))["v"]
+    ),
+    "table @ matrix": lambda w: (T @ np.outer(w, w**2)).var(),
+    "vector @ table": lambda w: (np.repeat(w, 3) @ T).var() + (curve(w, S)[::-1] @ T)["b"],
+    "tracked table @": lambda w: ((T * w) @ w).var() + ((T * w).T @ T).loc["a", "b"],
+    "series @": lambda w: S @ np.repeat(w, 3) + np.repeat(w, 3) @ S + curve(w, S) @ S[::-1] + S @ curve(w, S),
+    "windows": lambda w: (
+        curve(w).rolling(3, min_periods=1).mean()
+        + curve(w, S).rolling(2, center=True).std()
+        + curve(w).expanding().sum()
+        + (T * w).rolling(2).max().b
+        + curve(w).set_axis(pd.date_range("2020", periods=6)).rolling("2D").median().sum()
+    ),
+    "transform": lambda w: curve(w) - curve(w).groupby(KEYS).transform("mean"),
+    "by name": lambda w: w[0] * ACROSS * DOWN + DOWN / w[1] + np.maximum(FIELD, 2 * w[1]),
+    "along": lambda w: (DOWN * w * FIELD).sum("y") + (w[0] * FIELD).mean("y") + (FIELD * w[1]).std("x").max(),
+    "selected": lambda w: (w[0] * FIELD).sel(y=20, x=3.0) + (w[1] * FIELD).isel(x=[0, 2], y=0).prod(),
+    "grouped": lambda w: np.sin(w[0] * FIELD + w[1]).groupby("kind").mean(),
+    "inner join": lambda w: w[0] * ACROSS[1:] - w[1] * ACROSS[::-1],
+    "filled": lambda w: (
+        (w[0] * FIELD).fillna(w[1]) + (w[1] * FIELD).where(FIELD > 2, 0) + (w[0] * FIELD).cumsum("x")
+    ),
+    "weighted": lambda w: np.exp(w[0] * FIELD).weighted(w[1] + DOWN).mean("y"),
+    "contracted": lambda w: (w[0] * ACROSS) @ (w[1] + ACROSS) + xr.DataArray(w, dims="y").dot(DOWN),
+    "dataset": lambda w: (w[0] * xr.Dataset({"p": FIELD, "q": DOWN}) + w[1]).mean().to_dataarray(),
+    "calculus": lambda w: np.sin(w[0] * ACROSS).integrate("x") + (w[1] * ACROSS).diff("x").sum(),
+    "concatenated": lambda w: xr.concat([w[0] * ACROSS, ACROSS ** w[1]], "run").transpose("x", "run"),
+    "field as numbers": lambda w: np.linalg.solve(np.diag(w[0] * ACROSS), (ACROSS - w[1]).values),
+}
+for name in "sum prod mean var std sem min max median skew kurt cumsum cumprod cummax cummin".split():
+    PROGRAMS[name] = lambda w, name=name: getattr(curve(w), name)()
+    PROGRAMS[f"grouped {name}"] = lambda w, name=name: getattr(curve(w).groupby(KEYS), name)()
+for name in ("first", "last"):
+    PROGRAMS[f"grouped {name}"] = lambda w, name=name: getattr(curve(w).groupby(KEYS), name)()
+
+
+def scalar(program):
+    def f(w):
+        result = program(w)
+        weights = np.arange(1.0, 1 + np.size(result)).reshape(np.shape(result))
+        return np.nansum(np.broadcast_to(1.0, weights.shape) * (w[0] * 0 + result) * weights) + w[0]
+
+    return f
+
+
+def replayed(f):
+    compiled = ad.jit(ad.value_and_grad(f))
+    return lambda w: (compiled(w + 0.01), compiled(w))[1]
+
+
+WAYS = {
+    "reverse": ad.value_and_grad,
+    "forward": lambda f: ad.value_and_jacobian(f, mode="forward"),
+    "adapt": lambda f: ad.value_and_grad(ad.adapt(f)),
+    "jit": replayed,
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*jit")
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_value_and_gradient(name, way):
+    f = scalar(PROGRAMS[name])
+    value, gradient = WAYS[way](f)(W)
+    assert_allclose(value, f(W), rtol=1e-12)
+    assert_allclose(gradient, [(f(W + h) - f(W - h)) / 2e-6 for h in 1e-6 * np.eye(2)], rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["either order", "table", "by name", "grouped mean", "table @ matrix"])
+def test_a_result_keeps_its_labels(name):
+    plain = PROGRAMS[name](W)
+    same = xr.testing.assert_allclose if name == "by name" else pd.testing.assert_frame_equal
+    same = pd.testing.assert_series_equal if isinstance(plain, pd.Series) else same
+    same(ad.jvp(PROGRAMS[name], W, W)[0], plain)
+    same(ad.grad(lambda w: (w[0], PROGRAMS[name](w)), has_aux=True)(W)[1], plain)
+
+
+def test_a_second_derivative():
+    assert_allclose(ad.hessian(lambda k: (k * GAPS).var())(2.0), 2 * GAPS.var())
+
+
+def test_a_variable_and_a_batch():
+    w = ad.Variable(2.0)
+    with ad.GradientTape() as tape:
+        loss = (GAPS * w).var()
+    assert_allclose(tape.gradient(loss, w), 4 * GAPS.var())
+    pd.testing.assert_series_equal(w * S, 2 * S)
+    assert_allclose(ad.vmap(lambda k: (k * GAPS).std())(W), W * GAPS.std())
+
+
+@pytest.mark.parametrize("argument", [S, T.astype(float), ACROSS], ids=type)
+def test_a_differentiated_argument_keeps_its_labels(argument):
+    plain = argument.to_numpy()
+    divisor = len(plain) - (not isinstance(argument, xr.DataArray))
+    assert_allclose(ad.grad(lambda x: x.var().sum())(argument), 2 * (plain - plain.mean(0)) / divisor)
+
+
+def test_a_column_is_one_tracked_array():
+    table = pd.DataFrame(np.ones((5000, 2)), columns=["a", "b"])
+    with Tape() as tape:
+        w = tape.follow(W)
+        table["fit"] = table @ w
+        ((table.fit - table.a * w[0]) ** 2).groupby(table.b).mean().sum()
+    assert len(tape.entries) < 40
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda w: T.mul(w[0]).sum().sum(),
+        lambda w: curve(w).reset_index(drop=True).interpolate("cubic").sum(),
+        lambda w: S.groupby(curve(w)).sum().sum(),
+    ],
+)
+def test_what_is_not_supported_is_an_error_with_the_line(program):
+    with pytest.raises(ad.LostDerivativeError, match=r"test_labels\.py"):
+        ad.grad(program)(W)

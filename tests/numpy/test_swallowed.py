@@ -1,0 +1,105 @@
+"""An error that only tracking caused ends the differentiation, even if the user's code catches it."""
+
+import functools
+import logging
+import math
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import autodiff as ad
+
+
+def guarded(f):
+    def likelihood(k):
+        try:
+            return f(k)
+        except Exception:
+            return -1e10
+
+    return lambda k: likelihood(k) - k**2
+
+
+def stored(k):
+    table = np.zeros(2)
+    table[0] = k
+    return table.sum()
+
+
+def elsewhere(k):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(np.exp, k).result()
+
+
+def taped(f):
+    def gradient(x):
+        w = ad.Variable(x)
+        with ad.GradientTape() as tape:
+            y = f(1.0 * w)
+        return tape.gradient(y, w)
+
+    return gradient
+
+
+WAYS = [ad.grad, lambda f: functools.partial(ad.jvp, f), ad.hessian, taped]
+REFUSED = [math.exp, stored, functools.cache(np.exp), lambda k: np.nextafter(k, 9).tobytes(), elsewhere]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("f", REFUSED)
+def test_a_caught_refusal_is_raised_at_the_end(way, f):
+    with pytest.raises((ad.LostDerivativeError, RuntimeError)) as caught:
+        way(guarded(f))(0.5)
+    assert "likelihood caught this error" in "".join(caught.value.__notes__)
+
+
+def test_jit_does_not_hide_one():
+    with pytest.raises(ad.LostDerivativeError):
+        ad.jit(ad.grad(guarded(lambda k: len(k.tobytes()))))(0.5)
+
+
+def test_suppress_does_not_hide_one():
+    def f(k):
+        with suppress(TypeError):
+            return math.exp(k)
+        return k
+
+    with pytest.raises(ad.LostDerivativeError, match=r"test_swallowed\.py"):
+        ad.grad(f)(0.5)
+
+
+def test_nor_does_a_branch_under_vmap_go_unnoticed():
+    with pytest.raises(TypeError, match="one for each item"):
+        ad.vmap(guarded(lambda k: k if k > 0 else -k))(np.ones(2))
+
+
+@pytest.mark.parametrize("way", [ad.grad, taped])
+def test_an_error_that_the_plain_run_raises_too_may_be_caught(way):
+    assert way(guarded(lambda k: np.linalg.cholesky(-k * np.eye(2))))(0.5) == -1.0
+
+
+def test_a_handler_that_names_the_refusal_is_trusted():
+    def f(k):
+        try:
+            return math.exp(k)
+        except ad.LostDerivativeError:
+            return np.exp(k)
+
+    assert ad.grad(f)(0.0) == 1.0
+
+
+def test_an_inner_differentiation_may_fail_on_its_own_account():
+    assert ad.grad(guarded(lambda k: ad.grad(math.exp)(1.0)))(0.5) == -1.0
+
+
+def test_but_not_on_account_of_the_outer_one():
+    with pytest.raises(ad.LostDerivativeError):
+        ad.grad(guarded(lambda k: ad.grad(lambda y: y * math.exp(k))(1.0)))(0.5)
+
+
+def test_a_log_message_that_fails_changes_no_result(capsys):
+    log = logging.Logger("model")
+    log.addHandler(logging.StreamHandler())
+    assert ad.grad(guarded(lambda k: log.info("%f", k) or k))(0.5) == 0.0
