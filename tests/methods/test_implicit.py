@@ -90,6 +90,7 @@ def test_vmap(name):
 
 
 @pytest.mark.parametrize("name", SQUARE_ROOTS)
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
 def test_jit_solves_again(name):
     f = SQUARE_ROOTS[name]
     value, inside, outside = ad.jit(f), ad.jit(ad.grad(f)), ad.grad(ad.jit(f))
@@ -97,6 +98,7 @@ def test_jit_solves_again(name):
         assert_allclose([value(a), inside(a), outside(a)], [a**0.5, 0.5 * a**-0.5, 0.5 * a**-0.5], rtol=1e-10)
 
 
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
 def test_jit_compiles_around_a_solve_and_keeps_to_branches():
     smooth = ad.jit(ad.grad(SQUARE_ROOTS["iteration, closure"]))
     branching = ad.jit(lambda a: ad.root(lambda x: 1.5 * x - a if x < 1.5 else x * x - a, 1.0))
@@ -105,6 +107,7 @@ def test_jit_compiles_around_a_solve_and_keeps_to_branches():
     assert "1 recording\n" in smooth.report() and "eager" not in smooth.report()
 
 
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
 def test_a_shape_that_depends_on_the_state():
     def f(a):
         return ad.fixed_point(lambda x: a + len(x[x > 0.5]) * x / 4, np.zeros(2))[0]
@@ -353,3 +356,35 @@ def test_a_residual_that_cannot_be_tracked():
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("size", [1, 6, 70])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("as_root", [False, True], ids=["fixed point", "root"])
+@pytest.mark.filterwarnings("error")
+def test_a_replay_solves_without_the_users_function(size, dtype, as_root, monkeypatch):
+    a = (np.random.default_rng(0).normal(size=(size, size)) / (4 * size**0.5)).astype(dtype)
+
+    def f(b, scale):
+        if as_root:
+            return ad.root(lambda x: scale * (a @ x) + b - x, np.zeros(size, dtype)).sum()
+        return ad.fixed_point(lambda x: scale * (a @ x) + b, np.zeros(size, dtype)).sum()
+
+    compiled, b = ad.jit(ad.value_and_grad(f)), np.ones(size, dtype)
+    compiled(b, 1.0)
+    monkeypatch.delattr("autodiff.methods.implicit.problem.Problem._run")
+    for scale in (0.5, 1.5):
+        weights = np.linalg.solve(np.eye(size) - scale * a.T, np.ones(size))
+        value, gradient = compiled(2 * b, scale)
+        assert_allclose([value, *gradient], [2 * weights.sum(), *weights], 1e3 * np.finfo(dtype).eps ** 0.8)
+
+
+def test_a_replay_fails_as_an_eager_call_does():
+    growing = ad.jit(lambda k: ad.fixed_point(lambda x: k * x + 1, 0.0))
+    assert_allclose([growing(0.5), growing(0.75)], [2, 4])
+    with pytest.raises(ad.ConvergenceError, match="diverged"):
+        growing(2.0)
+    slope = ad.jit(ad.grad(lambda p: ad.root(lambda x: x * x - p, 1.0)))
+    assert_allclose([slope(4.0), slope(9.0)], [1 / 4, 1 / 6])
+    with pytest.raises(ad.SingularJacobianError):
+        slope(0.0)

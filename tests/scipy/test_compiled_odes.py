@@ -135,6 +135,7 @@ def test_errors_are_raised_in_a_replay_too(solver):
 
 
 @each_solver
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
 def test_side_effects_are_kept(solver):
     times = []
 
@@ -147,3 +148,50 @@ def test_side_effects_are_kept(solver):
         times.clear()
         compiled(0.5)
         assert_array_equal(times, once)
+
+
+def _unpacked(result):
+    first, _ = result.y
+    return first[-1]
+
+
+def _decay(read):
+    return lambda k, end: read(solve_ivp(lambda t, y: -k * y, (0, end), [1.0, 2.0], rtol=1e-7, atol=1e-9))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda r: r.y[0, -1],
+        lambda r: r.y[:, -1].sum() / 3,
+        lambda r: r.y[0][-1] * r.t[-1] / r["t"][-1],
+        lambda r: r.y.T[-1][0] if r.success else 0.0,
+        lambda r: r.y[..., -1][0],
+        _unpacked,
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_the_last_step_needs_no_t_eval(read):
+    compiled = ad.jit(ad.grad(_decay(read), (0, 1)))
+    for k, end in [(0.5, 1.0), (2.0, 3.0), (1.0, 0.1)]:
+        assert_allclose(compiled(k, end), -np.exp(-k * end) * np.array([end, k]), 1e-5)
+    assert "1 recording" in compiled.report()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda r: r.y[0, -2],
+        lambda r: np.sum(r.y),
+        lambda r: (2 * r.y).max(),
+        lambda r: r.y[0, -1] * len(r.t),
+        lambda r: r.y[0, -1] * r.y.shape[1],
+        lambda r: r.y,
+        lambda r: r["y"][-1],
+    ],
+)
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+def test_the_other_steps_are_there_too(read):
+    compiled = ad.jit(_decay(read))
+    for k in (0.5, 2.0):
+        assert_allclose(compiled(k, 2.0), _decay(read)(k, 2.0))

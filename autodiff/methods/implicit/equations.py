@@ -11,13 +11,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autodiff.compiler.program import Instruction, Program, Value
+from autodiff.compiler.tracing import Trace
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
-from autodiff.core.progenitor import Progenitor
+from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.semantics import Semantics, in_force, using
 from autodiff.core.snapshots import Snapshots
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.shapes import copy
+from autodiff.staging.jit.function import Jitted
 
 
 def _call_using(semantics: Semantics | None, primitive: Primitive, /, *args: Array, **options: Any) -> Array:
@@ -37,6 +39,7 @@ class Equations(Progenitor):
     Attributes
     ----------
     is_general : whether it holds for all inputs, since Python read none of its values
+    is_compiled : whether it was made under `jit`, so that what is computed from it is worth compiling
     memo : a place for what was last computed from it
     """
 
@@ -44,7 +47,9 @@ class Equations(Progenitor):
         super().__init__()
         self.program, self.semantics = Program([], [], []), in_force()
         self.is_general = True
+        self.is_compiled = any(isinstance(progenitor, Trace) for progenitor in active())
         self.memo: Any = None
+        self._compiled: dict[Callable[..., Any], Jitted] = {}
         self._captured: dict[tuple, tuple[Value, Node]] = {}
         self._snapshots = Snapshots()
 
@@ -95,6 +100,14 @@ class Equations(Progenitor):
     def __call__(self, *inputs: Array) -> Array:
         with using(self.semantics):
             return settle(self.program(*inputs)[0])
+
+    def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """``function(self, *inputs)`` as a function of plain inputs. Under `jit` it is compiled."""
+        if not self.is_compiled:
+            return partial(function, self)
+        if function not in self._compiled:
+            self._compiled[function] = Jitted(partial(function, self), captures=False)
+        return self._compiled[function]
 
     def insist_on_shapes(self, refuse: Callable[[], NoReturn]) -> None:
         """Call `refuse` if a result has another shape than it had, as ``x[x > 0]`` may: Python saw that."""

@@ -7,7 +7,7 @@ that step a regular Jacobian hardly changes, and one that is singular at the tru
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,9 +48,10 @@ class Jacobian:
         (out,) = self._pull([v]) if transposed else push_along(self.tape, {self.source: v}, [self.target])
         return np.zeros(v.shape) if out is None else size * np.asarray(out, float)
 
-    def matrix(self) -> np.ndarray:
+    def matrix(self) -> Array:
         spaces = [self.space]
-        return np.asarray(basis_images(self._pull, spaces, 0, spaces, Cost.of(self.tape).batch)[0], float)
+        matrix: Array = basis_images(self._pull, spaces, 0, spaces, Cost.of(self.tape).batch)[0]
+        return matrix.astype(float, copy=False)
 
     def looks_sparse(self) -> bool:
         """Whether a few rows are short. The pattern of a custom rule is dense, whatever its values."""
@@ -64,10 +65,30 @@ class Jacobian:
         return sparse_jacobian(lambda v: self._pull([v])[0])(self.space.ones()).T.astype(float)
 
 
+class _Formed(NamedTuple):
+    """A small `Jacobian` whose matrix has been computed."""
+
+    value: np.ndarray
+    entries: np.ndarray
+
+    def matrix(self) -> np.ndarray:
+        return self.entries
+
+
+def _value_and_matrix(equations: Equations, x: Array, *captured: Array) -> tuple[Array, Array]:
+    jacobian = Jacobian(lambda x: equations(x, *captured), x)
+    return jacobian.value, jacobian.matrix()
+
+
+def _rounded_residuals(equations: Equations, *point: Array) -> list[Array]:
+    generator = np.random.default_rng(0)
+    return [equations.perturbed(point, generator) for _ in range(2 if point[0].size <= DENSE else 1)]
+
+
 class _Dense:
     """An LU factorisation, with rows and columns scaled so that their units do not matter."""
 
-    def __init__(self, jacobian: Jacobian, eps: float) -> None:
+    def __init__(self, jacobian: Jacobian | _Formed, eps: float) -> None:
         from scipy.linalg import lapack
 
         self.matrix = matrix = jacobian.matrix()
@@ -91,7 +112,7 @@ class _Dense:
         before, after = (self.columns, self.rows) if transposed else (self.rows, self.columns)
         return (lapack.dgetrs(self.lu, self.pivots, (b.T / before).T, trans=int(transposed))[0].T / after).T
 
-    def drift(self, other: Jacobian) -> float:
+    def drift(self, other: Jacobian | _Formed) -> float:
         """A bound on the spectral radius of ``J⁻¹ (other - J)``, which is exact where it matters."""
         change = self.solve(other.matrix() - self.matrix, False)
         bound = float(np.linalg.norm(change, np.inf))
@@ -223,27 +244,28 @@ def _spread(norms: np.ndarray) -> float:
 
 def factorise(jacobian: Jacobian, eps: float) -> _Dense | _MatrixFree:
     """What solves with a Jacobian."""
-    return (_Dense if jacobian.space.size <= DENSE else _MatrixFree)(jacobian, eps)
+    return (_Dense if jacobian.value.size <= DENSE else _MatrixFree)(jacobian, eps)
 
 
 def invert(equations: Equations, point: Sequence[Array], eps: float) -> _Dense | _MatrixFree:
     """What solves with the Jacobian of the equations in their first input, which is a root."""
     x, *captured = point
-    jacobian = Jacobian(lambda x: equations(x, *captured), x)
-    inverse = factorise(jacobian, eps)
-    generator = np.random.default_rng(0)
-    residuals = [equations.perturbed(point, generator) for _ in range(2 if x.size <= DENSE else 1)]
+
+    def jacobian_at(x: np.ndarray) -> Any:
+        if x.size <= DENSE:
+            return _Formed(*equations.bound(_value_and_matrix)(x, *captured))
+        return Jacobian(lambda x: equations(x, *captured), x)
+
+    inverse = factorise(jacobian := jacobian_at(x), eps)
+    residuals = equations.bound(_rounded_residuals)(*point)
     if x.size > DENSE and not residuals[0].all():  # a right-hand side with zeros may miss a null space
-        inverse.solve(generator.standard_normal(x.size), True, rough=True)
+        inverse.solve(np.random.default_rng(0).standard_normal(x.size), True, rough=True)
     for residual in residuals:
         if not np.isfinite(residual).all():  # the edge of the residual's domain
             residual = jacobian.value
         with suppress(NotLinearError):
             step = inverse.solve(np.asarray(residual, float), False, rough=True)
             nearby = (x - step).astype(x.dtype)
-            if (
-                np.any(nearby != x)
-                and inverse.drift(Jacobian(lambda x: equations(x, *captured), nearby)) > _DRIFT
-            ):
+            if np.any(nearby != x) and inverse.drift(jacobian_at(nearby)) > _DRIFT:
                 raise singular(_UNSTEADY)
     return inverse

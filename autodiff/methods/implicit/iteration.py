@@ -5,16 +5,21 @@ on the distance covered in a window of steps, and windows grow with the count. O
 halved from one window to the next, all later windows together cover no more than the last.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.errors import user_line
+from autodiff.core.spaces import Array
+from autodiff.methods.callbacks import CompiledFunction, NotCompilableError, evaluate, native_loop
 from autodiff.methods.implicit.errors import ConvergenceError
-from autodiff.methods.implicit.layout import Layout
 
 RESULT = "The result of step"
+
+Advance = Callable[[int], tuple[np.ndarray, np.ndarray]]
+"""Takes so many steps, and gives the last two iterates."""
 
 
 def _failure(reason: str) -> ConvergenceError:
@@ -25,34 +30,82 @@ def _failure(reason: str) -> ConvergenceError:
     )
 
 
+def in_python(step: Callable[[Any], Any], state: Any, pack: Callable[[Any], np.ndarray]) -> Advance:
+    """An iteration from a state, of which `pack` makes a vector."""
+
+    def advance(steps: int) -> tuple[np.ndarray, np.ndarray]:
+        nonlocal state
+        for _ in range(steps - 1):
+            state = step(state)
+        return pack(state), pack(state := step(state))
+
+    return advance
+
+
+def _repeat(paths: np.ndarray, point: np.ndarray, steps: int, previous: np.ndarray, x: np.ndarray) -> bool:
+    for _ in range(steps):
+        for k in range(x.size):
+            previous[k] = point[k]
+        if not evaluate(paths, point, x):
+            return False
+        for k in range(x.size):
+            point[k] = x[k]
+    return True
+
+
+@cache
+def _native_repeat() -> Any:
+    return native_loop(_repeat, "b1(i8[:, ::1], f8[::1], i8, f8[::1], f8[::1])")
+
+
+def in_native_code(step: CompiledFunction, x: np.ndarray, params: Sequence[Array]) -> Advance | None:
+    """An iteration from a vector of float64, or None if the step is not all native."""
+    point = step.point(params)
+    point[: x.size] = x
+    if not step.examples:
+        step.learn(point)
+    if (table := step.table()) is None:
+        return None
+
+    def advance(steps: int) -> tuple[np.ndarray, np.ndarray]:
+        ends = np.empty(x.size), np.empty(x.size)
+        if not _native_repeat()(table, point, steps, *ends):
+            raise NotCompilableError
+        step.count(steps)
+        return ends
+
+    return advance
+
+
 def iterate(
-    step: Callable[[Any], Any], x: np.ndarray, layout: Layout, tolerance: float | None, limit: int | None
+    advance: Advance, x: np.ndarray, eps: float, tolerance: float | None, limit: int | None
 ) -> np.ndarray:
-    """The limit of ``x = step(x)``, as a vector."""
-    tolerance, limit = tolerance or max(1e-11, 8 * layout.eps), limit or 1_000_000
-    state, peak, count = layout.unpack(x), np.abs(x), 0
-    last_distance = last_stride = np.full(x.shape, np.nan)
+    """The limit of an iteration that starts from `x`."""
+    tolerance, limit = tolerance or max(1e-11, 8 * eps), limit or 1_000_000
+    peak, count, nowhere = np.abs(x), 0, np.full(x.shape, np.nan)
+    last_stride, last_window = nowhere, (nowhere, nowhere)
     while count < limit:
         # A short cycle divides the window, and so shows as no distance at all.
         window = min(12 * (count // 60) or 4, limit - count)
         try:
-            for _ in range(window - 1):
-                state = step(state)
-            start, previous = x, layout.pack(state, RESULT)
-            state = step(state)
+            start, (previous, x) = x, advance(window)
         except OverflowError as error:
             raise _failure(
                 f"it diverged until Python overflowed, within {count + window} iterations"
             ) from error
-        x, count = layout.pack(state, RESULT), count + window
-        if not np.isfinite(x).all():
+        count, size, stride = count + window, np.abs(x), np.abs(x - previous)
+        if not (largest := float(size.max())) < np.inf:
             raise _failure(f"it diverged to infinity or NaN within {count} iterations")
-        stride, distance, peak = np.abs(x - previous), np.abs(x - start), np.maximum(peak, np.abs(x))
-        if not stride.any():
+        np.maximum(peak, size, out=peak)
+        if not (farthest := float(stride.max())):
             return x
+        if count < 1000 and farthest > max(tolerance, 64 * eps) * max(largest, 1e-6):  # far from done
+            last_stride, last_window = stride, (start, x)
+            continue
+        distance, last_distance = np.abs(x - start), np.abs(last_window[1] - last_window[0])
 
         # An entry that tends to 0 has no relative accuracy, so it is judged by how large it once was.
-        scale = np.maximum(np.abs(x), 1e-6 * np.minimum(peak, 1)) + np.finfo(x.dtype).tiny
+        scale = np.maximum(size, 1e-6 * np.minimum(peak, 1)) + np.finfo(x.dtype).tiny
         unsettled = np.maximum(stride, distance) > tolerance * scale
         if not unsettled.any():
             covered = np.max(distance / scale)
@@ -61,10 +114,10 @@ def iterate(
                 return x
         elif (longest := stride[unsettled].max()) >= 0.99 * last_stride[unsettled].max():
             # Rounding keeps up a jitter that goes nowhere, and the slower the contraction, the larger.
-            noise = np.abs(x).max() * (64 * layout.eps if count < 1000 else layout.eps**0.5)
+            noise = largest * (64 * eps if count < 1000 else eps**0.5)
             if window > 4 and longest <= noise and distance[unsettled].max() <= window / 4 * longest:
                 return x
             if count >= 1000 and not distance.any():
                 raise _failure(f"it oscillates in a cycle, with steps of {longest:.1e}")
-        last_distance, last_stride = distance, stride
+        last_stride, last_window = stride, (start, x)
     raise _failure(f"after {limit} iterations, a step still moves it by {stride.max():.1e}")

@@ -71,6 +71,10 @@ class Problem:
         """The solution's vector, from plain values."""
         raise NotImplementedError
 
+    def search_compiled(self, equations: Equations, guess: np.ndarray, inputs: Sequence[Array]) -> np.ndarray:
+        """The same under `jit`, where ``equations(x, *inputs)`` is the function on vectors."""
+        raise NotImplementedError
+
     def solve(self, guess: Any, params: Sequence[Any]) -> Any:
         """The solution, followed by whoever follows what it depends on."""
         following = [progenitor for progenitor in active() if progenitor.thread != PAUSED]
@@ -137,6 +141,8 @@ class Problem:
                 return self.result.unpack(equations(*inputs, *values[count:]))
 
             with unobserved(), using(self.semantics):
+                if is_traced and is_general and self.is_repeatable and not active():
+                    return self.search_compiled(equations, start, values)
                 return self._run(recorded if len(values) > count else self.function, start, values[:count])
 
         return _search(start, *operands, *captured, run=run)

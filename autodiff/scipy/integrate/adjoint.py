@@ -41,7 +41,8 @@ class _Adjoint:
         self._latest: tuple[float, Any] = (np.nan, None)
         self._is_short, self._step = True, np.inf
         if compiled := system.compiled(params):
-            self.program, self.point = compiled.adjoint(wanted), compiled.point(params, states=2)
+            self.program = compiled.adjoint(params, wanted)
+            self.point = self.program.point(params)
         self.is_compiled = compiled is not None
 
     def _pull(self, t: float, a: Array) -> list[Array]:

@@ -14,6 +14,7 @@ from autodiff.core.spaces import Array
 from autodiff.reflection.closures import Closure, with_closure
 from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed
 from autodiff.scipy.integrate.flow import Opaque, crossings, flow
+from autodiff.scipy.integrate.last_step import LastStep, is_recording
 from autodiff.scipy.integrate.nesting import reentrant
 from autodiff.scipy.integrate.runge_kutta import METHODS, tableau
 from autodiff.scipy.integrate.solvers import Control, Settings, require
@@ -61,6 +62,7 @@ def solve_ivp(
     atol = np.tile(constant(options.get("atol", 1e-6)) * np.ones(y0.size), 1 + is_complex)
     max_step = float(constant(options.get("max_step", np.inf)))
     settings = Settings.of(method, constant(options.get("rtol", 1e-3)), atol, max_step)
+    is_last_only = t_eval is None and events is None and not dense_output and is_recording()
     form = {"has_times": t_eval is not None, "has_events": events is not None}
 
     def solve(closure: Closure) -> Any:
@@ -69,7 +71,9 @@ def solve_ivp(
         operands = [y0, span, times, *params]
         if not any(isinstance(x, Node) for x in operands):
             return _call_solve_ivp(*operands, system=system, **form)
-        if t_eval is None or events is not None or dense_output:
+        if is_last_only:
+            operands[2] = end = settle(span[1:])
+        if (t_eval is None and not is_last_only) or events is not None or dense_output:
             what = "solve_ivp with events, with dense_output or without t_eval"
             result = _solve_ivp(*revealed(operands, what), system=system, **form)
         else:
@@ -78,8 +82,13 @@ def solve_ivp(
             known, counts = _solve_ivp_states(*operands, system=system, seen=seen)
             result = type(seen[0])(seen[0], y=known)
             result.update({name: n if isinstance(n, Node) else int(n) for name, n in zip(_COUNTS, counts)})
-        system.finish()
-        return _Solution(system, y0, span, params).follow(result, None if t_eval is None else times)
+        system.is_solved = True
+        solution = _Solution(system, y0, span, params)
+        if not is_last_only:
+            return solution.follow(result, None if t_eval is None else times)
+        result = solution.follow(result, end)
+        result.update(t=LastStep(result.t[0]), y=LastStep(result.y[:, 0]))
+        return result
 
     listed = () if events is None else [events] if callable(events) else list(events)
     return with_closure(solve, Model(fun, () if args is None else tuple(args), listed, options))

@@ -105,7 +105,7 @@ def odeint(
                 None if Dfun or holds_nodes(options.values()) else copy.deepcopy(options) | {"tfirst": False}
             )
             known, info = _odeint_states(*operands, system=system, native=native), None
-        system.finish()
+        system.is_solved = True
         states = flow(known, y0, t[0], t, *params, system=system) if known.size else known
         return (states, info) if full_output else states
 

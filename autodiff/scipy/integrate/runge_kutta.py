@@ -1,6 +1,5 @@
 """SciPy's explicit Runge-Kutta methods in native code, for equations that are compiled."""
 
-import inspect
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -8,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.integrate
 
-from autodiff.compiler.native.kernels import compile_kernel, fingerprint
+from autodiff.methods.callbacks import CompiledFunction, native_loop
 from autodiff.scipy.integrate import stepping
-from autodiff.scipy.integrate.compiled import CompiledFunction
 from autodiff.scipy.integrate.solvers import Control
 
 METHODS = (scipy.integrate.RK23, scipy.integrate.RK45, scipy.integrate.DOP853)
@@ -81,14 +79,17 @@ _NO_SOLUTION, _NO_JUMPS = Solution(np.zeros(0), np.zeros((0, 0, 0))), np.zeros((
 
 
 @cache
-def _kernel(name: str, signature: str) -> Any:
-    from autodiff.compiler.native.intrinsics import MEMORY
+def _integrate() -> Any:
+    outcomes = {name: getattr(stepping, name) for name in ("DONE", "UNKNOWN_PATH", "OUT_OF_ROOM", "FAILED")}
+    helpers = stepping.rate, stepping.weighted, stepping.first_step
+    return native_loop(stepping.integrate, _SIGNATURE, *helpers, **outcomes)
 
-    text = inspect.getsource(stepping)
-    names = {name: value for name, value in vars(stepping).items() if name[0].isupper()} | MEMORY
-    notice = "autodiff: compiling the ODE solver, once for this machine"
-    source = text[text.index("def evaluate") :].replace(f"def {name}(", "def kernel(")
-    return compile_kernel(source, signature, names, text + fingerprint(), notice)
+
+@cache
+def _callback() -> Any:
+    """It is called with no check of its arguments' types, which would take longer than the call."""
+    kernel = native_loop(stepping.callback, f"void({_V}, f8, i8[:, ::1], {_V}, {_V}, {_V})")
+    return kernel.get_overload(kernel.signatures[0])
 
 
 def _run(function: CompiledFunction, system: tuple, method: Any, control: Control, *state: Any) -> Any:
@@ -99,9 +100,7 @@ def _run(function: CompiledFunction, system: tuple, method: Any, control: Contro
     )
     while (table := function.table()) is not None:
         y = y0.copy()
-        answer = _kernel("integrate", _SIGNATURE)(
-            (table, *system), tuple(tableau(method)), tuple(control), y, *state[1:]
-        )
+        answer = _integrate()((table, *system), tuple(tableau(method)), tuple(control), y, *state[1:])
         if answer[0] != stepping.UNKNOWN_PATH:
             function.count(answer[2] * method.n_stages)
             return *answer, y
@@ -123,9 +122,8 @@ def solve(
         kept = np.empty(room + 1), np.empty((room, 1 + len(tableau(method).dense), len(y0)))
         outcome, taken, tried, _ = _run(function, system, method, control, y0, stops, _NO_JUMPS, kept)
         if outcome != stepping.OUT_OF_ROOM:
-            return (
-                (Solution(kept[0][: taken + 1], kept[1][:taken]), tried) if outcome == stepping.DONE else None
-            )
+            solution = Solution(kept[0][: taken + 1], kept[1][:taken])
+            return (solution, tried) if outcome == stepping.DONE else None
         room *= 8
 
 
@@ -133,8 +131,7 @@ def for_odeint(
     solver: Callable[[Callable[..., Any]], Any], function: CompiledFunction, point: np.ndarray, size: int
 ) -> tuple[Any, np.ndarray] | None:
     """Run a solver that copies each rate at once. Give its result and the times of its calls, or None."""
-    kernel, room = _kernel("callback", f"void({_V}, f8, i8[:, ::1], {_V}, {_V}, {_V})"), 4096
-    run, out = kernel.get_overload(kernel.signatures[0]), np.empty(size)
+    run, out, room = _callback(), np.empty(size), 4096
     while (table := function.table()) is not None:
         log = np.zeros(room)
 

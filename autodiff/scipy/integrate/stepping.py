@@ -1,37 +1,19 @@
-"""An embedded Runge-Kutta method with error control, as loops for numba. `runge_kutta` compiles this text.
+"""An embedded Runge-Kutta method with error control, as loops for numba. `runge_kutta` compiles them.
 
 The step sizes follow Hairer, Nørsett and Wanner (Solving Ordinary Differential Equations I, section II.4)
 with SciPy's constants, so that given one of SciPy's tableaus it takes SciPy's steps.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
+from autodiff.methods.callbacks import evaluate
+
 DONE, UNKNOWN_PATH, OUT_OF_ROOM, FAILED = range(4)
 
-Vector = Matrix = np.ndarray
 
-# The compiler supplies these: a call through a function's address, and a load and a store at an address.
-call: Any = None
-fetch_real: Any = None
-deposit_real: Any = None
-
-
-def evaluate(paths: Matrix, point: Vector, out: Vector) -> bool:
-    """Run the first Program whose guards hold. See `CompiledFunction.table` for the rows of `paths`."""
-    for row in range(paths.shape[0]):
-        for k in range(point.size):
-            deposit_real(paths[row, 4] + 8 * k, point[k])
-        if call(paths[row, 0], paths[row, 1], paths[row, 2], paths[row, 3]) == 0:
-            for k in range(out.size):
-                out[k] = fetch_real(paths[row, 5] + 8 * k)
-            return True
-    return False
-
-
-def rate(system: tuple, t: float, y: Vector, out: Vector) -> bool:
+def rate(system: tuple, t: float, y: np.ndarray, out: np.ndarray) -> bool:
     """The rate at the point ``[t, the first of y, the known solution at t, the parameters]``."""
     paths, point, read, times, pieces = system
     point[0] = t
@@ -54,7 +36,9 @@ def rate(system: tuple, t: float, y: Vector, out: Vector) -> bool:
     return evaluate(paths, point, out)
 
 
-def callback(y: Vector, t: float, paths: Matrix, point: Vector, out: Vector, log: Vector) -> None:
+def callback(
+    y: np.ndarray, t: float, paths: np.ndarray, point: np.ndarray, out: np.ndarray, log: np.ndarray
+) -> None:
     """The rate for one of SciPy's solvers. ``log[0]`` counts the calls, and their times follow it."""
     point[0] = t
     for k in range(y.size):
@@ -66,7 +50,7 @@ def callback(y: Vector, t: float, paths: Matrix, point: Vector, out: Vector, log
         log[int(log[0])] = t
 
 
-def weighted(weights: Vector, slopes: Matrix, count: int, k: int) -> float:
+def weighted(weights: np.ndarray, slopes: np.ndarray, count: int, k: int) -> float:
     total = 0.0
     for j in range(count):
         total += weights[j] * slopes[j, k]
@@ -74,7 +58,14 @@ def weighted(weights: Vector, slopes: Matrix, count: int, k: int) -> float:
 
 
 def first_step(
-    system: tuple, t: float, span: float, y: Vector, slopes: Matrix, rtol: float, atol: Vector, order: int
+    system: tuple,
+    t: float,
+    span: float,
+    y: np.ndarray,
+    slopes: np.ndarray,
+    rtol: float,
+    atol: np.ndarray,
+    order: int,
 ) -> float:
     """A step over which the state and its slope change little, or -1 if the rate has no Program."""
     size = slope = bend = 0.0
@@ -94,7 +85,13 @@ def first_step(
 
 
 def integrate(
-    system: tuple, tableau: tuple, control: tuple, y: Vector, stops: Vector, jumps: Matrix, kept: tuple
+    system: tuple,
+    tableau: tuple,
+    control: tuple,
+    y: np.ndarray,
+    stops: np.ndarray,
+    jumps: np.ndarray,
+    kept: tuple,
 ) -> tuple[int, int, int]:
     """Advance `y` along `stops`, and give the outcome and the numbers of steps taken and tried.
 

@@ -18,11 +18,12 @@ from autodiff.core.progenitor import active, isolated
 from autodiff.core.semantics import in_force, using
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
+from autodiff.methods.callbacks import NotCompilableError
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.primitives.inner_passes import push
 from autodiff.reflection.closures import Closure
 from autodiff.scipy.integrate import runge_kutta
-from autodiff.scipy.integrate.compiled import CompiledSystem, NotCompilableError
+from autodiff.scipy.integrate.compiled import CompiledSystem
 from autodiff.scipy.integrate.solvers import Control, Rate, Settings, trajectory
 from autodiff.scipy.integrate.switches import refuse_jumps
 
@@ -76,7 +77,7 @@ class System:
             return None
         stops = np.concatenate([grid[:1], settings.stops(grid[0], grid[-1]), grid[-1:]])
         found = runge_kutta.solve(
-            compiled.rate, compiled.point(params), y0, stops, DOP853, settings.control()
+            compiled.rate, compiled.rate.point(params), y0, stops, DOP853, settings.control()
         )
         return found and found[0]
 
@@ -103,7 +104,7 @@ class UserSystem(System):
     ----------
     solver : ``solver(model, y0, times)`` is the user's call to SciPy
     is_compiled : whether Programs stand in for the function, as they do under `jit` until one cannot be had
-    is_solved : whether the user's call has returned. Later solves are for derivatives or for replays.
+    is_solved : whether the user's call has returned. Later solves must have no side effects.
     stepper : the method and control with which native code takes the steps of `solver`, if it can
     """
 
@@ -167,13 +168,6 @@ class UserSystem(System):
             }
             yield Model(_plain_results(model.fun), model.args, [*map(_plain_results, model.events)], options)
 
-    def finish(self) -> None:
-        """Note that the values have been found. Only the calls that found them may have side effects."""
-        self.is_solved = True
-        if any(progenitor.transparent for progenitor in active()) and self.closure.has_changed():
-            for progenitor in active():
-                progenitor.notice("the side effects of an ODE's right-hand side")
-
     def call(self, solver: Callable[[Model], Any], y0: Array, grid: Array, params: Sequence[Array]) -> Any:
         """Call SciPy with the model at these plain parameters, for a solve from `y0` along `grid`."""
         times: list[float] = []
@@ -201,7 +195,7 @@ class UserSystem(System):
         if self.stepper is None or not (compiled := self.compiled(params)):
             return None
         if (latest := self._latest_steps)[0] != (key := _key(y0, span, params)):
-            found = runge_kutta.solve(compiled.rate, compiled.point(params), y0, span, *self.stepper)
+            found = runge_kutta.solve(compiled.rate, compiled.rate.point(params), y0, span, *self.stepper)
             self._latest_steps = latest = key, found
         return latest[1]
 
@@ -219,7 +213,7 @@ class UserSystem(System):
         """What ``solver(rate)`` gives for a native ``rate(y, t)``, if there is one."""
         if not (compiled := self.compiled(params)):
             return None
-        if found := runge_kutta.for_odeint(solver, compiled.rate, compiled.point(params), len(y0)):
+        if found := runge_kutta.for_odeint(solver, compiled.rate, compiled.rate.point(params), len(y0)):
             self._latest = _key(y0, grid, params), found[1]
         return found and found[0]
 
