@@ -19,8 +19,8 @@ _TABLES = f"""{_DRAWS} query eval now today plot hist boxplot info pop insert up
 _EXCEPTIONS = {
     **dict.fromkeys(
         """abc array bisect cmath collections copy dataclasses enum fractions functools hashlib heapq
-        itertools math numba numbers optree re statistics string struct textwrap types typing
-        _pytest""".split(),
+        itertools math numba numbers optree re reprlib statistics string struct textwrap types
+        typing _pytest""".split(),
         "",
     ),
     "autodiff": "fit",
@@ -79,7 +79,7 @@ def home_of(function: Any) -> tuple[str, str]:
 def package_of(module: str) -> str:
     """The accelerator of a standard module, such as `_operator`, counts as that module."""
     package = module.partition(".")[0]
-    return package if package in IMPURE_NAMES else package.lstrip("_")
+    return package if package in IMPURE_NAMES else package.removeprefix("_py_").lstrip("_")
 
 
 def impurity(function: Any, args: tuple, kwargs: dict[str, Any]) -> str | None:

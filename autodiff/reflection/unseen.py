@@ -49,7 +49,7 @@ _INERT = (
 _COLLECTIONS = (tuple, frozenset, dict, MappingProxyType, list, deque, set)
 _CACHES = {"_has_canonical_format", "_has_sorted_indices", "_random_state"}  # that SciPy fills in or shares
 _CALLED_BY_BUILT_INS = {f"__{name}__" for name in "bool getitem gt index iter len lt next reversed".split()}
-_CALLED_BY_NAME = {"__call__", "__init__", "__new__", "__post_init__"}
+_CALLED_BY_NAME = {"__call__", "__init__", "__new__", "__post_init__", "__annotate__", "__annotate_func__"}
 _CALLED_BY_LIBRARIES = {*dir(np.ndarray), "keys", "matvec", "rmatvec", "matmat", "rmatmat", "write"}
 
 
