@@ -25,6 +25,7 @@ from autodiff.primitives.shapes import weaken
 from autodiff.reflection.captures import Unreplayable, memory_owner
 from autodiff.reflection.checks import shared_snapshot
 
+_BITWISE = ("and", "or", "xor", "lshift", "rshift")
 _MOST_LISTED = 1000  # elements that `tolist` keeps traced, at two instructions each
 
 LARGEST_INT = 2**53
@@ -114,6 +115,8 @@ class TracedInt(TracedScalar):
     """A traced Python int, such as a counter. Its tag is an int64, and guards keep its arithmetic exact."""
 
     __slots__ = ()
+
+    __divmod__, __rdivmod__ = TracedFloat.__divmod__, TracedFloat.__rdivmod__
 
     def __round__(self, digits: int | None = None) -> Any:
         return self if digits is None or digits >= 0 else round(int(self), digits)
@@ -318,7 +321,7 @@ def _as_python_float(value: Any) -> Any:
 
 
 def _int_operator(name: str, compute: Callable[..., Any]) -> Callable[..., Any]:
-    general, operation = getattr(Node, f"__{name}__"), name.removeprefix("r")
+    general, operation = getattr(Node, f"__{name}__"), name if name == "rshift" else name.removeprefix("r")
 
     def method(self: Any, *others: Any) -> Any:
         operands = (self, *others)
@@ -334,7 +337,7 @@ def _int_operator(name: str, compute: Callable[..., Any]) -> Callable[..., Any]:
             is_exact = is_exact and operands[name == operation] != 0
         elif operation in ("add", "sub", "mul") and is_exact:
             is_exact = abs(compute(*map(_as_python_float, operands))) < LARGEST_INT
-        if not is_exact or operation == "pow":
+        if not is_exact or operation in ("pow", *_BITWISE):
             return compute(*[int(x) if type(x) is TracedInt else x for x in operands])
         return as_python_int(compute(*map(_as_int64, operands)))
 
@@ -357,8 +360,8 @@ def _attach_python_operators(
 ) -> None:
     for name in ("shape", "dtype", "ndim", "size"):
         setattr(kind, name, _hidden_from_users(name))
-    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-        compute = getattr(operator, name)
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", *_BITWISE * (kind is TracedInt)):
+        compute = getattr(operator, f"__{name}__")
         setattr(kind, f"__{name}__", make(name, compute))
         setattr(kind, f"__r{name}__", make(f"r{name}", lambda y, x, f=compute: f(x, y)))
     for name in ("neg", "pos", "abs", *COMPARISONS):

@@ -8,7 +8,7 @@ variable, a default or a static argument, or through another outside object, so 
 read. A write to the outside is held back, and later reads in the call see it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from functools import partial
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NoReturn
@@ -34,11 +34,16 @@ Key = tuple[int, Any]
 """A binding's place: the id of its holder, and its key."""
 
 _CHECK_BYTES = 4096  # comparing this many takes as long as making one more check
+_MOST_ITEMS = 1000  # of a container that is taken apart on each call
 _TOO_LARGE_TO_COPY = 2**28
 
 
 class Unreplayable(BaseException):
     """Ends a recording just before something that a replay could not do. Its text is the reason."""
+
+
+ONLY_THIS_CALL = "it fills a cache"
+"""A reason that will not come back, and so deserves no warning."""
 
 
 class Restart(BaseException):
@@ -59,7 +64,8 @@ def can_be_argument(value: Any) -> bool:
     """Whether `jit` would trace this value, or the values in it."""
     kind = type(value)
     is_number = kind in NUMBERS and kind not in (bool, complex)
-    return is_number or kind is np.ndarray or issubclass(kind, Node) or is_container(kind)
+    is_small_container = is_container(kind) and not (isinstance(value, Sized) and len(value) > _MOST_ITEMS)
+    return is_number or kind is np.ndarray or issubclass(kind, Node) or is_small_container
 
 
 class Captures:

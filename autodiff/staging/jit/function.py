@@ -7,7 +7,9 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import update_wrapper
+from inspect import unwrap
 from numbers import Real
+from os.path import basename
 from traceback import walk_tb
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,8 +20,9 @@ from autodiff.core.errors import is_library_frame, place_of, warn
 from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import space_of
-from autodiff.core.updates import locked
+from autodiff.core.updates import locked, new_lock
 from autodiff.fastpath.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, RecordingPolicy
+from autodiff.reflection.captures import ONLY_THIS_CALL
 from autodiff.staging.adapt.calls import ADAPTING, hooked, hooks_in_force, offering_loops
 from autodiff.staging.jit.direct import MISS, direct_replay
 from autodiff.staging.jit.entry import Entry
@@ -72,6 +75,7 @@ class Jitted:
         self._direct: Callable[[tuple], Any] | None = None  # the quickest way, for calls like the last
         self._policy = RecordingPolicy()
         self._recordings, self._has_warned = 0, not captures
+        self._lock, self._updates = new_lock(), 0
         self._notes: dict[str, None] = {}
         self._max_memory = max_memory
         self._loops: Loops | None = None
@@ -135,8 +139,11 @@ class Jitted:
         return compiling_loops(self._loops, is_recording)
 
     def _warn(self, reason: str | None) -> None:
-        if reason and not self._has_warned and hooks_in_force.get() is ADAPTING:
+        if reason and reason != ONLY_THIS_CALL and not self._has_warned and hooks_in_force.get() is ADAPTING:
             self._has_warned = True
+            code = getattr(unwrap(self._f), "__code__", None)
+            if code and ", line " not in reason:
+                reason += f" (the function at {basename(code.co_filename)}, line {code.co_firstlineno})"
             warn(
                 f"{self.__name__} runs without compiling, because {reason}.\n"
                 "The result is the same, but it takes longer. Its report() says more.",
@@ -170,17 +177,24 @@ class Jitted:
         else:
             if shortcut is not None:
                 self._shortcuts[shortcut] = entry
-            paths, stale = entry.paths, None
-            signature.add_captured(origin.place.get() for origin in entry.captured)  # type: ignore[union-attr]
-            for path in paths:
-                if path is tried or path.key != signature.captured_key:
-                    continue
-                if not path.is_current():
-                    stale = stale or path
-                elif (result := self._replay(path, signature, entry)) is not MISS:
-                    return result
+            stale = None
+            with self._one_at_a_time(entry):
+                signature.add_captured(origin.place.get() for origin in entry.captured)  # type: ignore[union-attr]
+                for path in entry.paths:
+                    if path is tried or path.key != signature.captured_key:
+                        continue
+                    if not path.is_current():
+                        stale = stale or path
+                    elif (result := self._replay(path, signature, entry)) is not MISS:
+                        return result
             debt, cause = NEW_PATH, self._explain_miss(entry, stale, signature)
-        return self._record(lambda: Signature(args, kwargs, static), entry, debt, cause)
+        result = self._record(lambda: Signature(args, kwargs, static), entry, debt, cause)
+        return self._dispatch(args, kwargs, static, None, None) if result is MISS else result
+
+    def _one_at_a_time(self, entry: Entry) -> AbstractContextManager:
+        """Calls that update what they capture take turns, so that threads lose no update."""
+        updates = entry.captured and any(path.has_effects or path.written for path in entry.paths)
+        return self._lock if updates else nullcontext()
 
     def _replay(self, path: "Path", signature: Signature, entry: Entry) -> Any:
         is_followed = bool(active())
@@ -191,6 +205,7 @@ class Jitted:
             return MISS
         entry.paths = (path, *[other for other in entry.paths if other is not path])
         self._policy.debt -= self._policy.hit
+        self._updates += bool(path.key and (path.has_effects or path.written))
         return self._follow(path, signature, result) if is_followed else result
 
     def _explain_miss(self, entry: Entry, stale: "Path | None", signature: Signature) -> str:
@@ -209,8 +224,10 @@ class Jitted:
         return "its path changes too often" + (f", as at {guards[-1]}" if guards else "")
 
     def _record(self, take_apart: Callable[[], Signature], entry: Entry, debt: float, cause: str) -> Any:
+        """The result, an `_Eager`, or `MISS` if another thread has meanwhile updated what the call read."""
         from autodiff.staging.jit.recording import Path
 
+        updates = self._updates
         for attempt in range(_MOST_ATTEMPTS):
             signature, captured = take_apart(), entry.captured
             signature.add_captured(origin.place.get() for origin in captured)  # type: ignore[union-attr]
@@ -235,10 +252,13 @@ class Jitted:
         self._policy.charge(debt, path.program, cause)
         if captured is entry.captured:  # or else another thread has found more
             self._keep(signature.key, entry, path)
-        if active():
-            return self._hidden(path.hides) if path.hides else self._follow(path, signature, outputs)
-        with locked(path.assignments):
-            return _Eager() if path.is_overtaken() else path.commit(signature, outputs)
+        if active() and path.hides:
+            return self._hidden(path.hides)
+        with self._one_at_a_time(entry), locked(path.assignments):
+            if path.is_overtaken() or (captured and self._updates != updates):
+                return MISS if captured is entry.captured else _Eager()
+            self._updates += bool(captured and (path.has_effects or path.written))
+            return self._follow(path, signature, outputs) if active() else path.commit(signature, outputs)
 
     def _keep(self, key: tuple, entry: Entry, path: "Path") -> None:
         entry.paths = (path, *entry.paths[: MOST_PATHS - 1])

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.core.node import Node
-from autodiff.core.variable import Variable
 from autodiff.numpy.conversion import reveal
 from autodiff.reflection.bindings import EMPTY, ClassAttribute, Item, Slot
 from autodiff.reflection.captures import ATOMS
@@ -255,6 +254,8 @@ class RecordingHooks(Hooks):
             if type(member) is cached_property and is_adapted(member.func):
                 self._store(value := self.callee(member.func)(owner), owner, name)
                 return value
+        if member is EMPTY and (fallback := _own_special(owner, "__getattr__")):
+            return self.callee(fallback)(owner, name)
         if member is not EMPTY and not _is_descriptor(member):
             return member
         is_users = users_method(member, "__get__") or (
@@ -287,7 +288,7 @@ class RecordingHooks(Hooks):
         return self.built_in[id(getattr)](owner, name, EMPTY) is not EMPTY
 
     def set_attribute(self, value: Any, owner: Any, name: str) -> None:
-        if method := users_method(owner, "__setattr__"):
+        if method := _own_special(owner, "__setattr__"):
             self.callee(method)(owner, name, value)
         else:
             self._store(value, owner, name)
@@ -319,6 +320,8 @@ class RecordingHooks(Hooks):
 
     def item(self, owner: Any, key: Any) -> Any:
         kind, watcher = type(owner), _observer()
+        if kind is Text:
+            return owner.now()[key]
         if users_method(owner, "__getitem__"):
             return super().item(owner, key)
         watcher.use(key, Access.ATTRIBUTES)
@@ -398,8 +401,7 @@ class RecordingHooks(Hooks):
             watcher.call(left.extend, left.extend, (right,), {})
             return left
         name = f"__{OPERATORS[symbol].__name__}__"
-        is_in_place = symbol[-1] == "=" and hasattr(type(left), name) and not users_method(left, name)
-        if is_in_place and not isinstance(left, Variable):
+        if symbol[-1] == "=" and hasattr(type(left), name) and not users_method(left, name):
             watcher.will_change(left)
         # The operators of the user's classes run under these hooks, unless NumPy gets to them first.
         for operand, other in ((left, right), (right, left)):
@@ -469,6 +471,12 @@ def plain_key(key: Any) -> Any:
 
 def _name_of(function: Any) -> str | None:
     return function.__name__ if is_library_code(type(function)) and hasattr(function, "__self__") else None
+
+
+def _own_special(owner: Any, name: str) -> Any:
+    """A special method that a class of the user's defines, or borrows, as in ``__getattr__ = dict.get``."""
+    base = next((base for base in type(owner).__mro__ if name in vars(base)), object)
+    return None if is_library_code(base) else vars(base)[name]
 
 
 def _is_descriptor(member: Any) -> bool:

@@ -11,13 +11,16 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
+from traceback import walk_stack
 from types import CellType, FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
 
+from autodiff.compiler.tracing import TracedInt
 from autodiff.core.blocks import setting
-from autodiff.core.errors import user_frame
+from autodiff.core.errors import is_library_frame, user_frame
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import CONSTANT, isolated
@@ -26,9 +29,10 @@ from autodiff.core.variable import Variable
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.views import memory_of
 from autodiff.reflection.bindings import EMPTY, Binding, Item
-from autodiff.reflection.captures import ATOMS, Captures
+from autodiff.reflection.captures import ATOMS, ONLY_THIS_CALL, Captures, Unreplayable
 from autodiff.reflection.libraries import is_library_code
 from autodiff.reflection.purity import home_of, impurity, owner_of, package_of, written_arguments
+from autodiff.reflection.reach import Reach
 from autodiff.reflection.unseen import Access, UnseenReads
 from autodiff.staging.adapt.calls import ADAPTING, CACHED, HIGHER_ORDER, hooks_in_force
 from autodiff.staging.jit import text
@@ -41,6 +45,7 @@ Function = Callable[..., Any]
 
 _QUESTIONS = {id(f) for f in (logging.getLogger, os.getenv, os.cpu_count)}
 _ASKING_METHODS = {"isEnabledFor", "getEffectiveLevel"}
+_COLLECTIONS = (list, dict, set, deque)
 _ADDING = {"append", "add", "extend"}
 _CHANGING = set(
     """appendleft clear discard extendleft insert move_to_end pop popitem popleft remove reverse rotate sort
@@ -196,15 +201,14 @@ class Observer:
 
     def write_into(self, owner: Any, key: Any, value: Any, store: Callable[[], None]) -> None:
         """``owner[key] = value``, for an array or any other object with no place for each key."""
-        if not isinstance(owner, Variable):  # the trace holds its assignments back
-            self.will_change(owner)
+        self.will_change(owner)
         if not isinstance(owner, list | deque):
             self.use(value, Access.ATTRIBUTES)
         store()
 
     def will_change(self, value: Any) -> None:
         """Hear that a library's code is about to change an object."""
-        if type(value) in ATOMS:
+        if type(value) in ATOMS or isinstance(value, Variable):  # the trace holds assignments back
             return
         if type(value) is np.flatiter or type(value).__name__.endswith("Indexer"):  # as in df.loc[...] = x
             value = getattr(value, "base", getattr(value, "obj", getattr(value, "data_array", None)))
@@ -221,43 +225,56 @@ class Observer:
     def call(self, function: Any, stand_in: Function, args: tuple, kwargs: dict[str, Any]) -> Any:
         """Call a library's function. `stand_in` is what adapt calls in its place."""
         self.carry_on()
+        if getattr(function, "__objclass__", None) in _COLLECTIONS and args:  # as in dict.get(self, key)
+            if hasattr(function, "__get__") and isinstance(args[0], function.__objclass__):
+                function = stand_in = function.__get__(args[0])
+                args = args[1:]
         owner, (module, name) = owner_of(function), home_of(function)
         if is_output(function) and self._can_wait(function, kwargs):
             return self._output(function, args, kwargs)
-        if id(function) in text.MAKERS or (type(owner) is str and name in ("format", "join")):
-            args = (
-                (list(args[0]),)
-                if name == "join" and len(args) == 1 and self._goes_through(args[0])
-                else args
-            )
+        if type(owner) is str and name == "join":
+            return self.text(function, tuple(map(self._listed, args)), kwargs)
+        if id(function) in text.MAKERS or (type(owner) is str and name == "format"):
             return self.text(function, args, kwargs)
-        if isinstance(owner, list | dict | set | deque) and package_of(module) in _STANDARD:
+        if isinstance(owner, _COLLECTIONS) and package_of(module) in _STANDARD:
             if (result := self._collection_method(function, owner, args, kwargs)) is not EMPTY:
                 return result
-        args, kwargs = tuple(map(text.now, args)), {key: text.now(value) for key, value in kwargs.items()}
-        if _is_question(function, owner, name) and not holds_nodes((*args, *kwargs.values())):
-            self.use((args, kwargs), Access.ATTRIBUTES)
-            with isolated(), setting(hooks_in_force, ADAPTING):
-                return self.captures.query(f"the result of {name}", partial(function, *args, **kwargs))
+        args, kwargs = text.now(args), text.now(kwargs)
+        if _is_question(function, owner, name):
+            args = tuple([int(x) if type(x) is TracedInt else x for x in args])
+            if not holds_nodes((*args, *kwargs.values())):
+                return self._ask(function, name, args, kwargs)
         if _is_seen_through(function, owner, module, name):
             self.use((owner, args, kwargs), Access.ITEMS)
             return self._guarded(stand_in, args, kwargs)
         self._check_purity(function, module, name, args, kwargs)
-        if (module.startswith(_ARITHMETIC) and owner is None) or isinstance(
-            owner, np.ndarray | np.ufunc | Node
-        ):
+        is_array_method = isinstance(owner, np.ndarray | np.ufunc | Node)
+        if is_array_method or (owner is None and module.startswith(_ARITHMETIC)):
             for target in written_arguments(function, args, kwargs):
-                if not isinstance(target, Variable):
-                    self.will_change(target)
+                self.will_change(target)
             self.use((function, args, kwargs), Access.ATTRIBUTES)
+            if not isinstance(function, np.ufunc):  # one of these may be an `out`
+                self.use([x for x in args[2 - is_array_method :] if type(x) is np.ndarray], Access.ANYTHING)
             return self._guarded(stand_in, args, kwargs)
         self.use((self._code_to_watch(function, args), args, kwargs), Access.ANYTHING)
         with setting(hooks_in_force, ADAPTING):
             return self._guarded(stand_in, args, kwargs)
 
-    def _goes_through(self, value: Any) -> bool:
-        self.use(value, Access.ITEMS)
-        return True
+    def _listed(self, items: Any) -> list[Any]:
+        self.use(items, Access.ITEMS)
+        return list(items)
+
+    def _ask(self, function: Any, name: str, args: tuple, kwargs: dict[str, Any]) -> Any:
+        """A cached function may run now, ahead of what is held back, and must not be able to tell."""
+        self.use((args, kwargs), Access.ATTRIBUTES)
+        if type(function) is CACHED and self.templates.has_effects:
+            if not function.cache_info().currsize:
+                self.captures.stop(Unreplayable(ONLY_THIS_CALL))
+            for place in Reach((function, args, kwargs)).bindings:
+                if place.key in self.captures.written.get(id(place.holder), ()):
+                    self.refuse(f"it changes what the cached function {name} reads")
+        with isolated(), setting(hooks_in_force, ADAPTING):
+            return self.captures.query(f"the result of {name}", partial(function, *args, **kwargs))
 
     def _guarded(self, function: Function, args: tuple, kwargs: dict[str, Any]) -> Any:
         try:
@@ -290,14 +307,13 @@ class Observer:
         return function
 
     def _can_wait(self, function: Any, kwargs: dict[str, Any]) -> bool:
-        if kwargs.get("exc_info") or kwargs.get("stack_info") or kwargs.get("stacklevel", 1) > 1:
-            return False
-        return not (function is warnings.warn and self._catches_warnings)
+        is_about_now = kwargs.get("exc_info") or kwargs.get("stack_info")
+        return not is_about_now and not (function is warnings.warn and self._catches_warnings)
 
     def _output(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
-        observer.get().defer(
-            Effect(partial(caller_like(user_frame()[0]), function), args, kwargs, keeps=False)
-        )
+        frames = (frame for frame, _ in walk_stack(user_frame()[0]) if not is_library_frame(frame))
+        frame = next(islice(frames, max(kwargs.pop("stacklevel", 1), 1) - 1, None), None) or user_frame()[0]
+        observer.get().defer(Effect(partial(caller_like(frame), function), args, kwargs, keeps=False))
         return text.make_text(len, args, {}) if getattr(function, "__name__", "") == "write" else None
 
     def _collection_method(self, method: Any, owner: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -312,7 +328,7 @@ class Observer:
                 self.use(args, Access.ITEMS)
                 return method(*args)
         elif name in _ADDING and len(args) == 1 and not kwargs:
-            items = list(args[0]) if name == "extend" and self._goes_through(args[0]) else list(args)
+            items = self._listed(args[0]) if name == "extend" else list(args)
             self.captures.append(owner, items)
             return observer.get().defer(
                 Effect(method, (items,) if name == "extend" else args, {}, keeps=True)
@@ -322,6 +338,12 @@ class Observer:
             if (value := observer.get().read(place)) is EMPTY and name == "setdefault":
                 observer.get().write(place, default)
             return default if value is EMPTY else value
+        elif isinstance(owner, dict) and name == "__setitem__":
+            return observer.get().write(Item(owner, plain_key(args[0])), args[1])
+        elif isinstance(owner, dict) and name == "__getitem__" and not hasattr(type(owner), "__missing__"):
+            if (value := observer.get().read(Item(owner, plain_key(args[0])))) is EMPTY:
+                raise KeyError(args[0])
+            return value
         elif type(owner) is dict and name == "update":
             self.use(args, Access.ITEMS)
             for key, value in dict(*args, **kwargs).items():

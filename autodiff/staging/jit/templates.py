@@ -117,6 +117,10 @@ class Templates:
         self._effects.append(self._call(effect.function, effect.args, effect.kwargs, is_kept=False))
         self._built = built
 
+    @property
+    def has_effects(self) -> bool:
+        return bool(self._effects)
+
     def effects(self) -> list[Builder]:
         return [
             self._call(*each[:3], is_kept=True) if isinstance(each, Effect) else each
@@ -150,6 +154,9 @@ class Templates:
         is_node, is_outside = isinstance(value, Node), self.captures.origin_of(value) is not None
         if is_outside and (is_kept or is_node or value.dtype.kind not in "biufc"):
             return lambda replay: value
+        if not is_node and value.dtype.kind not in "biufcO":
+            kept = value.copy()
+            return lambda replay: kept.copy()
         if is_kept and id(value) in self._inputs and value.space.ndim:
             place = self._inputs[id(value)]
             return lambda replay: replay.signature.leaves[place]
@@ -162,7 +169,7 @@ class Templates:
             self._stored_roots.add(root)
         if is_outside:
             self.captures.watch_contents(value)
-        settled = snapshot(settle(value)) if is_node or value.dtype.kind in "biufcO" else self._refuse(value)
+        settled = snapshot(settle(value))
         if space_of(settled) != space_of(value):
             self._refuse(value)
         if value.__class__ is float and settled.__class__ is not float:  # a tape has it for a float64

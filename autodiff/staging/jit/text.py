@@ -1,6 +1,7 @@
 """Text that shows traced values. To make it while recording would tie the recording to those very values."""
 
 from collections.abc import Callable
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,9 @@ class Text:
         return getattr(self.now(), name)
 
 
+_NESTS = frozenset({Text, list, tuple, dict})
+
+
 def _forwarded(name: str) -> Callable[..., Any]:
     return lambda self, *args: getattr(self.now(), name)(*map(now, args))
 
@@ -43,8 +47,11 @@ for _name in "str repr format hash len iter getitem contains eq ne lt le gt ge a
 
 def now(value: Any) -> Any:
     """A value with strings for the `Text` in it."""
-    if type(value) in (list, tuple) and any(type(item) is Text for item in value):
-        return type(value)(map(now, value))
+    if type(value) in (list, tuple, dict):
+        items = list(value.values() if type(value) is dict else value)
+        if _NESTS.isdisjoint(map(type, items)) or all(map(is_, made := list(map(now, items)), items)):
+            return value
+        return dict(zip(value, made)) if type(value) is dict else type(value)(made)
     return value.now() if type(value) is Text else value
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -75,6 +76,18 @@ COMPILED = {
         "state.m = (0.9 * state.m + 1) / (1 - 0.9**state.t) + np.float32(2) * state.t",
     ),
     "a list that is used again": body("state = []", "state.clear()", "state.append(x)", "x = sum(state)"),
+    "attributes of a dict": body(
+        "class A(dict): __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__\n"
+        "c = A(a=1.0); state = lambda: dict(c)",
+        "c.b = x + c.a",
+    ),
+    "a cache that fills": body("table = functools.cache(lambda: print('made'))", "print('first')", "table()"),
+    "a named tuple": body(
+        "d = collections.namedtuple('D', 'a n')(1.0, 0); state = lambda: tuple(d)",
+        "global d",
+        "d = d._replace(a=d.a * x, n=d.n + 1)",
+    ),
+    "a window": body("state = [0.0, 0.0]", "state.append(x)", "state.pop(0)", "x = sum(state)"),
     "an object": "f = lambda x: Box(y=x * x, text=f'{x}', parts=types.SimpleNamespace(a=(x,)))",
 }
 NOT_UNDER_GRAD = {"an object", "buffer", "buffer +=", "out=", "ring", "weights in a list"}
@@ -96,6 +109,7 @@ EAGER = {
     ),
     "a growing list": (body("state = []", "state.append(x)", "x = sum(state)"), "the global state"),
     "a heap": (body("state = []", "heapq.heappush(state, 1)"), "the global state"),
+    "an `out` by position": (body("state = np.ones(2)", "np.dot(np.eye(2), state + 1, state)"), "state"),
     "a lock": (body("import threading; lock = threading.Lock()", "with lock: pass"), "the global lock"),
     "a counter in a rule": (
         "state = [0]\ndef count(x):\n state[0] += 1\n return x, lambda g: g\nf = ad.custom_gradient(count)",
@@ -212,6 +226,30 @@ def test_a_result_keeps_its_labels():
         pd.testing.assert_frame_equal(g(k)[0], k * table)
         pd.testing.assert_series_equal(g(k)[1], k * table.a)
     assert_compiled(g)
+
+
+@pytest.mark.parametrize(
+    "use",
+    """n / 2; -n * 1.5; n**2; 2**n; n & 1; 8 >> n; divmod(n, 3); [1, 2, 3][n % 3]; 'ab' * n; float(n);
+    type(n); round(n); min(n, 3); X[n % 2]; X * n; np.sqrt(n); math.sqrt(n); np.zeros(n); list(range(n));
+    {1: 'a'}.get(n); n.bit_length(); np.int8(2) * n; np.float32(2) * n; x**n; n // 2.0; np.array([n]); n * 1j
+    """.split(";"),
+)
+def test_a_counter_is_a_python_int(use):
+    assert not compare(f"n = 0\ndef f(x):\n global n\n n += 1\n return {use.strip()}")[2]
+
+
+def test_threads_lose_no_count():
+    state = {"calls": 0, "total": np.zeros(3000)}
+
+    @ad.jit
+    def g(x):
+        state["calls"] += 1
+        state["total"] += x
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(g, [1.0] * 400))
+    assert state["calls"] == 400 and (state["total"] == 400).all()
 
 
 def test_a_counter_stays_exact():
