@@ -100,6 +100,10 @@ class Closure:
         values, self.values = self.values, []
         return values
 
+    def has_changed(self) -> bool:
+        """Whether anything in reach differs from what it was, as it does after a call with side effects."""
+        return self._state.has_changed()
+
     @block
     def holding(self, values: Sequence[Array]) -> Iterator[Any]:
         """A block with the root, which finds `values` in place of the original ones."""
