@@ -109,6 +109,7 @@ def _own_frame(path: Executable, example: np.ndarray) -> Frame:
 
 def _row(frame: Frame) -> list[int]:
     table, (point,), (out,) = frame.ports
+    assert out is not None
     return [address_of(interpreter()), table, *frame.stages[0], point.ctypes.data, out.ctypes.data]
 
 

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from autodiff.core.blocks import block, finishing
+from autodiff.core.errors import LostDerivativeError
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import CONSTANT, Progenitor, active, buffers_needed
@@ -55,7 +56,7 @@ class _VariableContents(Progenitor):
         return self.contents[variable]
 
     def write(self, variable: Variable, value: Array) -> bool:
-        raise TypeError(
+        raise LostDerivativeError(
             "A solver's callback makes or assigns to a Variable, but the derivative calls it at other "
             "points than the solver did.\nDo that before or after the solve."
         )

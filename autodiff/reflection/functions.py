@@ -13,7 +13,7 @@ def closure_variables(function: Any) -> dict[str, Binding]:
     """The variables that a function shares with those around it. Any other callable has none."""
     if type(function) is not FunctionType or not function.__closure__:
         return {}
-    variables = {}
+    variables: dict[str, Binding] = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__):
         variables[name] = Slot(cell, _CONTENTS)
     return variables

@@ -61,9 +61,9 @@ class Packer:
             parts.append(np.reshape(leaf, shape))
         return settle(concatenate(*parts, axis=len(outer))) if parts else np.zeros((*outer, 0))
 
-    def split(self, vector: Array, outer: tuple[int, ...] = ()) -> list[Array | None]:
+    def split(self, vector: Array, outer: tuple[int, ...] = ()) -> list[Array]:
         """Leaves of the shapes ``(*outer, *space.shape)``, perhaps views. A real one takes real parts."""
-        leaves: list[Array | None] = []
+        leaves: list[Array] = []
         for k, space in enumerate(self.spaces):
             if space is None:
                 leaves.append(None)

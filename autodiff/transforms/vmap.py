@@ -206,7 +206,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
                 each.written[k] if k in each.written else settle(stacks[k][i])
                 for i, each in enumerate(passes)
             ]
-            leaves[k][...] = np.moveaxis(_joined(passes, rows), 0, axes[k])
+            leaves[k][...] = np.moveaxis(_joined(passes, rows), 0, axes[k] or 0)
         places = enumerate(_axes_of_leaves(out_axes, first.structure, "out_axes"))
         return first.structure.unflatten([_output(passes, leaf, axis) for leaf, axis in places])
 

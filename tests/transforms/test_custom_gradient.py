@@ -280,6 +280,26 @@ def test_a_bad_rule_is_named(way, f, message):
         way(f)(1.0)
 
 
+@pytest.mark.parametrize(
+    "way, refused",
+    [
+        ("grad", lambda x: ad.custom_gradient(lambda a: (a * x, lambda g: g))(x)),
+        ("grad", ad.custom_gradient(lambda a: (round(a), lambda g: g))),
+        ("forward", clip_gradient),
+        ("forward", ad.primitive(math.exp)),
+    ],
+)
+def test_a_refusal_cannot_be_swallowed(way, refused):
+    def f(x):
+        try:
+            return refused(x)
+        except Exception:
+            return 2 * x
+
+    with pytest.raises(TypeError, match="caught this error"):
+        WAYS[way](f)(1.0)
+
+
 @ad.custom_gradient
 def scaled(x, factor=2.0):
     return factor * x, lambda g: (factor * g, np.sum(g * x))

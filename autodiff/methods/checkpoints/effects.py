@@ -9,6 +9,7 @@ import numpy as np
 from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.node import Node
 from autodiff.core.snapshots import snapshot
+from autodiff.methods.checkpoints.segment import CheckpointError
 from autodiff.methods.checkpoints.state import is_written
 from autodiff.numpy.views import is_mutable
 from autodiff.transforms.arguments import Function, name_of
@@ -36,7 +37,7 @@ def with_effects(f: Function, arguments: tuple[tuple, dict]) -> tuple[Any, dict,
     changed = {k: now for k, now in contents if not _is_same(now, held[k])}
     leaves_now, structure_now = flatten(arguments)
     if not changed and (structure_now != structure or not _is_same(leaves_now, leaves)):
-        raise ValueError(
+        raise CheckpointError(
             f"The checkpointed {name_of(f)} changes an argument that is no list, dict or dataclass, which "
             "its caller would not see.\nReturn a new one."
         )

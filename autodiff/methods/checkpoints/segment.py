@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from autodiff.compiler.tracing import Trace
 from autodiff.core.blocks import block, finishing, setting
-from autodiff.core.errors import user_line
+from autodiff.core.errors import Refusal, user_line
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor
@@ -24,6 +24,10 @@ from autodiff.numpy.views import View, refreshing
 from autodiff.primitives.shapes import copy
 
 _NOWHERE = -2  # no thread: once its step is over, a Node must not pass for its value
+
+
+class CheckpointError(Refusal, RuntimeError, ValueError):
+    """A step did something that only its recomputation forbids."""
 
 
 class Operand(NamedTuple):
@@ -166,7 +170,7 @@ class Segment(ScalarTape):
         return self.captured.variables.get(key, value)
 
     def write(self, variable: Variable, value: Array) -> bool:
-        raise RuntimeError(
+        raise CheckpointError(
             f"A checkpointed function makes or assigns to a Variable ({user_line()}), which its "
             "recomputation would do again.\nReturn the new value, and assign it outside."
         )
@@ -174,7 +178,7 @@ class Segment(ScalarTape):
     def stray(self) -> Exception:
         if self._is_open:
             return super().stray()
-        return RuntimeError(
+        return CheckpointError(
             f"A tracked value from inside a checkpointed function was used after its step ({user_line()}).\n"
             "Return it or make it part of the state, rather than storing it or writing it into a captured "
             "array, or store ad.stop_gradient(x). A class that carries it must be a dataclass, a named "

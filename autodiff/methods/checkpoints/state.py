@@ -14,7 +14,7 @@ from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.snapshots import same_bits, snapshot
 from autodiff.core.spaces import Array
 from autodiff.fastpath.scalar_tape import ScalarTape
-from autodiff.methods.checkpoints.segment import afresh, own
+from autodiff.methods.checkpoints.segment import CheckpointError, afresh, own
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.views import inherit_layout, layout, origin, scattered_layout
 
@@ -95,7 +95,7 @@ class State:
     def check_writes(self, leaves: list[Any]) -> None:
         """Refuse a write that another leaf should have seen."""
         if any(is_written(leaves[k], self.parts[self.places[k]].value) for k in self.overlapping):
-            raise ValueError(
+            raise CheckpointError(
                 "A checkpointed function writes to an array that shares memory with another that it was "
                 "given, which would not see the write.\nPass one array and take the views inside, or copy."
             )

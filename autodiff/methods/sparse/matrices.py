@@ -91,7 +91,8 @@ def _transform(
 ) -> Any:
     # The function's own attributes. To set them through its name would make it a reference cycle.
     attributes: dict[str, Any] = {"colours": None}
-    latest, inner, compiled = _Latest(), None, None
+    inner: Any = None
+    latest, compiled = _Latest(), None
     if isinstance(f, Jitted):  # as one primitive it would be dense, so the whole matrix is compiled instead
         inner = transform(f.__wrapped__, argnums, holomorphic=holomorphic)  # type: ignore[attr-defined]
         compiled = Jitted(inner, f._static)

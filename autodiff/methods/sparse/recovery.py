@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.compiler.tracing import Trace
-from autodiff.core.errors import user_line
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
@@ -32,7 +32,7 @@ def undifferentiated(value: Array) -> Array:
     """A value that no outer transform but `jit` follows. Any other is refused."""
     value = value if value is None else settle(value)
     if not all(x.progenitor is monitor.get() or isinstance(x.progenitor, Trace) for x in layers(value)):
-        raise TypeError(
+        raise LostDerivativeError(
             "sparse_jacobian and sparse_hessian return a SciPy matrix, which cannot hold values that an "
             f"outer differentiation or vmap follows ({user_line()}).\n"
             "Use ad.jacobian, ad.hessian, ad.jvp or ad.hvp there, or call them outside that transform."

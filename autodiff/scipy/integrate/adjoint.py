@@ -87,7 +87,7 @@ class _Adjoint:
         times, places = distinct_times(grid[-1], np.append(grid, settings.stops(grid[0], grid[-1])))
         gains = np.zeros((len(times), self.size))
         gains[places[: len(grid)]] = jumps
-        wanted = gains.any(axis=1)
+        wanted: Array = gains.any(axis=1)
         wanted[places[len(grid) :]] = wanted[-1] = True
         control = settings.control(len(times))
         z = solve_adjoint(self.program, self.point, self.path, times[wanted], gains[wanted], control)
@@ -171,6 +171,7 @@ def cotangents(
     np.add.at(jumps, places, g)
     last = max(np.flatnonzero(jumps.any(axis=1)), default=0)
     adjoint = _Adjoint(system, None, len(y0), params, wanted)
+    z: Array
     if not np.isfinite(jumps).all():
         z = np.full(adjoint.total, np.nan)
     elif not last:

@@ -138,8 +138,8 @@ def _stepper(options: dict[str, Any], size: int) -> tuple[Any, Control] | None:
         or options.keys() - {*defaults, "method", "dense_output", "vectorized"}
     ):
         return None
-    rtol = max(float(rtol), 100 * np.finfo(float).eps)
-    return method, Control(rtol, atol * np.ones(size), float(max_step), float(first_step), sys.maxsize)
+    relative = max(float(rtol), 100 * sys.float_info.epsilon)
+    return method, Control(relative, atol * np.ones(size), float(max_step), float(first_step), sys.maxsize)
 
 
 def _stepped(y0: Array, span: Array, times: Array, *params: Array, system: UserSystem) -> tuple | None:

@@ -112,9 +112,9 @@ def odeint(
     return with_closure(solve, Model(func, args, (), options))
 
 
-def _call_odeint(model: Model, y0: np.ndarray, t: np.ndarray, full_output: int = 0) -> Any:
+def _call_odeint(model: Model, y0: np.ndarray, times: np.ndarray, full_output: int = 0) -> Any:
     options = model.options | {"full_output": full_output}
-    return reentrant(scipy.integrate.odeint, model.fun, y0, t, model.args, **options)
+    return reentrant(scipy.integrate.odeint, model.fun, y0, times, model.args, **options)
 
 
 def _odeint(y0: Array, t: Array, *params: Array, system: UserSystem, native: dict | None = None) -> tuple:

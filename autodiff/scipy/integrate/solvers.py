@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -162,7 +163,14 @@ def states_at(rate: Rate, y0: np.ndarray, grid: np.ndarray, settings: Settings, 
 
 
 def odeint_succeeded(info: dict[str, Any]) -> bool:
-    return info["message"].startswith(("Integration successful", "Nothing was done"))
+    return info["message"] in _words_for_success()
+
+
+@cache
+def _words_for_success() -> set[str]:
+    """`odeint` reports its outcome only in words, so these are taken from solves that cannot fail."""
+    solve = partial(reentrant, scipy.integrate.odeint, lambda y, t: y, 1.0, full_output=True)
+    return {solve([0.0, end])[1]["message"] for end in (0.0, 1.0)}
 
 
 def trajectory(rate: Rate, y0: np.ndarray, start: float, end: float, settings: Settings) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.core.errors import user_line
+from autodiff.core.errors import Refusal, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import Progenitor
@@ -28,6 +28,10 @@ _PIECES: dict[Callable[..., Any], Callable[..., np.ndarray]] = {
     np.arctan2: lambda out, y, x: np.signbit(y),
 }
 """For the functions that have both slopes and jumps, the continuous piece on which a call lies."""
+
+
+class JumpError(Refusal, ValueError):
+    """A derivative would miss a jump."""
 
 
 @cache
@@ -105,7 +109,7 @@ def margin(event: Callable[..., Array], *args: Array) -> Array:
         return settle(nearest)
     if primal(level) == 0:  # it rests at zero, and never crosses
         return level
-    raise ValueError(
+    raise JumpError(
         f"An event function of solve_ivp jumps across zero, so its time has no derivative ({user_line()}).\n"
         "Return a quantity that passes through zero, such as the distance from the threshold."
     )
@@ -166,7 +170,7 @@ def refuse_jumps(
     """Raise if the rate jumps along a solution, where a decision from the state or a moving value flips."""
     times = path.ts[1:]  # a start exactly on a switch crosses nothing
     for t in jumps(rate, times, lambda t: [path(t).copy(), *params], [True, *moving]):
-        raise ValueError(
+        raise JumpError(
             f"The right-hand side of an ODE, or the derivative of it that this order needs, jumps at t = "
             f"{t:.6g}, and that time depends on the state or a tracked value ({user_line()}).\n"
             "End one solve there, at a tracked time or with a terminal event, and start another."

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,7 +112,7 @@ class UserSystem(System):
     def __init__(
         self,
         closure: Closure,
-        solver: Callable[[Model, np.ndarray, np.ndarray], object],
+        solver: Callable[..., object],
         settings: Settings,
         is_complex: bool,
         t_first: bool,
@@ -225,7 +226,7 @@ class UserSystem(System):
             while (latest := self._latest)[0] != _key(y0, grid, params):  # another thread may get in between
                 with warnings.catch_warnings(action="ignore"):
                     start = self.unpack(y0)
-                    self.call(lambda model, y0=start: self.solver(model, y0, grid), start, grid, params)
+                    self.call(partial(self.solver, y0=start, times=grid), start, grid, params)
             times = latest[1]
         return np.unique(np.clip(np.append(times, grid[[0, -1]]), grid.min(), grid.max()))
 

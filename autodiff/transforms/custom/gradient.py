@@ -18,7 +18,7 @@ from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.custom.captures import check_captured_slopes, replace_outputs
 from autodiff.transforms.custom.quick_call import Quick, QuickCall, copied, is_real, plain_arguments
 from autodiff.transforms.custom.rule_state import RuleState
-from autodiff.transforms.custom.user_code import Body, Call, UserCode, is_differentiated
+from autodiff.transforms.custom.user_code import Body, Call, CustomRuleError, UserCode, is_differentiated
 
 
 class _Rerun(Body):
@@ -48,7 +48,7 @@ class _Call(Call):
             self.arrays = self.accept(out)
         captured = [variable.value for variable in closure_variables(self.backward).values()]
         if any(map(is_differentiated, (*self.arrays, *captured))):
-            raise TypeError(
+            raise CustomRuleError(
                 f"The custom_gradient {self.name} closes over a tracked value, for which its rule gives no "
                 f"cotangent ({user_line()}).\nPass that value as an argument, or use ad.stop_gradient on it."
             )

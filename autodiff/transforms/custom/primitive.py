@@ -13,7 +13,7 @@ from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.boundary import check_vector, derivative_space, numeric, release
 from autodiff.transforms.custom.rule_state import RuleState
-from autodiff.transforms.custom.user_code import Body, Call, UserCode
+from autodiff.transforms.custom.user_code import Body, Call, CustomRuleError, UserCode
 
 
 class _Rules(UserCode):
@@ -32,7 +32,7 @@ class _Rules(UserCode):
 
     def _check_rules(self) -> None:
         if self.vjp_rule is None and self.jvp_rule is None:
-            raise TypeError(
+            raise CustomRuleError(
                 f"The primitive {self.name} has no derivative. Give it one with defvjp or defjvp."
             )
 
@@ -50,7 +50,7 @@ class _Rules(UserCode):
         try:
             return vjp_from_jvp(self, g, out, args, options, tracked, check=True)
         except NotLinearError as error:
-            raise TypeError(
+            raise CustomRuleError(
                 f"{self.name} has no reverse mode. That needs a JVP rule that can be tracked and is "
                 f"linear in its tangents, but {error}.\nUse forward mode, or add a rule with defvjp."
             ) from error

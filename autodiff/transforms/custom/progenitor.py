@@ -10,7 +10,7 @@ import numpy as np
 
 from autodiff.core import progenitor as engine
 from autodiff.core.containers import flatten, flatten_like
-from autodiff.core.errors import user_line
+from autodiff.core.errors import Refusal, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.semantics import in_force
@@ -23,7 +23,7 @@ from autodiff.transforms.monitoring import admitted
 from autodiff.transforms.passes import note_dependence
 
 
-class MissingRuleError(NotImplementedError):
+class MissingRuleError(Refusal, NotImplementedError):
     """A `Progenitor` met a primitive for which it has no rule."""
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.containers import LEAF, flatten, flatten_like
-from autodiff.core.errors import user_line
+from autodiff.core.errors import Refusal, user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import ENDED, Progenitor, isolated, stop_recording
@@ -27,6 +27,14 @@ from autodiff.transforms.custom.rule_state import RuleState
 from autodiff.transforms.monitoring import monitor
 
 Rule = Callable[..., list[Array]]
+
+
+class CustomRuleError(Refusal, TypeError):
+    """A function with a rule of its own was called in a way that the rule cannot serve."""
+
+
+class _NoForwardMode(Refusal, NotLinearError):
+    pass
 
 
 def is_differentiated(value: Any) -> bool:
@@ -59,7 +67,7 @@ class Body(Progenitor):
         """The results of code that was given plain values. Any Node among them, it must have closed over."""
         hidden = (*results, *self.reads.values())
         if any(map(is_differentiated, hidden)):
-            raise TypeError(
+            raise CustomRuleError(
                 f"The primitive {name} uses a tracked value or a watched Variable that is not among its "
                 f"{noun}s, so its rules give that no derivative ({user_line()}).\nPass it as an {noun}."
             )
@@ -200,7 +208,7 @@ def _kept(leaf: Any) -> Any:
 def _keyword(name: str, key: str, value: Any) -> Any:
     leaves, structure = flatten(value)
     if any(isinstance(leaf, Node) and is_differentiated(settle(leaf)) for leaf in leaves):
-        raise TypeError(
+        raise CustomRuleError(
             f"The keyword argument {key!r} of {name} is tracked, but keyword arguments are not "
             f"differentiated ({user_line()}).\nPass it by position, or as ad.stop_gradient({key})."
         )
@@ -236,7 +244,7 @@ class UserCode(Primitive):
             g, tracked = [np.ones_like(part) for part in out], (True,) * len(args)
             shares = self.vjp(g, out, args, {"call": call}, tracked)
         if any(share is not None and np.any(share) for share in shares):
-            raise TypeError(
+            raise CustomRuleError(
                 f"{self.name} returned only integers or booleans, which cannot carry the derivative that its "
                 f"rule gives ({user_line()}).\n"
                 "Return floats, or pass it ad.stop_gradient(x) if no derivative should flow."
@@ -295,7 +303,7 @@ class UserCode(Primitive):
         try:
             return jvp_from_vjp(self, tangents, out, args, options, check=True)
         except NotLinearError as error:
-            raise NotLinearError(
+            raise _NoForwardMode(
                 f"{self.name} has no forward mode. That needs a backward rule that can be tracked and is "
                 f"linear in its cotangent, but {error}.\n"
                 "Use reverse mode, or give an ad.primitive a rule with defjvp."
