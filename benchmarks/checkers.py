@@ -10,6 +10,7 @@ import warnings
 from collections import Counter
 from importlib.util import find_spec
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -95,7 +96,11 @@ def model_with_torch(model):
             return tuple(g * torch.from_numpy(gradient[name]) for name in model.x)
 
     point = [torch.tensor(x, requires_grad=True) for x in model.x.values()]
-    return _verdict(lambda: gradcheck(Box.apply, point, fast_mode=True), GradcheckError)
+    # Once it has failed a gradient, it runs the slow mode after all, only to word its message.
+    with patch.object(
+        sys.modules["torch.autograd.gradcheck"], "_run_slow_mode_and_get_error", return_value=""
+    ):
+        return _verdict(lambda: gradcheck(Box.apply, point, fast_mode=True), GradcheckError)
 
 
 def model_with_jax(model):

@@ -15,7 +15,7 @@ from autodiff.verify.sampled import Sampled
 
 _DISTANCES = (0.03, 0.3)
 _SMALL = 16  # with no more inputs, a function is no model, and only its own point counts
-_BLIND = "At the point, a derivative that is always zero would pass too, so nearby points were checked."
+_BLIND = "Some derivatives are zero at the point, which may hide an error, so nearby points were checked."
 
 
 class Examination:
