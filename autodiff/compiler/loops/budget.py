@@ -42,11 +42,14 @@ class Budget:
         self._held: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         self._lock = threading.Lock()
 
+    def held(self) -> int:
+        return sum(self._held.values())
+
     def claim(self, run: Any, size: int) -> None:
         """Note that `run` is about to hold `size` bytes in all."""
         with self._lock:
             self._held.pop(run, None)
-            excess = sum(self._held.values()) + size - self.limit
+            excess = self.held() + size - self.limit
             for other in list(self._held):
                 if excess > 0 and other.evict():
                     excess -= self._held.pop(other)

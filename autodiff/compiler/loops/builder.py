@@ -73,6 +73,7 @@ class Builder:
     Attributes
     ----------
     reason : goes with each check that is written
+    like_numba : whether ints wrap round and `math` gives NaN, as in a function that numba compiles
     only_checks : whether comparisons only end a loop or guard an error, so that their ties are harmless
     """
 
@@ -80,7 +81,7 @@ class Builder:
         self.block: Block = []
         self.scopes: list[dict[tuple, Operand]] = [{}]
         self.reason = ""
-        self.only_checks = False
+        self.only_checks = self.like_numba = False
 
     def emit(self, statement: Statement) -> Any:
         self.block.append(statement)
@@ -217,6 +218,8 @@ class Builder:
             if type(x) is Var and _terms(x) == terms:
                 return x
         if checked and (low < SMALLEST or high > LARGEST):
+            if self.like_numba:
+                return self.let(operation, int, a, b)
             self.check(self.negate(self.let(f"{operation}_overflows", bool, a, b)))
         var = self.let(operation, int, a, b)
         var.low, var.high, var.terms = max(low, var.low), min(high, var.high), terms

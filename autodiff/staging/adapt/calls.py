@@ -17,6 +17,7 @@ from autodiff.reflection.functions import closure_variables, copy_function
 from autodiff.reflection.libraries import is_library_code
 from autodiff.staging.adapt.existing_arrays import ExistingArrays
 from autodiff.staging.adapt.libraries import DISPATCHER, library_stand_in
+from autodiff.staging.adapt.numba_calls import call_numba, is_numba_function
 from autodiff.staging.adapt.protocols import Protocols, member_of
 from autodiff.staging.adapt.rewriting import Rewriter
 from autodiff.staging.adapt.scalars import STAND_INS, when_tracked
@@ -84,6 +85,8 @@ class Hooks(Protocols):
             return self.callee(function.__wrapped__)
         if id(function) in self.built_in:
             return self.built_in[id(function)]
+        if is_numba_function(function):
+            return partial(call_numba, self, library_stand_in(function), function)
         if calling_back := _higher_order(function):
             return calling_back
         if stand_in := library_stand_in(function):

@@ -22,6 +22,7 @@ from autodiff.reflection.libraries import is_library, is_library_code
 from autodiff.reflection.unseen import Access
 from autodiff.staging.adapt.assembly import Operation
 from autodiff.staging.adapt.calls import ADAPTING, SINGLE_DISPATCH, Hooks, Unhooked, is_adapted
+from autodiff.staging.adapt.numba_calls import call_numba, is_numba_function
 from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
 from autodiff.staging.adapt.rewriting import POP, PUSH_NULL, Rewriter, arguments_of, unchanged
 from autodiff.staging.jit.effects import ListItem, is_output
@@ -167,6 +168,8 @@ class RecordingHooks(Hooks):
             return partial(self._direct[id(object.__setattr__)], function.__self__)
         if kind is partial:
             _observer().items(function.keywords)
+        if is_numba_function(function):
+            return partial(call_numba, self, partial(_call, function, ADAPTING.callee(function)), function)
         if _is_seen_into(function):
             return super().callee(function)
         return partial(_call, function, self.built_in.get(id(function)) or ADAPTING.callee(function))

@@ -131,6 +131,8 @@ def elementwise(b: ArrayBuilder, primitive: Primitive, *values: Value) -> Value:
 
 def _check_finite(b: ArrayBuilder, result: Operand, operands: Sequence[Operand]) -> None:
     """Python raises where finite numbers give NumPy an infinity or a NaN."""
+    if b.like_numba:
+        return
     with b.when(b.negate(b.apply("isfinite", result))):
         b.check(reduce(lambda x, y: b.logical("or", x, y), [b.apply("isnan", x) for x in operands]))
 
@@ -140,7 +142,8 @@ def operate(b: ArrayBuilder, name: str, python: Callable[..., Any], *values: Val
     if name == "power" and type(values[1]) is int and values[1] == 2 and not is_weak(values[0]):
         name, values = "square", values[:1]
     might_raise = all(map(may_be_weak, values))
-    if might_raise and name in ("divide", "floor_divide", "remainder"):
+    on_scalars = b.like_numba and not any(map(shape_of, values))
+    if (might_raise or on_scalars) and name in ("divide", "floor_divide", "remainder"):
         b.check(b.compare("not_equal", scalar(b, values[1]), 0))
     if all(map(is_weak, values)):
         dtype = dtype_of(python(*map(example_of, values)))

@@ -16,6 +16,10 @@ from autodiff.core.containers import flatten
 from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.reflection.libraries import is_library_code
+from autodiff.staging.adapt.numba_calls import differs_from_source, each_element, is_numba_function, is_vectorized, within_numba
+from autodiff.staging.loops import indexing
+from autodiff.staging.loops.array_code import reshape
+from autodiff.staging.loops.values import dtype_of, reader, shape_of
 from autodiff.staging.adapt.protocols import member_of
 from autodiff.staging.loops import containers, text
 from autodiff.staging.loops.arithmetic import apply_math, elementwise, has_native_code
@@ -91,15 +95,15 @@ def call(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value])
     if kind is Closure:
         return t.invoke(function, args, kwargs)
     if kind is FunctionType and not is_library_code(function):
-        if (source := known_source(function)) is None:
-            raise Unsupported(f"it calls {function.__name__}, whose source is missing or has changed")
-        defaults, named = function.__defaults__ or (), function.__kwdefaults__ or {}
-        t.world.note_call(function)
-        return t.invoke(Closure(scope_of(source.definition), function, None, defaults, named), args, kwargs)
+        return t.invoke(_closure_of(t, function), args, kwargs)
     if kind is MethodType and (
         type(function.__func__) is not FunctionType or not is_library_code(function.__func__)
     ):
         return call(t, function.__func__, [t.lift(function.__self__), *args], kwargs)
+    if is_numba_function(function):
+        return _call_numba(t, function, args, kwargs)
+    if getattr(function, "__name__", "") == "prange" and _module_of(function).startswith("numba."):
+        return call(t, range, args, kwargs)
     if kind is functools.partial:
         return call(t, function.func, [*function.args, *args], function.keywords | kwargs)
     if (inner := _plain_function(function)) is not None:
@@ -128,6 +132,39 @@ def _call_method(t: Tracing, method: Method, args: list[Value], kwargs: dict[str
     if name in _IMPURE_NAMES:
         raise Unsupported(f"it calls {name}")
     return t.library(lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs), [owner, *args], kwargs)
+
+
+def _call_numba(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """Its source is traced. Unless the whole will be compared with numba's result, it must mean the same."""
+    args = [t.force(x) for x in args]
+    if not within_numba.get():
+        numbers = [x for x in leaves(t.resolved(tuple(args))) if is_numeric(x)]
+        if any(dtype_of(x).itemsize not in (1, 8) or dtype_of(x).kind == "u" for x in numbers):
+            raise Unsupported(f"it gives narrow numbers to {function.__name__}, which numba would widen")
+        if reason := differs_from_source(function):
+            raise Unsupported(f"it calls {function.__name__}, {reason}")
+    outer, t.b.like_numba = t.b.like_numba, True
+    try:
+        if not is_vectorized(function) or View not in map(type, args):
+            return call(t, function.__wrapped__, args, kwargs)
+        shape = t.b.broadcast_shape(*map(shape_of, args))
+        columns = [t.b.fill(shape, dtype_of(x), reader(t.b, x, shape)) for x in args]
+        columns = [reshape(t.b, x, [t.b.size(shape)]) for x in columns]
+        with t.b.inside([]):
+            dtype = dtype_of(t.force(call(t, function.__wrapped__, [indexing.read(t.b, x, 0) for x in columns], kwargs)))
+        out = t.b.allocate(columns[0].shape, dtype)
+        t.invoke(_closure_of(t, each_element), [function.__wrapped__, out, tuple(columns)], {})
+        return reshape(t.b, out, shape)
+    finally:
+        t.b.like_numba = outer
+
+
+def _closure_of(t: Tracing, function: FunctionType) -> Closure:
+    if (source := known_source(function)) is None:
+        raise Unsupported(f"it calls {function.__name__}, whose source is missing or has changed")
+    t.world.note_call(function)
+    defaults, named = function.__defaults__ or (), function.__kwdefaults__ or {}
+    return Closure(scope_of(source.definition), function, None, defaults, named)
 
 
 def _construct(t: Tracing, cls: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:

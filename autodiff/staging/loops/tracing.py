@@ -11,6 +11,7 @@ from autodiff.compiler.loops.arrays import ArrayBuilder, View
 from autodiff.compiler.loops.statements import Operand, Var
 from autodiff.core.node import Node
 from autodiff.core.progenitor import CONSTANT
+from autodiff.staging.adapt.numba_calls import within_numba
 from autodiff.staging.loops import indexing
 from autodiff.staging.loops.arithmetic import choose
 from autodiff.staging.loops.boundary import Boundary
@@ -70,6 +71,7 @@ class Tracing:
     ) -> None:
         self.world, self.frame, self.given, self.plans = world, frame, given, plans
         self.b = ArrayBuilder()
+        self.b.like_numba = within_numba.get()
         self.boundary = Boundary(self.b)
         self.state = State(self.look, self.lift)
         self.flow = Flow(self.b, self.state, limit)

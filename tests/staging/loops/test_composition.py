@@ -1,0 +1,270 @@
+"""Derivatives of true loops of every order, memory budgets, and what `jit` says of its loops."""
+
+import importlib
+import linecache
+import math
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import autodiff as ad
+from autodiff.compiler.loops import machine, primitive
+from tests.staging.loops.checks import compiled, slope_along, true_loops
+
+X, V = np.array([0.3, -0.2, 0.7]), np.array([1.0, 0.5, -2.0])
+
+
+def spiral(p, turns=700):
+    y = np.array([1.0, 0.0, 0.5])
+    for k in range(turns):
+        y = y + 0.002 * np.sin(p * y[::-1] + k % 3)
+        if y[0].real > 1.2:
+            y[1] = y[1] * 0.999 + 0.001 * p[2] ** 2
+    return y
+
+
+def energy(p):
+    return np.sum(spiral(p) ** 2)
+
+
+def by_complex_step(f, x):
+    return np.array([f(x + 1e-30j * unit).imag / 1e-30 for unit in np.eye(len(x))]).T
+
+
+def hessian_of_energy():
+    return np.array([slope_along(lambda x: by_complex_step(energy, x), X, unit) for unit in np.eye(3)])
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_jacobians(mode):
+    jacobian = ad.jit(ad.jacfwd(spiral) if mode == "forward" else ad.jacrev(spiral))
+    assert_allclose(compiled(jacobian, X), by_complex_step(spiral, X), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        lambda f, x: ad.hvp(f, (x,), (V,))[1],
+        lambda f, x: ad.jvp(ad.grad(f), (x,), (V,))[1],
+        lambda f, x: ad.grad(lambda y: ad.grad(f)(y) @ V)(x),
+        lambda f, x: ad.grad(lambda y: ad.jvp(f, (y,), (V,))[1])(x),
+        lambda f, x: ad.hessian(f)(x) @ V,
+    ],
+)
+def test_second_derivatives(second):
+    expected = hessian_of_energy() @ V
+    assert_allclose(compiled(ad.jit(lambda x: second(energy, x)), X), expected, rtol=1e-7)
+    inner = ad.jit(energy)
+    assert_allclose(second(inner, X), expected, rtol=1e-7)
+    assert true_loops(inner)
+
+
+def test_a_third_derivative():
+    def power(x):
+        y = 1.0
+        for _ in range(3000):
+            y = y * x
+        return y
+
+    third = compiled(ad.jit(ad.grad(ad.grad(ad.grad(power)))), 1.001)
+    assert_allclose(third, 3000 * 2999 * 2998 * 1.001**2997, rtol=1e-11)
+
+
+def test_an_explicit_adapt_and_a_second_pull():
+    def twice(x):
+        pull = ad.vjp(ad.adapt(spiral), x)[1]
+        return pull(V), pull(2 * V)
+
+    first, second = compiled(ad.jit(twice), X)
+    assert_allclose(np.ravel(first), V @ by_complex_step(spiral, X), rtol=1e-12)
+    assert_array_equal(second, 2 * np.array(first))
+
+
+def test_vmap():
+    points = np.array([X, 2 * X, -X])
+    expected = [by_complex_step(energy, x) for x in points]
+    assert_allclose(compiled(ad.jit(ad.vmap(ad.grad(energy))), points), expected, rtol=1e-11)
+
+
+def test_an_inner_optimiser_is_differentiated_from_outside():
+    data = np.array([0.5, -1.0, 2.5])
+
+    def tuned(penalty, slope):
+        w = np.zeros(3)
+        for _ in range(500):
+            w = w - 0.05 * slope(w, penalty)
+        return np.sum(w**3)
+
+    def loss(w, penalty):
+        total = penalty * w @ w
+        for k in range(3):
+            gap = w[k] - data[k]
+            total += 0.5 * gap**2 if abs(gap) < 1 else abs(gap) - 0.5
+        return total
+
+    def by_hand(w, penalty):
+        return 2 * penalty * w + np.clip(w - data, -1, 1)
+
+    expected = slope_along(tuned, 0.4, 1.0, by_hand)
+    for slope in (ad.grad(loss), lambda w, p: ad.grad(lambda z: loss(z, p))(w)):
+        assert_allclose(compiled(ad.jit(ad.grad(lambda p: tuned(p, slope))), 0.4), expected, rtol=1e-7)  # noqa: B023
+
+
+def test_custom_rules_and_stop_gradient(every_loop):
+    @ad.custom_gradient
+    def halved_slope(x):
+        return x, lambda g: 0.5 * g
+
+    @ad.primitive
+    def triple(x):
+        return 3 * float(x)
+
+    triple.defvjp(lambda g, out, x: 3 * g)
+
+    def f(x):
+        for _ in range(10):
+            x = triple(halved_slope(x)) + ad.stop_gradient(x)
+        return x
+
+    assert compiled(ad.jit(ad.value_and_grad(f)), 1.0) == (4.0**10, 1.5**10)
+
+
+def test_a_structural_zero_beats_an_infinity(every_loop):
+    def f(x):
+        total = 0.0
+        for i in range(3):
+            total += np.sum(np.sqrt((x - x[i]) ** 2)) + np.where(x[i] > 0, np.log(x[i]), 0.0)
+        return total
+
+    assert_allclose(compiled(ad.jit(ad.grad(f)), X), [1 / 0.3, -4, 4 + 1 / 0.7], rtol=1e-14)
+
+
+def test_native_code_agrees_with_the_plain_steps(monkeypatch):
+    runs, evaluate = [], primitive.Nest.evaluate
+    monkeypatch.setattr(primitive.Nest, "evaluate", lambda *args: runs.append(args) or evaluate(*args))
+    value = compiled(ad.jit(spiral), X)
+    nest, inputs, _ = runs[0]
+    assert_array_equal(primitive.loop.unrolled(*inputs, nest=nest)[0], value)
+
+
+# Memory
+def string(speed, steps):
+    u, old, loss = np.sin(np.linspace(0, 3, len(speed))), np.zeros(len(speed)), 0.0
+    t = 0
+    while t < steps:
+        for _ in range(1 + 3 * (t > steps // 2)):  # later turns store more
+            old[1:-1] = 2 * u[1:-1] - old[1:-1] + speed[1:-1] ** 2 * (u[2:] + u[:-2] - 2 * u[1:-1])
+            u, old = np.tanh(old), u
+        loss += u[7] ** 2
+        t += 1
+    return loss
+
+
+@pytest.mark.parametrize("budget", [200_000, 2_000_000])
+def test_a_budget_bounds_memory_and_changes_no_bit(budget):
+    speed = np.random.default_rng(0).uniform(0.3, 0.6, 200)
+    expected = compiled(ad.jit(ad.value_and_grad(string)), speed, 3000)
+    g = ad.jit(ad.value_and_grad(string), max_memory=budget)
+    g(speed, 3000)
+    tracemalloc.start()
+    try:
+        value, gradient = g(speed, 3000)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert value == expected[0] and np.array_equal(gradient, expected[1])
+    assert peak + g._loops.budget.held() <= 1.5 * budget  # the checkpoints are in both
+    assert g._loops.budget.held() <= budget
+
+
+def test_a_linear_loop_stores_nothing():
+    def decay(u):
+        u = u.copy()
+        for _ in range(100_000):
+            u[1:] += 1e-6 * u[:-1]
+        return u[-1]
+
+    g = ad.jit(ad.grad(decay), max_memory=20_000)
+    assert_allclose(compiled(g, X), [1e-12 * math.comb(100_000, 2), 0.1, 1.0], rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+@pytest.mark.parametrize(("budget", "error"), [(0, ValueError), ("1 GB", TypeError), (1000, MemoryError)])
+def test_a_budget_that_cannot_be_kept(budget, error):
+    with pytest.raises(error, match="max_memory"):
+        ad.jit(ad.grad(string), max_memory=budget)(np.full(200, 0.5), 3000)
+
+
+# Reports and source
+def test_more_turns_need_no_new_machine_code():
+    g = ad.jit(ad.grad(lambda p, turns: spiral(p, turns).sum()))
+    compiled(g, X, 1000)
+    misses = machine.machine_code.cache_info().misses
+    for turns in (1001, 5000, 77_777):
+        compiled(g, X, turns)
+    assert machine.machine_code.cache_info().misses == misses
+
+
+def test_the_report_says_why_a_loop_is_unrolled():
+    def f(x):
+        for _ in range(3):
+            x = x * 2
+        for k in range(5000):
+            x = x + abs(complex(k, 1) * 1j) * 0
+        return x
+
+    g = ad.jit(f)
+    line = f.__code__.co_firstlineno
+    with pytest.warns(ad.UnrolledLoopWarning, match=f"line {line + 3} is unrolled"):
+        assert g(1.0) == 8.0
+    assert f"line {line + 1} is unrolled, because it is short" in g.report()
+
+
+def test_a_branch_that_keeps_changing_gets_both_arms():
+    def f(x):
+        total = 0.0
+        if x[0] > 0:
+            total += x[1] ** 2
+        elif x[1] > 0:
+            total -= x[0]
+        total += max(x[2], x[3]) * (x[4] if x[4] > 0 else 0.0)
+        return total
+
+    g = ad.jit(ad.value_and_grad(f))
+    for x in np.random.default_rng(0).normal(size=(60, 5)):
+        value, gradient = g(x)
+        assert_allclose([value, *gradient], [f(x), *[slope_along(f, x, unit) for unit in np.eye(5)]], atol=1e-8)
+    assert ": 4 recordings" in g.report() and "is compiled with both arms" in g.report()
+
+
+SOURCE = """import math
+
+def f(x):
+    for k in range(3000):
+        x = x + {rate} * math.sin(x)
+    return x
+"""
+
+
+def test_source_that_changed_on_disk_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "edited_model.py").write_text(SOURCE.format(rate=0.001))
+    f = importlib.import_module("edited_model").f
+    del sys.modules["edited_model"]
+    (tmp_path / "edited_model.py").write_text(SOURCE.format(rate=0.002))
+    g = ad.jit(f)
+    assert_allclose(g(0.1), f(0.1), rtol=1e-13)
+    assert "its source is missing or has changed" in g.report()
+
+
+def test_a_notebook_cell(monkeypatch):
+    import ast
+
+    text, name, namespace = SOURCE.format(rate=0.001), "<cell 1>", {"__name__": "__main__"}
+    monkeypatch.setitem(linecache.cache, name, (len(text), None, text.splitlines(True), name))
+    for statement in ast.parse(text).body:  # as IPython does
+        exec(compile(ast.Module([statement], []), name, "exec"), namespace)
+    assert_allclose(compiled(ad.jit(namespace["f"]), 0.1), namespace["f"](0.1), rtol=1e-13)
