@@ -43,6 +43,7 @@ if _TYPE_CHECKING:
     from autodiff.staging.adapt.function import adapt
     from autodiff.staging.jit.auto_grad import AutoGrad
     from autodiff.staging.jit.function import EagerWarning, jit
+    from autodiff.staging.loops.session import UnrolledLoopWarning
     from autodiff.verify.check import check_grads
     from autodiff.verify.numerical import numerical_gradient
     from autodiff.verify.report import GradientCheckError, InconclusiveCheck
@@ -65,6 +66,7 @@ _LATE = {
     "AutoGrad": "autodiff.staging.jit.auto_grad",
     "jit": "autodiff.staging.jit.function",
     "EagerWarning": "autodiff.staging.jit.function",
+    "UnrolledLoopWarning": "autodiff.staging.loops.session",
     "Hessian": "autodiff.methods.lazy.matrices",
     "Jacobian": "autodiff.methods.lazy.matrices",
     "sparse_hessian": "autodiff.methods.sparse.matrices",
@@ -91,6 +93,7 @@ __all__ = [
     "Jacobian",
     "LostDerivativeError",
     "SingularJacobianError",
+    "UnrolledLoopWarning",
     "Variable",
     "adapt",
     "check_grads",

@@ -73,7 +73,8 @@ class Builder:
     Attributes
     ----------
     reason : goes with each check that is written
-    like_numba : whether ints wrap round and `math` gives NaN, as in a function that numba compiles
+    like_numba : whether `math` gives NaN and any division by zero raises, as under numba
+    wraps : whether ints wrap round. numba's mostly do, so the result must be compared with its own.
     only_checks : whether comparisons only end a loop or guard an error, so that their ties are harmless
     """
 
@@ -81,7 +82,7 @@ class Builder:
         self.block: Block = []
         self.scopes: list[dict[tuple, Operand]] = [{}]
         self.reason = ""
-        self.only_checks = self.like_numba = False
+        self.only_checks = self.like_numba = self.wraps = False
 
     def emit(self, statement: Statement) -> Any:
         self.block.append(statement)
@@ -218,7 +219,7 @@ class Builder:
             if type(x) is Var and _terms(x) == terms:
                 return x
         if checked and (low < SMALLEST or high > LARGEST):
-            if self.like_numba:
+            if self.wraps:
                 return self.let(operation, int, a, b)
             self.check(self.negate(self.let(f"{operation}_overflows", bool, a, b)))
         var = self.let(operation, int, a, b)

@@ -78,7 +78,7 @@ class Code:
         self.assembly = assembly = Assembly(sweeps, exact_zeros)
         self.machine = machine_code(assembly.text, len(sweeps))
         self.constants = np.frombuffer(b"".join(assembly.constants) + bytes(8), np.int64)
-        ports = [port.memory for port in (*routine.inputs, *routine.outputs)]
+        ports = [port.memory for port in (*routine.inputs, *routine.outputs, *dict(routine.presets))]
         for memory in (
             routine.first,
             routine.count,
@@ -151,6 +151,8 @@ class Run:
         for port, value in zip(self.code.routine.inputs, inputs, strict=True):
             if port.memory.size is None or port.memory not in self.code.borrowed:
                 self.at(port)[...] = value
+        for port, position in self.code.routine.presets:
+            self.at(port)[...] = 0 if position is None else inputs[position]
 
     def borrow(self, inputs: Sequence[Array]) -> None:
         for port, value in zip(self.code.routine.inputs, inputs, strict=True):

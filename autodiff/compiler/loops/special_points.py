@@ -193,4 +193,7 @@ def screening_routine(routine: Routine, moved: Sequence[bool], shadows: int) -> 
     writer = _Shadows(routine, [port.memory for port in ports], shadows)
     body = without_dead_code(writer.copy(routine.body), [routine.is_over, *memory_of([writer.port])])
     nearby = [port.moved(track[port.memory]) for track in writer.tracks for port in ports]
-    return replace(routine, inputs=[*routine.inputs, *nearby], body=body, outputs=[writer.port])
+    held = [*[(port, k) for k, port in enumerate(routine.inputs) if not moved[k]], *routine.presets]
+    copies = [(x.moved(track[x.memory]), k) for track in writer.tracks for x, k in held if x.memory in track]
+    inputs, presets = [*routine.inputs, *nearby], [*routine.presets, *copies]
+    return replace(routine, inputs=inputs, body=body, outputs=[writer.port], presets=presets)

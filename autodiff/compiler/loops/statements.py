@@ -193,6 +193,7 @@ class Routine:
         with turn 0.
     is_over : what the routine sets once the loop has ended and the outputs are written
     special : the output that tells whether the run met a tie or a singular point
+    presets : places that start as a copy of the input with some position, or with None as zeros
     """
 
     inputs: list[Port]
@@ -202,6 +203,7 @@ class Routine:
     count: Memory
     is_over: Memory
     special: int = 0
+    presets: Sequence[tuple[Port, int | None]] = ()
 
     def __str__(self) -> str:
         return "\n".join(_Listing().block(self.body, ""))

@@ -39,7 +39,10 @@ def tangent_routine(routine: Routine, moved: Sequence[bool]) -> tuple[Routine, l
     outputs = list(routine.outputs)
     outputs += [port.moved(writer.twins[port.memory]) for port in outputs if port.memory in writer.varied]
     body = without_dead_code(writer.block, [routine.is_over, *memory_of(outputs)])
-    return replace(routine, inputs=inputs, body=body, outputs=outputs), has_tangent
+    held = [port for port in (*routine.inputs, *[port for port, _ in routine.presets]) if port not in ports]
+    zeros = [(port.moved(writer.twins[port.memory]), None) for port in held if port.memory in writer.twins]
+    presets = [*routine.presets, *zeros]
+    return replace(routine, inputs=inputs, body=body, outputs=outputs, presets=presets), has_tangent
 
 
 def memory_of(ports: Sequence[Port]) -> list[Memory]:

@@ -83,7 +83,7 @@ def call_numba(hooks: Any, plainly: Callable[..., Any], function: Any, /, *args:
     copies, named = map_leaves(_plain_copy, (args, kwargs))
     expected = function(*copies, **named)
     source = partial(_vectorized, hooks, function, expected) if is_vectorized(function) else None
-    with setting(within_numba, True), _compiling_loops(function):
+    with setting(within_numba, True), _compiling_loops(function, (copies, named)):
         result = (source or hooks.callee(function.__wrapped__))(*args, **kwargs)
     ours, theirs = flatten((result, args, kwargs))[0], flatten((expected, copies, named))[0]
     if len(ours) != len(theirs) or not all(map(_agree, ours, theirs)):
@@ -96,18 +96,22 @@ def call_numba(hooks: Any, plainly: Callable[..., Any], function: Any, /, *args:
     return result
 
 
-def _compiling_loops(function: Any) -> AbstractContextManager:
+def _compiling_loops(function: Any, arguments: Any) -> AbstractContextManager:
     """Outside `jit` too, the loops of a compiled function are compiled."""
     from autodiff.staging.adapt.calls import offering_loops
     from autodiff.staging.jit.loops import Loops, compiling_loops
 
     if offering_loops.get():
         return nullcontext()
-    return compiling_loops(_loops.setdefault(function.__wrapped__, Loops()), is_recording=False)
+    loops = _loops.setdefault(function.__wrapped__, Loops())
+    sizes = tuple(x if type(x) is int else np.shape(x) for x in flatten(arguments)[0])
+    return compiling_loops(loops, is_recording=False, sizes=sizes)
 
 
 def _vectorized(hooks: Any, function: Any, expected: Array, /, *args: Any, out: Any = None) -> Array:
     shape = np.shape(expected)
+    if not shape and out is None and len(args) == function.nin:
+        return hooks.callee(function.__wrapped__)(*args)
     columns = tuple(np.ravel(np.broadcast_to(settle(x), shape)) for x in args[: function.nin])
     flat = as_buffer(np.zeros(np.size(expected), np.result_type(expected)))
     hooks.adapted_copy(each_element)(function.__wrapped__, flat, columns)

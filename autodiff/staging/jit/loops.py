@@ -79,9 +79,9 @@ class RecordedWorld(World):
 
 
 @block
-def compiling_loops(loops: Loops, is_recording: bool) -> Iterator[None]:
-    """A block in which adapted functions have their long loops compiled."""
-    current = Session(loops, RecordedWorld() if is_recording else World())
+def compiling_loops(loops: Loops, is_recording: bool, sizes: tuple | None = None) -> Iterator[None]:
+    """A block in which adapted functions have their long loops compiled. See `Session` for `sizes`."""
+    current = Session(loops, RecordedWorld() if is_recording else World(), sizes)
     with setting(session, current), setting(offering_loops, with_loops_offered):
         yield
     current.has_ended_well()

@@ -17,6 +17,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy import views
 from autodiff.numpy.conversion import reveal
+from autodiff.primitives.batch import Batch
 from autodiff.primitives.indexing import ARRAY, take
 from autodiff.primitives.shapes import weaken
 from autodiff.staging.loops.values import INT, Number, Unsupported, Value, check_dtype, kind_for
@@ -122,7 +123,7 @@ class Boundary:
         if type(operand) is not Var:
             return lambda outputs: operand
         get = self.give_number(Number(operand, INT))
-        return lambda outputs: int(reveal(get(outputs), "The way that a loop ended", lossless=True))
+        return lambda outputs: int(_one_for_all(get(outputs), "The way that a loop ended"))
 
     def give_copy(self, x: View) -> Getter:
         shape = tuple(self.cell(n, int) if type(n) is Var else n for n in x.shape)
@@ -223,6 +224,19 @@ def _view(owner: Array, whole: View, layout: Sequence[Array], shape: Sequence[in
     return part
 
 
+def _differs_by_item(x: Array) -> bool:
+    if not (isinstance(x, Node) and isinstance(x.progenitor, Batch)):
+        return False
+    return not np.all(x.value == x.value[0]) or _differs_by_item(x.value[0])
+
+
+def _one_for_all(x: Array, request: str) -> Array:
+    """The plain value of an int or a truth. Under `vmap` it must be the same for all items."""
+    while isinstance(x, Node) and isinstance(x.progenitor, Batch) and not _differs_by_item(x):
+        x = x.value[0]
+    return reveal(x, request, lossless=True)
+
+
 def _as_python(x: Array) -> Any:
     """A number that was Python's own in the loop."""
     if not isinstance(x, Node):
@@ -231,4 +245,4 @@ def _as_python(x: Array) -> Any:
         return weaken(x) if x.progenitor.transparent else x
     if type(x.progenitor) is Trace and x.dtype.kind == "i" and -LARGEST_INT <= x <= LARGEST_INT:
         return as_python_int(x)
-    return reveal(x, "A Python number that a loop computed", lossless=True).item()
+    return x if _differs_by_item(x) else _one_for_all(x, "A Python number that a loop computed").item()

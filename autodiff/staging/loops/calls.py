@@ -16,13 +16,17 @@ from autodiff.core.containers import flatten
 from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.reflection.libraries import is_library_code
-from autodiff.staging.adapt.numba_calls import differs_from_source, each_element, is_numba_function, is_vectorized, within_numba
-from autodiff.staging.loops import indexing
-from autodiff.staging.loops.array_code import reshape
-from autodiff.staging.loops.values import dtype_of, reader, shape_of
+from autodiff.staging.adapt.numba_calls import (
+    differs_from_source,
+    each_element,
+    is_numba_function,
+    is_vectorized,
+    within_numba,
+)
 from autodiff.staging.adapt.protocols import member_of
-from autodiff.staging.loops import containers, text
+from autodiff.staging.loops import containers, indexing, text
 from autodiff.staging.loops.arithmetic import apply_math, elementwise, has_native_code
+from autodiff.staging.loops.array_code import reshape
 from autodiff.staging.loops.built_in import STAND_INS
 from autodiff.staging.loops.containers import Comprehension
 from autodiff.staging.loops.frames import Closure, known_source, scope_of
@@ -30,7 +34,7 @@ from autodiff.staging.loops.lists import Listing
 from autodiff.staging.loops.objects import Method
 from autodiff.staging.loops.state import Place
 from autodiff.staging.loops.tracing import Tracing, leaves
-from autodiff.staging.loops.values import Number, Unsupported, Value, is_numeric
+from autodiff.staging.loops.values import Number, Unsupported, Value, dtype_of, is_numeric, reader, shape_of
 from autodiff.transforms.transformed import Transformed
 
 _PURE_MODULES = ("numpy", "math", "cmath", "_operator", "autodiff.numpy", "autodiff.scipy")
@@ -76,6 +80,8 @@ def _only_shows(function: Any) -> bool:
 
 def _plain_function(function: Any) -> Any:
     """The function within a wrapper that changes nothing of what it computes."""
+    if type(function) is FunctionType and is_library_code(function) and hasattr(function, "stands_for"):
+        return function.stands_for
     if type(function) is Transformed and function._recipe[0].__name__ in _SAME_FUNCTION:
         return function._recipe[1]
     if type(function).__name__ == "Jitted" or type(function) is type(functools.cache(len)):
@@ -112,6 +118,8 @@ def call(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value])
         return _construct(t, function, args, kwargs)
     if type(own := member_of(kind.__mro__, "__call__")) is FunctionType and not is_library_code(own):
         return call(t, own, [function, *args], kwargs)
+    if function is logging.getLogger:
+        return function(*t.known(tuple(args)))
     if _only_shows(function):
         return text.emit(t, function, args, kwargs)
     if type(getattr(function, "__self__", None)) is str or function in (str, repr, format):

@@ -78,6 +78,7 @@ class Loops:
         self.notes: dict[str, str] = {}
         self.unsteady: set[str] = set()
         self.unfit: dict[Site, str] = {}
+        self.short: tuple[tuple | None, Counter[Site]] = None, Counter()
         self.warned: set[Site] = set()
         self._nests: dict[str, Nest] = {}
 
@@ -99,12 +100,16 @@ class Loops:
 
 
 class Session:
-    """One call of a compiled function, recorded or eager."""
+    """One call of a compiled function, recorded or eager.
 
-    def __init__(self, loops: Loops, world: World) -> None:
+    A call with the same `sizes` as the one before takes over what that found of which loops are short.
+    """
+
+    def __init__(self, loops: Loops, world: World, sizes: tuple | None = None) -> None:
         self.loops, self.world = loops, world
         self.refused: dict[Site, CannotTrace] = {}
-        self.short: Counter[Site] = Counter()
+        self.short: Counter[Site] = loops.short[1] if sizes is not None and sizes == loops.short[0] else Counter()
+        loops.short = sizes, self.short
         self.unrolled_turns: Counter[Site] = Counter()
         self.failed: dict[Site, str] = {}
         self.has_lists = False

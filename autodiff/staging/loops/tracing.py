@@ -71,7 +71,7 @@ class Tracing:
     ) -> None:
         self.world, self.frame, self.given, self.plans = world, frame, given, plans
         self.b = ArrayBuilder()
-        self.b.like_numba = within_numba.get()
+        self.b.like_numba = self.b.wraps = within_numba.get()
         self.boundary = Boundary(self.b)
         self.state = State(self.look, self.lift)
         self.flow = Flow(self.b, self.state, limit)
@@ -353,6 +353,7 @@ class Tracing:
             named = {name: self.taken_from(value) for name, value in kwargs.items()}
             return self.given_to(self.call(function, self.taken_from(args), named))
 
+        traced.stands_for = function  # type: ignore[attr-defined]
         return traced
 
     def library(self, function: Callable[..., Any], args: Sequence[Value], kwargs: dict[str, Value]) -> Value:

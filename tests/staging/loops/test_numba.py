@@ -23,7 +23,7 @@ def simulate(x, out):
     y, seed = 1.0, 1
     for k in numba.prange(len(x)):
         seed = seed * 6364136223846793005 + 1  # it wraps round
-        y = relax(y, 0.01 * x[k]) + 1e-3 * (seed % 3)
+        y = relax(y, 0.01 * x[k]) + 1e-3 * (seed >> 33 & 3)
         out[k] = y
 
 

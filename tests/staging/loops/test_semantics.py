@@ -68,7 +68,7 @@ def a_view_that_is_left(x):
 def signs_of_quotients(x):
     total = 0.0
     for k in range(7, -8, -3):
-        total += x[k % -4] * (k // 4) + x[k // -2] % 0.35 + (-x[0] // 0.26) * x[1]
+        total += x[k % -4] * (k // 4) + x[k // -2] % 0.33 + (-x[0] // 0.26) * x[1]
     return total
 
 
