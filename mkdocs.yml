@@ -95,6 +95,7 @@ nav:
       - Going further:
           - taylor.md
           - implicit.md
+          - special-points.md
           - conventions.md
           - composition.md
           - extending.md

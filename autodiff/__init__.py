@@ -15,6 +15,7 @@ from autodiff.core.variable import Variable
 from autodiff.explain import explain
 from autodiff.numpy.loading import load as _load
 from autodiff.primitives.conventions import conventions
+from autodiff.primitives.errors import SingularPointError
 from autodiff.transforms.custom.gradient import custom_gradient
 from autodiff.transforms.custom.primitive import primitive
 from autodiff.transforms.derivatives import (
@@ -28,6 +29,7 @@ from autodiff.transforms.derivatives import (
     vjp,
 )
 from autodiff.transforms.jacobians import hessian, jacobian, value_and_jacobian
+from autodiff.transforms.special_points import mending as _mending
 from autodiff.transforms.tapes import GradientTape
 from autodiff.transforms.variable_gradients import implicit_grad, implicit_value_and_grad
 from autodiff.transforms.vmap import vmap
@@ -77,6 +79,7 @@ _LATE = {
 
 # SciPy's ufuncs dispatch to Nodes as NumPy's do, whether or not the user has imported `autodiff.scipy`.
 numpy.dispatch.LATE_MODULES["scipy.special"] = "autodiff.scipy.special"
+_mending.LATE_MODULES["limits"] = "autodiff.methods.limits"
 
 __version__ = "0.1.0"
 
@@ -93,6 +96,7 @@ __all__ = [
     "Jacobian",
     "LostDerivativeError",
     "SingularJacobianError",
+    "SingularPointError",
     "UnrolledLoopWarning",
     "Variable",
     "adapt",

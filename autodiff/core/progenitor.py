@@ -8,7 +8,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from autodiff.core.blocks import Block, block, finishing, holder, is_suspended, setting
-from autodiff.core.errors import LostDerivativeError, ThreadError, explainers, user_line
+from autodiff.core.errors import LostDerivativeError, ThreadError, explainers, is_adapted, user_line
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 
@@ -103,7 +103,7 @@ class Progenitor(Block):
             f"{request} needs a plain value, and converting would lose the derivative ({user_line()}).\n"
             "Use NumPy's functions (np.exp, not math.exp), make arrays that you will write to with "
             "autodiff.numpy.zeros or np.zeros_like(x), or use ad.stop_gradient(x) if no derivative "
-            "should flow here. ad.adapt(f) differentiates such code with no edit.",
+            f"should flow here.{'' if is_adapted() else ' ad.adapt(f) differentiates such code as it is.'}",
             self,
         )
 

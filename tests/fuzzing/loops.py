@@ -29,19 +29,37 @@ class Writer:
 
     def integer(self):
         i, j = self.pick(*self.indices), self.pick(*self.indices)
-        return self.pick(i, i, f"({i} - {j})", f"({i} * 2 + 1)", f"({i} // 2)", f"int(3 * {self.pick(*SCALARS)} + 0.21)")
+        return self.pick(
+            i, i, f"({i} - {j})", f"({i} * 2 + 1)", f"({i} // 2)", f"int(3 * {self.pick(*SCALARS)} + 0.21)"
+        )
 
     def index(self):
-        return self.pick(f"{self.integer()} % {SIZE}", f"{self.integer()} % -{SIZE}", str(self.random.randrange(-SIZE, SIZE)))
+        return self.pick(
+            f"{self.integer()} % {SIZE}",
+            f"{self.integer()} % -{SIZE}",
+            str(self.random.randrange(-SIZE, SIZE)),
+        )
 
     def scalar(self, depth=2):
         if not depth:
             name = self.pick(*VECTORS)
-            return self.pick(*SCALARS, f"{name}[{self.index()}]", f"m[{self.index()}, {self.index()}]", "0.37")
+            return self.pick(
+                *SCALARS, f"{name}[{self.index()}]", f"m[{self.index()}, {self.index()}]", "0.37"
+            )
         x, y, v = self.scalar(depth - 1), self.scalar(depth - 1), self.vector(depth - 1)
         return self.pick(
-            *(f"({x} + {y})", f"({x} * {y})", f"math.sin({x})", f"({x} / (2 + {y} ** 2))", f"0.1 * {self.integer()}"),
-            *(f"max({x}, 0.9 * {y} + 0.013)", f"np.sum({v}[: {self.integer()}])", f"({v} @ {self.vector(0)})"),
+            *(
+                f"({x} + {y})",
+                f"({x} * {y})",
+                f"math.sin({x})",
+                f"({x} / (2 + {y} ** 2))",
+                f"0.1 * {self.integer()}",
+            ),
+            *(
+                f"max({x}, 0.9 * {y} + 0.013)",
+                f"np.sum({v}[: {self.integer()}])",
+                f"({v} @ {self.vector(0)})",
+            ),
             lambda: f"({x} if {self.test()} else {y})",
             lambda: f"helper({self.pick(*VECTORS)}, {self.index()}, {x})",
             lambda: f"sum(z * {x} for z in {v}[{self.integer()} :])",
@@ -50,26 +68,45 @@ class Writer:
 
     def vector(self, depth=2):
         if not depth:
-            return self.pick(*VECTORS, f"m[{self.index()}]", f"m[:, {self.index()}]", f"{self.pick(*VECTORS)}[::-1]")
+            return self.pick(
+                *VECTORS, f"m[{self.index()}]", f"m[:, {self.index()}]", f"{self.pick(*VECTORS)}[::-1]"
+            )
         u, v = self.vector(depth - 1), self.vector(depth - 1)
         return self.pick(
             *(f"({u} + {v})", f"({u} * {v})", f"np.cos({u})", f"(m @ {u})", f"np.cumsum({u})", f"{u}[order]"),
-            *(f"np.roll({u}, {self.integer()})", f"np.where({u} > 0.113, {v}, 0.2)", f"({u} * {self.scalar(0)})"),
+            *(
+                f"np.roll({u}, {self.integer()})",
+                f"np.where({u} > 0.113, {v}, 0.2)",
+                f"({u} * {self.scalar(0)})",
+            ),
         )
 
     def test(self):
         data, count = f"{self.scalar(0)} > {self.random.uniform(-0.4, 0.6):.3f}", f"{self.integer()} % 3 == 0"
-        return self.pick(data, data, count, f"({data} and not {count})", f"(-0.31 < {self.scalar(0)} < 0.53 or {count})")
+        return self.pick(
+            data, data, count, f"({data} and not {count})", f"(-0.31 < {self.scalar(0)} < 0.53 or {count})"
+        )
 
     def simple(self):
         s, u, v = self.pick(*SCALARS), *self.random.sample(VECTORS, 2)
         cut = f"{self.integer()} % {SIZE}"
         return self.pick(
             *(f"{s} = math.tanh({self.scalar()})", f"{s} += 0.1 * math.sin({self.scalar()})"),
-            *(f"{u}[{self.index()}] = math.sin({self.scalar()})", f"m[{self.index()}, {self.index()}] *= math.cos({s})"),
-            *(f"{u} = np.tanh({self.vector()})", f"{u}[:] = np.sin({self.vector()})", f"{u} *= np.cos({self.vector(1)})"),
+            *(
+                f"{u}[{self.index()}] = math.sin({self.scalar()})",
+                f"m[{self.index()}, {self.index()}] *= math.cos({s})",
+            ),
+            *(
+                f"{u} = np.tanh({self.vector()})",
+                f"{u}[:] = np.sin({self.vector()})",
+                f"{u} *= np.cos({self.vector(1)})",
+            ),
             *(f"{u}, {v} = {v}, {u}", f"{u} = {v}", f"{u} = {self.vector(0)}", f"{u} = {v}.copy()"),
-            *(f"{u}[1:] = {v}[:-1]", f"{u}[: {cut}] = np.sin({v}[{SIZE} - {cut} :])", f"{u}[{v} > 0.213] = {s}"),
+            *(
+                f"{u}[1:] = {v}[:-1]",
+                f"{u}[: {cut}] = np.sin({v}[{SIZE} - {cut} :])",
+                f"{u}[{v} > 0.213] = {s}",
+            ),
             *(f"m[{self.index()}] = np.sin({self.vector(1)})", f"kept.append(math.sin({self.scalar(1)}))"),
             f"n = ({self.integer()} + 1) % 7",
         )
@@ -97,7 +134,11 @@ class Writer:
             [f"{indent}for {i} in range({self.random.randint(2, 6)}):"],
             [f"{indent}for {i} in range({self.integer()} % 5, -2, -2):"],
             [f"{indent}for {i}, {self.pick(*SCALARS)} in enumerate({self.pick(*VECTORS)}):"],
-            [f"{indent}{i} = 0", f"{indent}while {i} < 2 or ({i} < 5 and {self.test()}):", f"{inner}{i} += 1"],
+            [
+                f"{indent}{i} = 0",
+                f"{indent}while {i} < 2 or ({i} < 5 and {self.test()}):",
+                f"{inner}{i} += 1",
+            ],
         )
         self.indices.append(i)
         self.block(inner, depth - 1, True)
@@ -162,7 +203,9 @@ if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     for seed in range(first, first + count):
         try:
-            notes = [line for line in compare(seed).splitlines() if "because" in line and "is short" not in line]
+            notes = [
+                line for line in compare(seed).splitlines() if "because" in line and "is short" not in line
+            ]
         except Exception as error:
             notes = [f"FAULT {type(error).__name__}: {str(error)[:80]!r}"]
         for note in notes:

@@ -41,7 +41,11 @@ def is_vectorized(function: Any) -> bool:
 def differs_from_source(function: Any) -> str | None:
     """Why a compiled function may not do what its source would do now, as far as shows without a call."""
     source, compiled = function.__wrapped__, getattr(function, "_dispatcher", function)
-    declared = [str(each) for result in compiled.overloads.values() for each in (result.signature.return_type, *result.signature.args)]
+    declared = [
+        str(each)
+        for result in compiled.overloads.values()
+        for each in (result.signature.return_type, *result.signature.args)
+    ]
     if compiled.locals or any(re.search(r"(int|float)(8|16|32)", text) for text in declared):
         return "which has narrow types"
     now = source.__globals__ | {name: cell.value for name, cell in closure_variables(source).items()}
@@ -128,6 +132,8 @@ def _agree(ours: Any, theirs: Any) -> bool:
         return True
     if np.shape(ours) != np.shape(theirs) or np.result_type(theirs).kind not in "fc":
         return np.array_equal(ours, theirs)
-    precision = max(np.finfo(np.result_type(x, 0.0)).eps for x in (np.asarray(ours), np.asarray(theirs))) ** 0.45
+    precision = (
+        max(np.finfo(np.result_type(x, 0.0)).eps for x in (np.asarray(ours), np.asarray(theirs))) ** 0.45
+    )
     size = np.max(np.abs(theirs), where=np.isfinite(theirs), initial=0)
     return np.allclose(ours, theirs, precision, precision * size + 1e-13, equal_nan=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -134,38 +135,47 @@ class Boundary:
         b, group = self.b, aliases.group(x.buffer)
         for original, value in self.known.values():
             if value is x:
-                return lambda outputs: original
-        owners = [(view, (lambda outputs, root=root: root)) for root, view in self.roots.values()]
-        owners = [(view, get) for view, get in (*owners, *self.given_out) if view.buffer in group]
-        which: Operand = -1
+                return partial(_constant, original)
+        if not x.is_writeable and not any(view.buffer is x.buffer for _, view in self.roots.values()):
+            raise Unsupported("it leaves an array that is also an item of a list, or is read-only")
+        owners = [(view, partial(_constant, root)) for root, view in self.roots.values()] + self.given_out
+        owners = [(view, get) for view, get in owners if view.buffer in group]
+        if not any(view.buffer is x.buffer for view, _ in owners):
+            owners.append(self.give_owner(x, group))
+        which: Operand = len(owners) - 1
         for k, (view, _) in reversed(list(enumerate(owners))):
-            is_shared = view.buffer is x.buffer or b.compare("equal", view.buffer.base, x.buffer.base)
-            which = b.select(is_shared, k, which)
-        get_which, get_copy = self.give_integer(which), self.give_copy(x) if not _is_known(which) else None
-        layout = [self.give_number(Number(n, INT)) if type(n) is Var else n for n in (x.offset, *x.strides)]
-        shape = [self.give_integer(n) for n in x.shape]
-        made: list[Array] = []
+            which = b.select(
+                view.buffer is x.buffer or b.compare("equal", view.buffer.base, x.buffer.base), k, which
+            )
+        get_which, shape = self.give_integer(which), [self.give_integer(n) for n in x.shape]
+        layout = [
+            self.give_number(Number(n, INT)) if type(n) is Var else partial(_constant, n)
+            for n in (x.offset, *x.strides)
+        ]
 
         def get(outputs: Sequence[Array]) -> Array:
-            if not made:
-                k = get_which(outputs)
-                if k < 0:
-                    made.append(as_buffer(get_copy(outputs)))  # type: ignore[misc]
-                elif _is_alike(x, owners[k][0]):
-                    made.append(owners[k][1](outputs))
-                else:
-                    numbers = [n(outputs) if callable(n) else n for n in layout]
-                    made.append(
-                        _view(owners[k][1](outputs), owners[k][0], numbers, [n(outputs) for n in shape])
-                    )
-            return made[0]
+            view, get_owner = owners[get_which(outputs)]
+            if _is_alike(x, view):
+                return get_owner(outputs)
+            return _view(get_owner(outputs), [n(outputs) for n in layout], [n(outputs) for n in shape])
 
-        if len(owners) > len([view for _, view in self.roots.values() if view.buffer in group]):
-            for view, _ in self.given_out:
-                if view.buffer in group and not (_is_alike(x, view) or _is_whole(b, view)):
-                    raise Unsupported("two names that it leaves may be different views of one new array")
-        self.given_out.append((x, get))
         return get
+
+    def give_owner(self, x: View, group: list[Any]) -> tuple[View, Getter]:
+        """All of the new array that `x` is, or is a view of."""
+        sizes = [each.size for each in group if type(each) is Buffer]
+        if None in sizes:
+            if not (is_same(x.offset, 0) and self.b.is_contiguous(x)) or any(
+                v.buffer in group for v, _ in self.given_out
+            ):
+                raise Unsupported("it leaves views of an array whose size it chooses")
+        elif not (
+            self.b.is_contiguous(x) and is_same(x.offset, 0) and is_same(self.b.size(x.shape), max(sizes))
+        ):
+            x = View(x.buffer, 0, (max(sizes),), (1,), x.dtype)
+        get = self.give_copy(x)
+        self.given_out.append((x, once(lambda outputs: as_buffer(get(outputs)))))
+        return self.given_out[-1]
 
     def written(self, aliases: Aliases, buffers: set[Any]) -> list[tuple[Array, Getter]]:
         """The arrays from outside that the loop may have written to, and their new contents."""
@@ -179,17 +189,24 @@ class Boundary:
         return [(root, self.output(Port(x.buffer, x.shape, x.dtype))) for root, x in found]
 
 
-def _is_known(which: Operand) -> bool:
-    return type(which) is not Var and which >= 0
+def once(get: Getter) -> Getter:
+    """A getter that gives the same object each time."""
+    found: list[Any] = []
+
+    def remembered(outputs: Sequence[Array]) -> Any:
+        found[:] = found or [get(outputs)]
+        return found[0]
+
+    return remembered
+
+
+def _constant(value: Any, outputs: Sequence[Array]) -> Any:
+    return value
 
 
 def _is_alike(a: View, b: View) -> bool:
     ours, theirs = ((x.offset, *x.shape, *x.strides) for x in (a, b))
     return len(ours) == len(theirs) and all(map(is_same, ours, theirs))
-
-
-def _is_whole(b: ArrayBuilder, x: View) -> bool:
-    return x is x.buffer.whole and x.is_static
 
 
 def _may_share(a: Array, b: Array) -> bool:
@@ -211,13 +228,13 @@ def _positions(offset: Array, strides: Sequence[Array], shape: Sequence[int]) ->
     return offset + sum(map(np.multiply, strides, np.indices(shape, sparse=True)), np.zeros(shape, int))
 
 
-def _view(owner: Array, whole: View, layout: Sequence[Array], shape: Sequence[int]) -> Array:
+def _view(owner: Array, layout: Sequence[Array], shape: Sequence[int]) -> Array:
     """Part of an array, as a view of it."""
     if not isinstance(owner, Node):
         offset, *strides = [int(reveal(n, "A view that a loop leaves", lossless=True)) for n in layout]
         flat, size = np.ascontiguousarray(owner).reshape(-1), owner.itemsize
         return np.ndarray(shape, owner.dtype, flat, offset * size, [stride * size for stride in strides])
-    arrays = views.unravel(_positions(layout[0], layout[1:], shape), whole.shape)
+    arrays = views.unravel(_positions(layout[0], layout[1:], shape), owner.shape)
     step = views.Step(None, take, arrays, {"index": (ARRAY,) * len(arrays)})
     part = as_buffer(views.replay(step, settle(owner)))
     part.link = views.View(owner, step, views.is_writeable(owner))

@@ -159,7 +159,9 @@ def _call_numba(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, 
         columns = [t.b.fill(shape, dtype_of(x), reader(t.b, x, shape)) for x in args]
         columns = [reshape(t.b, x, [t.b.size(shape)]) for x in columns]
         with t.b.inside([]):
-            dtype = dtype_of(t.force(call(t, function.__wrapped__, [indexing.read(t.b, x, 0) for x in columns], kwargs)))
+            dtype = dtype_of(
+                t.force(call(t, function.__wrapped__, [indexing.read(t.b, x, 0) for x in columns], kwargs))
+            )
         out = t.b.allocate(columns[0].shape, dtype)
         t.invoke(_closure_of(t, each_element), [function.__wrapped__, out, tuple(columns)], {})
         return reshape(t.b, out, shape)

@@ -110,6 +110,8 @@ class Carriers:
         )
 
     def of_lifted(self, samples: Sequence[Sample], is_whole: bool) -> Carrier:
+        if is_whole and len(samples) > 1 and all(sample.value is samples[0].value for sample in samples):
+            return _fixed(samples[0].value)
         options = [Sample(x, s.table) for s in samples for x in _options(s.value)]
         strong_floats = {dtype_of(x) for x, _ in options if is_number(x) and not is_weak(x)} & {
             *map(np.dtype, "fd")

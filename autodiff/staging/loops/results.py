@@ -11,9 +11,10 @@ from autodiff.compiler.loops.statements import written_in
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 from autodiff.numpy.mutation import overwrite
-from autodiff.staging.loops.boundary import Getter
+from autodiff.staging.loops.boundary import Getter, once
 from autodiff.staging.loops.carriers import parts_of
 from autodiff.staging.loops.containers import Range
+from autodiff.staging.loops.flow import DEAD
 from autodiff.staging.loops.frames import Frame
 from autodiff.staging.loops.lists import Group, Leaf, Listing, Rows, leaves_of
 from autodiff.staging.loops.rows import rows_of
@@ -103,12 +104,11 @@ class Results:
     def getter(self, value: Value) -> Getter:
         """One object for one value, however many names it has."""
         if id(value) not in self.made:
-            get, found = self.new_getter(value), []  # type: tuple[Getter, list[Any]]
-            self.made[id(value)] = value, lambda outputs: (found or found.append(get(outputs)) or found)[0]
+            self.made[id(value)] = value, once(self.new_getter(value))
         return self.made[id(value)][1]
 
     def new_getter(self, value: Value) -> Getter:
-        state = self.t.state
+        state, value = self.t.state, UNBOUND if value is DEAD else value
         if type(value) is Number:
             originals = [original for original, known in self.boundary.known.values() if known is value]
             return (lambda outputs: originals[0]) if originals else self.boundary.give_number(value)

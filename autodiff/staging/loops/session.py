@@ -108,7 +108,9 @@ class Session:
     def __init__(self, loops: Loops, world: World, sizes: tuple | None = None) -> None:
         self.loops, self.world = loops, world
         self.refused: dict[Site, CannotTrace] = {}
-        self.short: Counter[Site] = loops.short[1] if sizes is not None and sizes == loops.short[0] else Counter()
+        self.short: Counter[Site] = (
+            loops.short[1] if sizes is not None and sizes == loops.short[0] else Counter()
+        )
         loops.short = sizes, self.short
         self.unrolled_turns: Counter[Site] = Counter()
         self.failed: dict[Site, str] = {}

@@ -35,5 +35,7 @@ def agrees_with_python(f, x, *data, rtol=1e-6):
         direction = rng.normal(size=np.shape(x))
         assert_allclose(value, f(point, *data), rtol=1e-11)
         terms = gradient * direction
-        assert_allclose(np.sum(terms), slope_along(f, point, direction, *data), 0, rtol * np.sum(np.abs(terms)))
+        assert_allclose(
+            np.sum(terms), slope_along(f, point, direction, *data), 0, rtol * np.sum(np.abs(terms))
+        )
     return g

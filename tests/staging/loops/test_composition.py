@@ -239,7 +239,9 @@ def test_a_branch_that_keeps_changing_gets_both_arms():
     g = ad.jit(ad.value_and_grad(f))
     for x in np.random.default_rng(0).normal(size=(60, 5)):
         value, gradient = g(x)
-        assert_allclose([value, *gradient], [f(x), *[slope_along(f, x, unit) for unit in np.eye(5)]], atol=1e-8)
+        assert_allclose(
+            [value, *gradient], [f(x), *[slope_along(f, x, unit) for unit in np.eye(5)]], atol=1e-8
+        )
     assert ": 4 recordings" in g.report() and "is compiled with both arms" in g.report()
 
 

@@ -16,7 +16,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import autodiff as ad
 from tests.staging.loops.checks import agrees_with_python, compiled, true_loops
 
-pytestmark = [pytest.mark.usefixtures("every_loop"), pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")]
+pytestmark = [
+    pytest.mark.usefixtures("every_loop"),
+    pytest.mark.filterwarnings("ignore::autodiff.EagerWarning"),
+]
 X = np.array([0.3, -1.2, 0.7, 2.1, -0.4, 1.5])
 
 
@@ -188,7 +191,12 @@ def writes_by_numpy(x):
 @pytest.mark.parametrize(
     "f",
     [
-        *(overlapping_slices, two_names_for_one_array, swapped_buffers_seen_from_outside, an_older_array_stays),
+        *(
+            overlapping_slices,
+            two_names_for_one_array,
+            swapped_buffers_seen_from_outside,
+            an_older_array_stays,
+        ),
         *(a_view_that_is_left, signs_of_quotients, set_in_one_arm, index_afterwards, else_and_return),
         *(a_sum_of_arrays_from_zero, arms_that_would_raise, closures_see_the_loop, a_stack),
         *(rows_that_are_used_later, an_appended_array_changes, none_until_found, writes_by_numpy),
@@ -221,7 +229,9 @@ def test_arguments_and_objects_are_left_as_python_leaves_them():
             model.rate *= 0.9
             model.log.append(u[1])
 
-    ours, theirs = ([X.copy(), np.zeros(3, int), types.SimpleNamespace(rate=0.1, log=["start"])] for _ in "ab")
+    ours, theirs = (
+        [X.copy(), np.zeros(3, int), types.SimpleNamespace(rate=0.1, log=["start"])] for _ in "ab"
+    )
     g = ad.jit(f)
     for _ in range(3):
         g(*ours), f(*theirs)
@@ -307,7 +317,10 @@ def test_an_index_out_of_range_is_pythons_error(is_replay):
         (lambda x, k: x + math.log(30 - k), ValueError),
         (lambda x, k: x + math.exp(k * 20), OverflowError),
         (lambda x, k: x + int(np.log(np.float64(30 - k))), OverflowError),
-        (lambda x, k: x + np.linalg.solve(np.diag(np.array([1.0, 30 - k])), np.ones(2))[0], np.linalg.LinAlgError),
+        (
+            lambda x, k: x + np.linalg.solve(np.diag(np.array([1.0, 30 - k])), np.ones(2))[0],
+            np.linalg.LinAlgError,
+        ),
         (lambda x, k: x + np.max(np.arange(30.0)[k:]), ValueError),
     ],
 )
