@@ -52,6 +52,8 @@ def sources_of(statement: Statement) -> list[Any]:
 def _passes_slope(statement: Let, position: int) -> bool:
     if statement.operation in ("detach", "graft"):
         return position == 1
+    if statement.operation == "ruled":
+        return position < 2
     primitive: Any = REGISTRY.get(statement.operation)
     if primitive is None or not primitive.differentiable:
         return primitive is None

@@ -339,6 +339,8 @@ class Builder:
             return float(position)
         if operation in REGISTRY and not REGISTRY[operation].differentiable:
             return 0.0
+        if operation == "ruled":
+            return (1.0, operands[2], 0.0)[position]
         if operation == "scale":
             return operands[1 - position]
         return self.formula(_formula(operation, position), (statement.var, *operands))

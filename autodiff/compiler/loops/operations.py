@@ -83,6 +83,7 @@ INSTRUCTIONS = FLOAT_INSTRUCTIONS | {
     "where": "select i1 {0}, double {1}, double {2}",  # NumPy's, where both sides were computed
     "same": "bitcast {type} {0} to {type}",
     "detach": "bitcast double {0} to double",
+    "ruled": "bitcast double {0} to double",  # its first operand, with its third as a slope by its second
     "graft": "bitcast double {0} to double",  # the value of its first operand, with the slope of its second
 }
 

@@ -16,7 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.loops.analysis import reached, results_of, sources_of, varied, without_dead_code
+from autodiff.compiler.loops.analysis import (
+    reached,
+    results_of,
+    sources_of,
+    useful,
+    varied,
+    without_dead_code,
+)
 from autodiff.compiler.loops.builder import Builder
 from autodiff.compiler.loops.operations import COMPARISONS
 from autodiff.compiler.loops.statements import (
@@ -104,7 +111,9 @@ class _Flagging(Builder):
     def __init__(self, routine: Routine, sources: Iterable[Memory]) -> None:
         super().__init__()
         self.active = varied(routine.body, sources)
-        self.sites, self.flag = _sites(routine.body, self.active), Memory(int, persists=True)
+        matters = useful(routine.body, [port.memory for port in routine.outputs])
+        self.sites = {s for s in _sites(routine.body, self.active) if s.var.kind is bool or s.var in matters}
+        self.flag = Memory(int, persists=True)
         self.port = Port(self.flag, (), np.dtype(bool))
 
     def copy(self, block: Block) -> Block:

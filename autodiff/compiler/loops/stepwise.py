@@ -56,6 +56,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "scale": chain,
     "detach": detach,
     "graft": lambda value, carrier: detach(value) + (carrier - detach(carrier)),
+    "ruled": lambda value, x, slope: value + detach(slope) * (x - detach(x)),
     "single": lambda x: cast(cast(x, dtype=np.dtype(np.float32)), dtype=np.dtype(float)),
     "int_to_float": np.float64,
     "bool_to_float": lambda truth: np.where(truth, 1.0, 0.0)[()],

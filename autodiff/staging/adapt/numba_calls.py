@@ -57,7 +57,7 @@ def differs_from_source(function: Any) -> str | None:
 
 
 def frozen_values(result: Any) -> list[tuple[str, Any]]:
-    """The globals and closure variables in one of numba's compilations. One from its disk cache shows none."""
+    """The globals and closure variables in a compilation of numba's. One from its cache shows none."""
     blocks = getattr(result.type_annotation, "blocks", {}).values()
     values = [getattr(statement, "value", None) for block in blocks for statement in block.body]
     return [(each.name, each.value) for each in values if type(each).__name__ in ("Global", "FreeVar")]  # type: ignore[union-attr]
@@ -92,9 +92,10 @@ def call_numba(hooks: Any, plainly: Callable[..., Any], function: Any, /, *args:
     ours, theirs = flatten((result, args, kwargs))[0], flatten((expected, copies, named))[0]
     if len(ours) != len(theirs) or not all(map(_agree, ours, theirs)):
         raise LostDerivativeError(
-            f"{function.__name__} gives another result under numba than its Python source does, so that source "
-            f"cannot give its derivative ({user_line()}).\nThe usual causes are random numbers, a global that "
-            "changed after it was compiled, and a declared type that rounds. Pass such values as arguments, "
+            f"{function.__name__} gives another result under numba than its Python source does, so that "
+            f"source cannot give its derivative ({user_line()}).\n"
+            "The usual causes are random numbers, a global that changed after it was compiled, and a "
+            "declared type that rounds. Pass such values as arguments, "
             "or give it a rule with ad.primitive."
         )
     return result

@@ -5,14 +5,12 @@ import functools
 import logging
 import sys
 import warnings
-from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from autodiff.compiler.loops.arrays import View
-from autodiff.core.containers import flatten
 from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.reflection.libraries import is_library_code
@@ -29,6 +27,7 @@ from autodiff.staging.loops.arithmetic import apply_math, elementwise, has_nativ
 from autodiff.staging.loops.array_code import reshape
 from autodiff.staging.loops.built_in import STAND_INS
 from autodiff.staging.loops.containers import Comprehension
+from autodiff.staging.loops.custom_rules import call_with_rule, has_custom_rule
 from autodiff.staging.loops.frames import Closure, known_source, scope_of
 from autodiff.staging.loops.lists import Listing
 from autodiff.staging.loops.objects import Method
@@ -214,8 +213,8 @@ def _call_library(t: Tracing, function: Any, args: list[Value], kwargs: dict[str
             return result
     if type(function) is Transformed or (module.startswith("autodiff.") and name in _DERIVATIVES):
         return _differentiate(t, function, args, kwargs)
-    if getattr(function, "__globals__", {}).get("__name__", "").startswith("autodiff.transforms.custom"):
-        return _call_whole(t, function, args, kwargs)
+    if has_custom_rule(function):
+        return call_with_rule(t, function, args, kwargs)
     is_ours = isinstance(function, Primitive) or (module.startswith("autodiff.") and name == "stop_gradient")
     is_number_type = function in (int, float, bool, round, complex)
     if not (is_ours or is_number_type or _is_pure(function)):
@@ -246,23 +245,3 @@ def _differentiate(t: Tracing, function: Any, args: list[Value], kwargs: dict[st
         t.callback(args[0]), *t.known(tuple(args[1:])), **{k: t.known(x) for k, x in kwargs.items()}
     )
     return t.state.born(made)
-
-
-def _call_whole(
-    t: Tracing, function: Callable[..., Any], args: list[Value], kwargs: dict[str, Value]
-) -> Value:
-    """A function with a custom rule is called from the loop, and so is its rule."""
-    if not t.tracer.is_innermost():
-        raise Unsupported("it differentiates a function that has a custom rule")
-    values, structure = flatten((t.resolved(tuple(args)), {k: t.resolved(x) for k, x in kwargs.items()}))
-    structures = []
-
-    def run(*arrays: Any) -> tuple:
-        positional, named = structure.unflatten(arrays)
-        results, found = flatten(function(*positional, **named))
-        structures[:] = [found]
-        return tuple(results)
-
-    t.world.note_opaque(function)
-    results = t.tracer.call(run, values, function.__name__)
-    return t.taken_from(structures[0].unflatten([t.tracer.node(x) for x in results]))

@@ -320,6 +320,8 @@ class Interpreter(Expressions):
             try:
                 return unroll()
             except Unsupported:
+                if not self.tracer.is_innermost():
+                    raise
                 b.reason = reason
                 raise problem from None
 

@@ -14,6 +14,7 @@ from autodiff.numpy.mutation import overwrite
 from autodiff.staging.loops.boundary import Getter, once
 from autodiff.staging.loops.carriers import parts_of
 from autodiff.staging.loops.containers import Range
+from autodiff.staging.loops.custom_rules import check_untraced
 from autodiff.staging.loops.flow import DEAD
 from autodiff.staging.loops.frames import Frame
 from autodiff.staging.loops.lists import Group, Leaf, Listing, Rows, leaves_of
@@ -42,11 +43,17 @@ class Results:
         self.variables: dict[str, Getter] = {}
         self.steps: list[Step] = []
         self.made: dict[int, tuple[Value, Getter]] = {}
-        for root, get in self.boundary.written(self.aliases, self.written):
+        arrays, changed = (
+            self.boundary.written(self.aliases, self.written),
+            t.flow.changes({}, t.state.table, 0),
+        )
+        if t.untraced:
+            check_untraced(t.untraced, changed, [root for root, _ in arrays])
+        for root, get in arrays:
             self.steps.append(partial(self.store_array, root, get))
         for key, listing in t.listings.items():
             self.update_list(t.plans[key].outside, listing)
-        for place in t.flow.changes({}, t.state.table, 0):
+        for place in changed:
             if type(place.holder) is not Frame:
                 self.update(place)
             elif place.holder is t.frame and is_live(place):

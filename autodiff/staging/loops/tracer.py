@@ -31,6 +31,7 @@ from autodiff.staging.loops.values import (
     strong,
     weak,
 )
+from autodiff.transforms.special_points.flags import UNUSUAL
 
 
 class Length(ScalarNode):
@@ -47,7 +48,7 @@ class Tracer(Progenitor):
     """
 
     differentiates = False
-    transparent = True
+    is_symbolic = transparent = True
 
     def __init__(self, b: ArrayBuilder, constant: Callable[[np.ndarray], View]) -> None:
         super().__init__()
@@ -92,6 +93,8 @@ class Tracer(Progenitor):
                 result.link.refresh(result)
             is_read_only = type(result.tag) is View and not views.is_writeable(result)
             return replace(result.tag, is_writeable=False) if is_read_only else result.tag
+        if isinstance(result, Node) and not result.space.inexact and result.progenitor.level > self.level:
+            return self.value_of(settle(result).value)
         if not self.is_innermost():
             return as_buffer(result)
         if isinstance(result, Node):
@@ -142,6 +145,9 @@ class Tracer(Progenitor):
         if type(node) is Length and type(node.value) is bool:  # take lengths to be ordinary, and check that
             self.b.check(node.tag.operand if node.value else self.b.negate(node.tag.operand))
             return node.value
+        if request == UNUSUAL:  # a tie within a derivative that the loop takes is left to Python
+            self.b.check(self.b.negate(node.tag.operand))
+            return np.False_
         raise Unsupported(f"{request} needs a value that is known only when the loop runs")
 
     def notice(self, event: str) -> None:

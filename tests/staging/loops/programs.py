@@ -253,7 +253,7 @@ def lstm(rng):
 @program
 def hidden_markov(rng):
     def f(scores, seen):
-        moves = scores[:, :4] - scipy.special.logsumexp(scores[:, :4], axis=1, keepdims=True)
+        moves = scores[:, :4] - np.log(np.exp(scores[:, :4]).sum(axis=1, keepdims=True))
         alpha = np.zeros(4)
         for symbol in seen:
             terms = alpha[:, None] + moves

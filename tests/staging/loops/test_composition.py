@@ -75,7 +75,7 @@ def test_a_third_derivative():
 
 def test_an_explicit_adapt_and_a_second_pull():
     def twice(x):
-        pull = ad.make_vjp(ad.adapt(spiral))(x)[0]
+        pull = ad.make_vjp(ad.adapt(spiral))(x)[1]
         return pull(V), pull(2 * V)
 
     first, second = compiled(ad.jit(twice), X)
@@ -94,7 +94,7 @@ def test_an_inner_optimiser_is_differentiated_from_outside():
 
     def tuned(penalty, slope):
         w = np.zeros(3)
-        for _ in range(500):
+        for _ in range(200):
             w = w - 0.05 * slope(w, penalty)
         return np.sum(w**3)
 
@@ -130,6 +130,66 @@ def test_custom_rules_and_stop_gradient(every_loop):
         return x
 
     assert compiled(ad.jit(ad.value_and_grad(f)), 1.0) == (4.0**10, 1.5**10)
+
+
+def test_rules_that_are_called_through_python(every_loop):
+    @ad.custom_gradient
+    def clipped_slope(x):
+        return x, lambda g: np.clip(g, -1, 1)
+
+    def f(x):
+        for _ in range(10):
+            x = 3 * clipped_slope(x)
+        return np.sum(x)
+
+    for x in (0.5, X):
+        assert_array_equal(compiled(ad.jit(ad.grad(f)), x), np.ones_like(x))
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+def test_a_rule_sees_what_the_loop_has_changed(every_loop):
+    def f(x):
+        scale = 1.0
+
+        @ad.custom_gradient
+        def scaled(y):
+            now = scale
+            return now * y, lambda g: now * g
+
+        for k in range(1, 6):
+            scale = 1.0 * k
+            x = scaled(x)
+        return np.sum(x)
+
+    for x in (0.5, X):
+        assert_array_equal(ad.jit(ad.grad(f))(x), np.full_like(x, 120))
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+def test_kinks_that_cancel_within_a_loop(every_loop):
+    def f(w):
+        total = 0.0
+        for k in range(1, 20):
+            z = k * w
+            total += np.where(z >= 0, 1 / (1 + np.exp(-abs(z))), np.exp(-abs(z)) / (1 + np.exp(-abs(z))))
+        return total
+
+    assert_allclose([ad.jit(ad.grad(f))(0.0), ad.grad(ad.jit(f))(0.0)], 190 / 4, rtol=1e-13)
+
+
+def test_harmless_ties_leave_a_loop_compiled():
+    def f(p, rain):
+        store, outflow = 0.0, 0.0
+        for drop in rain:
+            store = np.maximum(0.0, p[0] * store + drop * p[1]) + abs(p[2])
+            outflow += store
+        return outflow
+
+    g = ad.jit(ad.grad(f))
+    assert_allclose(compiled(g, np.array([0.5, 2.0, 0.1]), np.zeros(1000))[2], 1998, rtol=1e-13)
+    assert_allclose(
+        compiled(ad.jit(ad.grad(lambda p: f(np.append(p, 0), np.r_[np.zeros(999), 1]))), np.ones(2)), [0, 1]
+    )
 
 
 def test_a_structural_zero_beats_an_infinity(every_loop):

@@ -81,7 +81,7 @@ def set_in_one_arm(x):
         if k > 0:
             total += last * x[k]  # noqa: F821
         if x[k] > 0:
-            last = x[k] ** 2  # noqa: F841
+            last = x[k] ** 2
     return total + last
 
 
@@ -140,7 +140,7 @@ def closures_see_the_loop(x):
     total = 0.0
     for item in x:
         h = h * item + 0.1
-        total += scaled(item) + (lambda: h)()  # noqa: B023
+        total += scaled(item) + (lambda: h)()
     return total * calls + scaled(1.0)
 
 
