@@ -51,7 +51,7 @@ class Progenitor(Block):
     """Whether a function must act on its Nodes just as it would on their values."""
 
     is_symbolic = False
-    """Whether the values of its Nodes are made up, and only tell their type and shape."""
+    """Whether the values of its Nodes are made up, and it has `rule_out` in place of a guard."""
 
     takes_programs = False
     """Whether a compiled function may reach it as one primitive, rather than as the steps within."""

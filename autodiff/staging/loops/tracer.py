@@ -31,7 +31,6 @@ from autodiff.staging.loops.values import (
     strong,
     weak,
 )
-from autodiff.transforms.special_points.flags import UNUSUAL
 
 
 class Length(ScalarNode):
@@ -145,10 +144,11 @@ class Tracer(Progenitor):
         if type(node) is Length and type(node.value) is bool:  # take lengths to be ordinary, and check that
             self.b.check(node.tag.operand if node.value else self.b.negate(node.tag.operand))
             return node.value
-        if request == UNUSUAL:  # a tie within a derivative that the loop takes is left to Python
-            self.b.check(self.b.negate(node.tag.operand))
-            return np.False_
         raise Unsupported(f"{request} needs a value that is known only when the loop runs")
+
+    def rule_out(self, truth: Node) -> None:
+        """A derivative within the loop is taken to meet no special point. If one does, Python takes over."""
+        self.b.check(self.b.negate(truth.tag.operand))
 
     def notice(self, event: str) -> None:
         raise Unsupported(f"it calls {event}")

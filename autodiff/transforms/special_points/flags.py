@@ -8,22 +8,15 @@ from autodiff.compiler.tracing import Trace
 from autodiff.core.blocks import Block
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import PAUSED, Progenitor, active, paused
+from autodiff.core.progenitor import PAUSED, active, paused
 from autodiff.core.spaces import Array
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.transposition import Transposer
 
-UNUSUAL = "A test for a special point"
-"""The request for a truth that is nearly always false."""
-
 
 def varies(values: Iterable[Array]) -> bool:
     """Whether any value stands for others too: those of later calls, or of other items."""
-    return any(_stands_for_many(layer.progenitor) for value in values for layer in layers(value))
-
-
-def _stands_for_many(progenitor: Progenitor) -> bool:
-    return isinstance(progenitor, (Trace, Batch)) or progenitor.is_symbolic
+    return any(isinstance(layer.progenitor, (Trace, Batch)) for value in values for layer in layers(value))
 
 
 def differentiations() -> int:
@@ -34,7 +27,7 @@ def differentiations() -> int:
 
 def unseen() -> Block:
     """A block whose work no differentiation follows."""
-    return paused([progenitor for progenitor in active() if not _stands_for_many(progenitor)])
+    return paused([progenitor for progenitor in active() if not isinstance(progenitor, (Trace, Batch))])
 
 
 def some(mask: Array) -> Array:
@@ -59,7 +52,5 @@ def anywhere(mask: Array | None) -> bool:
         return False
     mask = settle(mask)
     while isinstance(mask, Node) and not isinstance(mask.progenitor, Trace):
-        if mask.progenitor.is_symbolic:
-            return bool(mask.progenitor.reveal(some(mask), UNUSUAL, lossless=True))
         mask = settle(mask.value)
     return bool(some(mask))
