@@ -104,9 +104,10 @@ class Executable:
     def plan(self, with_routines: bool = True) -> Plan:
         """What `promote` would generate."""
         lowered = self.lowered
-        if any(type(step) is Call for step in lowered.steps):
-            with np.errstate(all="ignore"):
-                lowered = lower(expand(self.program), self.fortran, for_kernels=True)
+        with np.errstate(all="ignore"):
+            program = expand(self.program)
+            if program is not self.program or any(type(step) is Call for step in lowered.steps):
+                lowered = lower(program, self.fortran, for_kernels=True)
         return schedule(lowered, thread_count(), with_routines)
 
     @_collector_paused()

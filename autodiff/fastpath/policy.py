@@ -207,7 +207,14 @@ def _recording_cost(program: "Program") -> float:
 # Loops under jit
 
 MOST_UNROLLED_OPERATIONS = 2000
-"""A loop that would record more operations than this is compiled as a loop."""
+"""In a call that is not recorded, a loop of more operations than this is compiled as a loop."""
+
+MOST_RECORDED_OPERATIONS = 20_000
+"""The same in a recording. Unrolled, so many take a second or two to record, and then run several times as
+fast as a true loop, since every address is known."""
+
+CHANGING_LENGTH = 20
+"""What an operation counts for if the length of its arrays changes, so that no kernel fits two turns."""
 
 SLOW_UNROLLING = 5000
 """The number of turns from which a loop that must be unrolled deserves a warning."""

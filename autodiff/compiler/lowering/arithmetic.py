@@ -1,5 +1,6 @@
 """Elementwise primitives and guards as statements."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from autodiff.core.primitive import REGISTRY
 
 _LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_xor": "logical_xor"}
 _LOGICAL["invert"] = "logical_not"
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
 def elementwise(code: Emitter, step: Instruction) -> bool:
@@ -24,7 +26,7 @@ def elementwise(code: Emitter, step: Instruction) -> bool:
         return False
     dtype = step.results[0].space.dtype
     if dtype.kind != "f":
-        if name.startswith("logical"):
+        if name.startswith("logical") or _compares_exactly(name, operands):
             dtype = FLOAT64
         else:
             dtype = np.result_type(
@@ -41,6 +43,14 @@ def elementwise(code: Emitter, step: Instruction) -> bool:
     else:
         code.emit(name, code.result(step), *sources)
     return True
+
+
+def _compares_exactly(name: str, operands: Sequence[Value]) -> bool:
+    """Whether it compares integers with known ones that are small enough for floats to tell them apart."""
+    if name not in _COMPARISONS or any(value.space.dtype.kind == "f" for value in operands):
+        return False
+    known = [np.asarray(value.constant, float) for value in operands if value.constant is not None]
+    return any(np.all(abs(numbers) < 2**53) for numbers in known)
 
 
 def _operand(code: Emitter, value: Value, dtype: np.dtype) -> Ref:

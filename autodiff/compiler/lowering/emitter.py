@@ -8,6 +8,7 @@ import numpy as np
 from autodiff.compiler.operations import MOST_AXES, STORED, Buffer, Call, Ref, Statement
 from autodiff.compiler.planning.calls import TAKEN_OVER
 from autodiff.compiler.program import Instruction, Program, Value
+from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Space
 from autodiff.primitives import shapes
 
@@ -43,8 +44,15 @@ class Emitter:
             if value.uniform is not None:
                 self.refs[value] = self.number(value.uniform, space.dtype).broadcast(space.shape)
             else:
-                self.refs[value] = Ref.of(np.require(value.constant, requirements=("C", "A")))
+                self.refs[value] = self.stored(value.constant)
         return self.refs[value]
+
+    def stored(self, constant: np.ndarray) -> Ref:
+        """A constant in the order that it has, so that a matrix and its transpose can share one buffer."""
+        order = sorted(range(constant.ndim), key=lambda axis: -abs(constant.strides[axis]))
+        if not constant.transpose(order).flags.c_contiguous:
+            order.sort()
+        return self.table(constant.transpose(order)).select([order.index(axis) for axis in range(len(order))])
 
     def number(self, number: Any, dtype: np.dtype = FLOAT64) -> Ref:
         data = np.array(number, dtype)
@@ -54,9 +62,13 @@ class Emitter:
         return self.numbers[key]
 
     def table(self, data: np.ndarray) -> Ref:
-        """A constant that is shared with those that equal it, as a gather's is with its transpose's."""
-        key = (data.shape, data.dtype, data.tobytes())
-        return self.tables.setdefault(key, Ref.of(np.ndarray(data.shape, data.dtype, key[2])))
+        """A constant in C order, in one buffer with those that equal it."""
+        data = np.require(data, requirements=("C", "A"))
+        key = (data.shape, data.dtype, data.reshape(-1)[:: data.size // 64 + 1].tobytes())
+        known = self.tables.get(key)
+        if known is None or not same_bits(known.buffer.data, data):
+            known = self.tables[key] = Ref.of(data)
+        return known
 
     def is_own(self, ref: Ref) -> bool:
         """Whether a Ref is the whole of a buffer that was made here, and is free to be used up."""

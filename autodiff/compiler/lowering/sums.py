@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import prod
+from math import prod, sqrt
 from string import ascii_uppercase
 
 import numpy as np
@@ -16,6 +16,7 @@ from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.primitives import elementwise, indexing, products, reductions
 
 REDUCTIONS = {reductions.sum_: "+=", reductions.max_: "max", reductions.min_: "min"}
+_THIN = 16  # with a side this short, packing the factors costs more than it gains
 _SMALL_MATRIX = 8192  # elements; the factors of a product with one such matrix need no packing
 _SMALL_PRODUCT = 16384  # multiplications; a call to BLAS pays only above this
 
@@ -118,8 +119,11 @@ def _is_native_product(code: Emitter, step: Instruction) -> bool:
     if step.primitive is products.matmul:
         stack |= set(ascii_uppercase)
     sizes = [prod([lengths[label] for label in side - stack]) for side in sides]
-    has_vector = any(sizes[k] == sizes[k - 1] * sizes[k - 2] for k in range(3))
-    return has_vector or min(sizes) <= _SMALL_MATRIX
+    # For sides m, k and n these are mk, kn and mn, in some order.
+    first, second, last = sorted(sizes)
+    shortest = sqrt(first * second / last)
+    is_one_matrix = step.primitive is products.matmul and step.operands[1].space.ndim == 2
+    return shortest <= 1 or (first <= _SMALL_MATRIX and (shortest <= _THIN or not is_one_matrix))
 
 
 def add_product(code: Emitter, step: Instruction, target: Ref) -> None:
@@ -173,7 +177,7 @@ def defer_products(code: Emitter, program: Program) -> None:
             continue
         if primitive is elementwise.add:
             terms = [v for v in operands if v in makers and v.space == step.results[0].space]
-            terms = [v for v in terms if makers[v].primitive is not elementwise.multiply]
+            terms = [v for v in terms if not _is_elementwise(makers[v])]
         elif primitive is indexing.add_at and len(operands) == 2 and operands[1] in makers:
             part = Ref.new(operands[0].space.shape, FLOAT64).part(step.options["index"])
             terms = [operands[1]] if part.shape == operands[1].space.shape else []
@@ -183,6 +187,15 @@ def defer_products(code: Emitter, program: Program) -> None:
             if _are_doubles(makers[term]) and _is_native_product(code, makers[term]) and _adds_natively(step):
                 code.deferred[term] = makers[term]
                 code.last_read |= {v: max(now, code.last_read[v]) for v in makers[term].operands}
+
+
+def _is_elementwise(step: Instruction) -> bool:
+    """Whether a product is best left to fusion. An outer product is not."""
+    sizes = [value.space.size for value in step.operands]
+    return (
+        step.primitive is elementwise.multiply
+        and prod(sizes) * (min(sizes) > 1) != step.results[0].space.size
+    )
 
 
 def _adds_natively(step: Instruction) -> bool:

@@ -228,6 +228,15 @@ def store(x: Lanes, address: Any, dtype: np.dtype, stride: int = 1) -> None:
         )
 
 
+def prefetch(builder: Any, address: Any) -> None:
+    """Ask for a line to be brought into the second-level cache. Any address is harmless."""
+    kind = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), *[_LANE_INDEX] * 3])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [_BYTE.as_pointer()], kind)
+    builder.call(
+        function, [_pointer(builder, address, _BYTE), *[ir.Constant(_LANE_INDEX, k) for k in (0, 2, 1)]]
+    )
+
+
 def load_word(builder: Any, address: Any, index: int = 0) -> Any:
     return builder.load(_pointer(builder, address, WORD, 8 * index))
 

@@ -9,10 +9,12 @@ from itertools import product
 from math import ceil, prod
 from typing import Any, NamedTuple
 
-from autodiff.compiler.native.lanes import Cell, Lanes, constant, join, load, loop, store, word
+from autodiff.compiler.native.lanes import Cell, Lanes, constant, join, load, loop, prefetch, store, word
 from autodiff.compiler.native.matrix_kernel import block_shape
+from autodiff.compiler.operations import Shape
 from autodiff.compiler.planning.nests import Access, Nest
 
+_LINE = 8  # elements in a line of the cache
 _DEPTH = 128  # the terms that are added before a block is stored, so that the factors stay in the cache
 
 
@@ -97,7 +99,7 @@ def emit_product(builder: Any, nest: Nest, addresses: dict[Access, Any]) -> None
 
     def emit(axes: list[int], places: list[Any], extents: dict[int, int]) -> None:
         if not axes:
-            _Tile(builder, block, accesses, lanes, extents).emit(places)
+            _Tile(builder, block, accesses, lanes, nest.shape, extents).emit(places)
             return
         axis = axes[0]
         for start, count, size in _stretches(nest.shape[axis], sizes[axis]):
@@ -118,10 +120,17 @@ class _Tile:
     """One block of the result, summed over one stretch of terms. LLVM merges the loads that repeat."""
 
     def __init__(
-        self, builder: Any, block: _Block, accesses: list[Access], lanes: int, extents: dict[int, int]
+        self,
+        builder: Any,
+        block: _Block,
+        accesses: list[Access],
+        lanes: int,
+        shape: Shape,
+        extents: dict[int, int],
     ) -> None:
         self.builder, self.block, self.lanes = builder, block, lanes
         self.target, *self.factors = accesses
+        self.streamed = max(self.factors, key=lambda a: prod([n for n, s in zip(shape, a.strides) if s]))
         self.rows = range(1 if block.across is None else extents[block.across])
         self.width, self.depth = min(extents[block.along], block.vectors * lanes), extents[block.summed]
         self.sums = {
@@ -140,6 +149,10 @@ class _Tile:
     def _step(self, places: list[Any], index: Any, width: int) -> None:
         builder, block = self.builder, self.block
         starts = [_moved(builder, place, a, block.summed, index) for place, a in zip(places, self.factors)]
+        for start, a in zip(starts, self.factors):
+            # The processor does not foresee a walk down the columns of a matrix, so ask for the next stretch.
+            if abs(a.strides[block.summed]) >= _LINE and a is self.streamed:
+                prefetch(builder, _moved(builder, start, a, block.summed, self.depth))
         for row, (first, size) in product(self.rows, self._pieces(width)):
             cell = self.sums[row, first]
             total = cell.get()

@@ -12,6 +12,7 @@ from autodiff.compiler.planning import matrices
 from autodiff.compiler.planning.matrices import Stage
 from autodiff.compiler.planning.nests import Launch, Routine
 from autodiff.primitives import linalg
+from autodiff.primitives.products import matmul
 from autodiff.primitives.reductions import cumsum
 
 _SYSTEMS = Routine("systems", lambda: routines.compiled(routines.SYSTEMS)[0])
@@ -39,6 +40,10 @@ def take_over(call: Call, threads: int) -> list[Stage] | None:
         return None
     if primitive is cumsum:
         return _running_sums(call, threads)
+    if primitive is matmul and len(call.refs[2].shape) == 2:  # the rows of a stack are those of one matrix
+        out, a, b = call.refs
+        if len(a.shape) > 2 and (merged := _merged([out, a], [*range(len(a.shape) - 1)], 1)):
+            call = call._replace(results=(merged[0],), operands=(merged[1], b))
     return (primitive in _TASKS and _systems(call, threads)) or matrices.take_over(call, threads)
 
 

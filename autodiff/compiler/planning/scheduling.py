@@ -31,6 +31,7 @@ from autodiff.compiler.planning.vectorizing import vectorize
 _DISPATCH = 12  # what the interpreter spends on a statement before it starts, counted in additions
 _STREAM = 3  # and what it costs to read or write one element of a large array
 _WORTH_A_KERNEL, _WORTH_THREADS = 2000, 300_000
+_SMALLEST_PART = 2000  # a kernel must also do this part of all the work
 _FEW, _CALL = 32, 300  # a Program of so few small statements is one kernel, which saves this much on each
 _COMPILE_BUDGET, _COST_OF_A_KERNEL = 3000, 50  # in the units of `Kernel.length`, about 2 ms each
 
@@ -139,10 +140,11 @@ def _choose(offers: Sequence[_Offer]) -> set[Kernel]:
     for offer in offers:
         gains.update(dict.fromkeys(kernels_of(offer.steps), offer.work))
     chosen, spent = set(), 0
+    least = _WORTH_A_KERNEL and max(_WORTH_A_KERNEL, sum(offer.work for offer in offers) // _SMALLEST_PART)
     if not has_room():
-        return {kernel for kernel in gains if kernel in LOADED and gains[kernel] >= _WORTH_A_KERNEL}
+        return {kernel for kernel in gains if kernel in LOADED and gains[kernel] >= least}
     for kernel in sorted(gains, key=lambda kernel: -gains[kernel] / (_COST_OF_A_KERNEL + kernel.length)):
-        if gains[kernel] >= _WORTH_A_KERNEL and spent + kernel.length <= _COMPILE_BUDGET:
+        if gains[kernel] >= least and spent + kernel.length <= _COMPILE_BUDGET:
             chosen.add(kernel)
             spent += _COST_OF_A_KERNEL + kernel.length
     return chosen
