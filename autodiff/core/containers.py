@@ -54,7 +54,7 @@ def flatten(tree: Any, visit: Callable[[Any], Any] | None = None) -> tuple[list[
 
     while True:
         parts: list[Any] = []
-        leaves, structure = optree.tree_flatten(tree, parts.append, none_is_leaf=True, namespace=_NAMESPACE)
+        leaves, structure = optree.tree_flatten(tree, parts.append, none_is_leaf=True, namespace=_NAMESPACE)  # type: ignore[arg-type]
         if not (unknown := [kind for kind in set(map(type, parts)) - _known if _needs_methods(kind)]):
             for part in parts if visit else ():
                 visit(part)  # type: ignore[misc]

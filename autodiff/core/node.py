@@ -83,7 +83,7 @@ class MaybeUnsized(type):
     """`Iterable` and `Sized` search a class for methods. This shows them none, so `__class__` decides."""
 
     @property
-    def __dict__(cls) -> dict[str, Any]:  # type: ignore[override]
+    def __dict__(cls) -> dict[str, Any]:  # type: ignore[override,misc]
         return {**super().__dict__, "__iter__": None, "__len__": None, "__contains__": None}
 
 

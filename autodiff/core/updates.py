@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from autodiff.core.variable import Variable
 
 _acquire, _release = methodcaller("acquire"), methodcaller("release")
-_locks: WeakSet[Any] = WeakSet()
+all_locks: WeakSet[Any] = WeakSet()
 _under_way: dict["locked", int] = {}  # with the thread of each
 
 
 def new_lock() -> Any:
-    """A reentrant lock that a forked child finds free, whichever other thread held it."""
-    _locks.add(lock := RLock())
+    """A reentrant lock that a forked child finds free, whoever held it. See `autodiff.numpy.quirks`."""
+    all_locks.add(lock := RLock())
     return lock
 
 
@@ -64,9 +64,6 @@ def _forget_other_threads() -> None:
         if thread != get_ident():
             update.undo()
             del _under_way[update]
-    for lock in _locks:
-        if not lock._is_owned():
-            lock._at_fork_reinit()
 
 
 if hasattr(os, "register_at_fork"):

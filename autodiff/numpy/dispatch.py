@@ -89,9 +89,16 @@ def store(result: Array, out: Any, name: str) -> Array:
     return overwrite(out, result, name)
 
 
+def has_units(kind: type) -> bool:
+    """Whether a class wraps any array with its units, as Pint's does. As an array it would lose them."""
+    return hasattr(kind, "units") and hasattr(kind, "__array_function__") and not issubclass(kind, np.ndarray)
+
+
 def _is_foreign(kind: type, protocol: str) -> bool:
     """Whether a class overrides NumPy's functions and is no array to us, so that it should be asked."""
-    return hasattr(kind, protocol) and (not hasattr(kind, "__array__") or issubclass(kind, Wrapper))
+    return hasattr(kind, protocol) and (
+        not hasattr(kind, "__array__") or issubclass(kind, Wrapper) or has_units(kind)
+    )
 
 
 def _is_elementwise(ufunc: np.ufunc) -> bool:

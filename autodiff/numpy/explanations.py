@@ -51,7 +51,8 @@ _WAYS_OUT = {  # by the start of a function's name
     "scipy.sparse.linalg": _OWN_RULE,
     "scipy.sparse": "Use the matrices of autodiff.scipy.sparse, or autodiff.scipy.sparse.convert(matrix).",
     "pandas": "Compute it with NumPy's functions on column.to_numpy(), which is tracked. A plain column "
-    "cannot take a tracked value: assign a whole new one.",
+    "cannot take a tracked value: assign a whole new one. If a column has dtype object, as apply and map "
+    "make it, replace it with np.stack(column).",
     "xarray": "Compute it with NumPy's functions on array.data, which is tracked.",
 }
 
@@ -75,12 +76,13 @@ def explain(error: BaseException) -> None:
 
 def _refusal_behind(error: BaseException) -> LostDerivativeError | None:
     """Our error, if this is one or if a library raised it because of one."""
-    link: BaseException | None = error
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    is_reworded = frames and package_of(frames[-1]) in ("pandas", "xarray")  # they raise its class anew
+    link = error.__cause__ if is_reworded else error
     while link is not None and not isinstance(link, LostDerivativeError):
         link = link.__cause__
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
     if link is error or not frames:
-        return link
+        return link if isinstance(link, LostDerivativeError) else None
     if link is not None:  # the user's own `raise ... from` stays
         return link if is_library_frame(frames[-1]) or quirks.hides_its_cause(error) else None
     latest = swallowed.latest()  # compiled code may have dropped it, and raised its own

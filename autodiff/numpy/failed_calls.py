@@ -69,7 +69,11 @@ def _entry_name(frames: list[FrameType]) -> str | None:
         kind = type(getattr(owner, "dist", owner) if module == "scipy.stats" else owner).__name__
         if "." in code.co_name:  # Cython makes up a frame, with a dotted name
             return None
-        name = code.co_name if owner is None else f"{kind.removesuffix('_gen')}.{code.co_name}"
+        name = (
+            code.co_name
+            if owner is None
+            else f"{kind.removesuffix('_gen').removeprefix('Tracked')}.{code.co_name}"
+        )
         return f"{module}.{name}".removesuffix(".__init__").removesuffix(".__call__")
     return None
 

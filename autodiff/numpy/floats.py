@@ -150,6 +150,12 @@ def _float_members(kind: type) -> dict[str, Any]:
         members[name] = _comparison(getattr(kind, name))
     return members | {
         "__class__": float,
+        "__copy__": lambda self: self,
+        "__deepcopy__": lambda self, memo: self,
+        "__round__": lambda self, digits=None: (
+            int(np.rint(self)) if digits is None else _rounded(self, digits)
+        ),
+        "is_integer": lambda self: is_finite(self) and bool(np.floor(self) == self),
         "__divmod__": lambda self, other: (self // other, self % other),
         "__rdivmod__": lambda self, other: (other // self, other % self),
         **{name: _sign(getattr(kind, name)) for name in ("__neg__", "__pos__", "__abs__")},
@@ -175,6 +181,13 @@ def _with_class(node: Node, known: dict[type, type], members: Callable[[type], d
         _PYTHON_NUMBERS.add(subclass)
     set_class(marked, known[kind])
     return marked
+
+
+def _rounded(value: Node, digits: int) -> Array:
+    """Python rounds the exact decimal value, where NumPy scales first. Either way the slope is zero."""
+    rounded = np.round(value, digits)
+    exact = round(plain_number(value), digits)
+    return as_python_float(rounded + (exact - plain_number(rounded)) if math.isfinite(exact) else rounded)
 
 
 def _sign(general: Method) -> Method:

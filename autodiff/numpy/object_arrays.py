@@ -57,6 +57,13 @@ def note_boxing(node: Node) -> None:
         _watch(node.progenitor, frames)
 
 
+def note_column(node: Node) -> None:
+    """Hear that a tracked value is entering one of pandas' columns of objects."""
+    if isinstance(node, Node) and _watcher() is None:
+        _boxers.add(node.progenitor)
+        _watch(node.progenitor, list(_frames_within(sys._getframe(1))))
+
+
 def note_complex(node: Node) -> None:
     """Hear of a tracked complex number, which may be in an object array if there are any."""
     if node.progenitor not in _boxers or getattr(_watcher(), "sees_parts", False):
@@ -148,6 +155,15 @@ def _has_complex(value: Any) -> bool:
     return any(node.space.dtype.kind == "c" for node in _elements(value))
 
 
+def _show_gaps(values: Any) -> None:
+    """Put a plain NaN in place of each tracked one in an object array."""
+    for place in np.ndindex(values.shape) if _elements(values) else ():
+        if isinstance(item := values[place], Node) and not item.space.ndim and item != item:
+            owner = values.view()
+            owner.flags.writeable = True  # pandas hands out read-only views of its own arrays
+            owner[place] = np.nan
+
+
 class _Watcher:
     """The trace function. It takes itself away once its progenitor has ended.
 
@@ -174,6 +190,8 @@ class _Watcher:
             return None
         if package in ("numpy", "scipy"):
             self._check_call(frame)
+        elif package == "pandas" and frame.f_code.co_name in quirks.LOOKS_FOR_GAPS:
+            _show_gaps(frame.f_locals.get("values"))
         return self.attach(frame)
 
     def attach(self, frame: FrameType) -> Callable[..., Any] | None:
@@ -187,7 +205,8 @@ class _Watcher:
         name, code = frame.f_code.co_name, frame.f_code
         if name not in quirks.GOES_WRONG_ON_OBJECTS or not code.co_argcount:
             return
-        nodes = _elements(given := frame.f_locals.get(code.co_varnames[0]))
+        given: Any = frame.f_locals.get(code.co_varnames[0])
+        nodes = _elements(given)
         if nodes and name in quirks.COPIES_RAW_MEMORY:
             _refuse_raw_copy(frame)
         if name in quirks.TAKES_FOR_REAL and _has_complex(given):

@@ -11,7 +11,7 @@ from autodiff.core.primitive import NUMBERS
 from autodiff.core.variable import Variable
 from autodiff.numpy import labels, object_arrays
 from autodiff.numpy.conversion import TRACKABLE, Wrapper
-from autodiff.numpy.dispatch import IMPLEMENTATIONS
+from autodiff.numpy.dispatch import IMPLEMENTATIONS, has_units
 from autodiff.numpy.mutation import overwrite
 from autodiff.numpy.views import is_mutable
 from autodiff.primitives.elementwise import multiply
@@ -53,7 +53,7 @@ def _defers(self: Any, function: Method, other: Any) -> bool:
         return not is_mutable(self)  # as in NumPy, a scalar repeats a list, and must be an integer for that
     if isinstance(other, (*TRACKABLE, list, tuple, range, int, float, complex)):
         return False
-    if isinstance(other, Wrapper):
+    if isinstance(other, Wrapper) or has_units(type(other)):
         return True
     return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
 

@@ -5,6 +5,7 @@ changes. Most serve a function that never hands its call over, and recognise it 
 """
 
 import importlib
+import os
 import sys
 from collections.abc import Callable
 from opcode import opname
@@ -16,6 +17,7 @@ import numpy as np
 from numpy._core import umath
 from numpy.lib.stride_tricks import as_strided
 
+from autodiff.core import updates
 from autodiff.core.errors import LostDerivativeError, is_library_frame, package_of, user_frame, user_line
 from autodiff.core.node import Node, disguises
 from autodiff.core.primitive import settle
@@ -24,6 +26,17 @@ from autodiff.core.primitive import settle
 
 MODULE_LOCKS: dict[str, Any] = getattr(importlib._bootstrap, "_module_locks", {})  # type: ignore[attr-defined]
 """The lock of each module that some thread is importing."""
+
+
+def _free_locks() -> None:
+    """After a fork, the locks of Variables may be held by threads that no longer exist."""
+    for lock in updates.all_locks:
+        if not lock._is_owned():
+            lock._at_fork_reinit()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_locks)
 
 
 def is_half_imported(name: str) -> bool:
@@ -145,14 +158,24 @@ def _priority(value: Any, asker: FrameType) -> int | None:
     return None
 
 
+def _kind_of_column(value: Any, asker: FrameType) -> str | None:
+    """A vector is a column. So is a scalar that `sanitize_array` is about to repeat along an index."""
+    caller = asker.f_back
+    is_repeated = (
+        caller and caller.f_code.co_name == "sanitize_array" and caller.f_locals["index"] is not None
+    )
+    return "npy_extension" if value.ndim == 1 or (is_repeated and not value.ndim) else None
+
+
 def _as_column(value: Any, asker: FrameType) -> Callable[[], Any]:
     """`extract_array`, through which each new column passes, unwraps an "npy_extension" with `to_numpy`."""
-    return lambda: _columns().as_column(value)
+    shape = (len(asker.f_back.f_locals["index"]),) if not value.ndim and asker.f_back else value.shape
+    return lambda: _columns().as_column(np.broadcast_to(value, shape) if not value.ndim else value)
 
 
 def _as_factor(value: Any, asker: FrameType) -> Callable[..., Any]:
     """`dot` would make an object array of anything but a Series or a DataFrame, so it is shown one."""
-    return lambda index: SimpleNamespace(values=value, _values=value)
+    return lambda **options: SimpleNamespace(values=value, _values=value)
 
 
 def _column_dtypes(value: Any, asker: FrameType) -> Any:
@@ -167,6 +190,14 @@ def _refuse_block(value: Any) -> NoReturn:
     )
 
 
+def _as_object(value: Any) -> type:
+    """pandas asks the class of a scalar as it looks for a dtype, and then makes a column of objects."""
+    if value.space.ndim:
+        return np.ndarray
+    importlib.import_module("autodiff.numpy.object_arrays").note_column(value)
+    return value.class_without_axes()
+
+
 def _as_table(value: Any) -> type:
     pandas = sys.modules["pandas"]
     is_frame = value.ndim == 2 and sys._getframe(2).f_locals["self"].ndim == 2
@@ -175,7 +206,7 @@ def _as_table(value: Any) -> type:
 
 PANDAS_ATTRIBUTES = {
     "__pandas_priority__": _ForPandas(_priority, "new_method"),
-    "_typ": _ForPandas(lambda value, _: "npy_extension" if value.ndim == 1 else None, "extract_array"),
+    "_typ": _ForPandas(_kind_of_column, "extract_array"),
     "to_numpy": _ForPandas(_as_column, "extract_array"),
     "index": _ForPandas(lambda value, asker: asker.f_locals["self"].axes[-1], "dot"),
     "columns": _ForPandas(lambda value, _: range(value.shape[1]), "dot"),
@@ -184,6 +215,15 @@ PANDAS_ATTRIBUTES = {
 }
 for _name, _attribute in PANDAS_ATTRIBUTES.items():
     _attribute.name = _name
+
+
+def is_xarray(caller: FrameType) -> bool:
+    """xarray would keep a tracked column as an extension array, in which it skips no gaps."""
+    return package_of(caller) == "xarray"
+
+
+LOOKS_FOR_GAPS = {"_isna_array", "_call_cython_op"}
+"""The functions of pandas that know a gap among their `values` only if it is a plain NaN."""
 
 
 def splits_matrix(caller: FrameType) -> bool:
@@ -206,6 +246,25 @@ disguises.update(
         "maybe_prepare_scalar_for_op": ("pandas", type),  # it calls float() on NumPy's scalars
         "maybe_coerce_values": ("pandas", _refuse_block),
         "dot": ("pandas", _as_table),
-        "as_compatible_data": ("xarray", type),  # it calls np.asarray on NumPy's scalars
+        "sanitize_array": ("pandas", _as_object),
+        "map_array": ("pandas", _as_object),
+        "as_compatible_data": ("xarray", type),  # these two call np.asarray on NumPy's scalars
+        "from_array": ("xarray", type),
     }
 )
+
+
+# SciPy's LSODA, and executors
+
+
+def is_within_lsoda() -> bool:
+    """Whether a solve is under way on this thread. It keeps its state per thread, and tells no one."""
+    drivers = ("scipy.integrate._odepack_py", "scipy.integrate._ode")
+    return any(frame.f_globals.get("__name__") in drivers for frame, _ in walk_stack(sys._getframe()))
+
+
+def count_workers(executor: Any) -> int | None:
+    """How many tasks run at once. Neither Python's executors nor Dask's have a public way to say."""
+    if hasattr(client := getattr(executor, "_client", None), "nthreads"):
+        return sum(client.nthreads().values()) or 1  # type: ignore[union-attr]
+    return getattr(executor, "_max_workers", None)

@@ -79,13 +79,19 @@ def release(value: Any) -> Any:
 
 def release_all(tree: Any) -> Any:
     """A container, with the Nodes of ended progenitors replaced by their values."""
-    return map_leaves(lambda leaf: labelled_as(leaf, release(settle(leaf))) if _is_ours(leaf) else leaf, tree)
+    return map_tracked(lambda leaf: release(settle(leaf)), tree, variables=False)
 
 
-def _is_ours(leaf: Any) -> bool:
-    if library := labels.adapter(type(leaf)):
-        return library.is_tracked_array(leaf)
-    return isinstance(leaf, Node) or (type(leaf) is np.ndarray and holds_nodes([leaf]))
+def map_tracked(function: Callable[[Array], Array], tree: Any, variables: bool = True) -> Any:
+    """A container, with a function applied to each tracked array in it. Labels stay as they are."""
+
+    def on_leaf(leaf: Any) -> Any:
+        if library := labels.adapter(type(leaf)):
+            return library.map_arrays(function, leaf)
+        is_ours = isinstance(leaf, Node) or ((variables or type(leaf) is np.ndarray) and holds_nodes([leaf]))
+        return function(leaf) if is_ours else leaf
+
+    return map_leaves(on_leaf, tree)
 
 
 def standing_for(node: Array, leaf: Any) -> Array:
@@ -97,6 +103,15 @@ def labelled_as(leaf: Any, value: Array) -> Any:
     """A value that stands for a leaf, with the labels of that leaf if it has any."""
     library = labels.adapter(type(leaf))
     return library.like(leaf, value) if library and np.shape(value) == leaf.shape else value
+
+
+def _aligned(vector: Any, leaf: Any) -> Any:
+    """A tangent or cotangent with labels, in the order of the labels of its leaf."""
+    library = labels.adapter(type(vector))
+    if library is None or library is not labels.adapter(type(leaf)) or not hasattr(vector, "reindex_like"):
+        return vector
+    vector = vector.reindex_like(leaf)
+    return vector.transpose(*leaf.dims) if hasattr(type(leaf), "dims") else vector
 
 
 def conjugate(vector: Array) -> Array:
@@ -195,7 +210,8 @@ class Leaves:
 
     def vectors(self, v: Any, what: str) -> list[Array | None]:
         """The leaves of a tangent or cotangent for this container, where None means ones."""
-        pairs = zip(flatten_like(self.structure, v, what), self.spaces, strict=True)
+        parts = map(_aligned, flatten_like(self.structure, v, what), self.leaves)
+        pairs = zip(parts, self.spaces, strict=True)
         return [
             space and (space.ones() if part is None else check_vector(part, space, what))
             for part, space in pairs

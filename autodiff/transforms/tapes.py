@@ -302,7 +302,7 @@ class GradientTape(Block):
     ) -> list[Array]:
         """`_pull`, by the reference pass over a copy of the record."""
         groups = list(map(self._slots, inputs.leaves, inputs.values))
-        seeds = [(self._tape.slot_of(y), g) for y, g in zip(targets.values, cotangents) if g is not None]
+        seeds: Any = [(self._tape.slot_of(y), g) for y, g in zip(targets.values, cotangents) if g is not None]
         slots = list({slot for group in groups for slot in group})
         found = dict(zip(slots, Backward(tape, slots).run(seeds), strict=True))
         shares = [[found[slot] for slot in group if found[slot] is not None] for group in groups]

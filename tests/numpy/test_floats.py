@@ -1,5 +1,6 @@
 """A tracked Python float keeps Python's meaning where control flow depends on it."""
 
+import copy
 import math
 
 import numpy as np
@@ -52,6 +53,7 @@ def or_double(f, error):
         lambda x: (0 < 2 * x - 1) + (abs(-x) ** 2 / x >= x // 2),
         lambda x: (x > 0) - (x < 0) + -(x < 5) + 3,
         lambda x: (x - x >= 0) + (x > 1),
+        lambda x: (copy.deepcopy(x) > 0) + (copy.copy(x) > 1),
         lambda x: sum(x > edge for edge in (0, 1.5, 7)),
         lambda x: (np.sin(x) > 0) + (np.sin(x) > -1),  # NumPy's truths add up to True
         lambda x: (x * np.float64(1) > 0) + (np.add(x, 1) > 1),
@@ -110,6 +112,10 @@ def test_a_root_of_a_negative_number_is_complex(way):
 )
 def test_math_raises_under_adapt(way, f):
     assert way(ad.adapt(or_double(f, (ValueError, ArithmeticError))))(1.0) == (2.0, 2.0)
+
+
+def test_rounding_is_pythons():
+    assert ad.value_and_grad(lambda x: x * round(x, 2) + x.is_integer())(2.675) == (2.675 * 2.67, 2.67)
 
 
 def test_a_comparison_is_a_bool():

@@ -26,17 +26,22 @@ BY_METHOD = {
 """The functions that NumPy hands to a method of their first argument, which keeps labels and skips gaps."""
 
 
-@lru_cache(maxsize=1024)
 def adapter(kind: type) -> ModuleType | None:
     """The module of this package that serves a class, or None if the class has no labels.
 
-    Each has four functions:
+    Each has five functions:
 
+    - ``map_arrays(function, labelled)`` replaces each of its tracked arrays, whatever else it holds.
     - ``is_tracked_array(labelled)`` is whether it holds numbers alone, of which some are or were tracked.
     - ``contents(labelled)`` is its numbers as one array, tracked or plain.
     - ``like(labelled, array)`` puts its labels on another array.
     - ``apply(function, operands)`` calls an elementwise function or a matrix product, and keeps the labels.
     """
+    return _adapter(kind)
+
+
+@lru_cache(maxsize=1024)
+def _adapter(kind: type) -> ModuleType | None:
     for library, (ours, names) in _LABELLED.items():
         theirs = sys.modules.get(library)
         if theirs and issubclass(kind, tuple(getattr(theirs, name) for name in names)):

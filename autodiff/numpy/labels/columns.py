@@ -4,6 +4,7 @@ The methods with a leading underscore are those that pandas documents for such a
 """
 
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray, ExtensionDtype, no_default, take
 from pandas.api.indexers import check_array_indexer
 
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
@@ -89,9 +91,17 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
 
     __array_priority__ = 1001  # above a Node, which would give a bare array
 
-    dtype = property(lambda self: TrackedDtype(self.array.dtype))
     nbytes = property(lambda self: self.array.nbytes)
     ndim = property(lambda self: self.array.ndim)
+
+    @property
+    def dtype(self) -> TrackedDtype:
+        if quirks.is_xarray(sys._getframe(1)):
+            raise LostDerivativeError(
+                f"xarray cannot take a tracked column of pandas ({user_line()}).\n"
+                "Write xr.DataArray(column.to_numpy(), [column.index])."
+            )
+        return TrackedDtype(self.array.dtype)
 
     def __len__(self) -> int:
         return len(self.array)
@@ -133,7 +143,8 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         dtype = pd.api.types.pandas_dtype(dtype)
         if dtype.kind in "fc":
-            return TrackedColumn(self.array.astype(getattr(dtype, "numpy_dtype", dtype), copy=copy))
+            cast = self.array.astype(getattr(dtype, "numpy_dtype", dtype), copy=copy)
+            return as_column(cast) if isinstance(dtype, np.dtype) else TrackedColumn(cast)
         if dtype == object:  # noqa: E721
             return np.array(self, object)
         plain = reveal(self.array, f"astype({dtype})", lossless=True)
@@ -193,7 +204,9 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
     def isna(self) -> np.ndarray:
         return np.array(reveal(np.isnan(self.array), "Looking for gaps in a column"))
 
-    def fillna(self, value: Any, limit: int | None = None, copy: bool = True) -> "TrackedColumn":
+    def fillna(
+        self, value: Any, limit: int | None = None, copy: bool = True, method: None = None
+    ) -> "TrackedColumn":
         gaps = np.isnan(self.array)
         gaps = gaps if limit is None else gaps & (np.cumsum(gaps) <= limit)
         filled = np.where(gaps, _operand(value), self.array)
@@ -225,6 +238,16 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         results = getattr(ufunc, method)(*map(_operand, inputs), **kwargs)
         label = lambda result: as_column(result) if np.ndim(result) == 1 else result
         return tuple(map(label, results)) if type(results) is tuple else label(results)
+
+    def map(self, mapper: Any, na_action: Any = None) -> Any:
+        results = super().map(mapper, na_action)
+        is_tracked = any(isinstance(result, Node) and result.space.inexact for result in results)
+        return self._from_sequence(results) if is_tracked else results
+
+    def _pad_or_backfill(self, *, method: Any, copy: bool = True, **options: Any) -> "TrackedColumn":
+        rows = pd.Series(np.arange(len(self), dtype=float)).mask(self.isna())
+        rows = rows.ffill(**options) if method in ("pad", "ffill") else rows.bfill(**options)
+        return self.take(rows.fillna(-1).to_numpy(int), allow_fill=True)
 
     def round(self, decimals: int = 0, *args: Any, **kwargs: Any) -> "TrackedColumn":
         return TrackedColumn(np.round(self.array, decimals))

@@ -9,7 +9,7 @@ import xarray as xr
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import TRACKABLE, as_array
+from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes
 from autodiff.numpy.labels.functions import KeepsTracking
 
 
@@ -25,7 +25,7 @@ class TrackedDataArray(KeepsTracking, xr.DataArray):  # type: ignore[misc]
 
 
 def is_tracked_array(labelled: Any) -> bool:
-    return not isinstance(labelled, xr.Dataset) and isinstance(labelled.data, Node)
+    return not isinstance(labelled, xr.Dataset) and holds_nodes([labelled.data])
 
 
 def contents(labelled: Any) -> Array:
@@ -39,6 +39,17 @@ def like(labelled: Any, array: Array) -> Any:
     if not isinstance(result, xr.DataArray):
         return result
     return (TrackedDataArray if isinstance(array, Node) else xr.DataArray)(result)
+
+
+def map_arrays(function: Callable[[Array], Array], labelled: Any) -> Any:
+    if not isinstance(labelled, xr.Dataset):
+        return like(labelled, function(contents(labelled))) if is_tracked_array(labelled) else labelled
+    tracked = {name: each for name, each in labelled.data_vars.items() if is_tracked_array(each)}
+    return (
+        labelled.assign({name: map_arrays(function, each) for name, each in tracked.items()})
+        if tracked
+        else labelled
+    )
 
 
 def apply(function: Callable[..., Any], operands: Sequence[Any]) -> Any:

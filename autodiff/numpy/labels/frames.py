@@ -1,20 +1,21 @@
 """pandas' Series and DataFrames. Each column with a derivative is a `TrackedColumn`."""
 
+import operator
 from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_inexact, reveal
+from autodiff.numpy.conversion import as_inexact, holds_nodes, reveal
 from autodiff.numpy.labels.columns import TrackedColumn, TrackedDtype, as_column, numbers_of
 from autodiff.numpy.labels.functions import KeepsTracking
 from autodiff.numpy.labels.summaries import of_groups
 
-Labelled = pd.Series | pd.DataFrame
+Labelled: TypeAlias = pd.Series | pd.DataFrame
 
 
 class _Tracked(KeepsTracking):
@@ -26,7 +27,7 @@ class _Tracked(KeepsTracking):
 
     @property
     def _constructor_expanddim(self) -> type:
-        return TrackedFrame
+        return TrackedDataFrame
 
     def rolling(self, *args: Any, **kwargs: Any) -> Any:
         return _Windows(self, methodcaller("rolling", *args, **kwargs))
@@ -58,12 +59,12 @@ class TrackedSeries(_Tracked, pd.Series):  # type: ignore[misc]
         return pd.Series(reveal(contents(self), "Sorting a column", lossless=True))
 
 
-class TrackedFrame(_Tracked, pd.DataFrame):  # type: ignore[misc]
+class TrackedDataFrame(_Tracked, pd.DataFrame):  # type: ignore[misc]
     """A DataFrame that was computed from tracked values."""
 
     @property
     def _constructor(self) -> type:
-        return TrackedFrame
+        return TrackedDataFrame
 
     @property
     def values(self) -> Array:
@@ -133,6 +134,22 @@ def like(labelled: Labelled, array: Array) -> Labelled:
     return _frame(array, labelled.index, labelled.columns)
 
 
+def map_arrays(function: Callable[[Array], Array], labelled: Labelled) -> Labelled:
+    if isinstance(labelled, pd.Series):
+        is_tracked = type(labelled.dtype) is TrackedDtype or (
+            labelled.dtype == object and holds_nodes(labelled)
+        )
+        return like(labelled, function(contents(labelled))) if is_tracked else labelled
+    columns = [column for _, column in labelled.items()]
+    mapped = [map_arrays(function, column) for column in columns]
+    if all(map(operator.is_, columns, mapped)):
+        return labelled
+    kind = TrackedDataFrame if any(type(column.dtype) is TrackedDtype for column in mapped) else pd.DataFrame
+    return kind({k: column.array for k, column in enumerate(mapped)}, labelled.index).set_axis(
+        labelled.columns, axis=1
+    )
+
+
 def _series(array: Array, index: pd.Index, name: Any = None) -> pd.Series:
     column = as_column(array)
     return (TrackedSeries if type(column) is TrackedColumn else pd.Series)(
@@ -142,7 +159,7 @@ def _series(array: Array, index: pd.Index, name: Any = None) -> pd.Series:
 
 def _frame(array: Array, index: pd.Index, names: pd.Index) -> pd.DataFrame:
     columns = [as_column(array[:, k]) for k in range(len(names))]
-    kind = TrackedFrame if any(type(column) is TrackedColumn for column in columns) else pd.DataFrame
+    kind = TrackedDataFrame if any(type(column) is TrackedColumn for column in columns) else pd.DataFrame
     return kind(dict(enumerate(columns)), index).set_axis(names, axis=1)
 
 

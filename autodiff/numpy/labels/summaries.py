@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.errors import LostDerivativeError, user_line
-from autodiff.core.node import Node
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import CONSTANT
-from autodiff.core.spaces import Array, space_of
+from autodiff.core.spaces import Array
+from autodiff.numpy.mutation import writable
 
 WITHOUT_DERIVATIVE = ("any", "all", "rank", "idxmin", "idxmax")
 
@@ -94,8 +93,7 @@ def of_groups(
     """The result of ``series.groupby(...).sum()`` and its kin. A row in no group has -1 in `groups`."""
 
     def fold(ufunc: np.ufunc, neutral: float, terms: Array) -> Array:
-        start = np.full(count + 1, neutral, terms.dtype)
-        totals: Array = Node(start, CONSTANT, None, space_of(start))
+        totals: Array = writable(np.full(count + 1, neutral, terms.dtype))
         ufunc.at(totals, groups, terms)
         return settle(totals)
 
@@ -120,8 +118,5 @@ def of_groups(
 
 
 def _taken(values: Array, places: Array) -> Array:
-    return (
-        Node(values, CONSTANT, None, space_of(values))[places]
-        if type(values) is np.ndarray
-        else values[places]
-    )
+    """``values[places]``, where `jit` may be following the places."""
+    return (writable(values) if type(values) is np.ndarray else values)[places]
