@@ -29,7 +29,10 @@ class Kink(NamedTuple):
 
 
 def _tied(out: Array, x: Array, axis: tuple[int, ...]) -> Array:
-    return np.sum(x == np.expand_dims(out, axis), axis) > 1
+    winners = x == (out if len(axis) == x.ndim else np.expand_dims(out, axis))
+    if type(winners) is np.ndarray and np.count_nonzero(winners) == np.size(out) and not np.isnan(out).any():
+        return np.False_
+    return np.sum(winners, axis).astype(np.finfo(out.dtype).dtype) > 1
 
 
 CORNER = Kink("kink", lambda out, *args: out == 0, "mean")

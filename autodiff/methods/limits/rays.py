@@ -20,13 +20,10 @@ from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.custom.user_code import is_differentiated
 from autodiff.transforms.special_points.flags import anywhere, either, some
 from autodiff.transforms.special_points.journal import Journal, Key, Recalled, Step
-from autodiff.transforms.special_points.sites import COMPARISONS
+from autodiff.transforms.special_points.sites import COMPARISONS, SIDES
 
 AHEAD, BEHIND = 0, 3
 """The two opposite rays whose limits give the derivative."""
-
-SIDES = {"greater": -1.0, "greater_equal": 1.0, "less": 1.0, "less_equal": -1.0}
-"""For each inequality, the sign of ``left - right`` at which it falls as it does at a tie."""
 
 
 def _directions(space: Space, seed: int, count: int) -> np.ndarray:

@@ -2,14 +2,15 @@
 
 import dis
 import sys
-from functools import lru_cache
 from types import CodeType, FrameType
 
-from autodiff.core.errors import is_library_frame, package_of
+from autodiff.core.errors import is_library_frame, package_of, place_of
 
 _OUR_FUNCTIONS = tuple(f"autodiff.{name}" for name in ("numpy.functions", "primitives", "scipy", "methods"))
 _ON_THE_WAY = ("TO_BOOL", "UNARY_NOT", "COPY", "EXTENDED_ARG", "NOP", "CALL")
 _REPORTS = frozenset({"print", "warn", "warning", "info", "debug", "error", "exit"})
+
+_uses: dict[tuple[int, int], tuple[tuple[str, str], CodeType]] = {}
 
 
 def users_frame() -> FrameType | None:
@@ -22,13 +23,31 @@ def users_frame() -> FrameType | None:
     return None if is_library_frame(frame) else frame
 
 
-@lru_cache(maxsize=1024)
-def use_of_truth(code: CodeType, offset: int) -> str:
-    """What becomes of the truth that the instruction at `offset` makes or tests.
+def direct_use(frame: FrameType) -> tuple[str, str]:
+    """`use_of_truth`, for the caller of a scalar's operator. What is not the user's counts as a "value"."""
+    if frame.f_globals.get("__name__") == "autodiff.numpy.floats":
+        frame = frame.f_back  # type: ignore[assignment]
+    if known := _uses.get((id(frame.f_code), frame.f_lasti)):
+        return known[0]
+    return ("value", "") if is_library_frame(frame) else use_of_truth(frame)
+
+
+def use_of_truth(frame: FrameType) -> tuple[str, str]:
+    """What becomes of the truth that a frame is making or testing, and for a branch, its place.
 
     It is "branch" if it chooses between two computations, "check" if it ends a loop or leads to an error or a
     message, "call" if a function such as `max` is using it, and "value" if it is kept.
     """
+    key = id(frame.f_code), frame.f_lasti  # hashing the code itself is slow
+    if (known := _uses.get(key)) is None:
+        if len(_uses) > 1024:
+            _uses.clear()
+        use = _use(frame.f_code, frame.f_lasti)
+        known = _uses[key] = (use, place_of(frame, frame.f_lineno) if use == "branch" else ""), frame.f_code
+    return known[0]
+
+
+def _use(code: CodeType, offset: int) -> str:
     listing = _Listing(code)
     steps = listing.steps
     here = test = max(k for k, step in enumerate(steps) if step.offset <= offset)

@@ -85,6 +85,10 @@ class Decisions(Progenitor):
     thread = property(lambda self: self.keeper.thread)  # type: ignore[assignment]
     paused_by = property(lambda self: self.keeper.paused_by)  # type: ignore[assignment]
 
+    def abandon(self) -> None:
+        """Let its Nodes compute as their values from now on."""
+        self._keeper = ref(CONSTANT)  # type: ignore[arg-type]
+
     def _is_kept(self, value: Array) -> bool:
         return isinstance(value, Node) and value.progenitor is self.keeper
 
@@ -155,9 +159,9 @@ class Decisions(Progenitor):
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         if request == "bool()" and (frame := users_frame()):
-            use = use_of_truth(frame.f_code, frame.f_lasti)
+            use, place = use_of_truth(frame)
             if use != "check":
-                self._branch(node, place_of(frame, frame.f_lineno) if use == "branch" else "")
+                self._branch(node, place)
         elif request in ("trim_zeros", "real_if_close"):
             self._branch(node, user_line())
         elif request == "bool()" and is_trimming_a_divisor():

@@ -5,7 +5,10 @@ starts to keep them again at a special point that its tangents move. Values from
 that move along their tangents.
 """
 
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -20,13 +23,16 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.fastpath.scalar_forward import ScalarForward
 from autodiff.primitives.conventions import takes_limits
 from autodiff.primitives.spectra import with_checks
+from autodiff.transforms.special_points.branches import direct_use
 from autodiff.transforms.special_points.decisions import DECISIVE, Decisions, decide
-from autodiff.transforms.special_points.flags import anywhere, unseen
-from autodiff.transforms.special_points.journal import Journal, Key, Site, Step, parts_of
+from autodiff.transforms.special_points.flags import anywhere, differentiations, unseen
+from autodiff.transforms.special_points.journal import Journal, Key, Site, Step
 from autodiff.transforms.special_points.mending import Mending, are_plain_and_finite
+from autodiff.transforms.special_points.screening import is_one_plain_kink
 from autodiff.transforms.special_points.sites import find_site
 
-_BUDGET, _PER_STEP = 1 << 16, 32  # in elements
+_BUDGET, _PER_STEP = 1 << 14, 64  # in elements
+_WHEN_NESTED = 16  # times the budget, since a second derivative also hangs on ties that no tangent moves
 
 
 @np.errstate(all="ignore")  # a rule may pass through an infinity that the result never sees
@@ -41,7 +47,8 @@ class ReplayableForward(ScalarForward):
 
     Attributes
     ----------
-    steps : for each, the primitive, its operands' values and tangents, its options, and its results' likewise
+    steps : for each, the primitive, its operands' values and tangents, its options, and its result likewise
+    unwritten : what each buffer and its tangent held before the writes among the steps
     room : how many more elements it may keep
     """
 
@@ -50,12 +57,14 @@ class ReplayableForward(ScalarForward):
     def __init__(self) -> None:
         super().__init__()
         self.is_watching = self.keeps_steps = takes_limits()
-        self.room = np.inf if any(isinstance(outer, Trace) for outer in active()) else _BUDGET
+        self.room: float = _BUDGET
+        if outer := active():
+            self.room = np.inf if isinstance(outer[0], Trace) else _BUDGET * _WHEN_NESTED
         self.inputs: list[tuple[Array, Array]] = []
         self.steps: list[tuple] = []
         self.sites: dict[int, Site] = {}
         self.links: dict[int, dict[int, Key]] = {}
-        self.snapshots = Snapshots()
+        self.unwritten: dict[Key, tuple[Array, Array]] = {}
 
     def start(self, value: Array, tangent: Array) -> Array:
         """`pair`, for an input."""
@@ -64,77 +73,87 @@ class ReplayableForward(ScalarForward):
         return node
 
     def keep(self, primitive: Primitive, args: tuple, options: dict[str, Any], result: Node) -> None:
-        self.steps.append((primitive, args, None, options, result))
+        self.steps.append((primitive, args, None, options, result.value, result.tag))
         self.room -= _PER_STEP
         if self.room < 0:
             self._forget()
 
     def _forget(self) -> None:
-        self.keeps_steps, self.inputs, self.steps, self.snapshots = False, [], [], Snapshots()
+        self.keeps_steps, self.inputs, self.steps = False, [], []
+        self.sites, self.links, self.unwritten = {}, {}, {}
+        if self._decisions is not None:
+            self._decisions.abandon()
+            self._decisions = None
 
     def follows_tie(self, name: str, left: Node, right: Any) -> bool:
-        return self.is_watching and (self.keeps_steps or left.tag != getattr(right, "tag", 0.0))
+        is_moved = left.tag != (right.tag if isinstance(right, Node) else 0.0)
+        if not self.is_watching or not (is_moved or self.keeps_steps):
+            return False
+        use = direct_use(sys._getframe(2))[0]
+        return use != "check" and (is_moved or use != "call")
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         """`Forward.process`, with its notes."""
         if not primitive.differentiable and primitive.name in DECISIVE and self.is_watching:
             return decide(self, primitive, args, options)
         values, tangents = self.unwrap(args)
-        if self.keeps_steps and primitive.in_place:  # what is kept must stay as it is
-            return self._process_write(primitive, values, tangents, options)
-        if primitive.watched and self.is_watching:
+        is_watched = primitive.watched and self.is_watching
+        if is_watched:
             options = with_checks(primitive, options, "forward")
+        operands = self._before_write(values, tangents) if primitive.in_place and self.keeps_steps else values
         out = primitive(*values, **options)
         if not primitive.differentiable or not (type(out) is tuple or space_of(out).inexact):
             return out
-        if primitive.watched and self.is_watching and (site := find_site(primitive, out, values, options)):
-            if self.notes(site, tangents):
-                self.sites[len(self.steps)] = site
+        if is_watched and (site := find_site(primitive, out, values, options)) and self.notes(site, tangents):
+            self.sites[len(self.steps)] = site
         if may_differ() and (semantics := in_force()) is not None:
             primitive = semantics.restate(primitive, self)
         tangent = _tangent(primitive, tangents, out, values, options)
-        result = tuple(map(self.pair, out, tangent)) if type(out) is tuple else self.pair(out, tangent)
-        if self.keeps_steps:
-            self._keep_call(primitive, values, tangents, options, result)
-        return result
-
-    def _process_write(self, primitive: Primitive, values: list, tangents: list, options: dict) -> Array:
-        operands = [_copy(values[0]), *values[1:]]
-        moves = [None if tangents[0] is None else _copy(tangents[0]), *tangents[1:]]
-        out = primitive(*operands, **options)
-        if not space_of(out).inexact:
-            return out
-        result = self.pair(out, _tangent(primitive, moves, out, operands, options))
-        self._keep_call(primitive, values, tangents, options, result)
-        return result
-
-    def _keep_call(
-        self, primitive: Primitive, values: list, tangents: list, options: dict, result: Array
-    ) -> None:
-        room = self.room - _PER_STEP - (0 if type(result) is tuple else result.space.size)
-        for position, value in enumerate(values):
-            if tangents[position] is None and type(value) not in NUMBERS:
-                room -= value.size
-                if room >= 0:
-                    values[position] = self.snapshots.take(value)
-        self.room = room
-        if room < 0:
-            self._forget()
+        if type(out) is tuple:
+            result = tuple(map(self.pair, out, tangent))
+            size, tangent = 0, self.unwrap(result)[1]
         else:
-            results = tuple(map(snapshot, result)) if type(result) is tuple else result.handle()
-            self.steps.append((primitive, values, tangents, options, results))
+            result = self.pair(out, tangent)
+            size, tangent = 1 if primitive.in_place else result.space.size, result.tag
+        if self.keeps_steps:
+            self.room -= _PER_STEP + size
+            for position, value in enumerate(operands):
+                if tangents[position] is None and type(value) not in NUMBERS:
+                    self.room -= value.size
+                    operands[position] = value if self.room < 0 else self._kept(value)
+            self.steps.append((primitive, operands, tangents, options, out, tangent))
+            if self.room < 0:
+                self._forget()
+        return result
+
+    def _kept(self, constant: Array) -> Array:
+        if self.room < np.inf:
+            return constant.copy() if type(constant) is np.ndarray else snapshot(constant)
+        return self._snapshots.take(constant)
+
+    @cached_property
+    def _snapshots(self) -> Snapshots:
+        return Snapshots()
+
+    def _before_write(self, values: list[Array], tangents: list[Array]) -> list[Array]:
+        """Keep what a buffer holds before the first write that is kept, and return the operands to keep."""
+        if tangents[0] is None:
+            return [_copy(values[0]), *values[1:]]
+        if (key := _key(values[0], tangents[0])) not in self.unwritten:
+            self.unwritten[key] = _copy(values[0]), _copy(tangents[0])
+            self.room -= space_of(values[0]).size
+        return values
 
     def notes(self, site: Site, tangents: Sequence[Array]) -> bool:
-        """Whether to note a site. If so, all steps are kept from here on."""
+        """Whether to note a site. If the tangents move it, all steps are kept from here on."""
         if self.room == np.inf:
             return True
-        with unseen():
-            if not anywhere(site.mask):
-                return False
-            if not self.keeps_steps and not anywhere(_is_moved(site, tangents)):
-                return False
-        self.keeps_steps, self.room = True, np.inf
-        return True
+        if isinstance(site.mask, Node) and not anywhere(site.mask):
+            return False
+        with unseen() if len(active()) > 1 else nullcontext():
+            if anywhere(_is_moved(site, tangents)):
+                self.keeps_steps, self.room = True, np.inf
+        return self.keeps_steps
 
     def moves(self, node: Node) -> Array:
         """Which elements of one of its Nodes have a derivative that is not zero."""
@@ -146,7 +165,7 @@ class ReplayableForward(ScalarForward):
         return self._decisions
 
     def key_of(self, node: Node) -> Key:
-        self.steps.append((None, (node.handle(),), None, {}, None))
+        self.steps.append((None, (node.handle(),), None, {}, None, None))
         return "value", id(node.value), id(node.tag)
 
     def link(self, result: Node, decided: dict[int, Key]) -> None:
@@ -165,12 +184,12 @@ class ReplayableForward(ScalarForward):
             key = _key(value, tangent)
             if key not in made:
                 made.add(key)
-                journal.given[key], seeds[key] = value, tangent
+                journal.given[key], seeds[key] = value, tangent = self.unwritten.get(key, (value, tangent))
                 journal.moving[key] = None if key in inputs else tangent
             return key
 
         with self.decisions().copied_into(journal) as linked:
-            for number, (primitive, values, tangents, options, result) in enumerate(self.steps):
+            for number, (primitive, values, tangents, options, out, moves) in enumerate(self.steps):
                 if tangents is None:
                     values, tangents = self.unwrap(values)
                 operands = list(map(key_of, values, tangents))
@@ -178,10 +197,8 @@ class ReplayableForward(ScalarForward):
                     continue
                 for position, key in linked(self.links.get(number)).items():
                     operands[position] = key
-                outs, moves = self.unwrap(parts_of(result))
-                keys = [_key(*pair) for pair in zip(outs, moves, strict=True)]
-                made.update(keys)
-                out = tuple(outs) if type(result) is tuple else outs[0]
+                pairs = zip(out, moves, strict=True) if type(out) is tuple else [(out, moves)]
+                made.update(keys := [_key(*pair) for pair in pairs])
                 journal.add(Step(primitive, operands, options, keys, values, out, self.sites.get(number)))
         journal.outputs = {key_of(value, tangent): value for value, tangent in results}
         journal.sources = list(seeds)
@@ -189,28 +206,34 @@ class ReplayableForward(ScalarForward):
 
     def finish(self, values: Sequence[Array], tangents: Sequence[Array | None]) -> Sequence[Array | None]:
         """The tangents of the outputs, given those that the chain rule found."""
-        pairs = [
-            (value, tangent) for value, tangent in zip(values, tangents, strict=True) if tangent is not None
-        ]
-        is_ordinary = not self.sites and not (self._decisions and self._decisions.steps)
+        pairs = [(y, dy) for y, dy in zip(values, tangents, strict=True) if dy is not None]
+        is_decided = self._decisions is not None and self._decisions.steps
         try:
-            if not self.is_watching or (is_ordinary and are_plain_and_finite([value for value, _ in pairs])):
+            if not self.is_watching:
                 return tangents
-            seeds: dict[Key, Array] = {}
-
-            def journal() -> Journal:
-                made, found = self.journal(pairs)
-                seeds.update(found)
-                return made
-
-            targets = [
-                None if tangent is None else _key(value, tangent) for value, tangent in zip(values, tangents)
-            ]
-            mending = Mending(journal, {_key(*pair): pair[0] for pair in pairs}, is_ordinary)
-            return mending.push(seeds, targets, lambda: list(tangents))
+            if not (self.sites or is_decided) and are_plain_and_finite([y for y, _ in pairs]):
+                return tangents
+            is_cleared = not is_decided and (
+                not self.sites or (not differentiations() and is_one_plain_kink(self.sites.values()))
+            )
+            made = cache(lambda: self.journal(pairs))
+            mending = Mending(lambda: made()[0], {_key(*pair): pair[0] for pair in pairs}, is_cleared)
+            if not mending.is_needed:
+                return tangents
+            targets = [None if dy is None else _key(y, dy) for y, dy in zip(values, tangents, strict=True)]
+            found = mending.push(made()[1], targets, lambda: list(tangents))
+            return found if self.inputs or not mending.has_faults else list(map(_with_faults, values, found))
         finally:
             self._forget()
-            self._decisions = None
+
+
+def _with_faults(value: Array, tangent: Array | None) -> Array | None:
+    """NaN at each fault, where it is forgotten which inputs that touches. Minus infinity is often a mask."""
+    if tangent is None:
+        return None
+    with unseen():
+        is_faulty = ~(np.real(value) < np.inf) & np.isfinite(tangent)
+    return tangent + np.where(is_faulty, np.float32("nan"), np.float32(0)).astype(tangent.dtype)[()]
 
 
 def _key(value: Array, tangent: Array) -> Key:

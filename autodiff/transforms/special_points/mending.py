@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.program import Instruction, guard
+from autodiff.compiler.tracing import Trace
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
+from autodiff.core.progenitor import active
 from autodiff.core.semantics import using
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.loading import load
@@ -18,7 +21,7 @@ from autodiff.transforms.monitoring import monitor
 from autodiff.transforms.special_points.flags import anywhere, differentiations, either, some, unseen
 from autodiff.transforms.special_points.journal import Journal, Key
 from autodiff.transforms.special_points.nonfinite import shadows
-from autodiff.transforms.special_points.screening import needs_limit
+from autodiff.transforms.special_points.screening import meets, needs_limit
 
 LATE_MODULES = {"limits": "autodiff.methods.limits"}
 """The seam for `autodiff.methods.limits`, which is built on Taylor mode and which few programs need."""
@@ -42,22 +45,55 @@ def are_plain_and_finite(values: Iterable[Array]) -> bool:
 class Mending:
     """The derivative of a call that met special points, or whose results may not be finite.
 
-    It looks at the call when it is made, since a backward pass may use the tape up.
+    Parameters
+    ----------
+    journal : makes the journal of the call, while its record is whole
+    is_cleared : whether it is known already that no limit is needed
+    has_poles : in that case, whether the call met an infinite slope
     """
 
-    def __init__(self, journal: Callable[[], Journal], results: dict[Any, Array], is_ordinary: bool) -> None:
-        self._make_journal = journal
-        is_nested = differentiations() > 0
-        with unseen(), using(None), np.errstate(all="ignore"):
-            faults = [some(np.logical_not(np.isfinite(value))) for value in results.values()]
-            self.has_faults = anywhere(either(faults))
-            self.takes_limit = not is_ordinary and needs_limit(self.journal, is_nested)
-        self.has_poles = not is_ordinary and any(
-            s.site and s.site.kind == "singular" for s in self.journal.steps
+    def __init__(
+        self,
+        journal: Callable[[], Journal],
+        results: dict[Any, Array],
+        is_cleared: bool,
+        has_poles: bool = False,
+    ) -> None:
+        self._make_journal, self.takes_limit, self.has_poles, self.has_faults = (
+            journal,
+            False,
+            has_poles,
+            False,
         )
-        if self.has_faults:
-            self.journal  # noqa: B018
-        del self._make_journal
+        self._guards: list[Instruction] = []
+        if is_cleared and are_plain_and_finite(results.values()):
+            return
+        is_nested, trace = differentiations() > 0, next(iter(active()), None)
+        start = len(trace.program.instructions) if isinstance(trace, Trace) else None
+        with unseen(), using(None), np.errstate(all="ignore"):
+            self.has_faults = anywhere(
+                either([some(np.logical_not(np.isfinite(y))) for y in results.values()])
+            )
+            if not is_cleared:
+                self.takes_limit = needs_limit(self.journal, is_nested)
+                steps = [step for step in self.journal.steps if step.site]
+                self.has_poles = any(step.site.kind == "singular" for step in steps) and meets(steps)  # type: ignore[union-attr]
+        if start is not None:
+            self._guards = [step for step in trace.program.instructions[start:] if step.primitive is guard]  # type: ignore[union-attr]
+
+    @property
+    def is_needed(self) -> bool:
+        return self.takes_limit or self.has_faults or self.has_poles
+
+    def guarded(self, found: list[Array]) -> list[Array]:
+        """Under `jit`, move its guards to after a backward pass, which can then fuse with the forward one."""
+        if self._guards:
+            program, late = active()[0].program, set(self._guards)  # type: ignore[attr-defined]
+            program.instructions[:] = [
+                step for step in program.instructions if step not in late
+            ] + self._guards
+            self._guards = []
+        return found
 
     @cached_property
     def journal(self) -> Journal:
@@ -76,7 +112,7 @@ class Mending:
         """The cotangent of each source, from those of some outputs."""
 
         def transposed(outputs: Outputs, given: dict[Key, Array], vectors: Sequence[Array]) -> list[Array]:
-            sources, keys = journal.sources, list(journal.outputs)
+            sources, keys = self.journal.sources, list(self.journal.outputs)
 
             def seeded(*moving: Array) -> list[Array]:
                 found = outputs(given | dict(zip(sources, moving, strict=True)))
@@ -85,9 +121,9 @@ class Mending:
             found = pullback(seeded, [given[key] for key in sources], [True] * len(sources))(vectors, True)
             return filled(found, [given[key] for key in sources])
 
-        if not (self.takes_limit or self.has_faults or self.has_poles) or not seeds:
+        if not seeds:
             return by_chain_rule()
-        journal, places = self.journal, [key for key, _ in seeds]
+        places = [key for key, _ in seeds]
         return self._mended(transposed, [g for _, g in seeds], by_chain_rule, list)
 
     def push(
@@ -102,12 +138,12 @@ class Mending:
             return filled(*pushforward(seeded, [given[key] for key in places], vectors)[::-1])
 
         def arranged(found: Sequence[Array]) -> list[Array]:
-            by_key = dict(zip(keys, found, strict=True))
+            by_key = dict(zip(self.journal.outputs, found, strict=True))
             return [None if key is None else by_key[key] for key in targets]
 
-        if not (self.takes_limit or self.has_faults or self.has_poles) or not seeds:
+        if not seeds:
             return by_chain_rule()
-        places, keys = list(seeds), list(self.journal.outputs)
+        places = list(seeds)
         return self._mended(pushed, list(seeds.values()), by_chain_rule, arranged)
 
     def _mended(
@@ -117,7 +153,6 @@ class Mending:
         by_chain_rule: Callable[[], list[Array]],
         arranged: Callable[[Sequence[Array]], list[Array]],
     ) -> list[Array]:
-        journal = self.journal
         usual = found = by_chain_rule() if not self.takes_limit or monitor.get() else None
         with using(None), np.errstate(all="ignore"):
             # A structural zero wins in the chain rule's own product, but not in a sum or a matrix product.
@@ -127,8 +162,8 @@ class Mending:
                 if monitor.get() and _shows_the_same(usual, found, limit, self.opened):
                     found = usual  # in which `detect_anomaly` can name the operation behind an infinity
             if self.has_faults:
-                given = {key: settle(value) for key, value in journal.given.items()}
-                marks = arranged(linear(lambda values: shadows(journal, values), given, vectors))
+                given = {key: settle(value) for key, value in self.journal.given.items()}
+                marks = arranged(linear(lambda values: shadows(self.journal, values), given, vectors))
                 found = [_marked(*pair) for pair in zip(found, marks, strict=True)]
         return found
 

@@ -4,7 +4,7 @@ Both are made of primitives, with no Python branch on a value but at their ends.
 guards their answers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -14,7 +14,7 @@ from autodiff.primitives.kinds import Elementwise, Multilinear
 from autodiff.primitives.kinks import CORNER, TIE_ALONG_AXES, TIE_OF_TWO
 from autodiff.primitives.reductions import restore_axes
 from autodiff.transforms.special_points.flags import anywhere, either, some
-from autodiff.transforms.special_points.journal import Journal, Key, Recalled, Step, parts_of
+from autodiff.transforms.special_points.journal import Journal, Key, Recalled, Site, Step, parts_of
 from autodiff.transforms.special_points.sites import COMPARISONS, ORDERINGS, special_elements
 
 _SORTS = ORDERINGS - {"argmax", "argmin"}  # their order at a tie may be one that no point nearby has
@@ -33,13 +33,18 @@ def needs_limit(journal: Journal, is_nested: bool) -> bool:
     suspects = {id(step): step.site.mask for step in sited} if is_nested else _suspects(journal)  # type: ignore[union-attr]
     return (
         bool(suspects)
-        and _meets(sited)
+        and meets(sited)
         and anywhere(either(map(some, suspects.values())))
         and anywhere(any_moves(journal, suspects, _nearby_point(journal)))
     )
 
 
-def _meets(steps: Sequence[Step]) -> bool:
+def is_one_plain_kink(sites: Collection[Site]) -> bool:
+    """A shortcut of the first test, which needs no journal."""
+    return len(sites) == 1 and all(site.kind in ("mean", "mixture") for site in sites)
+
+
+def meets(steps: Sequence[Step]) -> bool:
     return anywhere(either([some(step.site.mask) for step in steps]))  # type: ignore[union-attr]
 
 
@@ -47,7 +52,7 @@ def _has_lone_branch(journal: Journal) -> bool:
     """Where only Python's branches are tied, each took a smooth piece, unless it holds on neither side."""
     asked = {branch.key for branch in journal.branches if branch.place}
     steps = [step for step in journal.steps if step.site and step.results[0] in asked]
-    if not steps or not _meets(steps):
+    if not steps or not meets(steps):
         return False
     varying = {*journal.moving, *[key for step in journal.steps for key in step.results]}
 
@@ -59,7 +64,7 @@ def _has_lone_branch(journal: Journal) -> bool:
             if step.site and step.results[0] in asked:
                 tested, fails = frozenset(varying.intersection(step.operands)), step(values)[0] != step.out
                 found[tested] = either([found.get(tested), np.logical_and(step.site.mask, fails)])
-            return _on_the_same_piece(step, values)
+            return on_the_same_piece(step, values)
 
         journal.replay(_nearby_point(journal, side), apply)
         return found
@@ -142,7 +147,8 @@ def _generic(space: Space, seed: int) -> Array:
     return (parts[0] + 1j * parts[1] if len(parts) > 1 else parts[0]).astype(space.dtype)
 
 
-def _nearby(x: Array, direction: Array | None, seed: int, side: float = 1.0) -> Array:
+def nearby(x: Array, direction: Array | None, seed: int, side: float = 1.0) -> Array:
+    """A value moved a little, along a direction or in a generic one. It only ever decides to look closer."""
     space = space_of(x)
     if not space.inexact:
         return x
@@ -155,10 +161,10 @@ def _nearby(x: Array, direction: Array | None, seed: int, side: float = 1.0) -> 
 
 def _nearby_point(journal: Journal, side: float = 1.0) -> dict[Key, Array]:
     inputs = enumerate(journal.moving.items())
-    return journal.given | {key: _nearby(journal.given[key], way, seed, side) for seed, (key, way) in inputs}
+    return journal.given | {key: nearby(journal.given[key], way, seed, side) for seed, (key, way) in inputs}
 
 
-def any_moves(journal: Journal, suspects: Suspects, nearby: dict[Key, Array]) -> Array:
+def any_moves(journal: Journal, suspects: Suspects, point: dict[Key, Array]) -> Array:
     """The second test: does any suspect leave its special point when the inputs move a little?
 
     One that stays is structural, like the diagonal of a distance matrix, and any convention is right there.
@@ -168,22 +174,23 @@ def any_moves(journal: Journal, suspects: Suspects, nearby: dict[Key, Array]) ->
     last = max(k for k, step in enumerate(journal.steps) if id(step) in suspects)
 
     def apply(step: Step, values: list[Array]) -> Sequence[Array]:
-        results = _on_the_same_piece(step, values)
+        results = on_the_same_piece(step, values)
         if id(step) in suspects:
             leaves = _leaves_site(step, values, results)
             moved.append(some(np.logical_and(suspects[id(step)], leaves)))
         return results
 
-    Journal(steps=journal.steps[: last + 1]).replay(nearby, apply)
+    Journal(steps=journal.steps[: last + 1]).replay(point, apply)
     return either(moved)
 
 
-def _on_the_same_piece(step: Step, values: list[Array]) -> Sequence[Array]:
+def on_the_same_piece(step: Step, values: list[Array]) -> Sequence[Array]:
+    """The results of a step at other values, with each choice as it fell. A tie takes some of both sides."""
     primitive, kink = step.primitive, getattr(step.primitive, "kink", None)
     if not primitive.differentiable:
         return parts_of(step.out)
     if isinstance(primitive, Recalled):
-        return [_nearby(part, None, k) for k, part in enumerate(parts_of(step.out))]
+        return [nearby(part, None, k) for k, part in enumerate(parts_of(step.out))]
     if kink is TIE_OF_TWO:
         (x, y), (was_x, was_y) = values, step.args
         larger = was_x > was_y if "max" in primitive.name else was_x < was_y

@@ -16,6 +16,9 @@ from autodiff.transforms.special_points.journal import Site
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
 ORDERINGS = frozenset({"argsort", "stable_order", "argmax", "argmin", "ranked", "partition_order"})
 
+SIDES = {"greater": -1.0, "greater_equal": 1.0, "less": 1.0, "less_equal": -1.0}
+"""For each inequality, the sign of ``left - right`` at which it falls as it does at a tie."""
+
 _FEW_PICKS = 8
 
 

@@ -1,28 +1,40 @@
 """The tape of a transform: it notes special points, and keeps enough to take its steps again."""
 
+import sys
 from collections.abc import Sequence
+from functools import partial
+from threading import get_ident
 from typing import Any
+from weakref import proxy
 
 import numpy as np
 
+from autodiff.core.errors import user_line
 from autodiff.core.node import Node
-from autodiff.core.primitive import Primitive
-from autodiff.core.progenitor import paused
+from autodiff.core.primitive import REGISTRY, Primitive
+from autodiff.core.progenitor import active, paused
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.core.tape import Entry, Tape
 from autodiff.fastpath.backward import backward
-from autodiff.fastpath.scalar_tape import ScalarTape
+from autodiff.fastpath.scalar_tape import UNTRACKED, ScalarTape
 from autodiff.fastpath.sweep import Seeds
+from autodiff.numpy.operators import COMPARISONS
 from autodiff.primitives.conventions import takes_limits
 from autodiff.primitives.elementwise import add
 from autodiff.primitives.spectra import with_checks
+from autodiff.transforms.special_points.branches import direct_use
 from autodiff.transforms.special_points.decisions import DECISIVE, Decisions, decide
-from autodiff.transforms.special_points.journal import Journal, Key, Site, Step, parts_of
+from autodiff.transforms.special_points.flags import differentiations
+from autodiff.transforms.special_points.journal import Branch, Journal, Key, Site, Step, parts_of
 from autodiff.transforms.special_points.mending import Mending, are_plain_and_finite
+from autodiff.transforms.special_points.scalar_screening import ScalarBranch, all_are_harmless
+from autodiff.transforms.special_points.screening import is_one_plain_kink
 from autodiff.transforms.special_points.sites import find_site
 from autodiff.transforms.tape_forward import push_along
 
 _WORTH_A_COPY = 1 << 15  # bytes. A larger constant is kept as it is, and a replay checks that it still fits.
+_SMALL = 1024
+_COMPARISON_NAMES = {name: ufunc.__name__ for name, ufunc in COMPARISONS.items()}
 
 
 class ReplayableTape(ScalarTape):
@@ -33,6 +45,7 @@ class ReplayableTape(ScalarTape):
     followed : the value in each slot that `follow` made
     unread : the constants that no rule reads, by slot and position
     sites : by slot
+    scalar_sites, scalar_branches : the same for the packed scalars, in forms that cost less to note
     links : by slot, the operands that were decisions
     """
 
@@ -45,13 +58,13 @@ class ReplayableTape(ScalarTape):
         self.followed: dict[int, Array] = {}
         self.unread: dict[tuple[int, int], Array] = {}
         self.sites: dict[int, Site] = {}
+        self.scalar_sites: dict[int, str] = {}
+        self.scalar_branches: list[ScalarBranch] = []
         self.links: dict[int, dict[int, Key]] = {}
 
     def clear(self) -> None:
         super().clear()
-        self._forget()
-
-    def _forget(self) -> None:
+        self.scalar_sites, self.scalar_branches = {}, []
         self.followed, self.unread, self.sites, self.links = {}, {}, {}, {}
         self._decisions = self._mending = None
 
@@ -64,21 +77,35 @@ class ReplayableTape(ScalarTape):
         return space_of(constant)
 
     def _kept(self, constant: Array) -> Array:
-        is_large = type(constant) is np.ndarray and constant.nbytes > _WORTH_A_COPY
-        return constant if is_large else self.snapshots.take(constant)
+        if type(constant) is np.ndarray and not _SMALL < constant.nbytes <= _WORTH_A_COPY:
+            return constant.copy() if constant.nbytes <= _SMALL else constant
+        return self.snapshots.take(constant)
 
-    def meet(
-        self, slot: int, primitive: Primitive, out: Array, values: Sequence[Array], options: dict
-    ) -> None:
-        if (
-            self.is_watching
-            and self.stand_in is None
-            and (site := find_site(primitive, out, values, options))
-        ):
-            self.sites[slot] = site
+    def meet(self, slot: int, primitive: Any, out: Array, values: Sequence[Array], options: dict) -> None:
+        if not self.is_watching or self.stand_in is not None:
+            return
+        if slot >= 0:
+            if site := find_site(primitive, out, values, options):
+                self.sites[slot] = site
+        elif primitive.singular:
+            if primitive.singular(out, *values):
+                self.scalar_sites[slot] = user_line()
+        elif primitive.kink.where(out, *values):
+            self.scalar_sites[slot] = ""
 
     def follows_tie(self, name: str, left: Node, right: Any) -> bool:
-        return self.is_watching and self.stand_in is None
+        if not self.is_watching or self.stand_in is not None or self.thread != get_ident():
+            return False
+        use, place = direct_use(sys._getframe(2))
+        is_tracked = isinstance(right, Node)
+        if use == "value" or (is_tracked and right.progenitor is not self):
+            return True
+        if use != "check":
+            other = right.tag if is_tracked else UNTRACKED
+            self.scalar_branches.append(
+                ScalarBranch(_COMPARISON_NAMES[name], left.tag, other, left.value, place)
+            )
+        return False
 
     def process_general(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         if not primitive.differentiable:
@@ -91,8 +118,6 @@ class ReplayableTape(ScalarTape):
         out = Tape.process(self, primitive, args, options)
         if slot == len(entries):
             return out
-        while entries[slot].primitive is None and slot + 1 < len(entries):  # the call read a Variable
-            slot += 1
         entry = entries[slot]
         if None in entry.parents:
             for position, kept in enumerate(entry.args):
@@ -119,7 +144,7 @@ class ReplayableTape(ScalarTape):
         with paused([self]):
             seeds = {
                 slot: space.random(generator)
-                for slot in self._input_slots()
+                for slot in self.input_slots()
                 if (space := self.space(slot)).inexact
             }
             (tangent,) = push_along(self, seeds, [node.tag])
@@ -139,7 +164,7 @@ class ReplayableTape(ScalarTape):
             slot -= 1
         self.links[slot] = decided
 
-    def _input_slots(self) -> list[int]:
+    def input_slots(self) -> list[int]:
         """The slots that `follow` made, less those of a call's several outputs."""
         counts = [(slot, entry.space) for slot, entry in enumerate(self.entries) if type(entry.space) is int]
         outputs = {slot + 1 + k for slot, count in counts for k in range(count)}
@@ -147,7 +172,7 @@ class ReplayableTape(ScalarTape):
 
     def journal(self, sources: Sequence[int], results: dict[int, Array]) -> Journal:
         """The steps that lead to some slots, which hold `results`."""
-        inputs = {slot: self.followed[slot] for slot in self._input_slots()}
+        inputs = {slot: self.followed[slot] for slot in self.input_slots()}
         inner = {slot for slot in sources if slot not in inputs}
         journal = Journal(dict(inputs), outputs=dict(results))  # type: ignore[arg-type]
         journal.sources = [("change of", slot) if slot in inner else slot for slot in sources]
@@ -155,14 +180,22 @@ class ReplayableTape(ScalarTape):
         with self.decisions().copied_into(journal) as linked:
             for slot, entry in reversed(list(self.unwind())):
                 if entry.primitive is not None:
-                    journal.add(self._step(journal, slot, entry, linked(self.links.get(slot))))
+                    journal.add(self.step(journal, slot, entry, linked(self.links.get(slot))))
                 if slot in inner:  # the derivative by a value on the way is that by a zero added to it
                     space = self.space(slot)
                     journal.given["change of", slot] = space.zeros()
                     journal.add(Step(add, (slot, ("change of", slot)), {}, (slot,), (space, space), space))
+        for number, (name, left, right, value, place) in enumerate(self.scalar_branches):
+            operands, comparison = (
+                (left, journal.constant(value) if right == UNTRACKED else right),
+                REGISTRY[name],
+            )
+            truth, site = comparison(value, value), Site("arbitrary", np.True_)
+            journal.add(Step(comparison, operands, {}, [("branch", number)], (value, value), truth, site))
+            journal.branches.append(Branch(("branch", number), truth, place))
         return journal.pruned()
 
-    def _step(self, journal: Journal, slot: int, entry: Entry, linked: dict[int, Key]) -> Step:
+    def step(self, journal: Journal, slot: int, entry: Entry, linked: dict[int, Key]) -> Step:
         operands: list[Key] = list(entry.parents)
         for position, parent in enumerate(operands):
             if parent is None:
@@ -172,16 +205,35 @@ class ReplayableTape(ScalarTape):
         if type(entry.space) is int:
             keys = tuple(range(slot + 1, slot + 1 + entry.space))  # type: ignore[assignment]
             out = tuple(self.followed[key] for key in keys)
-        return Step(entry.primitive, operands, entry.options, keys, entry.args, out, self.sites.get(slot))  # type: ignore[arg-type]
+        primitive: Any = entry.primitive
+        site = self.sites.get(slot)
+        if slot in self.scalar_sites:
+            site = Site(
+                "singular" if primitive.singular else primitive.kink.convention,
+                np.True_,
+                self.scalar_sites[slot],
+            )
+        return Step(primitive, operands, entry.options, keys, entry.args, out, site)
 
     def mending(self, sources: Sequence[int], results: dict[int, Array]) -> Mending | None:
-        """What is to be done about the special points on the way to `results`, or None if there are none."""
-        is_ordinary = not self.sites and not (self._decisions and self._decisions.steps)
-        if not self.is_watching or (is_ordinary and are_plain_and_finite(results.values())):
+        """What is to be done about the special points on the way to `results`, or None if nothing is."""
+        has_arrays = self.sites or (self._decisions and self._decisions.steps)
+        has_scalars = self.scalar_sites or self.scalar_branches
+        if not self.is_watching or (
+            not (has_arrays or has_scalars) and are_plain_and_finite(results.values())
+        ):
             return None
         question = (len(self.entries), len(self.log), *sources, None, *results)
         if self._mending is None or self._mending[0] != question:
-            self._mending = question, Mending(lambda: self.journal(sources, results), results, is_ordinary)
+            is_nested = differentiations() > 0
+            if not has_arrays:
+                is_cleared = not has_scalars or (not active() and all_are_harmless(self, is_nested))
+            else:
+                is_alone = not (has_scalars or is_nested or (self._decisions and self._decisions.steps))
+                is_cleared = is_alone and is_one_plain_kink(self.sites.values())
+            has_poles = any(self.scalar_sites.values())
+            journal = partial(type(self).journal, proxy(self), sources, results)
+            self._mending = question, Mending(journal, results, is_cleared, has_poles)
         return self._mending[1]
 
     def pull(
@@ -189,11 +241,12 @@ class ReplayableTape(ScalarTape):
     ) -> list[Array]:
         """`backward`, from seeds in some of the slots that hold `results`."""
         mending = self.mending(sources, results)
+        if mending is not None and mending.is_needed:
+            return mending.pull(seeds, lambda: backward(self, seeds, sources, False))
         if release:
             self.followed, self.unread, self._mending = {}, {}, None
-        if mending is None:
-            return backward(self, seeds, sources, release)
-        return mending.pull(seeds, lambda: backward(self, seeds, sources, release))
+        found = backward(self, seeds, sources, release)
+        return found if mending is None else mending.guarded(found)
 
     def push(
         self,
@@ -204,6 +257,6 @@ class ReplayableTape(ScalarTape):
     ) -> list[Array]:
         """`push_along`, from seeds in some of the `sources`."""
         mending = self.mending(sources, results)
-        if mending is None:
+        if mending is None or not mending.is_needed:
             return push_along(self, seeds, targets)
         return mending.push(seeds, targets, lambda: push_along(self, seeds, targets))  # type: ignore[arg-type]

@@ -1,0 +1,188 @@
+"""Python's branches and NumPy's masks at a tie: those that lose a derivative, and those that do not."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.optimize
+from numpy.polynomial import chebyshev, polynomial
+from numpy.testing import assert_allclose
+
+import autodiff as ad
+
+X = np.array([1.0, 2.0])
+
+GRADIENTS = {
+    "reverse": ad.grad,
+    "forward": lambda f: ad.jacobian(f, mode="forward"),
+    "jit": lambda f: ad.jit(ad.grad(f)),
+    "adapt": lambda f: ad.grad(ad.adapt(f)),
+}
+every_way = pytest.mark.parametrize("way", GRADIENTS)
+
+
+def skips_zeros(w):
+    total = 0.0
+    for weight, x in zip(w, X):
+        if weight == 0:
+            continue
+        total += weight * x
+    return total
+
+
+def returns_early(w):
+    if not w[0]:
+        return w[1] + 1.0
+    return w[1] + np.expm1(w[0]) / w[0]
+
+
+def three_ways(w):
+    x = w[0]
+    if x > 0:
+        return w[1] + x
+    elif x < 0:
+        return w[1] + x
+    return w[1]
+
+
+def by_length(w):
+    length = np.linalg.norm(w[:1])
+    return w[1] + (w[0] * np.sin(length) / length if length > 0 else 0.0)
+
+
+def with_a_cache(w):
+    if np.array_equal(w, [0.0, 1.0]):
+        return 1.0 + np.sum(w)
+    return w @ w + np.sum(w)
+
+
+def with_a_kept_truth(w):
+    is_zero = w[0] == 0
+    return w[1] if is_zero else w[1] + w[0]
+
+
+def with_a_masked_write(w):
+    y = w * 1.0
+    y[w == 0] = 0.0
+    return np.sum(y)
+
+
+@every_way
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(skips_zeros, returns_early, three_ways, by_length, with_a_cache, with_a_kept_truth),
+        with_a_masked_write,
+        lambda w: sum(weight * x for weight, x in zip(w, X) if weight),
+        lambda w: np.sum(w[w != 0]),
+        lambda w: np.sum(w[np.nonzero(w)]),
+        lambda w: np.sum(w[np.abs(w) > 0]),
+        lambda w: w[1] + (w[0] if w[:1].any() else 0.0),
+        lambda w: np.sum(np.trim_zeros(w)),
+        lambda w: w[1] + np.imag(np.real_if_close(np.exp(1j * w[:1])))[0],
+    ],
+)
+def test_a_branch_for_one_point_is_an_error(f, way):
+    with pytest.raises(
+        ad.SingularPointError, match=r"(?s)test_branches.py, line \d+.*np.where.*limits=False"
+    ):
+        GRADIENTS[way](f)(np.array([0.0, 1.0]))
+    with ad.conventions(limits=False):
+        assert GRADIENTS[way](f)(np.array([0.0, 1.0]))[1] != 0
+
+
+def checks_its_input(w):
+    assert w[0] == 0 and np.array_equal(w, w[::1])
+    if w[0] != 0 or np.sum(w) != 1:
+        raise ValueError("not on the simplex")
+    if not (w[:1] == 0).all():
+        raise ValueError
+    if w[0] == 0:
+        warnings.warn("a weight is zero", stacklevel=1)
+    np.testing.assert_array_equal(w[0] == 0, True)
+    return w @ X
+
+
+def counts_down(w):
+    left, total = w[0] + 3, 0.0
+    while left != 0:
+        left, total = left - 1, total + w @ X / 3
+    return total
+
+
+def breaks_out(w):
+    for k in range(5):
+        if w[0] + 2 == k:
+            is_found = True
+            break
+    return w @ X * is_found
+
+
+def converges(w):
+    a, x = 3 + w @ X, 1.0
+    for _ in range(100):
+        x, before = (x + a / x) / 2, x
+        if x == before:
+            return x * x
+    raise RuntimeError
+
+
+def has_an_empty_store(w):
+    store, total = 0.0 * w[0], w @ X
+    if store == 0:
+        return total
+    return total + store
+
+
+@every_way
+@pytest.mark.filterwarnings("ignore:a weight is zero")
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(checks_its_input, counts_down, breaks_out, converges, has_an_empty_store),
+        lambda w: w @ X if w[0] >= 0 else 0.0,
+        lambda w: w @ X + (w[0] if w[0] > 0 else 0.0),
+        lambda w: w @ X + np.sum(w[w < 0]),
+        lambda w: w @ X + (1.0 if ad.stop_gradient(w[0]) == 0 else w[0]),
+        lambda w: w @ X + np.count_nonzero(w) + {0: 1.0, 1: 2.0}[np.argmax(w * [1, 0])],
+        lambda w: max(w[0], 0.0) + np.log1p(np.exp(-abs(w[0]))) + w @ [0.5, 2],
+        lambda w: sum(np.log1p(np.exp(-abs(z))) + max(z, 0.0) for z in w[0] * X * [1, -1]) + w @ [1.5, 2],
+    ],
+)
+def test_a_harmless_branch(f, way):
+    assert_allclose(GRADIENTS[way](f)(np.array([0.0, 1.0])), X)
+
+
+@pytest.mark.parametrize("pair", [(max, min), (np.maximum, np.minimum)])
+@every_way
+def test_an_empty_store(pair, way):
+    def f(rate):
+        store, total = 0.0, 0.0
+        for rain in (0.0, 0.0, 3.0, 0.0, 0.0, 0.0, 0.0):
+            flow = pair[1](store, rate)
+            store, total = pair[0](0.0, store - flow + rain), total + flow**2 + np.sqrt(store * 0)
+        return total
+
+    assert_allclose(GRADIENTS[way](f)(1.3), 4 * 1.3 - 4 * 0.4)
+
+
+@every_way
+@pytest.mark.parametrize(
+    "f, expected",
+    [
+        (lambda c: polynomial.polyval(2.0, polynomial.polymul(c[::-1], [1.0, 1.0])), [6, 3]),
+        (lambda c: polynomial.polyval(2.0, polynomial.polyadd(c[::-1], [1.0])), [2, 1]),
+        (lambda c: chebyshev.chebval(2.0, chebyshev.chebsub(c[::-1], [1.0])), [2, 1]),
+        (lambda c: np.poly1d(c)(2.0), [2, 1]),
+        (lambda c: len(polynomial.polyadd(c[::-1] * [1, 0], [1.0])) * c[1], [0, 1]),
+    ],
+)
+def test_trimming_keeps_a_zero_that_moves(f, expected, way):
+    assert_allclose(GRADIENTS[way](f)(np.array([0.0, 1.0])), expected)
+
+
+def test_newton_from_an_exact_guess():
+    def root(a):
+        return a + scipy.optimize.newton(lambda x: x * x - a, 2.0, fprime=lambda x: 2 * x)
+
+    assert_allclose([ad.grad(root)(4.0), ad.jvp(root, 4.0)[1], ad.hessian(root)(4.0)], [1.25, 1.25, -1 / 32])
