@@ -207,7 +207,7 @@ class ArrayByArray:
             sampled, random = self.comparison.sampled, self.comparison.random
             moved = sampled.nearby(distance, random) if distance else sampled
             direction = self.sizes * random_weights(random, len(self.sizes))
-            self._sites[distance] = moved and _Site(moved, noise_of(moved, direction))
+            self._sites[distance] = _Site(moved, noise_of(moved, direction)) if moved else None
         return self._sites[distance]
 
     def judge(self, check: str, claim_at: ClaimAt, claim: Claim, standard: Standard) -> Finding:

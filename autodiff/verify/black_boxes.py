@@ -12,7 +12,7 @@ from autodiff.verify.comparison import EntryByEntry, random_weights, summarise
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.examination import Examination
 from autodiff.verify.given import Matrix, Product, blocks_of, coarsest_dtype
-from autodiff.verify.identities import linearity, transposition
+from autodiff.verify.identities import LinearMap, linearity, transposition
 from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard, judge
 from autodiff.verify.locating import with_rows_and_columns
 from autodiff.verify.mistakes import find_mistake
@@ -141,7 +141,9 @@ class BlackBoxes:
                 advice = f"Compute it as precisely as the function, or check at a {claim.dtype} point."
                 return replace(finding, verdict=INCONCLUSIVE, reason=reason, advice=advice, arrays=())
         is_listed = isinstance(comparison, EntryByEntry) and sampled.mixing is None
-        product = claim.push if isinstance(claim, Matrix) else claim if claim.is_forward else None
+        product: LinearMap | None = (
+            claim.push if isinstance(claim, Matrix) else claim if claim.is_forward else None
+        )
         if sampled.outputs.size > 1 and not is_listed and (finding.verdict == FAIL or not is_coarse):
             if product := product or (comparison.read(claim)[0] if sampled.mixing is None else None):
                 finding = with_rows_and_columns(finding, comparison, product)

@@ -140,7 +140,7 @@ def _check_given(
     def bound(positions: Sequence[int], is_tuple: bool) -> tuple[Callable[[Any], Any], Point, Forms]:
         point = Point(f, args, positions, is_black_box=True)
         point.inputs.is_lone_argument = not is_tuple
-        function, forms = point.bind(f), {}
+        function, forms = point.bind(f), dict[str, Callable[..., Any]]()
         for name, form in given.items():
             forms[name] = point.bind_product(form) if name in ("vjp", "jvp", "hvp") else point.bind(form)
         if given.get("gradient") is True:

@@ -55,7 +55,7 @@ class Coordinates:
         return slice(self.edges[leaf], self.edges[leaf + 1])
 
     def shape(self, leaf: int) -> tuple[int, ...]:
-        return np.shape(self.leaves.values[leaf])
+        return space_of(self.leaves.values[leaf]).shape
 
     def embedded(self, leaf: int, part: np.ndarray) -> np.ndarray:
         """The vector that is zero outside one leaf."""

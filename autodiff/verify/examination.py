@@ -84,7 +84,7 @@ class Examination:
         for distance in _DISTANCES:
             if distance not in self._nearby:
                 sampled = here.sampled.nearby(distance, here.random)
-                self._nearby[distance] = sampled and self._compare(sampled)
+                self._nearby[distance] = self._compare(sampled) if sampled else None
             if not (there := self._nearby[distance]):
                 continue
             other = claim_at(there.sampled)

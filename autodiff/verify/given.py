@@ -207,7 +207,7 @@ class Product:
         self.function, self.inputs, self.what, self.is_forward = function, sampled.inputs, what, what != "vjp"
         sides = sampled.inputs, sampled.outputs
         self.source, self.target = sides if self.is_forward else sides[::-1]
-        self.dtype = np.dtype(float)
+        self.dtype: np.dtype = np.dtype(float)
 
     def __call__(self, vector: np.ndarray) -> np.ndarray:
         v, target, what = self.source.vector(vector), self.target, f"result of {self.what}"

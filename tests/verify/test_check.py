@@ -228,7 +228,7 @@ def test_writes_never_reach_the_users_arrays(is_black_box):
 
 
 def insists_on_an_array(x):
-    assert isinstance(x, np.ndarray)
+    assert type(x) is np.ndarray
     return np.sum(x)
 
 
