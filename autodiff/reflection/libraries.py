@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-_PACKAGES = {"autodiff", "numba", "numpy", "optree", "pandas", "scipy", "xarray"}
+DRAWING = frozenset({"bokeh", "matplotlib", "mpl_toolkits", "PIL", "plotly", "seaborn"})
+_REPORTING = {"IPython", "ipykernel", "loguru", "rich", "tqdm"}
+_PACKAGES = {"autodiff", "numba", "numpy", "optree", "pandas", "scipy", "xarray", *DRAWING, *_REPORTING}
 _STANDARD = sysconfig.get_path("stdlib")
 
 VALUES = (

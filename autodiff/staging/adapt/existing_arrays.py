@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from functools import partial
 from itertools import accumulate, pairwise
 from math import gcd
-from types import MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,11 @@ from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.views import origin, replay
 from autodiff.reflection.bindings import Binding, Contents, Item, Slot
 from autodiff.reflection.captures import memory_owner
-from autodiff.reflection.libraries import is_library_code
-from autodiff.reflection.purity import home_of, owner_of, written_arguments
+from autodiff.reflection.libraries import DRAWING, is_library, is_library_code
+from autodiff.reflection.purity import home_of, owner_of, package_of, written_arguments
 from autodiff.reflection.reach import Reach, parts, replaced
-from autodiff.staging.adapt.libraries import is_followed
+from autodiff.staging.adapt.libraries import is_followed, plainly
+from autodiff.staging.adapt.new_arrays import as_made, new_arrays
 from autodiff.staging.adapt.protocols import OPERATORS, Protocols, python_method, users_method
 
 shadows: dict[int, "Shadow"] = {}
@@ -224,6 +225,8 @@ def ready_for(target: Any, values: Any) -> Any:
         return target
     cleanup.shadows.append(shadow)
     shadows[id(owner)] = shadow
+    if known := new_arrays.get():
+        known.need_buffers = True
     for binding in reach.bindings:
         if any(id(part) in new for part in parts(binding.value)):
             cleanup.rebound.append(binding)
@@ -249,11 +252,15 @@ class ExistingArrays(Protocols):
             return stand_in
         module, _ = home_of(function)
         if module.startswith(("numpy", "scipy", "autodiff.numpy", "autodiff.scipy")):
-            return partial(self._call_on_arrays, function, stand_in)
+            return partial(self._call_on_arrays, function, stand_in, module.startswith("autodiff"))
+        if package_of(module) in DRAWING or _is_foreign_and_compiled(function, module):
+            return partial(_call_foreign, function)
         is_given_itself = owner_of(function) is not None or id(function) in _BY_IDENTITY
         return partial(_call_on_shadows, stand_in) if shadows and not is_given_itself else stand_in
 
-    def _call_on_arrays(self, function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_on_arrays(
+        self, function: Any, stand_in: Any, is_ours: bool, /, *args: Any, **kwargs: Any
+    ) -> Any:
         owner = owner_of(function)
         for target in written_arguments(function, args, kwargs):
             ready_for(target, (*args, *kwargs.values()))
@@ -261,7 +268,9 @@ class ExistingArrays(Protocols):
             args, kwargs = shadowed(args), shadowed(kwargs)
             if type(owner) is np.ndarray and shadowed(owner) is not owner:
                 stand_in = getattr(shadowed(owner), function.__name__)
-        return stand_in(*map(self._array_behind, args), **kwargs)
+        args = tuple(map(self._array_behind, args))
+        result = stand_in(*args, **kwargs)
+        return result if is_ours else as_made(result, (owner, *args, *kwargs.values()))
 
     def _array_behind(self, value: Any) -> Any:
         """NumPy insists that `__array__` return a plain array, which that of an adapted object may not."""
@@ -294,7 +303,9 @@ class ExistingArrays(Protocols):
         return super().item(shadowed(owner) if type(owner) is np.ndarray and shadows else owner, key)
 
     def set_item(self, value: Any, owner: Any, key: Any) -> None:
-        if isinstance(owner, np.ndarray):
+        if type(owner) is np.flatiter and (whole := ready_for(owner.base, value)) is not owner.base:
+            owner = whole.flat
+        elif isinstance(owner, np.ndarray):
             value = self._array_behind(shadowed(value) if shadows else value)
             owner = ready_for(owner, value)
         elif isinstance(owner, list | dict) and isinstance(value, Node) and value.space.ndim:
@@ -325,6 +336,18 @@ class ExistingArrays(Protocols):
         ):
             left = self._array_behind(left)
         return super().binary(ready_for(left, right) if symbol[-1] == "=" else left, right, symbol)
+
+
+def _is_foreign_and_compiled(function: Any, module: str) -> bool:
+    return not isinstance(function, type | FunctionType | MethodType) and not is_library(module)
+
+
+def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """It gets plain arrays for buffers. A tracked value it may only pass along, or refuse."""
+    args, kwargs = shadowed(args), shadowed(kwargs)
+    if is_followed((*args, *kwargs.values())):
+        return function(*args, **kwargs)
+    return plainly(function, *args, **kwargs)
 
 
 def _call_on_shadows(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,10 +1,13 @@
 """The transform itself."""
 
 import sys
+from contextlib import nullcontext
 from typing import Any
 
+from autodiff.core.blocks import setting
 from autodiff.core.errors import LostDerivativeError
 from autodiff.staging.adapt.calls import hooks_in_force
+from autodiff.staging.adapt.new_arrays import new_arrays
 from autodiff.staging.adapt.rewriting import NEWEST_PYTHON
 from autodiff.transforms.arguments import Function, derived
 from autodiff.transforms.transformed import Transformed
@@ -52,7 +55,8 @@ def adapt(f: Function) -> Function:
 
     def adapted(*args: Any, **kwargs: Any) -> Any:
         try:
-            return hooks_in_force.get().call_back(f, args, kwargs)
+            with nullcontext() if new_arrays.get() is None else setting(new_arrays, None):
+                return hooks_in_force.get().call_back(f, args, kwargs)
         except (TypeError, ValueError) as error:
             lost = error.__cause__ or error  # NumPy hides ours behind one of its own
             if isinstance(lost, LostDerivativeError) and not hasattr(lost, "__notes__"):

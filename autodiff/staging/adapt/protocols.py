@@ -18,7 +18,8 @@ from autodiff.core.primitive import NUMBERS
 from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.numpy.dispatch import find
 from autodiff.reflection.libraries import is_library_code
-from autodiff.staging.adapt.libraries import all_writable, as_ours, is_followed, is_sparse, shown, writable
+from autodiff.staging.adapt.libraries import all_writable, as_ours, is_followed, is_sparse, shown
+from autodiff.staging.adapt.new_arrays import as_made, writable
 
 _NAMES = dict(
     zip(
@@ -120,7 +121,7 @@ class Protocols:
             return writable(part, (owner,)) if type(part) is np.ndarray else part
         if type(owner) in _GRIDS:
             indexed: Any = find(owner) or owner
-            return all_writable(indexed[key], ())
+            return as_made(all_writable(indexed[key], ()), [key])
         if type(owner) is defaultdict and owner.default_factory and key not in owner:
             owner[key] = self.callee(owner.default_factory)()
         method = python_method(owner, "__getitem__")

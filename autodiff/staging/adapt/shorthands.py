@@ -12,7 +12,7 @@ from typing import Any
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS
 from autodiff.numpy.conversion import TRACKABLE
-from autodiff.staging.adapt.libraries import writable
+from autodiff.staging.adapt.new_arrays import writable
 from autodiff.staging.adapt.protocols import OPERATORS, Protocols, python_method, users_method
 from autodiff.staging.adapt.scalars import STAND_INS
 

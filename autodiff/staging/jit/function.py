@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.compiler.floating_errors import floating_errors_raise
 from autodiff.compiler.settings import numba_enabled
+from autodiff.core.blocks import setting
 from autodiff.core.errors import is_library_frame, place_of, warn
 from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force, may_differ
@@ -24,6 +25,7 @@ from autodiff.core.updates import locked, new_lock
 from autodiff.fastpath.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, RecordingPolicy
 from autodiff.reflection.captures import ONLY_THIS_CALL
 from autodiff.staging.adapt.calls import ADAPTING, hooked, hooks_in_force, offering_loops
+from autodiff.staging.adapt.new_arrays import NewArrays, new_arrays
 from autodiff.staging.jit.direct import MISS, direct_replay
 from autodiff.staging.jit.entry import Entry
 from autodiff.staging.jit.signature import Signature, check_static, quick_key, static_places
@@ -75,6 +77,7 @@ class Jitted:
         self._direct: Callable[[tuple], Any] | None = None  # the quickest way, for calls like the last
         self._policy = RecordingPolicy()
         self._recordings, self._has_warned = 0, not captures
+        self._new_arrays = NewArrays()
         self._lock, self._updates = new_lock(), 0
         self._notes: dict[str, None] = {}
         self._max_memory = max_memory
@@ -120,11 +123,12 @@ class Jitted:
     def _run_eagerly(self, eager: _Eager, args: tuple, kwargs: dict[str, Any]) -> Any:
         if not eager.after_error:
             self._warn(eager.reason)
+        if hooks_in_force.get() is not ADAPTING:  # it is part of an outer recording
+            return self._adapted(*args, **kwargs)
         is_inner = offering_loops.get() is not None and self._max_memory is None
         with (
-            nullcontext()
-            if is_inner or hooks_in_force.get() is not ADAPTING
-            else self._compiling_loops(False)
+            nullcontext() if is_inner else self._compiling_loops(False),
+            setting(new_arrays, self._new_arrays),
         ):
             result = self._adapted(*args, **kwargs)
         self._warn(eager.reason)
@@ -227,16 +231,18 @@ class Jitted:
         """The result, an `_Eager`, or `MISS` if another thread has meanwhile updated what the call read."""
         from autodiff.staging.jit.recording import Path
 
-        updates = self._updates
+        updates, arrays = self._updates, None
         for attempt in range(_MOST_ATTEMPTS):
             signature, captured = take_apart(), entry.captured
             signature.add_captured(origin.place.get() for origin in captured)  # type: ignore[union-attr]
             try:
-                with self._compiling_loops(True):
+                with self._compiling_loops(True), setting(new_arrays, arrays):
                     path = Path(self._f, signature, captured if self._has_captures else None)
             except Exception as error:
+                if arrays is None:  # it may do with a new array what a buffer cannot
+                    reason, arrays = f"recording it raised {error!r:.200} ({_line_of(error)})", NewArrays()
+                    continue
                 # Only an eager call can tell the function's own exception from one that tracing caused.
-                reason = f"recording it raised {error!r:.200} ({_line_of(error)})"
                 return self._give_up(reason, NEW_PATH)._replace(after_error=True)
             if not path.must_restart:
                 break

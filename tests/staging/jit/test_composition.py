@@ -1,7 +1,9 @@
 """`jit` around the other transforms, and inside them."""
 
+import ctypes
 import logging
 import math
+import time
 
 import numpy as np
 import pytest
@@ -155,6 +157,32 @@ def filled(x):
 @pytest.mark.parametrize("order", [lambda f: ad.jit(ad.grad(f)), lambda f: ad.grad(ad.jit(f))])
 def test_the_function_is_adapted(order):
     slope = order(filled)
+    assert_allclose([slope(x) for x in (1.0, 2.0, 3.0)], [math.cos(x) + 2 * x for x in (1, 2, 3)])
+
+
+def reshaped():
+    a = np.arange(4.0)
+    a.shape = (2, 2)
+    return a[1, 0]
+
+
+def cleared_by_c():
+    a = np.ones(3)
+    ctypes.memset(a.ctypes.data, 0, 8)
+    return a.sum()
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("falls_back", [False, True])
+@pytest.mark.parametrize("two", [reshaped, cleared_by_c, lambda: memoryview(np.ones(1) * 2)[0]])
+def test_a_function_that_needs_no_adapting_keeps_its_plain_arrays(two, falls_back):
+    slope = ad.jit(ad.grad(lambda x: x * ((falls_back and 0 * time.time()) + two())))
+    assert [slope(1.0), slope(3.0)] == [2, 2]
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+def test_a_call_that_falls_back_is_adapted_too():
+    slope = ad.jit(ad.grad(lambda x: 0 * time.time() + filled(x)))
     assert_allclose([slope(x) for x in (1.0, 2.0, 3.0)], [math.cos(x) + 2 * x for x in (1, 2, 3)])
 
 
