@@ -105,7 +105,9 @@ def _operator(primitive: Elementwise, compute: Method, general: Method, position
         if position:
             x, y = y, x
         if watched and (x in EDGES if not others else x == y if can_tie else not (x and y)):
-            return general(self, *others)
+            # A tie that the tangents do not break is of interest only beside the steps that led to it.
+            if not can_tie or forward.keeps_steps or self.tag != (0.0 if partner is None else partner.tag):
+                return general(self, *others)
         out = compute(x, y) if others else compute(x)
         try:
             tangent = slopes[position](self.tag, out, x, y)

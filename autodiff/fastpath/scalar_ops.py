@@ -106,7 +106,9 @@ def _comparison(name: str, general: Method) -> Method:
             x, y = self.value, other.value
         else:
             return general(self, other)
-        if x == y and self.progenitor.follows_tie(name, self, other):
+        if not (x < y or x > y) and (
+            x != y or self.progenitor.follows_tie(name, self, other)
+        ):  # a tie or a NaN
             return general(self, other)
         return compare(x, y)
 
