@@ -31,10 +31,11 @@ TRACKED = {
 CONSTANTS = {f"{name}0": value.copy() for name, value in TRACKED.items()}
 """The same values, not tracked: `x0` for `x`."""
 
+CONSTANTS["I"], CONSTANTS["J"] = np.array([[0, 1, 2, 3, 0, 1, 2, 0, 3], [0, 1, 2, 3, 1, 2, 3, 0, 0]])
 CONSTANTS["TIGHT"] = {"atol": 0, "rtol": 1e-13}
 
-_MODULES = """fft fftpack interpolate ndimage optimize.elementwise signal spatial spatial.distance
-    spatial.transform special stats"""
+_MODULES = """fft fftpack integrate interpolate linalg ndimage optimize optimize.elementwise signal sparse
+    spatial spatial.distance spatial.transform special stats"""
 _WEIGHTS = {1: 2 / 3, 2: -1 / 12}  # the central difference of fourth order
 
 
@@ -49,6 +50,7 @@ def function_of(expression, package):
 
 
 def flat(*results):
+    results = [x.toarray() if hasattr(x, "toarray") else x for x in results]
     parts = [flat(*x) if isinstance(x, tuple | list) else np.ravel(x) for x in results]
     return np.concatenate([np.concatenate([x.real, x.imag]) if x.dtype.kind == "c" else x for x in parts])
 
