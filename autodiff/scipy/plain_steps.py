@@ -13,7 +13,7 @@ from autodiff.compiler.program import GuardFailed
 from autodiff.compiler.tracing import Trace
 from autodiff.core.blocks import block, setting
 from autodiff.core.containers import flatten
-from autodiff.core.errors import LostDerivativeError, user_line
+from autodiff.core.errors import LostDerivativeError, Refusal, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, Primitive, as_buffer, settle
 from autodiff.core.progenitor import PAUSED, Progenitor, active, isolated, paused
@@ -32,6 +32,10 @@ Function = Callable[..., Any]
 
 _step = Primitive(lambda *operands, run: run(*operands), "scipy_call", register=False)
 _step.opaque = True
+
+
+class NotConverged(Refusal, ConvergenceError):
+    """A derivative reached the result of a solver that found no answer."""
 
 
 def following() -> list[Progenitor]:
@@ -163,8 +167,8 @@ def known(value: Array, like: Array) -> Array:
 
 converged = General(
     _first,
-    lambda tangents, out, x, holds, message: provided(tangents[0], holds, ConvergenceError, message),
-    lambda g, out, x, holds, message: (provided(g, holds, ConvergenceError, message), None),
+    lambda tangents, out, x, holds, message: provided(tangents[0], holds, NotConverged, message),
+    lambda g, out, x, holds, message: (provided(g, holds, NotConverged, message), None),
     name="solver_converged",
 )
 """``converged(x, holds, message=)`` is `x`. Unless `holds`, a derivative that reaches it is an error."""

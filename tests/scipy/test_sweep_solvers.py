@@ -1,6 +1,7 @@
 """Ordinary calls of SciPy's sparse matrices, solvers, integrals and linear algebra.
 
-See `tests.scipy.calls` for the variables. In a case, K is a regular sparse matrix and S a positive definite one.
+See `tests.scipy.calls` for the variables. In a case, K is a regular sparse matrix and S a positive definite
+one.
 """
 
 import re
@@ -106,7 +107,7 @@ MINIMA = """
 optimize.minimize(lambda z: z @ G @ z - v @ z, np.zeros(3), jac=lambda z: 2 * G @ z - v, tol=1e-12).x
 optimize.minimize(lambda z: optimize.rosen(z - u), np.ones(3), method="Nelder-Mead", tol=1e-11).x
 optimize.minimize(lambda z: np.sum((z - x) ** 2) + z[0] * z[1], t0, bounds=[(0, a)] * 9, tol=1e-15).fun
-optimize.minimize(lambda z: z @ G @ z, u0, constraints={"type": "eq", "fun": lambda z: z.sum() - a}, tol=1e-15).x
+optimize.minimize(lambda z: z @ (z + v), u0, constraints={"type": "eq", "fun": lambda z: z @ u}, tol=1e-15).x
 optimize.minimize(lambda z: -np.sum(stats.norm.logpdf(x, z[0], np.exp(z[1]))), [0, 0], tol=1e-12).x
 optimize.minimize_scalar(lambda z: (z - a) ** 2 + np.exp(p * z), tol=1e-12).x
 optimize.minimize_scalar(lambda z: a / z + b * z, bounds=(0.1, 5), method="bounded").fun
@@ -134,7 +135,7 @@ integrate.quad(lambda z: np.polyval(v, z), -p, 1)[0]
 integrate.quad(lambda z: max(z - p, 0.0), 0, 1, points=[p])[0]
 integrate.quad(lambda z: np.exp(a * z), 0, 1, weight="cauchy", wvar=0.3)[0]
 integrate.quad_vec(lambda z: np.cos(m * z), 0, a)[0]
-integrate.nquad(lambda z, w: z + p * w, [[0, 1], [0, 1]])[0]
+integrate.nquad(lambda z, w: z**w, [[p, 1]], (a,))[0]
 integrate.fixed_quad(np.exp, p, b, n=6)[0]
 integrate.trapezoid(A, t[:6], axis=0)
 integrate.simpson(x, x=t), integrate.simpson(A, dx=p, axis=0)

@@ -20,7 +20,6 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import isolated
 from autodiff.core.semantics import Semantics, using
 from autodiff.core.spaces import Array, space_of
-from autodiff.methods.implicit.errors import ConvergenceError
 from autodiff.primitives.inner_passes import pullback, push
 from autodiff.primitives.kinds import chain, or_zeros
 from autodiff.reflection.closures import Closure
@@ -28,6 +27,7 @@ from autodiff.scipy.integrate.flow import Opaque
 from autodiff.scipy.integrate.switches import jumps, nearest_margin
 from autodiff.scipy.optimize.answers import is_followed
 from autodiff.scipy.optimize.roots import root_near
+from autodiff.scipy.plain_steps import NotConverged
 
 Function = Callable[..., Any]
 
@@ -110,8 +110,8 @@ def _integrate(a: Array, b: Array, *params: Array, integrand: Integrand) -> np.n
     raise _diverged("The integral of the integrand's derivative")
 
 
-def _diverged(what: str) -> ConvergenceError:
-    return ConvergenceError(
+def _diverged(what: str) -> NotConverged:
+    return NotConverged(
         f"{what} did not converge, so quad has no derivative here ({user_line()}).\n"
         "Raise limit, list the difficult places in points, or remove a singularity by a substitution."
     )
