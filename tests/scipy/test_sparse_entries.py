@@ -70,6 +70,13 @@ def with_written_data(x):
     return K
 
 
+def with_shared_data(x):
+    data = np.zeros(8)
+    K = sp.csr_array((data, FIXED.indices, FIXED.indptr))
+    data[1:] = x
+    return K
+
+
 def with_rows_replaced(x):
     K = a(x, sp.lil_array)
     K.rows[1], K.data[1] = [0, 3], [1.0, x[0]]
@@ -99,6 +106,7 @@ BUILDING = {
     **{f"assembly by {k.__name__}": lambda x, k=k: assembled(x, k) for k in (sp.lil_matrix, sp.dok_array)},
     **{f"writes to {k.__name__}": lambda x, k=k: edited(x, k) for k in (sp.lil_array, sp.csr_matrix)},
     "new data": with_new_data,
+    "shared data": with_shared_data,
     "written data": with_written_data,
     "replaced rows": with_rows_replaced,
 }

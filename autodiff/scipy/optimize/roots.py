@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.forward import Forward
+from autodiff.core.node import primal
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Tape
@@ -66,7 +67,7 @@ def _first_order(root: _Root, x: Array, residual: Array) -> Array | None:
     if len(stack) != 1 or not isinstance(stack[0], Tape | Forward) or space_of(x).dtype != float:
         return None
     slopes = on_values(_regular_slopes, root, np.asarray(x)[()])
-    return None if slopes is None else known(x, residual * (-1 / slopes))
+    return None if slopes is None else x - (residual - primal(residual)) / slopes
 
 
 def _copied(x: Array) -> Array:
@@ -91,14 +92,17 @@ def find_root(name: str, result: Any, given: Mapping[str, Any]) -> Any:
         is_step = ("a" in given or "bracket" in given) and _is_step(root, x, residual)
         if not (is_step and is_followed(y := root_near(name, _margin, (root,), x, success_in(result)))):
             return None
-    elif (y := _first_order(root, x, residual)) is None:
+        answer = y
+    elif (y := _first_order(root, x, residual)) is not None:
+        answer = y
+    else:
         guess = next((given[key] for key in ("x0", "xin", "b", "bracket") if given.get(key) is not None), 1.0)
         condition = root if np.size(residual) == np.size(x) else Squares(root, (), {})
-        y = follow(name, condition, x, guess, success_in(result))
+        answer = known(x, y := follow(name, condition, x, guess, success_in(result)))
     # What the function leaves behind in the user's objects must follow the answer too.
     residual = root(_copied(y))
     if result is x:
-        return known(x, y)
+        return answer
     return with_fields(name, result, {0: y, "x": y, "root": y, "fun": residual, "fvec": residual}, y)
 
 

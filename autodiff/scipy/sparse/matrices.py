@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize, ref
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import resumed
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
+from autodiff.numpy.mutation import export
 from autodiff.numpy.views import waiting
 from autodiff.scipy.sparse.labels import (
     CLASSES,
@@ -155,6 +156,27 @@ def _construct(
         a.data = data
 
 
+def _make(kind: type, /, *args: Any, **kwargs: Any) -> Matrix:
+    """What adapted code calls for one of SciPy's classes. The matrix is ours only if it has to be."""
+    if is_tracked((*args, *kwargs.values())):
+        return CLASSES[kind](*args, **kwargs)
+    if not (args and type(args[0]) is tuple and isinstance(buffer := args[0][0], Node) and buffer.ndim):
+        return given(kind, args, kwargs)()
+    data = np.array(settle(buffer))
+    matrix = given(kind, ((data, *args[0][1:]), *args[1:]), kwargs)()
+    if matrix.data.shape == data.shape and np.may_share_memory(matrix.data, data):
+        # SciPy's matrix shares the memory of its data, so it must follow what is written there later.
+        reference = ref(matrix)
+        token = export(buffer, np.zeros(0), lambda *_: _adopt(reference(), buffer))
+        finalize(matrix, id, token)
+    return matrix
+
+
+def _adopt(matrix: Matrix, data: Node) -> None:
+    vars(matrix).update(data=data, _is_tracked=True)
+    matrix.__class__ = CLASSES[scipy_class(matrix)]
+
+
 class _Rows:
     """The `data` of a tracked LIL matrix. A row can be read, or replaced whole."""
 
@@ -217,6 +239,7 @@ def _subclass(base: type) -> type:
                 replaces(theirs)(partial(_call_method, name))
     if "_getnnz" in members:
         members |= {name: _with_shortcut(members[name]) for name in ("__getitem__", "__setitem__")}
+    replaces(base, callbacks=("",))(partial(_make, base))  # which so gets the calls with new arrays too
     return type(base.__name__, (base,), members)
 
 
