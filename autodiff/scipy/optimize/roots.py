@@ -1,6 +1,8 @@
 """Root finders: the residual is zero at the answer."""
 
+import operator
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Tape
 from autodiff.fastpath.scalar_forward import ScalarForward
+from autodiff.methods.implicit.inverse import DENSE, Jacobian
 from autodiff.numpy.loading import load
 from autodiff.scipy.optimize.answers import (
     Condition,
@@ -49,25 +52,39 @@ def _push(root: _Root, x: Array, v: Array) -> tuple[Array, Array]:
     return value, np.float64(0) if tangent is None else tangent
 
 
-def _regular_slopes(root: _Root, x: Array) -> Array | None:
-    """The slopes at `x`, if each element is plainly a simple root of its own equation, to ten digits."""
-    value, slopes = _push(root, x, ones := space_of(x).ones())
-    if space_of(value) != space_of(x) or not (abs(value) < 1e-10 * abs(slopes * x)).all():
-        return None
-    if x.ndim:
-        v = np.random.default_rng(0).uniform(1, 2, x.shape)
-        if not (abs(_push(root, x, v)[1] - slopes * v) <= 1e-12 * abs(slopes)).all():
+def _divider(root: _Root, x: Array, is_coupled: bool) -> Function | None:
+    """What divides by the Jacobian, if `x` is plainly a simple root to nine digits in each element."""
+    v = x * (1.5 + np.cos(np.arange(x.size)).reshape(x.shape) / 2) if x.ndim else x
+    if is_coupled:
+        jacobian = Jacobian(root, x)
+        value, matrix = jacobian.value, jacobian.matrix()
+        if not np.isfinite(matrix).all() or not np.linalg.cond(matrix) < 1e8:
             return None
-    return slopes if (abs(_push(root, x * (1 + 1e-6), ones)[1] - slopes) < 1e-3 * abs(slopes)).all() else None
+        divide: Function = partial(np.matmul, np.linalg.inv(matrix))
+    else:
+        value, slopes = _push(root, x, space_of(x).ones())
+        if space_of(value) != space_of(x) or (
+            x.ndim and not np.allclose(_push(root, x, v)[1], slopes * v, 1e-12, 0)
+        ):
+            return None
+        divide = partial(operator.mul, 1 / slopes)
+    drift = divide(_push(root, x + 1e-6 * v, v)[1] + 0 * value) - v
+    return divide if ((abs(divide(value)) < 1e-9 * abs(x)) & (abs(drift) < 1e-3 * abs(x))).all() else None
 
 
-def _first_order(root: _Root, x: Array, residual: Array) -> Array | None:
-    """A shortcut for real, uncoupled equations under a single derivative. None where it does not apply."""
-    stack = following()
-    if len(stack) != 1 or not isinstance(stack[0], Tape | Forward) or space_of(x).dtype != float:
+def _first_order(root: _Root, x: Array, residual: Array, is_coupled: bool) -> Array | None:
+    """A shortcut for a real root under a single derivative. None where it does not apply."""
+    stack, space = following(), space_of(x)
+    if (
+        len(stack) != 1
+        or not isinstance(stack[0], Tape | Forward)
+        or not space.dtype == residual.dtype == float
+    ):
         return None
-    slopes = on_values(_regular_slopes, root, np.asarray(x)[()])
-    return None if slopes is None else x - (residual - primal(residual)) / slopes
+    if is_coupled and not (space.ndim == 1 and space.size <= DENSE and residual.shape == space.shape):
+        return None
+    divide = on_values(_divider, root, np.asarray(x)[()], is_coupled)
+    return divide and x - divide(residual - primal(residual))
 
 
 def _copied(x: Array) -> Array:
@@ -93,7 +110,7 @@ def find_root(name: str, result: Any, given: Mapping[str, Any]) -> Any:
         if not (is_step and is_followed(y := root_near(name, _margin, (root,), x, success_in(result)))):
             return None
         answer = y
-    elif (y := _first_order(root, x, residual)) is not None:
+    elif (y := _first_order(root, x, residual, name != "newton" and np.ndim(x) > 0)) is not None:
         answer = y
     else:
         guess = next((given[key] for key in ("x0", "xin", "b", "bracket") if given.get(key) is not None), 1.0)
