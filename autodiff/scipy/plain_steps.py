@@ -42,6 +42,13 @@ def following() -> list[Progenitor]:
     return [progenitor for progenitor in active() if progenitor.thread != PAUSED]
 
 
+def in_any_item(holds: Array) -> bool:
+    """A truth, or under `vmap`, whether it holds for any item."""
+    while isinstance(holds := settle(holds), Node) and isinstance(holds.progenitor, Batch):
+        holds = np.any(holds.value)
+    return bool(holds)
+
+
 def lowered(value: Any) -> Any:
     """An argument or a result for SciPy, once the differentiations that follow it have been set aside."""
     kind = type(value)
@@ -151,7 +158,7 @@ def _first(value: Array, *rest: Array, **options: Any) -> Array:
 
 
 _known = General(
-    _first,
+    lambda value, like: _first(np.broadcast_arrays(value, like)[0]),  # a batch may be in `like` alone
     lambda tangents, out, value, like: tangents[1],
     lambda g, out, value, like: (None, g),
     name="solver_known",

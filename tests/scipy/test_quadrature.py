@@ -25,6 +25,10 @@ CASES = {
         lambda p: si.quad(lambda x: np.exp(-p[0] * x), p[1], np.inf)[0],
         lambda p: np.exp(-p[0] * p[1]) / p[0],
     ),
+    "tracked infinity": (
+        lambda p: si.quad(lambda x: x * np.exp(x), p[0] - np.inf, p[1])[0],
+        lambda p: (p[1] - 1) * np.exp(p[1]),
+    ),
     "a zero integrand": (
         lambda p: si.quad(lambda x: (p[0] - 1.3) / (1e-2 + x * x), -1, 1)[0],
         lambda p: (p[0] - 1.3) * 20 * np.arctan(10),
@@ -129,6 +133,11 @@ def test_the_explicit_spelling():
 def test_a_singular_end_that_moves_has_a_tangent():
     _, tangent = ad.jvp(lambda b: integrate.quad(lambda x: (b - x) ** -0.5, 0, b)[0], 4.0)
     assert_allclose(tangent, 0.5)
+
+
+def test_under_vmap():
+    slopes = ad.vmap(ad.grad(lambda b: integrate.quad(lambda x: b * np.cos(x), 0, b)[0]))(P)
+    assert_allclose(slopes, np.sin(P) + P * np.cos(P))
 
 
 def test_a_loop_variable_is_as_it_was():

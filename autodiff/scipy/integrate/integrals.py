@@ -27,7 +27,7 @@ from autodiff.scipy.integrate.flow import Opaque
 from autodiff.scipy.integrate.switches import jumps, nearest_margin
 from autodiff.scipy.optimize.answers import is_followed
 from autodiff.scipy.optimize.roots import root_near
-from autodiff.scipy.plain_steps import NotConverged
+from autodiff.scipy.plain_steps import NotConverged, in_any_item
 
 Function = Callable[..., Any]
 
@@ -171,6 +171,8 @@ def _in_pieces(
 
 
 def _at_limit(integrand: Integrand, x: Array, params: Sequence[Array]) -> Array:
+    if not in_any_item(np.isfinite(x)):
+        return 0.0
     weight = integrand.options.get("weight")
     return integrand(x, *params) * (getattr(np, weight)(integrand.options["wvar"] * x) if weight else 1.0)
 

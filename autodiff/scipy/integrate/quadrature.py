@@ -18,7 +18,7 @@ from autodiff.numpy.conversion import reveal
 from autodiff.reflection.closures import Closure, with_closure
 from autodiff.scipy.integrate.integrals import Integrand, integral
 from autodiff.scipy.optimize.answers import arguments_in, is_followed
-from autodiff.scipy.plain_steps import for_scipy, lowered, on_closure
+from autodiff.scipy.plain_steps import for_scipy, in_any_item, lowered, on_closure
 from autodiff.staging.adapt.replacements import replaces
 
 Function = Callable[..., Any]
@@ -108,7 +108,7 @@ def _follow(
 
     chosen: Function = function
     operands = a, b, *params
-    if is_followed(a, b) and "weight" not in kept and on_closure(is_rough, closure, params):
+    if is_followed(a, b) and "weight" not in kept and in_any_item(on_closure(is_rough, closure, params)):
         kept.pop("points", None)
         chosen, operands = scaled, (np.float64(0), np.float64(1), *operands)
     integrand = Integrand(chosen, closure, in_force(), kept)
