@@ -268,7 +268,7 @@ class _Iteration:
         if not 0 < size < np.inf:
             return (b * size).astype(dtype)
         # The method's own test of convergence is not trusted: some judge the preconditioned residual.
-        b, rtol = (b / size).astype(dtype), max(min(self.rtol, 1e-7), 100 * np.finfo(dtype).eps)
+        b, rtol = (b / size).astype(dtype), max(min(self.rtol, 1e-6), 100 * np.finfo(dtype).eps)
         if self.factors.latest[1] is None:
             limit = {"maxiter": len(b) // 10 + 5} if self.method in (linalg.gmres, linalg.lgmres) else {}
             with unfollowed():  # a preconditioner may hold tracked values
