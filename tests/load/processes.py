@@ -96,7 +96,7 @@ def forks_in_an_import():
     parent, has_begun, may_end = os.getpid(), threading.Event(), threading.Event()
 
     def stall(frame, event, argument):
-        if frame.f_globals.get("__name__") == "autodiff.reflection" and os.getpid() == parent:
+        if frame.f_globals.get("__name__") == "autodiff.staging.jit.recording" and os.getpid() == parent:
             has_begun.set()
             may_end.wait()
 

@@ -30,11 +30,10 @@ _EXTRA_STACK = 6
 class _Hook:
     """A function that is called by subscription, which unlike a call is alike on every version of Python."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    __slots__ = ("__getitem__",)
 
-    def __getitem__(self, operands: tuple) -> Any:
-        return self.function(*operands)
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.__getitem__ = function
 
 
 class Rewriter:
@@ -72,12 +71,11 @@ class Rewriter:
         """Replace the top `count` values of the stack with ``hook(*values, *constants)``."""
         if make := self.hooks.fronts.get(hook):
             if (key := (hook, *constants)) not in self._fronts:
-                self._fronts[key] = self.load(
-                    type("Front", (), {"__getitem__": make(self.hooks, *constants)})()
-                )
+                self._fronts[key] = self.load(_Hook(make(self.hooks, *constants)))
             return [*[("BUILD_TUPLE", count)] * (count > 1), self._fronts[key], ("SWAP", 2), _SUBSCRIPT]
-        operands = [*map(self.load, constants), ("BUILD_TUPLE", count + len(constants))]
-        return [*operands, self.load(_Hook(getattr(self.hooks, hook))), ("SWAP", 2), _SUBSCRIPT]
+        method = getattr(self.hooks, hook)
+        call = self.load(_Hook(lambda operands: method(*operands, *constants)))
+        return [("BUILD_TUPLE", count), call, ("SWAP", 2), _SUBSCRIPT]
 
     def apply_at(self, depth: int, hook: str) -> list[Operation]:
         """Replace one value in the stack with ``hook(value)``. The top is at depth 1."""

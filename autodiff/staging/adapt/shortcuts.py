@@ -1,7 +1,7 @@
 """The quick fronts of adapt's hooks. Each serves the commonest operands in one frame, and passes on the rest.
 
-Rewritten code calls a hook by subscription, so a front is a ``__getitem__``. It is made for one place in the
-code, and may remember what it met there.
+A front takes the operands as one tuple, if there are several. It is made for one name in one function, and
+may remember what it met there.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from autodiff.staging.adapt.existing_arrays import note_store, shadows
 from autodiff.staging.adapt.libraries import DISPATCHER
 from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
 
-Front = Callable[[Any, Any], Any]
+Front = Callable[[Any], Any]
 
 _SCALARS = set(NUMBERS)  # and each class of scalar Node, once it has been met
 _INDEXED = {Node, list, tuple, dict, str, range}
@@ -34,7 +34,7 @@ def _learn(value: Any) -> None:
 def _binary(hooks: Any, symbol: str) -> Front:
     compute = OPERATORS[symbol]
 
-    def front(_: Any, operands: tuple) -> Any:
+    def front(operands: tuple) -> Any:
         left, right = operands
         if type(left) in _SCALARS and type(right) in _SCALARS:
             return compute(left, right)
@@ -45,15 +45,15 @@ def _binary(hooks: Any, symbol: str) -> Front:
 
 
 def _negative(hooks: Any) -> Front:
-    return lambda _, value: -value if type(value) in _SCALARS else hooks.negative(value)
+    return lambda value: -value if type(value) in _SCALARS else hooks.negative(value)
 
 
 def _compared(hooks: Any) -> Front:
-    return lambda _, operands: hooks.compared(*operands) if shadows else operands[::-1]
+    return lambda operands: hooks.compared(*operands) if shadows else operands[::-1]
 
 
 def _item(hooks: Any) -> Front:
-    def front(_: Any, operands: tuple) -> Any:
+    def front(operands: tuple) -> Any:
         owner, key = operands
         if type(owner) in _INDEXED:
             return owner[key]
@@ -65,7 +65,7 @@ def _item(hooks: Any) -> Front:
 
 
 def _set_item(hooks: Any) -> Front:
-    def front(_: Any, operands: tuple) -> None:
+    def front(operands: tuple) -> None:
         value, owner, key = operands
         kind = type(owner)
         if type(value) in _SCALARS and kind in _INDEXED:
@@ -94,7 +94,7 @@ def _is_plain(owner: Any, name: str, special: str) -> bool:
 def _attribute(hooks: Any, name: str) -> Front:
     plain: type = ModuleType
 
-    def front(_: Any, owner: Any) -> Any:
+    def front(owner: Any) -> Any:
         nonlocal plain
         if type(owner) is plain:
             return getattr(owner, name)
@@ -108,7 +108,7 @@ def _attribute(hooks: Any, name: str) -> Front:
 def _set_attribute(hooks: Any, name: str) -> Front:
     plain: type | None = None
 
-    def front(_: Any, operands: tuple) -> None:
+    def front(operands: tuple) -> None:
         nonlocal plain
         value, owner = operands
         if type(owner) is plain:
@@ -122,7 +122,7 @@ def _set_attribute(hooks: Any, name: str) -> Front:
 
 
 def _iterable(hooks: Any) -> Front:
-    return lambda _, value: value if type(value) in _INDEXED else hooks.iterable(value)
+    return lambda value: value if type(value) in _INDEXED else hooks.iterable(value)
 
 
 def _call_ufunc(ufunc: np.ufunc, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -135,7 +135,7 @@ _remembered: dict[int, tuple[Any, Any]] = {}  # the callables of libraries, each
 
 
 def _callee(hooks: Any) -> Front:
-    def front(_: Any, function: Any) -> Any:
+    def front(function: Any) -> Any:
         known = _remembered.get(id(function))
         if known is not None and not shadows:
             return known[1]

@@ -229,8 +229,10 @@ class Jitted:
 
     def _record(self, take_apart: Callable[[], Signature], entry: Entry, debt: float, cause: str) -> Any:
         """The result, an `_Eager`, or `MISS` if another thread has meanwhile updated what the call read."""
+        from autodiff.compiler.native.interpreter import interpreter
         from autodiff.staging.jit.recording import Path
 
+        interpreter()  # it imports numba in a way that Ctrl-C cannot spoil
         updates, arrays = self._updates, None
         for attempt in range(_MOST_ATTEMPTS):
             signature, captured = take_apart(), entry.captured

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.executable import is_fortran
 from autodiff.compiler.tracing import Trace, TracedInt, as_python_int
 from autodiff.core.blocks import setting
 from autodiff.core.node import Node
@@ -92,7 +91,7 @@ class Path:
         self.is_pure = not (self.reads or self.written or self.assignments or self._effects or captured)
         self.hides = trace.hides or (self.written and "it writes to an argument or a captured array") or None
         self.hides = self.hides or (self.assignments and "it assigns to a Variable") or None
-        self.fortran = [is_fortran(array) for array in signature.arrays]
+        self.fortran = [type(array) is np.ndarray and array.flags.fnc for array in signature.arrays]
         if not self.can_write(signature):
             self.obstacle = "it writes to an argument that is read-only or shares memory"
         elif captured is None and self._effects:
