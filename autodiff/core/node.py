@@ -82,8 +82,8 @@ class Node:
 class MaybeUnsized(type):
     """`Iterable` and `Sized` search a class for methods. This shows them none, so `__class__` decides."""
 
-    @property
-    def __dict__(cls) -> dict[str, Any]:  # type: ignore[override,misc]
+    @property  # type: ignore[misc]
+    def __dict__(cls) -> dict[str, Any]:  # type: ignore[override]
         return {**super().__dict__, "__iter__": None, "__len__": None, "__contains__": None}
 
 

@@ -16,6 +16,7 @@ from autodiff.numpy import quirks, swallowed
 from autodiff.numpy.conversion import AS_STRIDED, boxed, reveal
 from autodiff.numpy.floats import as_python_float
 from autodiff.numpy.mutation import export
+from autodiff.numpy.operands import DTypeLike
 
 NEEDS_COPY = "Unable to avoid copy while creating an array as requested. Leave out copy=False."
 
@@ -68,7 +69,7 @@ class CoercionMethods:
     def __format__(self: Any, spec: str) -> str:
         return format(reveal(self, "format()", lossless=True), spec) if spec else str(self)
 
-    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self: Any, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray:
         if quirks.is_as_strided(sys._getframe(1)):
             raise LostDerivativeError(
                 f"as_strided cannot take a tracked value ({user_line()}).\n{AS_STRIDED}"
@@ -99,12 +100,12 @@ def _fill_export(array: np.ndarray, contents: Array) -> None:
     array[...] = np.array(contents, array.dtype)
 
 
-def _stays_boxed(value: Any) -> bool:
+def _stays_boxed(value: object) -> bool:
     """Whether the elements of a settled value must stay Nodes when it is taken apart."""
     return any(not layer.progenitor.transparent and layer.space.inexact for layer in layers(value))
 
 
-def _to_python(value: Any) -> Any:
+def _to_python(value: object) -> Any:
     value = settle(value)
     if _stays_boxed(value):
         return [_to_python(row) for row in value] if value.ndim else as_python_float(value[()])  # type: ignore[attr-defined,index]

@@ -14,6 +14,7 @@ from autodiff.core.variable import Variable
 from autodiff.numpy import labels, object_arrays, other_threads
 from autodiff.numpy.floats import MARKED
 from autodiff.numpy.layouts import in_order_of
+from autodiff.numpy.operands import ArrayLike
 from autodiff.numpy.views import contents_of, item_layout
 from autodiff.primitives.shapes import cast, reshape, stack
 
@@ -38,7 +39,7 @@ class Wrapper:
 _TRACKED = (*TRACKABLE, Wrapper)
 
 
-def is_weak(value: Any) -> bool:
+def is_weak(value: object) -> bool:
     """Whether a value is a Node that stands for a Python float, which yields to the dtype of an array."""
     return isinstance(value, Node) and type(value.value) is float and value.progenitor.transparent
 
@@ -48,7 +49,7 @@ def is_plain_array(value: object) -> TypeGuard[np.ndarray]:
     return issubclass(type(value), np.ndarray)
 
 
-def as_array(value: Any) -> Array:
+def as_array(value: object) -> Array:
     """A Node or a plain NumPy array or scalar. A Node stays the same handle, so views can be made of it."""
     if isinstance(value, Node):
         if type(value) is Node:
@@ -77,13 +78,13 @@ def as_array(value: Any) -> Array:
     return array[()] if isinstance(value, (int, float, complex)) else array
 
 
-def as_inexact(value: Any) -> Array:
+def as_inexact(value: object) -> Array:
     """`as_array`, with integers and booleans as float64."""
     array = as_array(value)
     return array if array.dtype.kind in "fc" else array.astype(float)
 
 
-def as_where(where: Any) -> Array:
+def as_where(where: ArrayLike) -> Array:
     """A ``where=`` argument as an array. As in NumPy, only a list or a scalar may be of another dtype."""
     mask = as_array(where)
     if mask.dtype != bool and getattr(where, "ndim", 0):
@@ -131,7 +132,7 @@ def _check_subclass(kind: type) -> None:
         )
 
 
-def _convert(value: Any) -> Array:
+def _convert(value: object) -> Array:
     converted = other_threads.read(value) if isinstance(value, Variable) else as_array(value)
     if issubclass(type(converted), np.generic) and type(converted) not in NUMBERS:
         raise TypeError(f"Expected numbers or arrays, but got {value!r} ({user_line()}).")
@@ -141,7 +142,7 @@ def _convert(value: Any) -> Array:
 converters.append(_convert)
 
 
-def reveal(value: Any, request: str, lossless: bool = False) -> Array:
+def reveal(value: object, request: str, lossless: bool = False) -> Array:
     """The plain value, if every progenitor that follows it agrees. See `Progenitor.reveal`."""
     value = settle(value)
     while isinstance(value, Node):

@@ -10,17 +10,18 @@ from autodiff.core.progenitor import CONSTANT
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import TRACKABLE, as_array
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements
+from autodiff.numpy.operands import ArrayLike, DTypeLike
 from autodiff.numpy.views import is_mutable, item_layout
 from autodiff.primitives import shapes
 
 
 @implements(np.shape)
-def shape(a: Any) -> tuple[int, ...]:
+def shape(a: ArrayLike) -> tuple[int, ...]:
     return (a if isinstance(a, TRACKABLE) else as_array(a)).shape
 
 
 @implements(np.ndim)
-def ndim(a: Any) -> int:
+def ndim(a: ArrayLike) -> int:
     return len(shape(a))
 
 
@@ -40,7 +41,7 @@ def _dtype_or_self(item: Any) -> Any:
 
 
 @implements(np.copy)
-def copy(a: Any, order: str = "K", subok: bool = False) -> Array:
+def copy(a: ArrayLike, order: str = "K", subok: bool = False) -> Array:
     return shapes.copy(_as_ndarray(as_array(a)), order=order)
 
 
@@ -49,13 +50,13 @@ def _as_ndarray(x: Array) -> Array:
     return x if isinstance(x, Node) and is_mutable(x) else x[...]
 
 
-def _check_device(device: Any) -> None:
+def _check_device(device: str) -> None:
     if device not in (None, "cpu"):
         raise ValueError(f'Device not understood. Only "cpu" is allowed, but received: {device}')
 
 
 @implements(np.astype)
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
+def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Any = None) -> Array:
     _check_device(device)
     x, dtype = as_array(x), np.dtype(dtype)
     if dtype.hasobject:
@@ -70,14 +71,14 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
 @implements(np.array)
 def array(
     object: Any,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     *,
     copy: bool | None = True,
     order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
     ndmax: int = 0,
-    like: Any = None,
+    like: object = None,
 ) -> Array:
     np.empty(0).copy(order)  # type: ignore[arg-type]  # for its check of the order
     if getattr(copy, "name", None) == "IF_NEEDED":  # NumPy's own enumeration, which array-api-compat passes
@@ -99,24 +100,30 @@ def array(
 
 @implements(np.asarray, np.asanyarray)
 def asarray(
-    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None, like: Any = None
+    a: ArrayLike,
+    dtype: DTypeLike = None,
+    order: str | None = None,
+    *,
+    device: Any = None,
+    copy: Any = None,
+    like: object = None,
 ) -> Array:
     _check_device(device)
     return array(a, dtype, copy=copy, order=order)
 
 
 @implements(np.ascontiguousarray)
-def ascontiguousarray(a: Any, dtype: Any = None, *, like: Any = None) -> Array:
+def ascontiguousarray(a: ArrayLike, dtype: DTypeLike = None, *, like: object = None) -> Array:
     return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 @implements(np.asfortranarray)
-def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Array:
+def asfortranarray(a: ArrayLike, dtype: DTypeLike = None, *, like: object = None) -> Array:
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
 def _blank_like(function: Any) -> Any:
-    def blank(a: Any, *args: Any, **kwargs: Any) -> Array:
+    def blank(a: ArrayLike, *args: Any, **kwargs: Any) -> Array:
         a = as_array(a)
         made = function(item_layout(a) if isinstance(a, Node) else a, *args, **kwargs)
         if made.dtype.kind in "biu" and any(not layer.progenitor.differentiates for layer in layers(a)):
@@ -130,13 +137,13 @@ IMPLEMENTATIONS[np.zeros_like] = IMPLEMENTATIONS[np.empty_like] = _blank_like(np
 IMPLEMENTATIONS[np.ones_like] = _blank_like(np.ones_like)
 
 
-def _filled(blank: Array, fill_value: Any) -> Array:
+def _filled(blank: Array, fill_value: ArrayLike) -> Array:
     blank[...] = fill_value
     return blank
 
 
 @implements(np.full_like)
-def full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Array:
+def full_like(a: ArrayLike, fill_value: ArrayLike, *args: Any, **kwargs: Any) -> Array:
     return _filled(IMPLEMENTATIONS[np.zeros_like](a, *args, **kwargs), fill_value)
 
 

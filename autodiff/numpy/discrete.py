@@ -12,6 +12,7 @@ from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, store
+from autodiff.numpy.operands import Output
 from autodiff.primitives.batching import Flags, along_axis
 from autodiff.primitives.indexing import ARRAY
 
@@ -55,7 +56,7 @@ def without_derivative(function: Callable[..., Any], has_axis: bool = False) -> 
             return list(inspect.signature(function).parameters).index("out")
         return None
 
-    def call(*args: Any, out: Any = None, **kwargs: Any) -> Array:
+    def call(*args: Any, out: Output = None, **kwargs: Any) -> Array:
         if len(args) > 1 and (at := place_of_out()) is not None and at < len(args):
             out, args = args[at], (*args[:at], None, *args[at + 1 :])
         given: dict[Any, Any] = dict(enumerate(args)) | kwargs

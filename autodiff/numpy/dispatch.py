@@ -13,6 +13,7 @@ from autodiff.numpy import labels
 from autodiff.numpy.conversion import Wrapper, as_array
 from autodiff.numpy.loading import load
 from autodiff.numpy.mutation import overwrite
+from autodiff.numpy.operands import Output
 from autodiff.numpy.ufunc_options import with_options
 from autodiff.numpy.unknown import REFUSALS, follow, on_plain_values
 
@@ -80,7 +81,7 @@ def refuse(reason: str, *functions: Callable[..., Any]) -> None:
     IMPLEMENTATIONS.update({function: partial(run, function) for function in functions})
 
 
-def store(result: Array, out: Any, name: str) -> Array:
+def store(result: Array, out: Output, name: str) -> Array:
     """Honour a function's ``out=`` argument."""
     if out is None:
         return result

@@ -14,6 +14,7 @@ from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.discrete import WITHOUT_DERIVATIVE, without_derivative
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
 from autodiff.numpy.layouts import in_c_or_fortran
+from autodiff.numpy.operands import ArrayLike, Output
 from autodiff.numpy.views import is_mutable, view
 from autodiff.primitives import elementwise as primitives
 from autodiff.primitives.conventions import choosing, current
@@ -31,12 +32,12 @@ def _is_complex(x: Array) -> bool:
     return space_of(x).dtype.kind == "c"
 
 
-def _operand(x: Any) -> Array:
+def _operand(x: ArrayLike) -> Array:
     """A Node stays a Node, so that what is computed from a buffer is a buffer too."""
     return x if isinstance(x, Node) else settle(x)
 
 
-def _promoted(x: Any, y: Any) -> tuple[Array, Array]:
+def _promoted(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
     """Two operands in the dtype of their result, for a rule that computes with one of them alone.
 
     Otherwise ``1 / y`` would have the digits of a float32 `y`, and ``log(x)`` of a uint8 those of a float16.
@@ -49,10 +50,10 @@ def _promoted(x: Any, y: Any) -> tuple[Array, Array]:
 
 
 @implements(np.isnan)
-def isnan(x: Any) -> Array:
+def isnan(x: ArrayLike) -> Array:
     search = quirks.scalar_search()
     if search and any(layer.progenitor.differentiates for layer in layers(settle(x))):
-        way_out = "Use ad.root on the gradient of the objective" + (
+        way_out = "Use autodiff.scipy.optimize.minimize_scalar" + (
             "." if is_adapted() else ", or ad.adapt(f)."
         )
         if search == "comparisons":
@@ -68,12 +69,12 @@ WITHOUT_DERIVATIVE.add(np.isnan)
 
 
 @implements(np.divide)
-def divide(x: Any, y: Any) -> Array:
+def divide(x: ArrayLike, y: ArrayLike) -> Array:
     return primitives.divide(*_promoted(x, y))
 
 
 @implements(np.power)
-def power(x: Any, y: Any) -> Array:
+def power(x: ArrayLike, y: ArrayLike) -> Array:
     if type(y) is int and y == 2 and space_of(x := _operand(x)).inexact:
         return primitives.square(x)
     x, y = _promoted(x, y)
@@ -83,36 +84,36 @@ def power(x: Any, y: Any) -> Array:
 
 
 @implements(np.float_power)
-def float_power(x: Any, y: Any) -> Array:
+def float_power(x: ArrayLike, y: ArrayLike) -> Array:
     x, y = as_array(x), as_array(y)
     dtype = np.result_type(x.dtype, y.dtype, np.float64)
     return power(cast(x, dtype=dtype), cast(y, dtype=dtype))
 
 
 @implements(np.divmod)
-def divmod_(x: Any, y: Any) -> tuple[Array, Array]:
+def divmod_(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
     return primitives.floor_divide(x, y), primitives.remainder(x, y)
 
 
 @implements(np.sign)
-def sign(x: Any) -> Array:
+def sign(x: ArrayLike) -> Array:
     x = settle(x)
     return primitives.direction(x, np.abs(x))[()] if _is_complex(x) else primitives.sign(x)
 
 
 @implements(np.fabs)
-def fabs(x: Any) -> Array:
+def fabs(x: ArrayLike) -> Array:
     x = as_array(x)
     return primitives.absolute(x.astype(np.fabs.resolve_dtypes((x.dtype, None))[0], copy=False))
 
 
 @implements(np.sinc)
-def sinc(x: Any) -> Array:
+def sinc(x: ArrayLike) -> Array:
     return primitives.sinc(as_array(x))
 
 
 @implements(np.where)
-def where(condition: Any, *branches: Any) -> Array:
+def where(condition: ArrayLike, *branches: Any) -> Array:
     condition = as_array(condition)
     if not branches:
         return np.nonzero(condition)
@@ -123,10 +124,10 @@ def where(condition: Any, *branches: Any) -> Array:
 
 @implements(np.clip, quirks.CLIP)
 def clip(
-    a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
-    out: Any = None,
+    a: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    out: Output = None,
     *,
     min: Any = None,
     max: Any = None,
@@ -159,7 +160,7 @@ def _pinned(raised: Array, low: Array, high: Array) -> Array:
 
 
 @implements(np.round, np.around)
-def round_(a: Any, decimals: int = 0, out: Any = None) -> Array:
+def round_(a: ArrayLike, decimals: int = 0, out: Output = None) -> Array:
     a, unit = as_array(a), 10.0 ** abs(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
         return store(a.copy(), out, "round")
@@ -171,7 +172,7 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Array:
 
 
 @implements(np.real)
-def real(val: Any) -> Array:
+def real(val: ArrayLike) -> Array:
     if is_weak(val):
         return val
     val = as_array(val)
@@ -179,7 +180,7 @@ def real(val: Any) -> Array:
 
 
 @implements(np.imag)
-def imag(val: Any) -> Array:
+def imag(val: ArrayLike) -> Array:
     if is_weak(val):
         return 0.0
     val = as_array(val)
@@ -193,29 +194,29 @@ def imag(val: Any) -> Array:
 
 
 @implements(np.angle)
-def angle(z: Any, deg: bool = False) -> Array:
+def angle(z: ArrayLike, deg: bool = False) -> Array:
     z = as_array(z)
     radians = np.arctan2(imag(z) if _is_complex(z) else 0, real(z))
     return radians * (180 / np.pi) if deg else radians
 
 
 @implements(np.iscomplexobj)
-def iscomplexobj(x: Any) -> bool:
+def iscomplexobj(x: ArrayLike) -> bool:
     return _is_complex(as_array(x))
 
 
 @implements(np.isrealobj)
-def isrealobj(x: Any) -> bool:
+def isrealobj(x: ArrayLike) -> bool:
     return not iscomplexobj(x)
 
 
 @implements(np.iscomplex)
-def iscomplex(x: Any) -> Array:
+def iscomplex(x: ArrayLike) -> Array:
     x = as_array(x)
     return imag(x) != 0 if _is_complex(x) else np.zeros_like(x, bool, "C")[()]
 
 
 @implements(np.isreal)
-def isreal(x: Any) -> Array:
+def isreal(x: ArrayLike) -> Array:
     x = as_array(x)
     return imag(x) == 0 if _is_complex(x) else np.ones_like(x, bool, "A")[()]

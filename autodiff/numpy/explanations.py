@@ -44,10 +44,8 @@ _CAUSES = {
     _INTEGER: quirks.INTEGER_MESSAGES,
 }
 _WAYS_OUT = {  # by the start of a function's name
-    "scipy.optimize": "Use ad.root(residual, guess, *params), which takes any solver=, or ad.fixed_point. "
-    "For a minimum, take the ad.root of the gradient.",
-    "scipy.integrate": "Use solve_ivp or odeint from autodiff.scipy.integrate, or a fixed rule such as "
-    "np.trapezoid.",
+    "scipy.optimize": "Use the solver of that name in autodiff.scipy.optimize, or give yours to ad.root.",
+    "scipy.integrate": "Use quad, solve_ivp or odeint from autodiff.scipy.integrate.",
     "scipy.sparse.linalg": _OWN_RULE,
     "scipy.sparse": "Use the matrices of autodiff.scipy.sparse, or autodiff.scipy.sparse.convert(matrix).",
     "pandas": "Compute it with NumPy's functions on column.to_numpy(), which is tracked. A plain column "

@@ -17,7 +17,7 @@ from autodiff.primitives.indexing import fill
 class Flat:
     """The counterpart of `numpy.flatiter`."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Array) -> None:
         self.base = array
 
     def _place(self, index: Any) -> tuple:
@@ -44,7 +44,7 @@ class Flat:
     def __getitem__(self, index: Any) -> Array:
         return (self.base if self.base.ndim else self.base[None])[self._place(index)]
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Any, value: object) -> None:
         place, values = self._place(index), as_array(value).ravel()
         if values.size:
             turns = np.arange(np.size(place[0])).reshape(np.shape(place[0])) % values.size

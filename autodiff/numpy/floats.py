@@ -56,7 +56,7 @@ def plain_number(value: Array) -> float:
     return value if type(value) in (int, bool) else float(_beneath_derivatives(value))
 
 
-def _is_python_number(value: Any) -> bool:
+def _is_python_number(value: object) -> bool:
     return type(value) in _PYTHON_NUMBERS or (isinstance(value, Node) and value.__class__ is float)
 
 
@@ -148,7 +148,7 @@ def _float_members(kind: type) -> dict[str, Any]:
         members[f"__i{name}__"] = members[f"__{name}__"]
     for name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
         members[name] = _comparison(getattr(kind, name))
-    return members | {
+    others: dict[str, Any] = {
         "__class__": float,
         "__copy__": lambda self: self,
         "__deepcopy__": lambda self, memo: self,
@@ -160,6 +160,7 @@ def _float_members(kind: type) -> dict[str, Any]:
         "__rdivmod__": lambda self, other: (other // self, other % self),
         **{name: _sign(getattr(kind, name)) for name in ("__neg__", "__pos__", "__abs__")},
     }
+    return members | others
 
 
 def _with_class(node: Node, known: dict[type, type], members: Callable[[type], dict[str, Any]]) -> Node:

@@ -38,7 +38,7 @@ def _as_method(function: Method) -> Method:
 
 
 def _complex_part(name: str) -> property:
-    def store(self: Any, value: Any) -> None:
+    def store(self: Any, value: object) -> None:
         if name == "imag" and self.dtype.kind != "c":
             raise TypeError("array does not have imaginary part to set")
         with editing(self, name) as contents:
@@ -89,7 +89,7 @@ class _ArrayMethods:
             raise TypeError("iteration over a 0-d array")
         return (self[k] for k in range(len(self)))
 
-    def __contains__(self: Any, value: Any) -> bool:
+    def __contains__(self: Any, value: object) -> bool:
         return bool(np.any(self == value))
 
     def reshape(self: Any, *shape: Any, **options: Any) -> Array:
@@ -195,7 +195,7 @@ class _VariableMethods:
         part = contents_of(self)[index]
         return part.copy() if quirks.is_shuffle(sys._getframe(1), by_name=True) else part
 
-    def __setitem__(self: Any, index: Any, value: Any) -> None:
+    def __setitem__(self: Any, index: Any, value: object) -> None:
         if is_view_at(value, self, index):
             return  # the end of `w[1:] += 1`, whose view has made the assignment
         if variable_of(value) is self:

@@ -21,6 +21,7 @@ from autodiff.core.progenitor import CONSTANT, resumed
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy import quirks, views
+from autodiff.numpy.operands import ArrayLike
 from autodiff.numpy.views import Memory, Step, View, is_mutable, memory_of, origin, split_index
 from autodiff.primitives.indexing import put, take
 from autodiff.primitives.shapes import cast, copy
@@ -28,7 +29,7 @@ from autodiff.primitives.shapes import cast, copy
 _EVERYTHING = ((...,), (slice(None),))
 
 
-def write(node: Node, index: Any, value: Any, primitive: Primitive = put) -> None:
+def write(node: Node, index: Any, value: object, primitive: Primitive = put) -> None:
     """``node[index] = value``, or with the primitive `add_at`, ``np.add.at(node, index, value)``."""
     link = node.link
     is_element = type(index) is int and (type(value) is float or (isinstance(value, Node) and not value.link))
@@ -87,7 +88,7 @@ def _is_taken_by(part: Node, previous: Step | None, static: tuple) -> bool:
     return last is not None and last.previous is previous and last[1:] == (take, (), {"index": static})
 
 
-def is_view_at(value: Any, variable: Variable, index: Any) -> bool:
+def is_view_at(value: object, variable: Variable, index: Any) -> bool:
     """Whether `value` is ``variable[index]``, so that storing it there would change nothing."""
     if not isinstance(value, Node) or type(value.link) is not View:
         return False
@@ -182,7 +183,7 @@ def editing(target: Any, request: str) -> Iterator[Any]:
 
 
 def overwrite(
-    target: Any, result: Array, request: str, casting: Any = "same_kind", where: Any = None
+    target: Any, result: Array, request: str, casting: Any = "same_kind", where: ArrayLike | None = None
 ) -> Array:
     """Store the result of an operation in `target`, as ``+=`` and ``out=`` do, and return `target`."""
     if not hasattr(target, "__setitem__"):

@@ -63,7 +63,7 @@ class _Function(_StandIn):
         return result
 
 
-def _takes_call(value: Any, function: Callable[..., Any]) -> bool:
+def _takes_call(value: object, function: Callable[..., Any]) -> bool:
     """Whether a value gives one of NumPy's functions a meaning of its own."""
     if labels.adapter(type(value)):
         return function in labels.BY_METHOD

@@ -76,7 +76,7 @@ def note_complex(node: Node) -> None:
         )
 
 
-def check_comparison(node: Node, other: Any, ufunc: np.ufunc) -> None:
+def check_comparison(node: Node, other: object, ufunc: np.ufunc) -> None:
     """Before a tracked scalar is ordered against another, which NumPy may be doing in an object array."""
     if node.progenitor not in _boxers or not isinstance(other, Number):
         return
@@ -151,7 +151,7 @@ def _elements(value: Any) -> list[Node]:
     return [item for item in value.flat if isinstance(item, Node)] if is_objects else []
 
 
-def _has_complex(value: Any) -> bool:
+def _has_complex(value: object) -> bool:
     return any(node.space.dtype.kind == "c" for node in _elements(value))
 
 

@@ -47,7 +47,7 @@ UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": n
 _OPERANDS = NUMBERS - {complex} | {Node, np.ndarray}
 
 
-def _defers(self: Any, function: Method, other: Any) -> bool:
+def _defers(self: Any, function: Method, other: object) -> bool:
     """Whether an operand is no array to us, so that its own reflected operator should be asked."""
     if function is multiply and isinstance(other, (list, tuple)) and isinstance(self, Node):
         return not is_mutable(self)  # as in NumPy, a scalar repeats a list, and must be an integer for that
@@ -58,7 +58,7 @@ def _defers(self: Any, function: Method, other: Any) -> bool:
     return getattr(other, "__array_ufunc__", True) is None or not hasattr(other, "__array__")
 
 
-def _rounds(self: Any, other: Any) -> bool:
+def _rounds(self: Any, other: object) -> bool:
     """Whether `other` is a `Fraction` that becomes a float. Under `jit` alone, NumPy makes object arrays."""
     is_exact = isinstance(self, Node) and self.progenitor.transparent
     return isinstance(other, Rational) and self.space.inexact and not is_exact
@@ -81,7 +81,7 @@ def _with_stranger(self: Any, ufunc: np.ufunc, other: Any, is_reflected: bool) -
 def _binary(ufunc: np.ufunc) -> Method:
     function = IMPLEMENTATIONS[ufunc]
 
-    def method(self: Any, other: Any) -> Any:
+    def method(self: Any, other: object) -> Any:
         if type(other) in _OPERANDS or isinstance(other, Node):
             return function(self, other)
         return _with_stranger(self, ufunc, other, is_reflected=False)
@@ -93,7 +93,7 @@ def _equality(ufunc: np.ufunc) -> Method:
     """``==`` or ``!=``. As in NumPy, None and strings differ from every element."""
     compare = _binary(ufunc)
 
-    def method(self: Any, other: Any) -> Any:
+    def method(self: Any, other: object) -> Any:
         if other is None or isinstance(other, str):
             return np.full(self.shape, ufunc is np.not_equal)[()]
         return compare(self, other)
@@ -104,7 +104,7 @@ def _equality(ufunc: np.ufunc) -> Method:
 def _ordering(ufunc: np.ufunc) -> Method:
     compare = _binary(ufunc)
 
-    def method(self: Any, other: Any) -> Any:
+    def method(self: Any, other: object) -> Any:
         if isinstance(self, ScalarNode):
             object_arrays.check_comparison(self, other, ufunc)
         return compare(self, other)
@@ -115,7 +115,7 @@ def _ordering(ufunc: np.ufunc) -> Method:
 def _reflected(ufunc: np.ufunc) -> Method:
     function = IMPLEMENTATIONS[ufunc]
 
-    def method(self: Any, other: Any) -> Any:
+    def method(self: Any, other: object) -> Any:
         if type(other) in _OPERANDS or isinstance(other, Node):
             return function(other, self)
         return _with_stranger(self, ufunc, other, is_reflected=True)
@@ -124,7 +124,7 @@ def _reflected(ufunc: np.ufunc) -> Method:
 
 
 def _augmented(name: str) -> Method:
-    def method(self: Any, other: Any) -> Any:
+    def method(self: Any, other: object) -> Any:
         if isinstance(self, Variable):
             with self.lock:
                 return self.assign(getattr(self, f"__{name}__")(other))

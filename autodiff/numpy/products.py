@@ -11,6 +11,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
 from autodiff.numpy.layouts import in_order, in_order_left_by
+from autodiff.numpy.operands import ArrayLike, Output
 from autodiff.primitives.products import matmul
 from autodiff.primitives.reductions import merge_axes
 from autodiff.primitives.shapes import reshape, transpose
@@ -27,7 +28,7 @@ def _conjugate(a: Array) -> Array:
     return np.conjugate(a) if a.dtype.kind == "c" else a
 
 
-def _operands(name: str, x1: Any, x2: Any, ranks: tuple[int, int]) -> tuple[Array, Array]:
+def _operands(name: str, x1: ArrayLike, x2: ArrayLike, ranks: tuple[int, int]) -> tuple[Array, Array]:
     """Two stacks of vectors (rank 1) or matrices (rank 2)."""
     x1, x2 = as_array(x1), as_array(x2)
     if x1.ndim < ranks[0] or x2.ndim < ranks[1]:
@@ -55,7 +56,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any, out: Any = None) -> Array:
+def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> Array:
     a, b = as_array(a), as_array(b)
     if not (a.ndim and b.ndim):
         result = np.multiply(a, b)
@@ -71,24 +72,24 @@ def dot(a: Any, b: Any, out: Any = None) -> Array:
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any, /) -> Array:
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
     return matmul(_conjugate(_flat(as_array(a))), _flat(as_array(b)))
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any, /) -> Array:
+def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
     a, b = as_array(a), as_array(b)
     return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim > 1 else dot(a, b)
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any, out: Any = None) -> Array:
+def outer(a: ArrayLike, b: ArrayLike, out: Output = None) -> Array:
     a, b = as_array(a), as_array(b)
     return store(np.multiply(reshape(a, shape=(a.size, 1)), _flat(b)), out, "outer")
 
 
 @implements(np.linalg.outer)
-def outer_of_vectors(x1: Any, x2: Any, /) -> Array:
+def outer_of_vectors(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x1, x2 = as_array(x1), as_array(x2)
     if x1.ndim != 1 or x2.ndim != 1:
         raise ValueError(f"linalg.outer needs two vectors, but got the shapes {x1.shape} and {x2.shape}.")
@@ -96,7 +97,7 @@ def outer_of_vectors(x1: Any, x2: Any, /) -> Array:
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     x1, x2 = _operands("vecdot", x1, x2, (1, 1))
     x1, x2 = (merge_axes(x, (normalize_axis_index(axis, x.ndim),)) for x in (_conjugate(x1), x2))
     if x1.ndim == 1 or x2.ndim == 1:
@@ -106,7 +107,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     return reshape(product, shape=product.shape[:-2])
 
 
-def matvec(x1: Any, x2: Any, /) -> Array:
+def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x1, x2 = _operands("matvec", x1, x2, (2, 1))
     if x2.ndim == 1:
         return matmul(x1, x2)
@@ -114,7 +115,7 @@ def matvec(x1: Any, x2: Any, /) -> Array:
     return reshape(product, shape=product.shape[:-1])
 
 
-def vecmat(x1: Any, x2: Any, /) -> Array:
+def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x1, x2 = _operands("vecmat", x1, x2, (1, 2))
     return matmul(_conjugate(x1), x2) if x1.ndim == 1 else matvec(x2.mT, _conjugate(x1))
 
@@ -136,7 +137,7 @@ def _cheapest_splits(sizes: Sequence[int]) -> dict[tuple[int, int], int]:
 
 
 @implements(np.linalg.multi_dot)
-def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Array:
+def multi_dot(arrays: Sequence[Any], *, out: Output = None) -> Array:
     factors = [as_array(a) for a in arrays]
     if len(factors) < 2:
         raise ValueError("Expecting at least two arrays.")

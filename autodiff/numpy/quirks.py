@@ -48,6 +48,9 @@ def is_half_imported(name: str) -> bool:
 CLIP: np.ufunc = umath.clip  # type: ignore[attr-defined]
 """The ufunc that the method `clip` of a plain array calls."""
 
+UNSET: Any = np._NoValue  # type: ignore[attr-defined]
+"""The default of an option that NumPy passes on only if it was given."""
+
 _AVERAGES = frozenset({"_mean", "_var", "_std", "_divide_by_count", "nanstd"})
 
 

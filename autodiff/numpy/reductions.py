@@ -13,11 +13,12 @@ from autodiff.numpy.conversion import as_array, as_where
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements, store
 from autodiff.numpy.layouts import in_order_left_by
+from autodiff.numpy.operands import ArrayLike, Axis, DTypeLike, Output
+from autodiff.numpy.quirks import UNSET
 from autodiff.primitives import reductions as primitives
 from autodiff.primitives.reductions import Axes
 from autodiff.primitives.shapes import broadcast, cast, concatenate, reshape
 
-UNSET: Any = np._NoValue  # type: ignore[attr-defined]
 """NumPy's own default for an option where None has a meaning."""
 
 for _function in (np.all, np.any, np.argmax, np.argmin, np.argsort, np.count_nonzero):
@@ -37,7 +38,7 @@ def reduced_axes(a: Array, axis: Any) -> Axes:
     return tuple(sorted(axes))
 
 
-def as_dtype(a: Array, dtype: Any) -> Array:
+def as_dtype(a: Array, dtype: DTypeLike) -> Array:
     """`a` in the given dtype, if one is given."""
     return a if dtype is None or a.dtype == dtype else cast(a, dtype=np.dtype(dtype))
 
@@ -47,12 +48,12 @@ def working_dtype(a: Array, dtype: Any, out: Any) -> Any:
     return np.result_type(a.dtype, out.dtype) if dtype is None and hasattr(out, "dtype") else dtype
 
 
-def deliver(result: Array, out: Any, name: str) -> Array:
+def deliver(result: Array, out: Output, name: str) -> Array:
     """Honour the ``out=`` of a reduction, which unlike that of a ufunc takes any cast."""
     return result if out is None else store(as_dtype(result, getattr(out, "dtype", None)), out, name)
 
 
-def as_mask(where: Any, a: Array) -> Array:
+def as_mask(where: ArrayLike, a: Array) -> Array:
     """A ``where=`` argument as booleans in the shape of `a`, or None if it leaves nothing out."""
     if where is True or where is UNSET:
         return None
@@ -71,7 +72,7 @@ def _neutral(ufunc: np.ufunc, dtype: np.dtype) -> Array:
     return dtype.type(low if ufunc is np.maximum else high)
 
 
-def _start_from(initial: Any, ufunc: np.ufunc, primitive: Primitive, a: Array, axes: Axes) -> Array:
+def _start_from(initial: ArrayLike, ufunc: np.ufunc, primitive: Primitive, a: Array, axes: Axes) -> Array:
     """Reduce `a` with one more element."""
     initial = as_array(initial)
     if initial.ndim:
@@ -91,12 +92,12 @@ def _reduction(ufunc: np.ufunc, primitive: Primitive) -> Callable[..., Array]:
 
     def reduce(
         a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: Any = UNSET,
-        initial: Any = UNSET,
-        where: Any = UNSET,
+        axis: Axis = None,
+        dtype: DTypeLike = None,
+        out: Output = None,
+        keepdims: bool = UNSET,
+        initial: ArrayLike = UNSET,
+        where: ArrayLike = UNSET,
     ) -> Array:
         a = as_array(a)
         # A ufunc lets a scalar be reduced along its "first" or "last" axis.
@@ -128,19 +129,29 @@ _smallest = _reduction(np.minimum, primitives.min_)
 
 @implements(np.max, np.amax)
 def max_(
-    a: Any, axis: Any = None, out: Any = None, keepdims: Any = UNSET, initial: Any = UNSET, where: Any = UNSET
+    a: ArrayLike,
+    axis: Axis = None,
+    out: Output = None,
+    keepdims: bool = UNSET,
+    initial: ArrayLike = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Array:
     return _largest(a, axis, None, out, keepdims, initial, where)
 
 
 @implements(np.min, np.amin)
 def min_(
-    a: Any, axis: Any = None, out: Any = None, keepdims: Any = UNSET, initial: Any = UNSET, where: Any = UNSET
+    a: ArrayLike,
+    axis: Axis = None,
+    out: Output = None,
+    keepdims: bool = UNSET,
+    initial: ArrayLike = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Array:
     return _smallest(a, axis, None, out, keepdims, initial, where)
 
 
 @implements(np.ptp)
-def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = UNSET) -> Array:
+def ptp(a: ArrayLike, axis: Axis = None, out: Output = None, keepdims: bool = UNSET) -> Array:
     a = as_array(a)
     return store(np.subtract(max_(a, axis, None, keepdims), min_(a, axis, None, keepdims)), out, "ptp")

@@ -16,6 +16,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.layouts import axes_in_memory_order
+from autodiff.numpy.operands import ArrayLike, Axis
 from autodiff.numpy.views import view
 from autodiff.primitives import shapes as primitives
 
@@ -58,7 +59,7 @@ def _broadcast_shape(old: Shape, new: Shape) -> Shape:
     return np.broadcast_to(_hollow(old), new).shape
 
 
-def _reading_order(a: Array, order: Any) -> str:
+def _reading_order(a: Array, order: str) -> str:
     """An ``order=`` option as "C", "F" or "K"."""
     if order is not None and not isinstance(order, str):
         raise TypeError(f"order must be str, not {type(order).__name__}")
@@ -72,7 +73,7 @@ def _reading_order(a: Array, order: Any) -> str:
 
 @implements(np.reshape)
 def reshape(
-    a: Any, /, shape: Any = None, order: Any = "C", *, newshape: Any = None, copy: bool | None = None
+    a: ArrayLike, /, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None
 ) -> Array:
     if newshape is not None:
         np.reshape(0, shape, newshape=())  # type: ignore[call-overload]  # NumPy warns of the old name, or refuses it
@@ -94,7 +95,7 @@ def reshape(
 
 
 @implements(np.ravel)
-def ravel(a: Any, order: Any = "C") -> Array:
+def ravel(a: ArrayLike, order: str = "C") -> Array:
     a = as_array(a)
     if order != "C" and (order := _reading_order(a, order)) != "C":
         a = transpose(a, axes_in_memory_order(a) if order == "K" else None)
@@ -140,13 +141,13 @@ def atleast_3d(*arys: Any) -> Any:
 
 
 @implements(np.transpose)
-def transpose(a: Any, axes: Any = None) -> Array:
+def transpose(a: ArrayLike, axes: Axis = None) -> Array:
     a = as_array(a)
     return view(primitives.transpose, a, axes=_permutation(a.ndim, None if axes is None else integers(axes)))
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
-def matrix_transpose(x: Any, /) -> Array:
+def matrix_transpose(x: ArrayLike, /) -> Array:
     x = as_array(x)
     ndim = x.ndim
     if ndim < 2:
@@ -155,25 +156,25 @@ def matrix_transpose(x: Any, /) -> Array:
 
 
 @implements(np.swapaxes)
-def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     a = as_array(a)
     return view(primitives.transpose, a, axes=_numbered(a.ndim).swapaxes(axis1, axis2).shape)
 
 
 @implements(np.moveaxis)
-def moveaxis(a: Any, source: Any, destination: Any) -> Array:
+def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
     a = as_array(a)
     return view(primitives.transpose, a, axes=np.moveaxis(_numbered(a.ndim), source, destination).shape)
 
 
 @implements(np.rollaxis)
-def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     a = as_array(a)
     return view(primitives.transpose, a, axes=np.rollaxis(_numbered(a.ndim), axis, start).shape)
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
+def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> Array:
     array = as_array(array)
     if not array.ndim:
         array = array[...]  # a scalar has no views, and only a view can be read-only
@@ -191,7 +192,7 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
 
 
 @implements(np.flip)
-def flip(m: Any, axis: Any = None) -> Array:
+def flip(m: ArrayLike, axis: Axis = None) -> Array:
     m = as_array(m)
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if k in axes else None) for k in range(m.ndim))]
@@ -204,12 +205,12 @@ def _flip_existing(m: Array, axis: int) -> Array:
 
 
 @implements(np.flipud)
-def flipud(m: Any) -> Array:
+def flipud(m: ArrayLike) -> Array:
     return _flip_existing(as_array(m), 0)
 
 
 @implements(np.fliplr)
-def fliplr(m: Any) -> Array:
+def fliplr(m: ArrayLike) -> Array:
     return _flip_existing(as_array(m), 1)
 
 

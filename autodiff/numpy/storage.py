@@ -9,6 +9,7 @@ from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, reveal
+from autodiff.numpy.operands import ArrayLike, DTypeLike
 from autodiff.numpy.subclasses import can_mirror, view_as
 from autodiff.numpy.views import View, is_mutable, is_writeable, item_layout, memory_of
 
@@ -20,7 +21,7 @@ def _refusal(request: str, way_out: str, kind: type[Exception] = LostDerivativeE
 def unchangeable(name: str, substitute: str) -> Callable[[Any, Any], None]:
     """The setter of an attribute that a Node's views and tapes rely on."""
 
-    def refuse(self: Any, value: Any) -> None:
+    def refuse(self: Any, value: object) -> None:
         raise _refusal(f"Assigning to .{name}", f"Write x = {substitute}.", AttributeError)
 
     return refuse
@@ -48,7 +49,7 @@ def _on_bytes(name: str) -> Callable[..., Any]:
 class _Flags:
     """``x.flags``: those of an array that is laid out alike, but a change goes to `setflags`."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Array) -> None:
         vars(self).update(_array=array, _flags=item_layout(as_array(array)).flags)
 
     def __getattr__(self, name: str) -> Any:
@@ -60,7 +61,7 @@ class _Flags:
     def __repr__(self) -> str:
         return repr(self._flags)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name not in ("writeable", "WRITEABLE", "W"):
             raise _refusal(f"Setting the flag {name}", "Only the flag writeable can be set.")
         self._array.setflags(write=bool(value))
@@ -123,8 +124,8 @@ class StorageMethods:
     def byteswap(self: Any, inplace: bool = False) -> None:
         raise _refusal("byteswap()", "Call it on np.asarray(ad.stop_gradient(x)).")
 
-    def getfield(self: Any, dtype: Any, offset: int = 0) -> None:
+    def getfield(self: Any, dtype: DTypeLike, offset: int = 0) -> None:
         raise _refusal("getfield()", "Read x.real or x.imag.")
 
-    def setfield(self: Any, val: Any, dtype: Any, offset: int = 0) -> None:
+    def setfield(self: Any, val: ArrayLike, dtype: DTypeLike, offset: int = 0) -> None:
         raise _refusal("setfield()", "Assign to x.real or x.imag.")

@@ -145,7 +145,7 @@ def contents_of(variable: Variable) -> Array:
     return root
 
 
-def variable_of(value: Any) -> Variable | None:
+def variable_of(value: object) -> Variable | None:
     """The Variable that a value is a view of, if it is one."""
     return getattr(value.link, "variable", None) if isinstance(value, Node) else None
 

@@ -46,8 +46,8 @@ def as_input(leaf: Any) -> Array | None:
     value = numeric(leaf)
     if value is None and (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(leaf):
         raise TypeError(
-            f"A {type(leaf).__name__} cannot be differentiated, since it cannot hold tracked values.\n"
-            "Pass its .toarray() or its .data, or move it to an argument that is not differentiated."
+            f"A {type(leaf).__name__} cannot be the argument that is differentiated.\n"
+            "Pass its .data and build the matrix inside, or move it to another argument."
         )
     if value is None or (space := space_of(value)).dtype.kind == "b":
         return None

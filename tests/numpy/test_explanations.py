@@ -112,13 +112,13 @@ def test_a_solver_is_not_blamed_for_its_callback():
 
 
 def test_a_search_by_comparisons_is_refused():
-    with pytest.raises(ad.LostDerivativeError, match=r"ad\.root"):
+    with pytest.raises(ad.LostDerivativeError, match="minimize_scalar"):
         ad.grad(lambda a: a + optimize.golden(lambda x: (x - a) ** 2))(1.0)
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "bounded", "bounds": (0, 3)}])
 def test_a_search_by_parabolas_warns(options):
-    with pytest.warns(RuntimeWarning, match=r"ad\.root"):
+    with pytest.warns(RuntimeWarning, match="minimize_scalar"):
         ad.grad(lambda a: a + optimize.minimize_scalar(lambda x: (x - a) ** 2, **options).x)(1.0)
 
 

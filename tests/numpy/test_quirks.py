@@ -60,6 +60,10 @@ def test_a_lock_of_another_thread_can_be_freed():
     assert lock.acquire(blocking=False)
 
 
+def test_an_option_that_was_not_given_is_unset():
+    assert inspect.signature(np.sum).parameters["keepdims"].default is quirks.UNSET
+
+
 def test_the_method_clip_calls_that_ufunc():
     class Bound:
         def __array_ufunc__(self, ufunc, *args, **kwargs):

@@ -81,16 +81,11 @@ def test_refused_attributes_raise():
 
 @pytest.mark.parametrize("ufunc", [special.kei, special.itairy], ids=["one result", "four results"])
 def test_an_unknown_ufunc_is_followed(ufunc):
-    runs = []
-
-    def f(x):
-        runs.append(x)
-        return ufunc(2 * x)
-
+    f = lambda x: ufunc(2 * x)
     compiled = ad.jit(f)
     for k in range(1, 6):
         assert_array_equal(compiled(X + k), ufunc(2 * (X + k)))
-    assert len(runs) == 1
+    assert "1 recording\nCompiled" in compiled.report()
     assert_array_equal(ad.vmap(f)(X), ufunc(2 * X))
 
 

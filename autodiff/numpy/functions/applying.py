@@ -13,6 +13,7 @@ from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.joining import common_dtype, flat, stack
 from autodiff.numpy.functions.selection import compress
 from autodiff.numpy.layouts import in_order
+from autodiff.numpy.operands import ArrayLike
 
 
 @implements(np.select)
@@ -32,12 +33,12 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
 
 
 @implements(np.extract)
-def extract(condition: Any, arr: Any) -> Array:
+def extract(condition: ArrayLike, arr: ArrayLike) -> Array:
     return compress(flat(as_array(condition)), arr)
 
 
 @implements(np.piecewise)
-def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
+def piecewise(x: ArrayLike, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
     """Each function sees only its own elements, as in NumPy, so it need not be elementwise."""
     x = as_array(x)
     is_single = not isinstance(condlist, (list, tuple)) and not np.ndim(condlist)
@@ -58,7 +59,9 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Ar
 
 
 @implements(np.apply_along_axis)
-def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Array:
+def apply_along_axis(
+    func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
+) -> Array:
     arr = as_array(arr)
     axis = normalize_axis_index(axis, arr.ndim)
     outer = arr.shape[:axis] + arr.shape[axis + 1 :]

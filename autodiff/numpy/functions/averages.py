@@ -8,18 +8,19 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
+from autodiff.numpy.operands import ArrayLike, Axis, DTypeLike
 from autodiff.numpy.reductions import UNSET, as_dtype
 from autodiff.primitives.barrier import barrier
 from autodiff.primitives.checks import provided, verified
 from autodiff.primitives.elementwise import detach
 
 
-def listed_axes(a: Array, axis: Any) -> tuple[int, ...] | None:
+def listed_axes(a: Array, axis: Axis) -> tuple[int, ...] | None:
     """An ``axis=`` argument as None or a tuple, in the order given."""
     return None if axis is None else normalize_axis_tuple(axis, a.ndim, "axis")
 
 
-def aligned_weights(weights: Any, a: Array, axes: tuple[int, ...] | None) -> Array:
+def aligned_weights(weights: ArrayLike, a: Array, axes: tuple[int, ...] | None) -> Array:
     """Weights for all of `a`, or for the given axes of it, in a shape that broadcasts against it."""
     weights = as_array(weights)
     if weights.shape == a.shape:
@@ -34,7 +35,12 @@ def aligned_weights(weights: Any, a: Array, axes: tuple[int, ...] | None) -> Arr
 
 @implements(np.average)
 def average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = UNSET
+    a: ArrayLike,
+    axis: Axis = None,
+    weights: ArrayLike | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = UNSET,
 ) -> Any:
     a = as_array(a)
     axis, keepdims = listed_axes(a, axis), keepdims is not UNSET and keepdims
@@ -53,7 +59,7 @@ def average(
     return result, total if total.shape == result.shape else np.broadcast_to(total, result.shape).copy()
 
 
-def _observation_weights(weights: Any, name: str, count: int) -> Array:
+def _observation_weights(weights: ArrayLike, name: str, count: int) -> Array:
     weights = as_dtype(as_array(weights), float)
     if weights.shape != (count,):
         raise RuntimeError(f"{name} needs one entry for each of {count} observations, not {weights.shape}.")
@@ -62,15 +68,15 @@ def _observation_weights(weights: Any, name: str, count: int) -> Array:
 
 @implements(np.cov)
 def cov(
-    m: Any,
-    y: Any = None,
+    m: ArrayLike,
+    y: ArrayLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    ddof: float | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
 ) -> Array:
     if ddof is None:
         ddof = 0 if bias else 1
@@ -116,7 +122,12 @@ def _within_one(x: Array) -> Array:
 
 @implements(np.corrcoef)
 def corrcoef(
-    x: Any, y: Any = None, rowvar: bool = True, *old: Any, dtype: Any = None, **old_names: Any
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    rowvar: bool = True,
+    *old: Any,
+    dtype: DTypeLike = None,
+    **old_names: Any,
 ) -> Array:
     if old or old_names:  # bias and ddof have no effect: NumPy warns of them, or refuses them
         np.corrcoef([0, 1], None, True, *old, **old_names)

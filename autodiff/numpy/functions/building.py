@@ -15,6 +15,7 @@ from autodiff.numpy.conversion import as_array, holds_nodes, is_weak, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements
 from autodiff.numpy.functions.joining import common_dtype, concatenate, flat, tile
 from autodiff.numpy.layouts import in_c_or_fortran, in_order
+from autodiff.numpy.operands import ArrayLike, Axis, DTypeLike
 from autodiff.numpy.shapes import integers
 
 _LARGE_BLOCK = 2 * 512 * 512  # past this, NumPy fills one new array and joins none
@@ -100,7 +101,7 @@ def _expand(points: slice) -> Array:
 IMPLEMENTATIONS.update({joiner: _Concatenator(joiner) for joiner in (np.r_, np.c_)})  # type: ignore[misc]
 
 
-def _along(arr: Any, obj: Any, axis: int | None, name: str) -> tuple[Array, Any, int]:
+def _along(arr: ArrayLike, obj: Any, axis: int | None, name: str) -> tuple[Array, Any, int]:
     """The array, the plain positions and the axis of `insert` or `delete`."""
     arr = flat(as_array(arr)) if axis is None else as_array(arr)
     positions = reveal(obj, f"The positions of {name}", lossless=True) if holds_nodes([obj]) else obj
@@ -108,7 +109,7 @@ def _along(arr: Any, obj: Any, axis: int | None, name: str) -> tuple[Array, Any,
 
 
 @implements(np.delete)
-def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
     arr, obj, axis = _along(arr, obj, axis, "delete")
     length, before = arr.shape[axis], (slice(None),) * axis
     np.delete(np.empty(length, bool), obj)  # for its checks of the positions
@@ -123,7 +124,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
 
 
 @implements(np.insert)
-def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
     arr, obj, axis = _along(arr, obj, axis, "insert")
     length, before = arr.shape[axis], (slice(None),) * axis
     is_new = np.insert(np.zeros(length, bool), obj, True)
@@ -146,7 +147,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
 
 
 @implements(np.resize)
-def resize(a: Any, new_shape: Any) -> Array:
+def resize(a: ArrayLike, new_shape: Any) -> Array:
     a, shape = flat(as_array(a)), integers(new_shape)
     if min(shape, default=0) < 0:
         raise ValueError("all elements of `new_shape` must be non-negative")
@@ -157,7 +158,7 @@ def resize(a: Any, new_shape: Any) -> Array:
 
 
 @implements(np.trim_zeros)
-def trim_zeros(filt: Any, trim: Any = "fb", axis: Any = None) -> Array:
+def trim_zeros(filt: Any, trim: Any = "fb", axis: Axis = None) -> Array:
     a, trim = as_array(filt), trim.lower()
     np.trim_zeros(np.ones(1), trim)  # for its check of `trim`
     is_filled = reveal(a != 0, "trim_zeros")
@@ -172,7 +173,7 @@ def trim_zeros(filt: Any, trim: Any = "fb", axis: Any = None) -> Array:
 
 
 @implements(np.ediff1d)
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
+def ediff1d(ary: ArrayLike, to_end: Any = None, to_begin: Any = None) -> Array:
     a = flat(as_array(ary))
     steps = a[1:] - a[:-1]
     parts = [flat(as_array(part)) for part in (to_begin, steps, to_end) if part is not None]
@@ -180,7 +181,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
 
 
 @implements(np.fromiter)
-def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1, *, like: Any = None) -> Array:
+def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1, *, like: object = None) -> Array:
     items = list(iter if count < 0 else islice(iter, count))
     if not holds_nodes(items):
         return np.fromiter(items, dtype, count)
@@ -190,7 +191,7 @@ def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1, *, like: Any = No
 
 
 @implements(np.require)
-def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Array:
+def require(a: ArrayLike, dtype: DTypeLike = None, requirements: Any = None, *, like: object = None) -> Array:
     np.require(np.empty(0), dtype, requirements)  # for its checks of the requirements
     letters = {name[0].upper() for name in requirements or ()}
     order = "F" if "F" in letters else "C" if "C" in letters else "A"
@@ -200,7 +201,7 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = 
 
 
 @implements(np.asarray_chkfinite)
-def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
+def asarray_chkfinite(a: ArrayLike, dtype: DTypeLike = None, order: str | None = None) -> Array:
     a = creation.asarray(a, dtype, order)
     if not np.isfinite(a).all():
         raise ValueError("array must not contain infs or NaNs")

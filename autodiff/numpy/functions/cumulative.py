@@ -11,6 +11,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.layouts import in_order_of
+from autodiff.numpy.operands import ArrayLike, Axis, DTypeLike, Output
 from autodiff.numpy.reductions import UNSET, as_dtype, deliver, reduced_axes, working_dtype
 from autodiff.primitives import reductions as primitives
 from autodiff.primitives.shapes import broadcast, concatenate, reshape
@@ -35,14 +36,14 @@ def _register(ufunc: np.ufunc, primitive: Primitive, classic: Callable, standard
         return deliver(result, out, primitive.name)
 
     @implements(classic)
-    def flattening(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
+    def flattening(a: ArrayLike, axis: Axis = None, dtype: DTypeLike = None, out: Output = None) -> Array:
         a = as_array(a)
         if axis is None and a.ndim > 1:
             a = reshape(a, shape=(a.size,))
         return cumulative(a, axis=axis, dtype=dtype, out=out)
 
     @implements(ufunc.accumulate)
-    def accumulate(array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:
+    def accumulate(array: ArrayLike, axis: Axis = 0, dtype: DTypeLike = None, out: Output = None) -> Array:
         array = as_array(array)
         if not array.ndim:
             raise TypeError("cannot accumulate on a scalar")
@@ -57,7 +58,7 @@ _register(np.multiply, primitives.cumprod, np.cumprod, np.cumulative_prod)
 
 
 @implements(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = UNSET, append: Any = UNSET) -> Array:
+def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: Any = UNSET, append: Any = UNSET) -> Array:
     if n == 0:
         return a
     if n < 0:

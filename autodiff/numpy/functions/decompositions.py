@@ -11,6 +11,7 @@ from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.linear_algebra import require_square, result_type
 from autodiff.numpy.layouts import in_order
+from autodiff.numpy.operands import ArrayLike
 from autodiff.primitives import factorizations, spectra
 from autodiff.primitives.linalg import adjoint, hermitian_from
 
@@ -26,12 +27,12 @@ def _keeping_gaps(x: Array) -> Array:
 
 
 @implements(np.linalg.eig)
-def eig(a: Any) -> tuple[Array, Array]:
+def eig(a: ArrayLike) -> tuple[Array, Array]:
     return result_type(np.linalg.eig)(*map(_keeping_gaps, spectra.eig(a, cause="repeats")))
 
 
 @implements(np.linalg.eigvals)
-def eigvals(a: Any) -> Array:
+def eigvals(a: ArrayLike) -> Array:
     return _keeping_gaps(spectra.eigvals(a))
 
 
@@ -42,17 +43,17 @@ def _is_lower(uplo: str) -> bool:
 
 
 @implements(np.linalg.eigh)
-def eigh(a: Any, UPLO: str = "L") -> tuple[Array, Array]:
+def eigh(a: ArrayLike, UPLO: str = "L") -> tuple[Array, Array]:
     return result_type(np.linalg.eigh)(*spectra.eigh(a, lower=_is_lower(UPLO), cause="repeats"))
 
 
 @implements(np.linalg.eigvalsh)
-def eigvalsh(a: Any, UPLO: str = "L") -> Array:
+def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
     return spectra.eigvalsh(a, lower=_is_lower(UPLO))
 
 
 @implements(np.linalg.svd)
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def svd(a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     if not compute_uv:
         return np.sort(np.abs(eigvalsh(a)))[..., ::-1] if hermitian else spectra.singular_values(a)
     if not hermitian:
@@ -67,7 +68,7 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
 
 
 @implements(np.linalg.qr)
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r", "raw"):
         raise ValueError(f"Unrecognized mode {mode!r}. Use 'reduced', 'complete', 'r' or 'raw'.")
     if mode == "r":
@@ -76,12 +77,12 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return parts if mode == "raw" else result_type(np.linalg.qr)(*parts)
 
 
-def _cutoff(value: Any, name: str) -> np.ndarray:
+def _cutoff(value: object, name: str) -> np.ndarray:
     return np.asarray(reveal(value, f"The cutoff {name}, which has no derivative,"), float)
 
 
 @implements(np.linalg.pinv)
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNSET) -> Array:
+def pinv(a: ArrayLike, rcond: float | None = None, hermitian: bool = False, *, rtol: Any = _UNSET) -> Array:
     a = as_array(a)
     a = a if a.dtype.kind in "fc" else a.astype(float)
     if rcond is not None and rtol is not _UNSET:
@@ -97,7 +98,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
 
 
 @implements(np.linalg.lstsq)
-def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
+def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Array, Array, Array, Array]:
     a, b = as_array(a), as_array(b)
     dtype = np.result_type(*[x.dtype if x.dtype.kind in "fc" else float for x in (a, b)])
     eps = float(np.finfo(float).eps)

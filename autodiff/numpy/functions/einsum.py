@@ -11,6 +11,7 @@ import numpy as np
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
+from autodiff.numpy.operands import DTypeLike, Output
 from autodiff.numpy.reductions import as_dtype, deliver
 from autodiff.primitives import products as primitives
 from autodiff.primitives.shapes import copy, reshape
@@ -90,9 +91,9 @@ def _hashable(optimize: Any) -> Any:
 @implements(np.einsum)
 def einsum(
     *operands: Any,
-    out: Any = None,
+    out: Output = None,
     optimize: Any = False,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     order: str = "K",
     casting: Any = "safe",
 ) -> Array:

@@ -13,6 +13,7 @@ from autodiff.numpy.discrete import WITHOUT_DERIVATIVE
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
 from autodiff.numpy.functions.joining import common_dtype, concatenate
 from autodiff.numpy.layouts import in_order_of
+from autodiff.numpy.operands import ArrayLike, Output
 from autodiff.primitives.batching import by_broadcasting
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import Elementwise, General, Linear, chain
@@ -40,25 +41,25 @@ finite_part = General(
 next_float = Primitive(lambda x, y: np.nextafter(x, y), "next_float", batch=by_broadcasting)
 
 
-def _as_float(x: Any) -> Array:
+def _as_float(x: ArrayLike) -> Array:
     """A real number in the float type that NumPy's ufuncs would compute it in."""
     x = as_array(x)
     return x.astype(np.fabs.resolve_dtypes((x.dtype, None))[0], copy=False)
 
 
 @implements(np.ldexp)
-def ldexp(x: Any, n: Any) -> Array:
+def ldexp(x: ArrayLike, n: int) -> Array:
     return shift_exponent(_as_float(x), as_array(n))
 
 
 @implements(np.frexp)
-def frexp(x: Any) -> tuple[Array, Array]:
+def frexp(x: ArrayLike) -> tuple[Array, Array]:
     exponent = exponent_of(x := _as_float(x))
     return shift_exponent(x, -exponent), exponent
 
 
 @implements(np.modf)
-def modf(x: Any) -> tuple[Array, Array]:
+def modf(x: ArrayLike) -> tuple[Array, Array]:
     x = _as_float(x)
     return fraction_of(x), np.trunc(x)
 
@@ -72,12 +73,12 @@ def nextafter(x: Any, y: Any) -> Array:
 
 
 @implements(np.fix)
-def fix(x: Any, out: Any = None) -> Array:
+def fix(x: ArrayLike, out: Output = None) -> Array:
     return store(np.trunc(as_array(x)), out, "fix")
 
 
 @implements(np.i0)
-def i0(x: Any) -> Array:
+def i0(x: ArrayLike) -> Array:
     from scipy import special
 
     x = as_array(x)
@@ -87,7 +88,9 @@ def i0(x: Any) -> Array:
 
 
 @implements(np.nan_to_num)
-def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+def nan_to_num(
+    x: ArrayLike, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Array:
     x = as_array(x)
     result = x.copy("K") if copy or not x.ndim else x
     if x.dtype.kind not in "fc":
@@ -111,7 +114,7 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
 
 
 @implements(np.real_if_close)
-def real_if_close(a: Any, tol: float = 100) -> Array:
+def real_if_close(a: ArrayLike, tol: float = 100) -> Array:
     a = as_array(a)
     if a.dtype.kind != "c":
         return a
@@ -122,7 +125,7 @@ def real_if_close(a: Any, tol: float = 100) -> Array:
 
 
 @implements(np.unwrap)
-def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
+def unwrap(p: ArrayLike, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
     p = as_array(p)
     dtype = common_dtype([p, period])
     lines = np.moveaxis(p, axis, -1).astype(dtype, copy=False)
@@ -134,7 +137,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
     return in_order_of(np.moveaxis(lines - totals.astype(dtype, copy=False) * period, -1, axis), p)
 
 
-def _complex_if(x: Any, is_outside: Callable[[Array], Array]) -> Array:
+def _complex_if(x: ArrayLike, is_outside: Callable[[Array], Array]) -> Array:
     """`x`, made complex if any element is outside the real domain. So the values decide the dtype."""
     x = as_array(x)
     if x.dtype.kind == "c" or not np.any(is_outside(x)):
@@ -142,11 +145,11 @@ def _complex_if(x: Any, is_outside: Callable[[Array], Array]) -> Array:
     return x.astype(np.complex64 if x.dtype.char in "fbBhH" else np.complex128)
 
 
-def _past_zero(x: Any) -> Array:
+def _past_zero(x: ArrayLike) -> Array:
     return _complex_if(x, lambda x: x < 0)
 
 
-def _past_one(x: Any) -> Array:
+def _past_one(x: ArrayLike) -> Array:
     return _complex_if(x, lambda x: np.abs(x) > 1)
 
 
@@ -161,11 +164,11 @@ for _ufunc in (np.arcsin, np.arccos, np.arctanh):
 
 
 @implements(np.emath.logn)
-def logn(n: Any, x: Any) -> Array:
+def logn(n: int, x: ArrayLike) -> Array:
     return np.log(_past_zero(x)) / np.log(_past_zero(n))
 
 
 @implements(np.emath.power)
-def power(x: Any, p: Any) -> Array:
+def power(x: ArrayLike, p: ArrayLike) -> Array:
     p = as_array(p)
     return np.power(_past_zero(x), p * 1.0 if p.dtype.kind == "i" and np.any(p < 0) else p)

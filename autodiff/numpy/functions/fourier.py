@@ -13,6 +13,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements, store
 from autodiff.numpy.layouts import in_order_of
+from autodiff.numpy.operands import ArrayLike, Axis, Output
 from autodiff.primitives.fft import OPPOSITE, fft, ifft, irfft, rfft
 
 
@@ -22,7 +23,7 @@ def _scaling(norm: Any) -> str:
     return norm or "backward"
 
 
-def _along(transform: Primitive, a: Array, n: Any, axis: int, norm: Any) -> Array:
+def _along(transform: Primitive, a: Array, n: int, axis: int, norm: Any) -> Array:
     axis = normalize_axis_index(axis, a.ndim)
     length = a.shape[axis]
     if n is None:
@@ -38,7 +39,7 @@ def _along(transform: Primitive, a: Array, n: Any, axis: int, norm: Any) -> Arra
     return transform(a, n=n, axis=axis, norm=_scaling(norm))
 
 
-def _deliver(result: Array, out: Any, name: str) -> Array:
+def _deliver(result: Array, out: Output, name: str) -> Array:
     if out is not None:
         np.positive(np.empty(0, result.dtype), out=np.empty(0, out.dtype))  # a ufunc's check of the cast
     return store(result, out, name)
@@ -96,17 +97,17 @@ def ihfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = No
     return _deliver(np.conj(_along(rfft, as_array(a), n, axis, OPPOSITE[_scaling(norm)])), out, "ihfft")
 
 
-def _shifted(x: Any, axes: Any, sign: int) -> Array:
+def _shifted(x: ArrayLike, axes: Axis, sign: int) -> Array:
     x = as_array(x)
     axes = tuple(range(x.ndim) if axes is None else np.ravel(axes).tolist())
     return np.roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
 
 
 @implements(np.fft.fftshift)
-def fftshift(x: Any, axes: Any = None) -> Array:
+def fftshift(x: ArrayLike, axes: Axis = None) -> Array:
     return _shifted(x, axes, 1)
 
 
 @implements(np.fft.ifftshift)
-def ifftshift(x: Any, axes: Any = None) -> Array:
+def ifftshift(x: ArrayLike, axes: Axis = None) -> Array:
     return _shifted(x, axes, -1)

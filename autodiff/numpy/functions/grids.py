@@ -12,6 +12,7 @@ from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.joining import common_dtype, concatenate
 from autodiff.numpy.layouts import in_order_of
+from autodiff.numpy.operands import ArrayLike, DTypeLike
 from autodiff.primitives.batching import by_broadcasting
 
 
@@ -24,8 +25,8 @@ def _with_ends(points: Array, first: Array, last: Array) -> Array:
 
 @implements(np.linspace)
 def linspace(
-    start: Any,
-    stop: Any,
+    start: ArrayLike,
+    stop: ArrayLike,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
@@ -52,12 +53,12 @@ def linspace(
 
 @implements(np.logspace)
 def logspace(
-    start: Any,
-    stop: Any,
+    start: ArrayLike,
+    stop: ArrayLike,
     num: int = 50,
     endpoint: bool = True,
     base: Any = 10.0,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Array:
     if np.ndim(base):
@@ -81,7 +82,12 @@ geometric_ends = Primitive(_geometric_ends, batch=by_broadcasting)
 
 @implements(np.geomspace)
 def geomspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike = None,
+    axis: int = 0,
 ) -> Array:
     start, stop = as_array(start), as_array(stop)
     inexact = np.result_type(start.dtype, stop.dtype, 1.0, np.dtype(dtype))
@@ -96,7 +102,13 @@ def geomspace(
 
 @implements(np.arange)
 def arange(
-    start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None, like: Any = None
+    start: Any,
+    stop: Any = None,
+    step: Any = None,
+    dtype: DTypeLike = None,
+    *,
+    device: Any = None,
+    like: object = None,
 ) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
     bounds = start, stop, step = [as_array(x) for x in (start, stop, 1 if step is None else step)]
@@ -117,7 +129,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = 
 
 
 @implements(np.vander)
-def vander(x: Any, N: int | None = None, increasing: bool = False) -> Array:
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     x = as_array(x)
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")

@@ -16,6 +16,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.selection import take
+from autodiff.numpy.operands import ArrayLike, DTypeLike
 from autodiff.numpy.reductions import as_dtype
 from autodiff.primitives.checks import provided
 from autodiff.primitives.kinds import Linear
@@ -34,7 +35,7 @@ estimated_bins = Primitive(_estimated_bins)
 
 
 @implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
+def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> Array:
     x = np.empty(0, np.intp) if isinstance(x, (list, tuple)) and not x else as_array(x)
     if weights is None:
         return bin_sums(np.ones(x.shape), x, minlength=minlength).astype(np.intp)
@@ -63,7 +64,7 @@ def _given_edges(bins: Any) -> Array:
     return provided(edges, ~(edges[:-1] > edges[1:]), ValueError, "The edges of bins must increase.")
 
 
-def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array, dtype: Any) -> Array:
+def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array, dtype: DTypeLike) -> Array:
     """The count or weight in each cell. Each axis gets a spare bin at either end for what falls outside."""
     shape, cell = [each.size + 1 for each in edges], np.intp(0)
     for column, each, size in zip(columns, edges, shape):
@@ -77,7 +78,9 @@ def _totals(columns: Sequence[Array], edges: Sequence[Array], weights: Array, dt
 
 
 @implements(np.histogram_bin_edges)
-def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
+def histogram_bin_edges(
+    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None
+) -> Array:
     a = as_array(a)
     if weights is not None and as_array(weights).shape != a.shape:
         raise ValueError("The weights must have the same shape as a.")
@@ -93,7 +96,11 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
 
 @implements(np.histogram)
 def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    a: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
 ) -> tuple[Array, Array]:
     edges, samples = histogram_bin_edges(a, bins, range, weights), np.ravel(as_array(a))
     if weights is None:
@@ -106,7 +113,11 @@ def histogram(
 
 @implements(np.histogramdd)
 def histogramdd(
-    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    sample: Any,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
 ) -> tuple[Array, list[Array]]:
     # An array has a row for each sample, but a sequence has one for each coordinate.
     is_table = getattr(sample, "ndim", 0) == 2
@@ -132,7 +143,12 @@ def histogramdd(
 
 @implements(np.histogram2d)
 def histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    x: Any,
+    y: Any,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
 ) -> tuple[Array, ...]:
     if len(x) != len(y):
         raise ValueError("x and y must have the same length.")

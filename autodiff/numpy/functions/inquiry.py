@@ -18,7 +18,7 @@ for _function in (np.packbits, np.unpackbits, np.ix_):
 def _ask(function: Callable[..., Any], substitute: Callable[[Any], Any]) -> None:
     """Register a function that is answered by NumPy, from a plain substitute for each tracked array."""
 
-    def plain(value: Any) -> Any:
+    def plain(value: object) -> Any:
         return substitute(as_array(value)) if isinstance(value, TRACKABLE) else value
 
     def answer(*args: Any, **kwargs: Any) -> Any:

@@ -12,6 +12,7 @@ from autodiff.numpy import creation
 from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.dispatch import implements, store
 from autodiff.numpy.layouts import in_order
+from autodiff.numpy.operands import ArrayLike, DTypeLike, Output
 from autodiff.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, integers, moveaxis
 from autodiff.primitives import shapes as primitives
 
@@ -25,7 +26,7 @@ def _members(arrays: Any, name: str) -> list[Array]:
     return members
 
 
-def _cast_all(arrays: list[Array], out: Any, dtype: Any, casting: Any) -> list[Array]:
+def _cast_all(arrays: list[Array], out: Output, dtype: DTypeLike, casting: str) -> list[Array]:
     """The arrays in the dtype that the options ask for. With no options, the primitive promotes them."""
     if out is not None:
         if dtype is not None:
@@ -45,7 +46,13 @@ def flat(a: Array) -> Array:
 
 @implements(np.concatenate)
 def concatenate(
-    arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+    arrays: Any,
+    /,
+    axis: int | None = 0,
+    out: Output = None,
+    *,
+    dtype: DTypeLike = None,
+    casting: str = "same_kind",
 ) -> Array:
     members = _members(arrays, "concatenate")
     if axis is None:
@@ -69,7 +76,7 @@ def common_dtype(items: Any) -> np.dtype:
 
 @implements(np.stack)
 def stack(
-    arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+    arrays: Any, axis: int = 0, out: Output = None, *, dtype: DTypeLike = None, casting: str = "same_kind"
 ) -> Array:
     members = _members(arrays, "stack")
     if len({a.shape for a in members}) > 1:
@@ -84,13 +91,13 @@ def stack(
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+def hstack(tup: Any, *, dtype: DTypeLike = None, casting: str = "same_kind") -> Array:
     members = [atleast_1d(a) for a in _members(tup, "stack")]
     return concatenate(members, 0 if members[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+def vstack(tup: Any, *, dtype: DTypeLike = None, casting: str = "same_kind") -> Array:
     return concatenate([atleast_2d(a) for a in _members(tup, "stack")], 0, dtype=dtype, casting=casting)
 
 
@@ -106,12 +113,12 @@ def column_stack(tup: Any) -> Array:
 
 
 @implements(np.append)
-def append(arr: Any, values: Any, axis: int | None = None) -> Array:
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
     return concatenate((as_array(arr), as_array(values)), axis)
 
 
 @implements(np.array_split)
-def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     ary = as_array(ary)
     length = ary.shape[axis]
     if np.ndim(indices_or_sections):
@@ -127,14 +134,14 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
 
 
 @implements(np.split)
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     ary = as_array(ary)
     if not np.ndim(indices_or_sections) and ary.shape[axis] % indices_or_sections:
         raise ValueError("array split does not result in an equal division")
     return array_split(ary, indices_or_sections, axis)
 
 
-def _with_axes(ary: Any, least: int, name: str) -> Array:
+def _with_axes(ary: ArrayLike, least: int, name: str) -> Array:
     ary = as_array(ary)
     if ary.ndim < least:
         raise ValueError(f"{name} only works on arrays of {least} or more dimensions")
@@ -142,22 +149,22 @@ def _with_axes(ary: Any, least: int, name: str) -> Array:
 
 
 @implements(np.hsplit)
-def hsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     ary = _with_axes(ary, 1, "hsplit")
     return split(ary, indices_or_sections, 1 if ary.ndim > 1 else 0)
 
 
 @implements(np.vsplit)
-def vsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     return split(_with_axes(ary, 2, "vsplit"), indices_or_sections, 0)
 
 
 @implements(np.dsplit)
-def dsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     return split(_with_axes(ary, 3, "dsplit"), indices_or_sections, 2)
 
 
-def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     x = _with_axes(x, 1, "unstack")
     before = (slice(None),) * normalize_axis_index(axis, x.ndim)
     return tuple(x[(*before, k)] for k in range(x.shape[axis]))
@@ -188,7 +195,7 @@ def tile(A: Any, reps: Any) -> Array:
 
 
 @implements(np.repeat)
-def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
+def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> Array:
     a = as_array(a)
     if axis is None or not a.ndim:
         a = flat(a)

@@ -12,6 +12,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact, reveal
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.layouts import in_order_of
+from autodiff.numpy.operands import ArrayLike, Axis
 from autodiff.primitives import linalg as primitives
 from autodiff.primitives.norms import euclidean_norm, p_norm
 from autodiff.primitives.reductions import Axes, kept_shape
@@ -19,18 +20,18 @@ from autodiff.primitives.spectra import singular_values
 
 
 @implements(np.linalg.solve)
-def solve(a: Any, b: Any) -> Array:
+def solve(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = as_array(a), as_array(b)
     return primitives.solve(a, b[:, None])[..., 0] if b.ndim == 1 else primitives.solve(a, b)
 
 
 @implements(np.linalg.inv)
-def inv(a: Any) -> Array:
+def inv(a: ArrayLike) -> Array:
     return primitives.inv(a)
 
 
 @implements(np.linalg.tensorsolve)
-def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
+def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Any = None) -> Array:
     a, b = as_array(a), as_array(b)
     if axes is not None:
         order = list(range(a.ndim))
@@ -45,7 +46,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
 
 
 @implements(np.linalg.tensorinv)
-def tensorinv(a: Any, ind: int = 2) -> Array:
+def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
     a = as_array(a)
     if ind <= 0:
         raise ValueError(f"Invalid ind argument: it counts leading axes, and must be positive, not {ind}.")
@@ -58,7 +59,7 @@ def require_square(a: Array) -> None:
 
 
 @implements(np.linalg.matrix_power)
-def matrix_power(a: Any, n: int) -> Array:
+def matrix_power(a: ArrayLike, n: int) -> Array:
     a = as_array(a)
     require_square(a)
     try:
@@ -74,7 +75,7 @@ def matrix_power(a: Any, n: int) -> Array:
 
 
 @implements(np.linalg.det)
-def det(a: Any) -> Array:
+def det(a: ArrayLike) -> Array:
     return primitives.det(a)
 
 
@@ -85,12 +86,12 @@ def result_type(function: Any) -> type:
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Any) -> tuple[Array, Array]:
+def slogdet(a: ArrayLike) -> tuple[Array, Array]:
     return result_type(np.linalg.slogdet)(*primitives.slogdet(a))
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Any, /, *, upper: bool = False) -> Array:
+def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Array:
     a = as_array(a)
     if upper and a.ndim >= 2:  # with fewer axes, the primitive raises NumPy's error
         lower = primitives.cholesky(a.mT)
@@ -99,7 +100,7 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Array:
 
 
 @implements(np.linalg.svdvals)
-def svdvals(x: Any, /) -> Array:
+def svdvals(x: ArrayLike, /) -> Array:
     return singular_values(x)
 
 
@@ -137,7 +138,7 @@ def _of_matrices(x: Array, ord: Any, axis: Axes) -> Array:
 
 
 @implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     x = as_inexact(x)
     if axis is None and ord is None:
         return vector_norm(x, keepdims=keepdims)
@@ -158,7 +159,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 
 @implements(np.linalg.vector_norm)
-def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+def vector_norm(x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Array:
     x = as_inexact(x)
     axis = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     norms = _of_vectors(x, ord, axis)
@@ -166,12 +167,12 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
 
 
 @implements(np.linalg.matrix_norm)
-def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     return norm(x, ord, (-2, -1), keepdims)
 
 
 @implements(np.linalg.cond)
-def cond(x: Any, p: Any = None) -> Array:
+def cond(x: ArrayLike, p: ArrayLike | None = None) -> Array:
     x = as_inexact(x)
     if x.ndim >= 2 and 0 in x.shape[-2:]:
         raise np.linalg.LinAlgError("cond is not defined on empty arrays")

@@ -10,6 +10,7 @@ from autodiff.numpy.conversion import as_array
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.statistics import mean, var
+from autodiff.numpy.operands import ArrayLike, Axis, DTypeLike, Output
 from autodiff.numpy.reductions import UNSET, as_dtype, as_mask, deliver, max_, min_, reduced_axes, sum_
 from autodiff.primitives.checks import verified
 from autodiff.primitives.reductions import extremum, kept_shape, length
@@ -20,12 +21,12 @@ without_derivative(np.nanargmax, has_axis=True)
 without_derivative(np.nanargmin, has_axis=True)
 
 
-def _replaced(a: Any, neutral: float) -> Array:
+def _replaced(a: ArrayLike, neutral: float) -> Array:
     a = as_array(a)
     return np.where(np.isnan(a), neutral, a) if a.dtype.kind in "fc" else a
 
 
-def _present(a: Array, where: Any) -> Array:
+def _present(a: Array, where: ArrayLike) -> Array:
     mask = as_mask(where, a)
     return a == a if mask is None else (a == a) & mask
 
@@ -35,7 +36,7 @@ def _nan_unless(defined: Array, result: Array, message: str) -> Array:
     return np.where(defined, result, np.nan)[()] if result.dtype.kind in "fc" else result
 
 
-def _check_inexact(a: Array, dtype: Any, out: Any) -> None:
+def _check_inexact(a: Array, dtype: DTypeLike, out: Output) -> None:
     for name, kind in (("dtype", dtype), ("out", getattr(out, "dtype", None))):
         if a.dtype.kind in "fc" and kind is not None and np.dtype(kind).kind not in "fc":
             raise TypeError(f"If a is inexact, then {name} must be inexact.")
@@ -50,12 +51,12 @@ def _register_extremum(function: Callable[..., Any], plain: Callable[..., Any], 
 
     @implements(function)
     def reduce(
-        a: Any,
-        axis: Any = None,
-        out: Any = None,
-        keepdims: Any = UNSET,
-        initial: Any = UNSET,
-        where: Any = UNSET,
+        a: ArrayLike,
+        axis: Axis = None,
+        out: Output = None,
+        keepdims: bool = UNSET,
+        initial: ArrayLike = UNSET,
+        where: ArrayLike = UNSET,
     ) -> Array:
         a = as_array(a)
         if initial is where is UNSET and a.ndim and a.size:
@@ -82,7 +83,13 @@ _register_extremum(np.nanmin, min_, np.inf)
 
 @implements(np.nanmean)
 def nanmean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = UNSET, *, where: Any = UNSET
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike = None,
+    out: Output = None,
+    keepdims: bool = UNSET,
+    *,
+    where: ArrayLike = UNSET,
 ) -> Array:
     a = as_array(a)
     _check_inexact(a, dtype, out)
@@ -96,16 +103,16 @@ def nanmean(
 def _register_spread(function: Callable[..., Any], finish: Callable[[Array], Array]) -> None:
     @implements(function)
     def spread(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: Any = UNSET,
+        a: ArrayLike,
+        axis: Axis = None,
+        dtype: DTypeLike = None,
+        out: Output = None,
+        ddof: float = 0,
+        keepdims: bool = UNSET,
         *,
-        where: Any = UNSET,
-        mean: Any = UNSET,
-        correction: Any = UNSET,
+        where: ArrayLike = UNSET,
+        mean: ArrayLike = UNSET,
+        correction: float = UNSET,
     ) -> Array:
         a = as_array(a)
         _check_inexact(a, dtype, out)

@@ -14,6 +14,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
+from autodiff.numpy.operands import ArrayLike
 from autodiff.numpy.reductions import as_dtype
 from autodiff.primitives.barrier import barrier
 from autodiff.primitives.batch import Batch
@@ -21,7 +22,7 @@ from autodiff.primitives.checks import provided
 from autodiff.primitives.spectra import eigvals
 
 
-def _coefficients(p: Any) -> Array:
+def _coefficients(p: ArrayLike) -> Array:
     if isinstance(p, np.poly1d):
         raise TypeError("np.poly1d cannot be combined with tracked values. Pass its .coeffs instead.")
     return np.atleast_1d(as_array(p))
@@ -44,7 +45,7 @@ def _trimmed(p: Array, tolerance: float = 0.0) -> Array:
 
 
 @implements(np.polyval)
-def polyval(p: Any, x: Any) -> Array:
+def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     p, x = as_array(p), as_array(x)
     result = np.zeros_like(x)
     for k in range(len(p)):
@@ -52,24 +53,24 @@ def polyval(p: Any, x: Any) -> Array:
     return result
 
 
-def _aligned(a1: Any, a2: Any) -> list[Array]:
+def _aligned(a1: ArrayLike, a2: ArrayLike) -> list[Array]:
     pair = _coefficients(a1), _coefficients(a2)
     size = max(map(len, pair))
     return [p if len(p) == size else np.concatenate((np.zeros(size - len(p), p.dtype), p)) for p in pair]
 
 
 @implements(np.polyadd)
-def polyadd(a1: Any, a2: Any) -> Array:
+def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
     return np.add(*_aligned(a1, a2))
 
 
 @implements(np.polysub)
-def polysub(a1: Any, a2: Any) -> Array:
+def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
     return np.subtract(*_aligned(a1, a2))
 
 
 @implements(np.polymul)
-def polymul(a1: Any, a2: Any) -> Array:
+def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
     pair = _coefficients(a1), _coefficients(a2)
     if any(p.ndim != 1 for p in pair):
         raise ValueError("The coefficients of a polynomial must be a vector.")
@@ -78,7 +79,7 @@ def polymul(a1: Any, a2: Any) -> Array:
 
 
 @implements(np.polydiv)
-def polydiv(u: Any, v: Any) -> tuple[Array, Array]:
+def polydiv(u: Any, v: ArrayLike) -> tuple[Array, Array]:
     u, v = _coefficients(u) + 0.0, _coefficients(v) + 0.0
     rest, quotient = as_dtype(u, np.result_type(u.dtype, v.dtype)), []
     while len(rest) >= len(v):
@@ -89,7 +90,7 @@ def polydiv(u: Any, v: Any) -> tuple[Array, Array]:
 
 
 @implements(np.polyder)
-def polyder(p: Any, m: int = 1) -> Array:
+def polyder(p: ArrayLike, m: int = 1) -> Array:
     if int(m) < 0:
         raise ValueError("The order of a derivative cannot be negative. See polyint.")
     p = as_array(p)
@@ -99,7 +100,7 @@ def polyder(p: Any, m: int = 1) -> Array:
 
 
 @implements(np.polyint)
-def polyint(p: Any, m: int = 1, k: Any = None) -> Array:
+def polyint(p: ArrayLike, m: int = 1, k: Any = None) -> Array:
     p, m = as_array(p), int(m)
     if m < 0:
         raise ValueError("The order of an integral cannot be negative. See polyder.")
@@ -138,7 +139,7 @@ def poly(seq_of_zeros: Any) -> Array:
 
 
 @implements(np.roots)
-def roots(p: Any) -> Array:
+def roots(p: ArrayLike) -> Array:
     p = _coefficients(p)
     if p.ndim != 1:
         raise ValueError("The coefficients of a polynomial must be a vector.")
@@ -157,7 +158,13 @@ def roots(p: Any) -> Array:
 
 @implements(np.polyfit)
 def polyfit(
-    x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: Any = None,
+    cov: Any = False,
 ) -> Any:
     x, y, order = as_array(x) + 0.0, as_array(y) + 0.0, int(deg) + 1
     if deg < 0:

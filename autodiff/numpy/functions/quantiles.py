@@ -15,6 +15,7 @@ from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.averages import aligned_weights, listed_axes
 from autodiff.numpy.functions.selection import take_along_axis, take_by_rank
 from autodiff.numpy.layouts import in_order
+from autodiff.numpy.operands import ArrayLike, Axis, Output
 from autodiff.numpy.reductions import UNSET, as_dtype, deliver, reduced_axes
 from autodiff.primitives.batching import by_shifting_axes
 from autodiff.primitives.checks import provided, verified
@@ -103,7 +104,7 @@ def _weighted(rows: Array, q: Array, weights: Array, skips_nans: bool) -> Array:
     return _pick(rows, count, skips_nans, np.minimum(ranks, count - 1))[0]
 
 
-def _reduced_shape(a: Array, axes: tuple[int, ...], keepdims: Any) -> tuple[int, ...]:
+def _reduced_shape(a: Array, axes: tuple[int, ...], keepdims: bool) -> tuple[int, ...]:
     if keepdims is not UNSET and keepdims:
         return kept_shape(a.shape, axes)
     return tuple([n for k, n in enumerate(a.shape) if k not in axes])
@@ -112,7 +113,11 @@ def _reduced_shape(a: Array, axes: tuple[int, ...], keepdims: Any) -> tuple[int,
 def _register_median(function: Callable[..., Any], skips_nans: bool) -> None:
     @implements(function)
     def median(
-        a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: Any = False
+        a: ArrayLike,
+        axis: Axis = None,
+        out: Output = None,
+        overwrite_input: bool = False,
+        keepdims: bool = False,
     ) -> Array:
         a = as_array(a)
         axes = reduced_axes(a, listed_axes(a, axis))
@@ -137,7 +142,7 @@ def _register_quantile(function: Callable[..., Any], whole: int, skips_nans: boo
         method: str = "linear",
         keepdims: Any = False,
         *,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
         **old_names: Any,
     ) -> Array:
         example = 0.0 if is_weak(q) else type(q)(0) if type(q) in (int, float) else None

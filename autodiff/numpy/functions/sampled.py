@@ -11,6 +11,7 @@ from autodiff.numpy.conversion import as_array, as_inexact
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.selection import take
 from autodiff.numpy.layouts import in_order_of
+from autodiff.numpy.operands import ArrayLike, Axis
 from autodiff.numpy.reductions import as_dtype
 from autodiff.primitives.checks import provided
 from autodiff.primitives.conventions import current
@@ -27,7 +28,7 @@ def _one_period(xp: Array, fp: Array, period: Array) -> tuple[Array, Array]:
 
 
 @implements(np.interp)
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Array:
+def interp(x: ArrayLike, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Array:
     """At a knot the slope is that of the piece to its right, and at the last knot that of the last piece."""
     x, xp, fp = as_array(x), as_array(xp), as_array(fp)
     if "c" in (x.dtype.kind, xp.dtype.kind):
@@ -81,7 +82,7 @@ def _slopes_on_any_grid(f: Array, x: Array, edge_order: int) -> tuple[Array, Arr
 
 
 @implements(np.gradient)
-def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def gradient(f: Any, *varargs: Any, axis: Axis = None, edge_order: int = 1) -> Any:
     f = as_inexact(f)
     axes = tuple(range(f.ndim)) if axis is None else normalize_axis_tuple(axis, f.ndim)
     spacings = [settle(h) for h in varargs or [1.0]]
@@ -108,7 +109,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 
 @implements(np.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: Any = 1.0, axis: int = -1) -> Array:
     y = as_array(y)
     before = (slice(None),) * range(y.ndim)[axis]
     if x is None:
@@ -120,7 +121,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     return np.sum(widths * (y[(*before, slice(1, None))] + y[(*before, slice(-1))]) / 2.0, axis)
 
 
-def _operands(a: Any, v: Any, mode: Any) -> tuple[Array, Array, str]:
+def _operands(a: Any, v: ArrayLike, mode: Any) -> tuple[Array, Array, str]:
     """Two vectors of one dtype, and the mode by its name."""
     a, v = as_array(a), as_array(v)
     if a.ndim != 1 or v.ndim != 1 or not (a.size and v.size):
@@ -131,14 +132,14 @@ def _operands(a: Any, v: Any, mode: Any) -> tuple[Array, Array, str]:
 
 
 @implements(np.convolve)
-def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
     a, v, mode = _operands(np.atleast_1d(as_array(a)), np.atleast_1d(as_array(v)), mode)
     start, length = windows(a.size, v.size)[mode]
     return convolution(a, v, start=start, length=length)
 
 
 @implements(np.correlate)
-def correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
     a, v, mode = _operands(a, v, mode)
     start, length = windows(a.size, v.size)[mode]
     if mode == "same" and a.size < v.size:

@@ -14,6 +14,7 @@ from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements, store
 from autodiff.numpy.functions.joining import common_dtype, concatenate, flat, stack
 from autodiff.numpy.layouts import axes_in_memory_order, in_order, in_order_of, reordering
+from autodiff.numpy.operands import ArrayLike, DTypeLike, Output
 from autodiff.numpy.shapes import broadcast_arrays
 from autodiff.numpy.views import Step, View, item_layout, view
 from autodiff.primitives import indexing, shapes
@@ -30,7 +31,7 @@ for _function in (
     without_derivative(_function)
 
 
-def _along(a: Any, axis: int | None) -> tuple[Array, int]:
+def _along(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
     """An array and one of its axes. None stands for the flattened array, and a scalar is one element."""
     a = as_array(a)
     if axis is None or not a.ndim:
@@ -38,7 +39,7 @@ def _along(a: Any, axis: int | None) -> tuple[Array, int]:
     return a, normalize_axis_index(0 if axis is None else axis, a.ndim)
 
 
-def _positions(indices: Any) -> Array:
+def _positions(indices: ArrayLike) -> Array:
     """Indices as `np.intp`. Booleans count as 0 and 1, and not as a mask."""
     array = as_array(indices)
     # An empty list has no dtype of its own to object to.
@@ -48,7 +49,9 @@ def _positions(indices: Any) -> Array:
 
 
 @implements(np.take)
-def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Array:
+def take(
+    a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: Output = None, mode: str = "raise"
+) -> Array:
     (a, axis), indices = _along(a, axis), _positions(indices)
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be one of 'clip', 'raise' or 'wrap' (got {mode!r})")
@@ -65,7 +68,7 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Array:
     arr, indices = as_array(arr), as_array(indices)
     if axis is None:
         arr, axis = flat(arr), 0
@@ -79,7 +82,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
 
 
 @implements(np.compress)
-def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Array:
+def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: Output = None) -> Array:
     condition = as_array(condition)
     if condition.ndim != 1:
         raise ValueError("condition must be a 1-d array")
@@ -87,7 +90,7 @@ def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -
 
 
 @implements(np.choose)
-def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Array:
+def choose(a: Any, choices: Any, out: Output = None, mode: Any = "raise") -> Array:
     choices = list(choices)
     if not choices:
         raise ValueError("choose needs at least one array to choose from")
@@ -122,10 +125,10 @@ def take_by_rank(a: Array, places: Array, axis: int) -> Array:
 
 @implements(np.sort)
 def sort(
-    a: Any,
+    a: ArrayLike,
     axis: int | None = -1,
     kind: Any = None,
-    order: Any = None,
+    order: str | None = None,
     *,
     stable: Any = None,
     descending: Any = None,
@@ -143,7 +146,7 @@ def sort(
 
 
 @implements(np.diagonal)
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     a = as_array(a)
     if not isinstance(a, Node):
         return np.diagonal(a, offset, axis1, axis2)
@@ -170,13 +173,13 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
 
 @implements(np.trace)
 def trace(
-    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+    a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None, out: Output = None
 ) -> Array:
     return store(np.sum(diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype), out, "trace")
 
 
 @implements(np.diag)
-def diag(v: Any, k: int = 0) -> Array:
+def diag(v: ArrayLike, k: int = 0) -> Array:
     v = as_array(v)
     if v.ndim == 2:
         return diagonal(v, k)
@@ -189,7 +192,7 @@ def diag(v: Any, k: int = 0) -> Array:
 
 
 @implements(np.diagflat)
-def diagflat(v: Any, k: int = 0) -> Array:
+def diagflat(v: ArrayLike, k: int = 0) -> Array:
     return diag(flat(as_array(v)), k)
 
 
@@ -201,12 +204,12 @@ def _lower_triangle(m: Array, k: int) -> np.ndarray:
 
 
 @implements(np.tril)
-def tril(m: Any, k: int = 0) -> Array:
+def tril(m: ArrayLike, k: int = 0) -> Array:
     m = as_array(m)
     return np.where(_lower_triangle(m, k), m, m.dtype.type(0))
 
 
 @implements(np.triu)
-def triu(m: Any, k: int = 0) -> Array:
+def triu(m: ArrayLike, k: int = 0) -> Array:
     m = as_array(m)
     return np.where(_lower_triangle(m, k - 1), m.dtype.type(0), m)

@@ -17,6 +17,7 @@ from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.selection import sort, take, take_by_rank
 from autodiff.numpy.layouts import in_order, in_order_of
+from autodiff.numpy.operands import ArrayLike
 from autodiff.numpy.reductions import as_dtype
 
 
@@ -46,7 +47,9 @@ first_occurrences = Primitive(_first_occurrences)
 
 
 @implements(np.partition)
-def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None) -> Array:
+def partition(
+    a: Any, kth: ArrayLike, axis: int | None = -1, kind: str = "introselect", order: str | None = None
+) -> Array:
     if order is not None:
         raise ValueError("Cannot specify order when the array has no fields.")
     a = np.ravel(a) if axis is None else as_array(a)
@@ -55,7 +58,7 @@ def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect"
 
 
 @implements(np.sort_complex)
-def sort_complex(a: Any) -> Array:
+def sort_complex(a: ArrayLike) -> Array:
     a = as_array(a)
     return as_dtype(sort(a), np.sort_complex(np.empty(0, a.dtype)).dtype)
 
@@ -84,7 +87,7 @@ def unique(
 
 
 @implements(np.unique_values)
-def unique_values(x: Any) -> Array:
+def unique_values(x: ArrayLike) -> Array:
     return unique(x, equal_nan=False)
 
 
@@ -98,17 +101,19 @@ _register_named(np.unique_inverse, False, True, False)
 _register_named(np.unique_counts, False, False, True)
 
 
-def _members(a: Any, assume_unique: bool) -> Array:
+def _members(a: ArrayLike, assume_unique: bool) -> Array:
     return np.ravel(as_array(a)) if assume_unique else unique(a)
 
 
 @implements(np.union1d)
-def union1d(ar1: Any, ar2: Any) -> Array:
+def union1d(ar1: ArrayLike, ar2: ArrayLike) -> Array:
     return unique(np.concatenate((as_array(ar1), as_array(ar2)), axis=None))
 
 
 @implements(np.intersect1d)
-def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False) -> Any:
+def intersect1d(
+    ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, return_indices: bool = False
+) -> Any:
     (a, in_a), (b, in_b) = unique(ar1, True), unique(ar2, True)
     shared = np.flatnonzero(np.isin(a, b))
     values = as_dtype(take(a, shared), np.result_type(a.dtype, b.dtype))
@@ -118,13 +123,13 @@ def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices:
 
 
 @implements(np.setdiff1d)
-def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
+def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
     a = _members(ar1, assume_unique)
     return np.compress(np.isin(a, as_array(ar2), invert=True), a)
 
 
 @implements(np.setxor1d)
-def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
+def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
     a, b = _members(ar1, assume_unique), _members(ar2, assume_unique)
     return sort(np.concatenate((setdiff1d(a, b, True), setdiff1d(b, a, True))))
 

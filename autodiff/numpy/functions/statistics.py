@@ -1,7 +1,6 @@
 """NumPy's means, variances and standard deviations."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,11 +9,12 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
+from autodiff.numpy.operands import ArrayLike, Axis, DTypeLike, Output
 from autodiff.numpy.reductions import UNSET, as_dtype, as_mask, deliver, reduced_axes, sum_, working_dtype
 from autodiff.primitives.reductions import length
 
 
-def _count(a: Array, axis: Any, keepdims: Any, where: Any) -> Array:
+def _count(a: Array, axis: Axis, keepdims: bool, where: ArrayLike) -> Array:
     """How many elements go into each result: a Python integer, unless there is a mask."""
     mask = as_mask(where, a)
     if mask is not None:
@@ -30,7 +30,13 @@ def _divide(total: Array, count: Array, complaint: str) -> Array:
 
 @implements(np.mean)
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = UNSET, *, where: Any = UNSET
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike = None,
+    out: Output = None,
+    keepdims: bool = UNSET,
+    *,
+    where: ArrayLike = UNSET,
 ) -> Array:
     a = as_array(a)
     final = None
@@ -46,16 +52,16 @@ def mean(
 
 @implements(np.var)
 def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = UNSET,
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike = None,
+    out: Output = None,
+    ddof: float = 0,
+    keepdims: bool = UNSET,
     *,
-    where: Any = UNSET,
-    mean: Any = UNSET,
-    correction: Any = UNSET,
+    where: ArrayLike = UNSET,
+    mean: ArrayLike = UNSET,
+    correction: float = UNSET,
 ) -> Array:
     if correction is not UNSET:
         if ddof != 0:
@@ -81,16 +87,16 @@ def var(
 
 @implements(np.std)
 def std(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = UNSET,
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike = None,
+    out: Output = None,
+    ddof: float = 0,
+    keepdims: bool = UNSET,
     *,
-    where: Any = UNSET,
-    mean: Any = UNSET,
-    correction: Any = UNSET,
+    where: ArrayLike = UNSET,
+    mean: ArrayLike = UNSET,
+    correction: float = UNSET,
 ) -> Array:
     variance = var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
     return deliver(as_dtype(length(variance), variance.dtype), out, "std")

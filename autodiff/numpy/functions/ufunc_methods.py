@@ -12,6 +12,7 @@ from autodiff.numpy.conversion import as_array, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS
 from autodiff.numpy.layouts import axes_in_memory_order, in_order, in_order_left_by
 from autodiff.numpy.mutation import editing, writable, write
+from autodiff.numpy.operands import ArrayLike, Axis, DTypeLike, Output
 from autodiff.numpy.reductions import UNSET, as_dtype, as_mask, deliver, reduced_axes, working_dtype
 from autodiff.numpy.views import complex_part, origin, split_index, unravel, waiting
 from autodiff.primitives.folds import ORDER_FREE, fold_at, running
@@ -23,7 +24,9 @@ _RIGHT_NEUTRAL = {"subtract": 0, "divide": 1, "power": 1, "float_power": 1, "lef
 _MOST_ROUNDS = 100
 
 
-def _checked_dtype(method: Any, a: Array, *args: Any, dtype: Any, out: Any, **options: Any) -> np.dtype:
+def _checked_dtype(
+    method: Any, a: Array, *args: Any, dtype: DTypeLike, out: Output, **options: Any
+) -> np.dtype:
     """The dtype in which NumPy would work. It finds that, or its own error, on a tiny array."""
     tiny = np.ones([min(length, 1) for length in a.shape], a.dtype)
     if method.__self__.__name__ in ORDER_FREE:
@@ -46,13 +49,13 @@ def _skipping(ufunc: np.ufunc, a: Array, mask: Array, start: Array) -> Array:
 
 def reduce(
     ufunc: np.ufunc,
-    array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
+    array: ArrayLike,
+    axis: Axis = 0,
+    dtype: DTypeLike = None,
+    out: Output = None,
+    keepdims: bool = False,
     initial: Any = UNSET,
-    where: Any = True,
+    where: ArrayLike = True,
 ) -> Array:
     a, name = as_array(array), ufunc.__name__
     mask = as_mask(where, a)
@@ -77,7 +80,9 @@ def reduce(
     return deliver(in_order_left_by(result, a, axes) if result.ndim else result[()], out, f"{name}.reduce")
 
 
-def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:
+def accumulate(
+    ufunc: np.ufunc, array: ArrayLike, axis: Axis = 0, dtype: DTypeLike = None, out: Output = None
+) -> Array:
     a, name = as_array(array), ufunc.__name__
     a = as_dtype(a, _checked_dtype(ufunc.accumulate, a, axis, dtype=dtype, out=out))
     result = running(a, ufunc=name, axis=reduced_axes(a, axis)[0]) if a.size else copy(a)
@@ -85,7 +90,12 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
 
 
 def reduceat(
-    ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+    ufunc: np.ufunc,
+    array: ArrayLike,
+    indices: ArrayLike,
+    axis: Axis = 0,
+    dtype: DTypeLike = None,
+    out: Output = None,
 ) -> Array:
     a, name = as_array(array), f"{ufunc.__name__}.reduceat"
     # How many elements the segments hold depends on the values of the indices.
@@ -104,7 +114,7 @@ def reduceat(
     return deliver(in_order(copy(total), axes_in_memory_order(a[(*before, slice(1))])), out, name)
 
 
-def at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:
+def at(ufunc: np.ufunc, a: ArrayLike, indices: ArrayLike, *operands: Any) -> None:
     name, values = f"{ufunc.__name__}.at", [as_array(x) for x in operands]
     with editing(a, name) as target:
         ufunc.at(np.ones(1, target.dtype), [], *[np.ones((), x.dtype) for x in values])  # NumPy's checks

@@ -9,10 +9,11 @@ from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.joining import stack
 from autodiff.numpy.layouts import in_order
+from autodiff.numpy.operands import ArrayLike
 
 
 @implements(np.kron)
-def kron(a: Any, b: Any) -> Array:
+def kron(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = as_array(a), as_array(b)
     if not (a.ndim and b.ndim):
         return a * b
@@ -23,7 +24,9 @@ def kron(a: Any, b: Any) -> Array:
 
 
 @implements(np.cross)
-def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Array:
+def cross(
+    a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+) -> Array:
     a, b = as_array(a), as_array(b)
     if axis is not None:
         axisa = axisb = axisc = axis

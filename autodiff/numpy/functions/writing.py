@@ -14,18 +14,19 @@ from autodiff.numpy import views
 from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.mutation import editing, write_where
+from autodiff.numpy.operands import ArrayLike
 from autodiff.numpy.reductions import as_dtype, as_mask
 from autodiff.numpy.views import Step
 
 
-def _specimen(value: Any) -> Any:
+def _specimen(value: object) -> Any:
     """A plain scalar that NumPy would let be cast just where it lets `value`."""
     if is_weak(value):
         return 0.0
     return value if type(value) in (int, float, complex) else np.zeros((), as_array(value).dtype)
 
 
-def _cycle(values: Any, target: Node, name: str) -> Array:
+def _cycle(values: ArrayLike, target: Node, name: str) -> Array:
     """The values of `putmask` or `place` as a vector. Only an array must cast safely."""
     array = as_array(values)
     if isinstance(values, np.ndarray) and array.ndim:
@@ -34,7 +35,7 @@ def _cycle(values: Any, target: Node, name: str) -> Array:
     return as_dtype(array, target.dtype).ravel()
 
 
-def _flat_mask(mask: Any, target: Node, name: str) -> Array:
+def _flat_mask(mask: ArrayLike, target: Node, name: str) -> Array:
     mask = as_array(mask)
     if mask.size != target.size:
         raise ValueError(f"{name}: mask and data must be the same size")
@@ -42,7 +43,7 @@ def _flat_mask(mask: Any, target: Node, name: str) -> Array:
 
 
 @implements(np.copyto)
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: ArrayLike = True) -> None:
     with editing(dst, "copyto") as target:
         np.copyto(np.zeros((), target.dtype), _specimen(src), casting)  # NumPy's checks
         if (mask := as_mask(where, target)) is None:
@@ -52,7 +53,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 
 @implements(np.putmask)
-def putmask(a: Any, /, mask: Any, values: Any) -> None:
+def putmask(a: ArrayLike, /, mask: ArrayLike, values: ArrayLike) -> None:
     with editing(a, "putmask") as target:
         mask, values = _flat_mask(mask, target, "putmask"), _cycle(values, target, "putmask")
         if values.size and values.size not in (1, target.size):
@@ -62,7 +63,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 
 
 @implements(np.place)
-def place(arr: Any, mask: Any, vals: Any) -> None:
+def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike) -> None:
     with editing(arr, "place") as target:
         mask, values = _flat_mask(mask, target, "place"), _cycle(vals, target, "place")
         if values.size:
@@ -88,7 +89,7 @@ def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
 
 
 @implements(np.put_along_axis)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+def put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     indices = as_array(indices)
     with editing(arr, "put_along_axis") as target:
         shape = (target.size,) if axis is None else target.shape
@@ -105,7 +106,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> Non
 
 
 @implements(np.fill_diagonal)
-def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False) -> None:
     with editing(a, "fill_diagonal") as target:
         shape = target.shape
         if len(shape) < 2:
@@ -116,7 +117,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
         target.flat[: shape[1] ** 2 if len(shape) == 2 and not wrap else None : stride] = val
 
 
-def _exported_by(array: Any, other: Any) -> tuple[Node, Step | None] | None:
+def _exported_by(array: ArrayLike, other: object) -> tuple[Node, Step | None] | None:
     """Where `array` lies, if it is ``np.asarray`` of a Node with the same root as `other`."""
     if isinstance(other, Node) and (root := views.origin(other)[0]).link is not None:
         for reference, _, step in views.memory_of(root).exports:
@@ -125,7 +126,7 @@ def _exported_by(array: Any, other: Any) -> tuple[Node, Step | None] | None:
     return None
 
 
-def _overlap(test: Callable[..., bool], a: Any, b: Any, max_work: Any) -> bool:
+def _overlap(test: Callable[..., bool], a: ArrayLike, b: ArrayLike, max_work: int) -> bool:
     """Versions may share buffers that handles do not, and the reverse. So compare how views were taken."""
     options = {} if max_work is None else {"max_work": max_work}
     a, b = [views.contents_of(x) if isinstance(x, Variable) else x for x in (a, b)]

@@ -119,4 +119,5 @@ def of_groups(
 
 def _taken(values: Array, places: Array) -> Array:
     """``values[places]``, where `jit` may be following the places."""
-    return (writable(values) if type(values) is np.ndarray else values)[places]
+    values = writable(values) if type(values) is np.ndarray else values
+    return values[places]
