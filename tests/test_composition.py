@@ -24,7 +24,7 @@ U, V = np.array([1.5, 0.5]), np.array([0.75, -2.0])
 
 ADVICE = r"(Use|Pass|Call|Return|Do) "
 SUBJECTS = {"checkpointed_loop": "checkpoint", "odeint": "ODE", "solve_ivp": "ODE"}
-UNCOMPILED = ("sparse_jacobian", "sparse_hessian", "explain", "check_grads", "detect_anomaly")
+UNCOMPILED = ("explain", "check_grads", "detect_anomaly")
 UNCOMPILED += ("implicit_grad", "primitive")  # as used here: a new Variable, a captured traced value
 
 

@@ -36,7 +36,7 @@ class Binding:
 
     def put_back(self, before: Any, lent: Any) -> None:
         """Go back from the value `lent` to the one `before` it, unless code has stored another since."""
-        if self.get() is lent:
+        if self.same(self.get(), lent):
             self.set(before)
 
 

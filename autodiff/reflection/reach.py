@@ -10,14 +10,16 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
+from threading import get_ident
 from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.containers import flatten
-from autodiff.core.node import Node
+from autodiff.core.node import Node, layers
 from autodiff.core.primitive import NUMBERS
+from autodiff.core.progenitor import ENDED, PAUSED
 from autodiff.core.variable import Variable
 from autodiff.reflection.bindings import EMPTY, Binding, ClassAttribute, Contents, Item, Slot
 from autodiff.reflection.bytecode import names_used
@@ -25,8 +27,8 @@ from autodiff.reflection.functions import closure_variables, defaults
 from autodiff.reflection.libraries import is_library, is_library_code, is_wrapper
 
 _ATOMS = NUMBERS | {type(None), str, bytes, object, np.ufunc}
-_MADE_OF_ARRAYS = ("scipy.", "autodiff.scipy.")
-_RECORDS = ("types.SimpleNamespace", "argparse.Namespace")
+_READ_WHOLE = ("scipy.", "autodiff.scipy.", "collections.User", "collections.ChainMap")
+_RECORDS = ("types.SimpleNamespace", "argparse.Namespace", "_thread._local")
 _TABLES = ("pandas.", "xarray.")
 _REFLECTION = frozenset("getattr vars __dict__ asdict astuple replace attrgetter".split())
 _METHOD_PARTS = ("__func__", "fget", "func")  # of a static or class method, a property, a cached property
@@ -97,7 +99,8 @@ class Reach:
         if kind is FunctionType:
             self._function(value)
         elif issubclass(kind, (np.ndarray, Node, Variable)):
-            self.leaves[id(value)] = value
+            if not _is_stray(value):
+                self.leaves[id(value)] = value
         elif issubclass(kind, ModuleType):
             if not self._is_foreign(value.__name__):
                 self._attributes(vars(value), is_whole=False)
@@ -106,7 +109,9 @@ class Reach:
         elif kind is MethodType:
             self._queue += value.__self__, value.__func__
         elif kind is BuiltinMethodType:
-            if _is_generator(value.__self__):
+            if value.__name__ not in ("append", "extend", "add") and not isinstance(
+                value.__self__, ModuleType
+            ):
                 self._queue.append(value.__self__)
         elif kind is partial:
             self._queue += value.args, value.keywords, value.func
@@ -162,7 +167,7 @@ class Reach:
         if isinstance(value, Iterator) or _is_generator(value):
             self.streams.append(value)
         if (
-            (is_whole := name.startswith(_MADE_OF_ARRAYS))
+            (is_whole := name.startswith(_READ_WHOLE))
             or name in _RECORDS
             or not self._is_foreign(kind.__module__)
         ):
@@ -178,7 +183,7 @@ class Reach:
             self.leaves[id(value)] = value
         elif kind in (staticmethod, classmethod, property) or name == "functools.cached_property":
             self._queue += [getattr(value, part, None) for part in _METHOD_PARTS]
-        elif is_wrapper(value):
+        elif is_wrapper(value) or (name.startswith("autodiff.") and hasattr(kind, "defvjp")):
             self._queue.append(value.__wrapped__)
         elif type(table) is dict and not name.startswith("autodiff.") and callable(value):
             self._bind_wrapped([Item(table, key) for key in table])
@@ -229,6 +234,11 @@ def _is_foreign(module: str | None, home: str | None) -> bool:
     return is_library(module) or "-packages" in (getattr(sys.modules.get(package), "__file__", None) or "")
 
 
+def _is_stray(leaf: Any) -> bool:
+    """Whether a value is left over from another thread or from a `vmap`, and is an error to use."""
+    return any(layer.progenitor.thread not in (ENDED, PAUSED, get_ident()) for layer in layers(leaf))
+
+
 def _is_generator(value: Any) -> bool:
     is_numpys = type(value).__module__.startswith("numpy.random.") and hasattr(value, "standard_normal")
     return is_numpys or isinstance(value, random.Random)
@@ -249,7 +259,7 @@ def holds_tracked(value: Any) -> bool:
 def parts(value: Any) -> list[Any]:
     """What a value is made of, through all that cannot be rebound in place: tuples, partials and methods."""
     kind = type(value)
-    if kind is MethodType:
+    if kind is MethodType or kind is BuiltinMethodType:
         return parts(value.__self__)
     if kind is partial:
         return parts((value.func, *value.args))
@@ -264,6 +274,8 @@ def replaced(value: Any, new: Mapping[int, Any]) -> Any:
     if kind is MethodType:
         owner = replaced(value.__self__, new)
         return value if owner is value.__self__ else MethodType(value.__func__, owner)
+    if kind is BuiltinMethodType and id(value.__self__) in new:
+        return getattr(new[id(value.__self__)], value.__name__)
     if kind is partial:
         call = replaced(before := (value.func, *value.args), new)
         if call is before:

@@ -7,6 +7,7 @@ right only if the function draws no random numbers and changes nothing.
 import random
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
+from threading import active_count
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from autodiff.reflection.state import State
 _FRESH_RANDOMNESS = frozenset(
     "default_rng RandomState SeedSequence Random SystemRandom PCG64 Philox MT19937 spawn urandom".split()
 )
+_DRAWING = ("random", "rvs", "sample")
 
 
 class SideEffects:
@@ -36,6 +38,8 @@ class SideEffects:
         found = [x for x in reach.streams if not isinstance(x, Iterator | random.SystemRandom)]
         self._generators: list[Any] = [np.random, random, *found]
         self._before = self._positions()
+        # Another thread's draws from a global generator must not be taken back.
+        self._first_own = 0 if active_count() == 1 or not reach.names.isdisjoint(_DRAWING) else 2
         self.may_be_unseen = (
             not _FRESH_RANDOMNESS.isdisjoint(reach.names)
             or any(isinstance(x, random.SystemRandom) for x in reach.streams)
@@ -46,7 +50,7 @@ class SideEffects:
         return [_position(generator) for generator in self._generators]
 
     def _move(self, positions: Sequence[Any]) -> None:
-        for generator, position in zip(self._generators, positions, strict=True):
+        for generator, position in list(zip(self._generators, positions, strict=True))[self._first_own :]:
             if isinstance(generator, np.random.Generator):
                 generator.bit_generator.state = position
             else:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
 from autodiff.methods.workers import Shared, check_executor
+from autodiff.numpy.quirks import count_workers
 from autodiff.reflection.reach import Reach
 from autodiff.training.batches import batch_size
 from autodiff.training.optimizers import Optimizer, check_optimizer
@@ -102,7 +103,8 @@ def fit(
         shared = Shared(executor, (loss, parameters.template))
         if shards is None and Reach(loss).streams:  # each shard would draw random numbers of its own
             shards = 1
-        sharding = Sharding(shared, shards or ceil(_count_workers(executor) / (staleness + 1)))
+        workers = count_workers(executor) or os.cpu_count() or 1  # a wrong guess costs only time
+        sharding = Sharding(shared, shards or ceil(workers / (staleness + 1)))
         outcomes = _spread(sharding, parameters, batches, gate, staleness)
 
     losses, dropped = {}, 0
@@ -140,13 +142,6 @@ def _check(loss: Any, batches: Any, executor: Any, shards: Any) -> None:
         raise ValueError(f"shards must be a whole number, at least 1, but it is {shards!r}.")
     if shards is not None and executor is None:
         raise ValueError("shards are tasks for an executor. Pass one, or leave shards out.")
-
-
-def _count_workers(executor: Any) -> int:
-    """How many tasks run at once. Executors have no public way to say, and a wrong guess costs only time."""
-    if hasattr(client := getattr(executor, "_client", None), "nthreads"):
-        return sum(client.nthreads().values()) or 1  # type: ignore[union-attr]
-    return getattr(executor, "_max_workers", None) or os.cpu_count() or 1
 
 
 def _in_turn(

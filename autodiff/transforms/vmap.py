@@ -89,7 +89,10 @@ class _ItemBatch(Batch):
 
     def note_effects(self) -> None:
         state = self._effects.state
-        changes = [binding.get() for binding in state.changed_bindings()]
+        if bindings := state.changed_bindings():  # a log or a counter that is never read does not count
+            read = {(id(each.holder), each.key) for each in Reach(self._shared).bindings}
+            bindings = [each for each in bindings if (id(each.holder), each.key) in read]
+        changes = [binding.get() for binding in bindings]
         changes += [state.reach.leaves[key] for key in state.changed_leaves()]
         # A value that differs between the items was stored for them all, and is an error to use later.
         is_stateful = not all(any(map(self._differs, flatten(change)[0])) for change in changes)
@@ -139,9 +142,9 @@ def _output(passes: Sequence[_Pass], leaf: int, axis: int | None) -> Any:
 
 def _watch(shared: Any) -> SideEffects:
     """What the items share. A large array is data, which would cost more to compare than a call does."""
-    reach = Reach(shared)
+    reach = Reach(shared, thorough=True)
     for key, leaf in list(reach.leaves.items()):
-        if not isinstance(leaf, Node) and (type(leaf) is not np.ndarray or leaf.nbytes > 1 << 18):
+        if not isinstance(leaf, Node) and (type(leaf) is not np.ndarray or leaf.nbytes > 1 << 24):
             del reach.leaves[key]
     return SideEffects(reach)
 

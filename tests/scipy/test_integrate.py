@@ -44,7 +44,7 @@ def test_values_are_scipys_own():
             return solver(lambda t, y: predators(y, t, a, 0.5), (0, 5), [1, 2], **options).y
 
         assert_array_equal(ad.jvp(run, 1.5)[0], run(1.5, scipy.integrate.solve_ivp))
-    assert ad.scipy.integrate.quad is scipy.integrate.quad
+    assert ad.scipy.integrate.RK45 is scipy.integrate.RK45
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

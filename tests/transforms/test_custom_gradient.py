@@ -1,7 +1,9 @@
 """Functions that bring their own backward function."""
 
+import collections
 import itertools
 import math
+import threading
 from functools import partial
 
 import numpy as np
@@ -247,12 +249,23 @@ def test_a_backward_function_may_open_a_tape_on_its_variables():
     assert slope() == ad.implicit_grad(slope)()[0][0] == 12
 
 
-def test_a_random_body_has_no_second_derivative():
+def test_a_body_that_runs_again_repeats_its_draws():
     generator = np.random.default_rng(0)
 
     @ad.custom_gradient
     def noisy(x):
         noise = generator.random()
+        return noise * x * x, lambda g: 2 * noise * x * g
+
+    noises = 2 * np.random.default_rng(0).random(3)
+    assert ad.grad(ad.grad(noisy))(1.0) == noises[0]
+    assert_array_equal(ad.vmap(ad.grad(noisy))(np.ones(2)), noises[1:])
+
+
+def test_a_body_that_cannot_repeat_itself_has_no_second_derivative():
+    @ad.custom_gradient
+    def noisy(x):
+        noise = np.random.default_rng().random()
         return noise * x * x, lambda g: 2 * noise * x * g
 
     with pytest.raises(TypeError, match="another output"):
@@ -403,6 +416,14 @@ def in_a_global_dict(x):
     return x
 
 
+def in_a_partial(x):
+    factor = np.zeros(())
+    scale = ad.custom_gradient(lambda x: (factor * x, partial(np.multiply, factor)))
+    for factor[()] in (2, 3):
+        x = scale(x)
+    return x
+
+
 def one_element_of_many(x):
     weights = np.ones(50_000)
 
@@ -425,11 +446,83 @@ def one_element_of_many(x):
         (rebound, 6),
         (reassigned, 6),
         (in_a_global_dict, 6),
+        (in_a_partial, 6),
         (one_element_of_many, 1),
     ],
 )
 def test_a_rule_sees_the_state_that_its_call_saw(way, f, slope):
     assert way(f)(1.0) == slope
+
+
+def _in_an_array():
+    array = np.zeros(1)
+    return array.fill, array.item
+
+
+def _in_a_mapping(mapping):
+    return partial(mapping.__setitem__, "k"), partial(mapping.get, "k")
+
+
+def _in_an_attribute(holder):
+    return partial(setattr, holder, "k"), lambda: holder.k
+
+
+def _in_a_variable():
+    variable = ad.Variable(0.0, trainable=False)
+    return variable.assign, lambda: variable.value
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        _in_an_array,
+        _in_a_variable,
+        lambda: _in_a_mapping({}),
+        lambda: _in_a_mapping(collections.UserDict()),
+        lambda: _in_an_attribute(threading.local()),
+        lambda: _in_an_attribute(type("Settings", (), {})),
+        lambda: _in_an_attribute(type("Slotted", (), {"__slots__": ("k",)})()),
+    ],
+)
+@pytest.mark.parametrize("passed", [False, True], ids=["captured", "passed"])
+def test_state_in_any_place(place, passed):
+    store, read = place()
+    scale = ad.primitive(lambda x, *given: read() * x)
+    scale.defvjp((lambda g, out, x, get: (get() * g, None)) if passed else lambda g, out, x: (read() * g,))
+
+    def f(x):
+        for k in (2.0, 3.0):
+            store(k)
+            x = scale(x, *[read] * passed)
+        return x
+
+    assert ad.grad(f)(1.0) == 6
+
+
+class CachedSquare:
+    def value(self, x):
+        self.slope = 2 * x
+        return x * x
+
+    def as_custom_gradient(self):
+        return ad.custom_gradient(lambda x: (self.value(x), lambda g: self.slope * g))
+
+    def as_primitive(self):
+        square = ad.primitive(self.value)
+        square.defvjp(lambda g, out, x: (self.slope * g,))
+        return square
+
+
+@pytest.mark.parametrize("make", [CachedSquare.as_custom_gradient, CachedSquare.as_primitive])
+def test_each_item_of_a_batch_has_its_own_state(make):
+    square = make(CachedSquare())
+
+    def f(x):
+        return square(square(x))
+
+    assert_array_equal(ad.vmap(ad.grad(f))(X), 4 * X**3)
+    assert_array_equal(ad.vmap(WAYS["forward"](f))(X), 4 * X**3)
+    assert_array_equal(ad.grad(lambda x: ad.vmap(f)(x).sum())(X), 4 * X**3)
 
 
 def test_a_layer_that_is_used_twice_keeps_its_own_sums():

@@ -131,3 +131,28 @@ def test_such_writes_are_differentiated():
         return y.sum()
 
     assert_array_equal(ad.grad(f)(np.array([[1.0, 2.0], [3.0, 4.0]])), [[4, 1], [10, 3]])
+
+
+def test_a_value_left_over_from_one_batch_does_not_stop_the_next():
+    layer = SimpleNamespace()
+
+    def f(x):
+        layer.hidden = 2 * x
+        return layer.hidden + 1
+
+    assert_array_equal([ad.vmap(f)(np.ones(2)) for _ in range(2)], np.full((2, 2), 3))
+
+
+def test_a_shared_array_is_written_to_for_each_item_and_a_log_once():
+    hits, log = np.zeros(1), []
+
+    def f(x):
+        log.append("call")
+        return x
+
+    def counting(x):
+        hits[0] += 1
+        return x
+
+    ad.vmap(f)(np.ones(3)), ad.vmap(counting)(np.ones(3))
+    assert (log, hits) == (["call"], 3)

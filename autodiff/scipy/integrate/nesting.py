@@ -4,22 +4,21 @@ SciPy's LSODA keeps its state per thread, so the inner solve would spoil the out
 therefore gets a thread of its own. Its callbacks come back to the caller's, where tracked values belong.
 """
 
-import sys
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import wraps
 from queue import SimpleQueue
-from traceback import walk_stack
 from typing import Any
 
-_DRIVERS = ("scipy.integrate._odepack_py", "scipy.integrate._ode")
+from autodiff.numpy.quirks import is_within_lsoda
+
 _CALLBACKS = ("Dfun", "jac", "events")
 
 
 def reentrant(solver: Callable[..., Any], fun: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     """``solver(fun, *args, **options)``, which leaves a solve that is under way on this thread unharmed."""
-    if not any(frame.f_globals.get("__name__") in _DRIVERS for frame, _ in walk_stack(sys._getframe())):
+    if not is_within_lsoda():
         return solver(fun, *args, **options)
     requests: SimpleQueue = SimpleQueue()
     replies: SimpleQueue = SimpleQueue()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.blocks import Steps
 from autodiff.core.containers import flatten
 from autodiff.core.forward import Forward
 from autodiff.core.node import Node, primal
@@ -14,8 +15,8 @@ from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.reach import Reach, parts
 from autodiff.transforms.arguments import Function
 
-Rerun = Callable[[Sequence[Array]], tuple[Any, Function]]
-"""From the operands of a call, to its output and its backward function."""
+Rerun = Callable[[Sequence[Array]], Steps]
+"""From the operands of a call, to a block with its output and its backward function."""
 
 
 def replace_outputs(backward: Function, args: Any, computed: Any, official: Any) -> None:
@@ -61,21 +62,20 @@ def check_captured_slopes(rerun: Rerun, points: Sequence[Array], moving: Sequenc
         else None
         for x, moves in zip(points, moving, strict=True)
     ]
+
+    def captured(operands: Sequence[Array]) -> tuple[list[Array], set[int]]:
+        with rerun(operands) as (out, backward):
+            return _numbers(backward), {id(leaf) for leaf in flatten(out)[0]}
+
     with _NotingDecisions() as forward:
-        out, backward = rerun([x if h is None else forward.pair(x, h) for x, h in zip(points, steps)])
-        held, outputs = _numbers(backward), {id(leaf) for leaf in flatten(out)[0]}
+        held, outputs = captured([x if h is None else forward.pair(x, h) for x, h in zip(points, steps)])
         values, tangents = forward.unwrap([settle(value) for value in held])
     suspects = [k for k, value in enumerate(held) if id(value) not in outputs]
     if not (forward.has_decided and suspects):
         return
     # A true step or a kink moves otherwise on one side than on the other, and so does rounding noise.
-    ahead, behind = (
-        [
-            primal(x)
-            for x in _numbers(rerun([x if h is None else x + n * h for x, h in zip(points, steps)])[1])
-        ]
-        for n in (1, -2)
-    )
+    nearby = [[x if h is None else x + n * h for x, h in zip(points, steps)] for n in (1, -2)]
+    ahead, behind = ([primal(x) for x in captured(operands)[0]] for operands in nearby)
     size = max(np.max(abs(x), initial=0.0) for x, moves in zip(points, moving, strict=True) if moves)
     for k in suspects if len(ahead) == len(held) == len(behind) else ():
         value = primal(values[k])

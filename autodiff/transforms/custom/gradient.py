@@ -1,24 +1,34 @@
 """`custom_gradient`: a function that returns its own backward function beside its output."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 
+from autodiff.core.blocks import Block, block
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import isolated
+from autodiff.core.progenitor import active, isolated
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.reflection.functions import closure_variables
+from autodiff.reflection.reach import Reach
+from autodiff.reflection.side_effects import SideEffects
 from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.custom.captures import check_captured_slopes, replace_outputs
 from autodiff.transforms.custom.quick_call import Quick, QuickCall, copied, is_real, plain_arguments
 from autodiff.transforms.custom.rule_state import RuleState
-from autodiff.transforms.custom.user_code import Body, Call, CustomRuleError, UserCode, is_differentiated
+from autodiff.transforms.custom.user_code import (
+    Body,
+    Call,
+    CustomRuleError,
+    UserCode,
+    is_batched,
+    is_differentiated,
+)
 
 
 class _Rerun(Body):
@@ -41,9 +51,16 @@ class _Call(Call):
     ) -> None:
         super().__init__(name_of(body), args, kwargs)
         self.body = body
-        with Body(tracked=False) as block:
+        # Under another transform the body may run again, which must be as if for the first time.
+        may_run_again = first is None and (len(active()) > 1 or is_batched(self.leaves))
+        self.before = (
+            SideEffects(Reach((body, kwargs, [x for x in self.leaves if not hasattr(x, "dtype")])))
+            if may_run_again
+            else None
+        )
+        with Body(tracked=False) as run:
             result, reads = first or (body(*self.rebuild(list(map(primal, self.leaves))), **self.kwargs), {})
-            block.reads.update(reads)
+            run.reads.update(reads)
             out, self.backward = self._checked(result)
             self.arrays = self.accept(out)
         captured = [variable.value for variable in closure_variables(self.backward).values()]
@@ -52,17 +69,24 @@ class _Call(Call):
                 f"The custom_gradient {self.name} closes over a tracked value, for which its rule gives no "
                 f"cotangent ({user_line()}).\nPass that value as an argument, or use ad.stop_gradient on it."
             )
-        self.read = list(block.reads)
-        self.variables = [v for v, value in block.reads.items() if v.trainable or is_differentiated(value)]
+        self.read = list(run.reads)
+        self.variables = [v for v, value in run.reads.items() if v.trainable or is_differentiated(value)]
         self.takes_variables = _takes_variables(self.backward)
         if self.variables and not self.takes_variables:
             raise TypeError(
                 f"{self.name} reads Variables, but its backward function has no `variables` parameter.\n"
                 "Write `def backward(g, variables)` and return `cotangents, [one per variable]`."
             )
-        self.leaves += block.reads.values()
+        self.leaves += run.reads.values()
         self.ran_on = [primal(leaf) for leaf in self.leaves if isinstance(leaf, Node)]
         self.is_checked = False
+        self.has_drawn = bool(self.before and self.before.has_drawn())
+
+    def _as_before(self) -> Block:
+        """A block for another run of the body, which draws the same numbers and leaves no trace."""
+        if self.before and (self.has_drawn or self.before.state.has_changed()):
+            return self.before.undone()
+        return Block()
 
     def _checked(self, result: Any) -> tuple[Any, Function]:
         if not (isinstance(result, tuple) and len(result) == 2 and callable(result[1])):
@@ -88,16 +112,18 @@ class _Call(Call):
 
     def run(self, operands: Sequence[Array]) -> tuple[Array, ...]:
         """The outputs at these operands."""
-        return self.arrays if self._is_first(operands) else self._rerun(operands)[2]
+        if self._is_first(operands):
+            return self.arrays
+        with self._as_before():
+            return self._rerun(operands)[2]
+
+    @block
+    def _probe(self, operands: Sequence[Array]) -> Iterator[tuple[Any, Function]]:
+        with self._as_before():
+            yield self._rerun(operands)[1::2]
 
     def _backward_at(self, operands: Sequence[Array], out: Sequence[Array]) -> Function:
         """A backward function whose captures are tracked as the operands and the outputs are."""
-        if self._is_first(operands):
-            return self.backward
-        if not self.is_checked and any(moving := list(map(is_differentiated, operands))):
-            with isolated():
-                check_captured_slopes(lambda xs: self._rerun(xs)[1::2], list(map(primal, operands)), moving)
-            self.is_checked = True
         args, result, arrays, backward = self._rerun(operands)
         for again, first in zip(arrays, out, strict=True):
             if not np.allclose(primal(again), primal(first), rtol=1e-5, atol=1e-12, equal_nan=True):
@@ -106,7 +132,16 @@ class _Call(Call):
         return backward
 
     def pull(self, g: Sequence[Array], out: Sequence[Array], operands: Sequence[Array]) -> list[Array]:
-        backward = self._backward_at(operands, out)
+        if self._is_first(operands):
+            return self._pull(self.backward, g, out, operands)
+        if not self.is_checked and any(moving := list(map(is_differentiated, operands))):
+            with isolated():
+                check_captured_slopes(self._probe, list(map(primal, operands)), moving)
+            self.is_checked = True
+        with self._as_before():
+            return self._pull(self._backward_at(operands, out), g, out, operands)
+
+    def _pull(self, backward: Function, g: Sequence[Array], out: Array, operands: Array) -> list[Array]:
         with self._block(Body, self.fill(operands), *g):
             keywords = {"variables": list(self.variables)} if self.takes_variables else {}
             result = backward(self.cotangent(g, out), **keywords)
@@ -192,9 +227,9 @@ def custom_gradient(f: Function) -> Function:
         first = None
         if not kwargs and (simple := plain_arguments(args)):
             tape, values = simple
-            with Body(tracked=False) as block:
-                first = f(*map(copied, values)), block.reads
-            if not block.reads and _is_simple(first[0]):
+            with Body(tracked=False) as run:
+                first = f(*map(copied, values)), run.reads
+            if not run.reads and _is_simple(first[0]):
                 out, backward = copied(first[0][0]), first[0][1]
                 state = RuleState(backward, (f, args))
                 if not state.has_nodes:

@@ -5,7 +5,9 @@ from functools import update_wrapper
 from types import MethodType
 from typing import Any
 
-from autodiff.core.containers import flatten_like
+import numpy as np
+
+from autodiff.core.containers import flatten, flatten_like
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.kinds import vjp_from_jvp
@@ -13,7 +15,7 @@ from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.boundary import check_vector, derivative_space, numeric, release
 from autodiff.transforms.custom.rule_state import RuleState
-from autodiff.transforms.custom.user_code import Body, Call, CustomRuleError, UserCode
+from autodiff.transforms.custom.user_code import Body, Call, CustomRuleError, UserCode, is_batched, item_key
 
 
 class _Rules(UserCode):
@@ -28,6 +30,8 @@ class _Rules(UserCode):
     def _run(self, *operands: Array, call: Call) -> tuple[Array, ...]:
         with Body(tracked=False) as block:
             arrays = call.accept(self.fn(*call.rebuild(call.fill(operands)), **call.kwargs))
+        if call.read_by_rules and call.state and call.state.state.has_changed():
+            call.item_states[item_key(operands)] = RuleState(call.read_by_rules)
         return block.plain_results(arrays, self.name, "argument")
 
     def _check_rules(self) -> None:
@@ -92,10 +96,17 @@ class UserPrimitive:
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         call = Call(self._rules.name, args, options)
-        arrays = self._rules(*(operands := call.take_operands()), call=call)
-        if operands and any(rules := (self._rules.vjp_rule, self._rules.jvp_rule)):
-            call.state = RuleState(rules)
-            self._rules.check_output(arrays, operands, call)
+        operands, rules = call.take_operands(), (self._rules.vjp_rule, self._rules.jvp_rule)
+        if not (operands and any(rules)):
+            return call.output([settle(array) for array in self._rules(*operands, call=call)])
+        # The arrays among the arguments are copies already, but an object such as `self` is not.
+        given = [*call.leaves, *flatten(call.kwargs)[0]] if options else call.leaves
+        read = rules, *[leaf for leaf in given if type(leaf) is not np.ndarray]
+        if is_batched(operands):
+            call.state, call.read_by_rules = RuleState(read), read
+        arrays = self._rules(*operands, call=call)
+        call.state, call.read_by_rules = call.state or RuleState(read), None
+        self._rules.check_output(arrays, operands, call)
         return call.output([settle(array) for array in arrays])
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

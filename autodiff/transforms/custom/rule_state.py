@@ -12,11 +12,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from autodiff.core.node import Node
-from autodiff.core.progenitor import CONSTANT, Progenitor, active
+from autodiff.core.progenitor import CONSTANT, Progenitor, active, buffers_needed
 from autodiff.core.snapshots import Snapshots
+from autodiff.core.spaces import Array
+from autodiff.core.variable import Variable
 from autodiff.reflection.bindings import Binding, rebound
-from autodiff.reflection.reach import Reach, replaced
-from autodiff.reflection.state import State, is_same
+from autodiff.reflection.reach import Reach, parts, replaced
+from autodiff.reflection.state import Numbers, State, is_same
 
 Result = TypeVar("Result")
 
@@ -39,6 +41,25 @@ class _Shared:
 _shared: WeakKeyDictionary[Progenitor, _Shared] = WeakKeyDictionary()
 
 
+class _EarlierContents(Progenitor):
+    """Follows nothing. In its block, some Variables hold what they once did."""
+
+    differentiates = False
+
+    def __init__(self, contents: dict[Variable, Array]) -> None:
+        super().__init__()
+        self.contents, self.needs_buffers = contents, buffers_needed()
+        self.assigned.update({variable: (0, value) for variable, value in contents.items()})
+        self.held.update(dict.fromkeys(contents, 0))
+
+    def read(self, variable: Variable, value: Array) -> Array:
+        return self.contents.get(variable, value)
+
+    def end(self, error: BaseException | None) -> None:
+        self.assigned.clear()  # or an outer block would inherit them
+        super().end(error)
+
+
 class RuleState:
     """What `rule` can read, as it is now.
 
@@ -48,13 +69,17 @@ class RuleState:
 
     def __init__(self, rule: Any, inputs: Any = None) -> None:
         reach, stack = Reach(rule), active()
+        self.rule = rule
         outermost = stack[0] if stack else CONSTANT
         self.shared = _shared.get(outermost) or _shared.setdefault(outermost, _Shared())
         self.has_nodes, large = False, []
+        self.variables: dict[Variable, tuple[Array, int]] = {}
         for key, leaf in reach.leaves.items():
             self.has_nodes |= isinstance(leaf, Node)
             if type(leaf) is np.ndarray and leaf.nbytes > _LARGE:
                 large.append(key)
+            elif isinstance(leaf, Variable):
+                self.variables[leaf] = leaf.state
         if large and inputs is not None:
             outside = [x for x in Reach(inputs).leaves.values() if type(x) is np.ndarray]
             for key in large:
@@ -64,6 +89,14 @@ class RuleState:
 
     def run(self, apply_rule: Callable[[], Result]) -> Result:
         """Call a function with the state as it was."""
+        if self.variables and (
+            old := {v: then[0] for v, then in self.variables.items() if v.state is not then}
+        ):
+            with _EarlierContents(old):
+                return self._run(apply_rule)
+        return self._run(apply_rule)
+
+    def _run(self, apply_rule: Callable[[], Result]) -> Result:
         state, origins = self.state, self.shared.origins
         bindings, keys = state.changed_bindings(), state.changed_leaves()
         if not (bindings or keys):
@@ -77,11 +110,14 @@ class RuleState:
         new = state.stand_ins(
             [k for k in keys if k not in origins or not is_same(origins[k], state.copies[k])]
         )
+        own = {id(part): part for part in parts(self.rule) if type(part) is np.ndarray}  # as a partial's are
+        in_place = [(Numbers(own[key], None), new.pop(key)) for key in own.keys() & new.keys()]
         holders = state.holders(new)
-        with rebound([(each, replaced(each.value, new)) for each in dict.fromkeys([*bindings, *holders])]):
+        changes = [(each, replaced(each.value, new)) for each in dict.fromkeys([*bindings, *holders])]
+        with rebound([*changes, *in_place]):
             result = apply_rule()
             self._note_bindings(holders)
-        self._note_arrays(new)
+        self._note_arrays(new | {id(each.holder): then for each, then in in_place})
         return result
 
     def _note_bindings(self, lent: Collection[Binding]) -> None:

@@ -44,6 +44,14 @@ def is_differentiated(value: Any) -> bool:
     return any(layer.progenitor.differentiates and layer.progenitor.thread > ENDED for layer in layers(value))
 
 
+def is_batched(values: Sequence[Array]) -> bool:
+    return any(isinstance(layer.progenitor, Batch) for value in values for layer in layers(value))
+
+
+def item_key(operands: Sequence[Array]) -> bytes:
+    return b"".join([np.asarray(primal(operand)).tobytes() for operand in operands])
+
+
 class Body(Progenitor):
     """The block in which a user's code runs. It notes the Variables that are read, and hides their Nodes.
 
@@ -71,7 +79,7 @@ class Body(Progenitor):
                 f"The primitive {name} uses a tracked value or a watched Variable that is not among its "
                 f"{noun}s, so its rules give that no derivative ({user_line()}).\nPass it as an {noun}."
             )
-        if any(isinstance(x.progenitor, Batch) for value in hidden for x in layers(value)):
+        if is_batched(hidden):
             raise BatchingError(
                 f"The primitive {name} sees one item at a time, but under vmap it closes over a value "
                 f"that differs between items ({user_line()}).\n"
@@ -96,6 +104,9 @@ class Call:
         self.places: list[int] = []
         self.outputs: Leaves | None = None
         self.state: RuleState | None = None
+        # Under `vmap`, a function that leaves something for its rule leaves something else for each item.
+        self.read_by_rules: Any = None
+        self.item_states: dict[bytes, RuleState] = {}
 
     def take_operands(self) -> list[Node]:
         """Give up the Nodes. A tape holds this call, so the call must not hold the tape."""
@@ -252,8 +263,33 @@ class UserCode(Primitive):
 
     def apply(self, rule: Rule, vectors: Sequence[Array], out: Array, args: Array, call: Call) -> list[Array]:
         """Run a user's rule, with the state that its call saw."""
+        state = call.state
+        if call.item_states and is_batched(args := [settle(arg) for arg in args]):
+            if batch := innermost_batch([*vectors, *args]):
+                return self._item_by_item(batch, self.apply, rule, vectors, out, args, call)
+            raise BatchingError(
+                f"Under vmap, {self.name} has no higher derivative, since its rule reads what its function "
+                f"has stored ({user_line()}).\nCompute that in the rule, or use a Python loop."
+            )
+        if call.item_states:
+            state = call.item_states.get(item_key(args), state)
         apply_rule = partial(self._apply, rule, vectors, out, args, call)
-        return apply_rule() if call.state is None else call.state.run(apply_rule)
+        return apply_rule() if state is None else state.run(apply_rule)
+
+    def _item_by_item(
+        self,
+        batch: Batch,
+        apply: Rule,
+        rule: Rule,
+        vectors: Sequence[Array],
+        out: Array,
+        args: Array,
+        call: Call,
+    ) -> list[Array]:
+        m, n = len(vectors), len(vectors) + len(out)
+        return batch.loop(
+            lambda xs: apply(rule, xs[:m], xs[m:n], xs[n:], call), [*vectors, *out, *args], self.name
+        )
 
     def _apply(
         self, rule: Rule, vectors: Sequence[Array], out: Array, args: Array, call: Call
@@ -270,12 +306,7 @@ class UserCode(Primitive):
             return rule(vectors, out, args, call)
         except Exception as error:
             if batch := innermost_batch([*vectors, *args]):
-                m, n = len(vectors), len(vectors) + len(out)
-                return batch.loop(
-                    lambda xs: self._apply(rule, xs[:m], xs[m:n], xs[n:], call),
-                    [*vectors, *out, *args],
-                    self.name,
-                )
+                return self._item_by_item(batch, self._apply, rule, vectors, out, args, call)
             if not (followed_vectors or followed_args) or isinstance(error, NotLinearError):
                 raise
             reason = (
@@ -300,6 +331,12 @@ class UserCode(Primitive):
         return [None if r is None else barrier(r, *followed, reason=reason) for r in results]
 
     def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
+        if options["call"].item_states and (batch := innermost_batch([*tangents, *args])):
+
+            def one(_: Any, tangents: Array, out: Array, args: Array, call: Call) -> list[Array]:
+                return self.jvp(tangents, tuple(out), args, options)
+
+            return tuple(self._item_by_item(batch, one, one, tangents, out, args, options["call"]))
         try:
             return jvp_from_vjp(self, tangents, out, args, options, check=True)
         except NotLinearError as error:
