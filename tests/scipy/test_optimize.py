@@ -274,6 +274,9 @@ FAILURES = {
     "too few steps of a fit": lambda a: (
         so.least_squares(lambda q: decay(T, *q) - a * DATA, [9, 9], max_nfev=1).cost
     ),
+    "nearly enough steps": lambda a: so.newton(
+        lambda x: x * x - 2 * a, 2.0, lambda x: 2 * x, maxiter=1, disp=False
+    ),
     "a pole": lambda a: so.brentq(lambda x: 1 / (x * x - 2 * a), 0.1, 3),
     "a jump": lambda a: so.brentq(lambda x: x + 5 * np.sign(x - a), 0, 3),
     "a kink": lambda a: so.minimize_scalar(lambda x: abs(x - a) + 0.1 * x * x).x,

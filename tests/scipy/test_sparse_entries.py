@@ -248,6 +248,18 @@ def test_a_matrix_from_before_the_call_keeps_what_was_written(kind):
     assert matrix[0, 3] == 2.0
 
 
+def test_a_matrix_that_is_singular_but_for_rounding():
+    step = sp.diags([-1.0, 1.0], [0, 1], shape=(7, 8))
+
+    def potential(k):
+        return sl.spsolve((step.T @ sp.diags(np.exp(k)) @ step).tocsc(), step.T @ np.ones(7))
+
+    # Its level is not fixed, but its differences are.
+    assert_allclose(ad.grad(ad.adapt(lambda k: np.diff(potential(k)).sum()))(X), -np.exp(-X))
+    with pytest.raises(ad.SingularJacobianError):
+        ad.grad(ad.adapt(lambda k: potential(k).sum()))(X)
+
+
 def test_repeated_eigenvalues_spoil_only_their_vectors():
     def pairs(x):
         return sl.eigsh(sp.diags(x * np.array([1.0, 2, 2, 3, 4, 5, 6]), format="csc"), 3, sigma=0)

@@ -68,7 +68,7 @@ def _quadpack(f: Function, a: float, b: float, options: dict[str, Any]) -> tuple
 
 def _by_components(f: Function, a: float, b: float, options: dict[str, Any], units: np.ndarray) -> Any:
     """Alone, a component with a narrow peak may look like zero. So a mixture of all of them must agree."""
-    parts = [_quadpack(lambda x, k=k: f(x)[k], a, b, options) for k in range(len(units))]
+    parts: list[Any] = [_quadpack(lambda x, k=k: f(x)[k], a, b, options) for k in range(len(units))]
     weights = np.random.default_rng(0).uniform(1, 2, len(units)) / units
     mixture = _quadpack(lambda x: weights @ f(x), a, b, options) if len(units) > 1 else parts[0]
     if mixture is None or None in parts:

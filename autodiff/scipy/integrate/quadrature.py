@@ -63,7 +63,8 @@ def _outermost(name: str, given: dict[str, Any]) -> tuple[Array, Array, dict[str
             return given["func"](x, *args)
         return nquad(given["func"], ranges[:-1], (x, *args), options[:-1])[0]
 
-    return *_limits(ranges[-1], *args), _limits(options[-1], *args), inner
+    a, b = _limits(ranges[-1], *args)
+    return a, b, _limits(options[-1], *args), inner
 
 
 def _is_rough_at_an_end(f: Function, a: Array, b: Array) -> bool:

@@ -14,7 +14,7 @@ from autodiff.primitives.elementwise import detach
 from autodiff.primitives.linalg import adjoint, hermitian_from
 from autodiff.scipy.linalg.operands import as_operand, as_square, refuse_option, when_tracked
 from autodiff.scipy.linalg.triangular import substitute
-from autodiff.scipy.plain_steps import known, lowered, on_values, underived
+from autodiff.scipy.plain_steps import in_any_item, known, lowered, on_values, underived
 
 
 def _order_of(found: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -61,7 +61,7 @@ def _subset(a: Array, b: Array | None, options: dict[str, Any]) -> Any:
     w = w[np.arange(count) + (np.sum(w <= by_value[0]) if by_index is None else int(by_index[0]))]
     if options["eigvals_only"]:
         return known(found, w)
-    metric = None if b is None else hermitian_from(as_square(b), options["lower"])
+    metric: Array = None if b is None else hermitian_from(as_square(b), options["lower"])
     metric = np.linalg.inv(metric) if b is not None and options["type"] == 3 else metric
     return known(found[0], w), as_found(found[1], whole[1], metric)
 
@@ -82,11 +82,13 @@ def eig(
     a = as_operand(a, check_finite)
     if b is not None:
         return _generalised_eig(a, as_square(b, check_finite), right)
-    w, v = np.linalg.eig(a) if right else (np.linalg.eigvals(a), None)
-    w = w.astype(np.result_type(w.dtype, np.complex64), copy=False)
-    if right and a.dtype.kind != "c" and v.dtype.kind == "c" and not np.any(w.imag):
+    spectrum = np.result_type(a.dtype, np.complex64)
+    if not right:
+        return np.linalg.eigvals(a).astype(spectrum, copy=False)
+    w, v = np.linalg.eig(a)
+    if a.dtype.kind != "c" and v.dtype.kind == "c" and not in_any_item(np.any(w.imag)):
         v = v.real  # as in SciPy, though from 2.5 on NumPy's are always complex
-    return (w, v) if right else w
+    return w.astype(spectrum, copy=False), v
 
 
 @when_tracked

@@ -17,7 +17,7 @@ from autodiff.scipy.linalg.systems import solve_continuous_lyapunov
 
 def _toeplitz_vjp(g: Array, out: Array, c: Array, r: Array, b: Array) -> tuple[Array, Array, Array]:
     share, n = _toeplitz(np.concatenate([c[:1], r[1:]]), c, g), len(c)
-    diagonals = -sum(np.convolve(share[:, k], out[::-1, k]) for k in range(out.shape[1]))
+    diagonals: Array = -sum(np.convolve(share[:, k], out[::-1, k]) for k in range(out.shape[1]))
     return diagonals[n - 1 :], np.where(np.arange(n) > 0, diagonals[n - 1 :: -1], 0), share
 
 

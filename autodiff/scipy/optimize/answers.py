@@ -7,7 +7,7 @@ accurate however loose the solver's tolerance was.
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -42,8 +42,10 @@ Function = Callable[..., Any]
 _CALLBACKS = """f fun func F fprime fprime2 jac Dfun hess hessp fhess fhess_p callback loss f_eqcons f_ieqcons
 fprime_eqcons fprime_ieqcons""".split()
 
-# How far from the answer, relative to its size, a solver may stop if it reports success, and if not.
-_LOOSE, _TIGHT = 0.1, 1e-5
+# How far from the answer a solver may stop, relative to its size: if it reports success, if it does not say
+# whether it ran out of steps, and if it reports failure.
+_LOOSE, _UNSURE, _TIGHT = 0.1, 1e-3, 1e-5
+_LIMITS = {"maxiter", "maxfev", "maxfun", "iter", "iter_lim"}
 
 
 class Condition:
@@ -72,11 +74,15 @@ class Condition:
         return writable(self.layout.unpack(z))
 
 
+def _residual(condition: Condition, sides: Array, z: Array) -> Array:
+    return settle(condition.residual(z, sides))
+
+
 def _newton(condition: Condition, z: np.ndarray, sides: np.ndarray, scale: np.ndarray) -> tuple | None:
     """Where Newton's method settles, if it does. A noisy function lets its steps shrink only so far."""
     n, sizes = len(scale), []  # type: ignore[var-annotated]
     for _ in range(12):
-        jacobian = Jacobian(lambda z, sides=sides: settle(condition.residual(z, sides)), z)
+        jacobian = Jacobian(partial(_residual, condition, sides), z)
         step = factorise(jacobian, condition.layout.eps).solve(np.asarray(jacobian.value, float), False, True)
         z = (z - step).astype(z.dtype)
         sizes.append(np.max(abs(step[:n]) / (abs(z[:n]) + 1e-5 * scale)))
@@ -92,19 +98,19 @@ def _newton(condition: Condition, z: np.ndarray, sides: np.ndarray, scale: np.nd
     return (z, sides) if is_settled else None
 
 
-def _refine(condition: Condition, x: Any, guess: Any, success: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+def _refine(condition: Condition, x: Any, guess: Any, reach: Array) -> tuple[np.ndarray, np.ndarray, bool]:
     """The unknowns and sides at the answer near `x`, and whether there is one."""
     x = condition.layout.pack(lowered(x), "The answer")
     scale = abs(x) + (min(np.max(abs(np.asarray(lowered(guess))), initial=0), 1.0) or 1.0)
-    success, failure = bool(np.all(lowered(success))), None
+    reach, failure = lowered(reach), None
     for start in condition.starts(x, scale):
         try:
             found = _newton(condition, *start, scale)
         except SingularJacobianError:  # which the derivative will raise again
-            failure = failure or (*start, success)
+            failure = failure or (*start, reach > _TIGHT)
             continue
-        if found and np.all(abs(found[0][: len(x)] - x) <= (_LOOSE if success else _TIGHT) * scale):
-            return *found, True
+        if found and np.all(abs(found[0][: len(x)] - x) <= reach * scale):
+            return found[0], found[1], True
     return failure or (*start, False)
 
 
@@ -129,17 +135,17 @@ def _whatever_the_guess(name: str, x: Array, guess: Any, is_reached: Array) -> A
     return x + 0 * converged(np.real(np.sum(settle(guess))), is_reached, message=_failure(name))
 
 
-def follow(name: str, condition: Condition, x: Array, guess: Any, success: Any) -> Array:
+def follow(name: str, condition: Condition, x: Array, guess: Any, reach: Array) -> Array:
     """The answer near `x`, followed by whoever follows what the condition depends on."""
     condition.layout = Layout.of(x, "The answer")
-    z, sides, is_found = on_values(_refine, condition, x, guess, success)
+    z, sides, is_found = on_values(_refine, condition, x, guess, reach)
     equations = Equations()
-    captured = equations.record(lambda z: condition.residual(z, sides), [z])
+    captured = equations.record(partial(_residual, condition, sides), [z])
     message = _failure(name)
     # Whichever end a derivative enters by, this is what it hears first.
     captured = [converged(value, is_found, message=message) for value in captured]
     z = solution(z, *captured, equations=equations, eps=condition.layout.eps)
-    z = _whatever_the_guess(name, converged(z, is_found, message=message), guess, is_found | success)
+    z = _whatever_the_guess(name, converged(z, is_found, message=message), guess, is_found | (reach > _TIGHT))
     return condition.point(z)
 
 
@@ -170,12 +176,17 @@ def answer_in(result: Any) -> Array:
     return result[0] if type(result) is tuple else result
 
 
-def success_in(result: Any) -> Any:
-    """Whether the solver reported success. One that says nothing is taken at its word."""
+def reach_of(success: Array) -> Array:
+    return np.where(success, _LOOSE, _TIGHT)[()]
+
+
+def reach_in(result: Any, given: Mapping[str, Any]) -> Array:
+    """How far from the answer the solver may have stopped."""
     for part in result if type(result) is tuple else [result]:
         if isinstance(part, dict) and (keys := [key for key in ("success", "converged") if key in part]):
-            return part[keys[0]]
-    return True
+            return reach_of(part[keys[0]])
+    is_loose = any(np.any(x > 1e-4) for key, x in given.items() if key.endswith("tol") and x is not None)
+    return _LOOSE if is_loose or _LIMITS.isdisjoint(given) else _UNSURE
 
 
 def arguments_in(given: Mapping[str, Any]) -> tuple:
@@ -205,7 +216,7 @@ def solver(theirs: Function, rule: Function) -> Function:
         result = on_values(search, given := dict(zip(names, args)) | kwargs)
         followed = rule(call.__name__, result, given) if following() else None
         if followed is None and holds_nodes([guess := given.get("x0")]):
-            x = _whatever_the_guess(call.__name__, answer_in(result), guess, success_in(result))
+            x = _whatever_the_guess(call.__name__, answer_in(result), guess, reach_in(result, given) > _TIGHT)
             return with_fields(call.__name__, result, dict.fromkeys((0, "x", "root"), x), None)
         return map_leaves(writable, result) if followed is None else followed
 

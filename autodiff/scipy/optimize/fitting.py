@@ -9,7 +9,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.primitives.inner_passes import push
-from autodiff.scipy.optimize.answers import answer_in, arguments_in, follow, success_in, with_fields
+from autodiff.scipy.optimize.answers import answer_in, arguments_in, follow, reach_in, with_fields
 from autodiff.scipy.optimize.minima import Minimum, limits_in, product
 
 Function = Callable[..., Any]
@@ -49,11 +49,12 @@ def _inverse_normal(jacobian: Array) -> Array:
     return inverse @ inverse.T
 
 
-def _fit(name: str, result: Any, squares: Squares, guess: Any) -> dict[Any, Array] | None:
+def _fit(name: str, result: Any, squares: Squares, given: Mapping[str, Any]) -> dict[Any, Array] | None:
     """The fields that all these solvers share, or None if nothing is followed."""
     if not squares.is_followed_at(x := answer_in(result)):
         return None
-    y = follow(name, squares, x, 1.0 if guess is None else guess, success_in(result))
+    guess = given.get("x0", given.get("p0"))
+    y = follow(name, squares, x, 1.0 if guess is None else guess, reach_in(result, given))
     fields = squares.fields(y)
     fields["cost"] = fields.pop(1)
     fields.pop("jac", None)
@@ -64,7 +65,7 @@ def least_squares(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     """For `leastsq` too."""
     args = tuple(given.get("args", ())) if name == "least_squares" else arguments_in(given)
     squares = Squares(given.get("fun") or given["func"], args, given)
-    if (fields := _fit(name, result, squares, given["x0"])) is None:
+    if (fields := _fit(name, result, squares, given)) is None:
         return None
     if (jacobian := squares.jacobian(fields[0])) is not None:
         fields |= {"jac": jacobian} if name == "least_squares" else {1: _inverse_normal(jacobian)}
@@ -88,7 +89,7 @@ def curve_fit(name: str, result: Any, given: Mapping[str, Any]) -> Any:
         if sigma is not None and sigma.size > 1:
             sigma = sigma[kept] if sigma.ndim == 1 else sigma[kept][:, kept]
     squares = Squares(_misfit, (given["f"], x, y, sigma), given)
-    if (fields := _fit(name, result, squares, given.get("p0"))) is None:
+    if (fields := _fit(name, result, squares, given)) is None:
         return None
     freedom = fields["fun"].size - fields[0].size
     if (jacobian := squares.jacobian(fields[0])) is not None and (freedom > 0 or given.get("absolute_sigma")):
@@ -106,7 +107,7 @@ def linear_squares(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     """For `nnls` and `lsq_linear`."""
     bounds = {"bounds": (0.0, np.inf) if name == "nnls" else given.get("bounds")}
     if (
-        fields := _fit(name, result, Squares(_linear_misfit, (given["A"], given["b"]), bounds), None)
+        fields := _fit(name, result, Squares(_linear_misfit, (given["A"], given["b"]), bounds), given)
     ) is None:
         return None
     return with_fields(name, result, fields | {1: np.linalg.norm(fields["fun"])}, fields[0])
@@ -120,5 +121,5 @@ def damped_squares(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     """For `lsqr` and `lsmr`."""
     centre = 0.0 if given.get("x0") is None else as_array(given["x0"])
     squares = Squares(_damped_misfit, (given["A"], given["b"], given.get("damp", 0.0), centre), {})
-    fields = _fit(name, result, squares, None)
+    fields = _fit(name, result, squares, given)
     return fields and with_fields(name, result, {0: fields[0]}, fields[0])

@@ -17,7 +17,7 @@ from autodiff.scipy.optimize.answers import (
     arguments_in,
     follow,
     is_followed,
-    success_in,
+    reach_in,
     with_fields,
 )
 from autodiff.scipy.plain_steps import writable
@@ -162,7 +162,7 @@ def find_minimum(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     minimum = Minimum(function, arguments_in(inner), _with_whole(limits, x, given), list(constraints))
     if not minimum.is_followed_at(x):
         return None
-    y = follow(name, minimum, x, given.get("x0", 1.0), success_in(result))
+    y = follow(name, minimum, x, given.get("x0", 1.0), reach_in(result, given))
     fields = minimum.fields(y)
     if method == "trust-constr":  # whose `jac` is that of the constraints
         fields.pop("jac", None)
@@ -186,7 +186,7 @@ def linear_programme(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     minimum = Minimum(_cost, (given["c"],), _with_whole(limits_in(pairs), x, given), constraints)
     if not minimum.is_followed_at(x):
         return None
-    y = follow(name, minimum, x, 1.0, result.success)
+    y = follow(name, minimum, x, 1.0, reach_in(result, given))
     gaps = {"slack" if kind == "ub" else "con": b - product(y, A) for kind, (A, b) in rows.items()}
     return with_fields(name, result, {"x": y, "fun": minimum.objective(y), **gaps}, y)
 

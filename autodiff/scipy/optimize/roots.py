@@ -21,7 +21,8 @@ from autodiff.scipy.optimize.answers import (
     arguments_in,
     follow,
     is_followed,
-    success_in,
+    reach_in,
+    reach_of,
     with_fields,
 )
 from autodiff.scipy.optimize.fitting import Squares
@@ -107,7 +108,12 @@ def find_root(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     root, x = _Root(function, arguments_in(given), has_slope, name == "fixed_point"), answer_in(result)
     if not is_followed(residual := root(_copied(x))):
         is_step = ("a" in given or "bracket" in given) and _is_step(root, x, residual)
-        if not (is_step and is_followed(y := root_near(name, _margin, (root,), x, success_in(result)))):
+        if not (
+            is_step
+            and is_followed(
+                y := root_near(name, _margin, (root,), x, reach_in(result, given) >= reach_of(True))
+            )
+        ):
             return None
         answer = y
     elif (y := _first_order(root, x, residual, name != "newton" and np.ndim(x) > 0)) is not None:
@@ -115,7 +121,7 @@ def find_root(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     else:
         guess = next((given[key] for key in ("x0", "xin", "b", "bracket") if given.get(key) is not None), 1.0)
         condition = root if np.size(residual) == np.size(x) else Squares(root, (), {})
-        answer = known(x, y := follow(name, condition, x, guess, success_in(result)))
+        answer = known(x, y := follow(name, condition, x, guess, reach_in(result, given)))
     # What the function leaves behind in the user's objects must follow the answer too.
     residual = root(_copied(y))
     if result is x:
@@ -126,4 +132,8 @@ def find_root(name: str, result: Any, given: Mapping[str, Any]) -> Any:
 def root_near(name: str, function: Function, args: tuple, x: Array, success: Array = True) -> Array:
     """A known root of ``function(x, *args)``, followed by whoever follows what that depends on."""
     root = _Root(function, args)
-    return known(x, follow(name, root, x, x, success)) if is_followed(root(_copied(x))) else writable(x)
+    return (
+        known(x, follow(name, root, x, x, reach_of(success)))
+        if is_followed(root(_copied(x)))
+        else writable(x)
+    )

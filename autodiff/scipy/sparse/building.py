@@ -1,7 +1,7 @@
 """The functions of `scipy.sparse` that make a matrix out of others, for calls that meet a tracked value."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ def _arrange(theirs: Function, *args: Any, **kwargs: Any) -> Matrix:
 def _kron(theirs: Function, A: Any, B: Any, format: str | None = None) -> Matrix:
     a, b = (x if sparse.issparse(x) else np.atleast_2d(x) for x in map(operand, (A, B)))
 
-    def entries(coords: tuple[np.ndarray, ...]) -> Array:
+    def entries(coords: Sequence[np.ndarray]) -> Array:
         outer, inner = zip(*map(np.divmod, coords, b.shape))
         return sampled(a, outer) * sampled(b, inner)
 

@@ -92,7 +92,7 @@ def eigenpairs(w: Array, v: Array | None, A: Matrix, M: Matrix | None, wants_vec
     """Known eigenvalues, with their vectors if those are wanted, as functions of the matrices."""
     identity = sparse.eye_array(A.shape[0], dtype=A.dtype)
     M = identity if M is None else M
-    pattern = sum(sparse.csr_array(pattern_of(x)) for x in (A, M, identity))
+    pattern: Matrix = sum(sparse.csr_array(pattern_of(x)) for x in (A, M, identity))
     rows, columns = pattern.tocoo().coords
     operands = w, v, sampled(A, (rows, columns)), sampled(M, (rows, columns)), columns, pattern.indptr, rows
     return (_values(*operands), _vectors(*operands)) if wants_vectors else _values(*operands)

@@ -25,17 +25,17 @@ _ORDERS = np.arange(1, _TERMS + 1)
 _INTEGRALS = special.beta(_ORDERS[:, None], _ORDERS)  # of s**i (1 - s)**j, from 0 to 1
 
 
-def _matrix(data: np.ndarray, rows: np.ndarray, columns: np.ndarray, n: int) -> Any:
+def _matrix(n: int, data: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> Any:
     return sparse.csr_array((data, (rows, columns)), shape=(n, n))
 
 
 def _act(b: np.ndarray, data: np.ndarray, *coords: np.ndarray) -> np.ndarray:
-    return linalg.expm_multiply(_matrix(data, *coords, len(b)), b)
+    return linalg.expm_multiply(_matrix(len(b), data, *coords), b)
 
 
 def _gradient(g: np.ndarray, b: np.ndarray, data: np.ndarray, rows: Array, columns: Array) -> np.ndarray:
     """That of ``sum(g * expm(A) @ b)`` in the data: the integral of ``(exp((1 - s) Aᵀ) g) (exp(s A) b)ᵀ``."""
-    matrix = _matrix(data, rows, columns, len(b))
+    matrix = _matrix(len(b), data, rows, columns)
     shift = matrix.trace() / len(b)
     matrix = matrix - shift * sparse.eye_array(len(b))
     count = max(1, math.ceil(max(linalg.norm(matrix, 1), linalg.norm(matrix, np.inf)) / _STEP))
@@ -57,7 +57,7 @@ def _gradient(g: np.ndarray, b: np.ndarray, data: np.ndarray, rows: Array, colum
     return (total * scale / count).astype(np.result_type(g.dtype, b, data))
 
 
-def _doubled(data: Array, change: Array, rows: Array, columns: Array, n: int) -> tuple[list[Array], Array]:
+def _doubled(n: int, data: Array, change: Array, rows: Array, columns: Array) -> tuple[list[Array], Array]:
     """The arrays of ``[[A, E / size], [0, A]]``, and that size: a large E would cost steps."""
     size = _size(change)
     parts = (data, data, change / size), (rows, rows + n, rows), (columns, columns + n, columns + n)
@@ -72,7 +72,7 @@ def _act_jvp(tangents: tuple, out: Array, b: Array, data: Array, *coords: Array)
     total = None if db is None else _action(db, data, *coords)
     if change is None:
         return total
-    doubled, size = _doubled(data, change, *coords, b.shape[0])
+    doubled, size = _doubled(b.shape[0], data, change, *coords)
     corner = size * _action(np.concatenate([np.zeros(b.shape, b.dtype), b]), *doubled)[: b.shape[0]]
     return corner if total is None else total + corner
 
@@ -87,7 +87,7 @@ class _Action(General):
 
 def _curvature(change: Array, g: Array, b: Array, data: Array, *coords: Array) -> Array:
     """The Hessian of ``sum(g * expm(A) @ b)`` in the data, times a vector."""
-    (doubled, size), zeros = _doubled(data, change, *coords, b.shape[0]), np.zeros(b.shape, b.dtype)
+    (doubled, size), zeros = _doubled(b.shape[0], data, change, *coords), np.zeros(b.shape, b.dtype)
     blocks = _slope(np.concatenate([g, zeros]), np.concatenate([zeros, b]), *doubled).reshape(3, -1)
     return size * (blocks[0] + blocks[1])
 

@@ -72,8 +72,8 @@ def holding(pattern: Matrix, data: Array) -> Matrix:
 def become(a: Matrix, other: Matrix) -> Matrix:
     """Give a matrix the contents of another."""
     state = dict(vars(other))
-    vars(a).clear()
-    vars(a).update(state)
+    a.__dict__.clear()
+    a.__dict__.update(state)
     return a
 
 
@@ -122,7 +122,9 @@ class Ledger:
     def read(self, labels: Array, dtype: np.dtype) -> Array:
         """The values that an array of labels stands for."""
         values = (
-            self._element(int(labels)) if np.isscalar(labels) else self._elements(np.array(labels, np.intp))
+            self._element(int(labels))
+            if isinstance(labels, float | int)
+            else self._elements(np.array(labels, np.intp))
         )
         return values if values.dtype == dtype else values.astype(dtype)
 
@@ -230,7 +232,7 @@ def without_repeats(matrix: Matrix) -> Matrix:
 
 
 def _found_at(labels: Matrix, coords: Sequence[np.ndarray]) -> np.ndarray:
-    found = labels.tocsr()[tuple(coords)] if len(coords[0]) else np.zeros(0)
+    found: Any = labels.tocsr()[tuple(coords)] if len(coords[0]) else np.zeros(0)
     return np.asarray(found.toarray() if sparse.issparse(found) else found).ravel()
 
 

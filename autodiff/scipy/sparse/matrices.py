@@ -98,7 +98,7 @@ def _storage(name: str) -> property:
             raise AttributeError(name)
         return vars(matrix)[name]
 
-    return property(get, lambda matrix, value: vars(matrix).update({name: value}))
+    return property(get, lambda matrix, value: matrix.__dict__.update({name: value}))
 
 
 def either(theirs: Function, rule: Function | None) -> Function:
@@ -173,7 +173,7 @@ def _make(kind: type, /, *args: Any, **kwargs: Any) -> Matrix:
 
 
 def _adopt(matrix: Matrix, data: Node) -> None:
-    vars(matrix).update(data=data, _is_tracked=True)
+    matrix.__dict__.update(data=data, _is_tracked=True)
     matrix.__class__ = CLASSES[scipy_class(matrix)]
 
 

@@ -143,7 +143,7 @@ def _iterate(theirs: Function, a: Matrix) -> Iterator[Any]:
 
 
 @rule("toarray")
-def dense(theirs: Function | None, a: Matrix, order: str | None = None, out: Any = None) -> Array:
+def dense(theirs: Function | None, a: Matrix, order: Any = None, out: Any = None) -> Array:
     if out is not None:
         raise unsupported("toarray(out=...)")
     stored = in_format(a, "coo")

@@ -32,7 +32,15 @@ from autodiff.scipy.plain_steps import (
     unfollowed,
     writable,
 )
-from autodiff.scipy.sparse.labels import Matrix, in_format, is_tracked, moved, within_rule, without_repeats
+from autodiff.scipy.sparse.labels import (
+    Matrix,
+    in_format,
+    is_tracked,
+    moved,
+    scipy_class,
+    within_rule,
+    without_repeats,
+)
 from autodiff.scipy.sparse.matrices import convert
 from autodiff.scipy.sparse.operations import compressed, given, operand, unsupported
 from autodiff.staging.adapt.calls import hooked
@@ -62,15 +70,34 @@ class Factors:
 
     def __call__(self, b: np.ndarray, *parts: np.ndarray, by_rows: bool, is_derivative: bool) -> np.ndarray:
         try:
-            factors = self.of(*parts)
-        except RuntimeError as error:  # a pivot of zero
+            x = self.of(*parts).solve(b, "T" if by_rows else "N")
+        except RuntimeError:  # a pivot of zero
             if is_derivative:
-                raise SingularJacobianError(
-                    f"The matrix of a sparse solve is singular, so there is no derivative ({user_line()})."
-                ) from error
+                raise _singular() from None
             warn("Matrix is exactly singular", linalg.MatrixRankWarning)
             return np.full_like(b, np.nan)
-        return factors.solve(b, "T" if by_rows else "N")
+        if is_derivative and parts[0].size and _is_all_rounding(x, b, *parts, by_rows=by_rows):
+            raise _singular()
+        return x
+
+
+def _singular() -> SingularJacobianError:
+    return SingularJacobianError(
+        f"The matrix of a sparse solve is singular, so there is no derivative ({user_line()}).\n"
+        "Fix the unknowns that it leaves free, as a boundary condition does."
+    )
+
+
+def _is_all_rounding(
+    x: np.ndarray, b: np.ndarray, data: np.ndarray, *pattern: np.ndarray, by_rows: bool
+) -> bool:
+    """Whether `b` is lost in the rounding of ``A @ x``, whatever the units of the rows or of the columns."""
+    x, b = (abs(v).reshape(len(v), -1).max(1) for v in (x, b))
+    sizes, eps = (
+        assemble(abs(data), *pattern, size=(len(b),) * 2, by_rows=by_rows),
+        20 * np.finfo(x.dtype).eps,
+    )
+    return b.max() < eps * (sizes @ x).max() and (b / sizes.sum(1)).max() < eps * x.max()
 
 
 def _solve(
@@ -224,7 +251,7 @@ def spsolve(theirs: Function, A: Any, b: Any, permc_spec: str | None = None, use
     A = square(A, dense)
     dense = right_side(dense[:, 0] if dense.shape[1:] == (1,) else dense, A.shape[0])
     x = solve(dense, *compressed(A)[0], solver=Factors(permc_spec), by_rows=A.format == "csr")
-    return moved(type(A).__base__, x) if sparse.issparse(b) and x.ndim == 2 else x
+    return moved(scipy_class(A), x) if sparse.issparse(b) and x.ndim == 2 else x
 
 
 def inv(theirs: Function, A: Matrix) -> Matrix:

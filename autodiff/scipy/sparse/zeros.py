@@ -29,7 +29,7 @@ def _generic_tangent(node: Node, tape: Tape) -> Array:
     return node.space.zeros() if tangent is None else tangent
 
 
-def _vanishes(x: Array) -> np.ndarray:
+def _vanishes(x: Array) -> Array:
     """Which elements are zero, with all the derivatives that are being taken."""
     if not isinstance(x := settle(x), Node):
         return x == 0
