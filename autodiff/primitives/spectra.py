@@ -56,7 +56,9 @@ def close_neighbours(values: Array) -> Array:
 
 
 _CROSSING = Kink("tie", lambda out, a, **options: np.any(repeats(out), -1), "mean")
-_CROSSING_OR_ZERO = Kink("kink", lambda out, a: np.any(repeats(out), -1) | negligible(out, out), "mean")
+_CROSSING_OR_ZERO = Kink(
+    "kink", lambda out, a, **options: np.any(repeats(out), -1) | negligible(out, out), "mean"
+)
 
 
 def _diagonal(a: Array) -> Array:
@@ -130,7 +132,7 @@ def with_checks(primitive: Primitive, options: dict[str, Any], checked: str) -> 
     """The options for a primitive, with `checked` among them if it takes that."""
     return (
         options | {"checked": checked}
-        if isinstance(primitive, Decomposition) or primitive is eigvals
+        if isinstance(primitive, Decomposition) or primitive in (eigvals, eigvalsh, singular_values)
         else options
     )
 
@@ -167,12 +169,12 @@ def eigh_jvp(
     return np.real(_diagonal(coupling)), dv
 
 
-def _eigvalsh(a: Array, lower: bool) -> Array:
+def _eigvalsh(a: Array, lower: bool, checked: str = "") -> Array:
     return np.linalg.eigvalsh(a, "L" if lower else "U")
 
 
-def _eigvalsh_jvp(tangents: tuple, out: Array, a: Array, lower: bool) -> Array:
-    v = eigh(a, lower=lower, cause="values")[1]
+def _eigvalsh_jvp(tangents: tuple, out: Array, a: Array, lower: bool, checked: str = "") -> Array:
+    v = eigh(a, lower=lower, cause="values", checked=checked)[1]
     return np.real(np.sum(np.conj(v) * (hermitian_from(tangents[0], lower) @ v), -2))
 
 
@@ -226,7 +228,7 @@ def _eigvals(a: Array, prefer_real: bool = False, checked: str = "") -> Array:
 def _eigvals_jvp(
     tangents: tuple, out: Array, a: Array, prefer_real: bool = False, checked: str = ""
 ) -> Array:
-    return _diagonal(_coupling(tangents[0], *eig(a, cause="values"), checked))
+    return _diagonal(_coupling(tangents[0], *eig(a, cause="values", checked=checked), checked))
 
 
 eig = Decomposition(_eig, _eig_jvp)
@@ -283,14 +285,14 @@ def _svd_jvp(
     return du, np.real(_diagonal(coupling)), adjoint(dv)
 
 
-def _singular_values_vjp(g: Array, out: Array, a: Array) -> tuple[Array]:
-    u, _, vh = svd(a, full=False, cause="values")
+def _singular_values_vjp(g: Array, out: Array, a: Array, checked: str = "") -> tuple[Array]:
+    u, _, vh = svd(a, full=False, cause="values", checked=checked)
     return (np.conj(u * chain(g, out != 0)[..., None, :] @ vh),)  # at zero there is a kink, as in `abs`
 
 
 svd = Decomposition(_svd, _svd_jvp, 1, _svd_flaws)
 singular_values = General(
-    np.linalg.svdvals,
+    lambda a, checked="": np.linalg.svdvals(a),
     vjp=_singular_values_vjp,
     name="singular_values",
     batch=by_stacking,

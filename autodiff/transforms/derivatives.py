@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from autodiff.core.containers import map_leaves
 from autodiff.core.progenitor import active
-from autodiff.numpy.conversion import holds_nodes
 from autodiff.primitives.elementwise import detach
 from autodiff.transforms.arguments import Argnums, Function, derived, name_of, select, unpack
-from autodiff.transforms.boundary import Leaves
+from autodiff.transforms.boundary import Leaves, map_tracked
 from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.passes import Pushforward, Recording, check_scalar
 from autodiff.transforms.quick_gradient import is_lone_real, quick_gradient
@@ -203,4 +201,4 @@ def stop_gradient(x: Any) -> Any:
     >>> print(ad.grad(lambda x: x * ad.stop_gradient(x))(3.0))
     3.0
     """
-    return map_leaves(lambda leaf: detach(leaf) if holds_nodes([leaf]) else leaf, x)
+    return map_tracked(detach, x)

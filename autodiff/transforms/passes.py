@@ -134,6 +134,8 @@ class Recording(_Run):
         The pullback is linear, ``u -> u J``. Record it at a dummy `u`, pull `v` back through that, and
         out comes ``J v``.
         """
+        if (mending := self.tape.mending(self.sources, self.results)) and mending.has_faults:
+            return self.push(tangents)  # a NaN takes the place of finite slopes only, which is not linear
         try:
             return transpose_map(
                 self.pull, self.outputs.spaces, admitted(tangents, "the tangent"), check=True

@@ -1,5 +1,6 @@
 """`taylor` and `laplacian` on programs, at special points, and nested with the other transforms."""
 
+import functools
 import math
 import warnings
 
@@ -81,7 +82,17 @@ HIDDEN_SINGULARITIES = {
 }
 
 
+def without_limits(test):
+    @functools.wraps(test)
+    def run(**arguments):
+        with ad.conventions(limits=False):
+            test(**arguments)
+
+    return run
+
+
 @pytest.mark.parametrize("name", HIDDEN_SINGULARITIES)
+@without_limits
 def test_a_zero_hides_no_singularity_beyond_the_first_order(name):
     """Coefficient 2 of each is not 0, or does not exist."""
     f = HIDDEN_SINGULARITIES[name]
@@ -94,6 +105,7 @@ def test_a_zero_hides_no_singularity_beyond_the_first_order(name):
         assert np.isnan(ad.laplacian(f)(0.0))
 
 
+@without_limits
 def test_a_singularity_of_a_higher_derivative_is_not_hidden():
     with pytest.warns(RuntimeWarning, match="has no series"):
         found = ad.taylor(lambda x: (x**4) ** 1.5, 0.0, 6)

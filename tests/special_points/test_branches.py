@@ -64,7 +64,7 @@ def with_a_kept_truth(w):
 def with_a_masked_write(w):
     y = w * 1.0
     y[w == 0] = 0.0
-    return np.sum(y)
+    return y @ X
 
 
 @every_way
@@ -72,7 +72,6 @@ def with_a_masked_write(w):
     "f",
     [
         *(skips_zeros, returns_early, three_ways, by_length, with_a_cache, with_a_kept_truth),
-        with_a_masked_write,
         lambda w: sum(weight * x for weight, x in zip(w, X) if weight),
         lambda w: np.sum(w[w != 0]),
         lambda w: np.sum(w[np.nonzero(w)]),
@@ -139,7 +138,7 @@ def has_an_empty_store(w):
 @pytest.mark.parametrize(
     "f",
     [
-        *(checks_its_input, counts_down, breaks_out, converges, has_an_empty_store),
+        *(checks_its_input, counts_down, breaks_out, converges, has_an_empty_store, with_a_masked_write),
         lambda w: w @ X if w[0] >= 0 else 0.0,
         lambda w: w @ X + (w[0] if w[0] > 0 else 0.0),
         lambda w: w @ X + np.sum(w[w < 0]),

@@ -73,6 +73,14 @@ def test_second_derivative(name):
         assert_allclose(found, [[curvature]], rtol=1e-11, atol=1e-12, err_msg=way)
 
 
+def test_taylor_mode():
+    assert_allclose(ad.taylor(stable_sigmoid, 0.0, 5), [1 / 2, 1 / 4, 0, -1 / 48, 0, 1 / 480], atol=1e-15)
+    assert_allclose(ad.taylor(lambda x: np.abs(x * x), 0.0, 2), [0, 0, 1])
+    assert_allclose(ad.taylor(lambda x: 1 / (1 / x), ZERO, 2), [0, 1, 0])
+    assert_allclose(ad.taylor(lambda k: np.cos(np.sqrt(k)), 0.0, 3), [1, -1 / 2, 1 / 24, -1 / 720])
+    assert_allclose(ad.laplacian(lambda x: np.exp(-(np.linalg.norm(x) ** 2)))(np.zeros(3)), -6)
+
+
 def test_a_third_derivative():
     assert_allclose(ad.grad(ad.grad(ad.grad(stable_sigmoid)))(0.0), -1 / 8)
 
@@ -128,7 +136,7 @@ def network(p):
         (lambda x: np.sign(x) * (1 + x), ZERO),
         (lambda x: np.sqrt(np.abs(x)), ZERO),
         (lambda x: np.sqrt(x @ x), np.zeros(2)),
-        (lambda x: np.sum(np.sqrt(x)) + np.sqrt(-x[0]), np.zeros(2)),
+        (lambda x: np.sqrt(x[0]) + np.sqrt(-x[1]) + x[2], np.zeros(3)),
         (lambda x: np.max(x) + np.sum(np.abs(x)), np.zeros(3)),
         (lambda x: np.sort(x) @ [1.0, 2.0, 4.0] + np.median(x), np.ones(3)),
         (lambda x: np.sum(np.clip(x, 0, 1) * (x != 1)), np.array([0.0, 1.0])),
@@ -183,7 +191,8 @@ def test_a_limit_that_is_not_found_is_an_error(engine):
         (lambda x: np.sum(np.log(x)), np.array([-2.0, 1.0]), [np.nan, 1]),
         (lambda x: np.sum(np.log(1 + np.exp(x))), np.array([0.0, 800.0]), [0.5, np.nan]),
         (lambda x: np.log(1 + np.exp(x)), np.float32(90), np.nan),
-        (lambda x: np.max(x[:2] + np.array([0, np.nan])) + x[2], np.ones(3), [np.nan, np.nan, 1]),
+        (lambda x: np.max(x[:2] + np.array([0, np.nan])) + x[2], np.ones(3), [0, np.nan, 1]),
+        (lambda x: np.max(np.append(x, np.nan)), X, [np.nan, np.nan]),
         (lambda x: np.sum(np.where(x > 1, np.log(-x), np.log(x))), np.array([0.5, 2.0]), [2, np.nan]),
         (lambda x: np.sum(np.abs(x)), np.array([np.nan, 1.0]), [np.nan, 1]),
         (lambda x: np.sum(x + np.array([0, -np.inf])), X, [1, 1]),
@@ -282,7 +291,7 @@ GRADIENTS = {
     "adapt": lambda f: ad.grad(ad.adapt(f)),
     "custom rule": lambda f: ad.grad(lambda x: doubled(f(doubled(x) / 2)) / 2),
     "checkpoint": lambda f: ad.grad(ad.checkpoint(f)),
-    "after a checkpoint": lambda f: ad.grad(lambda x: f(ad.checkpoint(np.sin)(x) * np.cos(x))),
+    "after a checkpoint": lambda f: ad.grad(lambda x: f(ad.checkpoint(lambda y: 2 * y)(x) / 2)),
     "writes": lambda f: ad.jacobian(by_writes(f), mode="forward"),
     "a long forward pass": lambda f: ad.jacobian(after_many_steps(f), mode="forward"),
     "lazy": lambda f: lambda x: ad.Jacobian(f, x)[:][0],

@@ -17,7 +17,7 @@ from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, active, isolated
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.explain.anomaly.diagnosis import UNSEEN, diagnose
-from autodiff.explain.anomaly.origins import Step
+from autodiff.explain.anomaly.origins import Fault
 from autodiff.explain.anomaly.provenance import Provenance, is_finite
 from autodiff.explain.anomaly.sites import contents, line_of
 from autodiff.staging.jit.signature import Signature
@@ -60,7 +60,7 @@ class _Detector(Provenance):
             array = contents(value)
             if issubclass(type(array), (float, complex, np.inexact, np.ndarray)) and not is_finite(array):
                 step = next((layer.tag for layer in layers(value) if layer.progenitor is self), None)
-                found.append(step or Step(np.array(array), line_of(sys._getframe()), role=UNSEEN))
+                found.append(step or Fault(np.array(array), line_of(sys._getframe()), role=UNSEEN))
         if found:
             raise FloatingPointError(diagnose(found, what))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.spaces import Array, Space, space_of
-from autodiff.explain.anomaly.origins import CONSTANT, Origin, Step, faults, rank, trace_back
+from autodiff.explain.anomaly.origins import CONSTANT, Fault, Origin, faults, rank, trace_back
 from autodiff.explain.anomaly.remedies import GIVEN, for_derivative, for_value
 from autodiff.explain.anomaly.sites import Line, Site, name_of
 from autodiff.explain.text import printable_lines
@@ -61,7 +61,7 @@ def _call(site: Site, origin: Origin) -> tuple[str, list[Any]]:
     return f"{name}({', '.join(texts)})" + ("" if site.modes else _at(origin.place)), []
 
 
-def _site(step: Step) -> Site:
+def _site(step: Fault) -> Site:
     return step.rule or Site(step.primitive, tuple(step.operands), step.line)
 
 
@@ -111,7 +111,7 @@ def _given(origin: Origin, what: str) -> list[str]:
 
 
 @np.errstate(all="ignore")
-def diagnose(results: Sequence[Step], what: str) -> str:
+def diagnose(results: Sequence[Fault], what: str) -> str:
     """The message for these results, which are not finite, and which the user knows as `what`."""
     origin, turn = min((trace_back(step, faults(step.out)) for step in results), key=lambda x: rank(x[0]))
     step = origin.step

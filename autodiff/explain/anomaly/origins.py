@@ -21,15 +21,15 @@ _serials = count()
 
 
 @dataclass(eq=False, slots=True)
-class Step:
-    """How a value that is not finite came about. Finite values have no Step, so no history is kept of them.
+class Fault:
+    """How a value that is not finite came about. Finite values have no Fault, so no history is kept of them.
 
     Attributes
     ----------
     line : the user's line that was running
     rule : whose derivative rule was running, if any
     role : for a value that no primitive made, what it is, such as "an argument"
-    parents : the Step of each operand, or None where it is finite
+    parents : the Fault of each operand, or None where it is finite
     part : which of several outputs this is
     """
 
@@ -40,7 +40,7 @@ class Step:
     primitive: Primitive | None = None
     operands: Sequence[Array] = ()
     options: dict[str, Any] = field(default_factory=dict)
-    parents: Sequence["Step | None"] = ()
+    parents: Sequence["Fault | None"] = ()
     part: int | None = None
     serial: int = field(default_factory=_serials.__next__)
 
@@ -53,11 +53,11 @@ class Step:
 
 
 class Origin(NamedTuple):
-    """An element of a Step's output that owes its fault to no other, and the Step that took it up."""
+    """An element of a Fault's output that owes its fault to no other, and the Fault that took it up."""
 
-    step: Step
+    step: Fault
     place: tuple[int, ...]
-    user: Step | None = None
+    user: Fault | None = None
 
 
 def faults(value: Array) -> np.ndarray:
@@ -68,7 +68,7 @@ def first_place(mask: np.ndarray) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))
 
 
-def _through_elements(step: Step, wanted: np.ndarray) -> tuple[list[Any], np.ndarray]:
+def _through_elements(step: Fault, wanted: np.ndarray) -> tuple[list[Any], np.ndarray]:
     blamed = [wanted & faults(x) for x in step.operands]
     if step.primitive is where:
         chosen = np.asarray(step.operands[0], bool)
@@ -79,7 +79,7 @@ def _through_elements(step: Step, wanted: np.ndarray) -> tuple[list[Any], np.nda
     return [space_of(np.asarray(x, complex)).gather(m + 0j) != 0 for m, x in zip(blamed, step.operands)], own
 
 
-def _through_sums(step: Step, wanted: np.ndarray) -> list[Any]:
+def _through_sums(step: Fault, wanted: np.ndarray) -> list[Any]:
     """In a sum of products every term counts, so the transpose carries a NaN to all that matter."""
     assert step.primitive is not None
     tracked = tuple([parent is not None for parent in step.parents])
@@ -96,7 +96,7 @@ def _through_sums(step: Step, wanted: np.ndarray) -> list[Any]:
     return masks
 
 
-def _by_trial(step: Step, wanted: np.ndarray) -> list[Any]:
+def _by_trial(step: Fault, wanted: np.ndarray) -> list[Any]:
     """Put 1 in place of some faults, and see by halves which of the rest still spoil the output."""
     assert step.primitive is not None
     function, masks = step.primitive.function, [faults(x) for x in step.operands]
@@ -129,13 +129,13 @@ def _by_trial(step: Step, wanted: np.ndarray) -> list[Any]:
     return split(found)
 
 
-def _looks_elementwise(step: Step) -> bool:
+def _looks_elementwise(step: Fault) -> bool:
     """Whether each fault of the operands has stayed in its place."""
     given = [faults(x) for x, parent in zip(step.operands, step.parents) if parent]
     return all(mask.shape == step.out.shape and faults(step.out)[mask].all() for mask in given)
 
 
-def _causes(step: Step, wanted: np.ndarray) -> tuple[list[Any], np.ndarray]:
+def _causes(step: Fault, wanted: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """For each operand, the faults that led to those wanted. Also those wanted that have no such cause."""
     primitive = step.primitive
     if primitive is None or not any(step.parents):
@@ -163,9 +163,9 @@ def rank(origin: Origin) -> tuple[bool, int]:
 
 
 @np.errstate(all="ignore")
-def trace_back(last: Step, wanted: np.ndarray) -> tuple[Origin, Origin | None]:
-    """The first origin of some faults in a Step's output, and the first place where infinities became NaN."""
-    pending: dict[Step, tuple[np.ndarray, Step | None]] = {last: (wanted, None)}
+def trace_back(last: Fault, wanted: np.ndarray) -> tuple[Origin, Origin | None]:
+    """The first origin of some faults in a Fault's output, and where infinities first became NaN."""
+    pending: dict[Fault, tuple[np.ndarray, Fault | None]] = {last: (wanted, None)}
     queue, origins, turn = [(-last.serial, last)], [], None
     while queue:
         step = heapq.heappop(queue)[1]

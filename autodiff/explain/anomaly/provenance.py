@@ -18,7 +18,7 @@ from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import PAUSED, Progenitor, active
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
-from autodiff.explain.anomaly.origins import CONSTANT, Step
+from autodiff.explain.anomaly.origins import CONSTANT, Fault
 from autodiff.explain.anomaly.sites import line_of, locate
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.indexing import put
@@ -31,7 +31,7 @@ def is_finite(value: Array) -> bool:
 
 
 class Provenance(Progenitor):
-    """The tag of a Node is its `Step`, or None if it is finite throughout."""
+    """The tag of a Node is its `Fault`, or None if it is finite throughout."""
 
     differentiates = False
     transparent = True
@@ -40,7 +40,7 @@ class Provenance(Progenitor):
         super().__init__()
         self.level = -1
 
-    def node(self, value: Array, step: Step | None) -> Node:
+    def node(self, value: Array, step: Fault | None) -> Node:
         kind = TracedFloat if type(value) is float else Traced if type(value) is np.ndarray else TracedScalar
         return kind(value, self, step, space_of(value))
 
@@ -54,9 +54,9 @@ class Provenance(Progenitor):
             return value
         return Node(self.admit(value.value, role), value.progenitor, value.tag, value.space)
 
-    def given(self, value: Array, role: str) -> Step | None:
-        """The Step of a value that came from where this progenitor cannot see."""
-        return None if is_finite(value) else Step(np.array(value), line_of(sys._getframe()), locate(), role)
+    def given(self, value: Array, role: str) -> Fault | None:
+        """The Fault of a value that came from where this progenitor cannot see."""
+        return None if is_finite(value) else Fault(np.array(value), line_of(sys._getframe()), locate(), role)
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         rule = locate()
@@ -84,7 +84,7 @@ class Provenance(Progenitor):
                 for arg, x, parent in zip(args, operands, parents, strict=True)
             ]
             line = line_of(sys._getframe())
-            step = Step(np.array(value), line, rule, "", primitive, operands, options, causes, part)
+            step = Fault(np.array(value), line, rule, "", primitive, operands, options, causes, part)
             return self.node(value, step)
 
         return tuple(map(follow, out, range(len(out)))) if type(out) is tuple else follow(out)

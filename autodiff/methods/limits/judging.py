@@ -78,7 +78,7 @@ def check_branches(
 def _lone_branch(journal: Journal, outcomes: Sequence[Array], findings: Findings) -> str:
     """The place of such a branch. Successive tests of one value count together, as `x > 0` and `x < 0` do."""
     makers = {step.results[0]: step for step in journal.steps if not step.primitive.differentiable}
-    varying = {*journal.moving, *[key for step in journal.steps for key in step.results]}
+    tested_by = journal.tested_values()
     tested, holds = None, True
     for branch, outcome in zip(journal.branches, outcomes, strict=True):
         if not branch.place:
@@ -86,7 +86,7 @@ def _lone_branch(journal: Journal, outcomes: Sequence[Array], findings: Findings
         step, here = makers.get(branch.key), findings.truths[branch.key] == outcome
         if step and id(step) in findings.gaps:
             here = here & ~np.isnan(findings.gaps[id(step)])  # a ray outside the domain tells nothing
-        operands = step and not space_of(outcome).ndim and {key for key in step.operands if key in varying}
+        operands = step and not space_of(outcome).ndim and tested_by(step)
         holds, tested = holds & here if operands and operands == tested else here, operands
         if anywhere(~np.any(holds, 0)):
             return branch.place

@@ -26,7 +26,7 @@ from autodiff.methods.limits.splice import spliced
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.inner_passes import pullback, pushforward
-from autodiff.transforms.special_points.journal import Journal, Key, Step
+from autodiff.transforms.special_points.journal import Journal, JournalStep, Key
 from autodiff.transforms.special_points.mending import LinearMap, Outputs, filled
 
 _LARGE = 2000  # steps, where four elements count as one
@@ -98,8 +98,13 @@ def _batched(limit: Any, args: Sequence[Array], batched: Sequence[bool], options
     return Limit(task, limit.order, limit.count)(*args)
 
 
-def along_rays(journal: Journal, linear: LinearMap, vectors: Sequence[Array]) -> Sequence[Array]:
-    """Apply the pullback or the pushforward of a journal to some vectors, with limits where they exist."""
+def along_rays(
+    journal: Journal, linear: LinearMap, vectors: Sequence[Array], degree: int = 1
+) -> Sequence[Array]:
+    """Apply the pullback or the pushforward of a journal to some vectors, with limits where they exist.
+
+    `linear` may instead find the Taylor coefficients up to a higher `degree`.
+    """
     groups: list[dict[Key, Array]] = [
         journal.given,
         {key: way for key, way in journal.moving.items() if way is not None},
@@ -110,9 +115,10 @@ def along_rays(journal: Journal, linear: LinearMap, vectors: Sequence[Array]) ->
     size = len(journal.steps) + sum(space_of(value).size for value in journal.given.values()) // 4
     # A true kink looks smooth on a few rays more often than on many, and short series miss a close contact.
     count, order = (12, 2) if size > _LARGE else (36, 4)
-    order += any(step.site and step.site.kind in ("singular", "spectral") for step in journal.steps)
+    has_poles = any(step.site and step.site.kind in ("singular", "spectral") for step in journal.steps)
+    order += degree if has_poles else min(degree, 4) - 1
     task = partial(_derivative, _outline(journal), layout, linear, count)
-    return Limit(task, order, len(operands))(*operands, *vectors)
+    return Limit(task, order, len(operands) + (degree > 1) * len(vectors))(*operands, *vectors)
 
 
 def _derivative(
@@ -154,7 +160,7 @@ def _check_vectors(
 def _outline(journal: Journal) -> Journal:
     """The journal without its values, which a task gets as operands."""
 
-    def bare(step: Step) -> Step:
+    def bare(step: JournalStep) -> JournalStep:
         site = step.site and step.site._replace(mask=None)
         return step._replace(args=(), out=None, site=site)
 

@@ -12,9 +12,9 @@ from autodiff.methods.limits import ray
 from autodiff.methods.limits.rays import AHEAD, BEHIND, Rays, gap_of
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.elementwise import add, detach, subtract
-from autodiff.primitives.kinds import Elementwise
+from autodiff.primitives.kinds import Elementwise, Linear
 from autodiff.transforms.special_points.flags import anywhere
-from autodiff.transforms.special_points.journal import Journal, Key, Step
+from autodiff.transforms.special_points.journal import Journal, JournalStep, Key
 
 
 class Verdict(NamedTuple):
@@ -34,11 +34,22 @@ class Origin(NamedTuple):
 
 
 class Followed(NamedTuple):
-    """A value at the point and on the rays, and why some of its elements are not smooth."""
+    """A value at the point and on the rays.
+
+    Attributes
+    ----------
+    origins : why some of its elements are not smooth
+    bends : for each element, how far its slopes ahead and behind are from opposite
+    is_shown : whether its only faults are infinite slopes, which the chain rule will show
+    is_blended : whether it is a sum in which kinks have partly cancelled
+    """
 
     point: Array
     rays: Array
     origins: frozenset[Origin] = frozenset()
+    bends: Array = 0.0
+    is_shown: bool = False
+    is_blended: bool = False
 
 
 @dataclass
@@ -70,7 +81,7 @@ def probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
     def across(value: Array) -> Array:
         return batch.items(settle(value))
 
-    def apply(step: Step, operands: list[Followed]) -> list[Followed]:
+    def apply(step: JournalStep, operands: list[Followed]) -> list[Followed]:
         at_point, on_rays = [x.point for x in operands], [x.rays for x in operands]
         results = zip(step(at_point), rays.take(step, on_rays, at_point), strict=True)
         origins = frozenset().union(*[x.origins for x in operands])
@@ -79,25 +90,42 @@ def probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
             if journal.branches and (gap := gap_of(step, at_point)) is not None:
                 slopes = ray.slope(gap_of(step, on_rays)) + 0 * ray.limit(gap_of(step, on_rays))
                 findings.gaps[id(step)] = np.where(gap == 0, across(slopes), 0)
-        found = []
-        for position, (point, value) in enumerate(results):
-            if not origins or not space_of(point).inexact:
-                is_rough = bool(origins) and anywhere(value != point)
-            else:
-                look = _Look(point, across(ray.limit(value)), across(ray.slope(value)))
-                wanted, is_rough = look.is_smooth, anywhere(~look.is_smooth)
-                if _may_be_steep(step, origins):
-                    wanted = wanted | look.is_steep
-                still = None
-                if step.site and step.site.kind == "singular":
-                    still = ~np.any(across(ray.moves(value)), 0) & look.has_side
-                    still = still & step.primitive.singular(point, *at_point)  # type: ignore[attr-defined]
-                    still = still if anywhere(still) else None
-                if anywhere(wanted) or still is not None:
-                    sides = [wanted & look.is_valid[side] for side in (AHEAD, BEHIND)]
-                    findings.verdicts[id(step), position] = Verdict(sides[0], sides[1], still)
-            found.append(Followed(point, value, origins if is_rough else frozenset()))
-        return found
+        return [judge(step, operands, origins, position, *pair) for position, pair in enumerate(results)]
+
+    def judge(
+        step: JournalStep,
+        operands: list[Followed],
+        origins: frozenset,
+        position: int,
+        point: Array,
+        value: Array,
+    ) -> Followed:
+        if not origins or not space_of(point).size:
+            return Followed(point, value)
+        if not space_of(point).inexact:
+            return Followed(point, value, origins if anywhere(value != point) else frozenset())
+        look = _Look(point, across(ray.limit(value)), across(ray.slope(value)))
+        wanted, is_shown, is_blended = look.is_smooth, False, False
+        rough = [x for x in operands if x.origins]
+        if step.primitive in (add, subtract) or isinstance(step.primitive, Linear):
+            is_shown = all(x.is_shown for x in rough)
+            if (blend := _partly_cancelled(step, rough, origins)) is not None:
+                blend = blend & look.has_linear_mean
+                wanted, is_blended = wanted | blend, anywhere(blend)
+        elif isinstance(step.primitive, Elementwise) and all(x.kind != "arbitrary" for x in origins):
+            wanted = wanted | look.is_steep  # after a choice such as `where`, the arm taken decides
+            is_shown = not anywhere(~wanted)
+        still = None
+        if step.site and step.site.kind == "singular":
+            still = ~np.any(across(ray.moves(value)), 0) & look.has_side
+            still = still & step.primitive.singular(point, *[x.point for x in operands])  # type: ignore[attr-defined]
+            still = still if anywhere(still) else None
+        if anywhere(wanted) or still is not None:
+            ahead, behind = [wanted & look.is_valid[side] for side in (AHEAD, BEHIND)]
+            findings.verdicts[id(step), position] = Verdict(ahead, behind, still)
+        if not anywhere(~look.is_smooth):
+            return Followed(point, value)
+        return Followed(point, value, origins, look.bends, is_shown, is_blended)
 
     with Batch(rays.count) as batch:
         plain = {key: detach(value) if isinstance(value, Node) else value for key, value in given.items()}
@@ -107,21 +135,23 @@ def probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
         known = journal.replay(start, apply, [branch.key for branch in journal.branches])
         findings.truths = {branch.key: across(known[branch.key].rays) for branch in journal.branches}
         for key in journal.outputs:
-            findings.outputs[key], value, origins = known[key]
+            findings.outputs[key], value, origins, _, is_shown, _ = known[key]
             findings.rough |= origins
             is_lost = np.isnan(across(ray.limit(value))) | np.isnan(across(ray.slope(value)))
-            if anywhere(np.all(is_lost, 0) & np.isfinite(findings.outputs[key])):
+            if not is_shown and anywhere(np.all(is_lost, 0) & np.isfinite(findings.outputs[key])):
                 findings.lost |= origins
     return findings
 
 
-def _may_be_steep(step: Step, origins: frozenset[Origin]) -> bool:
-    """Whether an infinite limit is to stand for the slope of this step.
+def _partly_cancelled(step: JournalStep, rough: list[Followed], origins: frozenset[Origin]) -> Array | None:
+    """Where the kinks of two terms may cancel, while a third term's kink keeps their sum from being smooth.
 
-    A sum hides no infinity from the chain rule, and after a choice such as `where` the arm taken decides.
+    The mean of both sides is then right for the smooth part, and is the convention for a lone kink.
     """
-    is_chosen = any(origin.kind == "arbitrary" for origin in origins)
-    return isinstance(step.primitive, Elementwise) and step.primitive not in (add, subtract) and not is_chosen
+    if len(rough) != 2 or step.primitive not in (add, subtract) or any(x.kind != "mean" for x in origins):
+        return None
+    product = np.real(rough[0].bends * np.conj(rough[1].bends))
+    return (product < 0 if step.primitive is add else product > 0) | rough[0].is_blended | rough[1].is_blended
 
 
 class _Look:
@@ -131,6 +161,7 @@ class _Look:
     ----------
     is_valid : on which rays it has a series
     is_smooth : it keeps its value on those, and its slope is linear in their directions
+    has_linear_mean : the same of the mean of its slopes on opposite rays
     is_steep : it keeps its value, and its slope is infinite, with one sign
     """
 
@@ -141,11 +172,16 @@ class _Look:
         stays = (limits == point) | (np.abs(limits - point) <= _room(limits, valid, tolerance))
         is_continuous = self.has_side & np.all(~valid | stays, 0) & np.isfinite(point)
         steep = np.isinf(slopes) & valid
-        sixes = np.reshape(np.where(valid & ~steep, slopes, np.nan), (-1, 6, *space_of(point).shape))
+        sixes = np.reshape(
+            np.where(valid & ~steep, slopes, np.nan), (len(slopes) // 6, 6, *space_of(point).shape)
+        )
         ahead, behind = sixes[:, :3], sixes[:, 3:]
         sums = [(side[:, 0] + side[:, 1] - side[:, 2])[:, None] for side in (ahead, behind)]
         defects = np.abs(np.concatenate([ahead + behind, *sums], 1))
-        is_linear = ~np.any(defects > _room(slopes, valid, tolerance), (0, 1))
+        room = _room(slopes, valid, tolerance)
+        is_linear = ~np.any(defects > room, (0, 1))
+        self.bends = ahead[0, 0] + behind[0, 0]
+        self.has_linear_mean = is_continuous & np.all(np.abs(sums[0] - sums[1]) <= room, (0, 1))
         self.is_smooth = is_continuous & is_linear & ~np.any(steep, 0)
         is_no_cusp = (valid[AHEAD] != valid[BEHIND]) | (slopes[AHEAD] == -slopes[BEHIND])
         self.is_steep = is_continuous & is_no_cusp & np.all(steep | ~valid, 0)

@@ -177,8 +177,8 @@ class Ray(Progenitor):
         if primitive.in_place:
             values[0] = np.array(values[0])
         out = primitive(*values, **options)
-        if name == "isinf":  # a large number is not yet infinite
-            return np.isinf(tags[0][CONSTANT])[()]
+        if name in ("isinf", "isfinite"):  # a large number is not yet infinite
+            return primitive(tags[0][CONSTANT])[()]
         if not primitive.differentiable or not any(space_of(part).inexact for part in parts_of(out)):
             return out
         if isinstance(primitive, Linear):

@@ -19,7 +19,7 @@ from autodiff.primitives.kinks import TIE_OF_TWO
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.custom.user_code import is_differentiated
 from autodiff.transforms.special_points.flags import anywhere, either, some
-from autodiff.transforms.special_points.journal import Journal, Key, Recalled, Step
+from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled
 from autodiff.transforms.special_points.sites import COMPARISONS, SIDES
 
 AHEAD, BEHIND = 0, 3
@@ -38,7 +38,7 @@ def _directions(space: Space, seed: int, count: int) -> np.ndarray:
     return np.array(found, space.dtype)
 
 
-def gap_of(step: Step, values: Sequence[Array]) -> Array | None:
+def gap_of(step: JournalStep, values: Sequence[Array]) -> Array | None:
     """The real quantity whose sign picks the side of a step's tie, if it has one."""
     if any(space_of(value).dtype.kind == "c" for value in values):
         return None
@@ -77,7 +77,7 @@ class Rays:
                 ways[key] = _directions(space_of(given[key]), seed, count)
         return cls(epsilon, count, ways)
 
-    def take(self, step: Step, values: Sequence[Array], at_point: Sequence[Array]) -> Sequence[Array]:
+    def take(self, step: JournalStep, values: Sequence[Array], at_point: Sequence[Array]) -> Sequence[Array]:
         """Take a step on values that may be series."""
         if isinstance(step.primitive, Recalled):
             return self._recall(step, values, at_point)
@@ -87,7 +87,9 @@ class Rays:
             return results
         return [np.where(side == 0, results[0], _on_side(step, values, side)).astype(results[0].dtype)[()]]
 
-    def _recall(self, step: Step, values: Sequence[Array], at_point: Sequence[Array]) -> Sequence[Array]:
+    def _recall(
+        self, step: JournalStep, values: Sequence[Array], at_point: Sequence[Array]
+    ) -> Sequence[Array]:
         """The user's own rule gets plain values, and its first derivative carries the ray on.
 
         Where an operand jumps as the ray leaves the point, the result is not known.
@@ -120,25 +122,32 @@ class Rays:
             for step in journal.steps
             if step.results[0] in branches and step.primitive.name in SIDES and id(step) in gaps
         ]
-        lines = [
-            _unit(gaps[id(step)]) * SIDES[step.primitive.name] for step in taken if gaps[id(step)].ndim == 1
-        ]
-        for step in journal.steps if lines else ():
+        taken = [step for step in taken if gaps[id(step)].ndim == 1]
+        if not taken:
+            return False
+        lines = _finite(np.stack([gaps[id(step)] for step in taken]))
+        sides, lengths = np.array([SIDES[step.primitive.name] for step in taken]), np.sum(lines * lines, 1)
+        for step in journal.steps:
             if id(step) in gaps and step.results[0] not in branches:
-                cosines = np.tensordot(np.stack(lines), _unit(gaps[id(step)]), 1)
-                side = np.sign(np.sum(np.where(np.abs(cosines) > 1 - 1e-5, cosines, 0).round(), 0))
+                own = np.moveaxis(_finite(gaps[id(step)]), 0, -1)
+                products, size = own @ lines.T, np.sum(own * own, -1, keepdims=True)
+                is_parallel = (products * products >= (1 - 1e-5) * size * lengths) & (products != 0)
+                # Of several branches at one tie, the one with the likest gap belongs to the same formula.
+                distances = np.where(
+                    is_parallel, size + lengths - 2 * np.abs(products) - 1e-4 * products, np.inf
+                )
+                is_nearest = is_parallel & (distances == np.min(distances, -1, keepdims=True))
+                side = np.sign(np.sum(np.where(is_nearest, np.sign(products) * sides, 0), -1))
                 if anywhere(side != 0):
                     self.sides[id(step)] = side
         return bool(self.sides)
 
 
-def _unit(slopes: Array) -> Array:
-    slopes = np.where(np.isfinite(slopes), slopes, 0)
-    length = np.sqrt(np.sum(slopes * slopes, 0))
-    return slopes / np.where(length == 0, 1, length)
+def _finite(slopes: Array) -> Array:
+    return np.where(np.isfinite(slopes), slopes, 0)
 
 
-def _on_side(step: Step, values: Sequence[Array], side: Array) -> Array:
+def _on_side(step: JournalStep, values: Sequence[Array], side: Array) -> Array:
     name = step.primitive.name
     if name in COMPARISONS:
         return step.primitive(side, 0)

@@ -63,9 +63,9 @@ STAND_INS: dict[str, Callable[..., Array]] = {
     "eigvals": lambda epsilon, a, **options: _with_lost_slopes(epsilon, eigvals(a, **options)),
     "scipy_eigh": lambda _, a, lower, **options: eigh(hermitian_from(a, lower)),
     "eigh": lambda _, a, lower, **options: eigh(hermitian_from(a, lower)),
-    "eigvalsh": lambda _, a, lower: eigh(hermitian_from(a, lower))[0],
+    "eigvalsh": lambda _, a, lower, **options: eigh(hermitian_from(a, lower))[0],
     "svd": lambda _, a, full, **options: _svd(a, full),
-    "singular_values": lambda _, a: _svd(a)[1],
+    "singular_values": lambda _, a, **options: _svd(a)[1],
 }
 """What a ray takes in place of the primitives whose rules count close values as equal."""
 

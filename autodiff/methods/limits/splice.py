@@ -15,7 +15,7 @@ from autodiff.methods.limits.probe import Findings
 from autodiff.methods.limits.rays import AHEAD, BEHIND, Rays
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.spectra import with_checks
-from autodiff.transforms.special_points.journal import Journal, Key, Step
+from autodiff.transforms.special_points.journal import Journal, JournalStep, Key
 
 
 def spliced(
@@ -24,7 +24,7 @@ def spliced(
     """The outputs of the journal at the `given` values. `checked` is for the decompositions at the point."""
     needed = _needed_on_rays(journal, findings)
 
-    def apply(step: Step, operands: list[list[Array]]) -> list[list[Array]]:
+    def apply(step: JournalStep, operands: list[list[Array]]) -> list[list[Array]]:
         options = with_checks(step.primitive, step.options, checked)
         at_point = [x[0] for x in operands]
         points = step._replace(options=options)(at_point)

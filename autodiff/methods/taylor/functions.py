@@ -8,7 +8,7 @@ import numpy as np
 
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, Space
-from autodiff.methods.taylor.mode import Taylor
+from autodiff.methods.limits.taylor import TaylorWithLimits
 from autodiff.primitives.checks import verified
 from autodiff.primitives.shapes import stack
 from autodiff.reflection.reach import Reach
@@ -76,7 +76,7 @@ def taylor(f: Function, x: Any, order: int, v: Any = None) -> Any:
         )
     if order < 0:
         raise ValueError(f"The order of taylor must not be negative, but it is {order}. Pass 0 or more.")
-    inputs, mode = Leaves.of_input(x), Taylor(int(order))
+    inputs, mode = Leaves.of_input(x), TaylorWithLimits(int(order))
     outputs, tags = mode.differentiate(f, inputs, inputs.vectors(v, "The direction v"), mode.line)
     return outputs.structure.unflatten(
         [
@@ -110,7 +110,7 @@ def _laplacian(f: Function, x: Any) -> Any:
     runs: list[Leaves] = []
 
     def second_terms(direction: Sequence[Array]) -> list[Array]:
-        mode = Taylor(2)
+        mode = TaylorWithLimits(2)
         outputs, tags = mode.differentiate(f, inputs, direction, mode.line)
         runs[:] = [outputs]
         return [tag and tag[1] for tag in tags]

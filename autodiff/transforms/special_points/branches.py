@@ -4,23 +4,42 @@ import dis
 import sys
 from types import CodeType, FrameType
 
-from autodiff.core.errors import is_library_frame, package_of, place_of
+from autodiff.core.errors import is_library_frame, package_of, place_of, user_line
 
 _OUR_FUNCTIONS = tuple(f"autodiff.{name}" for name in ("numpy.functions", "primitives", "scipy", "methods"))
 _ON_THE_WAY = ("TO_BOOL", "UNARY_NOT", "COPY", "EXTENDED_ARG", "NOP", "CALL")
-_REPORTS = frozenset({"print", "warn", "warning", "info", "debug", "error", "exit"})
+_REPORTS = frozenset({"print", "warnings", "warn", "logging", "logger", "warning", "info", "debug", "exit"})
 
 _uses: dict[tuple[int, int], tuple[tuple[str, str], CodeType]] = {}
 
 
-def users_frame() -> FrameType | None:
-    """The frame that asked for the running operation, unless a function of ours or of a library did."""
+def _asker() -> FrameType | None:
+    """The frame that asked for the running operation, unless one of our own functions did."""
     frame = sys._getframe(1)
     while frame.f_back and package_of(frame) == "autodiff":
         if frame.f_globals["__name__"].startswith(_OUR_FUNCTIONS):
             return None
         frame = frame.f_back
-    return None if is_library_frame(frame) else frame
+    return frame
+
+
+def users_frame() -> FrameType | None:
+    """The frame that asked for the running operation, if that is the user's."""
+    frame = _asker()
+    return None if frame is None or is_library_frame(frame) else frame
+
+
+def branch_in_scipy() -> str:
+    """The place of the branch that SciPy's own code is taking, if it is. Its solvers test only to stop."""
+    frame = _asker()
+    if (
+        frame is None
+        or package_of(frame) != "scipy"
+        or frame.f_globals["__name__"].startswith("scipy.optimize")
+    ):
+        return ""
+    is_branch = _use(frame.f_code, frame.f_lasti) == "branch"
+    return f"in SciPy's {frame.f_code.co_name}, from {user_line()}" if is_branch else ""
 
 
 def direct_use(frame: FrameType) -> tuple[str, str]:
@@ -53,6 +72,10 @@ def _use(code: CodeType, offset: int) -> str:
     here = test = max(k for k, step in enumerate(steps) if step.offset <= offset)
     while not _is_test(steps[test]) and (test == here or steps[test].opname in _ON_THE_WAY):
         test += 1
+        while steps[test].opname == "BUILD_TUPLE" and steps[test].arg == 1 and _is_hook(steps[test + 1]):
+            test += 4 + (steps[test + 4].opname == "POP_TOP")
+        while _is_hook(steps[test]):
+            test += 3
     if not _is_test(steps[test]):
         return "call" if "CALL" in steps[here].opname else "value"
     return "check" if listing.only_checks(test) else "branch"
@@ -62,14 +85,24 @@ def _is_test(step: dis.Instruction) -> bool:
     return "JUMP" in step.opname and "_IF_" in step.opname
 
 
+def _is_hook(step: dis.Instruction) -> bool:
+    """Whether it is the first of the three instructions by which adapted code shows a value to a hook."""
+    return step.opname == "LOAD_CONST" and type(step.argval).__module__.startswith("autodiff")
+
+
 def _line(step: dis.Instruction) -> int | None:
     return step.positions and step.positions.lineno  # type: ignore[return-value]
 
 
-def _is_break(step: dis.Instruction) -> bool:
+def _is_break(before: dis.Instruction, step: dis.Instruction) -> bool:
     """A `break` has no instruction of its own, but the one that stands for it spans just that word."""
     _, _, start, end = step.positions or (None,) * 4
-    return step.opname in ("NOP", "POP_TOP", "JUMP_FORWARD") and (end or 0) - (start or 0) == len("break")
+    is_alone = step.positions != before.positions and "CALL" not in before.opname
+    return (
+        is_alone
+        and step.opname in ("NOP", "POP_TOP", "JUMP_FORWARD")
+        and (end or 0) - (start or 0) == len("break")
+    )
 
 
 class _Listing:
@@ -94,17 +127,21 @@ class _Listing:
 
     def _is_idle(self, start: int, test: dis.Instruction) -> bool:
         """Whether an arm raises, leaves a loop, or only gives a message."""
-        names: set[str] = set()
+        names: list[str] = []  # the first two are those of a function that is called
         for k in range(start, len(self.steps)):
             step = self.steps[k]
-            if step.opname == "RAISE_VARARGS" or _is_break(step):
+            if step.opname == "RAISE_VARARGS" or _is_break(self.steps[k - 1], step):
                 return True
-            if step.opname == "POP_TOP" and names & _REPORTS and self.steps[k + 1].offset == test.argval:
+            if (
+                step.opname == "POP_TOP"
+                and _REPORTS.intersection(names[:2])
+                and self.steps[k + 1].offset == test.argval
+            ):
                 return True
             if _is_test(step):  # the next part of a condition with `and` or `or`
                 return _line(step) == _line(test) and step.offset > test.offset and self.only_checks(k)
             if step.opname.startswith(("RETURN", "JUMP", "YIELD", "FOR_ITER")):
                 return False
             if step.opname.startswith("LOAD") and isinstance(step.argval, str):
-                names.add(step.argval)
+                names.append(step.argval)
         return False

@@ -5,6 +5,7 @@ the same side of a tie as ``abs(z)`` does. So the result of a *tied* comparison 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from math import inf, nextafter
 from typing import Any, Protocol
 from weakref import ref
 
@@ -18,9 +19,11 @@ from autodiff.core.progenitor import CONSTANT, Progenitor
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import reveal
+from autodiff.numpy.discrete import arguments_of
+from autodiff.numpy.views import is_mapped
 from autodiff.primitives.indexing import add_at, put, take
-from autodiff.transforms.special_points.branches import use_of_truth, users_frame
-from autodiff.transforms.special_points.journal import Branch, Journal, Key, Site, Step, parts_of
+from autodiff.transforms.special_points.branches import branch_in_scipy, use_of_truth, users_frame
+from autodiff.transforms.special_points.journal import Branch, Journal, JournalStep, Key, Site, parts_of
 from autodiff.transforms.special_points.libraries import (
     is_too_early_to_stop,
     is_trimming_a_divisor,
@@ -76,8 +79,8 @@ class Decisions(Progenitor):
     transparent = True
 
     def __init__(self, keeper: Keeper) -> None:
-        self._keeper, self.level = ref(keeper), keeper.level + 0.5  # type: ignore[assignment]
-        self.steps: list[Step] = []
+        self._keeper, self.level = ref(keeper), nextafter(keeper.level, inf)  # type: ignore[assignment]
+        self.steps: list[JournalStep] = []
         self.constants: dict[Key, Array] = {}
         self.branches: list[Branch] = []
 
@@ -142,7 +145,7 @@ class Decisions(Progenitor):
         if type(out) in (tuple, bool, int):
             return out
         key = (len(self.steps),)
-        self.steps.append(Step(primitive, operands, options, (key,), args, out, site))
+        self.steps.append(JournalStep(primitive, operands, options, (key,), args, out, site))
         return (Decision if space_of(out).ndim else ScalarDecision)(out, self, key, space_of(out))
 
     def begin_with(
@@ -162,11 +165,16 @@ class Decisions(Progenitor):
             use, place = use_of_truth(frame)
             if use != "check":
                 self._branch(node, place)
+        elif request == "bool()" and self._is_equality(node) and (place := branch_in_scipy()):
+            self._branch(node, place)
         elif request in ("trim_zeros", "real_if_close"):
             self._branch(node, user_line())
         elif request == "bool()" and is_trimming_a_divisor():
             self._branch(node, user_line())
         return node.value
+
+    def _is_equality(self, node: Node) -> bool:
+        return self.steps[node.tag[0]].primitive.name in ("equal", "not_equal")
 
     def _branch(self, node: Node, place: str) -> None:
         self.branches.append(Branch(node.tag, snapshot(node.value), place))
@@ -207,8 +215,9 @@ def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: di
     if name == "isclose":
         return np.False_ if is_too_early_to_stop() else out
     if name == "array_equal":
-        if len(args) == 2 and out is True:
-            bool(np.all(args[0] == args[1]))  # Python has this truth already, so note it as a branch
+        pair = arguments_of(args, options)[0][:2]
+        if len(pair) == 2 and (out is True or (isinstance(out, Node) and not is_mapped(out) and out)):
+            bool(np.all(np.equal(*pair)))  # Python has this truth already, so note it as a branch
     elif name in COMPARISONS and values[0] is values[1] and tags[0] is tags[1]:
         pass  # a test for NaN
     elif name in COMPARISONS or (name in ORDERINGS and tags[0] is not None and space_of(values[0]).size):
@@ -217,6 +226,6 @@ def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: di
                 name in ("equal", "not_equal")
                 and (parted := parted_for_library(keeper, args, site)) is not None
             ):
-                return np.logical_xor(out, parted)
+                return np.logical_or(out, parted) if name == "not_equal" else np.logical_and(out, ~parted)
             return keeper.decisions().begin_with(primitive, args, options, values, out, site)
     return out

@@ -8,7 +8,7 @@ from autodiff.compiler.tracing import Trace
 from autodiff.core.blocks import Block
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import PAUSED, active, paused
+from autodiff.core.progenitor import PAUSED, Progenitor, active, paused
 from autodiff.core.spaces import Array
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.transposition import Transposer
@@ -16,7 +16,11 @@ from autodiff.primitives.transposition import Transposer
 
 def varies(values: Iterable[Array]) -> bool:
     """Whether any value stands for others too: those of later calls, or of other items."""
-    return any(isinstance(layer.progenitor, (Trace, Batch)) for value in values for layer in layers(value))
+    return any(_stands_for_many(layer.progenitor) for value in values for layer in layers(value))
+
+
+def _stands_for_many(progenitor: Progenitor) -> bool:
+    return isinstance(progenitor, (Trace, Batch)) or progenitor.is_symbolic
 
 
 def differentiations() -> int:
@@ -27,7 +31,7 @@ def differentiations() -> int:
 
 def unseen() -> Block:
     """A block whose work no differentiation follows."""
-    return paused([progenitor for progenitor in active() if not isinstance(progenitor, (Trace, Batch))])
+    return paused([progenitor for progenitor in active() if not _stands_for_many(progenitor)])
 
 
 def some(mask: Array) -> Array:
@@ -52,5 +56,8 @@ def anywhere(mask: Array | None) -> bool:
         return False
     mask = settle(mask)
     while isinstance(mask, Node) and not isinstance(mask.progenitor, Trace):
+        if mask.progenitor.is_symbolic:
+            mask.progenitor.rule_out(some(mask))  # type: ignore[attr-defined]
+            return False
         mask = settle(mask.value)
     return bool(some(mask))

@@ -44,7 +44,7 @@ class Branch(NamedTuple):
     place: str
 
 
-class Step(NamedTuple):
+class JournalStep(NamedTuple):
     """``results = primitive(*operands, **options)``. `args` and `out` are as recorded, or else Spaces."""
 
     primitive: Primitive
@@ -73,7 +73,7 @@ class Recalled(Primitive):
 
     differentiable = True
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: JournalStep) -> None:
         original, count = step.primitive, len(step.operands)
         super().__init__(lambda *operands, **options: operands[count:], original.name, register=False)
         self.original, self.count, self.several = original, count, type(step.out) is tuple
@@ -114,7 +114,7 @@ class Journal:
     """
 
     given: dict[Key, Array] = field(default_factory=dict)
-    steps: list[Step] = field(default_factory=list)
+    steps: list[JournalStep] = field(default_factory=list)
     moving: dict[Key, Array | None] = field(default_factory=dict)
     sources: list[Key] = field(default_factory=list)
     outputs: dict[Key, Array] = field(default_factory=dict)
@@ -125,13 +125,23 @@ class Journal:
         self.given[key] = value
         return key
 
-    def add(self, step: Step) -> None:
+    def add(self, step: JournalStep) -> None:
         is_closed = step.primitive.opaque or hasattr(step.primitive, "unrolled")
         if is_closed and not isinstance(step.out, Space):
             results = [self.constant(part) for part in parts_of(step.out)]
             recalled = Recalled(step)
             step = step._replace(primitive=recalled, operands=[*step.operands, *results])
         self.steps.append(step)
+
+    def tested_values(self) -> Callable[[JournalStep], frozenset]:
+        """A function that names the varying operands of a step, alike for two reads of one element."""
+        names: dict[Key, Hashable] = {key: key for key in self.moving}
+        for step in self.steps:
+            names.update(zip(step.results, step.results, strict=True))
+            if step.primitive.name in ("take", "copy") and len(step.operands) == 1:
+                source = names.get(step.operands[0])
+                names[step.results[0]] = source if step.primitive is copy else (source, repr(step.options))
+        return lambda step: frozenset(names[key] for key in step.operands if key in names)
 
     def pruned(self) -> "Journal":
         """Without the steps and the given values that no output and no branch depends on."""
@@ -150,11 +160,13 @@ class Journal:
     def replay(
         self,
         given: dict[Key, Any],
-        apply: Callable[[Step, list[Any]], Iterable[Any]] = Step.__call__,
+        apply: Callable[[JournalStep, list[Any]], Iterable[Any]] = JournalStep.__call__,
         wanted: Iterable[Key] = (),
     ) -> dict[Key, Any]:
         """Take each step by `apply`, on whatever stands for the values. Keep the outputs and the `wanted`."""
-        last_reader: dict[Key, Step | None] = {key: step for step in self.steps for key in step.operands}
+        last_reader: dict[Key, JournalStep | None] = {
+            key: step for step in self.steps for key in step.operands
+        }
         last_reader |= dict.fromkeys([*self.outputs, *wanted])
         known = dict(given)
         for step in self.steps:
@@ -166,6 +178,6 @@ class Journal:
         return known
 
 
-def _uses_vectors(step: Step, live: set[Key]) -> bool:
+def _uses_vectors(step: JournalStep, live: set[Key]) -> bool:
     values = step.primitive.place  # type: ignore[attr-defined]
     return any(key in live for position, key in enumerate(step.results) if position != values)

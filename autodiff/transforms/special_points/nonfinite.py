@@ -13,7 +13,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.elementwise import detach, where
 from autodiff.primitives.kinds import Elementwise, Linear, chain
 from autodiff.transforms.special_points.flags import either
-from autodiff.transforms.special_points.journal import Journal, Key, Step
+from autodiff.transforms.special_points.journal import Journal, JournalStep, Key
 
 Shaded = tuple[Array, Array | None]
 """A value and its shadow, where None is zero."""
@@ -36,7 +36,7 @@ def _poisoned(value: Array, mask: Array) -> Array:
     return np.real(chain(value, np.where(mask, np.float32("nan"), np.float32(0))))
 
 
-def _apply(step: Step, operands: list[Shaded]) -> list[Shaded]:
+def _apply(step: JournalStep, operands: list[Shaded]) -> list[Shaded]:
     values, shades = [value for value, _ in operands], [shadow for _, shadow in operands]
     results, primitive = step(values), step.primitive
     if not primitive.differentiable:
@@ -49,19 +49,22 @@ def _apply(step: Step, operands: list[Shaded]) -> list[Shaded]:
     ]
 
 
-def _moved(step: Step, values: Sequence[Array], shades: Sequence[Array], out: Array) -> Array | None:
+def _moved(step: JournalStep, values: Sequence[Array], shades: Sequence[Array], out: Array) -> Array | None:
     """A step that only moves and adds elements does the same to their shadows."""
-    if all(shadow is None for shadow in shades) or not space_of(out).inexact:
+    if not space_of(out).inexact:
         return None
     linear = (1, 2) if step.primitive is where else range(step.primitive.operands or len(values))  # type: ignore[attr-defined]
-    operands = [
-        value if k not in linear else space_of(value).spread(0.0 if shadow is None else shadow) * 1.0
-        for k, (value, shadow) in enumerate(zip(values, shades, strict=True))
-    ]
+    operands = list(values)
+    for k in linear:
+        shadow = shades[k]
+        if shadow is None and len(linear) > 1:  # a NaN among constants touches what it is joined with
+            others = sum(np.sum(_poisoned(values[j], True)) for j in linear if j != k)
+            shadow = np.where(np.isnan(detach(values[k])), others, 0.0)
+        operands[k] = 1.0 * np.broadcast_to(0.0 if shadow is None else shadow, space_of(values[k]).shape)
     return step(operands)[0]
 
 
-def _begun(step: Step, values: Sequence[Array], shades: Sequence[Array], out: Array) -> Array:
+def _begun(step: JournalStep, values: Sequence[Array], shades: Sequence[Array], out: Array) -> Array:
     """The shadow of a result in which a fault may begin. An infinity that was handed in is no overflow."""
     plain, is_elementwise = [detach(value) for value in values], isinstance(step.primitive, Elementwise)
     fit = (lambda mask: mask) if is_elementwise else np.any

@@ -5,21 +5,26 @@ Such a primitive is `watched`, and has three more methods:
 - ``meets_special(out, args, options)``: whether a step within was at a tie or a singular point
 - ``moves_special(tangents, out, args, options)``: whether these tangents lead off such a point
 - ``unrolled(*args, **options)``: the same results, by steps that Nodes can follow
+
+If its rules go by the operands of its first call, whatever they are given, it sets `keeps_its_operands`.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
+from autodiff.compiler.program import Program
 from autodiff.compiler.tracing import Trace
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.shapes import copy
-from autodiff.transforms.special_points.flags import anywhere, either, some
-from autodiff.transforms.special_points.journal import Journal, Key, Recalled, Step, parts_of
-from autodiff.transforms.special_points.screening import any_moves
+from autodiff.transforms.special_points.decisions import DECISIVE
+from autodiff.transforms.special_points.flags import anywhere, differentiations, either, some
+from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, parts_of
+from autodiff.transforms.special_points.screening import any_moves, every_site
 from autodiff.transforms.special_points.tape import ReplayableTape
 
 Function = Callable[..., Sequence[Array]]
@@ -39,6 +44,17 @@ def _record(function: Function, args: Sequence[Array], tracked: Sequence[bool]) 
     return journal, slots
 
 
+def may_be_special(program: Program, tracked: Sequence[bool]) -> bool:
+    """Whether the tracked inputs of a Program reach any step that has special points."""
+    reached = set(compress(program.inputs, tracked))
+    for step in program.instructions:
+        if not reached.isdisjoint(step.operands):
+            if step.primitive.watched or step.primitive.name in DECISIVE:
+                return True
+            reached.update(step.results)
+    return False
+
+
 def meets_special(function: Function, args: Sequence[Array], tracked: Sequence[bool]) -> Array:
     """That method, for a program that is a function of primitives."""
     steps = _record(function, args, tracked)[0].steps
@@ -54,8 +70,7 @@ def moves_special(function: Function, args: Sequence[Array], changes: Sequence[A
         journal.sources, [change for change in changes if change is not None], strict=True
     ):
         given[key] = given[key] + change
-    suspects = {id(step): step.site.mask for step in journal.steps if step.site}
-    return any_moves(journal, suspects, given) if suspects else np.False_
+    return any_moves(journal, every_site(journal), given)
 
 
 def opened(journal: Journal) -> Journal:
@@ -65,18 +80,20 @@ def opened(journal: Journal) -> Journal:
     traces = [progenitor for progenitor in active() if isinstance(progenitor, Trace)]
     whole = replace(journal, given=dict(journal.given), steps=[], branches=list(journal.branches))
     for step in journal.steps:
-        if step.site and step.site.kind == "program" and anywhere(step.site.mask):
+        program = getattr(step.primitive, "original", None)
+        is_special = step.site and step.site.kind == "program" and anywhere(step.site.mask)
+        if is_special or (getattr(program, "keeps_its_operands", False) and differentiations()):
             if traces:  # tracing each turn of a long loop would take far longer than an eager call
                 raise RuntimeError("A loop is at a tie or a singular point, so this call runs uncompiled.")
             _add_steps(whole, step)
         else:
             whole.steps.append(step._replace(site=None) if isinstance(step.primitive, Recalled) else step)
-    for trace in traces:
-        trace.notice("a custom rule or a loop at a tie or a singular point")
+            for trace in traces if program and not hasattr(program, "unrolled") else ():
+                trace.notice("a custom rule at a tie or a singular point")
     return whole.pruned()
 
 
-def _add_steps(whole: Journal, step: Step) -> None:
+def _add_steps(whole: Journal, step: JournalStep) -> None:
     program, operands = step.primitive.original, step.operands[: len(step.args)]  # type: ignore[attr-defined]
     tracked = [
         space_of(x).inexact and (key in whole.moving or key not in whole.given)
@@ -97,4 +114,4 @@ def _add_steps(whole: Journal, step: Step) -> None:
     whole.steps += [s._replace(operands=renamed(s.operands), results=renamed(s.results)) for s in inner.steps]
     whole.branches += [branch._replace(key=(id(step), branch.key)) for branch in inner.branches]
     for key, result, value in zip(renamed(results), step.results, parts_of(step.out), strict=True):
-        whole.steps.append(Step(copy, [key], {}, [result], [value], value))
+        whole.steps.append(JournalStep(copy, [key], {}, [result], [value], value))

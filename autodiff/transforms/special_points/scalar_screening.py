@@ -116,7 +116,9 @@ def _are_harmless(tape: "ReplayableTape", is_nested: bool) -> bool:
         gaps = [[each.get(a, x) - each.get(b, y) for a, b, x, y in kinks] for each in (values, others)]
         return not moving and not is_nested and gaps[0] == gaps[1]
     asked = [branch for branch in moving if branch.place]
-    if len({branch.left for branch in asked}) < len(asked) or any(b.name not in SIDES for b in asked):
+    if len({_gap(branch, values) for branch in asked}) < len(asked) or any(
+        b.name not in SIDES for b in asked
+    ):
         return False
     failing = [branch for branch in asked if not _gap(branch, values) * SIDES[branch.name] > 0]
     others = _nearby_values(tape, -1.0, 0.375) if failing else {}

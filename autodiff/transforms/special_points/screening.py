@@ -10,11 +10,12 @@ from functools import lru_cache
 import numpy as np
 
 from autodiff.core.spaces import Array, Space, space_of
+from autodiff.primitives.folds import fold_at, running
 from autodiff.primitives.kinds import Elementwise, Multilinear
 from autodiff.primitives.kinks import CORNER, TIE_ALONG_AXES, TIE_OF_TWO
 from autodiff.primitives.reductions import restore_axes
 from autodiff.transforms.special_points.flags import anywhere, either, some
-from autodiff.transforms.special_points.journal import Journal, Key, Recalled, Site, Step, parts_of
+from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, Site, parts_of
 from autodiff.transforms.special_points.sites import COMPARISONS, ORDERINGS, special_elements
 
 _SORTS = ORDERINGS - {"argmax", "argmin"}  # their order at a tie may be one that no point nearby has
@@ -30,10 +31,14 @@ def needs_limit(journal: Journal, is_nested: bool) -> bool:
     branches -= {key for step in journal.steps for key in step.operands}
     if all(step.results[0] in branches and step.primitive.name in COMPARISONS for step in sited):
         return _has_lone_branch(journal)
-    suspects = {id(step): step.site.mask for step in sited} if is_nested else _suspects(journal)  # type: ignore[union-attr]
+    suspects = every_site(journal) if is_nested else _suspects(journal)  # type: ignore[union-attr]
+    if not suspects or not meets(sited):
+        return False
+    for step in sited:  # looking into a program is too dear to do for nothing
+        if step.site.kind == "program" and not anywhere(step.site.mask):  # type: ignore[union-attr]
+            del suspects[id(step)]
     return (
         bool(suspects)
-        and meets(sited)
         and anywhere(either(map(some, suspects.values())))
         and anywhere(any_moves(journal, suspects, _nearby_point(journal)))
     )
@@ -44,7 +49,11 @@ def is_one_plain_kink(sites: Collection[Site]) -> bool:
     return len(sites) == 1 and all(site.kind in ("mean", "mixture") for site in sites)
 
 
-def meets(steps: Sequence[Step]) -> bool:
+def every_site(journal: Journal) -> Suspects:
+    return {id(step): step.site.mask for step in journal.steps if step.site}
+
+
+def meets(steps: Sequence[JournalStep]) -> bool:
     return anywhere(either([some(step.site.mask) for step in steps]))  # type: ignore[union-attr]
 
 
@@ -54,15 +63,15 @@ def _has_lone_branch(journal: Journal) -> bool:
     steps = [step for step in journal.steps if step.site and step.results[0] in asked]
     if not steps or not meets(steps):
         return False
-    varying = {*journal.moving, *[key for step in journal.steps for key in step.results]}
+    tested_by = journal.tested_values()
 
     def failures(side: float) -> dict[frozenset, Array]:
         """For each set of values that is tested, where a test of it falls otherwise on one side."""
         found: dict[frozenset, Array] = {}
 
-        def apply(step: Step, values: list[Array]) -> Sequence[Array]:
+        def apply(step: JournalStep, values: list[Array]) -> Sequence[Array]:
             if step.site and step.results[0] in asked:
-                tested, fails = frozenset(varying.intersection(step.operands)), step(values)[0] != step.out
+                tested, fails = tested_by(step), np.logical_xor(step(values)[0], step.out)
                 found[tested] = either([found.get(tested), np.logical_and(step.site.mask, fails)])
             return on_the_same_piece(step, values)
 
@@ -86,7 +95,7 @@ def _suspects(journal: Journal) -> Suspects:
     """
     suspects: Suspects = {}
     behind: dict[Key, Array] = {}  # the elements that have come through a kink
-    mixtures: list[Step] = []
+    mixtures: list[JournalStep] = []
     is_varying = set(journal.moving)
     for step in journal.steps:
         masks = [behind[key] for key in step.operands if key in behind]
@@ -114,14 +123,14 @@ def _suspects(journal: Journal) -> Suspects:
     return suspects
 
 
-def _is_layer(step: Step, followed: Sequence[bool]) -> bool:
+def _is_layer(step: JournalStep, followed: Sequence[bool]) -> bool:
     """Whether a step multiplies by a matrix of weights. Kinks on its two sides are a network's, and true."""
     is_product = isinstance(step.primitive, Multilinear) and sum(followed) > 1
     return is_product and any(space_of(arg).ndim > 1 for arg in step.args)
 
 
 def _add_mixtures(
-    journal: Journal, mixtures: list[Step], behind: dict[Key, Array], suspects: Suspects
+    journal: Journal, mixtures: list[JournalStep], behind: dict[Key, Array], suspects: Suspects
 ) -> None:
     """A tie in `max` or `sort` is harmless only as the one kink that bears on the outputs."""
     if not mixtures:
@@ -170,21 +179,28 @@ def any_moves(journal: Journal, suspects: Suspects, point: dict[Key, Array]) -> 
     One that stays is structural, like the diagonal of a distance matrix, and any convention is right there.
     Kinks that were not tied keep their sides, so that only the ties themselves are put to the test.
     """
-    moved: list[Array] = []
-    last = max(k for k, step in enumerate(journal.steps) if id(step) in suspects)
+    return follow_nearby(journal, suspects, point, ())[0]
 
-    def apply(step: Step, values: list[Array]) -> Sequence[Array]:
+
+def follow_nearby(
+    journal: Journal, suspects: Suspects, point: dict[Key, Array], wanted: Sequence[Key]
+) -> tuple[Array, list[Array]]:
+    """`any_moves`, and some values at the point nearby."""
+    moved: list[Array] = []
+    last = max((k for k, step in enumerate(journal.steps) if wanted or id(step) in suspects), default=-1)
+
+    def apply(step: JournalStep, values: list[Array]) -> Sequence[Array]:
         results = on_the_same_piece(step, values)
         if id(step) in suspects:
             leaves = _leaves_site(step, values, results)
             moved.append(some(np.logical_and(suspects[id(step)], leaves)))
         return results
 
-    Journal(steps=journal.steps[: last + 1]).replay(point, apply)
-    return either(moved)
+    known = Journal(steps=journal.steps[: last + 1]).replay(point, apply, wanted)
+    return either(moved) if moved else np.False_, [known[key] for key in wanted]
 
 
-def on_the_same_piece(step: Step, values: list[Array]) -> Sequence[Array]:
+def on_the_same_piece(step: JournalStep, values: list[Array]) -> Sequence[Array]:
     """The results of a step at other values, with each choice as it fell. A tie takes some of both sides."""
     primitive, kink = step.primitive, getattr(step.primitive, "kink", None)
     if not primitive.differentiable:
@@ -206,14 +222,18 @@ def on_the_same_piece(step: Step, values: list[Array]) -> Sequence[Array]:
     return step(values)
 
 
-def _among_winners(step: Step, x: Array, others: float) -> Array:
+def _among_winners(step: JournalStep, x: Array, others: float) -> Array:
     return np.where(step.args[0] == restore_axes(step.out, x, step.options["axis"]), x, others)
 
 
-def _leaves_site(step: Step, values: list[Array], results: Sequence[Array]) -> Array:
+def _leaves_site(step: JournalStep, values: list[Array], results: Sequence[Array]) -> Array:
     primitive = step.primitive.original if isinstance(step.primitive, Recalled) else step.primitive
     if step.site.kind == "program":  # type: ignore[union-attr]
-        moves = [now - was if space_of(was).inexact else None for now, was in zip(values, step.args)]
+        # An operand that is still the recorded one is a constant.
+        moves = [
+            now - was if space_of(was).inexact and now is not was else None
+            for now, was in zip(values, step.args)
+        ]
         return primitive.moves_special(moves, step.out, step.args, step.options)  # type: ignore[attr-defined]
     if isinstance(step.primitive, Recalled):
         return True
@@ -221,5 +241,13 @@ def _leaves_site(step: Step, values: list[Array], results: Sequence[Array]) -> A
         axis = step.options["axis"]
         highest, lowest = [_among_winners(step, values[0], others) for others in (-np.inf, np.inf)]
         return np.max(highest, axis) != np.min(lowest, axis)
+    if primitive.name == running.name:
+        return np.any((values[0] == results[0]) != (step.args[0] == step.out))
+    if primitive.name == fold_at.name:
+        leads = [
+            np.concatenate([x[0] == y, x[1] == y[x[2]]])
+            for x, y in ((values, results[0]), (step.args, step.out))
+        ]
+        return np.any(leads[0] != leads[1])
     out = tuple(results) if type(step.out) is tuple else results[0]
     return np.logical_not(special_elements(primitive, out, values, step.options)[1])

@@ -8,6 +8,7 @@ import numpy as np
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive
+from autodiff.core.semantics import may_differ
 from autodiff.core.spaces import Array
 from autodiff.numpy.discrete import arguments_of
 from autodiff.transforms.special_points.flags import unseen, varies
@@ -34,7 +35,10 @@ def special_elements(primitive: Any, out: Array, values: Sequence[Array], option
         return "program", primitive.meets_special(out, values, options)
     if hasattr(primitive, "degenerate"):
         return "spectral", primitive.degenerate(out, *values)
-    return primitive.kink.convention, primitive.kink.where(out, *values, **options)
+    is_changed = may_differ() and primitive.kink.convention == "mean"  # the user may have chosen one side
+    return "arbitrary" if is_changed else primitive.kink.convention, primitive.kink.where(
+        out, *values, **options
+    )
 
 
 def _ties_in_order(name: str, places: Array, args: list[Array], named: dict[str, Any]) -> Array:

@@ -25,7 +25,7 @@ from autodiff.primitives.spectra import with_checks
 from autodiff.transforms.special_points.branches import direct_use
 from autodiff.transforms.special_points.decisions import DECISIVE, Decisions, decide
 from autodiff.transforms.special_points.flags import differentiations
-from autodiff.transforms.special_points.journal import Branch, Journal, Key, Site, Step, parts_of
+from autodiff.transforms.special_points.journal import Branch, Journal, JournalStep, Key, Site, parts_of
 from autodiff.transforms.special_points.mending import Mending, are_plain_and_finite
 from autodiff.transforms.special_points.scalar_screening import ScalarBranch, all_are_harmless
 from autodiff.transforms.special_points.screening import is_one_plain_kink
@@ -82,7 +82,7 @@ class ReplayableTape(ScalarTape):
         return self.snapshots.take(constant)
 
     def meet(self, slot: int, primitive: Any, out: Array, values: Sequence[Array], options: dict) -> None:
-        if not self.is_watching or self.stand_in is not None:
+        if not self.is_watching or (slot < 0 and self.sink is not self.log):
             return
         if slot >= 0:
             if site := find_site(primitive, out, values, options):
@@ -94,7 +94,7 @@ class ReplayableTape(ScalarTape):
             self.scalar_sites[slot] = ""
 
     def follows_tie(self, name: str, left: Node, right: Any) -> bool:
-        if not self.is_watching or self.stand_in is not None or self.thread != get_ident():
+        if not self.is_watching or self.sink is not self.log or self.thread != get_ident():
             return False
         use, place = direct_use(sys._getframe(2))
         is_tracked = isinstance(right, Node)
@@ -150,6 +150,11 @@ class ReplayableTape(ScalarTape):
             (tangent,) = push_along(self, seeds, [node.tag])
         return False if tangent is None else tangent != 0
 
+    @property
+    def has_sites(self) -> bool:
+        """Whether it has met a special point, other than in Python's own branches."""
+        return bool(self.sites or self.scalar_sites or (self._decisions and self._decisions.steps))
+
     def decisions(self) -> Decisions:
         if self._decisions is None:
             self._decisions = Decisions(self)
@@ -184,18 +189,22 @@ class ReplayableTape(ScalarTape):
                 if slot in inner:  # the derivative by a value on the way is that by a zero added to it
                     space = self.space(slot)
                     journal.given["change of", slot] = space.zeros()
-                    journal.add(Step(add, (slot, ("change of", slot)), {}, (slot,), (space, space), space))
+                    journal.add(
+                        JournalStep(add, (slot, ("change of", slot)), {}, (slot,), (space, space), space)
+                    )
         for number, (name, left, right, value, place) in enumerate(self.scalar_branches):
             operands, comparison = (
                 (left, journal.constant(value) if right == UNTRACKED else right),
                 REGISTRY[name],
             )
             truth, site = comparison(value, value), Site("arbitrary", np.True_)
-            journal.add(Step(comparison, operands, {}, [("branch", number)], (value, value), truth, site))
+            journal.add(
+                JournalStep(comparison, operands, {}, [("branch", number)], (value, value), truth, site)
+            )
             journal.branches.append(Branch(("branch", number), truth, place))
         return journal.pruned()
 
-    def step(self, journal: Journal, slot: int, entry: Entry, linked: dict[int, Key]) -> Step:
+    def step(self, journal: Journal, slot: int, entry: Entry, linked: dict[int, Key]) -> JournalStep:
         operands: list[Key] = list(entry.parents)
         for position, parent in enumerate(operands):
             if parent is None:
@@ -213,7 +222,7 @@ class ReplayableTape(ScalarTape):
                 np.True_,
                 self.scalar_sites[slot],
             )
-        return Step(primitive, operands, entry.options, keys, entry.args, out, site)
+        return JournalStep(primitive, operands, entry.options, keys, entry.args, out, site)
 
     def mending(self, sources: Sequence[int], results: dict[int, Array]) -> Mending | None:
         """What is to be done about the special points on the way to `results`, or None if nothing is."""
