@@ -23,7 +23,7 @@ from autodiff.compiler.native.threads import job_header
 from autodiff.compiler.operations import STORED, Buffer, Call, Ref, Statement, arrange_loops
 from autodiff.compiler.planning.layouts import long_axis_last
 from autodiff.compiler.planning.nests import Launch, Routine
-from autodiff.compiler.planning.scheduling import Parallel, Step
+from autodiff.compiler.planning.scheduling import Parallel, Scheduled
 
 _LARGEST_COPIED = 32 << 10  # bytes; larger inputs and outputs are used where they are
 _SHORT_LINE = 16
@@ -49,7 +49,7 @@ class Linked:
     offsets, size : the layout of the workspace
     """
 
-    def __init__(self, lowered: Lowered, steps: Sequence[Step], homes: Mapping[Buffer, Buffer]) -> None:
+    def __init__(self, lowered: Lowered, steps: Sequence[Scheduled], homes: Mapping[Buffer, Buffer]) -> None:
         ends = [ref.buffer for ref in (*lowered.inputs, *lowered.outputs)]
         self.external = {b: k for k, b in enumerate(ends) if b.size * b.dtype.itemsize > _LARGEST_COPIED}
         self.external |= {old: self.external[new] for old, new in homes.items() if new in self.external}
@@ -79,7 +79,7 @@ class Linked:
         external = self.external
         return [ref.buffer for ref in refs if ref.buffer.data is None and ref.buffer not in external]
 
-    def _add(self, step: Step) -> None:
+    def _add(self, step: Scheduled) -> None:
         if isinstance(step, Call):
             self.stages.append(step)
             return
@@ -160,7 +160,7 @@ class _Words:
         self.bases.extend([_ABSOLUTE] * len(numbers))
 
 
-def _moments(steps: Sequence[Step]) -> Iterator[Sequence[Ref]]:
+def _moments(steps: Sequence[Scheduled]) -> Iterator[Sequence[Ref]]:
     """The refs that are in use together, in order."""
     for step in steps:
         if isinstance(step, Launch):

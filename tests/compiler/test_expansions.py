@@ -181,3 +181,56 @@ def test_the_gradient_of_a_matrix_that_is_used_in_every_turn():
         ]
 
     check(f, normal(40, 30) / 6, normal(30, seed=1))
+
+
+@pytest.mark.parametrize("shape", [(3,), (40,), (30, 4), (12, 5, 20)])
+def test_running_products(shape):
+    def f(x):
+        slope = ad.grad(lambda x: np.sum(np.cumprod(x, -1)) + np.sum(np.prod(x, 0)))(x)
+        return [slope, np.prod(x), np.prod(x, -1), np.cumprod(x, 0)]
+
+    x = normal(*shape)
+    x.flat[1] = 0
+    check(f, x)
+
+
+@pytest.mark.parametrize("shape", [(4,), (256,), (7, 32), (16, 8, 64)])
+@pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
+def test_fourier_transforms(shape, norm):
+    def f(x):
+        z = np.fft.fft(x * (1 + 2j) + x**2, norm=norm)
+        half = np.fft.rfft(x, norm=norm)
+        first = np.fft.ifft(z[..., ::-1], axis=len(shape) % 2 - 1, norm=norm)
+        return [z.real, z.imag, abs(first), half.imag, np.fft.irfft(half * (2 - 1j), norm=norm)]
+
+    check(f, normal(*shape))
+
+
+def test_three_factors_bins_and_truths():
+    bins = np.random.default_rng(0).integers(9, size=30)
+
+    def f(a, b):
+        triple = ad.grad(lambda a: np.sum(np.einsum("ir,jr,kr->kij", a, b, a) ** 2))(a)
+        truths = [np.any(a > 1), np.all(a < 2, axis=0), (b > 1).any(-1, keepdims=True), a.all()]
+        return [triple, np.einsum("ir,jr,jr->", a, b, b), np.bincount(bins, a[:, 0], 12), *truths]
+
+    check(f, normal(30, 7), normal(25, 7, seed=1))
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("sizes", [(200, 7), (4, 51), (1, 1)])
+def test_convolutions(mode, sizes):
+    f = lambda a, v: [
+        np.convolve(a, v, mode),
+        *ad.grad(lambda *x: np.sum(np.convolve(*x, mode) ** 2), (0, 1))(a, v),
+    ]
+    a, v = normal(sizes[0]), normal(sizes[1], seed=1)
+    check(f, a, v)
+    executable = on_tier(2, lambda a, v: [np.convolve(a, v, mode)], a, v)
+    a[0] = v[-1] = np.inf
+    assert_array_equal(np.isnan(executable([a, v])[0]), np.isnan(np.convolve(a, v, mode)))
+
+
+def test_large_products_in_single_precision():
+    a, b = normal(70, 60).astype(np.float32), normal(60, 50, seed=1).astype(np.float32)
+    check(lambda a, b: [a @ b, a @ b[:, :3], a.astype(float) @ b], a, b, tolerance=1e-6)

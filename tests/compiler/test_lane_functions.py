@@ -71,6 +71,8 @@ NOT_IN_NUMPY = {
     "root": lambda x: np.array([math.nan if -math.inf < v < 0 else math.pow(v, 0.5) for v in x]),
     "inverse_length": lambda x: np.where(x == 0, 0.0, 1 / x),
     "special_expit": special.expit,
+    "special_erf": special.erf,
+    "special_erfc": special.erfc,
     "special_expit_slope": expit_slope,
 }
 

@@ -10,13 +10,15 @@ import numpy as np
 
 from autodiff.compiler.expansions.terms import FLOAT64, Code, Term, new_value
 from autodiff.compiler.operations import MOST_AXES, STORED
+from autodiff.compiler.planning.calls import is_planar_length, planar_fft
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.spaces import Array
-from autodiff.primitives import indexing, linalg, products, reductions, shapes
+from autodiff.primitives import fft, indexing, linalg, products, reductions, shapes
 
 _COMPLEX = np.dtype(complex)
 _LARGEST_SYSTEM = 16
+_TRANSFORMS = {fft.fft: False, fft.rfft: False, fft.ifft: True, fft.irfft: True}  # whether each is an inverse
 
 
 class Complex(NamedTuple):
@@ -167,6 +169,8 @@ class _Splitter(Code):
         primitive, operands, (result,) = step.primitive, step.operands, step.results
         if primitive.name in _ELEMENTWISE and not step.options:
             return _ELEMENTWISE[primitive.name](*map(self.parts_of, operands))
+        if primitive in _TRANSFORMS:
+            return self._transform(step)
         if not _is_complex(result):
             return None
         if primitive is shapes.cast:
@@ -199,6 +203,29 @@ class _Splitter(Code):
             x = self.call(primitive, [matrix, self.join(b, -2)], (*stack, 2 * n, m))
             return Complex(x[..., :n, :], x[..., n:, :])
         return None
+
+    def _transform(self, step: Instruction) -> Complex | Term | None:
+        """Each Fourier transform by way of the forward one. With the parts exchanged, that is the inverse."""
+        n, axis, is_inverse = step.options["n"], step.options["axis"], _TRANSFORMS[step.primitive]
+        space, is_single = step.results[0].space, step.operands[0].space.dtype == np.float32
+        if is_single or not is_planar_length(n, space.size // space.shape[axis]):
+            return None
+        z, before = self.parts_of(step.operands[0]), [slice(None)] * axis
+        if step.primitive is fft.irfft:
+            re, im = (part[(*before, slice(n // 2 - 1, 0, -1))] for part in z)
+            ends = self.term(0.0).spread(z.im[(*before, slice(1))].shape)  # NumPy ignores these two
+            inner = z.im[(*before, slice(1, n // 2))]
+            z = Complex(self.join([z.re, re], axis), self.join([ends, inner, ends, -im], axis))
+        order, results = slice(None, None, -1 if is_inverse else 1), [new_value(z.re.shape) for _ in z]
+        self.instructions.append(
+            Instruction(planar_fft, [part.value for part in z[order]], {"axis": axis}, results)
+        )
+        scale = {"ortho": n**-0.5, "backward" if is_inverse else "forward": 1 / n}.get(
+            step.options["norm"], 1.0
+        )
+        kept = (*before, slice(step.results[0].space.shape[axis]))
+        re, im = (self.term(value)[kept] * scale for value in results[order])
+        return re if step.primitive is fft.irfft else Complex(re, im)
 
 
 def _on_pairs(primitive: Primitive, kinds: Sequence[type | None], gives_pairs: Sequence[bool]) -> Primitive:

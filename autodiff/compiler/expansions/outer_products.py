@@ -17,7 +17,16 @@ _FEWEST_TERMS, _SMALLEST = 4, 1024  # the latter in elements of the matrix
 
 def merge_outer_products(program: Program) -> Program:
     readers = Counter([value for step in program.instructions for value in step.operands] + program.outputs)
-    factors = {step.results[0]: pair for step in program.instructions if (pair := _column_and_row(step))}
+    factors: dict[Value, tuple[Value, Value]] = {}
+    for step in program.instructions:
+        if pair := _column_and_row(step):
+            factors[step.results[0]] = pair
+        elif (
+            step.primitive is shapes.transpose
+            and step.operands[0] in factors
+            and step.options["axes"] == (1, 0)
+        ):
+            factors[step.results[0]] = factors[step.operands[0]][::-1]
     if len(factors) < _FEWEST_TERMS:
         return program
     totals: dict[Value, Value] = {}  # for each term and partial sum, the whole sum that it goes into

@@ -8,23 +8,13 @@ from math import prod
 
 from autodiff.compiler.expansions.terms import FLOAT64, Code, Term
 from autodiff.compiler.native.matrix_kernel import NOISE
-from autodiff.compiler.program import Instruction, Program
+from autodiff.compiler.program import Instruction
 from autodiff.primitives.linalg import cofactors, det, inv, slogdet, solve
 
 _LARGEST, _FEWEST = 4, 256  # the rows of a matrix, and the matrices in a stack
 _OPERANDS = {det: 1, slogdet: 1, inv: 1, cofactors: 1, solve: 2}
 
 Rows = list[list[Term]]
-
-
-def unroll_stacks(program: Program) -> Program:
-    code = Code()
-    for step in program.instructions:
-        if _suits(step):
-            _unroll(code, step)
-        else:
-            code.instructions.append(step)
-    return Program(program.inputs, code.instructions, program.outputs)
 
 
 def _suits(step: Instruction) -> bool:
@@ -40,7 +30,9 @@ def _entries(matrix: Term) -> Rows:
     return [[matrix[..., i, j] for j in range(m)] for i in range(n)]
 
 
-def _unroll(code: Code, step: Instruction) -> None:
+def unroll_stack(code: Code, step: Instruction) -> bool:
+    if not _suits(step):
+        return False
     primitive, (a, *given) = step.primitive, [_entries(code.term(value)) for value in step.operands]
     n = len(a)
     right = given[0] if given else [[code.term(float(i == j)) for j in range(n)] for i in range(n)]
@@ -58,6 +50,7 @@ def _unroll(code: Code, step: Instruction) -> None:
             x = [[determinant * x[j][i] for j in range(n)] for i in range(n)]
         columns = [entry.spread(shape[:-2])[..., None] for row in x for entry in row]
         code.define(step.results[0], code.join(columns, -1).reshape(shape))
+    return True
 
 
 def _eliminate(code: Code, rows: Rows) -> Term:

@@ -7,8 +7,9 @@ from autodiff.compiler.lowering import arithmetic, movement, sums
 from autodiff.compiler.lowering.emitter import Emitter
 from autodiff.compiler.operations import Call, Ref, Statement
 from autodiff.compiler.program import Instruction, Program, guard
-from autodiff.core.primitive import Primitive
+from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.primitives import elementwise, indexing, norms, products, shapes
+from autodiff.primitives.convolution import convolution
 
 _SAME_CONTENTS = (shapes.copy, elementwise.detach, shapes.weaken)
 _VIEWS = (indexing.take, shapes.reshape, shapes.transpose, shapes.broadcast, *_SAME_CONTENTS)
@@ -23,8 +24,15 @@ _RULES: dict[Primitive, Callable[[Emitter, Instruction], bool]] = {
     norms.norm_scale: sums.norm_scale,
     **dict.fromkeys((products.matmul, products.einsum), sums.product),
     elementwise.add: sums.add,
+    convolution: sums.convolve,
     guard: arithmetic.guard,
 }
+
+
+def _rule(primitive: Primitive) -> Callable[[Emitter, Instruction], bool]:
+    if primitive.name in ("any", "all") and REGISTRY.get(primitive.name) is primitive:
+        return sums.any_or_all
+    return _RULES.get(primitive, arithmetic.elementwise)
 
 
 @dataclass
@@ -55,7 +63,7 @@ def lower(program: Program, fortran: Sequence[bool] = (), for_kernels: bool = Fa
     for code.now, step in enumerate(program.instructions):
         if step.results and step.results[0] in code.deferred:
             continue
-        if not _RULES.get(step.primitive, arithmetic.elementwise)(code, step):
+        if not _rule(step.primitive)(code, step):
             code.call(step)
     outputs = []
     for value in program.outputs:

@@ -7,6 +7,7 @@ from math import prod, sqrt
 from string import ascii_uppercase
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from autodiff.compiler.lowering import arithmetic
 from autodiff.compiler.lowering.emitter import BOOL, FLOAT32, FLOAT64, Emitter, is_native
@@ -51,6 +52,45 @@ def reduce(code: Emitter, step: Instruction) -> bool:
         return False
     with _total(code, step) as target:
         _fold(code, target, code.ref(value), step.options["axis"], mode)
+    return True
+
+
+def any_or_all(code: Emitter, step: Instruction) -> bool:
+    value, options = step.operands[0], step.options
+    named = dict(zip(("a", "axis"), options["args"])) | dict(options["kwargs"])
+    if options["places"] != (0,) or len(options["args"]) > 2 or not is_native(value) or not value.space.size:
+        return False
+    if named.keys() - {"a", "axis", "keepdims"}:
+        return False
+    rank = value.space.ndim
+    axes = normalize_axis_tuple(range(rank) if named.get("axis") is None else named["axis"], rank or 1)
+    truths = code.emit("not_equal", Ref.new(value.space.shape, BOOL), code.ref(value), code.number(0.0))
+    total = Ref.new(tuple([n for k, n in enumerate(truths.shape) if k not in axes]), FLOAT64)
+    _fold(code, total, truths, axes, "max" if step.primitive.name == "any" else "min")
+    code.emit("copy", code.result(step)._replace(shape=total.shape, strides=total.strides), total)
+    return True
+
+
+def convolve(code: Emitter, step: Instruction) -> bool:
+    """Each result is a window on the longer factor, padded with zeros, times the shorter one reversed."""
+    if not (code.for_kernels and _are_doubles(step)):
+        return False
+    (short, long), (length,) = (
+        sorted(map(code.ref, step.operands), key=lambda ref: ref.shape),
+        step.results[0].space.shape,
+    )
+    (m,), (n,), zero = short.shape, long.shape, code.number(0.0)
+    first = step.options["start"] - m + 1  # of the longer factor's places, in the first window
+    padded = code.emit("copy", Ref.new((length + m - 1,), FLOAT64), zero)
+    low, high = max(first, 0), max(min(first + length + m - 1, n), first, 0)
+    code.emit("copy", padded.part((slice(low - first, high - first),)), long.part((slice(low, high),)))
+    # The padding must meet no infinity.
+    strays = code.emit("copy", Ref.new((), FLOAT64), zero)
+    code.emit("subtract", strays.broadcast((m,)), short, short, mode="+=")
+    code.emit("copy", strays, zero, mode="guard")
+    out = code.emit("copy", code.result(step), zero).part((slice(None), None)).broadcast((length, m))
+    windows = Ref(padded.buffer, 0, (length, m), (1, 1))
+    code.emit("multiply", out, windows, short.part((slice(None, None, -1),)), mode="+=")
     return True
 
 
@@ -112,7 +152,7 @@ def _is_native_product(code: Emitter, step: Instruction) -> bool:
         return True
     if step.primitive is products.einsum and not step.options["optimize"]:
         return len(step.operands) <= 2
-    if len(step.operands) > 2 or dtype == FLOAT32 or not code.for_kernels:
+    if len(step.operands) > 2 or not code.for_kernels:
         return False
     sides = [set(term) for term in (*_terms(step)[0], _terms(step)[1])]
     stack = set.intersection(*sides)

@@ -93,10 +93,21 @@ def _dot(builder: Any, a: Any, b: Any, count: Any) -> Any:
     return total.get().fold(Lanes.__add__).value
 
 
+def _butterfly(builder: Any, a: Any, b: Any, root: Any) -> None:
+    """``a, b = a + root * b, a - root * b``, where each of a and b is four real parts and four imaginary."""
+    places = [builder.add(start, word(offset)) for start in (a, b) for offset in (0, 32)]
+    a_re, a_im, b_re, b_im = (_four(builder, place) for place in places)
+    cos, sin = (load(builder, builder.add(root, word(offset)), _FLOAT64, 4, 0) for offset in (0, 8))
+    re, im = cos.intrinsic("fmuladd", b_re, -(sin * b_im)), cos.intrinsic("fmuladd", b_im, sin * b_re)
+    for values, place in zip((a_re + re, a_im + im, a_re - re, a_im - im), places):
+        store(values, place, _FLOAT64)
+
+
 VECTORS = {
+    "butterfly": define(types.void(whole, whole, whole), _butterfly),
     "add_multiple": define(types.void(whole, real, whole, whole), _add_multiple),
     "divide_by": define(types.void(whole, real, whole), _divide_by),
     "exchange": define(types.void(whole, whole, whole), _exchange),
     "dot": define(real(whole, whole, whole), _dot),
 }
-"""Work on arrays of float64. The last argument counts vectors of four, and must be at least 1."""
+"""Work on arrays of float64. A count is of vectors of four, and must be at least 1."""

@@ -90,6 +90,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "tanh": lane_math.tanh,
     **{name: _from_libm(name) for name in ("exp2", "log2", "log10", "cbrt", "tan")},
     **{f"arc{name}": _from_libm(f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{f"special_{name}": _from_libm(name) for name in ("erf", "erfc")},
     "arctan2": _from_libm("atan2", 2),
     "hypot": _hypot,
     "power": _from_libm("pow", 2),
@@ -102,5 +103,6 @@ COSTLY = frozenset(
     {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "power", "cbrt", "hypot"}
     | {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"}
     | {"sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "special_expit", "special_expit_slope"}
+    | {"special_erf", "special_erfc"}
 )
 """The functions that cost about ten times as much as an addition."""

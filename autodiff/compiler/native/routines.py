@@ -116,27 +116,89 @@ def substitute(w, row, beside, n, m):
             add_multiple(line + beside, -fetch_real(line + 8 * j), own, (m + 3) // 4)
 """
 
-# The columns: out, x, sizes. The sizes: three lengths, and as many strides in bytes for each of out and x.
-# The sum runs along the last axis, in NumPy's order.
-RUNNING_SUMS = """\
+
+class Scan(IntEnum):
+    """What `SCANS` does for each place along an axis, in NumPy's order."""
+
+    SUM = 0  # total += x
+    PRODUCT = 1  # total *= x
+    RECURRENCE = 2  # total = chain(x, total) + y
+
+
+# The columns: out, x, y, sizes. The sizes: the task, three lengths, and as many strides in bytes for each of
+# out, x and y. It runs along the last axis, or across the lines if those lie side by side.
+SCANS = f"""\
 def kernel(table, rows):
-    sizes = word(table, 2)
-    lines, length, out_line, out_step = word(sizes, 1), word(sizes, 2), word(sizes, 4), word(sizes, 5)
-    x_line, x_step = word(sizes, 7), word(sizes, 8)
-    for plane in range(word(sizes, 0)):
-        out, x = word(table, 0) + plane * word(sizes, 3), word(table, 1) + plane * word(sizes, 6)
-        if lines > 1 and out_line == 8:
-            for k in range(length):
-                for j in range(lines):
-                    before = fetch_real(out + (k - 1) * out_step + 8 * j) if k else -0.0
-                    deposit_real(out + k * out_step + 8 * j, before + fetch_real(x + k * x_step + j * x_line))
-            continue
+    sizes = word(table, 3)
+    task, lines, length = word(sizes, 0), word(sizes, 2), word(sizes, 3)
+    out_line, out_step, x_line, x_step = word(sizes, 5), word(sizes, 6), word(sizes, 8), word(sizes, 9)
+    y_line, y_step, together = word(sizes, 11), word(sizes, 12), lines if out_line == 8 else 1
+    for plane in range(word(sizes, 1)):
+        out, x = word(table, 0) + plane * word(sizes, 4), word(table, 1) + plane * word(sizes, 7)
+        y = word(table, 2) + plane * word(sizes, 10)
         for j in range(lines):
-            total = -0.0
-            for k in range(length):
-                total += fetch_real(x + j * x_line + k * x_step)
-                deposit_real(out + j * out_line + k * out_step, total)
+            to, a, b = out + j * out_line, x + j * x_line, y + j * y_line
+            total = fetch_real(b)
+            deposit_real(to, total)
+            for k in range(1, length if together == 1 else 1):
+                total = advance(task, total, a + k * x_step, b + k * y_step)
+                deposit_real(to + k * out_step, total)
+        for k in range(1, length if together > 1 else 1):
+            to, a, b = out + k * out_step, x + k * x_step, y + k * y_step
+            for j in range(lines):
+                total = advance(task, fetch_real(to - out_step + 8 * j), a + j * x_line, b + j * y_line)
+                deposit_real(to + 8 * j, total)
     return 0
+
+
+def advance(task, total, x, y):
+    factor = fetch_real(x)
+    if task == {Scan.SUM}:
+        return total + factor
+    if task == {Scan.PRODUCT}:
+        return total * factor
+    product = total * factor
+    return (0.0 if product != product and (total == 0 or factor == 0) else product) + fetch_real(y)
+"""
+
+# The columns: both parts of out, both parts of x, scratch, the roots of unity, the places with their bits
+# reversed, sizes. The sizes: three lengths, and as many strides in bytes for each of the first four columns.
+# It transforms four lines at a time, one in each lane, by Cooley and Tukey's method.
+FOURIER = """\
+def kernel(table, rows):
+    w, roots, places, sizes = word(table, 4), word(table, 5), word(table, 6), word(table, 7)
+    lines, n = word(sizes, 1), word(sizes, 2)
+    for plane in range(word(sizes, 0)):
+        for first in range(0, lines, 4):
+            count = min(4, lines - first)
+            for part in range(2):
+                start, line, step = find(table, 2 + part, plane, first)
+                for k in range(n):
+                    to = w + 64 * word(places, k) + 32 * part
+                    for lane in range(4):
+                        place = start + k * step + min(lane, count - 1) * line
+                        deposit_real(to + 8 * lane, fetch_real(place))
+            half, root_step = 64, 8 * n
+            while half < 64 * n:
+                for group in range(w, w + 64 * n, 2 * half):
+                    root = roots
+                    for own in range(group, group + half, 64):
+                        butterfly(own, own + half, root)
+                        root += root_step
+                half, root_step = 2 * half, root_step // 2
+            for part in range(2):
+                start, line, step = find(table, part, plane, first)
+                for lane in range(count):
+                    for k in range(n):
+                        value = fetch_real(w + 64 * k + 32 * part + 8 * lane)
+                        deposit_real(start + lane * line + k * step, value)
+    return 0
+
+
+def find(table, column, plane, first):
+    strides = word(table, 7) + 24 * (1 + column)
+    start = word(table, column) + plane * word(strides, 0) + first * word(strides, 1)
+    return start, word(strides, 1), word(strides, 2)
 """
 
 

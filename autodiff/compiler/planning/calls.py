@@ -1,22 +1,26 @@
-"""Calls to NumPy that a routine can take over: running sums, and small systems of equations."""
+"""Calls to NumPy that a routine can take over: scans, Fourier transforms and small systems of equations."""
 
+import math
+from functools import lru_cache
 from itertools import pairwise
-from math import prod
 
 import numpy as np
 
 from autodiff.compiler.native import routines
-from autodiff.compiler.native.routines import LARGEST_SYSTEM, System
-from autodiff.compiler.operations import Call, Ref, Shape, arrange_loops
+from autodiff.compiler.native.routines import LARGEST_SYSTEM, Scan, System
+from autodiff.compiler.operations import STORED, Call, Ref, Shape, Statement, arrange_loops
 from autodiff.compiler.planning import matrices
 from autodiff.compiler.planning.matrices import Stage
 from autodiff.compiler.planning.nests import Launch, Routine
+from autodiff.core.primitive import Primitive
 from autodiff.primitives import linalg
 from autodiff.primitives.products import matmul
-from autodiff.primitives.reductions import cumsum
+from autodiff.primitives.reductions import cumprod, cumsum, prod, recurrence
 
 _SYSTEMS = Routine("systems", lambda: routines.compiled(routines.SYSTEMS)[0])
-_RUNNING_SUMS = Routine("running sums", lambda: routines.compiled(routines.RUNNING_SUMS)[0])
+_SCANS = Routine("scans", lambda: routines.compiled(routines.SCANS)[0])
+_FOURIER = Routine("Fourier transforms", lambda: routines.compiled(routines.FOURIER)[0])
+_SCAN_TASKS = {cumsum: Scan.SUM, cumprod: Scan.PRODUCT, prod: Scan.PRODUCT, recurrence: Scan.RECURRENCE}
 _TASKS = {
     linalg.solve: System.SOLVE,
     linalg.inv: System.SOLVE,
@@ -27,24 +31,58 @@ _TASKS = {
     linalg.cholesky: System.CHOLESKY,
 }
 _WORTH_A_THREAD = 50_000  # additions that wait for one another
-_MOST_COLUMNS = 64
+_MOST_COLUMNS, _LARGEST_WIDENED = 64, 1 << 24  # the latter in multiplications
+_FLOAT64, _FLOAT32 = STORED[:2]
 
-TAKEN_OVER = {*matrices.ON_MATRICES, *_TASKS, cumsum}
+
+def _planar_fft(re: np.ndarray, im: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    z = np.fft.fft(np.ascontiguousarray(np.stack([re, im], -1)).view(complex)[..., 0], axis=axis)
+    return z.real, z.imag
+
+
+planar_fft = Primitive(_planar_fft, "fft", register=False)
+"""The forward transform of a complex array that is given, and returned, as its two parts."""
+
+
+def is_planar_length(n: int, lines: int) -> bool:
+    """Whether the routine beats NumPy on so many transforms of this length."""
+    return n.bit_count() == 1 and 4 <= n <= (4096 if lines >= 4 else 1024)
+
+
+TAKEN_OVER = {*matrices.ON_MATRICES, *_TASKS, *_SCAN_TASKS, planar_fft}
 """The calls that may be taken over, which need even their constants in buffers."""
 
 
 def take_over(call: Call, threads: int) -> list[Stage] | None:
     """What can run in place of a call."""
     primitive = call.instruction.primitive
+    if primitive is matmul and {_FLOAT32} <= {ref.buffer.dtype for ref in call.refs} <= {_FLOAT32, _FLOAT64}:
+        return _in_double_precision(call, threads)
     if primitive not in TAKEN_OVER or any(0 in ref.shape or ref.buffer.dtype != float for ref in call.refs):
         return None
-    if primitive is cumsum:
-        return _running_sums(call, threads)
+    if primitive in _SCAN_TASKS:
+        return _scan(call, threads)
+    if primitive is planar_fft:
+        return _fourier(call, threads)
     if primitive is matmul and len(call.refs[2].shape) == 2:  # the rows of a stack are those of one matrix
         out, a, b = call.refs
         if len(a.shape) > 2 and (merged := _merged([out, a], [*range(len(a.shape) - 1)], 1)):
             call = call._replace(results=(merged[0],), operands=(merged[1], b))
     return (primitive in _TASKS and _systems(call, threads)) or matrices.take_over(call, threads)
+
+
+def _in_double_precision(call: Call, threads: int) -> list[Stage] | None:
+    """BLAS is twice as fast in single precision, but its threads and ours would fight for the cores."""
+    out, a, b = (ref if ref.buffer.dtype == _FLOAT64 else Ref.new(ref.shape, _FLOAT64) for ref in call.refs)
+    if math.prod(out.shape) * a.shape[-1] > _LARGEST_WIDENED or not (
+        stages := take_over(Call(call.instruction, (a, b), (out,)), threads)
+    ):
+        return None
+    before, after = zip((a, b), call.refs[1:]), [(call.results[0], out)]
+    copies = [
+        [Statement.of("copy", *pair) for pair in pairs if pair[0] != pair[1]] for pairs in (before, after)
+    ]
+    return [*copies[0], *stages, *copies[1]]
 
 
 def _merged(refs: list[Ref], axes: list[int], count: int) -> list[Ref] | None:
@@ -72,13 +110,53 @@ def _sizes(numbers: list[int], refs: list[Ref]) -> Ref:
     return Ref.of(np.array(numbers + [8 * stride for ref in refs for stride in ref.strides], np.int64))
 
 
-def _running_sums(call: Call, threads: int) -> list[Stage] | None:
-    axis, shape = call.instruction.options["axis"], call.results[0].shape
-    refs = _merged([*call.refs], [k for k in range(len(shape)) if k != axis], 2)
-    if refs is None:
+def _along(refs: list[Ref], axes: list[int], threads: int) -> list[list[Ref]] | None:
+    """Shares of the refs, each with three axes, of which the last stands for `axes`."""
+    rank = len(refs[0].shape)
+    others = [k for k in range(rank) if k not in axes]
+    lines = _merged(refs, others, 2)
+    lines = lines and _merged(lines, [*range(2, 2 + len(axes))], 1)
+    if lines is None:
         return None
-    shares = _shared_out(refs, int(refs[0].shape[0] == 1), prod(shape), threads)
-    return [[[Launch(_RUNNING_SUMS, [[*own, _sizes([*own[0].shape], own)]])] for own in shares]]
+    lines = [ref.select([1, 2, 0]) for ref in lines]
+    return _shared_out(lines, int(lines[0].shape[0] == 1), math.prod(lines[0].shape), threads)
+
+
+def _scan(call: Call, threads: int) -> list[Stage] | None:
+    step, (out, x, *y) = call.instruction, call.refs
+    axes = list(step.options["axis"]) if step.primitive is prod else [step.options["axis"]]
+    if step.primitive is prod:  # each running product goes over the one before
+        kept = iter(range(len(out.shape)))
+        out = out.select([None if k in axes else next(kept) for k in range(len(x.shape))]).broadcast(x.shape)
+    if (shares := _along([out, x, *(y or [x])], axes, threads)) is None:
+        return None
+    return [
+        [
+            [Launch(_SCANS, [[*own, _sizes([_SCAN_TASKS[step.primitive], *own[0].shape], own)]])]
+            for own in shares
+        ]
+    ]
+
+
+def _fourier(call: Call, threads: int) -> list[Stage] | None:
+    axis = call.instruction.options["axis"]
+    if (shares := _along([*call.refs], [axis], threads)) is None:
+        return None
+    n = call.results[0].shape[axis]
+    launches = [
+        Launch(_FOURIER, [[*own, Ref.new((8 * n,), _FLOAT64), *_tables(n), _sizes([*own[0].shape], own)]])
+        for own in shares
+    ]
+    return [[[launch] for launch in launches]]
+
+
+@lru_cache(maxsize=16)
+def _tables(n: int) -> tuple[Ref, Ref]:
+    """Half the roots of unity, exact where they lie on an axis, and each place with its bits reversed."""
+    k, bits = np.arange(n // 2), n.bit_length() - 1
+    parts = [np.sin(2 * np.pi / n * (n // 4 - k)), -np.sin(2 * np.pi / n * np.minimum(k, n // 2 - k))]
+    places = np.arange(n, dtype=np.int64).reshape((2,) * bits).T.flatten()
+    return Ref.of(np.stack(parts, 1)), Ref.of(places)
 
 
 def _systems(call: Call, threads: int) -> list[Stage] | None:
@@ -111,4 +189,4 @@ def _systems(call: Call, threads: int) -> list[Stage] | None:
         scratch = Ref.new((n * (n + m + 6),), a.buffer.dtype)
         return Launch(_SYSTEMS, [[*own, scratch, _sizes([task, own[0].shape[0], n, m], own)]])
 
-    return [[[launch(own)] for own in _shared_out(refs, 0, 4 * prod(refs[1].shape) * n, threads)]]
+    return [[[launch(own)] for own in _shared_out(refs, 0, 4 * math.prod(refs[1].shape) * n, threads)]]

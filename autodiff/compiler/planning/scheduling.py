@@ -42,14 +42,14 @@ class Parallel(NamedTuple):
     shares: list[list[Launch]]
 
 
-Step = Statement | Call | Launch | Parallel
+Scheduled = Statement | Call | Launch | Parallel
 
 
 class Plan(NamedTuple):
     """The steps of the second tier, the buffers that are to live in the memory of others, and the kernels."""
 
     lowered: Lowered
-    steps: list[Step]
+    steps: list[Scheduled]
     homes: dict[Buffer, Buffer]
     kernels: list[Kernel | Routine]
     length: int  # of all those together
@@ -58,7 +58,7 @@ class Plan(NamedTuple):
 class _Offer(NamedTuple):
     """Steps with kernels that can stand in for some statements, and the work that is at stake."""
 
-    steps: list[Step]
+    steps: list[Scheduled]
     statements: Sequence[Statement]
     work: int
 
@@ -66,7 +66,7 @@ class _Offer(NamedTuple):
 def schedule(lowered: Lowered, threads: int, with_routines: bool = True) -> Plan:
     """Roll, tile, fuse and split the steps, and keep as many kernels as can be compiled in a few seconds."""
     items, uses = _rolled(lowered)
-    plan: list[Step | _Offer] = []
+    plan: list[Scheduled | _Offer] = []
     overwrites = Overwrites(uses)
     for part in _parts(items):
         if isinstance(part, list):
@@ -86,7 +86,7 @@ def schedule(lowered: Lowered, threads: int, with_routines: bool = True) -> Plan
         plan = [_Offer([describe_loop([whole], uses)], whole, _CALL * len(plan))]
 
     affordable = _choose([item for item in plan if type(item) is _Offer])
-    chosen: list[Step] = []
+    chosen: list[Scheduled] = []
     for item in plan:
         if not isinstance(item, _Offer):
             chosen.append(item)
@@ -122,11 +122,11 @@ def _parts(steps: Sequence[Statement | Call | Loop]) -> Iterator[list[Statement]
                 yield part
 
 
-def _together(shares: list[list[Launch]]) -> Sequence[Step]:
+def _together(shares: list[list[Launch]]) -> Sequence[Scheduled]:
     return shares[0] if len(shares) == 1 else [Parallel(shares)]
 
 
-def kernels_of(steps: Sequence[Step]) -> Iterator[Kernel | Routine]:
+def kernels_of(steps: Sequence[Scheduled]) -> Iterator[Kernel | Routine]:
     for step in steps:
         if isinstance(step, Launch):
             yield step.kernel
@@ -150,8 +150,8 @@ def _choose(offers: Sequence[_Offer]) -> set[Kernel]:
     return chosen
 
 
-def _offer_call(call: Call, uses: Counter[Buffer], threads: int) -> Sequence[Step | _Offer]:
-    steps: list[Step | _Offer] = []
+def _offer_call(call: Call, uses: Counter[Buffer], threads: int) -> Sequence[Scheduled | _Offer]:
+    steps: list[Scheduled | _Offer] = []
     for stage in take_over(call, threads) or ():
         steps += _offer_nest([stage], uses, threads) if isinstance(stage, Statement) else _together(stage)
     return steps or [call]
