@@ -323,6 +323,8 @@ class _Scan(Reach):
             if impurity(value, (), {}):
                 self._refuse(home_of(value)[1])
             self._queue += [part for part in callable_parts(value) if kind is not FunctionType]
+        elif issubclass(kind, property | cached_property | staticmethod | classmethod):
+            pass  # the search goes into their functions
         elif issubclass(kind, logging.Logger):
             self._refuse("logging")
         elif (

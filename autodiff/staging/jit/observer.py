@@ -23,11 +23,12 @@ from autodiff.core.blocks import setting
 from autodiff.core.errors import is_library_frame, user_frame
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import CONSTANT, isolated
+from autodiff.core.progenitor import CONSTANT, active, isolated
 from autodiff.core.spaces import space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.views import memory_of
+from autodiff.primitives.batch import Batch
 from autodiff.reflection.bindings import EMPTY, Binding, Item
 from autodiff.reflection.captures import ATOMS, ONLY_THIS_CALL, Captures, Unreplayable
 from autodiff.reflection.libraries import is_library_code
@@ -196,6 +197,7 @@ class Observer:
             return place.set(value)
         if value is EMPTY:
             self.refuse("it deletes a variable")
+        self._refuse_within_vmap()
         self.captures.write(place, value)
         observer.get().defer(Effect(place.set, (value,), {}, keeps=True))
 
@@ -213,7 +215,13 @@ class Observer:
         if type(value) is np.flatiter or type(value).__name__.endswith("Indexer"):  # as in df.loc[...] = x
             value = getattr(value, "base", getattr(value, "obj", getattr(value, "data_array", None)))
         if self.is_outside(value):
+            self._refuse_within_vmap()
             self.captures.take_as_argument(value, "changes")
+
+    def _refuse_within_vmap(self) -> None:
+        """`vmap` must see a change to know that each item needs a call of its own, and we hold it back."""
+        if any(isinstance(progenitor, Batch) for progenitor in active()):
+            self.refuse("it changes captured state within vmap")
 
     # Calls
 

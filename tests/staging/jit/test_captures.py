@@ -157,6 +157,11 @@ NOTICED = [
     ("f = lambda x: ad.jvp(lambda y: k * y, x)", "k = 1.0"),
     ("f = lambda x: ad.taylor(lambda y: k * y, x, 1)", "k = 1.0"),
     ("f = ad.grad(ad.custom_gradient(lambda x: (x, lambda g: k * g)))", "k = 1.0"),
+    (
+        "Box.a = property(lambda s: k); b = Box()\n"
+        "f = ad.grad(ad.custom_gradient(lambda x: (x, lambda g: b.a * g)))",
+        "k = 1.0",
+    ),
     (PRIMITIVE + "f = ad.grad(p)", "r[0] = 2.0"),
     (PRIMITIVE + "f = ad.grad(p)", "p.defvjp(lambda g, out, x: (7 * g,))"),
     ("p = ad.extend.Elementwise(lambda x: x, lambda out, x: k, name='p'); f = ad.grad(p)", "k = 1.0"),
