@@ -8,13 +8,10 @@ import inspect
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.compiler.executable import Executable
-from autodiff.compiler.frames import Frame
-from autodiff.compiler.native.interpreter import interpreter
 from autodiff.compiler.native.kernels import address_of, compile_kernel, fingerprint
 from autodiff.compiler.tracing import Trace
 from autodiff.core.primitive import settle
@@ -23,6 +20,10 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.fastpath.policy import executable
 from autodiff.primitives.shapes import weaken
 from autodiff.transforms.packing import Packer
+
+if TYPE_CHECKING:
+    from autodiff.compiler.executable import Executable
+    from autodiff.compiler.frames import Frame
 
 _MOST_PATHS = 16
 
@@ -100,14 +101,16 @@ class CompiledFunction:
             path.runs_before_kernels -= runs / len(self._paths)
 
 
-def _own_frame(path: Executable, example: np.ndarray) -> Frame:
+def _own_frame(path: "Executable", example: np.ndarray) -> "Frame":
     while True:
         path((example,))
         with suppress(IndexError):  # another thread has taken it
             return path.idle.pop()
 
 
-def _row(frame: Frame) -> list[int]:
+def _row(frame: "Frame") -> list[int]:
+    from autodiff.compiler.native.interpreter import interpreter
+
     table, (point,), (out,) = frame.ports
     assert out is not None
     return [address_of(interpreter()), table, *frame.stages[0], point.ctypes.data, out.ctypes.data]

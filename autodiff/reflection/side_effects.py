@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.blocks import block, finishing
+from autodiff.core.node import Node
 from autodiff.core.snapshots import Snapshots
+from autodiff.core.variable import Variable
 from autodiff.reflection.reach import Reach
 from autodiff.reflection.state import State
 
@@ -39,12 +41,23 @@ class SideEffects:
         self._generators: list[Any] = [np.random, random, *found]
         self._before = self._positions()
         # Another thread's draws from a global generator must not be taken back.
-        self._first_own = 0 if active_count() == 1 or not reach.names.isdisjoint(_DRAWING) else 2
+        self._names_a_draw = not reach.names.isdisjoint(_DRAWING)
+        self._first_own = 0 if active_count() == 1 or self._names_a_draw else 2
         self.may_be_unseen = (
             not _FRESH_RANDOMNESS.isdisjoint(reach.names)
             or any(isinstance(x, random.SystemRandom) for x in reach.streams)
             or ("next" in reach.names and any(isinstance(x, Iterator) for x in reach.streams))
         )
+
+    @classmethod
+    def apart_from_data(cls, reach: Reach) -> "SideEffects":
+        """With no watch on tables and large arrays, which would cost more to compare than a call does."""
+        for key, leaf in list(reach.leaves.items()):
+            if not isinstance(leaf, Node | Variable) and (
+                type(leaf) is not np.ndarray or leaf.nbytes > 1 << 24
+            ):
+                del reach.leaves[key]
+        return cls(reach)
 
     def _positions(self) -> list[Any]:
         return [_position(generator) for generator in self._generators]
@@ -56,8 +69,10 @@ class SideEffects:
             else:
                 (getattr(generator, "set_state", None) or generator.setstate)(position)
 
-    def has_drawn(self) -> bool:
-        return not all(map(_is_equal, self._positions(), self._before))
+    def has_drawn(self, surely: bool = False) -> bool:
+        """Anyone may have moved a global generator. With `surely`, that counts only if the code names one."""
+        first = 2 if surely and not self._names_a_draw else 0
+        return not all(map(_is_equal, self._positions()[first:], self._before[first:]))
 
     @block
     def undone(self) -> Iterator[None]:

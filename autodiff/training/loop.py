@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
-from autodiff.methods.workers import Shared, check_executor
+from autodiff.methods.workers import check_executor
 from autodiff.numpy.quirks import count_workers
-from autodiff.reflection.reach import Reach
 from autodiff.training.batches import batch_size
 from autodiff.training.optimizers import Optimizer, check_optimizer
 from autodiff.training.parameters import Parameters, evaluate
@@ -100,11 +99,9 @@ def fit(
     if executor is None:
         outcomes = _in_turn(loss, parameters, batches, gate)
     else:
-        shared = Shared(executor, (loss, parameters.template))
-        if shards is None and Reach(loss).streams:  # each shard would draw random numbers of its own
-            shards = 1
         workers = count_workers(executor) or os.cpu_count() or 1  # a wrong guess costs only time
-        sharding = Sharding(shared, shards or ceil(workers / (staleness + 1)))
+        shards = shards or ceil(workers / (staleness + 1))
+        sharding = Sharding(executor, (loss, parameters.template), shards, is_serial=not staleness)
         outcomes = _spread(sharding, parameters, batches, gate, staleness)
 
     losses, dropped = {}, 0

@@ -11,6 +11,8 @@ from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
 from autodiff.core.updates import locked
 from autodiff.core.variable import Variable
+from autodiff.reflection.reach import Reach
+from autodiff.reflection.side_effects import SideEffects
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import as_input, release
 from autodiff.transforms.derivatives import value_and_grad
@@ -35,6 +37,10 @@ class Template(NamedTuple):
         for place, k in self.places.items():
             leaves[place] = values[k]
         return structure.unflatten(leaves)
+
+
+Problem = tuple[Function, Template]
+"""A loss and its parameters: what a worker is sent once."""
 
 
 def trainable_variables(model: Any) -> list[Variable]:
@@ -93,7 +99,7 @@ class Parameters:
 
 
 def evaluate(
-    problem: tuple[Function, Template], values: list[Array], batch: Any, with_gradient: bool = True
+    problem: Problem, values: list[Array], batch: Any, with_gradient: bool = True
 ) -> tuple[float, list[Array]]:
     """The loss of a batch or shard, and its gradient for each trained value. This is a worker's task."""
     loss, template = problem
@@ -127,10 +133,17 @@ class _Rehearsal(Progenitor):
         return True
 
 
-def evaluate_elsewhere(
-    problem: tuple[Function, Template], values: list[Array], *task: Any
-) -> tuple[float, list[Array]]:
-    """`evaluate` on a worker that has its own copies of the Variables, which no optimiser updates."""
+def evaluate_watching(problem: Problem, values: list[Array], batch: Any) -> tuple[float, list[Array], bool]:
+    """`evaluate`, and whether the loss drew random numbers or changed state that it reads."""
+    effects = SideEffects.apart_from_data(reach := Reach((problem[0], problem[1].container)))
+    variables = {x: x.state for x in reach.leaves.values() if isinstance(x, Variable)}
+    result = evaluate(problem, values, batch)
+    has_assigned = any(variable.state is not before for variable, before in variables.items())
+    return *result, has_assigned or effects.has_drawn(surely=True) or effects.state.has_changed()
+
+
+def elsewhere(task: Function, problem: Problem, values: list[Array], *rest: Any) -> Any:
+    """A task on a worker that has its own copies of the Variables, which no optimiser updates."""
     for variable, k in problem[1].reachable.items():
         variable.assign(values[k])
-    return evaluate(problem, values, *task)
+    return task(problem, values, *rest)

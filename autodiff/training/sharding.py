@@ -4,66 +4,98 @@ Shards serve a loss that is a mean or a sum over the examples. Nothing tells tha
 and a loss may couple its examples at some steps only. So each step is checked on the batch cut another way.
 """
 
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.core.errors import warn
 from autodiff.core.spaces import Array
 from autodiff.methods.workers import Shared
-from autodiff.training.batches import split
-from autodiff.training.parameters import evaluate, evaluate_elsewhere
+from autodiff.training.batches import batch_size, split
+from autodiff.training.parameters import Problem, elsewhere, evaluate, evaluate_watching
+from autodiff.transforms.arguments import Function
 
 Tasks = dict[Future, float]
 """The task of each shard, with its share of the examples."""
 
 
 class Job(NamedTuple):
-    """The work on one batch, at some values of the parameters."""
+    """The work on one batch, at some values of the parameters. `whole` is a task for all of it."""
 
     values: list[Array]
     batch: Any
     tasks: Tasks
+    whole: Tasks | None = None
 
 
 class Sharding:
     """Computes the loss and the gradient of a batch from `count` shards, or from the whole of it.
+
+    `is_serial` tells that the steps must be those of a run with no executor.
 
     Attributes
     ----------
     reductions : those of "mean" and "sum" that have held for every batch so far
     """
 
-    def __init__(self, shared: Shared, count: int) -> None:
-        self.shared, self.count, self.reductions = shared, count, ["mean", "sum"]
+    def __init__(self, executor: Executor, problem: Problem, count: int, is_serial: bool) -> None:
+        self.shared, self.problem = Shared(executor, problem), problem
+        self.count, self.reductions = count, ["mean", "sum"]
+        self._must_try = is_serial and (count > 1 or not self.shared.in_process)
+        self._stays_here = False
 
-    def _submit(self, values: list[Array], batch: Any, count: int, with_gradient: bool = True) -> Tasks:
-        task = evaluate if self.shared.in_process else evaluate_elsewhere
-        shards = split(batch, count)
-        return {self.shared.submit(task, values, shard, with_gradient): share for share, shard in shards}
+    def _submit(self, task: Function, values: list[Array], batch: Any, count: int) -> Tasks:
+        task = task if self.shared.in_process else partial(elsewhere, task)
+        return {self.shared.submit(task, values, shard): share for share, shard in split(batch, count)}
 
     def begin(self, values: list[Array], batch: Any) -> Job:
-        tasks = self._submit(values, batch, self.count if self.reductions else 1)
-        return Job(values, split(batch, 1)[0][1] if len(tasks) > 1 else None, tasks)
+        whole = self._try_whole(values, batch) if self._must_try else None
+        if self._stays_here:
+            batch_size(batch)  # refuses what a worker's task would
+            done: Future = Future()
+            done.set_result(evaluate(self.problem, values, batch))
+            return Job(values, None, {done: 1.0})
+        count = self.count if self.reductions else 1
+        tasks = whole if whole and count == 1 else self._submit(evaluate, values, batch, count)
+        return Job(values, split(batch, 1)[0][1] if len(tasks) > 1 else None, tasks, whole)
+
+    def _try_whole(self, values: list[Array], batch: Any) -> Tasks:
+        """A loss with side effects must be called once for each batch, and where its state is."""
+        whole, self._must_try = self._submit(evaluate_watching, values, batch, 1), False
+        if next(iter(whole)).result()[2]:
+            self.reductions, self._stays_here = [], not self.shared.in_process
+        if self._stays_here:
+            warn(
+                "fit does not use the executor, because the loss draws random numbers or changes state, of "
+                "which each worker would have a copy of its own.\nPut the noise or the state in the batch.",
+                RuntimeWarning,
+            )
+        return whole
 
     def finish(self, job: Job) -> tuple[float, list[Array]]:
         """The result of a job whose tasks are done."""
         if len(job.tasks) == 1:
             return _combined(job.tasks, "sum")
-        # Training often starts at zero, where only the gradients show a difference.
-        is_first = len(self.reductions) > 1
-        check = self._submit(job.values, job.batch, 1 if is_first else len(job.tasks) - 1, is_first)
+        whole = job.whole
+        if len(self.reductions) > 1:  # training often starts at zero, where only gradients show a difference
+            check = whole = whole or self._submit(evaluate, job.values, job.batch, 1)
+        else:
+            check = self._submit(
+                partial(evaluate, with_gradient=False), job.values, job.batch, len(job.tasks) - 1
+            )
         eps = max(np.finfo(value.dtype).eps for value in job.values)
         self.reductions = [how for how in self.reductions if _agree(job.tasks, check, how, eps**0.7)]
         if self.reductions:
             return _combined(job.tasks, self.reductions[0])
-        return _combined(check if is_first else self._submit(job.values, job.batch, 1), "sum")
+        return _combined(whole or self._submit(evaluate, job.values, job.batch, 1), "sum")
 
 
 def _combined(tasks: Tasks, reduction: str) -> tuple[float, list[Array]]:
     """The result for a batch from those for its shards, summed in their order so that timing has no say."""
     weights = [share if reduction == "mean" else 1.0 for share in tasks.values()]
-    losses, gradients = zip(*[task.result() for task in tasks])
+    losses, gradients = zip(*[task.result()[:2] for task in tasks])
     loss, *totals = [sum(map(np.multiply, weights, parts)) for parts in (losses, *zip(*gradients))]
     return float(loss), totals
 
@@ -74,7 +106,7 @@ def _agree(tasks: Tasks, check: Tasks, reduction: str, tolerance: float) -> bool
         _combined(tasks, reduction),
         _combined(check, reduction),
     )
-    results = [task.result() for task in tasks]
+    results = [task.result()[:2] for task in tasks]
     slope = max(np.max(abs(gradient), initial=0.0) for _, parts in results for gradient in parts)
     return abs(loss - other_loss) <= tolerance * max(abs(value) for value, _ in results) and all(
         np.all(abs(a - b) <= tolerance * slope) for a, b in zip(gradients, other_gradients)

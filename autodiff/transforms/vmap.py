@@ -141,12 +141,7 @@ def _output(passes: Sequence[_Pass], leaf: int, axis: int | None) -> Any:
 
 
 def _watch(shared: Any) -> SideEffects:
-    """What the items share. A large array is data, which would cost more to compare than a call does."""
-    reach = Reach(shared, thorough=True)
-    for key, leaf in list(reach.leaves.items()):
-        if not isinstance(leaf, Node) and (type(leaf) is not np.ndarray or leaf.nbytes > 1 << 24):
-            del reach.leaves[key]
-    return SideEffects(reach)
+    return SideEffects.apart_from_data(Reach(shared, thorough=True))
 
 
 def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:

@@ -1,6 +1,7 @@
 """`fit` on every kind of executor, against least squares with its gradient written out."""
 
 import io
+import os
 import subprocess
 import sys
 import threading
@@ -148,18 +149,43 @@ def test_any_loss_takes_the_serial_steps(name, workers):
     assert (sizes[-1] < len(BATCHES[-1][1])) == (name in ("mean", "sum"))
 
 
-def test_the_order_in_which_shards_finish_changes_no_bit():
-    def run(seed):
-        random = np.random.default_rng(seed)
+def _with_dropout():
+    generator = np.random.default_rng(0)
+    return lambda w, batch: squares()(w * (generator.random(3) > 0.3), batch)
 
+
+def _with_running_mean():
+    mean = ad.Variable(0.0, trainable=False)
+    return lambda w, batch: squares()(w + mean.assign(0.5 * mean + batch[1].mean()), batch)
+
+
+def _with_schedule():
+    state = {"step": 0}
+
+    def loss(w, batch):
+        state["step"] += 1
+        return squares()(w, batch) + w @ w / state["step"]
+
+    return loss
+
+
+@pytest.mark.parametrize("make", [_with_dropout, _with_running_mean, _with_schedule])
+@pytest.mark.filterwarnings("ignore:fit does not use the executor")
+def test_a_loss_with_state_takes_the_serial_steps(executor, make):
+    serial, spread = (fit(make(), np.zeros(3), BATCHES, SGD(0.1), pool) for pool in (None, executor))
+    assert spread.losses == serial.losses
+
+
+def test_the_order_in_which_shards_finish_changes_no_bit():
+    def run():
         def loss(w, batch):
-            time.sleep(random.uniform(0, 0.003))
+            time.sleep(os.urandom(1)[0] / 100_000)
             return squares()(w, batch)
 
         with ThreadPoolExecutor(4) as pool:
-            return fit(loss, np.zeros(3), BATCHES, Adam(0.1), pool, shards=4).params.tobytes()
+            return fit(loss, np.zeros(3), BATCHES, Adam(0.1), pool).params.tobytes()
 
-    assert len({run(seed) for seed in range(4)}) == 1
+    assert len({run() for _ in range(4)}) == 1
 
 
 def test_variables_are_trained_in_place_and_their_state_carries_on():
@@ -327,4 +353,4 @@ def test_a_sequence_of_fields_is_cut(batch):
     sizes = []
     with ThreadPoolExecutor(2) as pool:
         fit(lambda w, batch: sizes.append(len(batch[1])) or w * w, 1.0, [batch], SGD(0.5), pool)
-    assert sizes == [2, 2, 4]  # the first step is checked against the whole batch
+    assert sizes == [4, 2, 2]  # the first step is checked against the whole batch
