@@ -24,6 +24,9 @@ from autodiff.primitives.batch import Batch
 from autodiff.reflection.bindings import Binding, rebound
 from autodiff.reflection.reach import Reach, holds_tracked
 from autodiff.transforms.monitoring import monitor
+from autodiff.transforms.special_points.flags import either
+from autodiff.transforms.special_points.journal import Journal
+from autodiff.transforms.special_points.screening import every_site, follow_nearby
 from autodiff.transforms.tape_forward import push_along
 
 StepFunction = Callable[[Any, int], Any]
@@ -69,6 +72,7 @@ class Loop:
     Attributes
     ----------
     history : for each step, the operands that it captured, and its digest
+    has_sites : whether a step was at a tie or a singular point
     ready : what the first run left for the first backward pass: the kept states, and the last step's tape
     """
 
@@ -76,6 +80,7 @@ class Loop:
         self.tape, self.step, self.steps, self.snapshots, self.name = tape, step, steps, snapshots, name
         self.captured, self.bindings, self.where = Captured(tape), _tracked_variables(step), user_line()
         self.history: list[tuple[tuple[int, ...], Digest]] = []
+        self.has_sites = False
         self.ready: list[tuple[list[tuple[int, State]], _Run]] = []
         # The context holds the open progenitors and NumPy's error state.
         self.context, self.semantics, stack = copy_context(), in_force(), active()
@@ -97,10 +102,13 @@ class Loop:
             last.segment.clear()
         if values:
             parents = [*self.first.slots, *[operand.slot for operand in self.captured.operands]]
-            inputs, outputs = [self.tape.space(slot) for slot in parents], tuple(map(space_of, values))
+            inputs = [*self.first.tracked, *[operand.contents for operand in self.captured.operands]]
+            outputs = tuple(map(space_of, values))
             # With the checksum, an enclosing checkpoint's digest covers these steps too.
             options = {"loop": self, "checksum": hash(tuple(digest.checksum for _, digest in self.history))}
             entry = Entry(len(values), _checkpoint, parents, (True,) * len(parents), inputs, options, outputs)
+            if self.has_sites:
+                self.tape.meet(len(self.tape.entries), _checkpoint, outputs, inputs, options)
             self.tape.record(None, entry)
         return result.structure.unflatten(result.leaves([self.tape.follow(value) for value in values]))
 
@@ -118,6 +126,7 @@ class Loop:
     def _record(self, state: State, i: int, digester: Digester) -> _Run:
         if i == len(self.history):
             run = self._take(state, i, None, digester)
+            self.has_sites |= run.segment.has_sites
             self.history.append((tuple(run.segment.used), digester.digest(run.segment, run.result)))
             return run
         expected, first = self.history[i]
@@ -187,6 +196,20 @@ class Loop:
             segment.clear()
         return current
 
+    def take_again(
+        self, operands: Sequence[Array], take: Callable[[Journal, dict, list], list]
+    ) -> list[Array]:
+        """The last state, from other operands. ``take(journal, given, results)`` takes one step."""
+        state, digester, count = self.first, Digester(bool(self.outer)), len(self.first.slots)
+        current = list(operands[:count])
+        for i in range(self.steps):
+            segment, inputs, state = self._record(state, i, digester)
+            journal = segment.journal(inputs, dict(zip(state.slots, state.tracked, strict=True)))
+            values = [*current, *[operands[count + place] for place in segment.used]]
+            current = take(journal, journal.given | dict(zip(inputs, values, strict=True)), state.slots)
+            segment.clear()
+        return current
+
     def __repr__(self) -> str:
         return f"<{self.steps} of {self.name}>"
 
@@ -194,7 +217,31 @@ class Loop:
 class _Checkpoint(Primitive):
     """Only ever recorded, never called: outer progenitors follow the steps themselves."""
 
-    differentiable = opaque = True
+    differentiable = opaque = keeps_its_operands = True
+
+    def meets_special(self, out: Array, args: Sequence[Array], options: dict) -> bool:
+        return options["loop"].has_sites
+
+    def moves_special(
+        self, changes: Sequence[Array], out: Array, args: Sequence[Array], options: dict
+    ) -> Array:
+        moved = []
+
+        def take(journal: Journal, given: dict, results: list) -> list[Array]:
+            moves, values = follow_nearby(journal, every_site(journal), given, results)
+            moved.append(moves)
+            return values
+
+        options["loop"].take_again(
+            [x if dx is None else x + dx for x, dx in zip(args, changes, strict=True)], take
+        )
+        return either(moved)
+
+    def unrolled(self, *args: Array, loop: Loop, checksum: int) -> tuple:
+        def take(journal: Journal, given: dict, results: list) -> list[Array]:
+            return list(map(journal.replay(given).get, results))
+
+        return tuple(loop.take_again(args, take))
 
     def vjp(
         self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]

@@ -22,6 +22,7 @@ from autodiff.core.variable import Variable
 from autodiff.fastpath.scalar_tape import ScalarTape
 from autodiff.numpy.views import View, refreshing
 from autodiff.primitives.shapes import copy
+from autodiff.transforms.special_points.tape import ReplayableTape
 
 _NOWHERE = -2  # no thread: once its step is over, a Node must not pass for its value
 
@@ -79,7 +80,7 @@ def _identity(node: Node) -> tuple:
     return node.progenitor, node.tag, id(node.value)
 
 
-class Segment(ScalarTape):
+class Segment(ReplayableTape):
     """The tape of one run of one step.
 
     Attributes
