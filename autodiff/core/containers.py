@@ -67,7 +67,7 @@ def flatten(tree: Any, visit: Callable[[Any], Any] | None = None) -> tuple[list[
 
 def _needs_methods(kind: type) -> bool:
     """optree builds a named tuple by calling its class, and a subclass may convert the fields there."""
-    is_plain_record = issubclass(kind, tuple) and not {"_fields", "n_fields"}.isdisjoint(vars(kind))
+    is_plain_record = tuple in kind.__bases__ and not {"_make", "n_fields"}.isdisjoint(vars(kind))
     return is_container(kind) and not is_plain_record
 
 

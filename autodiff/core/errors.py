@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable
+from itertools import chain
 from traceback import walk_stack
 from types import FrameType
 
@@ -55,7 +56,7 @@ def is_library_frame(frame: FrameType) -> bool:
 
 def is_adapted(frames: Iterable[FrameType] = ()) -> bool:
     """Whether `adapt` or `jit` is at work, here or in these frames, so that advice to use it is no help."""
-    everywhere = (*frames, *[frame for frame, _ in walk_stack(sys._getframe())])
+    everywhere = chain(frames, (frame for frame, _ in walk_stack(sys._getframe(1))))
     return any(frame.f_globals.get("__name__", "").startswith("autodiff.staging.") for frame in everywhere)
 
 

@@ -66,7 +66,7 @@ def as_array(value: object) -> Array:
     if isinstance(value, Wrapper):
         return value.array
     if isinstance(value, np.ndarray):
-        _check_subclass(type(value))
+        check_subclass(type(value))
         return _pack_objects(np.asarray(value)) if value.dtype.hasobject else np.asarray(value)
     if isinstance(value, _SEQUENCES) and holds_nodes(value):
         return stack(*value)
@@ -124,7 +124,7 @@ def _pack_objects(array: np.ndarray) -> Array:
     return in_order_of(packed, array) if packed.ndim == array.ndim else packed
 
 
-def _check_subclass(kind: type) -> None:
+def check_subclass(kind: type) -> None:
     if any(getattr(kind, name) is not getattr(np.ndarray, name) for name in ("__mul__", "__array_ufunc__")):
         raise LostDerivativeError(
             f"{kind.__name__} has its own arithmetic, which differentiation would ignore ({user_line()}).\n"

@@ -96,7 +96,7 @@ def _explain_refusal(error: Exception, refusal: LostDerivativeError, call: Faile
         message = f"{call.name} {cause} ({call.place}).\n{way_out}"
     elif (
         call.name
-        and call.name.rpartition(".")[2] not in message
+        and call.name.rpartition(".")[2] not in message.partition("\n")[0]
         and (is_scipy or _came_from(refusal, "unknown"))
     ):
         message = f"{call.name} cannot take these tracked values ({call.place}).\nWithin it: {message}"

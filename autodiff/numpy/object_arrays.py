@@ -6,6 +6,7 @@ that calls us. So where the code is at risk, a trace function watches it until t
 """
 
 import dis
+import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -224,8 +225,9 @@ class _Watcher:
             )
         if event == "exception":
             self.unclaimed = None
-            if is_caused_by_tracking(argument[1].with_traceback(argument[2])):
-                swallowed.keep(argument[1], self.progenitor)
+            error = argument[1].with_traceback(argument[2])
+            if is_caused_by_tracking(error) or re.search(quirks.READ_ONLY_MESSAGES, str(error)):
+                swallowed.keep(error, self.progenitor)
         elif event == "opcode" and frame.f_lasti in (reads := _reads_of_parts(frame.f_code)):
             if (name := reads[frame.f_lasti]) is None:
                 self.unclaimed = frame

@@ -1,5 +1,6 @@
 """The attributes and methods of ndarray that concern its memory. Each is honoured, or refused by name."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array, reveal
+from autodiff.numpy.conversion import as_array, check_subclass, reveal
 from autodiff.numpy.operands import ArrayLike, DTypeLike
 from autodiff.numpy.subclasses import can_mirror, view_as
 from autodiff.numpy.views import View, is_mutable, is_writeable, item_layout, memory_of
@@ -111,6 +112,8 @@ class StorageMethods:
             return view_as(self[...], cls, self)
         is_same_dtype = dtype is None or dtype is np.ndarray or self.dtype == dtype
         if not is_same_dtype or type not in (None, np.ndarray):
+            if inspect.isclass(cls) and issubclass(cls, np.ndarray):
+                check_subclass(cls)
             raise _refusal(
                 "view() as another dtype or class",
                 "Use x.astype(dtype) to convert, z.real and z.imag for the parts of complex numbers, "

@@ -48,13 +48,19 @@ class Refusals:
         for error in self.errors:
             if (found is None or error.__context__ is found) and _swallower(error):
                 found = error
-        if found and (frame := _swallower(found)) and (last := found.__traceback__):
+        if (
+            found
+            and not getattr(found, "is_explained", False)
+            and (frame := _swallower(found))
+            and (last := found.__traceback__)
+        ):
             line = f" ({place_of(frame, last.tb_lineno)})" if last.tb_frame is frame else ""
             found.add_note(
                 f"{frame.f_code.co_name} caught this error{line}. The plain function does not raise it, so "
                 "carrying on would differentiate another function. Remove its cause, or if the handler "
                 "computes the same thing, say so with `except ad.LostDerivativeError`."
             )
+        self.errors = [found] if found else []  # their frames lead back to the progenitor
         return found or self.postponed
 
 
@@ -119,7 +125,7 @@ def _swallower(error: BaseException) -> FrameType | None:
         return None
     if not is_library_frame(last.tb_frame):
         return None if _expects(last.tb_frame.f_code, last.tb_lasti, error) else last.tb_frame
-    running = {frame for frame, _ in walk_stack(sys._getframe())}
+    running = {frame for frame, _ in walk_stack(sys._getframe(1))}
     frame: FrameType | None = last.tb_frame
     while frame is not None and frame not in running and _has_raised(frame):
         frame = frame.f_back

@@ -136,3 +136,13 @@ def test_fields_are_not_converted_a_second_time(kind):
         assert type(found) is kind
         assert (found.speed, found.angle) == pytest.approx((0.5, 5 * np.sqrt(3)))
     assert ad.jit(rise)([kind(10.0, 30.0)]) == pytest.approx(5.0)
+
+
+def test_a_tuple_with_fields_and_further_attributes_is_a_container():
+    class Result(tuple):
+        _fields = ("slope",)
+
+    result = Result([2.0])
+    result.error = 3.0
+    gradient = ad.grad(lambda r: r[0] * r.error)(result)
+    assert (gradient[0], gradient.error) == (3.0, 2.0)

@@ -83,7 +83,7 @@ def test_other_errors_get_no_note(f):
 
 @pytest.mark.parametrize("kind", [sparse.csr_array, sparse.coo_matrix, sparse.dok_array])
 def test_a_sparse_leaf_is_refused(kind):
-    with pytest.raises(TypeError, match="toarray"):
+    with pytest.raises(TypeError, match=r"Pass its \.data"):
         ad.grad(lambda p: p["x"] ** 2)({"x": 1.0, "A": kind(np.eye(2))})
 
 
