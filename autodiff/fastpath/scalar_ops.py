@@ -119,12 +119,19 @@ def flat_position(array: Any, index: Any) -> int:
     """Where in a float64 array, counted in C order, an index of integers points; -1 for any other case."""
     if type(array) is not np.ndarray or array.dtype != FLOAT64.dtype:
         return -1
+    shape = array.shape
+    if type(index) is int:
+        return index % shape[0] if len(shape) == 1 and -shape[0] <= index < shape[0] else -1
     parts = index if type(index) is tuple else (index,)
-    if len(parts) != array.ndim:
+    if len(parts) != len(shape):
         return -1
+    if len(parts) == 2:  # the loop below, unrolled
+        (i, j), (m, n) = parts, shape
+        if type(i) is int is type(j) and 0 <= i < m and 0 <= j < n:
+            return i * n + j
     position = 0
-    for part, length in zip(parts, array.shape):
+    for part, length in zip(parts, shape):
         if (type(part) is not int and type(part) is not np.int64) or not -length <= part < length:
             return -1
-        position = position * length + part % length
+        position = position * length + int(part) % length
     return position

@@ -42,9 +42,13 @@ READ = -1
 UNTRACKED = 1 << 62
 """The slot of an operand that the tape does not follow."""
 
+WRITE = struct.Struct("qqqq")
+"""What the native sweep needs of an entry that writes one element: its slot, the slots of the array and of
+the value, and the position."""
+
 _SIMPLE = {sum_, max_, min_, roll, take, put, reshape, transpose}
 _TRACKED: list[tuple[bool, ...]] = [(True,), (False, True), (True, False), (True, True)]
-_pack = RECORD.pack
+_pack, _pack_write = RECORD.pack, WRITE.pack
 
 
 class Scalar(RealNode):
@@ -73,6 +77,7 @@ class ScalarTape(Tape):
         self.log = bytearray()
         self.sink = self.log  # where the operators write: elsewhere while a checkpoint is recomputed
         self.marks: list[int] = []  # the length of the log when each entry was made
+        self.writes = bytearray()
         self.stand_in: Any = None  # the tape of a checkpointed step, while it records in this one's place
 
     process_general = Tape.process
@@ -138,7 +143,7 @@ class ScalarTape(Tape):
 
     def clear(self) -> None:
         super().clear()
-        self.log, self.marks = bytearray(), []
+        self.log, self.writes, self.marks = bytearray(), bytearray(), []
         self.sink = self.log
 
     def element(self, node: Node, index: Any) -> Node | None:
@@ -158,6 +163,26 @@ class ScalarTape(Tape):
         log = self.log
         log += _pack(READ, node.tag, position, 0.0, 0.0, 0.0)
         return _scalar(value, self, -len(log), FLOAT64)
+
+    def store_element(self, node: Node, index: Any, value: Any) -> bool:
+        kind, array = type(value), node.value
+        if kind is float or kind is np.float64:
+            number, right, tracked, kept = value, None, _TRACKED[2], value
+        elif (kind is Scalar or kind.__base__ is Scalar) and value.progenitor is self:
+            number, right, tracked, kept = value.value, value.tag, _TRACKED[3], FLOAT64
+        else:
+            return False
+        position = flat_position(array, index)
+        if position < 0 or self.thread != get_ident() or self.stand_in is not None or may_differ():
+            return False
+        array[index] = number
+        own, entries, left = node.space, self.entries, node.tag
+        options = {"index": tuple(map(int, index)) if type(index) is tuple else (int(index),)}
+        self.marks.append(len(self.log))
+        entries.append(Entry(own, put, (left, right), tracked, (own, kept), options, own))
+        node.tag = slot = len(entries) - 1
+        self.writes += _pack_write(slot, left, UNTRACKED if right is None else right, position)
+        return True
 
     def space(self, slot: int) -> Space:
         return self.entries[slot].space if slot >= 0 else FLOAT64
@@ -222,8 +247,6 @@ def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
             y, right = other.value, other.tag
         elif kind in REALS:
             y, right = other, UNTRACKED
-        elif kind.__base__ is Scalar and other.progenitor is tape:  # a tracked Python float
-            y, right = other.value, other.tag
         else:
             return general(self, other)
         node, x, log = Scalar(), self.value, tape.sink

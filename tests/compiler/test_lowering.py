@@ -13,10 +13,10 @@ from tests.engines import second_tier
 TIERS = pytest.mark.parametrize("tier", [nullcontext, second_tier])
 
 
-def replayed(f, tier, *args):
+def replayed(f, tier, *args, first=np.ones_like):
     with tier(), np.errstate(all="ignore"):
         compiled = ad.jit(f)
-        compiled(*map(np.ones_like, args))
+        compiled(*map(first, args))
         result = compiled(*args)
     assert "through NumPy" not in compiled.report() and ": 1 recording" in compiled.report()
     return result
@@ -50,7 +50,7 @@ def test_norms_of_rows_of_any_size(tier):
     def f(x):
         return ad.vjp(lambda x: np.linalg.norm(x, axis=1), x), np.linalg.norm(x[:1])
 
-    (norms, slopes), first = replayed(f, tier, x)
+    (norms, slopes), first = replayed(f, tier, x, first=np.copy)
     assert_allclose([*norms, first], [5, 0, np.inf, 0, 3, 5])  # NumPy's own squares leave the range too
     assert_allclose(slopes, units)
 

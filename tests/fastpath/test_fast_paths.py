@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from numpy.testing import assert_allclose, assert_array_equal
 
+import autodiff as ad
 from autodiff.core.backward import Backward
 from autodiff.core.forward import Forward
 from autodiff.core.primitive import settle
@@ -15,6 +16,7 @@ from autodiff.fastpath.scalar_forward import ScalarForward
 from autodiff.fastpath.scalar_ops import OPERATIONS
 from autodiff.fastpath.scalar_tape import ScalarTape
 from autodiff.fastpath.sweep import NativeBackward
+from tests.engines import native_sweep
 from tests.programs import BINARY, SPECIAL, UNARY, programs
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -94,3 +96,30 @@ def compare(points, got, expected):
     got, expected = (np.array([np.hstack(result) for result in results]) for results in (got, expected))
     close = np.isclose(got, expected, rtol=1e-13, atol=0, equal_nan=True).all(axis=1)
     assert not [(np.array(points[k]), got[k], expected[k]) for k in np.flatnonzero(~close)]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_runs_of_element_writes(seed):
+    def f(x):
+        rng = np.random.default_rng(seed)
+        grid, line, unused, total = x * 1.0, np.sin(x[0]), 2 * x, 0.0
+        row = grid[1]
+        for _ in range(150):
+            (i, j, k), choice = rng.integers(-3, 3, 3).tolist(), rng.integers(60)
+            if choice < 25:
+                grid[i, np.int64(j)] = 0.5 * grid[j, k] + np.sin(line[i])
+            elif choice < 45:
+                line[k] += 0.1 * grid[i, j] * x[j, k]
+            elif choice < 50:
+                line[i] = 0.25
+            elif choice < 57:
+                unused[i, j] = grid[k, k]
+            else:
+                total = total + [row[k], np.sum(grid * grid), unused[i, i]][choice - 57]
+        return total + (np.sum(grid * line) if seed % 2 else line[0])
+
+    x = np.linspace(0.1, 1, 9).reshape(3, 3)
+    expected = [f(x + 1e-30j * unit.reshape(3, 3)).imag * 1e30 for unit in np.eye(9)]
+    for is_native in (True, False):
+        with native_sweep(is_native):
+            assert_allclose(ad.grad(f)(x).ravel(), expected, rtol=1e-11, atol=1e-14)
