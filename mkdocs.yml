@@ -76,6 +76,7 @@ nav:
       - Your code:
           - numpy.md
           - mutation.md
+          - labels.md
           - scipy.md
           - odes.md
           - adapt.md

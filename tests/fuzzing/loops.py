@@ -199,7 +199,7 @@ def compare(seed):
 if __name__ == "__main__":
     from autodiff.staging.loops import session
 
-    session.MOST_UNROLLED_OPERATIONS = 0
+    session.MOST_UNROLLED_OPERATIONS = session.MOST_RECORDED_OPERATIONS = 0
     first, count = map(int, sys.argv[1:])
     for seed in range(first, first + count):
         try:

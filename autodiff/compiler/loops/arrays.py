@@ -21,7 +21,12 @@ Reader = Callable[[Sequence[Operand]], Operand]
 
 def storage_of(dtype: np.dtype) -> type:
     """Memory holds doubles and 64-bit ints. Narrower numbers are rounded or checked as they are computed."""
-    return float if dtype.kind == "f" else int
+    return float if dtype.kind in "fc" else int
+
+
+def width_of(dtype: np.dtype) -> int:
+    """How many places in memory one element takes."""
+    return 2 if dtype.kind == "c" else 1
 
 
 @dataclass(eq=False)
@@ -133,11 +138,12 @@ class ArrayBuilder(Builder):
     def size(self, shape: Shape) -> Operand:
         return reduce(self.times, shape, 1)
 
-    def c_strides(self, shape: Shape) -> Shape:
-        return tuple(self.size(shape[axis + 1 :]) for axis in range(len(shape)))
+    def c_strides(self, shape: Shape, dtype: np.dtype | None = None) -> Shape:
+        width = 1 if dtype is None else width_of(dtype)
+        return tuple(self.size((*shape[axis + 1 :], width)) for axis in range(len(shape)))
 
     def is_contiguous(self, x: View) -> bool:
-        triples = zip(x.shape, x.strides, self.c_strides(x.shape), strict=True)
+        triples = zip(x.shape, x.strides, self.c_strides(x.shape, x.dtype), strict=True)
         return all(is_same(length, 1) or is_same(stride, wanted) for length, stride, wanted in triples)
 
     def allocate(self, shape: Shape, dtype: np.dtype) -> View:

@@ -251,6 +251,8 @@ class Jitted:
             # A model may write to hundreds of arrays, and would take an attempt for each.
             entry.take_as_arguments(path.wanted | (path.arrays_read if attempt > 2 else {}))
         self._recordings += 1
+        if self._loops:
+            self._loops.has_recorded = True
         if obstacle := path.obstacle or path.build():
             if path.is_too_large:
                 entry.obstacle, self._entries[signature.key] = obstacle, entry

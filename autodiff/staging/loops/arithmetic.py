@@ -12,6 +12,7 @@ import numpy as np
 
 from autodiff.compiler.loops.arrays import ArrayBuilder
 from autodiff.compiler.loops.builder import bounds, widest
+from autodiff.compiler.loops.complex_numbers import ON_PAIRS, Pair
 from autodiff.compiler.loops.operations import COMPARISONS, is_native
 from autodiff.compiler.loops.statements import Operand, Var, kind_of
 from autodiff.core.primitive import REGISTRY, Primitive
@@ -51,8 +52,10 @@ def _integer_power(b: ArrayBuilder, base: Operand, exponent: Operand) -> Operand
         return reduce(lambda x, y: b.integer("times", x, y, True), [base] * exponent, 1)
     if type(base) is not Var and base == -1:
         return b.minus(1, b.times(2, b.logical("and", exponent, 1)))
+    if type(base) is not Var and base == 2:
+        return _on_ints(b, "left_shift", 1, exponent)
     result, square = b.variable(1), b.variable(base)
-    with b.repeat(63) as k:
+    with b.repeat(bounds(exponent)[1].bit_length()) as k:
         bits = b.let("shift_right", int, exponent, k)
         with b.when(b.convert(b.logical("and", bits, 1), bool)):
             b.store(result, None, b.integer("times", b.load(result), b.load(square), True))
@@ -100,7 +103,7 @@ def _compute(b: ArrayBuilder, name: str, operands: Sequence[Operand], dtype: np.
     kind = kind_for(dtype)
     if name == "where":
         return b.apply(name, *operands)
-    if kind is float:
+    if kind in (float, complex):
         return cast(b, b.apply(name, *operands), dtype)
     if kind is int:
         return cast(b, _on_ints(b, name, *[b.convert(x, int) for x in operands]), dtype)
@@ -114,6 +117,8 @@ def elementwise(b: ArrayBuilder, primitive: Primitive, *values: Value) -> Value:
     name, examples = primitive.name, [example_of(value) for value in values]
     with np.errstate(all="ignore"):
         dtype = np.result_type(primitive.function(*examples))
+    if name not in ON_PAIRS and "c" in (dtype.kind, *[dtype_of(value).kind for value in values]):
+        return NotImplemented
     is_comparison = name in COMPARISONS or name.startswith("greater")
     common = np.result_type(*examples) if is_comparison else dtype
     shape = b.broadcast_shape(*map(shape_of, values))
@@ -121,7 +126,7 @@ def elementwise(b: ArrayBuilder, primitive: Primitive, *values: Value) -> Value:
 
     def element(indices: Sequence[Operand]) -> Operand:
         operands = [read(indices) for read in readers]
-        if common.kind == "f":
+        if common.kind == "f" and name != "absolute":
             pairs = list(zip(operands, values, strict=True))[name == "where" :]
             operands[name == "where" :] = [cast(b, x, common, dtype_of(value)) for x, value in pairs]
         return _compute(b, name, operands, dtype)
@@ -139,8 +144,11 @@ def _check_finite(b: ArrayBuilder, result: Operand, operands: Sequence[Operand])
 
 def operate(b: ArrayBuilder, name: str, python: Callable[..., Any], *values: Value) -> Value:
     """A Python operator on numbers or arrays. `name` is that of its ufunc."""
-    if name == "power" and type(values[1]) is int and values[1] == 2 and not is_weak(values[0]):
-        name, values = "square", values[:1]
+    if name == "power" and type(values[1]) is int and values[1] == 2:
+        if not is_weak(values[0]) or dtype_of(values[0]).kind == "c":
+            name, python, values = "square", lambda x: x**2, values[:1]
+    if name not in ON_PAIRS and any(dtype_of(value).kind == "c" for value in values):
+        return NotImplemented
     might_raise = all(map(may_be_weak, values))
     on_scalars = b.like_numba and not any(map(shape_of, values))
     if (might_raise or on_scalars) and name in ("divide", "floor_divide", "remainder"):
@@ -167,12 +175,14 @@ def choose(b: ArrayBuilder, test: Operand, first: Value, second: Value) -> Value
     if type(test) is not Var:
         return first if test else second
     chosen = b.select(test, scalar(b, first), scalar(b, second))
-    return common_number(chosen, (first, second)) if type(chosen) is Var else first
+    return common_number(chosen, (first, second)) if type(chosen) in (Var, Pair) else first
 
 
 def extremum(b: ArrayBuilder, is_max: bool, best: Value, other: Value) -> Value:
     """Python's `max` or `min` of two, which keeps the first unless the second beats it."""
     x, y = scalar(b, best), scalar(b, other)
+    if {type(x), type(y)} & {Pair, complex}:
+        raise Unsupported("it orders complex numbers")
     if widest(x, y) is int and kind_of(x) is kind_of(y):
         chosen = b.greatest(x, y) if is_max else b.least(x, y)
         return best if chosen is x else other if chosen is y else common_number(chosen, (best, other))
@@ -190,6 +200,8 @@ _ROUNDING = {math.floor: "floor", math.ceil: "ceil", math.trunc: "trunc", int: "
 
 def apply_math(b: ArrayBuilder, function: Callable[..., Any], values: Sequence[Value]) -> Value:
     """A function of `math`, or a conversion such as `int`. NotImplemented if it is none of those here."""
+    if any(dtype_of(value).kind == "c" for value in values):
+        raise Unsupported(f"it gives a complex number to {function.__name__}")
     operands = [scalar(b, value) for value in values]
     if len(values) == 1 and function in _ROUNDING:
         (x,) = operands

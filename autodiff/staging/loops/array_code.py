@@ -31,6 +31,7 @@ from autodiff.staging.loops.values import (
     reader,
     scalar,
     shape_of,
+    strong,
     weak,
 )
 
@@ -81,6 +82,19 @@ def _weaken(b: ArrayBuilder, x: Value) -> Value:
     return weak(b.convert(scalar(b, x), float))
 
 
+def _part(b: ArrayBuilder, x: Value, which: int) -> Value:
+    """The real or the imaginary part."""
+    dtype = np.finfo(dtype_of(x)).dtype
+    if dtype_of(x).kind != "c":
+        return NotImplemented if which else x
+    if type(x) is View:
+        return replace(x, offset=b.plus(x.offset, which), dtype=dtype)
+    return weak(x.operand[which]) if x.is_weak else strong(x.operand[which], dtype)
+
+
+RULES |= {"real": partial(_part, which=0), "imag": partial(_part, which=1)}
+
+
 @code_for("transpose")
 def transpose(b: ArrayBuilder, x: Value, axes: Sequence[int]) -> Value:
     if not axes:
@@ -113,7 +127,7 @@ def reshape(b: ArrayBuilder, x: Value, shape: Sequence[Value]) -> Value:
             return replace(x, shape=new, strides=hollow.reshape(new, copy=False).strides)
         except ValueError:  # NumPy copies too
             pass
-    return replace(x if b.is_contiguous(x) else b.copy(x), shape=new, strides=b.c_strides(new))
+    return replace(x if b.is_contiguous(x) else b.copy(x), shape=new, strides=b.c_strides(new, x.dtype))
 
 
 def _join(b: ArrayBuilder, shape: Shape, parts: Sequence[tuple[Operand, Value]], axis: int) -> View:
@@ -155,13 +169,13 @@ def _roll(b: ArrayBuilder, x: View, shift: Value, axis: int) -> View:
 
 # Reductions
 def add(b: ArrayBuilder, x: Operand, y: Operand, is_free: bool = True) -> Operand:
-    if kind_of(x) is float:
+    if kind_of(x) not in (int, bool):
         return b.apply("accumulate" if is_free else "add", x, y)
     return b.integer("plus", x, b.convert(y, int), checked=True)
 
 
 def multiply(b: ArrayBuilder, x: Operand, y: Operand, kind: type) -> Operand:
-    if kind is float:
+    if kind is not int:
         return b.apply("multiply", x, y)
     return b.integer("times", b.convert(x, int), b.convert(y, int), checked=True)
 
@@ -199,7 +213,7 @@ def _reduce(
 
 
 def _sum_dtype(x: Value) -> np.dtype:
-    return dtype_of(x) if dtype_of(x).kind == "f" else INT
+    return dtype_of(x) if dtype_of(x).kind in "fc" else INT
 
 
 @code_for("sum")
@@ -220,12 +234,18 @@ def _prod(b: ArrayBuilder, x: Value, axis: Any) -> Value:
 @code_for("euclidean_norm")
 def _euclidean_norm(b: ArrayBuilder, x: Value, axis: Any) -> Value:
     def combine(shape: Shape, read: Reader) -> Operand:
-        return b.apply("length", total(b, shape, lambda indices: b.apply("square", read(indices))))
+        return b.apply("length", total(b, shape, lambda indices: square(read(indices))))
 
-    return _reduce(b, x, axis, dtype_of(x), combine)
+    def square(z: Operand) -> Operand:
+        return b.convert(b.apply("multiply", z, b.apply("conjugate", z)), float)
+
+    return _reduce(b, x, axis, np.finfo(dtype_of(x)).dtype, combine)
 
 
 def _extremum(b: ArrayBuilder, x: Value, axis: Any, is_max: bool) -> Value:
+    if dtype_of(x).kind == "c":
+        return NotImplemented
+
     def combine(shape: Shape, read: Reader) -> Operand:
         b.check(b.compare("less", 0, b.size(shape)))
         if dtype_of(x).kind != "f":
@@ -250,7 +270,7 @@ RULES |= {"max": partial(_extremum, is_max=True), "min": partial(_extremum, is_m
 
 def _running(b: ArrayBuilder, x: View, axis: int, is_sum: bool) -> View:
     out = b.allocate(x.shape, _sum_dtype(x))
-    kind = out.buffer.kind
+    kind = kind_for(out.dtype)
     with b.each(x.shape[:axis] + x.shape[axis + 1 :]) as outer:
         so_far = b.variable(kind(not is_sum))
         with b.repeat(x.shape[axis]) as k:
@@ -271,6 +291,8 @@ def _as_written(rule: Rule) -> Rule:
 
     def unpack(b: ArrayBuilder, *operands: Value, **options: Any) -> Value:
         args, kwargs = arguments_of(operands, options)
+        if any(dtype_of(x).kind == "c" for x in operands):
+            return NotImplemented
         if len(args) + len(kwargs) > 2 + (rule is _searchsorted) or kwargs.keys() - {"axis", "side"}:
             return NotImplemented
         return rule(b, *args, **kwargs)

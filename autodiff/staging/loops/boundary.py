@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.loops.arrays import ArrayBuilder, Buffer, View, storage_of
+from autodiff.compiler.loops.arrays import ArrayBuilder, Buffer, View, storage_of, width_of
 from autodiff.compiler.loops.builder import is_same
+from autodiff.compiler.loops.complex_numbers import Pair, from_floats
 from autodiff.compiler.loops.lowering import Aliases
 from autodiff.compiler.loops.statements import Memory, Operand, Port, Var
 from autodiff.compiler.tracing import LARGEST_INT, Trace, as_python_int
@@ -19,6 +20,7 @@ from autodiff.core.variable import Variable
 from autodiff.numpy import views
 from autodiff.numpy.conversion import reveal
 from autodiff.primitives.batch import Batch
+from autodiff.primitives.elementwise import imag, real
 from autodiff.primitives.indexing import ARRAY, take
 from autodiff.primitives.shapes import weaken
 from autodiff.staging.loops.values import INT, Number, Unsupported, Value, check_dtype, kind_for
@@ -70,7 +72,7 @@ class Boundary:
             return self.number(settle(value))
         root, step = views.origin(value)
         flat = views.positions(root, step) if step and not views.complex_part(step) else None
-        layout = _affine(flat) if type(flat) is np.ndarray else None
+        layout = _affine(flat * width_of(value.space.dtype)) if type(flat) is np.ndarray else None
         if (step and not layout) or getattr(root.link, "variable", None) is not None:
             self.copied.append(root)
             return self.constant(settle(value))
@@ -89,14 +91,25 @@ class Boundary:
     def constant(self, array: Array) -> View:
         """An input that is only read."""
         space = array.space if isinstance(array, Node) else space_of(array)
-        buffer = Buffer(storage_of(check_dtype(space.dtype)), space.size)
-        self.inputs.append(Port(buffer, space.shape, space.dtype))
+        buffer = Buffer(storage_of(check_dtype(space.dtype)), space.size * width_of(space.dtype))
+        self.inputs.append(_port(buffer, space.shape, space.dtype))
         self.operands.append(array)
-        return View(buffer, 0, space.shape, self.b.c_strides(space.shape), space.dtype, is_writeable=False)
+        return View(
+            buffer,
+            0,
+            space.shape,
+            self.b.c_strides(space.shape, space.dtype),
+            space.dtype,
+            is_writeable=False,
+        )
 
     def number(self, value: Array) -> Value:
         if not isinstance(value, Node):
             return value[()] if type(value) is np.ndarray else value
+        if value.space.dtype.kind == "c":
+            return Number(
+                Pair(*[self.number(part(value)).operand for part in (real, imag)]), value.space.dtype
+            )
         dtype, is_weak = check_dtype(value.space.dtype), type(primal(value)) in (float, int, bool)
         self.inputs.append(Port(cell := Memory(storage_of(dtype), persists=True), (), dtype))
         self.operands.append(value)
@@ -116,6 +129,11 @@ class Boundary:
         return cell
 
     def give_number(self, x: Number) -> Getter:
+        if x.dtype.kind == "c":
+            first, second = (
+                self.give_number(Number(part, np.finfo(x.dtype).dtype, x.is_weak)) for part in x.operand
+            )
+            return lambda outputs: first(outputs) + 1j * second(outputs)
         get = self.output(Port(self.cell(x.operand, storage_of(x.dtype)), (), x.dtype))
         return (lambda outputs: _as_python(get(outputs))) if x.is_weak else get
 
@@ -128,7 +146,11 @@ class Boundary:
 
     def give_copy(self, x: View) -> Getter:
         shape = tuple(self.cell(n, int) if type(n) is Var else n for n in x.shape)
-        return self.output(Port(self.b.copy(x).buffer, shape, x.dtype))
+        return self.array_output(self.b.copy(x).buffer, shape, x.dtype)
+
+    def array_output(self, buffer: Buffer, shape: tuple, dtype: np.dtype) -> Getter:
+        get = self.output(_port(buffer, shape, dtype))
+        return (lambda outputs: from_floats(get(outputs))[...]) if dtype.kind == "c" else get
 
     def give_array(self, x: View, aliases: Aliases) -> Getter:
         """The array that a name stands for after the loop, sharing memory with others just as it should."""
@@ -142,6 +164,8 @@ class Boundary:
         owners = [(view, get) for view, get in owners if view.buffer in group]
         if not any(view.buffer is x.buffer for view, _ in owners):
             owners.append(self.give_owner(x, group))
+        if any(view.dtype != x.dtype for view, _ in owners):
+            raise Unsupported("it leaves a complex array and a view of one of its parts")
         which: Operand = len(owners) - 1
         for k, (view, _) in reversed(list(enumerate(owners))):
             which = b.select(
@@ -157,13 +181,18 @@ class Boundary:
             view, get_owner = owners[get_which(outputs)]
             if _is_alike(x, view):
                 return get_owner(outputs)
-            return _view(get_owner(outputs), [n(outputs) for n in layout], [n(outputs) for n in shape])
+            return _view(
+                get_owner(outputs),
+                [n(outputs) // width_of(x.dtype) for n in layout],
+                [n(outputs) for n in shape],
+            )
 
         return get
 
     def give_owner(self, x: View, group: list[Any]) -> tuple[View, Getter]:
         """All of the new array that `x` is, or is a view of."""
-        sizes = [each.size for each in group if type(each) is Buffer]
+        width = width_of(x.dtype)
+        sizes: list[Any] = [each.size and each.size // width for each in group if type(each) is Buffer]
         if None in sizes:
             if not (is_same(x.offset, 0) and self.b.is_contiguous(x)) or any(
                 v.buffer in group for v, _ in self.given_out
@@ -172,7 +201,7 @@ class Boundary:
         elif not (
             self.b.is_contiguous(x) and is_same(x.offset, 0) and is_same(self.b.size(x.shape), max(sizes))
         ):
-            x = View(x.buffer, 0, (max(sizes),), (1,), x.dtype)
+            x = View(x.buffer, 0, (max(sizes),), (width,), x.dtype)
         get = self.give_copy(x)
         self.given_out.append((x, once(lambda outputs: as_buffer(get(outputs)))))
         return self.given_out[-1]
@@ -186,7 +215,13 @@ class Boundary:
         for root, _ in found:
             if sum(_may_share(root, other) for other in others) > 1:
                 raise Unsupported("it writes to an array that shares its memory with another")
-        return [(root, self.output(Port(x.buffer, x.shape, x.dtype))) for root, x in found]
+        return [(root, self.array_output(x.buffer, x.shape, x.dtype)) for root, x in found]
+
+
+def _port(buffer: Buffer, shape: tuple, dtype: np.dtype) -> Port:
+    return (
+        Port(buffer, (*shape, 2), np.finfo(dtype).dtype) if dtype.kind == "c" else Port(buffer, shape, dtype)
+    )
 
 
 def once(get: Getter) -> Getter:

@@ -33,7 +33,16 @@ from autodiff.staging.loops.lists import Listing
 from autodiff.staging.loops.objects import Method
 from autodiff.staging.loops.state import Place
 from autodiff.staging.loops.tracing import Tracing, leaves
-from autodiff.staging.loops.values import Number, Unsupported, Value, dtype_of, is_numeric, reader, shape_of
+from autodiff.staging.loops.values import (
+    Number,
+    Unsupported,
+    Value,
+    dtype_of,
+    is_numeric,
+    kind_for,
+    reader,
+    shape_of,
+)
 from autodiff.transforms.transformed import Transformed
 
 _PURE_MODULES = ("numpy", "math", "cmath", "_operator", "autodiff.numpy", "autodiff.scipy")
@@ -133,7 +142,7 @@ def _call_method(t: Tracing, method: Method, args: list[Value], kwargs: dict[str
             raise Unsupported(f"it calls {name} with keywords")
         return containers.call_method(t, owner, name, args)
     if name == "item" and not args and not isinstance(owner, Node):
-        return call(t, {"f": float, "b": bool}.get(owner.dtype.kind, int), [owner], {})
+        return call(t, kind_for(owner.dtype), [owner], {})
     if name == "fill" and type(owner) is View:
         return t.write(owner, ..., t.force(*args))
     if name in _IMPURE_NAMES:
@@ -207,7 +216,8 @@ def _call_library(t: Tracing, function: Any, args: list[Value], kwargs: dict[str
     is_traced = any(type(x) in (Number, View) for x in args) and all(map(is_numeric, args)) and not kwargs
     if is_traced and type(function) is np.ufunc and len(args) == function.nin and name in REGISTRY:
         if REGISTRY[name].function is function and has_native_code(REGISTRY[name]):
-            return elementwise(t.b, REGISTRY[name], *args)
+            if (result := elementwise(t.b, REGISTRY[name], *args)) is not NotImplemented:
+                return result
     if is_traced and (module == "math" or function in (int, float, bool, round)):
         if (result := apply_math(t.b, function, args)) is not NotImplemented:
             return result

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.loops.arrays import ArrayBuilder, Buffer, Follow, Point, Pointer, View
+from autodiff.compiler.loops.arrays import Buffer, Follow, Point, Pointer, View
 from autodiff.compiler.loops.builder import bounds, is_same
+from autodiff.compiler.loops.complex_numbers import ComplexBuilder
 from autodiff.compiler.loops.statements import LARGEST, SMALLEST, Memory, Operand, Var
 from autodiff.staging.loops.arithmetic import common_number
 from autodiff.staging.loops.state import Place, State, Table
@@ -96,7 +97,7 @@ def _fixed(value: Value) -> Carrier:
 class Carriers:
     """Makes carriers for a region that began at time `since`. `across_turns` tells a loop from a branch."""
 
-    def __init__(self, b: ArrayBuilder, state: State, since: int, across_turns: bool) -> None:
+    def __init__(self, b: ComplexBuilder, state: State, since: int, across_turns: bool) -> None:
         self.b, self.state, self.since, self.across_turns = b, state, since, across_turns
 
     def of(self, samples: Sequence[Sample], is_whole: bool = True) -> Carrier:
@@ -190,8 +191,8 @@ class Carriers:
         b, model = self.b, common_number(None, values)
         if not self.across_turns and all(type(x) is not Number and is_same(x, values[0]) for x in values):
             return _fixed(values[0])
-        cell, limits = Memory(kind_for(model.dtype)), (SMALLEST, LARGEST)
-        if cell.kind is int and not self.across_turns:
+        cell, limits = b.cell(kind_for(model.dtype)), None
+        if kind_for(model.dtype) is int and not self.across_turns:
             ends = [end for x in values for end in bounds(scalar(b, x))]
             limits = int(min(ends)), int(max(ends))
 
@@ -200,7 +201,8 @@ class Carriers:
 
         def load() -> Number:
             var = b.load(cell)
-            var.low, var.high = limits
+            if limits:
+                var.low, var.high = limits
             return Number(var, model.dtype, model.is_weak, model.may_be_weak)
 
         return Carrier((model.dtype, model.is_weak, model.may_be_weak), store, load)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from autodiff.compiler.loops.arrays import ArrayBuilder
 from autodiff.compiler.loops.builder import bounds, counter_below, is_same
+from autodiff.compiler.loops.complex_numbers import ComplexBuilder
 from autodiff.compiler.loops.statements import Block, If, Loop, Memory, Operand, Var
 from autodiff.staging.loops.carriers import Carrier, Carriers, Sample
 from autodiff.staging.loops.state import CONTENTS, Place, State, Table
@@ -49,7 +49,7 @@ class Flow:
     turns_apart : how many of its turns come before the Loop statement
     """
 
-    def __init__(self, b: ArrayBuilder, state: State, limit: int | None) -> None:
+    def __init__(self, b: ComplexBuilder, state: State, limit: int | None) -> None:
         self.b, self.state, self.root = b, state, b.block
         self.limit, self.turns_apart, self.has_outermost = limit, 0, False
 

@@ -15,6 +15,7 @@ from autodiff.staging.loops.values import (
     dtype_of,
     integer,
     is_number,
+    kind_for,
     reader,
     scalar,
     shape_of,
@@ -123,14 +124,14 @@ def _picked(b: ArrayBuilder, rest: View, picks: list[tuple[Value, Operand, Opera
     return Selection(shape, address)
 
 
-def _element(b: ArrayBuilder, x: View, address: Operand) -> Operand:
-    return b.get(replace(x, offset=address, shape=(), strides=()), [])
+def _at(x: View, address: Operand) -> View:
+    return replace(x, offset=address, shape=(), strides=())
 
 
 def read(b: ArrayBuilder, x: View, index: Any) -> Value:
     part = select(b, x, index)
     if isinstance(part, Selection):
-        return b.fill(part.shape, x.dtype, lambda indices: _element(b, x, part.address(indices)))
+        return b.fill(part.shape, x.dtype, lambda indices: b.get(_at(x, part.address(indices)), []))
     if part.ndim or any(each is ... for each in (index if type(index) is tuple else [index])):
         return part
     return strong(b.get(part, []), x.dtype)
@@ -159,10 +160,13 @@ def write(b: ArrayBuilder, x: View, index: Any, value: Value, adds: bool = False
     read_value = reader(b, value, part.shape)
     with b.each(part.shape) as indices:
         address = part.address(indices) if isinstance(part, Selection) else b.address(part, indices)
-        operand, given = read_value(indices), dtype_of(value)
+        place, operand, given = _at(x, address), read_value(indices), dtype_of(value)
         if adds:
-            old, operand, given = b.load(x.buffer, address), b.convert(operand, x.buffer.kind), None
+            old, operand, given = b.get(place, []), b.convert(operand, kind_for(x.dtype)), None
+            is_whole = x.buffer.kind is int
             operand = (
-                b.apply("add", old, operand) if old.kind is float else b.integer("plus", old, operand, True)
+                b.integer("plus", b.convert(old, int), operand, True)
+                if is_whole
+                else b.apply("add", old, operand)
             )
-        b.store(x.buffer, address, cast(b, operand, x.dtype, given))
+        b.put(place, [], cast(b, operand, x.dtype, given))

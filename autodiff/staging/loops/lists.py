@@ -11,7 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.loops.arrays import Allocate, ArrayBuilder, Buffer, Copied, Reserve, View, storage_of
+from autodiff.compiler.loops.arrays import (
+    Allocate,
+    ArrayBuilder,
+    Buffer,
+    Copied,
+    Reserve,
+    View,
+    storage_of,
+    width_of,
+)
 from autodiff.compiler.loops.statements import Operand
 from autodiff.core.node import Node
 from autodiff.staging.loops import indexing
@@ -141,8 +150,8 @@ def new_listing(b: ArrayBuilder, rows: Rows, length: Operand) -> Listing:
     for leaf in leaves_of(rows.form):
         shape = (_ENDLESS, *(leaf.shape or ()))
         b.emit(Allocate(buffer := Buffer(storage_of(leaf.dtype), None)))
-        b.emit(Reserve(buffer, b.times(length, math.prod(shape[1:]))))
-        columns.append(View(buffer, 0, shape, b.c_strides(shape), leaf.dtype))
+        b.emit(Reserve(buffer, b.times(length, math.prod(shape[1:]) * width_of(leaf.dtype))))
+        columns.append(View(buffer, 0, shape, b.c_strides(shape, leaf.dtype), leaf.dtype))
     b.put(count := b.allocate((), INT), [], length)
     return Listing(rows, tuple(columns), count)
 

@@ -96,7 +96,7 @@ def _matmul(b: ArrayBuilder, x: Value, y: Value) -> Value:
 
 
 def _is_small_square(a: Value) -> bool:
-    is_matrix = type(a) is View and a.ndim == 2
+    is_matrix = type(a) is View and a.ndim == 2 and a.dtype.kind != "c"
     return is_matrix and (not a.is_static or a.shape[0] == a.shape[1] <= _MOST_ROWS)
 
 
@@ -167,7 +167,7 @@ def _substitute(b: ArrayBuilder, a: View, right: View, lower: bool) -> View:
 
 @code_for("solve")
 def _solve(b: ArrayBuilder, a: Value, right: Value) -> Value:
-    if not _is_small_square(a) or right.ndim != 2:
+    if not _is_small_square(a) or right.ndim != 2 or right.dtype.kind == "c":
         return NotImplemented
     n, m = b.match(b.match(*a.shape), right.shape[0]), right.shape[1]
     rows = b.allocate((n, b.plus(n, m)), FLOAT)
@@ -181,6 +181,8 @@ def _solve(b: ArrayBuilder, a: Value, right: Value) -> Value:
 
 @code_for("solve_triangular")
 def _solve_triangular(b: ArrayBuilder, a: Value, right: Value, lower: bool) -> Value:
+    if "c" in (a.dtype.kind, right.dtype.kind):
+        return NotImplemented
     if a.ndim != 2 or right.ndim != 2 or (not _is_small_square(a) and not is_same(right.shape[1], 1)):
         return NotImplemented
     return _rounded(b, _substitute(b, a, right, lower), a, right)

@@ -30,6 +30,7 @@ from autodiff.staging.loops.values import (
     dtype_of,
     is_number,
     is_numeric,
+    kind_for,
     scalar,
     weak,
 )
@@ -87,7 +88,8 @@ def unary(t: Tracing, kind: type, value: Value) -> Value:
     name, ufunc = _OPERATORS[kind]
     python = getattr(operator, f"__{name}__")
     if _is_traced(value):
-        return operate(t.b, ufunc, python, value)
+        result = operate(t.b, ufunc, python, value)
+        return t.library(python, [value], {}) if result is NotImplemented else result
     if method := _users_method(value, name):
         return t.call(method, [value], {})
     return t.library(python, [value], {}) if _is_for_numpy(value) else python(t.known(value))
@@ -207,7 +209,9 @@ def _array_attribute(t: Tracing, x: Value, name: str) -> Value:
         )
     if name in ("flat", "base", "data", "flags", "strides", "ctypes"):
         raise Unsupported(f"it uses .{name} of an array")
-    plain = type(x) is Number and x.is_weak and x.operand.kind
+    if name in ("real", "imag") and _is_traced(x) and x.dtype.kind == "c":
+        return RULES[name](t.b, x)
+    plain = type(x) is Number and x.is_weak and kind_for(x.dtype)
     if callable(getattr(plain or np.ndarray, name)):
         return Method(x, name)
     return t.library(operator.attrgetter(name), [x], {})

@@ -19,7 +19,7 @@ from autodiff.core.errors import warn
 from autodiff.core.node import Node
 from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force
-from autodiff.fastpath.policy import MOST_UNROLLED_OPERATIONS, SLOW_UNROLLING
+from autodiff.fastpath.policy import MOST_RECORDED_OPERATIONS, MOST_UNROLLED_OPERATIONS, SLOW_UNROLLING
 from autodiff.primitives.batch import Batch
 from autodiff.staging.loops.frames import BREAK, CONTINUE, NO_JUMP, RESULT, RETURN, Frame
 from autodiff.staging.loops.statement import CannotTrace, TracedStatement
@@ -70,6 +70,7 @@ class Loops:
     Attributes
     ----------
     unsteady : the lines with guards, once the function has had to be recorded for several paths
+    has_recorded : whether there is a recording. A function that needs another must not unroll as much again.
     unfit : the sites whose native code stopped at once, though Python then had no trouble, and why
     """
 
@@ -79,6 +80,7 @@ class Loops:
         self.unsteady: set[str] = set()
         self.unfit: dict[Site, str] = {}
         self.short: tuple[tuple | None, Counter[Site]] = None, Counter()
+        self.has_recorded = False
         self.warned: set[Site] = set()
         self._nests: dict[str, Nest] = {}
 
@@ -164,7 +166,12 @@ class Session:
             problem.turns *= any(isinstance(given[name], Node) for name in names) or problem.met_nodes
             self.refused[site] = problem
             return self.unroll(site, problem.reason, problem.turns)
-        if traced.operations <= MOST_UNROLLED_OPERATIONS and not (is_unsteady and traced.has_branches):
+        most = (
+            MOST_RECORDED_OPERATIONS
+            if self.world.is_recording and not self.loops.has_recorded
+            else MOST_UNROLLED_OPERATIONS
+        )
+        if traced.operations <= most and not (is_unsteady and traced.has_branches):
             return self.unroll(site, "it is short")
         return traced
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from autodiff.compiler.loops.analysis import varied
 from autodiff.compiler.loops.arrays import Fill
+from autodiff.compiler.loops.complex_numbers import as_floats
 from autodiff.compiler.loops.lowering import lower
 from autodiff.compiler.loops.primitive import Nest, loop
 from autodiff.compiler.loops.special_points import noting_special_points
@@ -32,6 +33,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
+from autodiff.fastpath.policy import CHANGING_LENGTH
 from autodiff.primitives.batch import Batch
 from autodiff.staging.adapt.calls import ADAPTING, hooks_in_force
 from autodiff.staging.loops.containers import put_in_memory
@@ -64,6 +66,8 @@ def operations_unrolled(block: Block, outermost_turns: int | None = None) -> flo
         elif type(s) is Loop and not s.over_elements:
             is_endless = type(s.count) is not Var and s.count > 2**60
             total += math.inf if is_endless else s.expected_turns() * max(operations_unrolled(s.body), 0.1)
+        elif Var in map(type, s.view.shape if type(s) is Fill else [s.count] if type(s) is Loop else ()):
+            total += CHANGING_LENGTH
         elif type(s) is If:
             total += 1 + max(operations_unrolled(s.then), operations_unrolled(s.otherwise))
         else:
@@ -139,7 +143,7 @@ class TracedStatement:
         for port, operand in pairs:
             if not isinstance(operand, Node):
                 self.world.note_array(operand, port.memory in written)
-        self.operands = [settle(x) for x in self.operands]
+        self.operands = [as_floats(x) if x.dtype.kind == "c" else x for x in map(settle, self.operands)]
         self.followers = [{layer.progenitor for layer in layers(x)} for x in self.operands]
         self.moved = [any(each.differentiates for each in found) for found in self.followers]
         # With no differentiation open, one may yet be applied to the recording.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from autodiff.compiler.loops.arrays import View
+from autodiff.compiler.loops.complex_numbers import from_floats
 from autodiff.compiler.loops.statements import Call
 from autodiff.core.node import Node
 from autodiff.staging.loops.carriers import Composite
@@ -33,7 +34,9 @@ class Text:
 
     def made(self, numbers: Any) -> Any:
         def fill(x: Value) -> Any:
-            return x.made(numbers) if type(x) is Text else next(numbers) if type(x) in (Number, View) else x
+            if type(x) in (Number, View):
+                return from_floats(next(numbers)) if x.dtype.kind == "c" else next(numbers)
+            return x.made(numbers) if type(x) is Text else x
 
         args, kwargs = mapped(fill, (self.args, self.kwargs))
         return self.function(*args, **kwargs)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.loops.arrays import ArrayBuilder, View
+from autodiff.compiler.loops.arrays import ArrayBuilder, View, width_of
+from autodiff.compiler.loops.complex_numbers import as_floats, from_floats
 from autodiff.compiler.loops.statements import Call, Var, Window
 from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import Primitive, as_buffer, settle
@@ -25,6 +26,7 @@ from autodiff.staging.loops.values import (
     Value,
     as_view,
     check_dtype,
+    dtype_of,
     example_of,
     is_weak,
     scalar,
@@ -78,12 +80,13 @@ class Tracer(Progenitor):
         shape = [self.length(n).value if type(n) is Var else n for n in x.shape]
         if Var in map(type, x.strides):
             return np.zeros(shape, x.dtype)
-        steps = [(n - 1) * stride for n, stride in zip(shape, x.strides, strict=True) if n]
+        strides, key = [stride // width_of(x.dtype) for stride in x.strides], (x.buffer, x.dtype)
+        steps = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True) if n]
         before, size = -sum(step for step in steps if step < 0), 1 + sum(map(abs, steps))
-        if len(self.examples.get(x.buffer, ())) < size:
-            self.examples[x.buffer] = np.zeros(size, x.dtype)
-        strides = [stride * x.dtype.itemsize for stride in x.strides]
-        return np.ndarray(shape, x.dtype, self.examples[x.buffer], before * x.dtype.itemsize, strides)
+        if len(self.examples.get(key, ())) < size:
+            self.examples[key] = np.zeros(size, x.dtype)
+        strides = [stride * x.dtype.itemsize for stride in strides]
+        return np.ndarray(shape, x.dtype, self.examples[key], before * x.dtype.itemsize, strides)
 
     def value_of(self, result: Array) -> Value:
         """What a library gave, as a value of the loop. A Node of an inner differentiation stays one."""
@@ -161,6 +164,8 @@ class Tracer(Progenitor):
         if not x.is_static:
             raise Unsupported("it calls a function that has no native code on an array whose shape varies")
         x = x if self.b.is_contiguous(x) else self.b.copy(x)
+        if x.dtype.kind == "c":
+            return Window(x.buffer, x.offset, (*x.shape, 2), np.finfo(x.dtype).dtype)
         return Window(x.buffer, x.offset, x.shape, x.dtype, is_weak(value))
 
     def call(self, function: Callable[..., Any], values: Sequence[Value], name: str) -> Value:
@@ -170,11 +175,17 @@ class Tracer(Progenitor):
         fixed = [None if k in places else value for k, value in enumerate(values)]
 
         def run(*arrays: Array) -> Any:
-            given = dict(zip(places, arrays, strict=True))
+            given = {
+                k: from_floats(x) if dtype_of(values[k]).kind == "c" else x
+                for k, x in zip(places, arrays, strict=True)
+            }
             return function(*[given.get(k, value) for k, value in enumerate(fixed)])
 
         def run_for_list(*arrays: Array) -> list[Array]:
-            return list(results) if type(results := run(*arrays)) is tuple else [results]
+            results = results if type(results := run(*arrays)) is tuple else [results]
+            return [
+                as_floats(x) if out.dtype.kind == "c" else x for x, out in zip(results, outputs, strict=True)
+            ]
 
         try:
             with isolated(), np.errstate(all="ignore"):

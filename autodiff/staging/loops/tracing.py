@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.loops.arrays import ArrayBuilder, View
+from autodiff.compiler.loops.arrays import View
+from autodiff.compiler.loops.complex_numbers import ComplexBuilder
 from autodiff.compiler.loops.statements import Operand, Var
 from autodiff.core.node import Node
 from autodiff.core.progenitor import CONSTANT
@@ -71,7 +72,7 @@ class Tracing:
         self, world: World, frame: Frame, given: dict[str, Any], plans: dict[Any, ListPlan], limit: int | None
     ) -> None:
         self.world, self.frame, self.given, self.plans = world, frame, given, plans
-        self.b = ArrayBuilder()
+        self.b = ComplexBuilder()
         self.b.like_numba = self.b.wraps = within_numba.get()
         self.boundary = Boundary(self.b)
         self.state = State(self.look, self.lift)

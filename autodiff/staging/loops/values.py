@@ -9,13 +9,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from autodiff.compiler.loops.arrays import ArrayBuilder, Reader, Shape, View
+from autodiff.compiler.loops.complex_numbers import Pair
 from autodiff.compiler.loops.statements import Operand, Var, kind_of
 from autodiff.core.primitive import NUMBERS
 
 Value: TypeAlias = Any
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(float)
-DTYPES = {bool: BOOL, int: INT, float: FLOAT}
+DTYPES = {bool: BOOL, int: INT, float: FLOAT, complex: np.dtype(complex)}
 
 
 class Unsupported(BaseException):
@@ -36,7 +37,7 @@ class Number:
     may_be_weak : whether it is that on some turns, so that a division by zero might raise
     """
 
-    operand: Var
+    operand: Any
     dtype: np.dtype
     is_weak: bool = False
     may_be_weak: bool = False
@@ -65,23 +66,25 @@ UNBOUND = Absent("it has no value")
 
 
 def check_dtype(dtype: np.dtype) -> np.dtype:
-    if dtype.kind not in "biuf" or dtype.char in "eg" or dtype == np.uint64:
+    if dtype.kind not in "biufc" or dtype.char in "egG" or dtype == np.uint64:
         raise Unsupported(f"it computes with {dtype}")
     return dtype
 
 
 def kind_for(dtype: np.dtype) -> type:
-    return {"f": float, "b": bool}.get(check_dtype(dtype).kind, int)
+    return {"f": float, "b": bool, "c": complex}.get(check_dtype(dtype).kind, int)
 
 
 def weak(operand: Operand) -> Value:
     """A Python number."""
+    if type(operand) is Pair:
+        return Number(operand, DTYPES[complex], True, True)
     return Number(operand, DTYPES[operand.kind], True, True) if type(operand) is Var else operand
 
 
 def strong(operand: Operand, dtype: np.dtype) -> Value:
     """A NumPy scalar."""
-    return Number(operand, dtype) if type(operand) is Var else dtype.type(operand)
+    return Number(operand, dtype) if type(operand) in (Var, Pair) else dtype.type(operand)
 
 
 def is_number(value: Value) -> bool:
@@ -113,7 +116,7 @@ def example_of(value: Value) -> Any:
     if type(value) is View:
         return np.ones((1,) * value.ndim, value.dtype)
     if type(value) is Number:
-        return value.operand.kind(1) if value.is_weak else value.dtype.type(1)
+        return kind_for(value.dtype)(1) if value.is_weak else value.dtype.type(1)
     return value
 
 
@@ -134,7 +137,7 @@ def scalar(b: ArrayBuilder, value: Value) -> Operand:
 
 def integer(b: ArrayBuilder, value: Value) -> Operand:
     """``operator.index(value)``."""
-    if shape_of(value) or kind_of(operand := scalar(b, value)) is float:
+    if shape_of(value) or kind_of(operand := scalar(b, value)) not in (int, bool):
         raise Unsupported("it uses as an integer what is not always one")
     return b.convert(operand, int)
 
@@ -151,6 +154,8 @@ def cast(b: ArrayBuilder, operand: Operand, dtype: np.dtype, given: np.dtype | N
     operand = b.convert(operand, kind_for(dtype))
     if given is not None and given == dtype:
         return operand
+    if dtype.char == "F":
+        return b.apply("single", operand)
     if dtype.char == "f":
         return b.let("single", float, operand) if type(operand) is Var else float(np.float32(operand))
     if dtype.kind in "iu" and dtype != INT:

@@ -1,5 +1,6 @@
 """Programs from many fields, written as their authors would. Each builder gives ``(f, x, data)``."""
 
+import cmath
 import math
 from collections import namedtuple
 from dataclasses import dataclass
@@ -573,6 +574,68 @@ def power_iteration_with_no_kernel(rng):
         return np.sum(np.sin(a))
 
     return f, rng.normal(size=(4, 4)) + 3 * np.eye(4), ()
+
+
+@program
+def spectral_burgers(rng):
+    def f(u):
+        k = np.fft.rfftfreq(len(u), 1 / len(u))
+        for _ in range(200):
+            modes = np.fft.rfft(u)
+            slope = np.fft.irfft(1j * k * modes)
+            u = np.fft.irfft(np.exp(-1e-4 * k**2) * modes) - 1e-3 * u * slope
+        return np.sum(u**3)
+
+    return f, rng.normal(size=32), ()
+
+
+@program
+def split_step_schroedinger(rng):
+    def f(potential):
+        n = len(potential)
+        psi, kinetic = np.exp(-(np.linspace(-3, 3, n) ** 2)) + 0j, np.exp(-0.5j * np.fft.fftfreq(n) ** 2)
+        overlaps = []
+        for _ in range(100):
+            psi *= np.exp(-0.1j * (potential + np.abs(psi) ** 2))
+            psi = np.fft.ifft(kinetic * np.fft.fft(psi))
+            psi /= np.linalg.norm(psi)
+            overlaps.append(np.vdot(psi[::-1], psi[:] * potential))
+        return np.sum(psi.real**3) + abs(sum(overlaps))
+
+    return f, rng.normal(size=16), ()
+
+
+@program
+def thin_films(rng):
+    def f(thicknesses):
+        total = 0.0
+        for wavelength in np.linspace(4, 8, 30):
+            m = np.eye(2, dtype=complex)
+            for k, d in enumerate(thicknesses):
+                n = 1.4 + 0.9 * (k % 2) + 0.01j
+                phase = 2 * np.pi * n * d / wavelength
+                m = m @ np.array(
+                    [[cmath.cos(phase), 1j * np.sin(phase) / n], [1j * n * np.sin(phase), np.cos(phase)]]
+                )
+            r = (m[0, 0] - m[1, 0]) / (m[0, 0] + m[1, 0])
+            total += (r * r.conjugate()).real
+        return total
+
+    return f, rng.uniform(0.5, 1.5, 10), ()
+
+
+@program
+def escape_time(rng):
+    def f(p):
+        total = 0.0
+        for k in range(100):
+            z, c, n = 0j, complex(p[0] + 0.01 * k, p[1]), 0
+            while abs(z) < 10 and n < 20:
+                z, n = z**2 + c, n + 1
+            total += math.log(abs(z)) / 2**n + z.imag * 1e-3
+        return total
+
+    return f, np.array([0.41, 0.37]), ()
 
 
 @program
