@@ -47,6 +47,8 @@ class Budget:
 
     def claim(self, run: Any, size: int) -> None:
         """Note that `run` is about to hold `size` bytes in all."""
+        if self._held.get(run) == size:
+            return
         with self._lock:
             self._held.pop(run, None)
             excess = self.held() + size - self.limit

@@ -7,6 +7,7 @@ rules need no more than those two. For ``y = f(x)`` with Jacobian J, write ``F(x
     the cotangents of x and g in ``g J``, given u, are that of x in ``F(x, u)`` given ``(0, g)``, and ``J u``.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -33,7 +34,7 @@ _tickets = count(1)
 
 
 def _has_nan(arrays: Sequence[Array]) -> bool:
-    return any(x.dtype.kind == "f" and x.size and np.isnan(x.max()) for x in arrays)
+    return any(x.dtype.kind == "f" and x.size and math.isnan(x.max() if x.ndim else x) for x in arrays)
 
 
 def _until_it_fits(run: Callable[[], Any]) -> None:

@@ -105,12 +105,15 @@ class Run:
         self.variables = np.zeros(len(code.assembly.variables), np.int64)
         self.addresses = np.zeros(len(code.assembly.arrays) + 1, np.int64)
         self.arrays: dict[Memory, np.ndarray] = {}
+        self._views: dict[Memory, np.ndarray] = {}
         self.effects: list[Effect] | None = None
         self.resize_stack(0)
 
     def resize_stack(self, room: int) -> None:
         self.stack: Any = None  # so that the old one and the new one are never both there
         self.stack, self.words[Word.ROOM] = np.empty(room + self.code.spare_bytes, np.uint8), room
+        tables = (self.words, self.variables, self.code.constants, self.addresses, self.stack)
+        self._tables = [table.ctypes.data for table in tables]
 
     def slot_size(self, memory: Memory) -> int:
         size: Any = memory.size
@@ -123,11 +126,15 @@ class Run:
 
     def _bind(self, memory: Memory, array: np.ndarray) -> None:
         self.arrays[memory] = array
-        self.addresses[self.code.assembly.arrays[memory]] = array.__array_interface__["data"][0]
+        self.addresses[self.code.assembly.arrays[memory]] = array.ctypes.data
 
     def variable(self, memory: Memory) -> np.ndarray:
-        position = self.code.assembly.variables[memory]
-        return self.variables[position : position + 1].view(_storage(memory.kind)).reshape(())
+        if memory not in self._views:
+            position = self.code.assembly.variables[memory]
+            self._views[memory] = (
+                self.variables[position : position + 1].view(_storage(memory.kind)).reshape(())
+            )
+        return self._views[memory]
 
     def at(self, port: Port, memory: Memory | None = None) -> np.ndarray:
         """A view of what lies at a port, or at the same place in a twin of its memory."""
@@ -172,7 +179,8 @@ class Run:
         """Run a stretch of the forward sweep on an empty stack, and return the number of turns."""
         self.variable(self.code.routine.first)[...] = first
         self.variable(self.code.routine.count)[...] = count
-        self.words[[Word.TURN, Word.TOP, Word.FORGETS]] = 0, 0, forgets
+        self.words[Word.TURN] = self.words[Word.TOP] = 0
+        self.words[Word.FORGETS] = forgets
         status, turn = self.sweep(0), int(self.words[Word.TURN])
         if status == DONE:
             return turn
@@ -187,8 +195,7 @@ class Run:
     def sweep(self, which: int) -> int:
         callback = self._answer
         self.words[Word.CALLBACK] = id(callback)
-        tables = (self.words, self.variables, self.code.constants, self.addresses, self.stack)
-        self.code.machine.functions[which](*[table.__array_interface__["data"][0] for table in tables])
+        self.code.machine.functions[which](*self._tables)
         return int(self.words[Word.STATUS])
 
     def _window(self, window: Window, position: int) -> np.ndarray:

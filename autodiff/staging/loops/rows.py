@@ -5,11 +5,13 @@ all, so a row is taken only when something uses it, and `sum` or `np.array` of t
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from itertools import filterfalse, groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.executable import _collector_paused as collector_paused
 from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import as_buffer
 from autodiff.core.spaces import Array, space, space_of
@@ -53,7 +55,8 @@ def rows_of(source: Array, is_weak: bool) -> list[Array]:
     if not isinstance(source, Node):
         return [as_buffer(row.copy()) for row in source]
     kind, each = _UnreadArray if source.ndim > 1 else _UnreadScalar, space(source.shape[1:], source.dtype)
-    items: list[Any] = [object.__new__(kind) for _ in range(len(source))]
+    with collector_paused():
+        items: list[Any] = list(map(object.__new__, [kind] * len(source)))
     for row, item in enumerate(items):
         item.source, item.row, item.is_weak, item.space, item.link = source, row, is_weak, each, None
     return items
@@ -75,67 +78,65 @@ def stacked(items: Sequence[Array], dtype: np.dtype | None = None) -> Array:
     """``np.array(items)``, in as few operations as their origins allow."""
     if not holds_nodes(items):
         return np.array(items, dtype)
-    runs: list[list[Any]] = []
-    for item in items:
-        last = runs[-1][-1] if runs else None
-        follows = _is_row(item) and _is_row(last) and item.source is last.source and item.row == last.row + 1  # type: ignore[union-attr]
-        if follows or (runs and not _is_row(item) and not _is_row(last)):
-            runs[-1].append(item)
-        else:
-            runs.append([item])
-    parts = [run[0].source[run[0].row : run[-1].row + 1] if _is_row(run[0]) else stack(*run) for run in runs]
+    parts = []
+    for _, group in groupby(items, lambda item: id(item.source) if _is_row(item) else None):
+        run = list(group)
+        parts.append(run[0].source[_places(run)] if _is_row(run[0]) else stack(*run))
     whole = np.concatenate(parts)
     return whole if dtype is None or whole.dtype == dtype else cast(whole, dtype=dtype)
 
 
-_WHOLE: dict[Any, Callable[..., Array]] = {
-    sum: lambda x, start=0: start + x.sum(0),
-    max: lambda x: x[np.argmax(x)],
-    min: lambda x: x[np.argmin(x)],
-    np.stack: lambda x, axis=0: np.moveaxis(x, 0, axis).copy(),
-    np.vstack: lambda x: x.reshape((-1, *x.shape[2:]) if x.ndim > 2 else (len(x), -1)),
-    np.concatenate: lambda x: x.reshape(-1, *x.shape[2:]),
+def _places(rows: Sequence[Any]) -> slice | np.ndarray:
+    places = np.fromiter(map(attrgetter("row"), rows), np.intp, len(rows))
+    return slice(places[0], places[-1] + 1) if np.all(np.diff(places) == 1) else places
+
+
+def _joined(x: Array) -> Array:
+    return x.reshape(-1, *x.shape[2:])
+
+
+# What each gives for the array of a list, when the list is its only argument
+_REDUCERS: dict[Any, Callable[[Array], Array]] = {
+    sum: lambda x: x.sum(0),
+    max: lambda x: x[np.argmax(x)] if x.ndim == 1 else NotImplemented,
+    min: lambda x: x[np.argmin(x)] if x.ndim == 1 else NotImplemented,
+}
+_JOINERS: dict[Any, Callable[[Array], Array]] = {
+    np.stack: lambda x: x,
+    np.vstack: lambda x: _joined(x) if x.ndim > 2 else x.reshape(len(x), -1),
+    np.concatenate: lambda x: _joined(x) if x.ndim > 1 else NotImplemented,
     np.hstack: lambda x: x.reshape(-1) if x.ndim < 3 else NotImplemented,
     np.column_stack: lambda x: x.reshape(len(x), -1).T.copy() if x.ndim < 3 else NotImplemented,
 }
-_AS_ARRAY = "array asarray sum mean max min prod var std cumsum diff dot median linalg.norm".split()
-_WHOLE |= {
-    f: partial(lambda f, x, *a, **k: x.__array_function__(f, (), (x, *a), k), f)
-    for f in [np.linalg.norm, *[getattr(np, name) for name in _AS_ARRAY[:-1]]]
-}
+_AS_ARRAY = "array asarray sum mean max min prod var std cumsum diff dot median trapezoid".split()
+_ON_ARRAYS = (np.linalg.norm, *[getattr(np, name) for name in _AS_ARRAY])
 
-CONSUMERS = frozenset(function.__name__ for function in _WHOLE)
+CONSUMERS = frozenset(function.__name__ for function in (*_REDUCERS, *_JOINERS, *_ON_ARRAYS))
 """The names of the functions that can take a list of rows as one array."""
 
 
-def _as_one_array(items: Any) -> Array | None:
+def _as_one_array(items: Any, takes_tuples: bool) -> Array | None:
     if type(items) not in (list, tuple) or len(items) < 2:
         return None
     if _is_row(items[-1]) or _is_row(items[len(items) // 2]):
-        return (
-            stacked(items)
-            if len({np.shape(x) if not _is_row(x) else x.space.shape for x in items}) == 1
-            else None
-        )
-    if type(items[-1]) is tuple and any(map(_is_row, items[-1])) and {*map(type, items)} == {tuple}:
+        shapes = {np.shape(item) for item in filterfalse(_is_row, items)}
+        spaces = {id(x): x.shape for x in map(attrgetter("space"), filter(_is_row, items))}
+        return stacked(items) if len(shapes.union(spaces.values())) == 1 else None
+    if takes_tuples and {*map(type, items)} == {tuple} and any(map(_is_row, items[-1])):
         return np.stack([stacked(column) for column in zip(*items, strict=True)], 1)
     return None
 
 
 def on_rows(function: Any, args: tuple, kwargs: dict[str, Any]) -> Array:
     """A call of one of the `CONSUMERS` on a list of rows, or NotImplemented if it is none."""
-    rule = next((rule for known, rule in _WHOLE.items() if known is function), None)
-    if rule is None or not args:
+    if not any(function is known for known in (*_REDUCERS, *_JOINERS, *_ON_ARRAYS)):
         return NotImplemented
-    is_plain = (
-        len(args) + len(kwargs) == 1
-        or isinstance(rule, partial)
-        or (function is np.stack and len(args) + len(kwargs) == 2 and kwargs.keys() <= {"axis"})
-    )
-    whole = _as_one_array(args[0]) if is_plain else None
-    if not isinstance(whole, Node) or (
-        function in (sum, max, min)
-        and (type(args[0][-1]) is tuple or (function is not sum and whole.ndim > 1))
-    ):
+    axis = kwargs.get("axis", (*args, 0)[1]) if function is np.stack and kwargs.keys() <= {"axis"} else None
+    if function not in _ON_ARRAYS and axis is None and len(args) + len(kwargs) > 1:
         return NotImplemented
-    return rule(whole, *args[1:], **kwargs)
+    whole = _as_one_array(args[0], function not in _REDUCERS)
+    if not isinstance(whole, Node):
+        return NotImplemented
+    if function in _ON_ARRAYS:
+        return whole.__array_function__(function, (), (whole, *args[1:]), kwargs)
+    return np.moveaxis(whole, 0, axis).copy() if axis else (_REDUCERS | _JOINERS)[function](whole)

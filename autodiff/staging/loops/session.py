@@ -21,6 +21,7 @@ from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force
 from autodiff.fastpath.policy import MOST_RECORDED_OPERATIONS, MOST_UNROLLED_OPERATIONS, SLOW_UNROLLING
 from autodiff.primitives.batch import Batch
+from autodiff.staging.loops.costs import BYTES_PER_OPERATION
 from autodiff.staging.loops.frames import BREAK, CONTINUE, NO_JUMP, RESULT, RETURN, Frame
 from autodiff.staging.loops.statement import CannotTrace, TracedStatement
 from autodiff.staging.loops.syntax import Scope, read_in
@@ -171,6 +172,7 @@ class Session:
             if self.world.is_recording and not self.loops.has_recorded
             else MOST_UNROLLED_OPERATIONS
         )
+        most = min(most, self.loops.budget.limit // BYTES_PER_OPERATION) if self.loops.budget else most
         if traced.operations <= most and not (is_unsteady and traced.has_branches):
             return self.unroll(site, "it is short")
         return traced

@@ -1,7 +1,6 @@
 """One statement of a running function, traced, compiled and applied to the values that are there now."""
 
 import ast
-import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import compress
@@ -10,19 +9,14 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.loops.analysis import varied
-from autodiff.compiler.loops.arrays import Fill
 from autodiff.compiler.loops.complex_numbers import as_floats
 from autodiff.compiler.loops.lowering import lower
 from autodiff.compiler.loops.primitive import Nest, loop
 from autodiff.compiler.loops.special_points import noting_special_points
 from autodiff.compiler.loops.statements import (
-    Block,
     Call,
     If,
-    Let,
     Loop,
-    Store,
-    Var,
     read_by,
     walk,
     written_by,
@@ -33,10 +27,10 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
-from autodiff.fastpath.policy import CHANGING_LENGTH
 from autodiff.primitives.batch import Batch
 from autodiff.staging.adapt.calls import ADAPTING, hooks_in_force
 from autodiff.staging.loops.containers import put_in_memory
+from autodiff.staging.loops.costs import operations_unrolled
 from autodiff.staging.loops.flow import ListChangesLength
 from autodiff.staging.loops.frames import JUMP, NO_JUMP, Frame
 from autodiff.staging.loops.interpreter import Interpreter
@@ -55,25 +49,6 @@ class CannotTrace(Exception):
     def __init__(self, reason: str, t: Interpreter) -> None:
         self.reason, self.turns = reason, t.outermost_turns
         self.met_nodes = any(isinstance(operand, Node) for operand in t.boundary.operands)
-
-
-def operations_unrolled(block: Block, outermost_turns: int | None = None) -> float:
-    """About how many operations Python would record for a block. A ``while`` has no end of them."""
-    total = 0.0
-    for s in block:
-        if type(s) is Loop and s.is_outermost and outermost_turns is not None:
-            total += max(outermost_turns, 1) * operations_unrolled(s.body)
-        elif type(s) is Loop and not s.over_elements:
-            is_endless = type(s.count) is not Var and s.count > 2**60
-            total += math.inf if is_endless else s.expected_turns() * max(operations_unrolled(s.body), 0.1)
-        elif Var in map(type, s.view.shape if type(s) is Fill else [s.count] if type(s) is Loop else ()):
-            total += CHANGING_LENGTH
-        elif type(s) is If:
-            total += 1 + max(operations_unrolled(s.then), operations_unrolled(s.otherwise))
-        else:
-            is_element = type(s) is Store and s.index is not None
-            total += type(s) in (Fill, Call, Loop) or is_element or (type(s) is Let and s.var.kind is float)
-    return total
 
 
 class TracedStatement:
