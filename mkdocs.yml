@@ -78,11 +78,13 @@ nav:
           - mutation.md
           - labels.md
           - scipy.md
+          - solvers.md
           - odes.md
           - adapt.md
           - moving.md
       - Running it:
           - jit.md
+          - loops.md
           - vmap.md
           - checkpointing.md
           - training.md

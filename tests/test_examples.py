@@ -46,6 +46,11 @@ def test_demo_gradient_matches_the_complex_step(demo):
     assert_allclose(ad.grad(demo.loss)(demo.FIRST_GUESS, counts), expected, rtol=1e-11)
 
 
+def test_the_catchment_fit_recovers_the_parameters_behind_its_data():
+    example = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "fit_catchment.py")))
+    assert_allclose(np.exp(example.fit().x), example.TRUTH, rtol=example.NOISE)
+
+
 def test_the_longest_gradients_are_those_of_the_flipped_labels():
     example = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "per_example_gradients.py")))
     points, signs, flipped = example.make_data()

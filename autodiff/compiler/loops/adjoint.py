@@ -40,7 +40,7 @@ from autodiff.compiler.loops.statements import (
     written_in,
 )
 from autodiff.compiler.loops.tangent import memory_of
-from autodiff.core.spaces import Array
+from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.inner_passes import pullback
 
 _LONGEST_RECOMPUTATION = 16
@@ -239,6 +239,8 @@ class _Reversal(Builder):
         gs, shares = self.cotangent_windows(s.outputs), self.cotangent_windows(s.inputs)
         wanted = [window.memory in self.cotangents for window in s.inputs]
         function = partial(_pull, s.function, wanted, given)
+        if s.product:
+            function = partial(_pull_product, *s.product, tuple(wanted))
         self.emit(Call(function, [*inputs, *gs], shares, f"the pullback of {s.name}", adds=True))
         for g in gs:
             with self.repeat(math.prod(g.shape)) as k:
@@ -309,6 +311,12 @@ class _Reversal(Builder):
 
 def _bytes(var: Var) -> int:
     return 1 if var.kind is bool else 8
+
+
+def _pull_product(primitive: Any, options: dict, wanted: tuple[bool, ...], *arrays: Array) -> list[Array]:
+    *factors, g = arrays
+    shares = primitive.vjp(g, None, factors, options, wanted)
+    return [space_of(x).gather(share) for x, share, flag in zip(factors, shares, wanted, strict=True) if flag]
 
 
 def _pull(

@@ -27,6 +27,7 @@ from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
 from autodiff.staging.adapt.rewriting import POP, PUSH_NULL, Rewriter, arguments_of, unchanged
 from autodiff.staging.jit.effects import ListItem, is_output
 from autodiff.staging.jit.text import Text, joined
+from autodiff.staging.loops.session import session
 
 if TYPE_CHECKING:
     from autodiff.staging.jit.observer import Observer
@@ -378,6 +379,8 @@ class RecordingHooks(Hooks):
         return _observer().length(value)
 
     def iterable(self, value: Any) -> Any:
+        if loops := session.get():
+            loops.note_iteration(value)
         if method := users_method(value, "__iter__"):
             iterator = self.callee(method)(value)
             if not users_method(iterator, "__next__"):

@@ -55,10 +55,7 @@ def with_loops_offered(function: FunctionType) -> FunctionType:
         and _has_loop(code)
         and known_source(function) is None
     ):
-        name = f"Each loop in {function.__name__}"
-        current.loops.notes[name] = (
-            "is unrolled, because its source is missing or has changed since it was run"
-        )
+        current.note_lost_source(code)
     return copy_function(function, _rewritten[key]) if _rewritten[key] else function
 
 

@@ -7,15 +7,17 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import islice
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
+
+import numpy as np
 
 from autodiff.compiler.loops.budget import Budget, default_budget
 from autodiff.compiler.loops.primitive import Nest
 from autodiff.compiler.loops.running import LoopFailed
 from autodiff.compiler.loops.statements import Call, Routine, walk
 from autodiff.compiler.tracing import Trace
-from autodiff.core.errors import warn
+from autodiff.core.errors import user_frame, warn
 from autodiff.core.node import Node
 from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force
@@ -82,7 +84,7 @@ class Loops:
         self.unfit: dict[Site, str] = {}
         self.short: tuple[tuple | None, Counter[Site]] = None, Counter()
         self.has_recorded = False
-        self.warned: set[Site] = set()
+        self.warned: set[Site | str] = set()
         self._nests: dict[str, Nest] = {}
 
     def note_unsteady(self, guards: Iterable[str]) -> None:
@@ -115,8 +117,9 @@ class Session:
             loops.short[1] if sizes is not None and sizes == loops.short[0] else Counter()
         )
         loops.short = sizes, self.short
-        self.unrolled_turns: Counter[Site] = Counter()
+        self.unrolled_turns: Counter[Site | str] = Counter()
         self.failed: dict[Site, str] = {}
+        self.lost_sources: dict[tuple[str, int], str] = {}
         self.has_lists = False
 
     def has_ended_well(self) -> None:
@@ -133,7 +136,18 @@ class Session:
             self.loops.notes[str(site)] = f"is unrolled, because {reason}"
             self.count_turns(site, turns)
 
-    def count_turns(self, site: Site, turns: int) -> None:
+    def note_lost_source(self, code: CodeType) -> None:
+        name = self.lost_sources[code.co_filename, code.co_firstlineno] = f"Each loop in {code.co_name}"
+        self.loops.notes[name] = "is unrolled, because its source is missing or has changed since it was run"
+
+    def note_iteration(self, items: Any) -> None:
+        """Hear that Python is about to loop over something."""
+        if self.lost_sources and (type(items) is range or (isinstance(items, np.ndarray) and items.ndim)):
+            code = user_frame()[0].f_code
+            if name := self.lost_sources.get((code.co_filename, code.co_firstlineno)):
+                self.count_turns(name, len(items))
+
+    def count_turns(self, site: Site | str, turns: int) -> None:
         self.unrolled_turns[site] += turns
         if (
             self.unrolled_turns[site] >= SLOW_UNROLLING

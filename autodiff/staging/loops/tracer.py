@@ -17,6 +17,7 @@ from autodiff.core.primitive import Primitive, as_buffer, settle
 from autodiff.core.progenitor import Progenitor, active, isolated
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.numpy import views
+from autodiff.primitives.kinds import Multilinear
 from autodiff.staging.loops import indexing, matrix_code  # noqa: F401 - the second adds to RULES
 from autodiff.staging.loops.arithmetic import elementwise, has_native_code
 from autodiff.staging.loops.array_code import RULES
@@ -128,6 +129,10 @@ class Tracer(Progenitor):
             result = elementwise(self.b, primitive, *values)
         if result is NotImplemented:
             result = self.call(lambda *arrays: primitive(*arrays, **options), values, primitive.name)
+            if type(primitive) is Multilinear and all(
+                type(x) is View and x.dtype.kind == "f" for x in values
+            ):
+                next(s for s in reversed(self.b.block) if type(s) is Call).product = primitive, options
         if type(result) is Number and all(type(arg) is Length or not isinstance(arg, Node) for arg in args):
             if any(type(arg) is Length for arg in args):  # Python would have computed this
                 example = primitive.function(*self.unwrap(args)[0], **options).item()

@@ -5,6 +5,7 @@ import linecache
 import math
 import sys
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
 from autodiff.compiler.loops import machine, primitive
-from tests.staging.loops.checks import compiled, slope_along, true_loops
+from tests.staging.loops.checks import agrees_with_python, compiled, slope_along, true_loops
 
 X, V = np.array([0.3, -0.2, 0.7]), np.array([1.0, 0.5, -2.0])
 
@@ -323,6 +324,26 @@ def test_source_that_changed_on_disk_is_not_used(tmp_path, monkeypatch):
     g = ad.jit(f)
     assert_allclose(g(0.1), f(0.1), rtol=1e-13)
     assert "its source is missing or has changed" in g.report()
+
+
+def test_a_long_loop_with_no_source_warns_at_once():
+    exec(SOURCE.format(rate=0.001).replace("800", "10**9"), namespace := {})
+    with (
+        warnings.catch_warnings(action="error"),
+        pytest.raises(ad.UnrolledLoopWarning, match="source is missing"),
+    ):
+        ad.jit(namespace["f"])(0.1)
+
+
+def test_a_large_product_is_left_to_blas(every_loop):
+    def f(w, h):
+        for _ in range(12):
+            h = np.tanh(h @ w)
+        return np.sum(h**2)
+
+    rng = np.random.default_rng(0)
+    g = agrees_with_python(f, 0.15 * rng.normal(size=(64, 64)), rng.normal(size=(40, 64)))
+    assert "calls Python for matmul" in g.report()
 
 
 def test_a_notebook_cell(monkeypatch):
