@@ -1,7 +1,7 @@
 """Fit a rainfall-runoff model to thirty years of hourly river flow.
 
 The model is a plain Python loop of a quarter of a million steps, and which branch a step takes depends on the
-parameters. `ad.jit` compiles it as it stands, with its gradient. The weather and the gauge readings are made up.
+parameters. `ad.jit` compiles it as it stands, with its gradient. The weather and the readings are made up.
 """
 
 import math

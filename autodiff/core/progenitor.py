@@ -152,8 +152,9 @@ class Progenitor(Block):
             self.afterwards()
 
     def comment(self, error: BaseException) -> None:
-        for explain in explainers:
-            explain(error)
+        with finishing(setattr, self, "refusals", None):  # their frames lead back here
+            for explain in explainers:
+                explain(error)
 
     def review(self) -> None:
         if self.refusals and (error := self.refusals.swallowed()):

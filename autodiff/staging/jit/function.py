@@ -231,6 +231,7 @@ class Jitted:
         """The result, an `_Eager`, or `MISS` if another thread has meanwhile updated what the call read."""
         from autodiff.compiler.native.interpreter import interpreter
         from autodiff.staging.jit.recording import Path
+        from autodiff.staging.loops.session import UnrolledLoopWarning
 
         interpreter()  # it imports numba in a way that Ctrl-C cannot spoil
         updates, arrays = self._updates, None
@@ -241,6 +242,8 @@ class Jitted:
                 with self._compiling_loops(True), setting(new_arrays, arrays):
                     path = Path(self._f, signature, captured if self._has_captures else None)
             except Exception as error:
+                if isinstance(error, UnrolledLoopWarning):  # the user has made that an error
+                    raise
                 if arrays is None:  # it may do with a new array what a buffer cannot
                     reason, arrays = f"recording it raised {error!r:.200} ({_line_of(error)})", NewArrays()
                     continue

@@ -23,8 +23,9 @@ def compiled(g, *args):
 
 
 def slope_along(f, x, direction, *data, step=1e-6):
-    """By central differences of the plain function."""
-    return (f(x + step * direction, *data) - f(x - step * direction, *data)) / (2 * step)
+    """By central differences of the plain function, of the fourth order."""
+    near, far = (f(x + h * direction, *data) - f(x - h * direction, *data) for h in (step / 2, step))
+    return (8 * near - far) / (6 * step)
 
 
 def agrees_with_python(f, x, *data, rtol=1e-6):
