@@ -21,6 +21,7 @@ from autodiff.primitives.inner_passes import pullback, pushforward
 from autodiff.staging.jit.function import Jitted
 from autodiff.staging.jit.recording import Path
 from autodiff.transforms.boundary import release
+from autodiff.transforms.special_points import programs
 
 
 class _Rules:
@@ -35,6 +36,10 @@ class _Rules:
 
         self.pullback = Jitted(pull, captures=False)
         self.pushforward = Jitted(push, captures=False)
+        self.program = program
+        self.meets_special = Jitted(partial(programs.meets_special, program), captures=False)
+        self.moves_special = Jitted(partial(programs.moves_special, program), captures=False)
+        self.may_be_special = lru_cache(16)(partial(programs.may_be_special, program))
         self.reached = lru_cache(16)(partial(_reached, program))
 
 
@@ -53,7 +58,19 @@ _rules: WeakKeyDictionary[Path, _Rules] = WeakKeyDictionary()
 class _CompiledCall(Primitive):
     """Its outputs were computed in finding the Path, and come with the call."""
 
-    differentiable = opaque = True
+    differentiable = opaque = watched = True
+
+    def meets_special(self, out: Array, args: Sequence[Array], options: dict) -> Array:
+        rules, tracked = options["rules"], options["tracked"]
+        return rules.may_be_special(tracked) and rules.meets_special(list(args), tracked)
+
+    def moves_special(
+        self, changes: Sequence[Array], out: Array, args: Sequence[Array], options: dict
+    ) -> Array:
+        return options["rules"].moves_special(list(args), list(changes))
+
+    def unrolled(self, *args: Array, rules: _Rules, **options: Any) -> tuple:
+        return tuple(rules.program(*args))
 
     def needs(self, tracked: tuple[bool, ...]) -> tuple[bool, Sequence[bool]]:
         return False, (True,) * len(tracked)
@@ -69,7 +86,7 @@ class _CompiledCall(Primitive):
             return options["rules"].pushforward(list(args), list(tangents))
 
 
-_compiled_call = _CompiledCall(lambda *operands, outputs, rules: outputs, "jit", register=False)
+_compiled_call = _CompiledCall(lambda *operands, outputs, rules, tracked: outputs, "jit", register=False)
 
 
 def follow(path: Path, operands: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
@@ -77,12 +94,12 @@ def follow(path: Path, operands: Sequence[Array], outputs: Sequence[Array]) -> l
     if path not in _rules:
         _rules[path] = _Rules(path.program)
     rules, inputs = _rules[path], [*operands, *[variable.read() for variable in path.reads]]
-    reached = rules.reached(tuple([isinstance(settle(value), Node) for value in inputs]))
+    reached = rules.reached(tracked := tuple([isinstance(settle(value), Node) for value in inputs]))
     if not any(reached):
         return list(outputs)
     # A rule may ask an output for its shape, which a Python float does not have.
     strong = tuple(np.float64(out) if type(out) is float else out for out in outputs)
-    results = _compiled_call(*inputs, outputs=strong, rules=rules)
+    results = _compiled_call(*inputs, outputs=strong, rules=rules, tracked=tracked)
     return [
         release(result) if is_reached else as_buffer(release(plain))
         for result, plain, is_reached in zip(results, outputs, reached, strict=True)
