@@ -32,6 +32,17 @@ _EVERYTHING = ((...,), (slice(None),))
 def write(node: Node, index: Any, value: object, primitive: Primitive = put) -> None:
     """``node[index] = value``, or with the primitive `add_at`, ``np.add.at(node, index, value)``."""
     link = node.link
+    if (
+        type(link) is Memory
+        and link.owned
+        and link.writeable
+        and link.variable is None
+        and not link.exports
+        and primitive is put
+        and node.progenitor.store_element(node, index, value)
+    ):
+        link.writes += 1
+        return
     is_element = type(index) is int and (type(value) is float or (isinstance(value, Node) and not value.link))
     if (
         is_element
