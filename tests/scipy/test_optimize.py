@@ -1,6 +1,7 @@
 """SciPy's root finders, minimisers and fits, in code that imports SciPy itself."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -306,3 +307,17 @@ def test_a_field_with_no_derivative_says_so():
     with pytest.raises(TypeError, match="'hess_inv' of minimize"):
         ad.grad(f)(P)
     assert np.isnan(ad.jvp(f, (P,), (P,))[1])
+
+
+def test_the_checker_confirms_a_root_to_second_order():
+    ad.check_grads(lambda p: optimize.fsolve(lambda x: x**3 - p, np.ones(3)).sum(), P)
+
+
+def test_the_solvers_pickle():
+    for f in (
+        optimize.brentq,
+        ad.scipy.integrate.quad,
+        ad.scipy.sparse.linalg.cg,
+        ad.scipy.sparse.linalg.spsolve,
+    ):
+        assert pickle.loads(pickle.dumps(f)) is f

@@ -142,6 +142,7 @@ def _quadrature(theirs: Function) -> Function:
         return with_closure(partial(solve, given), (given,))
 
     call.__signature__ = inspect.signature(vars(call).pop("__wrapped__"))  # type: ignore[attr-defined]
+    call.__module__ = __package__  # where pickle looks it up
     call.__doc__ = f"`scipy.integrate.{name}`, differentiable in its limits and in what its integrand uses."
     return call
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from autodiff.core.errors import user_line
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.primitives import scipy_linalg
@@ -34,6 +35,8 @@ def _logm(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     # With A triangular, rounding cannot carry the two copies of an eigenvalue across the branch cut.
     t, z = scipy.linalg.schur(a)
     t, z = scipy.linalg.rsf2csf(t, z) if np.any(np.tril(t, -1)) else (t, z)
+    if not np.diag(t).all():
+        raise np.linalg.LinAlgError(f"logm has no derivative at a singular matrix ({user_line()}).")
     first, *others = [adjoint(z) @ x @ z for x in directions]
     size, zero, n = np.max(abs(first)) / np.min(abs(np.diag(t))) or 1.0, np.zeros_like(t), len(a)
     doubled = [np.block([[x, zero], [zero, x]]) for x in others]

@@ -194,7 +194,7 @@ def arguments_in(given: Mapping[str, Any]) -> tuple:
     return () if args is None else args if isinstance(args, tuple) else (args,)
 
 
-def solver(theirs: Function, rule: Function) -> Function:
+def solver(theirs: Function, rule: Function, module: str = __package__) -> Function:
     """SciPy's solver, whose result goes through ``rule(name, result, given)`` under a transform.
 
     `given` holds the arguments by name. The rule returns None if nothing that it needs is followed.
@@ -221,6 +221,7 @@ def solver(theirs: Function, rule: Function) -> Function:
         return map_leaves(writable, result) if followed is None else followed
 
     call.__signature__ = inspect.signature(call.__dict__.pop("__wrapped__"))  # type: ignore[attr-defined]
+    call.__module__ = module  # where pickle looks it up
     call.__doc__ = f"SciPy's `{theirs.__name__}`, differentiated by the condition that its answer meets."
     return call
 

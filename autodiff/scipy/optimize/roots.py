@@ -53,39 +53,50 @@ def _push(root: _Root, x: Array, v: Array) -> tuple[Array, Array]:
     return value, np.float64(0) if tangent is None else tangent
 
 
-def _divider(root: _Root, x: Array, is_coupled: bool) -> Function | None:
-    """What divides by the Jacobian, if `x` is plainly a simple root to nine digits in each element."""
-    v = x * (1.5 + np.cos(np.arange(x.size)).reshape(x.shape) / 2) if x.ndim else x
+def _linearised(root: _Root, x: Array, v: Array, is_coupled: bool) -> tuple[Array, Function] | None:
+    """The residual, and what divides by the Jacobian. `v` tests that uncoupled equations are so."""
     if is_coupled:
         jacobian = Jacobian(root, x)
-        value, matrix = jacobian.value, jacobian.matrix()
-        if not np.isfinite(matrix).all() or not np.linalg.cond(matrix) < 1e8:
+        matrix = jacobian.matrix()
+        is_regular = np.isfinite(matrix).all() and np.linalg.cond(matrix) < 1e8
+        return (jacobian.value, partial(np.matmul, np.linalg.inv(matrix))) if is_regular else None
+    value, slopes = _push(root, x, space_of(x).ones())
+    is_diagonal = not x.ndim or np.allclose(_push(root, x, v)[1], slopes * v, 1e-12, 0)
+    return (value, partial(operator.mul, 1 / slopes)) if is_diagonal else None
+
+
+def _simple_root(root: _Root, x: Array, is_coupled: bool) -> tuple[Array, Function] | None:
+    """`x` to all its digits, and what divides by the Jacobian there, if it is plainly a simple root."""
+    v = x * (1.5 + np.cos(np.arange(x.size)).reshape(x.shape) / 2) if x.ndim else x
+    for reach in (1e-7, 0.0):
+        if (found := _linearised(root, x, v, is_coupled)) is None:
             return None
-        divide: Function = partial(np.matmul, np.linalg.inv(matrix))
-    else:
-        value, slopes = _push(root, x, space_of(x).ones())
-        if space_of(value) != space_of(x) or (
-            x.ndim and not np.allclose(_push(root, x, v)[1], slopes * v, 1e-12, 0)
-        ):
-            return None
-        divide = partial(operator.mul, 1 / slopes)
-    drift = divide(_push(root, x + 1e-6 * v, v)[1] + 0 * value) - v
-    return divide if ((abs(divide(value)) < 1e-9 * abs(x)) & (abs(drift) < 1e-3 * abs(x))).all() else None
+        value, divide = found
+        error = (abs(step := divide(value)) / abs(x)).max()
+        if error < 1e-14:
+            drift = divide(_push(root, x + 1e-6 * v, v)[1] + 0 * value) - v
+            return (x, divide) if (abs(drift) < 1e-3 * abs(x)).all() else None
+        if not error < reach:
+            break
+        x = x - step
+    return None
 
 
 def _first_order(root: _Root, x: Array, residual: Array, is_coupled: bool) -> Array | None:
     """A shortcut for a real root under a single derivative. None where it does not apply."""
     stack, space = following(), space_of(x)
+    if len(stack) != 1 or not isinstance(stack[0], Tape | Forward) or space.dtype != float:
+        return None
     if (
-        len(stack) != 1
-        or not isinstance(stack[0], Tape | Forward)
-        or not space.dtype == residual.dtype == float
+        space_of(residual) != space
+        or not space.size
+        or (is_coupled and (space.ndim > 1 or space.size > DENSE))
     ):
         return None
-    if is_coupled and not (space.ndim == 1 and space.size <= DENSE and residual.shape == space.shape):
+    if (found := on_values(_simple_root, root, start := np.asarray(x)[()], is_coupled)) is None:
         return None
-    divide = on_values(_divider, root, np.asarray(x)[()], is_coupled)
-    return divide and x - divide(residual - primal(residual))
+    residual = residual if found[0] is start else root(_copied(found[0]))
+    return x - found[1](residual - primal(residual))
 
 
 def _copied(x: Array) -> Array:

@@ -48,6 +48,7 @@ def _iterative(theirs: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         return (inside if active() else outside)(*args, **kwargs)
 
+    call.__module__ = __name__
     inside = partial(solves.iterate, theirs)
     return call
 
@@ -66,8 +67,8 @@ _RULES: dict[str, Function] = {
 }
 _ITERATIVE = "bicg bicgstab cg cgs gcrotmk gmres lgmres minres qmr tfqmr".split()
 
-globals().update({name: either(getattr(linalg, name), rule) for name, rule in _RULES.items()})
+globals().update({name: either(getattr(linalg, name), rule, __name__) for name, rule in _RULES.items()})
 globals().update({name: _iterative(getattr(linalg, name)) for name in _ITERATIVE})
-lsqr, lsmr = (solver(theirs, damped_squares) for theirs in (linalg.lsqr, linalg.lsmr))
+lsqr, lsmr = (solver(theirs, damped_squares, __name__) for theirs in (linalg.lsqr, linalg.lsmr))
 __all__ = ["factorized", "lsmr", "lsqr", "splu", *_RULES, *_ITERATIVE]
 __getattr__, __dir__ = fall_through("scipy.sparse.linalg", globals())

@@ -101,7 +101,7 @@ def _storage(name: str) -> property:
     return property(get, lambda matrix, value: matrix.__dict__.update({name: value}))
 
 
-def either(theirs: Function, rule: Function | None) -> Function:
+def either(theirs: Function, rule: Function | None, module: str = __package__) -> Function:
     """One of SciPy's functions or methods, which turns to ``rule(theirs, ...)`` for tracked values."""
 
     called = theirs.__name__
@@ -127,6 +127,7 @@ def either(theirs: Function, rule: Function | None) -> Function:
             original.__class__ = CLASSES[type(original)]  # type: ignore[index]
         return result
 
+    call.__module__ = module  # where pickle looks it up
     return call
 
 
