@@ -321,3 +321,9 @@ def test_the_solvers_pickle():
         ad.scipy.sparse.linalg.spsolve,
     ):
         assert pickle.loads(pickle.dumps(f)) is f
+
+
+def test_newton_on_a_large_array():
+    p = np.linspace(1, 2, 50_000)
+    gradient = ad.grad(lambda p: optimize.newton(lambda x: x**3 - p, np.ones(p.size)).sum())(p)
+    assert_allclose(gradient, p ** (-2 / 3) / 3, rtol=1e-13)

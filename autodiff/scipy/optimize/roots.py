@@ -1,6 +1,5 @@
 """Root finders: the residual is zero at the answer."""
 
-import operator
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -62,18 +61,18 @@ def _linearised(root: _Root, x: Array, v: Array, is_coupled: bool) -> tuple[Arra
         return (jacobian.value, partial(np.matmul, np.linalg.inv(matrix))) if is_regular else None
     value, slopes = _push(root, x, space_of(x).ones())
     is_diagonal = not x.ndim or np.allclose(_push(root, x, v)[1], slopes * v, 1e-12, 0)
-    return (value, partial(operator.mul, 1 / slopes)) if is_diagonal else None
+    return (value, lambda r: r / slopes) if is_diagonal else None
 
 
 def _simple_root(root: _Root, x: Array, is_coupled: bool) -> tuple[Array, Function] | None:
     """`x` to all its digits, and what divides by the Jacobian there, if it is plainly a simple root."""
     v = x * (1.5 + np.cos(np.arange(x.size)).reshape(x.shape) / 2) if x.ndim else x
-    for reach in (1e-7, 0.0):
+    for tolerance, reach in ((1e-14, 1e-6), (1e-11, 0.0)):  # after a step, rounding is all that is left
         if (found := _linearised(root, x, v, is_coupled)) is None:
             return None
         value, divide = found
         error = (abs(step := divide(value)) / abs(x)).max()
-        if error < 1e-14:
+        if error < tolerance:
             drift = divide(_push(root, x + 1e-6 * v, v)[1] + 0 * value) - v
             return (x, divide) if (abs(drift) < 1e-3 * abs(x)).all() else None
         if not error < reach:

@@ -285,6 +285,7 @@ class _Iteration:
     def __init__(self, method: Function, rtol: float) -> None:
         self.method, self.rtol = method, rtol
         self.preconditioner: Any = None  # the latest solve's. Any other would be as right, but slower.
+        self.by_rows = True  # how the matrix of the user's own system is read
         self.factors = Factors()
 
     def __call__(self, b: np.ndarray, *parts: np.ndarray, by_rows: bool, is_derivative: bool) -> np.ndarray:
@@ -309,7 +310,7 @@ class _Iteration:
             return {}
         M = linalg.aslinearoperator(self.preconditioner)
         with suppress(NotImplementedError):
-            if not by_rows and M.rmatvec(np.zeros(M.shape[0])) is not None:
+            if by_rows != self.by_rows and M.rmatvec(np.zeros(M.shape[0])) is not None:
                 return {"M": M.T}
         return {"M": M}
 
@@ -349,7 +350,9 @@ def iterate(theirs: Function, *args: Any, **kwargs: Any) -> tuple[Array, int]:
         A = square(A, b)
         if is_tracked([shift]) or shift:
             A = A - convert(sparse.eye_array(len(b), dtype=A.dtype)) * shift
-        x = solve(b, *compressed(in_format(A, "csr"))[0], x, solver=solver, by_rows=True)
+        parts, layout = compressed(A)
+        solver.by_rows = layout["by_rows"]
+        x = solve(b, *parts, x, solver=solver, by_rows=solver.by_rows)
     message = (
         f"{theirs.__name__} did not converge, so its result has no derivative ({user_line()}).\n"
         "Raise maxiter, give it a preconditioner, or use spsolve."
