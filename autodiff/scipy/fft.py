@@ -30,6 +30,8 @@ __getattr__, __dir__ = fall_through("scipy.fft", globals(), "fftshift ifftshift"
 _PARTNER = {1: 1, 2: 3, 3: 2, 4: 4}
 """The type of cosine or sine transform whose kernel is the transpose of each type's."""
 
+_HALVED = {("dct", 1): [0, -1], ("dct", 3): [0], ("dst", 3): [-1]}
+
 
 def _fourier(name: str, given: dict[str, Any]) -> Array:
     if given.get("plan") is not None:
@@ -42,25 +44,29 @@ def _fourier(name: str, given: dict[str, Any]) -> Array:
     return getattr(np.fft, name)(as_array(given["x"]), **options)
 
 
-def _real_transpose(g: Array, x: Array, name: str, type: int, axis: int, **options: Any) -> Array:
-    """Unless it is orthogonalized, a transform counts some of its end points half."""
+def _plain_real(
+    x: np.ndarray, name: str, type: int, axis: int, transposed: bool, **options: Any
+) -> np.ndarray:
+    """The transpose is the partner's transform. Unless orthogonalized, each counts some end points half."""
+    transform = getattr(scipy.fft, name)
+    if not transposed:
+        return transform(x, type, axis=axis, **options)
 
-    def weighted(y: Array, type: int, power: int) -> Array:
-        ends = {("dct", 1): [0, -1], ("dct", 3): [0], ("dst", 3): [-1]}
-        halved = ends.get((name[-3:], _PARTNER[type] if name[0] == "i" else type))
-        if halved is None or options["orthogonalize"]:
-            return y
-        weights = np.ones(y.shape[axis], y.dtype)
-        weights[halved] = 0.5**power
-        return y * weights.reshape(-1, *[1] * (y.ndim - 1 - axis))
+    def weigh(y: np.ndarray, type: int, factor: float) -> np.ndarray:
+        kind = name[-3:], _PARTNER[type] if name[0] == "i" else type
+        np.moveaxis(y, axis, 0)[[] if options["orthogonalize"] else _HALVED.get(kind, [])] *= factor
+        return y
 
-    partner = _PARTNER[type]
-    return weighted(_real(weighted(g, partner, -1), name=name, type=partner, axis=axis, **options), type, 1)
+    doubled = weigh(x.copy(), _PARTNER[type], 2.0)
+    return weigh(transform(doubled, _PARTNER[type], axis=axis, overwrite_x=True, **options), type, 0.5)
 
 
 _real: Linear = Linear(
-    lambda x, name, **options: getattr(scipy.fft, name)(x, **options), _real_transpose, name="signal_cosine"
+    _plain_real,
+    lambda g, x, transposed, **options: _real(g, transposed=not transposed, **options),
+    name="signal_cosine",
 )
+_real.fresh_shares = True
 
 
 def _cosine_or_sine(name: str, given: dict[str, Any]) -> Array:
@@ -81,7 +87,9 @@ def _cosine_or_sine(name: str, given: dict[str, Any]) -> Array:
             x = x[(slice(None),) * axis + (slice(n),)]
             x = np.pad(x, [(0, (n - m) * (k == axis)) for k, m in enumerate(x.shape)])
         options = {"norm": norm, "orthogonalize": norm == "ortho" if orthogonalize is None else orthogonalize}
-        x = _real(x, name=name.removesuffix("n"), type=given.get("type", 2), axis=axis, **options)
+        x = _real(
+            x, name=name.removesuffix("n"), type=given.get("type", 2), axis=axis, transposed=False, **options
+        )
     return x
 
 

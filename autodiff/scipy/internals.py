@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy._lib._array_api import np_compat, xpx
+from scipy._lib._array_api import array_namespace, np_compat, xpx
 
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
@@ -40,6 +40,7 @@ def on_detached(routine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return routine(*map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
 
 
+replaces(array_namespace)(lambda *arrays: np_compat)  # with SCIPY_ARRAY_API set too
 # SciPy's layer over NumPy has its own versions of these, which go by NumPy's insides or by masked writes.
 replaces(np_compat.linalg.solve)(wrap(np.linalg.solve))
 replaces(np_compat.clip)(wrap(np.clip))

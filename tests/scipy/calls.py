@@ -60,7 +60,7 @@ def slope(f, args, direction, step):
     return sum(weight * (at(k) - at(-k)) for k, weight in _WEIGHTS.items()) / step
 
 
-def check_call(expression, tolerance=2e-6, step=1e-4):
+def check_call(expression, tolerance=2e-6, step=1e-4, thorough=True):
     """Both modes under `adapt`, the `autodiff.scipy` spelling, a replay by `jit`, and the second order."""
     plain, args = function_of(expression, "scipy")
     generator = np.random.default_rng(0)
@@ -74,12 +74,15 @@ def check_call(expression, tolerance=2e-6, step=1e-4):
         assert_allclose(got, want, within, within * (1e-3 + np.max(abs(want))), err_msg=label)
 
     adapted, explicit = ad.adapt(plain), function_of(expression, "autodiff.scipy")[0]
-    for f, label in ((adapted, "adapt"), (explicit, "explicit")):
+    for f, label in ((adapted, "adapt"), (explicit, "explicit"))[: 1 + thorough]:
         got, tangent = ad.jvp(f, tuple(args), direction)
         close(got, value, f"value, {label}", 1e-9)
         close(tangent, expected, f"forward, {label}")
     gradient = ad.grad(lambda *xs: adapted(*xs) @ weights, tuple(range(len(args))))
     close(along(gradient(*args)), expected @ weights, "reverse", 10 * tolerance)
+
+    if not thorough:
+        return
 
     compiled, elsewhere = ad.jit(gradient), [x + 3e-3 * d for x, d in zip(args, direction)]
     with warnings.catch_warnings():

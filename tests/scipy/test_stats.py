@@ -87,7 +87,7 @@ def test_dirichlet():
         (lambda x: stats.multivariate_normal.pdf(x, x, np.eye(3)), ValueError, "shape"),
         (lambda x: stats.multivariate_normal.pdf(x, x, -x[0]), ValueError, "positive definite"),
         (lambda x: stats.dirichlet.pdf(x, [2, 2]), ValueError, "sum to 1"),
-        (lambda x: scipy.stats.norm.logpdf(x).sum(), TypeError, r"autodiff\.scipy"),
+        (lambda x: scipy.stats.norm.logpdf(x).sum(), TypeError, r"norm.logpdf cannot take tracked values"),
     ],
 )
 def test_refusals(f, error, message):
@@ -118,7 +118,8 @@ def test_each_continuous_distribution(name):
     )
     calls = [f"{family}.{method}({points} + (u - u0) / 4, {tracked(shapes)} p, a)" for method in METHODS]
     check_call(
-        ", ".join([*calls, *[f"{family}.{method}(u, {tracked(shapes)} p, a)" for method in ("ppf", "isf")]])
+        ", ".join([*calls, *[f"{family}.{method}(u, {tracked(shapes)} p, a)" for method in ("ppf", "isf")]]),
+        thorough=name in ("lognorm", "weibull_min", "laplace"),
     )
 
 
@@ -134,7 +135,10 @@ def test_each_discrete_distribution(name):
 @pytest.mark.parametrize("name", ["genextreme", "genpareto", "skewnorm", "pearson3"])
 def test_a_shape_of_zero_has_its_slope(name):
     check_call(
-        ", ".join(f"stats.{name}.{method}(u, p - p0)" for method in [*METHODS, "ppf", "isf"]), 1e-4, 2e-2
+        ", ".join(f"stats.{name}.{method}(u, p - p0)" for method in [*METHODS, "ppf", "isf"]),
+        1e-4,
+        2e-2,
+        thorough=name == "genpareto",
     )
 
 
@@ -142,13 +146,17 @@ def test_a_shape_of_zero_has_its_slope(name):
     "call",
     [
         "stats.genextreme.stats(p - p0, moments='mvsk')",
+        "stats.pmean(y, p - p0), stats.pmean(A**2, p, axis=1, weights=y[:7])",
+        "stats.gennorm.cdf(p - p0, b)",
+        "signal.lfilter_zi(u, [1 + p - p0, 0.2]), signal.filtfilt(u[:2], [1 + p - p0, 0.2], x)",
+        "[(transform.Rotation.from_rotvec(v) ** (n + p - p0)).as_matrix() for n in (-1, 0, 1)]",
         "stats.kappa4.cdf(u, p - p0, a - a0)",
         "stats.boxcox_llf(p - p0, y), stats.boxcox(y, p - p0)",
         "stats.yeojohnson(x, p - p0), stats.yeojohnson(x, 2 + p - p0)",
     ],
 )
 def test_other_special_cases(call):
-    check_call(call, 1e-4, 1e-2)
+    check_call(call, 1e-4, 1e-2, thorough="kappa4" not in call)
 
 
 def test_a_concentrated_von_mises_distribution():

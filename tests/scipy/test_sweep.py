@@ -1,11 +1,17 @@
 """Ordinary calls of SciPy, as a user writes them. See `tests.scipy.calls` for the variables."""
 
+import copy
+import pickle
 import re
 from importlib import import_module
+from pathlib import Path
 
 import pytest
+import scipy
 
-from tests.scipy.calls import check_call
+import autodiff as ad
+from autodiff.scipy import registry
+from tests.scipy.calls import check_call, function_of
 
 STATISTICS = """
 stats.norm.logpdf(x, p, a), stats.norm(p, a).entropy(), stats.norm.interval(0.9, p, a)
@@ -225,6 +231,8 @@ special.kv(a, y), special.kve(v, b)
 special.zeta(2.5, y), special.softplus(x)
 """
 SEARCHES = """
+optimize.brentq(interpolate.CubicSpline(t0, t - 0.4 * y[0]), 0, 1, xtol=1e-14)
+stats.gamma.fit(y, floc=0)
 elementwise.find_root(lambda z, c: z**3 + p * z - c, (0, 3), args=(y,)).x
 elementwise.find_minimum(lambda z, c: np.exp(z) - a * c * z, (-5, 0, 5), args=(y,)).f_x
 elementwise.find_root(lambda z: z**3 - a, elementwise.bracket_root(lambda z: z**3 - a, 0.0).bracket).x
@@ -248,3 +256,55 @@ def test_call(expression):
 def test_every_listed_name_is_called(module):
     called = set(re.findall(rf"{module.split('.')[-1]}\.(\w+)", "\n".join(CASES)))
     assert set(import_module(f"autodiff.scipy.{module}").__all__) <= called
+
+
+@pytest.mark.parametrize(
+    ("expression", "error", "message"),
+    [
+        ("spatial.ConvexHull(P).volume", ad.LostDerivativeError, r"scipy.spatial.ConvexHull has no"),
+        ("stats.nct.logpdf(x, 3, 1)", ad.LostDerivativeError, r"scipy.stats.nct.logpdf has no .*line 1"),
+        ("stats.ncx2.logpdf(1.0, y, 1)", TypeError, r"(?s)scipy.stats.ncx2.logpdf.*its argument v"),
+        ("interpolate.CubicSpline(t0, x).roots()", ad.LostDerivativeError, r"CubicSpline.roots has no"),
+        ("interpolate.UnivariateSpline(t0, x)(0.5)", ad.LostDerivativeError, "only with s=0"),
+        ("interpolate.splrep(t0, x, w=y0)[1]", ad.LostDerivativeError, "only with s=0"),
+        ("interpolate.CloughTocher2DInterpolator(P0, x0)(Q)", ad.LostDerivativeError, "CloughTocher"),
+        ("interpolate.interp1d(t0, x)(9.0)", ValueError, "above the interpolation range"),
+        ("signal.resample_poly(s, 1, 2, padtype='line')", ad.LostDerivativeError, "only with zeros"),
+        ("signal.lfilter([1], [0, 1], x)", ValueError, "must not be 0"),
+        ("signal.lfilter([1], [1, 0.5], x, zi=[1, 2])", ValueError, "zi needs"),
+        ("signal.sosfilt(np.full((1, 6), 2.0), x)", ValueError, "all ones"),
+        ("ndimage.grey_dilation(A, structure=m0)", ad.LostDerivativeError, "structure"),
+        ("distance.cdist(P, Q, 'hamming')", ad.LostDerivativeError, "no derivative for the metric"),
+        ("distance.pdist(P, V=2)", TypeError, "takes no V"),
+        (
+            "special.hyp2f1(p, 1, 2, 0.3)",
+            TypeError,
+            "hyp2f1 has no derivative with respect to its argument a",
+        ),
+        (
+            "elementwise.find_root(lambda z: np.exp(z) - a, (-9, 9), maxiter=1).x",
+            ad.ConvergenceError,
+            "find_root",
+        ),
+    ],
+)
+@pytest.mark.parametrize(
+    "transform", [ad.grad, lambda f: lambda *xs: ad.jvp(f, xs, xs)], ids=["reverse", "forward"]
+)
+def test_what_cannot_be_done_is_named(expression, error, message, transform):
+    f, args = function_of(expression, "scipy")
+    with pytest.raises(error, match=message):
+        transform(ad.adapt(lambda *xs: f(*xs).sum()))(*args)
+
+
+def test_objects_of_the_explicit_spelling_are_scipys():
+    cubic = ad.scipy.interpolate.CubicSpline([0, 1, 2, 3], [0, 1, 8, 27])
+    assert isinstance(cubic, scipy.interpolate.PPoly)
+    assert isinstance(scipy.interpolate.CubicSpline([0, 1], [0, 1]), ad.scipy.interpolate.PPoly)
+    for each in (cubic, pickle.loads(pickle.dumps(cubic)), copy.deepcopy(cubic)):
+        assert ad.grad(each.derivative())(2.0) == pytest.approx(12.0)
+
+
+def test_the_manual_has_the_generated_table():
+    page = (Path(__file__).parents[2] / "docs" / "scipy.md").read_text(encoding="utf-8")
+    assert page.endswith(registry.markdown()), "Run python -m autodiff.scipy.registry"

@@ -15,6 +15,7 @@ from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact
 from autodiff.primitives.checks import require
+from autodiff.primitives.elementwise import detach
 from autodiff.scipy.internals import on_detached
 from autodiff.scipy.interpolate.bases import along_axes, at_points, basis
 from autodiff.scipy.interpolate.piecewise import spline_values
@@ -46,7 +47,7 @@ def _clamped(x: Array, t: Array, k: int) -> Array:
 @replaces(_fitpack_impl.splint)
 def _integral(a: Any, b: Any, tck: Any, full_output: int = 0) -> Array:
     if full_output or np.ndim(tck[1][0]):
-        raise NotImplementedError("With tracked values, splint takes one spline, and gives no full output.")
+        raise LostDerivativeError("With tracked values, splint takes one spline, and gives no full output.")
     t, c, k = as_inexact(tck[0]), as_inexact(tck[1]), tck[2]
     padded = np.pad(c[: len(t)], (0, max(len(t) - len(c), 0)))
     ends = _values(as_array([a, b]), callee(_fitpack_impl.splantider)((t, padded, k)), ext=3)
@@ -65,7 +66,8 @@ def _through(name: str, x: Any, y: Any, t: Array, k: int, smoothing: Any) -> tup
         # The inner knots are the points, or lie midway between them. The outer ones are on the ends.
         inner = (x if k % 2 else 0.5 * (x[1:] + x[:-1]))[(k + 1) // 2 : len(x) - k // 2 - 1]
         ends = [
-            np.where(edge == point, point, edge) for edge, point in ((t[: k + 1], x[0]), (t[-1 - k :], x[-1]))
+            np.where(edge == detach(point), point, edge)
+            for edge, point in ((t[: k + 1], x[0]), (t[-1 - k :], x[-1]))
         ]
         t = np.concatenate([ends[0], inner, ends[1]])
     return t, callee(interpolate.make_interp_spline)(x, y, k, t, check_finite=False).c

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.interpolate import BarycentricInterpolator, _bsplines, _dierckx, _ppoly
 from scipy.linalg import lapack
 
+from autodiff.core.errors import LostDerivativeError
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.primitives.elementwise import detach
@@ -99,7 +100,7 @@ def _solve_banded(lower: int, upper: int, ab: Array, b: Array, **overwrites: boo
 def _least_squares(x: Array, y: Array, t: Array, k: int, w: Array, *args: Any, **kwargs: Any) -> tuple:
     """How `make_lsq_spline` solves for its coefficients."""
     if any(args) or any(kwargs.values()):
-        raise NotImplementedError("A periodic or clamped least-squares spline has no derivative.")
+        raise LostDerivativeError("A periodic or clamped least-squares spline has no derivative.")
     design = w[:, None] * spline_values(t, np.eye(len(t) - k - 1), k, x, 0, True)
     return None, None, np.linalg.lstsq(design, w[:, None] * y)[0], None, None
 

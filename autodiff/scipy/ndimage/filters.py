@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.ndimage import _nd_image, _rank_filter_1d
 
-from autodiff.core.errors import user_line
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes, reveal
@@ -46,9 +46,10 @@ def _plain_correlation(
 ) -> np.ndarray:
     """A `box` is a mean along one axis, which a running sum serves."""
     # SciPy takes weights below 1e-16 for zeros, but a tangent may be as small as that.
-    exponent = np.frexp(np.max(abs(weights)))[1]
+    exponent = int(np.frexp(np.max(abs(weights)))[1])
     if exponent < -8 and not box:
-        return np.ldexp(_plain_correlation(x, np.ldexp(weights, -exponent), margins, mode, box), exponent)
+        return _plain_correlation(x, weights / 2.0**exponent, margins, mode, box) * 2.0**exponent
+    weights = np.conj(weights)  # for SciPy to undo
     origins = [before - n // 2 for (before, _), n in zip(margins, weights.shape)]
     if weights.size in weights.shape:
         axis = weights.shape.index(weights.size)
@@ -62,7 +63,10 @@ def _plain_correlation(
 def _plain_spread(g: np.ndarray, weights: np.ndarray, margins: Margins, mode: str, box: bool) -> np.ndarray:
     """Correlate the other way, and add what lands beyond an edge to the elements that were read there."""
     mirrored = tuple([pair[::-1] for pair in margins])
-    if mode.endswith(("constant", "wrap")):
+    is_symmetric = mirrored == margins and all(
+        np.array_equal(weights, np.flip(weights, k)) for k in range(g.ndim)
+    )
+    if mode.endswith(("constant", "wrap")) or (mode == "reflect" and is_symmetric):
         return _plain_correlation(g, np.flip(weights), mirrored, mode, box)
     full = _plain_correlation(np.pad(g, margins), np.flip(weights), mirrored, "constant", box)
     for axis, ((before, after), n) in enumerate(zip(margins, g.shape)):
@@ -90,17 +94,17 @@ def _batch(primitive: Primitive, args: Sequence[Array], batched: Flags, options:
 
 _correlation: Multilinear = Multilinear(
     _plain_correlation,
-    lambda k, g, x, w, **options: _overlaps(g, x, **options) if k else _spread(g, w, **options),
+    lambda k, g, x, w, **options: overlaps(g, x, **options) if k else _spread(g, w, **options),
     "signal_correlation",
     _batch,
 )
 _spread: Multilinear = Multilinear(
     _plain_spread,
-    lambda k, x, g, w, **options: _overlaps(g, x, **options) if k else _correlation(x, w, **options),
+    lambda k, x, g, w, **options: overlaps(g, x, **options) if k else _correlation(x, w, **options),
     "signal_spread",
     _batch,
 )
-_overlaps: Multilinear = Multilinear(
+overlaps: Multilinear = Multilinear(
     _plain_overlaps,
     lambda k, w, g, x, **options: _spread(g, w, **options) if k else _correlation(x, w, **options),
     "signal_overlaps",
@@ -140,7 +144,7 @@ def _uniform(x: Array, size: int, *rest: Any) -> None:
 def _choose(routine: Any, x: Array, a: Any, b: Any, output: Array, mode: int, cval: Any, *rest: Any) -> None:
     """A filter that picks one element of each window, which `a` and `b` describe."""
     if routine is _nd_image.min_or_max_filter and b is not None:
-        raise NotImplementedError(
+        raise LostDerivativeError(
             f"Grey morphology with a structure has no derivative ({user_line()}). Give a size or a footprint."
         )
     a, b = (np.array(each) if np.ndim(each) else each for each in (a, b))  # safe from later writes

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.ndimage import _nd_image
 
-from autodiff.core.errors import user_line
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact
 from autodiff.numpy.namespace import wrap
@@ -98,7 +98,7 @@ def _zoom_shift(x: Array, zoom: Any, shift: Any, output: Array, *rest: Any) -> N
 @replaces(_nd_image.geometric_transform)
 def _transform(x: Array, mapping: Any, at: Any, matrix: Any, offset: Any, output: Array, *rest: Any) -> None:
     if mapping is not None:
-        raise NotImplementedError(
+        raise LostDerivativeError(
             f"geometric_transform has no derivative ({user_line()}). Use map_coordinates on its coordinates."
         )
     if at is None:  # summed in SciPy's order, so that a point on an edge falls on the same side

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage, signal
 from scipy.signal import _sigtools
 
+from autodiff.core.errors import LostDerivativeError
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes
@@ -126,7 +127,7 @@ def upfirdn(
     if not holds_nodes([h, x, cval]):
         return signal.upfirdn(h, x, up, down, axis, mode, cval)
     if mode != "constant" or holds_nodes([cval]) or cval != 0:
-        raise NotImplementedError(
+        raise LostDerivativeError(
             "With tracked values, upfirdn and resample_poly pad only with zeros. Pad with np.pad first."
         )
     h, x = as_inexact(h), np.moveaxis(as_inexact(x), axis, -1)

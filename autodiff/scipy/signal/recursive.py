@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import signal
+from scipy.signal import _signaltools
 
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
@@ -18,6 +19,8 @@ from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes
 from autodiff.primitives.batching import Flags, all_batched
 from autodiff.primitives.checks import require
 from autodiff.primitives.kinds import General, Linear, or_zeros
+from autodiff.scipy.ndimage.filters import overlaps
+from autodiff.staging.adapt.replacements import replaces
 
 
 def _resized(x: Array, length: int) -> Array:
@@ -60,11 +63,10 @@ def _filter_tangent(
     return total
 
 
-def _lagged(u: Array, x: Array, lags: range) -> Array:
-    """The sum of ``u[n] * x[n - lag]`` for each lag."""
-    conjugate = np.conj(u) if u.dtype.kind == "c" else u  # for vecdot to undo
-    sums = [np.sum(np.vecdot(conjugate[..., k:], x[..., : max(x.shape[-1] - k, 0)])) for k in lags]
-    return np.stack(sums) if sums else None
+def _lagged(u: Array, x: Array, longest: int) -> Array:
+    """The sum of ``u[n] * x[n - lag]`` for each lag from 0 to `longest`."""
+    margins = (*[(0, 0)] * (x.ndim - 1), (longest, 0))
+    return overlaps(u, x, margins=margins, mode="constant", box=False).reshape(-1)[::-1]
 
 
 class _Filter(General):
@@ -82,12 +84,12 @@ class _Filter(General):
             return _from_rest(g[..., ::-1], b, poles)[..., ::-1], None, None, None
         backward = _from_rest(g[..., ::-1], np.ones(1, g.dtype), poles)
         u = backward[..., ::-1]  # the cotangent of the right side
-        u = u.copy() if any(tracked[2:]) else u  # BLAS takes no negative strides
+        u = u.copy() if any(tracked[2:]) else u  # sums along negative strides are slow
         return (
             _from_rest(backward, b, poles[:0])[..., ::-1] if tracked[0] else None,
             _resized(u, space_of(state).shape[-1]).copy() if tracked[1] else None,
-            _lagged(u, x, range(len(b))) if tracked[2] else None,
-            -_lagged(u, out, range(1, len(poles) + 1)) if tracked[3] and len(poles) else None,
+            _lagged(u, x, len(b) - 1) if tracked[2] else None,
+            -_lagged(u, out, len(poles))[1:] if tracked[3] else None,
         )
 
 
@@ -214,3 +216,19 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
         y, final = _CASCADES["forward"](y, state, sos)
     y = _moved(y, -1, axis)
     return (y, np.moveaxis(final, (-2, -1), (0, axis + 1))) if given else y
+
+
+@replaces(_signaltools.lfilter_zi)
+def _steady_state(b: Any, a: Any) -> Array:
+    """SciPy skips the division by ``a[0]`` where that is 1, and its slope with it."""
+    b, a = map(np.atleast_1d, _operands(b, a))
+    if b.ndim != 1 or a.ndim != 1:
+        raise ValueError(f"The coefficients of lfilter_zi must be vectors, not {b.shape} and {a.shape}.")
+    require((a[0] != 0) & (np.sum(a) != 0), "lfilter_zi needs an a whose first term and sum are not 0.")
+    length = max(len(a), len(b))
+    terms = (_resized(b, length) - np.sum(b) / np.sum(a) * _resized(a, length)) / a[0]
+    return np.cumsum(terms[:0:-1])[::-1]
+
+
+# `filtfilt` slices what it has reversed, and a view of a view would cost a pass over its indices.
+replaces(_signaltools.axis_reverse)(lambda a, axis=-1: settle(np.flip(a, axis)))

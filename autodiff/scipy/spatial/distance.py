@@ -1,19 +1,20 @@
 """`scipy.spatial.distance`, with derivatives of the distances between real vectors."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
 from scipy.spatial import _distance_wrap, distance
 
-from autodiff.core.errors import user_line
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.numpy.dispatch import store
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import General
 from autodiff.scipy.namespace import fall_through
+from autodiff.scipy.special import ufuncs as special
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
 
@@ -98,10 +99,12 @@ def _between(a: Array, b: Array, pairs: Any, metric: Any, options: dict[str, Any
         return as_array(found).reshape(rows[0].shape)
     info = distance._METRIC_ALIAS.get(str(metric).lower())
     if info is None or (name := info.canonical_name) not in _METRICS:
-        raise ValueError(
+        raise (ValueError if info is None else LostDerivativeError)(
             f"cdist and pdist have no derivative for the metric {metric!r} ({user_line()}).\n"
             f"Use one of {', '.join(_METRICS)}, or a function."
         )
+    if unknown := options.keys() - list(inspect.signature(_METRICS[name]).parameters)[2:]:
+        raise TypeError(f"The metric {name} takes no {', '.join(unknown)}.")
     if name.removeprefix("sq") == "euclidean" and not options and a.size * len(b) > _MANY:
         squares = _squares(a, b)[pairs or ...]
         return squares if name == "sqeuclidean" else _root(squares)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.transform import _rigid_transform_cy, _rigid_transform_xp, _rotation_cy, _rotation_xp
 
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array
+from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.primitives.elementwise import detach
 from autodiff.scipy.namespace import fall_through
 from autodiff.scipy.plain_steps import known
@@ -59,3 +59,13 @@ def _from_orthogonal(matrix: Array) -> Array:
     for _ in range(2):
         nearest = 0.5 * (nearest + np.linalg.inv(nearest).mT)
     return own_code(_rotation_xp._from_matrix_orthogonal)(known(detach(matrix), nearest))
+
+
+@replaces(_rotation_xp.pow)
+def _power(quat: Array, n: Any) -> Array:
+    """SciPy has shortcuts for the powers 0, 1 and -1, which have no slope in the power."""
+    if not holds_nodes([n]):
+        return own_code(_rotation_xp.pow)(quat, n)
+    exact = own_code(_rotation_xp.pow)(detach(quat), detach(n))
+    smooth = _from_rotvec(n * _as_rotvec(quat))
+    return known(exact, smooth * np.sign(detach(np.sum(smooth * exact, -1, keepdims=True))))

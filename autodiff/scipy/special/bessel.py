@@ -4,10 +4,10 @@ import math
 from functools import cache
 
 import numpy as np
-from scipy import special
 
-from autodiff.core.errors import user_line
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
+from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.contours import corrected
 from autodiff.scipy.special.kinds import Special
 
@@ -20,7 +20,7 @@ def _neighbours(function: np.ufunc, v: Array, z: Array) -> Array:
 def _real(name: str, z: Array, part: str) -> Array:
     """The argument of a function that is scaled by the size of one `part` of it."""
     if np.iscomplexobj(z):
-        raise TypeError(
+        raise LostDerivativeError(
             f"{name} has no derivative at complex z, where it is not analytic ({user_line()}).\n"
             f"Write it as {name[:-1]}(v, z) * np.exp(-abs(z.{part}))."
         )
@@ -34,7 +34,7 @@ def _k_slope(out: Array, v: Array, x: Array) -> Array:
 def _plain_order_slope(n: int, m: int, v: np.ndarray, x: np.ndarray) -> np.ndarray:
     """``kve(v, x)`` is ``∫ exp(x - x cosh t) cosh(vt) dt`` over t > 0. The trapezoid rule converges fast."""
     if x.dtype.kind == "c":
-        raise TypeError(
+        raise LostDerivativeError(
             f"kv and kve have no derivative in their order at complex z ({user_line()}).\n"
             "Pass a real z, or ad.stop_gradient of the order."
         )

@@ -7,7 +7,8 @@ circle of the right radius, the wanted term of the Taylor series is about as lar
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
+
+from autodiff.scipy.special import ufuncs as special
 
 Function = Callable[..., np.ndarray]
 

@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from scipy import special
 from scipy.special import _ufuncs as private
 
 from autodiff.core.spaces import Array
 from autodiff.primitives.kinds import Rule, chain
+from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.incomplete import beta_density
 from autodiff.scipy.special.kinds import Special, by_formula, by_inverse
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 import numpy as np
-from scipy import special
 
-from autodiff.core.errors import user_line
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
 from autodiff.primitives.kinds import Rule, chain, or_zeros
+from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.kinds import Special, by_formula, with_tangent
 
 Powers = tuple[float, ...]
@@ -27,7 +27,7 @@ def _plain_integral(powers: Powers, *xs: np.ndarray) -> np.ndarray:
     if tuple(sorted(powers)) == _D:
         return special.elliprd(*[xs[k] for k in np.argsort(powers)]) / 1.5
     if any(x.dtype.kind == "c" or np.any(x < 0) for x in xs):
-        raise TypeError(
+        raise LostDerivativeError(
             f"This derivative of an elliptic integral needs real arguments, none negative ({user_line()})."
         )
     logs = np.log(xs)

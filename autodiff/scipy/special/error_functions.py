@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from scipy import special
 
 from autodiff.core.spaces import Array
+from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.contours import corrected
 from autodiff.scipy.special.kinds import Special, by_formula, derivatives
 

@@ -5,14 +5,14 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import special
 from scipy.special._ufuncs import _riemann_zeta, _zeta  # what special.zeta calls
 
-from autodiff.core.errors import warn
+from autodiff.core.errors import LostDerivativeError, warn
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes, reveal
 from autodiff.primitives.checks import require
 from autodiff.primitives.kinds import Rule, chain
+from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.contours import corrected
 from autodiff.scipy.special.kinds import Special, derivatives
 
@@ -217,7 +217,7 @@ def multigammaln(a: Any, d: Any) -> Array:
     -0.577216
     """
     if holds_nodes([d]):
-        raise TypeError("multigammaln has no derivative with respect to its dimension d. Pass a plain int.")
+        raise LostDerivativeError("multigammaln has no derivative in its dimension d. Pass a plain int.")
     if not holds_nodes([a]):
         return special.multigammaln(a, d)
     if np.ndim(d) or np.floor(d) != d:

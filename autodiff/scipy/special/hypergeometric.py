@@ -6,11 +6,11 @@ The slope of each is a multiple of the same function with its parameters shifted
 import math
 
 import numpy as np
-from scipy import special
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.primitives.kinds import Rule, chain
+from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.kinds import Special
 
 Special(

@@ -10,10 +10,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from autodiff.core.spaces import Array
 from autodiff.primitives.kinds import Rule, chain
+from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.gamma_functions import psi, psi_rise
 from autodiff.scipy.special.kinds import Special
 
@@ -157,6 +157,13 @@ def _betainc_slope(shapes: str) -> Special:
     )
 
 
+_STEEP: dict[Rule, Rule] = {
+    gamma_density: lambda out, a, x: (x == 0) & (a < 1),
+    beta_density: lambda out, a, b, x: ((x == 0) & (a < 1)) | ((x == 1) & (b < 1)),
+}
+"""Where each density is infinite."""
+
+
 def _register(function: Any, inverse: Any, sign: float, density: Rule, **slopes: Rule) -> None:
     """A distribution function or its complement, and its inverse by the implicit function theorem."""
 
@@ -166,11 +173,17 @@ def _register(function: Any, inverse: Any, sign: float, density: Rule, **slopes:
     def implicit(slope: Rule) -> Rule:
         return lambda out, *args: chain(slope(*args[:-1], out), -1.0 / density(*args[:-1], out))
 
-    Special(function, **{name: direct(slope) for name, slope in slopes.items()}, x=direct(density))
+    Special(
+        function,
+        **{name: direct(slope) for name, slope in slopes.items()},
+        x=direct(density),
+        singular=_STEEP.get(density),
+    )
     Special(
         inverse,
         **{name: implicit(slope) for name, slope in slopes.items()},
         y=lambda out, *args: sign / density(*args[:-1], out),
+        singular=lambda out, *args: (args[-1] == 0) | (args[-1] == 1),
     )
 
 

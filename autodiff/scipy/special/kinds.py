@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.errors import user_line
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import is_weak
@@ -24,17 +24,25 @@ class Special(Elementwise):
     in double precision, so it may choose a method for each element by its value.
     """
 
-    def __init__(self, function: Rule, title: str | None = None, /, **partials: Rule | None) -> None:
+    def __init__(
+        self,
+        function: Rule,
+        title: str | None = None,
+        /,
+        *,
+        singular: Rule | None = None,
+        **partials: Rule | None,
+    ) -> None:
         self.title, self.parameters = title or function.__name__.strip("_"), list(partials)
         if isinstance(function, np.ufunc):
             IMPLEMENTATIONS[function] = self._promoting
         else:
             function = _in_double_precision(function)
-        super().__init__(function, *partials.values(), name=f"special_{self.title}")
+        super().__init__(function, *partials.values(), name=f"special_{self.title}", singular=singular)
 
     def _partial(self, position: int) -> Rule:
         if self.partials[position] is None:
-            raise TypeError(
+            raise LostDerivativeError(
                 f"{self.title} has no derivative with respect to its argument {self.parameters[position]}, "
                 f"which is tracked ({user_line()}).\nPass a plain value, or ad.stop_gradient of it, there."
             )

@@ -4,7 +4,6 @@ from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from autodiff.core.node import layers
 from autodiff.core.spaces import Array
@@ -12,6 +11,7 @@ from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.primitives.conventions import choosing, current
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import chain
+from autodiff.scipy.special import ufuncs as special
 
 
 def _peak(a: Array, axis: Any, finite: bool = True) -> Array:
@@ -28,7 +28,7 @@ def _peak(a: Array, axis: Any, finite: bool = True) -> Array:
 
 def _log_sum(shifted: Array, axis: Any) -> Array:
     """``log(sum(exp(shifted)))``. The largest term is 1, and is left out so that tiny others still count."""
-    ones = (shifted == 0).astype(shifted.dtype)
+    ones = (detach(shifted) == 0).astype(shifted.dtype)
     rest = np.sum(np.exp(shifted) - ones, axis, keepdims=True) + (np.sum(ones, axis, keepdims=True) - 1.0)
     with np.errstate(divide="ignore"):
         return np.log1p(rest)

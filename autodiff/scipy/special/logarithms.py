@@ -3,11 +3,12 @@
 import math
 
 import numpy as np
-from scipy import special
 from scipy.special._ufuncs import _lambertw, _log1mexp  # what special.lambertw and scipy.stats call
 
 from autodiff.core.spaces import Array
+from autodiff.numpy.dispatch import IMPLEMENTATIONS
 from autodiff.primitives.kinds import chain
+from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.kinds import Special, by_formula, by_inverse, derivatives
 
 
@@ -41,7 +42,7 @@ def _exprel(n: int, x: np.ndarray) -> np.ndarray:
 Special(special.exprel, x=lambda out, x: _exprel(1)(x))
 Special(special.exp2, x=lambda out, x: math.log(2) * out)
 Special(special.exp10, x=lambda out, x: math.log(10) * out)
-Special(special.cbrt, x=lambda out, x: np.divide(1.0, 3.0 * out * out))
+IMPLEMENTATIONS[special.cbrt] = np.cbrt
 Special(special.expm1, x=lambda out, x: np.exp(x))
 Special(special.log1p, x=lambda out, x: 1.0 / (1.0 + x))
 Special(special.cosm1, x=lambda out, x: -np.sin(x))

@@ -5,11 +5,12 @@ from functools import wraps
 from typing import Any
 
 import numpy as np
-from scipy import special
 
+from autodiff.core.errors import LostDerivativeError
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes
 from autodiff.primitives.kinds import chain
+from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.kinds import Special
 
 
@@ -65,7 +66,7 @@ def _of_degrees(theirs: Any, degrees: int, ours: Callable[..., Array]) -> Callab
         if not holds_nodes(args):
             return theirs(*args, **options)
         if options.get("diff_n"):
-            raise NotImplementedError(f"With tracked values, {theirs.__name__} takes no diff_n. Use ad.grad.")
+            raise LostDerivativeError(f"With tracked values, {theirs.__name__} takes no diff_n. Use ad.grad.")
         theirs(*[np.zeros((), as_array(x).dtype) for x in args], **options)  # SciPy's checks
         return ours(*map(as_array, args[:degrees]), *map(as_inexact, args[degrees:]))
 

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from scipy import special
 
 from autodiff.primitives.kinds import Rule, chain
+from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.kinds import Special, with_tangent
 
 _DEGREE = math.pi / 180

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.linalg import blas
 from scipy.stats import _multivariate as theirs
 
-from autodiff.core.errors import user_line
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.primitives.batch import BatchingError
@@ -50,7 +50,7 @@ def _factor(self: Any, M: Any, lower: bool = True, allow_singular: bool = True, 
 
 @replaces(theirs.multivariate_normal_gen._cdf)
 def _normal_cdf(*args: Any) -> NoReturn:
-    raise TypeError(
+    raise LostDerivativeError(
         f"The cdf and logcdf of multivariate_normal have no derivative ({user_line()}).\n"
         "SciPy estimates them by random sampling. For independent components, multiply norm.cdf of each."
     )

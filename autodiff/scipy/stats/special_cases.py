@@ -3,18 +3,20 @@
 ``if c == 0: return -x`` has the right value, but no slope in `c`. Those values are just where fits start.
 """
 
+import inspect
 import math
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 from scipy.stats import _morestats
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_inexact, holds_nodes
 from autodiff.primitives.elementwise import detach
 from autodiff.scipy.plain_steps import known
+from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.incomplete import gamma_density
 from autodiff.staging.adapt.replacements import replaces
 from autodiff.staging.adapt.scipy_calls import own_code
@@ -74,6 +76,23 @@ def _box_cox_likelihood(data: Any, axis: int = 0, *, lmb: Any) -> Array:
     return -np.sum(logs, axis) - 0.5 * logs.shape[axis] * np.log(variance)
 
 
+@replaces(inspect.unwrap(stats.pmean))
+def _power_mean(a: Any, p: Any, *, axis: Any = 0, dtype: Any = None, weights: Any = None) -> Array:
+    if not holds_nodes([p]):
+        return own_code(inspect.unwrap(stats.pmean))(a, p, axis=axis, dtype=dtype, weights=weights)
+    a = as_inexact(a)
+    size = detach(np.max(a))
+    return size * special.inv_boxcox(np.average(special.boxcox(a / size, p), axis, weights), p)
+
+
+@replaces(type(stats.gennorm)._cdf)
+def _generalised_normal(self: Any, x: Array, beta: Array) -> Array:
+    """At its centre, SciPy's is a sign of 0 times a function with an infinite slope."""
+    is_centre = detach(x) == 0
+    elsewhere = own_code(type(stats.gennorm)._cdf)(self, np.where(is_centre, 1.0, x), beta)
+    return np.where(is_centre, 0.5 + 0.5 * x * special.rgamma(1.0 + 1.0 / beta), elsewhere)
+
+
 _NODES = 0.01 * np.array([-3, -2, -1, 1, 2, 3])
 
 
@@ -82,9 +101,10 @@ def _bridged(method: Any, positions: tuple[int, ...], *args: Any) -> Any:
     if not positions:
         return own_code(method)(*args)
     k, inner = positions[0], partial(_bridged, method, positions[1:])
-    result, shape = inner(*args), args[k]
-    if not holds_nodes([shape]) or not np.any(is_near := abs(shape) < 1e-4):
-        return result
+    shape = args[k]
+    if not holds_nodes([shape]) or not np.any(is_near := abs(detach(shape)) < 1e-4):
+        return inner(*args)
+    result = inner(*args[:k], np.where(is_near, detach(shape), shape), *args[k + 1 :])
     weights = [
         math.prod((shape - other) / (node - other) for other in _NODES if other != node) for node in _NODES
     ]

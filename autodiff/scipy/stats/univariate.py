@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 from scipy.stats import _stats, rv_continuous, rv_discrete
 
 from autodiff.core.spaces import Array
@@ -18,6 +18,7 @@ from autodiff.numpy.conversion import as_array
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import General
 from autodiff.scipy.internals import found_by
+from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.kinds import Special, inverse_tangent
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
@@ -44,7 +45,12 @@ def _parameters(family: Any, args: tuple, kwargs: dict) -> tuple[list[Array], Ar
     given, loc, scale = family._parse_args(*args, **kwargs)
     shapes = [double(x) if as_array(x).dtype.kind == "f" else as_array(x) for x in given]
     loc, scale = double(loc), double(scale)
-    return shapes, loc, scale, np.logical_and(callee(family._argcheck)(*shapes), scale > 0)
+    return (
+        shapes,
+        loc,
+        scale,
+        np.logical_and(callee(family._argcheck)(*map(detach, shapes)), detach(scale) > 0),
+    )
 
 
 def _standard(family: Any, name: str, z: Array, shapes: Sequence[Array]) -> Array:
@@ -56,9 +62,13 @@ def _standard(family: Any, name: str, z: Array, shapes: Sequence[Array]) -> Arra
     return np.broadcast_to(result, points.shape).reshape(shape)
 
 
+def _support(family: Any, shapes: Sequence[Array]) -> list[Array]:
+    """Its ends, to compare points with. A point on one has the slope of the side that SciPy counts it to."""
+    return [double(end) for end in callee(family._get_support)(*map(detach, shapes))]
+
+
 def _interior(low: Array, high: Array) -> Array:
     """A point of the support, to stand in for those outside it."""
-    low, high = detach(low), detach(high)
     beside = np.where(np.isfinite(low), low + 1.0, np.where(np.isfinite(high), high - 1.0, 0.0))
     return np.where(np.isfinite(high - low), 0.5 * (low + high), beside)
 
@@ -66,13 +76,17 @@ def _interior(low: Array, high: Array) -> Array:
 @np.errstate(all="ignore")
 def _continuous(name: str, self: Any, x: Any, *args: Any, **kwargs: Any) -> Array:
     shapes, loc, scale, valid = _parameters(self, args, kwargs)
-    z, (low, high) = (double(x) - loc) / scale, map(double, callee(self._get_support)(*shapes))
-    inside = callee(self._support_mask if name.endswith("pdf") else self._open_support_mask)(z, *shapes)
+    z, (low, high) = (double(x) - loc) / scale, _support(self, shapes)
+    inside = callee(self._support_mask if name.endswith("pdf") else self._open_support_mask)(
+        *map(detach, (z, *shapes))
+    )
     result = _standard(self, name, np.where(inside, z, _interior(low, high)), shapes)
     if name.endswith("pdf"):
-        inside = inside & (result != _OUTSIDE[name][0])
+        inside = inside & (detach(result) != _OUTSIDE[name][0])
         result = result / scale if name == "pdf" else result - np.log(scale)
-    outside = np.where(valid & ~np.isnan(z), np.where(z >= high, *_OUTSIDE[name][::-1]), self.badvalue)
+    outside = np.where(
+        valid & ~np.isnan(z), np.where(detach(z) >= high, *_OUTSIDE[name][::-1]), self.badvalue
+    )
     return np.where(inside & valid, result, outside)[()]
 
 
@@ -80,10 +94,11 @@ def _continuous(name: str, self: Any, x: Any, *args: Any, **kwargs: Any) -> Arra
 def _quantile(name: str, self: Any, q: Any, *args: Any, **kwargs: Any) -> Array:
     shapes, loc, scale, valid = _parameters(self, args, kwargs)
     q, ends = double(q), callee(self._get_support)(*shapes)[:: 1 if name == "ppf" else -1]
-    inside = (q > 0) & (q < 1)
+    level = detach(q)
+    inside = (level > 0) & (level < 1)
     z = _standard(self, name, np.where(inside, q, 0.5), shapes)
-    z = np.where(inside, z, np.where(q == 0, *ends))
-    return np.where(valid & (q >= 0) & (q <= 1), z * scale + loc, self.badvalue)[()]
+    z = np.where(inside, z, np.where(level == 0, *ends))
+    return np.where(valid & (level >= 0) & (level <= 1), z * scale + loc, self.badvalue)[()]
 
 
 _count = Special(lambda k, loc: k - loc, "A discrete distribution", k=None, loc=None)
@@ -92,7 +107,7 @@ _count = Special(lambda k, loc: k - loc, "A discrete distribution", k=None, loc=
 @np.errstate(all="ignore")
 def _discrete(name: str, self: Any, k: Any, *args: Any, **kwargs: Any) -> Array:
     shapes, loc, _, valid = _parameters(self, args, kwargs)
-    k, (low, high) = _count(double(k), loc), map(double, callee(self._get_support)(*shapes))
+    k, (low, high) = _count(double(k), loc), _support(self, shapes)
     inside = (k >= low) & ((k <= high) & (np.floor(k) == k) if name.endswith("pmf") else k < high)
     inside = inside & np.isfinite(k)
     result = _standard(self, name, np.where(inside, k, np.where(np.isfinite(low), low, 0.0)), shapes)

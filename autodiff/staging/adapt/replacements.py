@@ -7,6 +7,7 @@ module ``autodiff.scipy.signal`` is loaded, and its declarations fill these tabl
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
+from inspect import unwrap
 from typing import Any, NamedTuple, TypeVar
 
 from autodiff.numpy.loading import load
@@ -82,7 +83,8 @@ def load_declarations(module: str) -> None:
         ours, theirs = load(f"autodiff.{module}"), vars(load(module))
         for name in theirs.keys() & set(getattr(ours, "__all__", ())) & vars(ours).keys():
             if callable(theirs[name]) and vars(ours)[name] is not theirs[name]:
-                REPLACEMENTS.setdefault(id(theirs[name]), Replacement(theirs[name], vars(ours)[name]))
+                for each in (theirs[name], unwrap(theirs[name])):  # SciPy itself may call the bare one
+                    REPLACEMENTS.setdefault(id(each), Replacement(each, vars(ours)[name]))
 
 
 def _has_module(package: str, name: str) -> bool:

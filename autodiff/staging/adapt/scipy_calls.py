@@ -46,7 +46,7 @@ def scipy_stand_in(function: Any) -> Function | None:
     if type(owner).__name__ == "SuperLU":
         module = "scipy.sparse.linalg._dsolve"
     elif type(function).__name__ == "fortran":
-        module = "scipy.linalg.lapack"
+        module = "scipy.linalg"
     elif module is None and owner is not None:
         module = type(owner).__module__
     elif module is None and "cython_function" in type(type(function).__call__).__name__:
@@ -87,7 +87,7 @@ def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) 
         return own_code(routine)(*args)
     # A private function may return a view of a new array, or keep it, so it must get the array itself.
     is_private = home.startswith(_SHARED_CODE) or (name.startswith("_") and not name.endswith("__"))
-    if not leads_to_tracked((owner, routine, *given), is_private and not replacement):
+    if not _needs_adapting((owner, routine, *given), is_private and not replacement):
         result = libraries.plainly(function, *args, **kwargs)
         holder = owner if is_method or not args else args[0]
         kind = type(holder)
@@ -114,7 +114,7 @@ def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) 
 
 def call_adapted(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call one of SciPy's functions from code that is not adapted, and so expects no buffers."""
-    is_tracked = active() and leads_to_tracked((*args, *kwargs.values()))
+    is_tracked = active() and _needs_adapting((*args, *kwargs.values()))
     return (_calls().callee(function) if is_tracked else partial(libraries.plainly, function))(
         *args, **kwargs
     )
@@ -123,10 +123,10 @@ def call_adapted(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _public_name(routine: Any, args: tuple, module: str) -> str:
     """As the user would write it: ``scipy.stats.skew``, ``scipy.stats.norm.fit``."""
     package = ".".join(takewhile(lambda part: not part.startswith("_"), module.split(".")))
-    name = getattr(routine, "__name__", type(routine).__name__)
+    name = getattr(routine, "__name__", type(routine).__name__).removeprefix("function ")  # as Fortran's say
     owner = args[0] if args and "." in getattr(routine, "__qualname__", "") else None
     if not _is_scipy_class(type(owner)):
-        return f"{package}.{name}"
+        return f"{package}.{getattr(routine, '__qualname__', name).rpartition('<locals>.')[2]}"
     holder = type(getattr(owner, "dist", owner)).__name__.removesuffix("_gen")
     return f"{package}.{holder}.{name}".removesuffix(".__call__").removesuffix(".__init__")
 
@@ -145,8 +145,10 @@ def _named(error: Exception, name: str) -> Exception:
             ]
         return error
     if "scipy" not in packages and not re.search("has no derivative (yet|rule)", str(error)):
-        return error  # a replacement's own refusal
+        vars(error).setdefault("__notes__", [])  # a replacement's own refusal gives its own advice
+        return error
     cause = getattr(error, "cause", None) or re.sub(r" \([^()]*, line \d+\)", "", str(error).splitlines()[0])
+    cause = cause.replace("__init__ has", "Its compiled constructor has")
     refusal = LostDerivativeError(
         f"{name} has no derivative rule for this call ({user_line()}).\nWithin it: {cause}\n"
         "Write it with other functions, give it a rule with ad.primitive, or pass it ad.stop_gradient(x) "
@@ -179,6 +181,13 @@ def own_code(routine: Any) -> Function:
 def in_python(routine: FunctionType) -> Function:
     """A replacement for a compiled routine that SciPy also has in Python, as `routine`."""
     return lambda *args, **kwargs: _calls().callee(routine)(*args, **kwargs)
+
+
+def _needs_adapting(values: tuple, counts_new_arrays: bool = False) -> bool:
+    """`plainly` cannot reach into an object, so a Node there counts even while a solver has paused it."""
+    loose = [x for x in values if not _is_scipy_class(type(x))]
+    objects = [x for x in values if _is_scipy_class(type(x))]
+    return leads_to_tracked(loose, counts_new_arrays) or leads_to_tracked(objects, True)
 
 
 def leads_to_tracked(values: Iterable[Any], counts_new_arrays: bool = False) -> bool:

@@ -1,0 +1,12 @@
+"""`scipy.special` for the rules. With ``SCIPY_ARRAY_API`` set, SciPy hides its ufuncs behind wrappers."""
+
+from typing import Any
+
+from scipy import special as _public
+from scipy.special import _ufuncs
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return globals().setdefault(name, getattr(_ufuncs, name, None) or getattr(_public, name))
