@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 def explain(
     f: Function, /, *args: Any, mode: str = "reverse", argnums: Argnums | None = None, **kwargs: Any
 ) -> "Explanation":
-    """Run ``f(*args, **kwargs)`` on a tape, and show its evaluation trace as a textbook would.
+    """Run ``f(*args, **kwargs)`` on a tape, and show how its derivative comes about, as a textbook would.
 
     Parameters
     ----------
     f : callable
-        It may take at most 200,000 operations. Loops are folded.
+        It may take at most 200,000 operations. Loops and helper functions are folded.
     *args, **kwargs
         The point. Every argument with a number in it is an input.
     mode : "reverse" or "forward"
@@ -28,7 +28,7 @@ def explain(
     Returns
     -------
     Explanation
-        Print it for a table. It displays itself in a notebook, and has `to_dot`, `to_svg` and `to_html`.
+        Print it for the text. It steps in a notebook, and makes LaTeX, SVG, a page and a worksheet.
 
     Examples
     --------

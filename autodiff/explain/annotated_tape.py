@@ -1,10 +1,13 @@
 """The tape behind an explanation: the usual one, with a summary of each value and the line that made it."""
 
 import sys
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from autodiff.core.errors import user_frame
 from autodiff.core.node import Node, primal
@@ -12,19 +15,29 @@ from autodiff.core.primitive import NUMBERS, Primitive
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Tape
 from autodiff.explain.close_calls import kind_of_close_call
-from autodiff.explain.summaries import FEW, Summary, summarise
+from autodiff.explain.scopes import Path, Scopes
+from autodiff.explain.summaries import FEW, SMALL, Summary, summarise
 from autodiff.explain.text import printable
 from autodiff.primitives.indexing import take
 from autodiff.primitives.kinks import kind_of_kink, kink_of
 
 MOST_OPERATIONS = 200_000
 _SUMMARISED_WRITES = 300  # a summary reads the whole buffer, which would make a long filling loop quadratic
-_DETAILED = 2000  # operations. A longer trace is nearly all folded, so its names are not worth the time.
-_COPIED = 32  # elements. So few are quicker to copy than to summarise, and most steps are never shown.
+_DETAILED = 2000  # operations. A longer trace is nearly all folded, so its details are not worth the time.
+_MANY_VARIABLES = 100
 _INTERNAL = ("autodiff.scipy", "autodiff.transforms", "autodiff.staging", "autodiff.methods")
 
 
-@dataclass(slots=True)
+class Constant(NamedTuple):
+    """An array that is not followed: the user's name for it if any, a summary, and the step that made it."""
+
+    name: str
+    value: Any
+    identity: int
+    maker: "AnnotatedEntry | None"
+
+
+@dataclass(slots=True, eq=False)
 class AnnotatedEntry:
     """An input or an operation.
 
@@ -33,10 +46,11 @@ class AnnotatedEntry:
     slots : where its outputs are on the tape. A comparison has none.
     entry : the slot of the call, which for several outputs comes before them
     operation : a primitive, or the name of what Python asked for, or None for an input
-    parents, constants : for each operand, its slot and None, or None and its name or a summary of it
+    parents, constants : for each operand, its slot and None, or None and a number or a `Constant`
     site : the same for each turn of a loop
     kink : the kind of special point that it met, if any
     rules : the primitive whose rules the tape took, which a block may have changed
+    path : the calls and turns that it ran in
     is_internal : whether the library asked for it, and not the user
     """
 
@@ -53,6 +67,7 @@ class AnnotatedEntry:
     kink: str = ""
     rules: Primitive | None = None
     is_internal: bool = False
+    path: Path = ()
 
 
 class AnnotatedTape(Tape):
@@ -60,25 +75,26 @@ class AnnotatedTape(Tape):
 
     Attributes
     ----------
-    variables : the first name that the user's code was seen to give to each slot
+    variables : the user's name for each slot: the first that it had in the outermost function to name it
     """
 
-    def __init__(self) -> None:
+    def __init__(self, caller: FrameType) -> None:
         super().__init__()
         self.steps: list[AnnotatedEntry] = []
         self.operations = 0
         self.variables: dict[int, str] = {}
-        self._frame: FrameType | None = None
+        self.scopes = Scopes(caller, self._note_variables)
+        self._depths: dict[int, int] = {}
+        self._masks: deque[tuple[np.ndarray, np.ndarray, AnnotatedEntry]] = deque(maxlen=4)
 
-    def note_variables(self, frame: FrameType | None = None) -> None:
-        """Read the variables of the last operation's frame, which by now has assigned the result."""
-        last, self._frame = self._frame, frame
-        if last is None or self.operations > _DETAILED:
-            self.variables.clear()  # a name seen once so far may have been used again since
+    def _note_variables(self, frame: FrameType, depth: int) -> None:
+        variables = frame.f_locals
+        if len(variables) > _MANY_VARIABLES and self.operations > _DETAILED:
             return
-        for name, local in list(last.f_locals.items()):
-            if issubclass(type(local), Node) and local.progenitor is self and isinstance(name, str):
-                self.variables.setdefault(local.tag, name)
+        for name, local in list(variables.items()):
+            is_own = issubclass(type(local), Node) and local.progenitor is self and isinstance(name, str)
+            if is_own and depth < self._depths.get(local.tag, depth + 1):
+                self.variables[local.tag], self._depths[local.tag] = name, depth
 
     def drop_scaffolding(self, outputs: Iterable[int | None]) -> None:
         """Forget the steps that the library took and that lead nowhere, such as the residual of a root."""
@@ -112,11 +128,13 @@ class AnnotatedTape(Tape):
         if primitive.in_place and self.operations > _SUMMARISED_WRITES and out.size > FEW:
             step.value = Summary(space_of(out))
         else:
-            step.value = summarise(out, _COPIED)
+            step.value = summarise(out, SMALL)
         if kink_of(primitive):
             step.kink = kind_of_kink(primitive, primal(out), [primal(v) for v in values], options)
         elif step.entry is None and not primitive.opaque and not _is_with_itself(parents):
             step.kink = kind_of_close_call(primitive.name, values, options, step.is_internal)
+        if step.entry is None and type(out) is np.ndarray:
+            self._masks.append((out, out.copy(), step))
         self.steps.append(step)
         return out
 
@@ -132,11 +150,21 @@ class AnnotatedTape(Tape):
     ) -> AnnotatedEntry:
         self.operations += 1
         self.check_length()
-        frame, _ = user_frame()
-        self.note_variables(frame)
-        constants = [_constant(v, frame) if parent is None else None for v, parent in zip(values, parents)]
+        frame, depth = user_frame()
+        path = self.scopes.locate(frame, sys._getframe(depth - 1))
+        constants = [self._constant(v, frame) if at is None else None for v, at in zip(values, parents)]
         code, site = frame.f_code, (id(frame.f_code), frame.f_lasti, operation)
-        return AnnotatedEntry((), None, None, operation, parents, constants, {}, code, frame.f_lineno, site)
+        return AnnotatedEntry(
+            (), None, None, operation, parents, constants, {}, code, frame.f_lineno, site, path=path
+        )
+
+    def _constant(self, value: Array, frame: FrameType) -> Any:
+        if type(value) in NUMBERS:
+            return value
+        space = space_of(value)
+        summary = summarise(value, SMALL) if space.size <= SMALL else Summary(space)
+        makers = (step for out, made, step in self._masks if out is value and np.array_equal(out, made))
+        return Constant(_name_in(frame, value), summary, id(value), next(makers, None))
 
 
 def _is_with_itself(parents: Sequence[int | None]) -> bool:
@@ -154,14 +182,12 @@ def _is_internal() -> bool:
     return False
 
 
-def _constant(value: Array, frame: FrameType) -> Any:
-    """The user's own name for a constant array, or else a summary of it."""
-    if type(value) in NUMBERS:
-        return value
+def _name_in(frame: FrameType, value: Array) -> str:
+    """The user's own name for a constant array, if it has one."""
     for name, local in frame.f_locals.items():
         if local is value:
             return printable(name, 40)
     for name in frame.f_code.co_names:
         if frame.f_globals.get(name) is value:
             return printable(name, 40)
-    return summarise(value) if space_of(value).size <= FEW else Summary(space_of(value))
+    return ""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from autodiff.explain.evaluation_trace import Edge, EvaluationTrace
 from autodiff.explain.text import printable
 
-LONGEST_LINE = 44
+LONGEST_LINE, LONGEST_EQUATION = 44, 110
 LONGEST_PARTIAL = 14
 
 PAPER, INK, LINE, DERIVATIVE, NOTE = "#ffffff", "#1f2328", "#6e7781", "#a3156b", "#9a3f00"
@@ -35,7 +35,7 @@ def caption(trace: EvaluationTrace, index: int) -> Caption:
     """Word the box of one row, with the derivatives of the trace's mode."""
     row = trace.rows[index]
     formula = " = ".join(part for part in (row.name, row.formula) if part)
-    derivatives, notes = [], list(row.notes)
+    derivatives, notes = list(row.derivatives), list(row.notes)
     for sweep in trace.sweeps:
         if sweep.mode == trace.mode and not sweep.failure:
             notes += sweep.notes.get(index, ())
@@ -44,9 +44,9 @@ def caption(trace: EvaluationTrace, index: int) -> Caption:
     notes = list(dict.fromkeys(notes))
     source = [f"line {row.place.line}: {row.place.text.strip()}"] if row.place else []
     return Caption(
-        printable(formula, LONGEST_LINE),
+        printable(formula, LONGEST_EQUATION),
         printable(row.value, LONGEST_LINE),
-        tuple(printable(line, 2 * LONGEST_LINE) for line in derivatives),
+        tuple(printable(line, LONGEST_EQUATION) for line in derivatives),
         tuple(line for note in notes for line in textwrap.wrap(printable(note), 34, max_lines=6)),
         tuple(printable(line, 400) for line in (formula, row.value, *derivatives, *notes, *source) if line),
     )
@@ -62,6 +62,6 @@ def heading(trace: EvaluationTrace) -> list[str]:
     """The lines above the graph: the call, and why any derivatives are missing."""
     failures = dict.fromkeys(sweep.failure for sweep in trace.sweeps if sweep.mode == trace.mode)
     return [
-        f"{printable(trace.title, 60)} = {printable(trace.value, LONGEST_LINE)}",
+        f"{printable(trace.title, LONGEST_EQUATION)} = {printable(trace.value, LONGEST_LINE)}",
         *(line for failure in failures for line in textwrap.wrap(printable(failure), 60, max_lines=6)),
     ]

@@ -59,6 +59,7 @@ class Row:
     formula : as in ``sin(x)`` or ``v1 > 0``. A fold says what it holds, and an input has none.
     value : a number, a few numbers, or the shape and range of an array. A fold has none.
     notes : sentences on the conventions that were used here, or on why an input gets no derivative
+    derivatives : the equations of its adjoint or tangent, in a trace that has a row for each equation
     """
 
     kind: Kind
@@ -69,6 +70,7 @@ class Row:
     place: Place | None = None
     notes: tuple[str, ...] = ()
     is_output: bool = False
+    derivatives: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

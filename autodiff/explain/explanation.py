@@ -3,34 +3,133 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
 
 from autodiff.core.progenitor import stop_recording
+from autodiff.explain import table
+from autodiff.explain.equations import listing
+from autodiff.explain.equations.adjoints import adjoints
+from autodiff.explain.equations.derivation import Derivation, Deriver, legend
+from autodiff.explain.equations.graph import as_trace
+from autodiff.explain.equations.latex import render_latex
+from autodiff.explain.equations.outline import Group, Opened, Outline
+from autodiff.explain.equations.tangents import tangents
 from autodiff.explain.evaluation_trace import EvaluationTrace, Mode, Sweep
+from autodiff.explain.folding import SHORT
 from autodiff.explain.recording import Record
 from autodiff.explain.rows import Rows
+from autodiff.explain.summaries import shape_of
 from autodiff.explain.sweeps import directions, forward_sweep, reverse_sweep
-from autodiff.explain.table import render_html, render_text
 from autodiff.explain.text import fitted, printable
+from autodiff.primitives.indexing import take
+from autodiff.transforms.arguments import Function
 
+_OPENABLE = 1500  # the folded operations that a page holds, counted once for each fold around them
 _COMPLEX = {
     "reverse": "The adjoint of a complex z is ∂f/∂Re z + i ∂f/∂Im z, so local derivatives enter conjugated.",
     "forward": "A tangent of 1 moves a complex input along the real axis only.",
 }
 
 
+View = Literal["equations", "table"]
+
+
 class Explanation:
-    """The evaluation trace of one call. ``str(e)`` is its table, and a notebook shows its graph too."""
+    """How the derivative of one call comes about. Print it, or end a notebook's cell with it.
+
+    It has two views. The "equations" have a line for each of your variables, and fold loops and helper
+    functions. The "table" has a row for each operation. A short formula of scalars gets the table, and all
+    else the equations. `view` gives the other.
+    """
 
     def __init__(self, record: Record, mode: Mode) -> None:
+        self._mode, self._opened = mode, Opened()
         with stop_recording():
-            rows = self._rows = Rows(record)
-            self._directions, self._direction_count = directions(rows)
+            self._rows = Rows(record)
+        self._directions, self._direction_count = directions(self._rows)
+        self._view: View = "table" if self._is_short_formula() else "equations"
+        # A rule that fails is to raise here, and not when the explanation is printed.
+        _ = self._table if self._view == "table" else self._equations
+
+    def _is_short_formula(self) -> bool:
+        steps = self._rows.steps
+        if len(steps) > SHORT:
+            return False
+        for step in steps:
+            operands = [self._rows.record.tape.space(slot) for slot in step.parents if slot is not None]
+            is_on_arrays = step.operation is not take and any(space.ndim for space in operands)
+            if step.operation and (is_on_arrays or shape_of(step.value)):
+                return False
+        return not any(isinstance(part, Group) for part in self._outline(self._opened).parts)
+
+    def _outline(self, opened: Opened, spare: int = 0) -> Outline:
+        return Outline(self._rows.steps, len(self._rows.record.inputs), opened, spare)
+
+    def _with(self, view: View, opened: Opened) -> Self:
+        other = copy(self)
+        other._view, other._opened = view, opened
+        vars(other).pop("_equations", None)
+        return other
+
+    def view(self, view: View) -> Self:
+        """The same explanation as "equations", or as a "table" of operations."""
+        if view not in ("equations", "table"):
+            raise ValueError(f'view must be "equations" or "table", but it is {view!r}.')
+        return self._with(view, self._opened)
+
+    def open(self, *functions: str | Function, turn: int | tuple[int, ...] | None = None) -> Self:
+        """The equations with more in view.
+
+        Parameters
+        ----------
+        *functions : helper functions, or their names, whose calls are to be written out
+        turn : a turn of a loop, counted from 1. ``(2, 5)`` is turn 5 of a loop within turn 2 of another.
+        """
+        names = {f if isinstance(f, str) else getattr(f, "__name__", None) for f in functions}
+        numbers = turn if isinstance(turn, tuple) else (turn,) * (turn is not None)
+        if None in names or not (names or numbers):
+            raise TypeError('open takes a helper function or a turn, as in open("softmax") or open(turn=3).')
+        if not all(isinstance(n, int | np.integer) and n > 0 for n in numbers):
+            raise ValueError(f"Turns are whole numbers that count from 1, but turn is {turn!r}.")
+        turns = {numbers} if numbers else set()
+        opened = Opened(self._opened.functions | names, self._opened.turns | turns)  # type: ignore[arg-type]
+        found = self._outline(opened).found
+        if missing := names - found:
+            called = {scope.name: None for step in self._rows.steps for scope in step.path if scope.name}
+            helpers = (
+                f"Its helpers are: {printable(', '.join(called), 200)}." if called else "It has no helper."
+            )
+            raise ValueError(f"{self._rows.record.name} has no operation in {missing.pop()!r}. {helpers}")
+        if turns - found:
+            raise ValueError(f"No loop of {self._rows.record.name} has a turn {turn}.")
+        return self._with("equations", opened)
+
+    def _derive(self, deriver: Deriver, mode: Mode, folded: bool = False) -> Derivation:
+        record = self._rows.record
+        heading, lines, results = (adjoints if mode == "reverse" else tangents)(deriver)
+        given = deriver.given([*deriver.values, *lines], folded)
+        remarks = [*self._remarks(mode, has_maps=False), *legend([*deriver.values, *lines], folded)]
+        title = f"{record.title if len(record.title) <= 50 else record.signature} = {record.value}"
+        return Derivation(title, mode, given, deriver.values, lines, heading, results, remarks)
+
+    @cached_property
+    def _equations(self) -> Derivation:
+        with stop_recording():
+            return self._derive(Deriver(self._rows, self._outline(self._opened)), self._mode)
+
+    @cached_property
+    def _table(self) -> EvaluationTrace:
+        rows, mode, record = self._rows, self._mode, self._rows.record
+        with stop_recording():
             sweeps = tuple(sweep() for _, sweep in self._passes(mode))
         operations, remarks = record.tape.operations, self._remarks(mode)
-        self._shown = EvaluationTrace(
+        return EvaluationTrace(
             record.title, record.value, operations, mode, rows.rows, sweeps, rows.listings, remarks
         )
 
@@ -41,7 +140,7 @@ class Explanation:
         for direction in self._directions:
             yield f"∂·/∂{direction[0]}", partial(forward_sweep, self._rows, *direction)
 
-    def _remarks(self, *modes: Mode) -> tuple[str, ...]:
+    def _remarks(self, *modes: Mode, has_maps: bool = True) -> tuple[str, ...]:
         record = self._rows.record
         spaces = [record.tape.space(slot) for _, slot in record.outputs if slot is not None]
         remarks = list(record.remarks)
@@ -53,7 +152,7 @@ class Explanation:
             remarks.append("The result is complex, so the adjoints are those of its real part.")
         if any(record.tape.space(slot).dtype.kind == "c" for slot in range(len(record.inputs))):
             remarks += [_COMPLEX[mode] for mode in modes]
-        if any("·" in edge.formula for row in self._rows.rows for edge in row.edges):
+        if has_maps and any("·" in edge.formula for row in self._rows.rows for edge in row.edges):
             remarks.append("In a local derivative, · stands for a change in the operand.")
         if "forward" in modes and len(self._directions) < self._direction_count:
             remarks.append(
@@ -64,46 +163,77 @@ class Explanation:
 
     @cached_property
     def _whole(self) -> EvaluationTrace:
-        other: Mode = "forward" if self._shown.mode == "reverse" else "reverse"
-        sweeps = list(self._shown.sweeps)
+        other: Mode = "forward" if self._mode == "reverse" else "reverse"
+        sweeps = list(self._table.sweeps)
         for title, sweep in self._passes(other):
             try:
                 with stop_recording():
                     sweeps.append(sweep())
             except Exception as error:  # a custom rule may have one mode only
-                sweeps.append(Sweep(other, title, failure=printable(str(error).replace("\n", " "), 500)))
+                sweeps.append(Sweep(other, title, failure=_one_line(error)))
         sweeps.sort(key=lambda sweep: sweep.mode == "forward")
-        return replace(self._shown, sweeps=tuple(sweeps), remarks=self._remarks("reverse", "forward"))
+        return replace(self._table, sweeps=tuple(sweeps), remarks=self._remarks("reverse", "forward"))
 
     def trace(self) -> EvaluationTrace:
-        """All that is shown, in both modes, as records of text."""
+        """The table, in both modes, as records of text."""
         return self._whole
 
     story = trace
 
     def to_text(self) -> str:
-        """The table. ``str(e)`` is the same, with stand-ins for what standard output cannot encode."""
-        return render_text(self._shown)
+        """The text. ``str(e)`` is the same, with stand-ins for what standard output cannot encode."""
+        return (
+            table.render_text(self._table) if self._view == "table" else listing.render_text(self._equations)
+        )
+
+    def _graph(self) -> EvaluationTrace:
+        return self._table if self._view == "table" else as_trace(self._equations)
 
     def to_dot(self) -> str:
         """The graph as Graphviz source."""
         from autodiff.explain.dot import render_dot
 
-        return render_dot(self._shown)
+        return render_dot(self._graph())
 
     def to_svg(self) -> str:
         """The graph as SVG, which needs no Graphviz."""
         from autodiff.explain.svg import render_svg
 
-        return render_svg(self._shown)
+        return render_svg(self._graph())
+
+    def to_latex(self, *, entries: bool = True, standalone: bool = False) -> str:
+        """The equations as ``align*`` blocks, which need `amsmath`.
+
+        Without `entries`, arrays show only their shapes. With `standalone`, it is a whole document.
+        """
+        return render_latex(self._equations, False, entries, standalone)
+
+    def worksheet(self) -> "Worksheet":
+        """The equations of the values, with blanks for those of the derivatives."""
+        return Worksheet(self.view("equations"))
+
+    def _page(self, is_quiz: bool = False) -> str:
+        from autodiff.explain import page
+        from autodiff.explain.equations.page import render_page
+
+        if self._view == "table":
+            return page.render_page(self._whole)
+        with stop_recording():
+            deriver = Deriver(self._rows, self._outline(self._opened, _OPENABLE))
+            own = self._derive(deriver, self._mode, folded=True)
+            mode: Mode = "forward" if self._mode == "reverse" else "reverse"
+            try:
+                other = self._derive(deriver, mode, folded=True)
+            except Exception as error:  # a custom rule may have one mode only
+                remarks = [f"There is no {mode} pass. {_one_line(error)}"]
+                other = replace(
+                    own, mode=mode, derivatives=[], heading=remarks[0], results=[], remarks=remarks
+                )
+        return render_page([own, other], self._mode, is_quiz)
 
     def to_html(self, path: str | os.PathLike[str]) -> Path:
         """Write one offline page that steps through both modes, and return its path."""
-        from autodiff.explain.page import render_page
-
-        target, page = Path(path), render_page(self._whole)
-        target.write_text(page, encoding="utf-8")
-        return target
+        return _write(path, self._page())
 
     def __str__(self) -> str:
         return fitted(self.to_text(), sys.stdout)
@@ -114,6 +244,49 @@ class Explanation:
         return self.to_svg()
 
     def _repr_html_(self) -> str:
-        graph = f'<div style="max-height:40em;overflow:auto">{self.to_svg()}</div>'
-        # The two classes keep a notebook from reading a user's dollar signs as TeX.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{render_html(self._shown)}{graph}</div>'
+        from autodiff.explain.page import in_notebook
+
+        return in_notebook(self._page(), self.to_text())
+
+
+class Worksheet:
+    """An exercise: the values of a call, with blanks for its derivatives. `Explanation.worksheet` makes it.
+
+    Attributes
+    ----------
+    answer_key : the `Explanation` that has the same lines, filled in
+    """
+
+    def __init__(self, answer_key: Explanation) -> None:
+        self.answer_key = answer_key
+
+    def to_text(self) -> str:
+        """The text, which is also ``str(worksheet)``."""
+        return listing.render_text(self.answer_key._equations, blank=True)
+
+    def to_latex(self, *, entries: bool = True, standalone: bool = False) -> str:
+        """As `Explanation.to_latex`, with a rule to write on for each derivative."""
+        return render_latex(self.answer_key._equations, True, entries, standalone)
+
+    def to_html(self, path: str | os.PathLike[str]) -> Path:
+        """Write a page that asks for each derivative and checks the answer. Its source holds the answers."""
+        return _write(path, self.answer_key._page(is_quiz=True))
+
+    def __str__(self) -> str:
+        return fitted(self.to_text(), sys.stdout)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from autodiff.explain.page import in_notebook
+
+        return in_notebook(self.answer_key._page(is_quiz=True), self.to_text())
+
+
+def _one_line(error: Exception) -> str:
+    return printable(str(error).replace("\n", " "), 500)
+
+
+def _write(path: str | os.PathLike[str], page: str) -> Path:
+    Path(path).write_text(page, encoding="utf-8")
+    return Path(path)

@@ -45,11 +45,13 @@ class Layout:
     height: float
 
 
-def arrange(sizes: Sequence[tuple[float, float]], parents: Sequence[Sequence[int]]) -> Layout:
+def arrange(
+    sizes: Sequence[tuple[float, float]], parents: Sequence[Sequence[int]], inputs_on_top: bool = True
+) -> Layout:
     """Lay out boxes of the given widths and heights, each below its parents, which are earlier rows."""
     if not sizes:
         return Layout([], {}, [], 0.0, 0.0)
-    layers = _assign_layers(parents)
+    layers = _assign_layers(parents, inputs_on_top)
     links = _link(layers, parents)
     widths = {slot: 0.0 for link in links for slot in link}
     widths.update({(row, layer): sizes[row][0] for row, layer in enumerate(layers)})
@@ -68,21 +70,21 @@ def arrange(sizes: Sequence[tuple[float, float]], parents: Sequence[Sequence[int
     return Layout(layers, {slot: x - left for slot, x in centres.items()}, bands, right - left, bands[-1][1])
 
 
-def _assign_layers(parents: Sequence[Sequence[int]]) -> list[int]:
+def _assign_layers(parents: Sequence[Sequence[int]], inputs_on_top: bool) -> list[int]:
     """Put each row as high as it can go, then lower each operation to just above its first use."""
     layers: list[int] = []
     crowd: Counter[int] = Counter()
     children = defaultdict(list)
     for row, own in enumerate(parents):
         layer = max((layers[parent] + 1 for parent in own), default=0)
-        while crowd[layer] >= WIDEST_LAYER:
+        while crowd[layer] >= WIDEST_LAYER and (own or inputs_on_top or len(parents) > SMALL_GRAPH // 4):
             layer += 1
         layers.append(layer)
         crowd[layer] += 1
         for parent in own:
             children[parent].append(row)
     for row in sorted(children, reverse=True):
-        if parents[row]:
+        if parents[row] or not inputs_on_top:
             crowd[layers[row]] -= 1
             layer = min(layers[child] for child in children[row]) - 1
             while layer > layers[row] and crowd[layer] >= WIDEST_LAYER:

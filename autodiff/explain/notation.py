@@ -13,14 +13,14 @@ from autodiff.primitives.formulas import Call, Formula, Symbol
 from autodiff.primitives.indexing import fill
 from autodiff.primitives.kinds import Elementwise, Linear, Multilinear
 
-_COMPARE, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(6)
+COMPARE, SUM, PRODUCT, SIGN, POWER, ATOM = range(6)
 _SIGNS = {
-    _COMPARE: "less < less_equal <= greater > greater_equal >= equal == not_equal !=",
-    _SUM: "add + subtract -",
-    _PRODUCT: "multiply * chain * divide / floor_divide // remainder % matmul @",
-    _POWER: "power **",
+    COMPARE: "less < less_equal <= greater > greater_equal >= equal == not_equal !=",
+    SUM: "add + subtract -",
+    PRODUCT: "multiply * chain * divide / floor_divide // remainder % matmul @",
+    POWER: "power **",
 }
-_OPERATORS = {
+OPERATORS = {
     name: (sign, binding)
     for binding, pairs in _SIGNS.items()
     for name, sign in zip(pairs.split()[::2], pairs.split()[1::2])
@@ -33,7 +33,7 @@ class Text(NamedTuple):
     """A piece of a formula, how tightly it binds, and its value if it is a known number."""
 
     text: str
-    binding: int = _ATOM
+    binding: int = ATOM
     number: Any = None
 
     def within(self, binding: int) -> str:
@@ -45,9 +45,11 @@ def constant(value: Any) -> Text:
     if isinstance(value, str):
         return Text(value)
     text = show(value)
+    if isinstance(value, float) and float(text) != value and len(exact := repr(float(value))) <= 12:
+        text = exact
     if not isinstance(value, (int, float, complex, np.generic)):
         return Text(text)
-    return Text(text, _SUM if "j" in text else _SIGN if text[0] == "-" else _ATOM, value)
+    return Text(text, SUM if "j" in text else SIGN if text[0] == "-" else ATOM, value)
 
 
 def call(operation: Primitive | str, operands: Sequence[Text], options: dict[str, Any]) -> Text:
@@ -57,22 +59,22 @@ def call(operation: Primitive | str, operands: Sequence[Text], options: dict[str
         return Text(f"{printable(operation.removesuffix('()'), 40)}({texts[0]})")
     name = printable(operation.name, 40)
     if not operation.opaque:
-        if name in _OPERATORS:
-            (sign, binding), (left, right) = _OPERATORS[name], operands
-            if binding == _POWER:
-                return Text(f"{left.within(_ATOM)}**{right.within(_SIGN)}", binding)
-            return Text(f"{left.within(max(binding, _SUM))} {sign} {right.within(binding + 1)}", binding)
+        if name in OPERATORS:
+            (sign, binding), (left, right) = OPERATORS[name], operands
+            if binding == POWER:
+                return Text(f"{left.within(ATOM)}**{right.within(SIGN)}", binding)
+            return Text(f"{left.within(max(binding, SUM))} {sign} {right.within(binding + 1)}", binding)
         if name == "negative":
-            return Text(f"-{operands[0].within(_POWER)}", _SIGN)
+            return Text(f"-{operands[0].within(POWER)}", SIGN)
         if name == "inverse_length":
-            return Text(f"1 / {operands[0].within(_SIGN)}", _PRODUCT)
+            return Text(f"1 / {operands[0].within(SIGN)}", PRODUCT)
         if name == "square":
-            return Text(f"{operands[0].within(_ATOM)}**2", _POWER)
+            return Text(f"{operands[0].within(ATOM)}**2", POWER)
         if name == "take":
-            return Text(f"{operands[0].within(_ATOM)}[{_index(options['index'], texts[1:])}]")
+            return Text(f"{operands[0].within(ATOM)}[{subscript(options['index'], texts[1:])}]")
         if name in ("put", "add_at"):
-            place, sign = _index(options["index"], texts[2:]), "=" if name == "put" else "+="
-            return Text(f"{texts[0]} with [{place}] {sign} {texts[1]}", _COMPARE)
+            place, sign = subscript(options["index"], texts[2:]), "=" if name == "put" else "+="
+            return Text(f"{texts[0]} with [{place}] {sign} {texts[1]}", COMPARE)
         name = _NAMES.get(name, name).removeprefix("special_")
     positional, shown = arguments_of(operands, {} if operation.opaque else options)
     texts = list(map(_option, positional))
@@ -88,7 +90,7 @@ def _option(value: Any) -> str:
     return printable(str(value[0] if type(value) is tuple and len(value) == 1 else value), 30)
 
 
-def _index(index: tuple, arrays: Sequence[str]) -> str:
+def subscript(index: tuple, arrays: Sequence[str]) -> str:
     def part(item: Any) -> str:
         if type(item) is not slice:
             return "..." if item is ... else str(item)
@@ -130,7 +132,7 @@ def _written(formula: Formula, symbols: Sequence[Text], is_real: bool) -> Text:
         with np.errstate(all="ignore"):
             folded = formula.primitive(*numbers, **options)
         # log(2) says more than 0.693147, but 1 says more than 2 - 1.
-        if name in _OPERATORS or name == "negative":
+        if name in OPERATORS or name == "negative":
             return constant(folded)
     if name in ("cast", "copy") or (name == "conjugate" and is_real):
         return operands[0]
@@ -139,5 +141,5 @@ def _written(formula: Formula, symbols: Sequence[Text], is_real: bool) -> Text:
     if name in ("multiply", "chain") and 1 in numbers:
         return operands[1 - numbers.index(1)]
     if name == "subtract" and isinstance(numbers[1], float) and numbers[1] < 0:
-        return Text(f"{operands[0].within(_SUM)} + {show(-numbers[1])}", _SUM)
+        return Text(f"{operands[0].within(SUM)} + {show(-numbers[1])}", SUM)
     return call(formula.primitive, operands, options)

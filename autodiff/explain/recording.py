@@ -1,5 +1,6 @@
 """One call of the user's function on an annotated tape, with names for its inputs and outputs."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from autodiff.core.progenitor import stop_recording
 from autodiff.core.spaces import space_of
 from autodiff.core.variable import Variable
 from autodiff.explain.annotated_tape import AnnotatedEntry, AnnotatedTape
-from autodiff.explain.summaries import FEW, show, summarise
+from autodiff.explain.summaries import FEW, SMALL, show, summarise
 from autodiff.explain.text import printable
 from autodiff.transforms.arguments import Argnums, Function, locate, name_of, parameter_names, parameters_of
 from autodiff.transforms.boundary import Leaves, as_input
@@ -25,6 +26,7 @@ class Record:
 
     Attributes
     ----------
+    title, signature : the call with the values of its arguments, and with only their names
     inputs : the name of each input, in the order of their slots
     outputs : a name and a slot for each leaf of the result. The slot is None if no input leads there.
     source : the text to show in place of the function's source
@@ -33,6 +35,7 @@ class Record:
     tape: AnnotatedTape
     name: str
     title: str
+    signature: str
     value: str
     inputs: list[str]
     outputs: list[tuple[str, int | None]]
@@ -74,18 +77,18 @@ def _record(f: Function, given: dict[Any, Any], places: Sequence[int | str]) -> 
         raise TypeError(
             f"No argument has a number in it. Write ad.explain({name_of(f)}, x), with x the point."
         )
-    with stop_recording(), AnnotatedTape() as tape:
+    with stop_recording(), AnnotatedTape(sys._getframe()) as tape:
         for place in dict.fromkeys(places):
             leaves = Leaves.of_input(given[place])
             nodes = [None if value is None else tape.follow(value) for value in leaves.values]
             for name, node in zip(_leaf_names(names[place], leaves), nodes, strict=True):
                 if node is not None:
                     inputs.append(name)
-                    tape.steps.append(AnnotatedEntry([node.tag], summarise(node), node.tag))
+                    tape.steps.append(AnnotatedEntry([node.tag], summarise(node, SMALL), node.tag))
             given[place] = leaves.argument(nodes)
         positional = [value for place, value in given.items() if isinstance(place, int)]
         out = f(*positional, **{place: value for place, value in given.items() if isinstance(place, str)})
-        tape.note_variables()
+        tape.scopes.close()
         result = Leaves.of_output(out, name_of(f))
         values, slots = tape.unwrap(result.values)
     tape.check_length()  # the function may have caught the error
@@ -97,7 +100,8 @@ def _record(f: Function, given: dict[Any, Any], places: Sequence[int | str]) -> 
     value = printable(show(tuple(value for value in values[:20] if value is not None)), 200)
     source = getattr(f, "__source__", None)
     source = source if isinstance(source, str) else None
-    return Record(tape, name, f"{name}({arguments})", value, inputs, outputs, source, [])
+    signature = f"{name}({printable(', '.join(names.values()), 80)})"
+    return Record(tape, name, f"{name}({arguments})", signature, value, inputs, outputs, source, [])
 
 
 def _unbound(f: Function) -> Function:

@@ -10,7 +10,7 @@ import numpy as np
 from autodiff.core.backward import Update
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Entry
-from autodiff.explain.annotated_tape import AnnotatedEntry
+from autodiff.explain.annotated_tape import AnnotatedEntry, Constant
 from autodiff.explain.evaluation_trace import Edge, Listing, Place, Row
 from autodiff.explain.folding import fold
 from autodiff.explain.notation import Text, call, constant, local_derivative
@@ -24,7 +24,7 @@ WIDE = 8
 """An operation with more operands than this has one edge for each row that they come from."""
 
 _OWN_NAME = re.compile(r"[^\W\d_]\w{0,15}")
-_KINKS = {
+KINKS = {
     "kink": "This is at a kink, where there is no derivative. The slope shown is a convention.",
     "tie": "This is a tie, where there is no derivative. How the slope is shared is a convention.",
     "jump": "This is at a jump, where there is no derivative. By convention the jump is ignored.",
@@ -55,8 +55,8 @@ class Rows:
             for slot in (step.entry, *step.slots)
         }
         self.names = self._name_slots()
-        self.listings, self._places = self._find_sources()
-        self._input_notes = dict(self._why_no_derivative())
+        self.listings, self.places = self._find_sources()
+        self.input_notes = dict(self._why_no_derivative())
         self.rows = tuple(self._row(row, group) for row, group in enumerate(self.groups))
 
     def step(self, row: int) -> AnnotatedEntry | None:
@@ -85,7 +85,7 @@ class Rows:
             return {}
         uses = Counter(variables.values())
         taken = {re.split(r"\W", name)[0] for name in (self.record.name, *self.record.inputs)}
-        taken.update(fixed for step in self.steps for fixed in step.constants if type(fixed) is str)
+        taken.update(fixed.name for step in self.steps for fixed in step.constants if type(fixed) is Constant)
         return {
             slot: name
             for slot, name in variables.items()
@@ -109,10 +109,10 @@ class Rows:
         (step,) = steps
         name = "" if step.entry is None else self.names[step.entry]
         if step.operation is None:
-            notes = tuple(self._input_notes.get(step.entry, ()))  # type: ignore[arg-type]
+            notes = tuple(self.input_notes.get(step.entry, ()))  # type: ignore[arg-type]
             return Row("input", name, "", show(step.value), notes=notes, is_output=is_output)
         pairs = zip(step.parents, step.constants)
-        operands = [constant(fixed) if slot is None else Text(self.names[slot]) for slot, fixed in pairs]
+        operands = [_constant(fixed) if slot is None else Text(self.names[slot]) for slot, fixed in pairs]
         unsaid = {"order", "optimize", "cause", "axis" if np.isscalar(step.value) else None}
         options = {key: value for key, value in step.options.items() if key not in unsaid}
         return Row(
@@ -121,8 +121,8 @@ class Rows:
             call(step.operation, operands, options).text,
             show(step.value),
             self._edges(step, operands, options),
-            self._places[step.code, step.line],
-            (_KINKS[step.kink],) if step.kink else (),
+            self.places[step.code, step.line],
+            (KINKS[step.kink],) if step.kink else (),
             is_output,
         )
 
@@ -195,6 +195,10 @@ class Rows:
                 if slot is not None and own:
                     is_cut = "result" in own and _is_flat(step.rules, position)
                     fates[slot] = (own - {"result"} | {"step"} if is_cut else own) | fates.get(slot, nothing)
+
+
+def _constant(fixed: object) -> Text:
+    return constant(fixed.name or fixed.value if isinstance(fixed, Constant) else fixed)
 
 
 @lru_cache(maxsize=256)

@@ -10,6 +10,9 @@ from autodiff.core.spaces import Array, Space, space_of
 FEW = 6
 """An array with more elements than this is shown by its shape and range."""
 
+SMALL = 64
+"""Equations have room for the entries of an array with up to this many."""
+
 
 class Summary(NamedTuple):
     """What is kept of a large array: its range, or that of its magnitudes, apart from any NaNs."""
@@ -25,10 +28,10 @@ def summarise(value: Array, most: int = FEW) -> Any:
 
     An array of up to `most` elements is kept whole.
     """
-    if type(value) is np.float64:
+    if type(value) in (np.float64, Summary):
         return value
     if type(value) is tuple:
-        return tuple(map(summarise, value))
+        return tuple([summarise(part, most) for part in value])
     value = primal(value)
     if type(value) is not np.ndarray:
         return value
@@ -40,6 +43,10 @@ def summarise(value: Array, most: int = FEW) -> Any:
         return Summary(space_of(value), low, high)
     nans = int(np.isnan(real).sum())
     return Summary(space_of(value), np.fmin.reduce(real, None), np.fmax.reduce(real, None), nans)
+
+
+def shape_of(summary: Any) -> tuple[int, ...]:
+    return summary.space.shape if isinstance(summary, Summary) else getattr(summary, "shape", ())
 
 
 def show(value: Any) -> str:

@@ -1,8 +1,9 @@
 """Draws a trace's graph as SVG, with no system program."""
 
-import unicodedata
 from html import escape
 from itertools import accumulate
+
+from rich.cells import cell_len
 
 from autodiff.explain.captions import COLOURS, DERIVATIVE, INK, LINE, NOTE, PAPER, caption, heading, partial
 from autodiff.explain.evaluation_trace import EvaluationTrace, Row
@@ -48,10 +49,11 @@ def render_svg(trace: EvaluationTrace, standalone: bool = True) -> str:
         else:
             boxes.append([*lines, ("derivative", "")])
     sizes = [_size(row, lines) for row, lines in zip(trace.rows, boxes)]
-    layout = arrange(sizes, [[edge.parent for edge in row.edges] for row in trace.rows])
+    has_equations = any(row.derivatives for row in trace.rows)
+    layout = arrange(sizes, [[edge.parent for edge in row.edges] for row in trace.rows], not has_equations)
 
     titles = heading(trace) if standalone else []
-    inner = max([layout.width, *map(_width, titles)])
+    inner = max([layout.width, *map(text_width, titles)])
     above = MARGIN + (LINE_HEIGHT * len(titles) + MARGIN if titles else 0)
     width, height = round(inner + 2 * MARGIN), round(layout.height + above + MARGIN)
     left = (layout.width - width) / 2
@@ -80,18 +82,18 @@ def render_svg(trace: EvaluationTrace, standalone: bool = True) -> str:
     return "\n".join([*parts, "</svg>"])
 
 
-def _width(text: str, font_size: int = FONT_SIZE) -> float:
+def text_width(text: str, font_size: int = FONT_SIZE) -> float:
     """A monospaced character is about 0.6 of the font size wide, and an East Asian one twice that."""
-    return 0.62 * font_size * sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    return 0.62 * font_size * cell_len(text)
 
 
 def _port_widths(row: Row) -> list[float]:
     """The room along the top of a box that each arrow needs, with its label."""
-    return [_width(partial(edge), SMALL_FONT_SIZE) + 14 for edge in row.edges]
+    return [text_width(partial(edge), SMALL_FONT_SIZE) + 14 for edge in row.edges]
 
 
 def _size(row: Row, lines: list[Line]) -> tuple[float, float]:
-    text = max((_width(words or " " * BLANK_ROOM) for _, words in lines), default=0.0)
+    text = max((text_width(words or " " * BLANK_ROOM) for _, words in lines), default=0.0)
     ports = _port_widths(row)
     # A lone arrow comes in at the middle, so its label has only half of the box.
     arrows = 2 * ports[0] - 2 * PADDING if len(ports) == 1 else sum(ports)

@@ -11,6 +11,7 @@ from autodiff.core.backward import Backward, Update
 from autodiff.core.spaces import Array, Space
 from autodiff.core.tape import Entry
 from autodiff.explain.evaluation_trace import Sweep, Term
+from autodiff.explain.recording import Record
 from autodiff.explain.rows import WIDE, Rows
 from autodiff.explain.summaries import show, summarise
 from autodiff.primitives.kinds import Elementwise
@@ -20,6 +21,9 @@ from autodiff.transforms.tape_forward import push_along
 
 _MOST_PASSES, _FORWARD_BUDGET = 6, 150_000  # operations, over all forward passes
 _MOST_NOTES = 2
+STRONG_ZERO = (
+    "At {}, a zero met an infinity or a NaN in the chain rule. What that product comes to is a convention."
+)
 
 
 class _Notes:
@@ -32,23 +36,9 @@ class _Notes:
 
     def check(self, slot: int, entry: Entry, vectors: Sequence[Array]) -> None:
         """Note whether a zero meets an infinity, with these vectors on the edges of an entry."""
-        if not isinstance(entry.primitive, Elementwise):
-            return
         row = self.rows.row_of[slot]
-        for partial, vector, tracked in zip(entry.primitive.partials, vectors, entry.tracked):
-            if not tracked or vector is None or len(self.notes.get(row, ())) >= _MOST_NOTES:
-                continue
-            is_finite = _is_finite(vector)
-            if is_finite and np.count_nonzero(vector) == vector.size:
-                continue
-            slope = partial(entry.out, *entry.args)  # type: ignore[misc]
-            if not (is_finite and _is_finite(slope)) and np.any(zero_meets_infinity(vector, slope)):
-                note = (
-                    f"At {self.rows.names[slot]}, a zero met an infinity or a NaN in the chain rule. "
-                    "What that product comes to is a convention."
-                )
-                self.notes[row] = (*self.notes.get(row, ()), note)
-                return
+        if len(self.notes.get(row, ())) < _MOST_NOTES and uses_strong_zero(entry, vectors):
+            self.notes[row] = (*self.notes.get(row, ()), STRONG_ZERO.format(self.rows.names[slot]))
 
     def sweep(self, mode: Any, title: str, seeds: dict, totals: dict, results: list) -> Sweep:
         """The finished pass, from the seeds and totals by slot."""
@@ -59,6 +49,22 @@ class _Notes:
         starts = {rows.row_of[slot]: show(seed) for slot, seed in seeds.items()}
         terms = tuple(map(tuple, self.terms))
         return Sweep(mode, title, starts, tuple(texts), terms, tuple(results), self.notes)
+
+
+def uses_strong_zero(entry: Entry, vectors: Sequence[Array]) -> bool:
+    """Whether a zero meets an infinity, with these vectors on the edges of an entry."""
+    if not isinstance(entry.primitive, Elementwise):
+        return False
+    for partial, vector, tracked in zip(entry.primitive.partials, vectors, entry.tracked):
+        if not tracked or vector is None:
+            continue
+        is_finite = _is_finite(vector)
+        if is_finite and np.count_nonzero(vector) == vector.size:
+            continue
+        slope = partial(entry.out, *entry.args)  # type: ignore[misc]
+        if not (is_finite and _is_finite(slope)) and np.any(zero_meets_infinity(vector, slope)):
+            return True
+    return False
 
 
 def _is_finite(value: Array) -> bool:
@@ -119,14 +125,20 @@ class _WatchedBackward(Backward):
         self._pending = {}
 
 
+def differentiated(record: Record) -> str:
+    """The name of the scalar whose derivatives the adjoints are."""
+    if len(record.outputs) != 1:
+        return f"sum({record.name})"
+    ((name, slot),) = record.outputs
+    return name if slot is None or not record.tape.space(slot).ndim else f"sum({name})"
+
+
 def reverse_sweep(rows: Rows) -> Sweep:
     """The adjoints, from an adjoint of ones for each part of the result."""
     record, backward = rows.record, _WatchedBackward(rows)
     seeds = [(slot, record.tape.space(slot).ones()) for _, slot in record.outputs if slot is not None]
     backward.run(seeds)
-    name = record.name if len(record.outputs) != 1 else record.outputs[0][0]
-    is_scalar = len(record.outputs) == 1 and not any(g.ndim for _, g in seeds)
-    name = name if is_scalar else f"sum({name})"
+    name = differentiated(record)
     results = [
         (f"∂{name}/∂{wrt}", show(backward.adjoints.get(slot)))
         for slot, wrt in enumerate(record.inputs)

@@ -1,15 +1,14 @@
-"""A trace as a table: text for a terminal, and HTML for a notebook."""
+"""A trace as a table, with a row for each operation."""
 
 from collections.abc import Iterator
-from html import escape
 from itertools import zip_longest
 
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 
 from autodiff.explain.evaluation_trace import EvaluationTrace, Row, Sweep
-from autodiff.explain.text import printable
+from autodiff.explain.text import WIDTH, padded, printable, wrapped
 
-_SOURCE_WIDTH, _LONGEST_SUM = 60, 8
+_SOURCE_WIDTH, _NARROWEST, _LONGEST_SUM = 60, 9, 8
 _LEGEND = "In a heading, · stands for the name of each row."
 
 
@@ -89,26 +88,30 @@ def _closing(trace: EvaluationTrace) -> list[list[str]]:
     return [lines for lines in (joins, [*notes, *trace.remarks, _LEGEND], results) if lines]
 
 
+def _fitting(widths: list[int]) -> list[int]:
+    """Narrow the source column first, and then whichever is widest."""
+    room = WIDTH - 2 * (len(widths) - 1)
+    widths[-1] = min(widths[-1], max(room - sum(widths[:-1]), _NARROWEST))
+    while sum(widths) > room:
+        widths[widths.index(max(widths))] -= 1
+    return widths
+
+
 def render_text(trace: EvaluationTrace) -> str:
-    lines = [line for row in _cells(trace) for line in zip_longest(*row, fillvalue="")]
+    cells = _cells(trace)
     # A fold's line is long and has no other cell, so it does not set the width of the first column.
-    widths = [max(cell_len(line[k]) for line in lines if any(line[1:])) for k in range(len(lines[0]))]
-    lines.insert(1, tuple("-" * len(title) for title in lines[0]))
-    padded = [[cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths)] for line in lines]
-    table = ["  ".join(line).rstrip() for line in padded]
-    return "\n\n".join(map("\n".join, [[f"{trace.title} = {trace.value}"], table, *_closing(trace)]))
-
-
-def render_html(trace: EvaluationTrace) -> str:
-    def cell(tag: str, lines: list[str]) -> str:
-        return f'<{tag} style="text-align:left;vertical-align:top">{"<br>".join(map(escape, lines))}</{tag}>'
-
-    heading, *rows = _cells(trace)
-    head = "".join(cell("th", lines) for lines in heading)
-    body = "".join(f"<tr>{''.join(cell('td', lines) for lines in row)}</tr>" for row in rows)
-    closing = "".join(f"<p>{'<br>'.join(map(escape, lines))}</p>" for lines in _closing(trace))
-    return (
-        '<div style="font-family:monospace">'
-        f"<p><b>{escape(trace.title)} = {escape(trace.value)}</b></p>"
-        f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{closing}</div>"
-    )
+    full = [row for row in cells if any(map(any, row[1:]))]
+    widths = _fitting([max(cell_len(x) for cell in column for x in cell) for column in zip(*full)])
+    table = []
+    for row in cells:
+        if row not in full:
+            table += wrapped(row[0][0])
+            continue
+        pieces = [[x for text in cell for x in wrapped(text, width)] for cell, width in zip(row, widths)]
+        pieces[-1] = [chop_cells(printable(row[-1][0], widths[-1]) or " ", widths[-1])[0]]
+        lines = list(zip_longest(*pieces, fillvalue=""))
+        if row is cells[0]:
+            lines.append(tuple("-" * max(map(cell_len, cell)) for cell in pieces))
+        table += ["  ".join(map(padded, line, widths)).rstrip() for line in lines]
+    paragraphs = [[f"{trace.title} = {trace.value}"], table, *_closing(trace)]
+    return "\n\n".join("\n".join(x for line in lines for x in wrapped(line)) for lines in paragraphs)

@@ -106,8 +106,27 @@ def test_explain_writes_a_page_and_a_graph():
     assert graph.startswith("digraph") and graph.strip() == Path("graph.dot").read_text("utf-8").strip()
 
 
+def test_explain_writes_what_a_class_needs():
+    call = "explain sum((A@x)^2) A=[[1,2],[3,4]] x=[1,0]"
+    assert r"\bar{x} &=" in output(f"{call} --latex") and r"\dot{x}" in output(
+        f"{call} --mode forward --latex"
+    )
+    assert output(f"{call} --svg").startswith("<svg")
+    assert "____" in output(f"{call} --worksheet --standalone --latex sheet.tex --html sheet.html")
+    assert (
+        Path("sheet.tex").read_text().startswith(r"\documentclass")
+        and "20" not in Path("sheet.tex").read_text()
+    )
+    assert "[20, 28]" in output(f"{call} --svg graph.svg") and Path("graph.svg").stat().st_size
+    assert "local derivative" in output(f"{call} --view table")
+
+
 @pytest.mark.parametrize(
-    "options", ["--html absent/a.html", "--dot .", "--dot y=1", "--html lesson.py", "--html a --dot a"]
+    "options",
+    [
+        *["--html absent/a.html", "--dot .", "--dot y=1", "--html lesson.py", "--html a --dot a"],
+        *["--latex --svg", "--latex a --svg ./a", "--worksheet --svg", "--open softmax", "--turn 0"],
+    ],
 )
 def test_a_bad_destination_gets_one_line(options, capsys):
     out = io.StringIO()

@@ -1,9 +1,7 @@
 """The step-through page, in a real browser."""
 
 import math
-import os
 import re
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +10,7 @@ import pytest
 import autodiff as ad
 from autodiff.explain.evaluation_trace import Edge, EvaluationTrace, Listing, Place, Row, Sweep, Term
 from autodiff.explain.page import render_page
+from tests.explain.programs import LAYER, WEIGHTS, layer, network, pendulum
 
 SCREENS = [(1280, 720), (1920, 1080), (390, 844)]
 AWKWARD = ["</script><img src=x>", "<!--<script>", "$trace ${script} $$ {{title}}", "\"'&amp;]]>", "a\ud800b"]
@@ -43,28 +42,21 @@ def by_hand(text):
     return EvaluationTrace(text, text, 1, "reverse", rows, sweeps, (Listing(text, 1, (text,)),), (text,))
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if path is None:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("No Chromium is on PATH, and the step-through page is tested in one. Install chromium.")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
-
-
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Opens a trace. No page may log an error or ask for anything but itself."""
+    """Opens a trace, an explanation or some HTML. No page may log an error or ask for anything but itself."""
     page, path, faults = browser.new_page(), tmp_path / "page.html", []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: faults.append(message.text))
     page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
 
     def visit(trace, screen=SCREENS[0]):
-        path.write_text(render_page(trace), encoding="utf-8")
+        if isinstance(trace, EvaluationTrace):
+            path.write_text(render_page(trace), encoding="utf-8")
+        elif isinstance(trace, str):
+            path.write_text(trace, encoding="utf-8")
+        else:
+            trace.to_html(path)
         page.set_viewport_size({"width": screen[0], "height": screen[1]})
         page.goto(path.as_uri())
         return page
@@ -244,3 +236,95 @@ def test_the_theme_follows_the_system_and_can_be_switched(visit):
     assert is_dark()
     press(page, "Dark theme")
     assert not is_dark()
+
+
+def lines(page, pane):
+    return page.locator(f"#{pane} .line:visible code").all_text_contents()
+
+
+@pytest.mark.parametrize("screen", [(1024, 768), (1280, 720), (1366, 768), (1920, 1080)])
+def test_a_network_fits_the_screen_with_nothing_clipped(visit, screen):
+    page = visit(ad.explain(network, *WEIGHTS), screen)
+    clipped = page.evaluate("""() => {
+        const faults = [];
+        for (const mode of ["reverse", "forward"]) {
+            document.getElementById(mode).click();
+            document.getElementById("first").click();
+            for (let at = 0; at <= document.getElementById("slider").max; at++) {
+                for (const pane of document.querySelectorAll("html, .scroller, h1 span")) {
+                    const over = [pane.scrollWidth - pane.clientWidth, pane.scrollHeight - pane.clientHeight];
+                    if (Math.max(...over) > 1) faults.push([mode, at, pane.id || pane.tagName]);
+                }
+                document.getElementById("next").click();
+            }
+        }
+        return faults;
+    }""")
+    assert clipped == []
+    assert page.locator(".node text").first.bounding_box()["height"] >= 11
+
+
+def test_a_helper_and_a_turn_open_on_the_page(visit):
+    page = visit(ad.explain(network, *WEIGHTS))
+    assert "adjoint of W1 = x.T @ adjoint of z" in lines(page, "derivatives")
+    assert not any(line.startswith("e = ") for line in lines(page, "values"))
+    page.get_by_role("button", name="Open").first.click()
+    assert any(line.startswith("e = exp(") for line in lines(page, "values"))
+    assert any(line.startswith("adjoint of e = ") for line in lines(page, "derivatives"))
+
+    page = visit(ad.explain(pendulum, 1.0, 2.0))
+    page.get_by_role("button", name="Open").first.click()
+    page.locator("#values .line", has_text="turn 20 of 50").get_by_role("button").click()
+    page.locator("#values .line", has_text="q_20 = q_19").click()
+    assert f"{pendulum(1.0, 2.0, 20):.6g}" in caption(page)
+
+
+def answer(page, text):
+    page.fill("#answer", text)
+    page.press("#answer", "Enter")
+    return caption(page)
+
+
+def test_a_student_types_an_answer_and_has_it_checked(visit):
+    page = visit(ad.explain(layer, *LAYER).worksheet())
+    assert all(line.endswith("= ?") for line in lines(page, "derivatives"))
+    page.locator("#derivatives .line", has_text="adjoint of W").click()
+    assert "Type numbers" in answer(page, "<b>")
+    assert "takes 4 numbers" in answer(page, "1 2")
+    assert "check the sign" in answer(page, "4 -48 6 -68")
+    assert "2 of 4 entries are off" in answer(page, "[[-4, -6], [48, 68]]")
+    assert "Right." in answer(page, "[[−4, 96/2], [-6.0, 68]]")
+    assert "adjoint of W = x.T @ adjoint of h" in lines(page, "derivatives")
+
+
+def test_the_page_of_a_formula_has_a_quiz_too(visit):
+    page = visit(ad.explain(f, 1.0, 2.0).trace())
+    press(page, "Quiz")
+    page.keyboard.press("End")
+    page.keyboard.press("ArrowLeft")
+    assert column(page)[0] == "?" and "3.08" not in caption(page)
+    assert "Not yet" in answer(page, "2")
+    assert "Right." in answer(page, "3.08") and column(page)[0] == f"{2 + 2 * math.cos(1):.6g}"
+
+
+@pytest.mark.parametrize("text", AWKWARD[:4], ids=ascii)
+def test_user_strings_stay_text_in_equations(visit, text):
+    page = visit(ad.explain(lambda p: np.sum(p[text] ** 2), {text: np.ones(2)}))
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+    assert f"p[{text!r}]" in page.text_content("#values") and f"p[{text!r}]" in page.text_content(
+        "#derivatives"
+    )
+
+
+def test_explanations_in_one_notebook_step_apart(visit):
+    cells = [ad.explain(network, *WEIGHTS), ad.explain(network, *WEIGHTS), ad.explain(f, 1.0, 2.0)]
+    page = visit("<!DOCTYPE html><meta charset=utf-8><body>", (1000, 2300))
+    for cell in cells:  # as a notebook does, once its own page has loaded
+        page.evaluate("html => document.body.insertAdjacentHTML('beforeend', html)", cell._repr_html_())
+    frames = [page.frame_locator("iframe").nth(k) for k in range(3)]
+    for frame, presses in zip(frames, [3, 0, 1]):
+        frame.locator("#counter", has_text="Step 1 of").wait_for()
+        for _ in range(presses):
+            frame.locator("#next").click()
+    page.keyboard.press("ArrowRight")
+    assert [frame.locator("#counter").text_content().split()[1] for frame in frames] == ["4", "1", "3"]

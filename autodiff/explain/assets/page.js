@@ -68,20 +68,6 @@ function sizeGraph() {
   svg.style.height = `${box.height * scale}px`;
 }
 
-// Brings the elements into the pane's view, or the first alone if they do not fit. The page itself stays put.
-function reveal(pane, elements, covered = 0) {
-  const boxes = elements.filter(Boolean).map((element) => element.getBoundingClientRect());
-  if (!boxes.length) return;
-  const view = pane.getBoundingClientRect();
-  const shift = (low, high, start, room) => {
-    let [from, to] = [Math.min(...boxes.map((box) => box[low])), Math.max(...boxes.map((box) => box[high]))];
-    if (to - from > room) [from, to] = [boxes[0][low], Math.min(boxes[0][high], boxes[0][low] + room)];
-    return from >= start && to <= start + room ? 0 : (from + to - room) / 2 - start;
-  };
-  pane.scrollTop += shift("top", "bottom", view.top + covered, pane.clientHeight - covered);
-  if (pane.id === "graph") pane.scrollLeft += shift("left", "right", view.left, pane.clientWidth);
-}
-
 // ---- Showing a step
 
 // A trace may hold one mode only, and each sweep keeps its own place.
@@ -99,6 +85,11 @@ function show(at) {
     for (const [i, text, final] of past.sets ?? []) known[i] = { text, final };
     for (const k of past.carried ?? []) carried.add(`${past.row}:${k}`);
   }
+  // In a quiz, the derivative that this step finishes stays hidden until it is answered.
+  const [asked, answer] = (isQuiz() && step.row !== undefined && !step.verdict && step.sets?.at(-1)) || [];
+  const isAsking = asked !== undefined && known[asked].final && numbersIn(answer)?.length > 0
+    && (sweep.mode === "forward" || asked !== step.row);
+  if (isAsking) known[asked] = { text: "?", final: true };
   const involved = step.involved ?? (step.edges ?? []).map((k) => rows[step.row].edges[k].parent);
 
   for (const i of indices) {
@@ -126,16 +117,20 @@ function show(at) {
 
   const caption = byId("caption");
   document.body.classList.toggle("differentiating", Boolean(step.differentiating));
-  caption.replaceChildren(...step.caption().flat(Infinity));
+  const answered = (verdict) => {
+    step.verdict = verdict;
+    show(at);
+  };
+  const content = isAsking
+    ? [sentence("Your turn", make("code", "piece", definition(step.row))),
+      question(marked(sweep, nameOf(asked)), numbersIn(answer), "", answered)]
+    : [isQuiz() && step.verdict === "right" ? make("p", "right", "Right.") : [], step.caption()];
+  caption.replaceChildren(...content.flat(Infinity));
   caption.classList.remove("crowded");
   caption.classList.toggle("crowded", caption.scrollHeight > caption.clientHeight);
   caption.scrollTop = 0;
 
-  Object.assign(byId("slider"), { max: steps.length - 1, value: at });
-  byId("counter").textContent = `Step ${at + 1} of ${steps.length}`;
-  byId("slider").setAttribute("aria-valuetext", byId("counter").textContent);
-  for (const id of ["first", "back"]) byId(id).setAttribute("aria-disabled", at === 0);
-  for (const id of ["next", "last"]) byId(id).setAttribute("aria-disabled", at === steps.length - 1);
+  showPosition(at, steps.length);
 
   const focus = step.row === undefined ? involved : [step.row, ...involved];
   reveal(byId("source"), [line]);
@@ -160,24 +155,8 @@ function choose(next) {
 
 // ---- Controls
 
-const moves = {
-  first: () => show(0),
-  back: () => show(tour.at - 1),
-  next: () => show(tour.at + 1),
-  last: () => show(Infinity),
-};
-for (const [id, move] of Object.entries(moves)) byId(id).onclick = move;
-byId("slider").oninput = (event) => show(Number(event.target.value));
-
-// A presenter's remote control sends PageUp and PageDown.
-const keys = {
-  Home: "first", ArrowLeft: "back", PageUp: "back", ArrowRight: "next", PageDown: "next", End: "last",
-};
-document.onkeydown = (event) => {
-  if (!keys[event.key] || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
-  event.preventDefault();
-  moves[keys[event.key]]();
-};
+bindMoves((at) => show(at), () => tour.at);
+byId("quiz").addEventListener("click", () => show(tour.at));
 
 // A click on a row or a node goes to the next step that is about it.
 document.querySelector("main").onclick = (event) => {
@@ -199,14 +178,6 @@ byId("fit").onclick = () => {
   choose(tour);
 };
 
-function setTheme(dark) {
-  document.documentElement.dataset.theme = dark ? "dark" : "light";
-  byId("theme").setAttribute("aria-pressed", dark);
-}
-const system = matchMedia("(prefers-color-scheme: dark)");
-system.onchange = () => setTheme(system.matches);
-byId("theme").onclick = () => setTheme(document.documentElement.dataset.theme !== "dark");
-setTheme(system.matches);
 
 byId("title").append(value(` = ${trace.value}`));
 window.onresize = () => choose(tour);

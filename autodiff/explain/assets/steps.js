@@ -1,16 +1,6 @@
 // Turns each sweep of a trace (see evaluation_trace.py) into steps, and words their captions. page.js follows this file.
-// Strings enter the page as text nodes, never as markup.
 
-const byId = (id) => document.getElementById(id);
-const trace = JSON.parse(byId("trace").textContent);
 const rows = trace.rows;
-
-function make(tag, className, ...children) {
-  const element = document.createElement(tag);
-  if (className) element.className = className;
-  element.append(...children.flat(Infinity));
-  return element;
-}
 
 // ---- Notation
 
