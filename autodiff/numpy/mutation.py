@@ -28,9 +28,14 @@ from autodiff.primitives.shapes import cast, copy
 
 _EVERYTHING = ((...,), (slice(None),))
 
+element_writers: list[Callable[[Node, Any, Any], bool]] = []
+"""The seam through which `autodiff.fastpath` takes over the write of one element, if it returns true."""
+
 
 def write(node: Node, index: Any, value: object, primitive: Primitive = put) -> None:
     """``node[index] = value``, or with the primitive `add_at`, ``np.add.at(node, index, value)``."""
+    if primitive is put and element_writers and element_writers[0](node, index, value):
+        return
     link = node.link
     if (
         type(link) is Memory
@@ -52,7 +57,7 @@ def write(node: Node, index: Any, value: object, primitive: Primitive = put) -> 
         and not views.waiting()
     ):
         # The step of a loop that fills an array. None of the cases below concerns it.
-        _store(primitive, node, value, [], {"index": (index,)})
+        store(primitive, node, value, [], {"index": (index,)})
         return
     if not is_mutable(node):
         raise TypeError(f"A scalar does not support item assignment ({user_line()}).")
@@ -127,18 +132,18 @@ def _write(primitive: Primitive, node: Node, static: tuple, arrays: list[Array],
         if part := views.complex_part(step):
             options["part"] = part.name
     if not waiting:
-        _store(primitive, root, value, arrays, options)
+        store(primitive, root, value, arrays, options)
         return
     value = copy(value)  # this sheds the paused progenitors, even from beneath one that is not paused
     with resumed(waiting):
-        _store(primitive, root, value, arrays, options)
+        store(primitive, root, value, arrays, options)
 
 
 def _is_followed_mask(index: Array, node: Node) -> bool:
     return isinstance(index, Node) and index.dtype == bool and index.shape == node.shape[: index.ndim]
 
 
-def _store(
+def store(
     primitive: Primitive, root: Node, value: Array, arrays: list[Array], options: dict[str, Any]
 ) -> None:
     buffer = root.handle() if memory_of(root).owned else copy(root.handle())

@@ -13,6 +13,8 @@ import numpy as np
 
 from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import NUMBERS
+from autodiff.core.progenitor import CONSTANT
+from autodiff.fastpath.element_writes import Written
 from autodiff.reflection.libraries import is_library_code
 from autodiff.staging.adapt.existing_arrays import note_store, shadows
 from autodiff.staging.adapt.libraries import DISPATCHER
@@ -21,7 +23,8 @@ from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
 Front = Callable[[Any], Any]
 
 _SCALARS = set(NUMBERS)  # and each class of scalar Node, once it has been met
-_INDEXED = {Node, list, tuple, dict, str, range}
+_INDEXED = {Node, Written, list, tuple, dict, str, range}
+_INTEGERS = (int, np.int64)
 _BY_OWN_METHODS = frozenset({list, dict, set, str, tuple})
 _MOST_REMEMBERED = 4096
 
@@ -55,6 +58,9 @@ def _compared(hooks: Any) -> Front:
 def _item(hooks: Any) -> Front:
     def front(operands: tuple) -> Any:
         owner, key = operands
+        if type(owner) is Node and owner.progenitor is CONSTANT and owner.link is None:  # an untouched buffer
+            if type(key) in _INTEGERS and type(element := owner.value[key]) in NUMBERS:
+                return element
         if type(owner) in _INDEXED:
             return owner[key]
         if type(owner) is np.ndarray and not shadows and type(element := owner[key]) in _SCALARS:
