@@ -9,6 +9,7 @@ from autodiff.core.backward import Backward
 from autodiff.core.node import Node
 from autodiff.core.progenitor import PAUSED, active
 from autodiff.core.spaces import Array
+from autodiff.fastpath import element_writes  # noqa: F401 - it attaches itself
 from autodiff.fastpath.policy import Budget
 from autodiff.fastpath.scalar_tape import RECORD, ScalarTape
 from autodiff.fastpath.sweep import Seeds, sweep_or_walk

@@ -1,8 +1,8 @@
 """The fast path for a loop that writes the elements of a float64 array one by one.
 
 Such writes are not recorded. They wait in a dict, from which element reads are served too. When the array is
-next used in any other way, the latest value of each element is stored by one `put`. Meanwhile the Node is of the
-class `Written`, whose value, progenitor and tag are properties that do so first. So no other code can tell.
+next used in any other way, the latest value of each element is stored by one `put`. Meanwhile the Node is of
+the class `Written`, whose value, progenitor and tag are properties that do so first. No other code can tell.
 """
 
 from threading import get_ident
