@@ -91,10 +91,6 @@ class Progenitor(Block):
         """A shortcut for ``node[index]``, or None to take the usual way through `process`."""
         return None
 
-    def store_element(self, node: Node, index: Any, value: Any) -> bool:
-        """A shortcut for ``node[index] = value`` on a Node that owns its array. False takes the usual way."""
-        return False
-
     def example(self, node: Node) -> Array:
         """A value that the user's code could have seen in place of `node`."""
         return node.value

@@ -42,13 +42,9 @@ READ = -1
 UNTRACKED = 1 << 62
 """The slot of an operand that the tape does not follow."""
 
-WRITE = struct.Struct("qqqq")
-"""What the native sweep needs of an entry that writes one element: its slot, the slots of the array and of
-the value, and the position."""
-
 _SIMPLE = {sum_, max_, min_, roll, take, put, reshape, transpose}
 _TRACKED: list[tuple[bool, ...]] = [(True,), (False, True), (True, False), (True, True)]
-_pack, _pack_write = RECORD.pack, WRITE.pack
+_pack = RECORD.pack
 
 
 class Scalar(RealNode):
@@ -77,7 +73,6 @@ class ScalarTape(Tape):
         self.log = bytearray()
         self.sink = self.log  # where the operators write: elsewhere while a checkpoint is recomputed
         self.marks: list[int] = []  # the length of the log when each entry was made
-        self.writes = bytearray()
         self.stand_in: Any = None  # the tape of a checkpointed step, while it records in this one's place
 
     process_general = Tape.process
@@ -143,7 +138,7 @@ class ScalarTape(Tape):
 
     def clear(self) -> None:
         super().clear()
-        self.log, self.writes, self.marks = bytearray(), bytearray(), []
+        self.log, self.marks = bytearray(), []
         self.sink = self.log
 
     def element(self, node: Node, index: Any) -> Node | None:
@@ -163,26 +158,6 @@ class ScalarTape(Tape):
         log = self.log
         log += _pack(READ, node.tag, position, 0.0, 0.0, 0.0)
         return _scalar(value, self, -len(log), FLOAT64)
-
-    def store_element(self, node: Node, index: Any, value: Any) -> bool:
-        kind, array = type(value), node.value
-        if kind is float or kind is np.float64:
-            number, right, tracked, kept = value, None, _TRACKED[2], value
-        elif (kind is Scalar or kind.__base__ is Scalar) and value.progenitor is self:
-            number, right, tracked, kept = value.value, value.tag, _TRACKED[3], FLOAT64
-        else:
-            return False
-        position = flat_position(array, index)
-        if position < 0 or self.thread != get_ident() or self.stand_in is not None or may_differ():
-            return False
-        array[index] = number
-        own, entries, left = node.space, self.entries, node.tag
-        options = {"index": tuple(map(int, index)) if type(index) is tuple else (int(index),)}
-        self.marks.append(len(self.log))
-        entries.append(Entry(own, put, (left, right), tracked, (own, kept), options, own))
-        node.tag = slot = len(entries) - 1
-        self.writes += _pack_write(slot, left, UNTRACKED if right is None else right, position)
-        return True
 
     def space(self, slot: int) -> Space:
         return self.entries[slot].space if slot >= 0 else FLOAT64

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import pairwise
 from textwrap import indent
 
 import numpy as np
 
-from autodiff.compiler.native.exclusion import compiling
-from autodiff.compiler.native.kernels import compile_kernel, fingerprint
+from autodiff.compiler.native.kernels import compile_kernel
 from autodiff.core.backward import Backward, Update
 from autodiff.core.node import primal
 from autodiff.core.primitive import settle
@@ -17,7 +15,7 @@ from autodiff.core.tape import Tape
 from autodiff.fastpath import policy
 from autodiff.fastpath.scalar_code import statements
 from autodiff.fastpath.scalar_ops import FLOAT64, OPERATIONS
-from autodiff.fastpath.scalar_tape import READ, RECORD, UNTRACKED, WRITE, ScalarTape
+from autodiff.fastpath.scalar_tape import READ, RECORD, UNTRACKED, ScalarTape
 from autodiff.primitives.batch import Batch
 
 # Every scalar has a cell in `adjoints`, with a lane for each cotangent of a batch. Entries count from the
@@ -63,35 +61,6 @@ def kernel(records, cell, adjoints, marks, cotangent):
         cell = marks[cell]
 """
 
-# A run of entries that each write one element, from `writes[k - 1]` down to `writes[first]`, with the records
-# between them. The cotangent of an array goes from each version to the one before, at the address in `homes`.
-# It stops early at a version that has been read and has no cotangent yet.
-_UNDO_WRITES = f"""\
-def kernel(writes, ends, first, k, stop, records, adjoints, marks, homes):
-    while k > first:
-        slot, array, value, position = writes[k - 1]
-        if ends[k - 1] < stop:
-            sweep(records, ends[k - 1], stop, adjoints, marks)
-            stop = ends[k - 1]
-        home, cell = homes[slot], marks[slot]
-        if home == 0 and cell != {_UNREACHED}:
-            break
-        if home != 0:
-            while cell < 0:
-                place = home + 8 * records[6 * (-1 - cell) + 2]
-                deposit_real(place, fetch_real(place) + adjoints[cell, 0])
-                cell = marks[cell]
-            if value != {UNTRACKED}:
-                cell = value if value >= 0 else value // {RECORD.size}
-                adjoints[cell, 0] += fetch_real(home + 8 * position)
-                marks[cell] = {_LAST}
-            deposit_real(home + 8 * position, 0.0)
-            homes[array] = home
-        k -= 1
-    return k, stop
-"""
-_SHORTEST_RUN = 8
-
 
 def sweep_source() -> str:
     """The sweep's source, with one case for each partial in the table of elementwise primitives."""
@@ -117,17 +86,6 @@ def _kernels() -> tuple[Callable[..., None], Callable[..., None]]:
     return sweep, compile_kernel(
         _SCATTER, "void(int64[::1], int64, float64[:, ::1], int64[::1], float64[:, ::1])"
     )
-
-
-@cache
-def _undo_writes() -> Callable[..., tuple[int, int]]:
-    with compiling():
-        from autodiff.compiler.native.intrinsics import MEMORY
-
-    source = _UNDO_WRITES + "\n\n" + sweep_source().replace("def kernel", "def sweep")
-    arrays = "int64[::1], float64[:, ::1], int64[::1], int64[::1]"
-    signature = f"UniTuple(int64, 2)(int64[:, ::1], int64[::1], int64, int64, int64, {arrays})"
-    return compile_kernel(source, signature, MEMORY, fingerprint())
 
 
 class NativeBackward(Backward):
@@ -162,54 +120,12 @@ class NativeBackward(Backward):
             self.adjoints[cell] += self._lanes(FLOAT64.gather(share))
         self.marks[cell] = _LAST
 
-    def _runs_of_writes(self) -> dict[int, range]:
-        """The stretches of entries that all write one element, as rows of `writes`, by their last slot."""
-        if self.batch or len(self.tape.writes) < _SHORTEST_RUN * WRITE.size:
-            return {}
-        self.writes = np.frombuffer(self.tape.writes.copy(), np.int64).reshape(-1, 4)
-        slots = self.writes[:, 0]
-        self.ends = np.array(self.tape.marks, np.int64)[slots] // RECORD.size
-        self.homes = np.zeros(len(self.tape.entries), np.int64)
-        edges = [0, *(np.flatnonzero(np.diff(slots) != 1) + 1).tolist(), len(slots)]
-        return {int(slots[b - 1]): range(a, b) for a, b in pairwise(edges) if b - a >= _SHORTEST_RUN}
-
-    def _undo(self, run: range, records: np.ndarray, stop: int) -> int | None:
-        """Go back over a run of writes, and give the first record that is swept. None if it does not suit."""
-        slots, arrays = self.writes[run.start : run.stop, :2].T
-        own = range(slots[0], slots[-1] + 1)
-        latest, earlier = np.setdiff1d(slots, arrays).tolist(), arrays[arrays < own.start].tolist()
-        reached = [slot for slot in own if slot in self.cotangents]
-        is_chain = len(latest) == len(earlier) == len(set(earlier))
-        if not (is_chain and set(reached) <= set(latest)) or any(slot in own for slot in self.found):
-            return None
-        buffers, k = {}, run.stop
-        while k > run.start:
-            for slot in reached:
-                buffer = np.require(self.buffer(slot, self.tape.space(slot)), requirements=("C", "W"))
-                self.homes[slot] = buffer.ctypes.data
-                buffers[buffer.ctypes.data] = buffer
-                del self.cotangents[slot]
-            state = records, self.adjoints, self.marks, self.homes
-            k, stop = _undo_writes()(self.writes, self.ends, run.start, k, stop, *state)
-            reached = [int(self.writes[k - 1, 0])]
-        for slot in earlier:
-            if home := int(self.homes[slot]):
-                self.homes[slot] = 0
-                self.add(slot, buffers[home], owned=True)
-        return stop
-
     def walk(self, release: bool) -> None:
         (sweep, scatter), tape, adjoints, marks = _kernels(), self.tape, self.adjoints, self.marks
         stop = len(tape.log) // RECORD.size
         # A view would pin the log, which a persistent tape may yet append to.
         records = np.frombuffer(tape.log if release else tape.log.copy(), np.int64)
-        runs, undone = self._runs_of_writes(), len(tape.entries)
         for slot, entry in Tape.unwind(tape, release):
-            if slot >= undone:
-                continue
-            if slot in runs and (after := self._undo(runs[slot], records, stop)) is not None:
-                stop, undone = after, slot + 1 - len(runs[slot])
-                continue
             start = tape.marks[slot] // RECORD.size
             if start < stop:
                 sweep(records, start, stop, adjoints, marks)

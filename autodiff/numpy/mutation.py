@@ -37,17 +37,6 @@ def write(node: Node, index: Any, value: object, primitive: Primitive = put) -> 
     if primitive is put and element_writers and element_writers[0](node, index, value):
         return
     link = node.link
-    if (
-        type(link) is Memory
-        and link.owned
-        and link.writeable
-        and link.variable is None
-        and not link.exports
-        and primitive is put
-        and node.progenitor.store_element(node, index, value)
-    ):
-        link.writes += 1
-        return
     is_element = type(index) is int and (type(value) is float or (isinstance(value, Node) and not value.link))
     if (
         is_element
