@@ -1,7 +1,8 @@
 """Time and memory of autodiff beside autograd, JAX and PyTorch. Run ``python -m benchmarks --help``.
 
 workloads, programs, probes   the functions that are differentiated
-jax_forms                     the looping ones, rewritten for jax.jit
+fields, hard_cases            more of them, for jit alone; also long_programs
+jax_forms, idioms             the looping ones, rewritten for jax.jit
 contenders                    each library behind one small interface
 cases                         a function, a derivative and a library, joined into a call to measure
 matrices                      the same for Jacobians, Hessians and batches

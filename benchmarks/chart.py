@@ -9,6 +9,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from benchmarks.contenders import BASELINE, COMPILED, COMPILED_BASELINE, SUBJECT, TORCH
+from benchmarks.fields import FIELDS
 from benchmarks.programs import PROGRAMS
 from benchmarks.workloads import WORKLOADS
 
@@ -18,7 +19,7 @@ PANELS = {  # the suffix of a case's label, the subject and its peer
     "Without jit, against PyTorch": ("", SUBJECT, TORCH),
     "With jit, against jax.jit": (", jit", COMPILED, COMPILED_BASELINE),
 }
-GROUPS = {"Workloads": WORKLOADS, "Further programs": PROGRAMS}
+GROUPS = {"Workloads": WORKLOADS, "Further programs": PROGRAMS, "Twenty fields": FIELDS}
 MEAN = "geometric mean"
 
 # The chart brings its own paper, since an image cannot know the colour of the page around it.
@@ -30,7 +31,7 @@ def speedups(figures):
     """For each panel that has figures, the peer's time over ours, by case."""
     panels = {}
     for title, (suffix, subject, peer) in PANELS.items():
-        for name in WORKLOADS | PROGRAMS:
+        for name in WORKLOADS | PROGRAMS | FIELDS:
             measured = figures.get(name + suffix, {})
             ours, theirs = (measured.get(library, {}).get("seconds") for library in (subject, peer))
             if ours and theirs:

@@ -38,12 +38,17 @@ def fresh_machine():
         yield _in_fresh_process(seed, _first_tiny_call), compilation
 
 
-def _in_fresh_process(cache, step, *args):
+def in_fresh_process(cache, step, *args):
+    """The result of a step in a new process, which keeps its kernels in the folder `cache`."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _use_cache, (cache,)) as process:
-        try:
-            return process.submit(step, *args).result()
-        except Exception as error:  # one failure must not cost the other figures
-            return Compilation(error=f"{type(error).__name__}: {error}")
+        return process.submit(step, *args).result()
+
+
+def _in_fresh_process(cache, step, *args):
+    try:
+        return in_fresh_process(cache, step, *args)
+    except Exception as error:  # one failure must not cost the other figures
+        return Compilation(error=f"{type(error).__name__}: {error}")
 
 
 def _use_cache(folder):

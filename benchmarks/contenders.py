@@ -38,6 +38,7 @@ class Contender:
     load: Callable[[], Library]
     traceable: bool  # whether tracemalloc sees its allocations
     compiles: bool = False  # whether its first calls may be far slower than the rest
+    warm_seconds: float = 0.0  # of calls, after which it may have chosen another engine
     jit: bool = False  # whether it belongs in the tables of compiled functions
     by_default: bool = True
 
@@ -162,7 +163,7 @@ def load_torch():
 
 
 CONTENDERS = {
-    "autodiff": Contender("autodiff", load_autodiff, traceable=True, compiles=True),
+    "autodiff": Contender("autodiff", load_autodiff, traceable=True, compiles=True, warm_seconds=6.0),
     "autograd": Contender("autograd", load_autograd, traceable=True),
     "jax": Contender("jax", load_jax, traceable=False, by_default=False),  # takes minutes on the loops
     "torch": Contender("torch", load_torch, traceable=False),

@@ -27,7 +27,9 @@ def gradient_tables(run):
     for name in run.workloads:
         measured = run.measure(name, partial(cases.gradient, build=WORKLOADS[name]), with_memory=True)
         contests.append(measured)
-        times.append(speed_row(name, measured, targets.GRADIENT_SPEEDUPS.get(name)))
+        times.append(
+            speed_row(name, measured, targets.GRADIENT_SPEEDUPS.get(name, targets.GRADIENT_LEAST_SPEEDUP))
+        )
         ratio = ratio_of(measured, SUBJECT, BASELINE, "peak_bytes")
         peaks.append(
             {"Workload": name}
@@ -86,15 +88,18 @@ def chain_table(run):
 
 
 def elements_table(run, n=2_000):
-    rows = []
+    rows, turns = [], {}
     for build in (probes.read_elements, probes.write_elements, probes.update_elements):
         label, measured = build.__name__.replace("_", " "), {}
         for length in (n, 10 * n):
             case = partial(cases.gradient, build=build, n=length)
             measured[length] = run.measure(label, case, [SUBJECT], with_memory=True)[SUBJECT]
+        turns[label] = measured[n]
         for quantity, attribute, show in (("time", "seconds", duration), ("memory", "peak_bytes", size)):
             rows.append({"Loop": f"{label}: {quantity}"} | growth_cells(measured, attribute, show))
     yield table("Element loops", f"Value and gradient in {SUBJECT} of a Python loop over n elements.", rows)
+    row = cost_row(f"{n:,} turns", turns, "write elements", "read elements", targets.WRITE_RATIO)
+    yield table("Writes against reads", "The same loops, side by side.", [row])
 
 
 def fixed_costs_table(run, operations=2_000):

@@ -4,7 +4,9 @@ from functools import partial
 
 from benchmarks import cases, targets
 from benchmarks.compiling import fresh_machine
-from benchmarks.contenders import COMPILED, COMPILED_BASELINE, SUBJECT
+from benchmarks.contenders import BASELINE, COMPILED, COMPILED_BASELINE, SUBJECT
+from benchmarks.fields import FIELDS
+from benchmarks.hard_cases import HARD_CASES
 from benchmarks.markdown import duration, size, table
 from benchmarks.programs import PROGRAMS
 from benchmarks.rows import agreement_cell, at_most, cost_row, growth_cells, mean_row, speed_row
@@ -12,14 +14,8 @@ from benchmarks.workloads import WORKLOADS
 
 
 def jit_table(run):
-    contests = [
-        run.measure(f"{name}, jit", partial(cases.best_gradient, build=WORKLOADS[name]), run.compiled)
-        for name in run.workloads
-    ]
-    rows = [
-        speed_row(name, measured, targets.JIT_LEAST_SPEEDUP, COMPILED, COMPILED_BASELINE)
-        for name, measured in zip(run.workloads, contests)
-    ]
+    chosen = {name: WORKLOADS[name] for name in run.workloads}
+    contests, rows = _compiled_rows(run, chosen, dict.fromkeys(chosen, targets.JIT_LEAST_SPEEDUP))
     if len(run.compiled) > 1:
         goals = {COMPILED_BASELINE: targets.JIT_MEAN_SPEEDUP} if len(rows) == len(WORKLOADS) else {}
         rows.append(mean_row(rows[0], contests, COMPILED, goals))
@@ -51,6 +47,34 @@ def programs_tables(run):
         if subject in libraries and len(libraries) > 1:
             rows.append(mean_row(rows[0], contests, subject, goals))
         yield table(title, "Value and gradient in the steady state. All data is read-only.", rows)
+
+
+def _compiled_rows(run, programs, goals):
+    """The contest of each program under `jit`, and its row."""
+    contests = [
+        run.measure(f"{name}, jit", partial(cases.best_gradient, build=build), run.compiled)
+        for name, build in programs.items()
+    ]
+    pairs = zip(programs, contests)
+    return contests, [speed_row(name, m, goals[name], COMPILED, COMPILED_BASELINE) for name, m in pairs]
+
+
+def fields_table(run):
+    contests, rows = _compiled_rows(run, FIELDS, dict.fromkeys(FIELDS, targets.FIELDS_LEAST_SPEEDUP))
+    if len(run.compiled) > 1:
+        rows.append(mean_row(rows[0], contests, COMPILED, {COMPILED_BASELINE: targets.FIELDS_MEAN_SPEEDUP}))
+    caption = "Value and gradient in the steady state. For JAX the loops are `lax.scan`."
+    yield table("Twenty programs from different fields", caption, rows)
+
+
+def hard_tables(run):
+    _, rows = _compiled_rows(run, HARD_CASES, targets.HARD_SPEEDUPS)
+    yield table("Hard cases", "For JAX, slices that change their length are rewritten with masks.", rows)
+    if libraries := [name for name in (SUBJECT, BASELINE) if name in run.libraries]:
+        name = "softmax_regression"
+        measured = run.measure(name, partial(cases.gradient, build=HARD_CASES[name]), libraries)
+        row = speed_row(name, measured, targets.GRADIENT_LEAST_SPEEDUP)
+        yield table("Large captured data", "Value and gradient without `jit`.", [row])
 
 
 def compile_table(run):

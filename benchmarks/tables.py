@@ -6,7 +6,7 @@ A table is a function of a `Run` that yields Markdown sections. To add one, list
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from benchmarks import eager_tables, jit_tables, matrix_tables
+from benchmarks import eager_tables, jit_tables, long_tables, matrix_tables
 from benchmarks.contenders import BASELINE, COMPILED, COMPILED_BASELINE, CONTENDERS, SUBJECT
 from benchmarks.recomputing import checkpoint_table
 from benchmarks.run import Run
@@ -34,6 +34,10 @@ TABLES = {
     "startup": Table(eager_tables.startup_table),
     "jit": Table(jit_tables.jit_table, WORKLOADS, [COMPILED, COMPILED_BASELINE]),
     "programs": Table(jit_tables.programs_tables, libraries=CONTENDERS),
+    "fields": Table(jit_tables.fields_table, libraries=[COMPILED, COMPILED_BASELINE]),
+    "hard": Table(jit_tables.hard_tables, libraries=[COMPILED, COMPILED_BASELINE]),
+    "long": Table(long_tables.long_table, libraries=[COMPILED]),
+    "longer": Table(long_tables.longer_table, libraries=[COMPILED]),
     "scaling": Table(scaling_tables, WORKLOADS, [SUBJECT, COMPILED]),
     "compile": Table(jit_tables.compile_table, WORKLOADS, [COMPILED]),
     "growth": Table(jit_tables.growth_table, libraries=[COMPILED]),

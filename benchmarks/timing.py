@@ -61,6 +61,12 @@ def warm_up(call, seconds):
     return min(_spell(call, seconds, SLOW_SECONDS))
 
 
+def repeat_for(call, seconds):
+    """Repeat a call until its fastest time, over all the calls, adds up to `seconds`."""
+    if seconds:
+        _spell(call, 2 * seconds, SLOW_SECONDS)
+
+
 class Settled(NamedTuple):
     fastest: float
     after: float  # seconds of calls until the steady state
