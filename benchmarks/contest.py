@@ -98,7 +98,7 @@ def _warm_up(name, case, seconds, limit):
 
     _process.call = call
     if contender.compiles:
-        timing.repeat_for(call, contender.warm_seconds)
+        timing.repeat_for(call, contender.warm_seconds * min(1, 10 * seconds))  # a hasty run does without
         _process.measurement.seconds = timing.settle(call_and_keep).fastest
     else:
         _process.measurement.seconds = timing.warm_up(call_and_keep, seconds)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import autodiff as ad
 from autodiff.core.tape import Tape
 from benchmarks import (
     cases,
@@ -27,8 +28,11 @@ from benchmarks import (
 from benchmarks.__main__ import main, parse
 from benchmarks.compiling import Compilation
 from benchmarks.contest import Measurement
+from benchmarks.fields import FIELDS
+from benchmarks.hard_cases import HARD_CASES
 from benchmarks.run import Run
 from benchmarks.workloads import WORKLOADS
+from tests.engines import kernels_at_once
 
 PROGRAMS = WORKLOADS | {
     "identity": probes.identity,
@@ -55,6 +59,18 @@ def test_both_modes_match_the_complex_step(name):
     value, gradient = cases.gradient(library, build)()
     assert_allclose((value, np.sum(gradient * v)), expected, rtol=1e-10)
     assert_allclose(cases.tangent(library, build)(), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("name", FIELDS | HARD_CASES)
+def test_compiled_programs_match_their_plain_values_and_central_differences(name):
+    f, x = (FIELDS | HARD_CASES)[name](np, lambda array: array)
+    gradient, v = ad.jit(ad.value_and_grad(f)), np.random.default_rng(0).normal(size=x.shape)
+    with kernels_at_once():
+        gradient(0.999 * x)
+        value, slope = gradient(x)
+    assert ": 1 recording" in gradient.report()
+    assert value == pytest.approx(f(x), rel=1e-10)
+    assert np.vdot(slope, v) == pytest.approx((f(x + 1e-7 * v) - f(x - 1e-7 * v)) / 2e-7, rel=1e-4)
 
 
 def test_the_gaussian_process_matches_central_differences():
@@ -115,8 +131,8 @@ def test_a_failure_in_a_process_is_a_fault():
 @pytest.mark.parametrize(
     ("seconds", "peak", "expected"),
     [
-        (0.5, 900, ["| 2x | - |", "| 0.9x | ≤ 1x: met |"]),
-        (0.9, 1100, ["| 1.11x | - |", "| 1.1x | ≤ 1x: MISSED |"]),
+        (0.5, 900, ["| 2x | ≥ 1.2x: met |", "| 0.9x | ≤ 1x: met |"]),
+        (0.9, 1100, ["| 1.11x | ≥ 1.2x: MISSED |", "| 1.1x | ≤ 1x: MISSED |"]),
     ],
 )
 def test_ratios_are_held_against_targets(seconds, peak, expected, monkeypatch):
@@ -132,8 +148,8 @@ def test_the_jit_table_ends_with_the_geometric_mean(monkeypatch):
     measure = lambda *args: {"autodiff.jit": Measurement(1.0), "jax.jit": Measurement(next(peer))}
     monkeypatch.setattr("benchmarks.run.contest", measure)
     (section,) = jit_tables.jit_table(Run(["autodiff.jit", "jax.jit"], list(WORKLOADS), 1.0))
-    assert section.count("MISSED") == 5
-    assert "| geometric mean | | | 4x | ≥ 3x: met |" in " ".join(section.split())
+    assert section.count("MISSED") == 6
+    assert "| geometric mean | | | 4x | ≥ 5x: MISSED |" in " ".join(section.split())
 
 
 @pytest.mark.parametrize(("losses", "verdict"), [(1, "met"), (2, "MISSED")])
