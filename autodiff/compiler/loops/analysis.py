@@ -89,12 +89,12 @@ def useful(block: Block, outputs: Iterable[Any]) -> set[Any]:
     return reached(edges, outputs)
 
 
-def influenced(block: Block, inputs: Iterable[Any]) -> set[Any]:
-    """All whose value is computed from these inputs, ints and truths included."""
+def moved_by(block: Block, inputs: Iterable[Any]) -> set[Any]:
+    """The floats whose value follows these inputs, also where no derivative does."""
     edges = defaultdict(list)
     for statement in walk(block):
         for source in sources_of(statement):
-            edges[source] += results_of(statement)
+            edges[source] += [result for result in results_of(statement) if result.kind is float]
     return reached(edges, inputs)
 
 

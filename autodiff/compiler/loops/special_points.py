@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.loops.analysis import (
+    moved_by,
     reached,
     results_of,
     sources_of,
@@ -148,6 +149,7 @@ class _Shadows(_Flagging):
 
     def __init__(self, routine: Routine, sources: Sequence[Memory], count: int) -> None:
         super().__init__(routine, sources)
+        self.active = moved_by(routine.body, sources)
         memories = [each for each in self.active if isinstance(each, Memory)]
         self.tracks: list[dict[Any, Any]] = [{each: each.twin() for each in memories} for _ in range(count)]
 

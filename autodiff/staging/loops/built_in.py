@@ -4,6 +4,7 @@ Each stand-in may return NotImplemented to be called like any other function.
 """
 
 import ast
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial, reduce
@@ -107,7 +108,9 @@ def _reversed(t: Any, sequence: Value) -> Turns:
 @stands_for(np.ndindex)
 def _ndindex(t: Any, *shape: Value) -> Turns:
     lengths = _shape(t, shape[0] if len(shape) == 1 else shape)
-    pairs = list(zip(t.b.c_strides(lengths), lengths, strict=True))
+    pairs = [
+        (t.b.greatest(stride, 1), t.b.greatest(n, 1)) for stride, n in zip(t.b.c_strides(lengths), lengths)
+    ]
 
     def item(k: Any) -> Value:
         return tuple(
@@ -115,6 +118,49 @@ def _ndindex(t: Any, *shape: Value) -> Turns:
         )
 
     return Turns(t.b.size(lengths), item)
+
+
+@stands_for(itertools.product)
+def _product(t: Any, *iterables: Value, repeat: int = 1) -> Turns:
+    parts = [_turns(t, _copied(t, x)) for x in iterables] * t.known(repeat)
+    places = _ndindex(t, tuple(weak(part.count) for part in parts))
+    return Turns(
+        places.count, lambda k: tuple(x.item(integer(t.b, i)) for x, i in zip(parts, places.item(k)))
+    )
+
+
+def _copied(t: Any, items: Value) -> Value:
+    """itertools takes the items of its arguments before the first turn. A row of an array stays a view."""
+    if type(items := t.force(items)) is View and items.ndim == 1:
+        return t.b.copy(items)
+    if type(items) in (Listing, Turns):
+        raise Unsupported("it gives itertools an iterator, or a list whose length varies")
+    return t.state.contents(items) if type(items) is list else items
+
+
+def _selections(t: Any, items: Value, *args: Value, function: Any) -> Turns:
+    """The places are worked out now, and read from a table."""
+    turns = _turns(t, _copied(t, items))
+    if type(turns.count) is Var:
+        raise Unsupported(f"it calls {function.__name__} on something whose length varies")
+    table = np.array(list(function(range(turns.count), *t.known(args))), int, ndmin=2)
+    places = turns_of(t, t.boundary.constant(table))
+    return Turns(
+        table.size and places.count,
+        lambda k: tuple(turns.item(i.operand) for i in items_of(t, places.item(k))),
+    )
+
+
+for _function in (itertools.combinations, itertools.combinations_with_replacement, itertools.permutations):
+    STAND_INS[_function] = partial(_selections, function=_function)
+
+
+@stands_for(itertools.pairwise)
+def _pairwise(t: Any, items: Value) -> Turns:
+    turns = _turns(t, _copied(t, items))
+    return Turns(
+        t.b.greatest(t.b.minus(turns.count, 1), 0), lambda k: (turns.item(k), turns.item(t.b.plus(k, 1)))
+    )
 
 
 @stands_for(list)
@@ -151,6 +197,16 @@ def _combined(t: Any, items: Value, /, start: Value, *, kind: type) -> Value:
 
 STAND_INS[sum] = lambda t, items, start=0: _combined(t, items, start, kind=ast.Add)
 STAND_INS[math.prod] = lambda t, items, start=1: _combined(t, items, start, kind=ast.Mult)
+
+
+@stands_for(reduce)
+def _reduce(t: Any, function: Value, items: Value, *start: Value) -> Value:
+    def step(total: Value, item: Value) -> Value:
+        if start:
+            return t.call(t.force(function), [total, item], {})
+        return t.by_option(total, lambda x: item if x is None else t.call(t.force(function), [x, item], {}))
+
+    return t.force(t.fold(_items(t, items), start[0] if start else None, step))
 
 
 def _all_or_any(t: Any, items: Value, is_all: bool) -> Value:

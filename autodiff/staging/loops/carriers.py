@@ -66,7 +66,8 @@ def parts_of(value: Value, table: Table, state: State) -> Parts | None:
         items = state.contents(value, table)
         return Parts((kind, *items), [*items.values()], lambda new: state.born(dict(zip(items, new))))
     if isinstance(value, Composite):
-        return Parts(kind, [*vars(value).values()], lambda new: kind(*new))
+        items = list(vars(value).values())
+        return Parts((kind, *[x for x in items if isinstance(x, Constant)]), items, lambda new: kind(*new))
     if kind.__module__.partition(".")[0] in ("autodiff", "builtins", "numpy") or not hasattr(
         value, "__dict__"
     ):
@@ -114,6 +115,7 @@ class Carriers:
         if is_whole and len(samples) > 1 and all(sample.value is samples[0].value for sample in samples):
             return _fixed(samples[0].value)
         options = [Sample(x, s.table) for s in samples for x in _options(s.value)]
+        self.state.meet(options)
         strong_floats = {dtype_of(x) for x, _ in options if is_number(x) and not is_weak(x)} & {
             *map(np.dtype, "fd")
         }

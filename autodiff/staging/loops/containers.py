@@ -20,7 +20,7 @@ from autodiff.staging.loops.lists import Group, Leaf, Listing, Rows, form_of, le
 from autodiff.staging.loops.rows import stacked
 from autodiff.staging.loops.state import CONTENTS, Place
 from autodiff.staging.loops.tracing import ListPlan, Tracing, leaves
-from autodiff.staging.loops.values import Number, Unsupported, Value, integer, is_number, weak
+from autodiff.staging.loops.values import Choice, Number, Unsupported, Value, integer, is_number, weak
 
 _MOST_ITEMS = 256  # that are written out one by one
 
@@ -102,8 +102,10 @@ def turns_of(t: Tracing, value: Value) -> Turns:
         )
     if t.is_inner(value):
         return Turns(len(value), lambda k: item(t, value, k), True)
-    if type(value) in (dict, str):
-        value = tuple(t.state.contents(value) if type(value) is dict else value)
+    if type(value) is str:
+        return Turns(len(value), lambda k: item(t, value, weak(k)), True)
+    if type(value) is dict:
+        value = tuple(t.state.contents(value))
     if not is_sequence(value):
         raise Unsupported(f"it loops over a {type(value).__name__}")
     count = len(t.state.contents(value))
@@ -174,6 +176,43 @@ def _for_reading(t: Tracing, sequence: Value) -> Listing:
     return Listing(Rows(form, len(items)), tuple(replace(x, is_writeable=False) for x in columns))
 
 
+def _text_at(t: Tracing, items: Sequence[str], index: Value) -> Value:
+    options = {text: k for k, text in enumerate(sorted(set(items)))}
+    codes = t.boundary.constant(np.array([options[text] for text in items]))
+    code = t.b.assume(indexing.read(t.b, codes, index).operand, 0, len(options) - 1)
+    return Choice(code, list(options))
+
+
+def _ragged_row(t: Tracing, table: Value, index: Value) -> Listing:
+    """Of lists of different lengths, such as the neighbours in a graph. They can only be read."""
+    rows = t.resolved(table, lifts=False)
+    items = [x for row in rows for x in row]
+    if any(type(x) in (Number, View) for x in leaves(items)):
+        raise Unsupported("it indexes lists of different lengths that it changes")
+    b, form = t.b, form_of(items)
+    starts = t.boundary.constant(np.cumsum([0, *map(len, rows)]))
+    k = b.position(integer(b, index), len(rows))
+    part = slice(weak(b.get(starts, [k])), weak(b.get(starts, [b.plus(k, 1)])))
+    return _fixed_listing(t, form, [indexing.read(b, x, part) for x in _as_inputs(t, form, items)])
+
+
+def _fixed_listing(t: Tracing, form: Any, columns: list[View]) -> Listing:
+    if type(length := columns[0].shape[0]) is int:
+        return Listing(Rows(form, length), tuple(columns))
+    count = replace(t.b.fill((), np.dtype(int), lambda _: length), is_writeable=False)
+    return Listing(Rows(form, None), tuple(columns), count)
+
+
+def _by_key(t: Tracing, key: Value, find: Callable[[Value], Value]) -> Value:
+    """For a key that is, or holds, a `Choice`."""
+    place = (
+        next((k for k, part in enumerate(key) if type(part) is Choice), None) if type(key) is tuple else None
+    )
+    if place is None:
+        return t.by_option(key, find)
+    return t.by_option(key[place], lambda part: _by_key(t, (*key[:place], part, *key[place + 1 :]), find))
+
+
 def _position(t: Tracing, listing: Listing, index: Value) -> Operand:
     if listing.rows.skipped:
         raise t.plan_reading(listing)
@@ -207,20 +246,21 @@ def item(t: Tracing, owner: Value, index: Value) -> Value:
     if type(owner) is Listing and type(index) is slice:
         if owner.rows.skipped:
             raise t.plan_reading(owner)
-        parts = [t.b.copy(indexing.read(t.b, x, index)) for x in owner.arrays(t.b)]
-        count = t.b.fill((), np.dtype(int), lambda _: parts[0].shape[0])
-        is_known = type(length := parts[0].shape[0]) is int
-        return Listing(
-            Rows(owner.rows.form, length if is_known else None),
-            tuple(parts),
-            None if is_known else replace(count, is_writeable=False),
+        return _fixed_listing(
+            t, owner.rows.form, [t.b.copy(indexing.read(t.b, x, index)) for x in owner.arrays(t.b)]
         )
     if type(owner) is Listing:
         return owner.item(t.b, _position(t, owner, index))
+    if type(index) is Number and (type(owner) is str or is_sequence(owner)):
+        items = owner if type(owner) is str else t.state.contents(owner)
+        if items and all(type(x) is str for x in items):
+            return _text_at(t, items, index)
+        if items and all(map(is_sequence, items)) and len({*map(len, items)}) > 1:
+            return _ragged_row(t, owner, index)
     if is_sequence(owner) and any(type(x) is Number for x in leaves(index)):
         return item(t, _for_reading(t, owner), index)
     if is_sequence(owner) or type(owner) is dict:
-        found = t.by_option(index, lambda key: t.state.contents(owner)[t.known(key)])
+        found = _by_key(t, index, lambda key: t.state.contents(owner)[t.known(key)])
         return NewList(found) if type(owner) is list and type(index) is slice else t.lift(found)
     if type(owner) in (range, Range) and is_number(index):
         turns = turns_of(t, owner)
@@ -242,7 +282,7 @@ def set_item(t: Tracing, owner: Value, index: Value, value: Value) -> None:
     elif type(owner) is Listing and is_number(index):
         t.check_fit(owner.rows.form, [value])
         t.changes_items = True
-        owner.set_item(t.b, _position(t, owner, index), t.resolved(value))
+        owner.set_item(t.b, _position(t, owner, index), t.as_item(value, True))
     elif type(owner) is list and type(index) is Number:
         raise t.plan_list(owner, [*t.state.contents(owner), value])
     elif type(owner) in (list, dict):
@@ -276,7 +316,7 @@ def append(t: Tracing, owner: Value, value: Value) -> None:
     if not (owner.count.is_writeable and t.tracer.is_innermost()):
         raise Unsupported("it appends to a slice of a list, or while it differentiates")
     t.check_fit(owner.rows.form, [value])
-    owner.append(t.b, t.resolved(value))
+    owner.append(t.b, t.as_item(value, True))
 
 
 def call_method(t: Tracing, owner: Value, name: str, args: list[Value]) -> Value:

@@ -220,5 +220,6 @@ class Expressions(Tracing):
         """``list(items)``. If it is in memory and its length is known, that length is fixed."""
         found, counts = self.new_list([], node), []  # type: tuple[Value, list[Operand]]
         self.fold(items, None, lambda _, item: containers.append(self, found, item), counts)
-        is_known = type(found) is Listing and len(counts) == 1 and type(counts[0]) is int
+        plan = self.plans.get((*self.site, node))
+        is_known = plan and not plan.is_one_of_several and len(counts) == 1 and type(counts[0]) is int
         return Listing(Rows(found.rows.form, counts[0]), found.columns) if is_known else found

@@ -112,6 +112,8 @@ class Interpreter(Expressions):
                 )
                 test = self.check(s.test, frame) if is_check else self.test(s.test, frame)
                 self.branch(test, *arms, frame.is_live(frame.scope.liveness[s].after))
+            case ast.Match():
+                self.match(self.lazily(s.subject, frame), s, 0, frame)
             case ast.For() | ast.While():
                 self.finish_loop(s, frame, self.loop_statement(s, frame))
             case ast.Return():
@@ -140,6 +142,19 @@ class Interpreter(Expressions):
                 raise Unsupported(
                     f"it has a `{ast.unparse(s).split()[0].rstrip(':')}` statement of this kind"
                 )
+
+    def match(self, subject: Value, s: ast.Match, position: int, frame: Frame) -> None:
+        if position == len(s.cases):
+            return
+        case, fits = s.cases[position], False
+        for pattern in case.pattern.patterns if isinstance(case.pattern, ast.MatchOr) else [case.pattern]:
+            if case.guard or not (isinstance(pattern, ast.MatchValue) or ast.unparse(pattern) == "_"):
+                raise Unsupported("it has a `match` on more than plain values")
+            value = self.evaluate(pattern.value, frame) if isinstance(pattern, ast.MatchValue) else subject
+            is_equal = value is subject or objects.truth(self, objects.compare(self, ast.Eq, subject, value))
+            fits = self.b.logical("or", fits, is_equal)
+        arms = partial(self.execute, case.body, frame), partial(self.match, subject, s, position + 1, frame)
+        self.branch(fits, *arms, frame.is_live(frame.scope.liveness[s].after))
 
     def check(self, node: ast.expr, frame: Frame) -> Operand:
         """The truth of a test that only ends a loop or guards an error."""

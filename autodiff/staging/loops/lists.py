@@ -68,6 +68,10 @@ class Rows(Constant):
     skipped: int = 0  # items at its start that are not in memory, since the loop only appends
 
 
+class Row(tuple):
+    """A short list as an item of a list in memory. It is a list again after the loop."""
+
+
 def _leaf(item: Any) -> Leaf:
     if isinstance(item, Node | np.ndarray):
         return Leaf(*kind_of_item(item))

@@ -30,6 +30,7 @@ from autodiff.staging.loops.values import (
     dtype_of,
     is_number,
     is_numeric,
+    is_text,
     kind_for,
     scalar,
     weak,
@@ -153,6 +154,16 @@ def in_place(t: Tracing, kind: type, old: Value, other: Value) -> Value:
 def compare(t: Tracing, kind: type, left: Value, right: Value) -> Value:
     if kind in (ast.IsNot, ast.NotIn):
         return weak(t.b.negate(truth(t, compare(t, ast.Is if kind is ast.IsNot else ast.In, left, right))))
+    if (
+        type(left) is type(right) is Choice
+        and is_text(left)
+        and is_text(right)
+        and kind in (ast.Eq, ast.NotEq)
+    ):
+        codes = [left.options.index(text) if text in left.options else -1 for text in right.options]
+        if len(set(left.options)) == len(left.options):
+            theirs = t.b.get(t.boundary.constant(np.array(codes)), [right.index])
+            return weak(t.b.compare(_OPERATORS[kind][1], left.index, theirs))
     if Choice in (type(left), type(right)) and kind in (ast.Is, ast.In, ast.Eq, ast.NotEq):
         return t.by_option(left, lambda x: t.by_option(right, lambda y: compare(t, kind, x, y)))
     left, right = t.force(left), t.force(right)
@@ -218,6 +229,8 @@ def _array_attribute(t: Tracing, x: Value, name: str) -> Value:
 
 
 def attribute(t: Tracing, owner: Value, name: str) -> Value:
+    if type(owner) is Choice:
+        raise Unsupported(f"it uses .{name} of a string that changes")
     if _is_traced(owner) or isinstance(owner, Node):
         return _array_attribute(t, owner, name)
     if type(owner) in (list, dict, Listing):

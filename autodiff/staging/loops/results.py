@@ -17,7 +17,7 @@ from autodiff.staging.loops.containers import Range
 from autodiff.staging.loops.custom_rules import check_untraced
 from autodiff.staging.loops.flow import DEAD
 from autodiff.staging.loops.frames import Frame
-from autodiff.staging.loops.lists import Group, Leaf, Listing, Rows, leaves_of
+from autodiff.staging.loops.lists import Group, Leaf, Listing, Row, Rows, leaves_of
 from autodiff.staging.loops.rows import rows_of
 from autodiff.staging.loops.state import CONTENTS, Place
 from autodiff.staging.loops.tracing import Tracing
@@ -146,6 +146,8 @@ def _items(form: Any, columns: list[Array]) -> list[Any]:
     if type(form) is Group:
         remaining = iter(columns)
         parts = [_items(part, [next(remaining) for _ in leaves_of(part)]) for part in form.forms]
-        return list(map(getattr(form.kind, "_make", tuple), zip(*parts, strict=True)))
+        return list(
+            map(list if form.kind is Row else getattr(form.kind, "_make", tuple), zip(*parts, strict=True))
+        )
     flat = _items(form.form, [x.reshape(-1, *x.shape[2:]) for x in columns])
     return [flat[k * form.length : (k + 1) * form.length] for k in range(len(columns[0]))]

@@ -37,7 +37,8 @@ _SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Return, ast.Expr)
 _MAKERS = ("zeros", "ones", "empty", "full", "arange")
 _MARK = "\0staged "
 
-_rewritten: dict[tuple[int, bool], CodeType] = {}
+_rewritten: dict[tuple[int, bool], tuple[CodeType | None, bool]] = {}
+"""For each code object, its copy if it needs one, and whether it has loops but no source."""
 
 
 def with_loops_offered(function: FunctionType) -> FunctionType:
@@ -47,16 +48,13 @@ def with_loops_offered(function: FunctionType) -> FunctionType:
         return function
     key = id(code), bool(current.loops.unsteady)
     if key not in _rewritten:
-        _rewritten[key] = _rewrite(function, with_branches=key[1]) or None  # type: ignore[assignment]
+        is_lost = code.co_name.isidentifier() and _has_loop(code) and known_source(function) is None
+        _rewritten[key] = _rewrite(function, with_branches=key[1]), is_lost
         finalize(code, _rewritten.pop, key, None)
-    if (
-        _rewritten[key] is None
-        and code.co_name.isidentifier()
-        and _has_loop(code)
-        and known_source(function) is None
-    ):
+    new, is_lost = _rewritten[key]
+    if is_lost:
         current.note_lost_source(code)
-    return copy_function(function, _rewritten[key]) if _rewritten[key] else function
+    return copy_function(function, new) if new else function
 
 
 def _has_loop(code: CodeType) -> bool:
@@ -72,28 +70,32 @@ def _rewrite(function: FunctionType, with_branches: bool) -> CodeType | None:
     ):
         return None
     source = known_source(function)
-    if (
-        source is None
-        or not isinstance(source.definition, ast.FunctionDef)
-        or scope_of(source.definition).is_generator
-    ):
+    if source is None or scope_of(source.definition).is_generator:
         return None
     copies: dict[int, Any] = {}
-    statement = copy.deepcopy(source.statement, copies)
     writer = _Writer(source.definition, code, copies, with_branches)
-    definition = copies[id(source.definition)]
-    definition.body = writer.block(source.definition.body)
+    if isinstance(source.definition, ast.Lambda):
+        statement, definition = _as_function(source.definition, code)
+        copy.deepcopy(writer.scope.body, copies)
+    else:
+        statement = copy.deepcopy(source.statement, copies)
+        definition = copies[id(source.definition)]
+    definition.body = writer.block(writer.scope.body)
     if not writer.constants:
         return None
     module = compile_like([ast.fix_missing_locations(statement)], code)
-    new = next(
-        each
-        for each in codes_in(module)
-        if any(map(writer.is_mark, each.co_consts)) and each.co_qualname == code.co_qualname
-    )
+    new = next(each for each in codes_in(module) if any(map(writer.is_mark, each.co_consts)))
     if new.co_freevars != code.co_freevars:
         return None
     return writer.filled(new, code)
+
+
+def _as_function(node: ast.Lambda, code: CodeType) -> tuple[ast.stmt, Any]:
+    """A lambda can hold no statement, so it becomes a function, within one that has its free variables."""
+    outer: Any = ast.parse(f"def outer({', '.join(code.co_freevars)}):\n    def inner(): pass").body[0]
+    inner = outer.body[0]
+    inner.name, inner.args = code.co_name, node.args
+    return outer, ast.copy_location(inner, node)
 
 
 def _consumer(function: Any) -> Any:
@@ -117,9 +119,7 @@ def _consume(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 class _Writer:
     """Writes the new body. What it calls are constants, which stand as marks until the code is compiled."""
 
-    def __init__(
-        self, definition: ast.FunctionDef, code: CodeType, copies: dict[int, Any], with_branches: bool
-    ) -> None:
+    def __init__(self, definition: Any, code: CodeType, copies: dict[int, Any], with_branches: bool) -> None:
         self.scope, self.code, self.copies, self.with_branches = (
             scope_of(definition),
             code,

@@ -45,11 +45,13 @@ class State:
     ----------
     look : gives what a place held when the loop began
     lift : gives what stands in the loop for an item of a container
+    meet : hears of the samples that one name may stand for, in case they are lists that must be made alike
     split : the mutable objects that were copied, since one name may stand for any of them
     """
 
     look: Callable[[Place], Value]
     lift: Callable[[Any], Value]
+    meet: Callable[[Any], None]
     table: Table = field(default_factory=dict)
     initial: Table = field(default_factory=dict)
     births: dict[int, Birth] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from autodiff.compiler.loops.statements import Call
 from autodiff.core.node import Node
 from autodiff.staging.loops.carriers import Composite
 from autodiff.staging.loops.tracing import Tracing, leaves, mapped
-from autodiff.staging.loops.values import Number, Unsupported, Value
+from autodiff.staging.loops.values import Choice, Number, Unsupported, Value
 
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {
     -1: lambda x: x,
@@ -46,7 +46,7 @@ def _text(t: Tracing, function: Callable[..., Any], args: Sequence[Value], kwarg
     text = Text(function, t.resolved(tuple(args)), {name: t.resolved(x) for name, x in kwargs.items()})
     for x in leaves((text.args, text.kwargs)):
         is_changed = t.state.is_new(x) or any(place.holder is x for place in t.state.table)
-        if type(x) is not Text and (is_changed or isinstance(x, Composite | Node)):
+        if type(x) is not Text and (is_changed or isinstance(x, Composite | Node | Choice)):
             raise Unsupported(f"it prints a {type(x).__name__} that it changes")
     return text
 

@@ -16,10 +16,10 @@ from autodiff.staging.adapt.numba_calls import within_numba
 from autodiff.staging.loops import indexing
 from autodiff.staging.loops.arithmetic import choose
 from autodiff.staging.loops.boundary import Boundary
-from autodiff.staging.loops.carriers import Composite
+from autodiff.staging.loops.carriers import Composite, Sample
 from autodiff.staging.loops.flow import Flow, ListChangesLength
 from autodiff.staging.loops.frames import Closure, Frame
-from autodiff.staging.loops.lists import Group, Leaf, Listing, Rows, form_of, new_listing
+from autodiff.staging.loops.lists import Group, Leaf, Listing, Row, Rows, form_of, new_listing
 from autodiff.staging.loops.state import CONTENTS, Place, State
 from autodiff.staging.loops.tracer import Tracer
 from autodiff.staging.loops.values import (
@@ -32,6 +32,7 @@ from autodiff.staging.loops.values import (
     Value,
     is_number,
     is_numeric,
+    is_text,
 )
 from autodiff.staging.loops.world import MISSING, World
 
@@ -44,6 +45,10 @@ class ListPlan:
     outside: list | None
     grows: bool = False
     is_read: bool = False
+    is_one_of_several: bool = False
+
+
+_SHORT_LIST = 16
 
 
 class Restart(BaseException):
@@ -75,7 +80,7 @@ class Tracing:
         self.b = ComplexBuilder()
         self.b.like_numba = self.b.wraps = within_numba.get()
         self.boundary = Boundary(self.b)
-        self.state = State(self.look, self.lift)
+        self.state = State(self.look, self.lift, self.make_alike)
         self.flow = Flow(self.b, self.state, limit)
         self.tracer = Tracer(self.b, self.boundary.constant)
         self.listings: dict[int, Listing] = {}
@@ -155,7 +160,7 @@ class Tracing:
         if type(value) is not Choice:
             return self.lift(value)
         value = self.narrowed(value, lambda option: option is not None and type(option) is not Absent)
-        if type(value) is Choice:
+        if type(value) is Choice and not is_text(value):
             raise Mismatch("it uses a name whose type or number of axes depends on the turn or on the data")
         return self.lift(value)
 
@@ -234,15 +239,15 @@ class Tracing:
         listing = new_listing(self.b, Rows(plan.form, None if plan.grows else len(items)), len(items))
         if len(items) > 1 and all(item is items[0] for item in items):
             with self.b.repeat(len(items)) as k:
-                listing.set_item(self.b, k, self.resolved(items[0]))
+                listing.set_item(self.b, k, self.as_item(items[0], True))
         else:
             for k, item in enumerate(items):
-                listing.set_item(self.b, k, self.resolved(item))
+                listing.set_item(self.b, k, self.as_item(item, True))
         return listing
 
     def check_fit(self, form: Any, items: Sequence[Value], key: Any = None) -> None:
         """Widen the plan for a list if these items need it, as a float does among ints."""
-        wider = form_of([self.resolved(item) for item in items], [form])
+        wider = form_of([self.as_item(item, True) for item in items], [form])
         if wider != form:
             keys = (
                 [key]
@@ -256,16 +261,48 @@ class Tracing:
     def plan_list(
         self, items: list, contents: Sequence[Value], grows: bool = False, is_read: bool = True
     ) -> Restart:
-        is_new = self.state.is_new(items)
-        key = self.state.births[id(items)].site if is_new else id(items)
-        if not key:
-            raise Unsupported("it changes a list that is one of several")
+        is_new, key = self.state.is_new(items), self.key_of(items)
         old = self.plans.get(key, ListPlan(None, None))
-        form = form_of([self.resolved(x, lifts=False) for x in contents], [old.form] if old.form else [])
+        form = form_of([self.as_item(x) for x in contents], [old.form] if old.form else [])
         return Restart(
             key,
             ListPlan(form, None if is_new else items, grows or old.grows, is_read or is_new or old.is_read),
         )
+
+    def make_alike(self, samples: Sequence[Sample]) -> None:
+        """Lists that one name may stand for are all kept in memory, in one form, unless they are short."""
+        listings = [x for x, _ in samples if type(x) is Listing]
+        lists = {id(x): (x, self.state.contents(x, table)) for x, table in samples if type(x) is list}
+        lengths = {len(items) for _, items in lists.values()}
+        if not listings and (len(lists) < 2 or (len(lengths) == 1 and max(lengths) <= _SHORT_LIST)):
+            return
+        items = [self.as_item(x) for _, contents in lists.values() for x in contents]
+        form = form_of(items, [x.rows.form for x in listings])
+        for each, _ in lists.values():
+            key = self.key_of(each)
+            raise Restart(key, ListPlan(form, None if self.state.is_new(each) else each, True, True, True))
+        for key, plan in self.plans.items() if len({x.rows for x in listings}) > 1 else ():
+            if any(plan.form == x.rows.form for x in listings) and not (
+                plan.is_one_of_several and plan.form == form
+            ):
+                raise self.replan(key, form=form, grows=True, is_one_of_several=True)
+
+    def key_of(self, items: list) -> Any:
+        key = self.state.births[id(items)].site if self.state.is_new(items) else id(items)
+        if not key:
+            raise Unsupported("it changes a list that is one of several")
+        return key
+
+    def as_item(self, value: Value, lifts: bool = False) -> Value:
+        """A short list that the loop made goes into another by value, and so may not change again."""
+        if (
+            type(value) is list
+            and self.state.is_new(value)
+            and len(self.state.contents(value)) <= _SHORT_LIST
+        ):
+            self.state.split[id(value)] = value
+            return Row(self.resolved(value, lifts))
+        return self.resolved(value, lifts)
 
     def replan(self, key: Any, **changes: Any) -> Restart:
         return Restart(key, replace(self.plans[key], **changes))
@@ -309,7 +346,7 @@ class Tracing:
                 return self.tracer.node(replace(self.as_array(leaf), is_writeable=False))
             if type(leaf) is slice:
                 return slice(*map(convert, (leaf.start, leaf.stop, leaf.step)))
-            if isinstance(leaf, Composite) or (
+            if isinstance(leaf, Composite | Choice) or (
                 self.state.is_new(leaf) and not isinstance(leaf, Node) and not callable(leaf)
             ):
                 raise Unsupported(f"it gives a {type(leaf).__name__} that it made to a library")

@@ -91,6 +91,11 @@ def is_number(value: Value) -> bool:
     return type(value) is Number or type(value) in NUMBERS
 
 
+def is_text(value: Value) -> bool:
+    """Whether it is a string, or one of several. Such a `Choice` can be compared, or used as a key."""
+    return all(type(option) is str for option in (value.options if type(value) is Choice else [value]))
+
+
 def is_numeric(value: Value) -> bool:
     return type(value) is View or is_number(value)
 

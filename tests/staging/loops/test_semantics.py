@@ -1,5 +1,6 @@
 """A true loop means what Python means: its names, its aliases, its errors and its effects."""
 
+import itertools
 import logging
 import math
 import os
@@ -11,6 +12,7 @@ import types
 
 import numpy as np
 import pytest
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
@@ -188,9 +190,61 @@ def writes_by_numpy(x):
     return y @ y
 
 
+NEIGHBOURS = [[1, 2], [0], [3, 4, 5], [], [1], [2, 3]] * 40
+SCORES = {(a, b): 0.3 if a == b else -0.1 * ord(a) / ord(b) for a in "ACGT" for b in "ACGT"}
+
+
+def itertools_and_match(x):
+    total = 0.0
+    for i, j in itertools.product(range(3), range(6)):
+        match (i + j) % 4:
+            case 0:
+                total *= x[i]
+            case 1 | 2:
+                total += x[i] * x[j]
+            case _:
+                total = math.sin(total)
+    for a, b in itertools.combinations(x, 2):
+        total += 1 / abs(a - b)
+    return total
+
+
+def ragged_lists(x):
+    total = 0.0
+    for node in range(len(NEIGHBOURS)):
+        for other in NEIGHBOURS[node]:
+            total += math.sin(x[other] * node / 100)
+    return total
+
+
+def strings(x):
+    a, b = "GATTACAGATTACA" * 20, "GCATGCTTTACAGG" * 20
+    total = 0.0
+    for k, letter in enumerate(a):
+        total = 0.9 * total + (x[0] if letter == b[k] else x[1]) * SCORES[letter, b[-k]] + (letter in "AT")
+    return total
+
+
+def lists_that_replace_each_other(x):
+    values, rows = [0.0] * 41, []
+    for i in range(40, 0, -1):
+        values = [x[0] * values[j] + 0.5 * values[j + 1] + x[j % 6] for j in range(i)]
+        rows.append([values[0], i])
+    assert type(rows[3]) is list and rows[3][1] == 37
+    return np.array(rows)[:, 0].sum() + values[0]
+
+
+def stable_sums(x):
+    for _ in range(10):
+        x = scipy.special.logsumexp(np.outer(x, np.cos(x)), axis=0) - 2
+    return x.sum()
+
+
 @pytest.mark.parametrize(
     "f",
     [
+        *(itertools_and_match, ragged_lists, strings, lists_that_replace_each_other, stable_sums),
+        lambda x: sum(x[k % 6] ** 2 * k for k in range(30)),
         *(
             overlapping_slices,
             two_names_for_one_array,
@@ -203,7 +257,10 @@ def writes_by_numpy(x):
     ],
 )
 def test_it_agrees_with_python(f):
-    agrees_with_python(f, X)
+    report = agrees_with_python(f, X).report()
+    assert ("is unrolled, because it" in report.replace("is unrolled, because it is short", "")) == (
+        f is an_appended_array_changes
+    )
 
 
 def test_python_numbers_stay_python_numbers():
