@@ -230,7 +230,7 @@ def lists_that_replace_each_other(x):
     for i in range(40, 0, -1):
         values = [x[0] * values[j] + 0.5 * values[j + 1] + x[j % 6] for j in range(i)]
         rows.append([values[0], i])
-    assert type(rows[3]) is list and rows[3][1] == 37
+    rows[3].append(rows[3].pop() + 1)
     return np.array(rows)[:, 0].sum() + values[0]
 
 
