@@ -14,7 +14,7 @@ from tests.test_docs import BLOCK, PROMPT
 
 ROOT = Path(__file__).parents[1]
 COURSE = ROOT / "docs" / "course"
-LESSONS = sorted(COURSE.glob("[0-9]-*.md"))
+LESSONS = sorted(COURSE.glob("[0-9]*-*.md"), key=lambda path: int(path.name.partition("-")[0]))
 READING = (COURSE / "9-reading-the-core.md").read_text(encoding="utf-8").split("## Exercises")[0]
 CITED_FILES = sorted(set(re.findall(r"`(autodiff/[\w/]+\.py)`", READING)))
 
@@ -44,8 +44,8 @@ def test_the_marker_fails_each_starter_and_passes_its_solution(lesson, tmp_path,
 
 def test_the_index_lists_the_lessons_and_each_leads_to_the_next():
     names = [lesson.name for lesson in LESSONS]
-    assert len(names) == 9
-    assert re.findall(r"\]\((\d-[\w-]+\.md)\)", (COURSE / "index.md").read_text(encoding="utf-8")) == names
+    assert len(names) == 10
+    assert re.findall(r"\]\((\d+-[\w-]+\.md)\)", (COURSE / "index.md").read_text(encoding="utf-8")) == names
     for lesson, following in zip(LESSONS, [*names[1:], "index.md"], strict=True):
         assert lesson.read_text(encoding="utf-8").endswith(f"]({following}).\n")
 

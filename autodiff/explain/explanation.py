@@ -143,7 +143,7 @@ class Explanation:
     def _remarks(self, *modes: Mode, has_maps: bool = True) -> tuple[str, ...]:
         record = self._rows.record
         spaces = [record.tape.space(slot) for _, slot in record.outputs if slot is not None]
-        remarks = list(record.remarks)
+        remarks = [*record.remarks, *record.limits.remarks]
         if "reverse" in modes and (len(record.outputs) > 1 or any(space.ndim for space in spaces)):
             remarks.append(
                 "The result is no scalar, so the adjoints start from ones: they are those of its sum."

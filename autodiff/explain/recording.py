@@ -14,6 +14,7 @@ from autodiff.core.progenitor import stop_recording
 from autodiff.core.spaces import space_of
 from autodiff.core.variable import Variable
 from autodiff.explain.annotated_tape import AnnotatedEntry, AnnotatedTape
+from autodiff.explain.limits import Limits
 from autodiff.explain.summaries import FEW, SMALL, show, summarise
 from autodiff.explain.text import printable
 from autodiff.transforms.arguments import Argnums, Function, locate, name_of, parameter_names, parameters_of
@@ -41,6 +42,7 @@ class Record:
     outputs: list[tuple[str, int | None]]
     source: str | None
     remarks: list[str]
+    limits: Limits
 
 
 def record(f: Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: Argnums | None) -> Record:
@@ -77,10 +79,13 @@ def _record(f: Function, given: dict[Any, Any], places: Sequence[int | str]) -> 
         raise TypeError(
             f"No argument has a number in it. Write ad.explain({name_of(f)}, x), with x the point."
         )
-    with stop_recording(), AnnotatedTape(sys._getframe()) as tape:
+    limits = Limits()
+    with stop_recording(), limits.tape, AnnotatedTape(sys._getframe()) as tape:
         for place in dict.fromkeys(places):
             leaves = Leaves.of_input(given[place])
-            nodes = [None if value is None else tape.follow(value) for value in leaves.values]
+            nodes = [
+                None if value is None else tape.follow(limits.tape.follow(value)) for value in leaves.values
+            ]
             for name, node in zip(_leaf_names(names[place], leaves), nodes, strict=True):
                 if node is not None:
                     inputs.append(name)
@@ -91,6 +96,7 @@ def _record(f: Function, given: dict[Any, Any], places: Sequence[int | str]) -> 
         tape.scopes.close()
         result = Leaves.of_output(out, name_of(f))
         values, slots = tape.unwrap(result.values)
+        values = limits.end_at(values, result.spaces)
     tape.check_length()  # the function may have caught the error
     tape.drop_scaffolding(slots)
 
@@ -101,7 +107,7 @@ def _record(f: Function, given: dict[Any, Any], places: Sequence[int | str]) -> 
     source = getattr(f, "__source__", None)
     source = source if isinstance(source, str) else None
     signature = f"{name}({printable(', '.join(names.values()), 80)})"
-    return Record(tape, name, f"{name}({arguments})", signature, value, inputs, outputs, source, [])
+    return Record(tape, name, f"{name}({arguments})", signature, value, inputs, outputs, source, [], limits)
 
 
 def _unbound(f: Function) -> Function:

@@ -138,9 +138,9 @@ def reverse_sweep(rows: Rows) -> Sweep:
     record, backward = rows.record, _WatchedBackward(rows)
     seeds = [(slot, record.tape.space(slot).ones()) for _, slot in record.outputs if slot is not None]
     backward.run(seeds)
-    name = differentiated(record)
+    name, limits = differentiated(record), record.limits.gradients()
     results = [
-        (f"∂{name}/∂{wrt}", show(backward.adjoints.get(slot)))
+        (f"∂{name}/∂{wrt}", show(limits[slot] if limits else backward.adjoints.get(slot)))
         for slot, wrt in enumerate(record.inputs)
         if rows.step(rows.row_of[slot])
     ]
@@ -190,7 +190,8 @@ def forward_sweep(rows: Rows, wrt: str, source: int, seed: Array) -> Sweep:
     outputs = record.outputs[:_MOST_PASSES]
     targets = [*shown, *[slot for _, slot in outputs]]
     totals = dict(zip(targets, push_along(record.tape, {source: seed}, targets, watch)))
-    results = [(f"∂{name}/∂{wrt}", show(totals[slot])) for name, slot in outputs]
+    found = record.limits.tangents(source, seed) or [totals[slot] for _, slot in outputs]
+    results = [(f"∂{name}/∂{wrt}", show(tangent)) for (name, _), tangent in zip(outputs, found)]
     return found_out.sweep("forward", f"∂·/∂{wrt}", {source: seed}, totals, results)
 
 

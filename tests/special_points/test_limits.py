@@ -328,3 +328,11 @@ def test_a_large_constant_that_was_overwritten_is_an_error():
 
     with pytest.raises(ad.SingularPointError, match="overwritten"):
         ad.grad(f)(np.ones(5000))
+
+
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+def test_explain_shows_the_limit_or_the_error(mode):
+    text = str(ad.explain(lambda z: stable_sigmoid(z), 0.0, mode=mode))
+    assert "∂f/∂z = 0.25" in text and "the true one" in text
+    assert "the true one" not in str(ad.explain(lambda z: relu(relu(z)), 0.0, mode=mode))
+    assert "goes this way at this very point" in str(ad.explain(lambda w: w if w else 0 * w, 0.0, mode=mode))

@@ -26,10 +26,10 @@ from autodiff.methods.limits.splice import spliced
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.inner_passes import pullback, pushforward
-from autodiff.transforms.special_points.journal import Journal, JournalStep, Key
+from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, parts_of
 from autodiff.transforms.special_points.mending import LinearMap, Outputs, filled
 
-_LARGE = 2000  # steps, where four elements count as one
+_SMALL, _LARGE = 50_000, 1_000_000  # elements in all, where each step counts as 100 more
 
 
 class Limit(Primitive):
@@ -112,9 +112,9 @@ def along_rays(
         dict(enumerate(branch.outcome for branch in journal.branches)),
     ]
     operands, layout = [value for group in groups for value in group.values()], list(map(list, groups))
-    size = len(journal.steps) + sum(space_of(value).size for value in journal.given.values()) // 4
+    size = sum(100 + sum(space_of(part).size for part in parts_of(step.out)) for step in journal.steps)
     # A true kink looks smooth on a few rays more often than on many, and short series miss a close contact.
-    count, order = (12, 2) if size > _LARGE else (36, 4)
+    count, order = (36, 4) if size < _SMALL else (12 if size < _LARGE else 6, 2)
     has_poles = any(step.site and step.site.kind in ("singular", "spectral") for step in journal.steps)
     order += degree if has_poles else min(degree, 4) - 1
     task = partial(_derivative, _outline(journal), layout, linear, count)

@@ -6,13 +6,14 @@ terms cannot express. One whose constant term is infinite has saturated, and no 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import product
-from math import inf
+from math import factorial, inf
 from typing import TypeAlias
 
 import numpy as np
 
-from autodiff.core.spaces import Array, space_of
+from autodiff.core.spaces import Array, Space, space_of
 from autodiff.primitives.kinds import chain
 
 UNIT = 720720 * 10_000
@@ -36,20 +37,19 @@ class Series:
     __slots__ = ("known", "space", "terms")
 
     def __init__(self, terms: dict[Power, Array], like: Array, known: float = inf, cut: float = inf) -> None:
-        self.space = space = space_of(like)
+        self.space = space = like if type(like) is Space else space_of(like)
         self.terms: dict[Power, Array] = {}
-        constant = terms.get(CONSTANT)
-        is_lost = None if constant is None or len(terms) == 1 else ~np.isfinite(constant)
-        has_lost = is_lost is not None and is_lost.any()
+        if len(terms) > 1 and CONSTANT in terms and not _all(is_kept := np.isfinite(terms[CONSTANT])):
+            terms = {key: t if key == CONSTANT else np.where(is_kept, t, 0) for key, t in terms.items()}
         for power in sorted(terms):
             term = terms[power]
-            if has_lost and power != CONSTANT:
-                term = np.where(is_lost, 0, term)
-            if power[0] < known and np.count_nonzero(term):
+            if power[0] < known and (np.count_nonzero(term) if type(term) is np.ndarray else term):
                 if power[0] >= cut:
                     known = power[0]
+                elif getattr(term, "dtype", None) is space.dtype and term.shape == space.shape:
+                    self.terms[power] = term
                 else:
-                    self.terms[power] = space.spread(np.asarray(term))
+                    self.terms[power] = space.spread(np.asarray(term))[()]
         self.known = known
 
     @classmethod
@@ -122,7 +122,7 @@ class Algebra:
     A sum that cancels in this share of its `digits` is zero, or its noise would pass for a leading term.
     """
 
-    def __init__(self, order: int, digits: float = 0.8) -> None:
+    def __init__(self, order: float, digits: float = 0.8) -> None:
         self.cut, self.digits = order * UNIT, digits
 
     def cleaned(self, total: Array, size: Array) -> Array:
@@ -130,7 +130,8 @@ class Algebra:
         if dtype.kind not in "fc":
             return total
         noise = np.finfo(dtype).eps ** self.digits * size
-        return np.where(np.abs(total) < noise, 0, total)
+        is_noise = abs(total) < noise
+        return np.where(is_noise, 0, total)[()] if np.count_nonzero(is_noise) else total
 
     def _gathered(self, parts: dict[Power, list[Array]], like: Array, known: float) -> Series:
         terms = {}
@@ -159,7 +160,9 @@ class Algebra:
         known = min(series.known + sum(lowest) - low for series, low in zip(factors, lowest, strict=True))
         parts = defaultdict(list)
         for choice in product(*[series.terms.items() for series in factors]):
-            power = sum(p for (p, _), _ in choice), sum(k for (_, k), _ in choice)
+            power = choice[0][0]
+            for (p, k), _ in choice[1:]:
+                power = power[0] + p, power[1] + k
             if power[0] >= self.cut:
                 known = min(known, power[0])
             elif power[0] < known:
@@ -172,11 +175,10 @@ class Algebra:
 
     def compose(self, coefficient: Callable[[int], Array], small: Series, cut: float | None = None) -> Series:
         """The sum of ``coefficient(n) * small**n``, where `small` goes to 0."""
-        algebra = self if cut is None else Algebra(0, self.digits)
-        algebra.cut = self.cut if cut is None else cut  # type: ignore[assignment]
+        algebra = self if cut is None else Algebra(cut / UNIT, self.digits)
         parts, power, count = [Series.of(coefficient(0))], small, self.terms_needed(small, algebra.cut)
         for n in range(1, count + 1):
-            parts.append(algebra.multiply(Series.of(coefficient(n)), power))
+            parts.append(power.map(partial(chain.function, coefficient(n))))
             power = algebra.multiply(power, small) if n < count else power
         total = algebra.add(*parts)
         return Series(total.terms, total.space, min(total.known, small.known, (count + 1) * small.lowest))
@@ -208,7 +210,16 @@ class Algebra:
 
     def power(self, x: Series, exponent: Array, of_number: Callable[[Array], Array]) -> Series:
         """``x**exponent``, which for plain numbers is `of_number`."""
-        plain = of_number(x[CONSTANT])
+        plain, c = of_number(x[CONSTANT]), x[CONSTANT]
+        if (
+            x.lowest == 0
+            and all(not k for _, k in x.terms)
+            and _all(np.isfinite(plain) & (plain != 0) & (c != 0))
+        ):
+            small = Series(
+                {key: term / c for key, term in x.terms.items() if key != CONSTANT}, x.space, x.known
+            )
+            return self.compose(lambda n: plain * _binomial(exponent, n), small)  # the usual case
         x = x.map(lambda term: np.broadcast_to(term, np.shape(plain)))
 
         def raised(power: Power, here: Array, c: Array, small: Series) -> Series:
@@ -243,11 +254,13 @@ class Algebra:
         for a in np.unique(exponents):
             shift, here = _exponent(UNIT * float(a)), exponents == a
             factor, moves = np.where(here, value, 0), small.where(here & ~is_fast & np.isfinite(value))
-            part = self.compose(
-                lambda n, f=factor: f * _inverse_factorial(n), moves, max(self.cut - shift, 1)
-            )
+            part = self.compose(lambda n, f=factor: f / factorial(n), moves, max(self.cut - shift, 1))
             parts.append(part.shifted(shift, self.cut))
         return self.add(*parts) if parts else x
+
+
+def _all(mask: Array) -> bool:
+    return np.count_nonzero(mask) == mask.size if mask.ndim else bool(mask)
 
 
 def _broadcast(spaces: Iterable[Array]) -> Array:
@@ -269,7 +282,3 @@ def _binomial(a: Array, n: int) -> Array:
     for j in range(n):
         found = found * (a - j) / (j + 1)
     return found
-
-
-def _inverse_factorial(n: int) -> float:
-    return float(1 / np.prod(np.arange(1.0, n + 1)))
