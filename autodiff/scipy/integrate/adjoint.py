@@ -84,13 +84,14 @@ class _Adjoint:
         """What `in_python` gives, or None if the equation is not native, or is stiff."""
         if not isinstance(self.path, Solution):
             return None
-        times, places = distinct_times(grid[-1], np.append(grid, settings.stops(grid[0], grid[-1])))
-        gains = np.zeros((len(times), self.size))
-        gains[places[: len(grid)]] = jumps
-        wanted: Array = gains.any(axis=1)
-        wanted[places[len(grid) :]] = wanted[-1] = True
+        kept: Array = jumps.any(axis=1)
+        kept[0] = True
+        stops = settings.stops(grid[0], grid[-1])
+        times = np.concatenate([grid[kept], stops])
+        gains = np.concatenate([jumps[kept], np.zeros((len(stops), self.size))])
+        order = np.argsort(times * (grid[0] - grid[-1]))
         control = settings.control(len(times))
-        z = solve_adjoint(self.program, self.point, self.path, times[wanted], gains[wanted], control)
+        z = solve_adjoint(self.program, self.point, self.path, times[order], gains[order], control)
         if z is not None:
             z[: self.size] += jumps[0]
         return z

@@ -88,7 +88,7 @@ def _integrate() -> Any:
 @cache
 def _callback() -> Any:
     """It is called with no check of its arguments' types, which would take longer than the call."""
-    kernel = native_loop(stepping.callback, f"void({_V}, f8, i8[:, ::1], {_V}, {_V}, {_V})")
+    kernel = native_loop(stepping.callback, f"{_V}({_V}, f8, i8[:, ::1], {_V}, {_V})")
     return kernel.get_overload(kernel.signatures[0])
 
 
@@ -128,26 +128,21 @@ def solve(
 
 
 def for_odeint(
-    solver: Callable[[Callable[..., Any]], Any], function: CompiledFunction, point: np.ndarray, size: int
+    solver: Callable[..., Any], function: CompiledFunction, point: np.ndarray, size: int
 ) -> tuple[Any, np.ndarray] | None:
-    """Run a solver that copies each rate at once. Give its result and the times of its calls, or None."""
-    run, out, room = _callback(), np.empty(size), 4096
+    """Run ``solver(rate, args)``, which copies each rate at once. Give its result and its times, or None."""
+    room = 4096
     while (table := function.table()) is not None:
-        log = np.zeros(room)
-
-        def rate(y: np.ndarray, t: float, table: Any = table, log: Any = log) -> np.ndarray:
-            run(y, t, table, point, out, log)
-            return out
-
+        work = np.concatenate([[len(point), 0], point, np.empty(room)])
         try:
-            result = solver(rate)
+            result = solver(_callback(), (table, work, np.empty(size)))
         except LookupError:
-            function.learn(point)
+            function.learn(work[2:-room])
             continue
-        function.count(calls := int(log[0]))
-        if calls < room:
-            return result, log[1 : 1 + calls]
-        room = calls + 1
+        function.count(calls := int(work[1]))
+        if calls <= room:
+            return result, work[-room:][:calls]
+        room = calls
     return None
 
 

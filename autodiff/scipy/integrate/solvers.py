@@ -96,9 +96,7 @@ class Settings:
 
     def stops(self, start: float, end: float) -> np.ndarray:
         """The critical times strictly between two others, in order from the first."""
-        if not len(self.critical):
-            return self.critical
-        inside = np.unique(self.critical[(self.critical - start) * (end - self.critical) > 0])
+        inside = np.array(sorted({t for t in self.critical.tolist() if (t - start) * (end - t) > 0}))
         return inside if start < end else inside[::-1]
 
 
@@ -120,6 +118,8 @@ def _slow_times(visited: np.ndarray) -> list[float]:
 
 def distinct_times(t0: float, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct times in order from `t0`, which is the first, and the place of each time among them."""
+    if len(times) and times[0] == t0 and (times[1:] > times[:-1]).all():  # the usual case
+        return times, np.arange(len(times))
     sign = -1.0 if np.any(times < t0) else 1.0
     if np.any(sign * (times - t0) < 0):
         raise ValueError(

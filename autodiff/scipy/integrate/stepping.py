@@ -36,18 +36,21 @@ def rate(system: tuple, t: float, y: np.ndarray, out: np.ndarray) -> bool:
     return evaluate(paths, point, out)
 
 
-def callback(
-    y: np.ndarray, t: float, paths: np.ndarray, point: np.ndarray, out: np.ndarray, log: np.ndarray
-) -> None:
-    """The rate for one of SciPy's solvers. ``log[0]`` counts the calls, and their times follow it."""
-    point[0] = t
+def callback(y: np.ndarray, t: float, paths: np.ndarray, work: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """The rate for SciPy's `odeint`.
+
+    `work` holds the size of a point, the number of calls, a point, and then the times of the calls.
+    """
+    end = 2 + int(work[0])
+    work[2] = t
     for k in range(y.size):
-        point[1 + k] = y[k]
-    if not evaluate(paths, point, out):
+        work[3 + k] = y[k]
+    if not evaluate(paths, work[2:end], out):
         raise LookupError
-    log[0] += 1
-    if log[0] < log.size:
-        log[int(log[0])] = t
+    if end + work[1] < work.size:
+        work[end + int(work[1])] = t
+    work[1] += 1
+    return out
 
 
 def weighted(weights: np.ndarray, slopes: np.ndarray, count: int, k: int) -> float:
@@ -115,7 +118,7 @@ def integrate(
                 atol[k] = tolerances[k] * scale
         if not rate(system, t, y, slopes[0]):
             return UNKNOWN_PATH, taken, tried
-        if size == 0:
+        if size == 0 and t != end:
             size = first_step(system, t, end - t, y, slopes, rtol, atol, order)
         if size < 0:
             return UNKNOWN_PATH, taken, tried

@@ -211,7 +211,7 @@ class UserSystem(System):
         return super().native_solution(y0, grid, params, settings)
 
     def by_odeint(self, solver: Callable[..., Any], y0: Array, grid: Array, params: Sequence[Array]) -> Any:
-        """What ``solver(rate)`` gives for a native ``rate(y, t)``, if there is one."""
+        """What ``solver(rate, args)`` gives for a native ``rate(y, t, *args)``, if there is one."""
         if not (compiled := self.compiled(params)):
             return None
         if found := runge_kutta.for_odeint(solver, compiled.rate, compiled.rate.point(params), len(y0)):
@@ -228,7 +228,9 @@ class UserSystem(System):
                     start = self.unpack(y0)
                     self.call(partial(self.solver, y0=start, times=grid), start, grid, params)
             times = latest[1]
-        return np.unique(np.clip(np.append(times, grid[[0, -1]]), grid.min(), grid.max()))
+        low, high = sorted((grid[0], grid[-1]))
+        times = np.sort(np.concatenate([times[(low < times) & (times < high)], [low, high]]))
+        return times[np.concatenate([[True], times[1:] > times[:-1]])]
 
     def remember(self, times: np.ndarray, states: np.ndarray, params: Sequence[Array]) -> None:
         """Note the rate at a few points of the first solution, for `as_solved`."""
