@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from threading import get_ident
-from types import CellType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -49,13 +48,12 @@ def recording_tape() -> ScalarTape | None:
 
 
 def _tracked_variables(step: StepFunction) -> list[tuple[Binding, Any]]:
-    """The closure variables that name tracked values now, and must name them again in a recomputation.
+    """The variables and attributes that hold tracked values now, and must again in a recomputation.
 
     In ``for w in weights: h = checkpoint(lambda h: h @ w)(h)``, every lambda shares the one variable `w`. By
     the time of the backward pass it names the last matrix, which may not even have the right shape.
     """
-    variables = [each for each in Reach(step).bindings if type(each.holder) is CellType]
-    return [(each, each.value) for each in variables if holds_tracked(each.value)]
+    return [(each, each.value) for each in Reach(step).bindings if holds_tracked(each.value)]
 
 
 class _Run(NamedTuple):
