@@ -9,7 +9,7 @@ from traceback import walk_stack
 from types import FrameType
 
 LIBRARIES = ("autodiff", "numpy", "contextlib")
-_NOT_THE_USERS = {*LIBRARIES, "scipy", "numba", "pandas", "xarray"}
+NOT_THE_USERS = {*LIBRARIES, "scipy", "numba", "pandas", "xarray"}
 
 explainers: list[Callable[[BaseException], None]] = []
 """The seam through which `autodiff.numpy` explains the errors that leave a differentiation."""
@@ -51,7 +51,7 @@ def is_library_frame(frame: FrameType) -> bool:
     """Whether a frame is not the user's, even though their module may be named `code` or `profile`."""
     package = package_of(frame)
     is_standard = frame.f_code.co_filename.startswith((os.path.dirname(os.__file__), "<frozen"))
-    return package in _NOT_THE_USERS or (is_standard and package in sys.stdlib_module_names)
+    return package in NOT_THE_USERS or (is_standard and package in sys.stdlib_module_names)
 
 
 def is_adapted(frames: Iterable[FrameType] = ()) -> bool:

@@ -11,7 +11,14 @@ from types import FrameType
 
 import numpy as np
 
-from autodiff.core.errors import LostDerivativeError, explainers, is_adapted, is_library_frame, package_of
+from autodiff.core.errors import (
+    LostDerivativeError,
+    ThreadError,
+    explainers,
+    is_adapted,
+    is_library_frame,
+    package_of,
+)
 from autodiff.core.node import Node
 from autodiff.numpy import quirks, swallowed
 from autodiff.numpy.failed_calls import FailedCall, failed_call
@@ -60,6 +67,8 @@ def explain(error: BaseException) -> None:
     swallowed.PRINTER.remove()
     if not isinstance(error, Exception) or getattr(error, "is_explained", False):
         return
+    if isinstance(error.__cause__, ThreadError) and quirks.hides_its_cause(error):
+        raise error.__cause__.with_traceback(error.__traceback__) from None
     refusal = _refusal_behind(error)
     call = failed_call(error.__traceback__, past_callback=isinstance(error, SystemError))
     adapted = is_adapted(frame for frame, _ in walk_tb(error.__traceback__))

@@ -8,7 +8,7 @@ import sys
 from collections import ChainMap
 from contextlib import suppress
 from itertools import takewhile
-from types import FrameType, ModuleType, TracebackType
+from types import BuiltinFunctionType, FrameType, ModuleType, TracebackType
 from typing import NamedTuple
 
 from autodiff.core.errors import is_library_frame, package_of, place_of, user_line
@@ -101,7 +101,9 @@ def _in_full(written: str, frame: FrameType) -> str | None:
     named = ChainMap(dict(frame.f_locals), frame.f_globals).get(first)
     if named is None and hasattr(builtins, first):
         return None
-    if isinstance(named, ModuleType):
+    if isinstance(named, BuiltinFunctionType) and named.__module__:
+        written = f"{_public_module(named.__module__) or named.__module__}.{named.__name__}{dot}{rest}"
+    elif isinstance(named, ModuleType):
         written = named.__name__ + dot + rest
     elif (module := _public_module(str(getattr(named, "__module__", "")))).startswith("scipy"):
         written = f"{module}.{getattr(named, '__name__', first)}{dot}{rest}" if callable(named) else written

@@ -30,6 +30,8 @@ _PYTHON_NUMBERS: set[type] = {float, int, bool}
 
 def as_python_float(value: Array) -> Array:
     """A float64 scalar Node as a Python float. Anything else stays as it is, as do the items of a `vmap`."""
+    if type(value) in _FLOAT_CLASSES and type(value.value) is np.float64 and not value.link:
+        return mark_result(value.handle())
     if not isinstance(value, ScalarNode) or value.space.dtype != np.float64 or type(value) in MARKED:
         return value
     if value.progenitor.transparent:

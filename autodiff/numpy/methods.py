@@ -68,6 +68,7 @@ class _ArrayMethods:
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.itemsize)
     device = "cpu"
+    _numba_type_ = property(quirks.numba_type)
     T = property(_as_method(np.transpose))
     mT = property(_as_method(np.matrix_transpose))
     real = _complex_part("real")

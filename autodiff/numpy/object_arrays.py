@@ -6,8 +6,10 @@ that calls us. So where the code is at risk, a trace function watches it until t
 """
 
 import dis
+import os
 import re
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import pairwise
@@ -15,11 +17,12 @@ from numbers import Number
 from threading import get_ident
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NoReturn
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from autodiff.core.errors import (
+    NOT_THE_USERS,
     LostDerivativeError,
     is_adapted,
     is_library_frame,
@@ -32,10 +35,12 @@ from autodiff.core.progenitor import PAUSED, Progenitor, active
 from autodiff.numpy import quirks, swallowed
 from autodiff.numpy.explanations import is_caused_by_tracking
 
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PARTS = ("real", "imag")
 _ORDERING_METHODS = {"argmax", "argmin", "argsort", "argpartition", "sort", "partition"}
 
-_boxers: WeakSet[Progenitor] = WeakSet()  # those that have had a value put in an object array
+# The progenitors that have had a value put in an object array, with the code that was judged then.
+_boxers: WeakKeyDictionary[Progenitor, set[CodeType]] = WeakKeyDictionary()
 
 
 def _refuse(cause: str) -> NoReturn:
@@ -47,21 +52,32 @@ def _refuse(cause: str) -> NoReturn:
 
 def note_boxing(node: Node) -> None:
     """Hear that a tracked value is entering an object array."""
-    _boxers.add(node.progenitor)
-    frames = list(_frames_within(sys._getframe(1)))
-    for frame in frames:
-        if package_of(frame) == "scipy" and frame.f_code.co_name in quirks.COPIES_RAW_MEMORY:
-            _refuse_raw_copy(frame)
+    scanned, caller = _boxers.setdefault(node.progenitor, set()), sys._getframe(3)  # past __array__
     if node.space.dtype.kind == "c":
         note_complex(node)
-    elif _watcher() is None and any(_is_at_risk(frame) for frame in frames if not is_library_frame(frame)):
-        _watch(node.progenitor, frames)
+    if (
+        caller.f_code in scanned
+        and caller.f_back
+        and caller.f_back.f_code in scanned
+        and not is_library_frame(caller)
+    ):
+        return
+    frames = list(_frames_within(caller))
+    for frame in frames:
+        if frame.f_code.co_name in quirks.COPIES_RAW_MEMORY and package_of(frame) == "scipy":
+            _refuse_raw_copy(frame)
+        if frame.f_code not in scanned and not is_library_frame(frame):
+            if complex in map(type, frame.f_code.co_consts):  # as in np.array([x, 2j])
+                note_complex(node)
+            elif _is_at_risk(frame):
+                _watch(node.progenitor, frames)
+        scanned.add(frame.f_code)
 
 
-def note_column(node: Node) -> None:
-    """Hear that a tracked value is entering one of pandas' columns of objects."""
-    if isinstance(node, Node) and _watcher() is None:
-        _boxers.add(node.progenitor)
+def note_handover(node: Node) -> None:
+    """Hear that a library is taking a tracked value for an object, and may fail or go wrong on it."""
+    if isinstance(node, Node) and node.progenitor.differentiates and _watcher() is None:
+        _boxers.setdefault(node.progenitor, set())
         _watch(node.progenitor, list(_frames_within(sys._getframe(1))))
 
 
@@ -112,28 +128,29 @@ def _frames_within(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _is_at_risk(frame: FrameType) -> bool:
-    """Whether this code, or a function that it names, could hide an error or misuse an object array."""
-    known = frame.f_globals | dict(frame.f_locals) if frame.f_code.co_freevars else frame.f_globals
-    pending, seen = [(frame.f_code, known)], set()
+    """Whether this code, or a function or method that it names, could hide an error or misuse an array."""
+    pending, seen = [(frame.f_code, ChainMap(dict(frame.f_locals), frame.f_globals))], set()
     while pending:
         code, namespace = pending.pop()
         if code in seen:
             continue
         seen.add(code)
-        if _shows_risk(code):
+        if _shows_risk(code) or code.co_name in quirks.COPIES_RAW_MEMORY:
             return True
         pending += [(inner, namespace) for inner in code.co_consts if type(inner) is CodeType]
-        for name in (*code.co_names, *code.co_freevars):
-            if type(named := namespace.get(name)) is FunctionType:
-                if named.__name__ in quirks.COPIES_RAW_MEMORY:
-                    return True
-                if named.__globals__.get("__name__", "").partition(".")[0] not in (
-                    "autodiff",
-                    "numpy",
-                    "scipy",
-                ):
-                    pending.append((named.__code__, named.__globals__))
+        named = [namespace.get(name) for name in (*code.co_names, *code.co_freevars, *code.co_varnames)]
+        owners = {cls for each in named for cls in type(each).__mro__} | {x for x in named if type(x) is type}
+        named += [vars(owner).get(name) for owner in owners for name in (*code.co_names, "__call__")]
+        for function in named:
+            if type(function) is FunctionType and _is_worth_reading(function):
+                pending.append((function.__code__, ChainMap(function.__globals__, namespace)))
     return False
+
+
+def _is_worth_reading(function: FunctionType) -> bool:
+    package = function.__globals__.get("__name__", "").partition(".")[0]
+    is_library = package in NOT_THE_USERS or package in sys.stdlib_module_names
+    return not is_library or function.__name__ in quirks.COPIES_RAW_MEMORY
 
 
 @lru_cache(maxsize=1024)
@@ -153,7 +170,7 @@ def _elements(value: Any) -> list[Node]:
 
 
 def _has_complex(value: object) -> bool:
-    return any(node.space.dtype.kind == "c" for node in _elements(value))
+    return bool(_elements(value)) and any(np.iscomplexobj(item) for item in value.flat)
 
 
 def _show_gaps(values: Any) -> None:
@@ -175,20 +192,20 @@ class _Watcher:
     """
 
     def __init__(self, progenitor: Progenitor) -> None:
-        self.progenitor, self.sees_parts = progenitor, False
+        self.progenitor, self.thread, self.sees_parts = progenitor, get_ident(), False
         self.unclaimed: FrameType | None = None
 
     def is_over(self) -> bool:
         return self.progenitor.thread not in (get_ident(), PAUSED)
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
+        self.unclaimed = None
+        if self.progenitor.thread == self.thread and frame.f_code.co_filename.startswith(_OUR_FOLDER):
+            return None  # nearly every call
         if self.is_over():
             sys.settrace(None)
             return None
-        self.unclaimed = None
         package = package_of(frame)
-        if package == "autodiff":
-            return None
         if package in ("numpy", "scipy"):
             self._check_call(frame)
         elif package == "pandas" and frame.f_code.co_name in quirks.LOOKS_FOR_GAPS:
@@ -196,11 +213,12 @@ class _Watcher:
         return self.attach(frame)
 
     def attach(self, frame: FrameType) -> Callable[..., Any] | None:
+        frame.f_trace = None if is_library_frame(frame) else self._within
         frame.f_trace_lines = False
         frame.f_trace_opcodes = (
             self.sees_parts and not is_library_frame(frame) and bool(_reads_of_parts(frame.f_code))
         )
-        return None if is_library_frame(frame) else self._within
+        return frame.f_trace
 
     def _check_call(self, frame: FrameType) -> None:
         name, code = frame.f_code.co_name, frame.f_code
@@ -240,6 +258,8 @@ class _Watcher:
 def _reads_of_parts(code: CodeType) -> dict[int, str | None]:
     """The offset of each ``.real`` and ``.imag``, with the variable that it is read from, if it is one."""
     reads: dict[int, str | None] = {}
+    if quirks.TAKES_PARTS_OF_OBJECTS:
+        return reads
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for before, step in pairwise(steps):
         if step.opname == "LOAD_ATTR" and step.argval in _PARTS:
@@ -261,7 +281,7 @@ def _watch(progenitor: Progenitor, frames: list[FrameType], sees_parts: bool = F
     watcher = _watcher() or _Watcher(progenitor)
     watcher.sees_parts |= sees_parts
     sys._getframe().f_trace_opcodes = sees_parts  # Python 3.12 gives no such events unless a frame has asked
-    for frame in frames:
-        frame.f_trace = watcher.attach(frame)
     sys.settrace(watcher)
+    for frame in frames:
+        watcher.attach(frame)
     return True

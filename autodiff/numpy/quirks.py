@@ -124,9 +124,21 @@ COPIES_RAW_MEMORY = {"squareform"}
 """The functions of SciPy that hand an array of any dtype to C, which corrupts one of objects."""
 
 TAKES_FOR_REAL = set("angle imag iscomplex iscomplexobj isreal isrealobj norm real real_if_close".split())
+TAKES_PARTS_OF_OBJECTS = bool(np.array([1j], object).imag[0])  # from NumPy 2.5 on
+TAKES_FOR_REAL -= {"real", "imag", "iscomplex", "isreal"} if TAKES_PARTS_OF_OBJECTS else set()
 MISSES_NAN = {"nan_to_num"}
 GOES_WRONG_ON_OBJECTS = COPIES_RAW_MEMORY | TAKES_FOR_REAL | MISSES_NAN
 """The functions in Python that tell by the dtype alone what their first argument holds."""
+
+
+# numba
+
+
+def numba_type(value: Any) -> NoReturn:
+    """numba asks each argument for `_numba_type_`, just before it fails on ours with an error of its own."""
+    if package_of(sys._getframe(1)) != "autodiff":
+        importlib.import_module("autodiff.numpy.object_arrays").note_handover(value)
+    raise AttributeError("_numba_type_")
 
 
 # pandas takes an extension array for a column, but has no public way to make one of a bare tracked array.
@@ -197,7 +209,7 @@ def _as_object(value: Any) -> type:
     """pandas asks the class of a scalar as it looks for a dtype, and then makes a column of objects."""
     if value.space.ndim:
         return np.ndarray
-    importlib.import_module("autodiff.numpy.object_arrays").note_column(value)
+    importlib.import_module("autodiff.numpy.object_arrays").note_handover(value)
     return value.class_without_axes()
 
 

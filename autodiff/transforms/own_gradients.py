@@ -82,8 +82,12 @@ class _Excerpt(Tape):
 
 
 def _hides_values(primitive: Primitive, entry: Entry) -> bool:
-    """Whether a rule reads operands that its entry does not hold, as a checkpoint's does."""
-    return any(kept and type(x) is Space for kept, x in zip(primitive.needs(entry.tracked)[1], entry.args))
+    """Whether a rule works from values that its entry does not hold, as a checkpoint's does."""
+    keeps_out, keeps = primitive.needs(entry.tracked)
+    needed = [x for kept, x in zip(keeps, entry.args) if kept] + [
+        x for _, x in _outputs(0, entry) if keeps_out
+    ]
+    return Space in map(type, needed)
 
 
 def _outputs(slot: int, entry: Entry) -> list[tuple[int, Array]]:

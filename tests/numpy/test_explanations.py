@@ -144,7 +144,7 @@ STILL_REFUSED = {
         integrate.ode(lambda t, y: a * y).set_initial_value(1).integrate(1)
     ),
     "scipy.spatial.ConvexHull": lambda a: spatial.ConvexHull(a * np.eye(3)[:, :2]).volume,
-    "scipy.stats.shapiro": lambda a: stats.shapiro(a * V)[0],
+    "scipy.spatial.KDTree": lambda a: spatial.KDTree(a * np.eye(3)).query(V)[0],
     "ctypes.c_double": lambda a: ctypes.c_double(a).value,
     "pandas.ExponentialMovingWindow.mean": lambda a: (a * pd.Series(V)).ewm(2).mean().sum(),
 }

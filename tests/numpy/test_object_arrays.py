@@ -1,5 +1,6 @@
 """An object array of tracked values gives the right answer or an error."""
 
+import re
 import sys
 from functools import partial
 
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import squareform
 
 import autodiff as ad
+from autodiff.numpy import quirks
 
 pytestmark = pytest.mark.skipif(sys.gettrace() is not None, reason="the guards need the trace function")
 
@@ -45,10 +47,20 @@ def or_penalty(f, x):
         return -1e10
 
 
+class Model:
+    def safe(self, matrix):
+        try:
+            return np.linalg.cholesky(matrix)[0, 0]
+        except Exception:
+            return -1e10
+
+
 WOULD_BE_WRONG = [
     lambda x: np.sum(np.exp(1j * np.asarray(x)).imag),
     lambda x: np.sum(np.array([1j * x[0], 2j * x[1]]).imag),
     lambda x: np.sum(abs(np.asarray(x * (1 + 1j)).real)),
+    lambda x: np.sum(np.array([x[0], 2j]).imag),
+    lambda x: Model().safe(np.array([[x[0], 0], [0, x[1]]])),
     lambda x: np.sum(imaginary_part(phases(x))),
     lambda x: np.sum(np.imag(phases(x))),
     lambda x: abs(np.linalg.norm(phases(x))),
@@ -71,9 +83,15 @@ WOULD_BE_WRONG = [
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("f", WOULD_BE_WRONG)
-def test_what_would_be_wrong_is_an_error(way, f):
-    with pytest.raises((TypeError, ValueError), match=r"np\.stack|ad\.adapt"):
-        way(lambda x: x[0] + f(x))(X)
+def test_what_numpy_gets_wrong_is_right_or_an_error(way, f):
+    g = lambda x: x[0] + f(x)
+    try:
+        found = way(g)(X)
+    except (TypeError, ValueError) as error:
+        assert re.search(r"np\.stack|ad\.adapt", "\n".join([str(error), *getattr(error, "__notes__", ())]))
+    else:  # newer versions of NumPy take the parts of each element
+        assert quirks.TAKES_PARTS_OF_OBJECTS and np.isfinite(g(X))
+        assert_allclose(found, way(ad.adapt(g))(X))
     assert sys.gettrace() is None
 
 

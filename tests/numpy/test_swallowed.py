@@ -3,9 +3,11 @@
 import functools
 import logging
 import math
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import numba
 import numpy as np
 import pytest
 
@@ -103,3 +105,9 @@ def test_a_log_message_that_fails_changes_no_result(capsys):
     log = logging.Logger("model")
     log.addHandler(logging.StreamHandler())
     assert ad.grad(guarded(lambda k: log.info("%f", k) or k))(0.5) == 0.0
+
+
+@pytest.mark.skipif(sys.gettrace() is not None, reason="it needs the trace function")
+def test_nor_can_numbas_own_error_be_swallowed():
+    with pytest.raises(TypeError, match=r"ad\.adapt"):
+        ad.grad(guarded(numba.njit(lambda x: x * x)))(0.5)

@@ -1,5 +1,7 @@
 """Gradient tapes, and the Variables that they watch."""
 
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
+from autodiff.scipy.integrate import odeint
 from tests.transforms.ways import WAYS
 
 
@@ -259,12 +262,26 @@ def custom_cube(x):
     return x**3, lambda g: 3 * x**2 * g
 
 
+primitive_cube = ad.primitive(lambda x: x**3)
+primitive_cube.defvjp(lambda g, out, x: (3 * x**2 * g,))
+
+
+def sum_of_cubes(x):
+    total = 0.0
+    for k in range(400):
+        total += x[k % 2] ** 3 / 200
+    return total
+
+
 CUBES = {
     "arrays": lambda x: np.sum(x**3),
     "scalars": lambda x: sum(x[k] * x[k] ** 2 for k in range(2)),
     "outputs": lambda x: np.sum(np.linalg.eigh(np.diag(x))[0] ** 3),
     "writes": lambda x: np.sum((x * x).__imul__(x)),
     "custom": lambda x: np.sum(custom_cube(x)),
+    "primitive": lambda x: np.sum(primitive_cube(x)),
+    "jit loop": ad.jit(lambda x: sum_of_cubes(x)),
+    "ode": lambda x: np.sum(odeint(lambda y, t, x: x**3, [0.0, 0.0], [0, 1.0], (x,))[-1]),
     "jit": ad.jit(lambda x: np.sum(x**3)),
     "root": lambda x: np.sum(ad.root(lambda y, x: np.cbrt(y) - x, np.ones(2), x)),
 }
@@ -331,9 +348,38 @@ def test_a_source_that_was_read_but_not_watched_is_an_error(options):
 @pytest.mark.parametrize("start", [3.0, [3.0, 4.0]])
 def test_a_term_from_another_thread_is_an_error(start):
     w = ad.Variable(start)
-    with pytest.raises(RuntimeError, match=r"another thread.*test_tapes\.py"):
+    with pytest.raises(RuntimeError, match=r"Another thread.*test_tapes\.py"):
         with ad.GradientTape(), ThreadPoolExecutor(1) as pool:
             sum(pool.map(lambda k: np.sum(k * w * w), [1.0, 2.0]))
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda w: float(w * w),
+        lambda w: np.array([w * w, 1.0]).sum(),
+        lambda w: ad.grad(lambda x: x * w)(1.0),
+        lambda w: ad.vmap(lambda x: x * w)(np.ones(2)).sum(),
+    ],
+)
+def test_so_is_one_that_became_plain_while_the_tape_waited_for_it(term):
+    w = ad.Variable(3.0)
+    with (
+        pytest.raises(RuntimeError, match="Another thread"),
+        ad.GradientTape(),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        pool.submit(lambda: time.sleep(0.05) or term(w)).result()
+
+
+def test_a_thread_that_the_tape_does_not_wait_for_may_log_the_weights():
+    w, log, done = ad.Variable(3.0), [], threading.Event()
+    with ad.GradientTape() as tape:
+        logger = threading.Thread(target=lambda: (time.sleep(0.05), log.append(float(w * w)), done.set()))
+        logger.start()
+        done.wait(5)
+        loss = w * w
+    assert (log, tape.gradient(loss, w)) == ([9.0], 6.0)
 
 
 def test_another_thread_may_read_and_assign_for_its_own_ends():
@@ -341,7 +387,7 @@ def test_another_thread_may_read_and_assign_for_its_own_ends():
 
     def monitor():
         average.assign(0.5 * (average + w))
-        return float(np.linalg.norm(w)), ad.stop_gradient(2 * w), w[::-1] + 1
+        return float(np.linalg.norm(w.value)), ad.stop_gradient(2 * w), w[::-1] + 1
 
     with ad.GradientTape() as tape, ThreadPoolExecutor(1) as pool:
         norm, constant, later = pool.submit(monitor).result()
