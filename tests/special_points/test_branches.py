@@ -126,6 +126,20 @@ def converges(w):
     raise RuntimeError
 
 
+def by_masks(w):
+    z = w[0] * np.array([1.0, -3.0, 6.0])
+    out, is_right, e = np.empty_like(z), z >= 0, np.exp(-np.abs(z))
+    out[is_right] = 1 / (1 + e[is_right])
+    out[~is_right] = e[~is_right] / (1 + e[~is_right])
+    return np.sum(out) + 2 * w[1]
+
+
+def only_looks_at_zeros(w):
+    support, used = np.flatnonzero(w), w[w != 0]
+    assert len(support) == len(used) == 1
+    return w @ X + np.abs(w[0]) * np.all(w >= 0)
+
+
 def has_an_empty_store(w):
     store, total = 0.0 * w[0], w @ X
     if store == 0:
@@ -139,6 +153,8 @@ def has_an_empty_store(w):
     "f",
     [
         *(checks_its_input, counts_down, breaks_out, converges, has_an_empty_store, with_a_masked_write),
+        *(by_masks, only_looks_at_zeros),
+        lambda w: np.sum(np.piecewise(w * X, [w < 0, w >= 0], [lambda t: -np.abs(t), np.abs])),
         lambda w: w @ X if w[0] >= 0 else 0.0,
         lambda w: w @ X + (w[0] if w[0] > 0 else 0.0),
         lambda w: w @ X + np.sum(w[w < 0]),

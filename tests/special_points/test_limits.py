@@ -53,6 +53,8 @@ SMOOTH = {
     "a guard": (guarded(lambda x: np.expm1(x) / x, 1.0), 0, 1 / 2, 1 / 3),
     "a guard of a square": (guarded(lambda x: (1 - np.cos(x)) / x**2, 0.5), 0, 0, -1 / 12),
     "a complex modulus": (lambda x: np.abs(x * (1 + 2j)) ** 2, 0, 0, 10),
+    "a sign bit": (lambda x: np.where(np.signbit(x), -1, 1) * np.abs(x), 0, 1, 0),
+    "polar form": (lambda x: np.hypot(x, 2 * x) * np.sin(np.arctan2(2 * x, x)), 0, 2, 0),
     "a median": (lambda x: np.median(x * np.array([1, -1, 0.5])), 0, 0.5, 0),
     "a running maximum": (lambda x: np.maximum.accumulate(x * np.array([1, 1, -1]))[-1] - abs(x), 0, 0, 0),
 }

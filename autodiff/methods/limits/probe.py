@@ -117,7 +117,7 @@ def probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
             is_shown = not anywhere(~wanted)
         still = None
         if step.site and step.site.kind == "singular":
-            still = ~np.any(across(ray.moves(value)), 0) & look.has_side
+            still = ~np.any(across(ray.moves(value)), 0) & look.has_side & look.stays
             still = still & step.primitive.singular(point, *[x.point for x in operands])  # type: ignore[attr-defined]
             still = still if anywhere(still) else None
         if anywhere(wanted) or still is not None:
@@ -160,7 +160,8 @@ class _Look:
     Attributes
     ----------
     is_valid : on which rays it has a series
-    is_smooth : it keeps its value on those, and its slope is linear in their directions
+    stays : it keeps its value on those
+    is_smooth : it stays, and its slope is linear in their directions
     has_linear_mean : the same of the mean of its slopes on opposite rays
     is_steep : it keeps its value, and its slope is infinite, with one sign
     """
@@ -170,7 +171,8 @@ class _Look:
         self.is_valid = valid = ~np.isnan(limits) & ~np.isnan(slopes)
         self.has_side = valid[AHEAD] | valid[BEHIND]
         stays = (limits == point) | (np.abs(limits - point) <= _room(limits, valid, tolerance))
-        is_continuous = self.has_side & np.all(~valid | stays, 0) & np.isfinite(point)
+        self.stays = np.all(~valid | stays, 0)
+        is_continuous = self.has_side & self.stays & np.isfinite(point)
         steep = np.isinf(slopes) & valid
         sixes = np.reshape(
             np.where(valid & ~steep, slopes, np.nan), (len(slopes) // 6, 6, *space_of(point).shape)

@@ -26,6 +26,9 @@ AHEAD, BEHIND = 0, 3
 """The two opposite rays whose limits give the derivative."""
 
 
+_MOST_PAIRS = 1 << 22  # of ties, to compare each with each
+
+
 def _directions(space: Space, seed: int, count: int) -> np.ndarray:
     """Generic directions. The first three are positive, so they stay within a bound at zero."""
     generator = np.random.default_rng([seed, 17])
@@ -116,31 +119,58 @@ class Rays:
 
         In ``max(z, 0.0) + abs(z)`` only one side of `max` was computed, so `abs` must take that side too.
         """
-        branches = {branch.key for branch in journal.branches}
-        taken = [
-            step
-            for step in journal.steps
-            if step.results[0] in branches and step.primitive.name in SIDES and id(step) in gaps
-        ]
-        taken = [step for step in taken if gaps[id(step)].ndim == 1]
+        taken = _inequalities_taken(journal, gaps)
         if not taken:
             return False
-        lines = _finite(np.stack([gaps[id(step)] for step in taken]))
-        sides, lengths = np.array([SIDES[step.primitive.name] for step in taken]), np.sum(lines * lines, 1)
+        own_lines = {
+            id(step): np.moveaxis(_finite(gaps[id(step)]), 0, -1) * SIDES[step.primitive.name]
+            for step in taken
+        }
+        lines = np.concatenate([np.reshape(each, (-1, self.count)) for each in own_lines.values()])
         for step in journal.steps:
-            if id(step) in gaps and step.results[0] not in branches:
-                own = np.moveaxis(_finite(gaps[id(step)]), 0, -1)
-                products, size = own @ lines.T, np.sum(own * own, -1, keepdims=True)
-                is_parallel = (products * products >= (1 - 1e-5) * size * lengths) & (products != 0)
-                # Of several branches at one tie, the one with the likest gap belongs to the same formula.
-                distances = np.where(
-                    is_parallel, size + lengths - 2 * np.abs(products) - 1e-4 * products, np.inf
-                )
-                is_nearest = is_parallel & (distances == np.min(distances, -1, keepdims=True))
-                side = np.sign(np.sum(np.where(is_nearest, np.sign(products) * sides, 0), -1))
-                if anywhere(side != 0):
-                    self.sides[id(step)] = side
+            if id(step) not in gaps:
+                continue
+            own = np.moveaxis(_finite(gaps[id(step)]), 0, -1)
+            if id(step) in own_lines:
+                side = np.where(np.any(own != 0, -1), SIDES[step.primitive.name], 0.0)
+            elif own.size * len(lines) <= _MOST_PAIRS * self.count:
+                side = _side_of_nearest(own[..., None, :], lines)
+            elif alike := [each for each in own_lines.values() if each.shape == own.shape]:
+                side = _side_of_nearest(own[..., None, :], np.stack(alike, -2))
+            else:
+                continue
+            if anywhere(side != 0):
+                self.sides[id(step)] = side
+        if self.sides.keys() <= own_lines.keys():
+            self.sides.clear()
         return bool(self.sides)
+
+
+def _inequalities_taken(journal: Journal, gaps: dict[int, Array]) -> list[JournalStep]:
+    """The tied inequalities that a branch tests, or that a mask is made of."""
+    tested, taken = {branch.key for branch in journal.branches}, []
+    in_masks = {branch.key for branch in journal.branches if branch.user is not None}
+    for step in reversed(journal.steps):
+        key = step.results[0]
+        if step.primitive.name in SIDES and id(step) in gaps:
+            taken += [step] * (key in tested or key in in_masks)
+        elif key in in_masks and not step.site:
+            in_masks.update(step.operands)
+    return taken
+
+
+def _side_of_nearest(own: Array, lines: Array) -> Array:
+    """The sign that a gap has along the line that is parallel to it, or 0 if none is.
+
+    The rays lie along the last axis, and the lines along the one before. Of several lines at one tie, the
+    one that is most like the gap belongs to the same formula.
+    """
+    products = (own @ lines.mT)[..., 0, :]
+    size, lengths = np.sum(own * own, -1), np.sum(lines * lines, -1)
+    is_parallel = (products * products >= (1 - 1e-5) * size * lengths) & (products != 0)
+    distances = np.where(is_parallel, size + lengths - 2 * np.abs(products) - 1e-4 * products, np.inf)
+    is_nearest = is_parallel & (distances == np.min(distances, -1, keepdims=True))
+    return np.sign(np.sum(np.where(is_nearest, np.sign(products), 0), -1))
 
 
 def _finite(slopes: Array) -> Array:

@@ -31,8 +31,9 @@ from autodiff.transforms.special_points.libraries import (
 )
 from autodiff.transforms.special_points.sites import COMPARISONS, ORDERINGS, find_site
 
-_TESTS_FOR_ZERO = frozenset({"any", "all", "nonzero", "flatnonzero", "argwhere"})
-DECISIVE = COMPARISONS | ORDERINGS | _TESTS_FOR_ZERO | {"array_equal", "isclose"}
+_INDICES_OF_TRUTHS = frozenset({"nonzero", "flatnonzero", "argwhere"})
+_TESTS_FOR_ZERO = _INDICES_OF_TRUTHS | {"any", "all"}
+DECISIVE = COMPARISONS | ORDERINGS | _TESTS_FOR_ZERO | {"array_equal", "isclose", "signbit"}
 """The primitives with no derivative whose result can hang on a tie."""
 
 
@@ -72,7 +73,8 @@ class Decisions(Progenitor):
     """Follows tied comparisons, and what is computed from them and constants, for a `Keeper`.
 
     To the user its Nodes act as plain arrays. It stands just inside its keeper, and hands that the values.
-    The tag of a Node is its key: the number of its step, in a tuple.
+    The tag of a Node is its key, which is the number of its step in a tuple, or else the `Branch` of the
+    mask whose indices it holds.
     """
 
     differentiates = False
@@ -97,18 +99,18 @@ class Decisions(Progenitor):
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         values, tags = self.unwrap(args)
-        masks = range(primitive.operands, len(args)) if primitive in (take, put, add_at) else ()  # type: ignore[attr-defined]
-        for position in range(len(args)) if primitive.name in _TESTS_FOR_ZERO - {"any", "all"} else masks:
-            if tags[position] is not None and args[position].space.dtype == bool:
-                if frame := users_frame():
-                    self._branch(args[position], place_of(frame, frame.f_lineno))
-                tags[position] = None  # which elements there are cannot change in a replay
-        if not any(tags):
-            return primitive(*values, **options)
-        if primitive.differentiable and any(map(self._is_kept, values)):
+        chosen = self._take_choices(primitive, args, tags)
+        if primitive.name in _INDICES_OF_TRUTHS and tags[0] is not None and args[0].space.dtype == bool:
+            return self._indices(primitive(*values, **options), args[0])
+        if not any(tags) or (primitive.differentiable and any(map(self._is_kept, values))):
             out = primitive(*values, **options)
             if results := [part for part in parts_of(out) if self._is_kept(part)]:
-                self.keeper.link(results[0], {k: tag for k, tag in enumerate(tags) if tag is not None})
+                if any(tags):
+                    self.keeper.link(results[0], {k: tag for k, tag in enumerate(tags) if tag is not None})
+                frame = chosen and users_frame()
+                for branch in chosen:
+                    place = place_of(frame, frame.f_lineno) if frame else ""
+                    self.branches.append(branch._replace(place=place, user=self.keeper.key_of(results[0])))
             return out
         plain = [value.value if self._is_kept(value) else value for value in values]
         is_replayable = not primitive.opaque and (primitive.differentiable or _keeps_shape(primitive))
@@ -120,6 +122,24 @@ class Decisions(Progenitor):
         if primitive.name in COMPARISONS and any(map(self._is_kept, values)):
             site = find_site(primitive, out, plain, options)
         return self._follow(primitive, operands, options, plain, out, site)
+
+    def _take_choices(self, primitive: Any, args: Sequence[Array], tags: list[Any]) -> list[Branch]:
+        """The masks by which a step picks elements. They lose their tags, since a shape cannot change."""
+        first_index, chosen = primitive.operands if primitive in (take, put, add_at) else len(args), []
+        for position, tag in enumerate(tags):
+            if type(tag) is Branch:
+                chosen += [tag] * (position >= first_index)
+                tags[position] = None
+            elif tag is not None and position >= first_index and args[position].space.dtype == bool:
+                chosen.append(Branch(tag, snapshot(args[position].value), ""))
+                tags[position] = None
+        return chosen
+
+    def _indices(self, out: Array, mask: Node) -> Array:
+        """The places where a mask holds, which pick elements as the mask itself would."""
+        branch = Branch(mask.tag, snapshot(mask.value), "")
+        nodes = tuple(Decision(part, self, branch, space_of(part)) for part in parts_of(out))
+        return nodes if type(out) is tuple else nodes[0]
 
     def _keys(self, args: Sequence[Array]) -> list[Key]:
         keys = []
@@ -161,6 +181,8 @@ class Decisions(Progenitor):
         return self._follow(primitive, self._keys(args), options, values, out, site)
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
+        if type(node.tag) is Branch:
+            return node.value
         if request == "bool()" and (frame := users_frame()):
             use, place = use_of_truth(frame)
             if use != "check":
@@ -212,6 +234,13 @@ def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: di
         return primitive(args[0] != 0, **options)
     values, tags = keeper.unwrap(args)
     out = primitive(*values, **options)
+    if name == "signbit":
+        is_negative = args[0] < 0
+        return (
+            np.where(is_negative | (args[0] > 0), is_negative, out)[()]
+            if isinstance(is_negative, Decision)
+            else out
+        )
     if name == "isclose":
         return np.False_ if is_too_early_to_stop() else out
     if name == "array_equal":

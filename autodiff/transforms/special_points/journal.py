@@ -37,11 +37,13 @@ class Branch(NamedTuple):
     ----------
     key, outcome : the truths, and how they fell
     place : the user's line. It is empty if the branch is known to lose nothing by itself, as in `max`.
+    user : for a mask, the value that it picked. If no output depends on that, the mask does not matter.
     """
 
     key: Key
     outcome: Array
     place: str
+    user: Key = None
 
 
 class JournalStep(NamedTuple):
@@ -145,7 +147,12 @@ class Journal:
 
     def pruned(self) -> "Journal":
         """Without the steps and the given values that no output and no branch depends on."""
-        live, kept = {*self.outputs, *self.sources, *[branch.key for branch in self.branches]}, []
+        branches = [branch for branch in self.branches if branch.user is None]
+        live, kept = {*self.outputs, *self.sources, *[branch.key for branch in branches]}, []
+        if len(branches) < len(self.branches):
+            used = {key for step in replace(self, branches=branches).pruned().steps for key in step.results}
+            branches = [branch for branch in self.branches if branch.user is None or branch.user in used]
+            live.update(branch.key for branch in branches)
         for step in reversed(self.steps):
             if not live.isdisjoint(step.results):
                 if step.site and step.site.kind == "spectral" and not _uses_vectors(step, live):
@@ -154,7 +161,7 @@ class Journal:
                 kept.append(step)
         given = {key: value for key, value in self.given.items() if key in live}
         moving = {key: direction for key, direction in self.moving.items() if key in live}
-        return replace(self, given=given, steps=kept[::-1], moving=moving)
+        return replace(self, given=given, steps=kept[::-1], moving=moving, branches=branches)
 
     @np.errstate(all="ignore")  # the first run gave its warnings
     def replay(

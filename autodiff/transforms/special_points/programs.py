@@ -112,6 +112,6 @@ def _add_steps(whole: Journal, step: JournalStep) -> None:
 
     whole.given |= {(id(step), key): value for key, value in inner.given.items() if key not in outer}
     whole.steps += [s._replace(operands=renamed(s.operands), results=renamed(s.results)) for s in inner.steps]
-    whole.branches += [branch._replace(key=(id(step), branch.key)) for branch in inner.branches]
+    whole.branches += [branch._replace(key=(id(step), branch.key), user=None) for branch in inner.branches]
     for key, result, value in zip(renamed(results), step.results, parts_of(step.out), strict=True):
         whole.steps.append(JournalStep(copy, [key], {}, [result], [value], value))
