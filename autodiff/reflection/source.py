@@ -101,7 +101,7 @@ def _find(code: CodeType, text: str) -> Source | None:
         for statements in (sorted([*imports, statement], key=first_line), [statement]):
             if any(_is_same(code, other) for other in codes_in(compile_like(statements, code))):
                 definition = _definition_in(statement, code)
-                return definition and Source(definition, statement)
+                return Source(definition, statement) if definition else None
     except (SyntaxError, ValueError, StopIteration):
         pass
     return None

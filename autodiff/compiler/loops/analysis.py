@@ -75,7 +75,7 @@ def _slope_edges(block: Block) -> list[tuple[Any, Any]]:
 
 def varied(block: Block, inputs: Iterable[Any]) -> set[Any]:
     """The Vars and the memory that a derivative reaches from these inputs."""
-    edges = defaultdict(list)
+    edges: Edges = defaultdict(list)
     for source, target in _slope_edges(block):
         edges[source].append(target)
     return reached(edges, inputs)
@@ -83,7 +83,7 @@ def varied(block: Block, inputs: Iterable[Any]) -> set[Any]:
 
 def useful(block: Block, outputs: Iterable[Any]) -> set[Any]:
     """The Vars and the memory from which a derivative reaches these outputs."""
-    edges = defaultdict(list)
+    edges: Edges = defaultdict(list)
     for source, target in _slope_edges(block):
         edges[target].append(source)
     return reached(edges, outputs)
@@ -91,7 +91,7 @@ def useful(block: Block, outputs: Iterable[Any]) -> set[Any]:
 
 def moved_by(block: Block, inputs: Iterable[Any]) -> set[Any]:
     """The floats whose value follows these inputs, also where no derivative does."""
-    edges = defaultdict(list)
+    edges: Edges = defaultdict(list)
     for statement in walk(block):
         for source in sources_of(statement):
             edges[source] += [result for result in results_of(statement) if result.kind is float]

@@ -27,7 +27,12 @@ from autodiff.compiler.loops.statements import (
 from autodiff.core.primitive import REGISTRY
 from autodiff.primitives.formulas import Call, Formula, Symbol
 
-_FOLDED = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "negative": operator.neg}
+_FOLDED: dict[str, Any] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+}
 _COMPARED = {"less": operator.lt, "less_equal": operator.le, "equal": operator.eq, "not_equal": operator.ne}
 _LOGICAL = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 _EXACT = {"plus": operator.add, "minus": operator.sub, "times": operator.mul}
@@ -97,6 +102,13 @@ class Builder:
         finally:
             self.block = outer
             self.scopes.pop()
+
+    @contextmanager
+    def apart(self) -> Iterator[Block]:
+        """Write into a new block, which is part of nothing yet."""
+        block: Block = []
+        with self.inside(block):
+            yield block
 
     def let(self, operation: str, kind: type, *operands: Operand) -> Any:
         key = key_of(operation, operands)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from autodiff.compiler.loops.analysis import results_of, without_dead_code
@@ -172,7 +172,7 @@ class _Layout(Builder):
         return window.moved(self.memory(window.memory), self.place(window.memory, window.start))
 
     def nested(self, block: Block) -> Block:
-        with self.inside(inner := []):
+        with self.apart() as inner:
             self.spell_out(block)
         return inner
 
@@ -244,8 +244,8 @@ def _in_stretches(preamble: Block, block: Block, inputs: list[Port], outputs: li
         block, position = [Loop(Var(int, 0, 0), 1, block, is_outermost=True)], 0
     setup, loop, finish = block[:position], block[position], block[position + 1 :]
 
-    b = Builder()
-    routine = Routine(inputs, b.block, outputs, *[Memory(int, persists=True) for _ in range(3)])
+    b, cell = Builder(), partial(Memory, int, persists=True)
+    routine = Routine(inputs, b.block, outputs, cell(), cell(), cell())
     b.block += preamble
     first, most = b.load(routine.first), b.load(routine.count)
     later = {x for s in walk([loop, *finish]) for x in operands_of(s) if type(x) is Var}

@@ -164,7 +164,7 @@ class Run:
     def borrow(self, inputs: Sequence[Array]) -> None:
         for port, value in zip(self.code.routine.inputs, inputs, strict=True):
             if port.memory.size is not None and port.memory in self.code.borrowed:
-                array = np.require(value, _storage(port.memory.kind), "CA")
+                array = np.require(value, _storage(port.memory.kind), ["C", "A"])
                 self._bind(port.memory, array.reshape(-1))
 
     def give_back(self) -> None:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.loops.analysis import (
+    Edges,
     moved_by,
     reached,
     results_of,
@@ -41,6 +42,7 @@ from autodiff.compiler.loops.statements import (
     Store,
     Var,
     kind_of,
+    operands_of,
     walk,
 )
 from autodiff.compiler.loops.tangent import memory_of
@@ -77,12 +79,13 @@ def _is_on_point(b: Builder, s: Let, out: Operand, operands: Sequence[Operand]) 
 
 def _sites(block: Block, active: set[Any]) -> set[Let]:
     """The statements that may be at a special point. A branch on an order takes one smooth piece."""
-    edges, blended, tested = defaultdict(list), [], []
+    edges: Edges = defaultdict(list)
+    blended, tested = [], []
     for s in walk(block):
         for result in results_of(s):
             edges[result] += [x for x in sources_of(s) if result.kind is not float and x.kind is not float]
         if type(s) is If or (type(s) is Let and s.operation == "select"):
-            tested.append(s.test if type(s) is If else s.operands[0])
+            tested.append(operands_of(s)[0])
         elif type(s) is Let and s.operation in ("where", "bool_to_float"):
             blended.append(s.operands[0])
     in_blends = reached(edges, [x for x in blended if type(x) is Var])
@@ -118,7 +121,7 @@ class _Flagging(Builder):
         self.port = Port(self.flag, (), np.dtype(bool))
 
     def copy(self, block: Block) -> Block:
-        with self.inside(copied := []):
+        with self.apart() as copied:
             for s in block:
                 if type(s) is If:
                     self.emit(If(s.test, self.copy(s.then), self.copy(s.otherwise)))
@@ -185,7 +188,8 @@ class _Shadows(_Flagging):
         if s.operation not in _MEANS:
             return self.let(s.operation, kind_of(s.var), *operands)
         if s.operation == "absolute":
-            was, now = (s.operands[0], 0.0), (operands[0], self.apply("negative", operands[0]))
+            was: Sequence[Operand] = (s.operands[0], 0.0)
+            now: Sequence[Operand] = (operands[0], self.apply("negative", operands[0]))
         else:
             was, now = s.operands[:: 1 if "max" in s.operation else -1], operands
         mixed = self.apply(

@@ -288,7 +288,7 @@ class _Listing:
     def name(self, item: Any, index: Operand = None) -> str:
         if not isinstance(item, Var | Memory):
             return repr(item)
-        letter = item.kind.__name__[0] if type(item) is Var else "cell" if item.size is None else "array"
+        letter = item.kind.__name__[0] if isinstance(item, Var) else "cell" if item.size is None else "array"
         name = self.names.setdefault(item, f"{letter}{len(self.names)}")
         return name if index is None else f"{name}[{self.name(index)}]"
 

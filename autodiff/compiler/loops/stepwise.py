@@ -29,7 +29,7 @@ from autodiff.compiler.loops.statements import (
 )
 from autodiff.core.primitive import REGISTRY, settle
 from autodiff.core.spaces import Array
-from autodiff.primitives.elementwise import detach
+from autodiff.primitives.elementwise import detach, where
 from autodiff.primitives.kinds import chain
 from autodiff.primitives.shapes import cast, stack
 
@@ -49,7 +49,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "rest": lambda a, b: abs(a) % abs(b) * (-1 if a < 0 else 1),
     "is_index": lambda a, b: 0 <= a < b,
     "select": lambda test, a, b: a if test else b,
-    "where": lambda test, a, b: np.where(test, a, b)[()],
+    "where": lambda test, a, b: where(test, a, b)[()],
     "same": lambda x: x,
     "accumulate": np.add,
     "gather": np.add,

@@ -376,6 +376,6 @@ def _check_bytes(max_memory: Any) -> int | None:
         return None
     if isinstance(max_memory, bool) or not isinstance(max_memory, Real):
         raise TypeError(f"max_memory is a number of bytes, such as 50 * 2**20, but got {max_memory!r}.")
-    if not max_memory > 0:
+    if not float(max_memory) > 0:
         raise ValueError(f"max_memory must be a positive number of bytes, but is {max_memory!r}.")
-    return int(min(max_memory, 2**62))  # type: ignore[call-overload]
+    return int(min(float(max_memory), 2**62))

@@ -122,7 +122,7 @@ def reshape(b: ArrayBuilder, x: Value, shape: Sequence[Value]) -> Value:
         return replace(x, shape=new, strides=tuple(0 if is_same(n, 1) else next(strides) for n in new))
     b.match(b.size(x.shape), b.size(new))
     if not b.is_contiguous(x) and Var not in map(type, (*x.shape, *x.strides, *new)):
-        hollow = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), x.shape, x.strides)
+        hollow: Any = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), x.shape, x.strides)
         try:
             return replace(x, shape=new, strides=hollow.reshape(new, copy=False).strides)
         except ValueError:  # NumPy copies too

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -295,6 +295,6 @@ def _as_python(x: Array) -> Any:
         return x.item()
     if x.dtype.kind == "f":
         return weaken(x) if x.progenitor.transparent else x
-    if type(x.progenitor) is Trace and x.dtype.kind == "i" and -LARGEST_INT <= x <= LARGEST_INT:
+    if type(x.progenitor) is Trace and x.dtype.kind == "i" and bool(np.abs(cast(Array, x)) <= LARGEST_INT):
         return as_python_int(x)
     return x if _differs_by_item(x) else _one_for_all(x, "A Python number that a loop computed").item()

@@ -3,8 +3,6 @@
 import dataclasses
 import functools
 import logging
-import sys
-import warnings
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -14,6 +12,7 @@ from autodiff.compiler.loops.arrays import View
 from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.reflection.libraries import is_library_code
+from autodiff.reflection.purity import GENERATORS, IMPURE_NAMES, home_of, impurity, owner_of, package_of
 from autodiff.staging.adapt.numba_calls import (
     differs_from_source,
     each_element,
@@ -22,6 +21,7 @@ from autodiff.staging.adapt.numba_calls import (
     within_numba,
 )
 from autodiff.staging.adapt.protocols import member_of
+from autodiff.staging.jit.effects import is_output
 from autodiff.staging.loops import containers, indexing, text
 from autodiff.staging.loops.arithmetic import apply_math, elementwise, has_native_code
 from autodiff.staging.loops.array_code import reshape
@@ -45,45 +45,22 @@ from autodiff.staging.loops.values import (
 )
 from autodiff.transforms.transformed import Transformed
 
-_PURE_MODULES = ("numpy", "math", "cmath", "_operator", "autodiff.numpy", "autodiff.scipy")
-_PURE_MODULES += tuple(
-    f"scipy.{name}" for name in "special linalg fft signal ndimage interpolate sparse".split()
-)
-_DENSITIES = ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf", "ppf", "pmf", "logpmf")
-_IMPURE_NAMES = """dump fromfile genfromtxt load loadtxt memmap save savetxt savez savez_compressed seterr
-    set_printoptions tofile random vectorize""".split()
+_NUMERIC_PACKAGES = ("numpy", "scipy", "math", "cmath", "operator")
 _DERIVATIVES = """grad value_and_grad elementwise_grad derivative jacobian jacfwd jacrev hessian jvp hvp
     vmap""".split()
 _SAME_FUNCTION = ("adapt", "checkpoint", "jit")
-_LOGGING = ("debug", "info", "warning", "error", "critical", "log")
 
 
-def _module_of(function: Any) -> str:
-    if isinstance(function, np.ufunc) or isinstance(getattr(function, "__self__", None), np.ufunc):
-        return "numpy"
-    owner = getattr(function, "__self__", None)
-    is_method = owner is not None and not isinstance(owner, type(sys))
-    return str(
-        type(owner).__module__ if is_method else getattr(function, "__module__", type(function).__module__)
+def _is_pure(function: Any, args: list[Value], kwargs: dict[str, Value]) -> bool:
+    """Whether it only computes on numbers, so that it may be called while tracing, or not at all."""
+    module = home_of(function)[0]
+    is_numeric = package_of(module) in _NUMERIC_PACKAGES or module.startswith(
+        ("autodiff.numpy", "autodiff.scipy")
     )
-
-
-def _is_pure(function: Any) -> bool:
-    module, name = _module_of(function), getattr(function, "__name__", "")
-    if module.startswith("scipy.stats"):
-        return name in _DENSITIES
-    is_listed = any(module == pure or module.startswith(f"{pure}.") for pure in _PURE_MODULES)
-    return (
-        is_listed and not module.startswith(("numpy.random", "numpy.testing")) and name not in _IMPURE_NAMES
+    is_random = module.startswith(("numpy.random", "numpy.testing")) or isinstance(
+        owner_of(function), GENERATORS
     )
-
-
-def _only_shows(function: Any) -> bool:
-    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-    if isinstance(owner, logging.Logger | logging.LoggerAdapter) or _module_of(function) == "logging":
-        return name in _LOGGING
-    is_stream = any(owner is stream for stream in (sys.stdout, sys.stderr)) and name in ("write", "flush")
-    return is_stream or function is print or function is warnings.warn
+    return is_numeric and not is_random and impurity(function, tuple(args), kwargs) is None
 
 
 def _plain_function(function: Any) -> Any:
@@ -116,7 +93,7 @@ def call(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value])
         return call(t, function.__func__, [t.lift(function.__self__), *args], kwargs)
     if is_numba_function(function):
         return _call_numba(t, function, args, kwargs)
-    if getattr(function, "__name__", "") == "prange" and _module_of(function).startswith("numba."):
+    if getattr(function, "__name__", "") == "prange" and home_of(function)[0].startswith("numba."):
         return call(t, range, args, kwargs)
     if kind is functools.partial:
         return call(t, function.func, [*function.args, *args], function.keywords | kwargs)
@@ -128,7 +105,7 @@ def call(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value])
         return call(t, own, [function, *args], kwargs)
     if function is logging.getLogger:
         return function(*t.known(tuple(args)))
-    if _only_shows(function):
+    if is_output(function):
         return text.emit(t, function, args, kwargs)
     if type(getattr(function, "__self__", None)) is str or function in (str, repr, format):
         return text.deferred(t, function, args, kwargs)
@@ -145,7 +122,7 @@ def _call_method(t: Tracing, method: Method, args: list[Value], kwargs: dict[str
         return call(t, kind_for(owner.dtype), [owner], {})
     if name == "fill" and type(owner) is View:
         return t.write(owner, ..., t.force(*args))
-    if name in _IMPURE_NAMES:
+    if name in IMPURE_NAMES["numpy"]:
         raise Unsupported(f"it calls {name}")
     return t.library(lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs), [owner, *args], kwargs)
 
@@ -166,7 +143,7 @@ def _call_numba(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, 
         shape = t.b.broadcast_shape(*map(shape_of, args))
         columns = [t.b.fill(shape, dtype_of(x), reader(t.b, x, shape)) for x in args]
         columns = [reshape(t.b, x, [t.b.size(shape)]) for x in columns]
-        with t.b.inside([]):
+        with t.b.apart():
             dtype = dtype_of(
                 t.force(call(t, function.__wrapped__, [indexing.read(t.b, x, 0) for x in columns], kwargs))
             )
@@ -177,7 +154,7 @@ def _call_numba(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, 
         t.b.like_numba = outer
 
 
-def _closure_of(t: Tracing, function: FunctionType) -> Closure:
+def _closure_of(t: Tracing, function: Any) -> Closure:
     if (source := known_source(function)) is None:
         raise Unsupported(f"it calls {function.__name__}, whose source is missing or has changed")
     t.world.note_call(function)
@@ -191,7 +168,7 @@ def _construct(t: Tracing, cls: Any, args: list[Value], kwargs: dict[str, Value]
     if cls.__new__ is not object.__new__ or not cls.__dictoffset__ or hasattr(cls, "__del__"):
         raise Unsupported(f"it makes a {cls.__name__}")
     instance = t.state.born(object.__new__(cls))
-    if dataclasses.is_dataclass(cls) and cls.__init__.__code__.co_filename == "<string>":
+    if hasattr(cls, "__dataclass_fields__") and cls.__init__.__code__.co_filename == "<string>":
         fields = [field for field in dataclasses.fields(cls) if field.init]
         values = (
             {field.name: field.default for field in fields}
@@ -212,7 +189,7 @@ def _construct(t: Tracing, cls: Any, args: list[Value], kwargs: dict[str, Value]
 
 
 def _call_library(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    module, name = _module_of(function), getattr(function, "__name__", type(function).__name__)
+    module, name = home_of(function)[0], getattr(function, "__name__", type(function).__name__)
     is_traced = any(type(x) in (Number, View) for x in args) and all(map(is_numeric, args)) and not kwargs
     if is_traced and type(function) is np.ufunc and len(args) == function.nin and name in REGISTRY:
         if REGISTRY[name].function is function and has_native_code(REGISTRY[name]):
@@ -227,7 +204,7 @@ def _call_library(t: Tracing, function: Any, args: list[Value], kwargs: dict[str
         return call_with_rule(t, function, args, kwargs)
     is_ours = isinstance(function, Primitive) or (module.startswith("autodiff.") and name == "stop_gradient")
     is_number_type = function in (int, float, bool, round, complex)
-    if not (is_ours or is_number_type or _is_pure(function)):
+    if not (is_ours or is_number_type or _is_pure(function, args, kwargs)):
         raise Unsupported(f"it calls {name}, which cannot be put off or repeated")
     args = [t.callback(x) if type(x) is FunctionType and not is_library_code(x) else x for x in args]
     given = leaves((t.resolved(tuple(args)), [t.resolved(x) for x in kwargs.values()]))

@@ -16,10 +16,11 @@ from autodiff.staging.loops import indexing
 from autodiff.staging.loops.array_code import stack
 from autodiff.staging.loops.carriers import Composite
 from autodiff.staging.loops.frames import Frame
+from autodiff.staging.loops.list_plans import ListPlan
 from autodiff.staging.loops.lists import Group, Leaf, Listing, Rows, form_of, leaves_of, new_listing
 from autodiff.staging.loops.rows import stacked
 from autodiff.staging.loops.state import CONTENTS, Place
-from autodiff.staging.loops.tracing import ListPlan, Tracing, leaves
+from autodiff.staging.loops.tracing import Tracing, leaves
 from autodiff.staging.loops.values import Choice, Number, Unsupported, Value, integer, is_number, weak
 
 _MOST_ITEMS = 256  # that are written out one by one
@@ -324,7 +325,7 @@ def call_method(t: Tracing, owner: Value, name: str, args: list[Value]) -> Value
     if name == "append":
         return append(t, owner, *args)
     if name == "extend" and type(owner) is not dict:
-        return t.fold(args[0], None, lambda _, value: append(t, owner, value))  # type: ignore[attr-defined]
+        return t.fold(args[0], None, lambda _, value: append(t, owner, value))
     if type(owner) is Listing and name == "copy":
         return item(t, owner, slice(None))
     if type(owner) is Listing and name == "pop" and not args and owner.count:

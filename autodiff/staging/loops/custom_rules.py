@@ -5,6 +5,7 @@ slopes. Any other is called through Python on each turn, and so is its rule.
 """
 
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 from autodiff.compiler.loops.analysis import sources_of
@@ -42,7 +43,7 @@ def call_with_rule(t: Tracing, function: Any, args: list[Value], kwargs: dict[st
 
 def _traced(t: Tracing, function: Any, args: list[Value]) -> Value:
     b = t.b
-    if type(function) is UserPrimitive:
+    if type(function) is not FunctionType:
         out = _through_python(t, function.__wrapped__, [_detached(t, x) for x in args], {})
         rule = t.world.read(function._rules, "vjp_rule")
 
@@ -50,7 +51,7 @@ def _traced(t: Tracing, function: Any, args: list[Value]) -> Value:
             return t.call(rule, [g, out, *args], {})
 
     else:
-        out, backward = t.call(function.__wrapped__, args, {})
+        out, backward = t.call(vars(function)["__wrapped__"], args, {})
 
         def pull(g: Value) -> Value:
             return (
@@ -58,7 +59,7 @@ def _traced(t: Tracing, function: Any, args: list[Value]) -> Value:
             )
 
     out = t.force(out)
-    with b.inside(trial := []):
+    with b.apart() as trial:
         probe = Var(float)
         shares = [t.force(x) for x in pull(Number(probe, FLOAT))]
     operands = [0.0 if x is None else scalar(b, x) if is_number(x) else None for x in shares]
@@ -111,7 +112,7 @@ def _through_python(
     if not t.world.is_recording:
         raise Unsupported("it calls a function with a custom rule, which may have effects")
     given = t.resolved(tuple(args)), {name: t.resolved(x) for name, x in kwargs.items()}
-    structures = []
+    structures: list[Any] = []
 
     def run(*arrays: Any) -> tuple:
         remaining = iter(arrays)

@@ -93,7 +93,7 @@ class Flow:
         arms: list[tuple[Block, Table, Value, bool]] = []
         for arm, wanted in ((then, True), (otherwise, False)):
             state.table = dict(before)
-            with b.inside(block := []):
+            with b.apart() as block:
                 try:
                     result = arm()
                 except Exception as error:
@@ -120,9 +120,9 @@ class Flow:
                 with b.inside(block):
                     merged[place].store(sample)
         b.emit(If(test, arms[0][0], arms[1][0]))
-        loaded = {place: carrier.load() for place, carrier in merged.items()}
+        loaded: dict[Any, Value] = {place: carrier.load() for place, carrier in merged.items()}
         result = loaded.pop(None)
-        state.table = before | dict.fromkeys(places, DEAD) | loaded  # type: ignore[operator]
+        state.table = before | dict.fromkeys(places, DEAD) | loaded
         return result
 
     def loop(self, count: Operand, turn: Turn, needs: Needs) -> Operand:

@@ -30,9 +30,9 @@ from autodiff.staging.loops.frames import (
     Closure,
     Frame,
 )
+from autodiff.staging.loops.list_plans import Restart
 from autodiff.staging.loops.state import Place
 from autodiff.staging.loops.syntax import Liveness, assigned_in
-from autodiff.staging.loops.tracing import Restart
 from autodiff.staging.loops.values import UNBOUND, Unsupported, Value, scalar, weak
 
 _MOST_STATEMENTS, _DEEPEST_CALLS = 30_000, 24
@@ -106,7 +106,7 @@ class Interpreter(Expressions):
             case ast.Expr():
                 self.lazily(s.value, frame)
             case ast.If():
-                arms = [partial(self.execute, arm, frame) for arm in (s.body, s.orelse)]
+                arms = partial(self.execute, s.body, frame), partial(self.execute, s.orelse, frame)
                 is_check = any(
                     isinstance(arm[-1], ast.Break | ast.Raise) for arm in (s.body, s.orelse) if arm
                 )

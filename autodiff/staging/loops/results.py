@@ -65,11 +65,15 @@ class Results:
         else:
             self.t.world.set_item(root, ..., get(outputs))
 
+    def store_value(self, holder: Any, key: str | None, get: Getter, outputs: Sequence[Array]) -> None:
+        if (value := get(outputs)) is not UNBOUND:
+            self.t.world.write(holder, key, value)
+
     def update(self, place: Place) -> None:
         holder, world, new = place.holder, self.t.world, self.t.state.get(place)
         if place.key != CONTENTS or type(holder) is CellType:
             get, key = self.getter(new), None if place.key == CONTENTS else place.key
-            self.steps.append(lambda outputs: (x := get(outputs)) is UNBOUND or world.write(holder, key, x))
+            self.steps.append(partial(self.store_value, holder, key, get))
             return
         old, now = (dict(enumerate(x)) if type(x) is tuple else x for x in (self.t.state.initial[place], new))
         if list(now)[: len(old)] != list(old):

@@ -152,7 +152,7 @@ class _Writer:
     def call(self, function: Callable[..., Any], *args: Any) -> ast.Call:
         self.constants[mark := f"{_MARK}{len(self.constants)}"] = Unhooked(function)
         return ast.Call(
-            ast.Constant(mark), [x if isinstance(x, ast.AST) else ast.Constant(x) for x in args], []
+            ast.Constant(mark), [x if isinstance(x, ast.expr) else ast.Constant(x) for x in args], []
         )
 
     def is_site(self, s: ast.stmt) -> bool:
@@ -185,7 +185,8 @@ class _Writer:
         if not self.is_site(s):
             return [new]
         added = self.offered(s, new)
-        for node in (each for root in added for each in ast.walk(root)):
+        nodes: list[Any] = [each for root in added for each in ast.walk(root)]
+        for node in nodes:
             if "lineno" in node._attributes and not hasattr(node, "lineno"):
                 ast.copy_location(node, s).end_lineno, node.end_col_offset = s.lineno, s.col_offset
         return added

@@ -134,8 +134,8 @@ def on_rows(function: Any, args: tuple, kwargs: dict[str, Any]) -> Array:
     axis = kwargs.get("axis", (*args, 0)[1]) if function is np.stack and kwargs.keys() <= {"axis"} else None
     if function not in _ON_ARRAYS and axis is None and len(args) + len(kwargs) > 1:
         return NotImplemented
-    whole = _as_one_array(args[0], function not in _REDUCERS)
-    if not isinstance(whole, Node):
+    whole: Array = _as_one_array(args[0], function not in _REDUCERS)
+    if not holds_nodes([whole]):
         return NotImplemented
     if function in _ON_ARRAYS:
         return whole.__array_function__(function, (), (whole, *args[1:]), kwargs)

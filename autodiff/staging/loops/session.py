@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.floating_errors import floating_errors_raise
 from autodiff.compiler.loops.budget import Budget, default_budget
 from autodiff.compiler.loops.primitive import Nest
 from autodiff.compiler.loops.running import LoopFailed
@@ -126,6 +127,8 @@ class Session:
         self.loops.unfit |= self.failed
 
     def obstacle(self, site: Site) -> str | None:
+        if floating_errors_raise():
+            return "np.errstate makes floating-point errors raise"
         if in_force() is not None:
             return "rules or conventions are changed"
         others = [each for each in active() if not (each.takes_programs or isinstance(each, Trace | Batch))]
@@ -168,11 +171,13 @@ class Session:
         if site.is_branch and not (is_unsteady and self.world.is_recording):
             return None
         if reason := self.obstacle(site):
-            return self.unroll(site, reason)
+            self.unroll(site, reason)
+            return None
         # A loop within an unrolled one is met again and again. It is looked at less and less often.
         self.short[site] += 1
         if self.short[site].bit_count() > 1:
-            return self.count_turns(site, self.refused[site].turns) if site in self.refused else None
+            self.count_turns(site, self.refused[site].turns if site in self.refused else 0)
+            return None
         try:
             traced = TracedStatement(site.node, frame, given, self.world, None)
         except CannotTrace as problem:
@@ -180,7 +185,8 @@ class Session:
             names = read_in(site.node) & given.keys()
             problem.turns *= any(isinstance(given[name], Node) for name in names) or problem.met_nodes
             self.refused[site] = problem
-            return self.unroll(site, problem.reason, problem.turns)
+            self.unroll(site, problem.reason, problem.turns)
+            return None
         most = (
             MOST_RECORDED_OPERATIONS
             if self.world.is_recording and not self.loops.has_recorded
@@ -188,7 +194,8 @@ class Session:
         )
         most = min(most, self.loops.budget.limit // BYTES_PER_OPERATION) if self.loops.budget else most
         if traced.operations <= most and not (is_unsteady and traced.has_branches):
-            return self.unroll(site, "it is short")
+            self.unroll(site, "it is short")
+            return None
         return traced
 
     def stage(self, site: Site, frame: Frame, given: dict[str, Any]) -> "Outcome":

@@ -34,9 +34,9 @@ from autodiff.staging.loops.costs import operations_unrolled
 from autodiff.staging.loops.flow import ListChangesLength
 from autodiff.staging.loops.frames import JUMP, NO_JUMP, Frame
 from autodiff.staging.loops.interpreter import Interpreter
+from autodiff.staging.loops.list_plans import ListPlan, Restart
 from autodiff.staging.loops.results import Results
 from autodiff.staging.loops.state import Place
-from autodiff.staging.loops.tracing import ListPlan, Restart
 from autodiff.staging.loops.values import Unsupported
 from autodiff.staging.loops.world import World
 

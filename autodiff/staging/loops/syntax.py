@@ -7,7 +7,7 @@ import ast
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
@@ -152,18 +152,18 @@ class Scope:
                 arms = [self._analyse(arm, live, *jumps, always) for arm in (s.body, s.orelse)]
                 return read_in(s.test).union(*arms)
             case ast.For() | ast.While():
-                is_for = isinstance(s, ast.For)
+                is_for, loop = isinstance(s, ast.For), cast(Any, s)
                 leaving = self._analyse(s.orelse, live, *jumps, always)
                 at_head = frozenset[str]()
                 for _ in range(2):  # the second time, with what the next turn reads
                     at_head = self._analyse(s.body, at_head | leaving, live, at_head | leaving, always)
                     at_head = (
-                        at_head - assigned_in(s.target) | read_in(s.target)
+                        at_head - assigned_in(loop.target) | read_in(loop.target)
                         if is_for
-                        else at_head | leaving | read_in(s.test)
+                        else at_head | leaving | read_in(loop.test)
                     )
                 self.liveness[s] = Liveness(self.liveness[s].after | leaving, at_head | always)
-                return at_head | leaving | read_in(s.iter if is_for else None)
+                return at_head | leaving | read_in(loop.iter if is_for else None)
         blocks = [getattr(s, name, []) for name in ("body", "orelse", "finalbody")]
         blocks += [part.body for part in (*getattr(s, "handlers", ()), *getattr(s, "cases", ()))]
         everything = live | read_in(s) | (on_break | on_continue if any(blocks) else frozenset())

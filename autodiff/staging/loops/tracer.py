@@ -67,7 +67,7 @@ class Tracer(Progenitor):
             return Node(example := example_of(value), self, value, space_of(example))
         if type(value) is not View:
             return value
-        shape = tuple(self.length(n) if type(n) is Var else n for n in value.shape)
+        shape: Any = tuple(self.length(n) if type(n) is Var else n for n in value.shape)
         return Node(self.example_array(value), self, value, Space(shape, value.dtype))
 
     def length(self, var: Var) -> Length:

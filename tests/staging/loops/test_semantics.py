@@ -392,6 +392,16 @@ def test_errors_are_pythons(step, error):
         ad.jit(ad.grad(f))(1.0)
 
 
+def test_errstate_still_raises():
+    def f(x):
+        for _ in range(400):
+            x = x * 10
+        return x
+
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        ad.jit(f)(X)
+
+
 def test_an_error_that_the_program_catches():
     def f(x):
         for k in range(100):
