@@ -66,6 +66,7 @@ nav:
       - course/7-custom-gradients.md
       - course/8-finite-differences.md
       - course/9-reading-the-core.md
+      - course/10-ties.md
   - How-to:
       - Differentiating:
           - derivatives.md

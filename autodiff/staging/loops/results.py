@@ -23,7 +23,7 @@ from autodiff.staging.loops.state import CONTENTS, Place
 from autodiff.staging.loops.tracing import Tracing
 from autodiff.staging.loops.values import UNBOUND, Absent, Choice, Number, Unsupported, Value
 
-Step = Callable[[Sequence[Array]], None]
+Change = Callable[[Sequence[Array]], None]
 
 
 class Results:
@@ -41,7 +41,7 @@ class Results:
         if changes_what_was_copied(t.b.block, self.aliases):
             raise Unsupported("it changes an array that it has put into a list")
         self.variables: dict[str, Getter] = {}
-        self.steps: list[Step] = []
+        self.steps: list[Change] = []
         self.made: dict[int, tuple[Value, Getter]] = {}
         arrays, changed = (
             self.boundary.written(self.aliases, self.written),

@@ -46,7 +46,7 @@ def with_loops_offered(function: FunctionType) -> FunctionType:
     current, code = session.get(), function.__code__
     if current is None:
         return function
-    key = id(code), bool(current.loops.unsteady)
+    key = id(code), bool(current.loops.unsteady) or current.loops.keeps_all
     if key not in _rewritten:
         is_lost = code.co_name.isidentifier() and _has_loop(code) and known_source(function) is None
         _rewritten[key] = _rewrite(function, with_branches=key[1]), is_lost

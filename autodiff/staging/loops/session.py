@@ -75,10 +75,12 @@ class Loops:
     ----------
     unsteady : the lines with guards, once the function has had to be recorded for several paths
     has_recorded : whether there is a recording. A function that needs another must not unroll as much again.
+    keeps_all : whether even short loops and steady branches are compiled whole, for `extend.trace`
     unfit : the sites whose native code stopped at once, though Python then had no trouble, and why
     """
 
-    def __init__(self, max_memory: int | None = None) -> None:
+    def __init__(self, max_memory: int | None = None, keeps_all: bool = False) -> None:
+        self.keeps_all = keeps_all
         self.budget = None if max_memory is None else Budget(max_memory)
         self.notes: dict[str, str] = {}
         self.unsteady: set[str] = set()
@@ -168,7 +170,7 @@ class Session:
         is_unsteady = bool(self.loops.unsteady) and (
             not site.is_branch or bool(site.lines() & self.loops.unsteady)
         )
-        if site.is_branch and not (is_unsteady and self.world.is_recording):
+        if site.is_branch and not (self.loops.keeps_all or (is_unsteady and self.world.is_recording)):
             return None
         if reason := self.obstacle(site):
             self.unroll(site, reason)
@@ -193,7 +195,8 @@ class Session:
             else MOST_UNROLLED_OPERATIONS
         )
         most = min(most, self.loops.budget.limit // BYTES_PER_OPERATION) if self.loops.budget else most
-        if traced.operations <= most and not (is_unsteady and traced.has_branches):
+        is_wanted = self.loops.keeps_all or (is_unsteady and traced.has_branches)
+        if traced.operations <= most and not is_wanted:
             self.unroll(site, "it is short")
             return None
         return traced
