@@ -72,8 +72,8 @@ _real.fresh_shares = True
 def _cosine_or_sine(name: str, given: dict[str, Any]) -> Array:
     x, norm, orthogonalize = as_inexact(given["x"]), given.get("norm"), given.get("orthogonalize")
     if name.endswith("n"):
-        sizes, axes = (None if given.get(key) is None else np.ravel(given[key]) for key in ("s", "axes"))
-        axes = range(-(x.ndim if sizes is None else len(sizes)), 0) if axes is None else axes
+        sizes, named = (None if given.get(key) is None else np.ravel(given[key]) for key in ("s", "axes"))
+        axes = range(-(x.ndim if sizes is None else len(sizes)), 0) if named is None else named
         steps = dict(zip(axes, [-1] * len(axes) if sizes is None else sizes, strict=True))
         if len({k % x.ndim for k in axes}) < len(axes):
             raise ValueError("all axes must be unique")

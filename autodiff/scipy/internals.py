@@ -1,7 +1,7 @@
 """What all of SciPy's modules need: searches with no derivative, and the idioms of its Python code."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,10 +17,12 @@ from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces, within_scipy
 from autodiff.staging.adapt.scipy_calls import own_code
 
+_take, _solve, _clip = cast(list[Callable[..., Any]], [wrap(f) for f in (np.take, np.linalg.solve, np.clip)])
+
 
 def take(table: Array, places: Array, axis: int = 0) -> Array:
     """``np.take``, which also takes traced indices into a plain table."""
-    return wrap(np.take)(table, places, axis)
+    return _take(table, places, axis)
 
 
 _search = Primitive(lambda *args, routine: routine(*args), "special_search")
@@ -42,8 +44,8 @@ def on_detached(routine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 replaces(array_namespace)(lambda *arrays: np_compat)  # with SCIPY_ARRAY_API set too
 # SciPy's layer over NumPy has its own versions of these, which go by NumPy's insides or by masked writes.
-replaces(np_compat.linalg.solve)(wrap(np.linalg.solve))
-replaces(np_compat.clip)(wrap(np.clip))
+replaces(np_compat.linalg.solve)(_solve)
+replaces(np_compat.clip)(_clip)
 
 
 @replaces(xpx.apply_where)

@@ -68,7 +68,7 @@ def _instance(value: Any) -> Any:
     for item in value if type(value) is tuple else ():
         _instance(item)
     if type(value).__module__.startswith(_SERVED) and not (isinstance(value, tuple) or is_dataclass(value)):
-        value.__class__ = _subclass(type(value))
+        value.__class__ = _subclass(type(value))  # type: ignore[arg-type]
     return value
 
 
@@ -84,7 +84,7 @@ def _subclass(base: type) -> type:
     """SciPy's class, with its public methods adapted."""
     members: dict[str, Any] = {"__slots__": (), "__doc__": base.__doc__, "_original": base}
     for name in dir(base):
-        member = inspect.getattr_static(base, name) if name in _OPERATORS or name[0] != "_" else None
+        member: Any = inspect.getattr_static(base, name) if name in _OPERATORS or name[0] != "_" else None
         if inspect.isfunction(member) or "cython_function" in type(member).__name__:
             members[name] = _function(member)
         elif isinstance(member, staticmethod | classmethod) and inspect.isfunction(member.__func__):

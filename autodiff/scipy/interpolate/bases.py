@@ -28,9 +28,9 @@ def basis(t: Array, k: int, x: Array, nu: int = 0, left: Array = None) -> Taps:
     """
     left = interval(t, x, k) if left is None else left
     knots = {j: take(t, left + j) for j in range(1 - k, k + 1)}
-    values = [np.where(np.isnan(x), np.nan, float(nu <= k))]
+    values: list[Array] = [np.where(np.isnan(x), np.nan, float(nu <= k))]
     for degree in range(1, k + 1):
-        blended = [0.0]
+        blended: list[Array] = [0.0]
         for j, value in enumerate(values, 1):
             low, high = knots[j - degree], knots[j]
             share = value / np.where(high == low, np.inf, high - low)

@@ -1,6 +1,7 @@
 """The compiled routines beneath interpolation on a grid, in triangles and by radial functions."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -91,14 +92,14 @@ def _scaled(self: Any, points: Array) -> Array:
 
 
 @replaces(_interpnd.NDInterpolatorBase.__call__)
-def _in_triangles(self: Any, *coordinates: Any) -> Array:
+def _in_triangles(self: Any, *coordinates: Any, simplex_tolerance: float = 1.0) -> Array:
     if not isinstance(self, interpolate.LinearNDInterpolator):
         raise LostDerivativeError(
             f"{type(self).__name__} has no derivative ({user_line()}).\n"
             "Use linear interpolation, or RBFInterpolator for a smooth surface."
         )
     xi = _scaled(self, _points(coordinates, self.points.shape[1]))
-    triangle = found_by(self.tri.find_simplex, xi)
+    triangle = found_by(partial(self.tri.find_simplex, tol=simplex_tolerance * 100 * np.finfo(float).eps), xi)
     corners = np.moveaxis(take(self.tri.simplices, triangle), -1, 0)
     origin, *others = [take(self.points, corner) for corner in corners]
     edges = np.stack([corner - origin for corner in others], -1)

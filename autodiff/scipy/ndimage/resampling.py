@@ -75,7 +75,7 @@ def _sample(
     mode, x = MODES[code], as_inexact(x)
     taps, outside = zip(*[_taps(at + margin, n, order, mode) for at, n in zip(coordinates, x.shape)])
     if mode == "grid-constant":
-        x = wrap(np.pad)(x, (0, 1), constant_values=cval)
+        x = wrap(np.pad)(x, (0, 1), constant_values=cval)  # type: ignore[operator]
     beyond = False
     for axis, each in enumerate(outside):
         beyond = beyond | (each.reshape(-1, *[1] * (x.ndim - 1 - axis)) if on_grid else each)

@@ -211,7 +211,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
             x, rest = y, (state[..., k, : 2 * len(given)], section[:3], section[4:])
             y = _filter(x, *rest)
             finals += [_final_state(x, y, *rest)] if given else []
-        final = np.stack(finals, -2) if given else None
+        final: Array = np.stack(finals, -2) if given else None
     else:
         y, final = _CASCADES["forward"](y, state, sos)
     y = _moved(y, -1, axis)

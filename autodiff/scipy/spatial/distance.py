@@ -43,7 +43,7 @@ def _cosine(u: Array, v: Array, w: Any = None) -> Array:
 
 
 def _correlation(u: Array, v: Array, w: Any = None) -> Array:
-    return _cosine(*[x - np.average(x, -1, w, keepdims=True) for x in (u, v)], w)
+    return _cosine(u - np.average(u, -1, w, keepdims=True), v - np.average(v, -1, w, keepdims=True), w)
 
 
 def _canberra(u: Array, v: Array, w: Any = None) -> Array:

@@ -48,8 +48,11 @@ def _factor(self: Any, M: Any, lower: bool = True, allow_singular: bool = True, 
     self.eps, self.V = 1e3 * least, directions[:, : size - self.rank]
 
 
-@replaces(theirs.multivariate_normal_gen._cdf)
-def _normal_cdf(*args: Any) -> NoReturn:
+_NORMALS = theirs.multivariate_normal_gen, theirs.multivariate_normal_frozen
+
+
+@replaces(*[getattr(kind, name) for kind in _NORMALS for name in ("cdf", "logcdf")])
+def _normal_cdf(*args: Any, **kwargs: Any) -> NoReturn:
     raise LostDerivativeError(
         f"The cdf and logcdf of multivariate_normal have no derivative ({user_line()}).\n"
         "SciPy estimates them by random sampling. For independent components, multiply norm.cdf of each."
@@ -94,9 +97,9 @@ def _log_density(self: Any, x: Any) -> Array:
     points = points.T if points.shape == (1, self.d) else points
     if len(points) != self.d:
         raise ValueError(f"points have dimension {len(points)}, dataset has dimension {self.d}")
-    whitened = [np.linalg.solve(self.cho_cov, each).T for each in (points, self.dataset)]
+    asked, data = [np.linalg.solve(self.cho_cov, each).T for each in (points, self.dataset)]
     constant = np.sum(np.log(np.diagonal(self.cho_cov))) + 0.5 * self.d * math.log(2 * math.pi)
-    return logsumexp(-0.5 * cdist(*whitened, "sqeuclidean"), 1, self.weights) - constant
+    return logsumexp(-0.5 * cdist(asked, data, "sqeuclidean"), 1, self.weights) - constant
 
 
 replaces(stats.gaussian_kde.evaluate)(lambda self, points: np.exp(_log_density(self, points)))

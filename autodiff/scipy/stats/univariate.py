@@ -153,7 +153,9 @@ replaces(rv_continuous._ppf)(
         else _searched(q, *shapes, family=self)
     )
 )
-replaces(type(stats.poisson)._ppf)(lambda self, *args: found_by(self._ppf, *args))
+for _family in {type(x) for x in vars(stats).values() if isinstance(x, rv_discrete)}:
+    if "_ppf" in vars(_family):  # the sum for an entropy starts from the median
+        replaces(_family._ppf)(lambda self, *args: found_by(self._ppf, *args))
 
 
 @replaces(type(stats.zipf)._pmf)

@@ -35,6 +35,8 @@ _SHARED_CODE = ("scipy._lib.", "scipy._external.")
 _RETURN_NEW_ARRAYS = ("__call__", "toarray", "dot", "solve")
 _INERT = NUMBERS | {str, type(None), type, slice}
 
+_by_class: Callable[[Function], Function] = cache  # typed so that a class counts as hashable
+
 
 def scipy_stand_in(function: Any) -> Function | None:
     """What to call for a function, class or method of SciPy's. None if it is not one."""
@@ -55,7 +57,7 @@ def scipy_stand_in(function: Any) -> Function | None:
         return partial(_call, function, None, "scipy.special")
     if not str(module).startswith("scipy."):
         return None
-    return partial(_call, function, owner, module)
+    return partial(_call, function, owner, str(module))
 
 
 def _module_of(function: Any) -> str | None:
@@ -137,12 +139,6 @@ def _named(error: Exception, name: str) -> Exception:
     if packages - {*LIBRARIES, "scipy", "functools", ""}:  # it arose in a function of the user's
         return error
     if not isinstance(error, LostDerivativeError):
-        if "scipy" in packages:
-            notes = [note for note in getattr(error, "__notes__", ()) if not note.startswith("This arose in")]
-            error.__notes__ = [
-                *notes,
-                f"This arose in {name}, which was given a tracked value ({user_line()}).",
-            ]
         return error
     if "scipy" not in packages and not re.search("has no derivative (yet|rule)", str(error)):
         vars(error).setdefault("__notes__", [])  # a replacement's own refusal gives its own advice
@@ -237,11 +233,11 @@ def _contents(value: Any) -> Iterator[Any]:
         yield from Reach(value, thorough=True).leaves.values()  # the user's function, or distribution
 
 
-@cache
+@_by_class
 def _is_scipy_class(kind: type) -> bool:
     return any(str(base.__module__).startswith(("scipy.", "autodiff.scipy.")) for base in kind.__mro__)
 
 
-@cache
+@_by_class
 def _slots(kind: type) -> list[str]:
     return [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
