@@ -1,6 +1,7 @@
 """Filters and transforms, with every option that changes their transposes."""
 
 import itertools
+import time
 
 import numpy as np
 import pytest
@@ -108,3 +109,14 @@ def test_distances_between_many_points(metric):
     assert_allclose(
         ad.grad(lambda x: 2 * distance.pdist(x, metric).sum())(x), whole, 0, 1e-10, equal_nan=False
     )
+
+
+def test_a_filter_in_a_function_that_jit_runs_uncompiled():
+    def total(x):
+        time.time()
+        return scipy.ndimage.uniform_filter(x, 3, mode="wrap").sum()
+
+    compiled = ad.jit(ad.grad(total))
+    with pytest.warns(Warning, match="time"):
+        gradients = [compiled(np.arange(5.0) + k) for k in range(3)]
+    assert_allclose(gradients, 1.0)

@@ -6,6 +6,7 @@ declared. If there is none, SciPy's Python code runs adapted, and the same choic
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import cache, partial
 from itertools import takewhile
 from traceback import walk_tb
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.blocks import setting
 from autodiff.core.errors import LIBRARIES, LostDerivativeError, package_of, user_frame, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, settle
@@ -23,7 +25,7 @@ from autodiff.numpy.conversion import TRACKABLE, Wrapper, as_array, holds_nodes
 from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.libraries import is_library, is_library_code
 from autodiff.reflection.reach import Reach
-from autodiff.staging.adapt import libraries
+from autodiff.staging.adapt import libraries, new_arrays
 from autodiff.staging.adapt.replacements import REPLACEMENTS, WITHIN_SCIPY, adopted, load_declarations
 
 Function = Callable[..., Any]
@@ -107,7 +109,9 @@ def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) 
     try:
         if replacement:
             args, kwargs = tuple(map(_as_ours, args)), {key: _as_ours(x) for key, x in kwargs.items()}
-        return (replacement.ours if replacement else own_code(routine))(*bound, *args, **kwargs)
+        # Our rules for compiled routines write into the arrays that SciPy makes, so those must be buffers.
+        with setting(new_arrays.new_arrays, None) if new_arrays.new_arrays.get() else nullcontext():
+            return (replacement.ours if replacement else own_code(routine))(*bound, *args, **kwargs)
     except Exception as error:
         if package_of(user_frame()[0]) == "scipy":  # the call that the user wrote has the last word
             raise
