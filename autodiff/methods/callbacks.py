@@ -112,7 +112,7 @@ def _row(frame: "Frame") -> list[int]:
     from autodiff.compiler.native.interpreter import interpreter
 
     table, (point,), (out,) = frame.ports
-    assert out is not None
+    assert point is not None and out is not None
     return [address_of(interpreter()), table, *frame.stages[0], point.ctypes.data, out.ctypes.data]
 
 

@@ -388,3 +388,18 @@ def test_a_replay_fails_as_an_eager_call_does():
     assert_allclose([slope(4.0), slope(9.0)], [1 / 4, 1 / 6])
     with pytest.raises(ad.SingularJacobianError):
         slope(0.0)
+
+
+@pytest.mark.parametrize("as_root", [False, True], ids=["fixed point", "root"])
+@pytest.mark.filterwarnings("error")
+def test_a_function_that_branches_is_compiled_too(as_root):
+    def f(a):
+        def step(x):
+            return a + (0.5 * x if x < 1 else 0.25 * x + 0.25)
+
+        return ad.root(lambda x: step(x) - x, 0.0) if as_root else ad.fixed_point(step, 0.0)
+
+    compiled = ad.jit(ad.value_and_grad(f))
+    for a in (0.2, 0.3, 2.0, 3.0, 0.1):
+        assert_allclose(compiled(a), (2 * a, 2) if a < 0.5 else ((4 * a + 1) / 3, 4 / 3), 1e-10)
+    assert "2 recordings" in compiled.report()

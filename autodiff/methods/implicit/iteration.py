@@ -5,14 +5,13 @@ on the distance covered in a window of steps, and windows grow with the count. O
 halved from one window to the next, all later windows together cover no more than the last.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.errors import user_line
-from autodiff.core.spaces import Array
 from autodiff.methods.callbacks import CompiledFunction, NotCompilableError, evaluate, native_loop
 from autodiff.methods.implicit.errors import ConvergenceError
 
@@ -42,37 +41,35 @@ def in_python(step: Callable[[Any], Any], state: Any, pack: Callable[[Any], np.n
     return advance
 
 
-def _repeat(paths: np.ndarray, point: np.ndarray, steps: int, previous: np.ndarray, x: np.ndarray) -> bool:
-    for _ in range(steps):
+def _repeat(paths: np.ndarray, point: np.ndarray, steps: int, previous: np.ndarray, x: np.ndarray) -> int:
+    """How many of the steps are left, once they end or reach a point that no Program fits."""
+    while steps and evaluate(paths, point, x):
         for k in range(x.size):
-            previous[k] = point[k]
-        if not evaluate(paths, point, x):
-            return False
-        for k in range(x.size):
-            point[k] = x[k]
-    return True
+            previous[k], point[k] = point[k], x[k]
+        steps -= 1
+    return steps
 
 
 @cache
 def _native_repeat() -> Any:
-    return native_loop(_repeat, "b1(i8[:, ::1], f8[::1], i8, f8[::1], f8[::1])")
+    return native_loop(_repeat, "i8(i8[:, ::1], f8[::1], i8, f8[::1], f8[::1])")
 
 
-def in_native_code(step: CompiledFunction, x: np.ndarray, params: Sequence[Array]) -> Advance | None:
-    """An iteration from a vector of float64, or None if the step is not all native."""
-    point = step.point(params)
-    point[: x.size] = x
+def in_native_code(step: CompiledFunction, point: np.ndarray, size: int) -> Advance | None:
+    """An iteration of the head of a point, or None if the step is not all native."""
     if not step.examples:
         step.learn(point)
-    if (table := step.table()) is None:
+    if step.table() is None:
         return None
 
     def advance(steps: int) -> tuple[np.ndarray, np.ndarray]:
-        ends = np.empty(x.size), np.empty(x.size)
-        if not _native_repeat()(table, point, steps, *ends):
-            raise NotCompilableError
+        ends = np.empty(size), np.empty(size)
         step.count(steps)
-        return ends
+        while (table := step.table()) is not None:
+            if not (steps := _native_repeat()(table, point, steps, *ends)):
+                return ends
+            step.learn(point)
+        raise NotCompilableError
 
     return advance
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
@@ -15,14 +16,17 @@ from autodiff.core.primitive import Primitive, as_buffer, settle
 from autodiff.core.progenitor import PAUSED, active, paused
 from autodiff.core.semantics import in_force, using
 from autodiff.core.snapshots import snapshot
-from autodiff.core.spaces import Array
+from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
+from autodiff.methods.callbacks import CompiledFunction, NotCompilableError
 from autodiff.methods.implicit.equations import Equations
+from autodiff.methods.implicit.iteration import Advance, in_native_code
 from autodiff.methods.implicit.layout import Layout
 from autodiff.methods.implicit.plain import unobserved
 from autodiff.methods.implicit.rules import solution
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.primitives.batch import Batch, BatchingError
+from autodiff.reflection.closures import Closure
 from autodiff.transforms.arguments import Function
 from autodiff.transforms.boundary import release
 
@@ -49,6 +53,9 @@ class Problem:
 
     name: str
     what: str
+    iterates = False
+    _paths: CompiledFunction | None = None
+    _is_unfit = False
     is_repeatable = True
     """Whether the search depends on nothing but the function, the guess and the parameters."""
 
@@ -71,8 +78,8 @@ class Problem:
         """The solution's vector, from plain values."""
         raise NotImplementedError
 
-    def search_compiled(self, equations: Equations, guess: np.ndarray, inputs: Sequence[Array]) -> np.ndarray:
-        """The same under `jit`, where ``equations(x, *inputs)`` is the function on vectors."""
+    def search_vectors(self, function: Function, guess: np.ndarray, advance: Advance | None) -> np.ndarray:
+        """The same under `jit`, for a function of vectors. `advance` iterates that in native code."""
         raise NotImplementedError
 
     def solve(self, guess: Any, params: Sequence[Any]) -> Any:
@@ -128,10 +135,12 @@ class Problem:
                 lambda x, *xs: self._evaluate(x, self._params(xs)), [start, *operands]
             )
         is_general = captured is not None and equations.is_general
-        if not (is_general and self.is_repeatable):
+        # A function that branches gets a Program for each way, and its captured values from its closure.
+        closure = Closure(self.function) if is_traced and self.is_repeatable and not is_general else None
+        if not ((is_general or closure) and self.is_repeatable):
             for progenitor in active():
                 progenitor.notice(f"plain values in the search of {self.name}")
-        captured = captured if captured and is_general else []
+        captured = closure.take_values() if closure else captured if captured and is_general else []
         equations.insist_on_shapes(_refuse_closure)
 
         def run(start: np.ndarray, *values: Array) -> np.ndarray:
@@ -141,11 +150,39 @@ class Problem:
                 return self.result.unpack(equations(*inputs, *values[count:]))
 
             with unobserved(), using(self.semantics):
+                if closure:
+                    with closure.as_it_was():
+                        return self._search_compiled(partial(self._holding, closure), None, start, values)
                 if is_traced and is_general and self.is_repeatable and not active():
-                    return self.search_compiled(equations, start, values)
+                    return self._search_compiled(
+                        equations, equations.bound(Equations.__call__), start, values
+                    )
                 return self._run(recorded if len(values) > count else self.function, start, values[:count])
 
         return _search(start, *operands, *captured, run=run)
+
+    def _holding(self, closure: Closure, x: Array, *values: Array) -> Array:
+        count = len(self._places)
+        with closure.holding(values[count:]) as function:
+            return self.result.pack(function(self.state.unpack(x), *self._params(values[:count])), self.what)
+
+    def _search_compiled(
+        self, function: Function, whole: Function | None, guess: np.ndarray, values: Sequence[Array]
+    ) -> np.ndarray:
+        """A search on ``function(x, *values)``, which `whole` is a compiled form of, if there is one."""
+        is_real = guess.dtype == np.float64 and all(space_of(x).inexact for x in values)
+        if self._paths is None and is_real and not self._is_unfit:
+            self._paths = CompiledFunction(function, guess.size, values)
+        with suppress(NotCompilableError):
+            if paths := self._paths:
+                point = paths.point(values)
+                point[: guess.size] = guess
+                rest = point[guess.size :]
+                on_vectors = (lambda x: whole(x, *values)) if whole else lambda x: paths(np.append(x, rest))
+                advance = in_native_code(paths, point, guess.size) if self.iterates else None
+                return self.search_vectors(on_vectors, guess, advance)
+        self._paths, self._is_unfit = None, True
+        return self.search_vectors(lambda x: (whole or function)(x, *values), guess, None)
 
     def _attach(self, x: Array, params: Sequence[Any]) -> Array:
         equations = Equations()

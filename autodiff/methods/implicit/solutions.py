@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,8 @@ from autodiff.core.containers import LEAF, flatten
 from autodiff.core.errors import user_line
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, Space, space_of
-from autodiff.methods.callbacks import CompiledFunction, NotCompilableError
-from autodiff.methods.implicit.equations import Equations
 from autodiff.methods.implicit.finding import accept, find
-from autodiff.methods.implicit.iteration import RESULT, in_native_code, in_python, iterate
+from autodiff.methods.implicit.iteration import RESULT, Advance, in_python, iterate
 from autodiff.methods.implicit.layout import Layout
 from autodiff.methods.implicit.problem import Problem
 from autodiff.primitives.batch import Batch
@@ -23,7 +20,7 @@ from autodiff.transforms.arguments import Function, check_function
 
 class _FixedPoint(Problem):
     name, what = "fixed_point", RESULT
-    _step: CompiledFunction | None = None
+    iterates = True
 
     def lay_out(self, guess: Layout, out: Any) -> tuple[Layout, Layout]:
         layout = guess.widened([space_of(leaf).dtype for leaf in guess.leaves(out, self.what)])
@@ -43,15 +40,9 @@ class _FixedPoint(Problem):
         advance = in_python(step, self.state.unpack(guess), lambda x: self.state.pack(x, RESULT))
         return iterate(advance, guess, self.state.eps, self.tolerance, self.limit)
 
-    def search_compiled(self, equations: Equations, guess: np.ndarray, inputs: Sequence[Array]) -> np.ndarray:
-        settings = self.state.eps, self.tolerance, self.limit
-        if self._step is None and guess.dtype == np.float64 and all(space_of(x).inexact for x in inputs):
-            self._step = CompiledFunction(equations, guess.size, inputs)
-        with suppress(NotCompilableError):
-            if self._step and (advance := in_native_code(self._step, guess, inputs)):
-                return iterate(advance, guess, *settings)
-        step = equations.bound(Equations.__call__)
-        return iterate(in_python(lambda x: step(x, *inputs), guess, np.asarray), guess, *settings)
+    def search_vectors(self, function: Function, guess: np.ndarray, advance: Advance | None) -> np.ndarray:
+        advance = advance or in_python(function, guess, np.asarray)
+        return iterate(advance, guess, self.state.eps, self.tolerance, self.limit)
 
 
 class _Root(Problem):
@@ -91,9 +82,8 @@ class _Root(Problem):
         x = self._as_vector(self.plain(self._ask_solver)(residual, self.state.unpack(guess), *params))
         return accept(on_vectors, x, guess, self.tolerance, self.eps)
 
-    def search_compiled(self, equations: Equations, guess: np.ndarray, inputs: Sequence[Array]) -> np.ndarray:
-        residual = equations.bound(Equations.__call__)
-        return find(lambda x: residual(x, *inputs), guess, self.tolerance, self.limit, self.eps)
+    def search_vectors(self, function: Function, guess: np.ndarray, advance: Advance | None) -> np.ndarray:
+        return find(function, guess, self.tolerance, self.limit, self.eps)
 
     def _ask_solver(self, *args: Any) -> Any:
         assert self.solver is not None

@@ -171,6 +171,12 @@ class UserSystem(System):
 
     def call(self, solver: Callable[[Model], Any], y0: Array, grid: Array, params: Sequence[Array]) -> Any:
         """Call SciPy with the model at these plain parameters, for a solve from `y0` along `grid`."""
+        result, times = self._call(solver, params)
+        self._latest = _key(self.pack(y0), grid, params), times
+        return result
+
+    def _call(self, solver: Callable[[Model], Any], params: Sequence[Array]) -> tuple[Any, np.ndarray]:
+        """SciPy's result, and the times at which it evaluated the rate."""
         times: list[float] = []
 
         def solve() -> Any:
@@ -187,9 +193,7 @@ class UserSystem(System):
                 times.clear()
                 return solver(model._replace(fun=noting))
 
-        result = self.solving(solve) if self.is_solved else solve()
-        self._latest = _key(self.pack(y0), grid, params), np.array(times)
-        return result
+        return self.solving(solve) if self.is_solved else solve(), np.array(times)
 
     def stepped(self, y0: Array, span: Array, params: Sequence[Array]) -> tuple[Any, int] | None:
         """What `runge_kutta.solve` gives in place of the user's call to SciPy, if it can stand for that."""
@@ -201,13 +205,10 @@ class UserSystem(System):
         return latest[1]
 
     def native_solution(self, y0: Array, grid: Array, params: Sequence[Array], settings: Settings) -> Any:
-        if (
-            self.stepper
-            and self.stepper[1].rtol <= settings.rtol
-            and all(self.stepper[1].atol <= settings.atol)
-        ):
-            if found := self.stepped(y0, grid[[0, -1]], params):  # the values are accurate enough
-                return found[0]
+        control = self.stepper and self.stepper[1]
+        is_accurate = control and control.rtol <= settings.rtol and all(control.atol <= settings.atol)
+        if is_accurate and (found := self.stepped(y0, grid[[0, -1]], params)):  # the values will serve
+            return found[0]
         return super().native_solution(y0, grid, params, settings)
 
     def by_odeint(self, solver: Callable[..., Any], y0: Array, grid: Array, params: Sequence[Array]) -> Any:
@@ -222,12 +223,11 @@ class UserSystem(System):
         if self.stepper and (found := self.stepped(y0, grid[[0, -1]], params)):
             steps = found[0].ts
             times = np.ravel(steps[:-1] + np.outer(self.stepper[0].C, np.diff(steps)))
-        else:
-            while (latest := self._latest)[0] != _key(y0, grid, params):  # another thread may get in between
-                with warnings.catch_warnings(action="ignore"):
-                    start = self.unpack(y0)
-                    self.call(partial(self.solver, y0=start, times=grid), start, grid, params)
+        elif (latest := self._latest)[0] == _key(y0, grid, params):
             times = latest[1]
+        else:
+            with warnings.catch_warnings(action="ignore"):
+                times = self._call(partial(self.solver, y0=self.unpack(y0), times=grid), params)[1]
         low, high = sorted((grid[0], grid[-1]))
         times = np.sort(np.concatenate([times[(low < times) & (times < high)], [low, high]]))
         return times[np.concatenate([[True], times[1:] > times[:-1]])]
