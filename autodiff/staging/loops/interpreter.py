@@ -42,6 +42,8 @@ _FEW_TURNS, _MOST_UNROLLED = 8, 200
 class Interpreter(Expressions):
     statements = 0
     outermost_turns = 0
+    was_true_loop = False
+    """Of the loop that was traced last."""
 
     # Functions
     def invoke(self, closure: Closure, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
@@ -115,7 +117,9 @@ class Interpreter(Expressions):
             case ast.Match():
                 self.match(self.lazily(s.subject, frame), s, 0, frame)
             case ast.For() | ast.While():
-                self.finish_loop(s, frame, self.loop_statement(s, frame))
+                where, code = self.b.reason, self.loop_statement(s, frame)
+                self.inner_loops[where] = self.was_true_loop
+                self.finish_loop(s, frame, code)
             case ast.Return():
                 self.state.set(Place(frame, RESULT), s.value and self.lazily(s.value, frame))
                 self.set_jump(frame, RETURN)
@@ -292,6 +296,7 @@ class Interpreter(Expressions):
                 goes_on = self.b.compare("equal", scalar(self.b, code), NO_JUMP)
                 arms = (lambda number=number: weak(turn(number))), (lambda code=code: code)
                 code = self.branch(goes_on, *arms, frame.is_live(liveness.at_head | liveness.after))
+            self.was_true_loop = False
             return scalar(self.b, code)
 
         def attempt() -> Operand:
@@ -311,6 +316,7 @@ class Interpreter(Expressions):
             if bounds(code)[0] != bounds(code)[1]:
                 break
             if code:
+                self.was_true_loop = False
                 return code
         raise Unsupported("the number of its turns depends on the data")
 
@@ -324,7 +330,8 @@ class Interpreter(Expressions):
             if not self.tracer.is_innermost():
                 raise Unsupported("it differentiates a function that has a long loop of its own")
             try:
-                return attempt()
+                code, self.was_true_loop = attempt(), True
+                return code
             except ListChangesLength as change:
                 raise self.plan_growth(change) from None
         except (Unsupported, Restart) as problem:

@@ -222,6 +222,9 @@ class Session:
         )
         note = "is compiled with both arms" if site.is_branch else "is a true loop"
         self.loops.notes[str(site)] = note + (f", which calls Python for {', '.join(calls)}" if calls else "")
+        for where, is_true in sorted(traced.t.inner_loops.items()):
+            kind = "is a true loop" if is_true else "is short, and is written out"
+            self.loops.notes[f"The loop at {where}"] = f"{kind} within the one at line {site.node.lineno}"
         return Outcome(self, site, traced)
 
     def after_failure(self, site: Site, traced: TracedStatement, failure: LoopFailed) -> "Outcome":

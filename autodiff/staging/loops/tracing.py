@@ -47,6 +47,7 @@ class Tracing(ListPlanner):
     plans : the lists to keep in memory, by their id or, if the loop makes them, by the expression that does
     listings : the lists from outside that are in memory, by their id
     only_read : by the buffer of its first column, each list that went in as arrays which cannot be written
+    inner_loops : by its line, whether each loop within the statement became a true loop
     untraced : the user's functions that the loop calls through Python
     changes_items : whether it does more to a list in memory than append
     blending : how many `blend`s are under way
@@ -65,6 +66,7 @@ class Tracing(ListPlanner):
         self.tracer = Tracer(self.b, self.boundary.constant)
         self.listings: dict[int, Listing] = {}
         self.only_read: dict[Any, Any] = {}
+        self.inner_loops: dict[str, bool] = {}
         self.untraced: list[Any] = []
         self.changes_items = self.has_custom_rules = False
         self.blending = 0

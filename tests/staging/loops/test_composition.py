@@ -287,6 +287,14 @@ def test_the_report_says_why_a_loop_is_unrolled():
     assert f"line {line + 1} is unrolled, because it is short" in g.report()
 
 
+def test_the_report_has_a_line_for_each_loop():
+    g = ad.jit(string)
+    compiled(g, np.full(20, 0.5), 100)
+    line = string.__code__.co_firstlineno + 3
+    assert f"line {line} is a true loop.\n" in g.report()
+    assert f"line {line + 1} is a true loop within the one at line {line}." in g.report()
+
+
 def test_a_branch_that_keeps_changing_gets_both_arms():
     def f(x):
         total = 0.0
