@@ -157,6 +157,8 @@ def _add_notes(error: Exception, call: FailedCall, adapted: bool) -> None:
         if error.args == (message,):
             error.args = (f"{heading}: {message}",)
         notes.append(f"{heading}.\n{_way_out(call, adapted) or _compiled_way_out(adapted)}")
+    elif adapted and isinstance(error, ValueError):
+        pass  # SciPy's own check of its input, which the plain call fails too
     elif str(call.name).startswith("scipy") and any(map(_holds_node, call.frames)):
         notes.append(f"{call.name} was given tracked values ({call.place}).\n{_way_out(call, adapted)}")
     for note in notes:

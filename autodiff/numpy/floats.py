@@ -25,7 +25,7 @@ MARKED: set[type] = set()
 
 _FLOAT_CLASSES: dict[type, type] = {}  # by the class that each marks
 _TRUTH_CLASSES: dict[type, type] = {}
-_PYTHON_NUMBERS: set[type] = {float, int, bool}
+PYTHON_NUMBERS: set[type] = {float, int, bool}
 
 
 def as_python_float(value: Array) -> Array:
@@ -39,6 +39,11 @@ def as_python_float(value: Array) -> Array:
     if is_mutable(value) or is_mapped(value):
         return value
     return _with_class(value, _FLOAT_CLASSES, _float_members)
+
+
+def float_class(kind: type) -> type:
+    """The class that marks the Nodes of another as Python floats. A fast path may speed it up."""
+    return _subclass(kind, _FLOAT_CLASSES, _float_members)
 
 
 def _beneath_derivatives(value: Array) -> Array:
@@ -59,7 +64,7 @@ def plain_number(value: Array) -> float:
 
 
 def _is_python_number(value: object) -> bool:
-    return type(value) in _PYTHON_NUMBERS or (isinstance(value, Node) and value.__class__ is float)
+    return type(value) in PYTHON_NUMBERS or (isinstance(value, Node) and value.__class__ is float)
 
 
 def mark_result(result: Array) -> Array:
@@ -73,7 +78,7 @@ def mark_result(result: Array) -> Array:
 def _arithmetic(general: Method) -> Method:
     def method(self: Node, other: Any) -> Any:
         result = general(self, other)
-        if type(other) in _PYTHON_NUMBERS and (marked := _FLOAT_CLASSES.get(type(result))):
+        if type(other) in PYTHON_NUMBERS and (marked := _FLOAT_CLASSES.get(type(result))):
             set_class(result, marked)  # the commonest case of the next line, with no call
             return result
         return mark_result(result) if _is_python_number(other) else result
@@ -166,9 +171,14 @@ def _float_members(kind: type) -> dict[str, Any]:
 
 
 def _with_class(node: Node, known: dict[type, type], members: Callable[[type], dict[str, Any]]) -> Node:
-    """A new handle, of the subclass that has these members. Each class of scalar Node has its own."""
+    """A new handle, of the subclass that has these members."""
     marked = node.handle()
-    kind: Any = type(marked)
+    set_class(marked, _subclass(type(marked), known, members))
+    return marked
+
+
+def _subclass(kind: Any, known: dict[type, type], members: Callable[[type], dict[str, Any]]) -> type:
+    """Each class of scalar Node has its own, made on first use."""
 
     def handle(self: Node) -> Node:
         plain = object.__new__(kind)
@@ -181,9 +191,8 @@ def _with_class(node: Node, known: dict[type, type], members: Callable[[type], d
         own = {"__slots__": (), "__hash__": kind.__hash__, "handle": handle}
         subclass = known.setdefault(kind, type(kind)(f"Python{kind.__name__}", (kind,), members(kind) | own))
         MARKED.add(subclass)
-        _PYTHON_NUMBERS.add(subclass)
-    set_class(marked, known[kind])
-    return marked
+        PYTHON_NUMBERS.add(subclass)
+    return known[kind]
 
 
 def _rounded(value: Node, digits: int) -> Array:

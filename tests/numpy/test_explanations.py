@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, linalg, optimize, sparse, spatial, special, stats
+from scipy import integrate, interpolate, linalg, optimize, sparse, spatial, special, stats
 
 import autodiff as ad
 from tests.engines import ENGINES
@@ -182,3 +182,9 @@ def test_a_solver_that_cannot_survive_an_error_finishes_first(capfd):
     odr = pytest.importorskip("scipy.odr")
     fit = lambda a: odr.ODR(odr.Data(V, V), odr.Model(lambda b, x: b[0] * x * a), beta0=[1.0]).run().beta[0]
     assert whole_message(ad.grad(fit)).startswith("scipy.odr") and capfd.readouterr().err == ""
+
+
+def test_scipys_own_check_of_its_input_gets_no_advice():
+    f = lambda a: interpolate.CubicSpline([0.0, 2.0, 1.0], a * V)(0.5)
+    message = whole_message(ad.grad(ad.adapt(f)))
+    assert "strictly increasing" in message and "ad.primitive" not in message
