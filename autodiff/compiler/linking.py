@@ -105,7 +105,12 @@ class Linked:
                 self._addresses(self._rest, refs, tagged=False)
         else:
             ends = [end for share in step.shares for end in self._side_stretch(share)]
-            kernel, header = job_header(address_of(interpreter()), self._here(), len(step.shares))
+            kernel, header = job_header(
+                address_of(interpreter()),
+                self._here(),
+                len(step.shares),
+                sum(launch.cycles for launch in step.shares[0]),
+            )
             rows.numbers(LAUNCH, kernel, self._here(), len(step.shares), 0, 0, 0)
             self._rest.numbers(*header, *ends)
 

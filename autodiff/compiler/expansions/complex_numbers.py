@@ -3,6 +3,7 @@
 The formulas are NumPy's, down to the signs of zeros, on which the side of a branch cut depends.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +19,12 @@ from autodiff.primitives import fft, indexing, linalg, products, reductions, sha
 
 _COMPLEX = np.dtype(complex)
 _LARGEST_SYSTEM = 16
-_TRANSFORMS = {fft.fft: False, fft.rfft: False, fft.ifft: True, fft.irfft: True}  # whether each is an inverse
+_TRANSFORMS: dict[Primitive, bool] = {
+    fft.fft: False,
+    fft.rfft: False,
+    fft.ifft: True,
+    fft.irfft: True,
+}  # whether each is an inverse
 
 
 class Complex(NamedTuple):
@@ -66,8 +72,8 @@ _ELEMENTWISE: dict[str, Callable[..., Complex | Term]] = {
     "real": lambda z: z.re,
     "imag": lambda z: z.im,
     "absolute": lambda z: z.re.code.apply("hypot", *z),
-    "equal": lambda a, b: Term.__and__(*_both("equal", a, b)),
-    "not_equal": lambda a, b: Term.__or__(*_both("not_equal", a, b)),
+    "equal": lambda a, b: operator.and_(*_both("equal", a, b)),
+    "not_equal": lambda a, b: operator.or_(*_both("not_equal", a, b)),
 }
 _ON_EACH_PART = {
     *(shapes.reshape, shapes.transpose, shapes.broadcast, shapes.copy, shapes.concatenate, shapes.stack),
@@ -218,7 +224,7 @@ class _Splitter(Code):
             z = Complex(self.join([z.re, re], axis), self.join([ends, inner, ends, -im], axis))
         order, results = slice(None, None, -1 if is_inverse else 1), [new_value(z.re.shape) for _ in z]
         self.instructions.append(
-            Instruction(planar_fft, [part.value for part in z[order]], {"axis": axis}, results)
+            Instruction(planar_fft, [part.value for part in [*z][order]], {"axis": axis}, results)
         )
         scale = {"ortho": n**-0.5, "backward" if is_inverse else "forward": 1 / n}.get(
             step.options["norm"], 1.0

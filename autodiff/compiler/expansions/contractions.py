@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autodiff.compiler.expansions.terms import FLOAT64, Code
+from autodiff.compiler.expansions.terms import FLOAT64, Code, Term
 from autodiff.compiler.program import Instruction, Value
 from autodiff.primitives.indexing import ARRAY, add_at
 from autodiff.primitives.products import einsum
@@ -38,6 +38,10 @@ def sum_into_known_bins(code: Code, step: Instruction) -> bool:
     if step.primitive.name != "bin_sums" or step.primitive.opaque or step.operands[1].constant is None:
         return False
     (weights, bins), shape = step.operands, step.results[0].space.shape
-    operands = [code.term(0.0).spread(shape), weights, Value.of(bins.constant.astype(np.int64))]
+    operands: list[Term | Value] = [
+        code.term(0.0).spread(shape),
+        weights,
+        Value.of(bins.constant.astype(np.int64)),
+    ]
     code.define(step.results[0], code.call(add_at, operands, shape, index=(ARRAY,)))
     return True

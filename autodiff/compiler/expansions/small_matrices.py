@@ -9,10 +9,11 @@ from math import prod
 from autodiff.compiler.expansions.terms import FLOAT64, Code, Term
 from autodiff.compiler.native.matrix_kernel import NOISE
 from autodiff.compiler.program import Instruction
+from autodiff.core.primitive import Primitive
 from autodiff.primitives.linalg import cofactors, det, inv, slogdet, solve
 
 _LARGEST, _FEWEST = 4, 256  # the rows of a matrix, and the matrices in a stack
-_OPERANDS = {det: 1, slogdet: 1, inv: 1, cofactors: 1, solve: 2}
+_OPERANDS: dict[Primitive, int] = {det: 1, slogdet: 1, inv: 1, cofactors: 1, solve: 2}
 
 Rows = list[list[Term]]
 

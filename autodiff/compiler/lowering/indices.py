@@ -17,7 +17,7 @@ class _Picked(NamedTuple):
     before its axis `place`.
     """
 
-    index: tuple
+    basic: tuple
     arrays: list[Value]
     axes: list[int]
     place: int
@@ -83,7 +83,7 @@ def as_view(pick: _Picked, base: Ref) -> Ref | None:
     """What constant indices in even steps pick, such as a diagonal, if no element comes twice."""
     if any(array.constant is None for array in pick.arrays):
         return None
-    view = base.part(pick.index)
+    view = base.part(pick.basic)
     offsets = np.broadcast_to(_known_offsets(pick, view), pick.shape)
     first, strides = int(offsets.flat[0]), []
     for axis, length in enumerate(offsets.shape):
@@ -133,7 +133,7 @@ def _checked(code: Emitter, array: Value, length: int) -> tuple[Ref, Ref]:
 
 
 def gather(code: Emitter, step: Instruction, pick: _Picked) -> None:
-    view = code.ref(step.operands[0]).part(pick.index)
+    view = code.ref(step.operands[0]).part(pick.basic)
     table = pick.around(view, (0,) * len(pick.shape))
     code.emit("gather", code.result(step), table, _distances(code, pick, view))
 
@@ -144,14 +144,14 @@ def scatter(code: Emitter, step: Instruction, pick: _Picked) -> bool:
     if mode == "=":
         if any(array.constant is None for array in pick.arrays) and np.prod(pick.shape) > 1:
             return False
-        dense = Ref.new(step.results[0].space.shape, FLOAT64).part(pick.index)
+        dense = Ref.new(step.results[0].space.shape, FLOAT64).part(pick.basic)
         if not _are_distinct(np.broadcast_to(_known_offsets(pick, dense), pick.shape)):
             return False
     base = code.writable(step)
     if (target := as_view(pick, base)) is not None:
         code.emit("copy", target, code.ref(step.operands[1]), mode=mode)
         return True
-    view = base.part(pick.index)
+    view = base.part(pick.basic)
     target = pick.around(view, (0,) * len(pick.shape))
     code.emit("scatter", target, code.ref(step.operands[1]), _distances(code, pick, view), mode=mode)
     return True

@@ -4,6 +4,9 @@ Handing work to a Python thread takes longer than many kernels do, so the worker
 Each has a mailbox, which it watches for a moment after a job, and then it sleeps on a lock. A job is a
 list of stretches for the interpreter, which its caller and the workers take in turn. The caller never
 waits for a worker that has not begun, so with the workers busy, late or gone, it does all of them itself.
+
+On a busy machine a worker may lose its core in the middle of a stretch. After such a wait the caller does the
+next jobs alone, and more of them each time. Who runs a stretch has no bearing on its result.
 """
 
 import atexit
@@ -24,20 +27,23 @@ _MOST_WORKERS, _MAILBOX = (
 )  # the words of a mailbox keep it off its neighbours' cache lines
 _TURNS_AWAKE = 400  # of yielding the core, about a quarter of a millisecond
 _TURNS_UNYIELDING = 200_000  # of a caller's wait, since on a busy machine a yield costs milliseconds
+_MOST_JOBS_ALONE = 2048
 _ASLEEP, _IDLE, _CLAIMED, _POSTED, _RUNNING, _DONE = range(6)
 
-# The pool: the number of workers, the C functions to yield, acquire and release, and then the mailboxes.
+# The pool: the number of workers, the C functions to yield, acquire and release, the jobs that are yet to
+# be done alone, how many that would be next time, and then the mailboxes.
 # A mailbox: its state, its job, its lock.
 # A job: the pool, the interpreter, its own position in the table, the next stretch, their number,
-# whether one has failed, and the stretches.
+# whether one has failed, about the cycles that one takes, and the stretches.
 _SOURCE = f"""\
 def kernel(job, count):
     if count < 0:  # the way in for a worker, with the pool and minus its number
         serve(job, -count)
-    pool, asked, posted = peek(job, 0), 1, 0
+    pool, asked, posted, is_late = peek(job, 0), 1, 0, False
     poke(job, 3, 0)
     poke(job, 5, 0)
-    for k in range(peek(pool, 0)):
+    alone, penalty = peek(pool, 4), max(peek(pool, 5) - 1, 0)
+    for k in range(0 if alone > 0 else peek(pool, 0)):
         box = pool + {8 * _MAILBOX} * (1 + k)
         if asked < count:
             is_asleep = not swap(box, {_IDLE}, {_CLAIMED})
@@ -54,8 +60,14 @@ def kernel(job, count):
             turns = 0
             while not (peek(box, 0) != {_RUNNING} and withdraw(box)):
                 turns += 1
-                if turns > {_TURNS_UNYIELDING}:
+                if turns > {_TURNS_UNYIELDING} + peek(job, 6):
+                    is_late = True
                     call(peek(pool, 1), 0, 0, 0)
+    if is_late:
+        penalty = min(2 * penalty + 8, {_MOST_JOBS_ALONE})
+    if posted:
+        poke(pool, 5, penalty)
+    poke(pool, 4, penalty if is_late else max(alone - 1, 0))
     return peek(job, 5)
 
 
@@ -69,7 +81,7 @@ def work(job):
         if k >= peek(job, 4):
             return
         if swap(job + 24, k, k + 1):
-            if call(peek(job, 1), job - 8 * peek(job, 2), peek(job, 6 + 2 * k), peek(job, 7 + 2 * k)):
+            if call(peek(job, 1), job - 8 * peek(job, 2), peek(job, 7 + 2 * k), peek(job, 8 + 2 * k)):
                 poke(job, 5, 1)
 
 
@@ -95,9 +107,9 @@ _workers: list[threading.Thread] = []
 _starting = threading.Lock()
 
 
-def job_header(interpreter: int, position: int, count: int) -> tuple[int, list[int]]:
+def job_header(interpreter: int, position: int, count: int, cycles: int) -> tuple[int, list[int]]:
     """The address of the kernel that runs a job, and the words that go before the job's stretches."""
-    return address_of(_kernel()), [_memory.ctypes.data, interpreter, position, 0, count, 0]
+    return address_of(_kernel()), [_memory.ctypes.data, interpreter, position, 0, count, 0, cycles]
 
 
 def start_workers(count: int) -> None:

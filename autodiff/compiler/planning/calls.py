@@ -21,7 +21,7 @@ _SYSTEMS = Routine("systems", lambda: routines.compiled(routines.SYSTEMS)[0])
 _SCANS = Routine("scans", lambda: routines.compiled(routines.SCANS)[0])
 _FOURIER = Routine("Fourier transforms", lambda: routines.compiled(routines.FOURIER)[0])
 _SCAN_TASKS = {cumsum: Scan.SUM, cumprod: Scan.PRODUCT, prod: Scan.PRODUCT, recurrence: Scan.RECURRENCE}
-_TASKS = {
+_TASKS: dict[Primitive, System] = {
     linalg.solve: System.SOLVE,
     linalg.inv: System.SOLVE,
     linalg.cofactors: System.COFACTORS,

@@ -6,6 +6,7 @@ Equal descriptions share one compiled function, and their text is the key of the
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -102,6 +103,14 @@ class Launch(NamedTuple):
 
     kernel: Kernel | Routine
     rows: list[list[Ref]]
+
+    @property
+    def cycles(self) -> int:
+        """Roughly how long it runs."""
+        if isinstance(self.kernel, Routine):
+            result, operand = self.rows[0][:2]
+            return result.footprint * (8 + operand.shape[-1] // 4)
+        return len(self.rows) * sum(prod(nest.shape) * work(nest.lines) for nest in self.kernel.nests)
 
 
 def work(statements: Sequence[Statement | Line]) -> int:

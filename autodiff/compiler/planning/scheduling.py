@@ -28,11 +28,11 @@ from autodiff.compiler.planning.splitting import is_worth_a_copy, split_nest
 from autodiff.compiler.planning.tiling import tile
 from autodiff.compiler.planning.vectorizing import vectorize
 
-_DISPATCH = 12  # what the interpreter spends on a statement before it starts, counted in additions
+_DISPATCH = 50  # what the interpreter spends on a statement before it starts, counted in additions
 _STREAM = 3  # and what it costs to read or write one element of a large array
 _WORTH_A_KERNEL, _WORTH_THREADS = 2000, 300_000
-_SMALLEST_PART = 2000  # a kernel must also do this part of all the work
-_FEW, _CALL = 32, 300  # a Program of so few small statements is one kernel, which saves this much on each
+_SMALLEST_PART, _LARGE_PART = 2000, 100  # of all the work: a kernel must do the one, and the other is enough
+_FEW = 48  # small statements in one kernel
 _COMPILE_BUDGET, _COST_OF_A_KERNEL = 3000, 50  # in the units of `Kernel.length`, about 2 ms each
 
 
@@ -81,10 +81,7 @@ def schedule(lowered: Lowered, threads: int, with_routines: bool = True) -> Plan
         else:
             overwrites.skip([part])
             plan += _offer_call(part, uses, threads) if with_routines else [part]
-    if 0 < len(plan) <= _FEW and all(type(item) is Statement for item in plan):
-        whole = [step for item in items for step in _steps_of(item)]
-        plan = [_Offer([describe_loop([whole], uses)], whole, _CALL * len(plan))]
-
+    plan = list(_with_small_runs(plan, uses))
     affordable = _choose([item for item in plan if type(item) is _Offer])
     chosen: list[Scheduled] = []
     for item in plan:
@@ -94,6 +91,16 @@ def schedule(lowered: Lowered, threads: int, with_routines: bool = True) -> Plan
             chosen += item.steps if affordable.issuperset(kernels_of(item.steps)) else item.statements
     kernels = list(dict.fromkeys(kernels_of(chosen)))
     return Plan(lowered, chosen, overwrites.homes(), kernels, sum(kernel.length for kernel in kernels))
+
+
+def _with_small_runs(plan: list[Scheduled | _Offer], uses: Counter[Buffer]) -> Iterator[Scheduled | _Offer]:
+    """Offer a kernel for each short run of statements that are too small to have one of their own."""
+    for kind, alike in groupby(plan, type):
+        run: list = list(alike)
+        if kind is Statement and len(run) <= _FEW and (len(run) > 2 or len(run) == len(plan)):
+            yield _Offer([describe_loop([run], uses)], run, _DISPATCH * len(run))
+        else:
+            yield from run
 
 
 def _rolled(lowered: Lowered) -> tuple[list[Statement | Call | Loop], Counter[Buffer]]:
@@ -134,13 +141,14 @@ def kernels_of(steps: Sequence[Scheduled]) -> Iterator[Kernel | Routine]:
             yield from (launch.kernel for share in step.shares for launch in share)
 
 
-def _choose(offers: Sequence[_Offer]) -> set[Kernel]:
+def _choose(offers: Sequence[_Offer]) -> set[Kernel | Routine]:
     """The kernels that do the most work for their compile time, within the budget."""
-    gains: Counter[Kernel] = Counter()
+    gains: Counter[Kernel | Routine] = Counter()
     for offer in offers:
         gains.update(dict.fromkeys(kernels_of(offer.steps), offer.work))
     chosen, spent = set(), 0
-    least = _WORTH_A_KERNEL and max(_WORTH_A_KERNEL, sum(offer.work for offer in offers) // _SMALLEST_PART)
+    total = sum(offer.work for offer in offers)
+    least = _WORTH_A_KERNEL and max(min(_WORTH_A_KERNEL, total // _LARGE_PART), total // _SMALLEST_PART)
     if not has_room():
         return {kernel for kernel in gains if kernel in LOADED and gains[kernel] >= least}
     for kernel in sorted(gains, key=lambda kernel: -gains[kernel] / (_COST_OF_A_KERNEL + kernel.length)):
