@@ -8,7 +8,7 @@ import numpy as np
 
 from autodiff.compiler.native import routines
 from autodiff.compiler.native.routines import LARGEST_SYSTEM, Scan, System
-from autodiff.compiler.operations import STORED, Call, Ref, Shape, Statement, arrange_loops
+from autodiff.compiler.operations import Call, Ref, Shape, arrange_loops
 from autodiff.compiler.planning import matrices
 from autodiff.compiler.planning.matrices import Stage
 from autodiff.compiler.planning.nests import Launch, Routine
@@ -31,8 +31,7 @@ _TASKS: dict[Primitive, System] = {
     linalg.cholesky: System.CHOLESKY,
 }
 _WORTH_A_THREAD = 50_000  # additions that wait for one another
-_MOST_COLUMNS, _LARGEST_WIDENED = 64, 1 << 24  # the latter in multiplications
-_FLOAT64, _FLOAT32 = STORED[:2]
+_MOST_COLUMNS = 64
 
 
 def _planar_fft(re: np.ndarray, im: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
@@ -56,8 +55,6 @@ TAKEN_OVER = {*matrices.ON_MATRICES, *_TASKS, *_SCAN_TASKS, planar_fft}
 def take_over(call: Call, threads: int) -> list[Stage] | None:
     """What can run in place of a call."""
     primitive = call.instruction.primitive
-    if primitive is matmul and {_FLOAT32} <= {ref.buffer.dtype for ref in call.refs} <= {_FLOAT32, _FLOAT64}:
-        return _in_double_precision(call, threads)
     if primitive not in TAKEN_OVER or any(0 in ref.shape or ref.buffer.dtype != float for ref in call.refs):
         return None
     if primitive in _SCAN_TASKS:
@@ -69,20 +66,6 @@ def take_over(call: Call, threads: int) -> list[Stage] | None:
         if len(a.shape) > 2 and (merged := _merged([out, a], [*range(len(a.shape) - 1)], 1)):
             call = call._replace(results=(merged[0],), operands=(merged[1], b))
     return (primitive in _TASKS and _systems(call, threads)) or matrices.take_over(call, threads)
-
-
-def _in_double_precision(call: Call, threads: int) -> list[Stage] | None:
-    """BLAS is twice as fast in single precision, but its threads and ours would fight for the cores."""
-    out, a, b = (ref if ref.buffer.dtype == _FLOAT64 else Ref.new(ref.shape, _FLOAT64) for ref in call.refs)
-    if math.prod(out.shape) * a.shape[-1] > _LARGEST_WIDENED or not (
-        stages := take_over(Call(call.instruction, (a, b), (out,)), threads)
-    ):
-        return None
-    before, after = zip((a, b), call.refs[1:]), [(call.results[0], out)]
-    copies = [
-        [Statement.of("copy", *pair) for pair in pairs if pair[0] != pair[1]] for pairs in (before, after)
-    ]
-    return [*copies[0], *stages, *copies[1]]
 
 
 def _merged(refs: list[Ref], axes: list[int], count: int) -> list[Ref] | None:
@@ -110,7 +93,7 @@ def _sizes(numbers: list[int], refs: list[Ref]) -> Ref:
     return Ref.of(np.array(numbers + [8 * stride for ref in refs for stride in ref.strides], np.int64))
 
 
-def _along(refs: list[Ref], axes: list[int], threads: int) -> list[list[Ref]] | None:
+def _along(refs: list[Ref], axes: list[int], threads: int, passes: int = 1) -> list[list[Ref]] | None:
     """Shares of the refs, each with three axes, of which the last stands for `axes`."""
     rank = len(refs[0].shape)
     others = [k for k in range(rank) if k not in axes]
@@ -119,7 +102,7 @@ def _along(refs: list[Ref], axes: list[int], threads: int) -> list[list[Ref]] | 
     if lines is None:
         return None
     lines = [ref.select([1, 2, 0]) for ref in lines]
-    return _shared_out(lines, int(lines[0].shape[0] == 1), math.prod(lines[0].shape), threads)
+    return _shared_out(lines, int(lines[0].shape[0] == 1), passes * math.prod(lines[0].shape), threads)
 
 
 def _scan(call: Call, threads: int) -> list[Stage] | None:
@@ -140,11 +123,13 @@ def _scan(call: Call, threads: int) -> list[Stage] | None:
 
 def _fourier(call: Call, threads: int) -> list[Stage] | None:
     axis = call.instruction.options["axis"]
-    if (shares := _along([*call.refs], [axis], threads)) is None:
+    if (shares := _along([*call.refs], [axis], threads, passes=8)) is None:
         return None
     n = call.results[0].shape[axis]
     launches = [
-        Launch(_FOURIER, [[*own, Ref.new((8 * n,), _FLOAT64), *_tables(n), _sizes([*own[0].shape], own)]])
+        Launch(
+            _FOURIER, [[*own, Ref.new((8 * n,), np.dtype(float)), *_tables(n), _sizes([*own[0].shape], own)]]
+        )
         for own in shares
     ]
     return [[[launch] for launch in launches]]

@@ -24,7 +24,11 @@ class Group(NamedTuple):
     @property
     def is_narrow(self) -> bool:
         """Whether much of its work has a short inner loop."""
-        return any(map(_is_narrow, _large_nests(self.statements)))
+        nests = _large_nests(self.statements)
+        largest = max(nests, key=lambda nest: nest[0].volume)
+        # Rows that an index picks are whole vectors as they lie, and single elements once they are turned.
+        picks_rows = any(s.indexed is not None for s in largest) and not _is_narrow(largest)
+        return any(map(_is_narrow, nests)) and not picks_rows
 
 
 def find_groups(statements: Sequence[Statement]) -> Iterator[list[Statement] | Group]:

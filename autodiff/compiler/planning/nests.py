@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.compiler.native.lane_functions import COSTLY
-from autodiff.compiler.operations import Buffer, Ref, Shape, Statement, arrange_loops
+from autodiff.compiler.operations import INDEXED, Buffer, Ref, Shape, Statement, arrange_loops
 from autodiff.compiler.planning.fusion import fuse
 
 
@@ -115,7 +115,9 @@ class Launch(NamedTuple):
 
 def work(statements: Sequence[Statement | Line]) -> int:
     """About what these statements cost for one element, counted in additions."""
-    return sum(10 if statement.name in COSTLY else 1 for statement in statements)
+    return sum(
+        10 if statement.name in COSTLY else 4 if statement.name in INDEXED else 1 for statement in statements
+    )
 
 
 def arranged(statements: Sequence[Statement]) -> list[Statement]:
