@@ -60,8 +60,12 @@ def sparse(library, n):
     """The entries, and how many colours they took."""
     import autodiff as ad
 
-    evaluate, x = ad.sparse_jacobian(stencil), np.linspace(-1.0, 1.0, n)
-    return lambda: (evaluate(x).data, evaluate.colours)
+    def first_call():
+        evaluate = ad.sparse_jacobian(stencil)
+        return evaluate(x).data, evaluate.colours
+
+    x = np.linspace(-1.0, 1.0, n)
+    return first_call
 
 
 def lazy_row(library, n=1_000_000):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from autodiff.fastpath.compiled_backward import CompiledBackward
 
 _MOST_OUTLINES, _MOST_ENTRIES, _MOST_BYTES = 32, 100_000, 1 << 30
-_MOST_MISSES = 16
+_FEW_ENTRIES, _MOST_MISSES = 2, 16
 
 
 class _History(Budget):
@@ -52,7 +52,7 @@ def backward(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bo
             return sweep_or_walk(tape, seeds, sources, release, batch)
         return Backward(tape, sources).run(seeds, release)
     entries = tape.entries
-    if not 2 * len(tape.log) // RECORD.size < len(entries) < _MOST_ENTRIES:
+    if not max(2 * len(tape.log) // RECORD.size, _FEW_ENTRIES) < len(entries) < _MOST_ENTRIES:
         return sweep_or_walk(tape, seeds, sources, release)
 
     samples = entries[:: len(entries) // 4 | 1]

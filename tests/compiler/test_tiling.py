@@ -96,7 +96,8 @@ def compare(seed):
         ((value, aux), gradient), ((got, got_aux), got_gradient) = f(point), compiled(point)
         for a, b in ((got, value), (got_aux, aux), (got_gradient, gradient)):
             assert_allclose(a, b, rtol=1e-8, atol=1e-9 * (1 + np.max(np.abs(b))), err_msg=f"seed {seed}")
-    assert "1 recording" in compiled.report() and "eagerly" not in compiled.report()
+    report = compiled.report()  # the second point may have other ties, and so a recording of its own
+    assert ("1 recording" in report or "2 recordings" in report) and "eagerly" not in report
 
 
 def test_random_programs_in_tiles():
