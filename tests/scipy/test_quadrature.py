@@ -68,8 +68,8 @@ CASES = {
         lambda p: (1 - np.cos(p[0] * p[2])) / p[2],
     ),
     "power weight": (
-        lambda p: si.quad(lambda x: p[2], 0, p[0], weight="alg", wvar=(-p[1], 0.5))[0],
-        lambda p: p[2] * p[0] ** (1.5 - p[1]) * special.beta(1 - p[1], 1.5),
+        lambda p: si.quad(lambda x: p[2], 0, p[0], weight="alg", wvar=(2 + p[1], 1.0))[0],
+        lambda p: p[2] * p[0] ** (4 + p[1]) * special.beta(3 + p[1], 2),
     ),
     "complex": (
         lambda p: si.quad(lambda x: np.exp(1j * p[0] * x), 0, p[1], complex_func=True)[0],

@@ -14,7 +14,7 @@ from tests.scipy.adapted import check_adapted, flat, slope
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 
 X = np.array([1.3, -0.4, 0.7, 2.1, 0.9, -1.2, 1.7])
-ROWS, COLUMNS = np.array([0, 1, 2, 3, 0, 2, 0]), np.array([0, 1, 2, 3, 2, 1, 0])
+ROWS, COLUMNS = np.array([[0, 1, 2, 3, 0, 2, 0], [0, 1, 2, 3, 2, 1, 0]], np.int32)
 FIXED = sp.csr_array([[4.0, 1, 0, 0], [0, 5, 0, 1], [1, 0, 6, 0], [0, 0, 2, 7]])
 B = np.array([1.0, -2.0, 0.5, 3.0])
 

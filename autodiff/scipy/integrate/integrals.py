@@ -113,7 +113,8 @@ def _integrate(a: Array, b: Array, *params: Array, integrand: Integrand) -> np.n
 def _diverged(what: str) -> NotConverged:
     return NotConverged(
         f"{what} did not converge, so quad has no derivative here ({user_line()}).\n"
-        "Raise limit, list the difficult places in points, or remove a singularity by a substitution."
+        "Raise limit, or list the difficult places in points. If a singularity moves with a limit b, "
+        "substitute x = b * t."
     )
 
 
