@@ -13,6 +13,8 @@ from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Space, space_of
+from autodiff.extend import loops
+from autodiff.extend.catalogue import PrimitiveInfo, missing_rules, primitives
 from autodiff.extend.kinds import Discrete, Elementwise, General, Linear, Multilinear
 from autodiff.extend.overrides import override
 from autodiff.extend.programs import Program, trace
@@ -23,6 +25,7 @@ from autodiff.primitives.kinds import kind_of
 from autodiff.transforms.arguments import derived, select, unpack
 from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.custom.progenitor import MissingRuleError, Progenitor
+from autodiff.transforms.custom.single_rules import pull, push
 from autodiff.transforms.many_vectors import apply_to_batch
 from autodiff.transforms.monitoring import monitored
 from autodiff.transforms.transformed import Transformed
@@ -39,6 +42,7 @@ __all__ = [
     "Multilinear",
     "Node",
     "Primitive",
+    "PrimitiveInfo",
     "Progenitor",
     "Program",
     "Record",
@@ -53,10 +57,15 @@ __all__ = [
     "flatten",
     "kind_of",
     "lookup",
+    "loops",
     "map_leaves",
+    "missing_rules",
     "monitored",
     "override",
     "primal",
+    "primitives",
+    "pull",
+    "push",
     "record",
     "register_type",
     "rule_of",

@@ -1,13 +1,16 @@
 """A call as a Program that can be read, rewritten, differentiated and compiled."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from copy import copy
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from autodiff.compiler import passes
 from autodiff.compiler import program as flat
+from autodiff.compiler.loops.primitive import loop
 from autodiff.compiler.program import GuardFailed, Instruction, Value, guard
 from autodiff.compiler.tracing import Trace
 from autodiff.core.containers import describe
@@ -17,20 +20,25 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active, isolated
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
+from autodiff.extend.loops import by_instructions, rewritten, routine_of
 from autodiff.primitives.shapes import cast, weaken
 from autodiff.staging.jit.function import Jitted
+from autodiff.staging.jit.loops import compiling_loops
 from autodiff.staging.jit.recording import Path
 from autodiff.staging.jit.signature import Signature
+from autodiff.staging.loops.session import Loops
 from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.boundary import numeric, release
 from autodiff.transforms.custom.user_code import is_differentiated
 
 
-def trace(f: Function, *args: Any) -> "Program":
+def trace(f: Function, *args: Any, loops: bool = False) -> "Program":
     """Record ``f(*args)`` as a `Program`.
 
     Its inputs are the floats and arrays among the arguments, and the Variables that are read. Other arguments
-    are static, and whatever `f` captures becomes a constant.
+    are static, and whatever `f` captures becomes a constant. Loops are unrolled and a branch becomes a guard,
+    unless `loops` is set. Then each is one instruction, with its body or both its arms, if `jit` could
+    compile it so.
 
     Examples
     --------
@@ -43,9 +51,10 @@ def trace(f: Function, *args: Any) -> "Program":
     """
     check_function(f, "trace")
     signature = Signature(args, {}, ())
-    path = Path(f, signature)
+    with compiling_loops(Loops(keeps_all=True), True) if loops else nullcontext():
+        path = Path(f, signature, () if loops else None)
     effect = "it writes to an argument" if path.written else path.assignments and "it assigns to a Variable"
-    if reason := path.obstacle or effect:
+    if reason := path.obstacle or effect or (path.has_effects and "it has an effect, such as printing"):
         raise TypeError(
             f"{name_of(f)} cannot be traced, because {reason} ({user_line()}).\n"
             "A Program computes its results from its arguments, and does nothing else."
@@ -77,7 +86,11 @@ class Program:
     outputs = property(lambda self: tuple(self._flat.outputs))
 
     def __str__(self) -> str:
-        return str(self._flat)
+        lines = str(self._flat).splitlines()
+        for k, step in reversed(list(enumerate(self.instructions, 2))):
+            if step.primitive is loop:
+                lines[k:k] = [f"        {line}" for line in str(routine_of(step)).splitlines()]
+        return "\n".join(lines)
 
     def __call__(self, *args: Any) -> Any:
         operands = [*self._operands(args), *[variable.read() for variable in self._reads]]
@@ -127,9 +140,36 @@ class Program:
         """Let ``rule(instruction, *operands)`` compute the results of each instruction anew, with NumPy.
 
         It returns NotImplemented to keep the instruction. The rule is traced, at the arguments that the
-        function was. Guards are kept, and are not shown to it.
+        function was. Guards are kept, and are not shown to it. Within a loop it is shown each elementwise
+        operation on single numbers, and then the loop as a whole.
         """
         check_function(rule, "rewrite")
+        return self.rewrite_loops(by_instructions(rule))._retraced(rule)
+
+    def rewrite_loops(self, rule: Callable[[Any], Any]) -> "Program":
+        """Let ``rule(statement)`` replace each statement within the loops and branches by a list of others.
+
+        It returns NotImplemented to keep the statement. Inner statements come first. Each is a copy, which
+        the rule may change. See `autodiff.extend.loops`.
+        """
+        check_function(rule, "rewrite_loops")
+        anew = cache(lambda nest: rewritten(nest, rule))  # a loop and its pullback share one
+        return self.replace(
+            Instruction(s.primitive, s.operands, s.options | {"nest": anew(s.options["nest"])}, s.results)
+            if routine_of(s)
+            else s
+            for s in self.instructions
+        )
+
+    def unroll(self) -> "Program":
+        """The Program with each loop and branch written out, as it went for the traced arguments."""
+
+        def unrolled(step: Instruction, *operands: Array) -> Any:
+            return loop.unrolled(*operands, **step.options) if step.primitive is loop else NotImplemented
+
+        return self._retraced(unrolled)
+
+    def _retraced(self, rule: Callable[..., Any]) -> "Program":
         with isolated(), Trace() as again:
             known = {
                 value: again.input(x) for value, x in zip(self._flat.inputs, self._examples, strict=True)

@@ -16,6 +16,7 @@ from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.boundary import Leaves, orientation, release
 from autodiff.transforms.custom.progenitor import float_input
+from autodiff.transforms.custom.single_rules import pull
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class Step:
     args, options : the operands and the options of the call
     value : the result
     adjoint : the derivative of the output with respect to `value`, in the convention of `ad.vjp`
+    results, position : if the call had several results, all of them, and which one this is
     """
 
     primitive: Primitive | None
@@ -37,14 +39,33 @@ class Step:
     options: dict[str, Any]
     value: Array
     adjoint: Array
+    results: tuple[Array, ...] | None = None
+    position: int = 0
+
+    def pull(self, cotangent: Array) -> tuple[Array, ...]:
+        """What a cotangent of `value` hands to each operand. See `pull`."""
+        if self.primitive is None:
+            return ()
+        if self.results is None:
+            return pull(self.primitive, cotangent, self.value, self.args, self.options)
+        cotangents = [cotangent if k == self.position else None for k in range(len(self.results))]
+        return pull(self.primitive, cotangents, self.results, self.args, self.options)
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """What `record` returns: the function's `value`, and its `steps` in order. ``print`` lists them."""
+    """What `record` returns. ``print`` lists it.
+
+    Attributes
+    ----------
+    value : the function's result
+    steps : in the order in which they ran, from the inputs on
+    outputs : for each leaf of the result, the position of its step, or None if it is a constant
+    """
 
     value: Any
     steps: tuple[Step, ...]
+    outputs: tuple[int | None, ...]
 
     def __str__(self) -> str:
         lines = []
@@ -52,7 +73,8 @@ class Record:
             operands = [_brief(x) if at is None else f"%{at}" for at, x in zip(step.parents, step.args)]
             call = f"{step.primitive.name}({', '.join(operands)})" if step.primitive else "input"
             lines.append(f"%{k} = {call} = {_brief(step.value)}, adjoint {_brief(step.adjoint)}")
-        return "\n".join(lines)
+        ends = ["a constant" if at is None else f"%{at}" for at in self.outputs]
+        return "\n".join([*lines, f"return {', '.join(ends)}"])
 
 
 def _brief(value: Array) -> str:
@@ -65,6 +87,7 @@ class _FullTape(Tape):
     def __init__(self) -> None:
         super().__init__()
         self.values: list[Array] = []
+        self.parts: dict[int, tuple[tuple[Array, ...], int]] = {}
         self.calls: dict[int, tuple[Primitive, list[Any], list[Array], dict]] = {}
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
@@ -74,6 +97,9 @@ class _FullTape(Tape):
             target = copy(values[0])
             args = [target if parents[0] is None else self.node(target, parents[0]), *args[1:]]
         out = super().process(primitive, args, options)
+        if type(out) is tuple:
+            results = tuple(self.unwrap(out)[0])
+            self.parts |= {first + 1 + k: (results, k) for k in range(len(out))}
         self.calls |= dict.fromkeys(range(first, len(self.entries)), (primitive, parents, values, options))
         return out
 
@@ -95,6 +121,7 @@ def record(f: Callable[..., Any], *args: Any, cotangent: Any = None) -> Record:
     %0 = input = 3, adjoint 7
     %1 = multiply(%0, %0) = 9, adjoint 1
     %2 = add(%1, %0) = 12, adjoint 1
+    return %2
     """
     check_function(f, "record")
     leaves, structure = flatten(args)
@@ -116,5 +143,6 @@ def record(f: Callable[..., Any], *args: Any, cotangent: Any = None) -> Record:
         primitive, parents, operands, options = tape.calls.get(slot, (None, [], [], {}))
         adjoint = tape.space(slot).zeros() if g is None else release(settle(orient(g)))
         step = (primitive, tuple(map(places.get, parents)), tuple(operands), options)
-        steps.append(Step(*step, release(tape.values[slot]), adjoint if adjoint.ndim else adjoint[()]))
-    return Record(outputs.rebuild(list(map(release, results))), tuple(steps))
+        value, adjoint = release(tape.values[slot]), adjoint if adjoint.ndim else adjoint[()]
+        steps.append(Step(*step, value, adjoint, *tape.parts.get(slot, (None, 0))))
+    return Record(outputs.rebuild(list(map(release, results))), tuple(steps), tuple(map(places.get, ends)))

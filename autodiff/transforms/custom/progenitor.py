@@ -11,14 +11,15 @@ import numpy as np
 from autodiff.core import progenitor as engine
 from autodiff.core.containers import flatten, flatten_like
 from autodiff.core.errors import Refusal, user_line
-from autodiff.core.node import Node
-from autodiff.core.primitive import Primitive, settle
+from autodiff.core.node import Node, primal
+from autodiff.core.primitive import Primitive
 from autodiff.core.semantics import in_force
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.boundary import Leaves, as_input, numeric, release
+from autodiff.transforms.custom.single_rules import pull, push
 from autodiff.transforms.monitoring import admitted
 from autodiff.transforms.passes import note_dependence
 
@@ -73,21 +74,35 @@ class Progenitor(engine.Progenitor):
         options: dict,
     ) -> Array:
         """The tangent of `out`, by the forward rule that is in force. None stands for a zero tangent."""
-        given = [
-            None if t is None else space_of(x).spread(settle(t)) for t, x in zip(tangents, args, strict=True)
-        ]
-        parts = out if type(out) is tuple else (out,)
-        found: Any = [None] * len(parts)
-        if primitive.differentiable and any(tangent is not None for tangent in given):
-            if primitive.in_place and given[0] is not None:
-                given[0] = copy(given[0])
-            with np.errstate(all="ignore"):
-                found = self.rules_in_force(primitive).jvp(given, out, args, options)
-            found = found if type(out) is tuple else [found]
-        pairs = zip(found, map(space_of, parts), strict=True)
-        results = tuple(space.zeros() if t is None else settle(space.spread(t)) for t, space in pairs)
-        results = tuple(t[()] if type(t) is np.ndarray and not t.ndim else t for t in results)
-        return results if type(out) is tuple else results[0]
+        return push(primitive, tangents, out, args, options, self)
+
+    def pull(
+        self, primitive: Primitive, cotangent: Array, out: Array, args: Sequence[Array], options: dict
+    ) -> tuple[Array, ...]:
+        """The cotangent of each operand, by the reverse rule that is in force. See `extend.pull`."""
+        return pull(primitive, cotangent, out, args, options, self)
+
+    def branch(self, tag: Any, truth: bool) -> bool:
+        """The answer to give where Python asks a followed value for its truth, as ``if x > 0`` does.
+
+        `tag` is that of the condition, and `truth` is what it came to. If you define this, `propagate` is
+        shown every operation with a boolean result, so that conditions have tags.
+        """
+        return truth
+
+    def reveal(self, node: Node, request: str, lossless: bool) -> Array:
+        if request != "bool()" or not self._sees_branches():
+            return super().reveal(node, request, lossless)
+        answer = self.branch(node.tag, bool(node.value))
+        if type(primal(answer)) not in (bool, np.bool_):
+            raise TypeError(
+                f"{type(self).__name__}.branch must return True or False, but it returned {answer!r} "
+                f"({user_line()})."
+            )
+        return np.bool_(bool(answer))
+
+    def _sees_branches(self) -> bool:
+        return type(self).branch is not Progenitor.branch
 
     def rules_in_force(self, primitive: Primitive) -> Primitive:
         """The primitive itself, or a copy with the rules that a block of conventions or overrides chose."""
@@ -196,6 +211,8 @@ class Progenitor(engine.Progenitor):
         return tuple(nodes) if type(out) is tuple else nodes[0]
 
     def _follows(self, primitive: Primitive, result: Array) -> bool:
+        if self._sees_branches() and type(result) is not bool and space_of(result).dtype == bool:
+            return True
         if self.differentiates:
             return primitive.differentiable and space_of(result).inexact
         return type(result) not in (bool, int)
