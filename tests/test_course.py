@@ -4,12 +4,17 @@ import ast
 import doctest
 import re
 import runpy
+import sys
 import textwrap
 from pathlib import Path
 from xml.etree import ElementTree
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
+import autodiff as ad
+from autodiff import extend
 from tests.test_docs import BLOCK, PROMPT
 
 ROOT = Path(__file__).parents[1]
@@ -44,10 +49,44 @@ def test_the_marker_fails_each_starter_and_passes_its_solution(lesson, tmp_path,
 
 def test_the_index_lists_the_lessons_and_each_leads_to_the_next():
     names = [lesson.name for lesson in LESSONS]
-    assert len(names) == 10
+    assert len(names) == 12
     assert re.findall(r"\]\((\d+-[\w-]+\.md)\)", (COURSE / "index.md").read_text(encoding="utf-8")) == names
     for lesson, following in zip(LESSONS, [*names[1:], "index.md"], strict=True):
         assert lesson.read_text(encoding="utf-8").endswith(f"]({following}).\n")
+
+
+@pytest.mark.parametrize(
+    "lesson", [each for each in LESSONS if "reading" not in each.name], ids=lambda x: x.stem
+)
+def test_a_lesson_uses_public_names_alone(lesson):
+    code = "".join(BLOCK.findall(lesson.read_text(encoding="utf-8")))
+    assert set(re.findall(r"(?:from|import) autodiff.*", code)) <= {
+        "import autodiff as ad",
+        "from autodiff import extend",
+    }
+    assert set(re.findall(r"\bad\.(\w+)", code)) <= set(ad.__all__)
+    assert set(re.findall(r"\bextend\.(\w+)", code)) <= set(extend.__all__)
+
+
+def test_the_notebooks_are_those_that_the_lessons_give(tmp_path):
+    runpy.run_path(str(COURSE / "notebooks.py"))["main"](tmp_path)
+    built, kept = (
+        {path.name: nbformat.read(path, 4) for path in folder.glob("*.ipynb")}
+        for folder in (tmp_path, COURSE / "notebooks")
+    )
+    assert len(built) == len(LESSONS) and built == kept, "Run python docs/course/notebooks.py."
+
+
+@pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.stem)
+def test_a_notebook_runs_in_jupyter_and_leaves_its_exercises_to_the_student(lesson, tmp_path):
+    notebook = nbformat.read(COURSE / "notebooks" / f"{lesson.stem}.ipynb", 4)
+    nbformat.validate(notebook)
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
+    exercises = lesson.read_text(encoding="utf-8").count("### Exercise ")
+    assert [data.get("text/plain") for data in shown][-exercises:] == ["'fail'"] * exercises
+    if "backpropagation" in lesson.name:
+        assert any("<iframe srcdoc=" in data.get("text/html", "") for data in shown)
 
 
 def test_the_script_draws_just_the_figures_that_the_lessons_show(tmp_path):
@@ -77,11 +116,24 @@ def test_the_reading_covers_every_file_of_the_core():
 
 def test_the_reading_cites_names_that_its_files_define():
     defined = {name for file in CITED_FILES for name in defined_in(file)}
-    cited = set(re.findall(r"`([A-Za-z_][\w.]*)`", READING)) - {"f", "with", "np.sin"}
+    cited = set(re.findall(r"`([A-Za-z_][\w.]*)`", READING)) - {"f", "gradient", "ad.grad", "with", "np.sin"}
     assert cited
     assert not cited - defined
     for file, name in re.findall(r"^\| `(\S+)` \| `(\S+)` \|", READING, re.MULTILINE):
         assert name in set(defined_in(file))
+
+
+def test_the_example_of_the_reading_runs_the_code_that_it_walks_through():
+    names, ran = {}, set()
+    run(READING.split("## The way in")[0], names)
+    sys.setprofile(lambda frame, event, _: ran.add(frame.f_code.co_qualname))
+    try:
+        names["gradient"](names["f"], 2.0)
+    finally:
+        sys.setprofile(None)
+    walk = READING[READING.index("## The number is wrapped") : READING.index("## Forward mode")]
+    cited = set(re.findall(r"`([A-Z]\w+\.\w+|array_ufunc)`", walk))
+    assert len(cited) >= 10 and cited <= ran
 
 
 def test_the_reading_quotes_the_source_as_it_stands():

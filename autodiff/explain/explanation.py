@@ -116,7 +116,8 @@ class Explanation:
         given = deriver.given([*deriver.values, *lines], folded)
         remarks = [*self._remarks(mode, has_maps=False), *legend([*deriver.values, *lines], folded)]
         title = f"{record.title if len(record.title) <= 50 else record.signature} = {record.value}"
-        return Derivation(title, mode, given, deriver.values, lines, heading, results, remarks)
+        caveats = list(record.limits.remarks)
+        return Derivation(title, mode, given, deriver.values, lines, heading, results, remarks, caveats)
 
     @cached_property
     def _equations(self) -> Derivation:

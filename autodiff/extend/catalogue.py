@@ -71,8 +71,12 @@ def _options_of(primitive: Primitive) -> tuple[str, ...]:
         return ()
     if getattr(function, "__module__", "") == "autodiff.numpy.discrete":
         return "args", "kwargs", "places"
+    if primitive.name == "finite_part":  # its signature says only **stand_ins
+        return "nan", "posinf", "neginf"
     rules = [getattr(primitive, rule, None) for rule in ("transpose", "jvp_rule", "vjp_rule")]
+    # NumPy's own function has more options than we pass, unless the rule hands all of them on.
     is_ours = not getattr(function, "__module__", "").startswith(("numpy", "scipy", "builtins"))
+    is_ours = is_ours or any(rule and inspect.getfullargspec(rule).varkw for rule in rules)
     options = {}
     for each in filter(None, [function if is_ours else None, *rules]):
         with suppress(TypeError, ValueError):

@@ -63,6 +63,12 @@ def routine_of(instruction: Instruction) -> Routine | None:
     return nest.routine if isinstance(nest, Nest) else None
 
 
+def is_native_loop(instruction: Instruction) -> bool:
+    """Whether it is a loop that calls no Python."""
+    routine = routine_of(instruction)
+    return routine is not None and not any(type(s) is Call for s in walk(routine.body))
+
+
 def compute(result: Var, function: Callable[..., Any], *operands: Operand) -> list[Statement]:
     """Statements that set `result` to ``function(*operands)``, which is elementwise NumPy on numbers."""
     check_function(function, "compute")

@@ -20,7 +20,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active, isolated
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
-from autodiff.extend.loops import by_instructions, rewritten, routine_of
+from autodiff.extend.loops import by_instructions, is_native_loop, rewritten, routine_of
 from autodiff.primitives.shapes import cast, weaken
 from autodiff.staging.jit.function import Jitted
 from autodiff.staging.jit.loops import compiling_loops
@@ -212,7 +212,8 @@ class Program:
     def compile(self) -> Jitted:
         """The Program as a function in native code, like one from `jit`. Its guards still raise."""
         # Only a user's primitives can capture anything that changes.
-        return Jitted(self, captures=any(step.primitive.opaque for step in self._flat.instructions))
+        opaque = [step for step in self.instructions if step.primitive.opaque]
+        return Jitted(self, captures=not all(map(is_native_loop, opaque)))
 
 
 def _is_same(a: Any, b: Any) -> bool:

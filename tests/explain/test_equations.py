@@ -330,6 +330,15 @@ def test_a_large_array_is_summarised_and_the_display_says_so():
     assert "1,500 entries, summarised, 40 to 69" in explanation.to_latex()
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_at_a_tie_the_result_is_the_true_derivative(mode):
+    explanation = ad.explain(
+        lambda z: np.sum(np.where(z > 0, z, 0) + np.where(z < 0, z, 0)), np.zeros(8), mode=mode
+    )
+    expected = "[1, 1, 1, 1, 1, 1, 1, 1]" if mode == "reverse" else "8"
+    assert explanation.to_text().endswith(f"= {expected}") and "the true one" in explanation.to_latex()
+
+
 def test_a_worksheet_hides_the_adjoints_and_its_key_has_them():
     sheet = ad.explain(layer, *LAYER).worksheet()
     assert "h = x @ W + b" in sheet.to_text() and "W̄ = ____" in sheet.to_text()

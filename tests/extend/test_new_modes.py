@@ -43,7 +43,8 @@ def test_the_list_has_the_options_that_calls_really_have():
     assert (listed["matmul"].kind, listed["special_erf"].kind) == ("multilinear", "elementwise")
     assert (listed["sum"].options, listed["roll"].options) == (("axis",), ("shift", "axis"))
     used = {(name, key) for name in CASES for call in calls_of(name) for key in call[3]}
-    assert len(used) > 50 and [(name, key) for name, key in used if key not in listed[name].options] == []
+    assert len(used) > 50
+    assert not {(name, key) for name, key in used if key not in listed[name].options}
 
 
 class Partial(extend.Progenitor):

@@ -25,6 +25,7 @@ from autodiff.explain.equations.outline import Group, Part
 from autodiff.explain.equations.rule_tracing import NoFormula, RuleTracer
 from autodiff.explain.equations.spelling import accented
 from autodiff.explain.equations.statements import Statement
+from autodiff.explain.summaries import SMALL, summarise
 from autodiff.explain.sweeps import STRONG_ZERO, differentiated, uses_strong_zero
 from autodiff.primitives.indexing import add_at
 from autodiff.transforms.boundary import conjugate
@@ -180,6 +181,7 @@ def adjoints(deriver: Deriver) -> tuple[str, list[Line], list[tuple[str, Any]]]:
     backward, record = _Adjoints(deriver), deriver.record
     lines, name = backward.lines(), differentiated(record)
     slots = range(len(record.inputs))[:MOST_INPUTS]
-    results = [(f"∂{name}/∂{record.inputs[slot]}", backward.name(slot).value) for slot in slots]
+    found = record.limits.gradients() or [backward.name(slot).value for slot in slots]
+    results = [(f"∂{name}/∂{record.inputs[slot]}", summarise(found[slot], SMALL)) for slot in slots]
     example = accented(Name("v", (), mark="bar"))
     return f"Adjoints: {example} = ∂{name}/∂v", lines, results

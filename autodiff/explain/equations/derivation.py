@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from autodiff.core.node import Node
@@ -74,6 +74,7 @@ class Derivation:
     Attributes
     ----------
     results : the conclusions, each a name and the entries or a summary of them
+    caveats : those of the remarks that say why the lines do not give the results
     """
 
     title: str
@@ -83,7 +84,8 @@ class Derivation:
     derivatives: list[Line]
     heading: str
     results: list[tuple[str, Any]]
-    remarks: list[str] = field(default_factory=list)
+    remarks: list[str]
+    caveats: list[str]
 
 
 def every_line(lines: Sequence[Line], folded: bool = False) -> Iterator[tuple[int, Line]]:

@@ -216,5 +216,9 @@ def render_latex(derivation: Derivation, blank: bool, entries: bool, standalone:
             body = " \\\\\n".join(f"  {row}" for row in rows)
             blocks.append(f"{escaped(title)}\n\\begin{{align*}}\n{body}\n\\end{{align*}}")
     blocks += [escaped(f"[{n}] {note}") for note, n in notes.items()]
+    blocks += map(escaped, derivation.caveats)
+    if derivation.caveats and not blank:
+        results = [(escaped(name), _entries(0 if x is None else x)[0]) for name, x in derivation.results]
+        blocks += [rf"\[ \text{{{name}}} = {value} \]" for name, value in results]
     text = "\n\n".join(blocks) + "\n"
     return _DOCUMENT % text if standalone else text

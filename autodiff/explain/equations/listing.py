@@ -115,10 +115,22 @@ def render_text(derivation: Derivation, blank: bool = False) -> str:
     closing = [f"[{n}] {note}" for note, n in notes.items()] + derivation.remarks
     if any("summarised" in text for text in out):
         closing.append(f"An array of more than {SMALL} entries is summarised by its range.")
-    results = [f"{name} = {show(value)}" for name, value in derivation.results if _is_brief(value)]
-    for paragraph in (closing, [] if blank else results):
+    # The other results stand among the lines, unless the true derivative is not theirs.
+    results = [(name, x) for name, x in derivation.results if derivation.caveats or _is_brief(x)]
+    conclusions = [f"{name} = {_flat(value)}" for name, value in results]
+    for paragraph in (closing, [] if blank else conclusions):
         out += [""] * bool(paragraph) + [piece for text in paragraph for piece in wrapped(text)]
     return "\n".join(out)
+
+
+def _flat(value: Any) -> str:
+    rows = grid(value)
+    return show(value) if rows is None or _is_brief(value) else _bracketed(rows, np.ndim(value))
+
+
+def _bracketed(rows: list[list[str]], ndim: int) -> str:
+    text = ", ".join(f"[{', '.join(row)}]" for row in rows if row)
+    return text if ndim == 1 else f"[{text}]"
 
 
 def _is_brief(value: Any) -> bool:
@@ -145,8 +157,7 @@ def _inline(line: Line, room: int, tiles: dict[str, list[list[str]]]) -> Iterato
         elif rows is None or not np.ndim(value):
             yield show(value)
         else:
-            text = ", ".join(f"[{', '.join(row)}]" for row in rows)
-            text = text if np.ndim(value) == 1 else f"[{text}]"
+            text = _bracketed(rows, np.ndim(value))
             if name is None or (np.ndim(value) <= 2 and len(text) * len(line.targets) <= room):
                 yield text
                 tiles.pop(accented(name) if name else "", None)

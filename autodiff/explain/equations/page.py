@@ -112,7 +112,7 @@ def render_page(derivations: Sequence[Derivation], mode: Mode, is_quiz: bool = F
             "lines": list(map(data.line, d.derivatives)),
             "legend": _LEGENDS[d.mode] * bool(d.derivatives),
             "remarks": d.remarks,
-            "conclusion": _CONCLUSIONS[d.mode] if d.results else " ".join(d.remarks),
+            "conclusion": " ".join((d.caveats or [_CONCLUSIONS[d.mode]]) if d.results else d.remarks),
             "results": [data.tile(name, 0 if value is None else value) for name, value in d.results],
         }
         for d in derivations

@@ -35,7 +35,9 @@ def tangents(deriver: Deriver) -> tuple[str, list[Line], list[tuple[str, Any]]]:
     outputs = record.outputs[:MOST_LISTED]
     slots = [slot for _, slot in outputs]
     for k, (wrt, source, seed) in enumerate(passes):
-        found = push_along(deriver.tape, {source: seed}, slots) if k else map(first.tangents.get, slots)
+        found = record.limits.tangents(source, seed) or (
+            push_along(deriver.tape, {source: seed}, slots) if k else list(map(first.tangents.get, slots))
+        )
         results += [(f"∂{name}/∂{wrt}", summarise(x, SMALL)) for (name, _), x in zip(outputs, found)]
     example = accented(Name("v", (), mark="dot"))
     return f"Tangents: {example} = ∂v/∂{passes[0][0]}", first.lines(), results
