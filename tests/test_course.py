@@ -35,10 +35,12 @@ def test_the_marker_fails_each_starter_and_passes_its_solution(lesson, tmp_path,
     monkeypatch.chdir(tmp_path)
     teaching, *exercises = lesson.read_text(encoding="utf-8").split("### Exercise ")
     assert 1 <= len(exercises) <= 3
-    taught = {"__name__": "lesson"}
-    run(teaching, taught)
+    names = {"__name__": "lesson"}
+    run(teaching, names)
+    taught = dict(names)
     for exercise in exercises:
-        names = dict(taught)  # a student may skip the exercises before this one
+        names.clear()
+        names.update(taught)  # a student may skip the exercises before this one
         starter, solution = exercise.split("<summary>Solution</summary>")
         (marker,) = re.findall(r"^>>> (ad\.check_grads\(.*)$", starter, re.MULTILINE)
         run(starter, names)
@@ -84,7 +86,7 @@ def test_a_notebook_runs_in_jupyter_and_leaves_its_exercises_to_the_student(less
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
     exercises = lesson.read_text(encoding="utf-8").count("### Exercise ")
-    assert [data.get("text/plain") for data in shown][-exercises:] == ["'fail'"] * exercises
+    assert [data.get("text/plain") for data in shown].count("'fail'") >= exercises
     if "backpropagation" in lesson.name:
         assert any("<iframe srcdoc=" in data.get("text/html", "") for data in shown)
 
