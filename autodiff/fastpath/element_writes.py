@@ -134,7 +134,7 @@ def _complete(node: Written) -> Node:
 def _store(node: Node, shape: tuple[int, ...], elements: dict[int, Array]) -> Node:
     if len(elements) == 1:
         ((position, values),) = elements.items()
-        index = np.unravel_index(position, shape)
+        index: tuple = np.unravel_index(position, shape)
     else:
         values, index = stack(*elements.values()), np.unravel_index(list(elements), shape)
     static, arrays = split_index(index)

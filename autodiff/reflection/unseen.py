@@ -18,10 +18,10 @@ import types
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from enum import Enum, IntEnum
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from types import CodeType, FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -253,7 +253,7 @@ class UnseenReads:
             captures.refuse(f"it uses {origin.label}, a {kind.__name__}, which cannot be looked into")
         else:
             table = getattr(value, "__dict__", {})
-            places = [Item(table, name) for name in table if name not in _CACHES]
+            places: list[Binding] = [Item(table, name) for name in table if name not in _CACHES]
             places += [Slot(value, slot) for slot in _slots(kind)]
             if issubclass(kind, Primitive):  # all else in it is a cache
                 places = [
@@ -294,7 +294,7 @@ class _Scan(Reach):
                 elif not absent.isdisjoint(self.captures.written.get(id(table), ())):
                     self.captures.refuse(f"it changes {origin.label}, which a library or a custom rule reads")
 
-    def _refuse(self, name: str) -> None:
+    def _refuse(self, name: str) -> NoReturn:
         self.captures.refuse(f"{self.where}, which runs out of sight of the recording, may use {name}")
 
     def _is_foreign(self, module: str | None) -> bool:
@@ -375,7 +375,6 @@ def _is_passive(cls: type) -> bool:
     return package_of(cls.__module__) not in ("scipy", "autodiff", "pandas") or not is_library_code(cls)
 
 
-@cache
 def _slots(cls: type) -> list[Any]:
     bases = [base for base in cls.__mro__ if not is_native(base)]
     return [

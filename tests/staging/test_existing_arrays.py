@@ -41,6 +41,18 @@ def through_an_alias(g, x):
     return np.sum(u * (u > 0.2)) + u.dot(u) + sum(u) + max(u) + [*u][1] + np.stack([u, -u])[1, 0] + u.T[1]
 
 
+def in_other_syntax(g, x):
+    u = g.u
+    u[:3] = x
+    assert "nan" not in f"{u}"
+    return (+u).sum() + max(*u) * (2.0 in u) + np.r_[u, 1].sum() + np.ndarray.sum(u) + copy.deepcopy(g).u[0]
+
+
+def in_a_checkpoint(g, x):
+    g.u[:3], g.layers[0] = x, 2 * x
+    return ad.checkpoint(lambda y: np.sum(np.sin(y * g.u[:3] * g.layers[0])))(x)
+
+
 def in_place(g, x):
     g.u *= x[0]
     u = g.old
@@ -104,6 +116,7 @@ def read_before_and_after(g, x):
 
 PROGRAMS = [
     *(by_element, through_an_alias, in_place, with_swapped_buffers, through_views, in_containers),
+    *(in_other_syntax, in_a_checkpoint),
     *(by_functions, by_rebinding, by_a_special_method, in_a_copy, read_before_and_after),
 ]
 WAYS = {
@@ -129,7 +142,7 @@ def test_a_model_ends_as_the_plain_run_leaves_it(program, way):
         assert type(array) is np.ndarray and array.flags.writeable
         assert_allclose(array, expected, rtol=1e-14)
     assert type(ours.total) is float and ours.total == plain.total
-    if program is not by_rebinding:
+    if program not in (by_rebinding, in_a_checkpoint):
         assert set(map(id, ours.arrays())) == set(map(id, before))
 
 

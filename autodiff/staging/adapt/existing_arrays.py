@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from functools import partial
 from itertools import accumulate, pairwise
 from math import gcd
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ from autodiff.reflection.libraries import DRAWING, is_library, is_library_code
 from autodiff.reflection.purity import home_of, owner_of, package_of, written_arguments
 from autodiff.reflection.reach import Reach, parts, replaced
 from autodiff.staging.adapt.libraries import is_followed, plainly
-from autodiff.staging.adapt.new_arrays import as_made, new_arrays
+from autodiff.staging.adapt.new_arrays import as_made, is_in_checkpoint, new_arrays
 from autodiff.staging.adapt.protocols import OPERATORS, Protocols, python_method, users_method
 
 shadows: dict[int, "Shadow"] = {}
@@ -189,7 +189,7 @@ def _cleanup() -> Cleanup | None:
     """That of the outermost differentiation, unless there is none or `jit` is recording it."""
     stack = active()
     outermost = next((progenitor for progenitor in stack if progenitor.differentiates), None)
-    if outermost is None or any(progenitor.transparent for progenitor in stack):
+    if outermost is None or is_in_checkpoint() or any(progenitor.transparent for progenitor in stack):
         return None
     outermost.afterwards = outermost.afterwards or Cleanup(outermost)
     return outermost.afterwards  # type: ignore[return-value]
@@ -248,14 +248,19 @@ class ExistingArrays(Protocols):
 
     def library_callee(self, function: Any, stand_in: Any) -> Any:
         """`stand_in`, for a library's function that may be given an array with a shadow, or write to one."""
-        if not callable(function) or not is_library_code(getattr(function, "__func__", function)):
+        routine = getattr(function, "__func__", function)
+        if not callable(function) or not (is_library_code(routine) or type(routine) is MethodDescriptorType):
             return stand_in
         module, _ = home_of(function)
         if module.startswith(("numpy", "scipy", "autodiff.numpy", "autodiff.scipy")):
             return partial(self._call_on_arrays, function, stand_in, module.startswith("autodiff"))
         if package_of(module) in DRAWING or _is_foreign_and_compiled(function, module):
             return partial(_call_foreign, function)
-        is_given_itself = owner_of(function) is not None or id(function) in _BY_IDENTITY
+        is_given_itself = (
+            owner_of(function) is not None
+            or id(function) in _BY_IDENTITY
+            or type(routine) is MethodDescriptorType
+        )
         return partial(_call_on_shadows, stand_in) if shadows and not is_given_itself else stand_in
 
     def _call_on_arrays(
@@ -300,7 +305,9 @@ class ExistingArrays(Protocols):
         super().set_attribute(value, owner, name)
 
     def item(self, owner: Any, key: Any) -> Any:
-        return super().item(shadowed(owner) if type(owner) is np.ndarray and shadows else owner, key)
+        if shadows:
+            owner, key = shadowed(owner) if type(owner) is np.ndarray else owner, shadowed(key)
+        return super().item(owner, key)
 
     def set_item(self, value: Any, owner: Any, key: Any) -> None:
         if type(owner) is np.flatiter and (whole := ready_for(owner.base, value)) is not owner.base:
@@ -308,7 +315,7 @@ class ExistingArrays(Protocols):
         elif isinstance(owner, np.ndarray):
             value = self._array_behind(shadowed(value) if shadows else value)
             owner = ready_for(owner, value)
-        elif isinstance(owner, list | dict) and isinstance(value, Node) and value.space.ndim:
+        elif isinstance(value, Node) and (value.space.ndim or not isinstance(owner, list | dict)):
             note_store(owner)
         super().set_item(value, owner, key)
 
@@ -317,6 +324,10 @@ class ExistingArrays(Protocols):
 
     def negative(self, value: Any) -> Any:
         return super().negative(shadowed(value) if shadows else value)
+
+    def operand(self, value: Any) -> Any:
+        """That of an instruction with no hook of its own."""
+        return shadowed(value) if shadows else value
 
     def compared(self, left: Any, right: Any) -> tuple[Any, Any]:
         """The operands of a comparison, the last first."""

@@ -30,7 +30,13 @@ def _stay_plain() -> bool:
     known = new_arrays.get()
     if known is None or known.need_buffers:
         return False
-    return all(each.differentiates or each.transparent or not each.needs_buffers for each in active())
+    is_simple = all(each.differentiates or each.transparent or not each.needs_buffers for each in active())
+    return is_simple and not is_in_checkpoint()
+
+
+def is_in_checkpoint() -> bool:
+    """Such a step runs again after the differentiation has ended, when no shadow would be undone."""
+    return any(getattr(progenitor, "stand_in", None) for progenitor in active())
 
 
 def writable(result: Any, given: Iterable[Any]) -> Any:

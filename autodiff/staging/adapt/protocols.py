@@ -96,7 +96,7 @@ class Protocols:
                 return vars(instance).setdefault(name, self.callee(member.func)(instance))
             if users_method(owner, "__getattr__") is None:
                 return getattr(owner, name)
-            return kind.__getattribute__(owner, name)
+            return kind.__getattribute__(owner, name)  # type: ignore[call-arg]
         except AttributeError:
             if (fallback := users_method(owner, "__getattr__")) is None:
                 raise

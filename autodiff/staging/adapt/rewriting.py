@@ -22,6 +22,7 @@ PUSH_NULL = [("PUSH_NULL", 0), ("SWAP", 2)] if NULL_IS_BENEATH else [("PUSH_NULL
 POP = ("POP_TOP", 0)
 _SUBSCRIPT = ("BINARY_SUBSCR", 0) if "BINARY_SUBSCR" in dis.opmap else ("BINARY_OP", 26)
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+_UNARY = ("UNARY_POSITIVE", "FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE")
 _ITERATIONS = ("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 _EXTRA_STACK = 6
@@ -84,7 +85,8 @@ class Rewriter:
 
     def before_call(self, call: dis.Instruction, is_in_lower_slot: bool) -> list[Operation]:
         """What runs when the callable and its arguments are on the stack."""
-        return self.apply_at(arguments_of(call) + 1 + is_in_lower_slot, "callee")
+        unpacked = self.apply_at(arguments_of(call), "iterable") if call.opname == "CALL_FUNCTION_EX" else []
+        return unpacked + self.apply_at(arguments_of(call) + 1 + is_in_lower_slot, "callee")
 
     def replace(self, instruction: dis.Instruction) -> list[Operation]:
         """What runs in place of any other instruction, or nothing if it stays."""
@@ -105,7 +107,9 @@ class Rewriter:
             return [("BUILD_SLICE", 2), *self.apply("set_item", 3), POP]
         if name == "BINARY_OP":
             return self.apply("binary", 2, instruction.argrepr)
-        if name == "COMPARE_OP":
+        if name in _UNARY or instruction.argrepr == "INTRINSIC_UNARY_POSITIVE":
+            return [*self.apply_at(2 if _has_spec(instruction) else 1, "operand"), unchanged(instruction)]
+        if name in ("COMPARE_OP", "CONTAINS_OP"):
             return [*self.apply("compared", 2), ("UNPACK_SEQUENCE", 2), unchanged(instruction)]
         if name == "UNARY_NEGATIVE":
             return self.apply("negative", 1)
@@ -113,6 +117,12 @@ class Rewriter:
         if name in _ITERATIONS or (name == "GET_ITER" and not instruction.arg):
             return [*self.apply("iterable", 1), unchanged(instruction)]
         return []
+
+
+def _has_spec(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "FORMAT_WITH_SPEC" or (
+        instruction.opname == "FORMAT_VALUE" and bool((instruction.arg or 0) & 4)
+    )
 
 
 def unchanged(instruction: dis.Instruction) -> Operation:

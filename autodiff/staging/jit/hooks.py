@@ -24,7 +24,7 @@ from autodiff.staging.adapt.assembly import Operation
 from autodiff.staging.adapt.calls import ADAPTING, SINGLE_DISPATCH, Hooks, Unhooked, is_adapted
 from autodiff.staging.adapt.numba_calls import call_numba, is_numba_function
 from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
-from autodiff.staging.adapt.rewriting import POP, PUSH_NULL, Rewriter, arguments_of, unchanged
+from autodiff.staging.adapt.rewriting import POP, PUSH_NULL, Rewriter, unchanged
 from autodiff.staging.jit.effects import ListItem, is_output
 from autodiff.staging.jit.text import Text, joined
 from autodiff.staging.loops.session import session
@@ -67,10 +67,6 @@ class _RecordingRewriter(Rewriter):
 
     def _show(self, depth: int, hook: str) -> list[Operation]:
         return [("COPY", depth), *self.apply(hook, 1), POP]
-
-    def before_call(self, call: dis.Instruction, is_in_lower_slot: bool) -> list[Operation]:
-        unpacked = self._show(arguments_of(call), "go_through") if call.opname == "CALL_FUNCTION_EX" else []
-        return [*unpacked, *super().before_call(call, is_in_lower_slot)]
 
     def replace(self, instruction: dis.Instruction) -> list[Operation]:
         name, itself = instruction.opname, unchanged(instruction)

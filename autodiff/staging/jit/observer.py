@@ -162,7 +162,7 @@ class Observer:
             if origin and array.nbytes >= _WORTH_AN_ARGUMENT and self.captures.want(origin):
                 self.captures.take_as_argument(array, "indexes")
             self.use(array, Access.ITEMS)
-            table = Node(array, CONSTANT, None, space_of(array))
+            table: Any = Node(array, CONSTANT, None, space_of(array))
             memory_of(table).writeable = False  # a write through a view of it would be lost
             return table[key]
         elif origin and not np.may_share_memory(array, array[key]):

@@ -219,7 +219,7 @@ class Templates:
         if natives or is_foreign or hasattr(kind, "__del__"):
             self._refuse(value)
         contents, key = self._contents(value, is_kept), object()
-        make = (SimpleNamespace if issubclass(kind, SimpleNamespace) else base).__new__
+        make: Any = (SimpleNamespace if issubclass(kind, SimpleNamespace) else base).__new__
         maxlen = value.maxlen if base is deque else None
         is_own_table = getattr(value, "__dict__", None) is value
 
