@@ -84,7 +84,8 @@ class Path:
         self.program, self.guards, self.key = trace.program, trace.guards, signature.captured_key
         self.reads, self.assignments, self.versions = list(trace.variables), dict(trace.held), trace.versions
         self.checks, self.is_current = captures.checks, captures.checks.compile()
-        self._memory, self._outside = captures.memory, frozenset(captures.origins)
+        self._memory = captures.memory
+        self._outside = captures.origins if self._changed else {}  # it holds them, so their ids stay theirs
         self.result_count = len(templates.arrays)
         self.direct: Callable[[tuple], Any] | None = None
         self.has_effects = bool(self._effects)
