@@ -4,6 +4,7 @@ Scalar operations and element reads go into `log`, and everything else into `ent
 slot of a record is minus the length of the log just after it, so the two kinds of slot never meet.
 """
 
+import operator
 import struct
 from collections.abc import Iterator, Sequence
 from threading import get_ident
@@ -27,6 +28,8 @@ from autodiff.fastpath.scalar_ops import (
     flat_position,
     is_restated,
 )
+from autodiff.numpy.floats import PYTHON_NUMBERS, float_class
+from autodiff.primitives.elementwise import add, multiply, subtract
 from autodiff.primitives.indexing import put, take
 from autodiff.primitives.kinds import Elementwise
 from autodiff.primitives.kinks import TIE_OF_TWO
@@ -210,7 +213,7 @@ def _unary(primitive: Elementwise, compute: Method, general: Method) -> Method:
     return method
 
 
-def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
+def _binary(primitive: Elementwise, compute: Method, general: Method, marked: Any = None) -> Method:
     code, watched, can_tie = OPERATIONS.index(primitive), primitive.watched, primitive.kink is TIE_OF_TWO
 
     def method(self: Any, other: Any) -> Any:
@@ -224,7 +227,7 @@ def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
             y, right = other, UNTRACKED
         else:
             return general(self, other)
-        node, x, log = Scalar(), self.value, tape.sink
+        node, x, log = marked() if marked and kind in PYTHON_NUMBERS else Scalar(), self.value, tape.sink
         node.value = out = compute(x, y)
         log += _pack(code, self.tag, right, out, x, y)
         node.progenitor, node.tag = tape, -len(log)
@@ -235,7 +238,7 @@ def _binary(primitive: Elementwise, compute: Method, general: Method) -> Method:
     return method
 
 
-def _reflected(primitive: Elementwise, compute: Method, general: Method) -> Method:
+def _reflected(primitive: Elementwise, compute: Method, general: Method, marked: Any = None) -> Method:
     code, watched, can_tie = OPERATIONS.index(primitive), primitive.watched, primitive.kink is TIE_OF_TWO
 
     def method(self: Any, x: Any) -> Any:
@@ -244,7 +247,7 @@ def _reflected(primitive: Elementwise, compute: Method, general: Method) -> Meth
             return general(self, x)
         if type(x) not in REALS:
             return general(self, x)
-        node, y, log = Scalar(), self.value, tape.sink
+        node, y, log = marked() if marked and type(x) in PYTHON_NUMBERS else Scalar(), self.value, tape.sink
         node.value = out = compute(x, y)
         log += _pack(code, UNTRACKED, self.tag, out, x, y)
         node.progenitor, node.tag = tape, -len(log)
@@ -255,4 +258,16 @@ def _reflected(primitive: Elementwise, compute: Method, general: Method) -> Meth
     return method
 
 
+def _speed_up_python_floats() -> None:
+    """The operators that never raise can make their result a Python float at once."""
+    marked = float_class(Scalar)
+    for name, primitive in (("add", add), ("sub", subtract), ("mul", multiply)):
+        for prefix, factory in (("", _binary), ("i", _binary), ("r", _reflected)):
+            general = getattr(marked, f"__{prefix}{name}__")
+            setattr(
+                marked, f"__{prefix}{name}__", factory(primitive, getattr(operator, name), general, marked)
+            )
+
+
 attach_operators(Scalar, _unary, _binary, _reflected)
+_speed_up_python_floats()
