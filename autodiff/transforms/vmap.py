@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autodiff.core.containers import Structure, describe, flatten
-from autodiff.core.errors import user_line
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
@@ -20,7 +20,7 @@ from autodiff.reflection.reach import Reach
 from autodiff.reflection.side_effects import SideEffects
 from autodiff.transforms.arguments import Function, derived, name_of
 from autodiff.transforms.boundary import numeric, release
-from autodiff.transforms.monitoring import RESULT, admitted, monitored
+from autodiff.transforms.monitoring import RESULT, admitted, monitor, monitored
 from autodiff.transforms.transformed import Transformed
 
 
@@ -140,6 +140,19 @@ def _output(passes: Sequence[_Pass], leaf: int, axis: int | None) -> Any:
     return release(values[0])
 
 
+def _write_back(argument: Any, contents: Array, f: Function) -> None:
+    """Give a mapped argument what the function wrote to its items."""
+    # `jit` could neither hold this write back nor repeat it. It answers the error by running eagerly.
+    is_recorded = any(each.transparent and each is not monitor.get() for each in active())
+    is_tracked = any(not layer.progenitor.transparent for layer in layers(contents))
+    if type(argument) is np.ndarray and (is_recorded or is_tracked):
+        raise LostDerivativeError(
+            f"Under vmap, {name_of(f)} writes tracked values into a plain array that it is given "
+            f"({user_line()}).\nWrite `x = x * w` for `x *= w`, or start with `x = x.copy()`."
+        )
+    argument[...] = contents
+
+
 def _watch(shared: Any) -> SideEffects:
     return SideEffects.apart_from_data(Reach(shared, thorough=True))
 
@@ -204,7 +217,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
                 each.written[k] if k in each.written else settle(stacks[k][i])
                 for i, each in enumerate(passes)
             ]
-            leaves[k][...] = np.moveaxis(_joined(passes, rows), 0, axes[k] or 0)
+            _write_back(leaves[k], settle(np.moveaxis(_joined(passes, rows), 0, axes[k] or 0)), f)
         places = enumerate(_axes_of_leaves(out_axes, first.structure, "out_axes"))
         return first.structure.unflatten([_output(passes, leaf, axis) for leaf, axis in places])
 

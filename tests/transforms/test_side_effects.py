@@ -156,3 +156,19 @@ def test_a_shared_array_is_written_to_for_each_item_and_a_log_once():
 
     ad.vmap(f)(np.ones(3)), ad.vmap(counting)(np.ones(3))
     assert (log, hits) == (["call"], 3)
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+def test_a_captured_array_is_written_to_once_under_jit():
+    rows = np.ones((2, 2))
+
+    def f(w):
+        return w * ad.vmap(lambda row: row.__imul__(2).sum())(rows).sum() + 0 * random.random()
+
+    compiled = ad.jit(f)
+    assert [compiled(1.0), compiled(1.0), rows[0, 0]] == [8, 16, 4]
+
+
+def test_tracked_values_cannot_be_written_into_a_plain_argument():
+    with pytest.raises(ad.LostDerivativeError, match="start with"):
+        ad.grad(lambda w: ad.vmap(lambda row: row.__imul__(w).sum())(np.ones((2, 2))).sum())(2.0)
