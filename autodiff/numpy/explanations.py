@@ -22,6 +22,7 @@ from autodiff.core.errors import (
 from autodiff.core.node import Node
 from autodiff.numpy import quirks, swallowed
 from autodiff.numpy.failed_calls import FailedCall, failed_call
+from autodiff.primitives.batch import BatchingError
 
 _OWN_RULE = (
     "Write that step with NumPy's functions, give it a rule with ad.primitive, or pass it "
@@ -67,7 +68,7 @@ def explain(error: BaseException) -> None:
     swallowed.PRINTER.remove()
     if not isinstance(error, Exception) or getattr(error, "is_explained", False):
         return
-    if isinstance(error.__cause__, ThreadError) and quirks.hides_its_cause(error):
+    if isinstance(error.__cause__, ThreadError | BatchingError) and quirks.hides_its_cause(error):
         raise error.__cause__.with_traceback(error.__traceback__) from None
     refusal = _refusal_behind(error)
     call = failed_call(error.__traceback__, past_callback=isinstance(error, SystemError))

@@ -283,3 +283,11 @@ def count_workers(executor: Any) -> int | None:
     if hasattr(client := getattr(executor, "_client", None), "nthreads"):
         return sum(client.nthreads().values()) or 1  # type: ignore[union-attr]
     return getattr(executor, "_max_workers", None)
+
+
+# cloudpickle
+
+
+def is_cloudpickle(caller: FrameType) -> bool:
+    """Whether it is cloudpickle that calls a ``__reduce__``, which is not told who its pickler is."""
+    return "cloudpickle" in caller.f_globals.get("__name__", "")

@@ -150,6 +150,14 @@ def variable_of(value: object) -> Variable | None:
     return getattr(value.link, "variable", None) if isinstance(value, Node) else None
 
 
+def route_of(node: Node) -> tuple:
+    """A key that is equal for views that were taken from their roots by the same steps."""
+    return tuple(
+        (step.primitive, repr(step.options), *[np.asarray(primal(x)).tobytes() for x in step.arrays])
+        for step in _steps(origin(node)[1])
+    )
+
+
 def catch_up(node: Node) -> None:
     """Read a Variable again for a view of it, if it has been assigned or if others follow it now.
 

@@ -6,6 +6,7 @@ from operator import attrgetter
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Self
 
+from autodiff.numpy.quirks import is_cloudpickle
 from autodiff.transforms.arguments import Function
 
 
@@ -15,7 +16,7 @@ def taken_name(wrapper: Any) -> str | None:
     cloudpickle sends what ``__main__`` defines by value, since its workers never run that module.
     """
     module, name = wrapper.__module__, getattr(wrapper, "__qualname__", "")
-    if module == "__main__" and "cloudpickle" in sys._getframe(2).f_globals.get("__name__", ""):
+    if module == "__main__" and is_cloudpickle(sys._getframe(2)):
         return None
     found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
     return name if found is wrapper else None

@@ -214,3 +214,16 @@ def test_a_solve_by_lsoda_is_recognised():
 def test_an_executor_tells_its_size(kind):
     with kind(3) as pool:
         assert quirks.count_workers(pool) == 3
+
+
+def test_cloudpickle_is_the_caller_of_reduce():
+    import pickle
+    import sys
+
+    import cloudpickle
+
+    class Asker:
+        def __reduce__(self):
+            return bool, (quirks.is_cloudpickle(sys._getframe(1)),)
+
+    assert [pickle.loads(each.dumps(Asker())) for each in (cloudpickle, pickle)] == [True, False]
