@@ -58,7 +58,8 @@ def is_library_code(value: Any) -> bool:
         )
         return is_native(value) or (is_library(module) and not is_stray)
     compiled = ("cython_function_or_method", "fused_cython_function", "_ArrayFunctionDispatcher", "fortran")
-    return issubclass(kind, (types.BuiltinFunctionType, np.ufunc)) or kind.__name__ in compiled
+    is_compiled = kind.__name__ in compiled or kind.__module__ == "uarray"  # as scipy.fft's are
+    return is_compiled or issubclass(kind, (types.BuiltinFunctionType, np.ufunc))
 
 
 def is_wrapper(value: Any) -> bool:

@@ -42,7 +42,7 @@ GENERATORS = (
     *(np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence),
     random.Random,
 )
-_ONLY_START_AT_RANDOM = ("eigs", "eigsh", "svds")
+_ONLY_START_AT_RANDOM = ("eigs", "eigsh", "svds", "iqr")  # the `rng` of iqr is a range
 _SEED_PARAMETERS = ("rng", "seed", "random_state")
 
 _WRITING_FUNCTIONS = frozenset("at copyto fill_diagonal place put put_along_axis putmask shuffle".split())
@@ -96,7 +96,7 @@ def impurity(function: Any, args: tuple, kwargs: dict[str, Any]) -> str | None:
         return None if seeds and seeds[0] is not None else f"it calls {name} without a seed"
     if (
         package not in IMPURE_NAMES
-        or name in IMPURE_NAMES[package]
+        or (name in IMPURE_NAMES[package] and not module.startswith("scipy.signal"))  # its resample is pure
         or module.startswith(("numpy.random", "scipy.io", "scipy.stats._qmc", "pandas.io", "pandas.plotting"))
         or kwargs.get("inplace")
     ):

@@ -14,8 +14,7 @@ from autodiff.core.primitive import NUMBERS, Primitive, settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.fastpath.scalar_ops import RealNode
 from autodiff.numpy.conversion import as_array, holds_nodes
-from autodiff.numpy.floats import as_python_float, is_finite, plain_number
-from autodiff.numpy.floats import mark_result as as_new_python_float
+from autodiff.numpy.floats import as_python_float, is_finite, mark_result, plain_number
 from autodiff.numpy.loading import load
 from autodiff.numpy.views import is_mapped, is_mutable
 from autodiff.primitives.elementwise import detach
@@ -146,7 +145,7 @@ def _quickly(original: Function, ufunc: np.ufunc | None, general: Function) -> F
         if not issubclass(type(x), RealNode):
             return general(x)
         original(x.value)  # for its exception
-        return as_new_python_float(x.__array_ufunc__(ufunc, "__call__", x) if ufunc else x.handle())
+        return mark_result(x.__array_ufunc__(ufunc, "__call__", x) if ufunc else x.handle())
 
     return call
 

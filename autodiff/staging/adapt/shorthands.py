@@ -27,8 +27,6 @@ def shorthands(protocols: Protocols) -> dict[int, Function]:
     """The stand-ins, by the id of the original."""
 
     def special(function: Function, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        if function is abs and len(args) == 1 and (type(args[0]) in NUMBERS or isinstance(args[0], Node)):
-            return abs(args[0])
         if len(args) == 1 and (method := _own_method(args[0], name)):
             args = (protocols.callee(method)(*args),)
             if function is abs:
@@ -41,6 +39,13 @@ def shorthands(protocols: Protocols) -> dict[int, Function]:
         if any(_own_method(x, f"__{OPERATORS[symbol].__name__}__") for x in (start, *head)):
             return reduce(partial(protocols.binary, symbol=symbol), chain(head, rest), start)
         return writable(function(chain(head, rest), start=start), (start,))
+
+    def absolute(value: Any, /) -> Any:
+        return (
+            abs(value)
+            if type(value) in NUMBERS or isinstance(value, Node)
+            else special(abs, "__abs__", value)
+        )
 
     def length(value: Any, /) -> int:
         method = users_method(value, "__len__")
@@ -55,7 +60,8 @@ def shorthands(protocols: Protocols) -> dict[int, Function]:
             return default[0]
 
     table: dict[Any, Function] = {
-        **{f: partial(special, f, f"__{f.__name__}__") for f in (abs, float, complex)},
+        **{f: partial(special, f, f"__{f.__name__}__") for f in (float, complex)},
+        abs: absolute,
         len: length,
         **{f: partial(protocols.binary, symbol=symbol) for symbol, f in OPERATORS.items()},
         sum: partial(fold, sum, "+", 0),
