@@ -109,7 +109,7 @@ MODES = {
 }
 
 
-def ratio(mode, f, x, seconds=1.0):
+def ratio(mode, f, x, seconds=0.4):
     """The processor time of a call over that of an unchecked one: the median of many turns side by side."""
     sides = [(nullcontext, MODES[mode](f)), (unchecked, MODES[mode](f))]
 
@@ -124,7 +124,7 @@ def ratio(mode, f, x, seconds=1.0):
 
     for _ in ("to warm up", "to measure"):
         ratios, end = [], time.process_time() + seconds
-        while time.process_time() < end or len(ratios) < 5:
+        while time.process_time() < end or len(ratios) < 9:
             ratios.append(once(*sides[0]) / once(*sides[1]))
     return np.median(ratios)
 

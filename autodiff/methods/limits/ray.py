@@ -12,7 +12,7 @@ import numpy as np
 
 from autodiff.core.blocks import block, finishing
 from autodiff.core.node import Node
-from autodiff.core.primitive import Primitive, settle
+from autodiff.core.primitive import REGISTRY, Primitive, settle
 from autodiff.core.progenitor import Progenitor
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.limits import spectra
@@ -24,15 +24,9 @@ from autodiff.primitives.reductions import merge_axes
 from autodiff.transforms.special_points.journal import parts_of
 from autodiff.transforms.special_points.sites import COMPARISONS, ORDERINGS
 
-
-def _unregistered(primitive: Any) -> Any:
-    from autodiff.core.primitive import REGISTRY
-
-    return REGISTRY.pop(primitive.name)
-
-
-limit: Linear = _unregistered(Linear(lambda x: x, lambda g, x: limit(g), name="limit", batch=by_broadcasting))
+limit: Linear = Linear(lambda x: x, lambda g, x: limit(g), name="ray_limit", batch=by_broadcasting)
 """The value as ε goes to 0. Tangents and cotangents that pass through it come to their limits too."""
+del REGISTRY[limit.name]  # it means nothing away from a ray
 
 slope = Primitive(np.zeros_like, "ray_slope", register=False, batch=by_broadcasting)
 """The coefficient of ε, which is infinite if a larger term that is not constant comes before it."""
@@ -212,7 +206,7 @@ class Ray(Progenitor):
     def _compare(self, primitive: Primitive, args: Sequence[Array], values: list[Array]) -> Array:
         a, b = map(self.series, args)
         usual = primitive(*values)
-        is_tied = np.equal(*values)
+        is_tied: Array = np.equal(*values)
         if not is_tied.any():
             return usual
         gap = self.algebra.subtract(a, b)
@@ -222,7 +216,7 @@ class Ray(Progenitor):
             gap.space,
             gap.known,
         )
-        return np.where(is_plain, usual, primitive(ranked.first(), 0))[()]
+        return np.asarray(np.where(is_plain, usual, primitive(ranked.first(), 0)))[()]
 
     def _linear(self, primitive: Any, args: Sequence[Array], options: dict, out: Array) -> Series:
         count = primitive.operands or len(args)
@@ -300,9 +294,8 @@ class Ray(Progenitor):
             return self.algebra.add(
                 series, Series.of(np.where(is_singular & ~is_large, np.nan, 0).astype(out.dtype))
             )
-        rate = self.algebra.multiply(
-            self.series(primitive.partials[position](out, *args)), _differentiated(x)
-        )  # type: ignore[misc]
+        partial: Any = primitive.partials[position]
+        rate = self.algebra.multiply(self.series(partial(out, *args)), _differentiated(x))
         return self.algebra.add(series, _integrated(rate.where(is_singular)))
 
     def _by_taylor(

@@ -88,7 +88,8 @@ class Rays:
         results = step(values, stand_in and partial(stand_in, self.epsilon))
         if (side := self.sides.get(id(step))) is None:
             return results
-        return [np.where(side == 0, results[0], _on_side(step, values, side)).astype(results[0].dtype)[()]]
+        chosen: Array = np.where(side == 0, results[0], _on_side(step, values, side))
+        return [chosen.astype(results[0].dtype)[()]]
 
     def _recall(
         self, step: JournalStep, values: Sequence[Array], at_point: Sequence[Array]

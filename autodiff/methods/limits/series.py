@@ -200,7 +200,7 @@ class Algebra:
             here = here & np.isfinite(x.terms[power])
             c = np.where(here, x.terms[power], 1)
             rest = Series({key: t for key, t in x.terms.items() if key > power}, x.space, x.known)
-            rest = rest.where(here).shifted(-power[0]).map(lambda term, c=c: term / c)
+            rest = rest.where(here).shifted(-power[0]).map(partial(np.multiply, 1 / c))
             is_slow = here & (rest.has(lambda key: key[0] <= 0) | bool(power[1]))  # in powers of 1 / log ε
             plain, here = np.where(is_slow, np.nan, plain), here & ~is_slow
             if here.any():
@@ -219,7 +219,7 @@ class Algebra:
             small = Series(
                 {key: term / c for key, term in x.terms.items() if key != CONSTANT}, x.space, x.known
             )
-            return self.compose(lambda n: plain * _binomial(exponent, n), small)  # the usual case
+            return self.compose(partial(_binomial_term, plain, exponent), small)  # the usual case
         x = x.map(lambda term: np.broadcast_to(term, np.shape(plain)))
 
         def raised(power: Power, here: Array, c: Array, small: Series) -> Series:
@@ -230,7 +230,7 @@ class Algebra:
                 if power[0]:
                     factor = np.where(wanted == a, factor, 0)
                 part = self.compose(
-                    lambda n, f=factor: f * _binomial(exponent, n), small, max(self.cut - shift, 1)
+                    partial(_binomial_term, factor, exponent), small, max(self.cut - shift, 1)
                 )
                 lost = Series.of(np.where(np.isnan(factor), factor, 0))
                 parts += [part.where(~np.isnan(factor)).shifted(shift, self.cut), lost]
@@ -254,7 +254,7 @@ class Algebra:
         for a in np.unique(exponents):
             shift, here = _exponent(UNIT * float(a)), exponents == a
             factor, moves = np.where(here, value, 0), small.where(here & ~is_fast & np.isfinite(value))
-            part = self.compose(lambda n, f=factor: f / factorial(n), moves, max(self.cut - shift, 1))
+            part = self.compose(partial(_exponential_term, factor), moves, max(self.cut - shift, 1))
             parts.append(part.shifted(shift, self.cut))
         return self.add(*parts) if parts else x
 
@@ -277,8 +277,12 @@ def _exponent(units: float) -> int:
     return simple if abs(units - simple) < 16 else round(units)
 
 
-def _binomial(a: Array, n: int) -> Array:
+def _exponential_term(factor: Array, n: int) -> Array:
+    return factor / factorial(n)
+
+
+def _binomial_term(factor: Array, a: Array, n: int) -> Array:
     found: Array = 1.0
     for j in range(n):
         found = found * (a - j) / (j + 1)
-    return found
+    return factor * found

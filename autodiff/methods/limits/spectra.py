@@ -28,7 +28,7 @@ def _eigh_jvp(tangents: tuple, out: tuple, a: Array) -> tuple[Array, Array]:
 
 eigh = General(lambda a: tuple(np.linalg.eigh(a)), _eigh_jvp, name="ray_eigh", batch=by_stacking)
 """Of a whole Hermitian matrix. Only values that repeat all along the ray leave their vectors unmixed."""
-del REGISTRY[eigh.name]
+del REGISTRY[eigh.name]  # it serves on a ray alone
 
 
 def _svd(a: Array, full: bool = False) -> tuple[Array, Array, Array]:

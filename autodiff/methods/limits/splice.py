@@ -36,7 +36,7 @@ def spliced(
             if verdict := findings.verdicts.get((id(step), position)):
                 if verdict.still is not None:  # its infinite slope is never multiplied by anything but zero
                     runs[:] = [np.where(verdict.still, detach(run), run) for run in runs]
-                runs[0] = _joined(*runs, verdict.ahead, verdict.behind)
+                runs[0] = _joined(runs[0], runs[1], runs[2], verdict.ahead, verdict.behind)
         return results
 
     start = {}
@@ -62,7 +62,8 @@ def _joined(point: Array, ahead: Array, behind: Array, takes_ahead: Array, takes
 
 
 def _needed_on_rays(journal: Journal, findings: Findings) -> set[int]:
-    spliced_steps, live, needed = {step for step, _ in findings.verdicts}, set(), set()
+    spliced_steps, needed = {step for step, _ in findings.verdicts}, set()
+    live: set[Key] = set()
     for step in reversed(journal.steps):
         if id(step) in spliced_steps or not live.isdisjoint(step.results):
             needed.add(id(step))

@@ -46,6 +46,14 @@ class Keeper(Protocol):
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array: ...
 
+    def decisions(self) -> "Decisions": ...
+
+    def notes(self, site: Site, tags: Sequence[Any]) -> bool:
+        """Whether it wants to note the site of a comparison, whose operands have these tags."""
+
+    def moves(self, node: Node) -> Array:
+        """Which elements of one of its Nodes have a derivative that is not zero."""
+
     def key_of(self, node: Node) -> Key:
         """The name in its journal of one of its Nodes."""
 

@@ -41,7 +41,7 @@ def some(mask: Array) -> Array:
     return np.sum(np.where(mask, 1.0, 0.0)) > 0 if mask.ndim else mask
 
 
-def either(masks: Iterable[Array | None]) -> Array | None:
+def either(masks: Iterable[Array]) -> Array:
     """Where any mask holds. None holds nowhere."""
     union = None
     for mask in masks:

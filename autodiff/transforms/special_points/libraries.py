@@ -68,7 +68,7 @@ def parted_for_library(keeper: Any, args: Sequence[Array], site: Site) -> Array 
         _is_trimming()
         and not is_trimming_a_divisor()
         and isinstance(args[0], Node)
-        and args[0].progenitor is keeper
+        and keeper.level == args[0].progenitor.level
     ):
         with unseen():
             return np.logical_and(site.mask, keeper.moves(args[0]))

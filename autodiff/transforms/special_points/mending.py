@@ -23,7 +23,7 @@ from autodiff.transforms.special_points.journal import Journal, Key
 from autodiff.transforms.special_points.nonfinite import shadows
 from autodiff.transforms.special_points.screening import meets, needs_limit
 
-LATE_MODULES = {"limits": "autodiff.methods.limits"}
+LATE_MODULES: dict[str, str] = {}
 """The seam for `autodiff.methods.limits`, which is built on Taylor mode and which few programs need."""
 
 Outputs = Callable[[dict[Key, Array]], list[Array]]
@@ -153,7 +153,7 @@ class Mending:
         by_chain_rule: Callable[[], list[Array]],
         arranged: Callable[[Sequence[Array]], list[Array]],
     ) -> list[Array]:
-        usual = found = by_chain_rule() if not self.takes_limit or monitor.get() else None
+        usual = found = by_chain_rule() if not self.takes_limit or monitor.get() else []
         with using(None), np.errstate(all="ignore"):
             # A structural zero wins in the chain rule's own product, but not in a sum or a matrix product.
             if self.takes_limit or (self.has_poles and not self.has_faults and _has_nan(usual)):

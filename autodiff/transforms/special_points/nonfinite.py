@@ -26,10 +26,8 @@ def shadows(journal: Journal, given: dict[Key, Array]) -> list[Array]:
         for key, value in given.items()
     }
     known = journal.replay(shaded, _apply)
-    return [
-        space_of(value).zeros() if shadow is None else shadow
-        for value, shadow in map(known.get, journal.outputs)
-    ]  # type: ignore[misc]
+    pairs = [known[key] for key in journal.outputs]
+    return [space_of(value).zeros() if shadow is None else shadow for value, shadow in pairs]
 
 
 def _poisoned(value: Array, mask: Array) -> Array:

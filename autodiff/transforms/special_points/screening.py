@@ -136,7 +136,7 @@ def _add_mixtures(
     if not mixtures:
         return
     seen = either([some(behind[key]) for key in journal.outputs if key in behind])
-    several = None
+    several: Array = None
     for step in mixtures:
         here = some(step.site.mask)  # type: ignore[union-attr]
         several = either([several, None if seen is None else np.logical_and(seen, here)])

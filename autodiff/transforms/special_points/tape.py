@@ -13,7 +13,7 @@ from autodiff.core.errors import user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.progenitor import active, paused
-from autodiff.core.spaces import Array, Space, space_of
+from autodiff.core.spaces import Array, Space, space, space_of
 from autodiff.core.tape import Entry, Tape
 from autodiff.fastpath.backward import backward
 from autodiff.fastpath.scalar_tape import UNTRACKED, ScalarTape
@@ -70,16 +70,16 @@ class ReplayableTape(ScalarTape):
 
     def follow(self, value: Array) -> Node:
         self.followed[len(self.entries)] = value
-        return Tape.follow(self, value)
+        return self.record(value, Entry(space_of(value)))
 
     def set_aside(self, constant: Array, position: int) -> Space:
-        self.unread[len(self.entries), position] = self._kept(constant)
-        return space_of(constant)
+        is_small = type(constant) is np.ndarray and constant.nbytes <= _SMALL
+        self.unread[len(self.entries), position] = constant.copy() if is_small else self._kept(constant)
+        return space(constant.shape, constant.dtype)
 
     def _kept(self, constant: Array) -> Array:
-        if type(constant) is np.ndarray and not _SMALL < constant.nbytes <= _WORTH_A_COPY:
-            return constant.copy() if constant.nbytes <= _SMALL else constant
-        return self.snapshots.take(constant)
+        is_large = type(constant) is np.ndarray and constant.nbytes > _WORTH_A_COPY
+        return constant if is_large else self.snapshots.take(constant)
 
     def meet(self, slot: int, primitive: Any, out: Array, values: Sequence[Array], options: dict) -> None:
         if not self.is_watching or (slot < 0 and self.sink is not self.log):
@@ -143,9 +143,9 @@ class ReplayableTape(ScalarTape):
         generator = np.random.default_rng(0)
         with paused([self]):
             seeds = {
-                slot: space.random(generator)
+                slot: self.space(slot).random(generator)
                 for slot in self.input_slots()
-                if (space := self.space(slot)).inexact
+                if self.space(slot).inexact
             }
             (tangent,) = push_along(self, seeds, [node.tag])
         return False if tangent is None else tangent != 0
@@ -187,11 +187,9 @@ class ReplayableTape(ScalarTape):
                 if entry.primitive is not None:
                     journal.add(self.step(journal, slot, entry, linked(self.links.get(slot))))
                 if slot in inner:  # the derivative by a value on the way is that by a zero added to it
-                    space = self.space(slot)
-                    journal.given["change of", slot] = space.zeros()
-                    journal.add(
-                        JournalStep(add, (slot, ("change of", slot)), {}, (slot,), (space, space), space)
-                    )
+                    own = self.space(slot)
+                    journal.given["change of", slot] = own.zeros()
+                    journal.add(JournalStep(add, (slot, ("change of", slot)), {}, (slot,), (own, own), own))
         for number, (name, left, right, value, place) in enumerate(self.scalar_branches):
             operands, comparison = (
                 (left, journal.constant(value) if right == UNTRACKED else right),
