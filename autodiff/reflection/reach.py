@@ -109,9 +109,8 @@ class Reach:
         elif kind is MethodType:
             self._queue += value.__self__, value.__func__
         elif kind is BuiltinMethodType:
-            if value.__name__ not in ("append", "extend", "add") and not isinstance(
-                value.__self__, ModuleType
-            ):
+            only_adds = value.__name__ in ("append", "extend", "add")
+            if not (only_adds or isinstance(value.__self__, ModuleType)):
                 self._queue.append(value.__self__)
         elif kind is partial:
             self._queue += value.args, value.keywords, value.func

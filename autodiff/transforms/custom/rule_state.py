@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from autodiff.core.node import Node
-from autodiff.core.progenitor import CONSTANT, Progenitor, active, buffers_needed
+from autodiff.core.progenitor import Progenitor, active, buffers_needed
 from autodiff.core.snapshots import Snapshots
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
@@ -70,8 +70,7 @@ class RuleState:
     def __init__(self, rule: Any, inputs: Any = None) -> None:
         reach, stack = Reach(rule), active()
         self.rule = rule
-        outermost = stack[0] if stack else CONSTANT
-        self.shared = _shared.get(outermost) or _shared.setdefault(outermost, _Shared())
+        self.shared = _shared.setdefault(stack[0], _Shared()) if stack else _Shared()
         self.has_nodes, large = False, []
         self.variables: dict[Variable, tuple[Array, int]] = {}
         for key, leaf in reach.leaves.items():
