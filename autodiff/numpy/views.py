@@ -63,8 +63,9 @@ class Memory:
             with self.variable.lock:
                 catch_up(node)
                 return node.handle()
+        handle = node.handle()  # first, since it may carry out writes that were waiting
         self.owned = False
-        return node.handle()
+        return handle
 
 
 class View:
