@@ -135,3 +135,14 @@ def test_the_gradient_of_a_variable_that_is_written_through_a_view():
         tail *= 3
         loss = np.sum(w * w)
     assert_allclose(tape.gradient(loss, w), [2, 36, 54])
+
+
+def test_a_view_that_is_passed_to_a_compiled_step_carries_gradients():
+    w = ad.Variable(START)
+    step = ad.jit(ad.implicit_grad(lambda model: np.sum(model["w"]) + np.sum(model["tied"] ** 2)))
+    for row in (0, 0, 1, 1, 0):
+        expected = np.ones((3, 2))
+        expected[row] += 2 * w.value[row]
+        assert_allclose(step({"w": w, "tied": w[row].T})[0][0], expected)
+        w.assign_add(1.0)
+    assert "2 recordings" in step.report()

@@ -11,6 +11,7 @@ from typing import Any
 
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS
+from autodiff.numpy import labels
 from autodiff.numpy.conversion import TRACKABLE
 from autodiff.staging.adapt.new_arrays import writable
 from autodiff.staging.adapt.protocols import OPERATORS, Protocols, python_method, users_method
@@ -20,7 +21,7 @@ Function = Callable[..., Any]
 
 
 def _own_method(value: Any, name: str) -> Function | None:
-    return None if isinstance(value, TRACKABLE) else python_method(value, name)
+    return None if isinstance(value, TRACKABLE) or labels.adapter(type(value)) else python_method(value, name)
 
 
 def shorthands(protocols: Protocols) -> dict[int, Function]:

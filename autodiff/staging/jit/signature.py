@@ -13,6 +13,7 @@ from autodiff.core.node import Node, primal
 from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
+from autodiff.numpy.views import route_of, variable_of
 from autodiff.primitives.conventions import current
 from autodiff.transforms.arguments import (
     Function,
@@ -109,6 +110,8 @@ class Signature:
             self.operands.append(np.int64(leaf))
             self.arrays.append(np.int64(leaf))
             return int
+        if (variable := variable_of(leaf)) is not None:  # a tape within must see the Variable being read
+            return _Identity(variable), route_of(leaf)
         is_array = kind is np.ndarray and leaf.dtype.kind in "biufc" and leaf.dtype.isnative
         if not (isinstance(leaf, Node) or (not is_static and (is_array or kind in TRACED_SCALARS))):
             return _static_key(leaf, is_static)
