@@ -366,7 +366,7 @@ def test_scipys_python_functions_are_right_or_point_the_way(name):
     try:
         gradient = ad.grad(f)(x)
     except (TypeError, ValueError, AttributeError) as error:
-        assert "autodiff.scipy" in "".join([str(error), *getattr(error, "__notes__", ())])
+        assert "ad.adapt(f)" in "".join([str(error), *getattr(error, "__notes__", ())])
     else:
         assert_allclose(gradient, [(f(x + h) - f(x - h)) / 2e-6 for h in 1e-6 * np.eye(2)], 1e-6)
 

@@ -6,7 +6,8 @@ their rules. What is defined here are the functions that SciPy writes in Python,
 Examples
 --------
 >>> import autodiff as ad
->>> >>> print(ad.grad(special.expit)(0.0))
+>>> from scipy import special
+>>> print(ad.grad(special.expit)(0.0))
 0.25
 """
 
@@ -22,7 +23,6 @@ from autodiff.scipy.special import (
     logarithms,
     waves,
 )
-from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.gamma_functions import factorial, multigammaln, polygamma
 from autodiff.scipy.special.log_sums import log_softmax, logsumexp, softmax
 from autodiff.scipy.special.spherical import (
