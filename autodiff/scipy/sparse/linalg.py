@@ -48,7 +48,7 @@ def _iterative(theirs: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         return (inside if active() else outside)(*args, **kwargs)
 
-    call.__module__ = __name__
+    call.__doc__, call.__module__ = outside.__doc__, __name__
     inside = partial(solves.iterate, theirs)
     return call
 

@@ -127,6 +127,7 @@ def either(theirs: Function, rule: Function | None, module: str = __package__) -
             original.__class__ = CLASSES[type(original)]  # type: ignore[index]
         return result
 
+    call.__doc__ = f"SciPy's `{called}`, for entries that may be tracked."
     call.__module__ = module  # where pickle looks it up
     return call
 
