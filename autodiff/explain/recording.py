@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import flatten
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.progenitor import stop_recording
 from autodiff.core.spaces import space_of
@@ -17,6 +16,7 @@ from autodiff.explain.annotated_tape import AnnotatedEntry, AnnotatedTape
 from autodiff.explain.limits import Limits
 from autodiff.explain.summaries import FEW, SMALL, show, summarise
 from autodiff.explain.text import printable
+from autodiff.numpy.containers import flatten
 from autodiff.transforms.arguments import Argnums, Function, locate, name_of, parameter_names, parameters_of
 from autodiff.transforms.boundary import Leaves, as_input
 

@@ -7,7 +7,6 @@
 """
 
 from autodiff.compiler.program import GuardFailed, Instruction, Value
-from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, settle
@@ -21,6 +20,7 @@ from autodiff.extend.programs import Program, trace
 from autodiff.extend.records import Record, Step, record
 from autodiff.extend.rules import Rule, lookup, rule_of
 from autodiff.extend.spaces import VectorSpace, register_type
+from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.primitives.kinds import kind_of
 from autodiff.transforms.arguments import derived, select, unpack
 from autodiff.transforms.boundary import Leaves

@@ -13,7 +13,6 @@ from autodiff.compiler import program as flat
 from autodiff.compiler.loops.primitive import loop
 from autodiff.compiler.program import GuardFailed, Instruction, Value, guard
 from autodiff.compiler.tracing import Trace
-from autodiff.core.containers import describe
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import settle
@@ -21,6 +20,7 @@ from autodiff.core.progenitor import active, isolated
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.extend.loops import by_instructions, is_native_loop, rewritten, routine_of
+from autodiff.numpy.containers import describe
 from autodiff.primitives.shapes import cast, weaken
 from autodiff.staging.jit.function import Jitted
 from autodiff.staging.jit.loops import compiling_loops

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from autodiff.core.backward import Backward
-from autodiff.core.containers import flatten
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Entry, Tape
 from autodiff.explain.summaries import show, summarise
+from autodiff.numpy.containers import flatten
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.boundary import Leaves, orientation, release

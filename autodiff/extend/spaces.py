@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core import containers
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
+from autodiff.numpy import containers
 from autodiff.transforms.arguments import check_function
 from autodiff.transforms.boundary import Leaves, check_vector
 

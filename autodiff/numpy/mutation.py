@@ -22,7 +22,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy import quirks, views
 from autodiff.numpy.operands import ArrayLike
-from autodiff.numpy.views import Memory, Step, View, is_mutable, memory_of, origin, split_index
+from autodiff.numpy.views import Memory, View, ViewStep, is_mutable, memory_of, origin, split_index
 from autodiff.primitives.indexing import put, take
 from autodiff.primitives.shapes import cast, copy
 
@@ -87,7 +87,7 @@ def check_swap(caller: FrameType) -> None:
         )
 
 
-def _is_taken_by(part: Node, previous: Step | None, static: tuple) -> bool:
+def _is_taken_by(part: Node, previous: ViewStep | None, static: tuple) -> bool:
     """Whether `part` is the view that an index takes from the view that `previous` made."""
     last = origin(part)[1]
     return last is not None and last.previous is previous and last[1:] == (take, (), {"index": static})
@@ -139,7 +139,7 @@ def store(
     _commit(root, primitive(buffer, value, *arrays, **options), owned=True)
 
 
-def _through(root: Node, step: Step, index: tuple, arrays: list[Array], value: Array) -> tuple[Any, ...]:
+def _through(root: Node, step: ViewStep, index: tuple, arrays: list[Array], value: Array) -> tuple[Any, ...]:
     """Restate a write to a view as a write to its root, by taking the same view of the positions."""
     flat = take(views.positions(root, step), *arrays, index=index)
     if root.space.ndim:

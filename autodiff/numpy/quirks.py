@@ -134,6 +134,13 @@ GOES_WRONG_ON_OBJECTS = COPIES_RAW_MEMORY | TAKES_FOR_REAL | MISSES_NAN
 # numba
 
 
+def frozen_values(result: Any) -> list[tuple[str, Any]]:
+    """The globals and closure variables in a compilation of numba's. One from its cache shows none."""
+    blocks = getattr(result.type_annotation, "blocks", {}).values()
+    values = [getattr(statement, "value", None) for block in blocks for statement in block.body]
+    return [(each.name, each.value) for each in values if type(each).__name__ in ("Global", "FreeVar")]  # type: ignore[union-attr]
+
+
 def numba_type(value: Any) -> NoReturn:
     """numba asks each argument for `_numba_type_`, just before it fails on ours with an error of its own."""
     if package_of(sys._getframe(1)) != "autodiff":

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from autodiff.core.containers import map_leaves
 from autodiff.core.spaces import Array
+from autodiff.numpy.containers import map_leaves
 from autodiff.numpy.conversion import Wrapper
 
 # These give a plain ndarray, whatever they are given.

@@ -33,10 +33,10 @@ _PARTS = (real, imag)
 _NARROW = 1024  # elements; a cotangent of this size costs less than finding the way round it
 
 
-class Step(NamedTuple):
+class ViewStep(NamedTuple):
     """The last step in making a view, and through `previous` all the others."""
 
-    previous: "Step | None"
+    previous: "ViewStep | None"
     primitive: Primitive
     arrays: Sequence[Array]
     options: dict[str, Any]
@@ -56,7 +56,7 @@ class Memory:
         self.layout: np.ndarray | None = None  # the argument that it stands for, if that has gaps
         self.positions: np.ndarray | None = None  # each element's flat index
         self.watched: Node | None = None  # the version that a GradientTape began to watch
-        self.exports: list[tuple[weakref.ref, Callable[[np.ndarray, Array], None], Step | None]] = []
+        self.exports: list[tuple[weakref.ref, Callable[[np.ndarray, Array], None], ViewStep | None]] = []
 
     def settle(self, node: Node) -> Array:
         if self.variable is not None:
@@ -81,7 +81,7 @@ class View:
 
     __slots__ = ("root", "seen", "span", "step", "variable", "writeable")
 
-    def __init__(self, root: Node, step: Step, writeable: bool, span: int = 0) -> None:
+    def __init__(self, root: Node, step: ViewStep, writeable: bool, span: int = 0) -> None:
         self.root, self.step, self.writeable, self.span = root, step, writeable, span
         self.seen, self.variable = _writes(root), getattr(root.link, "variable", None)
 
@@ -187,7 +187,7 @@ def _writes(root: Any) -> int:
     return 0 if root.link is None else root.link.writes
 
 
-def origin(node: Node) -> tuple[Node, Step | None]:
+def origin(node: Node) -> tuple[Node, ViewStep | None]:
     """The root of a Node, and the last step from there."""
     return (node.link.root, node.link.step) if type(node.link) is View else (node, None)
 
@@ -203,7 +203,7 @@ def waiting() -> list[Progenitor]:
     return [progenitor for progenitor in active() if progenitor.thread == PAUSED]
 
 
-def _steps(step: Step | None) -> list[Step]:
+def _steps(step: ViewStep | None) -> list[ViewStep]:
     steps = []
     while step is not None:
         steps.append(step)
@@ -211,7 +211,7 @@ def _steps(step: Step | None) -> list[Step]:
     return steps[::-1]
 
 
-def replay(step: Step | None, value: Array, skip: Sequence[Primitive] = ()) -> Array:
+def replay(step: ViewStep | None, value: Array, skip: Sequence[Primitive] = ()) -> Array:
     """Take the same view of another array."""
     for _, primitive, arrays, options in _steps(step):
         if primitive not in skip:
@@ -219,7 +219,7 @@ def replay(step: Step | None, value: Array, skip: Sequence[Primitive] = ()) -> A
     return value
 
 
-def positions(root: Node, step: Step | None) -> Array:
+def positions(root: Node, step: ViewStep | None) -> Array:
     """For each element of a view, its flat index in the root."""
     memory = memory_of(root)
     if memory.positions is None:
@@ -238,7 +238,7 @@ def unravel(flat: Array, shape: tuple[int, ...]) -> tuple:
     return (flat, *place)
 
 
-def complex_part(step: Step | None) -> Primitive | None:
+def complex_part(step: ViewStep | None) -> Primitive | None:
     """`real` or `imag`, if a view shows only that part of its root's complex numbers."""
     return next((each.primitive for each in _steps(step) if each.primitive in _PARTS), None)
 
@@ -265,7 +265,7 @@ def is_mapped(x: Array) -> bool:
     return any(isinstance(layer.progenitor, Batch) for layer in layers(x))
 
 
-def _is_diagonal(step: Step) -> bool:
+def _is_diagonal(step: ViewStep) -> bool:
     """A diagonal is the one view that is gathered by index arrays, so it lies otherwise than NumPy's."""
     return step.primitive is take and any(space_of(array).ndim for array in step.arrays)
 
@@ -358,7 +358,7 @@ def _view(primitive: Primitive, x: Node, arrays: Sequence[Array], writeable: boo
         return copy(out) if root.link is not None and memory_of(root).owned else out
     if not isinstance(out, Node):
         out = Node(out, CONSTANT, None, space_of(out))
-    out.link = View(root, Step(previous, primitive, arrays, options), writeable, _span(x, out))
+    out.link = View(root, ViewStep(previous, primitive, arrays, options), writeable, _span(x, out))
     return out
 
 

@@ -15,11 +15,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from autodiff.core.containers import is_container
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.snapshots import is_immutable
+from autodiff.numpy.containers import is_container
 from autodiff.numpy.views import variable_of
 from autodiff.reflection.bindings import Binding, ClassAttribute
 from autodiff.reflection.checks import Checks, Origin, same

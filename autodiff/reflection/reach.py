@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import flatten
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.progenitor import ENDED, PAUSED
 from autodiff.core.variable import Variable
+from autodiff.numpy.containers import flatten
 from autodiff.reflection.bindings import EMPTY, Binding, ClassAttribute, Contents, Item, Slot
 from autodiff.reflection.bytecode import names_used
 from autodiff.reflection.functions import closure_variables, defaults

@@ -12,13 +12,13 @@ from scipy import sparse
 from autodiff.compiler.program import GuardFailed
 from autodiff.compiler.tracing import Trace
 from autodiff.core.blocks import block, setting
-from autodiff.core.containers import flatten
 from autodiff.core.errors import LostDerivativeError, Refusal, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, Primitive, as_buffer, settle
 from autodiff.core.progenitor import PAUSED, Progenitor, active, isolated, paused
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.implicit.errors import ConvergenceError
+from autodiff.numpy.containers import flatten
 from autodiff.numpy.conversion import TRACKABLE, holds_nodes
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.batching import by_broadcasting

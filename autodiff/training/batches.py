@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import LEAF, Structure, flatten
 from autodiff.core.snapshots import snapshot
+from autodiff.numpy.containers import LEAF, Structure, flatten
 
 _MOST_FIELDS = 3  # a tuple of so few arrays is (inputs, targets, weights), even if their shapes are alike
 

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.core.containers import flatten
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
 from autodiff.core.updates import locked
 from autodiff.core.variable import Variable
+from autodiff.numpy.containers import flatten
 from autodiff.reflection.reach import Reach
 from autodiff.reflection.side_effects import SideEffects
 from autodiff.transforms.arguments import Function, name_of

@@ -13,8 +13,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from autodiff.core.containers import map_leaves
 from autodiff.core.node import Node
+from autodiff.numpy.containers import map_leaves
 from autodiff.primitives.shapes import copy
 from autodiff.training.ops import GradientOp, Op, check_mode
 from autodiff.transforms.boundary import release_all

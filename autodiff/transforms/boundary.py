@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import Structure, flatten, flatten_like, map_leaves
 from autodiff.core.errors import ConventionError, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import NUMBERS, settle
@@ -16,6 +15,7 @@ from autodiff.core.semantics import in_force
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.numpy import labels
+from autodiff.numpy.containers import Structure, flatten, flatten_like, map_leaves
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.floats import as_python_float
 from autodiff.numpy.layouts import axes_in_memory_order, in_order

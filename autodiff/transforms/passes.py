@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from autodiff.core.containers import LEAF, describe
 from autodiff.core.errors import IndependentOutputWarning, warn
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, Space
+from autodiff.numpy.containers import LEAF, describe
 from autodiff.primitives.transposition import NotLinearError, transpose_map
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import Leaves, orientation, release, release_all

@@ -10,13 +10,13 @@ import numpy as np
 
 from autodiff.core.backward import Backward
 from autodiff.core.blocks import Block, finishing, holder
-from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, paused, paused_by_user
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
 from autodiff.core.variable import Variable
+from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.views import Memory, is_mutable, memory_of, origin, replay, variable_of
 from autodiff.primitives.barrier import barrier

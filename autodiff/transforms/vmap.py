@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autodiff.core.containers import Structure, describe, flatten
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
+from autodiff.numpy.containers import Structure, describe, flatten
 from autodiff.numpy.layouts import axes_in_memory_order, reordering
 from autodiff.primitives.batch import Batch, BatchingError, innermost_batch
 from autodiff.primitives.shapes import copy

@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from autodiff.core.containers import flatten
 from autodiff.core.errors import IndependentOutputWarning
 from autodiff.core.progenitor import stop_recording
 from autodiff.core.semantics import in_force
 from autodiff.methods.workers import check_executor
+from autodiff.numpy.containers import flatten
 from autodiff.primitives.conventions import choosing
 from autodiff.transforms.arguments import check_function, locate, name_of
 from autodiff.transforms.vmap import refuse_batches

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from autodiff.core.containers import flatten
+from autodiff.numpy.containers import flatten
 from autodiff.transforms.derivatives import jvp, make_vjp
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.sampled import Sampled

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.core.containers import LEAF, Structure, describe, flatten, flatten_like
 from autodiff.core.spaces import Space
+from autodiff.numpy.containers import LEAF, Structure, describe, flatten, flatten_like
 from autodiff.verify.claims import Malformed, finite
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.sampled import Sampled

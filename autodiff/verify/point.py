@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.node import Node
 from autodiff.core.variable import Variable
+from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.numpy.conversion import reveal
 from autodiff.transforms.arguments import parameter_names
 from autodiff.transforms.boundary import Leaves, release

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import autodiff as ad
-from autodiff.core.containers import flatten
+from autodiff.numpy.containers import flatten
 from autodiff.scipy import special as ours
 from tests.primitives.test_registry import CASES, arguments
 from tests.scipy.test_special import TABLE

@@ -227,3 +227,12 @@ def test_cloudpickle_is_the_caller_of_reduce():
             return bool, (quirks.is_cloudpickle(sys._getframe(1)),)
 
     assert [pickle.loads(each.dumps(Asker())) for each in (cloudpickle, pickle)] == [True, False]
+
+
+def test_numba_shows_the_values_that_it_froze():
+    import numba
+
+    scale = 3.0
+    compiled = numba.njit(lambda x: scale * x)
+    compiled(1.0)
+    assert quirks.frozen_values(*compiled.overloads.values()) == [("scale", 3.0)]

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.blocks import block, finishing, setting
-from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import user_frame
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import Primitive, settle
@@ -20,6 +19,7 @@ from autodiff.explain.anomaly.diagnosis import UNSEEN, diagnose
 from autodiff.explain.anomaly.origins import Fault
 from autodiff.explain.anomaly.provenance import Provenance, is_finite
 from autodiff.explain.anomaly.sites import contents, line_of
+from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.staging.jit.signature import Signature
 from autodiff.transforms.boundary import release
 from autodiff.transforms.monitoring import RESULT, monitor, role_of

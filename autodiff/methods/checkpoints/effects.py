@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.node import Node
 from autodiff.core.snapshots import snapshot
 from autodiff.methods.checkpoints.segment import CheckpointError
 from autodiff.methods.checkpoints.state import is_written
+from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.numpy.views import is_mutable
 from autodiff.transforms.arguments import Function, name_of
 

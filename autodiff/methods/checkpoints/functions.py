@@ -3,9 +3,9 @@
 from functools import wraps
 from typing import Any
 
-from autodiff.core.containers import flatten
 from autodiff.methods.checkpoints.effects import carry_out, is_array, with_effects
 from autodiff.methods.checkpoints.loop import Loop, StepFunction, recording_tape
+from autodiff.numpy.containers import flatten
 from autodiff.transforms.arguments import Function, check_function, is_integer, name_of
 from autodiff.transforms.transformed import Transformed
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.core.containers import flatten
 from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.snapshots import same_bits, snapshot
 from autodiff.core.spaces import Array
 from autodiff.fastpath.scalar_tape import ScalarTape
 from autodiff.methods.checkpoints.segment import CheckpointError, afresh, own
+from autodiff.numpy.containers import flatten
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.views import inherit_layout, layout, origin, scattered_layout
 

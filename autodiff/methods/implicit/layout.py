@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import Structure, flatten, flatten_like
 from autodiff.core.errors import user_line
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, Space, space_of
+from autodiff.numpy.containers import Structure, flatten, flatten_like
 from autodiff.primitives.shapes import cast, copy
 from autodiff.transforms.boundary import numeric
 from autodiff.transforms.packing import Packer

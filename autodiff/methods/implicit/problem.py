@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autodiff.compiler.tracing import Trace
-from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, as_buffer, settle
@@ -24,6 +23,7 @@ from autodiff.methods.implicit.iteration import Advance, in_native_code
 from autodiff.methods.implicit.layout import Layout
 from autodiff.methods.implicit.plain import unobserved
 from autodiff.methods.implicit.rules import solution
+from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.primitives.batch import Batch, BatchingError
 from autodiff.reflection.closures import Closure

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import LEAF, flatten
 from autodiff.core.errors import user_line
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, Space, space_of
@@ -14,6 +13,7 @@ from autodiff.methods.implicit.finding import accept, find
 from autodiff.methods.implicit.iteration import RESULT, Advance, in_python, iterate
 from autodiff.methods.implicit.layout import Layout
 from autodiff.methods.implicit.problem import Problem
+from autodiff.numpy.containers import LEAF, flatten
 from autodiff.primitives.batch import Batch
 from autodiff.transforms.arguments import Function, check_function
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import flatten
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.semantics import using
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.limits.primitive import along_rays
 from autodiff.methods.taylor.mode import Taylor
+from autodiff.numpy.containers import flatten
 from autodiff.primitives.spectra import with_checks
 from autodiff.transforms.arguments import name_of
 from autodiff.transforms.boundary import Leaves

@@ -16,7 +16,7 @@ from autodiff.numpy.functions.joining import common_dtype, concatenate, flat, st
 from autodiff.numpy.layouts import axes_in_memory_order, in_order, in_order_of, reordering
 from autodiff.numpy.operands import ArrayLike, DTypeLike, Output
 from autodiff.numpy.shapes import broadcast_arrays
-from autodiff.numpy.views import Step, View, item_layout, view
+from autodiff.numpy.views import View, ViewStep, item_layout, view
 from autodiff.primitives import indexing, shapes
 from autodiff.primitives.batching import by_shifting_axes
 from autodiff.primitives.conventions import current
@@ -164,9 +164,9 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     if isinstance(link := matrices.link, View):
         if not isinstance(entries, Node):
             entries = Node(entries, CONSTANT, None, space_of(entries))
-        step = Step(link.step, indexing.take, places, options)
+        step = ViewStep(link.step, indexing.take, places, options)
         for primitive, settings in reorder:
-            step = Step(step, primitive, (), settings)
+            step = ViewStep(step, primitive, (), settings)
         entries.link = View(link.root, step, writeable=False, span=0)
     return entries
 

@@ -16,7 +16,7 @@ from autodiff.numpy.dispatch import implements
 from autodiff.numpy.mutation import editing, write_where
 from autodiff.numpy.operands import ArrayLike
 from autodiff.numpy.reductions import as_dtype, as_mask
-from autodiff.numpy.views import Step
+from autodiff.numpy.views import ViewStep
 
 
 def _specimen(value: object) -> Any:
@@ -117,7 +117,7 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False) -> None:
         target.flat[: shape[1] ** 2 if len(shape) == 2 and not wrap else None : stride] = val
 
 
-def _exported_by(array: ArrayLike, other: object) -> tuple[Node, Step | None] | None:
+def _exported_by(array: ArrayLike, other: object) -> tuple[Node, ViewStep | None] | None:
     """Where `array` lies, if it is ``np.asarray`` of a Node with the same root as `other`."""
     if isinstance(other, Node) and (root := views.origin(other)[0]).link is not None:
         for reference, _, step in views.memory_of(root).exports:

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.tracing import Trace
-from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
@@ -24,6 +23,7 @@ from autodiff.methods.implicit.errors import SingularJacobianError
 from autodiff.methods.implicit.inverse import Jacobian, factorise
 from autodiff.methods.implicit.layout import Layout
 from autodiff.methods.implicit.rules import solution
+from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.scipy.plain_steps import (
     converged,

@@ -15,12 +15,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from autodiff.core.blocks import setting
-from autodiff.core.containers import flatten, map_leaves
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.spaces import Array
+from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.numpy.conversion import TRACKABLE
+from autodiff.numpy.quirks import frozen_values
 from autodiff.reflection.functions import closure_variables
 
 within_numba: ContextVar[bool] = ContextVar("within_numba", default=False)
@@ -54,13 +55,6 @@ def differs_from_source(function: Any) -> str | None:
             if isinstance(then, int | float | tuple) and now.get(name, then) != then:
                 return f"which was compiled when {name} had another value"
     return None
-
-
-def frozen_values(result: Any) -> list[tuple[str, Any]]:
-    """The globals and closure variables in a compilation of numba's. One from its cache shows none."""
-    blocks = getattr(result.type_annotation, "blocks", {}).values()
-    values = [getattr(statement, "value", None) for block in blocks for statement in block.body]
-    return [(each.name, each.value) for each in values if type(each).__name__ in ("Global", "FreeVar")]  # type: ignore[union-attr]
 
 
 def each_element(function: Callable[..., Any], out: Array, columns: tuple) -> None:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.tracing import LARGEST_INT
-from autodiff.core.containers import LEAF, Structure, branches, flatten
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
+from autodiff.numpy.containers import LEAF, Structure, branches, flatten
 from autodiff.numpy.views import route_of, variable_of
 from autodiff.primitives.conventions import current
 from autodiff.transforms.arguments import (

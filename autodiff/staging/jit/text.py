@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import flatten
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.snapshots import snapshot
+from autodiff.numpy.containers import flatten
 from autodiff.reflection.captures import ATOMS
 from autodiff.staging.adapt.libraries import shown
 

@@ -270,7 +270,7 @@ def _view(owner: Array, layout: Sequence[Array], shape: Sequence[int]) -> Array:
         flat, size = np.ascontiguousarray(owner).reshape(-1), owner.itemsize
         return np.ndarray(shape, owner.dtype, flat, offset * size, [stride * size for stride in strides])
     arrays = views.unravel(_positions(layout[0], layout[1:], shape), owner.shape)
-    step = views.Step(None, take, arrays, {"index": (ARRAY,) * len(arrays)})
+    step = views.ViewStep(None, take, arrays, {"index": (ARRAY,) * len(arrays)})
     part = as_buffer(views.replay(step, settle(owner)))
     part.link = views.View(owner, step, views.is_writeable(owner))
     return part

@@ -12,8 +12,8 @@ from autodiff.compiler.loops.analysis import sources_of
 from autodiff.compiler.loops.arrays import View
 from autodiff.compiler.loops.builder import is_same
 from autodiff.compiler.loops.statements import Block, Let, Operand, Var, walk
-from autodiff.core.containers import flatten
 from autodiff.core.progenitor import active
+from autodiff.numpy.containers import flatten
 from autodiff.reflection.reach import Reach
 from autodiff.staging.loops.state import CONTENTS, Place
 from autodiff.staging.loops.tracing import Tracing, leaves, mapped

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.blocks import Steps
-from autodiff.core.containers import flatten
 from autodiff.core.forward import Forward
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.spaces import Array, space_of
+from autodiff.numpy.containers import flatten
 from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.reach import Reach, parts
 from autodiff.transforms.arguments import Function

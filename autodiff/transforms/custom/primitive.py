@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import flatten, flatten_like
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
+from autodiff.numpy.containers import flatten, flatten_like
 from autodiff.primitives.kinds import vjp_from_jvp
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import Function, check_function, name_of

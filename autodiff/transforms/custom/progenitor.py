@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from autodiff.core import progenitor as engine
-from autodiff.core.containers import flatten, flatten_like
 from autodiff.core.errors import Refusal, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive
 from autodiff.core.semantics import in_force
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
+from autodiff.numpy.containers import flatten, flatten_like
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.boundary import Leaves, as_input, numeric, release

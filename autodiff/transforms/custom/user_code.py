@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.containers import LEAF, flatten, flatten_like
 from autodiff.core.errors import Refusal, user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import Primitive, settle
@@ -15,6 +14,7 @@ from autodiff.core.progenitor import ENDED, Progenitor, isolated, stop_recording
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
+from autodiff.numpy.containers import LEAF, flatten, flatten_like
 from autodiff.numpy.conversion import holds_nodes, reveal
 from autodiff.primitives.barrier import barrier
 from autodiff.primitives.batch import Batch, BatchingError, innermost_batch

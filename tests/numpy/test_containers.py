@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.core.containers import flatten, flatten_like, map_leaves
+from autodiff.numpy.containers import flatten, flatten_like, map_leaves
 
 Pair = namedtuple("Pair", "a b")
 
