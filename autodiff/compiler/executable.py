@@ -42,7 +42,7 @@ def _resume_collector() -> None:
 
 
 @block
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """The passes make many objects and no cycles, so looking for those would only double their time."""
     if not gc.isenabled():
         yield
@@ -83,7 +83,7 @@ class Executable:
     runs_before_kernels : how many more runs are on the interpreter. `autodiff.fastpath.policy` sets it.
     """
 
-    @_collector_paused()
+    @collector_paused()
     def __init__(self, program: Program, fortran: Sequence[bool] = (), recycled: int = RESULT) -> None:
         interpreter()
         self.program, self.recycled = simplify(program), recycled
@@ -100,7 +100,7 @@ class Executable:
         self.kernels, self.counts = plan.kernels, Counter(map(type, steps))
         self.turns = sum(len(step.rows) for step in steps if isinstance(step, Launch) and len(step.rows) > 1)
 
-    @_collector_paused()
+    @collector_paused()
     def plan(self, with_routines: bool = True) -> Plan:
         """What `promote` would generate."""
         lowered = self.lowered
@@ -110,7 +110,7 @@ class Executable:
                 lowered = lower(program, self.fortran, for_kernels=True)
         return schedule(lowered, thread_count(), with_routines)
 
-    @_collector_paused()
+    @collector_paused()
     def promote(self, plan: Plan | None = None) -> None:
         """Generate the kernels now."""
         # Other threads stay on the interpreter meanwhile. If this is cut short, the next run starts again.

@@ -87,3 +87,15 @@ def test_bad_writes_raise_at_once():
         return a[0, 0]
 
     assert_allclose(ad.grad(f)(X), [1, 0, 0])
+
+
+def test_an_operation_that_completes_the_writes_keeps_what_it_read():
+    def f(x):
+        b = x * 1.0
+        for _ in range(2):
+            b[-1] = np.sin((b * x[0]) @ x)
+        b[:1] = b[1:2] * b[2:]
+        return np.sum(b * b)
+
+    expected = [f(X + 1e-30j * unit).imag * 1e30 for unit in np.eye(3)]
+    assert_allclose(ad.grad(f)(X), expected, rtol=1e-13)

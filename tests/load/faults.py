@@ -50,7 +50,7 @@ class Place(NamedTuple):
 _DELICATE_FILES = {"blocks", "updates", "quick_gradient", "cache", "plain"}
 _DELICATE_FUNCTIONS = {
     *("begin", "end", "mark", "move", "standing_in", "_restore_hooks", "detect_anomaly", "_withdraw"),
-    *("assign", "apply_gradients", "commit", "_keep", "promote", "_install", "_collector_paused", "replay"),
+    *("assign", "apply_gradients", "commit", "_keep", "promote", "_install", "collector_paused", "replay"),
 }
 
 

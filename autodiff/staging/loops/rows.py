@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.executable import _collector_paused as collector_paused
+from autodiff.compiler.executable import collector_paused as collector_paused
 from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import as_buffer
 from autodiff.core.spaces import Array, space, space_of
