@@ -1,7 +1,6 @@
 """The policy that chooses an engine, as it ships, and the environment variables that bear on it."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,8 +12,7 @@ from numpy.testing import assert_allclose
 
 import autodiff as ad
 from autodiff.compiler import settings
-from autodiff.compiler.native import cache, codegen
-from autodiff.compiler.native.interpreter import interpreter
+from autodiff.compiler.native import codegen
 from autodiff.compiler.native.kernels import compile_kernel
 from autodiff.fastpath import backward, policy
 from tests.engines import kernels_at_once
@@ -53,15 +51,6 @@ print(digest.hexdigest())
 
 
 def test_a_script_gives_the_same_bits_with_a_cold_cache_and_a_warm_one(tmp_path):
-    interpreter()  # it would take most of the time
-    shutil.copytree(
-        cache.folder(),
-        tmp_path,
-        dirs_exist_ok=True,
-        ignore=lambda folder, names: [
-            name for name in names if os.path.getsize(Path(folder, name)) < 100_000
-        ],
-    )
     cold, warm = (run(TRAINING, AUTODIFF_CACHE_DIR=str(tmp_path), PYTHONHASHSEED=seed) for seed in "12")
     assert cold.returncode == 0, cold.stderr
     assert cold.stdout == warm.stdout
