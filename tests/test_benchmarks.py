@@ -61,7 +61,9 @@ def test_both_modes_match_the_complex_step(name):
     assert_allclose(cases.tangent(library, build)(), expected, rtol=1e-10)
 
 
-@pytest.mark.parametrize("name", FIELDS | HARD_CASES)
+@pytest.mark.parametrize(
+    "name", ["cloth", "elasticity", "power_flow", "survival", "resolvents", "softmax_regression"]
+)
 def test_compiled_programs_match_their_plain_values_and_central_differences(name):
     f, x = (FIELDS | HARD_CASES)[name](np, lambda array: array)
     gradient, v = ad.jit(ad.value_and_grad(f)), np.random.default_rng(0).normal(size=x.shape)

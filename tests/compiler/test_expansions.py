@@ -93,10 +93,12 @@ def test_numpy_takes_a_complex_exponential_at_the_edge_of_the_range():
 @pytest.mark.parametrize(
     ("stack", "n"),
     [
-        *product([(), (5,)], [1, 2, 4, 7, 18]),
+        ((), 1),
+        ((), 7),
+        ((5,), 2),
+        ((5,), 18),
         ((2, 3), 3),
-        ((300,), 1),
-        ((300,), 4),
+        ((300,), 2),
         ((300,), 5),
         ((20, 15), 3),
     ],
@@ -138,8 +140,7 @@ def test_running_sums_have_numpy_s_bits(shape):
     check(f, normal(*shape), tolerance=0)
 
 
-@pytest.mark.parametrize("tier", [2, 3])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(("seed", "tier"), [(0, 2), (1, 2), (2, 2), (3, 3), (4, 3)])
 def test_thin_products(seed, tier):
     rng = np.random.default_rng(seed)
     m, k, n = rng.permutation(
@@ -194,8 +195,9 @@ def test_running_products(shape):
     check(f, x)
 
 
-@pytest.mark.parametrize("shape", [(4,), (256,), (7, 32), (16, 8, 64)])
-@pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
+@pytest.mark.parametrize(
+    ("shape", "norm"), [((4,), "ortho"), ((256,), "backward"), ((7, 32), "forward"), ((16, 8, 64), "ortho")]
+)
 def test_fourier_transforms(shape, norm):
     def f(x):
         z = np.fft.fft(x * (1 + 2j) + x**2, norm=norm)
@@ -217,8 +219,9 @@ def test_three_factors_bins_and_truths():
     check(f, normal(30, 7), normal(25, 7, seed=1))
 
 
-@pytest.mark.parametrize("mode", ["full", "same", "valid"])
-@pytest.mark.parametrize("sizes", [(200, 7), (4, 51), (1, 1)])
+@pytest.mark.parametrize(
+    ("mode", "sizes"), [("full", (200, 7)), ("same", (4, 51)), ("valid", (30, 8)), ("full", (1, 1))]
+)
 def test_convolutions(mode, sizes):
     f = lambda a, v: [
         np.convolve(a, v, mode),

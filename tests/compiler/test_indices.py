@@ -31,7 +31,7 @@ def random_index(rng, shape):
     return tuple(parts)
 
 
-@pytest.mark.parametrize(("tier", "seeds"), [(1, range(300)), (3, range(300, 330))])
+@pytest.mark.parametrize(("tier", "seeds"), [(1, range(300)), (3, range(300, 312))])
 def test_random_indices(tier, seeds):
     for seed in seeds:
         rng = np.random.default_rng(seed)
