@@ -114,6 +114,8 @@ TRUE = {
     "cbrt": lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
     "logaddexp": lambda x, y: max(x, y) + mpmath.log1p(mpmath.exp(-abs(x - y))),
     "special_expit": mpmath.sigmoid,
+    "special_erf": mpmath.erf,
+    "special_erfc": lambda x: mpmath.erfc(min(max(x, -30), 30)),  # beyond, it is 2 or 0 in float64
     "special_expit_slope": lambda x: (mpmath.sech(x / 2) / 2) ** 2,
     "deg2rad": mpmath.radians,
     "rad2deg": mpmath.degrees,
