@@ -4,6 +4,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -164,7 +165,8 @@ class AnnotatedTape(Tape):
         space = space_of(value)
         summary = summarise(value, SMALL) if space.size <= SMALL else Summary(space)
         makers = (step for out, made, step in self._masks if out is value and np.array_equal(out, made))
-        return Constant(_name_in(frame, value), summary, id(value), next(makers, None))
+        name = _name_in(frame, value, self.operations <= _DETAILED)
+        return Constant(name, summary, id(value), next(makers, None))
 
 
 def _is_with_itself(parents: Sequence[int | None]) -> bool:
@@ -182,12 +184,25 @@ def _is_internal() -> bool:
     return False
 
 
-def _name_in(frame: FrameType, value: Array) -> str:
-    """The user's own name for a constant array, if it has one."""
-    for name, local in frame.f_locals.items():
-        if local is value:
+def _name_in(frame: FrameType, value: Array, looks_inside: bool) -> str:
+    """The user's own name for a constant array, if it has one: a variable, an attribute or a key."""
+    variables = [(name, frame.f_globals.get(name)) for name in frame.f_code.co_names]
+    variables += frame.f_locals.items()
+    for name, held in variables:
+        if held is value:
             return printable(name, 40)
-    for name in frame.f_code.co_names:
-        if frame.f_globals.get(name) is value:
-            return printable(name, 40)
+    for name, held in variables if looks_inside else ():
+        is_dict = type(held) is dict
+        inside = held if is_dict else _attributes_of(held)
+        for key, item in islice((inside or {}).items(), _MANY_VARIABLES):
+            if item is value and type(key) is str:
+                return printable(f"{name}[{key!r}]" if is_dict else f"{name}.{key}", 40)
     return ""
+
+
+def _attributes_of(holder: object) -> Any:
+    """Found without running any of the holder's code."""
+    try:
+        return object.__getattribute__(holder, "__dict__")
+    except AttributeError:
+        return None

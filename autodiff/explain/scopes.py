@@ -96,10 +96,8 @@ class _Call:
 
 
 def _is_function(frame: FrameType) -> bool:
-    """A generator or a comprehension counts as part of the line that consumes it."""
-    code = frame.f_code
-    is_inline = code.co_flags & inspect.CO_GENERATOR or code.co_name.endswith("comp>")
-    return not (is_inline or is_library_frame(frame))
+    """A generator counts as part of the line that consumes it."""
+    return not (frame.f_code.co_flags & inspect.CO_GENERATOR or is_library_frame(frame))
 
 
 class Scopes:
@@ -131,10 +129,13 @@ class Scopes:
                 self._read(frame, depth)
             last.advance(callees[-1])
         for frame, below in zip(fresh[::-1], callees[-2::-1]):
-            path = (*calls[-1].path, Scope("call", frame.f_code.co_name)) if calls else ()
+            name, path = frame.f_code.co_name, calls[-1].path if calls else ()
+            if calls and not name.endswith("comp>"):  # before Python 3.12 a comprehension is a call
+                path += (Scope("call", name),)
             calls.append(_Call(frame, path))
             self._depths[frame] = len(calls)
             calls[-1].advance(below)
+            self._read(frame, len(calls))
         return calls[-1].path if calls else ()
 
     def _leave(self, depth: int) -> None:

@@ -275,13 +275,33 @@ def stepped(x):
         (nested, (3, 2), ["turn 3 of 5", "turn 2 of 4", "x_10 = x_9 * 4"]),
         (until, 4, ["turn 4 of 8", "x_4 = x_3 * 2"]),
         (stepped, 4, ["turn 4 of 7", "x_4 = step(x_3)"]),
-        (lambda x: sum([np.sin(k * x) for k in range(100)]), None, ["operations folded"]),
+        (lambda x: sum([np.sin(k * x) for k in range(100)]), 50, ["turn 50 of 100", "sin(49 * x)"]),
+        (lambda x: sum(np.sin(k * x) for k in range(100)), None, ["operations folded"]),
     ],
 )
 def test_turns_are_counted_as_the_program_takes_them(f, turn, expected):
     explanation = ad.explain(f, 1.0)
     text = str(explanation.open(turn=turn) if turn else explanation)
     assert all(piece in text for piece in expected), text
+
+
+def test_the_layers_of_a_loop_and_of_a_dict_keep_their_names():
+    def stack(layers):
+        h = V
+        for W in layers:
+            h = np.tanh(h @ W)
+        return h[0]
+
+    class Model:
+        def __init__(self):
+            self.mask = V
+
+        def __call__(self, params):
+            return np.sum(self.mask * np.sin(params["W1"]))
+
+    text = ad.explain(stack, [A, B]).to_text()
+    assert "= V @ W_1" in text and "= h_1 @ W_2" in text and "W̄_2 = " in text
+    assert "W̄1 = Model_bar * self.mask * cos(W1)" in ad.explain(Model(), {"W1": A}).to_text()
 
 
 def test_unpacked_parameters_go_by_their_variables():

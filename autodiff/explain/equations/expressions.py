@@ -120,6 +120,8 @@ def simplified(x: Apply) -> Expression:
     if isinstance(x.operation, Elementwise) and name and any(name_of(a) == "broadcast" for a in operands):
         bare = [a.operands[0] if name_of(a) == "broadcast" else a for a in operands]
         return spread(combined(name, *bare), x.shape)
+    if name == "reshape" and not operands[0].shape:
+        return spread(operands[0], x.shape)
     if name in _MOVES and name_of(operands[0]) == "broadcast" and not operands[0].operands[0].shape:
         return spread(operands[0], x.shape)
     if name in _ODD:

@@ -24,6 +24,17 @@ _VIEWS = ("take", "transpose", "reshape", "copy", "cast")
 _UNSAID = ("order", "optimize", "cause")
 
 
+def _input_names(paths: Sequence[str], variables: dict[int, str]) -> dict[int, str]:
+    """An input goes by its parameter, or by its key, as ``params['W1']`` does, unless that is ambiguous."""
+    keys = [re.sub(r".*(?:\['(\w+)'\]|\.(\w+))$", r"\1\2", path) for path in paths]
+    uses = Counter([*keys, *[name for slot, name in variables.items() if slot >= len(paths)]])
+    return {
+        slot: key
+        for slot, (key, path) in enumerate(zip(keys, paths))
+        if key.isidentifier() and (key == path or uses[key] == 1)
+    }
+
+
 class Names:
     """The name of each slot and of each constant array. No two values share one.
 
@@ -38,11 +49,11 @@ class Names:
         self.makers = {slot: step for step in operations for slot in step.slots}
         self._numbers = {step: n for n, step in enumerate(operations, 1 - len(record.inputs))}
         variables = {s: v for s, v in tape.variables.items() if s in self.makers and v.strip("_")}
-        # An input goes by the user's variable only if its own name is a path, such as params[0].
-        variables |= {slot: name for slot, name in enumerate(record.inputs) if name.isidentifier()}
+        variables |= _input_names(record.inputs, variables)
         own = {slot for slot, name in enumerate(record.inputs) if variables.get(slot) == name}
         if len(record.outputs) == 1 and (result := record.outputs[0][1]) is not None:
-            variables.setdefault(result, record.name if record.name.isidentifier() else "f")
+            is_taken = not record.name.isidentifier() or record.name in {*vars(np), *vars(np.linalg)}
+            variables.setdefault(result, "f" if is_taken else record.name)
         uses, seen = Counter(variables.values()), Counter[str]()
         self._taken = {*uses, *(re.split(r"\W", name)[0] for name in record.inputs)}
         containers = {re.split(r"\W", name)[0] for name in record.inputs if not name.isidentifier()}
