@@ -23,6 +23,8 @@ from autodiff.primitives.kinds import Elementwise
 WIDE = 8
 """An operation with more operands than this has one edge for each row that they come from."""
 
+# What becomes of a value, as bits.
+_RESULT, _BRANCH, _INTERNAL, _STEP, _STOP = 1, 2, 4, 8, 16
 _OWN_NAME = re.compile(r"[^\W\d_]\w{0,15}")
 KINKS = {
     "kink": "This is at a kink, where there is no derivative. The slope shown is a convention.",
@@ -182,19 +184,20 @@ class Rows:
 
     def _why_no_derivative(self) -> Iterator[tuple[int, list[str]]]:
         """A note for each input that steered a branch, or from which no derivative leads to the result."""
-        fates: dict[int, frozenset[str]] = dict.fromkeys(self.outputs, frozenset(["result"]))
-        nothing: frozenset[str] = frozenset()
+        fates: dict[int | None, int] = dict.fromkeys(self.outputs, _RESULT)
         for step in reversed(self.steps):
-            own = nothing.union(*[fates.get(slot, nothing) for slot in step.slots])
+            own = 0
+            for slot in step.slots:
+                own |= fates.get(slot, 0)
             if step.operation is None:
                 yield step.slots[0], _fate_notes(self.names[step.slots[0]], own)
             elif step.entry is None:
                 is_stop = getattr(step.operation, "name", "") == "stop_gradient"
-                own = frozenset(["stop" if is_stop else "internal" if step.is_internal else "branch"])
-            for position, slot in enumerate(step.parents):
-                if slot is not None and own:
-                    is_cut = "result" in own and _is_flat(step.rules, position)
-                    fates[slot] = (own - {"result"} | {"step"} if is_cut else own) | fates.get(slot, nothing)
+                own = _STOP if is_stop else _INTERNAL if step.is_internal else _BRANCH
+            for position, parent in enumerate(step.parents):
+                if parent is not None and own:
+                    is_cut = own & _RESULT and _is_flat(step.rules, position)
+                    fates[parent] = (own & ~_RESULT | _STEP if is_cut else own) | fates.get(parent, 0)
 
 
 def _constant(fixed: object) -> Text:
@@ -206,17 +209,17 @@ def _is_flat(rules: object, position: int) -> bool:
     return isinstance(rules, Elementwise) and rules.formula(position) == 0.0
 
 
-def _fate_notes(name: str, fates: frozenset[str]) -> list[str]:
-    if "result" in fates:
+def _fate_notes(name: str, fates: int) -> list[str]:
+    if fates & _RESULT:
         also = "This input also steered a branch or a mask, which its derivative takes for a constant."
-        return [also] if "branch" in fates else []
-    if fates & {"branch", "internal"}:
+        return [also] if fates & _BRANCH else []
+    if fates & (_BRANCH | _INTERNAL):
         return [
             f"{name} only steered a branch, so it gets no derivative, although the result may depend on it: "
             "a comparison gives True or False, which has no slope."
         ]
-    if "step" in fates:
+    if fates & _STEP:
         return [f"{name} gets no derivative, since a step function such as floor lies in the way."]
-    if "stop" in fates:
+    if fates & _STOP:
         return [f"{name} gets no derivative, since stop_gradient lies in the way."]
     return [f"{name} gets no derivative, since no recorded operation leads from it to the result."]
