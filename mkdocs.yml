@@ -67,6 +67,8 @@ nav:
       - course/8-finite-differences.md
       - course/9-reading-the-core.md
       - course/10-ties.md
+      - course/11-backpropagation.md
+      - course/12-your-own-engine.md
   - How-to:
       - Differentiating:
           - derivatives.md

@@ -11,7 +11,6 @@ from typing import Literal, Self
 
 import numpy as np
 
-from autodiff.compiler.executable import collector_paused
 from autodiff.core.progenitor import stop_recording
 from autodiff.explain import table
 from autodiff.explain.equations import listing
@@ -51,7 +50,7 @@ class Explanation:
 
     def __init__(self, record: Record, mode: Mode) -> None:
         self._mode, self._opened = mode, Opened()
-        with collector_paused(), stop_recording():
+        with stop_recording():
             self._rows = Rows(record)
         self._directions, self._direction_count = directions(self._rows)
         self._view: View = "table" if self._is_short_formula() else "equations"
@@ -122,7 +121,7 @@ class Explanation:
 
     @cached_property
     def _equations(self) -> Derivation:
-        with collector_paused(), stop_recording():
+        with stop_recording():
             return self._derive(Deriver(self._rows, self._outline(self._opened)), self._mode)
 
     @cached_property

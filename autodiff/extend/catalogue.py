@@ -77,7 +77,7 @@ def _options_of(primitive: Primitive) -> tuple[str, ...]:
     # NumPy's own function has more options than we pass, unless the rule hands all of them on.
     is_ours = not getattr(function, "__module__", "").startswith(("numpy", "scipy", "builtins"))
     is_ours = is_ours or any(rule and inspect.getfullargspec(rule).varkw for rule in rules)
-    options = {}
+    options: dict[str, None] = {}
     for each in filter(None, [function if is_ours else None, *rules]):
         with suppress(TypeError, ValueError):
             options |= {p.name: None for p in inspect.signature(each).parameters.values() if _is_option(p)}

@@ -1,5 +1,6 @@
 """A derivation as text: the equations first, and then the arrays that do not fit beside them."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
@@ -134,7 +135,7 @@ def _bracketed(rows: list[list[str]], ndim: int) -> str:
 
 
 def _is_brief(value: Any) -> bool:
-    return np.prod(shape_of(value)) <= FEW
+    return math.prod(shape_of(value)) <= FEW
 
 
 def _shapes(line: Line) -> str:

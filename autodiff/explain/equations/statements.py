@@ -161,7 +161,7 @@ class Statements:
         found: dict[int, Statement] = {}
         unnamed: dict[int | None, int] = {}
         for position in [part for part in parts if isinstance(part, int)]:
-            step, joined = self.steps[position], []
+            step, joined = self.steps[position], list[AnnotatedEntry]()
             for k, slot in enumerate(step.parents):
                 if slot in unnamed and self._can_join(found[unnamed[slot]].steps, step, k, len(joined)):
                     joined += found.pop(unnamed[slot]).steps
