@@ -338,3 +338,11 @@ def test_explain_shows_the_limit_or_the_error(mode):
     assert "∂f/∂z = 0.25" in text and "the true one" in text
     assert "the true one" not in str(ad.explain(lambda z: relu(relu(z)), 0.0, mode=mode))
     assert "goes this way at this very point" in str(ad.explain(lambda w: w if w else 0 * w, 0.0, mode=mode))
+
+
+def test_a_tie_with_booleans():
+    assert_allclose(ad.grad(lambda x: np.sum(np.abs(np.maximum(x, X > 5)) - relu(-x)))(np.zeros(2)), 1)
+
+
+def test_a_fault_in_a_compiled_call_touches_its_own_inputs():
+    assert_array_equal(ad.grad(ad.jit(lambda x: np.sum(np.log(x))))(np.array([-2.0, 1.0])), [np.nan, 1])

@@ -150,7 +150,7 @@ class Algebra:
         return self._gathered(parts, like, min(series.known for series in operands))
 
     def subtract(self, a: Series, b: Series) -> Series:
-        return self.add(a, b.map(np.negative))
+        return self.add(a, b.map(partial(np.multiply, -1.0)))
 
     def product(self, multiply: Callable[..., Array], factors: Sequence[Series], like: Array) -> Series:
         """A function that is linear in each factor."""

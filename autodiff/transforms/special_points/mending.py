@@ -106,6 +106,12 @@ class Mending:
 
         return opened(self.journal)
 
+    @cached_property
+    def step_by_step(self) -> Journal:
+        from autodiff.transforms.special_points.programs import without_compiled_calls
+
+        return without_compiled_calls(self.journal)
+
     def pull(
         self, seeds: Sequence[tuple[Hashable, Array]], by_chain_rule: Callable[[], list[Array]]
     ) -> list[Array]:
@@ -162,8 +168,9 @@ class Mending:
                 if monitor.get() and _shows_the_same(usual, found, limit, self.opened):
                     found = usual  # in which `detect_anomaly` can name the operation behind an infinity
             if self.has_faults:
-                given = {key: settle(value) for key, value in self.journal.given.items()}
-                marks = arranged(linear(lambda values: shadows(self.journal, values), given, vectors))
+                journal = self.step_by_step
+                given = {key: settle(value) for key, value in journal.given.items()}
+                marks = arranged(linear(lambda values: shadows(journal, values), given, vectors))
                 found = [_marked(*pair) for pair in zip(found, marks, strict=True)]
         return found
 

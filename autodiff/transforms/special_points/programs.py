@@ -93,6 +93,17 @@ def opened(journal: Journal) -> Journal:
     return whole.pruned()
 
 
+def without_compiled_calls(journal: Journal) -> Journal:
+    """A journal with the steps of each compiled call, in which a fault touches only what it really does."""
+    whole = replace(journal, given=dict(journal.given), steps=[], branches=list(journal.branches))
+    for step in journal.steps:
+        if step.primitive.name == "jit" and hasattr(getattr(step.primitive, "original", None), "unrolled"):
+            _add_steps(whole, step)
+        else:
+            whole.steps.append(step)
+    return whole
+
+
 def _add_steps(whole: Journal, step: JournalStep) -> None:
     program, operands = step.primitive.original, step.operands[: len(step.args)]  # type: ignore[attr-defined]
     tracked = [
