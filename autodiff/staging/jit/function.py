@@ -230,10 +230,11 @@ class Jitted:
     def _record(self, take_apart: Callable[[], Signature], entry: Entry, debt: float, cause: str) -> Any:
         """The result, an `_Eager`, or `MISS` if another thread has meanwhile updated what the call read."""
         from autodiff.compiler.native.interpreter import interpreter
+
+        interpreter()  # first, since it imports numba in a way that Ctrl-C cannot spoil
         from autodiff.staging.jit.recording import Path
         from autodiff.staging.loops.session import UnrolledLoopWarning
 
-        interpreter()  # it imports numba in a way that Ctrl-C cannot spoil
         updates, arrays = self._updates, None
         for attempt in range(_MOST_ATTEMPTS):
             signature, captured = take_apart(), entry.captured
