@@ -86,6 +86,7 @@ PROGRAMS = {
     "weights by name": lambda w: T * pd.Series(w, ["b", "a"]) + T.mul(curve(w), axis=0),
     "transposed": lambda w: (T * w).T.sum() + (T * w).to_numpy().var() + (T * w).values[0, 1],
     "new column": lambda w: with_column(curve(w))["new"].var() + with_column(np.repeat(w, 3)).new.std(),
+    "constant column": lambda w: (with_column(w[1]).new * GAPS).var() + pd.Series(w[0], ROWS).mean(),
     "new columns": lambda w: with_column(T.to_numpy() @ w).groupby("key").mean(),
     "merged": lambda w: with_column(curve(w)).merge(pd.DataFrame({"key": ["p"], "k": [2.0]})).eval("new * k"),
     "table @ vector": lambda w: (
@@ -101,6 +102,11 @@ PROGRAMS = {
         + curve(w).expanding().sum()
         + (T * w).rolling(2).max().b
         + curve(w).set_axis(pd.date_range("2020", periods=6)).rolling("2D").median().sum()
+    ),
+    "objects": lambda w: (
+        GAPS.map(lambda x: w[0] * x).sum()
+        + (KEYS.map({"p": w[0], "q": w[1]}) * GAPS).dropna().max()
+        + GAPS.map(lambda x: w[1] * x).groupby(KEYS).sum().sum()
     ),
     "transform": lambda w: curve(w) - curve(w).groupby(KEYS).transform("mean"),
     "by name": lambda w: w[0] * ACROSS * DOWN + DOWN / w[1] + np.maximum(FIELD, 2 * w[1]),
@@ -166,6 +172,10 @@ def test_a_result_keeps_its_labels(name):
     same(ad.grad(lambda w: (w[0], PROGRAMS[name](w)), has_aux=True)(W)[1], plain)
 
 
+def test_a_field_becomes_a_float_under_adapt():
+    assert ad.grad(ad.adapt(lambda k: float((k * FIELD).sum())))(2.0) == 15.0
+
+
 def test_a_second_derivative():
     assert_allclose(ad.hessian(lambda k: (k * GAPS).var())(2.0), 2 * GAPS.var())
 
@@ -199,6 +209,8 @@ def test_a_column_is_one_tracked_array():
     "program",
     [
         lambda w: T.mul(w[0]).sum().sum(),
+        lambda w: curve(w).to_xarray().var(),
+        lambda w: S.map(lambda x: w[0] * x).var(),
         lambda w: curve(w).reset_index(drop=True).interpolate("cubic").sum(),
         lambda w: S.groupby(curve(w)).sum().sum(),
     ],
@@ -206,3 +218,40 @@ def test_a_column_is_one_tracked_array():
 def test_what_is_not_supported_is_an_error_with_the_line(program):
     with pytest.raises(ad.LostDerivativeError, match=r"test_labels\.py"):
         ad.grad(program)(W)
+
+
+def test_stop_gradient_and_aux_keep_labels_and_other_columns():
+    def f(k):
+        table, fields = with_column(k * S), xr.Dataset({"p": k * ACROSS, "q": DOWN})
+        held = ad.stop_gradient((k * S, table, fields))
+        return k * (held[0].var() + held[1].new.var() + held[2].p.sum("x")), table
+
+    slope, table = ad.grad(f, has_aux=True)(2.0)
+    assert_allclose(slope, 8 * S.var() + 14)
+    pd.testing.assert_frame_equal(table, with_column(2 * S))
+
+
+def test_a_cotangent_is_matched_by_label():
+    assert ad.vjp(lambda k: k * S, 2.0, S[::-1])[1] == S @ S
+
+
+class Metres:
+    """The least of a quantity: it wraps any array, and converts to a plain one by dropping its units."""
+
+    units = "m"
+
+    def __init__(self, size):
+        self.size = size
+
+    def __array__(self, dtype=None, copy=None):
+        return self.size
+
+    def __array_function__(self, *args):
+        return NotImplemented
+
+    def __rmul__(self, other):
+        return Metres(other * self.size)
+
+
+def test_a_quantity_keeps_its_units():
+    assert ad.grad(lambda k: (k * Metres(W)).size.sum())(1.0) == W.sum()
