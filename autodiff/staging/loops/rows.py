@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.executable import collector_paused as collector_paused
 from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import as_buffer
 from autodiff.core.spaces import Array, space, space_of
@@ -54,6 +53,8 @@ def rows_of(source: Array, is_weak: bool) -> list[Array]:
         return reveal(source, "A list of Python's numbers", lossless=True).tolist()
     if not isinstance(source, Node):
         return [as_buffer(row.copy()) for row in source]
+    from autodiff.compiler.executable import collector_paused  # which imports numba
+
     kind, each = _UnreadArray if source.ndim > 1 else _UnreadScalar, space(source.shape[1:], source.dtype)
     with collector_paused():
         items: list[Any] = list(map(object.__new__, [kind] * len(source)))
