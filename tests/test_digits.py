@@ -70,7 +70,7 @@ def test_cofactors_of_a_singular_matrix_with_mixed_units(engine):
 @pytest.mark.parametrize("size", [1e-20, 1.0, 1e20])
 def test_repeated_eigenvalues_warn_at_any_scale(engine, size):
     a = np.diag([1.0, 1.0, 3.0]) * size
-    with pytest.warns(RuntimeWarning, match="values repeat"):
+    with ad.conventions(limits=False), pytest.warns(RuntimeWarning, match="values repeat"):
         engine.grad(lambda t: np.sum(np.linalg.eigh(a + t * np.ones((3, 3)))[1][:, 0]))(0.0)
 
 

@@ -82,8 +82,9 @@ def compare(program, way, tier=nullcontext):
     eager, compiled = (gradient_of(f),) * 2 if way == "backward" else WAYS[way](f)
     try:
         expected = [eager(*args) for args in draws]
-    except (IndexError, LostDerivativeError):
-        return  # an index that only the first draw keeps in range, or a tracked write to the plain `z`
+    except (IndexError, LostDerivativeError, ad.SingularPointError):
+        # An index that only the first draw keeps in range, a tracked write to the plain `z`, or a tied mask
+        return
     setting = compiled_backward if way == "backward" else nullcontext
     with tier(), setting(), mock.patch.object(executable, "Linked", link_within_bounds):
         results = [compiled(*args) for args in draws]
