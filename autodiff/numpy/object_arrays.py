@@ -169,7 +169,7 @@ def _elements(value: Any) -> list[Node]:
     return [item for item in value.flat if isinstance(item, Node)] if is_objects else []
 
 
-def _has_complex(value: object) -> bool:
+def _has_complex(value: Any) -> bool:
     return bool(_elements(value)) and any(np.iscomplexobj(item) for item in value.flat)
 
 

@@ -228,7 +228,8 @@ def _eigvals(a: Array, prefer_real: bool = False, checked: str = "") -> Array:
 def _eigvals_jvp(
     tangents: tuple, out: Array, a: Array, prefer_real: bool = False, checked: str = ""
 ) -> Array:
-    return _diagonal(_coupling(tangents[0], *eig(a, cause="values", checked=checked), checked))
+    w, v = eig(a, cause="values", checked=checked)
+    return _diagonal(_coupling(tangents[0], w, v, checked))
 
 
 eig = Decomposition(_eig, _eig_jvp)

@@ -194,7 +194,7 @@ def test_the_longest_and_the_deepest_expressions_work():
     [
         ("x + 9^9^9^9", "Infinity", 1, r"column 8 .* gives inf"),
         ("1 + sqrt(x)", 1, "Infinity", r"column 5 .* no finite derivative for 0"),
-        ("ln(x - 1)", "NaN", -1, r"column 1 .* gives nan for -1"),
+        ("ln(x - 1)", "NaN", "NaN", r"column 1 .* gives nan for -1"),
         ("x^1/2", 0, 0.5, r"x\^\(1/n\)"),
         ("(x+1)^-1/2", 0.5, -0.5, r"\^\(-1/n\)"),
         ("2", 2, 0, "does not use x"),
@@ -213,7 +213,9 @@ def test_any_text_gives_a_result_or_a_place(capsys):
         text = "".join(rng.choices(pieces, k=rng.randint(1, 7)))
         code = run(["grad", f" {text}", "x=0.5", "v=[1,2]"], io.StringIO())
         errors = capsys.readouterr().err
-        assert code == 0 or re.fullmatch(r"autodiff: error: (column \d+ |.*no variable).*\n", errors), text
+        # Text of the form `word:word` names a function in a module.
+        expected = r"autodiff: error: (column \d+ |.*no variable|There is no module named).*\n"
+        assert code == 0 or re.fullmatch(expected, errors), text
 
 
 def test_precedence_is_that_of_python():

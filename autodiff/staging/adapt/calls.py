@@ -85,8 +85,8 @@ class Hooks(Protocols):
             return self.callee(function.__wrapped__)
         if id(function) in self.built_in:
             return self.built_in[id(function)]
-        if is_numba_function(function):
-            return partial(call_numba, self, library_stand_in(function), function)
+        if is_numba_function(function) and (compiled := library_stand_in(function)):
+            return partial(call_numba, self, compiled, function)
         if calling_back := _higher_order(function):
             return calling_back
         if stand_in := library_stand_in(function):
