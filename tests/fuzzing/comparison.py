@@ -207,7 +207,9 @@ class Comparison:
         self.agree(got, expected, lambda: stacked([self.wobble_of_pull(point) for point in items]), dtypes)
 
     def grad_of_jit(self):
-        self.check(pulling(ad.jit(self.f), self.u))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*from outside, and .* has a custom gradient", ad.EagerWarning)
+            self.check(pulling(ad.jit(self.f), self.u))
 
     def kernels(self):
         with second_tier():
