@@ -10,9 +10,8 @@ from scipy import special
 
 import autodiff as ad
 from autodiff.numpy.containers import flatten
-from autodiff.scipy import special as ours
 from tests.primitives.test_registry import CASES, arguments
-from tests.scipy.test_special import TABLE
+from tests.scipy.test_special import TABLE, cases
 
 
 def inexact(out):
@@ -47,8 +46,7 @@ def test_registered_primitive(name):
 
 @pytest.mark.parametrize("name", TABLE)
 def test_special_function(name):
-    f, point = getattr(ours, name), TABLE[name][1][0]
-    *fixed, x = point if isinstance(point, tuple) else [point]
+    f, _, (*fixed, x) = next(cases(name))
     agrees_with_nested_forward_mode(lambda x: f(*fixed, x), [np.float64(x)], 3)
 
 
