@@ -39,10 +39,12 @@ class Elementwise(Primitive):
 
     A partial is ``lambda out, *args: ...`` with no Python branch in it, or None for an argument that
     has no derivative. `kink` says where a convention stands in for the partials, and
-    ``singular(out, *args)`` where one of them is infinite.
+    ``singular(out, *args)`` where one of them is infinite. If the function has a pole or a root there,
+    ``in_powers(*args)`` can write it with `np.power`, so that limits can be taken through it.
     """
 
     differentiable = fresh_shares = True
+    in_powers: Rule | None = None
 
     def __init__(
         self,

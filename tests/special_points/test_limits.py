@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
+from autodiff.scipy import special as sp
 from tests.engines import ENGINES
 from tests.special_points.disguises import DISGUISES, WAYS, relu, stable_sigmoid, wrong_orders
 
@@ -57,6 +58,11 @@ SMOOTH = {
     "polar form": (lambda x: np.hypot(x, 2 * x) * np.sin(np.arctan2(2 * x, x)), 0, 2, 0),
     "a median": (lambda x: np.median(x * np.array([1, -1, 0.5])), 0, 0.5, 0),
     "a running maximum": (lambda x: np.maximum.accumulate(x * np.array([1, 1, -1]))[-1] - abs(x), 0, 0, 0),
+    "erf by gammainc": (lambda x: sp.gammainc(0.5, x * x) * np.sign(x), 0, 2 / np.sqrt(np.pi), 0),
+    "arcsin by betainc": (lambda x: sp.betainc(0.5, 0.5, x * x) * np.sign(x), 0, 2 / np.pi, 0),
+    "erfinv squared": (lambda y: sp.gammaincinv(0.5, y), 0, 0, np.pi / 2),
+    "erfinv": (lambda y: np.sqrt(sp.gammainccinv(0.5, 1 - abs(y))) * np.sign(y), 0, np.sqrt(np.pi) / 2, 0),
+    "a sine": (lambda y: np.sqrt(sp.betaincinv(0.5, 0.5, abs(y))) * np.sign(y), 0, np.pi / 2, 0),
 }
 
 

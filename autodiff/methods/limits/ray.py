@@ -283,10 +283,14 @@ class Ray(Progenitor):
             values[position] = Node(values[position], taylor, taylor.line(x.space.ones()), x.space)
             found = taylor.unwrap([primitive(*values)])[1][0] or [None] * max(count, 1)
         terms = [out, *[space_of(out).zeros() if term is None else term for term in found]]
-        is_singular = (is_large | ~np.isfinite(terms[1])) & x.has(lambda power: power != CONSTANT)
+        is_flat = _singular_in(primitive, self.unwrap(args)[0], position, out) & (terms[1] == 0)
+        is_singular = (is_large | is_flat | ~np.isfinite(terms[1])) & x.has(lambda power: power != CONSTANT)
         series = self.algebra.compose(lambda n: np.where(is_singular, 0, terms[n]) if n else out, small)
         if not is_singular.any():
             return series
+        if primitive.in_powers:
+            powers = self.series(primitive.in_powers(*args))
+            return self.algebra.add(series.where(~is_singular), powers.where(is_singular))
         if (
             primitive.needs(tuple(k == position for k in range(len(args))))[0]
             or not np.isfinite(out[is_singular]).all()
@@ -330,6 +334,14 @@ class Ray(Progenitor):
         ]
 
 
+def _singular_in(primitive: Elementwise, values: list[Array], position: int, out: Array) -> Array:
+    """Where a primitive is on a singular point that the operand at `position` can leave."""
+    if not primitive.singular:
+        return np.False_
+    moved = [value + 0.25 if k == position else value for k, value in enumerate(values)]
+    return np.logical_and(primitive.singular(out, *values), np.logical_not(primitive.singular(out, *moved)))
+
+
 def _with_value(series: Series, operands: Sequence[Series], out: Array) -> Series:
     """Give a result the very bits that NumPy gives, where it has them, so that later ties stay ties."""
     constant = series[CONSTANT]
@@ -361,4 +373,5 @@ def _integrated(rate: Series) -> Series:
         (p + UNIT, 0): term / (p / UNIT + 1) for (p, k), term in rate.terms.items() if p > -UNIT and not k
     }
     is_lost = rate.has(lambda power: power[1] != 0 or power[0] <= -UNIT) | ~np.isfinite(rate[CONSTANT])
+    is_lost = is_lost | ~np.isfinite(rate.first())  # an unknown factor hides the power too
     return Series(terms | {CONSTANT: np.where(is_lost, np.nan, 0)}, rate.space, rate.known + UNIT)

@@ -65,6 +65,10 @@ beta_density: Special = Special(
         - _power_slope(out, b, 1.0 - x, (a + b - 1.0) * beta_density(a, b - 1.0, x))
     ),
 )
+gamma_density.in_powers = lambda a, x: np.power(x, a - 1.0) * np.exp(-x) * special.rgamma(a)
+beta_density.in_powers = lambda a, b, x: (
+    np.power(x, a - 1.0) * np.power(1.0 - x, b - 1.0) / special.beta(a, b)
+)
 
 
 def _tail_integral(integrand: Callable[[np.ndarray], tuple[Array, Array]], width: np.ndarray) -> np.ndarray:
@@ -164,6 +168,29 @@ _STEEP: dict[Rule, Rule] = {
 """Where each density is infinite."""
 
 
+def _flat_inverse(function: Rule, a: Array, y: Array) -> Array:
+    """The inverse near 0 of a function that starts as a multiple of xᵃ. It is NaN unless a < 1.
+
+    Each round gains a power of x, which is smaller than y.
+    """
+    x = np.power(y, 1.0 / a)
+    for _ in range(8):
+        x = x * np.power(y / function(x), 1.0 / a)
+    return np.where(a < 1, x, np.nan)
+
+
+_INVERSE_NEAR_AN_END: dict[Rule, Rule] = {
+    gamma_density: lambda a, y: np.where(
+        y < 0.5, _flat_inverse(lambda x: special.gammainc(a, x), a, y), np.nan
+    ),
+    beta_density: lambda a, b, y: np.where(
+        y < 0.5,
+        _flat_inverse(lambda x: special.betainc(a, b, x), a, y),
+        1.0 - _flat_inverse(lambda x: special.betainc(b, a, x), b, 1.0 - y),
+    ),
+}
+
+
 def _register(function: Any, inverse: Any, sign: float, density: Rule, **slopes: Rule) -> None:
     """A distribution function or its complement, and its inverse by the implicit function theorem."""
 
@@ -179,12 +206,14 @@ def _register(function: Any, inverse: Any, sign: float, density: Rule, **slopes:
         x=direct(density),
         singular=_STEEP.get(density),
     )
-    Special(
+    inverted = Special(
         inverse,
         **{name: implicit(slope) for name, slope in slopes.items()},
         y=lambda out, *args: sign / density(*args[:-1], out),
         singular=lambda out, *args: (args[-1] == 0) | (args[-1] == 1),
     )
+    if near := _INVERSE_NEAR_AN_END.get(density):
+        inverted.in_powers = lambda *args: near(*args[:-1], args[-1] if sign > 0 else 1.0 - args[-1])
 
 
 def student_log_density(df: Array, t: Array) -> Array:
