@@ -89,6 +89,22 @@ def test_taylor_mode():
     assert_allclose(ad.laplacian(lambda x: np.exp(-(np.linalg.norm(x) ** 2)))(np.zeros(3)), -6)
 
 
+@every_way
+@pytest.mark.parametrize("size", [2, 5000])
+def test_elements_that_are_read_and_written_at_a_tie(size, way):
+    @ad.adapt
+    def f(x):
+        buffer = np.ones(size)
+        before = buffer * softplus(x[0])
+        buffer[0] += softplus(x[1])
+        buffer[1] = buffer[0] * softplus(x[0])
+        return before[1] + buffer[1]  # s(x₀) (2 + s(x₁))
+
+    s, (gradient, hessian) = np.log(2), WAYS[way]
+    assert_allclose(gradient(f)(np.zeros(2)), [(2 + s) / 2, s / 2])
+    assert_allclose(hessian(f)(np.zeros(2)), [[(2 + s) / 4, 1 / 4], [1 / 4, s / 4]])
+
+
 def test_a_third_derivative():
     assert_allclose(ad.grad(ad.grad(ad.grad(stable_sigmoid)))(0.0), -1 / 8)
 

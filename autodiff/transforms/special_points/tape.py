@@ -21,6 +21,7 @@ from autodiff.fastpath.sweep import Seeds
 from autodiff.numpy.operators import COMPARISONS
 from autodiff.primitives.conventions import takes_limits
 from autodiff.primitives.elementwise import add
+from autodiff.primitives.shapes import copy
 from autodiff.primitives.spectra import with_checks
 from autodiff.transforms.special_points.branches import direct_use
 from autodiff.transforms.special_points.decisions import DECISIVE, Decisions, decide
@@ -35,6 +36,13 @@ from autodiff.transforms.tape_forward import push_along
 _WORTH_A_COPY = 1 << 15  # bytes. A larger constant is kept as it is, and a replay checks that it still fits.
 _SMALL = 1024
 _COMPARISON_NAMES = {name: ufunc.__name__ for name, ufunc in COMPARISONS.items()}
+
+
+def _before_write(target: Array) -> Array:
+    """What a constant holds before it is written to. Most are buffers of zeros, which need no memory."""
+    if type(target) is np.ndarray and not target.any():
+        return np.broadcast_to(np.zeros((), target.dtype), target.shape)
+    return copy(target)
 
 
 class ReplayableTape(ScalarTape):
@@ -114,6 +122,9 @@ class ReplayableTape(ScalarTape):
             return Tape.process(self, primitive, args, options)
         if primitive.watched and self.is_watching:
             options = with_checks(primitive, options, "backward")
+        constants = args
+        if primitive.in_place and self.is_watching and self.unwrap(args[:1])[1][0] is None:
+            constants = [_before_write(args[0]), *args[1:]]
         slot, entries = len(self.entries), self.entries
         out = Tape.process(self, primitive, args, options)
         if slot == len(entries):
@@ -122,7 +133,7 @@ class ReplayableTape(ScalarTape):
         if None in entry.parents:
             for position, kept in enumerate(entry.args):
                 if type(kept) is Space and entry.parents[position] is None:
-                    self.unread[slot, position] = self._kept(args[position])
+                    self.unread[slot, position] = self._kept(constants[position])
         if primitive.watched:
             results = self.unwrap(parts_of(out))[0]
             self.meet(
