@@ -178,10 +178,24 @@ def _obstacle(sampled: Sampled) -> tuple[str, str] | None:
         return "was given a point with NaN or an infinity in it.", "Check it at a finite point."
     if not np.all(np.isfinite(value)):
         return "is NaN or infinite at the point itself.", "Check it inside its domain."
-    if any((again := sampled(point)) is None or not np.array_equal(again, value) for _ in range(2)):
+    if not _repeats(sampled):
         advice = "Seed any random numbers inside the function, and keep it from changing state."
         return "differs from call to call at the same point.", advice
     return None
+
+
+def _repeats(sampled: Sampled) -> bool:
+    """Whether the value settles on the same bits. The first calls under `jit` may differ by rounding."""
+    point, value = sampled.inputs.point, sampled.outputs.point
+    room, last = np.sqrt(sampled.eps) * np.max(np.abs(value)) + 64 * sampled.eps, None
+    for _ in range(4):
+        again = sampled(point)
+        if again is None or not np.all(np.abs(again - value) <= room):
+            return False
+        if last is not None and np.array_equal(again, last):
+            return True
+        last = again
+    return False
 
 
 def _described(error: Exception) -> str:
