@@ -10,6 +10,7 @@ from types import FrameType
 
 LIBRARIES = ("autodiff", "numpy", "contextlib")
 NOT_THE_USERS = {*LIBRARIES, "scipy", "numba", "pandas", "xarray"}
+_STANDARD_PLACES = (os.path.dirname(os.__file__), "<frozen")
 
 explainers: list[Callable[[BaseException], None]] = []
 """The seam through which `autodiff.numpy` explains the errors that leave a differentiation."""
@@ -50,7 +51,7 @@ def package_of(frame: FrameType) -> str:
 def is_library_frame(frame: FrameType) -> bool:
     """Whether a frame is not the user's, even though their module may be named `code` or `profile`."""
     package = package_of(frame)
-    is_standard = frame.f_code.co_filename.startswith((os.path.dirname(os.__file__), "<frozen"))
+    is_standard = frame.f_code.co_filename.startswith(_STANDARD_PLACES)
     return package in NOT_THE_USERS or (is_standard and package in sys.stdlib_module_names)
 
 

@@ -10,7 +10,7 @@ import os
 import re
 import sys
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
 from numbers import Number
@@ -62,14 +62,14 @@ def note_boxing(node: Node) -> None:
         and not is_library_frame(caller)
     ):
         return
-    frames = list(_frames_within(caller))
+    frames = _frames_within(caller)
     for frame in frames:
         if frame.f_code.co_name in quirks.COPIES_RAW_MEMORY and package_of(frame) == "scipy":
             _refuse_raw_copy(frame)
         if frame.f_code not in scanned and not is_library_frame(frame):
             if complex in map(type, frame.f_code.co_consts):  # as in np.array([x, 2j])
                 note_complex(node)
-            elif _is_at_risk(frame):
+            elif _watcher() is None and _is_at_risk(frame):
                 _watch(node.progenitor, frames)
         scanned.add(frame.f_code)
 
@@ -78,14 +78,14 @@ def note_handover(node: Node) -> None:
     """Hear that a library is taking a tracked value for an object, and may fail or go wrong on it."""
     if isinstance(node, Node) and node.progenitor.differentiates and _watcher() is None:
         _boxers.setdefault(node.progenitor, set())
-        _watch(node.progenitor, list(_frames_within(sys._getframe(1))))
+        _watch(node.progenitor, _frames_within(sys._getframe(1)))
 
 
 def note_complex(node: Node) -> None:
     """Hear of a tracked complex number, which may be in an object array if there are any."""
     if node.progenitor not in _boxers or getattr(_watcher(), "sees_parts", False):
         return
-    if not _watch(node.progenitor, list(_frames_within(sys._getframe(1))), sees_parts=True):
+    if not _watch(node.progenitor, _frames_within(sys._getframe(1)), sees_parts=True):
         warn(
             "Tracked complex values may be in an object array, whose .real and .imag are wrong. That cannot "
             "be checked under a debugger or a coverage tool. Build the array with np.stack.",
@@ -115,16 +115,20 @@ def _refuse_raw_copy(frame: FrameType) -> NoReturn:
     _refuse(f"{frame.f_code.co_name} would hand an object array to compiled code, which cannot take one")
 
 
-def _frames_within(frame: FrameType | None) -> Iterator[FrameType]:
+def _frames_within(frame: FrameType | None) -> list[FrameType]:
     """The frames from this one out to where the outermost differentiation began, but for our own."""
     stack = active()
     holder, depth = getattr(stack[0], "holder", None) if stack else None, len(stack)
+    frames, within = [], None
     while frame is not None and (depth or holder):
         module = frame.f_globals.get("__name__", "")
         if not module.startswith("autodiff."):
-            yield frame
-        depth -= module in ("autodiff.transforms.passes", "autodiff.transforms.quick_gradient") and depth > 0
+            frames.append(frame)
+        elif module in ("autodiff.transforms.passes", "autodiff.transforms.quick_gradient"):
+            depth, within = max(depth - 1, 0), len(frames)
         frame = None if frame is holder else frame.f_back
+    # A rule may open more progenitors than there are transforms, as the adjoint of an ODE does.
+    return frames if holder else frames[:within]
 
 
 def _is_at_risk(frame: FrameType) -> bool:
