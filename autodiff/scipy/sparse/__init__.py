@@ -21,10 +21,11 @@ from autodiff.scipy.sparse import building, linalg, matrices
 from autodiff.scipy.sparse.matrices import convert
 
 _CLASSES = {kind.__name__: kind for kind in matrices.CLASSES.values()}
-__all__ = ["convert", "linalg", *_CLASSES, *building.RULES]
+_RULES = building.RULES
+__all__ = ["convert", "linalg", *_CLASSES, *_RULES]
 _from_scipy, __dir__ = _fall_through("scipy.sparse", globals())
 globals().update(_CLASSES)
-globals().update({name: matrices.either(_from_scipy(name), rule) for name, rule in building.RULES.items()})
+globals().update({name: matrices.either(_from_scipy(name), rule) for name, rule in _RULES.items()})
 
 
 def __getattr__(name: str) -> _Any:
