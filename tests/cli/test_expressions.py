@@ -213,8 +213,8 @@ def test_any_text_gives_a_result_or_a_place(capsys):
         text = "".join(rng.choices(pieces, k=rng.randint(1, 7)))
         code = run(["grad", f" {text}", "x=0.5", "v=[1,2]"], io.StringIO())
         errors = capsys.readouterr().err
-        # Text of the form `word:word` names a function in a module.
-        expected = r"autodiff: error: (column \d+ |.*no variable|There is no module named).*\n"
+        of_a_name = "|There is no module named|.*does not name a function" * (":" in text)  # MODULE:NAME
+        expected = rf"autodiff: error: (column \d+ |.*no variable{of_a_name}).*\n"
         assert code == 0 or re.fullmatch(expected, errors), text
 
 
