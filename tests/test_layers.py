@@ -50,7 +50,7 @@ def imported_names(source, package):
                     yield resolve_name(name, package)
 
 
-def forbidden_imports(source, package, layer):
+def forbidden_imports(source, package, layer, may_use_private_names=False):
     """What the source must not import. The package's top level stands after every layer."""
     allowed = [[name] for name in LAYERS[: LAYERS.index(layer) + 1]]
     banned = {"autograd", "jax", "torch"} | ({"numba", "llvmlite"} if layer == "core" else set())
@@ -58,7 +58,9 @@ def forbidden_imports(source, package, layer):
     return [
         ".".join(name)
         for name in names
-        if name[0] in banned or (name[0] == "autodiff" and name[1:2] not in allowed)
+        if name[0] in banned
+        or (name[0] == "autodiff" and name[1:2] not in allowed)
+        or (name[0] != "autodiff" and "._" in ".".join(name) and not may_use_private_names)
     ]
 
 
@@ -66,7 +68,8 @@ def forbidden_imports(source, package, layer):
 def test_module_keeps_to_its_layer(path):
     parts = path.relative_to(ROOT).with_suffix("").parts
     assert parts[1] in LAYERS, "every module belongs to a layer"
-    assert forbidden_imports(path.read_text(encoding="utf-8"), ".".join(parts[:-1]), parts[1]) == []
+    source, package = path.read_text(encoding="utf-8"), ".".join(parts[:-1])
+    assert forbidden_imports(source, package, parts[1], path.name == "quirks.py") == []
 
 
 @pytest.mark.parametrize(
@@ -86,6 +89,7 @@ def test_module_keeps_to_its_layer(path):
         ("numpy", "importlib.import_module('autodiff.transforms')", ["autodiff.transforms"]),
         ("numpy", "load('autodiff.scipy.special')", ["autodiff.scipy.special"]),
         ("transforms", "import jax", ["jax"]),
+        ("scipy", "from scipy.signal import _sigtools", ["scipy.signal._sigtools"]),
     ],
 )
 def test_every_way_to_import_is_seen(layer, source, expected):

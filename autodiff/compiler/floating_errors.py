@@ -6,16 +6,10 @@ from typing import Any
 
 import numpy as np
 
-error_state: ContextVar[Any] = ContextVar("unused", default=None)
-"""Where NumPy keeps what `np.errstate` sets."""
+from autodiff.numpy.quirks import ERROR_STATE
 
-try:
-    from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
-
-    error_state = _extobj_contextvar
-    _error_state: Callable[[], object] = error_state.get
-except ImportError:  # without this shortcut, every call asks `np.geterr`
-    _error_state = object
+error_state: ContextVar[Any] = ERROR_STATE or ContextVar("unused", default=None)
+_error_state: Callable[[], object] = ERROR_STATE.get if ERROR_STATE else object  # or else always new
 _quiet_state = None
 
 

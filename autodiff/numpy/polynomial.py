@@ -20,6 +20,7 @@ from typing import Any
 import numpy.polynomial
 
 import autodiff.numpy
+from autodiff.numpy.function_copies import copy_function
 from autodiff.numpy.namespace import stand_in
 
 __all__ = list(numpy.polynomial.__all__)
@@ -36,10 +37,8 @@ def _copy_of(theirs: ModuleType, name: str, **replaced: Any) -> ModuleType:
     for key, member in vars(theirs).items():
         function = unwrap(member) if callable(member) else member
         if type(function) is FunctionType and function.__globals__ is vars(theirs):
-            copy = FunctionType(function.__code__, names, key, function.__defaults__, function.__closure__)
-            copy.__kwdefaults__ = function.__kwdefaults__
-            names[key] = update_wrapper(copy, function, updated=())
-            copy.__module__ = name
+            names[key] = update_wrapper(copy_function(function, namespace=names), function, updated=())
+            names[key].__module__ = name
         elif key == "__all__" or not key.startswith("__"):
             names[key] = member
     names.update(replaced)

@@ -1,14 +1,19 @@
 """Everything that leans on the private names or the inner workings of another library.
 
+SciPy loads late, so the names of its private routines are in `autodiff.scipy.quirks`.
+
 Each workaround says what it relies on, and has a test in `tests/numpy/test_quirks.py` that fails if that
 changes. Most serve a function that never hands its call over, and recognise it by its frame.
 """
 
 import importlib
+import opcode
 import os
+import pickle
+import random
 import sys
 from collections.abc import Callable
-from opcode import opname
+from contextvars import ContextVar
 from traceback import walk_stack
 from types import FrameType, SimpleNamespace
 from typing import Any, NoReturn
@@ -28,11 +33,22 @@ MODULE_LOCKS: dict[str, Any] = getattr(importlib._bootstrap, "_module_locks", {}
 """The lock of each module that some thread is importing."""
 
 
+def cache_words(instruction: str) -> int:
+    """How many words of cache follow an instruction of bytecode."""
+    table = opcode._inline_cache_entries  # type: ignore[attr-defined]
+    return table[opcode.opmap[instruction]] if isinstance(table, list) else table.get(instruction, 0)
+
+
+def free_lock(lock: Any) -> None:
+    """Release a lock in the child of a fork, whichever thread held it."""
+    lock._at_fork_reinit()
+
+
 def _free_locks() -> None:
     """After a fork, the locks of Variables may be held by threads that no longer exist."""
     for lock in updates.all_locks:
         if not lock._is_owned():
-            lock._at_fork_reinit()
+            free_lock(lock)
 
 
 if hasattr(os, "register_at_fork"):
@@ -50,6 +66,15 @@ CLIP: np.ufunc = umath.clip  # type: ignore[attr-defined]
 
 UNSET: Any = np._NoValue  # type: ignore[attr-defined]
 """The default of an option that NumPy passes on only if it was given."""
+
+ERROR_STATE: ContextVar[Any] | None = getattr(umath, "_extobj_contextvar", None)
+"""Where `np.errstate` keeps its settings. Reading this is much quicker than `np.geterr`."""
+
+
+def is_global_generator(owner: object) -> bool:
+    """Whether this is the generator behind the functions of `np.random`, or those of `random`."""
+    return owner is np.random.mtrand._rand or owner is random._inst  # type: ignore[attr-defined]
+
 
 _AVERAGES = frozenset({"_mean", "_var", "_std", "_divide_by_count", "nanstd"})
 
@@ -71,7 +96,7 @@ def is_shuffle(caller: FrameType, by_name: bool) -> bool:
     Unless `by_name`, any compiled call that is not a `setitem` counts.
     """
     code = caller.f_code
-    if "CALL" not in opname[code.co_code[caller.f_lasti]]:
+    if "CALL" not in opcode.opname[code.co_code[caller.f_lasti]]:
         return False
     is_unknown = not is_library_frame(caller) and not any("setitem" in name for name in code.co_names)
     return "shuffle" in code.co_names or (is_unknown and not by_name)
@@ -139,6 +164,19 @@ def frozen_values(result: Any) -> list[tuple[str, Any]]:
     blocks = getattr(result.type_annotation, "blocks", {}).values()
     values = [getattr(statement, "value", None) for block in blocks for statement in block.body]
     return [(each.name, each.value) for each in values if type(each).__name__ in ("Global", "FreeVar")]  # type: ignore[union-attr]
+
+
+def dump_compilation(result: Any) -> bytes:
+    """The bytes that numba's own cache would keep of a compilation."""
+    return importlib.import_module("numba.core.serialize").dumps(result._reduce())
+
+
+def load_compilation(context: Any, payload: bytes) -> Any:
+    from numba.core.compiler import CompileResult
+    from numba.core.runtime import rtsys
+
+    rtsys.initialize(context)
+    return CompileResult._rebuild(context, *pickle.loads(payload))
 
 
 def numba_type(value: Any) -> NoReturn:

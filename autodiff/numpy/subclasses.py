@@ -15,6 +15,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from autodiff.core.spaces import Array
 from autodiff.numpy.containers import map_leaves
 from autodiff.numpy.conversion import Wrapper
+from autodiff.numpy.function_copies import copy_function
 
 # These give a plain ndarray, whatever they are given.
 _PLAIN_RESULTS = (np.copy, np.diag, np.einsum, np.outer, np.where, np.broadcast_to)
@@ -91,11 +92,7 @@ def _with_class(member: Any, cell: CellType) -> Any:
         return property(*[_with_class(part, cell) for part in (member.fget, member.fset, member.fdel)])
     if type(member) is not FunctionType or "__class__" not in member.__code__.co_freevars:
         return member
-    cells = zip(member.__code__.co_freevars, member.__closure__ or ())
-    closure = tuple([cell if name == "__class__" else own for name, own in cells])
-    copy = FunctionType(member.__code__, member.__globals__, member.__name__, member.__defaults__, closure)
-    copy.__kwdefaults__ = member.__kwdefaults__
-    return copy
+    return copy_function(member, cells={"__class__": cell})
 
 
 @cache

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.numpy.quirks import is_global_generator
 from autodiff.reflection.libraries import is_library_code
 
 _DRAWS = "rvs sample resample"
@@ -89,8 +90,7 @@ def impurity(function: Any, args: tuple, kwargs: dict[str, Any]) -> str | None:
     if isinstance(function, type) and issubclass(function, BaseException):
         return None
     if isinstance(owner, GENERATORS) and name != "seed" and not isinstance(owner, random.SystemRandom):
-        is_global = owner is np.random.mtrand._rand or owner is vars(random)["_inst"]
-        return f"it draws from the global generator of {package}" if is_global else None
+        return f"it draws from the global generator of {package}" if is_global_generator(owner) else None
     if function is np.random.default_rng or (isinstance(function, type) and issubclass(function, GENERATORS)):
         seeds = (*args, *kwargs.values())
         return None if seeds and seeds[0] is not None else f"it calls {name} without a seed"

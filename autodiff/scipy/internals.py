@@ -5,7 +5,6 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy._lib._array_api import array_namespace, np_compat, xpx
 
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
@@ -13,6 +12,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes, reveal
 from autodiff.numpy.namespace import wrap
 from autodiff.primitives.elementwise import detach
+from autodiff.scipy.quirks import array_api
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces, within_scipy
 from autodiff.staging.adapt.scipy_calls import own_code
@@ -42,17 +42,17 @@ def on_detached(routine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return routine(*map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
 
 
-replaces(array_namespace)(lambda *arrays: np_compat)  # with SCIPY_ARRAY_API set too
+replaces(array_api.array_namespace)(lambda *arrays: array_api.np_compat)  # with SCIPY_ARRAY_API set too
 # SciPy's layer over NumPy has its own versions of these, which go by NumPy's insides or by masked writes.
-replaces(np_compat.linalg.solve)(_solve)
-replaces(np_compat.clip)(_clip)
+replaces(array_api.np_compat.linalg.solve)(_solve)
+replaces(array_api.np_compat.clip)(_clip)
 
 
-@replaces(xpx.apply_where)
+@replaces(array_api.xpx.apply_where)
 def _either(cond: Any, args: Any, f1: Any, f2: Any = None, /, **options: Any) -> Array:
     """How SciPy chooses between two formulas. Under `vmap` and `jit`, both are computed."""
     if not isinstance(cond, Node) or options.get("kwargs"):
-        return own_code(xpx.apply_where)(cond, args, f1, f2, **options)
+        return own_code(array_api.xpx.apply_where)(cond, args, f1, f2, **options)
     cond, *args = np.broadcast_arrays(cond, *(args if isinstance(args, tuple) else [args]))
     vectors = [np.ravel(x) for x in args]
     with np.errstate(all="ignore"):

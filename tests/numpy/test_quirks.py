@@ -4,8 +4,10 @@ A failure here means that a library has changed its insides. What the workaround
 features that they serve.
 """
 
+import dis
 import importlib
 import inspect
+import random
 import re
 import sys
 import threading
@@ -13,6 +15,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from decimal import Decimal
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -236,3 +239,33 @@ def test_numba_shows_the_values_that_it_froze():
     compiled = numba.njit(lambda x: scale * x)
     compiled(1.0)
     assert quirks.frozen_values(*compiled.overloads.values()) == [("scale", 3.0)]
+
+
+def test_errstate_keeps_its_settings_in_a_context_variable():
+    before = quirks.ERROR_STATE.get()
+    with np.errstate(all="raise"):
+        assert quirks.ERROR_STATE.get() is not before
+    assert quirks.ERROR_STATE.get() is before
+
+
+def test_the_global_generators_are_those_behind_the_functions():
+    assert quirks.is_global_generator(vars(np.random)["normal"].__self__)
+    assert quirks.is_global_generator(random.random.__self__)
+    assert not quirks.is_global_generator(random.Random(0))
+
+
+def test_the_words_of_cache_are_those_that_python_emits():
+    first, second = [each for each in dis.get_instructions(lambda x: -x.y) if "LOAD_FAST" not in each.opname][
+        1:3
+    ]
+    assert (first.opname, 2 + 2 * quirks.cache_words(first.opname)) == (
+        "LOAD_ATTR",
+        second.offset - first.offset,
+    )
+
+
+def test_a_compilation_of_numba_survives_as_bytes():
+    compiled, empty = numba.njit("f8(f8)")(lambda x: 2 * x), numba.njit(lambda x: 0.0)
+    payload = quirks.dump_compilation(*compiled.overloads.values())
+    empty.add_overload(quirks.load_compilation(empty.targetctx, payload))
+    assert empty(1.5) == 3.0

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from autodiff.core.blocks import Block, block
+from autodiff.numpy.quirks import free_lock
 
 _compiling = threading.RLock()
 
@@ -49,5 +50,5 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_compiling.acquire,
         after_in_parent=_compiling.release,
-        after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
+        after_in_child=lambda: free_lock(_compiling),
     )

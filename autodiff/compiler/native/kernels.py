@@ -12,6 +12,7 @@ import numpy as np
 
 from autodiff.compiler.native.exclusion import compiling
 from autodiff.compiler.settings import numba_enabled
+from autodiff.numpy.quirks import dump_compilation, load_compilation
 
 _NUMBA_OPTIONS = """OPT LOOP_VECTORIZE SLP_VECTORIZE ENABLE_AVX USING_SVML BOUNDSCHECK DEBUGINFO_DEFAULT
 DEBUG_JIT DEBUG_NRT NRT_STATS EXTEND_VARIABLE_LIFETIMES LLVM_REFPRUNE_PASS LLVM_REFPRUNE_FLAGS
@@ -95,30 +96,21 @@ def address_of(kernel: Any) -> int:
 
 def _store(dispatcher: Any, key: str) -> None:
     with suppress(Exception):
-        from numba.core.serialize import dumps
-
         from autodiff.compiler.native import cache
 
         (result,) = dispatcher.overloads.values()
         if not result.library.has_dynamic_globals:
-            cache.save(key, dumps(result._reduce()))
+            cache.save(key, dump_compilation(result))
 
 
 def _restore(dispatcher: Any, key: str) -> bool:
-    import pickle
-
     from autodiff.compiler.native import cache
 
     payload = cache.load(key)
     if payload is None:
         return False
     try:
-        from numba.core.compiler import CompileResult
-        from numba.core.runtime import rtsys
-
-        context = dispatcher.targetctx
-        rtsys.initialize(context)
-        dispatcher.add_overload(CompileResult._rebuild(context, *pickle.loads(payload)))
+        dispatcher.add_overload(load_compilation(dispatcher.targetctx, payload))
     except Exception:
         return False
     return True

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
-from scipy.interpolate import _fitpack2, _fitpack_impl
 
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
@@ -19,12 +18,13 @@ from autodiff.primitives.elementwise import detach
 from autodiff.scipy.internals import on_detached
 from autodiff.scipy.interpolate.bases import along_axes, at_points, basis
 from autodiff.scipy.interpolate.piecewise import spline_values
+from autodiff.scipy.quirks import fitpack_classes, fitpack_functions
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
 from autodiff.staging.adapt.scipy_calls import leads_to_tracked
 
 
-@replaces(_fitpack_impl.splev)
+@replaces(fitpack_functions.splev)
 def _values(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     t, c, k = tck
     if np.ndim(c[0]):  # a curve, with coefficients for each coordinate
@@ -44,13 +44,13 @@ def _clamped(x: Array, t: Array, k: int) -> Array:
     return np.where(x < t[k], t[k], np.where(x > t[-1 - k], t[-1 - k], x))
 
 
-@replaces(_fitpack_impl.splint)
+@replaces(fitpack_functions.splint)
 def _integral(a: Any, b: Any, tck: Any, full_output: int = 0) -> Array:
     if full_output or np.ndim(tck[1][0]):
         raise LostDerivativeError("With tracked values, splint takes one spline, and gives no full output.")
     t, c, k = as_inexact(tck[0]), as_inexact(tck[1]), tck[2]
     padded = np.pad(c[: len(t)], (0, max(len(t) - len(c), 0)))
-    ends = _values(as_array([a, b]), callee(_fitpack_impl.splantider)((t, padded, k)), ext=3)
+    ends = _values(as_array([a, b]), callee(fitpack_functions.splantider)((t, padded, k)), ext=3)
     return ends[1] - ends[0]
 
 
@@ -73,19 +73,25 @@ def _through(name: str, x: Any, y: Any, t: Array, k: int, smoothing: Any) -> tup
     return t, callee(interpolate.make_interp_spline)(x, y, k, t, check_finite=False).c
 
 
-@replaces(_fitpack_impl.splrep)
+@replaces(fitpack_functions.splrep)
 def _representation(x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
-    given = inspect.signature(_fitpack_impl.splrep).bind(x, y, *args, **kwargs).arguments
+    given = inspect.signature(fitpack_functions.splrep).bind(x, y, *args, **kwargs).arguments
     is_plain_fit = all(given.get(key) is None for key in ("w", "t")) and not given.get("per")
     smoothing = given.get("s") if given.get("s") is not None else 0 if is_plain_fit else None
     t, _, k = on_detached(
-        _fitpack_impl.splrep, x, np.zeros(len(y)), None, given.get("xb"), given.get("xe"), given.get("k", 3)
+        fitpack_functions.splrep,
+        x,
+        np.zeros(len(y)),
+        None,
+        given.get("xb"),
+        given.get("xe"),
+        given.get("k", 3),
     )
     t, c = _through(
         "splrep", x, y, t, k, None if given.get("per") or given.get("t") is not None else smoothing
     )
     tck = t, np.pad(c, (0, k + 1)), k
-    return (tck, 0.0, -1, _fitpack_impl._iermess[-1][0]) if given.get("full_output") else tck
+    return (tck, 0.0, -1, fitpack_functions._iermess[-1][0]) if given.get("full_output") else tck
 
 
 def _initializing(kind: type) -> Any:
@@ -115,7 +121,7 @@ for _name in ("UnivariateSpline", "InterpolatedUnivariateSpline", "RectBivariate
     replaces(getattr(interpolate, _name).__init__)(_initializing(getattr(interpolate, _name)))
 
 
-_SURFACE = _fitpack2._BivariateSplineBase.__call__
+_SURFACE = fitpack_classes._BivariateSplineBase.__call__
 
 
 @replaces(_SURFACE)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
-from scipy.interpolate import _interpnd, _ndbspline, _rbfinterp_np, _rbfinterp_xp, _rgi_cython
 from scipy.spatial import Delaunay
 
 from autodiff.core.errors import LostDerivativeError, user_line
@@ -15,12 +14,13 @@ from autodiff.numpy.conversion import as_array, as_inexact
 from autodiff.scipy.internals import found_by, on_detached, take
 from autodiff.scipy.interpolate.bases import Taps, at_points, basis, interval
 from autodiff.scipy.plain_steps import known
+from autodiff.scipy.quirks import interpnd, ndbspline, rbf_compiled, rbf_in_python, regular_grid
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
 from autodiff.staging.adapt.scipy_calls import in_python
 
 
-@replaces(_interpnd._ndim_coords_from_arrays)
+@replaces(interpnd._ndim_coords_from_arrays)
 def _points(points: Any, ndim: int | None = None) -> Array:
     """Points with their coordinates along the last axis. A tuple holds an array for each coordinate."""
     points = points[0] if isinstance(points, tuple) and len(points) == 1 else points
@@ -30,7 +30,7 @@ def _points(points: Any, ndim: int | None = None) -> Array:
     return points.reshape(-1, ndim or 1) if points.ndim == 1 else points
 
 
-@replaces(_rgi_cython.find_indices)
+@replaces(regular_grid.find_indices)
 def _cells(grid: Sequence[Array], points: Array) -> tuple[Array, Array]:
     """Along each axis, the cell that holds each point, and how far through it the point lies."""
     cells, fractions = [], []
@@ -41,13 +41,13 @@ def _cells(grid: Sequence[Array], points: Array) -> tuple[Array, Array]:
     return np.stack(cells), np.stack(fractions)
 
 
-@replaces(_rgi_cython.evaluate_linear_2d)
+@replaces(regular_grid.evaluate_linear_2d)
 def _bilinear(values: Array, cells: Array, fractions: Array, grid: Any, out: Array) -> Array:
     axes = zip(cells, fractions, values.shape)
     return at_points(values, [Taps([cell % n, cell + 1], [1.0 - u, u]) for cell, u, n in axes])
 
 
-@replaces(_ndbspline.make_ndbspl)
+@replaces(ndbspline.make_ndbspl)
 def _tensor_spline(points: Sequence[Array], values: Array, k: Any = 3, **options: Any) -> Any:
     """SciPy finds the coefficients by iteration, to about 1e-6. The derivative is the exact spline's."""
     exact, knots = values, []
@@ -55,7 +55,7 @@ def _tensor_spline(points: Sequence[Array], values: Array, k: Any = 3, **options
         line = callee(interpolate.make_interp_spline)(x, exact, degree, axis=axis, check_finite=False)
         exact = np.moveaxis(line.c, 0, axis)
         knots.append(line.t)
-    rough = found_by(lambda c, *xs: _ndbspline.make_ndbspl(xs, c, k, **options).c, values, *points)
+    rough = found_by(lambda c, *xs: ndbspline.make_ndbspl(xs, c, k, **options).c, values, *points)
     return callee(interpolate.NdBSpline)(tuple(knots), known(rough, exact), k)
 
 
@@ -91,7 +91,7 @@ def _scaled(self: Any, points: Array) -> Array:
     return points if self.scale is None else (points - self.offset) / self.scale
 
 
-@replaces(_interpnd.NDInterpolatorBase.__call__)
+@replaces(interpnd.NDInterpolatorBase.__call__)
 def _in_triangles(self: Any, *coordinates: Any, simplex_tolerance: float = 1.0) -> Array:
     if not isinstance(self, interpolate.LinearNDInterpolator):
         raise LostDerivativeError(
@@ -126,6 +126,6 @@ def _nearest(self: Any, *coordinates: Any, **options: Any) -> Array:
 
 # SciPy has these in Python too, where a kernel may take the logarithm of 0 and then discard it.
 for _name in ("_build_and_solve_system", "compute_interpolation"):
-    replaces(getattr(_rbfinterp_np, _name))(
-        np.errstate(all="ignore")(in_python(getattr(_rbfinterp_xp, _name)))
+    replaces(getattr(rbf_compiled, _name))(
+        np.errstate(all="ignore")(in_python(getattr(rbf_in_python, _name)))
     )

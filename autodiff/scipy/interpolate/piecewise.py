@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import BarycentricInterpolator, _bsplines, _dierckx, _ppoly
 from scipy.linalg import lapack
 
 from autodiff.core.errors import LostDerivativeError
@@ -14,6 +13,7 @@ from autodiff.primitives.elementwise import detach
 from autodiff.scipy.internals import take
 from autodiff.scipy.interpolate.bases import at_points, basis, interval
 from autodiff.scipy.linalg import solve_banded
+from autodiff.scipy.quirks import barycentric, bsplines, dierckx, ppoly
 from autodiff.staging.adapt.replacements import replaces
 
 
@@ -33,7 +33,7 @@ def _pieces(breaks: Array, x: Array, extrapolate: bool) -> tuple[Array, Array]:
     return piece, np.where(np.isnan(x) | (is_beyond & (not extrapolate)), np.nan, 0.0)[:, None]
 
 
-@replaces(_ppoly.evaluate)
+@replaces(ppoly.evaluate)
 def _evaluate(c: Array, breaks: Array, x: Array, nu: int, extrapolate: bool, out: Array) -> None:
     if nu < 0:
         raise ValueError("Order of derivative cannot be negative")
@@ -47,7 +47,7 @@ def _before(terms: Array) -> Array:
     return np.cumsum(np.concatenate([np.zeros((1, *terms.shape[1:])), terms[:-1]]), 0)
 
 
-@replaces(_ppoly.integrate)
+@replaces(ppoly.integrate)
 def _integrate(c: Array, breaks: Array, a: Any, b: Any, extrapolate: bool, out: Array) -> None:
     ends = as_array([a, b]).astype(float)
     piece, missing = _pieces(breaks, ends, extrapolate)
@@ -56,7 +56,7 @@ def _integrate(c: Array, breaks: Array, a: Any, b: Any, extrapolate: bool, out: 
     out[...] = ((count < piece[1]) * 1.0 - (count < piece[0])) @ whole + parts[1] - parts[0]
 
 
-@replaces(_ppoly.fix_continuity)
+@replaces(ppoly.fix_continuity)
 def _join(c: Array, breaks: Array, order: int) -> None:
     """Choose the lowest coefficients of each piece so that it goes on from the one before."""
     for nu in range(order, -1, -1):
@@ -64,7 +64,7 @@ def _join(c: Array, breaks: Array, order: int) -> None:
         c[-1 - nu] = first + _before(_horner(c, np.diff(breaks)[:, None], nu)) / math.factorial(nu)
 
 
-@replaces(_dierckx.evaluate_spline)
+@replaces(dierckx.evaluate_spline)
 def spline_values(t: Array, c: Array, k: int, x: Array, nu: int, extrapolate: bool) -> Array:
     if nu < 0:
         raise ValueError(f"Cannot do derivative order nu= {nu}.")
@@ -73,17 +73,17 @@ def spline_values(t: Array, c: Array, k: int, x: Array, nu: int, extrapolate: bo
     return value if extrapolate else np.where(is_beyond.reshape(*x.shape, *[1] * (c.ndim - 1)), np.nan, value)
 
 
-@replaces(_dierckx.find_interval)
+@replaces(dierckx.find_interval)
 def _find_interval(t: Array, k: int, x: Array, guess: int, extrapolate: bool) -> int:
     return int(interval(t, x, k))
 
 
-@replaces(_dierckx.evaluate_all_bspl)
+@replaces(dierckx.evaluate_all_bspl)
 def _all_at(t: Array, k: int, x: Array, left: int, nu: int = 0) -> Array:
     return np.stack(basis(t, k, x, nu, left).weights)
 
 
-@replaces(_dierckx._coloc)
+@replaces(dierckx._coloc)
 def _collocate(x: Array, t: Array, k: int, columns: Array, offset: int = 0) -> None:
     """Write the value of each B-spline at each point into a matrix in LAPACK's banded form."""
     for column, weight in zip(*basis(t, k, x)):
@@ -96,7 +96,7 @@ def _solve_banded(lower: int, upper: int, ab: Array, b: Array, **overwrites: boo
     return None, None, solve_banded((lower, upper), ab[lower:], b, check_finite=False), 0
 
 
-@replaces(_bsplines._lsq_solve_qr)
+@replaces(bsplines._lsq_solve_qr)
 def _least_squares(x: Array, y: Array, t: Array, k: int, w: Array, *args: Any, **kwargs: Any) -> tuple:
     """How `make_lsq_spline` solves for its coefficients."""
     if any(args) or any(kwargs.values()):
@@ -105,7 +105,7 @@ def _least_squares(x: Array, y: Array, t: Array, k: int, w: Array, *args: Any, *
     return None, None, np.linalg.lstsq(design, w[:, None] * y)[0], None, None
 
 
-@replaces(BarycentricInterpolator._evaluate)
+@replaces(barycentric._evaluate)
 def _barycentric(self: Any, x: Array) -> Array:
     """SciPy returns the datum at a node, which has no slope. Here the nearest node's pole is cancelled."""
     gaps = x[..., None] - self.xi

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage
-from scipy.ndimage import _nd_image, _rank_filter_1d
 
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.primitive import Primitive
@@ -19,6 +18,7 @@ from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes, reveal
 from autodiff.primitives.batching import Flags
 from autodiff.primitives.kinds import Multilinear, chain
 from autodiff.scipy.internals import found_by
+from autodiff.scipy.quirks import nd_image, rank_filter_1d
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
 
@@ -111,7 +111,7 @@ overlaps: Multilinear = Multilinear(
 )
 
 
-@replaces(_nd_image.correlate)
+@replaces(nd_image.correlate)
 def _correlate(
     x: Array, weights: Array, output: Array, mode: int, cval: Any, origins: Sequence[int], box: bool = False
 ) -> None:
@@ -128,7 +128,7 @@ def _correlate(
     output[...] = result
 
 
-@replaces(_nd_image.correlate1d)
+@replaces(nd_image.correlate1d)
 def _correlate1d(
     x: Array, weights: Array, axis: int, output: Array, mode: int, cval: Any, origin: int, box: bool = False
 ) -> None:
@@ -136,14 +136,14 @@ def _correlate1d(
     _correlate(x, weights, output, mode, cval, [origin * (k == axis) for k in range(x.ndim)], box)
 
 
-@replaces(_nd_image.uniform_filter1d)
+@replaces(nd_image.uniform_filter1d)
 def _uniform(x: Array, size: int, *rest: Any) -> None:
     _correlate1d(x, np.full(size, 1 / size), *rest, box=True)  # type: ignore[misc]
 
 
 def _choose(routine: Any, x: Array, a: Any, b: Any, output: Array, mode: int, cval: Any, *rest: Any) -> None:
     """A filter that picks one element of each window, which `a` and `b` describe."""
-    if routine is _nd_image.min_or_max_filter and b is not None:
+    if routine is nd_image.min_or_max_filter and b is not None:
         raise LostDerivativeError(
             f"Grey morphology with a structure has no derivative ({user_line()}). Give a size or a footprint."
         )
@@ -162,15 +162,15 @@ def _choose(routine: Any, x: Array, a: Any, b: Any, output: Array, mode: int, cv
 
 
 for _routine in (
-    _nd_image.min_or_max_filter1d,
-    _nd_image.min_or_max_filter,
-    _nd_image.rank_filter,
-    _rank_filter_1d.rank_filter,
+    nd_image.min_or_max_filter1d,
+    nd_image.min_or_max_filter,
+    nd_image.rank_filter,
+    rank_filter_1d.rank_filter,
 ):
     replaces(_routine)(partial(_choose, _routine))
 
 
-@replaces(_nd_image.generic_filter)
+@replaces(nd_image.generic_filter)
 def _generic(
     x: Array, function: Any, footprint: Any, output: Array, mode: int, cval: Any, *rest: Any
 ) -> None:
@@ -178,7 +178,7 @@ def _generic(
     (origins, args, kwargs), windows = rest, []
     note = lambda places: windows.append(places.astype(np.intp)) or 0.0  # type: ignore[func-returns-value]
     indices = np.arange(float(x.size)).reshape(x.shape)
-    _nd_image.generic_filter(indices, note, footprint, np.empty(x.shape), mode, x.size, origins, (), {})
+    nd_image.generic_filter(indices, note, footprint, np.empty(x.shape), mode, x.size, origins, (), {})
     values = np.append(np.ravel(x), as_array(cval)).astype(float)
     output[...] = as_array([callee(function)(values[each], *args, **kwargs) for each in windows]).reshape(
         x.shape
@@ -193,12 +193,12 @@ def _frequencies(shape: tuple[int, ...], n: int, real_axis: int) -> list[np.ndar
     return np.meshgrid(*lines, indexing="ij", sparse=True)  # type: ignore[return-value]
 
 
-@replaces(_nd_image.fourier_shift)
+@replaces(nd_image.fourier_shift)
 def _fourier_shift(x: Array, shifts: Array, n: int, axis: int, output: Array) -> None:
     output[...] = x * np.exp(-2j * np.pi * sum(map(np.multiply, _frequencies(x.shape, n, axis), shifts)))
 
 
-@replaces(_nd_image.fourier_filter)
+@replaces(nd_image.fourier_filter)
 def _fourier_filter(x: Array, sizes: Array, n: int, axis: int, output: Array, kind: int) -> None:
     if kind == 0:  # a Gaussian
         gain = np.exp(
@@ -206,7 +206,7 @@ def _fourier_filter(x: Array, sizes: Array, n: int, axis: int, output: Array, ki
         )
     else:
         gain = np.empty(x.shape)
-        _nd_image.fourier_filter(
+        nd_image.fourier_filter(
             np.ones(x.shape), reveal(sizes, "The size of a Fourier filter"), n, axis, gain, kind
         )
     output[...] = x * gain

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage
-from scipy.ndimage import _nd_image
 
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
@@ -17,6 +16,7 @@ from autodiff.numpy.namespace import wrap
 from autodiff.primitives.kinds import Linear
 from autodiff.scipy.interpolate.bases import Taps, along_axes, at_points, uniform_basis
 from autodiff.scipy.ndimage.filters import MODES, folded
+from autodiff.scipy.quirks import nd_image
 from autodiff.staging.adapt.replacements import replaces
 
 _SHORT = 64  # on a shorter line, SciPy's prefilter is not quite the symmetric one that it stands for
@@ -43,7 +43,7 @@ _prefilter: Linear = Linear(
 )
 
 
-@replaces(_nd_image.spline_filter1d)
+@replaces(nd_image.spline_filter1d)
 def _spline_filter(x: Array, order: int, axis: int, output: Array, mode: int) -> None:
     output[...] = _prefilter(x, order=order, axis=axis, mode=MODES[mode], transposed=False)
 
@@ -83,7 +83,7 @@ def _sample(
     return np.where(beyond, cval, result) if mode == "constant" or not on_grid else result
 
 
-@replaces(_nd_image.zoom_shift)
+@replaces(nd_image.zoom_shift)
 def _zoom_shift(x: Array, zoom: Any, shift: Any, output: Array, *rest: Any) -> None:
     *options, grid_mode = rest
     coordinates = []
@@ -95,7 +95,7 @@ def _zoom_shift(x: Array, zoom: Any, shift: Any, output: Array, *rest: Any) -> N
     output[...] = _sample(x, coordinates, True, *options)
 
 
-@replaces(_nd_image.geometric_transform)
+@replaces(nd_image.geometric_transform)
 def _transform(x: Array, mapping: Any, at: Any, matrix: Any, offset: Any, output: Array, *rest: Any) -> None:
     if mapping is not None:
         raise LostDerivativeError(

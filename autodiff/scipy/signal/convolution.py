@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage, signal
-from scipy.signal import _sigtools
 
 from autodiff.core.errors import LostDerivativeError
 from autodiff.core.primitive import Primitive
@@ -13,6 +12,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes
 from autodiff.primitives.batching import Flags
 from autodiff.primitives.kinds import Multilinear
+from autodiff.scipy.quirks import sigtools
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
 
@@ -139,6 +139,6 @@ def upfirdn(
     return np.moveaxis(full[..., : (x.shape[-1] - 1) * up + len(h) : down], -1, axis)
 
 
-@replaces(_sigtools._medfilt2d)
+@replaces(sigtools._medfilt2d)
 def _median(image: Array, size: Any) -> Array:
     return callee(ndimage.median_filter)(image, size, mode="constant")

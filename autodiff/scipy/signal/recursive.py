@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import signal
-from scipy.signal import _signaltools
 
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
@@ -20,6 +19,7 @@ from autodiff.primitives.batching import Flags, all_batched
 from autodiff.primitives.checks import require
 from autodiff.primitives.kinds import General, Linear, or_zeros
 from autodiff.scipy.ndimage.filters import overlaps
+from autodiff.scipy.quirks import signaltools
 from autodiff.staging.adapt.replacements import replaces
 
 
@@ -218,7 +218,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return (y, np.moveaxis(final, (-2, -1), (0, axis + 1))) if given else y
 
 
-@replaces(_signaltools.lfilter_zi)
+@replaces(signaltools.lfilter_zi)
 def _steady_state(b: Any, a: Any) -> Array:
     """SciPy skips the division by ``a[0]`` where that is 1, and its slope with it."""
     b, a = map(np.atleast_1d, _operands(b, a))
@@ -231,4 +231,4 @@ def _steady_state(b: Any, a: Any) -> Array:
 
 
 # `filtfilt` slices what it has reversed, and a view of a view would cost a pass over its indices.
-replaces(_signaltools.axis_reverse)(lambda a, axis=-1: settle(np.flip(a, axis)))
+replaces(signaltools.axis_reverse)(lambda a, axis=-1: settle(np.flip(a, axis)))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.spatial import _distance_wrap, distance
+from scipy.spatial import distance
 
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
@@ -14,6 +14,7 @@ from autodiff.numpy.dispatch import store
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import General
 from autodiff.scipy.namespace import fall_through
+from autodiff.scipy.quirks import distance_tables, distance_wrap
 from autodiff.scipy.special import ufuncs as special
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
@@ -97,7 +98,7 @@ def _between(a: Array, b: Array, pairs: Any, metric: Any, options: dict[str, Any
         rows = np.broadcast_arrays(*(pairs or np.ogrid[: len(a), : len(b)]))
         found = [callee(metric)(a[i], b[j], **options) for i, j in zip(*map(np.ravel, rows))]
         return as_array(found).reshape(rows[0].shape)
-    info = distance._METRIC_ALIAS.get(str(metric).lower())
+    info = distance_tables._METRIC_ALIAS.get(str(metric).lower())
     if info is None or (name := info.canonical_name) not in _METRICS:
         raise (ValueError if info is None else LostDerivativeError)(
             f"cdist and pdist have no derivative for the metric {metric!r} ({user_line()}).\n"
@@ -153,12 +154,12 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **kwargs: Any) 
     return store(_between(a, a, np.triu_indices(len(a), 1), metric, kwargs), out, "pdist")
 
 
-@replaces(_distance_wrap.to_squareform_from_vector_wrap)
+@replaces(distance_wrap.to_squareform_from_vector_wrap)
 def _to_matrix(matrix: Array, vector: Array) -> None:
     rows, columns = np.triu_indices(len(matrix), 1)
     matrix[rows, columns] = matrix[columns, rows] = vector
 
 
-@replaces(_distance_wrap.to_vector_from_squareform_wrap)
+@replaces(distance_wrap.to_vector_from_squareform_wrap)
 def _to_vector(matrix: Array, vector: Array) -> None:
     vector[...] = matrix[np.triu_indices(len(matrix), 1)]

@@ -5,13 +5,13 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.special._ufuncs import _riemann_zeta, _zeta  # what special.zeta calls
 
 from autodiff.core.errors import LostDerivativeError, warn
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes, reveal
 from autodiff.primitives.checks import require
 from autodiff.primitives.kinds import Rule, chain
+from autodiff.scipy.quirks import bare_ufuncs
 from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.contours import corrected
 from autodiff.scipy.special.kinds import Special, derivatives
@@ -168,8 +168,9 @@ Special(special.loggamma, x=lambda out, x: special.psi(x))
 Special(special.rgamma, x=lambda out, x: _rgamma(1)(x))
 Special(special.gammasgn, x=lambda out, x: 0.0)
 Special(special.psi, x=lambda out, x: psi(1)(x))
-Special(_zeta, x=None, q=lambda out, x, q: -x * _zeta(x + 1.0, q))
-Special(_riemann_zeta, x=None)
+# special.zeta calls these two.
+Special(bare_ufuncs._zeta, x=None, q=lambda out, x, q: -x * bare_ufuncs._zeta(x + 1.0, q))
+Special(bare_ufuncs._riemann_zeta, x=None)
 Special(special.poch, z=_poch_slope, m=lambda out, z, m: chain(out, special.psi(z + m)))
 Special(
     special.beta, a=lambda out, a, b: _beta_slope(1, 0)(a, b), b=lambda out, a, b: _beta_slope(0, 1)(a, b)

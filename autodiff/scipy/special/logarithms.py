@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from scipy.special._ufuncs import _lambertw, _log1mexp  # what special.lambertw and scipy.stats call
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.dispatch import IMPLEMENTATIONS
 from autodiff.primitives.kinds import chain
+from autodiff.scipy.quirks import bare_ufuncs
 from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.kinds import Special, by_formula, by_inverse, derivatives
 
@@ -56,9 +56,9 @@ def _expn_slope(out: Array, n: Array, x: Array) -> Array:
 
 Special(special.expn, n=None, x=_expn_slope)
 Special(special.spence, z=lambda out, z: -1.0 / special.exprel(np.log(z)))
-Special(_lambertw, z=lambda out, z, k, tol: np.exp(-out) / (1.0 + out), k=None, tol=None)
+Special(bare_ufuncs._lambertw, z=lambda out, z, k, tol: np.exp(-out) / (1.0 + out), k=None, tol=None)
 Special(special.wrightomega, z=lambda out, z: out / (1.0 + out))
-Special(_log1mexp, x=lambda out, x: -1.0 / np.expm1(-x))
+Special(bare_ufuncs._log1mexp, x=lambda out, x: -1.0 / np.expm1(-x))
 by_formula(special.powm1, lambda x, y: np.power(x, y) - 1.0)
 by_formula(special.huber, lambda d, r: np.where(abs(r) <= d, 0.5 * r * r, d * (abs(r) - 0.5 * d)))
 by_formula(special.pseudo_huber, lambda d, r: r * r / (np.sqrt(1.0 + np.square(r / d)) + 1.0))

@@ -3,10 +3,11 @@
 from typing import Any
 
 from scipy import special as _public
-from scipy.special import _ufuncs
+
+from autodiff.scipy.quirks import bare_ufuncs
 
 
 def __getattr__(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
-    return globals().setdefault(name, getattr(_ufuncs, name, None) or getattr(_public, name))
+    return globals().setdefault(name, getattr(bare_ufuncs, name, None) or getattr(_public, name))

@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import stats
 from scipy.linalg import blas
-from scipy.stats import _multivariate as theirs
 
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
@@ -15,6 +14,7 @@ from autodiff.primitives.batch import BatchingError
 from autodiff.primitives.checks import provided, require
 from autodiff.primitives.elementwise import detach
 from autodiff.scipy.linalg import solve_triangular
+from autodiff.scipy.quirks import multivariate_stats
 from autodiff.scipy.spatial.distance import cdist
 from autodiff.scipy.special import logsumexp
 from autodiff.scipy.stats.univariate import double
@@ -23,7 +23,7 @@ from autodiff.staging.adapt.replacements import replaces
 _NEGLIGIBLE = 1e6 * np.finfo(float).eps  # SciPy drops a direction with a smaller share of the variance
 
 
-@replaces(theirs._PSD.__init__)
+@replaces(multivariate_stats._PSD.__init__)
 def _factor(self: Any, M: Any, lower: bool = True, allow_singular: bool = True, **options: Any) -> None:
     """Factor a covariance. SciPy uses its eigenvectors, which have no derivative where variances repeat."""
     self._M, self._pinv = as_array(M), None
@@ -48,7 +48,7 @@ def _factor(self: Any, M: Any, lower: bool = True, allow_singular: bool = True, 
     self.eps, self.V = 1e3 * least, directions[:, : size - self.rank]
 
 
-_NORMALS = theirs.multivariate_normal_gen, theirs.multivariate_normal_frozen
+_NORMALS = multivariate_stats.multivariate_normal_gen, multivariate_stats.multivariate_normal_frozen
 
 
 @replaces(*[getattr(kind, name) for kind in _NORMALS for name in ("cdf", "logcdf")])
@@ -68,7 +68,7 @@ def _triangular_solve(alpha: float, a: Array, b: Array, side: int = 0, lower: bo
 
 
 # SciPy's checks for the Dirichlet distribution branch on values, which `vmap` cannot follow.
-@replaces(theirs._dirichlet_check_parameters)
+@replaces(multivariate_stats._dirichlet_check_parameters)
 def _concentrations(alpha: Any) -> Array:
     alpha = double(alpha)
     if alpha.ndim != 1:
@@ -77,7 +77,7 @@ def _concentrations(alpha: Any) -> Array:
     return alpha
 
 
-@replaces(theirs._dirichlet_check_input)
+@replaces(multivariate_stats._dirichlet_check_input)
 def _shares(alpha: Array, x: Any) -> Array:
     """The components run along the first axis of `x`, and the last of them may be left out."""
     x = double(x)

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.stats import _morestats
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_inexact, holds_nodes
 from autodiff.primitives.elementwise import detach
 from autodiff.scipy.plain_steps import known
+from autodiff.scipy.quirks import extreme_value, morestats
 from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.incomplete import gamma_density
 from autodiff.staging.adapt.replacements import replaces
@@ -54,20 +54,20 @@ def _extreme_log_density(self: Any, x: Array, c: Array) -> Array:
 
 replaces(_pareto._logsf)(lambda self, x, c: -_log_power(x, c))
 replaces(_pareto._logpdf)(_pareto_log_density)
-replaces(_extreme._loglogcdf)(lambda self, x, c: _log_power(-x, c))
+replaces(extreme_value._loglogcdf)(lambda self, x, c: _log_power(-x, c))
 replaces(_extreme._logpdf)(_extreme_log_density)
 replaces(_extreme._ppf)(lambda self, q, c: -special.boxcox(-np.log(q), c))
 replaces(_extreme._isf)(lambda self, q, c: -special.boxcox(-np.log1p(-q), c))
 
 
-@replaces(_morestats._yeojohnson_transform)
+@replaces(morestats._yeojohnson_transform)
 def _yeo_johnson(x: Any, lmbda: Any, xp: Any = None) -> Array:
     x = as_inexact(x)
     side = np.where(x >= 0, 1, -1).astype(x.dtype)
     return side * special.boxcox1p(side * x, side * lmbda + (1 - side))
 
 
-@replaces(_morestats._boxcox_llf.__wrapped__)
+@replaces(morestats._boxcox_llf.__wrapped__)
 def _box_cox_likelihood(data: Any, axis: int = 0, *, lmb: Any) -> Array:
     """The data are divided by their geometric mean, so that their powers do not overflow."""
     logs = np.log(as_inexact(data))

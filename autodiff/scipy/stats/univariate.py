@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.stats import _stats, rv_continuous, rv_discrete
+from scipy.stats import rv_continuous, rv_discrete
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import General
 from autodiff.scipy.internals import found_by
+from autodiff.scipy.quirks import compiled_stats
 from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.kinds import Special, inverse_tangent
 from autodiff.staging.adapt.calls import callee
@@ -167,7 +168,7 @@ def _zipf(self: Any, k: Array, a: Array) -> Array:
     return k ** -a[..., 0] / (np.sum(np.arange(1.0, 20.0) ** -a, -1) + np.sum(tail, -1))
 
 
-@replaces(_stats.von_mises_cdf)
+@replaces(compiled_stats.von_mises_cdf)
 def _von_mises(kappa: Array, x: Array) -> Array:
     """A Fourier series. As in SciPy, a normal distribution takes over from a concentration of 50."""
     turns, orders = np.rint(x / (2 * np.pi)), np.arange(1.0, 65.0)

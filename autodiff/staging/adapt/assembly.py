@@ -4,11 +4,12 @@ The formats are those of CPython 3.11 to 3.15.
 """
 
 import dis
-import opcode
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from types import CodeType
 from typing import Any
+
+from autodiff.numpy.quirks import cache_words
 
 Operation = tuple[str, int]
 """The name of an instruction, and its argument."""
@@ -60,14 +61,12 @@ def assemble(code: CodeType, replacements: Mapping[int, Sequence[Operation]], **
 
 
 def _encode(operations: Sequence[Operation]) -> bytes:
-    caches = opcode._inline_cache_entries  # type: ignore[attr-defined]
     encoded = bytearray()
     for name, argument in operations:
         *high, low = argument.to_bytes(max(1, (argument.bit_length() + 7) // 8))
         for byte in high:
             encoded += bytes([dis.EXTENDED_ARG, byte])
-        count = caches[dis.opmap[name]] if isinstance(caches, list) else caches.get(name, 0)
-        encoded += bytes([dis.opmap[name], low]) + bytes(2 * count)
+        encoded += bytes([dis.opmap[name], low]) + bytes(2 * cache_words(name))
     return bytes(encoded)
 
 

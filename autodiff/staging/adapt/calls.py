@@ -6,14 +6,15 @@ import weakref
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.progenitor import buffers_needed
+from autodiff.numpy.function_copies import copy_function
 from autodiff.numpy.loading import load
-from autodiff.reflection.functions import closure_variables, copy_function
+from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.libraries import is_library_code
 from autodiff.staging.adapt.existing_arrays import ExistingArrays
 from autodiff.staging.adapt.libraries import DISPATCHER, library_stand_in
@@ -209,7 +210,7 @@ def _rewrapped(wrapper: FunctionType, inner: Any, outer: tuple[FunctionType, ...
             variables[name] = _rewrapped(held.__wrapped__, inner, (*outer, wrapper))
         elif type(held) is FunctionType and str(held.__globals__.get("__name__")).startswith("autodiff."):
             variables[name] = _rewrapped(held, inner, (*outer, wrapper))
-    copy = copy_function(wrapper, variables=variables)
+    copy = copy_function(wrapper, cells={name: CellType(x) for name, x in variables.items()})
     copy.__dict__ = wrapper.__dict__  # its `__wrapped__` gives the names of the parameters
     return copy
 

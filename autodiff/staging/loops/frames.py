@@ -8,6 +8,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary, finalize
 
+from autodiff.numpy.function_copies import cells_of
 from autodiff.reflection.source import Source, source_of
 from autodiff.staging.loops.state import CONTENTS, Place
 from autodiff.staging.loops.syntax import Names, Scope
@@ -88,11 +89,7 @@ class Closure:
     keyword_defaults: dict[str, Value]
 
     def frame(self, site: tuple) -> Frame:
-        cells = (
-            {}
-            if self.parent
-            else dict(zip(self.function.__code__.co_freevars, self.function.__closure__ or ()))
-        )
+        cells = {} if self.parent else cells_of(self.function)
         return Frame(self.scope, self.scope.locals, self.function, cells, self.parent, site)
 
     def bind(self, args: Sequence[Value], kwargs: dict[str, Value]) -> dict[str, Value]:

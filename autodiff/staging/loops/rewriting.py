@@ -25,7 +25,7 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.progenitor import CONSTANT
 from autodiff.core.spaces import space_of
-from autodiff.reflection.functions import copy_function
+from autodiff.numpy.function_copies import copy_function
 from autodiff.reflection.source import codes_in, compile_like
 from autodiff.staging.adapt.calls import Unhooked, callee
 from autodiff.staging.loops.frames import known_source, scope_of

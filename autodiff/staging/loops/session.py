@@ -23,6 +23,7 @@ from autodiff.core.node import Node
 from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force
 from autodiff.fastpath.policy import MOST_RECORDED_OPERATIONS, MOST_UNROLLED_OPERATIONS, SLOW_UNROLLING
+from autodiff.numpy.function_copies import cells_of
 from autodiff.primitives.batch import Batch
 from autodiff.staging.loops.costs import BYTES_PER_OPERATION
 from autodiff.staging.loops.frames import BREAK, CONTINUE, NO_JUMP, RESULT, RETURN, Frame
@@ -293,5 +294,4 @@ def begin(site: Site, given: dict[str, Any], probe: FunctionType) -> Outcome:
     current = session.get()
     if current is None or not current.world.is_in_force():
         return Outcome(None, site)
-    cells = dict(zip(probe.__code__.co_freevars, probe.__closure__ or (), strict=True))
-    return current.stage(site, Frame(site.scope, site.scope.locals, probe, cells), dict(given))
+    return current.stage(site, Frame(site.scope, site.scope.locals, probe, cells_of(probe)), dict(given))
