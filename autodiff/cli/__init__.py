@@ -14,8 +14,9 @@ from contextlib import redirect_stdout
 from typing import NoReturn, TextIO
 
 from autodiff.cli import check, explain, grad
-from autodiff.cli.errors import WRONG_CALL, UsageError, described
+from autodiff.cli.errors import WRONG_CALL, UsageError
 from autodiff.cli.terminal import shortened, tell
+from autodiff.core.errors import described
 
 __all__ = ["main"]
 

@@ -14,7 +14,7 @@ from warnings import catch_warnings, simplefilter
 import numpy as np
 
 from autodiff.cli.bindings import read_bindings
-from autodiff.cli.errors import UsageError, described
+from autodiff.cli.errors import UsageError
 from autodiff.cli.expressions import Expression
 from autodiff.cli.grammar import parse
 from autodiff.cli.models import load_function, split_reference
@@ -22,7 +22,7 @@ from autodiff.cli.terminal import shortened, tell
 from autodiff.cli.tokens import QUOTES, Source
 from autodiff.cli.values import is_annotated_int
 from autodiff.cli.vocabulary import FUNCTIONS
-from autodiff.core.errors import IndependentOutputWarning
+from autodiff.core.errors import IndependentOutputWarning, described
 from autodiff.transforms.arguments import Function, parameters_of
 
 _REFERENCE = re.compile(r"\.py\s*(:|$)|^[^\W\d][\w.]*:[^\W\d][\w.]*$", re.IGNORECASE)

@@ -11,7 +11,8 @@ from traceback import extract_tb
 from types import ModuleType
 from typing import Any
 
-from autodiff.cli.errors import UsageError, described
+from autodiff.cli.errors import UsageError
+from autodiff.core.errors import described
 
 
 def split_reference(reference: str) -> tuple[str, str]:

@@ -10,9 +10,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from autodiff.cli.errors import UsageError, described
+from autodiff.cli.errors import UsageError
 from autodiff.cli.text_files import read_json, read_table
 from autodiff.cli.tokens import DASHES
+from autodiff.core.errors import described
 
 MOST_TEXT_BYTES, MOST_ARRAY_BYTES = 50 * 10**6, 500 * 10**6
 _MAGIC = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")  # how .npy and .npz files begin

@@ -81,6 +81,11 @@ def place_of(frame: FrameType, line: int) -> str:
     return f"{os.path.basename(frame.f_code.co_filename)}, line {line}"
 
 
+def described(error: BaseException) -> str:
+    """An error as the last line of its traceback would give it."""
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning that points at the user's line."""
     warnings.warn(message, category, stacklevel=user_frame()[1] + 1)

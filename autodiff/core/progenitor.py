@@ -175,6 +175,11 @@ def active() -> tuple[Progenitor, ...]:
     return tuple([progenitor for progenitor in stack if progenitor.thread in here])
 
 
+def following() -> list[Progenitor]:
+    """Those of them that are not paused, and so would follow a computation made now."""
+    return [progenitor for progenitor in active() if progenitor.thread != PAUSED]
+
+
 def buffers_needed() -> bool:
     """Whether an array made now might have a tracked value written into it."""
     stack = active()

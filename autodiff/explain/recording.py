@@ -16,7 +16,7 @@ from autodiff.explain.annotated_tape import AnnotatedEntry, AnnotatedTape
 from autodiff.explain.limits import Limits
 from autodiff.explain.summaries import FEW, SMALL, show, summarise
 from autodiff.explain.text import printable
-from autodiff.numpy.containers import flatten
+from autodiff.numpy.containers import flatten, leaf_paths
 from autodiff.transforms.arguments import Argnums, Function, locate, name_of, parameter_names, parameters_of
 from autodiff.transforms.boundary import Leaves, as_input
 
@@ -134,16 +134,5 @@ def _argument_names(f: Function, given: dict[Any, Any]) -> Iterator[str]:
             yield f"{rest}[{place - len(named)}]" if rest else "x" if len(given) == 1 else f"x{place}"
 
 
-def _leaf_names(name: str, leaves: Leaves) -> Iterator[str]:
-    """Each leaf as the user would reach it, as in ``params['w'][0]`` or ``point.x``."""
-    if leaves.structure.paths() == [()]:
-        yield name
-        return
-    for accessor in leaves.structure.accessors():
-        yield printable(name + "".join(map(_path_step, accessor)), 60)
-
-
-def _path_step(entry: Any) -> str:
-    if isinstance(entry.entry, str) and not issubclass(entry.type, dict):
-        return f".{entry.entry}"
-    return f".{entry.field}" if hasattr(entry, "field") else f"[{entry.entry!r}]"
+def _leaf_names(name: str, leaves: Leaves) -> list[str]:
+    return [printable(name + "".join(path), 60) for path in leaf_paths(leaves.structure)]

@@ -16,6 +16,7 @@ from functools import partial
 from threading import Lock, Thread
 from typing import Any, NamedTuple, Self
 
+from autodiff.core.errors import described
 from autodiff.core.progenitor import isolated
 from autodiff.core.semantics import Semantics, in_force, using
 
@@ -91,7 +92,7 @@ def _serve(key: str, call: bytes, packed: bytes | None, attempt: str) -> tuple[s
         try:
             failure = pickle.loads(_pack(error, "An exception"))
         except Exception:
-            failure = RuntimeError(f"{type(error).__name__}: {error}")
+            failure = RuntimeError(described(error))
         return "raised", _pack((failure, note), "An exception")
 
 

@@ -37,6 +37,9 @@ class _Leaf:
     def __repr__(self) -> str:
         return "*"
 
+    def __reduce__(self) -> str:
+        return "LEAF"  # a worker process compares it by identity too
+
 
 LEAF = _Leaf()
 Structure = Any
@@ -123,6 +126,17 @@ def describe(structure: Structure) -> str:
         return repr(structure.unflatten([LEAF] * structure.num_leaves))
     except Exception:  # a user's class may take nothing but numbers
         return str(structure)
+
+
+def leaf_paths(structure: Structure) -> list[list[str]]:
+    """The steps by which the user would reach each leaf, such as ``['w']``, ``[0]`` and ``.x``."""
+
+    def step(entry: Any) -> str:
+        if isinstance(entry.entry, str) and not issubclass(entry.type, dict):
+            return f".{entry.entry}"
+        return f".{entry.field}" if hasattr(entry, "field") else f"[{entry.entry!r}]"
+
+    return [[]] if structure is LEAF else [list(map(step, path)) for path in structure.accessors()]
 
 
 def register(kind: type, methods: tuple[Callable[..., Any], Callable[..., Any]] | None = None) -> None:

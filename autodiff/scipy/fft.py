@@ -12,6 +12,7 @@ array([1., 1., 1.])
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,11 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes
 from autodiff.primitives.kinds import Linear
 from autodiff.scipy.namespace import fall_through
+from autodiff.transforms.arguments import Function
 
 _FOURIER = "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn".split()
-__all__ = [*_FOURIER, *"dct dctn dst dstn idct idctn idst idstn".split()]
+_REAL = "dct dctn dst dstn idct idctn idst idstn".split()
+__all__ = [*_FOURIER, *_REAL]
 __getattr__, __dir__ = fall_through("scipy.fft", globals(), "fftshift ifftshift")
 
 _PARTNER = {1: 1, 2: 3, 3: 2, 4: 4}
@@ -93,18 +96,20 @@ def _cosine_or_sine(name: str, given: dict[str, Any]) -> Array:
     return x
 
 
-def _transform(name: str) -> Callable[..., Any]:
-    theirs = getattr(scipy.fft, name)
-    signature, ours = inspect.signature(theirs), _fourier if name in _FOURIER else _cosine_or_sine
+def stand_in(module: ModuleType, name: str, ours: Callable[[str, dict[str, Any]], Array]) -> Function:
+    """One of SciPy's transforms, which turns to ``ours(name, arguments)`` for tracked values."""
+    theirs = getattr(module, name)
+    signature = inspect.signature(theirs)
 
     @wraps(theirs, assigned=("__name__", "__qualname__"), updated=())
-    def transform(*args: Any, **kwargs: Any) -> Any:
+    def transform(*args: Any, **kwargs: Any) -> Array:
         if not holds_nodes([*args, *kwargs.values()]):
             return theirs(*args, **kwargs)
         return ours(name, signature.bind(*args, **kwargs).arguments)
 
-    transform.__doc__ = f"`scipy.fft.{name}`, differentiable in `x`."
+    transform.__doc__ = f"`{module.__name__}.{name}`, differentiable in `x`."
     return transform
 
 
-globals().update({name: _transform(name) for name in __all__ if not name.endswith("shift")})
+globals().update({name: stand_in(scipy.fft, name, _fourier) for name in _FOURIER})
+globals().update({name: stand_in(scipy.fft, name, _cosine_or_sine) for name in _REAL})

@@ -1,13 +1,10 @@
 """The legacy `scipy.fftpack`, by way of `autodiff.scipy.fft`. Its packed `rfft` is not here."""
 
-import inspect
-from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 from scipy import fftpack
 
-from autodiff.numpy.conversion import holds_nodes
+from autodiff.core.spaces import Array
 from autodiff.scipy import fft as modern
 from autodiff.scipy.namespace import fall_through
 
@@ -15,20 +12,10 @@ __all__ = "dct dctn dst dstn fft fft2 fftn idct idctn idst idstn ifft ifft2 ifft
 __getattr__, __dir__ = fall_through("scipy.fftpack", globals())
 
 
-def _transform(name: str) -> Callable[..., Any]:
-    theirs = getattr(fftpack, name)
-
-    @wraps(theirs, assigned=("__name__", "__qualname__"), updated=())
-    def transform(*args: Any, **kwargs: Any) -> Any:
-        if not holds_nodes([*args, *kwargs.values()]):
-            return theirs(*args, **kwargs)
-        given = inspect.signature(theirs).bind(*args, **kwargs).arguments
-        if name.startswith("id") and given.get("norm") is None:  # these inverses do not divide by the length
-            given["norm"] = "forward"
-        return getattr(modern, name)(**{"s" if key == "shape" else key: x for key, x in given.items()})
-
-    transform.__doc__ = f"`scipy.fftpack.{name}`, differentiable in `x`."
-    return transform
+def _by_modern(name: str, given: dict[str, Any]) -> Array:
+    if name.startswith("id") and given.get("norm") is None:  # these inverses do not divide by the length
+        given["norm"] = "forward"
+    return getattr(modern, name)(**{"s" if key == "shape" else key: x for key, x in given.items()})
 
 
-globals().update({name: _transform(name) for name in __all__})
+globals().update({name: modern.stand_in(fftpack, name, _by_modern) for name in __all__})

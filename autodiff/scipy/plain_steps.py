@@ -1,7 +1,7 @@
-"""Running one of SciPy's solvers on plain values, and giving a derivative to what it found."""
+"""Running one of SciPy's solvers on plain values, in the midst of a differentiation."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import wraps
 from typing import Any
@@ -12,34 +12,21 @@ from scipy import sparse
 from autodiff.compiler.program import GuardFailed
 from autodiff.compiler.tracing import Trace
 from autodiff.core.blocks import block, setting
-from autodiff.core.errors import LostDerivativeError, Refusal, user_line
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, Primitive, as_buffer, settle
-from autodiff.core.progenitor import PAUSED, Progenitor, active, isolated, paused
-from autodiff.core.spaces import Array, space_of
-from autodiff.methods.implicit.errors import ConvergenceError
+from autodiff.core.progenitor import following, isolated, paused
+from autodiff.core.spaces import Array
 from autodiff.numpy.containers import flatten
 from autodiff.numpy.conversion import TRACKABLE, holds_nodes
 from autodiff.primitives.batch import Batch
-from autodiff.primitives.batching import by_broadcasting
-from autodiff.primitives.checks import provided
-from autodiff.primitives.kinds import General
 from autodiff.reflection.closures import Closure, with_closure
+from autodiff.transforms.arguments import Function
 from autodiff.transforms.boundary import release
 from autodiff.transforms.monitoring import monitor
 
-Function = Callable[..., Any]
-
 _step = Primitive(lambda *operands, run: run(*operands), "scipy_call", register=False)
 _step.opaque = True
-
-
-class NotConverged(Refusal, ConvergenceError):
-    """A derivative reached the result of a solver that found no answer."""
-
-
-def following() -> list[Progenitor]:
-    return [progenitor for progenitor in active() if progenitor.thread != PAUSED]
 
 
 def in_any_item(holds: Array) -> bool:
@@ -49,15 +36,15 @@ def in_any_item(holds: Array) -> bool:
     return bool(holds)
 
 
-def lowered(value: Any) -> Any:
+def as_plain(value: Any) -> Any:
     """An argument or a result for SciPy, once the differentiations that follow it have been set aside."""
     kind = type(value)
     if kind in NUMBERS or value is None:
         return value
     if kind in (list, tuple):
-        return kind(map(lowered, value))
+        return kind(map(as_plain, value))
     if kind is dict:
-        return {key: lowered(item) for key, item in value.items()}
+        return {key: as_plain(item) for key, item in value.items()}
     if isinstance(value, TRACKABLE) or holds_nodes([value]):
         if isinstance(value := settle(value), Node):
             raise LostDerivativeError(
@@ -67,7 +54,7 @@ def lowered(value: Any) -> Any:
         return release(value)
     if kind.__module__.startswith("scipy.optimize._constraints"):
         value = copy.copy(value)
-        vars(value).update({name: for_scipy(lowered(x)) for name, x in vars(value).items()})
+        vars(value).update({name: for_scipy(as_plain(x)) for name, x in vars(value).items()})
     elif sparse.issparse(value):
         from autodiff.scipy.sparse.operations import plain  # that package imports this module
 
@@ -79,7 +66,7 @@ def for_scipy(callback: Any) -> Any:
     """A function with plain results. Anything else stays as it is."""
     if not callable(callback) or isinstance(callback, type | sparse.linalg.LinearOperator):
         return callback
-    return wraps(callback, (), ())(lambda *args, **kwargs: lowered(callback(*args, **kwargs)))
+    return wraps(callback, (), ())(lambda *args, **kwargs: as_plain(callback(*args, **kwargs)))
 
 
 @block
@@ -100,6 +87,11 @@ def on_values(function: Function, *operands: Any) -> Any:
         return with_closure(lambda closure: on_closure(function, closure, closure.take_values()), operands)
     with unfollowed():
         return function(*operands)
+
+
+def call_on_values(theirs: Function, *args: Any, **kwargs: Any) -> Any:
+    """`on_values`, for one of SciPy's functions that takes no callback."""
+    return on_values(lambda args, kwargs: theirs(*as_plain(args), **as_plain(kwargs)), args, kwargs)
 
 
 class _Recorded:
@@ -151,51 +143,6 @@ def on_closure(function: Function, closure: Closure, values: Sequence[Array]) ->
             for x in leaves
         ]
     return structure.unflatten(leaves)
-
-
-def _first(value: Array, *rest: Array, **options: Any) -> Array:
-    return np.copy(value)[()]
-
-
-_known = General(
-    lambda value, like: _first(np.broadcast_arrays(value, like)[0]),  # a batch may be in `like` alone
-    lambda tangents, out, value, like: tangents[1],
-    lambda g, out, value, like: (None, g),
-    name="solver_known",
-    batch=by_broadcasting,
-)
-
-
-def known(value: Array, like: Array) -> Array:
-    """SciPy's `value`, with the derivatives of `like`, which equals it within the solver's tolerance."""
-    shape = space_of(value).shape
-    return _known(value, like if space_of(like).shape == shape else np.reshape(like, shape))
-
-
-converged = General(
-    _first,
-    lambda tangents, out, x, holds, message: provided(tangents[0], holds, NotConverged, message),
-    lambda g, out, x, holds, message: (provided(g, holds, NotConverged, message), None),
-    name="solver_converged",
-)
-"""``converged(x, holds, message=)`` is `x`. Unless `holds`, a derivative that reaches it is an error."""
-
-
-def _refuse(g: Array, out: Array, value: Array, source: Array, message: str) -> tuple[None, Array]:
-    nothing = provided(np.sum(g), g == 0, LostDerivativeError, message)
-    return None, np.broadcast_to(nothing, source.shape)
-
-
-underived = General(
-    _first,
-    lambda tangents, out, value, source, message: np.sum(tangents[1]) * np.nan,
-    _refuse,
-    name="solver_underived",
-)
-"""``underived(value, source, message=)`` depends on `source` in a way that has no derivative.
-
-Reverse mode raises if the result uses it. Forward mode cannot know that yet, and makes its tangent NaN.
-"""
 
 
 def writable(value: Any) -> Any:

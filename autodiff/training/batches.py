@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.snapshots import snapshot
-from autodiff.numpy.containers import LEAF, Structure, flatten
+from autodiff.numpy.containers import LEAF, Structure, flatten, leaf_paths
 
 _MOST_FIELDS = 3  # a tuple of so few arrays is (inputs, targets, weights), even if their shapes are alike
 
@@ -36,7 +36,7 @@ def batch_size(batch: Any) -> int | None:
     leaves, structure = flatten(batch)
     sizes = {k: leaf.shape[0] for k, leaf in enumerate(leaves) if _has_rows(leaf)}
     if len(set(sizes.values())) > 1:
-        places = ["".join(f"[{key!r}]" for key in path) for path in structure.paths()]
+        places = list(map("".join, leaf_paths(structure)))
         found = ", ".join(f"batch{places[k]} has {size}" for k, size in sizes.items())
         raise ValueError(
             f"The batch sizes differ: {found}. Every array in a batch needs one row per example. "

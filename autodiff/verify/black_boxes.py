@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.transforms.arguments import Function
 from autodiff.verify.claims import ClaimAt
 from autodiff.verify.comparison import EntryByEntry, random_weights, summarise
 from autodiff.verify.coordinates import Coordinates
@@ -21,7 +22,6 @@ from autodiff.verify.report import Entry, Finding, all_pass
 from autodiff.verify.sampled import Sampled
 from autodiff.verify.slopes import measure
 
-Function = Callable[..., Any]
 _MATRICES = {"gradient": "gradient", "hessian": "Hessian"}
 
 

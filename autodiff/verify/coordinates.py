@@ -8,6 +8,7 @@ import numpy as np
 
 from autodiff.core.node import Node
 from autodiff.core.spaces import Space, space_of
+from autodiff.numpy.containers import LEAF, leaf_paths
 from autodiff.transforms.boundary import Leaves, numeric
 from autodiff.transforms.packing import Packer
 
@@ -40,6 +41,7 @@ class Coordinates:
         self._packer = packer = Packer(leaves.spaces, as_reals=True)
         self.edges, self.size, self.eps = packer.edges, packer.size, packer.eps
         self.point = self.join(leaves.values)
+        self._paths = list(zip(leaves.structure.paths(), leaf_paths(leaves.structure)))
 
     def moved(self, point: np.ndarray) -> "Coordinates":
         """The same container, at other coordinates."""
@@ -79,11 +81,7 @@ class Coordinates:
 
     def flatten(self, tree: Any) -> np.ndarray:
         """The vector of a container like this one. A ValueError says how it differs, if it does."""
-        parts = (
-            self.leaves.structure.flatten_up_to(tree)
-            if hasattr(self.leaves.structure, "flatten_up_to")
-            else [tree]
-        )
+        parts = [tree] if self.leaves.structure is LEAF else self.leaves.structure.flatten_up_to(tree)
         values = [
             numeric(part) if space else None for part, space in zip(parts, self.leaves.spaces, strict=True)
         ]
@@ -118,10 +116,8 @@ class Coordinates:
 
     def leaf_label(self, leaf: int, name: str) -> str:
         """A leaf as the user would write it, such as ``params['w']``. `name` serves if there are no names."""
-        path = list(self.leaves.structure.paths()[leaf])
-        if self.names is not None:
-            name = self.names[path.pop(0)]
-        return name + "".join(f"[{key!r}]" for key in path)
+        keys, steps = self._paths[leaf]
+        return "".join([name, *steps] if self.names is None else [self.names[keys[0]], *steps[1:]])
 
     def label(self, coordinate: int, name: str) -> str:
         """A coordinate as the user would write it, such as ``params['w'][0, 2]``."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.errors import described
 from autodiff.transforms.derivatives import jvp, make_vjp
 from autodiff.verify.cancellation import allow_for_cancellation
 from autodiff.verify.claims import Claim, Forward, Infinite, Malformed, Reverse
@@ -96,7 +97,7 @@ class Checker:
             raise
         except Exception as error:
             self.calls += 1
-            problem, advice = f"raised at the point itself. {_described(error)}", "Check it where it runs."
+            problem, advice = f"raised at the point itself. {_with_notes(error)}", "Check it where it runs."
         else:
             if not (obstacle := _obstacle(sampled)):
                 return sampled
@@ -198,9 +199,8 @@ def _repeats(sampled: Sampled) -> bool:
     return False
 
 
-def _described(error: Exception) -> str:
-    headline = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
-    return "\n".join([headline, *getattr(error, "__notes__", ())])
+def _with_notes(error: Exception) -> str:
+    return "\n".join([described(error), *getattr(error, "__notes__", ())])
 
 
 def _refusal(check: str, error: Exception, sampled: Sampled, order: int) -> Finding | None:
@@ -216,13 +216,13 @@ def _refusal(check: str, error: Exception, sampled: Sampled, order: int) -> Find
         if not isinstance(error, TypeError):
             return None
         advice = _LEAVE_OUT
-    return Finding(check, INCONCLUSIVE, f"It could not be computed. {_described(error)}", advice)
+    return Finding(check, INCONCLUSIVE, f"It could not be computed. {_with_notes(error)}", advice)
 
 
 def failure(check: str, error: Exception, comparison: Comparison | None) -> Finding:
     """The finding on a derivative that is malformed, or that raised."""
     if not isinstance(error, Malformed):
-        return Finding(check, FAIL, f"Computing it raised {_described(error)}")
+        return Finding(check, FAIL, f"Computing it raised {_with_notes(error)}")
     columns = comparison.slopes if comparison else []
     if isinstance(error, Infinite) and any(slope.trouble for column in columns for slope in column):
         return Finding(check, INCONCLUSIVE, f"{error} The slope may well be infinite.", "Try another point.")

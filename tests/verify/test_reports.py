@@ -1,5 +1,6 @@
 """Reports as text, JSON, HTML and plots, and the ways to run a long check."""
 
+import dataclasses
 import io
 import json
 import multiprocessing
@@ -153,3 +154,14 @@ def test_plotting_without_matplotlib_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match="`plot` extra"):
         REPORTS["pass"]().plot()
+
+
+def test_a_field_is_named_as_the_user_would_write_it():
+    @dataclasses.dataclass
+    class Layer:
+        w: np.ndarray
+        extra: dict
+
+    loss = lambda layer: np.sum(layer.w**2) * layer.extra["gain"]
+    report = ad.check_grads(loss, Layer(np.array([1.0, 2.0]), {"gain": 3.0}))
+    assert list(report.arrays) == ["layer.w", "layer.extra['gain']"]

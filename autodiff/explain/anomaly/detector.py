@@ -12,7 +12,7 @@ from autodiff.core.blocks import block, finishing, setting
 from autodiff.core.errors import user_frame
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import Primitive, settle
-from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, active, isolated
+from autodiff.core.progenitor import ENDED, Progenitor, active, following, isolated
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.explain.anomaly.diagnosis import UNSEEN, diagnose
@@ -94,8 +94,7 @@ class _Detector(Provenance):
         if any(isinstance(x, Node) and x.progenitor is not self for x in (*out, *args)):
             return rule(vectors, out, args)
         plain = [self.unwrap(group)[0] for group in groups]
-        following = [progenitor for progenitor in active() if progenitor.thread != PAUSED]
-        if following != [_outermost_call()]:
+        if following() != [_outermost_call()]:
             return rule(vectors, *plain[1:])
 
         def whole(*operands: Array) -> tuple[Array, ...]:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from autodiff.core.errors import user_line
 from autodiff.core.primitive import Primitive, settle
-from autodiff.core.progenitor import PAUSED, Progenitor, active, paused
+from autodiff.core.progenitor import PAUSED, Progenitor, active, following, paused
 from autodiff.core.semantics import in_force, using
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Entry
@@ -36,7 +36,7 @@ _locks: WeakKeyDictionary[Progenitor, Any] = WeakKeyDictionary()
 
 def recording_tape() -> ScalarTape | None:
     """The tape that would store what runs now, or None if the steps should simply be run."""
-    stack = [progenitor for progenitor in active() if progenitor.thread != PAUSED]
+    stack = following()
     if monitor.get():  # `detect_anomaly` must see every operation
         return None
     others = [progenitor for progenitor in stack if not isinstance(progenitor, Batch)]

@@ -12,7 +12,7 @@ from autodiff.compiler.tracing import Trace
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, as_buffer, settle
-from autodiff.core.progenitor import PAUSED, active, paused
+from autodiff.core.progenitor import active, following, paused
 from autodiff.core.semantics import in_force, using
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
@@ -84,16 +84,16 @@ class Problem:
 
     def solve(self, guess: Any, params: Sequence[Any]) -> Any:
         """The solution, followed by whoever follows what it depends on."""
-        following = [progenitor for progenitor in active() if progenitor.thread != PAUSED]
-        if any(isinstance(progenitor, (Batch, Trace)) for progenitor in following):
-            with paused(p for p in following if p.differentiates and not isinstance(p, Equations)):
-                x = self._search_as_primitive(guess, params, any(isinstance(p, Trace) for p in following))
+        outer = following()
+        if any(isinstance(progenitor, (Batch, Trace)) for progenitor in outer):
+            with paused(p for p in outer if p.differentiates and not isinstance(p, Equations)):
+                x = self._search_as_primitive(guess, params, any(isinstance(p, Trace) for p in outer))
         else:
             with unobserved():
                 start, operands = self._prepare(guess, params)
                 x = self._run(self.function, start, operands)
         # A Program may be differentiated after it is recorded.
-        if any(progenitor.differentiates or isinstance(progenitor, Trace) for progenitor in following):
+        if any(progenitor.differentiates or isinstance(progenitor, Trace) for progenitor in outer):
             x = self._attach(x, params)
         return map_leaves(lambda leaf: as_buffer(release(settle(leaf))), self.state.unpack(x))
 

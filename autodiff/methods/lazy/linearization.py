@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.progenitor import PAUSED, Progenitor, active, paused
+from autodiff.core.progenitor import active, paused
 from autodiff.core.spaces import Array
 from autodiff.methods.lazy.batches import batch_size, check_items_apart
 from autodiff.transforms.arguments import Function, name_of
@@ -12,11 +12,6 @@ from autodiff.transforms.boundary import Leaves
 from autodiff.transforms.flattened import Flattened
 from autodiff.transforms.jacobians import check_holomorphic
 from autodiff.transforms.passes import Recording
-
-
-def following() -> list[Progenitor]:
-    """The progenitors that would follow a computation made now."""
-    return [progenitor for progenitor in active() if progenitor.thread != PAUSED]
 
 
 def _record(f: Function, x: Any, is_batched: bool, holomorphic: bool) -> Flattened:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.core.primitive import settle
+from autodiff.core.progenitor import following
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.lazy.indices import Positions, Selection
-from autodiff.methods.lazy.linearization import Linearization, following
+from autodiff.methods.lazy.linearization import Linearization
 from autodiff.methods.lazy.lines import Lines
 from autodiff.methods.lazy.spreading import Spread
 from autodiff.primitives.transposition import NotLinearError

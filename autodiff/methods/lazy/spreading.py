@@ -11,7 +11,8 @@ from threading import Lock
 
 import numpy as np
 
-from autodiff.methods.lazy.linearization import Linearization, following
+from autodiff.core.progenitor import following
+from autodiff.methods.lazy.linearization import Linearization
 from autodiff.methods.workers import Shared
 from autodiff.primitives.transposition import NotLinearError
 

@@ -23,11 +23,12 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.inner_passes import pullback, push
 from autodiff.primitives.kinds import chain, or_zeros
 from autodiff.reflection.closures import Closure
+from autodiff.scipy.found_values import NotConverged
 from autodiff.scipy.integrate.flow import Opaque
 from autodiff.scipy.integrate.switches import jumps, nearest_margin
 from autodiff.scipy.optimize.answers import is_followed
 from autodiff.scipy.optimize.roots import root_near
-from autodiff.scipy.plain_steps import NotConverged, in_any_item
+from autodiff.scipy.plain_steps import in_any_item
 
 Function = Callable[..., Any]
 

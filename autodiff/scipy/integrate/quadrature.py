@@ -1,7 +1,7 @@
 """`quad` and its kin: SciPy's own call gives the value, and `integrals` gives it its derivatives."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any
@@ -18,10 +18,9 @@ from autodiff.numpy.conversion import reveal
 from autodiff.reflection.closures import Closure, with_closure
 from autodiff.scipy.integrate.integrals import Integrand, integral
 from autodiff.scipy.optimize.answers import arguments_in, is_followed
-from autodiff.scipy.plain_steps import for_scipy, in_any_item, lowered, on_closure
+from autodiff.scipy.plain_steps import as_plain, for_scipy, in_any_item, on_closure
 from autodiff.staging.adapt.replacements import replaces
-
-Function = Callable[..., Any]
+from autodiff.transforms.arguments import Function
 
 _CALLBACKS = ("f", "func", "gfun", "hfun", "qfun", "rfun", "ranges")
 
@@ -104,8 +103,8 @@ def _follow(
 
     def is_rough(held: dict[str, Any]) -> bool:
         *limits, _, f = _outermost(name, held)
-        limits = lowered(limits)
-        return np.isfinite(limits).all() and _is_rough_at_an_end(lambda x: lowered(f(x, weight)), *limits)
+        limits = as_plain(limits)
+        return np.isfinite(limits).all() and _is_rough_at_an_end(lambda x: as_plain(f(x, weight)), *limits)
 
     chosen: Function = function
     operands = a, b, *params
@@ -119,7 +118,7 @@ def _follow(
 def _plain(value: Any, is_callback: bool) -> Any:
     if is_callback and type(value) in (list, tuple):
         return [_plain(item, True) for item in value]
-    return for_scipy(lowered(value)) if is_callback else lowered(value)
+    return for_scipy(as_plain(value)) if is_callback else as_plain(value)
 
 
 def _quadrature(theirs: Function) -> Function:

@@ -11,9 +11,9 @@ from scipy.spatial import Delaunay
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact
+from autodiff.scipy.found_values import with_derivative_of
 from autodiff.scipy.internals import found_by, on_detached, take
 from autodiff.scipy.interpolate.bases import Taps, at_points, basis, interval
-from autodiff.scipy.plain_steps import known
 from autodiff.scipy.quirks import interpnd, ndbspline, rbf_compiled, rbf_in_python, regular_grid
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
@@ -56,7 +56,7 @@ def _tensor_spline(points: Sequence[Array], values: Array, k: Any = 3, **options
         exact = np.moveaxis(line.c, 0, axis)
         knots.append(line.t)
     rough = found_by(lambda c, *xs: ndbspline.make_ndbspl(xs, c, k, **options).c, values, *points)
-    return callee(interpolate.NdBSpline)(tuple(knots), known(rough, exact), k)
+    return callee(interpolate.NdBSpline)(tuple(knots), with_derivative_of(rough, exact), k)
 
 
 @replaces(interpolate.NdBSpline.__call__)

@@ -9,9 +9,10 @@ import scipy.linalg
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.loading import load
+from autodiff.scipy.found_values import with_derivative_of
 from autodiff.scipy.linalg.decompositions import as_found
 from autodiff.scipy.linalg.operands import as_operand, when_tracked
-from autodiff.scipy.plain_steps import known, lowered, on_values
+from autodiff.scipy.plain_steps import call_on_values
 
 
 def _spectrum(theirs: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -26,7 +27,7 @@ def _spectrum(theirs: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -
     values_only = given.get("eigvals_only", False)
     if given.get("lapack_driver") == "sterf":  # which finds no vectors
         del given["lapack_driver"]
-    w, v = on_values(lambda given: theirs(**lowered(given) | {"eigvals_only": False}), given)
+    w, v = call_on_values(theirs, **given | {"eigvals_only": False})
     above, n = [np.real(bands[0]), *bands[1:]], len(bands[0])
     matrix = sparse.diags_array(
         [*map(np.conj, above[:0:-1]), *above], offsets=range(1 - len(above), len(above))
@@ -34,7 +35,7 @@ def _spectrum(theirs: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -
     if values_only or v.shape[1] < n:
         return sparse.eigenpairs.eigenpairs(w, v, matrix, None, not values_only)
     values, vectors = np.linalg.eigh(matrix.toarray())
-    return known(w, values), as_found(v, vectors, None)
+    return with_derivative_of(w, values), as_found(v, vectors, None)
 
 
 def _arguments(values: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:

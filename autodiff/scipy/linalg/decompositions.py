@@ -12,58 +12,61 @@ from autodiff.numpy.conversion import reveal
 from autodiff.primitives import factorizations, scipy_linalg
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.linalg import adjoint, hermitian_from
+from autodiff.scipy.found_values import with_derivative_of, without_derivative
 from autodiff.scipy.linalg.operands import as_operand, as_square, refuse_option, when_tracked
 from autodiff.scipy.linalg.triangular import substitute
-from autodiff.scipy.plain_steps import in_any_item, known, lowered, on_values, underived
+from autodiff.scipy.plain_steps import call_on_values, in_any_item
 
 
 def _order_of(found: np.ndarray, among: np.ndarray) -> np.ndarray:
     from scipy.optimize import linear_sum_assignment
 
-    return linear_sum_assignment(abs(lowered(found)[:, None] - lowered(among)))[1]
+    return linear_sum_assignment(abs(found[:, None] - among))[1]
 
 
 def _generalised_eig(a: Array, b: Array, right: bool) -> Any:
     """SciPy's results, with the derivatives of those for ``B⁻¹ A``."""
     if a.ndim > 2 or b.ndim > 2:
         refuse_option("A stack of matrices with b", "eig", "Use ad.vmap.")
-    found = on_values(lambda *pair: scipy.linalg.eig(*lowered(pair), right=right), a, b)
+    found = call_on_values(scipy.linalg.eig, a, b, right=right)
     if not right:
         w = np.linalg.eigvals(np.linalg.solve(b, a))
-        return known(found, w[on_values(_order_of, found, w)])
+        return with_derivative_of(found, w[call_on_values(_order_of, found, w)])
     w, v = np.linalg.eig(np.linalg.solve(b, a))
-    order = on_values(_order_of, found[0], w)
+    order = call_on_values(_order_of, found[0], w)
     if found[1].dtype.kind == "c":
         message = (
             "The phases of eig's complex vectors have no derivative if b is given. Use eig(solve(b, a))."
         )
-        return known(found[0], w[order]), underived(found[1], v, message=message)
+        return with_derivative_of(found[0], w[order]), without_derivative(found[1], v, message=message)
     v = np.real(v[:, order])
-    return known(found[0], w[order]), known(found[1], v @ detach(np.linalg.solve(v, found[1])))
+    return with_derivative_of(found[0], w[order]), with_derivative_of(
+        found[1], v @ detach(np.linalg.solve(v, found[1]))
+    )
 
 
 def as_found(found: Array, vectors: Array, metric: Array | None) -> Array:
     """SciPy's eigenvectors, with the derivatives of a full set that may differ in its signs and order."""
     mixing = detach(adjoint(vectors) @ (found if metric is None else metric @ found))
-    return known(found, vectors @ np.where(abs(mixing) > np.finfo(found.dtype).eps ** 0.5, mixing, 0))
+    return with_derivative_of(
+        found, vectors @ np.where(abs(mixing) > np.finfo(found.dtype).eps ** 0.5, mixing, 0)
+    )
 
 
 def _subset(a: Array, b: Array | None, options: dict[str, Any]) -> Any:
     """Some eigenpairs of a Hermitian problem, as part of all of them."""
     if a.ndim > 2:
         refuse_option("A subset for a stack of matrices", "eigh", "Index the whole result instead.")
-    found = on_values(
-        lambda *given: scipy.linalg.eigh(*lowered(given[:2]), **lowered(given[2])), a, b, options
-    )
+    found = call_on_values(scipy.linalg.eigh, a, b, **options)
     whole = eigh(a, b, **{name: options[name] for name in ("lower", "type", "eigvals_only")})
     w, count = (whole, len(found)) if options["eigvals_only"] else (whole[0], len(found[0]))
     by_index, by_value = options["subset_by_index"], options["subset_by_value"]
     w = w[np.arange(count) + (np.sum(w <= by_value[0]) if by_index is None else int(by_index[0]))]
     if options["eigvals_only"]:
-        return known(found, w)
+        return with_derivative_of(found, w)
     metric: Array = None if b is None else hermitian_from(as_square(b), options["lower"])
     metric = np.linalg.inv(metric) if b is not None and options["type"] == 3 else metric
-    return known(found[0], w), as_found(found[1], whole[1], metric)
+    return with_derivative_of(found[0], w), as_found(found[1], whole[1], metric)
 
 
 @when_tracked

@@ -10,8 +10,9 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.primitives import scipy_linalg
 from autodiff.primitives.linalg import adjoint
+from autodiff.scipy.found_values import with_derivative_of
 from autodiff.scipy.linalg.operands import as_operand, as_square, refuse_option, when_tracked
-from autodiff.scipy.plain_steps import known, lowered, on_values
+from autodiff.scipy.plain_steps import call_on_values
 
 
 # Functions of matrices
@@ -57,11 +58,11 @@ def logm(A: Any, disp: Any = True) -> Array:
 
 @when_tracked
 def fractional_matrix_power(A: Any, t: Any) -> Array:
-    found = on_values(lambda *given: scipy.linalg.fractional_matrix_power(*lowered(given)), A, t)
+    found = call_on_values(scipy.linalg.fractional_matrix_power, A, t)
     if not holds_nodes([t]) and t == int(t):
         return np.linalg.matrix_power(as_square(A), int(t))
     power = expm(t * logm(A))
-    return known(found, power if found.dtype.kind == "c" else np.real(power))
+    return with_derivative_of(found, power if found.dtype.kind == "c" else np.real(power))
 
 
 # Special matrices

@@ -16,13 +16,12 @@ from scipy import optimize as _optimize
 from autodiff.core.spaces import Array as _Array
 from autodiff.scipy.namespace import fall_through as _fall_through
 from autodiff.scipy.optimize import answers, elementwise, fitting, minima, roots
-from autodiff.scipy.plain_steps import lowered as _lowered
-from autodiff.scipy.plain_steps import on_values as _on_values
+from autodiff.scipy.plain_steps import call_on_values as _call_on_values
 
 
 def linear_sum_assignment(cost_matrix: _Array, maximize: bool = False) -> tuple[_Array, _Array]:
     """`scipy.optimize.linear_sum_assignment`. Its indices have no derivative to lose."""
-    return _on_values(lambda cost: _optimize.linear_sum_assignment(_lowered(cost), maximize), cost_matrix)
+    return _call_on_values(_optimize.linear_sum_assignment, cost_matrix, maximize)
 
 
 _RULES = {

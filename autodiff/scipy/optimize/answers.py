@@ -6,7 +6,7 @@ accurate however loose the solver's tolerance was.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial, wraps
 from typing import Any
 
@@ -16,7 +16,7 @@ from autodiff.compiler.tracing import Trace
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import active
+from autodiff.core.progenitor import active, following
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.implicit.equations import Equations
 from autodiff.methods.implicit.errors import SingularJacobianError
@@ -25,19 +25,10 @@ from autodiff.methods.implicit.layout import Layout
 from autodiff.methods.implicit.rules import solution
 from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.numpy.conversion import holds_nodes
-from autodiff.scipy.plain_steps import (
-    converged,
-    following,
-    for_scipy,
-    known,
-    lowered,
-    on_values,
-    underived,
-    writable,
-)
+from autodiff.scipy.found_values import converged, with_derivative_of, without_derivative
+from autodiff.scipy.plain_steps import as_plain, for_scipy, on_values, writable
 from autodiff.staging.adapt.replacements import replaces
-
-Function = Callable[..., Any]
+from autodiff.transforms.arguments import Function
 
 _CALLBACKS = """f fun func F fprime fprime2 jac Dfun hess hessp fhess fhess_p callback loss f_eqcons f_ieqcons
 fprime_eqcons fprime_ieqcons""".split()
@@ -100,9 +91,9 @@ def _newton(condition: Condition, z: np.ndarray, sides: np.ndarray, scale: np.nd
 
 def _refine(condition: Condition, x: Any, guess: Any, reach: Array) -> tuple[np.ndarray, np.ndarray, bool]:
     """The unknowns and sides at the answer near `x`, and whether there is one."""
-    x = condition.layout.pack(lowered(x), "The answer")
-    scale = abs(x) + (min(np.max(abs(np.asarray(lowered(guess))), initial=0), 1.0) or 1.0)
-    reach, failure = lowered(reach), None
+    x = condition.layout.pack(as_plain(x), "The answer")
+    scale = abs(x) + (min(np.max(abs(np.asarray(as_plain(guess))), initial=0), 1.0) or 1.0)
+    reach, failure = as_plain(reach), None
     for start in condition.starts(x, scale):
         try:
             found = _newton(condition, *start, scale)
@@ -161,11 +152,11 @@ def with_fields(name: str, result: Any, fields: Mapping[Any, Array], source: Arr
             return leaf
         keys = [key for key in path if type(key) is str][-1:] or path or [0]
         if len(keys) == 1 and keys[0] in fields:
-            return known(leaf, fields[keys[0]])
+            return with_derivative_of(leaf, fields[keys[0]])
         if source is None:
             return leaf
         message = f"The result {keys[0]!r} of {name} has no derivative ({user_line()}).\nCompute it from x."
-        return underived(leaf, source, message=message)
+        return without_derivative(leaf, source, message=message)
 
     return structure.unflatten(list(map(followed, leaves, structure.paths())))
 
@@ -232,4 +223,4 @@ def _argument(value: Any, is_callback: bool = False) -> Any:
         return {key: _argument(item, key in _CALLBACKS) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(_argument, value))
-    return for_scipy(lowered(value)) if is_callback else lowered(value)
+    return for_scipy(as_plain(value)) if is_callback else as_plain(value)

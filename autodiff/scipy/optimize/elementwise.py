@@ -1,6 +1,5 @@
 """`scipy.optimize.elementwise`: an equation or a minimum for each element of an array."""
 
-from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
@@ -15,10 +14,9 @@ from autodiff.primitives.inner_passes import push
 from autodiff.scipy.namespace import fall_through
 from autodiff.scipy.optimize.answers import arguments_in, with_fields
 from autodiff.scipy.optimize.roots import root_near
-from autodiff.scipy.plain_steps import for_scipy, lowered, on_values
+from autodiff.scipy.plain_steps import as_plain, for_scipy, on_values
 from autodiff.staging.adapt.replacements import replaces
-
-Function = Callable[..., Any]
+from autodiff.transforms.arguments import Function
 
 __all__ = "bracket_minimum bracket_root find_minimum find_root".split()
 __getattr__, __dir__ = fall_through("scipy.optimize.elementwise", globals())
@@ -43,7 +41,7 @@ def _solver(name: str) -> Function:
     theirs = getattr(elementwise, name)
 
     def search(f: Function, args: tuple, options: dict[str, Any]) -> Any:
-        return theirs(for_scipy(f), *lowered(args), **lowered(options))
+        return theirs(for_scipy(f), *as_plain(args), **as_plain(options))
 
     @replaces(theirs, callbacks=(0, "f"))
     @wraps(theirs, assigned=("__name__", "__qualname__"), updated=())

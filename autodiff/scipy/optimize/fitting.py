@@ -1,6 +1,6 @@
 """Least squares: a minimum of the sum of squared residuals, or of a robust loss."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,7 @@ from autodiff.numpy.conversion import as_array
 from autodiff.primitives.inner_passes import push
 from autodiff.scipy.optimize.answers import answer_in, arguments_in, follow, reach_in, with_fields
 from autodiff.scipy.optimize.minima import Minimum, limits_in, product
-
-Function = Callable[..., Any]
+from autodiff.transforms.arguments import Function
 
 _LOSSES: dict[str, Function] = {
     "linear": lambda z: z,

@@ -1,6 +1,6 @@
 """Minimisers: at the answer, the Lagrangian is stationary and the active bounds and constraints hold."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +22,7 @@ from autodiff.scipy.optimize.answers import (
 )
 from autodiff.scipy.plain_steps import writable
 from autodiff.staging.adapt.calls import hooked
-
-Function = Callable[..., Any]
+from autodiff.transforms.arguments import Function
 
 
 class Constraint(NamedTuple):

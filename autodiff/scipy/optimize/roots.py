@@ -1,6 +1,6 @@
 """Root finders: the residual is zero at the answer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 from autodiff.core.forward import Forward
 from autodiff.core.node import primal
 from autodiff.core.primitive import settle
+from autodiff.core.progenitor import following
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Tape
 from autodiff.fastpath.scalar_forward import ScalarForward
 from autodiff.methods.implicit.inverse import DENSE, Jacobian
 from autodiff.numpy.loading import load
+from autodiff.scipy.found_values import with_derivative_of
 from autodiff.scipy.optimize.answers import (
     Condition,
     answer_in,
@@ -25,9 +27,8 @@ from autodiff.scipy.optimize.answers import (
     with_fields,
 )
 from autodiff.scipy.optimize.fitting import Squares
-from autodiff.scipy.plain_steps import following, known, on_values, writable
-
-Function = Callable[..., Any]
+from autodiff.scipy.plain_steps import on_values, writable
+from autodiff.transforms.arguments import Function
 
 
 class _Root(Condition):
@@ -131,7 +132,7 @@ def find_root(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     else:
         guess = next((given[key] for key in ("x0", "xin", "b", "bracket") if given.get(key) is not None), 1.0)
         condition = root if np.size(residual) == np.size(x) else Squares(root, (), {})
-        answer = known(x, y := follow(name, condition, x, guess, reach_in(result, given)))
+        answer = with_derivative_of(x, y := follow(name, condition, x, guess, reach_in(result, given)))
     # What the function leaves behind in the user's objects must follow the answer too.
     residual = root(_copied(y))
     if result is x:
@@ -143,7 +144,7 @@ def root_near(name: str, function: Function, args: tuple, x: Array, success: Arr
     """A known root of ``function(x, *args)``, followed by whoever follows what that depends on."""
     root = _Root(function, args)
     return (
-        known(x, follow(name, root, x, x, reach_of(success)))
+        with_derivative_of(x, follow(name, root, x, x, reach_of(success)))
         if is_followed(root(_copied(x)))
         else writable(x)
     )

@@ -1,7 +1,7 @@
 """The functions of `scipy.sparse` that make a matrix out of others, for calls that meet a tracked value."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,7 @@ from scipy import sparse
 from autodiff.core.spaces import Array
 from autodiff.scipy.sparse.labels import Matrix, filled, in_format, moved, pattern_of, sampled
 from autodiff.scipy.sparse.operations import given, operand
-
-Function = Callable[..., Any]
+from autodiff.transforms.arguments import Function
 
 
 def _arrange(theirs: Function, *args: Any, **kwargs: Any) -> Matrix:

@@ -18,7 +18,7 @@ from autodiff.methods.implicit.errors import SingularJacobianError
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import General
 from autodiff.primitives.sparse_products import sparse_product
-from autodiff.scipy.plain_steps import lowered, on_values
+from autodiff.scipy.plain_steps import call_on_values, on_values
 from autodiff.scipy.sparse.labels import Matrix, is_tracked, moved, pattern_of, sampled
 from autodiff.scipy.sparse.operations import unsupported
 from autodiff.scipy.sparse.solves import Factors, plain_operator, solve, square
@@ -128,7 +128,7 @@ def svds(theirs: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     wanted = given.get("return_singular_vectors", True)
     if isinstance(A := given["A"], linalg.LinearOperator):
         raise unsupported("svds of a LinearOperator")
-    u, s, vh = on_values(lambda given: theirs(**lowered(given) | {"return_singular_vectors": True}), given)
+    u, s, vh = call_on_values(theirs, **given | {"return_singular_vectors": True})
     both = moved(lambda a, b: sparse.block_array([[None, a], [b, None]], format="csr"), A, A.conj().T)
     found = eigenpairs(s, np.concatenate([u, np.conj(vh).T]) / 2**0.5, both, None, bool(wanted))
     if not wanted:

@@ -15,7 +15,8 @@ from scipy.sparse import linalg
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.primitives.kinds import General
-from autodiff.scipy.plain_steps import known, lowered, on_values
+from autodiff.scipy.found_values import with_derivative_of
+from autodiff.scipy.plain_steps import call_on_values
 from autodiff.scipy.sparse.labels import constant, in_format
 from autodiff.scipy.sparse.operations import unsupported
 from autodiff.scipy.sparse.solves import right_side, square
@@ -127,9 +128,9 @@ def expm_multiply(
     x = right_side(x, stored.shape[0]).astype(stored.dtype)
     if all(option is None for option in (start, stop, num, endpoint)):
         return _action(x, stored.data, *stored.coords)
-    value = on_values(lambda args: theirs(*lowered(args)), (A, B, start, stop, num, endpoint, traceA))
+    value = call_on_values(theirs, A, B, start, stop, num, endpoint, traceA)
     times = np.linspace(start, stop, 50 if num is None else constant(num), endpoint in (None, True))
     states = [x]
     for interval in np.diff(times, prepend=0.0):
         states.append(_action(states[-1], interval * stored.data, *stored.coords))
-    return known(value, np.stack(states[1:]))
+    return with_derivative_of(value, np.stack(states[1:]))

@@ -1,6 +1,5 @@
 """`scipy.sparse.linalg`, with derivatives in the entries of the matrix and in the right-hand side."""
 
-from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
@@ -19,8 +18,7 @@ from autodiff.scipy.sparse.labels import Matrix, in_arrays, moved, scipy_class, 
 from autodiff.scipy.sparse.matrices import either
 from autodiff.scipy.sparse.solves import factorized, splu
 from autodiff.staging.adapt.replacements import replaces
-
-Function = Callable[..., Any]
+from autodiff.transforms.arguments import Function
 
 
 def _norm(theirs: Function, x: Matrix, ord: Any = None, axis: Any = None) -> Array:

@@ -1,7 +1,7 @@
 """Subclasses of SciPy's sparse arrays and matrices. They are SciPy's own until they meet a tracked value."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, wraps
 from typing import Any
 from weakref import WeakValueDictionary, finalize, ref
@@ -32,8 +32,7 @@ from autodiff.scipy.sparse.labels import (
 from autodiff.scipy.sparse.operations import RULES, given, operand, plain, unsupported
 from autodiff.scipy.sparse.zeros import drop_zeros
 from autodiff.staging.adapt.replacements import replaces
-
-Function = Callable[..., Any]
+from autodiff.transforms.arguments import Function
 
 _INTEGERS = {int, np.int32, np.int64}
 

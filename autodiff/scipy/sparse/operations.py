@@ -42,8 +42,7 @@ from autodiff.scipy.sparse.labels import (
     within_rule,
     without_repeats,
 )
-
-Function = Callable[..., Any]
+from autodiff.transforms.arguments import Function
 
 RULES: dict[str, Function] = {}
 """By the name of the method."""

@@ -5,7 +5,7 @@ If ``A x = b``, then ``A dx = db - dA x``. A *solver* holds what one solve can p
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,22 +16,15 @@ from scipy.sparse import linalg
 from autodiff.core.blocks import setting
 from autodiff.core.errors import user_line, warn
 from autodiff.core.primitive import Primitive
+from autodiff.core.progenitor import following
 from autodiff.core.snapshots import same_bits, snapshot
 from autodiff.core.spaces import Array
 from autodiff.methods.implicit.errors import SingularJacobianError
 from autodiff.numpy.conversion import as_array
 from autodiff.primitives.sparse_products import assemble, batch_as_columns, sparse_outer, sparse_product
+from autodiff.scipy.found_values import converged, without_derivative
 from autodiff.scipy.optimize.roots import root_near
-from autodiff.scipy.plain_steps import (
-    converged,
-    following,
-    for_scipy,
-    lowered,
-    on_values,
-    underived,
-    unfollowed,
-    writable,
-)
+from autodiff.scipy.plain_steps import as_plain, for_scipy, on_values, unfollowed, writable
 from autodiff.scipy.sparse.labels import (
     Matrix,
     in_format,
@@ -45,8 +38,7 @@ from autodiff.scipy.sparse.matrices import convert
 from autodiff.scipy.sparse.operations import compressed, given, operand, unsupported
 from autodiff.staging.adapt.calls import hooked
 from autodiff.staging.adapt.replacements import adopts
-
-Function = Callable[..., Any]
+from autodiff.transforms.arguments import Function
 
 
 class Factors:
@@ -181,7 +173,7 @@ class SuperLU:
             raise AttributeError(name)
         if name in ("L", "U") and is_tracked(self._parts):
             raise unsupported(f"The factor {name} of splu")
-        member = on_values(lambda parts: getattr(self._solver.of(*lowered(parts)), name), self._parts)
+        member = on_values(lambda parts: getattr(self._solver.of(*as_plain(parts)), name), self._parts)
         return convert(member)
 
     def solve(self, rhs: Any, trans: str = "N") -> Array:
@@ -208,10 +200,12 @@ class Incomplete:
 
     def solve(self, rhs: Any, trans: str = "N") -> Array:
         x = on_values(
-            lambda b, parts: self._solver.of(*lowered(parts)).solve(lowered(b), trans), rhs, self._parts
+            lambda b, parts: self._solver.of(*as_plain(parts)).solve(as_plain(b), trans), rhs, self._parts
         )
         message = f"spilu has no derivative ({user_line()}).\nUse it as a preconditioner, or use splu."
-        return underived(x, np.sum(self._parts[0]) + np.sum(rhs), message=message) if following() else x
+        return (
+            without_derivative(x, np.sum(self._parts[0]) + np.sum(rhs), message=message) if following() else x
+        )
 
 
 def splu(A: Any, *args: Any, **kwargs: Any) -> SuperLU:
@@ -318,7 +312,7 @@ class _Iteration:
 def plain_operator(value: Any) -> Any:
     """A matrix or a `LinearOperator` for SciPy, while tracked values act as plain ones."""
     if not isinstance(value, linalg.LinearOperator):
-        return lowered(value)
+        return as_plain(value)
     forward, backward = (for_scipy(hooked(method)) for method in (value.matvec, value.rmatvec))
     return linalg.LinearOperator(value.shape, forward, backward, dtype=value.dtype)
 

@@ -7,8 +7,8 @@ import numpy as np
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.primitives.elementwise import detach
+from autodiff.scipy.found_values import with_derivative_of
 from autodiff.scipy.namespace import fall_through
-from autodiff.scipy.plain_steps import known
 from autodiff.scipy.quirks import (
     rigid_transform_compiled,
     rigid_transform_in_python,
@@ -66,7 +66,7 @@ def _from_orthogonal(matrix: Array) -> Array:
     nearest = matrix
     for _ in range(2):
         nearest = 0.5 * (nearest + np.linalg.inv(nearest).mT)
-    return own_code(rotation_in_python._from_matrix_orthogonal)(known(detach(matrix), nearest))
+    return own_code(rotation_in_python._from_matrix_orthogonal)(with_derivative_of(detach(matrix), nearest))
 
 
 @replaces(rotation_in_python.pow)
@@ -76,4 +76,4 @@ def _power(quat: Array, n: Any) -> Array:
         return own_code(rotation_in_python.pow)(quat, n)
     exact = own_code(rotation_in_python.pow)(detach(quat), detach(n))
     smooth = _from_rotvec(n * _as_rotvec(quat))
-    return known(exact, smooth * np.sign(detach(np.sum(smooth * exact, -1, keepdims=True))))
+    return with_derivative_of(exact, smooth * np.sign(detach(np.sum(smooth * exact, -1, keepdims=True))))

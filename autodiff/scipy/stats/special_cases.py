@@ -14,7 +14,7 @@ from scipy import stats
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_inexact, holds_nodes
 from autodiff.primitives.elementwise import detach
-from autodiff.scipy.plain_steps import known
+from autodiff.scipy.found_values import with_derivative_of
 from autodiff.scipy.quirks import extreme_value, morestats
 from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.incomplete import gamma_density
@@ -112,7 +112,7 @@ def _bridged(method: Any, positions: tuple[int, ...], *args: Any) -> Any:
 
     def blend(exact: Array, *values: Array) -> Array:
         smooth = sum(weight * value for weight, value in zip(weights, values))
-        return np.where(is_near, known(detach(exact), smooth), exact)
+        return np.where(is_near, with_derivative_of(detach(exact), smooth), exact)
 
     return tuple(map(blend, result, *samples)) if isinstance(result, tuple) else blend(result, *samples)
 
