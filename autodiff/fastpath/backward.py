@@ -51,15 +51,15 @@ def backward(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bo
         if isinstance(batch, Batch) and batch.level > tape.level and batch.size:
             return sweep_or_walk(tape, seeds, sources, release, batch)
         return Backward(tape, sources).run(seeds, release)
-    entries = tape.entries
-    if not max(2 * len(tape.log) // RECORD.size, _FEW_ENTRIES) < len(entries) < _MOST_ENTRIES:
+    entries, records = tape.entries, len(tape.log) // RECORD.size
+    if not max(2 * records, _FEW_ENTRIES) < len(entries) < _MOST_ENTRIES:
+        Budget.earn_by_scalars(records)
         return sweep_or_walk(tape, seeds, sources, release)
 
     samples = entries[:: len(entries) // 4 | 1]
     glimpses = [(entry.primitive, getattr(entry.space, "shape", None)) for entry in samples]
     outline = (len(entries), len(tape.log), *glimpses, *sources, None, *slots)
     history = _histories.get(outline) or _remember(outline)
-    records = len(tape.log) // RECORD.size
     if history.compiled_pass is None and history.pays_for_recording(len(entries) + records):
         _compile(history, tape, seeds, sources)
     history.earn(entries, records)

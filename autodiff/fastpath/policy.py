@@ -27,7 +27,7 @@ _NUMPY_CALL, _EAGER_STEP, _SCALAR_STEP = 1e-6, 4e-6, 0.5e-6  # a step is recorde
 _REPLAY, _STATEMENT = 3e-6, 2e-8  # on the interpreter
 
 # What compiling costs with an empty disk cache.
-_LOADING = 3.0  # numba and the interpreter
+_LOADING = 5.0  # numba and the interpreter take about 4, and the estimates of eager work may be too high
 _RECORDING, _INSTRUCTION, _PLANNED_STATEMENT = 1e-3, 60e-6, 30e-6
 _KERNEL, _KERNEL_LINE = 0.05, 1.5e-3
 
@@ -87,6 +87,11 @@ class Budget:
         self.balance += self.seconds
         Budget.shared += self.seconds
 
+    @staticmethod
+    def earn_by_scalars(records: int) -> None:
+        """Count a tape that will never be compiled itself."""
+        Budget.shared += records * _SCALAR_STEP
+
     def pays_for_recording(self, steps: int) -> bool:
         """Whether to make a Program of a backward pass. If so, the cost is taken off, as in those below."""
         cost = _RECORDING + 3 * steps * _INSTRUCTION + (self.seconds or 0.0)
@@ -145,7 +150,7 @@ def executable(program: "Program", fortran: Sequence[bool] = ()) -> "Executable"
     """A Program that someone asked to have compiled, made ready to run."""
     from autodiff.compiler.executable import Executable
 
-    result = Executable(program, fortran)
+    result, Budget.is_loaded = Executable(program, fortran), True
     result.runs_before_kernels = runs_before_kernels(result.lowered)
     return result
 

@@ -403,3 +403,22 @@ def test_a_function_that_branches_is_compiled_too(as_root):
     for a in (0.2, 0.3, 2.0, 3.0, 0.1):
         assert_allclose(compiled(a), (2 * a, 2) if a < 0.5 else ((4 * a + 1) / 3, 4 / 3), 1e-10)
     assert "2 recordings" in compiled.report()
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_compiled_search_finds_the_root_that_scipy_finds_among_many(size, monkeypatch):
+    rng = np.random.default_rng(size)
+    mixing = rng.normal(size=(size, size))
+
+    def residual(x, b):
+        return np.sin(mixing @ x) + 0.1 * x**3 - b
+
+    starts = rng.normal(size=(40, 2, size)) * 2
+    answers = [(guess, b, optimize.root(residual, guess, (b,), tol=1e-13).x) for guess, b in starts]
+    answers = [case for case in answers if np.abs(residual(case[2], case[1])).max() < 1e-12]
+    compiled = ad.jit(lambda guess, b: ad.root(residual, guess, b))
+    compiled(*answers[0][:2])
+    monkeypatch.setattr(optimize, "root", None)
+    assert len(answers) >= 10
+    for guess, b, x in answers:
+        assert_allclose(compiled(guess, b), x, 1e-9)

@@ -5,7 +5,8 @@ indices, the arm that was taken and the number of turns. It gets each in the che
 
 - It computes the number again, if that is cheap and needs no more to be stored.
 - It reads it again from an array. If the loop writes to that array, each write pushes what it overwrites,
-  and is undone on the way back. This is chosen for an array that is read more often than written.
+  and is undone on the way back. This is chosen for an array that is read more often than written,
+  unless that would store far more.
 - The forward sweep pushes the number at the end of the block that computed it.
 
 So a linear update stores nothing.
@@ -20,6 +21,7 @@ from typing import Any
 
 from autodiff.compiler.loops.analysis import results_of, useful, varied, without_dead_code
 from autodiff.compiler.loops.builder import Builder, counter_below, is_same, key_of
+from autodiff.compiler.loops.hoisting import hoisted
 from autodiff.compiler.loops.operations import is_expensive
 from autodiff.compiler.loops.statements import (
     Block,
@@ -57,12 +59,18 @@ class Sweeps:
 
 def sweeps(routine: Routine, tracked: Sequence[bool]) -> Sweeps:
     sources = [port.memory for port, flag in zip(routine.inputs, tracked, strict=True) if flag]
-    active = varied(routine.body, sources) & useful(routine.body, [port.memory for port in routine.outputs])
-    written = written_in(routine.body)
+    body = hoisted(routine.body)
+    active = varied(body, sources) & useful(body, [port.memory for port in routine.outputs])
+    written = written_in(body)
     trial = _Reversal(active, written, {memory for memory in written if memory.size is not None})
-    trial.reverse(routine.body)
+    trial.reverse(body)
     writer = _Reversal(active, written, {m for m in trial.undone if trial.writes[m] < trial.reads[m]})
-    forward, backward = writer.reverse(routine.body)
+    forward, backward = writer.reverse(body)
+    if writer.undone:  # what is read may serve only to choose, and a choice takes one byte
+        plain = _Reversal(active, written, set())
+        both = plain.reverse(body)
+        if plain.stored_bytes < 0.5 * writer.stored_bytes:
+            writer, (forward, backward) = plain, both
     wanted = [writer.cotangents[m] for m in writer.cotangents if m.persists or m.size is not None]
     return Sweeps(
         without_dead_code(forward, [routine.is_over, *memory_of(routine.outputs)]),
@@ -108,6 +116,7 @@ class _Reversal(Builder):
         self.writes_within: dict[Statement, set[Memory]] = {}
         self.reads: Counter[Memory] = Counter()
         self.writes: Counter[Memory] = Counter()
+        self.stored_bytes = 0.0  # as many as are expected
 
     def reverse(
         self, block: Block, runs: float = 1.0, loop: Loop | None = None, counter: Any = None
@@ -126,6 +135,7 @@ class _Reversal(Builder):
             for level.position in reversed(range(len(block))):
                 forward[level.position] = self.step(block[level.position], level)
         self.levels.pop()
+        self.stored_bytes += runs * sum(map(_bytes, level.pushed))
         pops = [Pop(level.known[var]) for var in reversed(level.pushed)]
         zeros = [Store(total, None, 0.0) for total in level.totals.values()]
         sweep = [*[s for part in forward for s in part], *level.slopes.block, *map(Push, level.pushed)]
@@ -195,6 +205,7 @@ class _Reversal(Builder):
         if s.memory in self.undone:
             old = Load(Var(s.memory.kind), s.memory, s.index)
             forward[:0] = old, Push(old.var)
+            self.stored_bytes += level.runs * _bytes(old.var)
             self.store(s.memory, index, self.emit(Pop(Var(s.memory.kind))).var)
         if s.memory in self.cotangents:
             g = self.load(self.cotangents[s.memory], index)

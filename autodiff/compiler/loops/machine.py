@@ -8,6 +8,7 @@ import hashlib
 from functools import lru_cache
 from typing import Any
 
+from autodiff.compiler.loops.vector_math import definitions_for
 from autodiff.compiler.native import cache
 from autodiff.compiler.native.exclusion import compiling
 
@@ -27,19 +28,22 @@ class MachineCode:
             triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
             target = binding.Target.from_triple(triple)
             machine = target.create_target_machine(cpu, features, opt=2, codemodel="jitdefault", jit=True)
-            identity = repr((text, triple, cpu, features, llvmlite.__version__))
+            texts = [text, *definitions_for(text)]
+            identity = repr((texts, triple, cpu, features, llvmlite.__version__))
             key = hashlib.sha256(identity.encode()).hexdigest()[:40]
             code = cache.load(key)
             if code is None:
-                cache.save(key, code := _object_code(binding, machine, text))
+                cache.save(key, code := _object_code(binding, machine, texts))
             self.engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
             self.engine.add_object_file(binding.ObjectFileRef.from_data(code))
             self.engine.finalize_object()
             self.functions = [_RUN(self.engine.get_function_address(f"run{k}")) for k in range(count)]
 
 
-def _object_code(binding: Any, machine: Any, text: str) -> bytes:
-    module = binding.parse_assembly(text)
+def _object_code(binding: Any, machine: Any, texts: list[str]) -> bytes:
+    module, *others = map(binding.parse_assembly, texts)
+    for other in others:
+        module.link_in(other)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     options = binding.create_pipeline_tuning_options(speed_level=2)

@@ -9,9 +9,10 @@ from functools import cache
 
 import numpy as np
 
+from autodiff.compiler.loops import vector_math
 from autodiff.core.primitive import REGISTRY, Primitive
 
-_INTRINSICS = {name: name for name in "sqrt sin cos exp exp2 log log2 log10 floor ceil trunc rint".split()}
+_INTRINSICS = {name: name for name in "sqrt sin cos exp2 log2 log10 floor ceil trunc rint".split()}
 _INTRINSICS |= {
     "absolute": "fabs",
     "copysign": "copysign",
@@ -19,10 +20,11 @@ _INTRINSICS |= {
     "fmax": "maxnum",
     "fmin": "minnum",
 }
-_C_LIBRARY = {name: name for name in "tan sinh cosh tanh expm1 log1p cbrt hypot".split()}
+_C_LIBRARY = {name: name for name in "tan cbrt hypot".split()}
 _C_LIBRARY |= {f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh tan2".split()}
 
 FUNCTIONS = {name: f"llvm.{symbol}.f64" for name, symbol in _INTRINSICS.items()} | _C_LIBRARY
+FUNCTIONS |= {name: f"inline_{name}" for name in vector_math.NAMES}
 """The operations on floats that are one call."""
 
 _CHEAP_FUNCTIONS = {"absolute", "copysign", "floor", "ceil", "trunc", "rint", "fmax", "fmin"}
@@ -128,8 +130,8 @@ define internal double @logaddexp(double %a, double %b) {
   %tie = fcmp oeq double %a, %b
   %difference = fsub double %other, %top
   %gap = select i1 %tie, double 0.0, double %difference
-  %ratio = call double @llvm.exp.f64(double %gap)
-  %more = call double @log1p(double %ratio)
+  %ratio = call double @inline_exp(double %gap)
+  %more = call double @inline_log1p(double %ratio)
   %result = fadd double %top, %more
   ret double %result
 }

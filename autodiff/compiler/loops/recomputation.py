@@ -129,12 +129,13 @@ class Recorded(Run):
         """The backward sweep, which uses the forward one up."""
         routine, twins = self.code.routine, self.code.twins
         self.ticket, self.effects = 0, None
-        for twin in twins.values():
-            if twin in self.arrays:
-                self.arrays[twin].fill(0.0)
-        for port, g in zip(routine.outputs, cotangents, strict=True):
-            if g is not None and port.memory in twins:
-                self.at(port, twins[port.memory])[...] = g
+        pairs = zip(routine.outputs, cotangents, strict=True)
+        seeds = [(twins[port.memory], port, g) for port, g in pairs if g is not None and port.memory in twins]
+        filled = {twin for twin, _, g in seeds if np.size(g) == len(self.arrays.get(twin, ())) - 1}
+        for twin in (self.arrays.keys() & twins.values()) - filled:
+            self.arrays[twin].fill(0.0)
+        for twin, port, g in seeds:
+            self.at(port, twin)[...] = g
         if not self.checkpoints:
             self.sweep(1)
         end = self.turns if self.checkpoints else 0

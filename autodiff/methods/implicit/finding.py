@@ -14,6 +14,8 @@ from autodiff.methods.implicit.errors import ConvergenceError, SingularJacobianE
 from autodiff.methods.implicit.inverse import DENSE, Jacobian, factorise
 
 Residual = Callable[[np.ndarray], np.ndarray]
+Search = Callable[[float, int], np.ndarray | None]
+"""The hybrid method in native code, given its tolerance and its most calls."""
 
 _NEAR = 5e-5  # the relative error up to which a solver has converged, though not far enough
 
@@ -121,7 +123,7 @@ def accept(f: Residual, x: np.ndarray, guess: np.ndarray, tolerance: float | Non
 
 
 def _attempts(
-    f: Residual, guess: np.ndarray, tolerance: float | None, limit: int, eps: float
+    f: Residual, guess: np.ndarray, tolerance: float | None, limit: int, eps: float, native: Search | None
 ) -> Iterator[np.ndarray]:
     from scipy.optimize import root
 
@@ -129,6 +131,8 @@ def _attempts(
         return np.asarray(f(x.astype(guess.dtype)), float)
 
     start, accuracy, calls = guess.astype(float), tolerance or max(1e-13, eps), limit * (guess.size + 1)
+    if native and (found := native(accuracy, calls)) is not None:
+        yield found
     if guess.size > DENSE:
         yield _newton_krylov(wide, start, max(accuracy, 1e-11), limit, eps)
     else:
@@ -139,12 +143,17 @@ def _attempts(
 
 
 def find(
-    f: Residual, guess: np.ndarray, tolerance: float | None, limit: int | None, eps: float
+    f: Residual,
+    guess: np.ndarray,
+    tolerance: float | None,
+    limit: int | None,
+    eps: float,
+    native: Search | None = None,
 ) -> np.ndarray:
     """The first root that an attempt finds. SciPy's hybrid method leads, or Newton-Krylov if it is large."""
     if not f(guess).any():
         return guess.copy()
-    for attempt in _attempts(f, guess, tolerance, limit or 200, eps):
+    for attempt in _attempts(f, guess, tolerance, limit or 200, eps, native):
         x = attempt.astype(guess.dtype)
         if is_root(f, x, guess, tolerance and max(tolerance, 1e-6, eps**0.5), eps):
             return x

@@ -19,7 +19,6 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.methods.callbacks import CompiledFunction, NotCompilableError
 from autodiff.methods.implicit.equations import Equations
-from autodiff.methods.implicit.iteration import Advance, in_native_code
 from autodiff.methods.implicit.layout import Layout
 from autodiff.methods.implicit.plain import unobserved
 from autodiff.methods.implicit.rules import solution
@@ -29,6 +28,9 @@ from autodiff.primitives.batch import Batch, BatchingError
 from autodiff.reflection.closures import Closure
 from autodiff.transforms.arguments import Function
 from autodiff.transforms.boundary import release
+
+Native = tuple[CompiledFunction, np.ndarray]
+"""A function that native code can call, and its point at the guess."""
 
 _search = Primitive(lambda *operands, run: run(*operands), "search", register=False)
 """The search as one step with no derivative, which `jit` repeats in each replay and `vmap` for each item."""
@@ -53,7 +55,6 @@ class Problem:
 
     name: str
     what: str
-    iterates = False
     _paths: CompiledFunction | None = None
     _is_unfit = False
     is_repeatable = True
@@ -78,8 +79,8 @@ class Problem:
         """The solution's vector, from plain values."""
         raise NotImplementedError
 
-    def search_vectors(self, function: Function, guess: np.ndarray, advance: Advance | None) -> np.ndarray:
-        """The same under `jit`, for a function of vectors. `advance` iterates that in native code."""
+    def search_vectors(self, function: Function, guess: np.ndarray, native: Native | None) -> np.ndarray:
+        """The same under `jit`, for a function of vectors."""
         raise NotImplementedError
 
     def solve(self, guess: Any, params: Sequence[Any]) -> Any:
@@ -179,8 +180,7 @@ class Problem:
                 point[: guess.size] = guess
                 rest = point[guess.size :]
                 on_vectors = (lambda x: whole(x, *values)) if whole else lambda x: paths(np.append(x, rest))
-                advance = in_native_code(paths, point, guess.size) if self.iterates else None
-                return self.search_vectors(on_vectors, guess, advance)
+                return self.search_vectors(on_vectors, guess, (paths, point))
         self._paths, self._is_unfit = None, True
         return self.search_vectors(lambda x: (whole or function)(x, *values), guess, None)
 

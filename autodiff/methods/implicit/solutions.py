@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from autodiff.core.errors import user_line
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, Space, space_of
+from autodiff.methods.implicit import hybrid
 from autodiff.methods.implicit.finding import accept, find
-from autodiff.methods.implicit.iteration import RESULT, Advance, in_python, iterate
+from autodiff.methods.implicit.iteration import RESULT, in_native_code, in_python, iterate
 from autodiff.methods.implicit.layout import Layout
-from autodiff.methods.implicit.problem import Problem
+from autodiff.methods.implicit.problem import Native, Problem
 from autodiff.numpy.containers import LEAF, flatten
 from autodiff.primitives.batch import Batch
 from autodiff.transforms.arguments import Function, check_function
@@ -20,7 +22,6 @@ from autodiff.transforms.arguments import Function, check_function
 
 class _FixedPoint(Problem):
     name, what = "fixed_point", RESULT
-    iterates = True
 
     def lay_out(self, guess: Layout, out: Any) -> tuple[Layout, Layout]:
         layout = guess.widened([space_of(leaf).dtype for leaf in guess.leaves(out, self.what)])
@@ -40,8 +41,8 @@ class _FixedPoint(Problem):
         advance = in_python(step, self.state.unpack(guess), lambda x: self.state.pack(x, RESULT))
         return iterate(advance, guess, self.state.eps, self.tolerance, self.limit)
 
-    def search_vectors(self, function: Function, guess: np.ndarray, advance: Advance | None) -> np.ndarray:
-        advance = advance or in_python(function, guess, np.asarray)
+    def search_vectors(self, function: Function, guess: np.ndarray, native: Native | None) -> np.ndarray:
+        advance = (native and in_native_code(*native, guess.size)) or in_python(function, guess, np.asarray)
         return iterate(advance, guess, self.state.eps, self.tolerance, self.limit)
 
 
@@ -82,8 +83,10 @@ class _Root(Problem):
         x = self._as_vector(self.plain(self._ask_solver)(residual, self.state.unpack(guess), *params))
         return accept(on_vectors, x, guess, self.tolerance, self.eps)
 
-    def search_vectors(self, function: Function, guess: np.ndarray, advance: Advance | None) -> np.ndarray:
-        return find(function, guess, self.tolerance, self.limit, self.eps)
+    def search_vectors(self, function: Function, guess: np.ndarray, native: Native | None) -> np.ndarray:
+        is_small = guess.size <= hybrid.MOST_UNKNOWNS and self.eps == np.finfo(float).eps
+        search = partial(hybrid.search, *native, guess.size) if native and is_small else None
+        return find(function, guess, self.tolerance, self.limit, self.eps, search)
 
     def _ask_solver(self, *args: Any) -> Any:
         assert self.solver is not None

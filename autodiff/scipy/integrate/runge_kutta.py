@@ -88,7 +88,7 @@ def _integrate() -> Any:
 @cache
 def _callback() -> Any:
     """It is called with no check of its arguments' types, which would take longer than the call."""
-    kernel = native_loop(stepping.callback, f"{_V}({_V}, f8, i8[:, ::1], {_V}, {_V})")
+    kernel = native_loop(stepping.callback, f"void({_V}, f8, i8[:, ::1], {_V}, {_V})")
     return kernel.get_overload(kernel.signatures[0])
 
 
@@ -131,11 +131,11 @@ def for_odeint(
     solver: Callable[..., Any], function: CompiledFunction, point: np.ndarray, size: int
 ) -> tuple[Any, np.ndarray] | None:
     """Run ``solver(rate, args)``, which copies each rate at once. Give its result and its times, or None."""
-    room = 4096
+    room, kernel, out = 4096, _callback(), np.empty(size)
     while (table := function.table()) is not None:
         work = np.concatenate([[len(point), 0], point, np.empty(room)])
         try:
-            result = solver(_callback(), (table, work, np.empty(size)))
+            result = solver(lambda y, t, *tables: kernel(y, t, *tables) or out, (table, work, out))
         except LookupError:
             function.learn(work[2:-room])
             continue

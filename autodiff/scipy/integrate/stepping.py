@@ -36,8 +36,8 @@ def rate(system: tuple, t: float, y: np.ndarray, out: np.ndarray) -> bool:
     return evaluate(paths, point, out)
 
 
-def callback(y: np.ndarray, t: float, paths: np.ndarray, work: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """The rate for SciPy's `odeint`.
+def callback(y: np.ndarray, t: float, paths: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
+    """The rate for SciPy's `odeint`, in `out`. To return an array would take numba longer than all the rest.
 
     `work` holds the size of a point, the number of calls, a point, and then the times of the calls.
     """
@@ -50,7 +50,6 @@ def callback(y: np.ndarray, t: float, paths: np.ndarray, work: np.ndarray, out: 
     if end + work[1] < work.size:
         work[end + int(work[1])] = t
     work[1] += 1
-    return out
 
 
 def weighted(weights: np.ndarray, slopes: np.ndarray, count: int, k: int) -> float:

@@ -648,3 +648,28 @@ def single_precision_filter(rng):
         return np.sum(out * p[0]) * p[1]
 
     return f, np.array([0.5, 2.0]), (rng.normal(size=3000).astype(np.float32),)
+
+
+@program
+def upper_products(rng):
+    """The last turn's rows are empty, and both factors of each product lie in one array."""
+
+    def f(d):
+        total = 0.0
+        for i in range(d.shape[1] + 1):
+            total += np.sum((d[:, i - 1] @ d[:, i:]) ** 2) + np.sum(d[:, :1] * d[:, i:])
+        return total
+
+    return f, rng.normal(size=(12, 60)), ()
+
+
+@program
+def saturating_layers(rng):
+    def f(w):
+        h = np.linspace(-30.0, 30.0, len(w))
+        for _ in range(300):
+            h = 20 * np.tanh(w * h) + np.log1p(np.exp(-h)) - np.expm1(0.01 * h) / np.cosh(h)
+            h += np.sinh(0.01 * h) * np.log(w) + np.logaddexp(h, w) / 100
+        return np.sum(h)
+
+    return f, rng.uniform(0.2, 0.4, 37), ()
