@@ -5,9 +5,10 @@ written to. That takes longer than most arithmetic does. So the latest blocks ar
 collector next runs. Every array holds the owner of its memory, so a block that only we hold is free.
 """
 
+import ctypes
+import sys
 import weakref
 from math import prod
-from sys import getrefcount
 
 import numpy as np
 
@@ -31,15 +32,26 @@ class _Pool:
 
 
 def _holders(block: Block) -> int:
-    return getrefcount(block[0])
+    return sys.getrefcount(block[0])
 
 
 _ONLY_OURS = _holders((np.empty(0), 0))
 _pool = weakref.ref(_Pool())
 
-# glibc keeps up to twice the largest block that has been freed. Until that is a few megabytes, NumPy's own
-# temporaries of middle size fault in anew on every call. This block is never touched, so it costs nothing.
-np.empty(4 << 20, np.uint8)
+
+def keep_freed_memory(nbytes: int) -> None:
+    """Let NumPy's own temporaries, up to about this much in all, be used again without faulting in anew.
+
+    glibc keeps up to twice the largest block that has been freed, if that was under 32 MiB. This block is
+    never touched, so it costs nothing.
+    """
+    if sys.platform == "linux":  # by the C library, since `tracemalloc` would count an array in full
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        libc.free(ctypes.c_void_p(libc.malloc(min(nbytes // 2, RESULT - (1 << 20)))))
+
+
+keep_freed_memory(8 << 20)
 
 
 def is_under_way() -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from autodiff.compiler import recycling
 from autodiff.core.backward import Backward
 from autodiff.core.node import Node
 from autodiff.core.progenitor import PAUSED, active
@@ -56,10 +57,12 @@ def backward(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bo
         Budget.earn_by_scalars(records)
         return sweep_or_walk(tape, seeds, sources, release)
 
-    samples = entries[:: len(entries) // 4 | 1]
-    glimpses = [(entry.primitive, getattr(entry.space, "shape", None)) for entry in samples]
+    step = len(entries) // 4 | 1
+    glimpses = [(entry.primitive, getattr(entry.space, "shape", None)) for entry in entries[::step]]
     outline = (len(entries), len(tape.log), *glimpses, *sources, None, *slots)
     history = _histories.get(outline) or _remember(outline)
+    if history.seconds == 0.0:  # it has come back for the first time
+        recycling.keep_freed_memory(16 * sum(getattr(entry.space, "size", 0) for entry in entries))
     if history.compiled_pass is None and history.pays_for_recording(len(entries) + records):
         _compile(history, tape, seeds, sources)
     history.earn(entries, records)

@@ -13,6 +13,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
 from autodiff.fastpath import policy
+from autodiff.fastpath.plain_backward import PlainBackward
 from autodiff.fastpath.scalar_code import statements
 from autodiff.fastpath.scalar_ops import FLOAT64, OPERATIONS
 from autodiff.fastpath.scalar_tape import READ, RECORD, UNTRACKED, ScalarTape
@@ -88,7 +89,7 @@ def _kernels() -> tuple[Callable[..., None], Callable[..., None]]:
     )
 
 
-class NativeBackward(Backward):
+class NativeBackward(PlainBackward):
     """A backward pass on plain cotangents, or on one batch of them.
 
     Array entries go by the reference pass, between the stretches.
@@ -151,4 +152,4 @@ def sweep_or_walk(
     # On a batch, a scalar step of the reference pass costs several times as much.
     if policy.is_worth_sweeping(len(tape.log) // RECORD.size * (4 if batch else 1)):
         return NativeBackward(tape, sources, batch).run(seeds, release)
-    return Backward(tape, sources).run(seeds, release)
+    return (Backward if batch else PlainBackward)(tape, sources).run(seeds, release)

@@ -141,10 +141,17 @@ sinc = Elementwise(np.sinc, _sinc_slope)
 deg2rad = Elementwise(np.deg2rad, lambda out, x: math.pi / 180)
 rad2deg = Elementwise(np.rad2deg, lambda out, x: 180 / math.pi)
 
-# Hyperbolic functions. 1 - tanh(x)**2 has no digits left once tanh saturates, so its rule reads x.
+
+# Hyperbolic functions
+@shortcut(lambda x: np.square(np.divide(1.0, c := np.cosh(x), out=c), out=c))
+def _tanh_slope(x: Array) -> Array:
+    """``1 - tanh(x)**2`` has no digits left once tanh saturates, so this reads x."""
+    return _inverse_square(np.cosh(x))
+
+
 sinh = Elementwise(np.sinh, lambda out, x: np.cosh(x))
 cosh = Elementwise(np.cosh, lambda out, x: np.sinh(x))
-tanh = Elementwise(np.tanh, lambda out, x: _inverse_square(np.cosh(x)))
+tanh = Elementwise(np.tanh, lambda out, x: _tanh_slope(x))
 arcsinh = Elementwise(np.arcsinh, lambda out, x: 1.0 / np.cosh(out))
 arccosh = Elementwise(
     np.arccosh, lambda out, x: 1.0 / (np.sqrt(x - 1.0) * np.sqrt(x - -1.0)), singular=at_plus_or_minus_one
