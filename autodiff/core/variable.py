@@ -1,6 +1,6 @@
 """Variables: state that lasts between calls, and that tapes notice when it is read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,6 +10,9 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.updates import new_lock
+
+assignment_listeners: list[Callable[["Variable", Array], None]] = []
+"""The seam through which `autodiff.numpy.other_threads` hears of assignments on every thread."""
 
 
 class Variable(metaclass=MaybeUnsized):
@@ -95,6 +98,8 @@ class Variable(metaclass=MaybeUnsized):
         else:
             value = plain
         with self.lock:
+            for listener in assignment_listeners:
+                listener(self, value)
             answers = [progenitor.write(self, value) for progenitor in stack]  # every one must hear of it
             if not any(answers):
                 self.state = (plain, self.state[1] + 1)

@@ -76,14 +76,14 @@ class CoercionMethods:
             )
         if quirks.is_assertion(sys._getframe(1)):
             return np.array(reveal(self, "An assertion", lossless=True), dtype)
-        if quirks.cannot_survive_an_error(sys._getframe(1)) and _stays_boxed(settle(self)):
+        if quirks.cannot_survive_an_error(sys._getframe(1)) and stays_boxed(settle(self)):
             swallowed.postpone("scipy.odr")
             return np.array(reveal(self, "scipy.odr", lossless=True), dtype)
         converts = dtype is not None and dtype not in (self.dtype, object)
         if copy is False and (converts or isinstance(self, Variable)):
             raise ValueError(NEEDS_COPY)
         value, kind = settle(self), None if dtype is None else np.dtype(dtype).kind
-        if _stays_boxed(value) and kind in (None, "O"):
+        if stays_boxed(value) and kind in (None, "O"):
             array = boxed(value)
         else:
             request = f"Making a plain {np.dtype(dtype or self.dtype)} ndarray, or writing into one,"
@@ -100,13 +100,13 @@ def _fill_export(array: np.ndarray, contents: Array) -> None:
     array[...] = np.array(contents, array.dtype)
 
 
-def _stays_boxed(value: object) -> bool:
+def stays_boxed(value: object) -> bool:
     """Whether the elements of a settled value must stay Nodes when it is taken apart."""
     return any(not layer.progenitor.transparent and layer.space.inexact for layer in layers(value))
 
 
 def _to_python(value: object) -> Any:
     value = settle(value)
-    if _stays_boxed(value):
+    if stays_boxed(value):
         return [_to_python(row) for row in value] if value.ndim else as_python_float(value[()])  # type: ignore[attr-defined,index]
     return np.asarray(reveal(value, "tolist() or item()")).tolist()

@@ -56,9 +56,9 @@ _WAYS_OUT = {  # by the start of a function's name
     "scipy.integrate": "Use quad, solve_ivp or odeint from autodiff.scipy.integrate.",
     "scipy.sparse.linalg": _OWN_RULE,
     "scipy.sparse": "Use the matrices of autodiff.scipy.sparse, or autodiff.scipy.sparse.convert(matrix).",
-    "pandas": "Compute it with NumPy's functions on column.to_numpy(), which is tracked. A plain column "
-    "cannot take a tracked value: assign a whole new one. If a column has dtype object, as apply and map "
-    "make it, replace it with np.stack(column).",
+    "pandas": "Compute it with NumPy's functions on column.to_numpy(), which is tracked. If a plain column "
+    "cannot take a tracked value, assign a whole new one. If a column has dtype object, replace it with "
+    "np.stack(column).",
     "xarray": "Compute it with NumPy's functions on array.data, which is tracked.",
 }
 

@@ -156,7 +156,7 @@ def _float_members(kind: type) -> dict[str, Any]:
     for name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
         members[name] = _comparison(getattr(kind, name))
     others: dict[str, Any] = {
-        "__class__": float,
+        "class_without_axes": lambda self: float,
         "__copy__": lambda self: self,
         "__deepcopy__": lambda self, memo: self,
         "__round__": lambda self, digits=None: (

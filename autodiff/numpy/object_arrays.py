@@ -177,15 +177,6 @@ def _has_complex(value: Any) -> bool:
     return bool(_elements(value)) and any(np.iscomplexobj(item) for item in value.flat)
 
 
-def _show_gaps(values: Any) -> None:
-    """Put a plain NaN in place of each tracked one in an object array."""
-    for place in np.ndindex(values.shape) if _elements(values) else ():
-        if isinstance(item := values[place], Node) and not item.space.ndim and item != item:
-            owner = values.view()
-            owner.flags.writeable = True  # pandas hands out read-only views of its own arrays
-            owner[place] = np.nan
-
-
 class _Watcher:
     """The trace function. It takes itself away once its progenitor has ended.
 
@@ -209,11 +200,8 @@ class _Watcher:
         if self.is_over():
             sys.settrace(None)
             return None
-        package = package_of(frame)
-        if package in ("numpy", "scipy"):
+        if package_of(frame) in ("numpy", "scipy"):
             self._check_call(frame)
-        elif package == "pandas" and frame.f_code.co_name in quirks.LOOKS_FOR_GAPS:
-            _show_gaps(frame.f_locals.get("values"))
         return self.attach(frame)
 
     def attach(self, frame: FrameType) -> Callable[..., Any] | None:

@@ -2,25 +2,35 @@
 
 Most such reads have nothing to do with that tape, as when a thread logs the weights. So the value acts as a
 plain one, but whatever is computed from it stays marked. If it comes back to the tape's thread, where it
-would pass for a constant, that is an error. So is dropping the mark while that thread waits for this one.
+would pass for a constant, that is an error. So is dropping the mark on a thread that reports to that one,
+and reading a Variable that was assigned such a value.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import takewhile
-from threading import current_thread, get_ident, main_thread
+from threading import get_ident, main_thread
 from traceback import walk_stack
+from types import FrameType
 from typing import Any, Protocol
 
 from autodiff.core.errors import ThreadError, is_library_frame, package_of, user_line
-from autodiff.core.node import Node
+from autodiff.core.node import Node, layers
 from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import ENDED, PAUSED, Progenitor, active
 from autodiff.core.spaces import Array, space_of
-from autodiff.core.variable import Variable
+from autodiff.core.variable import Variable, assignment_listeners
 from autodiff.primitives.elementwise import detach
 
+Origins = frozenset[Variable]
+
 _NOWHERE = -2  # no thread
+_MESSAGE = (
+    "Another thread computes this from a Variable that the tape watches, so the tape does not record it "
+    "({}).\nCompute it on the tape's thread, or open a tape on each thread and add their gradients. If it is "
+    "meant as a constant, read the Variable's .value there."
+)
 
 
 class Watcher(Protocol):
@@ -34,13 +44,23 @@ open_tapes: dict[Watcher, "Elsewhere"] = {}
 
 
 class Elsewhere(Progenitor):
-    """Follows its Nodes on every thread but that of its tape, for as long as the tape records."""
+    """Follows its Nodes on every thread but that of its tape. A tag is the Variables that a value came from.
+
+    Attributes
+    ----------
+    unmarked : for each thread, the Variables from which it has made plain values
+    origins : for each Variable that another thread has assigned, the Variables that the value may come from
+    missed : the Variables on which the block depends in a way that the tape has not recorded, and where
+    """
 
     differentiates = needs_buffers = False
     transparent = True
 
     def __init__(self, tape: Watcher) -> None:
         self.tape, self.level = tape, -2 - id(tape)  # beneath all others
+        self.unmarked: dict[int, Origins] = {}
+        self.origins: dict[Variable, Origins] = {}
+        self.missed: dict[Variable, str] = {}
 
     @property
     def thread(self) -> int:  # type: ignore[override]
@@ -48,40 +68,65 @@ class Elsewhere(Progenitor):
             return ENDED
         return _NOWHERE if self.tape.thread == get_ident() else get_ident()
 
-    def follow(self, value: Array) -> Array:
+    def follow(self, value: Array, origins: Origins) -> Array:
         is_array = hasattr(value, "dtype") and space_of(value).inexact
-        return Node(value, self, True, space_of(value)) if is_array else value
+        return Node(value, self, origins, space_of(value)) if is_array else value
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
-        out = primitive(*self.unwrap(args)[0], **options)
+        values, tags = self.unwrap(args)
+        out = primitive(*values, **options)
         if not primitive.differentiable or primitive is detach:
             return out
-        return tuple(map(self.follow, out)) if type(out) is tuple else self.follow(out)
+        follow = partial(self.follow, origins=frozenset().union(*filter(None, tags)))
+        return tuple(map(follow, out)) if type(out) is tuple else follow(out)
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
-        if not lossless and _is_awaited_by(self.tape.thread):
-            raise self.stray()
+        if not lossless:
+            self.unmark(node.tag)
         return node.value
 
+    def unmark(self, origins: Origins) -> None:
+        """Hear that this thread is making a plain value from some Variables."""
+        theirs = _frames(sys._current_frames().get(self.tape.thread))
+        ours = _frames(sys._getframe(1))
+        if _pools(ours) & _pools(takewhile(is_library_frame, theirs)):  # its future takes the error there
+            raise self.stray()
+        self.unmarked[get_ident()] = origins.union(self.unmarked.get(get_ident(), ()))
+        if _reports_to(ours, theirs):  # an error here would leave that thread waiting for ever
+            self.miss(origins)
+
+    def miss(self, origins: Origins) -> None:
+        self.missed = dict.fromkeys(origins, user_line()) | self.missed
+
     def stray(self) -> Exception:
-        return ThreadError(
-            "Another thread computes this from a Variable that the tape watches, so the tape does not "
-            f"record it ({user_line()}).\nCompute it on the tape's thread, or open a tape on each thread and "
-            "add their gradients. If it is meant as a constant, read the Variable's .value there.",
-            self.tape,
-        )
+        return ThreadError(_MESSAGE.format(user_line()), self.tape)
+
+    def check_source(self, variable: Variable) -> None:
+        if variable in self.missed:
+            raise ThreadError(_MESSAGE.format(self.missed[variable]), self.tape)
 
 
-def _is_awaited_by(thread: int) -> bool:
-    """Whether a thread is waiting for this one, or for a pool of the kind that this one works in."""
-    theirs = walk_stack(frame) if (frame := sys._current_frames().get(thread)) else ()
-    waiting = [frame for frame, _ in takewhile(lambda step: is_library_frame(step[0]), theirs)]
-    if any(
-        package_of(each) == "threading" and each.f_locals.get("self") is current_thread() for each in waiting
-    ):
-        return True
-    pools = set(map(package_of, waiting)) & {"concurrent", "multiprocessing"}
-    return any(package_of(frame) in pools for frame, _ in walk_stack(sys._getframe(1)))
+def _frames(frame: FrameType | None) -> list[FrameType]:
+    return [each for each, _ in walk_stack(frame)] if frame else []
+
+
+def _pools(frames: Iterable[FrameType]) -> set[str]:
+    return {"concurrent", "multiprocessing"}.intersection(map(package_of, frames))
+
+
+def _reports_to(ours: list[FrameType], theirs: list[FrameType]) -> bool:
+    """Whether the code of another thread joins this one, or takes from a queue or a future that it fills."""
+    sends, receives = (
+        {name for frame in frames if not is_library_frame(frame) for name in frame.f_code.co_names}
+        for frames in (ours, theirs)
+    )
+    # A short thread is done while the other is still starting it, or its siblings.
+    in_threading = {frame.f_code.co_name for frame in theirs if package_of(frame) == "threading"}
+    return bool(
+        ("join" in receives and in_threading & {"start", "join"})
+        or (_pools(ours) and receives & {"result", "map", "apply_async", "imap"})
+        or (sends & {"put", "put_nowait"} and receives & {"get", "get_nowait"})
+    )
 
 
 def read(variable: Variable) -> Array:
@@ -90,10 +135,22 @@ def read(variable: Variable) -> Array:
     if not open_tapes or get_ident() == main_thread().ident or any(each in open_tapes for each in active()):
         return value
     for tape, marks in sorted(open_tapes.copy().items(), key=lambda item: -id(item[0])):
-        if tape.thread in (ENDED, PAUSED) or not tape.watches(variable):
+        origins = marks.origins.get(variable, frozenset()) | ({variable} if tape.watches(variable) else set())
+        if tape.thread in (ENDED, PAUSED) or not origins:
             continue
-        if not active():
-            value = marks.follow(value)
-        elif _is_awaited_by(tape.thread):  # marks would take the fast paths away from its transform
-            raise marks.stray()
+        if active():  # marks would take the fast paths away from this thread's transform
+            marks.unmark(origins)
+        else:
+            value = marks.follow(value, origins)
     return value
+
+
+def _note_assignment(variable: Variable, value: Array) -> None:
+    for marks in open_tapes.copy().values():
+        tags = [layer.tag for layer in layers(value) if layer.progenitor is marks]
+        origins = frozenset().union(*tags, marks.unmarked.get(get_ident(), ())) - {variable}
+        if origins or marks.tape.thread == get_ident():
+            marks.origins[variable] = origins
+
+
+assignment_listeners.append(_note_assignment)

@@ -14,6 +14,7 @@ import random
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cache
 from traceback import walk_stack
 from types import FrameType, SimpleNamespace
 from typing import Any, NoReturn
@@ -120,6 +121,7 @@ OBJECT_ARRAY_MESSAGES = (
 COMPILED_CODE_MESSAGES = (
     r"\b(Python)?(Node|Scalar|Dual|ScalarNode)\b'?\)?$|^No matching signature found|can't unbox array"
     r"|^bad argument type for built-in|^unsupported data types in input|^A scalar does not support"
+    r"|^Invalid value '<TrackedColumn>"
 )
 READ_ONLY_MESSAGES = r"(destination|array) is read-only"
 DECIMAL_MESSAGES = r"^unsupported operand.*'decimal.Decimal'"
@@ -189,8 +191,34 @@ def numba_type(value: Any) -> NoReturn:
 # pandas takes an extension array for a column, but has no public way to make one of a bare tracked array.
 
 
+@cache
 def _columns() -> Any:
     return importlib.import_module("autodiff.numpy.labels.columns")
+
+
+@cache
+def _adoption() -> Any:
+    return importlib.import_module("autodiff.numpy.labels.adoption")
+
+
+def is_built(table: Any) -> bool:
+    """Whether the constructor of a Series or a DataFrame has got as far as its values."""
+    return "_mgr" in vars(table)
+
+
+def stored_values(series: Any) -> Any:
+    """What a Series holds. If ``table.mul(x)`` has made it, that is a bare tracked array."""
+    return series._values
+
+
+def columns_with_nodes(table: Any) -> list[int]:
+    """The positions of the columns that hold objects, or a bare tracked array."""
+    blocks = [block for block in table._mgr.blocks if block.is_object or isinstance(block.values, Node)]
+    return [k for block in blocks for k in block.mgr_locs]
+
+
+def replace_values(series: Any, values: Any) -> None:
+    series._mgr = sys.modules["pandas"].Series(values, series.index, copy=False)._mgr
 
 
 class _ForPandas:
@@ -201,7 +229,8 @@ class _ForPandas:
 
     def __get__(self, value: Any, owner: type | None = None) -> Any:
         asker = sys._getframe(1)
-        if value is None or asker.f_code.co_name not in self.askers or package_of(asker) != "pandas":
+        is_listed = not self.askers or asker.f_code.co_name in self.askers
+        if value is None or not is_listed or package_of(asker) != "pandas":
             raise AttributeError(f"{(owner or type(value)).__name__!r} object has no attribute {self.name!r}")
         return self.get(value, asker)
 
@@ -218,13 +247,51 @@ def _priority(value: Any, asker: FrameType) -> int | None:
     return None
 
 
-def _kind_of_column(value: Any, asker: FrameType) -> str | None:
-    """A vector is a column. So is a scalar that `sanitize_array` is about to repeat along an index."""
-    caller = asker.f_back
-    is_repeated = (
-        caller and caller.f_code.co_name == "sanitize_array" and caller.f_locals["index"] is not None
-    )
-    return "npy_extension" if value.ndim == 1 or (is_repeated and not value.ndim) else None
+def _kind(value: Any, asker: FrameType) -> str | None:
+    """`_typ`, which pandas asks of every object that it handles."""
+    _adoption().notice(asker, is_scalar=not value.ndim)
+    caller: Any = asker.f_back
+    if asker.f_code.co_name == "extract_array":
+        # A vector is a column. So is a scalar that `sanitize_array` is about to repeat along an index.
+        is_repeated = caller.f_code.co_name == "sanitize_array" and caller.f_locals["index"] is not None
+        return "npy_extension" if value.ndim == 1 or (is_repeated and not value.ndim) else None
+    if caller.f_back and caller.f_back.f_code.co_name == "_decide_split_path":
+        # A table of several blocks is written column by column.
+        return "dataframe" if caller.f_back.f_locals["self"].ndim == 2 else None
+    return None
+
+
+_WRITERS = ("_setitem_with_indexer_split_path", "_setitem_single_block")
+
+
+def pandas_kind(kind: str) -> property:
+    """The `_typ` of a tracked column or table, by which it hears that it is being written somewhere."""
+
+    def get(value: Any) -> str:
+        asker = sys._getframe(1)
+        if asker.f_code.co_name == "_check" and sys._getframe(3).f_code.co_name in (*_WRITERS, "_where"):
+            _adoption().notice(asker, is_scalar=False)
+        return kind
+
+    return property(get)
+
+
+def destination(frames: list[FrameType]) -> tuple[Any, Any, Any] | None:
+    """The table, the columns and the value of a write, if pandas has yet to look up where it stores those."""
+    running = {frame.f_code.co_name: frame for frame in frames}
+    if running.keys() & {"column_setitem", "setitem", "putmask"}:
+        return None
+    for name in _WRITERS:
+        if name in running:
+            table, place = (local := running[name].f_locals)["self"].obj, local["indexer"]
+            is_safe = table.ndim == 1 or name != "_setitem_single_block"
+            columns = place[1] if isinstance(place, tuple) and len(place) == 2 else slice(None)
+            return (table, columns, local["value"]) if is_safe else None
+    if "_set_with_engine" in running:  # it has, but will try again when that fails
+        return (local := running["_set_with_engine"].f_locals)["self"], None, local["value"]
+    if "_where" in running and (local := running["_where"].f_locals)["inplace"]:
+        return local["self"], slice(None), local["other"]
+    return None
 
 
 def _as_column(value: Any, asker: FrameType) -> Callable[[], Any]:
@@ -243,19 +310,14 @@ def _column_dtypes(value: Any, asker: FrameType) -> Any:
     return dtype if value.ndim == 1 else [dtype]
 
 
-def _refuse_block(value: Any) -> NoReturn:
-    raise LostDerivativeError(
-        f"pandas would store a tracked array where it keeps plain ones ({user_line()}).\n"
-        "Write an operator, as in table * x for table.mul(x), or make the tracked value a Series first."
-    )
-
-
 def _as_object(value: Any) -> type:
     """pandas asks the class of a scalar as it looks for a dtype, and then makes a column of objects."""
-    if value.space.ndim:
-        return np.ndarray
-    importlib.import_module("autodiff.numpy.object_arrays").note_handover(value)
-    return value.class_without_axes()
+    _adoption().notice(sys._getframe(2), is_scalar=True)
+    return np.ndarray if value.space.ndim else value.class_without_axes()
+
+
+_LOOK_FOR_A_DTYPE = """convert map_array maybe_coerce_values maybe_convert_platform
+    maybe_infer_to_datetimelike sanitize_array setitem_inplace""".split()
 
 
 def _as_table(value: Any) -> type:
@@ -266,7 +328,8 @@ def _as_table(value: Any) -> type:
 
 PANDAS_ATTRIBUTES = {
     "__pandas_priority__": _ForPandas(_priority, "new_method"),
-    "_typ": _ForPandas(_kind_of_column, "extract_array"),
+    "_typ": _ForPandas(_kind),
+    "_mgr": _ForPandas(lambda value, _: SimpleNamespace(is_single_block=False), "_decide_split_path"),
     "to_numpy": _ForPandas(_as_column, "extract_array"),
     "index": _ForPandas(lambda value, asker: asker.f_locals["self"].axes[-1], "dot"),
     "columns": _ForPandas(lambda value, _: range(value.shape[1]), "dot"),
@@ -277,13 +340,21 @@ for _name, _attribute in PANDAS_ATTRIBUTES.items():
     _attribute.name = _name
 
 
-def is_xarray(caller: FrameType) -> bool:
-    """xarray would keep a tracked column as an extension array, in which it skips no gaps."""
-    return package_of(caller) == "xarray"
+def note_column(asker: FrameType) -> None:
+    """Whoever takes a tracked column in asks for its dtype. xarray would keep it, and skip no gaps in it."""
+    if (package := package_of(asker)) == "pandas":
+        _adoption().notice(asker, is_scalar=False)
+    elif package == "xarray":
+        raise LostDerivativeError(
+            f"xarray cannot take a tracked column of pandas ({user_line()}).\n"
+            "Write xr.DataArray(column.to_numpy(), [column.index])."
+        )
 
 
-LOOKS_FOR_GAPS = {"_isna_array", "_call_cython_op"}
-"""The functions of pandas that know a gap among their `values` only if it is a plain NaN."""
+def needs_own_dtype(caller: FrameType) -> bool:
+    """pandas must tell a tracked column by its dtype, unless it is for ``table.dtypes == float``."""
+    caller = caller.f_back if caller.f_code.co_name == "__ne__" and caller.f_back else caller
+    return package_of(caller) == "pandas" and caller.f_code.co_name != "comp_method_OBJECT_ARRAY"
 
 
 def splits_matrix(caller: FrameType) -> bool:
@@ -304,10 +375,9 @@ def pairs_rows_with_columns() -> bool:
 disguises.update(
     {
         "maybe_prepare_scalar_for_op": ("pandas", type),  # it calls float() on NumPy's scalars
-        "maybe_coerce_values": ("pandas", _refuse_block),
         "dot": ("pandas", _as_table),
-        "sanitize_array": ("pandas", _as_object),
-        "map_array": ("pandas", _as_object),
+        **dict.fromkeys(_LOOK_FOR_A_DTYPE, ("pandas", _as_object)),
+        **dict.fromkeys(["_isna", "_isna_array"], ("pandas", lambda _: np.ndarray)),  # no object is NaN to it
         "as_compatible_data": ("xarray", type),  # these two call np.asarray on NumPy's scalars
         "from_array": ("xarray", type),
     }

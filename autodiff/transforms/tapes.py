@@ -115,7 +115,7 @@ class GradientTape(Block):
 
     def watched_variables(self) -> list[Variable]:
         """The Variables that this tape watches, in the order in which it began to."""
-        return list(self._tape.variables)
+        return list(self._tape.variables | self._tape.elsewhere.missed)
 
     def stop_recording(self) -> AbstractContextManager[None]:
         """A block whose results are constants to this tape."""
@@ -273,6 +273,7 @@ class GradientTape(Block):
         values = []
         for leaf in leaves:
             if isinstance(leaf, Variable):
+                self._tape.elsewhere.check_source(leaf)
                 values.append(leaf.state[0])
                 continue
             if type(leaf) is np.ndarray and holds_nodes([leaf]):

@@ -30,6 +30,7 @@ class WatchingTape(ReplayableTape):
         self.automatic = automatic
         self.variables: dict[Variable, list[int]] = {}  # the slots of the values that each one had
         self.ignored: set[Variable] = set()  # those that were read, but not watched
+        self.elsewhere = Elsewhere(self)
         self._first_version: dict[Variable, int] = {}
         self._latest: dict[Variable, tuple[tuple, int]] = {}
 
@@ -38,7 +39,7 @@ class WatchingTape(ReplayableTape):
 
     def begin(self) -> None:
         super().begin()
-        open_tapes[self] = Elsewhere(self)
+        open_tapes[self] = self.elsewhere
 
     def end(self, error: BaseException | None) -> None:
         super().end(error)
@@ -66,6 +67,8 @@ class WatchingTape(ReplayableTape):
             return self.stand_in.read_for(self, variable, value)
         if is_suspended(self.holder, GENERATORS):
             return value
+        if self.thread != PAUSED and (origins := self.elsewhere.origins.get(variable)):
+            self.elsewhere.miss(origins)
         if not self.watches(variable):
             if self.thread != PAUSED:
                 self.ignored.add(variable)

@@ -146,7 +146,7 @@ STILL_REFUSED = {
     "scipy.spatial.ConvexHull": lambda a: spatial.ConvexHull(a * np.eye(3)[:, :2]).volume,
     "scipy.spatial.KDTree": lambda a: spatial.KDTree(a * np.eye(3)).query(V)[0],
     "ctypes.c_double": lambda a: ctypes.c_double(a).value,
-    "pandas.ExponentialMovingWindow.mean": lambda a: (a * pd.Series(V)).ewm(2).mean().sum(),
+    "pandas.Series.ewm": lambda a: pd.Series(V).ewm(a).mean().sum(),
 }
 
 

@@ -1,5 +1,8 @@
 """pandas and xarray keep their meaning, by the libraries' own values and their finite differences."""
 
+import cProfile
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,7 +51,76 @@ def column_updated(w):
     return table
 
 
+def cells_written(w, table):
+    table = table.astype(float)
+    before = table[:]
+    table.loc[S > 3, "a"] = w[0] * S[::-1]
+    table.loc[S < 3, ["a", "b"]] *= w[1]
+    table.iloc[0, 1] = w[1] ** 2
+    table.at["z", "b"] = w[0]
+    return table + before
+
+
+def rows_written(w):
+    column = pd.Series(1.0, ROWS)
+    column["u"], column["new"] = w[0], w[1]
+    other = S.copy()
+    other[S > 3] = w[0]
+    return column.var() + other
+
+
+def records(w):
+    rows = [{"t": t, "kind": "pq"[t % 2], "size": w[0] * np.exp(-w[1] * t)} for t in range(5)]
+    return pd.DataFrame(rows).groupby("kind")["size"].std()
+
+
+def by_dtype(w):
+    table = with_column(curve(w))
+    checks = [
+        table.new.dtype == float,
+        table.new.dtype.name == "float64",
+        np.issubdtype(table.new.dtype, float),
+    ]
+    return table.loc[:, table.dtypes == "float64"].var() * (
+        sum(checks) + isinstance(table.new.values, np.ndarray)
+    )
+
+
 PROGRAMS = {
+    "cells": lambda w: cells_written(w, T) + cells_written(w, pd.DataFrame(T.to_numpy(), ROWS, ["a", "b"])),
+    "rows written": rows_written,
+    "records": records,
+    "dtypes": by_dtype,
+    "scalars": lambda w: (
+        (KEYS.map({"p": w[0], "q": w[1]}) * GAPS).var()
+        + T.apply(lambda row: w[0] * row.a + row.b ** w[1], axis=1).std()
+        + T.groupby(KEYS).apply(lambda group: (w[0] * group.a - group.b).var()).mean()
+        + pd.Series([w[0], None, 3, w[1] * np.nan, w[1]]).mean()
+    ),
+    "a scalar by name": lambda w: T.mul(w[0]).div(w[1]).var() + T.add(w[1]).mean(),
+    "a lone gap": lambda w: (
+        w[0] * pd.isna(w[1] * np.nan) + curve(w).map(lambda x: x if pd.notna(x) else w[1])
+    ),
+    "whole or by rows": lambda w: curve(w).transform(lambda x: x / x.sum()) + curve(w).transform(np.square),
+    "decaying": lambda w: (
+        curve(w).ewm(span=3).mean()
+        + curve(w).ewm(com=1, adjust=False).std()
+        + with_column(curve(w)).new.ewm(alpha=0.2, ignore_na=True, min_periods=2).var()
+    ),
+    "more windows": lambda w: (
+        curve(w).rolling(4, min_periods=3).corr(S)
+        + curve(w).rolling(3, min_periods=2).quantile(0.3)
+        + curve(w).rolling(3, min_periods=2).apply(lambda x: x.max() / x.mean())
+        + with_column(curve(w)).rolling(2, min_periods=1).new.agg("mean")
+    ),
+    "windows in groups": lambda w: with_column(curve(w, S)).groupby("key").new.rolling(2).mean(),
+    "grouped quantile": lambda w: with_column(curve(w)).groupby("key").new.quantile([0.3, 0.6]),
+    "described": lambda w: with_column(curve(w)).describe(),
+    "pairs": lambda w: (T * w).corr() + (T * w).cov() + with_column(curve(w))[["a", "new"]].corr().iloc[0, 1],
+    "sorted by two": lambda w: (
+        with_column(curve(w, S)).sort_values(["key", "new"]).new.to_numpy()
+        + with_column(curve(w)).nlargest(2, "new").new.sum()
+    ),
     "either order": lambda w: w[0] * S + S / w[1] - w[0] ** S + np.maximum(S, 3 * w[1]) + np.hypot(w[0], S),
     "aligned": lambda w: w[0] * S - S[::-1] + (S[1:] - w[1] * S[:-1]),
     "a vector": lambda w: (np.repeat(w, 3) * S).var() + (S - np.repeat(w, 3)).std(),
@@ -208,9 +280,8 @@ def test_a_column_is_one_tracked_array():
 @pytest.mark.parametrize(
     "program",
     [
-        lambda w: T.mul(w[0]).sum().sum(),
         lambda w: curve(w).to_xarray().var(),
-        lambda w: S.map(lambda x: w[0] * x).var(),
+        lambda w: S.ewm(alpha=w[0]).mean().sum(),
         lambda w: curve(w).reset_index(drop=True).interpolate("cubic").sum(),
         lambda w: S.groupby(curve(w)).sum().sum(),
     ],
@@ -255,3 +326,46 @@ class Metres:
 
 def test_a_quantity_keeps_its_units():
     assert ad.grad(lambda k: (k * Metres(W)).size.sum())(1.0) == W.sum()
+
+
+def test_a_column_of_scalars_under_a_profiler_or_a_debugger():
+    slope = ad.grad(lambda k: GAPS.map(lambda x: k * x).var())
+    before = sys.gettrace(), sys.getprofile()
+    with cProfile.Profile():
+        assert_allclose(slope(2.0), 4 * GAPS.var())
+    sys.settrace(lambda *event: None)
+    try:
+        assert_allclose(slope(2.0), 4 * GAPS.var())
+    finally:
+        sys.settrace(before[0])
+    assert (sys.gettrace(), sys.getprofile()) == (before[0], None)
+
+
+class Sample:
+    """The least of a column of Polars: it converts to an array, skips gaps, and divides by n - 1."""
+
+    def __init__(self, numbers):
+        self.numbers = np.array(numbers)
+
+    def __array__(self, dtype=None, copy=None):
+        return self.numbers
+
+    def var(self, ddof=1):
+        return np.nanvar(self.numbers, ddof=ddof)
+
+    def is_null(self):
+        return np.isnan(self.numbers)
+
+
+def test_the_column_of_another_library_keeps_its_variance_and_serves_as_numbers():
+    assert_allclose(ad.grad(lambda k: np.exp(k * Sample(S) - Sample(S))[1:].var())(1.0), 0, atol=1e-12)
+    assert_allclose(ad.grad(lambda k: (k * Sample(S)).var())(2.0), 4 * S.var())
+    assert_allclose(
+        ad.grad(lambda k: np.sum((k * Sample(S)) ** 2) + np.nansum(k * Sample(GAPS)))(1.0), 2 * S @ S + 10.5
+    )
+
+
+@pytest.mark.parametrize("summary", [np.mean, lambda x: x.sum(), lambda x: x.is_null().sum()])
+def test_what_another_library_would_compute_otherwise_is_an_error(summary):
+    with pytest.raises(ad.LostDerivativeError, match=r"Sample cannot hold.*test_labels\.py"):
+        ad.grad(lambda k: summary(k * Sample(GAPS)))(2.0)

@@ -84,7 +84,6 @@ def test_the_method_clip_calls_that_ufunc():
         (quirks.is_as_strided, lambda: np.lib.stride_tricks.as_strided(V)),
         (quirks.is_assertion, lambda: np.testing.assert_allclose(V, V)),
         (quirks.splits_matrix, lambda: pd.DataFrame(np.eye(2))),
-        (quirks.is_xarray, lambda: TABLE.a.to_xarray()),
     ],
 )
 def test_a_caller_is_recognised(recognises, action):
@@ -114,7 +113,15 @@ def test_shuffle_swaps_by_indexing_and_has_no_frame():
         ("_dispatch_frame_op", lambda: TABLE * TABLE.sum()),
         ("dot", lambda: TABLE @ V[:2]),
         ("_isna_array", lambda: TABLE.a.astype(object).sum()),
-        ("_call_cython_op", lambda: TABLE.a.astype(object).groupby([1, 0, 1]).sum()),
+        ("convert", lambda: pd.DataFrame([{"a": 1.0}])),
+        ("comp_method_OBJECT_ARRAY", lambda: TABLE.dtypes == "float64"),
+        ("_decide_split_path", lambda: TABLE.copy().loc.__setitem__((0, "a"), 2.0)),
+        ("_setitem_with_indexer_split_path", lambda: TABLE.assign(c=1).loc.__setitem__((0, "a"), 2.0)),
+        ("column_setitem", lambda: TABLE.assign(c=1).loc.__setitem__((0, "a"), 2.0)),
+        ("_setitem_single_block", lambda: TABLE.a.copy().loc.__setitem__(0, 2.0)),
+        ("_set_with_engine", lambda: TABLE.a.copy().__setitem__(0, 2.0)),
+        ("setitem_inplace", lambda: TABLE.a.copy().__setitem__(0, 2.0)),
+        ("_where", lambda: TABLE.copy().__setitem__(TABLE > 1, 2.0)),
         ("as_compatible_data", lambda: xr.DataArray(V)),
         ("from_array", lambda: xr.DataArray(V).sum()),
     ],
@@ -122,7 +129,6 @@ def test_shuffle_swaps_by_indexing_and_has_no_frame():
 def test_a_function_that_is_known_by_name_is_still_called(name, action):
     frames = [frame for frame in frames_called(action) if frame.f_code.co_name == name]
     assert frames
-    assert name not in quirks.LOOKS_FOR_GAPS or "values" in frames[0].f_code.co_varnames
     assert name not in disguises or frames[0].f_globals["__name__"].startswith(disguises[name][0])
 
 

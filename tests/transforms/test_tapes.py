@@ -1,5 +1,6 @@
 """Gradient tapes, and the Variables that they watch."""
 
+import queue
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -370,6 +371,63 @@ def test_so_is_one_that_became_plain_while_the_tape_waited_for_it(term):
         ThreadPoolExecutor(1) as pool,
     ):
         pool.submit(lambda: time.sleep(0.05) or term(w)).result()
+
+
+def by_queue(term, kind=queue.Queue):
+    results = kind()
+    threading.Thread(target=lambda: results.put(term())).start()
+    time.sleep(0.02)
+    return results.get(timeout=5)
+
+
+def by_simple_queue(term):
+    return by_queue(term, queue.SimpleQueue)
+
+
+def by_future(term):
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(term)
+        time.sleep(0.02)
+        return future.result()
+
+
+def by_list(term):
+    results = []
+    helper = threading.Thread(target=lambda: results.append(term()))
+    helper.start()
+    helper.join()
+    return results[0]
+
+
+def by_variable(term):
+    total, done = ad.Variable(0.0, trainable=False), threading.Event()
+    threading.Thread(target=lambda: (total.assign_add(term()), done.set())).start()
+    done.wait(5)
+    return total
+
+
+@pytest.mark.parametrize("convert", [float, np.sum, lambda y: y.item(), lambda y: np.array([y, 1.0])[0]])
+@pytest.mark.parametrize("by", [by_queue, by_simple_queue, by_future, by_list, by_variable])
+def test_so_is_one_that_comes_back_by_any_channel(by, convert):
+    w = ad.Variable(3.0)
+    with pytest.raises(RuntimeError, match=r"Another thread.*test_tapes\.py"):
+        ad.implicit_grad(lambda: ad.Variable(1.0) + by(lambda: convert(w * w)))()
+
+
+@pytest.mark.parametrize("by", [by_queue, by_future, by_variable])
+def test_a_constant_may_come_back_from_another_thread(by):
+    w = ad.Variable(3.0)
+    with ad.GradientTape() as tape:
+        loss = w * by(lambda: float(w.value * ad.stop_gradient(w)))
+    assert tape.gradient(loss, w) == 9
+
+
+def test_another_thread_may_update_the_weights():
+    w, b = ad.Variable(3.0), ad.Variable(1.0)
+    with ad.GradientTape() as tape:
+        by_future(lambda: (w.assign(w - 1), b.assign(b + 1)))
+        loss = w * b
+    assert tape.gradient(loss, [w, b]) == [2, 2]
 
 
 def test_a_thread_that_the_tape_does_not_wait_for_may_log_the_weights():

@@ -46,4 +46,10 @@ def _adapter(kind: type) -> ModuleType | None:
         theirs = sys.modules.get(library)
         if theirs and issubclass(kind, tuple(getattr(theirs, name) for name in names)):
             return load(f"{__name__}.{ours}")
-    return None
+    return load(f"{__name__}.foreign") if is_foreign(kind) else None
+
+
+def is_foreign(kind: type) -> bool:
+    """Whether a class converts to an array, and has summaries that make no claim to be NumPy's."""
+    is_like_numpys = hasattr(kind, "__array_function__") or hasattr(kind, "__array_namespace__")
+    return hasattr(kind, "__array__") and hasattr(kind, "var") and not is_like_numpys

@@ -6,6 +6,7 @@ The methods with a leading underscore are those that pandas documents for such a
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,12 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray, ExtensionDtype, no_default, take
 from pandas.api.indexers import check_array_indexer
 
-from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.numpy import quirks
 from autodiff.numpy.conversion import TRACKABLE, Wrapper, as_array, reveal
+from autodiff.numpy.floats import as_python_float
 from autodiff.numpy.labels import summaries
 from autodiff.numpy.labels.functions import KeepsTracking
 from autodiff.numpy.mutation import writable
@@ -37,13 +38,36 @@ class TrackedDtype(ExtensionDtype):
     def __init__(self, numpy_dtype: Any = float) -> None:
         self.numpy_dtype = np.dtype(numpy_dtype)
 
-    name = property(lambda self: f"tracked[{self.numpy_dtype}]")
     type = property(lambda self: self.numpy_dtype.type)
     kind = property(lambda self: self.numpy_dtype.kind)
     itemsize = property(lambda self: self.numpy_dtype.itemsize)
 
     def __repr__(self) -> str:
-        return self.name
+        return f"tracked[{self.numpy_dtype}]"
+
+    @property
+    def name(self) -> str:
+        return repr(self) if quirks.needs_own_dtype(sys._getframe(1)) else self.numpy_dtype.name
+
+    @property
+    def dtype(self) -> np.dtype:
+        """What `np.dtype` and `np.issubdtype` take it for."""
+        if quirks.needs_own_dtype(sys._getframe(1)):
+            raise AttributeError("dtype")
+        return self.numpy_dtype
+
+    def __eq__(self, other: object) -> bool:
+        """To the user's code it equals the dtype that it stands for."""
+        with suppress(TypeError):
+            if (
+                not quirks.needs_own_dtype(sys._getframe(1))
+                and other is not None
+                and self.numpy_dtype == other
+            ):
+                return True
+        return super().__eq__(other)
+
+    __hash__ = ExtensionDtype.__hash__
 
     @classmethod
     def construct_array_type(cls) -> Any:
@@ -91,16 +115,13 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
 
     __array_priority__ = 1001  # above a Node, which would give a bare array
 
+    _typ = quirks.pandas_kind("extension")
     nbytes = property(lambda self: self.array.nbytes)
     ndim = property(lambda self: self.array.ndim)
 
     @property
     def dtype(self) -> TrackedDtype:
-        if quirks.is_xarray(sys._getframe(1)):
-            raise LostDerivativeError(
-                f"xarray cannot take a tracked column of pandas ({user_line()}).\n"
-                "Write xr.DataArray(column.to_numpy(), [column.index])."
-            )
+        quirks.note_column(sys._getframe(1))
         return TrackedDtype(self.array.dtype)
 
     def __len__(self) -> int:
@@ -176,6 +197,9 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
     def _values_for_factorize(self) -> tuple[np.ndarray, float]:
         return np.asarray(reveal(self.array, "Using a column as keys")), np.nan
 
+    def unique(self) -> "TrackedColumn":
+        return self[~pd.Series(self._shown("unique")).duplicated().to_numpy()]
+
     def isin(self, values: Any) -> np.ndarray:
         return pd.Series(self._shown("isin")).isin(values).to_numpy()
 
@@ -187,7 +211,7 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         return TrackedColumn(part) if part.ndim == 1 else part
 
     def __iter__(self) -> Iterator[Any]:
-        return map(TrackedColumn, self.array) if quirks.pairs_rows_with_columns() else iter(self.array)
+        return map(TrackedColumn if quirks.pairs_rows_with_columns() else as_python_float, self.array)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not isinstance(self.array, Node):
@@ -240,7 +264,8 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         return tuple(map(label, results)) if type(results) is tuple else label(results)
 
     def map(self, mapper: Any, na_action: Any = None) -> Any:
-        results = super().map(mapper, na_action)
+        function = (lambda x: mapper(as_python_float(x))) if callable(mapper) else mapper
+        results = super().map(function, na_action)
         is_tracked = any(isinstance(result, Node) and result.space.inexact for result in results)
         return self._from_sequence(results) if is_tracked else results
 
@@ -265,7 +290,8 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         return TrackedColumn(summaries.running(self.array, name, skipna))
 
     def _quantile(self, qs: np.ndarray, interpolation: Any) -> "TrackedColumn":
-        return TrackedColumn(np.nanquantile(self.array, qs, method=interpolation))
+        found = summaries.of_column(self.array, "quantile", q=qs, interpolation=interpolation)
+        return TrackedColumn(found + np.zeros(len(qs), self.array.dtype))
 
     def _groupby_op(self, *, how: str, ids: np.ndarray, ngroups: int, **options: Any) -> Any:
         if how in summaries.WITHOUT_DERIVATIVE:

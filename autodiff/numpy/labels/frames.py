@@ -2,23 +2,27 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partialmethod
 from operator import methodcaller
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
 from autodiff.core.errors import LostDerivativeError, user_line
+from autodiff.core.node import primal
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_inexact, holds_nodes, reveal
+from autodiff.numpy import quirks
+from autodiff.numpy.conversion import holds_nodes, reveal
 from autodiff.numpy.labels.columns import TrackedColumn, TrackedDtype, as_column, numbers_of
 from autodiff.numpy.labels.functions import KeepsTracking
-from autodiff.numpy.labels.summaries import of_groups
+from autodiff.numpy.labels.windows import Windows
 
 Labelled: TypeAlias = pd.Series | pd.DataFrame
 
 
-class _Tracked(KeepsTracking):
+class _Tracked:
     """What pandas does through one plain array, done through one tracked array."""
 
     @property
@@ -29,11 +33,9 @@ class _Tracked(KeepsTracking):
     def _constructor_expanddim(self) -> type:
         return TrackedDataFrame
 
-    def rolling(self, *args: Any, **kwargs: Any) -> Any:
-        return _Windows(self, methodcaller("rolling", *args, **kwargs))
-
-    def expanding(self, *args: Any, **kwargs: Any) -> Any:
-        return _Windows(self, methodcaller("expanding", *args, **kwargs))
+    @property
+    def values(self) -> Array:
+        return contents(self) if is_tracked_array(self) else super().values  # type: ignore[misc]
 
     def dot(self, other: Any) -> Any:
         return _product(self, other)
@@ -41,34 +43,58 @@ class _Tracked(KeepsTracking):
     def __rmatmul__(self, other: Any) -> Any:
         return _product(other, self)
 
+    def groupby(self, *args: Any, **kwargs: Any) -> Any:
+        return _tracked_groups(super().groupby(*args, **kwargs))  # type: ignore[misc]
 
-class TrackedSeries(_Tracked, pd.Series):  # type: ignore[misc]
+    def describe(self: Any, percentiles: Any = None, *args: Any, **kwargs: Any) -> Any:
+        plain = _shown(self).describe(percentiles, *args, **kwargs)
+        if self.ndim == 2:
+            return pd.concat({key: self[key].describe(percentiles) for key in plain}, axis=1).loc[plain.index]
+        if not is_tracked_array(self):
+            return plain
+        each = [self.quantile(float(k[:-1]) / 100) if "%" in k else getattr(self, k)() for k in plain.index]
+        return like(plain, np.stack(each))
+
+    def _chosen_rows(self: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        return self.iloc[getattr(_shown(self).reset_index(drop=True), method)(*args, **kwargs).index]
+
+    def _windows(self: Any, kind: str, *args: Any, **options: Any) -> Any:
+        if has_tracked_column(self):
+            return Windows(self, kind, args, options)
+        return getattr(super(), kind)(*args, **options)
+
+    nlargest, nsmallest = partialmethod(_chosen_rows, "nlargest"), partialmethod(_chosen_rows, "nsmallest")
+    rolling, expanding = partialmethod(_windows, "rolling"), partialmethod(_windows, "expanding")
+    ewm = partialmethod(_windows, "ewm")
+
+
+class TrackedSeries(_Tracked, KeepsTracking, pd.Series):  # type: ignore[misc]
     """A Series that was computed from tracked values."""
+
+    _typ = quirks.pandas_kind("series")
 
     @property
     def _constructor(self) -> type:
         return TrackedSeries
 
-    def nlargest(self, *args: Any, **kwargs: Any) -> pd.Series:
-        return self.iloc[self._ranks().nlargest(*args, **kwargs).index]
+    def transform(self, func: Any, axis: Any = 0, *args: Any, **kwargs: Any) -> Any:
+        """pandas gives a function the whole Series if it fails on a float, which lacks `sum` and `mean`."""
+        if callable(func) and is_tracked_array(self) and len(self):
+            try:
+                func(float(primal(contents(self))[0].real), *args, **kwargs)
+            except AttributeError:
+                return func(self, *args, **kwargs)
+        return super().transform(func, axis, *args, **kwargs)
 
-    def nsmallest(self, *args: Any, **kwargs: Any) -> pd.Series:
-        return self.iloc[self._ranks().nsmallest(*args, **kwargs).index]
 
-    def _ranks(self) -> pd.Series:
-        return pd.Series(reveal(contents(self), "Sorting a column", lossless=True))
-
-
-class TrackedDataFrame(_Tracked, pd.DataFrame):  # type: ignore[misc]
+class TrackedDataFrame(_Tracked, KeepsTracking, pd.DataFrame):  # type: ignore[misc]
     """A DataFrame that was computed from tracked values."""
+
+    _typ = quirks.pandas_kind("dataframe")
 
     @property
     def _constructor(self) -> type:
         return TrackedDataFrame
-
-    @property
-    def values(self) -> Array:
-        return contents(self) if is_tracked_array(self) else super().values
 
     def to_numpy(self, dtype: Any = None, *args: Any, **kwargs: Any) -> Array:
         if not is_tracked_array(self):
@@ -80,45 +106,96 @@ class TrackedDataFrame(_Tracked, pd.DataFrame):  # type: ignore[misc]
             return super().transpose(*args, **kwargs)
         return _frame(contents(self).T, self.columns, self.index)
 
+    def sort_values(self, by: Any, **options: Any) -> Any:
+        keys = by if isinstance(by, list) else [by]
+        is_simple = options.keys() <= {"ascending", "kind", "na_position"} and set(keys) <= set(self.columns)
+        if is_simple and len(keys) > 1 and has_tracked_column(self[keys]):
+            return self._chosen_rows("sort_values", by, **options)
+        return super().sort_values(by, **options)
 
-class _Windows:
-    """``rolling`` or ``expanding``. pandas finds the rows of each window, and they are taken as a group."""
+    def _pairwise(self, name: str, *args: Any, numeric_only: bool = False, **options: Any) -> pd.DataFrame:
+        table = self.select_dtypes("number") if numeric_only else self
+        if args or options or not is_tracked_array(table):
+            return getattr(pd.DataFrame, name)(self, *args, numeric_only=numeric_only, **options)
+        if table.isna().to_numpy().any():  # each pair has its own rows
+            columns = [column for _, column in table.items()]
+            matrix = np.stack([np.stack([getattr(a, name)(b) for b in columns]) for a in columns])
+        else:
+            matrix = np.atleast_2d((np.cov if name == "cov" else np.corrcoef)(contents(table).T))
+        return _frame(matrix, table.columns, table.columns)
 
-    def __init__(self, labelled: Any, windows: Callable[[Labelled], Any]) -> None:
-        self._labelled, self._windows = labelled, windows
+    cov, corr = partialmethod(_pairwise, "cov"), partialmethod(_pairwise, "corr")
+
+
+class _Groups:
+    """What ``groupby`` gives. Where pandas would take all the groups in one plain array, they take turns."""
 
     def __getitem__(self, key: Any) -> Any:
-        return self._pandas()[key]
+        return _tracked_groups(super().__getitem__(key))  # type: ignore[misc]
 
-    def _pandas(self) -> Any:
-        kind = pd.Series if self._labelled.ndim == 1 else pd.DataFrame
-        return self._windows(kind(self._labelled))
+    def _in_turn(self: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+        if not (has_tracked_column(self.obj) and self.group_keys):
+            return getattr(super(), name)(*args, **kwargs)
+        return self.apply(methodcaller(name, *args, **kwargs))
+
+    def _windows(self: Any, kind: str, *args: Any, **options: Any) -> Any:
+        if not (has_tracked_column(self.obj) and self.group_keys and self.as_index):
+            return getattr(super(), kind)(*args, **options)
+        return _InEachGroup(self, methodcaller(kind, *args, **options))
+
+    rolling, expanding = partialmethod(_windows, "rolling"), partialmethod(_windows, "expanding")
+    ewm, quantile = partialmethod(_windows, "ewm"), partialmethod(_in_turn, "quantile")
+
+
+class TrackedSeriesGroupBy(_Groups, SeriesGroupBy):  # type: ignore[misc]
+    nlargest = partialmethod(_Groups._in_turn, "nlargest")
+    nsmallest = partialmethod(_Groups._in_turn, "nsmallest")
+
+
+class TrackedDataFrameGroupBy(_Groups, DataFrameGroupBy):  # type: ignore[misc]
+    cov, corr = partialmethod(_Groups._in_turn, "cov"), partialmethod(_Groups._in_turn, "corr")
+
+
+class _InEachGroup:
+    """The windows that ``make(group)`` gives, in all the groups."""
+
+    def __init__(self, groups: Any, make: Callable[[Labelled], Any]) -> None:
+        self._groups, self._make = groups, make
+
+    def __getitem__(self, key: Any) -> "_InEachGroup":
+        return _InEachGroup(self._groups, lambda group: self._make(group)[key])
 
     def __getattr__(self, name: str) -> Any:
-        theirs = self._pandas()
-        is_ours = name in ("sum", "mean", "var", "std", "min", "max", "median", "skew", "kurt")
-        if not (is_ours and is_tracked_array(self._labelled)) or theirs.on or theirs.win_type or theirs.step:
-            return getattr(theirs, name)
-        summary = lambda column, options: self._summary(column, name, options)
-        if self._labelled.ndim == 1:
-            return lambda **options: summary(self._labelled, options)
-        return lambda **options: self._labelled.apply(summary, args=(options,))
+        if name in getattr(self._groups.obj, "columns", ()):
+            return self[name]
 
-    def _summary(self, column: pd.Series, name: str, options: dict[str, Any]) -> pd.Series:
-        numbers = pd.Series(np.arange(len(column), dtype=float), column.index).mask(column.isna().to_numpy())
-        first, last = self._windows(numbers).min().to_numpy(), self._windows(numbers).max().to_numpy()
-        lengths = np.nan_to_num(last - first + 1).astype(int)
-        window = np.repeat(np.arange(len(column)), lengths)
-        rows = first[window].astype(int) + np.arange(len(window)) - (np.cumsum(lengths) - lengths)[window]
-        results = of_groups(as_inexact(contents(column))[rows], name, window, len(column), **options)
-        return like(
-            column, np.where(getattr(self._windows(numbers), name)(**options).isna(), np.nan, results)
-        )
+        def summary(*args: Any, **kwargs: Any) -> Labelled:
+            return self._groups.apply(lambda group: getattr(self._make(group), name)(*args, **kwargs))
+
+        return summary
+
+
+def _tracked_groups(groups: Any) -> Any:
+    groups.__class__ = TrackedSeriesGroupBy if isinstance(groups, SeriesGroupBy) else TrackedDataFrameGroupBy
+    return groups
+
+
+def _dtypes(labelled: Labelled) -> list[Any]:
+    return [labelled.dtype] if labelled.ndim == 1 else list(labelled.dtypes)
+
+
+def has_tracked_column(labelled: Labelled) -> bool:
+    return TrackedDtype in map(type, _dtypes(labelled))
+
+
+def _shown(labelled: Labelled) -> Labelled:
+    """The plain numbers, for a result that has no derivative."""
+    plain = map_arrays(lambda array: reveal(array, "Sorting a column", lossless=True), labelled)
+    return (pd.Series if plain.ndim == 1 else pd.DataFrame)(plain)
 
 
 def is_tracked_array(labelled: Labelled) -> bool:
-    dtypes = [labelled.dtype] if labelled.ndim == 1 else list(labelled.dtypes)
-    return any(type(x) is TrackedDtype for x in dtypes) and all(x.kind in "iufc" for x in dtypes)
+    return has_tracked_column(labelled) and all(dtype.kind in "iufc" for dtype in _dtypes(labelled))
 
 
 def contents(labelled: Labelled) -> Array:

@@ -69,8 +69,12 @@ def of_column(vector: Array, name: str, skipna: bool = True, **options: Any) -> 
     """The result of ``series.sum()`` and its kin."""
     if name in ("any", "all"):
         return getattr(np, name)(np.where(np.isnan(vector) & skipna, name == "all", vector != 0))
+    if name in ("median", "quantile") and np.isnan(vector).all():
+        return vector.dtype.type(np.nan)  # with no warning
     if name == "median":
         return (np.nanmedian if skipna else np.median)(vector)
+    if name == "quantile":
+        return np.nanquantile(vector, options.get("q", 0.5), method=options.get("interpolation", "linear"))
     if name not in (*_FOLDS, *_MOMENTS):
         raise unsupported(name)
     fold = lambda ufunc, neutral, terms: ufunc.reduce(terms) if terms.size else terms.dtype.type(neutral)
@@ -109,8 +113,8 @@ def of_groups(
         return np.where(enough, _taken(vector, np.where(enough, chosen, 0).astype(int)), np.nan)
     order = np.argsort(groups, kind="stable")
     outside, *members = np.split(order, np.searchsorted(groups[order], np.arange(count)))
-    if name == "median":
-        return np.stack([of_column(vector[rows], name, skipna) if len(rows) else np.nan for rows in members])
+    if name in ("median", "quantile"):
+        return np.stack([of_column(vector[rows], name, skipna, **options) for rows in members])
     if name.removeprefix("cum") not in _FOLDS:
         raise unsupported(f"groupby(...).{name}")
     parts = [np.full(len(outside), np.nan), *[running(vector[rows], name, skipna) for rows in members]]

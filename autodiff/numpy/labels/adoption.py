@@ -1,0 +1,132 @@
+"""The tables that pandas itself builds from tracked values.
+
+Given tracked scalars, as in ``pd.Series(list)``, ``map`` and ``apply``, pandas makes a column of objects. It
+finds no gaps in such a column and cannot average it. Given a tracked column, it keeps the class of the plain
+table. Neither can be changed while the table is being built, so it is put right as that call returns.
+"""
+
+import sys
+from functools import partial
+from threading import local
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from autodiff.core.node import Node
+from autodiff.core.primitive import settle
+from autodiff.numpy import quirks
+from autodiff.numpy.coercions import stays_boxed
+from autodiff.numpy.labels.columns import TrackedColumn, as_column
+from autodiff.numpy.labels.frames import TrackedDataFrame, TrackedSeries, has_tracked_column
+
+_CLASSES = {pd.Series: TrackedSeries, pd.DataFrame: TrackedDataFrame}
+_WITHIN_PANDAS = ("pandas.", "numpy.", "contextlib", "functools")
+
+
+class _Calls(local):
+    """The calls into pandas that this thread waits to see return. A hook is set only until they have."""
+
+    def __init__(self) -> None:
+        self.frames: set[FrameType] = set()
+
+    def add(self, frame: FrameType) -> None:
+        if not self.frames:
+            # A debugger has the trace function and a profiler the other, so one of them is free.
+            self.is_tracing, self.previous = sys.getprofile() is not None, sys.gettrace()
+            (sys.settrace if self.is_tracing else sys.setprofile)(partial(_hook, self.frames))
+        self._await(frame)
+        if (probe := self._probe()) in self.frames:  # within any hook, Python calls no other
+            self.frames.discard(probe)
+            self.remove(frame)
+
+    def _await(self, frame: FrameType) -> FrameType:
+        self.frames.add(frame)
+        if self.is_tracing:
+            frame.f_trace = sys.gettrace()
+        return frame
+
+    def _probe(self) -> FrameType:
+        return self._await(sys._getframe())
+
+    def remove(self, frame: FrameType) -> None:
+        self.frames.discard(frame)
+        if not self.frames:
+            sys.settrace(self.previous) if self.is_tracing else sys.setprofile(None)
+
+
+def _hook(frames: set[FrameType], frame: FrameType, event: str, result: Any) -> None:
+    if event != "return" or frame not in frames:
+        return
+    _calls.remove(frame)
+    result = _table(frame) if result is None else result
+    for each in result if type(result) is tuple else [result]:
+        _adopt(each)
+
+
+_calls = _Calls()
+
+
+def notice(asker: FrameType, is_scalar: bool) -> None:
+    """Hear that some function of pandas is looking at a tracked scalar, or at a tracked column."""
+    frames, frame = [], asker
+    while (module := frame.f_globals.get("__name__", "")).startswith(_WITHIN_PANDAS) and frame.f_back:
+        frames += [frame] if module.startswith("pandas.") else []
+        frame = frame.f_back
+    call = frames[-1]
+    if call.f_code.co_name == "__setitem__" and not module.startswith("autodiff.numpy."):
+        if (write := quirks.destination(frames)) and _is_tracked(write[2]):
+            _make_room(*write[:2])
+    if call in _calls.frames:
+        return
+    if is_scalar or not (module.startswith("autodiff.numpy.") or _is_tracked(_table(call))):
+        _calls.add(call)
+
+
+def _table(call: FrameType) -> Any:
+    """The table whose method is running, perhaps through its `loc` or its `groupby`."""
+    owner = call.f_locals.get("self")
+    return owner if isinstance(owner, pd.Series | pd.DataFrame) else getattr(owner, "obj", None)
+
+
+def _is_tracked(value: Any) -> bool:
+    if isinstance(value, Node):
+        return stays_boxed(settle(value))
+    return isinstance(value, TrackedColumn | TrackedSeries | TrackedDataFrame)
+
+
+def _make_room(table: Any, columns: Any) -> None:
+    """Before a tracked value is written to some columns of a table, let those of floats take one."""
+    is_plain = lambda dtype: isinstance(dtype, np.dtype) and dtype.kind in "fc"
+    if table.ndim == 1 and is_plain(table.dtype):
+        quirks.replace_values(table, TrackedColumn._from_sequence(table))
+    for k in np.ravel(np.arange(table.shape[1])[columns]) if table.ndim == 2 else ():
+        if is_plain(table.dtypes.iloc[k]):
+            table.isetitem(k, TrackedColumn._from_sequence(table.iloc[:, k]))
+
+
+def _is_number(value: Any) -> bool:
+    return value is None or (isinstance(value, int | float | complex | np.number) and type(value) is not bool)
+
+
+def _packed(column: pd.Series) -> Any:
+    """The tracked numbers in a column that is no tracked column, as one. None if it holds anything else."""
+    values = quirks.stored_values(column)
+    if isinstance(values, Node):
+        return as_column(values)
+    if values.dtype == object and any(isinstance(x, Node) for x in values) and all(map(_is_number, values)):
+        return TrackedColumn._from_sequence(values)
+    return None
+
+
+def _adopt(table: Any) -> None:
+    if not isinstance(table, pd.Series | pd.DataFrame) or not quirks.is_built(table):
+        return
+    if table.ndim == 1 and (column := _packed(table)) is not None:
+        quirks.replace_values(table, column)
+    for k in quirks.columns_with_nodes(table) if table.ndim == 2 else ():
+        if (column := _packed(table.iloc[:, k])) is not None:
+            table.isetitem(k, column)
+    if type(table) in _CLASSES and has_tracked_column(table):
+        object.__setattr__(table, "__class__", _CLASSES[type(table)])

@@ -1,0 +1,142 @@
+"""pandas' moving windows over tracked columns.
+
+pandas is asked about a plain stand-in for each column, with the same gaps. Its answers tell which rows each
+window holds and how they are weighted, whatever the options are.
+"""
+
+from collections.abc import Callable
+from functools import partialmethod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from autodiff.core.spaces import Array
+from autodiff.numpy.conversion import as_inexact
+from autodiff.numpy.labels.columns import as_column, numbers_of
+from autodiff.numpy.labels.summaries import of_groups, unsupported
+
+_SUMMARIES = ("sum", "mean", "var", "std", "min", "max", "median", "skew", "kurt", "quantile")
+
+
+class Windows:
+    """What ``rolling``, ``expanding`` and ``ewm`` give, for a Series or a DataFrame."""
+
+    def __init__(self, labelled: Any, kind: str, args: tuple, options: dict[str, Any]) -> None:
+        self._labelled, self._kind, self._args, self._options = labelled, kind, args, options
+        plain = (pd.Series if labelled.ndim == 1 else pd.DataFrame)(labelled)
+        self._theirs = getattr(plain, kind)(*args, **options)
+        on = options.get("on")
+        self._times = labelled.index if on is None else pd.Index(labelled[on] if np.isscalar(on) else on)
+
+    def _beside(self, labelled: Any) -> "Windows":
+        """The same windows over other columns."""
+        on = {"on": self._times} if "on" in self._options else {}
+        return Windows(labelled, self._kind, self._args, self._options | on)
+
+    def __iter__(self) -> Any:
+        return iter(self._theirs)
+
+    def __getitem__(self, key: Any) -> "Windows":
+        return self._beside(self._labelled[key])
+
+    def __getattr__(self, name: str) -> Any:
+        theirs = getattr(self._theirs, name)
+        return self[name] if isinstance(theirs, type(self._theirs)) else theirs
+
+    def aggregate(self, how: Any) -> Any:
+        if isinstance(how, list) and self._labelled.ndim == 1:
+            return pd.concat({getattr(each, "__name__", each): self.aggregate(each) for each in how}, axis=1)
+        if isinstance(how, dict):
+            return pd.concat({key: self[key].aggregate(each) for key, each in how.items()}, axis=1)
+        return getattr(self, how)() if isinstance(how, str) else self.apply(how)
+
+    agg = aggregate
+
+    def _compute(self, name: str, *args: Any, numeric_only: bool = False, **options: Any) -> Any:
+        labelled, on = self._labelled, self._options.get("on")
+        if labelled.ndim == 2:
+            table = labelled.select_dtypes("number") if numeric_only else labelled
+            of_column = lambda column: self[column.name]._compute(name, *args, **options)
+            return table.apply(
+                lambda column: column if np.isscalar(on) and column.name == on else of_column(column)
+            )
+        if self._options.get("win_type") or self._options.get("step"):
+            raise unsupported("rolling with win_type or step")
+        compute = self._weighted if self._kind == "ewm" else self._windowed
+        result = compute(name, as_inexact(numbers_of(labelled)), *args, **options)
+        return type(labelled)(as_column(result), labelled.index, name=labelled.name)
+
+    def _stand_in(self, numbers: np.ndarray, has_gaps: bool = True, **changes: Any) -> Any:
+        column = pd.Series(numbers, self._times)
+        column = column.mask(self._labelled.isna().to_numpy()) if has_gaps else column
+        options = {key: value for key, value in self._options.items() if key != "on"}
+        return getattr(column, self._kind)(*self._args, **options | changes)
+
+    def _windowed(self, name: str, vector: Array, *args: Any, **options: Any) -> Array:
+        numbers = self._stand_in(np.arange(len(vector)))
+        if name == "apply":
+            return self._applied(vector, numbers, *args, **options)
+        first, last = numbers.min().to_numpy(), numbers.max().to_numpy()
+        lengths = np.nan_to_num(last - first + 1).astype(int)
+        window = np.repeat(np.arange(len(vector)), lengths)
+        rows = first[window].astype(int) + np.arange(len(window)) - (np.cumsum(lengths) - lengths)[window]
+        options |= dict(zip(("q", "interpolation") if name == "quantile" else ("ddof",), args))
+        results = of_groups(vector[rows], name, window, len(vector), **options)
+        return np.where(getattr(numbers, name)(**options).isna(), np.nan, results)
+
+    def _applied(
+        self, vector: Array, numbers: Any, func: Callable[..., Any], raw: bool = False, **extra: Any
+    ) -> Array:
+        column = type(self._labelled)(as_column(vector), self._times)
+        call = lambda part: func(part, *extra.get("args") or (), **extra.get("kwargs") or {})
+        is_short = numbers.apply(len, raw=True).isna()
+        windows = [rows.to_numpy() for rows in self._stand_in(np.arange(len(vector)), has_gaps=False)]
+        pairs = zip(is_short, windows, strict=True)
+        return np.stack(
+            [np.nan if short else call((vector if raw else column).take(k)) for short, k in pairs]
+        )
+
+    def _weighted(self, name: str, vector: Array, bias: bool = False) -> Array:
+        """Each mean moves a share of the way from the last one to the new row."""
+        if name not in ("mean", "var", "std"):
+            raise unsupported(f"ewm(...).{name}")
+        known = ~self._labelled.isna().to_numpy()
+        signs = (-1.0) ** np.cumsum(known)
+        their_means = self._stand_in(signs, min_periods=0).mean().fillna(0.0).to_numpy()
+        before = np.concatenate([[0.0], their_means[:-1]])
+        share = np.divide(their_means - before, signs - before, np.zeros(len(signs)), where=known)
+        vector = np.where(known, vector, 0)
+        means = _recurrence(1 - share, share * vector)
+        if name == "mean":
+            return np.where(self._stand_in(signs).mean().isna(), np.nan, means)
+        steps = vector - np.concatenate([[0.0], means[:-1]])
+        factor = (self._stand_in(signs).var(bias) / self._stand_in(signs).var(True)).to_numpy()
+        variances = _recurrence(1 - share, (1 - share) * share * steps**2)
+        spread = np.where(np.isnan(factor), 1, np.nan_to_num(factor) * variances)
+        first = self._stand_in(signs).var(bias).to_numpy()  # NaN, or 0 for a lone row with its bias
+        return np.where(np.isnan(factor), first, spread if name == "var" else np.sqrt(spread))
+
+    def cov(self, other: Any = None, *args: Any, ddof: int = 1, **options: Any) -> Any:
+        if self._kind == "ewm" or args or options or not self._labelled.ndim == np.ndim(other) == 1:
+            raise unsupported(f"{self._kind}(...).cov, but for that of two Series,")
+        x, y = self._labelled, other
+        return (self._beside(x + y).var(ddof) - self._beside(x - y).var(ddof)) / 4
+
+    def corr(self, other: Any = None, *args: Any, **options: Any) -> Any:
+        x, y = self._labelled, other
+        return self.cov(y, *args, **options) / (self._beside(x + 0 * y).std() * self._beside(y + 0 * x).std())
+
+
+for _name in (*_SUMMARIES, "apply"):
+    setattr(Windows, _name, partialmethod(Windows._compute, _name))
+
+
+def _recurrence(factors: np.ndarray, terms: Array) -> Array:
+    """The solution of ``y[k] = factors[k] * y[k - 1] + terms[k]``, in steps that double their reach."""
+    reach = 1
+    while factors[reach:].any():
+        terms = np.concatenate([terms[:reach], terms[reach:] + factors[reach:] * terms[:-reach]])
+        factors = np.concatenate([factors[:reach], factors[reach:] * factors[:-reach]])
+        reach *= 2
+    return terms
