@@ -7,14 +7,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from traceback import extract_tb
 from typing import Any
 from warnings import catch_warnings, simplefilter
 
 import numpy as np
 
 from autodiff.cli.bindings import read_bindings
-from autodiff.cli.errors import UsageError
+from autodiff.cli.errors import UsageError, at_line
 from autodiff.cli.expressions import Expression
 from autodiff.cli.grammar import parse
 from autodiff.cli.models import load_function, split_reference
@@ -164,8 +163,7 @@ def running(call: Call) -> Iterator[None]:
 
 def _failure(call: Call, error: BaseException) -> str:
     file = getattr(getattr(inspect.unwrap(call.f), "__code__", None), "co_filename", None)
-    lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == file]
-    where = f" at line {lines[-1]} of {call.file}" if lines and call.file else ""
+    where = f"{line} of {call.file}" if call.file and (line := at_line(error, file)) else ""
     advice = " ".join(getattr(error, "__notes__", ()))
     if call.file and re.search("integer|indices", str(error)):
         advice = "Typed numbers are floats. Annotate a parameter as in n: int to have it whole and fixed."

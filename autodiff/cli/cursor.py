@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from autodiff.cli.errors import UsageError
 from autodiff.cli.tokens import Source, Token, tokenize
-from autodiff.cli.vocabulary import advice_on_symbol, factors_of, function_named
+from autodiff.cli.vocabulary import ADVICE_ON_SYMBOLS, factors_of, function_named
 
 CLOSERS = {"(": ")", "[": "]", "{": "}", "|": "|"}
 
@@ -82,8 +82,8 @@ class Cursor:
         return self.source.error(token, f"this is ambiguous. Write {one} or {other}.")
 
     def unexpected(self) -> UsageError:
-        advice = advice_on_symbol(self.next.text)
-        return self.source.error(self.next, advice or "this is not part of an expression. See --help.")
+        advice = ADVICE_ON_SYMBOLS.get(self.next.text, "this is not part of an expression. See --help.")
+        return self.source.error(self.next, advice)
 
     def missing_operand(self) -> UsageError:
         if self.next.kind == "end" or self.next.text in "+-*/^@·)]},":

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.cli.tokens import Source, Token
+from autodiff.transforms.arguments import Function
 from autodiff.transforms.derivatives import vjp
 
 
@@ -14,7 +15,7 @@ class Instruction(NamedTuple):
     """Replace the top `arity` values of the stack by `action` of them. A string pushes that variable."""
 
     token: Token
-    action: Callable[..., Any] | str
+    action: Function | str
     arity: int = 0
 
 

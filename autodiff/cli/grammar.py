@@ -13,7 +13,7 @@ Where textbooks disagree on what a spelling means, as for ``1/2x``, it is refuse
 """
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from autodiff.cli.errors import UsageError
 from autodiff.cli.expressions import Expression, Instruction, array, entry, scaled
 from autodiff.cli.tokens import Source, Token
 from autodiff.cli.vocabulary import FUNCTIONS, advice_on_name, constant_named, function_named
+from autodiff.transforms.arguments import Function
 
 MAX_DEPTH = 100  # at up to seven frames a level, this stays inside Python's 1,000
 _PRODUCTS = {"*": operator.mul, "/": operator.truediv, "@": operator.matmul, "·": scaled}
@@ -47,7 +48,7 @@ class _Parser(Cursor):
         self.unbound: UsageError | None = None
         self.depth, self.in_bars = 0, False
 
-    def emit(self, token: Token, action: Callable[..., Any] | str, arity: int = 0) -> None:
+    def emit(self, token: Token, action: Function | str, arity: int = 0) -> None:
         self.steps.append(Instruction(token, action, arity))
 
     def note(self, token: Token, message: str) -> None:

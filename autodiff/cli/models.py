@@ -1,18 +1,17 @@
 """Finding the function that ``model.py:loss`` or ``package.model:loss`` names."""
 
 import sys
-from collections.abc import Callable
 from difflib import get_close_matches
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from traceback import extract_tb
 from types import ModuleType
 from typing import Any
 
-from autodiff.cli.errors import UsageError
+from autodiff.cli.errors import UsageError, at_line
 from autodiff.core.errors import described
+from autodiff.transforms.arguments import Function
 
 
 def split_reference(reference: str) -> tuple[str, str]:
@@ -26,7 +25,7 @@ def split_reference(reference: str) -> tuple[str, str]:
     return file, name
 
 
-def load_function(reference: str) -> Callable[..., Any]:
+def load_function(reference: str) -> Function:
     file, name = split_reference(reference)
     found: Any = _load_module(file)
     for part in name.split("."):
@@ -58,8 +57,7 @@ def _load_module(file: str) -> ModuleType:
                 f"There is no module named {error.name}, installed or in this folder. "
                 "Give an importable name, or the path of a Python file."
             ) from None
-        lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(path)]
-        where = f" at line {lines[-1]}" if lines else ""
+        where = at_line(error, str(path))
         advice = " Put its script under if __name__ == '__main__'." if isinstance(error, SystemExit) else ""
         raise UsageError(f"{file} failed to import{where}: {described(error)}.{advice}") from error
     finally:

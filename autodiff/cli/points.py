@@ -9,6 +9,7 @@ import numpy as np
 
 from autodiff.cli.errors import UsageError
 from autodiff.cli.values import as_whole, is_annotated_int, read_value
+from autodiff.explain.text import counted
 from autodiff.transforms.arguments import Function, name_of, parameter_names, parameters_of
 
 
@@ -32,7 +33,7 @@ def arguments_for(f: Function, words: Sequence[str]) -> list[Any]:
 def require_fit(f: Function, args: Sequence[Any], takes_vector: bool = False) -> None:
     if misfit := _misfit(f, [None] * takes_vector + list(args)):
         raise UsageError(
-            f"--at gives {len(args)} argument{'s' * (len(args) != 1)} ({summary(f, args)}), which does not "
+            f"--at gives {counted(len(args), 'argument')} ({summary(f, args)}), which does not "
             f"fit {name_of(f)}{inspect.signature(f)}: {misfit}."
             + " It is called as (v, *args)."
             * takes_vector

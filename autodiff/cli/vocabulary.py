@@ -1,7 +1,7 @@
 """The functions and constants that an expression may name, and advice on what it may not."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
 from functools import reduce
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from autodiff.cli.terminal import shortened
 from autodiff.cli.tokens import QUOTES
+from autodiff.transforms.arguments import Function
 
 _LONGEST_PRODUCT = 16  # characters of a name such as 2pixy that are still taken apart
 
@@ -17,12 +18,12 @@ _LONGEST_PRODUCT = 16  # characters of a name such as 2pixy that are still taken
 class Known(NamedTuple):
     """A function, and how many arguments it takes."""
 
-    apply: Callable[..., Any]
+    apply: Function
     least: int = 1
     most: float = 1
 
 
-def _extreme(of_array: Callable[..., Any], of_pair: Callable[..., Any]) -> Known:
+def _extreme(of_array: Function, of_pair: Function) -> Known:
     return Known(lambda *xs: reduce(of_pair, xs) if len(xs) > 1 else of_array(xs[0]), 1, np.inf)
 
 
@@ -60,7 +61,7 @@ _ALIASES = {
 _CONSTANTS = {"pi": np.pi, "Pi": np.pi, "PI": np.pi, "e": np.e}
 
 _IN_A_FILE = "Write the function in Python, and give it as model.py:loss."
-_ADVICE = {
+ADVICE_ON_SYMBOLS = {
     **dict.fromkeys("<>≤≥?", f"comparisons are not part of an expression. Use max, min or abs. {_IN_A_FILE}"),
     **dict.fromkeys(QUOTES + "′", "quotes and primes are not part of an expression. Leave them out."),
     **dict.fromkeys(")]}", "this closes nothing. Leave it out, or add the bracket that opens it."),
@@ -106,10 +107,6 @@ def factors_of(name: str, variables: Collection[str]) -> list[str]:
     ways = splittings(name)
     first = next(ways, [name])
     return first if next(ways, None) is None else [name]
-
-
-def advice_on_symbol(symbol: str) -> str | None:
-    return _ADVICE.get(symbol)
 
 
 def advice_on_name(name: str, variables: Mapping[str, Any], is_called: bool) -> str:

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from types import CodeType, FrameType
@@ -64,7 +64,7 @@ class AnnotatedEntry:
     options: dict[str, Any] = field(default_factory=dict)
     code: CodeType | None = None
     line: int = 0
-    site: Any = None
+    site: Hashable = None
     kink: str = ""
     rules: Primitive | None = None
     is_internal: bool = False
@@ -97,7 +97,7 @@ class AnnotatedTape(Tape):
             if is_own and depth < self._depths.get(local.tag, depth + 1):
                 self.variables[local.tag], self._depths[local.tag] = name, depth
 
-    def drop_scaffolding(self, outputs: Iterable[int | None]) -> None:
+    def drop_unused_internal_steps(self, outputs: Iterable[int | None]) -> None:
         """Forget the steps that the library took and that lead nowhere, such as the residual of a root."""
         used, kept = set(outputs), []
         for step in reversed(self.steps):

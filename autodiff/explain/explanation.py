@@ -9,28 +9,30 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal, Self
 
-import numpy as np
-
 from autodiff.core.progenitor import stop_recording
-from autodiff.explain import table
+from autodiff.explain import page, table
+from autodiff.explain.dot import render_dot
 from autodiff.explain.equations import listing
 from autodiff.explain.equations.adjoints import adjoints
 from autodiff.explain.equations.derivation import Derivation, Deriver, legend
 from autodiff.explain.equations.graph import as_trace
 from autodiff.explain.equations.latex import render_latex
 from autodiff.explain.equations.outline import Group, Opened, Outline
+from autodiff.explain.equations.page import render_page
 from autodiff.explain.equations.tangents import tangents
 from autodiff.explain.evaluation_trace import EvaluationTrace, Mode, Sweep
 from autodiff.explain.folding import SHORT
-from autodiff.explain.recording import Record
+from autodiff.explain.recording import RecordedCall
 from autodiff.explain.rows import Rows
 from autodiff.explain.summaries import shape_of
+from autodiff.explain.svg import render_svg
 from autodiff.explain.sweeps import directions, forward_sweep, reverse_sweep
-from autodiff.explain.text import fitted, printable
+from autodiff.explain.text import fitted, one_line, printable
 from autodiff.primitives.indexing import take
-from autodiff.transforms.arguments import Function
+from autodiff.transforms.arguments import Function, is_integer
 
 _OPENABLE = 1500  # the folded operations that a page holds, counted once for each fold around them
+_OTHER_MODE: dict[Mode, Mode] = {"reverse": "forward", "forward": "reverse"}
 _COMPLEX = {
     "reverse": "The adjoint of a complex z is ∂f/∂Re z + i ∂f/∂Im z, so local derivatives enter conjugated.",
     "forward": "A tangent of 1 moves a complex input along the real axis only.",
@@ -48,7 +50,7 @@ class Explanation:
     else the equations. `view` gives the other.
     """
 
-    def __init__(self, record: Record, mode: Mode) -> None:
+    def __init__(self, record: RecordedCall, mode: Mode) -> None:
         self._mode, self._opened = mode, Opened()
         with stop_recording():
             self._rows = Rows(record)
@@ -95,7 +97,7 @@ class Explanation:
         numbers = turn if isinstance(turn, tuple) else (turn,) * (turn is not None)
         if None in names or not (names or numbers):
             raise TypeError('open takes a helper function or a turn, as in open("softmax") or open(turn=3).')
-        if not all(isinstance(n, int | np.integer) and n > 0 for n in numbers):
+        if not all(is_integer(n) and n > 0 for n in numbers):
             raise ValueError(f"Turns are whole numbers that count from 1, but turn is {turn!r}.")
         turns = {numbers} if numbers else set()
         opened = Opened(self._opened.functions | names, self._opened.turns | turns)  # type: ignore[arg-type]
@@ -164,14 +166,13 @@ class Explanation:
 
     @cached_property
     def _whole(self) -> EvaluationTrace:
-        other: Mode = "forward" if self._mode == "reverse" else "reverse"
-        sweeps = list(self._table.sweeps)
+        other, sweeps = _OTHER_MODE[self._mode], list(self._table.sweeps)
         for title, sweep in self._passes(other):
             try:
                 with stop_recording():
                     sweeps.append(sweep())
             except Exception as error:  # a custom rule may have one mode only
-                sweeps.append(Sweep(other, title, failure=_one_line(error)))
+                sweeps.append(Sweep(other, title, failure=one_line(error, 500)))
         sweeps.sort(key=lambda sweep: sweep.mode == "forward")
         return replace(self._table, sweeps=tuple(sweeps), remarks=self._remarks("reverse", "forward"))
 
@@ -192,14 +193,10 @@ class Explanation:
 
     def to_dot(self) -> str:
         """The graph as Graphviz source."""
-        from autodiff.explain.dot import render_dot
-
         return render_dot(self._graph())
 
     def to_svg(self) -> str:
         """The graph as SVG, which needs no Graphviz."""
-        from autodiff.explain.svg import render_svg
-
         return render_svg(self._graph())
 
     def to_latex(self, *, entries: bool = True, standalone: bool = False) -> str:
@@ -214,19 +211,16 @@ class Explanation:
         return Worksheet(self.view("equations"))
 
     def _page(self, is_quiz: bool = False) -> str:
-        from autodiff.explain import page
-        from autodiff.explain.equations.page import render_page
-
         if self._view == "table":
             return page.render_page(self._whole)
         with stop_recording():
             deriver = Deriver(self._rows, self._outline(self._opened, _OPENABLE))
             own = self._derive(deriver, self._mode, folded=True)
-            mode: Mode = "forward" if self._mode == "reverse" else "reverse"
+            mode = _OTHER_MODE[self._mode]
             try:
                 other = self._derive(deriver, mode, folded=True)
             except Exception as error:  # a custom rule may have one mode only
-                remarks = [f"There is no {mode} pass. {_one_line(error)}"]
+                remarks = [f"There is no {mode} pass. {one_line(error, 500)}"]
                 other = replace(
                     own, mode=mode, derivatives=[], heading=remarks[0], results=[], remarks=remarks
                 )
@@ -245,9 +239,7 @@ class Explanation:
         return self.to_svg()
 
     def _repr_html_(self) -> str:
-        from autodiff.explain.page import in_notebook
-
-        return in_notebook(self._page(), self.to_text())
+        return page.in_notebook(self._page(), self.to_text())
 
 
 class Worksheet:
@@ -279,15 +271,9 @@ class Worksheet:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        from autodiff.explain.page import in_notebook
-
-        return in_notebook(self.answer_key._page(is_quiz=True), self.to_text())
+        return page.in_notebook(self.answer_key._page(is_quiz=True), self.to_text())
 
 
-def _one_line(error: Exception) -> str:
-    return printable(str(error).replace("\n", " "), 500)
-
-
-def _write(path: str | os.PathLike[str], page: str) -> Path:
-    Path(path).write_text(page, encoding="utf-8")
+def _write(path: str | os.PathLike[str], text: str) -> Path:
+    Path(path).write_text(text, encoding="utf-8")
     return Path(path)

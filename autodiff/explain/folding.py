@@ -1,8 +1,9 @@
 """Which steps of a long trace to show: the first two turns of each loop, and the last."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from autodiff.explain.annotated_tape import AnnotatedEntry
 
@@ -54,9 +55,4 @@ def _worth_showing(steps: Sequence[AnnotatedEntry], outputs: Collection[int], mo
 
 def _affordable(costs: Sequence[int], rows: int) -> int:
     """How many of the first steps fit in so many rows."""
-    total = 0
-    for count, cost in enumerate(costs):
-        total += cost
-        if total > rows:
-            return count
-    return len(costs)
+    return bisect_right(list(accumulate(costs)), rows)

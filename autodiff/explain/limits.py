@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from autodiff.core.spaces import Array, Space
-from autodiff.explain.text import printable
+from autodiff.explain.text import one_line
 from autodiff.fastpath.backward import backward
 from autodiff.primitives.errors import SingularPointError
 from autodiff.transforms.boundary import conjugate
@@ -67,9 +67,7 @@ class Limits:
         try:
             found = mended()
         except SingularPointError as error:
-            self.remarks[printable("ad.grad refuses this point. " + str(error).replace("\n", " "), 800)] = (
-                None
-            )
+            self.remarks[f"ad.grad refuses this point. {one_line(error, 800)}"] = None
             return None
         pairs = [[0.0 if x is None else x for x in pair] for pair in zip(found, usual(), strict=True)]
         if all(np.allclose(a, b, 1e-9, 1e-300, equal_nan=True) for a, b in pairs):

@@ -23,10 +23,10 @@ def assemble(name: str, title: str, data: object, scripts: Sequence[str], graph:
     """One file from the assets with this name, which asks nothing of the network."""
     script = "".join(map(_asset, ["common.js", *scripts]))
     # One pass fills every slot, so a user's string that looks like a slot is left alone.
-    page = Template(_asset(f"{name}.html")).substitute(
+    page = Template(_asset("common.html")).substitute(
         title=html.escape(title),
         style=_asset("common.css") + _asset(f"{name}.css"),
-        graph=graph,
+        panes=Template(_asset(f"{name}.html")).substitute(graph=graph),
         # With no "<" in it, nothing in the data can end its element or open a comment.
         trace=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
         script=script,

@@ -17,12 +17,19 @@ from autodiff.explain.limits import Limits
 from autodiff.explain.summaries import FEW, SMALL, show, summarise
 from autodiff.explain.text import printable
 from autodiff.numpy.containers import flatten, leaf_paths
-from autodiff.transforms.arguments import Argnums, Function, locate, name_of, parameter_names, parameters_of
+from autodiff.transforms.arguments import (
+    Argnums,
+    Function,
+    locate_all,
+    name_of,
+    parameter_names,
+    parameters_of,
+)
 from autodiff.transforms.boundary import Leaves, as_input
 
 
 @dataclass
-class Record:
+class RecordedCall:
     """One call on an annotated tape.
 
     Attributes
@@ -45,19 +52,18 @@ class Record:
     limits: Limits
 
 
-def record(f: Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: Argnums | None) -> Record:
+def record(f: Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: Argnums | None) -> RecordedCall:
     """Run `f` with the chosen arguments for inputs. By default, that is all which can be."""
     kwargs = dict(kwargs)
-    if argnums is not None:
-        chosen = argnums if isinstance(argnums, (tuple, list)) else [argnums]
-        places = [locate(f, argnum, args, kwargs) for argnum in chosen]  # type: ignore[arg-type]
-        return _record(f, dict([*enumerate(args), *kwargs.items()]), places)
-    given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
+    places = None if argnums is None else locate_all(f, argnums, args, kwargs)
+    given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
+    if places is not None:
+        return _record(f, given, places)
     numeric = [place for place, x in given.items() if any(as_input(v) is not None for v in flatten(x)[0])]
     try:
         return _record(f, given, numeric)
     except (TypeError, IndexError):
-        inexact = [place for place in numeric if not all(map(_is_integer, flatten(given[place])[0]))]
+        inexact = [place for place in numeric if not all(map(_holds_integers, flatten(given[place])[0]))]
         if len(inexact) in (0, len(numeric)):
             raise
     result = _record(f, given, inexact)
@@ -67,11 +73,11 @@ def record(f: Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: Ar
     return result
 
 
-def _is_integer(leaf: Any) -> bool:
+def _holds_integers(leaf: Any) -> bool:
     return isinstance(leaf, int) or getattr(getattr(leaf, "dtype", None), "kind", "") in ("i", "u")
 
 
-def _record(f: Function, given: dict[Any, Any], places: Sequence[int | str]) -> Record:
+def _record(f: Function, given: dict[int | str, Any], places: Sequence[int | str]) -> RecordedCall:
     names = dict(zip(given, _argument_names(f, given), strict=True))
     labels = {place: _label(value) for place, value in given.items()}
     given, inputs = dict(given), []
@@ -81,7 +87,7 @@ def _record(f: Function, given: dict[Any, Any], places: Sequence[int | str]) -> 
         )
     limits = Limits()
     with stop_recording(), limits.tape, AnnotatedTape(sys._getframe()) as tape:
-        for place in dict.fromkeys(places):
+        for place in places:
             leaves = Leaves.of_input(given[place])
             nodes = [
                 None if value is None else tape.follow(limits.tape.follow(value)) for value in leaves.values
@@ -98,7 +104,7 @@ def _record(f: Function, given: dict[Any, Any], places: Sequence[int | str]) -> 
         values, slots = tape.unwrap(result.values)
         values = limits.end_at(values, result.spaces)
     tape.check_length()  # the function may have caught the error
-    tape.drop_scaffolding(slots)
+    tape.drop_unused_internal_steps(slots)
 
     name = printable(name_of(_unbound(f)), 40).replace("<lambda>", "f")
     arguments = printable(", ".join(f"{names[place]}={labels[place]}" for place in given), 120)
@@ -107,7 +113,9 @@ def _record(f: Function, given: dict[Any, Any], places: Sequence[int | str]) -> 
     source = getattr(f, "__source__", None)
     source = source if isinstance(source, str) else None
     signature = f"{name}({printable(', '.join(names.values()), 80)})"
-    return Record(tape, name, f"{name}({arguments})", signature, value, inputs, outputs, source, [], limits)
+    return RecordedCall(
+        tape, name, f"{name}({arguments})", signature, value, inputs, outputs, source, [], limits
+    )
 
 
 def _unbound(f: Function) -> Function:
@@ -124,7 +132,7 @@ def _label(argument: Any) -> str:
     return repr(argument) if argument is None or type(argument) is str else "…"
 
 
-def _argument_names(f: Function, given: dict[Any, Any]) -> Iterator[str]:
+def _argument_names(f: Function, given: dict[int | str, Any]) -> Iterator[str]:
     named = parameter_names(f)
     rest = next((p.name for p in parameters_of(f) or () if p.kind is p.VAR_POSITIONAL), None)
     for place in given:

@@ -14,7 +14,7 @@ from autodiff.explain.annotated_tape import AnnotatedEntry, Constant
 from autodiff.explain.evaluation_trace import Edge, Listing, Place, Row
 from autodiff.explain.folding import fold
 from autodiff.explain.notation import Text, call, constant, local_derivative
-from autodiff.explain.recording import Record
+from autodiff.explain.recording import RecordedCall
 from autodiff.explain.sources import locate_lines
 from autodiff.explain.summaries import show
 from autodiff.explain.text import counted, printable
@@ -45,7 +45,7 @@ class Rows:
     names : the name of each slot's value
     """
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: RecordedCall) -> None:
         self.record, self.steps = record, record.tape.steps
         self.outputs = {slot for _, slot in record.outputs if slot is not None}
         self.groups = fold(self.steps, self.outputs)
@@ -177,10 +177,8 @@ class Rows:
         what = counted(len(steps), "operation" if steps[0].operation else "input")
         formula = f"{what} folded" + (f": {names[0]} to {names[-1]}" if len(names) > 1 else "")
         parents = {self.row_of[slot] for step in steps for slot in step.parents if slot is not None}
-        kinks = Counter(step.kink for step in steps if step.kink)
-        notes = [f"{counted(n, 'folded operation')} met a {kind}." for kind, n in kinks.items()]
         edges = tuple(map(Edge, sorted(parents - {row})))
-        return Row("fold", "", formula, "", edges, None, tuple(notes), is_output)
+        return Row("fold", "", formula, "", edges, None, notes_on_fold(steps), is_output)
 
     def _why_no_derivative(self) -> Iterator[tuple[int, list[str]]]:
         """A note for each input that steered a branch, or from which no derivative leads to the result."""
@@ -198,6 +196,11 @@ class Rows:
                 if parent is not None and own:
                     is_cut = own & _RESULT and _is_flat(step.rules, position)
                     fates[parent] = (own & ~_RESULT | _STEP if is_cut else own) | fates.get(parent, 0)
+
+
+def notes_on_fold(steps: Sequence[AnnotatedEntry]) -> tuple[str, ...]:
+    kinks = Counter(step.kink for step in steps if step.kink)
+    return tuple(f"{counted(n, 'folded operation')} met a {kind}." for kind, n in kinks.items())
 
 
 def _constant(fixed: object) -> Text:

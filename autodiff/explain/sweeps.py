@@ -10,8 +10,8 @@ import numpy as np
 from autodiff.core.backward import Backward, Update
 from autodiff.core.spaces import Array, Space
 from autodiff.core.tape import Entry
-from autodiff.explain.evaluation_trace import Sweep, Term
-from autodiff.explain.recording import Record
+from autodiff.explain.evaluation_trace import Mode, Sweep, Term
+from autodiff.explain.recording import RecordedCall
 from autodiff.explain.rows import WIDE, Rows
 from autodiff.explain.summaries import show, summarise
 from autodiff.primitives.kinds import Elementwise
@@ -26,7 +26,7 @@ STRONG_ZERO = (
 )
 
 
-class _Notes:
+class _PassLog:
     """What one pass finds out about the rows: its terms, and where the strong zero decided one."""
 
     def __init__(self, rows: Rows) -> None:
@@ -40,7 +40,7 @@ class _Notes:
         if len(self.notes.get(row, ())) < _MOST_NOTES and uses_strong_zero(entry, vectors):
             self.notes[row] = (*self.notes.get(row, ()), STRONG_ZERO.format(self.rows.names[slot]))
 
-    def sweep(self, mode: Any, title: str, seeds: dict, totals: dict, results: list) -> Sweep:
+    def sweep(self, mode: Mode, title: str, seeds: dict, totals: dict, results: list) -> Sweep:
         """The finished pass, from the seeds and totals by slot."""
         rows, texts = self.rows, []
         for row in range(len(rows.rows)):
@@ -79,7 +79,7 @@ class _WatchedBackward(Backward):
 
     def __init__(self, rows: Rows) -> None:
         super().__init__(rows.record.tape, [])
-        self.rows, self.found_out = rows, _Notes(rows)
+        self.rows, self.log = rows, _PassLog(rows)
         self.adjoints: dict[int, Any] = {}
         self._row: int | None = None
         self._is_single = False
@@ -96,7 +96,7 @@ class _WatchedBackward(Backward):
         if (g := self.cotangents.get(slot)) is not None:
             if len(rows.groups[row]) == 1:
                 self.adjoints[slot] = summarise(conjugate(g))
-            self.found_out.check(slot, entry, [g] * len(entry.parents))
+            self.log.check(slot, entry, [g] * len(entry.parents))
         super().step(slot, entry)
 
     def add(self, slot: int, share: Array, owned: bool = False) -> None:
@@ -115,7 +115,7 @@ class _WatchedBackward(Backward):
     def _close_row(self) -> None:
         if self._row is None:
             return
-        edges, terms = self.rows.rows[self._row].edges, self.found_out.terms[self._row]
+        edges, terms = self.rows.rows[self._row].edges, self.log.terms[self._row]
         for slot, product in self._pending.items():
             free = [
                 k for k, edge in enumerate(edges) if edge.parent == self.rows.row_of[slot] and not terms[k]
@@ -125,7 +125,7 @@ class _WatchedBackward(Backward):
         self._pending = {}
 
 
-def differentiated(record: Record) -> str:
+def differentiated(record: RecordedCall) -> str:
     """The name of the scalar whose derivatives the adjoints are."""
     if len(record.outputs) != 1:
         return f"sum({record.name})"
@@ -147,7 +147,7 @@ def reverse_sweep(rows: Rows) -> Sweep:
     starts: dict[int, Array] = defaultdict(float)
     for slot, g in seeds:
         starts[slot] = starts[slot] + g
-    return backward.found_out.sweep("reverse", f"∂{name}/∂·", starts, backward.adjoints, results)
+    return backward.log.sweep("reverse", f"∂{name}/∂·", starts, backward.adjoints, results)
 
 
 def directions(rows: Rows) -> tuple[list[tuple[str, int, Array]], int]:
@@ -176,15 +176,15 @@ def _basis(space: Space, by_element: bool) -> Iterator[tuple[str, Array]]:
 
 def forward_sweep(rows: Rows, wrt: str, source: int, seed: Array) -> Sweep:
     """The tangents, from the tangent of one input."""
-    record, found_out = rows.record, _Notes(rows)
+    record, log = rows.record, _PassLog(rows)
 
     def watch(slot: int, entry: Entry, tangents: Sequence[Array]) -> None:
         if (row := rows.row_of.get(slot)) is None:  # it leads nowhere
             return
-        found_out.check(slot, entry, tangents)
+        log.check(slot, entry, tangents)
         if (step := rows.step(row)) and len(tangents) <= WIDE:
             spaces = [record.tape.space(part) for part in step.slots]
-            found_out.terms[row] = list(_forward_terms(entry, tangents, spaces))
+            log.terms[row] = list(_forward_terms(entry, tangents, spaces))
 
     shown = [slot for row in range(len(rows.rows)) if (step := rows.step(row)) for slot in step.slots]
     outputs = record.outputs[:_MOST_PASSES]
@@ -192,7 +192,7 @@ def forward_sweep(rows: Rows, wrt: str, source: int, seed: Array) -> Sweep:
     totals = dict(zip(targets, push_along(record.tape, {source: seed}, targets, watch)))
     found = record.limits.tangents(source, seed) or [totals[slot] for _, slot in outputs]
     results = [(f"∂{name}/∂{wrt}", show(tangent)) for (name, _), tangent in zip(outputs, found)]
-    return found_out.sweep("forward", f"∂·/∂{wrt}", {source: seed}, totals, results)
+    return log.sweep("forward", f"∂·/∂{wrt}", {source: seed}, totals, results)
 
 
 def _forward_terms(entry: Entry, tangents: Sequence[Array], spaces: list[Space]) -> Iterator[Term | None]:

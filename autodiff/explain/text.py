@@ -18,6 +18,10 @@ def printable(text: str, width: int | None = None) -> str:
     return text if width is None or len(text) <= width else text[: width - 1] + "…"
 
 
+def one_line(error: Exception, width: int) -> str:
+    return printable(str(error).replace("\n", " "), width)
+
+
 def printable_lines(text: str) -> str:
     """As `printable`, but the line breaks stay."""
     return "\n".join(map(printable, text.split("\n")))

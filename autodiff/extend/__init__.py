@@ -13,7 +13,8 @@ from autodiff.core.primitive import Primitive, settle
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Space, space_of
 from autodiff.extend import loops
-from autodiff.extend.catalogue import PrimitiveInfo, missing_rules, primitives
+from autodiff.extend.catalogue import PrimitiveInfo, primitives
+from autodiff.extend.coverage import missing_rules
 from autodiff.extend.kinds import Discrete, Elementwise, General, Linear, Multilinear
 from autodiff.extend.overrides import override
 from autodiff.extend.programs import Program, trace

@@ -1,6 +1,6 @@
 """Between the engine and a user's function or rule: each side gets copies, and mistakes are named."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,12 @@ from autodiff.core.primitive import REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.dispatch import load_all_functions
 from autodiff.primitives.transposition import UNTRACKABLE
-from autodiff.transforms.arguments import check_function, name_of
+from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.boundary import numeric, release
 from autodiff.transforms.custom.user_code import Body, strong_copy
 
 
-def own_name(function: Callable[..., Any], name: str | None) -> str:
+def own_name(function: Function, name: str | None) -> str:
     """A name that none of the library's primitives has, since much goes by their names."""
     check_function(function, "A primitive")
     if name is not None and not (isinstance(name, str) and name):
@@ -31,7 +31,7 @@ def copies(values: Any) -> Any:
     return tuple(map(release, values)) if type(values) in (tuple, list) else release(values)
 
 
-def evaluate(function: Callable[..., Any], name: str, args: Sequence[Array], options: dict) -> Array:
+def evaluate(function: Function, name: str, args: Sequence[Array], options: dict) -> Array:
     """Run a primitive's function on plain values. The result shares memory with nothing."""
     with Body(tracked=False) as block:
         out = function(*copies(args), **options)

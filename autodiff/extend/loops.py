@@ -38,7 +38,7 @@ from autodiff.core.primitive import REGISTRY, settle
 from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import space_of
 from autodiff.primitives.indexing import take
-from autodiff.transforms.arguments import check_function, name_of
+from autodiff.transforms.arguments import Function, check_function, name_of
 
 __all__ = [
     "Call",
@@ -69,7 +69,7 @@ def is_native_loop(instruction: Instruction) -> bool:
     return routine is not None and not any(type(s) is Call for s in walk(routine.body))
 
 
-def compute(result: Var, function: Callable[..., Any], *operands: Operand) -> list[Statement]:
+def compute(result: Var, function: Function, *operands: Operand) -> list[Statement]:
     """Statements that set `result` to ``function(*operands)``, which is elementwise NumPy on numbers."""
     check_function(function, "compute")
     statements = _computed(result, function, operands, name_of(function))
@@ -78,7 +78,7 @@ def compute(result: Var, function: Callable[..., Any], *operands: Operand) -> li
     return statements
 
 
-def _computed(result: Var, function: Callable[..., Any], operands: Sequence[Operand], name: str) -> Any:
+def _computed(result: Var, function: Function, operands: Sequence[Operand], name: str) -> Any:
     """As `compute`, but None if the function returns NotImplemented."""
     with isolated(), Trace() as trace, np.errstate(all="ignore"):
         nodes = [trace.input(np.asarray(x.kind(0.5))[()]) if type(x) is Var else x for x in operands]
@@ -109,7 +109,7 @@ def _computed(result: Var, function: Callable[..., Any], operands: Sequence[Oper
     return [*builder.block, Let(result, "same", (value,))]
 
 
-def by_instructions(rule: Callable[..., Any]) -> Callable[[Statement], Any]:
+def by_instructions(rule: Function) -> Callable[[Statement], Any]:
     """A rule for statements that shows each operation on floats to a rule for instructions."""
 
     def for_statement(s: Statement) -> Any:

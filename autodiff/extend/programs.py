@@ -136,7 +136,7 @@ class Program:
         other._flat = program
         return other
 
-    def rewrite(self, rule: Callable[..., Any]) -> "Program":
+    def rewrite(self, rule: Function) -> "Program":
         """Let ``rule(instruction, *operands)`` compute the results of each instruction anew, with NumPy.
 
         It returns NotImplemented to keep the instruction. The rule is traced, at the arguments that the
@@ -169,7 +169,7 @@ class Program:
 
         return self._retraced(unrolled)
 
-    def _retraced(self, rule: Callable[..., Any]) -> "Program":
+    def _retraced(self, rule: Function) -> "Program":
         with isolated(), Trace() as again:
             known = {
                 value: again.input(x) for value, x in zip(self._flat.inputs, self._examples, strict=True)

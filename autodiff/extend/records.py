@@ -1,19 +1,19 @@
 """Tapes as data: every step of a call, with its value and its adjoint."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from autodiff.core.backward import Backward
-from autodiff.core.node import Node, primal
+from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Entry, Tape
-from autodiff.explain.summaries import show, summarise
+from autodiff.explain.summaries import show
 from autodiff.numpy.containers import flatten
 from autodiff.primitives.shapes import copy
-from autodiff.transforms.arguments import check_function, name_of
+from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.boundary import Leaves, orientation, release
 from autodiff.transforms.custom.progenitor import float_input
 from autodiff.transforms.custom.single_rules import pull
@@ -70,15 +70,11 @@ class Record:
     def __str__(self) -> str:
         lines = []
         for k, step in enumerate(self.steps):
-            operands = [_brief(x) if at is None else f"%{at}" for at, x in zip(step.parents, step.args)]
+            operands = [show(x) if at is None else f"%{at}" for at, x in zip(step.parents, step.args)]
             call = f"{step.primitive.name}({', '.join(operands)})" if step.primitive else "input"
-            lines.append(f"%{k} = {call} = {_brief(step.value)}, adjoint {_brief(step.adjoint)}")
+            lines.append(f"%{k} = {call} = {show(step.value)}, adjoint {show(step.adjoint)}")
         ends = ["a constant" if at is None else f"%{at}" for at in self.outputs]
         return "\n".join([*lines, f"return {', '.join(ends)}"])
-
-
-def _brief(value: Array) -> str:
-    return show(summarise(primal(value)))
 
 
 class _FullTape(Tape):
@@ -108,7 +104,7 @@ class _FullTape(Tape):
         return super().record(value, entry)
 
 
-def record(f: Callable[..., Any], *args: Any, cotangent: Any = None) -> Record:
+def record(f: Function, *args: Any, cotangent: Any = None) -> Record:
     """Run ``f(*args)`` on a tape and go back along it, keeping every value and adjoint.
 
     The inputs are the real and complex leaves of the arguments. `cotangent` is the adjoint of the result, and

@@ -81,14 +81,18 @@ def _by_name(name: str) -> Primitive:
     raise ValueError(f"The library has no primitive called {name!r}. {hint}")
 
 
-class _Census(Progenitor):
+class Census(Progenitor):
+    """Keeps the first call of each primitive."""
+
     differentiates = False
 
     def __init__(self) -> None:
-        self.names: dict[str, None] = {}
+        self.calls: dict[Primitive, tuple] = {}
 
-    def propagate(self, primitive: Primitive, tags: Any, out: Array, args: Any, options: dict) -> Any:
-        self.names[primitive.name] = None
+    def propagate(
+        self, primitive: Primitive, tags: Sequence[Any], out: Array, args: Sequence[Array], options: dict
+    ) -> Any:
+        self.calls.setdefault(primitive, (primitive, tags, out, args, options))
         return [True] * len(out) if type(out) is tuple else True
 
 
@@ -100,9 +104,9 @@ def _ingredients(function: Any) -> dict[str, None]:
     most = parameters.index("out") if "out" in parameters else 3
     for sample, count in product((matrix, matrix[0]), range(1, most + 1)):
         with suppress(Exception), isolated(), catch_warnings(action="ignore"):
-            census = _Census()
+            census = Census()
             census.run(function, *[sample] * count)
-            names |= census.names
+            names |= dict.fromkeys(primitive.name for primitive in census.calls)
     return names
 
 

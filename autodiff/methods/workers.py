@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, Self
 from autodiff.core.errors import described
 from autodiff.core.progenitor import isolated
 from autodiff.core.semantics import Semantics, in_force, using
+from autodiff.transforms.arguments import Function
 
 _MOST_PAYLOADS = 4
 
@@ -73,7 +74,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_store.reset)
 
 
-def _run(function: Callable[..., Any], payload: Any, args: tuple, semantics: Semantics | None) -> Any:
+def _run(function: Function, payload: Any, args: tuple, semantics: Semantics | None) -> Any:
     # A forked worker inherits the progenitors that were open when it was made.
     with isolated(), using(semantics):
         return function(payload, *args)
@@ -130,7 +131,7 @@ class Shared:
         # For each worker that a payload is on its way for, the other tasks that it has turned down.
         self._waiting: dict[str, list[_Task]] = {}
 
-    def submit(self, function: Callable[..., Any], *args: Any) -> Future:
+    def submit(self, function: Function, *args: Any) -> Future:
         """Run ``function(payload, *args)`` on a worker."""
         if self.in_process:
             outcome = self._executor.submit(_run, function, self._payload, args, self._semantics)

@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any
 
 from autodiff.staging.adapt.scipy_calls import call_adapted
+from autodiff.transforms.arguments import Function
 
 _OPERATORS = ("__init__", "__call__", "__getitem__", "__mul__", "__pow__")
 _SERVED = ("scipy.stats.", "scipy.interpolate.", "scipy.spatial.", "scipy.special._orthogonal")
@@ -55,7 +56,7 @@ def _adapting(member: Any, module: str) -> Any:
     return ours
 
 
-def _function(theirs: Callable[..., Any]) -> Callable[..., Any]:
+def _function(theirs: Function) -> Function:
     @wraps(theirs)
     def call(*args: Any, **kwargs: Any) -> Any:
         return _instance(call_adapted(theirs, *args, **kwargs))

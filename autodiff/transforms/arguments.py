@@ -77,6 +77,15 @@ def locate(f: Function, argnum: int | str, args: Sequence[Any], kwargs: dict[str
     )
 
 
+def locate_all(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]) -> list[int | str]:
+    """`locate`, for one argument or for a tuple or a list of different ones."""
+    chosen: Sequence[Any] = argnums if isinstance(argnums, (tuple, list)) else [argnums]
+    places = [locate(f, argnum, args, kwargs) for argnum in chosen]
+    if len(set(places)) != len(places) or not places:
+        raise ValueError(f"argnums={argnums!r} must name at least one argument, and none of them twice.")
+    return places
+
+
 def select(
     f: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Function, Any]:
@@ -84,9 +93,7 @@ def select(
     if type(argnums) is int and argnums == 0 and len(args) == 1 and not kwargs:
         return f, args[0]
     several, kwargs = isinstance(argnums, (tuple, list)), dict(kwargs)
-    places = [locate(f, argnum, args, kwargs) for argnum in (argnums if several else [argnums])]  # type: ignore[union-attr,arg-type]
-    if len(set(places)) != len(places) or not places:
-        raise ValueError(f"argnums={argnums!r} must name at least one argument, and none of them twice.")
+    places = locate_all(f, argnums, args, kwargs)
 
     def restricted(chosen: Any) -> Any:
         positional, named = list(args), dict(kwargs)

@@ -5,18 +5,20 @@ line is blind to what the claim leaves out, so it is also moved at random, and w
 An array that the point leaves undecided, as on a kink or at a minimum, is tried again at nearby points.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from autodiff.verify.claims import Claim, ClaimAt
-from autodiff.verify.comparison import SHOWN, Comparison, Runner, random_weights
-from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard
-from autodiff.verify.ladders import Aim, Ladder, noise_of
+from autodiff.verify.comparison import Comparison, Runner, random_weights, worst_first
+from autodiff.verify.findings import TROUBLES, ArrayVerdict, Entry, Finding
+from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Tolerances, worst_of
+from autodiff.verify.ladders import Ladder, Target, noise_of
 from autodiff.verify.locating import worst_input
-from autodiff.verify.report import TROUBLES, ArrayVerdict, Entry, Finding
 from autodiff.verify.sampled import Sampled
 
 _DISTANCES = (0.01, 0.02, 0.04, 0.08)  # of the nearby points, relative to the inputs
@@ -25,7 +27,7 @@ _ALIGNED, _RANDOM, _ZEROS = "its claimed gradient", "a random direction", "the e
 _SMALL = 1000  # a lone array with no more entries is a small function, whose kink at the point is reported
 
 
-class Look(NamedTuple):
+class ArrayLine(NamedTuple):
     """A line on which one array moves. `part` is that array's share of the direction."""
 
     leaf: int
@@ -40,7 +42,7 @@ class _Outcome(NamedTuple):
     verdict: str
     is_blind: bool
     entries: list[Entry]
-    looks: list[Look]
+    looks: list[ArrayLine]
     precision: float = np.inf
     random_precision: float = np.inf
 
@@ -51,23 +53,23 @@ class _Site:
 
     sampled: Sampled
     noise: np.ndarray
-    looks: dict[tuple[int, int], Look] = field(default_factory=dict)
+    looks: dict[tuple[int, int], ArrayLine] = field(default_factory=dict)
 
 
-def _climb(sampled: Sampled, task: tuple[Look, Aim]) -> tuple[Ladder, int]:
-    (look, aim), own = task, sampled.fresh()
+def _climb(sampled: Sampled, task: tuple[ArrayLine, Target]) -> tuple[Ladder, int]:
+    (look, target), own = task, sampled.fresh()
     line, ladder = own.along(own.inputs.embedded(look.leaf, look.part)), look.ladder
-    ladder.climb(line, aim)
-    if look.kind == _ALIGNED and ladder.is_faint(aim):
+    ladder.climb(line, target)
+    if look.kind == _ALIGNED and ladder.is_faint(target):
         ladder.look_wider(line)
     return look.ladder, own.calls
 
 
-class _Trial:
+class _ClaimAtSite:
     """One claim at one point."""
 
-    def __init__(self, owner: "ArrayByArray", site: _Site, claim: Claim, standard: Standard) -> None:
-        self.owner, self.site, self.claim, self.standard = owner, site, claim, standard
+    def __init__(self, owner: "ArrayByArray", site: _Site, claim: Claim, tolerances: Tolerances) -> None:
+        self.owner, self.site, self.claim, self.tolerances = owner, site, claim, tolerances
         self.inputs, self.rows = site.sampled.inputs, None
         if not claim.is_forward:
             self.rows = np.array([claim(u) for u in owner.comparison.cotangents])
@@ -93,7 +95,7 @@ class _Trial:
 
     def _is_zero(self, leaf: int) -> np.ndarray:
         """For each output, whether the claim is no more than the rounding error of the other arrays'."""
-        return self.norms[leaf] <= 4 * self.standard.eps * self.largest
+        return self.norms[leaf] <= 4 * self.tolerances.eps * self.largest
 
     def _lines(self, leaf: int) -> Iterator[tuple[str, np.ndarray]]:
         sizes, effects = self.owner.sizes[self.inputs.span(leaf)], self.effects[leaf]
@@ -108,37 +110,37 @@ class _Trial:
         if matters.any() and (is_zero := ~effects.any(axis=0)).any():
             yield _ZEROS, sizes * random_weights(random, len(sizes)) * is_zero
 
-    def _aim(self, look: Look) -> tuple[Aim, np.ndarray]:
+    def _target(self, look: ArrayLine) -> tuple[Target, np.ndarray]:
         """What is asked of a line, and the size against which its errors are measured."""
-        standard, is_zero = self.standard, self._is_zero(look.leaf)
+        tolerances, is_zero = self.tolerances, self._is_zero(look.leaf)
         claims = self.claims(look.leaf, look.part)
         scale = np.maximum(abs(claims), 0.75 * self.norms[look.leaf])
-        share = standard.useful / 8
-        if look.kind == _RANDOM and standard.is_coarse:
-            share = 2 * standard.useful  # kinks blur a random line at the steps that more would take
-        wanted = np.where(is_zero, standard.negligible * self.largest, share * scale)
-        slack = standard.forgiven * scale + 4 * standard.eps * self.largest
+        share = tolerances.useful / 8
+        if look.kind == _RANDOM and tolerances.is_coarse:
+            share = 2 * tolerances.useful  # kinks blur a random line at the steps that more would take
+        wanted = np.where(is_zero, tolerances.negligible * self.largest, share * scale)
+        slack = tolerances.forgiven * scale + 4 * tolerances.eps * self.largest
         # An array that starts out tiny may need steps far beyond its own size to move the output.
         typical = float(np.median(self.owner.sizes[self.inputs.span(look.leaf)]))
         widest = 1.0 if is_zero.all() else max(1.0, 0.3 / typical)
         leading = is_zero if is_zero.all() else ~is_zero
         start = float(np.max(4 * self.site.noise[leading] / wanted[leading]))
-        return Aim(claims, wanted, slack, min(start, widest / 10), widest), np.where(
+        return Target(claims, wanted, slack, min(start, widest / 10), widest), np.where(
             is_zero, self.largest, scale
         )
 
-    def _judge(self, look: Look) -> list[Entry]:
-        (aim, scale), ladder, standard = self._aim(look), look.ladder, self.standard
+    def _judge(self, look: ArrayLine) -> list[Entry]:
+        (target, scale), ladder, tolerances = self._target(look), look.ladder, self.tolerances
         verdicts, precision = np.full(len(scale), INCONCLUSIVE), np.full(len(scale), np.inf)
         if ladder.readings:
-            doubt = ladder.doubt(aim.claims)
+            doubt = ladder.doubt(target.claims)
             precision = np.where(scale > 0, doubt / scale, 0.0)
-            enough = 0.5 if look.kind != _ALIGNED and standard.is_coarse else 3 * standard.useful
-            is_sharp = precision <= np.where(self._is_zero(look.leaf), 30 * standard.negligible, enough)
-            verdicts[is_sharp & ladder.agrees(aim)] = PASS
-            verdicts[ladder.refutes(aim)] = FAIL
+            enough = 0.5 if look.kind != _ALIGNED and tolerances.is_coarse else 3 * tolerances.useful
+            is_sharp = precision <= np.where(self._is_zero(look.leaf), 30 * tolerances.negligible, enough)
+            verdicts[is_sharp & ladder.agrees(target)] = PASS
+            verdicts[ladder.refutes(target)] = FAIL
         label = f"({self.inputs.leaf_label(look.leaf, 'x')} along {look.kind})"
-        columns = zip(aim.claims.tolist(), ladder.slopes(), verdicts.tolist(), precision.tolist())
+        columns = zip(target.claims.tolist(), ladder.slopes(), verdicts.tolist(), precision.tolist())
         return [Entry(self.site.sampled.label(row), label, *each) for row, each in enumerate(columns)]
 
     def outcomes(self, leaves: Sequence[int]) -> dict[int, _Outcome]:
@@ -147,13 +149,13 @@ class _Trial:
         found = {leaf: _Outcome(PASS, bool(self._is_zero(leaf).all()), [], []) for leaf in leaves}
         turn = 0
         while looks := [
-            site.looks.get((leaf, turn)) or Look(leaf, *line, Ladder(site.noise))
+            site.looks.get((leaf, turn)) or ArrayLine(leaf, *line, Ladder(site.noise))
             for leaf in leaves
             if found[leaf].verdict == PASS and (line := next(lines[leaf], None))
         ]:
             # Measuring again for a later claim adds the rungs that it takes to refute it.
-            aims = [self._aim(look)[0] for look in looks]
-            tasks = [(look, aim) for look, aim in zip(looks, aims) if not look.ladder.serves(aim)]
+            targets = [self._target(look)[0] for look in looks]
+            tasks = [(look, target) for look, target in zip(looks, targets) if not look.ladder.serves(target)]
             for (look, _), ladder in zip(tasks, self.owner.run(_climb, site.sampled, tasks)):
                 site.looks[look.leaf, turn] = look._replace(ladder=ladder)
             for look in [site.looks[look.leaf, turn] for look in looks]:
@@ -162,10 +164,10 @@ class _Trial:
         return found
 
 
-def _with_line(outcome: _Outcome, look: Look, entries: list[Entry]) -> _Outcome:
+def _with_line(outcome: _Outcome, look: ArrayLine, entries: list[Entry]) -> _Outcome:
     verdicts, worst = {entry.verdict for entry in entries}, max(entry.precision for entry in entries)
     return _Outcome(
-        FAIL if FAIL in verdicts else INCONCLUSIVE if INCONCLUSIVE in verdicts else PASS,
+        worst_of(verdicts),
         outcome.is_blind,
         outcome.entries + entries,
         [*outcome.looks, look],
@@ -195,28 +197,28 @@ class ArrayByArray:
         """The same directions at every point, so that a faint disagreement is looked at again."""
         return np.random.default_rng([self._seed, leaf])
 
-    def looks_at_the_point(self) -> list[Look]:
-        return (
-            [look for look in site.looks.values() if look.ladder.readings]
-            if (site := self._site(0.0))
-            else []
-        )
+    def lines_at_the_point(self) -> list[ArrayLine]:
+        return [look for look in self._here.looks.values() if look.ladder.readings]
 
-    def _site(self, distance: float) -> _Site | None:
+    @cached_property
+    def _here(self) -> _Site:
+        return self._site(self.comparison.sampled)
+
+    def _nearby(self, distance: float) -> _Site | None:
         if distance not in self._sites:
-            sampled, random = self.comparison.sampled, self.comparison.random
-            moved = sampled.nearby(distance, random) if distance else sampled
-            direction = self.sizes * random_weights(random, len(self.sizes))
-            self._sites[distance] = _Site(moved, noise_of(moved, direction)) if moved else None
+            moved = self.comparison.sampled.nearby(distance, self.comparison.random)
+            self._sites[distance] = self._site(moved) if moved else None
         return self._sites[distance]
 
-    def judge(self, check: str, claim_at: ClaimAt, claim: Claim, standard: Standard) -> Finding:
+    def _site(self, sampled: Sampled) -> _Site:
+        direction = self.sizes * random_weights(self.comparison.random, len(self.sizes))
+        return _Site(sampled, noise_of(sampled, direction))
+
+    def judge(self, check: str, claim_at: ClaimAt, claim: Claim, tolerances: Tolerances) -> Finding:
         """`claim` is the derivative at the point, and `claim_at` gives it at others."""
-        site = self._site(0.0)
-        assert site is not None
-        first = _Trial(self, site, claim, standard)
+        first = _ClaimAtSite(self, self._here, claim, tolerances)
         history = {leaf: [outcome] for leaf, outcome in first.outcomes(self.leaves).items()}
-        ladders = [look.ladder for look in site.looks.values()]
+        ladders = [look.ladder for look in self._here.looks.values()]
         has_kinks = any(ladder.has_kinks for ladder in ladders)
         is_on_a_kink = any(ladder.is_on_a_kink for ladder in ladders)
         must_stay = is_on_a_kink and len(self.leaves) == 1 and len(self.sizes) <= _SMALL
@@ -225,9 +227,9 @@ class ArrayByArray:
             pending = [leaf for leaf, outcomes in history.items() if not _decided(outcomes, has_kinks)]
             if not pending:
                 break
-            if not (site := self._site(distance)):
+            if not (site := self._nearby(distance)):
                 continue
-            trial = _Trial(self, site, claim_at(site.sampled), standard)
+            trial = _ClaimAtSite(self, site, claim_at(site.sampled), tolerances)
             # A gradient that was computed beforehand, for the point alone, says nothing of other points.
             is_stale = first.largest.any() and all(
                 np.array_equal(trial.effects[leaf], first.effects[leaf]) for leaf in self.leaves
@@ -249,25 +251,18 @@ class ArrayByArray:
         check: str,
         history: dict[int, list[_Outcome]],
         has_kinks: bool,
-        first: _Trial,
+        first: _ClaimAtSite,
         is_on_a_kink: bool,
     ) -> Finding:
-        inputs, arrays = first.inputs, []
+        inputs, arrays, decided_nearby = first.inputs, [], Counter[str]()
         entries: dict[str, list[Entry]] = {PASS: [], FAIL: [], INCONCLUSIVE: []}
         for leaf, outcomes in history.items():
             verdict = _decided(outcomes, has_kinks) or INCONCLUSIVE
             verdict = PASS if all(map(_passes, outcomes)) else verdict  # no nearby point is in the domain
-            place, shown = next(
-                (
-                    (k, each)
-                    for k, each in enumerate(outcomes)
-                    if each.verdict == verdict and not each.is_blind
-                ),
-                next(
-                    ((k, each) for k, each in enumerate(outcomes) if each.verdict == verdict),
-                    (0, outcomes[0]),
-                ),
-            )
+            agreeing = [k for k, outcome in enumerate(outcomes) if outcome.verdict == verdict]
+            place = min(agreeing, key=lambda k: outcomes[k].is_blind, default=0)
+            shown = outcomes[place]
+            decided_nearby[verdict] += bool(place)
             if verdict == FAIL and not place and not self.faulty:
                 entries[FAIL] += self._single_entries(first, shown.looks[-1])
             entries[verdict] += [entry for entry in shown.entries if entry.verdict == shown.verdict]
@@ -276,15 +271,15 @@ class ArrayByArray:
             if verdict == PASS:
                 notes += ["zero, here and nearby"] * shown.is_blind
                 anything = shown.precision if shown.random_precision == np.inf else shown.random_precision
-                caught = first.standard.caught(shown.precision), first.standard.caught(anything)
+                caught = first.tolerances.caught(shown.precision), first.tolerances.caught(anything)
                 array = replace(array, precision=shown.precision, catches=caught[0], catches_any=max(caught))
             arrays.append(replace(array, note=", ".join(notes)))
 
-        verdict = FAIL if entries[FAIL] else INCONCLUSIVE if entries[INCONCLUSIVE] else PASS
-        worst = sorted(entries[verdict], key=lambda entry: (entry.input[0] == "(", -entry.precision))[:SHOWN]
-        finding = Finding(check, verdict, entries=tuple(worst), arrays=tuple(arrays))
+        verdict = worst_of([verdict for verdict, found in entries.items() if found])
+        worst = worst_first(entries[verdict])
+        finding = Finding(check, verdict, entries=worst, arrays=tuple(arrays))
         count = f"{sum(array.verdict == verdict for array in arrays)} of {len(arrays)} arrays"
-        moved = sum(array.verdict == verdict and "nearby point" in array.note for array in arrays)
+        moved = decided_nearby[verdict]
         nearby = (
             f" The point could not decide for {moved}, so nearby points were checked too." if moved else ""
         )
@@ -296,7 +291,7 @@ class ArrayByArray:
         cause, advice = TROUBLES["kink" if is_on_a_kink else worst[0].slope.trouble or "noise"]
         return replace(finding, reason=f"{count} could not be confirmed, because of {cause}.", advice=advice)
 
-    def _single_entries(self, trial: _Trial, look: Look) -> list[Entry]:
+    def _single_entries(self, trial: _ClaimAtSite, look: ArrayLine) -> list[Entry]:
         """An entry that fails by itself, within a line that failed."""
         sampled, span = trial.site.sampled, trial.inputs.span(look.leaf)
         place = worst_input(

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from autodiff.transforms.arguments import Function
-from autodiff.verify.claims import ClaimAt
-from autodiff.verify.comparison import EntryByEntry, random_weights, summarise
+from autodiff.verify.claims import ClaimAt, LinearMap
+from autodiff.verify.comparison import EntryByEntry, finding_of, random_weights
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.examination import Examination
+from autodiff.verify.findings import Entry, Finding, all_pass
 from autodiff.verify.given import Matrix, Product, blocks_of, coarsest_dtype
-from autodiff.verify.identities import LinearMap, linearity, transposition
-from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard, judge
+from autodiff.verify.identities import linearity, transposition
+from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Tolerances, judge
 from autodiff.verify.locating import with_rows_and_columns
 from autodiff.verify.mistakes import find_mistake
 from autodiff.verify.orders import Checker, failure
-from autodiff.verify.report import Entry, Finding, all_pass
 from autodiff.verify.sampled import Sampled
 from autodiff.verify.slopes import measure
 
@@ -26,7 +26,7 @@ _MATRICES = {"gradient": "gradient", "hessian": "Hessian"}
 
 
 @dataclass(frozen=True)
-class Forms:
+class GivenForms:
     """The derivatives that were given. Each is a function of the point, or of a vector and the point."""
 
     gradient: Function | None = None
@@ -48,10 +48,10 @@ class Forms:
         return Matrix(blocks_of(given, sampled, _MATRICES[name]), coarsest_dtype(given), _MATRICES[name])
 
 
-class BlackBoxes:
+class BlackBoxChecker:
     """Runs the checks, and keeps the usual mistake that a failure looks like."""
 
-    def __init__(self, checker: Checker, forms: Forms) -> None:
+    def __init__(self, checker: Checker, forms: GivenForms) -> None:
         self.checker, self.forms = checker, forms
         self.findings: list[Finding] = []
         self.mistake: str | None = None
@@ -134,9 +134,9 @@ class BlackBoxes:
         finding = examination.judge(check, claim_at, claim)
         # In a coarser dtype than the function's, a claim must be as exact to pass, but may not be wrong.
         eps = float(np.finfo(claim.dtype).eps)
-        is_coarse = eps > comparison.standard.eps
+        is_coarse = eps > comparison.tolerances.eps
         if finding.verdict == FAIL and is_coarse:
-            if examination.judge(check, claim_at, claim, Standard.for_precision(eps)).verdict != FAIL:
+            if examination.judge(check, claim_at, claim, Tolerances.for_precision(eps)).verdict != FAIL:
                 reason = f"It is in {claim.dtype}, and is off by no more than that may explain."
                 advice = f"Compute it as precisely as the function, or check at a {claim.dtype} point."
                 return replace(finding, verdict=INCONCLUSIVE, reason=reason, advice=advice, arrays=())
@@ -162,7 +162,11 @@ class BlackBoxes:
 
     def _against_values(self, sampled: Sampled, form: str) -> list[Finding]:
         """With no gradient to take differences of, compare v·H·v with second differences of the values."""
-        check, random, standard = f"given {form}", self.checker.random, Standard.for_precision(sampled.eps)
+        check, random, tolerances = (
+            f"given {form}",
+            self.checker.random,
+            Tolerances.for_precision(sampled.eps),
+        )
         inputs, entries, asymmetry = sampled.inputs, list[Entry](), 0.0
         sizes = inputs.magnitudes(at_least_typical=True)
         # Each array moves alone, or each input if they are few, and then all move together.
@@ -185,7 +189,7 @@ class BlackBoxes:
                     terms = np.hypot.reduce(ahead) + np.hypot.reduce(back)
                     asymmetry = max(asymmetry, abs(ahead.sum() - back.sum()) / terms if terms else 0.0)
                     (slope,) = measure(replace(site.along(v), order=2), most_windows=6)
-                    verdict, precision = judge(float(v @ image), slope, float(terms), standard)
+                    verdict, precision = judge(float(v @ image), slope, float(terms), tolerances)
                     label = (
                         inputs.label(span.start, "x")
                         if inputs.size <= 16 and span.stop
@@ -198,8 +202,8 @@ class BlackBoxes:
             return [failure(check, error, None)]
         how = "with second differences of the values" + ("" if site is sampled else ", at a nearby point too")
         symmetry = Finding(f"{check}, symmetry", PASS)
-        if asymmetry > standard.forgiven:
+        if asymmetry > tolerances.forgiven:
             symmetry = replace(
                 symmetry, verdict=FAIL, reason=f"u·H v and v·H u differ by a relative {asymmetry:.2g}."
             )
-        return [summarise(check, entries, how), symmetry]
+        return [finding_of(check, entries, how), symmetry]

@@ -15,9 +15,9 @@ from autodiff.core.semantics import in_force
 from autodiff.methods.workers import check_executor
 from autodiff.numpy.containers import flatten
 from autodiff.primitives.conventions import choosing
-from autodiff.transforms.arguments import check_function, locate, name_of
+from autodiff.transforms.arguments import Argnums, Function, check_function, is_integer, locate_all, name_of
 from autodiff.transforms.vmap import refuse_batches
-from autodiff.verify.black_boxes import BlackBoxes, Forms
+from autodiff.verify.black_boxes import BlackBoxChecker, GivenForms
 from autodiff.verify.claims import Malformed
 from autodiff.verify.comparison import Runner
 from autodiff.verify.culprit import find_fault
@@ -35,14 +35,14 @@ _TENSORS = (
 
 
 def check_grads(
-    f: Callable[..., Any],
+    f: Function,
     *args: Any,
-    gradient: Callable[..., Any] | Literal[True] | None = None,
-    vjp: Callable[..., Any] | None = None,
-    jvp: Callable[..., Any] | None = None,
-    hessian: Callable[..., Any] | None = None,
-    hvp: Callable[..., Any] | None = None,
-    argnums: int | str | Sequence[int | str] | None = None,
+    gradient: Function | Literal[True] | None = None,
+    vjp: Function | None = None,
+    jvp: Function | None = None,
+    hessian: Function | None = None,
+    hvp: Function | None = None,
+    argnums: Argnums | None = None,
     order: int | None = None,
     modes: Sequence[str] = ("forward", "reverse"),
     raise_on_failure: bool = True,
@@ -99,7 +99,7 @@ def check_grads(
     given = {name: form for name, form in given.items() if form is not None and form is not False}
     modes = _check_options(f, args, order, modes, seed, executor)
     _check_forms(given, order, modes)
-    positions = _positions(f, args, argnums)
+    positions = None if argnums is None else _positions(f, args, argnums)
     refuse_batches("check_grads", args)
     report = Report(name_of(f), seed=int(seed))
     ascent = choosing(complex="ascent") if in_force() else nullcontext()  # which the differences measure
@@ -118,7 +118,7 @@ def check_grads(
     return report
 
 
-def _check_engine(report: Report, checker: Checker, f: Callable[..., Any], point: Point) -> None:
+def _check_engine(report: Report, checker: Checker, f: Function, point: Point) -> None:
     function = point.bind(f)
     report.findings = checker.run(function, point.inputs, report.function)
     report.calls = checker.calls
@@ -131,16 +131,16 @@ def _check_engine(report: Report, checker: Checker, f: Callable[..., Any], point
 def _check_given(
     report: Report,
     checker: Checker,
-    f: Callable[..., Any],
+    f: Function,
     args: tuple,
     given: dict[str, Any],
     positions: list[int] | None,
     is_tuple: bool,
 ) -> None:
-    def bound(positions: Sequence[int], is_tuple: bool) -> tuple[Callable[[Any], Any], Point, Forms]:
+    def bound(positions: Sequence[int], is_tuple: bool) -> tuple[Callable[[Any], Any], Point, GivenForms]:
         point = Point(f, args, positions, is_black_box=True)
         point.inputs.is_lone_argument = not is_tuple
-        function, forms = point.bind(f), dict[str, Callable[..., Any]]()
+        function, forms = point.bind(f), dict[str, Function]()
         for name, form in given.items():
             forms[name] = point.bind_product(form) if name in ("vjp", "jvp", "hvp") else point.bind(form)
         if given.get("gradient") is True:
@@ -151,18 +151,18 @@ def _check_given(
                 return _pair(both(x), f)[1]
 
             function, forms["gradient"] = lambda x: _pair(both(x), f)[0], gradient
-        return function, point, Forms(**forms)
+        return function, point, GivenForms(**forms)
 
     function, point, forms = bound(positions or [0], is_tuple)
     if positions is None and len(args) > 1 and given.keys() <= {"gradient", "vjp"}:
         if _is_for_every_argument(function, point, forms, checker):
             function, point, forms = bound(range(len(args)), True)
-    boxes = BlackBoxes(checker, forms)
+    boxes = BlackBoxChecker(checker, forms)
     boxes.run(function, point.inputs, report.function)
     report.findings, report.mistake, report.calls = boxes.findings, boxes.mistake, checker.calls
 
 
-def _pair(result: Any, f: Callable[..., Any]) -> Sequence[Any]:
+def _pair(result: Any, f: Function) -> Sequence[Any]:
     if not (isinstance(result, (tuple, list)) and len(result) == 2):
         kind = type(result).__name__ + (f" of {len(result)}" if isinstance(result, (tuple, list)) else "")
         raise WrongCall(
@@ -172,7 +172,7 @@ def _pair(result: Any, f: Callable[..., Any]) -> Sequence[Any]:
 
 
 def _is_for_every_argument(
-    function: Callable[[Any], Any], point: Point, forms: Forms, checker: Checker
+    function: Callable[[Any], Any], point: Point, forms: GivenForms, checker: Checker
 ) -> bool:
     """Whether the derivative is a tuple with a part for each argument, and cannot be that of the first."""
     x = point.inputs.argument(point.inputs.point)
@@ -193,15 +193,11 @@ def _is_for_every_argument(
     return False
 
 
-def _positions(f: Callable[..., Any], args: tuple, argnums: Any) -> list[int] | None:
-    if argnums is None:
-        return None
-    places = [
-        locate(f, each, args, {}) for each in (argnums if isinstance(argnums, (tuple, list)) else [argnums])
-    ]
-    if not places or len(set(places)) < len(places) or any(isinstance(place, str) for place in places):
+def _positions(f: Function, args: tuple, argnums: Argnums) -> list[int]:
+    places = locate_all(f, argnums, args, {})
+    if any(isinstance(place, str) for place in places):
         raise ValueError(
-            f"argnums={argnums!r} must name at least one of the arguments given, and none twice."
+            f"argnums={argnums!r} names a parameter that was left to its default. Give it a value."
         )
     return list(map(int, places))
 
@@ -228,12 +224,14 @@ def _check_forms(given: dict[str, Any], order: int | None, modes: Sequence[str])
     )
 
 
-def check_whole(name: str, number: Any, least: int) -> None:
-    if isinstance(number, bool) or not isinstance(number, (int, np.integer)) or number < least:
+def check_whole(name: str, number: object, least: int) -> None:
+    if not is_integer(number) or number < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, but it is {number!r}.")
 
 
-def _check_options(f: Any, args: tuple, order: Any, modes: Any, seed: Any, executor: Any) -> tuple[str, ...]:
+def _check_options(
+    f: Function, args: tuple, order: int | None, modes: Sequence[str], seed: int, executor: Executor | None
+) -> tuple[str, ...]:
     check_function(f, "check_grads")
     if not args:
         raise TypeError("check_grads needs the point to check at, as in check_grads(f, x).")

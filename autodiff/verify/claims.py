@@ -10,6 +10,8 @@ from autodiff.transforms.derivatives import jvp, make_vjp
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.sampled import Sampled
 
+LinearMap = Callable[[np.ndarray], np.ndarray]
+
 
 class Claim(Protocol):
     """A pushforward, which takes a tangent, or else a pullback, which takes a cotangent."""
@@ -50,7 +52,7 @@ def finite(vector: np.ndarray, what: str) -> np.ndarray:
     return vector
 
 
-class Reverse:
+class ReverseMode:
     """The engine's reverse mode. Called on a cotangent, it gives the pullback."""
 
     is_forward = False
@@ -64,7 +66,7 @@ class Reverse:
         return _checked(self.sampled.inputs, self.pullback(self.sampled.outputs.vector(u)), "gradient")
 
 
-class Forward:
+class ForwardMode:
     """The engine's forward mode. Called on a tangent, it gives the pushforward."""
 
     is_forward = True

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.spaces import Array
 from autodiff.methods.workers import Shared
-from autodiff.verify.claims import Claim
-from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard, judge
+from autodiff.verify.claims import Claim, LinearMap
+from autodiff.verify.findings import TROUBLES, ArrayVerdict, Entry, Finding
+from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Tolerances, judge, worst_of
 from autodiff.verify.progress import Progress
 from autodiff.verify.readings import Slope
-from autodiff.verify.report import TROUBLES, ArrayVerdict, Entry, Finding
 from autodiff.verify.sampled import Sampled
 from autodiff.verify.slopes import measure
 
@@ -25,6 +26,13 @@ Rows = np.ndarray | None
 def random_weights(random: np.random.Generator, size: int) -> np.ndarray:
     """Signed weights, none of them so small that it hides its entry."""
     return random.choice([-1.0, 1.0], size) * random.uniform(0.5, 1.0, size)
+
+
+def restricted(direction: np.ndarray, places: np.ndarray | slice | int) -> np.ndarray:
+    """The direction in which only these inputs move."""
+    part = np.zeros(len(direction))
+    part[places] = direction[places]
+    return part
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,7 @@ class Comparison(ABC):
     reaches: np.ndarray
 
     def __init__(self, sampled: Sampled, random: np.random.Generator) -> None:
-        self.sampled, self.random, self.standard = sampled, random, Standard.for_precision(sampled.eps)
+        self.sampled, self.random, self.tolerances = sampled, random, Tolerances.for_precision(sampled.eps)
         outputs, self.faulty = sampled.outputs, list[int]()
         if outputs.size > MOST_OUTPUTS and sampled.mixing is None:
             mixes = [random_weights(random, outputs.size) for _ in range(_MIXES)]
@@ -89,7 +97,10 @@ class Comparison(ABC):
         """Whether a slope of zero would pass along some line, for all the outputs or for any."""
         largest = np.max([[slope.least_size for slope in column] for column in self.slopes], axis=0)
         passes = [
-            [judge(0.0, slope, float(size), self.standard)[0] == PASS for slope, size in zip(column, largest)]
+            [
+                judge(0.0, slope, float(size), self.tolerances)[0] == PASS
+                for slope, size in zip(column, largest)
+            ]
             for column in self.slopes
         ]
         return any(map(any if in_any_output else all, passes))
@@ -109,24 +120,36 @@ class Comparison(ABC):
                 (own.outputs.label(row, "out"), own.inputs.label(coordinate, "x")),
                 float(claims[row]),
             )
-            entries.append(Entry(*labels, claim, slope, *judge(claim, slope, 0.0, self.standard)))
+            entries.append(Entry(*labels, claim, slope, *judge(claim, slope, 0.0, self.tolerances)))
         self.sampled.calls += own.calls
         return [entry for entry in entries if entry.verdict == FAIL]
 
-    def read(self, claim: Claim) -> tuple[Callable[[np.ndarray], np.ndarray], Rows]:
+    def read(self, claim: Claim) -> tuple[LinearMap, Rows]:
         """A claim as a map from directions to slopes, and its rows."""
         if claim.is_forward:
             return lambda direction: self.sampled.watched(claim(direction)), None
         rows = np.array([claim(u) for u in self.cotangents])
         return lambda direction: rows @ direction, rows
 
+    def _on_array(self, leaf: int, finding: Finding) -> ArrayVerdict:
+        """A finding on all of one array's derivatives, as the verdict on that array."""
+        inputs, precision = self.sampled.inputs, finding.precision
+        caught = None if precision is None else self.tolerances.caught(precision)
+        name, shape = inputs.leaf_label(leaf, "x"), inputs.shape(leaf)
+        return ArrayVerdict(name, shape, finding.verdict, precision, caught, caught)
+
     def _entries(
-        self, label: str, claims: np.ndarray, slopes: Sequence[Slope], largest: Any = 0.0, shares: Any = 1.0
+        self,
+        label: str,
+        claims: np.ndarray,
+        slopes: Sequence[Slope],
+        largest: Array = 0.0,
+        shares: Array = 1.0,
     ) -> list[Entry]:
         """The verdict on each watched output, along one line."""
         entries = []
         for row, (claim, size, share) in enumerate(np.broadcast(claims, largest, shares)):
-            verdict, precision = judge(float(claim), slopes[row], float(size), self.standard, float(share))
+            verdict, precision = judge(float(claim), slopes[row], float(size), self.tolerances, float(share))
             entries.append(
                 Entry(self.sampled.label(row), label, float(claim), slopes[row], verdict, precision)
             )
@@ -167,13 +190,9 @@ class EntryByEntry(Comparison):
                 columns.append(
                     self._entries(inputs.label(k, "x"), along(axes[k]), self.slopes[k], largest, shares)
                 )
-            part = summarise(check, [entry for column in columns[span] for entry in column], "")
-            caught = None if part.precision is None else self.standard.caught(part.precision)
-            name = inputs.leaf_label(leaf, "x")
-            arrays.append(
-                ArrayVerdict(name, inputs.shape(leaf), part.verdict, part.precision, caught, caught)
-            )
-        finding = summarise(check, [entry for column in columns for entry in column], "entry by entry")
+            part = finding_of(check, [entry for column in columns[span] for entry in column], "")
+            arrays.append(self._on_array(leaf, part))
+        finding = finding_of(check, [entry for column in columns for entry in column], "entry by entry")
         finding = replace(finding, arrays=tuple(arrays))
         if outputs.size == 1 or self.sampled.mixing is not None:
             return finding
@@ -181,12 +200,16 @@ class EntryByEntry(Comparison):
         return replace(finding, rows=outputs.places(wrong[1], "out"), columns=inputs.places(wrong[0], "x"))
 
 
-def summarise(check: str, entries: Sequence[Entry], how: str) -> Finding:
-    """The worst verdict among some entries, with those that earned it. Single inputs come first."""
-    verdicts = {entry.verdict for entry in entries}
-    verdict = FAIL if FAIL in verdicts else INCONCLUSIVE if INCONCLUSIVE in verdicts else PASS
+def worst_first(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+    """The few that a report shows. Single inputs come before directions, whose labels are bracketed."""
+    return tuple(sorted(entries, key=lambda entry: (entry.input[0] == "(", -entry.precision))[:SHOWN])
+
+
+def finding_of(check: str, entries: Sequence[Entry], how: str) -> Finding:
+    """The worst verdict among some entries, with those that earned it."""
+    verdict = worst_of({entry.verdict for entry in entries})
     chosen = [entry for entry in entries if entry.verdict == verdict]
-    worst = tuple(sorted(chosen, key=lambda entry: (entry.input[0] == "(", -entry.precision))[:SHOWN])
+    worst = worst_first(chosen)
     if verdict == PASS:
         return Finding(check, PASS, f"Compared {how}.", "", worst[0].precision, worst)
     count = f"{len(chosen)} of {len(entries)} derivatives, compared {how},"

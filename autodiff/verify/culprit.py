@@ -14,9 +14,9 @@ from autodiff.core.progenitor import Progenitor
 from autodiff.core.spaces import Array, space_of
 from autodiff.transforms.boundary import Leaves, release
 from autodiff.verify.coordinates import Coordinates
+from autodiff.verify.findings import Fault
 from autodiff.verify.judgement import FAIL
 from autodiff.verify.orders import Checker
-from autodiff.verify.report import Fault
 
 _PER_LINE, _PER_LINE_OF_USER_CODE = 2, 50
 _OPERANDS = 8  # of a built-in such as concatenate, which treats any number of them alike
@@ -30,7 +30,7 @@ class _PrimitiveCall(NamedTuple):
     line: str
 
 
-class _Witness(Progenitor):
+class _CallRecorder(Progenitor):
     """Keeps the operands of the first few calls of each primitive on each of the user's lines."""
 
     def __init__(self) -> None:
@@ -58,13 +58,13 @@ class _Witness(Progenitor):
 
 def find_fault(f: Callable[[Any], Any], inputs: Coordinates, checker: Checker) -> Fault | None:
     """The first rule that fails a check of its own. Users' rules are the likeliest, and go first."""
-    with _Witness() as witness:
-        nodes = [None if part is None else witness.follow(part) for part in inputs.split(inputs.point)]
+    with _CallRecorder() as recorder:
+        nodes = [None if part is None else recorder.follow(part) for part in inputs.split(inputs.point)]
         try:
             f(inputs.leaves.rebuild(nodes))
         except Exception:
             return None  # the report has this error already
-    steps = sorted(witness.steps, key=lambda step: not step.primitive.opaque)
+    steps = sorted(recorder.steps, key=lambda step: not step.primitive.opaque)
     # A rule's error for one argument can reach its higher derivatives for another, so low orders go first.
     for order in range(1, checker.order + 1):
         own = replace(checker, order=order, runner=replace(checker.runner, executor=None))

@@ -1,22 +1,21 @@
 """The comparison for many inputs: along random directions, and more closely where those leave doubt."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from math import isqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.verify.claims import Claim
-from autodiff.verify.comparison import SHOWN, Comparison, Rows, Runner, random_weights, summarise
+from autodiff.core.spaces import Array
+from autodiff.verify.claims import Claim, LinearMap
+from autodiff.verify.comparison import SHOWN, Comparison, Rows, Runner, finding_of, random_weights, restricted
+from autodiff.verify.findings import Entry, Finding, all_pass
 from autodiff.verify.judgement import INCONCLUSIVE
 from autodiff.verify.readings import Slope
-from autodiff.verify.report import ArrayVerdict, Entry, Finding, all_pass
 from autodiff.verify.sampled import FIRST_STEP, Sampled
 from autodiff.verify.slopes import Line, measure
-
-Along = Callable[[np.ndarray], np.ndarray]
 
 _CALLS_PER_WINDOW = 21  # with the single steps that test it
 _SUSPICIOUS = 3  # the excess at which a direction is searched for inputs to blame
@@ -35,7 +34,7 @@ _FIRST_ORDER, _LATER = _Budget(6, 240), _Budget(5, 135)
 _BESIDE_ARRAYS = _Budget(4, 0)  # each array has had a look of its own
 
 
-class _Look(NamedTuple):
+class _MeasuredLine(NamedTuple):
     direction: np.ndarray
     slopes: list[Slope]
 
@@ -63,7 +62,7 @@ class AlongDirections(Comparison):
         self.directions = [inputs.rounded(random_weights(random, inputs.size) * size) for size in sizes]
         self.reaches = np.ones(len(sizes))
         self._spare_calls = 0
-        self._retries: dict[int, list[_Look]] = {}
+        self._retries: dict[int, list[_MeasuredLine]] = {}
 
     def measure(self, run: Runner) -> None:
         task = partial(_measure_direction, windows=self.budget.windows)
@@ -74,37 +73,36 @@ class AlongDirections(Comparison):
         along, rows = self.read(claim)
         entries: list[Entry] = []
         for k, direction in enumerate(self.directions):
-            look = _Look(direction, self.slopes[k])
-            verdicts, excess = self._judge_look(k, look, along, rows)
+            measured = _MeasuredLine(direction, self.slopes[k])
+            verdicts, excess = self._judge_line(k, measured, along, rows)
             if excess > _SUSPICIOUS and (faulty := self._bisect(direction, along, rows)):
                 entries += faulty + verdicts
                 break
             if excess <= 1 and not all_pass(verdicts):  # the claim agrees, but the slope is blurred
                 verdicts = self._confirm_by_retry(k, along, rows) or verdicts
             entries += verdicts
-        finding, inputs = summarise(check, entries, "along random directions"), self.sampled.inputs
+        finding, inputs = finding_of(check, entries, "along random directions"), self.sampled.inputs
         if len(leaves := inputs.arrays()) == 1:
-            caught = None if finding.precision is None else self.standard.caught(finding.precision)
-            name, shape = inputs.leaf_label(leaves[0], "x"), inputs.shape(leaves[0])
-            array = ArrayVerdict(name, shape, finding.verdict, finding.precision, caught, caught)
-            finding = replace(finding, arrays=(array,))
+            finding = replace(finding, arrays=(self._on_array(leaves[0], finding),))
         if finding.verdict == INCONCLUSIVE and finding.entries[0].slope.trouble in ("noise", "unresolved"):
             return replace(finding, advice=f"{finding.advice} {_KINKS_TOO}")
         return finding
 
-    def _judge_look(self, k: int, look: _Look, along: Along, rows: Rows) -> tuple[list[Entry], float]:
+    def _judge_line(
+        self, k: int, measured: _MeasuredLine, along: LinearMap, rows: Rows
+    ) -> tuple[list[Entry], float]:
         """The verdicts along one direction, and its excess."""
-        claims, terms = along(look.direction), _terms(rows, look.direction)
-        verdicts = self._entries(f"(random direction {k})", claims, look.slopes, terms)
-        return verdicts, self._excess(claims, look.slopes, terms)
+        claims, terms = along(measured.direction), _terms(rows, measured.direction)
+        verdicts = self._entries(f"(random direction {k})", claims, measured.slopes, terms)
+        return verdicts, self._excess(claims, measured.slopes, terms)
 
-    def _confirm_by_retry(self, k: int, along: Along, rows: Rows) -> list[Entry]:
+    def _confirm_by_retry(self, k: int, along: LinearMap, rows: Rows) -> list[Entry]:
         """Passes along every part of a retry, or nothing. One side cannot refute, as it may be a kink's."""
         if any(slope.trouble in ("kink", "jump") for slope in self.slopes[k]):
             return []
         if k not in self._retries:
             self._retries[k] = self._retry(self.directions[k])
-        judged = [self._judge_look(k, look, along, rows) for look in self._retries[k]]
+        judged = [self._judge_line(k, measured, along, rows) for measured in self._retries[k]]
         if any(excess > _SUSPICIOUS or not all_pass(verdicts) for verdicts, excess in judged):
             return []
         return [entry for verdicts, _ in judged for entry in verdicts]
@@ -118,7 +116,7 @@ class AlongDirections(Comparison):
         self._spare_calls -= self.sampled.calls - before
         return slopes
 
-    def _retry(self, blurred: np.ndarray) -> list[_Look]:
+    def _retry(self, blurred: np.ndarray) -> list[_MeasuredLine]:
         """The parts of a new direction like one that was too blurred to confirm, if there are calls to spare.
 
         Kinks gather at zero, and the smallest of a million inputs gets there after a millionth of a step. So
@@ -134,15 +132,15 @@ class AlongDirections(Comparison):
         clearance = min(float(np.partition(steps_to_zero, count)[count]), 2 * FIRST_STEP)
         is_small = steps_to_zero < clearance
         if not is_small.any():
-            return [_Look(rest, self._spend(sampled.along(rest), windows))]
+            return [_MeasuredLine(rest, self._spend(sampled.along(rest), windows))]
         outward, rest = np.where(is_small, np.copysign(rest, point), 0.0), np.where(is_small, 0.0, rest)
-        first = _Look(outward, self._spend(sampled.along(outward).ahead_only(), windows // 2))
+        first = _MeasuredLine(outward, self._spend(sampled.along(outward).ahead_only(), windows // 2))
         line = replace(sampled.along(rest), start=clearance / 2)
-        return [first, _Look(rest, self._spend(line, self._spare_windows()))]
+        return [first, _MeasuredLine(rest, self._spend(line, self._spare_windows()))]
 
-    def _excess(self, claims: np.ndarray, slopes: Sequence[Slope], terms: Any) -> float:
+    def _excess(self, claims: np.ndarray, slopes: Sequence[Slope], terms: Array) -> float:
         """The largest disagreement, in units of what the bound and rounding could explain."""
-        rounding = np.broadcast_to(1e3 * self.standard.eps * terms, len(claims))
+        rounding = np.broadcast_to(1e3 * self.tolerances.eps * terms, len(claims))
         errors = [
             min(abs(claim - value) / (3 * bound + slack + 1e-300) for value, bound in slope.readings)
             for claim, slope, slack in zip(claims, slopes, rounding, strict=True)
@@ -150,11 +148,11 @@ class AlongDirections(Comparison):
         ]
         return max(errors, default=0.0)
 
-    def _bisect(self, direction: np.ndarray, along: Along, rows: Rows) -> list[Entry]:
+    def _bisect(self, direction: np.ndarray, along: LinearMap, rows: Rows) -> list[Entry]:
         """A few entries that fail by themselves, within a direction that disagrees."""
         found = list[Entry]()
         for coordinate in self._suspects(direction, along, _terms(rows, direction)):
-            claims = along(_restricted(np.ones(len(direction)), coordinate, coordinate + 1))
+            claims = along(restricted(np.ones(len(direction)), coordinate))
             if failed := self.failures_alone(coordinate, claims):
                 self.faulty.append(coordinate)
                 found += failed
@@ -162,7 +160,7 @@ class AlongDirections(Comparison):
                 break
         return found
 
-    def _suspects(self, direction: np.ndarray, along: Along, terms: Any) -> Iterator[int]:
+    def _suspects(self, direction: np.ndarray, along: LinearMap, terms: Array) -> Iterator[int]:
         """The inputs that are reached by halving what disagrees, worse half first."""
         moved = np.flatnonzero(direction)
         spans = [(int(moved[0]), int(moved[-1]) + 1)]
@@ -175,17 +173,11 @@ class AlongDirections(Comparison):
                 continue
             halves = []
             for span in ((start, (start + stop) // 2), ((start + stop) // 2, stop)):
-                part = _restricted(direction, *span)
+                part = restricted(direction, slice(*span))
                 halves.append((self._excess(along(part), measure(self.sampled.along(part), 6), terms), span))
             spans += [span for excess, span in sorted(halves) if excess > 1]
 
 
-def _terms(rows: Rows, direction: np.ndarray) -> Any:
+def _terms(rows: Rows, direction: np.ndarray) -> Array:
     """The size of the terms of each directional derivative, whose sum may be small by chance."""
     return 0.0 if rows is None else np.hypot.reduce(rows * direction, axis=1)
-
-
-def _restricted(direction: np.ndarray, start: int, stop: int) -> np.ndarray:
-    part = np.zeros(len(direction))
-    part[start:stop] = direction[start:stop]
-    return part

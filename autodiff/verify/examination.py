@@ -9,8 +9,8 @@ import numpy as np
 from autodiff.verify.arrays import ArrayByArray
 from autodiff.verify.claims import Claim, ClaimAt
 from autodiff.verify.comparison import Comparison, EntryByEntry, Runner
-from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard
-from autodiff.verify.report import Finding
+from autodiff.verify.findings import Finding
+from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Tolerances
 from autodiff.verify.sampled import Sampled
 
 _DISTANCES = (0.03, 0.3)
@@ -40,13 +40,15 @@ class Examination:
         self._order, self._is_black_box = order, is_black_box
         self._nearby: dict[float, Comparison | None] = {}
 
-    def judge(self, check: str, claim_at: ClaimAt, claim: Claim, standard: Standard | None = None) -> Finding:
+    def judge(
+        self, check: str, claim_at: ClaimAt, claim: Claim, tolerances: Tolerances | None = None
+    ) -> Finding:
         """`claim` is the derivative at the point, and `claim_at` gives it at others."""
-        comparison = _held_to(self.comparison, standard)
+        comparison = _held_to(self.comparison, tolerances)
         is_listed, is_model = isinstance(comparison, EntryByEntry), len(self.arrays.leaves) > 1
 
         def by_arrays() -> Finding:
-            return self.arrays.judge(check, claim_at, claim, comparison.standard)
+            return self.arrays.judge(check, claim_at, claim, comparison.tolerances)
 
         if is_model and not is_listed and self._order == 1:
             finding = by_arrays()
@@ -70,11 +72,11 @@ class Examination:
             return finding if retried.verdict == INCONCLUSIVE and not is_model else retried
         if finding.verdict == PASS and (self._order == 1 or self._is_black_box):
             if comparison.is_blind(in_any_output=self._is_black_box):
-                return self._look_nearby(finding, claim_at, claim, standard)
+                return self._look_nearby(finding, claim_at, claim, tolerances)
         return finding
 
     def _look_nearby(
-        self, finding: Finding, claim_at: ClaimAt, claim: Claim, standard: Standard | None
+        self, finding: Finding, claim_at: ClaimAt, claim: Claim, tolerances: Tolerances | None
     ) -> Finding:
         """The finding at a point that cannot tell some derivative from one that is always zero."""
         here = self.comparison
@@ -90,7 +92,7 @@ class Examination:
             other = claim_at(there.sampled)
             if image.any() and np.array_equal(other(vector), image):
                 return finding  # it may have been computed beforehand, for the point alone
-            found, is_checked = _held_to(there, standard).judge(finding.check, other), True
+            found, is_checked = _held_to(there, tolerances).judge(finding.check, other), True
             if found.verdict == FAIL:
                 where = f"The numbers are from a nearby point, up to {distance:.0%} away."
                 return replace(found, reason=f"{found.reason} {_BLIND} {where}", is_nearby=True)
@@ -99,9 +101,9 @@ class Examination:
         return replace(finding, reason=f"{finding.reason} {_BLIND}") if is_checked else finding
 
 
-def _held_to(comparison: Comparison, standard: Standard | None) -> Comparison:
-    if standard is None:
+def _held_to(comparison: Comparison, tolerances: Tolerances | None) -> Comparison:
+    if tolerances is None:
         return comparison
     other = copy(comparison)
-    other.standard = standard
+    other.tolerances = tolerances
     return other

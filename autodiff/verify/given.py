@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.core.spaces import Space
-from autodiff.numpy.containers import LEAF, Structure, describe, flatten, flatten_like
+from autodiff.numpy.containers import LEAF, Structure, flatten, flatten_like
 from autodiff.verify.claims import Malformed, finite
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.sampled import Sampled
@@ -88,7 +88,10 @@ def _structure(coordinates: Coordinates) -> Structure:
 def _is_whole(given: Any, structure: Structure, size: int) -> bool:
     """Whether one array, with a last axis for all the inputs, stands for a container of several."""
     shape = tuple(getattr(given, "shape", ()))
-    return structure.num_leaves > 1 and shape[-1:] == (size,) and "{" not in describe(structure)
+    if structure.num_leaves < 2 or shape[-1:] != (size,):
+        return False
+    # A dict's keys are in no order that a flat array could be sure to follow.
+    return not any(issubclass(step.type, dict) for path in structure.accessors() for step in path)
 
 
 def blocks_of(given: Any, sampled: Sampled, what: str) -> Blocks:

@@ -1,5 +1,6 @@
 """The verdict on one claimed derivative, from the measured slope and its bound."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from autodiff.verify.readings import Slope
@@ -7,7 +8,7 @@ from autodiff.verify.readings import Slope
 PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
 
 
-class Standard(NamedTuple):
+class Tolerances(NamedTuple):
     """What is asked of a derivative in one precision, each as a relative error.
 
     Attributes
@@ -23,7 +24,7 @@ class Standard(NamedTuple):
     eps: float
 
     @classmethod
-    def for_precision(cls, eps: float) -> "Standard":
+    def for_precision(cls, eps: float) -> "Tolerances":
         if eps < 1e-15:
             return cls(8e-6, 3e-6, 1e-11, eps)
         return cls(8e-3, 2e-3, 1e-4, eps) if eps < 1e-6 else cls(0.2, 0.05, 0.05, eps)
@@ -38,7 +39,7 @@ class Standard(NamedTuple):
 
 
 def judge(
-    claim: float, slope: Slope, largest: float, standard: Standard, share: float = 1.0
+    claim: float, slope: Slope, largest: float, tolerances: Tolerances, share: float = 1.0
 ) -> tuple[str, float]:
     """The verdict, and the relative precision to which a pass confirms the claim.
 
@@ -49,23 +50,27 @@ def judge(
         return INCONCLUSIVE, float("inf")
     error, size = abs(claim - slope.value), abs(slope.value)
     # A sum of large terms leaves a right derivative with their rounding error, however small it is itself.
-    rounding = 100 * standard.eps * max(largest, slope.scale)
+    rounding = 100 * tolerances.eps * max(largest, slope.scale)
     if all(
-        abs(claim - value) > 3 * bound + standard.forgiven * abs(value) + rounding
+        abs(claim - value) > 3 * bound + tolerances.forgiven * abs(value) + rounding
         for value, bound in slope.readings
     ):
         return FAIL, error / max(size, abs(claim))
 
     doubt = error + slope.bound
-    if size and doubt <= standard.useful * size:
+    if size and doubt <= tolerances.useful * size:
         return PASS, doubt / size
     largest *= share
-    if error <= 3 * slope.bound + 100 * standard.eps * max(largest, slope.scale):
-        if largest and slope.bound <= standard.negligible * largest:
+    if error <= 3 * slope.bound + 100 * tolerances.eps * max(largest, slope.scale):
+        if largest and slope.bound <= tolerances.negligible * largest:
             return PASS, doubt / largest
-        is_stationary = size <= slope.bound or size <= standard.negligible * slope.scale
-        if is_stationary and slope.scale and doubt <= standard.useful * slope.scale:
+        is_stationary = size <= slope.bound or size <= tolerances.negligible * slope.scale
+        if is_stationary and slope.scale and doubt <= tolerances.useful * slope.scale:
             return PASS, doubt / slope.scale
         if claim == slope.value == slope.scale == 0:
             return PASS, 0.0  # the output does not move at all
     return INCONCLUSIVE, doubt / size if size else float("inf")
+
+
+def worst_of(verdicts: Collection[str]) -> str:
+    return FAIL if FAIL in verdicts else INCONCLUSIVE if INCONCLUSIVE in verdicts else PASS

@@ -33,7 +33,7 @@ def noise_of(sampled: Sampled, direction: np.ndarray) -> np.ndarray:
     return np.maximum(np.hypot.reduce(left_over, axis=0) / (len(steps) - 3) ** 0.5, floor)
 
 
-class Aim(NamedTuple):
+class Target(NamedTuple):
     """What a ladder is to decide, for each output.
 
     Attributes
@@ -75,10 +75,10 @@ class Ladder:
         self.readings: list[Reading] = []
         self._window: list[Reading] = []
 
-    def climb(self, line: Line, aim: Aim) -> None:
+    def climb(self, line: Line, target: Target) -> None:
         """Add rungs until each claim is confirmed or refuted, or no more would help."""
-        probe, centre, claims, narrowest = line.probe, line.centre, aim.claims, 30 * line.eps
-        start = max(aim.start, narrowest * RATIO**2)
+        probe, centre, claims, narrowest = line.probe, line.centre, target.claims, 30 * line.eps
+        start = max(target.start, narrowest * RATIO**2)
         rungs: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
         def add(k: int) -> bool:
@@ -98,8 +98,8 @@ class Ladder:
         while True:
             low, high = min(rungs), max(rungs)
             self.readings = [self._read(start * RATIO**k, rungs[k], rungs[k + 1]) for k in range(low, high)]
-            is_disputed = ~self.agrees(aim)
-            if not np.any(is_open := is_disputed | (self.doubt(claims) > aim.wanted)):
+            is_disputed = ~self.agrees(target)
+            if not np.any(is_open := is_disputed | (self.doubt(claims) > target.wanted)):
                 return
             if len(rungs) >= (_MOST_RUNGS_IN_DISPUTE if is_disputed.any() else _MOST_RUNGS):
                 return
@@ -107,9 +107,9 @@ class Ladder:
             gaps = abs(claims - self.best().value)
             # Narrower steps help while rounding is not the main error, or could still show a disagreement.
             helps = (first.bound > 3 * RATIO * first.rounding) | (is_disputed & (gaps > 6 * first.rounding))
-            is_refuted = len(rungs) >= 4 and np.all(self.refutes(aim)[is_disputed]) and is_disputed.any()
+            is_refuted = len(rungs) >= 4 and np.all(self.refutes(target)[is_disputed]) and is_disputed.any()
             may_narrow &= first.step / RATIO >= narrowest
-            may_widen &= last.step * RATIO**2 <= aim.widest
+            may_widen &= last.step * RATIO**2 <= target.widest
             if is_refuted or (self.is_on_a_kink and not is_disputed.any()):
                 return
             if may_narrow and helps[is_open].any():
@@ -119,11 +119,11 @@ class Ladder:
             else:
                 return
 
-    def is_faint(self, aim: Aim) -> bool:
+    def is_faint(self, target: Target) -> bool:
         """Whether a smooth function's slope is lost in rounding at every step that curvature allows."""
         if not self.readings or self.has_kinks:
             return False
-        return bool(np.any(self.best().bound > 16 * aim.wanted))
+        return bool(np.any(self.best().bound > 16 * target.wanted))
 
     def look_wider(self, line: Line) -> None:
         """Add the reading of some wide windows, whose polynomials allow for curvature."""
@@ -157,20 +157,20 @@ class Ladder:
         best = self.best()
         return abs(claims - best.value) + best.bound
 
-    def agrees(self, aim: Aim) -> np.ndarray:
+    def agrees(self, target: Target) -> np.ndarray:
         best = self.best()
-        return abs(aim.claims - best.value) <= 1.5 * best.bound + aim.slack
+        return abs(target.claims - best.value) <= 1.5 * best.bound + target.slack
 
-    def serves(self, aim: Aim) -> bool:
+    def serves(self, target: Target) -> bool:
         """Whether the rungs that there are leave no dispute."""
-        return bool(self.readings and self.agrees(aim).all())
+        return bool(self.readings and self.agrees(target).all())
 
-    def refutes(self, aim: Aim) -> np.ndarray:
+    def refutes(self, target: Target) -> np.ndarray:
         """Whether two readings in a row, and all the narrower ones that can tell, are far from each claim."""
-        claims = aim.claims
+        claims = target.claims
         refuted, is_open = np.zeros(len(claims), bool), np.ones(len(claims), bool)
         for narrow, wide in zip(self.readings, self.readings[1:]):
-            gap = abs(claims - wide.value) - aim.slack
+            gap = abs(claims - wide.value) - target.slack
             is_open &= abs(narrow.value - wide.value) <= abs(narrow.value - claims) + narrow.rounding
             is_far = (gap > 3 * wide.bound) & (gap > 1.5 * narrow.bound)
             is_far |= (gap > 3 * narrow.bound) & (gap > 1.5 * wide.bound)
@@ -178,7 +178,7 @@ class Ladder:
         best = self.best()
         if self._window:
             is_window = best.bound == self._window[0].bound
-            refuted |= is_window & (abs(claims - best.value) > 3 * best.bound + aim.slack)
+            refuted |= is_window & (abs(claims - best.value) > 3 * best.bound + target.slack)
         return refuted
 
     @property

@@ -5,30 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from autodiff.verify.comparison import SHOWN, Comparison, random_weights
+from autodiff.verify.claims import LinearMap
+from autodiff.verify.comparison import SHOWN, Comparison, random_weights, restricted
+from autodiff.verify.findings import Entry, Finding
 from autodiff.verify.judgement import FAIL
-from autodiff.verify.ladders import Aim, Ladder, noise_of
-from autodiff.verify.report import Entry, Finding
+from autodiff.verify.ladders import Ladder, Target, noise_of
 from autodiff.verify.slopes import Line
 
-Product = Callable[[np.ndarray], np.ndarray]
 _MOST_HALVINGS = 200
 
 
-def _only(direction: np.ndarray, places: np.ndarray) -> np.ndarray:
-    part = np.zeros(len(direction))
-    part[places] = direction[places]
-    return part
-
-
 def worst_input(
-    line: Callable[[np.ndarray], Line], claims: Product, direction: np.ndarray, known: Ladder
+    line: Callable[[np.ndarray], Line], claims: LinearMap, direction: np.ndarray, known: Ladder
 ) -> int:
     """The input that is reached by halving a direction, and keeping the half that disagrees more."""
     places, step = np.flatnonzero(direction), known.readings[-1].step
 
     def disagreement(half: np.ndarray) -> float:
-        probe = line(part := _only(direction, half)).probe
+        probe = line(part := restricted(direction, half)).probe
         ahead, behind = probe(step)[1], probe(-step)[1]
         if ahead is None or behind is None:
             return 0.0
@@ -39,7 +33,7 @@ def worst_input(
     return int(places[0])
 
 
-def with_rows_and_columns(finding: Finding, comparison: Comparison, product: Product) -> Finding:
+def with_rows_and_columns(finding: Finding, comparison: Comparison, product: LinearMap) -> Finding:
     """A finding on a Jacobian, after a look at each of its rows along one direction.
 
     That is sharper than a look at a few mixes of the rows, so it may find a fault in a Jacobian that passed.
@@ -66,7 +60,7 @@ def with_rows_and_columns(finding: Finding, comparison: Comparison, product: Pro
 class _Search:
     """Watches every output, however many there are, and never forms the matrix."""
 
-    def __init__(self, comparison: Comparison, product: Product) -> None:
+    def __init__(self, comparison: Comparison, product: LinearMap) -> None:
         self.comparison, self.product, self.sampled = comparison, product, comparison.sampled.fresh()
         self.sampled.mixing = None
         sizes = self.sampled.inputs.magnitudes(at_least_typical=True)
@@ -75,18 +69,18 @@ class _Search:
         self.scale = np.max([abs(product(direction)) for direction in directions], axis=0)
 
     def wrong_rows(self, direction: np.ndarray, among: np.ndarray) -> np.ndarray:
-        line, standard = self.sampled.along(direction), self.comparison.standard
+        line, tolerances = self.sampled.along(direction), self.comparison.tolerances
 
         def probe(step: float) -> tuple[float, np.ndarray | None]:
             values = line.probe(step)[1]
             return step, None if values is None else values[among]
 
-        ladder, slack = Ladder(self.noise[among]), standard.forgiven * self.scale[among]
-        aim = Aim(
-            self.product(direction)[among], np.full(len(among), np.inf), slack, standard.eps ** (1 / 3), 0.3
+        ladder, slack = Ladder(self.noise[among]), tolerances.forgiven * self.scale[among]
+        target = Target(
+            self.product(direction)[among], np.full(len(among), np.inf), slack, tolerances.eps ** (1 / 3), 0.3
         )
-        ladder.climb(replace(line, probe=probe, centre=line.centre[among]), aim)
-        return among[ladder.refutes(aim)]
+        ladder.climb(replace(line, probe=probe, centre=line.centre[among]), target)
+        return among[ladder.refutes(target)]
 
     def wrong_columns(self, rows: np.ndarray) -> tuple[dict[int, np.ndarray], bool]:
         """The wrong rows of each wrong column, and whether the search came to its end."""
@@ -99,7 +93,7 @@ class _Search:
                 found[int(places[0])] = rows
                 continue
             for half in reversed(np.array_split(places, 2)):
-                if len(wrong := self.wrong_rows(_only(self.direction, half), rows)):
+                if len(wrong := self.wrong_rows(restricted(self.direction, half), rows)):
                     pending.append((half, wrong))
         return found, not pending
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from autodiff.verify.directions import AlongDirections
 from autodiff.verify.examination import Examination
+from autodiff.verify.findings import Finding
 from autodiff.verify.given import Block, Blocks, is_operator
 from autodiff.verify.judgement import FAIL
-from autodiff.verify.report import Finding
 from autodiff.verify.slopes import measure
 
 _SPOT_CHECKS, _MOST_LEAVES = 6, 16
@@ -27,13 +27,13 @@ class _Evidence:
 
     def __init__(self, examination: Examination, finding: Finding) -> None:
         comparison, arrays = examination.comparison, examination.arrays
-        self.sampled, standard = comparison.sampled, comparison.standard
+        self.sampled, tolerances = comparison.sampled, comparison.tolerances
         inputs, columns = self.sampled.inputs, list(comparison.slopes)
         self.lines, self.axes = list[tuple[slice, np.ndarray]](), list(range(inputs.size))
         if isinstance(comparison, AlongDirections):
             self.lines = [(slice(None), direction) for direction in comparison.directions]
             wrong = {array.name for array in finding.arrays if array.verdict == FAIL}
-            for look in arrays.looks_at_the_point():
+            for look in arrays.lines_at_the_point():
                 if inputs.leaf_label(look.leaf, "x") in wrong:
                     self.lines.append((inputs.span(look.leaf), look.part))
                     columns.append(look.ladder.slopes())
@@ -44,8 +44,8 @@ class _Evidence:
             columns += [measure(self.sampled.along_axis(int(axis)), 3) for axis in self.axes]
         self.values, bounds = np.array([[(slope.value, slope.bound) for slope in c] for c in columns]).T
         sizes = np.where(np.isfinite(bounds), abs(self.values), 0.0)
-        rounding = 100 * standard.eps * sizes.max(axis=1, keepdims=True)
-        self.slack = 3 * bounds + standard.forgiven * sizes + rounding
+        rounding = 100 * tolerances.eps * sizes.max(axis=1, keepdims=True)
+        self.slack = 3 * bounds + tolerances.forgiven * sizes + rounding
 
     def claims(self, blocks: Blocks) -> np.ndarray:
         rows = self.sampled.watched(np.block([[block.real_matrix() for block in row] for row in blocks]))

@@ -9,14 +9,14 @@ import numpy as np
 from autodiff.core.errors import described
 from autodiff.transforms.derivatives import jvp, make_vjp
 from autodiff.verify.cancellation import allow_for_cancellation
-from autodiff.verify.claims import Claim, Forward, Infinite, Malformed, Reverse
+from autodiff.verify.claims import Claim, ForwardMode, Infinite, Malformed, ReverseMode
 from autodiff.verify.comparison import MOST_INPUTS, Comparison, EntryByEntry, Runner, random_weights
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.directions import AlongDirections
 from autodiff.verify.examination import Examination
+from autodiff.verify.findings import Entry, Finding, all_pass
 from autodiff.verify.identities import linearity, transposition
-from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Standard, judge
-from autodiff.verify.report import Entry, Finding, all_pass
+from autodiff.verify.judgement import FAIL, INCONCLUSIVE, PASS, Tolerances, judge
 from autodiff.verify.sampled import Sampled
 from autodiff.verify.slopes import measure
 
@@ -87,7 +87,7 @@ class Checker:
         return outputs.rounded(weights), inputs.rounded(signed * inputs.magnitudes(at_least_typical=True))
 
     def sample(
-        self, f: Any, inputs: Coordinates, name: str, order: int, findings: list[Finding]
+        self, f: Callable[[Any], Any], inputs: Coordinates, name: str, order: int, findings: list[Finding]
     ) -> Sampled | None:
         """The function at the point, or None with a finding if it is not fit to be checked there."""
         check, what = ("the function", "It") if order == 1 else (f"order {order}", "The derivative below it")
@@ -111,7 +111,7 @@ class Checker:
         working: dict[str, Claim] = {}
 
         def compare(check: str, mode: str) -> Finding:
-            claim_at = Reverse if mode == "reverse" else Forward
+            claim_at = ReverseMode if mode == "reverse" else ForwardMode
             finding = examination.judge(check, claim_at, claim := claim_at(sampled))
             working[mode] = claim
             return finding
@@ -156,14 +156,14 @@ class Checker:
         check = f"order {order}, against the function's values"
         own, again = original.fresh(), derivative.fresh()
         claim = (
-            Reverse(again)(direction) @ direction
+            ReverseMode(again)(direction) @ direction
             if "reverse" in self.modes
-            else Forward(again)(direction) @ weights
+            else ForwardMode(again)(direction) @ weights
         )
         own.mixing = weights[None]
         (slope,) = measure(replace(own.along(direction), order=order), most_windows=4)
         self.calls += own.calls + again.calls
-        verdict, precision = judge(float(claim), slope, 0.0, Standard.for_precision(own.eps))
+        verdict, precision = judge(float(claim), slope, 0.0, Tolerances.for_precision(own.eps))
         if verdict != FAIL or slope.trouble:
             return Finding(check, PASS)
         entry = Entry(f"out, {order} times,", "(a random direction)", float(claim), slope, verdict, precision)
@@ -208,7 +208,7 @@ def _refusal(check: str, error: Exception, sampled: Sampled, order: int) -> Find
     if isinstance(error, Malformed):
         return None
     try:
-        Reverse(sampled)  # recording runs no rule of this order
+        ReverseMode(sampled)  # recording runs no rule of this order
     except Exception:
         advice = _UNFOLLOWED if order == 1 else _LEAVE_OUT
     else:

@@ -1,13 +1,16 @@
 """The picture of a check: how far the claimed derivatives are from the differences, at each step size."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from autodiff.verify.report import Report
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def plot_errors(report: Report, ax: Any = None) -> Any:
+
+def plot_errors(report: Report, ax: "Axes | None" = None) -> "Axes":
     """Draw the worst entries of the first check that decided the verdict and took differences."""
     try:
         from matplotlib import pyplot

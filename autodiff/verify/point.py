@@ -9,7 +9,7 @@ from autodiff.core.node import Node
 from autodiff.core.variable import Variable
 from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.numpy.conversion import reveal
-from autodiff.transforms.arguments import parameter_names
+from autodiff.transforms.arguments import Function, parameter_names
 from autodiff.transforms.boundary import Leaves, release
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.tensors import copy_of, is_tensor, maker_like, to_numpy
@@ -28,7 +28,7 @@ class Point:
     """
 
     def __init__(
-        self, f: Callable[..., Any], args: Sequence[Any], positions: Sequence[int] | None, is_black_box: bool
+        self, f: Function, args: Sequence[Any], positions: Sequence[int] | None, is_black_box: bool
     ) -> None:
         self.args = [map_leaves(_contents, arg) for arg in args]
         plain = {k: map_leaves(to_numpy, self.args[k]) for k in positions or range(len(args))}
@@ -61,7 +61,7 @@ class Point:
         )
         self.held |= {k: originals[k] for k in self.held if is_black_box}
 
-    def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def bind(self, function: Function) -> Function:
         """`function` as one of the tuple of the moved arguments. Each call gets arrays of its own."""
         args, moved, held, makers = self.args, self.moved, self.held, self._makers
 
@@ -78,7 +78,7 @@ class Point:
 
         return call
 
-    def bind_product(self, function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    def bind_product(self, function: Function) -> Callable[[Any, Any], Any]:
         """The same for a function that takes a vector first, which is a tensor if the point is."""
         call, make = self.bind(function), self._vector_maker
         if make is None:

@@ -90,7 +90,7 @@ class _Sweep:
             is_nearly_clean = windows and not any(window.is_rough for window in windows)
             radius, self.descended = radius / (6.0 if is_nearly_clean else _STRIDE), True
 
-        self._leap()
+        self._find_moving_scale()
         slopes = self._choose()
         for factor in (_STRIDE, 6.0, 2.0):
             while wanting := [
@@ -103,7 +103,7 @@ class _Sweep:
                     break
         return [slope for slope, _ in slopes]
 
-    def _leap(self) -> None:
+    def _find_moving_scale(self) -> None:
         """From an input too tiny to move some output, find by single steps the scale that does move it."""
         line = self.line
         low, high, first = line.start, line.eps**0.5, self.tried.get(line.start)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autodiff.transforms.arguments import check_function, parameters_of
+from autodiff.transforms.arguments import Function, check_function, parameters_of
 from autodiff.verify.check import check_grads, check_whole
 from autodiff.verify.judgement import FAIL, PASS
 from autodiff.verify.report import GradientCheckError, InconclusiveCheck, Report
@@ -137,7 +137,7 @@ def _interior(domain: Any) -> Domain:
 
 
 def check_primitive(
-    p: Callable[..., Any],
+    p: Function,
     *domains: Domain,
     shapes: "Sequence[Shape] | SearchStrategy[Sequence[Shape]] | None" = None,
     dtype: "DTypeLike | SearchStrategy[np.dtype]" = np.float64,

@@ -400,3 +400,12 @@ def test_the_latex_compiles(tmp_path):
     command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "-no-shell-escape", "all.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
     assert done.returncode == 0, (tmp_path / "all.log").read_text(errors="replace")[-1500:]
+
+
+def test_a_variables_name_adds_no_remark():
+    def f(x):
+        summarised = np.sin(x)
+        return np.sum(summarised * summarised)
+
+    assert "by its range" not in ad.explain(f, np.ones(2)).to_text()
+    assert "by its range" in ad.explain(f, np.linspace(0, 1, 100)).to_text()

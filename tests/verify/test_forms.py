@@ -1,5 +1,7 @@
 """Each form of a derivative from elsewhere passes if it is right, and fails if it is wrong."""
 
+import collections
+
 import numpy as np
 import pytest
 from scipy import optimize, sparse
@@ -210,7 +212,7 @@ def test_a_product_of_the_wrong_shape(form, options):
         ({"gradient": True}, r"must return \(value, gradient\)"),
         ({"hessian": np.diag}, "returns one real number"),
         ({"argnums": 1}, "out of range"),
-        ({"argnums": (0, 0)}, "none twice"),
+        ({"argnums": (0, 0)}, "none of them twice"),
     ],
 )
 def test_options_that_contradict(options, message):
@@ -247,3 +249,11 @@ def test_a_pytorch_point_is_left_untouched():
     assert "gradient= or vjp=" in str(check(torch.sin, x))
     with pytest.raises(TypeError, match="too coarse"):
         check(torch.sin, x.bfloat16(), gradient=torch.cos)
+
+
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict])
+def test_a_flat_gradient_cannot_stand_for_a_dict(kind):
+    point = kind(b=np.array([1.0, 2.0]), a=np.array([3.0, 4.0]))
+    loss, flat = lambda p: np.sum(p["a"] * p["b"]), lambda p: np.concatenate([p["a"], p["b"]])
+    report = ad.check_grads(loss, point, gradient=flat, raise_on_failure=False)
+    assert report.verdict == "fail" and "structure" in str(report)

@@ -76,7 +76,7 @@ class _Adjoints(Backward):
         if not group.is_folded:
             inside = self._through(group.parts)
             return [Line("heading", words=group.title, inside=inside, function=group.function)] * bool(inside)
-        read, left = self.deriver.borders(group)
+        read, left = self.deriver.read_and_left(group)
         sources = [self.name(slot) for slot in listed([slot for slot in left if slot in self.cotangents])]
         begun = {slot for slot in read if slot in self.cotangents}
         inside = self._through(group.parts)

@@ -1,7 +1,6 @@
 """The lines of a derivation: the given values, the program's equations, and those of its derivatives."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -9,20 +8,13 @@ from typing import Any, Literal
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 from autodiff.explain.annotated_tape import AnnotatedEntry
-from autodiff.explain.equations.expressions import (
-    Apply,
-    Expression,
-    Mark,
-    Name,
-    Number,
-    names_in,
-)
-from autodiff.explain.equations.outline import Group, Outline, Part, size_of
+from autodiff.explain.equations.expressions import Apply, Expression, Mark, Name, Number, names_in
+from autodiff.explain.equations.outline import Group, Outline, Part
 from autodiff.explain.equations.rule_tracing import NoFormula, RuleTracer
 from autodiff.explain.equations.spelling import plain, spelled
 from autodiff.explain.equations.statements import Statement, Statements
 from autodiff.explain.evaluation_trace import Mode, Place
-from autodiff.explain.rows import KINKS, Rows
+from autodiff.explain.rows import KINKS, Rows, notes_on_fold
 from autodiff.explain.sources import locate_lines
 from autodiff.explain.summaries import SMALL, summarise
 from autodiff.explain.text import counted, printable
@@ -116,20 +108,20 @@ class Deriver:
         self.statements: dict[int, Statement] = {}
         self._last_use = {slot: k for k, step in enumerate(self.steps) for slot in step.parents}
         self._last_use |= {slot: len(self.steps) for _, slot in self.record.outputs}
-        self._borders: dict[Group, tuple[list[int], list[int]]] = {}
+        self._read_and_left: dict[Group, tuple[list[int], list[int]]] = {}
         self.shown = set(range(len(self.record.inputs))[:MOST_INPUTS])
         self.shown.update(slot for _, slot in self.record.outputs[:MOST_LISTED] if slot is not None)
         self.values = self._values(outline.parts)
 
-    def borders(self, group: Group) -> tuple[list[int], list[int]]:
+    def read_and_left(self, group: Group) -> tuple[list[int], list[int]]:
         """The slots that a group reads from before it, and those that it leaves for later."""
-        if group not in self._borders:
+        if group not in self._read_and_left:
             steps = self.steps[group.span.start : group.span.stop]
             made = {slot: None for step in steps for slot in step.slots}
             read = {slot: None for step in steps for slot in step.parents if slot is not None}
             left = [slot for slot in made if self._last_use.get(slot, -1) >= group.span.stop]
-            self._borders[group] = [slot for slot in read if slot not in made], left
-        return self._borders[group]
+            self._read_and_left[group] = [slot for slot in read if slot not in made], left
+        return self._read_and_left[group]
 
     def _values(self, parts: Sequence[Part]) -> list[Line]:
         self.statements |= self.joiner.join(parts)
@@ -154,17 +146,16 @@ class Deriver:
         inside = self._values(group.parts)
         if not group.is_folded:
             return Line("heading", words=group.title, inside=inside, function=group.function)
-        read, left = self.borders(group)
+        read, left = self.read_and_left(group)
         self.shown.update(listed(read), listed(left))
-        kinks = Counter(self.steps[k].kink for k in group.span if self.steps[k].kink)
         more = f", {len(left):,} results" if len(left) > MOST_LISTED else ""
         return Line(
             "fold",
             [self.names.of(slot) for slot in listed(left)],
-            words=f"{group.title}, {size_of(group)}{more}",
+            words=f"{group.title}, {counted(len(group.span), 'operation')} folded{more}",
             sources=[self.names.of(slot) for slot in listed(read)],
             inside=inside,
-            notes=[f"{counted(n, 'folded operation')} met a {kind}." for kind, n in kinks.items()],
+            notes=notes_on_fold(self.steps[group.span.start : group.span.stop]),
             function=group.function if len(read) <= MOST_LISTED else "",
             group=group.key,
         )

@@ -114,7 +114,8 @@ def render_text(derivation: Derivation, blank: bool = False) -> str:
     if tiles:
         out += ["", *_tiled(tiles)]
     closing = [f"[{n}] {note}" for note, n in notes.items()] + derivation.remarks
-    if any("summarised" in text for text in out):
+    shown = [value for _, line, is_hidden in everything if not is_hidden for _, value in values_of(line)]
+    if any(isinstance(value, Summary) for value in shown):
         closing.append(f"An array of more than {SMALL} entries is summarised by its range.")
     # The other results stand among the lines, unless the true derivative is not theirs.
     results = [(name, x) for name, x in derivation.results if derivation.caveats or _is_brief(x)]

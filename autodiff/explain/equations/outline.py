@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from autodiff.explain.annotated_tape import AnnotatedEntry
 from autodiff.explain.scopes import Scope
-from autodiff.explain.text import counted, printable
+from autodiff.explain.text import printable
 
 _ROOM = 120  # operations, after which only what the reader asks for is opened
 _LONGEST_STRETCH, _DEEPEST, _MOST_KINKS = 60, 6, 3
@@ -160,7 +160,3 @@ class Outline:
                 inside: list[Part] = [self._fold(t, steps, depth + 1, n) for t, steps, n in each if fits]
                 parts.append(Group(title(numbers), whole, True, inside))
         return parts
-
-
-def size_of(group: Group) -> str:
-    return f"{counted(len(group.span), 'operation')} folded"

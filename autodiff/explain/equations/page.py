@@ -41,7 +41,7 @@ def _pieces(text: str) -> list[Any]:
     return [{"mark": part[:3], "name": part[3:]} if k % 2 else part for k, part in parts if part]
 
 
-class _Data:
+class _PageData:
     """Describes lines, and keeps the tiles that show their values."""
 
     def __init__(self, graph: EvaluationTrace) -> None:
@@ -104,7 +104,7 @@ def render_page(derivations: Sequence[Derivation], mode: Mode, is_quiz: bool = F
     first = derivations[0]
     given = {plain(line.targets[0]) if line.targets else "": line for d in derivations for line in d.given}
     graph = as_trace(first)
-    data = _Data(graph)
+    data = _PageData(graph)
     passes = {
         d.mode: {
             "mode": d.mode,
@@ -123,10 +123,10 @@ def render_page(derivations: Sequence[Derivation], mode: Mode, is_quiz: bool = F
         for name, shape, rows in data.tiles
     ]
     whole = {"mode": mode, "isQuiz": is_quiz, "values": values, "passes": passes, "tiles": tiles}
-    return assemble("equations", first.title, whole, ["equations.js"], _strip(graph))
+    return assemble("equations", first.title, whole, ["equations.js"], _small_graph(graph))
 
 
-def _strip(graph: EvaluationTrace) -> str:
+def _small_graph(graph: EvaluationTrace) -> str:
     """The graph from left to right, with only a name in each box. It is the usual layout, on its side."""
     labels = [printable(row.name, 16) or ("⋯" if row.kind == "fold" else "?") for row in graph.rows]
     widths = [max(text_width(label, 14) + 12, _HEIGHT) for label in labels]

@@ -13,7 +13,7 @@ from autodiff.core.spaces import Array, Space
 from autodiff.explain.annotated_tape import AnnotatedEntry, Constant
 from autodiff.explain.equations.expressions import Apply, Expression, Name, Number, spread, tidied
 from autodiff.explain.equations.outline import Part
-from autodiff.explain.recording import Record
+from autodiff.explain.recording import RecordedCall
 from autodiff.explain.rows import WIDE
 from autodiff.explain.summaries import SMALL, Summary, shape_of, summarise
 from autodiff.explain.text import printable
@@ -43,7 +43,7 @@ class Names:
     constants : those that have been named so far
     """
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: RecordedCall) -> None:
         self.record, tape = record, record.tape
         operations = [step for step in tape.steps if step.entry is not None]
         self.makers = {slot: step for step in operations for slot in step.slots}
@@ -149,7 +149,7 @@ class Statement:
 class Statements:
     """Joins the steps of a record into statements."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: RecordedCall) -> None:
         self.record, self.steps, self.names = record, record.tape.steps, Names(record)
         self.uses = Counter(slot for step in self.steps for slot in step.parents)
         self.uses.update(2 * [slot for _, slot in record.outputs])

@@ -16,9 +16,7 @@ from autodiff.explain.equations.derivation import (
     listed,
     operation_name,
 )
-from autodiff.explain.equations.expressions import (
-    Name,
-)
+from autodiff.explain.equations.expressions import Name
 from autodiff.explain.equations.outline import Group, Part
 from autodiff.explain.equations.rule_tracing import NoFormula, RuleTracer
 from autodiff.explain.equations.spelling import accented
@@ -29,7 +27,7 @@ from autodiff.transforms.tape_forward import push_along
 
 
 def tangents(deriver: Deriver) -> tuple[str, list[Line], list[tuple[str, Any]]]:
-    """The same for forward mode. The lines have the numbers of the first pass."""
+    """The heading, the lines and the results of forward mode. The lines are those of the first pass."""
     record, passes, results = deriver.record, directions(deriver.rows)[0], []
     first = _Tangents(deriver, *passes[0][1:])
     outputs = record.outputs[:MOST_LISTED]
@@ -69,8 +67,8 @@ class _Tangents:
                 if not part.is_folded:
                     heading = Line("heading", words=part.title, inside=inside, function=part.function)
                     yield from [heading] * bool(inside)
-                elif (borders := self.deriver.borders(part))[1]:
-                    line = self._in_words(f"forward through {part.title}", *borders)
+                elif (slots := self.deriver.read_and_left(part))[1]:
+                    line = self._in_words(f"forward through {part.title}", *slots)
                     yield replace(line, inside=inside, group=part.key)
             elif (statement := self.deriver.statements.get(part)) and statement.steps[-1].slots:
                 last, notes = statement.steps[-1], list[str]()

@@ -1,7 +1,6 @@
 """Eigenvalues and eigenvectors of Hermitian matrices that are given by their bands."""
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,10 @@ from autodiff.scipy.found_values import with_derivative_of
 from autodiff.scipy.linalg.decompositions import as_found
 from autodiff.scipy.linalg.operands import as_operand, when_tracked
 from autodiff.scipy.plain_steps import call_on_values
+from autodiff.transforms.arguments import Function
 
 
-def _spectrum(theirs: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
+def _spectrum(theirs: Function, args: tuple, kwargs: dict[str, Any]) -> Any:
     given = dict(inspect.signature(theirs).bind(*args, **kwargs).arguments)
     sparse = load("autodiff.scipy.sparse")
     if "d" in given:
@@ -38,7 +38,7 @@ def _spectrum(theirs: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -
     return with_derivative_of(w, values), as_found(v, vectors, None)
 
 
-def _arguments(values: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
+def _arguments(values: Function, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
     return inspect.signature(values).bind(*args, **kwargs).arguments
 
 

@@ -9,6 +9,7 @@ import scipy.linalg
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import reveal
+from autodiff.numpy.operands import ArrayLike
 from autodiff.primitives import factorizations, scipy_linalg
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.linalg import adjoint, hermitian_from
@@ -71,8 +72,8 @@ def _subset(a: Array, b: Array | None, options: dict[str, Any]) -> Any:
 
 @when_tracked
 def eig(
-    a: Any,
-    b: Any = None,
+    a: ArrayLike,
+    b: ArrayLike | None = None,
     left: bool = False,
     right: bool = True,
     overwrite_a: bool = False,
@@ -101,8 +102,8 @@ def eigvals(*args: Any, **kwargs: Any) -> Array:
 
 @when_tracked
 def eigh(
-    a: Any,
-    b: Any = None,
+    a: ArrayLike,
+    b: ArrayLike | None = None,
     *,
     lower: bool = True,
     eigvals_only: bool = False,
@@ -145,13 +146,13 @@ def eigh(
 
 
 @when_tracked
-def eigvalsh(a: Any, b: Any = None, **options: Any) -> Array:
+def eigvalsh(a: ArrayLike, b: ArrayLike | None = None, **options: Any) -> Array:
     return eigh(a, b, eigvals_only=True, **options)
 
 
 @when_tracked
 def svd(
-    a: Any,
+    a: ArrayLike,
     full_matrices: bool = True,
     compute_uv: bool = True,
     overwrite_a: bool = False,
@@ -165,15 +166,15 @@ def svd(
 
 
 @when_tracked
-def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def svdvals(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return np.linalg.svdvals(as_operand(a, check_finite))
 
 
 @when_tracked
 def qr(
-    a: Any,
+    a: ArrayLike,
     overwrite_a: bool = False,
-    lwork: Any = None,
+    lwork: int | None = None,
     mode: str = "full",
     pivoting: bool = False,
     check_finite: bool = True,
@@ -194,9 +195,9 @@ def _keeps_shape_of_residues() -> bool:
 
 @when_tracked
 def lstsq(
-    a: Any,
-    b: Any,
-    cond: Any = None,
+    a: ArrayLike,
+    b: ArrayLike,
+    cond: float | None = None,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
@@ -218,7 +219,12 @@ def lstsq(
 
 @when_tracked
 def pinv(
-    a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True
+    a: ArrayLike,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    return_rank: bool = False,
+    check_finite: bool = True,
 ) -> Any:
     a = as_operand(a, check_finite)
     rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else reveal(rtol, "rtol of pinv")
@@ -235,6 +241,6 @@ def pinv(
 
 @when_tracked
 def norm(
-    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+    a: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Array:
     return np.linalg.norm(as_operand(a, check_finite), ord, axis, keepdims)

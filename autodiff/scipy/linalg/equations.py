@@ -8,6 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from autodiff.core.spaces import Array
+from autodiff.numpy.operands import ArrayLike
 from autodiff.primitives.inner_passes import push
 from autodiff.primitives.kinds import General
 from autodiff.primitives.linalg import adjoint
@@ -30,9 +31,9 @@ _toeplitz = General(
 
 
 @when_tracked
-def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Array:
+def solve_toeplitz(c_or_cr: Any, b: ArrayLike, check_finite: bool = True) -> Array:
     given = [as_operand(x, check_finite) for x in (c_or_cr if isinstance(c_or_cr, tuple) else [c_or_cr])]
-    if max(np.ndim(b) - 1, *map(np.ndim, given)) > 1:
+    if max(as_operand(b).ndim - 1, *map(np.ndim, given)) > 1:
         refuse_option("A stack of systems", "solve_toeplitz", "Use ad.vmap.")
     return on_columns(
         partial(_toeplitz, given[0], given[1] if given[1:] else np.conj(given[0])), b, check_finite
@@ -53,7 +54,7 @@ _stein = General(_solve_stein, vjp=_stein_vjp, linear_in=(1,), name="linalg_disc
 
 
 @when_tracked
-def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
+def solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = None) -> Array:
     return _stein(as_square(a), as_square(q), method=method)
 
 
@@ -92,7 +93,16 @@ def _riccati_jvp(tangents: tuple, x: Array, *operands: Array, solver: Callable, 
 _riccati = General(_solve_riccati, _riccati_jvp, name="linalg_riccati")
 
 
-def _stabilising(solver: Callable, a: Any, b: Any, q: Any, r: Any, e: Any, s: Any, balanced: bool) -> Array:
+def _stabilising(
+    solver: Callable,
+    a: ArrayLike,
+    b: ArrayLike,
+    q: ArrayLike,
+    r: ArrayLike,
+    e: ArrayLike | None,
+    s: ArrayLike | None,
+    balanced: bool,
+) -> Array:
     operands = [np.atleast_2d(as_operand(x)) for x in (a, b, q, r)]
     if max(x.ndim for x in operands) > 2:
         refuse_option("A stack of matrices", solver.__name__, "Use ad.vmap.")
@@ -104,13 +114,25 @@ def _stabilising(solver: Callable, a: Any, b: Any, q: Any, r: Any, e: Any, s: An
 
 @when_tracked
 def solve_continuous_are(
-    a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: bool = True
+    a: ArrayLike,
+    b: ArrayLike,
+    q: ArrayLike,
+    r: ArrayLike,
+    e: ArrayLike | None = None,
+    s: ArrayLike | None = None,
+    balanced: bool = True,
 ) -> Array:
     return _stabilising(scipy.linalg.solve_continuous_are, a, b, q, r, e, s, balanced)
 
 
 @when_tracked
 def solve_discrete_are(
-    a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: bool = True
+    a: ArrayLike,
+    b: ArrayLike,
+    q: ArrayLike,
+    r: ArrayLike,
+    e: ArrayLike | None = None,
+    s: ArrayLike | None = None,
+    balanced: bool = True,
 ) -> Array:
     return _stabilising(scipy.linalg.solve_discrete_are, a, b, q, r, e, s, balanced)

@@ -8,6 +8,7 @@ import scipy.linalg
 from autodiff.core.errors import user_line
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes
+from autodiff.numpy.operands import ArrayLike
 from autodiff.primitives import scipy_linalg
 from autodiff.primitives.linalg import adjoint
 from autodiff.scipy.found_values import with_derivative_of
@@ -17,13 +18,13 @@ from autodiff.scipy.plain_steps import call_on_values
 
 # Functions of matrices
 @when_tracked
-def expm(A: Any) -> Array:
+def expm(A: ArrayLike) -> Array:
     A = as_operand(A)
     return scipy_linalg.expm(A.reshape(1, 1) if A.size == 1 and A.ndim < 2 else A)
 
 
 @when_tracked
-def sqrtm(A: Any, disp: Any = True, blocksize: Any = None) -> Array:
+def sqrtm(A: ArrayLike, disp: bool = True, blocksize: int | None = None) -> Array:
     if not disp or blocksize is not None:
         refuse_option("The deprecated option disp or blocksize", "sqrtm", "Leave it out.")
     return scipy_linalg.sqrtm(as_square(A))
@@ -49,7 +50,7 @@ _logarithm = scipy_linalg.MatrixFunction(_logm, name="linalg_logm")
 
 
 @when_tracked
-def logm(A: Any, disp: Any = True) -> Array:
+def logm(A: ArrayLike, disp: bool = True) -> Array:
     if not disp:
         refuse_option("The deprecated option disp", "logm", "Leave it out.")
     A = as_square(A, check_finite=True)
@@ -57,7 +58,7 @@ def logm(A: Any, disp: Any = True) -> Array:
 
 
 @when_tracked
-def fractional_matrix_power(A: Any, t: Any) -> Array:
+def fractional_matrix_power(A: ArrayLike, t: Any) -> Array:
     found = call_on_values(scipy.linalg.fractional_matrix_power, A, t)
     if not holds_nodes([t]) and t == int(t):
         return np.linalg.matrix_power(as_square(A), int(t))
@@ -73,7 +74,7 @@ def _on_one_stack(arrays: list[Array], core: int) -> list[Array]:
 
 
 @when_tracked
-def block_diag(*arrs: Any) -> Array:
+def block_diag(*arrs: ArrayLike) -> Array:
     blocks = _on_one_stack([np.atleast_2d(as_array(x)) for x in arrs], 2)
     edges = np.cumsum([0, *[x.shape[-1] for x in blocks]])
     rows = []
@@ -84,7 +85,7 @@ def block_diag(*arrs: Any) -> Array:
 
 
 @when_tracked
-def toeplitz(c: Any, r: Any = None) -> Array:
+def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
     c = np.atleast_1d(as_array(c))
     r = np.conj(c) if r is None else np.atleast_1d(as_array(r))
     c, r = _on_one_stack([c, r], 1)
@@ -93,13 +94,13 @@ def toeplitz(c: Any, r: Any = None) -> Array:
 
 
 @when_tracked
-def circulant(c: Any) -> Array:
+def circulant(c: ArrayLike) -> Array:
     c = np.atleast_1d(as_array(c))
     return c[..., scipy.linalg.circulant(np.arange(c.shape[-1]))]
 
 
 @when_tracked
-def hankel(c: Any, r: Any = None) -> Array:
+def hankel(c: ArrayLike, r: ArrayLike | None = None) -> Array:
     c = np.ravel(as_array(c))
     r = np.zeros(c.shape, c.dtype) if r is None else np.ravel(as_array(r))
     return np.concatenate([c, r[1:]])[np.arange(len(c))[:, None] + np.arange(len(r))]

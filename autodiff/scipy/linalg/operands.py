@@ -12,10 +12,12 @@ from autodiff.core.errors import user_line
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.numpy.functions.linear_algebra import require_square
+from autodiff.numpy.operands import ArrayLike
 from autodiff.primitives import scipy_linalg
+from autodiff.transforms.arguments import Function
 
 
-def when_tracked(ours: Callable[..., Any]) -> Callable[..., Any]:
+def when_tracked(ours: Function) -> Function:
     """SciPy's function of the same name, which turns to ours for tracked values."""
     theirs = getattr(scipy.linalg, ours.__name__)
 
@@ -29,20 +31,20 @@ def when_tracked(ours: Callable[..., Any]) -> Callable[..., Any]:
     return either
 
 
-def as_operand(x: Any, check_finite: bool = False) -> Array:
+def as_operand(x: ArrayLike, check_finite: bool = False) -> Array:
     """An array of at least single precision, as LAPACK needs."""
     x = as_array(x)
     x = x.astype(np.result_type(x.dtype, np.float32), copy=False)
     return scipy_linalg.finite(x) if check_finite else x
 
 
-def as_square(a: Any, check_finite: bool = False) -> Array:
+def as_square(a: ArrayLike, check_finite: bool = False) -> Array:
     a = np.atleast_2d(as_operand(a, check_finite))
     require_square(a)
     return a
 
 
-def on_columns(solver: Callable[[Array], Array], b: Any, check_finite: bool) -> Array:
+def on_columns(solver: Callable[[Array], Array], b: ArrayLike, check_finite: bool) -> Array:
     """Apply a solver of matrices to a matrix or a vector."""
     b = np.atleast_1d(as_operand(b, check_finite))
     return solver(b[:, None])[..., 0] if b.ndim == 1 else solver(b)

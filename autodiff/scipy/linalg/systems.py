@@ -1,11 +1,10 @@
 """Systems of equations, full and banded, with inverses and determinants."""
 
-from typing import Any
-
 import numpy as np
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.functions.linear_algebra import require_square
+from autodiff.numpy.operands import ArrayLike
 from autodiff.primitives import linalg as primitives
 from autodiff.primitives import scipy_linalg
 from autodiff.primitives.linalg import adjoint, hermitian_from, triangle
@@ -32,8 +31,8 @@ def _assumed(a: Array, assume_a: str | None, lower: bool) -> Array:
 
 @when_tracked
 def solve(
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     lower: bool = False,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
@@ -54,7 +53,7 @@ def solve(
 
 @when_tracked
 def inv(
-    a: Any,
+    a: ArrayLike,
     overwrite_a: bool = False,
     check_finite: bool = True,
     *,
@@ -69,16 +68,16 @@ def inv(
 
 
 @when_tracked
-def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     a = as_operand(a, check_finite)
     return primitives.det(a.astype(np.result_type(a.dtype, float), copy=False))
 
 
 @when_tracked
 def solve_banded(
-    l_and_u: Any,
-    ab: Any,
-    b: Any,
+    l_and_u: tuple[int, int],
+    ab: ArrayLike,
+    b: ArrayLike,
     overwrite_ab: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
@@ -91,8 +90,8 @@ def solve_banded(
 
 @when_tracked
 def solveh_banded(
-    ab: Any,
-    b: Any,
+    ab: ArrayLike,
+    b: ArrayLike,
     overwrite_ab: bool = False,
     overwrite_b: bool = False,
     lower: bool = False,
@@ -108,11 +107,11 @@ def solveh_banded(
 
 
 @when_tracked
-def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
+def solve_sylvester(a: ArrayLike, b: ArrayLike, q: ArrayLike) -> Array:
     return scipy_linalg.solve_sylvester(as_square(a), as_square(b), np.atleast_2d(as_operand(q)))
 
 
 @when_tracked
-def solve_continuous_lyapunov(a: Any, q: Any) -> Array:
+def solve_continuous_lyapunov(a: ArrayLike, q: ArrayLike) -> Array:
     a = as_square(a)
     return solve_sylvester(a, adjoint(a), as_square(q))

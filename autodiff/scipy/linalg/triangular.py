@@ -8,13 +8,14 @@ import scipy.linalg
 
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
+from autodiff.numpy.operands import ArrayLike
 from autodiff.primitives import linalg as primitives
 from autodiff.primitives import scipy_linalg
 from autodiff.primitives.linalg import adjoint, triangle
 from autodiff.scipy.linalg.operands import as_operand, as_square, on_columns, when_tracked
 
 
-def substitute(a: Array, b: Array, lower: bool, trans: Any = 0, unit_diagonal: bool = False) -> Array:
+def substitute(a: Array, b: Array, lower: bool, trans: int | str = 0, unit_diagonal: bool = False) -> Array:
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}.")
     if unit_diagonal:
@@ -26,9 +27,9 @@ def substitute(a: Array, b: Array, lower: bool, trans: Any = 0, unit_diagonal: b
 
 @when_tracked
 def solve_triangular(
-    a: Any,
-    b: Any,
-    trans: Any = 0,
+    a: ArrayLike,
+    b: ArrayLike,
+    trans: int | str = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
     overwrite_b: bool = False,
@@ -39,7 +40,9 @@ def solve_triangular(
 
 
 @when_tracked
-def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def cholesky(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
     return np.linalg.cholesky(as_square(a, check_finite), upper=not lower)
 
 
@@ -51,7 +54,7 @@ def _keeps_unused_triangle() -> bool:
 
 @when_tracked
 def cho_factor(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, Any]:
     a = as_square(a)
     factor = cholesky(a, lower, check_finite=check_finite)
@@ -61,20 +64,20 @@ def cho_factor(
 
 
 @when_tracked
-def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Array:
+def cho_solve(c_and_lower: Any, b: ArrayLike, overwrite_b: bool = False, check_finite: bool = True) -> Array:
     c, lower = as_square(c_and_lower[0], check_finite), bool(np.all(c_and_lower[1]))
     c = c if lower else adjoint(c)
     return on_columns(lambda b: substitute(c, substitute(c, b, True), True, "C"), b, check_finite)
 
 
 @when_tracked
-def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
+def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
     return scipy_linalg.lu_factor(as_operand(a, check_finite))
 
 
 @when_tracked
 def lu_solve(
-    lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
+    lu_and_piv: Any, b: ArrayLike, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
     packed = as_square(lu_and_piv[0])
     order = scipy_linalg.row_order(as_array(lu_and_piv[1]), rows=packed.shape[-1])
@@ -93,7 +96,7 @@ def lu_solve(
 
 @when_tracked
 def lu(
-    a: Any,
+    a: ArrayLike,
     permute_l: bool = False,
     overwrite_a: bool = False,
     check_finite: bool = True,

@@ -5,7 +5,7 @@ Nelson's method (1976) holds the largest entry of `v` still, which keeps the sys
 """
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from autodiff.scipy.plain_steps import call_on_values, on_values
 from autodiff.scipy.sparse.labels import Matrix, is_tracked, moved, pattern_of, sampled
 from autodiff.scipy.sparse.operations import unsupported
 from autodiff.scipy.sparse.solves import Factors, plain_operator, solve, square
+from autodiff.transforms.arguments import Function
 
 
 def _times(data: Array, pattern: tuple[Array, ...], v: Array) -> Array:
@@ -98,7 +99,7 @@ def eigenpairs(w: Array, v: Array | None, A: Matrix, M: Matrix | None, wants_vec
     return (_values(*operands), _vectors(*operands)) if wants_vectors else _values(*operands)
 
 
-def eigsh(theirs: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def eigsh(theirs: Function, *args: Any, **kwargs: Any) -> Any:
     given = inspect.signature(theirs).bind(*args, **kwargs).arguments
     A, M, wants_vectors = given["A"], given.get("M"), given.get("return_eigenvectors", True)
     if any(isinstance(x, linalg.LinearOperator) for x in (A, M)):
@@ -122,7 +123,7 @@ def eigsh(theirs: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return (found[0], found[1] * lengths) if wants_vectors else found
 
 
-def svds(theirs: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def svds(theirs: Function, *args: Any, **kwargs: Any) -> Any:
     """Singular triplets are eigenpairs of ``[[0, A], [Aᴴ, 0]]``."""
     given = inspect.signature(theirs).bind(*args, **kwargs).arguments
     wanted = given.get("return_singular_vectors", True)

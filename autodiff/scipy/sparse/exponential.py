@@ -5,7 +5,7 @@ action of twice the size, and so is the derivative of the gradient. That gives e
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from autodiff.scipy.plain_steps import call_on_values
 from autodiff.scipy.sparse.labels import constant, in_format
 from autodiff.scipy.sparse.operations import unsupported
 from autodiff.scipy.sparse.solves import right_side, square
+from autodiff.transforms.arguments import Function
 
 _STEP, _TERMS = 3.0, 28  # the norm of the matrix in one step, and the terms of the series that this needs
 _ORDERS = np.arange(1, _TERMS + 1)
@@ -113,7 +114,7 @@ _slope = General(_gradient, _slope_jvp, _slope_vjp, linear_in=(0, 1), name="spar
 
 
 def expm_multiply(
-    theirs: Callable[..., Any],
+    theirs: Function,
     A: Any,
     B: Any,
     start: Array = None,

@@ -31,6 +31,7 @@ from autodiff.primitives.indexing import ARRAY, add_at, take
 from autodiff.primitives.shapes import stack
 from autodiff.scipy.sparse.dense_matrix import DenseMatrix
 from autodiff.staging.adapt.libraries import has_tracked_entries
+from autodiff.transforms.arguments import Function
 
 Matrix: TypeAlias = Any
 """One of SciPy's sparse arrays or matrices, or of our subclasses."""
@@ -170,7 +171,7 @@ class Ledger:
         return with_state(CLASSES[type(labels)], state)
 
 
-def moved(function: Callable[..., Any], *operands: Any, dtype: Any = None, sums: bool = True) -> Any:
+def moved(function: Function, *operands: Any, dtype: Any = None, sums: bool = True) -> Any:
     """Apply a function that only moves entries about. Unless `sums` is False, it may add repeated ones."""
     own = vars(operands[0]).get("_ledger") if sparse.issparse(operands[0]) else None
     ledger, dtypes = own or Ledger(), []  # type: ignore[var-annotated]
