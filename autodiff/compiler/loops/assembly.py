@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from autodiff.compiler.loops import vector_math
 from autodiff.compiler.loops.operations import (
     COMPARISONS,
     DECLARATIONS,
     FUNCTIONS,
-    INSTRUCTIONS,
     PURE,
     SUPPORT,
+    instructions_for,
     special_function,
 )
 from autodiff.compiler.loops.statements import (
@@ -279,14 +280,17 @@ class _Function:
         if name in COMPARISONS:
             test = f"fcmp {COMPARISONS[name][0]}" if kind == "double" else f"icmp {COMPARISONS[name][1]}"
             return self.compute(f"{test} {kind} {operands[0]}, {operands[1]}")
-        if name in FUNCTIONS:
+        instructions = instructions_for(name, s.operands)
+        if name in vector_math.ARITIES:
+            return self.compute(vector_math.call(name, operands))
+        if name in FUNCTIONS and not instructions:
             return self.compute(
                 f"call double @{FUNCTIONS[name]}({', '.join(f'double {x}' for x in operands)})"
             )
-        if name not in INSTRUCTIONS:
+        if not instructions:
             return self.foreign(name, operands)
         results: list[str] = []
-        for instruction in INSTRUCTIONS[name].format(*operands, type=kind).split(";"):
+        for instruction in instructions.format(*operands, type=kind).split(";"):
             results.append(self.compute(re.sub(r"\$(\d)", lambda m: results[int(m[1]) - 1], instruction)))
         return results[-1]
 

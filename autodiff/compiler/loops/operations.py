@@ -4,15 +4,18 @@ An operation on floats has the name of its primitive, and gets its derivative fr
 """
 
 import ctypes
+import math
 import re
+from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from autodiff.compiler.loops import vector_math
 from autodiff.core.primitive import REGISTRY, Primitive
 
-_INTRINSICS = {name: name for name in "sqrt sin cos exp2 log2 log10 floor ceil trunc rint".split()}
+_INTRINSICS = {name: name for name in "sqrt exp2 log2 log10 floor ceil trunc rint".split()}
 _INTRINSICS |= {
     "absolute": "fabs",
     "copysign": "copysign",
@@ -20,11 +23,10 @@ _INTRINSICS |= {
     "fmax": "maxnum",
     "fmin": "minnum",
 }
-_C_LIBRARY = {name: name for name in "tan cbrt hypot".split()}
+_C_LIBRARY = {name: name for name in "tan cbrt".split()}
 _C_LIBRARY |= {f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh tan2".split()}
 
 FUNCTIONS = {name: f"llvm.{symbol}.f64" for name, symbol in _INTRINSICS.items()} | _C_LIBRARY
-FUNCTIONS |= {name: f"inline_{name}" for name in vector_math.NAMES}
 """The operations on floats that are one call."""
 
 _CHEAP_FUNCTIONS = {"absolute", "copysign", "floor", "ceil", "trunc", "rint", "fmax", "fmin"}
@@ -51,10 +53,7 @@ FLOAT_INSTRUCTIONS = {
     "fcmp uno double $1, 0.0; and i1 $4, $5; select i1 $6, double 0.0, double $1",
     "inverse_length": "fdiv double 1.0, {0}; fcmp oeq double {0}, 0.0; select i1 $2, double 0.0, double $1",
     "length": "call double @llvm.sqrt.f64(double {0})",
-    **{
-        name: f"call double @{name}(double {{0}}, double {{1}})"
-        for name in ("remainder", "floor_divide", "logaddexp")
-    },
+    **{name: f"call double @{name}(double {{0}}, double {{1}})" for name in ("remainder", "floor_divide")},
 }
 
 # The operations below are the loop language's own. `Builder.slopes` has the derivatives of those on floats.
@@ -123,29 +122,18 @@ define internal double @floor_divide(double %a, double %b) {
   %result = select i1 %by.zero, double %plain, double %whole
   ret double %result
 }
-define internal double @logaddexp(double %a, double %b) {
-  %a.wins = fcmp ogt double %a, %b
-  %top = select i1 %a.wins, double %a, double %b
-  %other = select i1 %a.wins, double %b, double %a
-  %tie = fcmp oeq double %a, %b
-  %difference = fsub double %other, %top
-  %gap = select i1 %tie, double 0.0, double %difference
-  %ratio = call double @inline_exp(double %gap)
-  %more = call double @inline_log1p(double %ratio)
-  %result = fadd double %top, %more
-  ret double %result
-}
 """.replace("@remainder", "@python_remainder")
 INSTRUCTIONS["remainder"] = INSTRUCTIONS["remainder"].replace("@", "@python_")  # C has one of that name
 
 PURE = "readnone nounwind willreturn"
-_TWO_OPERANDS = {"llvm.copysign.f64", "llvm.pow.f64", "llvm.maxnum.f64", "llvm.minnum.f64", "hypot", "atan2"}
+_TWO_OPERANDS = {"llvm.copysign.f64", "llvm.pow.f64", "llvm.maxnum.f64", "llvm.minnum.f64", "atan2"}
 DECLARATIONS = "\n".join(
     [
         *[
             f"declare double @{symbol}(double{', double' * (symbol in _TWO_OPERANDS)}) {PURE}"
             for symbol in FUNCTIONS.values()
         ],
+        *map(vector_math.declaration, vector_math.ARITIES),
         *[f"declare {{i64, i1}} @llvm.s{name}.with.overflow.i64(i64, i64)" for name in ("add", "sub", "mul")],
     ]
 )
@@ -158,10 +146,29 @@ COMPOSED = {
 """The primitives that `Builder.apply` puts together from the operations above."""
 
 
+def instructions_for(operation: str, operands: Sequence[Any]) -> str | None:
+    """As in `INSTRUCTIONS`. A small whole or half power is a few products, which take a tenth as long."""
+    exponent = operands[-1]
+    if operation != "power" or type(exponent) is not float or 2 * abs(exponent) not in range(1, 10):
+        return INSTRUCTIONS.get(operation)
+    steps, base = ["fadd double {0}, -0.0"], "$1"
+    if exponent % 1:  # such a power takes -0 for 0, and -inf for inf
+        steps = [
+            "fadd double {0}, 0.0",
+            "fcmp oeq double {0}, 0xFFF0000000000000",
+            "select i1 $2, double 0x7FF0000000000000, double $1",
+            "call double @llvm.sqrt.f64(double $3)",
+        ]
+        base = "$3"
+    for _ in range(math.ceil(abs(exponent)) - 1):
+        steps.append(f"fmul double ${len(steps)}, {base}")
+    return ";".join(steps + [f"fdiv double 1.0, ${len(steps)}"] * (exponent < 0))
+
+
 def is_expensive(operation: str) -> bool:
     """Whether its result is better stored for the backward loop than computed again."""
     if operation in INSTRUCTIONS or operation in COMPARISONS:
-        return operation in ("remainder", "floor_divide", "logaddexp", "fmod", "quotient", "rest")
+        return operation in ("remainder", "floor_divide", "fmod", "quotient", "rest")
     return operation not in _CHEAP_FUNCTIONS
 
 
@@ -186,5 +193,7 @@ def special_function(name: str) -> int | None:
 def is_native(primitive: Primitive) -> bool:
     """Whether an elementwise primitive has native code. A loop calls Python for a slope that has none."""
     name = primitive.name
-    is_ours = name in FUNCTIONS or name in FLOAT_INSTRUCTIONS or name in COMPARISONS or name in COMPOSED
+    is_ours = any(
+        name in t for t in (FUNCTIONS, vector_math.ARITIES, FLOAT_INSTRUCTIONS, COMPARISONS, COMPOSED)
+    )
     return REGISTRY.get(name) is primitive and (is_ours or special_function(name) is not None)

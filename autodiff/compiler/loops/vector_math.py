@@ -1,28 +1,46 @@
-"""The functions that `jit` has polynomials for, as LLVM text. Unlike libm's, they can be vectorised."""
+"""The functions that `jit` has polynomials for, as LLVM text. Unlike libm's, they can be vectorised.
+
+A loop calls the form for one number. LLVM is told of a form for a whole vector, and calls that instead where
+it vectorises the loop. Both give the same bits.
+"""
 
 from functools import cache
 
-from autodiff.compiler.native import lane_math
+from autodiff.compiler.native import lane_functions
 
-NAMES = ("exp", "expm1", "log", "log1p", "sinh", "cosh", "tanh")
-"""`sin` and `cos` are left out, since they need a branch for a large angle."""
+ARITIES = dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "sinh", "cosh", "tanh"), 1)
+ARITIES |= {"logaddexp": 2, "hypot": 2}
+
+_WIDTH = 4
+
+
+def call(name: str, operands: list[str]) -> str:
+    """The instruction that computes a function."""
+    variant = f"_ZGV_LLVM_N{_WIDTH}{'v' * len(operands)}_{name}.1({name}.{_WIDTH})"
+    arguments = ", ".join(f"double {x}" for x in operands)
+    attributes = f'readnone nounwind willreturn "vector-function-abi-variant"="{variant}"'
+    return f"call double @{name}.1({arguments}) {attributes}"
+
+
+def declaration(name: str) -> str:
+    return f"declare double @{name}.1({', '.join(['double'] * ARITIES[name])})"
 
 
 @cache
-def definition(name: str) -> str:
-    """A module that defines ``inline_<name>``."""
+def _definition(name: str) -> str:
     from llvmlite import ir
 
     from autodiff.compiler.native.lanes import DOUBLE, Lanes
 
     module = ir.Module()
-    function = ir.Function(module, ir.FunctionType(DOUBLE, [DOUBLE]), f"inline_{name}")
-    function.linkage = "linkonce_odr"
-    function.attributes.add("alwaysinline")
-    builder = ir.IRBuilder(function.append_basic_block())
-    builder.ret(getattr(lane_math, name)(Lanes(builder, function.args[0])).value)
+    for width, kind in ((1, DOUBLE), (_WIDTH, ir.VectorType(DOUBLE, _WIDTH))):
+        function = ir.Function(module, ir.FunctionType(kind, [kind] * ARITIES[name]), f"{name}.{width}")
+        function.attributes.add("noinline")
+        builder = ir.IRBuilder(function.append_basic_block())
+        builder.ret(lane_functions.FUNCTIONS[name](*[Lanes(builder, x) for x in function.args]).value)
     return str(module)
 
 
 def definitions_for(text: str) -> list[str]:
-    return [definition(name) for name in NAMES if f"call double @inline_{name}(" in text]
+    """The modules that define what a text calls."""
+    return [_definition(name) for name in ARITIES if f"call double @{name}.1(" in text]

@@ -455,3 +455,31 @@ def test_threads_share_a_loop():
     threads = [threading.Thread(target=work, args=(k,)) for k in range(1, 5)]
     [thread.start() for thread in threads], [thread.join() for thread in threads]
     assert results == dict.fromkeys(range(1, 5), True)
+
+
+SPECIAL_VALUES = np.array(
+    [0.0, -0.0, np.inf, -np.inf, np.nan, -2.0, 0.3, 1.0, 7.5, 709.5, -745.0, 3e9, 1e-310]
+)
+
+
+def test_functions_that_are_vectorised_agree_with_the_c_library_at_any_value():
+    def f(x):
+        rows = np.zeros((2, 17, len(x)))
+        for k in range(2):
+            rows[k, :5] = np.sin(x), np.cos(x), np.exp(x), np.log(x), np.tanh(x)
+            rows[k, 5:11] = (
+                np.expm1(x),
+                np.log1p(x),
+                np.sinh(x),
+                np.cosh(x),
+                np.logaddexp(x, 1),
+                np.hypot(x, 2),
+            )
+            rows[k, 11:] = x**3, x**-1.0, x**-2.0, x**1.5, x**-0.5, x**4.5
+        return rows
+
+    x = np.tile(SPECIAL_VALUES, 5)
+    with np.errstate(all="ignore"):
+        found, expected = compiled(ad.jit(f), x), f(x)
+    assert_allclose(found, expected, 1e-15, 1e-322)
+    assert np.array_equal(found[0, :, :13], found[0, :, -13:], equal_nan=True)  # in a vector, and alone
