@@ -96,11 +96,16 @@ def _joined(x: Array) -> Array:
     return x.reshape(-1, *x.shape[2:])
 
 
+def _best(x: Array, find: Callable[[Array], Array]) -> Array:
+    """Python's `max` and `min` keep a NaN that comes first, and pass over any other."""
+    return x[find(np.where(np.isnan(x), x[0], x))] if x.ndim == 1 else NotImplemented
+
+
 # What each gives for the array of a list, when the list is its only argument
 _REDUCERS: dict[Any, Callable[[Array], Array]] = {
     sum: lambda x: x.sum(0),
-    max: lambda x: x[np.argmax(x)] if x.ndim == 1 else NotImplemented,
-    min: lambda x: x[np.argmin(x)] if x.ndim == 1 else NotImplemented,
+    max: lambda x: _best(x, np.argmax),
+    min: lambda x: _best(x, np.argmin),
 }
 _JOINERS: dict[Any, Callable[[Array], Array]] = {
     np.stack: lambda x: x,

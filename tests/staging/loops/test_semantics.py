@@ -483,3 +483,15 @@ def test_functions_that_are_vectorised_agree_with_the_c_library_at_any_value():
         found, expected = compiled(ad.jit(f), x), f(x)
     assert_allclose(found, expected, 1e-15, 1e-322)
     assert np.array_equal(found[0, :, :13], found[0, :, -13:], equal_nan=True)  # in a vector, and alone
+
+
+@pytest.mark.parametrize("gap", [0, 3])
+def test_the_extremes_of_a_list_treat_nan_as_python_does(gap):
+    def f(x):
+        doubled = []
+        for each in x:
+            doubled.append(2 * each)
+        return max(doubled), min(doubled)
+
+    x = np.where(np.arange(len(X)) == gap, np.nan, X)
+    assert_array_equal(compiled(ad.jit(f), x), f(x))
