@@ -2,17 +2,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Over a hundred tests start a process, which would compile the library anew if no bytecode were kept.
+# The workers fill the cores already, so BLAS gets no threads of its own.
+TEST_ENVIRONMENT := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1
+PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
 .PHONY: demo test test-oldest fuzz lint docs figures bench mutants wheel
 
 demo: .venv/installed-base
 	$(BIN)/python examples/fit_ode.py
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(TEST_ENVIRONMENT) $(BIN)/python -m $(PYTEST) $(ARGS)
 
 # In an environment of its own. The oldest numba needs Python 3.13 or earlier.
 test-oldest: .venv/oldest/installed
-	.venv/oldest/bin/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(TEST_ENVIRONMENT) .venv/oldest/bin/python -m $(PYTEST) $(ARGS)
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.fuzzing $(ARGS)

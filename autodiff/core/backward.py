@@ -24,6 +24,13 @@ class Update:
         self.add_into = add_into
 
 
+def written_out(share: Array, space: Space) -> Array:
+    """What a rule gave as the cotangent of an operand, as a whole array in that operand's space."""
+    if type(share) is Update:
+        return share.add_into(space.zeros())
+    return space.zeros() if share is None else space.gather(share)
+
+
 class Backward:
     """One backward pass over a tape. A slot with no cotangent yet stands for zero.
 

@@ -103,6 +103,13 @@ def layers(value: Array) -> Iterator[Node]:
         value = value.value
 
 
+def contents(value: Array) -> Array:
+    """What lies beneath all Nodes. Unlike `primal`, it has every item of a batch."""
+    while isinstance(value, Node):
+        value = value.value
+    return value
+
+
 def primal(value: Array) -> Array:
     """The plain value beneath all Nodes. It is for looking at: it has no derivative and is no copy."""
     if isinstance(value, Node) and value.link is not None:

@@ -97,6 +97,11 @@ class Primitive:
         return False
 
 
+def is_plain(value: object) -> bool:
+    """Whether a value is a number, or an ndarray of numbers."""
+    return type(value) in NUMBERS or (type(value) is np.ndarray and value.dtype.kind in "biufc")
+
+
 def settle(value: Any) -> Array:
     """Turn any operand into a number, a plain array, or a Node that is being followed and is no view."""
     while True:

@@ -1,5 +1,6 @@
 """One call of the user's function on an annotated tape, with names for its inputs and outputs."""
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.primitive import NUMBERS
+from autodiff.core.primitive import NUMBERS, is_plain
 from autodiff.core.progenitor import stop_recording
 from autodiff.core.spaces import space_of
 from autodiff.core.variable import Variable
@@ -106,7 +107,7 @@ def _record(f: Function, given: dict[int | str, Any], places: Sequence[int | str
     tape.check_length()  # the function may have caught the error
     tape.drop_unused_internal_steps(slots)
 
-    name = printable(name_of(_unbound(f)), 40).replace("<lambda>", "f")
+    name = printable(_title_of(f), 40)
     arguments = printable(", ".join(f"{names[place]}={labels[place]}" for place in given), 120)
     outputs = [(n, slot) for n, slot, space in zip(_leaf_names(name, result), slots, result.spaces) if space]
     value = printable(show(tuple(value for value in values[:20] if value is not None)), 200)
@@ -118,8 +119,14 @@ def _record(f: Function, given: dict[int | str, Any], places: Sequence[int | str
     )
 
 
-def _unbound(f: Function) -> Function:
-    return _unbound(f.func) if isinstance(f, partial) and not hasattr(f, "__name__") else f
+def _title_of(f: Function) -> str:
+    """The user's name for a function, without the wrappers that leave it the same function."""
+    if isinstance(f, partial) and not hasattr(f, "__name__"):
+        return _title_of(f.func)
+    name = name_of(f).replace("<lambda>", "f")
+    while wrapped := re.fullmatch(r"(?:adapt|jit)\((.*)\)", name):
+        name = wrapped[1]
+    return name
 
 
 def _label(argument: Any) -> str:
@@ -127,7 +134,7 @@ def _label(argument: Any) -> str:
         argument = argument.value
     if type(argument) in (list, tuple) and len(argument) <= FEW and all(type(x) in NUMBERS for x in argument):
         return f"[{', '.join(map(show, argument))}]"
-    if type(argument) in NUMBERS or (type(argument) is np.ndarray and argument.dtype.kind in "biufc"):
+    if is_plain(argument):
         return show(argument) if np.size(argument) <= FEW else str(space_of(argument))
     return repr(argument) if argument is None or type(argument) is str else "…"
 

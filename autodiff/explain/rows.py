@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from autodiff.core.backward import Update
+from autodiff.core.backward import written_out
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Entry
 from autodiff.explain.annotated_tape import AnnotatedEntry, Constant
@@ -160,9 +160,7 @@ class Rows:
         def pulled(g: Array) -> Array:
             g = [g] if type(entry.space) is int else g
             share = primitive.vjp(g, entry.out, entry.args, entry.options, entry.tracked)[position]
-            if type(share) is Update:
-                return share.add_into(operand.zeros())
-            return operand.zeros() if share is None else operand.gather(share)
+            return written_out(share, operand)
 
         try:
             slope = pulled(out.ones())

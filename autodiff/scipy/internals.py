@@ -28,7 +28,7 @@ def take(table: Array, places: Array, axis: int = 0) -> Array:
 _search = Primitive(lambda *args, routine: routine(*args), "special_search")
 
 
-def found_by(routine: Callable[..., Any], *arrays: Array) -> Array:
+def search_result(routine: Callable[..., Any], *arrays: Array) -> Array:
     """The answer of a search, such as indices, which a small change of the arrays leaves as it is.
 
     `jit` repeats the search, so its shape must not depend on their values.
@@ -37,7 +37,7 @@ def found_by(routine: Callable[..., Any], *arrays: Array) -> Array:
 
 
 def on_detached(routine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """`found_by` for any arguments and any answer. `jit` must then record again whenever they change."""
+    """`search_result` for any arguments and any answer. `jit` must then record again whenever they change."""
     plain = lambda x: np.array(reveal(detach(as_array(x)), routine.__name__))[()] if holds_nodes([x]) else x
     return routine(*map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
 

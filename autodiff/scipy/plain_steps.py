@@ -14,7 +14,7 @@ from autodiff.compiler.tracing import Trace
 from autodiff.core.blocks import block, setting
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
-from autodiff.core.primitive import NUMBERS, Primitive, as_buffer, settle
+from autodiff.core.primitive import NUMBERS, Primitive, as_buffer, is_plain, settle
 from autodiff.core.progenitor import following, isolated, paused
 from autodiff.core.spaces import Array
 from autodiff.numpy.containers import flatten
@@ -109,10 +109,6 @@ class _Recorded:
         return self.dot(other)
 
 
-def _is_number(leaf: Any) -> bool:
-    return type(leaf) in NUMBERS or (type(leaf) is np.ndarray and leaf.dtype.kind in "biufc")
-
-
 def on_closure(function: Function, closure: Closure, values: Sequence[Array]) -> Any:
     """`on_values`, for the closure of the operands. Each number and array of the result is one output."""
     first: list[Any] = []
@@ -126,9 +122,7 @@ def on_closure(function: Function, closure: Closure, values: Sequence[Array]) ->
             first.extend([leaves, form])
         elif is_traced and form != first[1]:
             raise GuardFailed
-        return tuple(
-            [np.array(leaf)[()] if np.isscalar(leaf) else leaf for leaf in leaves if _is_number(leaf)]
-        )
+        return tuple([np.array(leaf)[()] if np.isscalar(leaf) else leaf for leaf in leaves if is_plain(leaf)])
 
     with paused(progenitor for progenitor in following() if progenitor.differentiates):
         outputs = _step(*values, run=run)
@@ -139,8 +133,7 @@ def on_closure(function: Function, closure: Closure, values: Sequence[Array]) ->
     if any(isinstance(output, Node) for output in outputs):
         numbers = iter(outputs)
         leaves = [
-            next(numbers) if _is_number(x) else x if isinstance(x, str | None) else _Recorded(x)
-            for x in leaves
+            next(numbers) if is_plain(x) else x if isinstance(x, str | None) else _Recorded(x) for x in leaves
         ]
     return structure.unflatten(leaves)
 

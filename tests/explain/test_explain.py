@@ -368,3 +368,12 @@ def test_notation_is_explained_where_it_is_used():
 
 def test_a_partial_bears_the_name_of_its_function():
     assert ad.explain(functools.partial(textbook, x2=5.0), 2.0).trace().title == "textbook(x1=2)"
+
+
+@pytest.mark.parametrize("wrap", [ad.adapt, ad.jit, lambda f: ad.jit(ad.adapt(f))])
+def test_a_wrapper_that_keeps_the_function_is_left_out_of_its_name(wrap):
+    def cube(x):
+        return x**3
+
+    text = ad.explain(wrap(cube), 2.0).to_text()
+    assert text.startswith("cube(x=2) = 8") and text.endswith("∂cube/∂x = 12")

@@ -10,7 +10,7 @@ import numpy as np
 
 from autodiff.core.blocks import block, finishing, setting
 from autodiff.core.errors import user_frame
-from autodiff.core.node import Node, layers
+from autodiff.core.node import Node, contents, layers
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import ENDED, Progenitor, active, following, isolated
 from autodiff.core.spaces import Array
@@ -18,7 +18,7 @@ from autodiff.core.variable import Variable
 from autodiff.explain.anomaly.diagnosis import UNSEEN, diagnose
 from autodiff.explain.anomaly.origins import Fault
 from autodiff.explain.anomaly.provenance import Provenance, is_finite
-from autodiff.explain.anomaly.sites import contents, line_of
+from autodiff.explain.anomaly.sites import line_of
 from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.staging.jit.signature import Signature
 from autodiff.transforms.boundary import release

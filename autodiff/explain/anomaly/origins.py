@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.core.backward import Update
+from autodiff.core.backward import written_out
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.explain.anomaly.sites import Line, Site
@@ -88,12 +88,8 @@ def _through_sums(step: Fault, wanted: np.ndarray) -> list[Any]:
     if g.dtype.kind == "c":
         g.imag = g.real
     shares = step.primitive.vjp(g, step.out, ones, step.options, tracked)
-    masks = []
-    for x, parent, share in zip(step.operands, step.parents, shares):
-        if parent is not None and type(share) is Update:
-            share = share.add_into(space_of(x).zeros())
-        masks.append(parent and share is not None and np.isnan(space_of(x).gather(share)) & faults(x))
-    return masks
+    triples = zip(step.operands, step.parents, shares)
+    return [parent and np.isnan(written_out(share, space_of(x))) & faults(x) for x, parent, share in triples]
 
 
 def _by_trial(step: Fault, wanted: np.ndarray) -> list[Any]:

@@ -12,11 +12,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from autodiff.core.backward import Backward
+from autodiff.core.errors import LIBRARIES
 from autodiff.core.forward import Forward
-from autodiff.core.node import Node
+from autodiff.core.node import Node, contents
 from autodiff.core.primitive import Primitive
 from autodiff.core.snapshots import snapshot
-from autodiff.core.spaces import Array, Space, space_of
+from autodiff.core.spaces import Space, space_of
 from autodiff.core.tape import Tape
 from autodiff.fastpath.scalar_tape import ScalarTape
 from autodiff.methods.taylor.mode import Taylor
@@ -24,7 +25,6 @@ from autodiff.primitives.kinds import Elementwise
 from autodiff.transforms.special_points.forward import ReplayableForward
 from autodiff.transforms.tape_forward import push_along
 
-_LIBRARIES = ("autodiff", "numpy", "contextlib")
 _COMPOSITES = ("autodiff.scipy", "autodiff.numpy.functions", "autodiff.numpy.reductions")
 _RECORD, _STEP, _ADD = Tape.process.__code__, Backward.step.__code__, Backward.add.__code__
 _FORWARDS, _TAYLOR = (Forward.process.__code__, ReplayableForward.process.__code__), Taylor.process.__code__
@@ -77,13 +77,6 @@ _recorded: WeakKeyDictionary[Tape, dict[int, Site]] = WeakKeyDictionary()
 
 def name_of(site: Site) -> str:
     return site.primitive.name.removeprefix("special_") if site.primitive else "an input"
-
-
-def contents(value: Array) -> Array:
-    """What lies beneath all Nodes. Unlike `primal`, it has every item of a batch."""
-    while isinstance(value, Node):
-        value = value.value
-    return value
 
 
 def _operands(primitive: Primitive, args: Any) -> tuple:
@@ -154,7 +147,7 @@ def _is_public(name: str) -> bool:
 def line_of(frame: FrameType) -> Line:
     """The user's line from which a frame of ours was reached."""
     composite = ""
-    while frame.f_back and (module := frame.f_globals.get("__name__", "")).partition(".")[0] in _LIBRARIES:
+    while frame.f_back and (module := frame.f_globals.get("__name__", "")).partition(".")[0] in LIBRARIES:
         if module.startswith(_COMPOSITES) and _is_public(frame.f_code.co_qualname):
             composite = frame.f_code.co_name
         frame = frame.f_back

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.backward import Backward, Update
+from autodiff.core.backward import Backward, written_out
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import REGISTRY
 from autodiff.core.spaces import Array
@@ -128,8 +128,7 @@ class _Adjoints(Backward):
                 for slot, share in zip(entry.parents, shares):
                     if slot is None or share is None:
                         continue
-                    space = self.tape.space(slot)
-                    whole = share.add_into(space.zeros()) if type(share) is Update else space.gather(share)
+                    whole = written_out(share, self.tape.space(slot))
                     if not isinstance(whole, Node) and np.any(primal(whole)):
                         raise NoFormula  # the rule got its numbers where we could not follow
                     if slot in statement.results:

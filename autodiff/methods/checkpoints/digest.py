@@ -9,8 +9,8 @@ from zlib import crc32
 
 import numpy as np
 
-from autodiff.core.node import Node
-from autodiff.core.primitive import NUMBERS
+from autodiff.core.node import contents
+from autodiff.core.primitive import NUMBERS, is_plain
 from autodiff.core.snapshots import Snapshots
 from autodiff.fastpath.scalar_tape import READ
 from autodiff.methods.checkpoints.segment import Segment
@@ -59,40 +59,29 @@ class Digester:
             pairs = zip(entry.parents, entry.args, strict=True)
             operands = [[self._constant(arg)] if slot is None else number(slot) for slot, arg in pairs]
             facts.append((entry.primitive.name, operands, _fact(tuple(entry.options.values()))))
-        values = [_bare(part.value) for part in result.parts]
+        values = [contents(part.value) for part in result.parts]
         facts += [_log(segment.log, numbers), *map(number, result.slots), result.places, *map(_fact, values)]
 
         if len(self._known) > 2 * len(self._met):  # most of them served one step alone
             self.snapshots, self._known = Snapshots(), {}
         self._met = set()
-        sums = tuple(_sum(value) for value in values if _is_numeric(value)) if self.with_sums else ()
+        sums = tuple(_sum(value) for value in values if is_plain(value)) if self.with_sums else ()
         return Digest(crc32(repr(facts).encode()), sums)
 
     def _constant(self, value: Any) -> Any:
         if type(value) is not np.ndarray or value.size < 256:
-            return _fact(_bare(value))
+            return _fact(contents(value))
         self._met.add(id(value))
         if id(value) not in self._known:
             self._known[id(value)] = value, _fact(value)
         return self._known[id(value)][1]
 
 
-def _bare(value: Any) -> Any:
-    """What lies beneath all Nodes: under `vmap`, all the items."""
-    while isinstance(value, Node):
-        value = value.value
-    return value
-
-
-def _is_numeric(value: Any) -> bool:
-    return type(value) in NUMBERS or (type(value) is np.ndarray and value.dtype.kind in "biufc")
-
-
 def _fact(value: Any) -> Any:
     """Something whose `repr` stands for a value, and holds no address."""
     if type(value) is tuple:
         return [_fact(item) for item in value]
-    if type(value) is np.ndarray and _is_numeric(value):
+    if type(value) is np.ndarray and is_plain(value):
         if value.dtype.char in "gG":  # a long double is padded with bytes that mean nothing
             value = value.astype(complex)
         return value.shape, crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)

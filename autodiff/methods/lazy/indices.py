@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from autodiff.core.node import Node
-from autodiff.core.primitive import settle
+from autodiff.numpy.conversion import reveal
 
 Positions: TypeAlias = range | np.ndarray
 
@@ -22,9 +22,8 @@ def _read(part: Any) -> Any:
     """One part of an index, as None, Ellipsis, a slice, an int, or an array of integers or booleans."""
     if part is None or part is ... or isinstance(part, slice):
         return part
-    if isinstance(part, Node) and isinstance(part := settle(part), Node):
-        while isinstance(part, Node):
-            part = part.progenitor.reveal(part, "Indexing a lazy matrix", lossless=True)
+    if isinstance(part, Node):
+        part = reveal(part, "Indexing a lazy matrix", lossless=True)
     if type(part) is int:
         return part
     array = np.asarray(part)

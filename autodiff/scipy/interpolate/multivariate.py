@@ -12,7 +12,7 @@ from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact
 from autodiff.scipy.found_values import with_derivative_of
-from autodiff.scipy.internals import found_by, on_detached, take
+from autodiff.scipy.internals import on_detached, search_result, take
 from autodiff.scipy.interpolate.bases import Taps, at_points, basis, interval
 from autodiff.scipy.quirks import interpnd, ndbspline, rbf_compiled, rbf_in_python, regular_grid
 from autodiff.staging.adapt.calls import callee
@@ -55,7 +55,7 @@ def _tensor_spline(points: Sequence[Array], values: Array, k: Any = 3, **options
         line = callee(interpolate.make_interp_spline)(x, exact, degree, axis=axis, check_finite=False)
         exact = np.moveaxis(line.c, 0, axis)
         knots.append(line.t)
-    rough = found_by(lambda c, *xs: ndbspline.make_ndbspl(xs, c, k, **options).c, values, *points)
+    rough = search_result(lambda c, *xs: ndbspline.make_ndbspl(xs, c, k, **options).c, values, *points)
     return callee(interpolate.NdBSpline)(tuple(knots), with_derivative_of(rough, exact), k)
 
 
@@ -99,7 +99,9 @@ def _in_triangles(self: Any, *coordinates: Any, simplex_tolerance: float = 1.0) 
             "Use linear interpolation, or RBFInterpolator for a smooth surface."
         )
     xi = _scaled(self, _points(coordinates, self.points.shape[1]))
-    triangle = found_by(partial(self.tri.find_simplex, tol=simplex_tolerance * 100 * np.finfo(float).eps), xi)
+    triangle = search_result(
+        partial(self.tri.find_simplex, tol=simplex_tolerance * 100 * np.finfo(float).eps), xi
+    )
     corners = np.moveaxis(take(self.tri.simplices, triangle), -1, 0)
     origin, *others = [take(self.points, corner) for corner in corners]
     edges = np.stack([corner - origin for corner in others], -1)
@@ -120,7 +122,7 @@ def _keep_values(self: Any, x: Any, y: Any, *args: Any, **kwargs: Any) -> None:
 @replaces(interpolate.NearestNDInterpolator.__call__)
 def _nearest(self: Any, *coordinates: Any, **options: Any) -> Array:
     xi = _scaled(self, _points(coordinates, self.points.shape[1]))
-    found = found_by(lambda xi: np.asarray(self.tree.query(xi, **options)[1]), xi)
+    found = search_result(lambda xi: np.asarray(self.tree.query(xi, **options)[1]), xi)
     return take(np.concatenate([self.values, np.full((1, *self.values.shape[1:]), np.nan)]), found)
 
 

@@ -17,7 +17,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, as_inexact, holds_nodes, reveal
 from autodiff.primitives.batching import Flags
 from autodiff.primitives.kinds import Multilinear, chain
-from autodiff.scipy.internals import found_by
+from autodiff.scipy.internals import search_result
 from autodiff.scipy.quirks import nd_image, rank_filter_1d
 from autodiff.staging.adapt.calls import callee
 from autodiff.staging.adapt.replacements import replaces
@@ -158,7 +158,7 @@ def _choose(routine: Any, x: Array, a: Any, b: Any, output: Array, mode: int, cv
         return order[chosen.astype(np.intp)]
 
     values = np.append(np.ravel(x), as_array(cval).astype(x.dtype))
-    output[...] = values[found_by(places, values)]
+    output[...] = values[search_result(places, values)]
 
 
 for _routine in (

@@ -25,10 +25,10 @@ _RULES = building.RULES
 __all__ = ["convert", "linalg", *_CLASSES, *_RULES]
 _from_scipy, __dir__ = _fall_through("scipy.sparse", globals())
 globals().update(_CLASSES)
-globals().update({name: matrices.either(_from_scipy(name), rule) for name, rule in _RULES.items()})
+globals().update({name: matrices.with_rule(_from_scipy(name), rule) for name, rule in _RULES.items()})
 
 
 def __getattr__(name: str) -> _Any:
     member = _from_scipy(name)
     makes_matrices = _isfunction(member) and not name.startswith("is")
-    return globals().setdefault(name, matrices.either(member, None)) if makes_matrices else member
+    return globals().setdefault(name, matrices.with_rule(member, None)) if makes_matrices else member

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from autodiff.core.spaces import Array
 from autodiff.scipy.sparse.labels import Matrix, filled, in_format, moved, pattern_of, sampled
-from autodiff.scipy.sparse.operations import given, operand
+from autodiff.scipy.sparse.operations import operand, with_plain_options
 from autodiff.transforms.arguments import Function
 
 
@@ -17,7 +17,7 @@ def _arrange(theirs: Function, *args: Any, **kwargs: Any) -> Matrix:
     """A function that moves the entries of its first argument."""
     options = inspect.signature(theirs).bind(*args, **kwargs).arguments
     entries, dtype = options.pop(next(iter(options))), options.pop("dtype", None)
-    return moved(given(theirs, (), options), entries, dtype=dtype)
+    return moved(with_plain_options(theirs, (), options), entries, dtype=dtype)
 
 
 def _kron(theirs: Function, A: Any, B: Any, format: str | None = None) -> Matrix:

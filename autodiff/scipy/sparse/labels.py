@@ -70,7 +70,7 @@ def holding(pattern: Matrix, data: Array) -> Matrix:
     return with_state(CLASSES[scipy_class(pattern)], vars(pattern) | {"data": data, "_is_tracked": True})
 
 
-def become(a: Matrix, other: Matrix) -> Matrix:
+def replace_contents(a: Matrix, other: Matrix) -> Matrix:
     """Give a matrix the contents of another."""
     state = dict(vars(other))
     a.__dict__.clear()

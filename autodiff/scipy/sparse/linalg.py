@@ -15,7 +15,7 @@ from autodiff.scipy.optimize.answers import solver
 from autodiff.scipy.optimize.fitting import damped_squares
 from autodiff.scipy.sparse import eigenpairs, exponential, operations, solves
 from autodiff.scipy.sparse.labels import Matrix, in_arrays, moved, scipy_class, without_repeats
-from autodiff.scipy.sparse.matrices import either
+from autodiff.scipy.sparse.matrices import with_rule
 from autodiff.scipy.sparse.solves import factorized, splu
 from autodiff.staging.adapt.replacements import replaces
 from autodiff.transforms.arguments import Function
@@ -39,7 +39,7 @@ def _expm(theirs: Function, A: Any) -> Any:
 
 def _iterative(theirs: Function) -> Function:
     """An operator or a preconditioner may hide a tracked value, so any call under a transform is ours."""
-    outside = either(theirs, solves.iterate)
+    outside = with_rule(theirs, solves.iterate)
 
     @replaces(theirs, callbacks=("callback",))
     @wraps(theirs)
@@ -65,7 +65,7 @@ _RULES: dict[str, Function] = {
 }
 _ITERATIVE = "bicg bicgstab cg cgs gcrotmk gmres lgmres minres qmr tfqmr".split()
 
-globals().update({name: either(getattr(linalg, name), rule, __name__) for name, rule in _RULES.items()})
+globals().update({name: with_rule(getattr(linalg, name), rule, __name__) for name, rule in _RULES.items()})
 globals().update({name: _iterative(getattr(linalg, name)) for name in _ITERATIVE})
 lsqr, lsmr = (solver(theirs, damped_squares, __name__) for theirs in (linalg.lsqr, linalg.lsmr))
 __all__ = ["factorized", "lsmr", "lsqr", "splu", *_RULES, *_ITERATIVE]

@@ -20,16 +20,16 @@ from autodiff.numpy.views import waiting
 from autodiff.scipy.sparse.labels import (
     CLASSES,
     Matrix,
-    become,
     constant,
     has_outlived,
     is_tracked,
     moved,
+    replace_contents,
     scipy_class,
     with_state,
     within_rule,
 )
-from autodiff.scipy.sparse.operations import RULES, given, operand, plain, unsupported
+from autodiff.scipy.sparse.operations import RULES, operand, plain, unsupported, with_plain_options
 from autodiff.scipy.sparse.zeros import drop_zeros
 from autodiff.staging.adapt.replacements import replaces
 from autodiff.transforms.arguments import Function
@@ -66,7 +66,7 @@ def _prepared(value: Any) -> Any:
         return type(value)(map(_prepared, value))
     if not sparse.issparse(value) or not is_tracked([value]):
         return value
-    return become(value, plain(value, "A sparse matrix")) if has_outlived(value) else value
+    return replace_contents(value, plain(value, "A sparse matrix")) if has_outlived(value) else value
 
 
 def _drops_zeros(name: str, args: Sequence[Any]) -> bool:
@@ -100,7 +100,7 @@ def _storage(name: str) -> property:
     return property(get, lambda matrix, value: matrix.__dict__.update({name: value}))
 
 
-def either(theirs: Function, rule: Function | None, module: str = __package__) -> Function:
+def with_rule(theirs: Function, rule: Function | None, module: str = __package__) -> Function:
     """One of SciPy's functions or methods, which turns to ``rule(theirs, ...)`` for tracked values."""
 
     called = theirs.__name__
@@ -110,7 +110,7 @@ def either(theirs: Function, rule: Function | None, module: str = __package__) -
     def call(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = tuple(map(_prepared, args)), {name: _prepared(x) for name, x in kwargs.items()}
         if not is_tracked((*args, *kwargs.values())):
-            result = given(theirs, args, kwargs)()
+            result = with_plain_options(theirs, args, kwargs)()
             return convert(result) if type(result) in CLASSES else result
         if bound_rule is None:
             raise unsupported(theirs.__name__)
@@ -142,17 +142,21 @@ def _construct(
 ) -> None:
     kind, options = scipy_class(a), options | {"shape": constant(shape)}
     if type(arg1) is not tuple:
-        become(a, moved(partial(kind, **options), operand(arg1), dtype=dtype, sums=a.format != "coo"))
+        replace_contents(
+            a, moved(partial(kind, **options), operand(arg1), dtype=dtype, sums=a.format != "coo")
+        )
         return
     if not is_tracked(arg1[:1]) or (np.isscalar(arg1[0]) and a.format != "dia"):
-        become(a, kind(constant(arg1), dtype=dtype, copy=copy, **options))
+        replace_contents(a, kind(constant(arg1), dtype=dtype, copy=copy, **options))
         return
     data, places = as_array(arg1[0]), constant(arg1[1:])
     if len(arg1) == 2 and a.format in ("csr", "csc", "bsr"):  # these sum repeated entries at once
         stored = CLASSES[scipy_class(a, "coo")](arg1, shape, dtype)
-        become(a, moved(partial(kind, **options), stored))
+        replace_contents(a, moved(partial(kind, **options), stored))
         return
-    become(a, moved(lambda labels: kind((labels, *places), copy=copy, **options), data, dtype=dtype))
+    replace_contents(
+        a, moved(lambda labels: kind((labels, *places), copy=copy, **options), data, dtype=dtype)
+    )
     if not copy and (a.data.shape, a.dtype) == (data.shape, data.dtype):
         a.data = data
 
@@ -162,9 +166,9 @@ def _make(kind: type, /, *args: Any, **kwargs: Any) -> Matrix:
     if is_tracked((*args, *kwargs.values())):
         return CLASSES[kind](*args, **kwargs)
     if not (args and type(args[0]) is tuple and isinstance(buffer := args[0][0], Node) and buffer.ndim):
-        return given(kind, args, kwargs)()
+        return with_plain_options(kind, args, kwargs)()
     data = np.array(settle(buffer))
-    matrix = given(kind, ((data, *args[0][1:]), *args[1:]), kwargs)()
+    matrix = with_plain_options(kind, ((data, *args[0][1:]), *args[1:]), kwargs)()
     if matrix.data.shape == data.shape and np.may_share_memory(matrix.data, data):
         # SciPy's matrix shares the memory of its data, so it must follow what is written there later.
         reference = ref(matrix)
@@ -235,7 +239,7 @@ def _subclass(base: type) -> type:
     for name in dir(base):
         theirs = inspect.getattr_static(base, name)
         if inspect.isfunction(theirs) and (not name.startswith("_") or name in (*RULES, "__init__")):
-            members[name] = either(theirs, _construct if name == "__init__" else RULES.get(name))
+            members[name] = with_rule(theirs, _construct if name == "__init__" else RULES.get(name))
             if name != "__init__":  # adapted code reaches an operator through the class
                 replaces(theirs)(partial(_call_method, name))
     if "_getnnz" in members:

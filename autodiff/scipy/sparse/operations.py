@@ -26,7 +26,6 @@ from autodiff.scipy.sparse.labels import (
     LISTS,
     Ledger,
     Matrix,
-    become,
     constant,
     filled,
     holding,
@@ -35,6 +34,7 @@ from autodiff.scipy.sparse.labels import (
     is_tracked,
     moved,
     pattern_of,
+    replace_contents,
     sampled,
     scipy_class,
     summed,
@@ -63,7 +63,7 @@ def unsupported(name: str) -> LostDerivativeError:
     )
 
 
-def given(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Function:
+def with_plain_options(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Function:
     """A function of its first arguments alone. The others must be plain."""
     rest, options = constant(tuple(args)), {name: constant(value) for name, value in kwargs.items()}
     return lambda *operands: function(*operands, *rest, **options)
@@ -98,19 +98,19 @@ def plain(a: Matrix, request: str, lossless: bool = False) -> Matrix:
 # Moving entries
 @rule("tobsr tocsc tocsr todia todok tolil asformat __getitem__ getrow getcol diagonal reshape")
 def _move(theirs: Function, a: Matrix, *args: Any, **kwargs: Any) -> Any:
-    return moved(given(theirs, args, kwargs), a)
+    return moved(with_plain_options(theirs, args, kwargs), a)
 
 
 @rule("copy transpose tocoo sorted_indices")
 def _move_all(theirs: Function, a: Matrix, *args: Any, **kwargs: Any) -> Any:
-    return moved(given(theirs, args, kwargs), a, sums=False)
+    return moved(with_plain_options(theirs, args, kwargs), a, sums=False)
 
 
 @rule("resize set_shape sort_indices sum_duplicates prune __delitem__")
 def _rearrange(theirs: Function, a: Matrix, *args: Any, **kwargs: Any) -> None:
-    change = given(theirs, args, kwargs)
+    change = with_plain_options(theirs, args, kwargs)
     with resumed(waiting()):
-        become(a, moved(lambda labels: change(labels) or labels, a))
+        replace_contents(a, moved(lambda labels: change(labels) or labels, a))
 
 
 def _write(change: Function, a: Matrix, value: Any) -> None:
@@ -120,7 +120,7 @@ def _write(change: Function, a: Matrix, value: Any) -> None:
         change(a._labels, a._ledger.label(without_repeats(value) if sparse.issparse(value) else value, []))
         return
     with resumed(waiting()):  # what a write leaves alone keeps its derivative, as in an array
-        become(a, moved(lambda labels, new: change(labels, new) or labels, a, value))
+        replace_contents(a, moved(lambda labels, new: change(labels, new) or labels, a, value))
 
 
 @rule("__setitem__")
@@ -270,7 +270,7 @@ def _in_place(theirs: Function, a: Matrix, b: Any) -> Any:
         return result
     result = getattr(a, theirs.__name__.replace("__i", "__"))(b)
     result = result if sparse.issparse(result) else moved(scipy_class(a), as_array(result))
-    return become(a, in_format(result, a.format).astype(a.dtype, "same_kind", copy=False))
+    return replace_contents(a, in_format(result, a.format).astype(a.dtype, "same_kind", copy=False))
 
 
 # Products and sums

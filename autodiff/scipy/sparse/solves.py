@@ -35,7 +35,7 @@ from autodiff.scipy.sparse.labels import (
     without_repeats,
 )
 from autodiff.scipy.sparse.matrices import convert
-from autodiff.scipy.sparse.operations import compressed, given, operand, unsupported
+from autodiff.scipy.sparse.operations import compressed, operand, unsupported, with_plain_options
 from autodiff.staging.adapt.calls import hooked
 from autodiff.staging.adapt.replacements import adopts
 from autodiff.transforms.arguments import Function
@@ -45,7 +45,7 @@ class Factors:
     """Solves by SuperLU. It factors again only for other entries, as under `jit`."""
 
     def __init__(self, *args: Any, ready: Any = None, factor: Function = linalg.splu, **options: Any) -> None:
-        self.factor = given(factor, args, options)
+        self.factor = with_plain_options(factor, args, options)
         self.latest: tuple[Array, Any] = (None if ready is None else np.zeros(0), ready)
 
     def of(self, data: np.ndarray, *pattern: np.ndarray) -> Any:

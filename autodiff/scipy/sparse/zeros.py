@@ -14,7 +14,7 @@ from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
 from autodiff.numpy.conversion import reveal
 from autodiff.primitives.batch import Batch
-from autodiff.scipy.sparse.labels import Matrix, become, moved
+from autodiff.scipy.sparse.labels import Matrix, moved, replace_contents
 from autodiff.transforms.tape_forward import push_along
 
 
@@ -53,4 +53,4 @@ def drop_zeros(matrix: Matrix) -> None:
         return labels
 
     if (is_dropped := _vanishes(matrix.data)).any():
-        become(matrix, moved(without, matrix, sums=False))
+        replace_contents(matrix, moved(without, matrix, sums=False))

@@ -17,7 +17,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import General
-from autodiff.scipy.internals import found_by
+from autodiff.scipy.internals import search_result
 from autodiff.scipy.quirks import compiled_stats
 from autodiff.scipy.special import ufuncs as special
 from autodiff.scipy.special.kinds import Special, inverse_tangent
@@ -120,7 +120,7 @@ def _discrete(name: str, self: Any, k: Any, *args: Any, **kwargs: Any) -> Array:
 def _discrete_quantile(name: str, self: Any, q: Any, *args: Any, **kwargs: Any) -> Array:
     """A step function of all but the shift."""
     shapes, loc, _, _ = _parameters(self, args, kwargs)
-    return found_by(getattr(self, name), double(q), *shapes) + loc
+    return search_result(getattr(self, name), double(q), *shapes) + loc
 
 
 def _logarithm(own: str, other: str, self: Any, *args: Array) -> Array:
@@ -149,14 +149,14 @@ _searched = General(
 )
 replaces(rv_continuous._ppf)(
     lambda self, q, *shapes: (
-        found_by(self._ppf, q, *shapes)
+        search_result(self._ppf, q, *shapes)
         if isinstance(self, rv_discrete)
         else _searched(q, *shapes, family=self)
     )
 )
 for _family in {type(x) for x in vars(stats).values() if isinstance(x, rv_discrete)}:
     if "_ppf" in vars(_family):  # the sum for an entropy starts from the median
-        replaces(_family._ppf)(lambda self, *args: found_by(self._ppf, *args))
+        replaces(_family._ppf)(lambda self, *args: search_result(self._ppf, *args))
 
 
 @replaces(type(stats.zipf)._pmf)

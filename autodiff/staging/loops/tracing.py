@@ -262,7 +262,7 @@ class Tracing(ListPlanner):
             return columns[0]
         return self.library(np.stack, [columns, 1], {})
 
-    def taken_from(self, result: Any, node: Any = None) -> Value:
+    def taken_from(self, result: Any) -> Value:
         """What a library returned, as a value of the loop."""
         if isinstance(result, tuple | list) and not isinstance(result, Node):
             items = [self.taken_from(item) for item in result]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.backward import Update
+from autodiff.core.backward import written_out
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import CONSTANT, Progenitor
 from autodiff.core.semantics import in_force
@@ -92,9 +92,7 @@ def pull(
         shares[: len(found)] = found
 
     def whole(share: Array, space: Space) -> Array:
-        if type(share) is Update:
-            share = share.add_into(space.zeros())
-        return space.zeros() if share is None else copy(settle(orient(space.gather(share))))
+        return space.zeros() if share is None else copy(settle(orient(written_out(share, space))))
 
     return tuple(_unboxed(whole(s, space)) if t else None for s, space, t in zip(shares, spaces, tracked))
 
