@@ -102,11 +102,12 @@ class Progenitor(Block):
         """
         if lossless:
             return node.value
+        use = "Use" if is_adapted() else "Differentiate ad.adapt(f), which takes such code as it is. Or use"
         raise LostDerivativeError(
             f"{request} needs a plain value, and converting would lose the derivative ({user_line()}).\n"
-            "Use NumPy's functions (np.exp, not math.exp), make arrays that you will write to with "
+            f"{use} NumPy's functions (np.exp, not math.exp), make arrays that you will write to with "
             "autodiff.numpy.zeros or np.zeros_like(x), or use ad.stop_gradient(x) if no derivative "
-            f"should flow here.{'' if is_adapted() else ' ad.adapt(f) differentiates such code as it is.'}",
+            "should flow here.",
             self,
         )
 
@@ -169,7 +170,7 @@ CONSTANT = Progenitor()
 def active() -> tuple[Progenitor, ...]:
     """The progenitors whose blocks are open on this thread, outermost first."""
     stack = _stack.get()
-    if not stack:
+    if not stack or (len(stack) == 1 and stack[0].thread == get_ident()):
         return stack
     here = (get_ident(), PAUSED)
     return tuple([progenitor for progenitor in stack if progenitor.thread in here])

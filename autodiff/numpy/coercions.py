@@ -12,7 +12,7 @@ from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.numpy import quirks, swallowed
+from autodiff.numpy import object_arrays, quirks, swallowed
 from autodiff.numpy.conversion import AS_STRIDED, boxed, reveal
 from autodiff.numpy.floats import as_python_float
 from autodiff.numpy.mutation import export
@@ -36,6 +36,8 @@ class CoercionMethods:
         return _to_python(self)
 
     def __bool__(self: Any) -> bool:
+        if isinstance(self, Node) and self.space.inexact:
+            object_arrays.check_truth(self, sys._getframe(1))
         return bool(reveal(self != 0 if self.space.inexact else self, "bool()", lossless=True))
 
     def __int__(self: Any) -> int:
@@ -43,12 +45,14 @@ class CoercionMethods:
 
     def __index__(self: Any) -> int:
         if self.dtype.kind not in "iu":
-            raise TypeError(f"'{self.dtype}' object cannot be interpreted as an integer")
+            error = TypeError(f"'{self.dtype}' object cannot be interpreted as an integer")
+            raise swallowed.not_an_integer(error, self)
         return operator.index(reveal(self, "An index", lossless=True))
 
     def __float__(self: Any) -> float:
         request = "float(), a math function or a write into a plain ndarray"
-        return float(reveal(self, request, quirks.is_assertion(sys._getframe(1))))
+        caller = sys._getframe(1)
+        return float(reveal(self, request, quirks.is_assertion(caller) or quirks.is_formatting(caller)))
 
     def __complex__(self: Any) -> complex:
         request = "complex(), a cmath function or a write into a plain ndarray"
@@ -70,13 +74,14 @@ class CoercionMethods:
         return format(reveal(self, "format()", lossless=True), spec) if spec else str(self)
 
     def __array__(self: Any, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray:
-        if quirks.is_as_strided(sys._getframe(1)):
+        caller = sys._getframe(1)
+        if quirks.is_as_strided(caller):
             raise LostDerivativeError(
                 f"as_strided cannot take a tracked value ({user_line()}).\n{AS_STRIDED}"
             )
-        if quirks.is_assertion(sys._getframe(1)):
+        if quirks.is_assertion(caller):
             return np.array(reveal(self, "An assertion", lossless=True), dtype)
-        if quirks.cannot_survive_an_error(sys._getframe(1)) and stays_boxed(settle(self)):
+        if quirks.cannot_survive_an_error(caller) and stays_boxed(settle(self)):
             swallowed.postpone("scipy.odr")
             return np.array(reveal(self, "scipy.odr", lossless=True), dtype)
         converts = dtype is not None and dtype not in (self.dtype, object)
@@ -84,7 +89,7 @@ class CoercionMethods:
             raise ValueError(NEEDS_COPY)
         value, kind = settle(self), None if dtype is None else np.dtype(dtype).kind
         if stays_boxed(value) and kind in (None, "O"):
-            array = boxed(value)
+            array = boxed(value, caller)
         else:
             request = f"Making a plain {np.dtype(dtype or self.dtype)} ndarray, or writing into one,"
             array = np.array(reveal(value, request, lossless=kind in ("b", "i", "u")), dtype)
@@ -94,6 +99,19 @@ class CoercionMethods:
             return export(self, array, _fill_export)
         array.flags.writeable = False
         return array
+
+
+class ScalarMethods:
+    """The methods of a float that an array lacks."""
+
+    def is_integer(self: Any) -> bool:
+        return bool(np.isfinite(self) and np.floor(self) == self)
+
+    def hex(self: Any) -> str:
+        return reveal(self, "hex()", lossless=True).hex()
+
+    def as_integer_ratio(self: Any) -> tuple[int, int]:
+        return reveal(self, "An exact ratio, as `statistics` and `fractions` use,").as_integer_ratio()
 
 
 def _fill_export(array: np.ndarray, contents: Array) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 from autodiff.core.node import Node
 
 _NAMESPACE = "autodiff"
-_SURELY_LEAVES = (np.ndarray, float, int, np.generic, Node)
+_SURELY_LEAVES = (Node, np.ndarray, float, int, np.generic)
 _registered: set[type] = set()
 _known: set[type] = {tuple, list, dict, OrderedDict, defaultdict, np.ndarray, float, Node}  # to optree
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
+from types import FrameType
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -15,7 +16,7 @@ from autodiff.numpy import labels, object_arrays, other_threads
 from autodiff.numpy.floats import MARKED
 from autodiff.numpy.layouts import in_order_of
 from autodiff.numpy.operands import ArrayLike
-from autodiff.numpy.views import contents_of, item_layout
+from autodiff.numpy.views import contents_of, is_mutable, item_layout
 from autodiff.primitives.shapes import cast, reshape, stack
 
 TRACKABLE = (Node, Variable)
@@ -150,9 +151,13 @@ def reveal(value: object, request: str, lossless: bool = False) -> Array:
     return value
 
 
-def boxed(node: Node) -> np.ndarray:
+def boxed(node: Node, caller: FrameType) -> np.ndarray:
     """An object array of a Node's elements, each a scalar Node."""
-    object_arrays.note_boxing(node)
+    object_arrays.note_boxing(node, caller)
+    if not is_mutable(node):
+        boxes = np.empty((), object)
+        boxes.fill(node.handle())
+        return boxes
     if node.space.size >= MANY_OBJECTS:
         warn(
             f"A tracked array of {node.space.size} elements became an object array, in which each is tracked "

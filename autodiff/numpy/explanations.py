@@ -30,7 +30,7 @@ _OWN_RULE = (
 )
 _OBJECT_ARRAY = (
     "Given tracked values, np.array and np.asarray make an object array, which much of NumPy and SciPy "
-    "cannot take. Many of their functions call np.asarray themselves, on a list for one.\n"
+    "cannot take. Many of their functions call np.asarray themselves, for example on a list.\n"
     "Build the array with np.stack or autodiff.numpy.array."
 )
 _READ_ONLY = (
@@ -112,9 +112,9 @@ def _explain_refusal(error: Exception, refusal: LostDerivativeError, call: Faile
         message = f"{call.name} cannot take these tracked values ({call.place}).\nWithin it: {message}"
     elif not call.name and (outer := failed_call(error.__traceback__, past_callback=True)).name:
         message += f"\nThis is in a function that {outer.name} calls back ({outer.place})."
-    refusal.args, refusal.is_explained = (message,), True  # type: ignore[attr-defined]
     if "random" in str(call.name) or any(_module(frame).startswith("numpy.random") for frame in call.frames):
-        refusal.add_note(_RANDOM)
+        message = f"A random draw was given a tracked parameter ({call.place}).\n{_RANDOM}"
+    refusal.args, refusal.is_explained = (message,), True  # type: ignore[attr-defined]
     if not is_scipy and any(map(_works_on_object_array, call.frames)):
         refusal.add_note(_OBJECT_ARRAY)
     if refusal is not error:
@@ -151,7 +151,7 @@ def _add_notes(error: Exception, call: FailedCall, adapted: bool) -> None:
     causes = [cause for cause, pattern in _CAUSES.items() if re.search(pattern, message)]
     if _OBJECT_ARRAY not in causes and any(map(_works_on_object_array, call.frames)):
         causes.append(_OBJECT_ARRAY)
-    advice = "" if adapted else " ad.adapt(f) does away with this, with no edit."
+    advice = "" if adapted else " Or differentiate ad.adapt(f), which takes the code as it is."
     notes = [cause + advice * (cause in (_OBJECT_ARRAY, _READ_ONLY)) for cause in causes]
     if (call.name or not causes) and is_caused_by_tracking(error, call):
         heading = f"{call.name or 'A library function'} cannot take tracked values ({call.place})"

@@ -88,7 +88,7 @@ def _arithmetic(general: Method) -> Method:
 
 def _division(general: Method, python: Method, divides_by_self: bool) -> Method:
     def method(self: Node, other: Any) -> Any:
-        if not _is_python_number(other):
+        if type(other) not in PYTHON_NUMBERS and not _is_python_number(other):
             return general(self, other)
         if _beneath_derivatives(self if divides_by_self else other) == 0:
             python(1.0, 0.0)
@@ -135,7 +135,7 @@ def _counting(compute: Method, is_reflected: bool = False) -> Method:
 
 
 def _truth_members(kind: type) -> dict[str, Any]:
-    members = {f"__{name}__": _counting(getattr(operator, name)) for name in ("add", "sub", "neg")}
+    members = {f"__{name}__": _counting(getattr(operator, name)) for name in ("add", "sub", "neg", "invert")}
     members |= {f"__r{name}__": _counting(getattr(operator, name), True) for name in ("add", "sub")}
     return members | {"__iadd__": members["__add__"], "__isub__": members["__sub__"]}
 
@@ -162,7 +162,6 @@ def _float_members(kind: type) -> dict[str, Any]:
         "__round__": lambda self, digits=None: (
             int(np.rint(self)) if digits is None else _rounded(self, digits)
         ),
-        "is_integer": lambda self: is_finite(self) and bool(np.floor(self) == self),
         "__divmod__": lambda self, other: (self // other, self % other),
         "__rdivmod__": lambda self, other: (other // self, other % self),
         **{name: _sign(getattr(kind, name)) for name in ("__neg__", "__pos__", "__abs__")},

@@ -14,7 +14,7 @@ from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.numpy import creation, quirks, storage
 from autodiff.numpy.absent import ArraysOnly
-from autodiff.numpy.coercions import CoercionMethods
+from autodiff.numpy.coercions import CoercionMethods, ScalarMethods
 from autodiff.numpy.conversion import as_array, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_function, array_ufunc
 from autodiff.numpy.flat import Flat
@@ -231,7 +231,8 @@ def attach() -> None:
     for target, own in ((Node, _NodeMethods), (Variable, _VariableMethods)):
         for name, member in (shared | _members(own)).items():
             setattr(target, name, member)
-    ScalarNode.__hash__ = _refuse_hash  # type: ignore[assignment,method-assign]
+    for name, member in (_members(ScalarMethods) | {"__hash__": _refuse_hash}).items():
+        setattr(ScalarNode, name, member)
     for target in (ScalarNode, Variable):
         for name in ("__len__", "__iter__", "__contains__"):
             setattr(target, name, ArraysOnly(name, shared[name]))

@@ -9,9 +9,8 @@ import dis
 import os
 import re
 import sys
-from collections import ChainMap
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from numbers import Number
 from threading import get_ident
@@ -24,11 +23,11 @@ import numpy as np
 from autodiff.core.errors import (
     NOT_THE_USERS,
     LostDerivativeError,
+    explainers,
     is_adapted,
     is_library_frame,
     package_of,
     user_line,
-    warn,
 )
 from autodiff.core.node import Node, primal
 from autodiff.core.progenitor import PAUSED, Progenitor, active
@@ -38,40 +37,52 @@ from autodiff.numpy.explanations import is_caused_by_tracking
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PARTS = ("real", "imag")
 _ORDERING_METHODS = {"argmax", "argmin", "argsort", "argpartition", "sort", "partition"}
+_RISKY_NAMES = {"suppress", "issubdtype", *quirks.COPIES_RAW_MEMORY, *quirks.MISSES_NAN}
+_NEVER_FROM_TRACKING = """ArithmeticError FloatingPointError ImportError KeyboardInterrupt KeyError LinAlgError
+    ModuleNotFoundError OSError OverflowError StopIteration ZeroDivisionError""".split()
 
 # The progenitors that have had a value put in an object array, with the code that was judged then.
-_boxers: WeakKeyDictionary[Progenitor, set[CodeType]] = WeakKeyDictionary()
+_boxers: WeakKeyDictionary[Progenitor, set[object]] = WeakKeyDictionary()
 
 
 def _refuse(cause: str) -> NoReturn:
-    raise LostDerivativeError(
+    error = LostDerivativeError(
         f"{cause} ({user_line()}).\nnp.array and np.asarray make an object array of tracked values. Build it "
         f"with np.stack or autodiff.numpy.array{'' if is_adapted() else ', or differentiate ad.adapt(f)'}."
     )
+    error.debugger = getattr(sys.gettrace(), "previous", None)  # type: ignore[attr-defined]
+    raise error
 
 
-def note_boxing(node: Node) -> None:
-    """Hear that a tracked value is entering an object array."""
-    scanned, caller = _boxers.setdefault(node.progenitor, set()), sys._getframe(3)  # past __array__
+def _restore_debugger(error: BaseException) -> None:
+    """Python drops a trace function that raises, and with ours went any that it stood in for."""
+    if sys.gettrace() is None and (debugger := getattr(error, "debugger", None)):
+        sys.settrace(debugger)
+
+
+explainers.append(_restore_debugger)
+
+
+def note_boxing(node: Node, caller: FrameType) -> None:
+    """Hear that `caller` is putting a tracked value in an object array."""
+    if (scanned := _boxers.get(node.progenitor)) is None:
+        scanned = _boxers[node.progenitor] = set()
     if node.space.dtype.kind == "c":
         note_complex(node)
-    if (
-        caller.f_code in scanned
-        and caller.f_back
-        and caller.f_back.f_code in scanned
-        and not is_library_frame(caller)
-    ):
+    if (route := (caller.f_code, caller.f_back and caller.f_back.f_code)) in scanned:
         return
+    if not is_library_frame(caller):
+        scanned.add(route)
     frames = _frames_within(caller)
     for frame in frames:
         if frame.f_code.co_name in quirks.COPIES_RAW_MEMORY and package_of(frame) == "scipy":
             _refuse_raw_copy(frame)
         if frame.f_code not in scanned and not is_library_frame(frame):
+            scanned.add(frame.f_code)
             if complex in map(type, frame.f_code.co_consts):  # as in np.array([x, 2j])
                 note_complex(node)
             elif _watcher() is None and _is_at_risk(frame):
                 _watch(node.progenitor, frames)
-        scanned.add(frame.f_code)
 
 
 def note_handover(node: Node) -> None:
@@ -83,14 +94,16 @@ def note_handover(node: Node) -> None:
 
 def note_complex(node: Node) -> None:
     """Hear of a tracked complex number, which may be in an object array if there are any."""
-    if node.progenitor not in _boxers or getattr(_watcher(), "sees_parts", False):
-        return
-    if not _watch(node.progenitor, _frames_within(sys._getframe(1)), sees_parts=True):
-        warn(
-            "Tracked complex values may be in an object array, whose .real and .imag are wrong. That cannot "
-            "be checked under a debugger or a coverage tool. Build the array with np.stack.",
-            RuntimeWarning,
-        )
+    if node.progenitor in _boxers and not getattr(_watcher(), "sees_parts", False):
+        _watch(node.progenitor, _frames_within(sys._getframe(1)), sees_parts=True)
+
+
+def check_truth(node: Node, caller: FrameType) -> None:
+    """Before a tracked number is taken for a truth, which NumPy may be doing in an object array."""
+    code = caller.f_code
+    if node.progenitor in _boxers and not {"logical_and", "logical_or"}.isdisjoint(code.co_names):
+        if "CALL" in dis.opname[code.co_code[caller.f_lasti]] and "bool" not in code.co_names:
+            _refuse("np.logical_and and np.logical_or of an object array give an operand, not a truth")
 
 
 def check_comparison(node: Node, other: object, ufunc: np.ufunc) -> None:
@@ -133,38 +146,44 @@ def _frames_within(frame: FrameType | None) -> list[FrameType]:
 
 def _is_at_risk(frame: FrameType) -> bool:
     """Whether this code, or a function or method that it names, could hide an error or misuse an array."""
-    pending, seen = [(frame.f_code, ChainMap(dict(frame.f_locals), frame.f_globals))], set()
+    pending, seen = [(frame.f_code, frame.f_globals)], {frame.f_code}
+    variables = frame.f_locals
     while pending:
-        code, namespace = pending.pop()
-        if code in seen:
-            continue
-        seen.add(code)
-        if _shows_risk(code) or code.co_name in quirks.COPIES_RAW_MEMORY:
+        code, scope = pending.pop()
+        if (names := _names_unless_at_risk(code)) is None:
             return True
-        pending += [(inner, namespace) for inner in code.co_consts if type(inner) is CodeType]
-        named = [namespace.get(name) for name in (*code.co_names, *code.co_freevars, *code.co_varnames)]
-        owners = {cls for each in named for cls in type(each).__mro__} | {x for x in named if type(x) is type}
-        named += [vars(owner).get(name) for owner in owners for name in (*code.co_names, "__call__")]
-        for function in named:
-            if type(function) is FunctionType and _is_worth_reading(function):
-                pending.append((function.__code__, ChainMap(function.__globals__, namespace)))
+        named = [table[name] for table in (variables, scope) for name in table.keys() & names]
+        classes = {each if type(each) is type else type(each) for each in named}
+        owners = [vars(base) for cls in classes if _is_users(cls.__module__) for base in cls.__mro__]
+        named += [table[name] for table in owners for name in table.keys() & names]
+        for each in named:
+            if type(each) is FunctionType and each.__code__ not in seen:
+                if each.__name__ in quirks.COPIES_RAW_MEMORY:
+                    return True
+                if _is_users(each.__globals__.get("__name__")):
+                    seen.add(each.__code__)
+                    pending.append((each.__code__, each.__globals__))
     return False
 
 
-def _is_worth_reading(function: FunctionType) -> bool:
-    package = function.__globals__.get("__name__", "").partition(".")[0]
-    is_library = package in NOT_THE_USERS or package in sys.stdlib_module_names
-    return not is_library or function.__name__ in quirks.COPIES_RAW_MEMORY
+def _is_users(module: str | None) -> bool:
+    package = str(module).partition(".")[0]
+    return package not in NOT_THE_USERS and package not in sys.stdlib_module_names
 
 
 @lru_cache(maxsize=1024)
-def _shows_risk(code: CodeType) -> bool:
-    if not {"suppress", *quirks.COPIES_RAW_MEMORY, *quirks.MISSES_NAN}.isdisjoint(code.co_names):
-        return True
-    names = (
-        [instruction.opname for instruction in dis.get_instructions(code)] if code.co_exceptiontable else []
+def _names_unless_at_risk(code: CodeType) -> frozenset[str] | None:
+    """The names in some code and in the code within it, or None if it shows a risk itself."""
+    inner = [_names_unless_at_risk(each) for each in code.co_consts if type(each) is CodeType]
+    steps = pairwise(dis.get_instructions(code)) if code.co_exceptiontable else ()
+    may_hide = any(
+        (second.opname == "CHECK_EXC_MATCH" and first.argval not in _NEVER_FROM_TRACKING)
+        or (first.opname, second.opname) == ("PUSH_EXC_INFO", "POP_TOP")
+        for first, second in steps
     )
-    return "CHECK_EXC_MATCH" in names or ("PUSH_EXC_INFO", "POP_TOP") in pairwise(names)
+    if may_hide or None in inner or not _RISKY_NAMES.isdisjoint(code.co_names):
+        return None
+    return frozenset(["__call__", *code.co_names, *code.co_freevars, *code.co_varnames]).union(*inner)  # type: ignore[arg-type]
 
 
 def _elements(value: Any) -> list[Node]:
@@ -182,38 +201,47 @@ class _Watcher:
 
     Attributes
     ----------
+    previous : the trace function of a debugger or a coverage tool, which is shown all that it would have seen
     sees_parts : whether it looks at each ``.real`` and ``.imag``, since complex values are about
     unclaimed : the frame that has just read such a part, until a Node is seen to supply it
     """
 
     def __init__(self, progenitor: Progenitor) -> None:
         self.progenitor, self.thread, self.sees_parts = progenitor, get_ident(), False
+        self.previous: Any = sys.gettrace()
+        self.previous = self.previous.previous if type(self.previous) is _Watcher else self.previous
         self.unclaimed: FrameType | None = None
 
     def is_over(self) -> bool:
-        return self.progenitor.thread not in (get_ident(), PAUSED)
+        return self.progenitor.thread not in (self.thread, PAUSED)
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
         self.unclaimed = None
+        if self.previous:
+            frame.f_trace = self.previous(frame, event, argument)
+            sys.settrace(self)  # a coverage tool puts itself back whenever it is called
         if self.progenitor.thread == self.thread and frame.f_code.co_filename.startswith(_OUR_FOLDER):
             return None  # nearly every call
         if self.is_over():
-            sys.settrace(None)
+            sys.settrace(self.previous)
             return None
         if package_of(frame) in ("numpy", "scipy"):
             self._check_call(frame)
-        return self.attach(frame)
+        self.attach(frame)
+        return None
 
-    def attach(self, frame: FrameType) -> Callable[..., Any] | None:
-        frame.f_trace = None if is_library_frame(frame) else self._within
-        frame.f_trace_lines = False
-        frame.f_trace_opcodes = (
-            self.sees_parts and not is_library_frame(frame) and bool(_reads_of_parts(frame.f_code))
-        )
-        return frame.f_trace
+    def attach(self, frame: FrameType) -> None:
+        if not is_library_frame(frame):
+            theirs = frame.f_trace.args[0] if type(frame.f_trace) is partial else frame.f_trace
+            frame.f_trace, frame.f_trace_lines = partial(self._within, theirs), theirs is not None
+            frame.f_trace_opcodes = self.sees_parts and bool(_reads_of_parts(frame.f_code))
 
     def _check_call(self, frame: FrameType) -> None:
         name, code = frame.f_code.co_name, frame.f_code
+        if name == "issubdtype" and frame.f_back and not is_library_frame(frame.f_back):
+            dtype, wanted = list(frame.f_locals.values())[:2]
+            if dtype is np.dtype(object) and np.issubdtype(float, wanted):
+                _refuse("The dtype of this array of tracked floats is object")
         if name not in quirks.GOES_WRONG_ON_OBJECTS or not code.co_argcount:
             return
         given: Any = frame.f_locals.get(code.co_varnames[0])
@@ -225,9 +253,11 @@ class _Watcher:
         if nodes and name in quirks.MISSES_NAN and not np.isfinite([primal(x) for x in given.flat]).all():
             _refuse(f"np.{name} does not look for a NaN or an infinity in an object array")
 
-    def _within(self, frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
+    def _within(self, theirs: Any, frame: FrameType, event: str, argument: Any) -> None:
+        if theirs and event != "opcode":
+            theirs(frame, event, argument)
         if self.is_over():
-            return None
+            return
         if self.unclaimed is frame and event != "exception":
             self.unclaimed = None
             _refuse(
@@ -243,7 +273,6 @@ class _Watcher:
                 self.unclaimed = frame
             elif _has_complex(frame.f_locals.get(name, frame.f_globals.get(name))):
                 _refuse("NumPy takes the complex numbers in an object array for real, in .real and .imag")
-        return self._within
 
 
 @lru_cache(maxsize=1024)
@@ -266,14 +295,10 @@ def _watcher() -> _Watcher | None:
     return watcher if type(watcher) is _Watcher and not watcher.is_over() else None
 
 
-def _watch(progenitor: Progenitor, frames: list[FrameType], sees_parts: bool = False) -> bool:
-    """Start to watch, unless a debugger or a coverage tool has the one trace function of this thread."""
-    if sys.gettrace() is not None and type(sys.gettrace()) is not _Watcher:
-        return False
+def _watch(progenitor: Progenitor, frames: list[FrameType], sees_parts: bool = False) -> None:
     watcher = _watcher() or _Watcher(progenitor)
     watcher.sees_parts |= sees_parts
     sys._getframe().f_trace_opcodes = sees_parts  # Python 3.12 gives no such events unless a frame has asked
     sys.settrace(watcher)
     for frame in frames:
         watcher.attach(frame)
-    return True

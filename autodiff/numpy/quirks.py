@@ -6,6 +6,7 @@ Each workaround says what it relies on, and has a test in `tests/numpy/test_quir
 changes. Most serve a function that never hands its call over, and recognise it by its frame.
 """
 
+import dis
 import importlib
 import opcode
 import os
@@ -54,6 +55,17 @@ def _free_locks() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_free_locks)
+
+
+def is_formatting(caller: FrameType) -> bool:
+    """Whether it is ``"%.3f" % x`` that asks for a float, as the ``%`` of a number or an array never does."""
+    code, at = caller.f_code.co_code, caller.f_lasti
+    return code[at : at + 2] == _REMAINDER
+
+
+_REMAINDER = next(
+    bytes([op.opcode, op.arg or 0]) for op in dis.get_instructions("a % b") if op.argrepr == "%"
+)
 
 
 def is_half_imported(name: str) -> bool:
@@ -109,8 +121,11 @@ def is_assertion(caller: FrameType) -> bool:
 
 
 def hides_its_cause(error: BaseException) -> bool:
-    """When `float` fails on what is stored in a plain array, NumPy blames a sequence."""
-    return isinstance(error, SystemError) or "an array element" in str(error)
+    """Whether compiled code has raised this in place of our error, as NumPy does when `float` fails."""
+    caught = getattr(error.__cause__, "__traceback__", None)
+    return isinstance(error, SystemError) or (
+        caught is not None and package_of(caught.tb_frame) == "autodiff"
+    )
 
 
 # What Python, NumPy, SciPy, Cython and numba say when they fail on tracked values without calling us.
@@ -371,6 +386,15 @@ def pairs_rows_with_columns() -> bool:
     return sys._getframe(2).f_code.co_name == "_dispatch_frame_op"
 
 
+def _refuse_json(value: Any) -> type:
+    """`json` asks for the class of what it cannot write, for an error that a plain float would not get."""
+    if value.space.ndim or not issubclass(value.class_without_axes(), float):
+        return np.ndarray if value.space.ndim else value.class_without_axes()
+    raise LostDerivativeError(
+        f"json cannot write a tracked number ({user_line()}).\nGive it float(ad.stop_gradient(x))."
+    )
+
+
 # The class that a tracked value shows to a function of that name in that library.
 disguises.update(
     {
@@ -378,6 +402,7 @@ disguises.update(
         "dot": ("pandas", _as_table),
         **dict.fromkeys(_LOOK_FOR_A_DTYPE, ("pandas", _as_object)),
         **dict.fromkeys(["_isna", "_isna_array"], ("pandas", lambda _: np.ndarray)),  # no object is NaN to it
+        "default": ("json", _refuse_json),
         "as_compatible_data": ("xarray", type),  # these two call np.asarray on NumPy's scalars
         "from_array": ("xarray", type),
     }

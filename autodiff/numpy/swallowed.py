@@ -13,6 +13,8 @@ from opcode import opname
 from traceback import walk_stack
 from types import CodeType, FrameType, TracebackType
 
+import numpy as np
+
 from autodiff.core.errors import (
     LostDerivativeError,
     Refusal,
@@ -23,10 +25,14 @@ from autodiff.core.errors import (
     user_frame,
     user_line,
 )
+from autodiff.core.node import layers, primal
 from autodiff.core.progenitor import Progenitor, active
 
 _MOST_KEPT = 64
 _latest = threading.local()
+
+take_integers: weakref.WeakSet[Progenitor] = weakref.WeakSet()
+"""The differentiations that have read an integer argument as a float."""
 
 
 class Refusals:
@@ -74,6 +80,14 @@ def keep(error: BaseException, refuser: Progenitor | None = None) -> None:
         _latest.error = weakref.ref(error)
         if package_of(user_frame()[0]) == "scipy":
             PRINTER.install()
+
+
+def not_an_integer(error: Exception, value: object) -> Exception:
+    """The error for a float that is used as an integer. Only tracking causes it if an argument was one."""
+    for layer in layers(value):
+        if layer.progenitor in take_integers and np.all(primal(value) % 1 == 0):
+            keep(error, layer.progenitor)
+    return error
 
 
 def postpone(name: str) -> None:
@@ -125,6 +139,8 @@ def _swallower(error: BaseException) -> FrameType | None:
         return None
     if not is_library_frame(last.tb_frame):
         return None if _expects(last.tb_frame.f_code, last.tb_lasti, error) else last.tb_frame
+    if not isinstance(error, Refusal):
+        return None
     running = {frame for frame, _ in walk_stack(sys._getframe(1))}
     frame: FrameType | None = last.tb_frame
     while frame is not None and frame not in running and _has_raised(frame):

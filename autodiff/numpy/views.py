@@ -23,7 +23,7 @@ from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import CONSTANT, ENDED, PAUSED, Progenitor, active, resumed
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
-from autodiff.numpy import other_threads
+from autodiff.numpy import other_threads, swallowed
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.elementwise import imag, real
 from autodiff.primitives.indexing import ARRAY, take
@@ -389,10 +389,11 @@ def split_index(index: Any) -> tuple[tuple, list[Array]]:
             if isinstance(part, (list, tuple, range)) and not np.size(array):
                 array = np.zeros(np.shape(array), np.intp)
             if array is None or space_of(array).dtype.kind not in "biu":
-                raise IndexError(
+                error = IndexError(
                     "only integers, slices (`:`), ellipsis (`...`), None and integer or boolean arrays "
                     f"are valid indices ({user_line()})"
                 )
+                raise swallowed.not_an_integer(error, array)
             static.append(ARRAY)
             arrays.append(array.handle() if isinstance(array, Node) else array)
     return tuple(static), arrays

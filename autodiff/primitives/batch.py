@@ -143,12 +143,6 @@ class Batch(Progenitor):
         super().end(error)
         self.thread = _NOWHERE
 
-    def comment(self, error: BaseException) -> None:
-        super().comment(error)
-        if isinstance(error.__cause__, BatchingError) and "an array element" in str(error):
-            # NumPy hides our error behind "setting an array element with a sequence".
-            raise error.__cause__.with_traceback(error.__traceback__) from None
-
 
 def _stacked(items: list[Array]) -> Array:
     """A batch whose items keep the order that the axes of the first have in memory."""

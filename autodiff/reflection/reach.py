@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
+from opcode import opmap
 from threading import get_ident
 from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -27,6 +28,7 @@ from autodiff.reflection.functions import closure_variables, defaults
 from autodiff.reflection.libraries import is_library, is_library_code, is_wrapper
 
 _ATOMS = NUMBERS | {type(None), str, bytes, object, np.ufunc}
+_IMPORT = opmap["IMPORT_NAME"]
 _READ_WHOLE = ("scipy.", "autodiff.scipy.", "collections.User", "collections.ChainMap")
 _RECORDS = ("types.SimpleNamespace", "argparse.Namespace", "_thread._local")
 _TABLES = ("pandas.", "xarray.")
@@ -49,6 +51,7 @@ class Reach:
     leaves : the arrays, tables, Nodes and Variables, by id
     streams : the random generators and iterators
     names : the globals and attributes that the code in reach mentions
+    libraries : the modules whose code is in reach, but was not read
 
     Examples
     --------
@@ -65,6 +68,7 @@ class Reach:
         self._thorough = thorough
         self._home: str | None = None  # the first function's package is the user's, even if it is installed
         self.names: set[str] = set()
+        self.libraries: set[str] = set()
         self._seen: dict[int, Any] = {}
         self._dicts: list[tuple[dict, frozenset, bool]] = []  # with their keys, and whether all are read
         self._unread: list[tuple[dict[str, Any], Callable[[str], Binding]]] = []
@@ -120,7 +124,9 @@ class Reach:
                 self._instance(value)
 
     def _is_foreign(self, module: str | None) -> bool:
-        return _is_foreign(module, self._home)
+        if is_foreign := _is_foreign(module, self._home):
+            self.libraries.add(str(module))
+        return is_foreign
 
     def _function(self, function: FunctionType) -> None:
         scope, code = function.__globals__, function.__code__
@@ -134,7 +140,9 @@ class Reach:
             )
         used = names_used(code, self._thorough)
         self.names |= used.names
-        for name, variable in closure_variables(function).items():
+        if _IMPORT in code.co_code[::2]:
+            self.libraries.add("<imported>")
+        for name, variable in closure_variables(function).items() if used.variables else ():
             if name in used.variables:
                 self._bind(variable)
         for name in used.globals:
@@ -190,7 +198,7 @@ class Reach:
     def _class(self, cls: type, is_called: bool) -> None:
         is_driven = any(base.__module__.startswith("scipy.") for base in cls.__mro__)
         for base in cls.__mro__:
-            if is_library_code(base) or self._is_foreign(base.__module__):
+            if self._is_foreign(base.__module__) or is_library_code(base):
                 continue
             members = dict(vars(base))
             # Python calls special methods with no mention of their names, and a base in SciPy may call any.

@@ -6,7 +6,7 @@ right only if the function draws no random numbers and changes nothing.
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from functools import wraps
+from functools import cache, wraps
 from threading import active_count
 from typing import Any
 
@@ -24,6 +24,7 @@ _FRESH_RANDOMNESS = frozenset(
     "default_rng RandomState SeedSequence Random SystemRandom PCG64 Philox MT19937 spawn urandom".split()
 )
 _DRAWING = ("random", "rvs", "sample")
+_WITHOUT_DRAWS = ("autodiff", "builtins", "functools", "math", "numpy", "operator", "types")
 
 
 class SideEffects:
@@ -37,12 +38,14 @@ class SideEffects:
 
     def __init__(self, reach: Reach) -> None:
         self.state = State(reach, Snapshots())
-        found = [x for x in reach.streams if not isinstance(x, Iterator | random.SystemRandom)]
-        self._generators: list[Any] = [np.random, random, *found]
+        self._own = [x for x in reach.streams if not isinstance(x, Iterator | random.SystemRandom)]
+        # Reading the global generators takes longer than a small call does.
+        self._names_a_draw = not reach.names.isdisjoint(_DRAWING)
+        may_draw = self._names_a_draw or not all(map(_never_draws, reach.libraries))
+        self._generators: list[Any] = [*self._own, *([np.random, random] if may_draw else [])]
         self._before = self._positions()
         # Another thread's draws from a global generator must not be taken back.
-        self._names_a_draw = not reach.names.isdisjoint(_DRAWING)
-        self._first_own = 0 if active_count() == 1 or self._names_a_draw else 2
+        self._undoes_all = self._names_a_draw or active_count() == 1
         self.may_be_unseen = (
             not _FRESH_RANDOMNESS.isdisjoint(reach.names)
             or any(isinstance(x, random.SystemRandom) for x in reach.streams)
@@ -63,7 +66,7 @@ class SideEffects:
         return [_position(generator) for generator in self._generators]
 
     def _move(self, positions: Sequence[Any]) -> None:
-        for generator, position in list(zip(self._generators, positions, strict=True))[self._first_own :]:
+        for generator, position in zip(self._generators if self._undoes_all else self._own, positions):
             if isinstance(generator, np.random.Generator):
                 generator.bit_generator.state = position
             else:
@@ -71,8 +74,8 @@ class SideEffects:
 
     def has_drawn(self, surely: bool = False) -> bool:
         """Anyone may have moved a global generator. With `surely`, that counts only if the code names one."""
-        first = 2 if surely and not self._names_a_draw else 0
-        return not all(map(_is_equal, self._positions()[first:], self._before[first:]))
+        count = len(self._own) if surely and not self._names_a_draw else None
+        return not all(map(_is_equal, self._positions()[:count], self._before))
 
     @block
     def undone(self) -> Iterator[None]:
@@ -80,6 +83,11 @@ class SideEffects:
         with finishing(self._move, self._positions()), self.state.as_it_was():
             self._move(self._before)
             yield
+
+
+@cache
+def _never_draws(module: str) -> bool:
+    return module.partition(".")[0] in _WITHOUT_DRAWS and "random" not in module
 
 
 def _position(generator: Any) -> Any:

@@ -113,7 +113,15 @@ def unpack(f: Function, xs: Any, transform: str = "vjp, jvp and hvp") -> Functio
         return f
 
     def unpacked(arguments: Any) -> Any:
-        return f(*arguments)
+        try:
+            return f(*arguments)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next is None:  # `f` has not begun
+                error.add_note(
+                    f"To {transform}, a tuple or a list holds the positional arguments of the function. "
+                    "For one argument, pass np.array(x) or (x,)."
+                )
+            raise
 
     unpacked.__name__ = name_of(f)
     return unpacked

@@ -14,7 +14,7 @@ from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, Space, space_of
-from autodiff.numpy import labels
+from autodiff.numpy import labels, swallowed
 from autodiff.numpy.containers import Structure, flatten, flatten_like, map_leaves
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.floats import as_python_float
@@ -24,6 +24,7 @@ from autodiff.primitives.conventions import current
 from autodiff.primitives.shapes import cast
 
 _FLOAT64 = np.dtype(np.float64)
+_INTEGERS = frozenset(map(np.dtype, np.typecodes["AllInteger"]))
 
 
 def numeric(leaf: Any) -> Array | None:
@@ -96,6 +97,8 @@ def map_tracked(function: Callable[[Array], Array], tree: Any, variables: bool =
 
 def standing_for(node: Array, leaf: Any) -> Array:
     """A new Node, as the user's function is to see it in place of a leaf."""
+    if isinstance(node, Node) and (type(leaf) is int or getattr(leaf, "dtype", None) in _INTEGERS):
+        swallowed.take_integers.add(node.progenitor)
     return as_python_float(node) if leaf.__class__ in (float, int) else inherit_layout(node, leaf)
 
 

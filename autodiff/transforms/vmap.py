@@ -61,7 +61,7 @@ def _to_front(leaf: Any, axis: int | None) -> Array | None:
         )
     # The function may be recorded, and must see each item laid out as an array of its own would be.
     # It keeps the order of its axes in memory, which decides whether a reshape is a view.
-    items = np.moveaxis(value, axis, 0)
+    items = np.moveaxis(value, axis, 0) if axis else value
     order = [0, *[axis for axis in axes_in_memory_order(items) if axis]] if space.ndim > 2 else [0]
     for primitive, options in reordering(order):
         items = primitive(items, **options)
@@ -133,7 +133,8 @@ def _output(passes: Sequence[_Pass], leaf: int, axis: int | None) -> Any:
         return passes[0].leaves[leaf]
     if axis is not None:
         items = _joined(passes, values)
-        return copy(np.moveaxis(items, 0, normalize_axis_index(axis, items.ndim, "out_axes")), order="C")
+        axis = normalize_axis_index(axis, items.ndim, "out_axes")
+        return copy(np.moveaxis(items, 0, axis) if axis else items, order="C")
     is_batched = isinstance(values[0], Node) and values[0].progenitor is passes[0].batch
     if is_batched or not all(np.array_equal(primal(values[0]), primal(x), True) for x in values[1:]):
         raise ValueError("out_axes is None for an output that differs between the items. Give it an axis.")

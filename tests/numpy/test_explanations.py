@@ -123,7 +123,7 @@ def test_a_search_by_parabolas_warns(options):
 
 
 def test_a_random_generator_and_a_decimal_get_their_way_out():
-    assert "standard_normal" in notes(TypeError, ad.grad(lambda x: np.random.default_rng(0).normal(x)), 1.0)
+    assert "standard_normal" in whole_message(ad.grad(lambda x: np.random.default_rng(0).normal(x)))
     assert "float()" in notes(TypeError, ad.grad(lambda x: x * Decimal(2)), 1.0)
 
 

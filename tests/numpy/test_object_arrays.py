@@ -135,12 +135,35 @@ def test_code_that_is_not_at_risk_is_not_traced():
     assert seen == [None]
 
 
-def test_a_debugger_keeps_its_trace_function():
-    debugger = lambda *args: None
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.sum(np.logical_and(np.asarray(x), np.asarray(x)) * x),
+        lambda x: np.sum(x) * (2 if np.issubdtype(np.asarray(x).dtype, np.floating) else 1),
+    ],
+)
+def test_what_only_the_dtype_would_change_is_an_error(f):
+    with pytest.raises(ad.LostDerivativeError, match="object"):
+        ad.grad(f)(X)
+
+
+def test_a_debugger_sees_every_line_and_the_guard_still_holds():
+    def f(x):
+        waves = phases(x)
+        waves = waves + 1
+        return np.sum(waves.imag)
+
+    def debugger(frame, event, argument):
+        if frame.f_code is f.__code__ and event == "line":
+            lines.append(frame.f_lineno - f.__code__.co_firstlineno)
+        return debugger
+
+    lines = []
     sys.settrace(debugger)
     try:
-        with pytest.warns(RuntimeWarning, match="debugger"):
-            ad.grad(lambda x: np.sum(abs(phases(x) + 1)))(X)
+        with pytest.raises(ad.LostDerivativeError, match="imag"):
+            ad.grad(f)(X)
+        assert lines == [1, 2, 3]
         assert sys.gettrace() is debugger
     finally:
         sys.settrace(None)

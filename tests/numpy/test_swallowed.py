@@ -1,11 +1,13 @@
 """An error that only tracking caused ends the differentiation, even if the user's code catches it."""
 
 import functools
+import json
 import logging
 import math
-import sys
+import statistics
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from fractions import Fraction
 
 import numba
 import numpy as np
@@ -107,7 +109,31 @@ def test_a_log_message_that_fails_changes_no_result(capsys):
     assert ad.grad(guarded(lambda k: log.info("%f", k) or k))(0.5) == 0.0
 
 
-@pytest.mark.skipif(sys.gettrace() is not None, reason="it needs the trace function")
 def test_nor_can_numbas_own_error_be_swallowed():
     with pytest.raises(TypeError, match=r"ad\.adapt"):
         ad.grad(guarded(numba.njit(lambda x: x * x)))(0.5)
+
+
+@pytest.mark.parametrize("use", [json.dumps, lambda k: statistics.mean([k, 1.0]), Fraction])
+def test_nor_can_what_python_would_do_with_a_plain_float(use):
+    with pytest.raises(ad.LostDerivativeError, match=r"test_swallowed\.py"):
+        ad.grad(guarded(lambda k: (use(k), k)[1]))(0.5)
+
+
+@pytest.mark.parametrize("use", [range, lambda n: [1, 2, 3][n], lambda n: (n * np.ones(3))[n]])
+def test_nor_can_the_use_of_an_integer_argument(use):
+    def f(p):
+        try:
+            return (use(p["n"]), p["k"] ** 2)[1]
+        except Exception:
+            return -p["k"]
+
+    with pytest.raises((TypeError, IndexError), match="integer"):
+        ad.grad(f)({"n": 2, "k": 0.5})
+    assert ad.grad(f)({"n": 2.0, "k": 0.5})["k"] == -1  # the plain function fails too
+
+
+def test_a_number_may_be_formatted_and_asked_about():
+    assert (
+        ad.grad(lambda x: x[0] * len("%.2f %s" % (x[0], x[0].hex()[:2])) + x[0].is_integer())(np.ones(1)) == 7
+    )  # noqa: UP031
