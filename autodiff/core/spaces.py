@@ -78,6 +78,8 @@ space = lru_cache(maxsize=4096)(Space)
 
 def space_of(value: Array) -> Space:
     """The space of a number, an array, a Node or a Space."""
+    if type(value) is not np.ndarray and type(known := getattr(value, "space", None)) is Space:
+        return known
     try:
         return space(value.shape, value.dtype)
     except AttributeError:

@@ -48,10 +48,12 @@ def _complex_part(name: str) -> property:
 
 
 def _dtype(self: Any) -> np.dtype:
-    space, caller = self.space, sys._getframe(1)
-    if not space.ndim and quirks.is_average(caller):
+    space = self.space
+    if not space.ndim and quirks.is_average(sys._getframe(1)):
         raise AttributeError("dtype")
-    return quirks.column_dtype(self) if space.ndim == 2 and quirks.splits_matrix(caller) else space.dtype
+    if space.ndim == 2 and quirks.splits_matrix(sys._getframe(1)):
+        return quirks.column_dtype(self)
+    return space.dtype
 
 
 class _ArrayMethods:
@@ -61,10 +63,10 @@ class _ArrayMethods:
     __array_function__ = array_function
     __array_priority__ = 1000.0  # above masked arrays and matrices, so that we get to refuse them
 
-    shape = property(lambda self: self.space.shape, storage.unchangeable("shape", "x.reshape(shape)"))
+    shape = property(operator.attrgetter("space.shape"), storage.unchangeable("shape", "x.reshape(shape)"))
     dtype = property(_dtype, storage.unchangeable("dtype", "x.astype(dtype)"))
-    ndim = property(lambda self: self.space.ndim)
-    size = property(lambda self: self.space.size)
+    ndim = property(operator.attrgetter("space.ndim"))
+    size = property(operator.attrgetter("space.size"))
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.itemsize)
     device = "cpu"

@@ -38,8 +38,8 @@ _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PARTS = ("real", "imag")
 _ORDERING_METHODS = {"argmax", "argmin", "argsort", "argpartition", "sort", "partition"}
 _RISKY_NAMES = {"suppress", "issubdtype", *quirks.COPIES_RAW_MEMORY, *quirks.MISSES_NAN}
-_NEVER_FROM_TRACKING = """ArithmeticError FloatingPointError ImportError KeyboardInterrupt KeyError LinAlgError
-    ModuleNotFoundError OSError OverflowError StopIteration ZeroDivisionError""".split()
+_NEVER_FROM_TRACKING = """ArithmeticError FloatingPointError ImportError KeyboardInterrupt KeyError
+    LinAlgError ModuleNotFoundError OSError OverflowError StopIteration ZeroDivisionError""".split()
 
 # The progenitors that have had a value put in an object array, with the code that was judged then.
 _boxers: WeakKeyDictionary[Progenitor, set[object]] = WeakKeyDictionary()

@@ -102,6 +102,10 @@ class Reach:
         self._seen[id(value)] = value
         if kind is FunctionType:
             self._function(value)
+        elif kind is tuple:
+            self._queue += reversed(value)
+        elif kind is np.ndarray:
+            self.leaves[id(value)] = value
         elif issubclass(kind, (np.ndarray, Node, Variable)):
             if not _is_stray(value):
                 self.leaves[id(value)] = value
@@ -120,7 +124,7 @@ class Reach:
             self._queue += value.args, value.keywords, value.func
         else:
             self._collection(value)
-            if kind not in (tuple, list, dict):
+            if kind not in (list, dict):
                 self._instance(value)
 
     def _is_foreign(self, module: str | None) -> bool:

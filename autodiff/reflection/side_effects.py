@@ -63,7 +63,7 @@ class SideEffects:
         return cls(reach)
 
     def _positions(self) -> list[Any]:
-        return [_position(generator) for generator in self._generators]
+        return list(map(_position, self._generators))
 
     def _move(self, positions: Sequence[Any]) -> None:
         for generator, position in zip(self._generators if self._undoes_all else self._own, positions):

@@ -29,7 +29,7 @@ _INTEGERS = frozenset(map(np.dtype, np.typecodes["AllInteger"]))
 
 def numeric(leaf: Any) -> Array | None:
     """A leaf as a settled array or number, or None if it is neither."""
-    if type(leaf) in NUMBERS:
+    if type(leaf) in NUMBERS or (type(leaf) is np.ndarray and leaf.dtype.kind in "biufc"):
         return leaf
     if isinstance(leaf, Node):
         return settle(leaf)

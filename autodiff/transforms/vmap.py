@@ -62,8 +62,9 @@ def _to_front(leaf: Any, axis: int | None) -> Array | None:
     # The function may be recorded, and must see each item laid out as an array of its own would be.
     # It keeps the order of its axes in memory, which decides whether a reshape is a view.
     items = np.moveaxis(value, axis, 0) if axis else value
-    order = [0, *[axis for axis in axes_in_memory_order(items) if axis]] if space.ndim > 2 else [0]
-    for primitive, options in reordering(order):
+    if space.ndim <= 2:
+        return copy(items, order="C")
+    for primitive, options in reordering([0, *[axis for axis in axes_in_memory_order(items) if axis]]):
         items = primitive(items, **options)
     return items
 
@@ -89,6 +90,9 @@ class _ItemBatch(Batch):
 
     def note_effects(self) -> None:
         state = self._effects.state
+        self.has_effects |= self._effects.has_drawn()
+        if not state.has_changed():
+            return
         if bindings := state.changed_bindings():  # a log or a counter that is never read does not count
             read = {(id(each.holder), each.key) for each in Reach(self._shared).bindings}
             bindings = [each for each in bindings if (id(each.holder), each.key) in read]
@@ -96,7 +100,7 @@ class _ItemBatch(Batch):
         changes += [state.reach.leaves[key] for key in state.changed_leaves()]
         # A value that differs between the items was stored for them all, and is an error to use later.
         is_stateful = not all(any(map(self._differs, flatten(change)[0])) for change in changes)
-        self.has_effects |= is_stateful or self._effects.has_drawn()
+        self.has_effects |= is_stateful
 
     def _differs(self, leaf: Any) -> bool:
         return isinstance(leaf, Node) and any(x.progenitor is self for x in layers(settle(leaf)))
@@ -123,8 +127,9 @@ class _Pass:
 
 def _joined(passes: Sequence[_Pass], values: Sequence[Array]) -> Array:
     """The items of one value, along the first axis. Of several passes, each gives its first."""
-    stacks = [each.batch.items(value) for each, value in zip(passes, values, strict=True)]
-    return stacks[0] if len(stacks) == 1 else np.stack([items[0] for items in stacks])
+    if len(passes) == 1:
+        return passes[0].batch.items(values[0])
+    return np.stack([each.batch.items(value)[0] for each, value in zip(passes, values, strict=True)])
 
 
 def _output(passes: Sequence[_Pass], leaf: int, axis: int | None) -> Any:
@@ -199,20 +204,20 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
         def call(items: dict[int, Node]) -> Any:
             result = f(*structure.unflatten([items.get(k, x) for k, x in enumerate(leaves)]), **kwargs)
-            batch = active()[-1]
-            if any(isinstance(leaf, Node) and innermost_batch([settle(leaf)]) is batch for leaf in leaves):
-                raise BatchingError(
-                    f"Under vmap, {name_of(f)} writes a value for each item into an argument that they "
-                    "share.\nWrite to a copy, or return the values and combine them afterwards."
-                )
+            for leaf in leaves:
+                if isinstance(leaf, Node) and innermost_batch([settle(leaf)]) is active()[-1]:
+                    raise BatchingError(
+                        f"Under vmap, {name_of(f)} writes a value for each item into an argument that they "
+                        "share.\nWrite to a copy, or return the values and combine them afterwards."
+                    )
             return result
 
-        passes = [first := _Pass(call, stacks, (f, shared, kwargs))]
+        passes = [first := _Pass(call, stacks, (f, *shared, *kwargs.values()))]
         # With side effects, that pass was the first turn of a loop, and only its first item is right.
         for i in range(1, sizes[0]) if first.batch.has_effects else ():
             passes.append(_Pass(call, {k: settle(x[i : i + 1]) for k, x in stacks.items()}, None))
-        if any(each.structure != first.structure for each in passes):
-            raise BatchingError(f"Under vmap, {name_of(f)} returns containers that differ between the items.")
+            if passes[-1].structure != first.structure:
+                raise BatchingError(f"Under vmap, {name_of(f)} returns containers that differ between items.")
         for k in {k for each in passes for k in each.written}:
             rows = [
                 each.written[k] if k in each.written else settle(stacks[k][i])

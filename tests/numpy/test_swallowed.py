@@ -134,6 +134,5 @@ def test_nor_can_the_use_of_an_integer_argument(use):
 
 
 def test_a_number_may_be_formatted_and_asked_about():
-    assert (
-        ad.grad(lambda x: x[0] * len("%.2f %s" % (x[0], x[0].hex()[:2])) + x[0].is_integer())(np.ones(1)) == 7
-    )  # noqa: UP031
+    f = lambda x: x[0] * len("%.2f" % x[0] + x[0].hex()[:2]) + x[0].is_integer()  # noqa: UP031
+    assert ad.grad(f)(np.ones(1)) == 6

@@ -26,6 +26,7 @@ BY_METHOD = {
 """The functions that NumPy hands to a method of their first argument, which keeps labels and skips gaps."""
 
 
+@lru_cache(maxsize=1024)
 def adapter(kind: type) -> ModuleType | None:
     """The module of this package that serves a class, or None if the class has no labels.
 
@@ -37,11 +38,6 @@ def adapter(kind: type) -> ModuleType | None:
     - ``like(labelled, array)`` puts its labels on another array.
     - ``apply(function, operands)`` calls an elementwise function or a matrix product, and keeps the labels.
     """
-    return _adapter(kind)
-
-
-@lru_cache(maxsize=1024)
-def _adapter(kind: type) -> ModuleType | None:
     for library, (ours, names) in _LABELLED.items():
         theirs = sys.modules.get(library)
         if theirs and issubclass(kind, tuple(getattr(theirs, name) for name in names)):
