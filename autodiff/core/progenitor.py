@@ -65,6 +65,9 @@ class Progenitor(Block):
     refusals: Any = None
     """The errors that it caused, if any. See `autodiff.numpy.swallowed`."""
 
+    rules_share: Any = None
+    """What the custom rules in its block have in common. See `autodiff.transforms.custom.rule_state`."""
+
     def __init__(self) -> None:
         self.level = next(_levels)
         self.thread = ENDED
@@ -144,7 +147,7 @@ class Progenitor(Block):
 
     def end(self, error: BaseException | None) -> None:
         self.thread, stack = ENDED, _stack.get()
-        rest = () if stack == (self,) else active()
+        rest = stack[:-1] if stack and stack[-1] is self else active()
         if rest and stack[0] is self:  # blocks in generators may end in any order
             rest[0].assigned.update(self.assigned)
         _stack.set(rest)

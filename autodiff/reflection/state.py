@@ -54,8 +54,6 @@ class State:
     def changed_leaves(self) -> list[int]:
         """The ids of the arrays whose contents differ now, in any bit."""
         leaves = self.reach.leaves
-        if not self.copies:
-            return []
         return [key for key, then in self.copies.items() if not is_same(_contents(leaves[key]), then)]
 
     def changed_bindings(self) -> list[Binding]:
@@ -67,7 +65,7 @@ class State:
         return changed
 
     def has_changed(self) -> bool:
-        return bool(self.changed_bindings() or self.changed_leaves())
+        return bool(self.changed_bindings() or (self.copies and self.changed_leaves()))
 
     @block
     def as_it_was(self) -> Iterator[dict[int, Any]]:

@@ -20,7 +20,7 @@ from autodiff.reflection.side_effects import SideEffects
 from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.custom.captures import check_captured_slopes, replace_outputs
 from autodiff.transforms.custom.quick_call import Quick, QuickCall, copied, is_real, plain_arguments
-from autodiff.transforms.custom.rule_state import RuleState
+from autodiff.transforms.custom.rule_state import RuleState, SimpleState
 from autodiff.transforms.custom.user_code import (
     Body,
     Call,
@@ -226,13 +226,17 @@ def custom_gradient(f: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         first = None
         if not kwargs and (simple := plain_arguments(args)):
-            tape, values = simple
-            with Body(tracked=False) as run:
+            (tape, values), run = simple, Body(tracked=False)
+            try:  # a `with` statement, at less cost. If Ctrl-C skips its end, that of the tape follows.
+                run.begin()
                 first = f(*map(copied, values)), run.reads
+            finally:
+                run.end(None)
+            run.review()
             if not run.reads and _is_simple(first[0]):
                 out, backward = copied(first[0][0]), first[0][1]
-                state = RuleState(backward, (f, args))
-                if not state.has_nodes:
+                state: Any = SimpleState(backward)
+                if state.is_complete or not (state := RuleState(backward, (f, args))).has_nodes:
                     make_general = partial(_Call, f, kwargs={}, first=((out, backward), {}))
                     return QuickCall(values, backward, state, make_general).record(tape, quick, args, out)
         call = _Call(f, args, kwargs, first)

@@ -5,6 +5,7 @@ a second derivative, goes to the general one, which is made when it is first nee
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from threading import get_ident
 from typing import Any
 
@@ -17,7 +18,6 @@ from autodiff.core.semantics import may_differ
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Entry, Tape
 from autodiff.fastpath.scalar_tape import ScalarTape
-from autodiff.transforms.custom.rule_state import RuleState
 from autodiff.transforms.custom.user_code import Call, UserCode
 from autodiff.transforms.monitoring import monitor
 
@@ -58,15 +58,17 @@ class QuickCall:
     __slots__ = ("_general", "backward", "make_general", "parents", "state", "values")
 
     def __init__(
-        self, values: list[Array], backward: Any, state: RuleState, make_general: Callable[[list], Call]
+        self, values: list[Array], backward: Any, state: Any, make_general: Callable[[list], Call]
     ) -> None:
         self.values, self.backward, self.state, self.make_general = values, backward, state, make_general
         self._general: Call | None = None
 
     def record(self, tape: ScalarTape, primitive: Primitive, args: Sequence[Any], out: Array) -> Node:
-        self.parents = [arg.tag if isinstance(arg, Node) else None for arg in args]
-        slots = [slot for slot in self.parents if slot is not None]
-        operands = [x for x, slot in zip(self.values, self.parents) if slot is not None]
+        slots = self.parents = [arg.tag if isinstance(arg, Node) else None for arg in args]
+        operands = self.values
+        if None in slots:
+            operands = [x for x, slot in zip(operands, slots) if slot is not None]
+            slots = [slot for slot in slots if slot is not None]
         entry = Entry(space_of(out), primitive, slots, (True,) * len(slots), operands, {"call": self}, out)
         return tape.record(out, entry)
 
@@ -99,7 +101,9 @@ class Quick(Primitive):
         call: QuickCall = options["call"]
         if isinstance(g, Node) or active() or monitor.get():
             return self.general.vjp([g], (out,), args, call.general(), tracked)
-        result = call.state.run(lambda: call.backward(copied(g) if g.ndim else g[()]))
+        result = call.state.run(partial(call.backward, copied(g) if g.ndim else g[()]))
+        if type(result) in _REALS and len(call.parents) == 1 and type(args[0]) is type(result):
+            return (result,)
         parts = result if type(result) is tuple else (result,)
         if len(parts) == len(call.parents):
             shares = [part for part, slot in zip(parts, call.parents) if slot is not None]

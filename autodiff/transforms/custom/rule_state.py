@@ -6,22 +6,26 @@ as a sum of gradients. A change that only rules have made is therefore left in p
 """
 
 from collections.abc import Callable, Collection, Hashable
+from itertools import starmap
+from types import CellType, FunctionType
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from autodiff.core.node import Node
+from autodiff.core.primitive import NUMBERS
 from autodiff.core.progenitor import Progenitor, active, buffers_needed
-from autodiff.core.snapshots import Snapshots
+from autodiff.core.snapshots import Snapshots, same_bits
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.reflection.bindings import Binding, rebound
+from autodiff.reflection.bindings import EMPTY, Binding, Item, Slot, rebound
+from autodiff.reflection.bytecode import names_used
 from autodiff.reflection.reach import Reach, parts, replaced
 from autodiff.reflection.state import Numbers, State, is_same
 
 Result = TypeVar("Result")
 
+_SMALL = 1024  # bytes; up to here, copying an array again costs less than sharing one copy
 _LARGE = 1 << 16  # bytes; a smaller array is copied without asking who else can reach it
 
 
@@ -38,7 +42,11 @@ class _Shared:
         self.origins: dict[Hashable, Any] = {}
 
 
-_shared: WeakKeyDictionary[Progenitor, _Shared] = WeakKeyDictionary()
+def _shared() -> _Shared:
+    if not (stack := active()):
+        return _Shared()
+    shared = stack[0].rules_share = stack[0].rules_share or _Shared()
+    return shared
 
 
 class _EarlierContents(Progenitor):
@@ -67,10 +75,8 @@ class RuleState:
     cannot be reached from there is the call's own result, which nothing will change.
     """
 
-    def __init__(self, rule: Any, inputs: Any = None) -> None:
-        reach, stack = Reach(rule), active()
-        self.rule = rule
-        self.shared = _shared.setdefault(stack[0], _Shared()) if stack else _Shared()
+    def __init__(self, rule: Any, inputs: Any = None, shared: _Shared | None = None) -> None:
+        reach, self.rule, self.shared = Reach(rule), rule, shared or _shared()
         self.has_nodes, large = False, []
         self.variables: dict[Variable, tuple[Array, int]] = {}
         for key, leaf in reach.leaves.items():
@@ -97,12 +103,11 @@ class RuleState:
 
     def _run(self, apply_rule: Callable[[], Result]) -> Result:
         state, origins = self.state, self.shared.origins
-        bindings, keys = state.changed_bindings(), state.changed_leaves()
-        if not (bindings or keys):
+        if not state.has_changed():
             result = apply_rule()
-            self._note_bindings(())
-            self._note_arrays({})
+            self.note_writes()
             return result
+        bindings, keys = state.changed_bindings(), state.changed_leaves()
         bindings = [
             b for b in bindings if _place(b) not in origins or not b.same(origins[_place(b)], b.value)
         ]
@@ -119,6 +124,11 @@ class RuleState:
         self._note_arrays(new | {id(each.holder): then for each, then in in_place})
         return result
 
+    def note_writes(self) -> None:
+        """Take all that has changed for the work of the rule."""
+        self._note_bindings(())
+        self._note_arrays({})
+
     def _note_bindings(self, lent: Collection[Binding]) -> None:
         for each in self.state.changed_bindings():
             if each not in lent:
@@ -132,6 +142,75 @@ class RuleState:
                     continue
                 state.reach.leaves[key][...] = stand_ins[key]  # the rule's write was meant for the original
             self.shared.origins.setdefault(key, state.copies[key])
+
+
+class SimpleState:
+    """A fast path for `RuleState`, where a rule reads only numbers, small arrays and functions like itself.
+
+    It tells cheaply that nothing has changed. If something has, it makes the `RuleState` that it stood for.
+    """
+
+    __slots__ = ("arrays", "cells", "globals", "is_complete", "rule", "shared")
+
+    def __init__(self, rule: Any) -> None:
+        self.cells: list[tuple[CellType, Any]] = []
+        self.globals: list[tuple[dict, str, Any]] = []
+        self.arrays: list[tuple[np.ndarray, np.ndarray]] = []
+        self.rule, self.shared = rule, _shared()
+        try:
+            self.is_complete = type(rule) is FunctionType and self._take(rule, rule.__globals__, 0)
+        except ValueError:  # an empty cell
+            self.is_complete = False
+
+    def _take(self, function: Any, scope: dict, depth: int) -> bool:
+        if function.__defaults__ or function.__kwdefaults__ or function.__dict__ or depth > 3:
+            return False
+        values = []
+        for cell in function.__closure__ or ():
+            values.append(value := cell.cell_contents)
+            self.cells.append((cell, value))
+        for name in names_used(function.__code__, False).globals:
+            values.append(value := scope.get(name, EMPTY))
+            self.globals.append((scope, name, value))
+        for value in values:
+            if (kind := type(value)) is np.ndarray and value.nbytes <= _SMALL and not value.dtype.hasobject:
+                self.arrays.append((value, value.copy("K")))
+            elif kind is FunctionType:
+                if value.__globals__ is not scope or not self._take(value, scope, depth + 1):
+                    return False
+            elif not (kind in NUMBERS or value is np or value is EMPTY):
+                return False
+        return True
+
+    def _has_changed(self) -> bool:
+        for cell, value in self.cells:
+            if cell.cell_contents is not value:
+                return True
+        for scope, name, value in self.globals:
+            if scope.get(name, EMPTY) is not value:
+                return True
+        return bool(self.arrays) and not all(starmap(same_bits, self.arrays))
+
+    def general(self) -> RuleState:
+        cells = [(Slot(cell, CellType.cell_contents), value) for cell, value in self.cells]
+        with rebound(
+            [*cells, *[(Item(scope, name), value) for scope, name, value in self.globals]], undo=True
+        ):
+            general = RuleState(self.rule, shared=self.shared)
+        general.state.copies.update({id(x): then for x, then in self.arrays if id(x) in general.state.copies})
+        return general
+
+    def run(self, apply_rule: Callable[[], Result]) -> Result:
+        try:
+            has_changed = self._has_changed()
+        except ValueError:  # a variable has been deleted
+            has_changed = True
+        if has_changed:
+            return self.general().run(apply_rule)
+        result = apply_rule()
+        if self._has_changed():
+            self.general().note_writes()
+        return result
 
 
 def _place(binding: Binding) -> Hashable:
