@@ -55,6 +55,9 @@ plugins:
 
 nav:
   - Home: index.md
+  - Start:
+      - start.md
+      - moving.md
   - Course:
       - course/index.md
       - course/1-chain-rule.md
@@ -77,14 +80,13 @@ nav:
           - tapes.md
           - custom.md
       - Your code:
+          - adapt.md
           - numpy.md
           - mutation.md
           - labels.md
           - scipy.md
           - solvers.md
           - odes.md
-          - adapt.md
-          - moving.md
       - Running it:
           - jit.md
           - loops.md
@@ -97,13 +99,11 @@ nav:
           - anomalies.md
           - checking.md
           - command-line.md
-          - checking-tools.md
       - Going further:
           - taylor.md
           - implicit.md
           - special-points.md
           - conventions.md
-          - composition.md
           - extending.md
   - Examples: source/examples/README.md
   - Reference:
@@ -119,9 +119,10 @@ nav:
       - reference/extend.md
       - reference/research.md
   - Background:
-      - semantics.md
-      - architecture.md
       - limits.md
       - performance.md
+      - semantics.md
+      - mathematics.md
       - checker-accuracy.md
+      - architecture.md
       - testing.md

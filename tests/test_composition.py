@@ -4,7 +4,7 @@ Each transform is used here so that it turns a scalar function of a vector into 
 then acts as a factor, its *symbol*: ``a·V`` for a derivative along V, and 1 for `jit`. So on a sum of
 exponentials, any nest of transforms has a closed form.
 
-``python tests/test_composition.py`` writes the table into docs/composition.md.
+``python tests/test_composition.py`` writes the table into docs/semantics.md.
 """
 
 import re
@@ -18,7 +18,7 @@ import autodiff as ad
 from autodiff import extend
 from autodiff.scipy import integrate
 
-PAGE = Path(__file__).parents[1] / "docs" / "composition.md"
+PAGE = Path(__file__).parents[1] / "docs" / "semantics.md"
 POINT, ELSEWHERE = np.array([0.3, 0.7]), np.array([0.9, 0.2])
 U, V = np.array([1.5, 0.5]), np.array([0.75, -2.0])
 
@@ -288,9 +288,9 @@ def test_an_error_in_a_nested_solve_reaches_the_caller():
 
 
 if __name__ == "__main__":
-    before, rule, rest = PAGE.read_text(encoding="utf-8").partition("|---|---:|---|---|\n")
+    before, rule, _ = PAGE.read_text(encoding="utf-8").partition("|---|---:|---|---|\n")
     alike = {}
     for outer in TRANSFORMS:
         alike.setdefault(cells(outer), []).append(label(outer))
     rows = "\n".join(f"| {', '.join(outers)} | {shared}" for shared, outers in alike.items())
-    PAGE.write_text(before + rule + rows + rest[rest.index("\n\n") :], encoding="utf-8")
+    PAGE.write_text(f"{before}{rule}{rows}\n", encoding="utf-8")

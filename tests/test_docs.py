@@ -4,6 +4,7 @@ A block with ``>>>`` prompts is a doctest, so its output is checked too.
 """
 
 import doctest
+import linecache
 import re
 import sys
 import textwrap
@@ -27,7 +28,10 @@ def run_page(page, monkeypatch):
     for block in BLOCK.finditer(text):
         source, line = textwrap.dedent(block[1]), text.count("\n", 0, block.start(1))
         if PROMPT.search(source):
-            test = doctest.DocTestParser().get_doctest(source, {}, page.name, str(page), line)
+            test = doctest.DocTestParser().get_doctest(source, {}, f"{page.name}:{line}", str(page), line)
+            for k, example in enumerate(test.examples):  # as in a notebook, later blocks can find this source
+                name, lines = f"<doctest {test.name}[{k}]>", example.source.splitlines(keepends=True)
+                monkeypatch.setitem(linecache.cache, name, (len(example.source), None, lines, name))
             test.globs, report = vars(module), []  # the parser would work on a copy
             runner = doctest.DocTestRunner(verbose=False, optionflags=FLAGS)
             assert not runner.run(test, out=report.append, clear_globs=False).failed, "".join(report)
