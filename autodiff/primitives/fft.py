@@ -9,15 +9,16 @@ OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 """The `norm` under which the inverse transform is scaled as the forward one is under the key."""
 
 
-def _multiplicity(n: int, axis: int, like: Array) -> np.ndarray:
-    """How often each term of a half spectrum occurs in the whole one."""
-    counts = np.full(n // 2 + 1, 2, np.finfo(like.dtype).dtype)
-    counts[[0, -1 if n % 2 == 0 else 0]] = 1
-    return counts.reshape(-1, *[1] * (like.ndim - 1 - axis))
+def _multiplicity(n: int, axis: int, like: Array, power: int = 1) -> np.ndarray:
+    """How often each term of a half spectrum occurs in the whole one, or a power of that."""
+    counts = np.empty((n // 2 + 1, *[1] * (like.ndim - 1 - axis)), like.dtype.char.lower())
+    counts.fill(2.0**power)
+    counts[0] = counts[-1 if n % 2 == 0 else 0] = 1
+    return counts
 
 
 def _rfft_transpose(g: Array, x: Array, n: int, axis: int, norm: str) -> Array:
-    return irfft(np.conj(g) * (1 / _multiplicity(n, axis, g)), n=n, axis=axis, norm=OPPOSITE[norm])
+    return irfft(np.conj(g) * _multiplicity(n, axis, g, -1), n=n, axis=axis, norm=OPPOSITE[norm])
 
 
 def _irfft_transpose(g: Array, x: Array, n: int, axis: int, norm: str) -> Array:

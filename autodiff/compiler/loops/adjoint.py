@@ -14,15 +14,16 @@ So a linear update stores nothing.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from itertools import compress
 from typing import Any
 
 from autodiff.compiler.loops.analysis import results_of, useful, varied, without_dead_code
 from autodiff.compiler.loops.builder import Builder, counter_below, is_same, key_of
 from autodiff.compiler.loops.hoisting import hoisted
 from autodiff.compiler.loops.operations import is_expensive
+from autodiff.compiler.loops.python_calls import pullback_of
 from autodiff.compiler.loops.statements import (
     Block,
     Call,
@@ -42,8 +43,6 @@ from autodiff.compiler.loops.statements import (
     written_in,
 )
 from autodiff.compiler.loops.tangent import memory_of
-from autodiff.core.spaces import Array, space_of
-from autodiff.primitives.inner_passes import pullback
 
 _LONGEST_RECOMPUTATION = 16
 
@@ -226,14 +225,15 @@ class _Reversal(Builder):
         return [replace(s, body=forward)]
 
     def reverse_call(self, s: Call, level: _Level) -> Block:
-        """Its outputs are never undone, so `Load`s from them are pushed. Its inputs are pushed whole."""
+        """Its outputs are never undone, so `Load`s from them are pushed. Inputs are pushed whole."""
         for window in s.outputs:
             self.writes[window.memory] = math.inf  # type: ignore[assignment]
         given = [window.memory in self.cotangents for window in s.outputs]
         if not any(given):
             return [s]
-        saving, inputs = Builder(), []
-        for window in s.inputs:
+        function, reads = pullback_of(s.function, [w.memory in self.cotangents for w in s.inputs], given)
+        saving, inputs, needed = Builder(), [], list(compress(s.inputs, reads))
+        for window in needed:
             size = math.prod(window.shape)
             if window.memory not in self.written:
                 inputs.append(window.moved(window.memory, self.value(window.start)))
@@ -241,17 +241,13 @@ class _Reversal(Builder):
             inputs.append(window.moved(Memory(window.memory.kind, size), 0))
             with saving.repeat(size) as k:
                 saving.emit(Push(saving.load(window.memory, saving.plus(window.start, k))))
-        for window, copy in reversed(list(zip(s.inputs, inputs, strict=True))):
+        for window, copy in reversed(list(zip(needed, inputs, strict=True))):
             if copy.memory is not window.memory:
                 with self.repeat(size := copy.memory.size) as k:
                     self.store(
                         copy.memory, self.minus(size - 1, k), self.emit(Pop(Var(copy.memory.kind))).var
                     )
         gs, shares = self.cotangent_windows(s.outputs), self.cotangent_windows(s.inputs)
-        wanted = [window.memory in self.cotangents for window in s.inputs]
-        function = partial(_pull, s.function, wanted, given)
-        if s.product:
-            function = partial(_pull_product, *s.product, tuple(wanted))
         self.emit(Call(function, [*inputs, *gs], shares, f"the pullback of {s.name}", adds=True))
         for g in gs:
             with self.repeat(math.prod(g.shape)) as k:
@@ -322,18 +318,3 @@ class _Reversal(Builder):
 
 def _bytes(var: Var) -> int:
     return 1 if var.kind is bool else 8
-
-
-def _pull_product(primitive: Any, options: dict, wanted: tuple[bool, ...], *arrays: Array) -> list[Array]:
-    *factors, g = arrays
-    shares = primitive.vjp(g, None, factors, options, wanted)
-    return [space_of(x).gather(share) for x, share, flag in zip(factors, shares, wanted, strict=True) if flag]
-
-
-def _pull(
-    function: Callable[..., list[Array]], wanted: Sequence[bool], given: Sequence[bool], *arrays: Array
-) -> list[Array]:
-    gs = iter(arrays[len(wanted) :])
-    pull = pullback(function, arrays[: len(wanted)], wanted)
-    shares = pull([next(gs) if flag else None for flag in given], release=True)
-    return [0.0 if share is None else share for share, flag in zip(shares, wanted, strict=True) if flag]

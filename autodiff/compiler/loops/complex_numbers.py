@@ -29,10 +29,14 @@ class Pair(NamedTuple):
 
 def as_floats(z: Array) -> Array:
     """An array with one more axis, for the two parts. It may be a Node."""
+    if type(z) is np.ndarray and z.dtype.kind == "c":
+        return z[..., None].view(z.real.dtype)
     return np.stack([np.real(z), np.imag(z)], -1)
 
 
 def from_floats(parts: Array) -> Array:
+    if type(parts) is np.ndarray and parts.dtype == float and parts.ndim > 1 and parts.flags.c_contiguous:
+        return parts.view(complex)[..., 0]
     return parts[..., 0] + 1j * parts[..., 1]
 
 

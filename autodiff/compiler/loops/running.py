@@ -21,6 +21,7 @@ from autodiff.compiler.loops.machine import machine_code
 from autodiff.compiler.loops.statements import (
     LARGEST,
     Block,
+    Call,
     Memory,
     Port,
     Routine,
@@ -29,11 +30,13 @@ from autodiff.compiler.loops.statements import (
     walk,
     written_in,
 )
-from autodiff.core.primitive import REGISTRY
+from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array
 
 Effect = tuple[Callable[..., Any], list[Array]]
+
+_MOST_VIEWS, _WINDOWS = 1024, int(Word.WINDOWS)
 
 
 class LoopFailed(Exception):
@@ -68,6 +71,7 @@ class Code:
     Attributes
     ----------
     borrowed : the inputs that are only read, and so need no copy
+    invariant : the numbers of the calls that give a primitive nothing but those
     state : the arrays that one turn may leave for the next
     """
 
@@ -91,8 +95,14 @@ class Code:
         written = written_in(sweeps[0])
         read = {memory for statement in walk(sweeps[0]) for memory in read_by(statement)}
         self.borrowed = {p.memory for p in routine.inputs if p.memory not in written and p.memory.slots == 1}
+        self.invariant = {k for k, call in enumerate(assembly.calls) if self._is_invariant(call)}
         self.state = [memory for memory in assembly.arrays if memory in written and memory in read]
         self.spare_bytes = pushed_bytes(sweeps[0]) + 8
+
+    def _is_invariant(self, call: Call | OnNumbers) -> bool:
+        primitive = isinstance(call, Call) and getattr(call.function, "function", None)
+        is_pure = isinstance(primitive, Primitive) and not primitive.opaque and not primitive.in_place
+        return is_pure and all(window.memory in self.borrowed for window in call.inputs)  # type: ignore[union-attr]
 
 
 class Run:
@@ -193,44 +203,72 @@ class Run:
         raise Outgrown
 
     def sweep(self, which: int) -> int:
-        callback = self._answer
+        callback = _Answers(self)
         self.words[Word.CALLBACK] = id(callback)
-        self.code.machine.functions[which](*self._tables)
+        if self.code.assembly.calls:
+            with isolated(), np.errstate(all="ignore"):
+                self.code.machine.functions[which](*self._tables)
+        else:
+            self.code.machine.functions[which](*self._tables)
         return int(self.words[Word.STATUS])
 
-    def _window(self, window: Window, position: int) -> np.ndarray:
-        array = self.arrays[window.memory]
-        first = self.addresses[self.code.assembly.arrays[window.memory]]
-        start = (self.words[Word.WINDOWS + position] - first) // 8
-        return array[start : start + math.prod(window.shape)].reshape(window.shape)
 
-    def _answer(self) -> None:
-        """What native code calls. Merely to run it lets Python handle Ctrl-C."""
-        if self.words[Word.CALL] < 0:
+class _Answers:
+    """What native code calls during one sweep. Merely to run it lets Python handle Ctrl-C.
+
+    Attributes
+    ----------
+    views : of the windows of recent calls, by the call and their addresses
+    constant : the latest results of each primitive that was given only arrays which the loop never writes
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.words, self.calls = run, run.words, run.code.assembly.calls
+        self.views: dict[tuple[int, bytes], list[np.ndarray]] = {}
+        self.constant: dict[int, tuple[list[np.ndarray], list[Array]]] = {}
+
+    def __call__(self) -> None:
+        if (which := self.words.item(Word.CALL)) < 0:
             return
-        call = self.code.assembly.calls[self.words[Word.CALL]]
+        call, addresses = self.calls[which], self.words[_WINDOWS:]
         if isinstance(call, OnNumbers):
-            numbers = self.words[Word.WINDOWS :].view(float)
-            with np.errstate(all="ignore"):
-                numbers[0] = REGISTRY[call.name].function(*numbers[: call.count])
+            numbers = addresses.view(float)
+            numbers[0] = REGISTRY[call.name].function(*numbers[: call.count])
             return
-        views = [self._window(window, k) for k, window in enumerate((*call.inputs, *call.outputs))]
-        arrays = [view.astype(w.dtype, copy=call.is_effect) for view, w in zip(views, call.inputs)]
-        args = [x.item() if w.is_weak else x if w.shape else x[()] for x, w in zip(arrays, call.inputs)]
+        key = which, addresses[: len(call.inputs) + len(call.outputs)].tobytes()
+        if (views := self.views.get(key)) is None:
+            if len(self.views) > _MOST_VIEWS:
+                self.views.clear()
+            views = self.views[key] = list(map(self._view, (*call.inputs, *call.outputs), addresses))
+        args = [_as_given(view, window, call.is_effect) for view, window in zip(views, call.inputs)]
         if call.is_effect:
-            if self.effects is not None:
-                self.effects.append((call.function, args))
+            if self.run.effects is not None:
+                self.run.effects.append((call.function, args))
             return
         try:
-            with isolated(), np.errstate(all="ignore"):
-                results = call.function(*args)
-            for view, result in zip(views[len(args) :], results, strict=True):
+            for view, result in zip(views[len(args) :], self._results(which, call, views, args), strict=True):
                 if call.adds:
                     view += result
-                elif np.shape(result) != view.shape:
+                elif getattr(result, "shape", ()) != view.shape:
                     raise ValueError("the shape of its result depends on the data")
                 else:
                     view[...] = result
         except Exception as error:
-            first = int(self.variable(self.code.routine.first))
+            first = int(self.run.variable(self.run.code.routine.first))
             raise LoopFailed(f"{call.name} raised {error!r}", first + int(self.words[Word.TURN])) from error
+
+    def _view(self, window: Window, address: int) -> np.ndarray:
+        start = (address - self.run.addresses[self.run.code.assembly.arrays[window.memory]]) // 8
+        return self.run.arrays[window.memory][start : start + math.prod(window.shape)].reshape(window.shape)
+
+    def _results(self, which: int, call: Call, views: list[np.ndarray], args: list[Array]) -> list[Array]:
+        if which not in self.run.code.invariant:
+            return call.function(*args)
+        if which not in self.constant or self.constant[which][0] is not views:
+            self.constant[which] = views, call.function(*args)
+        return self.constant[which][1]
+
+
+def _as_given(view: np.ndarray, window: Window, copy: bool) -> Array:
+    x = view.astype(window.dtype, copy=copy)
+    return x.item() if window.is_weak else x if window.shape else x[()]

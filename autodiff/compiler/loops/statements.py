@@ -144,7 +144,6 @@ class Call:
     ----------
     adds : whether the results are added to the outputs, as cotangents are
     is_effect : whether the function is to be called later, once the whole call is known to stand
-    product : the primitive and its options, if it is one product, whose pullback need not compute it again
     """
 
     function: Callable[..., Any]
@@ -153,7 +152,6 @@ class Call:
     name: str
     adds: bool = False
     is_effect: bool = False
-    product: tuple[Any, dict[str, Any]] | None = None
 
 
 @dataclass(eq=False, slots=True)

@@ -360,3 +360,13 @@ RULES["flatnonzero"] = _as_written(lambda b, x: indexing.nonzero(b, reshape(b, x
 def _verified(b: ArrayBuilder, holds: Value, problem: type, message: str) -> Value:
     b.check(scalar(b, _count(b, holds, which="all")))
     return holds
+
+
+@code_for("check_finite")
+def _check_finite(b: ArrayBuilder, x: Value) -> Value:
+    """An input of the loop is left to Python, which checks it only once."""
+    if type(x) is not View or not x.is_writeable or x.dtype.kind != "f":
+        return NotImplemented
+    with b.each(x.shape) as indices:
+        b.check(b.apply("isfinite", b.get(x, indices)))
+    return b.copy(x)

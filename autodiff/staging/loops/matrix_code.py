@@ -95,6 +95,29 @@ def _matmul(b: ArrayBuilder, x: Value, y: Value) -> Value:
     )
 
 
+@code_for("sparse_product")
+def _sparse_product(
+    b: ArrayBuilder, x: View, data: View, indices: View, starts: View, size: Shape, by_rows: bool
+) -> Value:
+    dtype = np.result_type(x.dtype, data.dtype)
+    if dtype.kind not in "fc":
+        return NotImplemented
+    b.match(x.shape[0], size[1])
+    sums = b.fill((size[0], *x.shape[1:]), dtype, lambda _: 0)
+    with b.repeat(size[not by_rows]) as line:
+        first, end = (
+            b.position(b.get(starts, [k]), b.plus(data.shape[0], 1)) for k in (line, b.plus(line, 1))
+        )
+        with b.repeat(b.greatest(b.minus(end, first), 0)) as k:
+            entry, other = b.get(data, [b.plus(first, k)]), b.get(indices, [b.plus(first, k)])
+            other = b.position(other, size[by_rows])
+            row, column = (line, other) if by_rows else (other, line)
+            with b.each(x.shape[1:]) as rest:
+                term = b.apply("multiply", entry, b.get(x, [column, *rest]))
+                b.put(sums, [row, *rest], b.apply("add", b.get(sums, [row, *rest]), term))
+    return b.fill(sums.shape, dtype, lambda indices: cast(b, b.get(sums, indices), dtype))
+
+
 def _is_small_square(a: Value) -> bool:
     is_matrix = type(a) is View and a.ndim == 2 and a.dtype.kind != "c"
     return is_matrix and (not a.is_static or a.shape[0] == a.shape[1] <= _MOST_ROWS)

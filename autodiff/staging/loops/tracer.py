@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.loops.arrays import ArrayBuilder, View, width_of
-from autodiff.compiler.loops.complex_numbers import as_floats, from_floats
+from autodiff.compiler.loops.python_calls import OnWindows
 from autodiff.compiler.loops.statements import Call, Var, Window
 from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import Primitive, as_buffer, settle
 from autodiff.core.progenitor import Progenitor, active, isolated
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.numpy import views
-from autodiff.primitives.kinds import Multilinear
 from autodiff.staging.loops import indexing, matrix_code  # noqa: F401 - the second adds to RULES
 from autodiff.staging.loops.arithmetic import elementwise, has_native_code
 from autodiff.staging.loops.array_code import RULES
@@ -27,10 +26,10 @@ from autodiff.staging.loops.values import (
     Value,
     as_view,
     check_dtype,
-    dtype_of,
     example_of,
     is_weak,
     scalar,
+    shape_of,
     strong,
     weak,
 )
@@ -128,11 +127,7 @@ class Tracer(Progenitor):
         elif has_native_code(primitive):
             result = elementwise(self.b, primitive, *values)
         if result is NotImplemented:
-            result = self.call(lambda *arrays: primitive(*arrays, **options), values, primitive.name)
-            if type(primitive) is Multilinear and all(
-                type(x) is View and x.dtype.kind == "f" for x in values
-            ):
-                next(s for s in reversed(self.b.block) if type(s) is Call).product = primitive, options
+            result = self.call(primitive, values, primitive.name, **options)
         if type(result) is Number and all(type(arg) is Length or not isinstance(arg, Node) for arg in args):
             if any(type(arg) is Length for arg in args):  # Python would have computed this
                 example = primitive.function(*self.unwrap(args)[0], **options).item()
@@ -140,13 +135,9 @@ class Tracer(Progenitor):
         return tuple(map(self.node, result)) if type(result) is tuple else self.node(result)
 
     def option(self, option: Any) -> Any:
-        return (
-            tuple(map(self.option, option))
-            if type(option) is tuple
-            else option.tag
-            if isinstance(option, Node)
-            else option
-        )
+        if type(option) is tuple:
+            return tuple(map(self.option, option))
+        return option.tag if isinstance(option, Node) else option
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         if type(node) is Length and type(node.value) is bool:  # take lengths to be ordinary, and check that
@@ -173,33 +164,21 @@ class Tracer(Progenitor):
             return Window(x.buffer, x.offset, (*x.shape, 2), np.finfo(x.dtype).dtype)
         return Window(x.buffer, x.offset, x.shape, x.dtype, is_weak(value))
 
-    def call(self, function: Callable[..., Any], values: Sequence[Value], name: str) -> Value:
+    def call(
+        self, function: Callable[..., Any], values: Sequence[Value], name: str, /, **options: Any
+    ) -> Value:
         """Have the loop call a function of arrays. Made-up ones tell the shapes of its results."""
-        places = [k for k, value in enumerate(values) if type(value) in (Number, View)]
-        windows = [self.window(values[k]) for k in places]
-        fixed = [None if k in places else value for k, value in enumerate(values)]
-
-        def run(*arrays: Array) -> Any:
-            given = {
-                k: from_floats(x) if dtype_of(values[k]).kind == "c" else x
-                for k, x in zip(places, arrays, strict=True)
-            }
-            return function(*[given.get(k, value) for k, value in enumerate(fixed)])
-
-        def run_for_list(*arrays: Array) -> list[Array]:
-            results = results if type(results := run(*arrays)) is tuple else [results]
-            return [
-                as_floats(x) if out.dtype.kind == "c" else x for x, out in zip(results, outputs, strict=True)
-            ]
-
+        windows = [self.window(x) for x in values if type(x) in (Number, View)]
+        args = [Space(shape_of(x), x.dtype) if type(x) in (Number, View) else x for x in values]  # type: ignore[arg-type]
+        called = OnWindows(function, args, options)
         try:
             with isolated(), np.errstate(all="ignore"):
-                examples = run(*map(_plausible, windows))
+                examples = called.compute(*map(_plausible, windows))
         except Exception as error:
             raise Unsupported(f"{name} could not be tried on made-up values ({error!r})") from error
-        spaces = [space_of(x) for x in (examples if type(examples) is tuple else [examples])]
-        outputs = [self.b.allocate(each.shape, check_dtype(each.dtype)) for each in spaces]
-        self.b.emit(Call(run_for_list, windows, [*map(self.window, outputs)], name))
+        called.results = [space_of(x) for x in (examples if type(examples) is tuple else [examples])]
+        outputs = [self.b.allocate(each.shape, check_dtype(each.dtype)) for each in called.results]
+        self.b.emit(Call(called, windows, [*map(self.window, outputs)], name))
         results = [x if x.shape else strong(self.b.get(x, []), x.dtype) for x in outputs]
         return tuple(results) if type(examples) is tuple else results[0]
 

@@ -6,6 +6,8 @@ from collections import namedtuple
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
+import scipy.sparse
 import scipy.special
 
 PROGRAMS = {}
@@ -673,3 +675,30 @@ def saturating_layers(rng):
         return np.sum(h)
 
     return f, rng.uniform(0.2, 0.4, 37), ()
+
+
+@program
+def sparse_steps(rng):
+    by_rows = scipy.sparse.random_array((30, 20), density=0.2, rng=rng, format="csr")
+    by_columns = scipy.sparse.csc_array(by_rows.T * (1 + 0.5j))
+
+    def f(u):
+        for _ in range(300):
+            u = u + 0.001 * np.abs(by_columns @ np.sin(by_rows @ u)) - 0.001 * u[:, 0] @ by_rows.T @ by_rows @ u
+        return np.sum(u)
+
+    return f, 0.1 * rng.normal(size=(20, 2)), ()
+
+
+@program
+def spectral_steps(rng):
+    waves, factors = np.arange(8), scipy.linalg.lu_factor(np.eye(15) + 0.01 * rng.normal(size=(15, 15)))
+
+    def f(u):
+        for _ in range(200):
+            slope = np.fft.irfft(1j * waves * np.fft.rfft(u), 15)
+            u = scipy.linalg.lu_solve(factors, u + 0.001 * u * slope)
+            u = np.fft.ifft(np.fft.fft(u) * (0.95 + 0.01j)).real
+        return u @ u
+
+    return f, rng.normal(size=15), ()
