@@ -684,7 +684,8 @@ def sparse_steps(rng):
 
     def f(u):
         for _ in range(300):
-            u = u + 0.001 * np.abs(by_columns @ np.sin(by_rows @ u)) - 0.001 * u[:, 0] @ by_rows.T @ by_rows @ u
+            drift = u[:, 0] @ by_rows.T @ by_rows @ u
+            u = u + 0.001 * (np.abs(by_columns @ np.sin(by_rows @ u)) - drift)
         return np.sum(u)
 
     return f, 0.1 * rng.normal(size=(20, 2)), ()
