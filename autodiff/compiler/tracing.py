@@ -14,7 +14,7 @@ from autodiff.compiler.program import Instruction, Program, Value, guard
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, ScalarNode, primal
 from autodiff.core.primitive import Primitive
-from autodiff.core.progenitor import Progenitor
+from autodiff.core.progenitor import ENDED, Progenitor
 from autodiff.core.snapshots import same_bits, snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
@@ -53,9 +53,11 @@ class Traced(Node):
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and type(self.progenitor) is Trace and hasattr(type(self.value), name):
+            if self.progenitor.thread == ENDED:
+                return getattr(self.value, name)
             if type(self.value) in (float, int):
                 return getattr(type(self.value)(self), name)
-            self.progenitor.set_obstacle(f"it uses .{name}, which a traced value does not have")
+            self.progenitor.set_obstacle(f"it uses .{name}, which a traced value does not have", True)
         raise AttributeError(f"A traced value has no attribute {name!r}.")
 
     def __repr__(self) -> str:
@@ -143,8 +145,10 @@ class Trace(Progenitor):
     assignments : the latest value assigned to each Variable. The Variable itself is left as it was.
     guards : how often Python read a traced value, by what and where
     obstacle : why the Program cannot be trusted, if that is so
-    nbytes : about the memory that the Program will take. Past `most_bytes`, the recording ends.
+    is_misled : whether the values that it has computed cannot be trusted either
+    nbytes : about the memory that the Program will take. More than `most_bytes` is an obstacle.
     hides : why its instructions do not have the derivative of the function, if that is so
+    when_hiding : what to tell of that, just before it happens. It may end the recording.
     """
 
     differentiates = False
@@ -160,15 +164,24 @@ class Trace(Progenitor):
         self.guards: Counter[str] = Counter()
         self.obstacle: str | None = None
         self.hides: str | None = None
+        self.is_misled = False
+        self.when_hiding: Callable[[str], None] | None = None
         self._constants: dict[Any, Value] = {}
 
-    def set_obstacle(self, reason: str) -> None:
+    def set_obstacle(self, reason: str, misleads: bool = False) -> None:
         self.obstacle = self.obstacle or f"{reason} ({user_line()})"
+        self.is_misled = self.is_misled or misleads
+
+    def _hide(self, reason: str) -> None:
+        self.hides = reason
+        if self.when_hiding:
+            self.when_hiding(reason)
 
     def _grow(self, nbytes: int) -> None:
         self.nbytes += nbytes
         if self.nbytes > self.most_bytes:
             self.set_obstacle(f"its recording would take more than {self.most_bytes / 2**20:,.0f} MiB")
+        if self.nbytes > 3 * self.most_bytes + nbytes:  # there has been no chance to end it gently
             raise Unreplayable(self.obstacle)
 
     def input(self, example: Array) -> Node:
@@ -187,9 +200,7 @@ class Trace(Progenitor):
 
     def _constant(self, contents: Array) -> Value:
         if isinstance(contents, Node):
-            self.set_obstacle(
-                "it uses a value that is followed from outside, and is not one of its arguments"
-            )
+            self.set_obstacle("it uses a value that is followed from outside, and is no argument", True)
             return Value(contents.space, np.ndarray)
         if type(contents) is not np.ndarray:
             key: Any = (type(contents), contents if contents else repr(contents))  # -0.0 is not 0.0
@@ -214,8 +225,8 @@ class Trace(Progenitor):
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         if primitive.inline:
-            self.hides = f"{primitive.name} has a custom gradient"
-            return primitive.function(*args, **options)
+            self._hide(f"{primitive.name} has a custom gradient")
+            return (primitive if self.thread == ENDED else primitive.function)(*args, **options)
         self._grow(INSTRUCTION_BYTES)
         if TracedInt in map(type, args):
             return primitive(*_without_python_ints(primitive, args, options), **options)
@@ -243,7 +254,7 @@ class Trace(Progenitor):
         self.program.instructions.append(Instruction(guard, [node.tag, self._constant(node.value)], {}, []))
         self.guards[f"{request} ({user_line()})"] += 1
         if not lossless:
-            self.hides = f"it needs a plain value for {request} ({user_line()})"
+            self._hide(f"it needs a plain value for {request} ({user_line()})")
         return node.value
 
     def read(self, variable: Variable, value: Array) -> Array:
@@ -264,10 +275,12 @@ class Trace(Progenitor):
         return True
 
     def notice(self, event: str) -> None:
+        if event == "a custom gradient":  # its rule has been left out already
+            self.is_misled = self.is_misled or self.when_hiding is not None
         if event in ("stop_recording", "conventions", "a custom gradient"):
-            self.hides = f"it calls {event}"
+            self._hide(f"it calls {event}")
         else:
-            self.set_obstacle(f"it reads {event}")
+            self.set_obstacle(f"it reads {event}", misleads=event.startswith("a custom rule"))
 
 
 def _without_python_ints(primitive: Primitive, args: Sequence[Array], options: dict) -> list[Array]:

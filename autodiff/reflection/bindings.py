@@ -7,6 +7,7 @@ The classes here give them one interface, and `rebound` gives them other values 
 from collections import OrderedDict, deque
 from collections.abc import Sequence
 from operator import is_
+from types import MemberDescriptorType, ModuleType
 from typing import Any
 
 from autodiff.core.blocks import Block
@@ -108,6 +109,21 @@ class Contents(Binding):
         now = self.get()
         if self.same(now[: len(lent)], lent):  # what was appended stays
             self.set(before + now[len(lent) :])
+
+
+def places_in(value: Any, with_attributes: bool) -> list[Binding]:
+    """Where an object keeps its items, and if asked its attributes."""
+    places: list[Binding] = []
+    if isinstance(value, dict):
+        places += [Item(value, key) for key in list(dict.keys(value))]
+    elif isinstance(value, list | deque):
+        places.append(Contents(value, list if isinstance(value, list) else deque))
+    if with_attributes and not isinstance(value, type | ModuleType):
+        table = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else {}
+        places += [Item(table, name) for name in list(table)]
+        members = [m for cls in type(value).__mro__ if "__slots__" in vars(cls) for m in vars(cls).values()]
+        places += [Slot(value, member) for member in members if type(member) is MemberDescriptorType]
+    return places
 
 
 class rebound(Block):

@@ -8,7 +8,7 @@ variable, a default or a static argument, or through another outside object, so 
 read. A write to the outside is held back, and later reads in the call see it.
 """
 
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Sequence, Sized
 from functools import partial
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NoReturn
@@ -20,7 +20,7 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.snapshots import is_immutable
 from autodiff.numpy.containers import is_container
-from autodiff.numpy.views import variable_of
+from autodiff.numpy.views import memory_of, variable_of
 from autodiff.reflection.bindings import Binding, ClassAttribute
 from autodiff.reflection.checks import Checks, Origin, same
 from autodiff.reflection.functions import closure_variables
@@ -46,8 +46,8 @@ ONLY_THIS_CALL = "it fills a cache"
 """A reason that will not come back, and so deserves no warning."""
 
 
-class Restart(BaseException):
-    """Ends a recording that is to be made again, with what it has found out."""
+class WantsArguments(Unreplayable):
+    """Ends a recording that needs a capture for an argument, which the next one will have."""
 
 
 def key_of(binding: Any) -> Key:
@@ -74,19 +74,28 @@ class Captures:
     Parameters
     ----------
     given : by their keys, the places whose values the recording takes as arguments, with their stand-ins
+    inputs : the arrays that the recording has for arguments, each with the Node that stands for it
     level : that of the recording's progenitor. A Node of an earlier one is outside.
 
     Attributes
     ----------
     checks : true while all that was read is unchanged
     memory : the arrays whose contents were read
+    protected : the ids of the Nodes of arguments that refuse a write, since another array would miss it
     wanted : the places that the next recording should be given
     stopped : the exception that has ended the recording, if one has
     """
 
-    def __init__(self, given: dict[Key, Any], level: int) -> None:
+    def __init__(self, given: dict[Key, Any], inputs: Sequence[tuple[Any, Node]], level: int) -> None:
         self.checks, self.given, self.level = Checks(), given, level
         self.memory: list[np.ndarray] = []
+        self.protected: set[int] = set()
+        self._inputs: dict[int, list[tuple[np.ndarray, Node]]] = {}  # by the owner of their memory
+        for array, node in inputs:
+            if type(array) is np.ndarray:
+                if self._protect_sharers(array) or not array.flags.writeable:
+                    self._protect(node)
+                self._inputs.setdefault(id(memory_owner(array)), []).append((array, node))
         self.wanted: dict[Key, Origin] = {}
         self.stopped: BaseException | None = None
         self.origins: dict[int, tuple[Any, Origin]] = {}  # with the object, so that its id is not used again
@@ -97,6 +106,18 @@ class Captures:
         self._watched: dict[Key, Origin] = {}
         self._made: dict[int, Any] = {}
         self._parts: dict[int, dict[Any, int]] = {}  # of each owner of memory, with the bytes compared
+
+    def _protect(self, node: Node) -> None:
+        memory_of(node).writeable = False
+        self.protected.add(id(node))
+
+    def _protect_sharers(self, array: np.ndarray) -> list[Node]:
+        """The Nodes of the arguments that share memory with an array."""
+        others = self._inputs.get(id(memory_owner(array)), ())
+        sharers = [node for other, node in others if np.may_share_memory(array, other)]
+        for node in sharers:
+            self._protect(node)
+        return sharers
 
     def stop(self, error: BaseException) -> NoReturn:
         self.stopped = self.stopped or error
@@ -237,15 +258,16 @@ class Captures:
         return True
 
     def take_as_argument(self, value: Any, action: str) -> NoReturn:
-        """Start again with an outside object for an argument, since a recording may write to those."""
+        """End the recording. The next takes an outside object for an argument, which it may write to."""
         origin: Any = self.origin_of(value)
         if self.want(origin):
-            self.stop(Restart())
+            self.stop(WantsArguments(f"it {action} {origin.label}"))
         self.refuse(f"it {action} {origin.label}")
 
-    def arrays_read(self) -> dict[Key, Origin]:
-        """The places from which the call has read arrays."""
-        return {key: x for key, x in self._watched.items() if x.place and type(x.place.value) is np.ndarray}
+    def is_overtaken(self) -> bool:
+        """Whether another thread has changed a place that the call has both read and written."""
+        places = [origin.place for origin in self._watched.values() if origin.place]
+        return any(x.key in self.written.get(id(x.holder), ()) and x.get() is not x.value for x in places)
 
     def query(self, label: str, ask: Callable[[], Any]) -> Any:
         """The answer to a question that has no effect, and that each replay asks again."""
@@ -266,6 +288,8 @@ class Captures:
         )
         if origin is None or None in parts or key in parts or not array.size:
             return
+        if any(memory_of(node).writes for node in self._protect_sharers(array)):
+            self.take_as_argument(array, "writes to an argument that shares memory with")
         self.memory.append(array)
         if is_immutable(array) and type(owner.base) in (type(None), bytes):  # and no file that is mapped
             parts[None] = 0

@@ -1,7 +1,7 @@
 """What code may read when we cannot see it read: a library's, or the user's when a library calls it.
 
-All that such code can reach is watched. What it turns out to have changed is put back, so that the recording
-has had no effect, and the call runs eagerly.
+All that such code can reach is watched. If it turns out to have changed any of that, the call cannot be
+replayed.
 """
 
 import array
@@ -25,6 +25,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.progenitor import ENDED
@@ -32,8 +33,10 @@ from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Space
 from autodiff.core.variable import Variable
 from autodiff.reflection.bindings import Binding, Contents, Item, Slot
-from autodiff.reflection.captures import ATOMS, Captures, callable_parts, key_of, memory_owner
+from autodiff.reflection.bytecode import names_used
+from autodiff.reflection.captures import ATOMS, Captures, Unreplayable, callable_parts, key_of, memory_owner
 from autodiff.reflection.checks import Origin, shared_snapshot
+from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.libraries import VALUES, is_library, is_library_code, is_native, is_wrapper
 from autodiff.reflection.purity import GENERATORS, IMPURE_NAMES, home_of, impurity, package_of
 from autodiff.reflection.reach import Reach
@@ -61,6 +64,14 @@ class Access(IntEnum):
     ANYTHING = 2  # call functions and change things
 
 
+class MayChange(Unreplayable):
+    """Ends a recording before unseen code that has a statement which changes one of `places`."""
+
+    def __init__(self, reason: str, places: list[Binding]) -> None:
+        super().__init__(reason)
+        self.places = places
+
+
 class Pairs(Binding):
     """All the keys and values of a dict, by turns, as one tuple."""
 
@@ -77,10 +88,16 @@ class Pairs(Binding):
 
 
 class UnseenReads:
-    """Watches what is handed to code that runs unseen."""
+    """Watches what is handed to code that runs unseen.
+
+    Attributes
+    ----------
+    is_trusted : whether a plain call has shown that such code does not run its stores into the outside
+    """
 
     def __init__(self, captures: Captures) -> None:
         self.captures = captures
+        self.is_trusted = True
         self._used: dict[int, Access] = {}
         self._arrays: list[tuple[np.ndarray, np.ndarray]] = []
         self._collections: dict[int, Binding] = {}
@@ -140,27 +157,33 @@ class UnseenReads:
                 captures.refuse(f"it changes {origin.label}, which a library or a custom rule reads")
             captures.exposed[key_of(binding)] = binding
 
-    def undo(self) -> str | None:
-        """Put back what unseen code has changed, and return the name of one such thing."""
-        changed: list[Any] = []
-        added = [
-            each
-            for scan in self._scans
-            for each in scan.additions()
-            if id(each.holder) in self.captures.origins
-        ]
-        for binding in (*self.captures.exposed.values(), *self._exposed.values(), *added):
-            if not binding.same(binding.get(), binding.value):
-                binding.set(binding.value)
-                is_watched = key_of(binding) in self.captures.exposed
-                changed.append(
-                    self.captures.watch(binding) if is_watched else self.captures.origin_of(binding.holder)
-                )
-        for current, before in self._arrays:
-            if not same_bits(current, before):
-                current[...] = before
-                changed.append(self.captures.origin_of(current))
-        return changed[0].label if changed else None
+    @property
+    def has_code(self) -> bool:
+        """Whether any of the user's code may have run unseen."""
+        return bool(self._scans)
+
+    def changed_places(self) -> list[Binding]:
+        """The places in which unseen code has stored something else."""
+        added = [x for scan in self._scans for x in scan.additions() if id(x.holder) in self.captures.origins]
+        places = (*self.captures.exposed.values(), *self._exposed.values(), *added)
+        return [place for place in places if not place.same(place.get(), place.value)]
+
+    def change(self) -> str | None:
+        """The name of something that unseen code has changed."""
+        for place in self.changed_places():
+            is_watched = key_of(place) in self.captures.exposed
+            origin: Any = self.captures.watch(place) if is_watched else self.captures.origin_of(place.holder)
+            return origin.label
+        changed = next((now for now, before in self._arrays if not same_bits(now, before)), None)
+        return None if changed is None else self.captures.origin_of(changed).label  # type: ignore[union-attr]
+
+    def undo(self) -> None:
+        """Put back all that unseen code has changed."""
+        for place in self.changed_places():
+            place.set(place.value)
+        for now, before in self._arrays:
+            if not same_bits(now, before):
+                now[...] = before
 
     def _watch_node(self, node: Node, origin: Origin, access: Access) -> None:
         if access is not Access.ANYTHING or any(layer.progenitor.thread != ENDED for layer in layers(node)):
@@ -277,6 +300,8 @@ class _Scan(Reach):
         self.unseen, self.captures, self.calls_instances = unseen, unseen.captures, calls_instances
         self.packages: set[str] = set()
         self.where = "code"
+        self.stored: set[str] = set()
+        self.targets: list[Binding] = []
         super().__init__(root, thorough=True)
         for package in sorted(self.packages):
             if package not in IMPURE_NAMES:
@@ -293,6 +318,15 @@ class _Scan(Reach):
                     self.unseen.items(table)
                 elif not absent.isdisjoint(self.captures.written.get(id(table), ())):
                     self.captures.refuse(f"it changes {origin.label}, which a library or a custom rule reads")
+
+        self.targets += [place for place in self.bindings if place.key in self.stored]
+        if (
+            targets := [x for x in self.targets if self.captures.origin_of(x.holder)]
+        ) and not unseen.is_trusted:
+            reason = (
+                f"{self.where} changes {self.captures.watch(targets[0]).label} out of sight of the recording"
+            )
+            self.captures.stop(MayChange(f"{reason} ({user_line()})", targets))
 
     def _refuse(self, name: str) -> NoReturn:
         self.captures.refuse(f"{self.where}, which runs out of sight of the recording, may use {name}")
@@ -344,7 +378,11 @@ class _Scan(Reach):
                 return
             self.captures.enter(function)
             self.where = function.__qualname__ if self.where == "code" else self.where
-            for operation, name in _globals_and_imports(function.__code__):
+            self.stored |= (stored := _names_stored(function.__code__))
+            self.targets += [place for name, place in closure_variables(function).items() if name in stored]
+            for operation, name in _names_in(
+                function.__code__, ("LOAD_GLOBAL", "STORE_GLOBAL", "IMPORT_NAME")
+            ):
                 if operation == "IMPORT_NAME":
                     self._queue.append(sys.modules.get(name) or self._refuse(name))
                 elif name in IMPURE_NAMES["builtins"] and name not in function.__globals__:
@@ -355,11 +393,17 @@ class _Scan(Reach):
 
 
 @lru_cache(maxsize=256)
-def _globals_and_imports(code: CodeType) -> list[tuple[str, str]]:
-    wanted = ("LOAD_GLOBAL", "STORE_GLOBAL", "IMPORT_NAME")
-    found = [(step.opname, step.argval) for step in dis.get_instructions(code) if step.opname in wanted]
+def _names_in(code: CodeType, operations: tuple[str, ...]) -> list[tuple[str, str]]:
+    found = [(step.opname, step.argval) for step in dis.get_instructions(code) if step.opname in operations]
     nested = [constant for constant in code.co_consts if type(constant) is CodeType]
-    return [*found, *chain.from_iterable(map(_globals_and_imports, nested))]
+    return [*found, *[pair for each in nested for pair in _names_in(each, operations)]]
+
+
+def _names_stored(code: CodeType) -> set[str]:
+    """The variables and attributes that code assigns to or adds to."""
+    used, read = names_used(code, True), names_used(code, False)
+    assigned = {name for _, name in _names_in(code, ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"))}
+    return assigned | (used.variables - read.variables) | (used.names - read.names)
 
 
 def _is_handwritten(member: Any) -> bool:

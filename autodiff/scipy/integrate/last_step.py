@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autodiff.core.spaces import Array
-from autodiff.staging.jit.hooks import observer
+from autodiff.staging.jit.handover import observer
 
 
 def is_recording() -> bool:
@@ -33,6 +33,8 @@ class LastStep:
 
     def __init__(self, last: Array, is_first: bool = False) -> None:
         self._last, self._is_first = last, is_first or not last.ndim
+        if is_recording():
+            observer.get().lacks_values = True
 
     @property
     def T(self) -> "LastStep":

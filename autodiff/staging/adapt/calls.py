@@ -77,6 +77,11 @@ class Hooks(Protocols):
         self.built_in = STAND_INS | shorthands(self)
         self._rewritten: dict[int, CodeType] = {}
 
+    def entry(self, hook: str, constants: tuple) -> Callable[[tuple], Any]:
+        """What rewritten code calls for a hook, with a tuple of the operands."""
+        method = getattr(self, hook)
+        return lambda operands: method(*operands, *constants)
+
     def callee(self, function: Any) -> Any:
         """What to call for `function`: an adapted copy, one of our stand-ins, or the thing itself."""
         kind = type(function)
@@ -122,6 +127,9 @@ class Hooks(Protocols):
             self._rewritten[id(code)] = self.rewriter(code, self).run()
             weakref.finalize(code, self._rewritten.pop, id(code), None)
         return copy_function(function, self._rewritten[id(code)])
+
+    def has_rewritten(self, code: CodeType) -> bool:
+        return any(code is each for each in list(self._rewritten.values()))
 
     def call_back(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         """Make a call for a library, which gets the result."""

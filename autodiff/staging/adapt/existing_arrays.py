@@ -8,13 +8,13 @@ memory, and every place holds a plain array again.
 """
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from itertools import accumulate, pairwise
 from math import gcd
-from types import FunctionType, MemberDescriptorType, MethodDescriptorType, MethodType, ModuleType
+from types import FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from autodiff.core.progenitor import CONSTANT, ENDED, Progenitor, active, buffer
 from autodiff.core.spaces import space_of
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.views import origin, replay
-from autodiff.reflection.bindings import Binding, Contents, Item, Slot
+from autodiff.reflection.bindings import Binding, Contents, places_in
 from autodiff.reflection.captures import memory_owner
 from autodiff.reflection.libraries import DRAWING, is_library, is_library_code
 from autodiff.reflection.purity import home_of, owner_of, package_of, written_arguments
@@ -38,7 +38,7 @@ from autodiff.staging.adapt.protocols import OPERATORS, Protocols, python_method
 shadows: dict[int, "Shadow"] = {}
 """By the id of the array that owns the memory. It is nearly always empty, which is quick to tell."""
 
-_outermost_call: ContextVar[tuple | None] = ContextVar("adapted call", default=None)
+outermost_call: ContextVar[tuple | None] = ContextVar("adapted call", default=None)
 _holders: dict[int, Callable[[], Any]] = {}  # those of every `Cleanup`, to tell quickly that one is known
 _BY_IDENTITY = frozenset(map(id, (id, super, locals, globals, vars, eval, exec, setattr)))
 _NEVER_CONVERTED = NUMBERS | {Node, np.ndarray, str, type, type(None)}
@@ -149,7 +149,7 @@ class Cleanup:
             new = replaced(value, {id(part): self._made_plain(part) for part in parts(value)})
         elif issubclass(kind, list | dict) or is_holder:
             self._plain[id(value)] = new = value
-            for binding in _places_in(value, is_holder):
+            for binding in places_in(value, is_holder):
                 self._clean(binding)
         else:
             return value
@@ -170,19 +170,6 @@ class Cleanup:
         if space_of(plain) != node.space or getattr(node.link, "variable", None) is not None:
             return node  # the items of a vmap, or a view of a Variable
         return plain.copy("K") if type(plain) is np.ndarray else node.__class__(plain)
-
-
-def _places_in(value: Any, with_attributes: bool) -> Iterator[Binding]:
-    if isinstance(value, dict):
-        yield from [Item(value, key) for key in value]
-    elif isinstance(value, list):
-        yield Contents(value, list)
-    if with_attributes and not isinstance(value, type | ModuleType):
-        yield from [Item(vars(value), name) for name in getattr(value, "__dict__", ())]
-        members = [
-            member for cls in type(value).__mro__ if "__slots__" in vars(cls) for member in vars(cls).values()
-        ]
-        yield from [Slot(value, member) for member in members if type(member) is MemberDescriptorType]
 
 
 def _cleanup() -> Cleanup | None:
@@ -218,7 +205,7 @@ def ready_for(target: Any, values: Any) -> Any:
     shadow = Shadow(owner)
     if (node := shadow.view_like(target)) is None:
         return target
-    reach = Reach(_outermost_call.get(), thorough=True)
+    reach = Reach(outermost_call.get(), thorough=True)
     arrays = [x for x in reach.leaves.values() if isinstance(x, np.ndarray) and memory_owner(x) is owner]
     new = {id(array): shadow.view_like(array) for array in arrays}
     if any(view is None for view in new.values()):
@@ -240,8 +227,8 @@ class ExistingArrays(Protocols):
     """What the hooks do about shadows, and about the Nodes that are left in the user's objects."""
 
     def call_back(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
-        if _outermost_call.get() is None:
-            with setting(_outermost_call, (function, args, kwargs)):
+        if outermost_call.get() is None:
+            with setting(outermost_call, (function, args, kwargs)):
                 return self.call_back(function, args, kwargs)
         result = self.callee(function)(*args, **kwargs)
         return shadowed(result) if shadows else result

@@ -25,7 +25,7 @@ class NewArrays:
 new_arrays: ContextVar[NewArrays | None] = ContextVar("new arrays", default=None)
 
 
-def _stay_plain() -> bool:
+def stay_plain() -> bool:
     """A shadow lets a plain array take the values of a differentiation, but not those of a `vmap`."""
     known = new_arrays.get()
     if known is None or known.need_buffers:
@@ -41,12 +41,12 @@ def is_in_checkpoint() -> bool:
 
 def writable(result: Any, given: Iterable[Any]) -> Any:
     """A new array as adapted code is to have it."""
-    return result if _stay_plain() else libraries.writable(result, given)
+    return result if stay_plain() else libraries.writable(result, given)
 
 
 def as_made(result: Any, given: Iterable[Any]) -> Any:
     """The same for the result of a stand-in, which has made buffers of its new arrays."""
-    if not _stay_plain() or holds_nodes(given):
+    if not stay_plain() or holds_nodes(given):
         return result
     if isinstance(result, tuple) and holds_nodes(result):
         return getattr(type(result), "_make", tuple)([as_made(part, ()) for part in result])

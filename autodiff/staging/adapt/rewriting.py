@@ -74,8 +74,7 @@ class Rewriter:
             if (key := (hook, *constants)) not in self._fronts:
                 self._fronts[key] = self.load(_Hook(make(self.hooks, *constants)))
             return [*[("BUILD_TUPLE", count)] * (count > 1), self._fronts[key], ("SWAP", 2), _SUBSCRIPT]
-        method = getattr(self.hooks, hook)
-        call = self.load(_Hook(lambda operands: method(*operands, *constants)))
+        call = self.load(_Hook(self.hooks.entry(hook, constants)))
         return [("BUILD_TUPLE", count), call, ("SWAP", 2), _SUBSCRIPT]
 
     def apply_at(self, depth: int, hook: str) -> list[Operation]:

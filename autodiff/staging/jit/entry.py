@@ -1,13 +1,37 @@
 """What a compiled function keeps for one signature: the paths that it has recorded."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from operator import methodcaller
+from typing import TYPE_CHECKING, Any
 
+from autodiff.core.blocks import Block
 from autodiff.reflection.captures import Key, can_be_argument, key_of
 from autodiff.reflection.checks import Origin
 
 if TYPE_CHECKING:
     from autodiff.staging.jit.recording import Path
+
+
+_LONGEST_WAIT = 2.0  # seconds
+
+
+class Turn(Block):
+    """A block in which no other thread records a function, or replays a call of it that updates a capture.
+
+    The thread that has the lock may be waiting for this one, so after a while the block goes on without it.
+    """
+
+    def __init__(self, lock: Any) -> None:
+        self.lock = lock
+        self.held: list[Any] = []
+        self.unreleased = iter(self.held)
+
+    def begin(self) -> None:
+        # No line of Python runs between taking the lock and noting it, so no interrupt can part the two.
+        self.held.extend(filter(methodcaller("acquire", timeout=_LONGEST_WAIT), [self.lock]))
+
+    def end(self, error: BaseException | None) -> None:
+        list(map(methodcaller("release"), self.unreleased))
 
 
 class Entry:
@@ -18,6 +42,10 @@ class Entry:
     captured : the places outside whose values change, so that its Programs take them for arguments
     paths : the latest to fit comes first
     obstacle : why it is not to be recorded again, if that is so
+    hides : the same, for calls within a differentiation
+    has_updates : whether its calls update what they read, and so must take turns
+    trusts_callbacks : whether its rules and callbacks were seen to change nothing, though their code could
+    has_plain_arrays : whether new arrays stay plain in its recordings, since a buffer could not do all
     """
 
     def __init__(self, label: str) -> None:
@@ -25,6 +53,8 @@ class Entry:
         self.captured: tuple[Origin, ...] = ()
         self.paths: tuple[Path, ...] = ()
         self.obstacle: str | None = None
+        self.hides: str | None = None
+        self.has_updates = self.trusts_callbacks = self.has_plain_arrays = False
         self._changed: set[Key] = set()
 
     def take_as_arguments(self, wanted: dict[Key, Origin]) -> None:

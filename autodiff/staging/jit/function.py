@@ -10,14 +10,13 @@ from functools import update_wrapper
 from inspect import unwrap
 from numbers import Real
 from os.path import basename
-from traceback import walk_tb
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.compiler.floating_errors import floating_errors_raise
 from autodiff.compiler.settings import numba_enabled
-from autodiff.core.blocks import setting
-from autodiff.core.errors import is_library_frame, place_of, warn
+from autodiff.core.blocks import finishing, setting
+from autodiff.core.errors import warn
 from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import space_of
@@ -25,15 +24,18 @@ from autodiff.core.updates import locked, new_lock
 from autodiff.fastpath.policy import NEW_PATH, NEW_SIGNATURE, OBSTACLE, RecordingPolicy
 from autodiff.reflection.captures import ONLY_THIS_CALL
 from autodiff.staging.adapt.calls import ADAPTING, hooked, hooks_in_force, offering_loops
+from autodiff.staging.adapt.existing_arrays import outermost_call
 from autodiff.staging.adapt.new_arrays import NewArrays, new_arrays
 from autodiff.staging.jit.direct import MISS, direct_replay
-from autodiff.staging.jit.entry import Entry
+from autodiff.staging.jit.entry import Entry, Turn
 from autodiff.staging.jit.signature import Signature, check_static, quick_key, static_places
 from autodiff.transforms.arguments import Argnums, Function, check_function, name_of
 from autodiff.transforms.monitoring import monitor
 from autodiff.transforms.transformed import taken_name
 
 if TYPE_CHECKING:
+    from autodiff.reflection.checks import Origin
+    from autodiff.staging.jit.handover import Handover
     from autodiff.staging.jit.recording import Path
     from autodiff.staging.loops.session import Loops
 
@@ -41,7 +43,6 @@ MOST_SIGNATURES, MOST_PATHS, MOST_BYTES = 64, 8, 2**30
 """How many recordings a function keeps, and how much memory they may hold beside the latest."""
 
 _STEADY_PATHS = 3  # a function that needs more has its branches compiled with both arms
-_MOST_ATTEMPTS = 100  # at one recording, each of which finds something more that the call changes
 
 
 class EagerWarning(UserWarning):
@@ -78,7 +79,7 @@ class Jitted:
         self._policy = RecordingPolicy()
         self._recordings, self._has_warned = 0, not captures
         self._new_arrays = NewArrays()
-        self._lock, self._updates = new_lock(), 0
+        self._lock = new_lock()
         self._notes: dict[str, None] = {}
         self._max_memory = max_memory
         self._loops: Loops | None = None
@@ -100,7 +101,7 @@ class Jitted:
             return self._run_eagerly(_Eager(policy.reason), args, kwargs)
         if floating_errors_raise():
             return self._run_eagerly(_Eager("np.errstate makes floating-point errors raise"), args, kwargs)
-        shortcut = tried = None
+        shortcut, tried = None, ()
         if not (kwargs or self._static or active() or may_differ()):
             shortcut = quick_key(args)
             entry = self._shortcuts.get(shortcut)
@@ -110,7 +111,7 @@ class Jitted:
                 try:
                     outputs = path.executable(args)
                 except Exception:
-                    tried = path  # go on outside the handler, or the function's exception would chain to this
+                    tried = (path,)  # go on outside the handler, or the function's exception chains to this
                 else:
                     policy.debt -= policy.hit
                     if path.direct is None and path.executable.is_promoted:
@@ -160,9 +161,9 @@ class Jitted:
         kwargs: dict[str, Any],
         static: Collection[int | str],
         shortcut: tuple | None,
-        tried: "Path | None",
+        tried: Collection["Path"],
     ) -> Any:
-        """Replay or record, or return an `_Eager`. The path `tried` is known not to fit."""
+        """Replay or record, or return an `_Eager`. The paths `tried` are known not to fit."""
         stack = active()
         if not numba_enabled():
             self._note("It runs eagerly, because numba is disabled.")
@@ -173,32 +174,38 @@ class Jitted:
             return self._hidden("rules or conventions are changed")
         signature = Signature(args, kwargs, static)
         entry = self._entries.get(signature.key)
-        if entry is None:
-            entry = Entry(", ".join(str(space_of(array)) for array in signature.arrays))
-            debt, cause = NEW_SIGNATURE, "its shapes or static arguments change on most calls"
-        elif entry.obstacle:
-            return _Eager(entry.obstacle)
-        else:
-            if shortcut is not None:
-                self._shortcuts[shortcut] = entry
-            stale = None
-            with self._one_at_a_time(entry):
-                signature.add_captured(origin.place.get() for origin in entry.captured)  # type: ignore[union-attr]
-                for path in entry.paths:
-                    if path is tried or path.key != signature.captured_key:
-                        continue
-                    if not path.is_current():
-                        stale = stale or path
-                    elif (result := self._replay(path, signature, entry)) is not MISS:
-                        return result
-            debt, cause = NEW_PATH, self._explain_miss(entry, stale, signature)
-        result = self._record(lambda: Signature(args, kwargs, static), entry, debt, cause)
-        return self._dispatch(args, kwargs, static, None, None) if result is MISS else result
+        if entry is not None and shortcut is not None:
+            self._shortcuts[shortcut] = entry
+        if entry is not None and not entry.has_updates:
+            if (result := self._try_paths(entry, signature, tried)) is not MISS:
+                return result
+            signature, tried = Signature(args, kwargs, static), entry.paths
+        with Turn(self._lock) as turn:
+            if not turn.held:
+                return _Eager()
+            if (entry := self._entries.get(signature.key)) is None:
+                entry = Entry(", ".join(str(space_of(array)) for array in signature.arrays))
+                debt, cause = NEW_SIGNATURE, "its shapes or static arguments change on most calls"
+            elif (result := self._try_paths(entry, signature, tried)) is not MISS:
+                return result
+            elif stack and entry.hides:
+                return self._hidden(entry.hides)
+            else:
+                debt, cause = NEW_PATH, self._explain_miss(entry, signature)
+            result = self._record(
+                (self._f, args, kwargs), Signature(args, kwargs, static), entry, turn, debt, cause
+            )
+        return self._dispatch(args, kwargs, static, None, ()) if result is MISS else result
 
-    def _one_at_a_time(self, entry: Entry) -> AbstractContextManager:
-        """Calls that update what they capture take turns, so that threads lose no update."""
-        updates = entry.captured and any(path.has_effects or path.written for path in entry.paths)
-        return self._lock if updates else nullcontext()
+    def _try_paths(self, entry: Entry, signature: Signature, tried: Collection["Path"]) -> Any:
+        if entry.obstacle:
+            return _Eager(entry.obstacle)
+        signature.add_captured(origin.place.get() for origin in entry.captured)  # type: ignore[union-attr]
+        for path in entry.paths:
+            if path not in tried and path.key == signature.captured_key and path.is_current():
+                if (result := self._replay(path, signature, entry)) is not MISS:
+                    return result
+        return MISS
 
     def _replay(self, path: "Path", signature: Signature, entry: Entry) -> Any:
         is_followed = bool(active())
@@ -209,13 +216,12 @@ class Jitted:
             return MISS
         entry.paths = (path, *[other for other in entry.paths if other is not path])
         self._policy.debt -= self._policy.hit
-        self._updates += bool(path.key and (path.has_effects or path.written))
         return self._follow(path, signature, result) if is_followed else result
 
-    def _explain_miss(self, entry: Entry, stale: "Path | None", signature: Signature) -> str:
+    def _explain_miss(self, entry: Entry, signature: Signature) -> str:
         """Why a function that is recorded this often would be better off eager."""
         latest = next(iter(entry.paths), None)
-        if latest is not None and latest is stale:
+        if latest is not None and latest.key == signature.captured_key and not latest.is_current():
             change = entry.note_changes(latest)
             self._note(f"It was recorded again, because {change} changed.")
             return f"{change} changes too often"
@@ -227,67 +233,124 @@ class Jitted:
             self._loops.note_unsteady(guards)
         return "its path changes too often" + (f", as at {guards[-1]}" if guards else "")
 
-    def _record(self, take_apart: Callable[[], Signature], entry: Entry, debt: float, cause: str) -> Any:
-        """The result, an `_Eager`, or `MISS` if another thread has meanwhile updated what the call read."""
+    def _record(
+        self, call: tuple, signature: Signature, entry: Entry, turn: Turn, debt: float, cause: str
+    ) -> Any:
+        """Make the call under a recording, and return its result.
+
+        If the call can neither be recorded nor go on, it has had no effect. This then returns an `_Eager`, or
+        `MISS` if another thread has meanwhile updated what the call read.
+        """
         from autodiff.compiler.native.interpreter import interpreter
 
         interpreter()  # first, since it imports numba in a way that Ctrl-C cannot spoil
-        from autodiff.staging.jit.recording import Path
-        from autodiff.staging.loops.session import UnrolledLoopWarning
+        from autodiff.staging.jit.handover import Handover
 
-        updates, arrays = self._updates, None
-        for attempt in range(_MOST_ATTEMPTS):
-            signature, captured = take_apart(), entry.captured
-            signature.add_captured(origin.place.get() for origin in captured)  # type: ignore[union-attr]
-            try:
-                with self._compiling_loops(True), setting(new_arrays, arrays):
-                    path = Path(self._f, signature, captured if self._has_captures else None)
-            except Exception as error:
-                if isinstance(error, UnrolledLoopWarning):  # the user has made that an error
-                    raise
-                if arrays is None:  # it may do with a new array what a buffer cannot
-                    reason, arrays = f"recording it raised {error!r:.200} ({_line_of(error)})", NewArrays()
-                    continue
-                # Only an eager call can tell the function's own exception from one that tracing caused.
-                return self._give_up(reason, NEW_PATH)._replace(after_error=True)
-            if not path.must_restart:
-                break
-            # A model may write to hundreds of arrays, and would take an attempt for each.
-            entry.take_as_arguments(path.wanted | (path.arrays_read if attempt > 2 else {}))
-        self._recordings += 1
-        if self._loops:
+        handover = Handover(call, signature, self._new_arrays, turn)
+        with finishing(handover.close):
+            return self._make_call(handover, signature, entry, debt, cause)
+
+    def _make_call(
+        self, handover: "Handover", signature: Signature, entry: Entry, debt: float, cause: str
+    ) -> Any:
+        from autodiff.staging.jit.handover import reason_for
+        from autodiff.staging.jit.recording import Path
+
+        captured, handover.trusts_callbacks = entry.captured, entry.trusts_callbacks
+        signature.add_captured(origin.place.get() for origin in captured)  # type: ignore[union-attr]
+        try:
+            with (
+                self._compiling_loops(True),
+                setting(new_arrays, NewArrays() if entry.has_plain_arrays else None),
+                setting(outermost_call, outermost_call.get() or handover.call),
+            ):
+                path = Path(self._f, signature, captured if self._has_captures else None, handover)
+        except BaseException as error:
+            if handover.plain or (handover.is_own(error) and handover.begin(None)):
+                self._policy.charge(NEW_PATH, None, "it raises on most calls")
+                error.args, _ = handover.finish((error.args, vars(error)))
+                raise
+            handover.drop()
+            if not isinstance(error, Exception):
+                raise
+            # Only an eager call can tell whether tracing caused it.
+            return self._give_up(reason_for(error), NEW_PATH)._replace(after_error=True)
+        self._recordings += not path.wanted
+        if self._loops and not path.wanted:
             self._loops.has_recorded = True
-        if obstacle := path.obstacle or path.build():
-            if path.is_too_large:
-                entry.obstacle, self._entries[signature.key] = obstacle, entry
-            return self._give_up(obstacle, OBSTACLE)
+        if handover.plain:
+            return self._finish(path, handover, signature, entry, handover.reason)
+        if obstacle := path.obstacle or (None if path.wanted else path.build()):
+            return self._finish(path, handover, signature, entry, obstacle)
 
         outputs, path.recorded = path.recorded, None
-        self._policy.charge(debt, path.program, cause)
-        if captured is entry.captured:  # or else another thread has found more
+        if path.wanted:
+            self._learn(signature, entry, path.wanted)
+        else:
+            self._policy.charge(debt, path.program, cause)
             self._keep(signature.key, entry, path)
         if active() and path.hides:
-            return self._hidden(path.hides)
-        with self._one_at_a_time(entry), locked(path.assignments):
-            if path.is_overtaken() or (captured and self._updates != updates):
-                return MISS if captured is entry.captured else _Eager()
-            self._updates += bool(captured and (path.has_effects or path.written))
+            handover.is_hidden = True
+            return self._finish(path, handover, signature, entry, path.hides)
+        path.returned = None
+        with locked(path.assignments):
+            if handover.is_overtaken():
+                return MISS
             return self._follow(path, signature, outputs) if active() else path.commit(signature, outputs)
+
+    def _finish(
+        self, path: "Path", handover: "Handover", signature: Signature, entry: Entry, reason: Any
+    ) -> Any:
+        """End a call whose recording cannot serve for it, and note what the next call should do."""
+        returned, path.returned = path.returned, None
+        if handover.is_for_buffer and not entry.has_plain_arrays:
+            entry.has_plain_arrays, reason = True, None
+        if handover.has_cleared_callbacks():
+            entry.trusts_callbacks, reason = True, None
+        if reason is None:
+            found = handover.changes.wanted(signature.branches) if handover.changes else {}
+            self._learn(signature, entry, found | path.wanted)
+            eager = _Eager()
+        elif handover.is_hidden:
+            entry.hides, eager = None if path in entry.paths else reason, self._hidden(reason)
+            self._hold(signature.key, entry)
+        else:
+            eager = self._give_up(reason, OBSTACLE)
+            if path.is_too_large:
+                entry.obstacle = reason
+                self._hold(signature.key, entry)
+        if not (handover.plain or (returned is not MISS and handover.begin(reason))):
+            handover.drop()
+            return eager
+        result = handover.finish(returned)
+        self._warn(eager.reason)
+        return result
+
+    def _learn(self, signature: Signature, entry: Entry, wanted: dict[Any, "Origin"]) -> None:
+        """The next recording is to take more of its captures for arguments."""
+        entry.take_as_arguments(wanted)
+        self._policy.charge(NEW_SIGNATURE, None, "it changes other captures on most calls")
+        self._hold(signature.key, entry)
+
+    def _hold(self, key: tuple, entry: Entry) -> None:
+        """Make an entry the latest, and drop the oldest."""
+        self._entries.pop(key, None)
+        self._entries[key] = entry
+        for old in list(self._entries)[:-MOST_SIGNATURES]:
+            self._entries.pop(old, None)
+            self._shortcuts, self._direct = {}, None
 
     def _keep(self, key: tuple, entry: Entry, path: "Path") -> None:
         entry.paths = (path, *entry.paths[: MOST_PATHS - 1])
-        self._entries.pop(key, None)
-        self._entries[key] = entry
+        entry.has_updates |= bool(path.assignments or (entry.captured and (path.has_effects or path.written)))
+        self._hold(key, entry)
         held: dict[int, int] = {}
-        for age, (each_key, each) in enumerate(reversed(list(self._entries.items()))):
+        for each in reversed(list(self._entries.values())):
             for k, other in enumerate(paths := each.paths):
                 held |= other.memory
                 if other is not path and sum(held.values()) > MOST_BYTES:
                     each.paths, self._direct = paths[:k], None
                     break
-            if age >= MOST_SIGNATURES or not (each.paths or each.obstacle):
-                self._entries.pop(each_key, None)
-                self._shortcuts, self._direct = {}, None
         if self.on_record:
             self.on_record(
                 f"Compiled {name_of(self._f)}({entry.label}): {'; '.join(path.executable.describe())}"
@@ -330,12 +393,6 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"<{self.__name__}>"
-
-
-def _line_of(error: Exception) -> str:
-    """The innermost line of the user's that an exception came through."""
-    steps = list(walk_tb(error.__traceback__))
-    return place_of(*next((step for step in steps[::-1] if not is_library_frame(step[0])), steps[-1]))
 
 
 def jit(f: Function, static_argnums: Argnums = (), *, max_memory: int | None = None) -> Jitted:

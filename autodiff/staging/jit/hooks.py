@@ -7,17 +7,17 @@ import builtins
 import dis
 import sys
 from collections import Counter, defaultdict
-from contextvars import ContextVar
+from collections.abc import Callable
 from functools import cached_property, partial
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from autodiff.core.node import Node
 from autodiff.numpy.conversion import reveal
 from autodiff.reflection.bindings import EMPTY, ClassAttribute, Item, Slot
-from autodiff.reflection.captures import ATOMS
+from autodiff.reflection.captures import ATOMS, Unreplayable
 from autodiff.reflection.libraries import is_library, is_library_code
 from autodiff.reflection.unseen import Access
 from autodiff.staging.adapt.assembly import Operation
@@ -26,14 +26,17 @@ from autodiff.staging.adapt.numba_calls import call_numba, is_numba_function
 from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
 from autodiff.staging.adapt.rewriting import POP, PUSH_NULL, Rewriter, unchanged
 from autodiff.staging.jit.effects import ListItem, is_output
+from autodiff.staging.jit.handover import observer
+from autodiff.staging.jit.steps import (
+    call_step,
+    eager_callee,
+    plain,
+    reads_callers_frame,
+    take_step,
+    watching,
+)
 from autodiff.staging.jit.text import Text, joined
-from autodiff.staging.loops.session import session
-
-if TYPE_CHECKING:
-    from autodiff.staging.jit.observer import Observer
-
-observer: ContextVar[Any] = ContextVar("observer", default=None)
-"""Who hears of what the recorded code does. It may be swapped for part of a recording."""
+from autodiff.staging.loops.session import Outcome, session
 
 _CELL_CONTENTS = vars(CellType)["cell_contents"]
 _LOAD_CELL = "LOAD_CLOSURE" if sys.version_info < (3, 13) else "LOAD_FAST"
@@ -52,7 +55,7 @@ _LOOKS: dict[str, tuple[str, tuple[int, ...]]] = {
     },
     **dict.fromkeys(["UNARY_POSITIVE", "UNARY_INVERT", "INTRINSIC_UNARY_POSITIVE"], ("examine", (1,))),
     **dict.fromkeys(["SET_UPDATE", "DICT_UPDATE", "DICT_MERGE"], ("go_through", (1,))),
-    **dict.fromkeys(["YIELD_VALUE", "GET_YIELD_FROM_ITER"], ("hand_over", (1,))),
+    **dict.fromkeys(["YIELD_VALUE", "GET_YIELD_FROM_ITER"], ("pass_on", (1,))),
     **dict.fromkeys(["BEFORE_WITH", "LOAD_SPECIAL"], ("enter", (1,))),
     "COMPARE_OP": ("examine", (1, 2)),
     "MATCH_KEYS": ("go_through", (2,)),
@@ -60,6 +63,9 @@ _LOOKS: dict[str, tuple[str, tuple[int, ...]]] = {
     "DELETE_ATTR": ("delete_from", (1,)),
     "DELETE_SUBSCR": ("delete_from", (2,)),
 }
+
+
+_SHOWN = {hook for hook, _ in _LOOKS.values()}
 
 
 class _RecordingRewriter(Rewriter):
@@ -75,11 +81,11 @@ class _RecordingRewriter(Rewriter):
             return [itself, *self._show(1, "note_made")]
         if name in _LOOKS:
             hook, depths = _LOOKS[name]
-            return [*[operation for depth in depths for operation in self._show(depth, hook)], itself]
+            return [*[operation for depth in depths for operation in self.apply_at(depth, hook)], itself]
         if name == "CONTAINS_OP":
             return self.apply("contains", 2, bool(instruction.arg))
         if name == "IS_OP":
-            return [("COPY", 2), ("COPY", 2), *self.apply("compare_identity", 2), POP, itself]
+            return [*self.apply("compare_identity", 2), ("UNPACK_SEQUENCE", 2), itself]
         if name == "IMPORT_FROM":
             return [("COPY", 1), *self.apply("import_from", 1, instruction.argval), POP, itself]
         if name == "PUSH_EXC_INFO" and self._follows(instruction) == "POP_TOP":  # a bare `except:`
@@ -104,7 +110,7 @@ class _RecordingRewriter(Rewriter):
         if name in ("STORE_DEREF", "DELETE_DEREF") and variable in self.code.co_freevars:
             value = [self.load(EMPTY)] if name == "DELETE_DEREF" else []
             return [*value, cell, *self.apply("store_cell", 2), POP]
-        return []
+        return [*self.apply("operand", 1), unchanged(instruction)] if name == "STORE_DEREF" else []
 
     def _text(self, instruction: dis.Instruction) -> list[Operation]:
         name, argument = instruction.opname, instruction.arg or 0
@@ -119,23 +125,26 @@ class _RecordingRewriter(Rewriter):
         return self.apply("join", argument) if name == "BUILD_STRING" else []
 
 
-def _observer() -> "Observer":
-    """With none, the code is a generator's that a recording left behind, and that is now being closed."""
-    if (found := observer.get()) is None:
-        raise GeneratorExit
-    return found
-
-
 def _globals() -> dict[str, Any]:
     """Those of the rewritten code that called the hook."""
     frame = sys._getframe(2)
-    while frame.f_globals.get("__package__") == "autodiff.staging.adapt":
+    while frame.f_globals.get("__package__") in ("autodiff.staging.adapt", "autodiff.staging.jit"):
         frame = frame.f_back  # type: ignore[assignment]
     return frame.f_globals
 
 
+def _built_in(name: str) -> Any:
+    table = _globals().get("__builtins__", builtins)
+    return (table if isinstance(table, dict) else vars(table)).get(name, EMPTY)
+
+
 def _call(function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _observer().call(function, stand_in, args, kwargs)
+    return watching().call(function, stand_in, args, kwargs)
+
+
+def _shown_to(hook: Callable[[Any], None], value: Any) -> Any:
+    hook(value)
+    return value
 
 
 class RecordingHooks(Hooks):
@@ -143,9 +152,25 @@ class RecordingHooks(Hooks):
 
     rewriter = _RecordingRewriter
 
+    def entry(self, hook: str, constants: tuple) -> Callable[[tuple], Any]:
+        recorded = getattr(self, hook)
+        eager = eager_callee if hook == "callee" else getattr(ADAPTING, hook, recorded)
+        if hook in _SHOWN:
+            recorded, eager = partial(_shown_to, recorded), ADAPTING.operand
+        elif hook in ("contains", "formatted"):
+            eager = lambda *operands: recorded(*map(ADAPTING.operand, operands))
+
+        def step(operands: tuple) -> Any:
+            if watcher := observer.get():
+                watcher.steps += 1
+            return take_step(recorded, eager, operands + constants)
+
+        return step
+
     def __init__(self) -> None:
         super().__init__()
-        self._direct = {id(f): self.built_in[id(f)] for f in (getattr, setattr, *OPERATORS.values())}
+        self._direct = {id(f): self.built_in[id(f)] for f in (setattr, *OPERATORS.values())}
+        self._direct[id(getattr)] = self._get_attribute
         self._direct |= {id(len): self.length, id(hasattr): self._has_attribute, id(type): self._type}
         self._direct[id(builtins.__build_class__)] = partial(self._build_class, builtins.__build_class__)
         self._direct[id(object.__setattr__)] = lambda owner, name, value: self._store(value, owner, name)
@@ -153,32 +178,42 @@ class RecordingHooks(Hooks):
     # Calls
 
     def callee(self, function: Any) -> Any:
-        kind = type(function)
-        if kind is Unhooked:
-            return function
-        if id(function) in self._direct:
-            return self._direct[id(function)]
+        if observer.get() is None:
+            return eager_callee(plain(function))
         # A `with` block that has begun must end, even if the recording has.
         if id(function) in _RUNS_AS_IT_IS or (callable(function) and _name_of(function) == "__exit__"):
             return function
+        if type(function) is Unhooked:  # these offer a loop, or store its results
+            is_repeatable = function.func is not Outcome.commit
+            return (
+                function if function.func is locals else partial(call_step, function, function, is_repeatable)
+            )
+        recorded = self._recorded(function)
+        is_users = type(recorded) in (FunctionType, MethodType) and id(function) not in self._direct
+        return recorded if is_users else partial(call_step, recorded, function, True)
+
+    def _recorded(self, function: Any) -> Any:
+        if id(function) in self._direct:
+            return self._direct[id(function)]
         if _name_of(function) == "__setattr__" and getattr(function, "__objclass__", None) is object:
             return partial(self._direct[id(object.__setattr__)], function.__self__)
-        if kind is partial:
-            _observer().items(function.keywords)
+        if type(function) is partial:
+            watching().items(function.keywords)
         if is_numba_function(function):
             return partial(call_numba, self, partial(_call, function, ADAPTING.callee(function)), function)
         if _is_seen_into(function):
             return super().callee(function)
+        if is_library_code(getattr(function, "__func__", function)) and reads_callers_frame(function):
+            watching().refuse(f"it calls {function.__name__}, which a replay cannot repeat")
         return partial(_call, function, self.built_in.get(id(function)) or ADAPTING.callee(function))
 
     def adapted_copy(self, function: FunctionType) -> FunctionType:
-        _observer().enter(function)
+        watching().enter(function)
         return super().adapted_copy(function)
 
     def call_back(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
-        result = super().call_back(function, args, kwargs)
-        self.hand_over(result)
-        return result
+        result = take_step(self.callee, eager_callee, (function,))(*args, **kwargs)
+        return take_step(partial(_shown_to, self.pass_on), ADAPTING.operand, (result,))
 
     def _type(self, *args: Any, **kwargs: Any) -> Any:
         if len(args) != 1:
@@ -187,35 +222,35 @@ class RecordingHooks(Hooks):
 
     def _build_class(self, build: Any, /, *args: Any, **kwargs: Any) -> type:
         """The body of a class runs as it is."""
-        _observer().use((args, kwargs), Access.ANYTHING)
-        _observer().note_made(cls := build(*args, **kwargs))
+        watching().use((args, kwargs), Access.ANYTHING)
+        watching().note_made(cls := build(*args, **kwargs))
         return cls
 
     # Variables
 
     def note_made(self, value: FunctionType | CellType) -> None:
-        _observer().note_made(value)
+        watching().note_made(value)
 
     def load_global(self, name: str) -> Any:
-        value = _observer().read(Item(_globals(), name))
-        if value is EMPTY and (value := sys._getframe(1).f_builtins.get(name, EMPTY)) is EMPTY:
+        value = watching().read(Item(_globals(), name))
+        if value is EMPTY and (value := _built_in(name)) is EMPTY:
             raise NameError(f"name {name!r} is not defined")
         return value
 
     def store_global(self, value: Any, name: str) -> None:
-        _observer().write(Item(_globals(), name), value)
+        watching().write(Item(_globals(), name), value)
 
     def load_cell(self, cell: CellType, name: str) -> Any:
-        if (value := _observer().read(Slot(cell, _CELL_CONTENTS))) is EMPTY:
+        if (value := watching().read(Slot(cell, _CELL_CONTENTS))) is EMPTY:
             raise NameError(f"cannot access free variable {name!r}")
         return value
 
     def store_cell(self, value: Any, cell: CellType) -> None:
-        _observer().write(Slot(cell, _CELL_CONTENTS), value)
+        watching().write(Slot(cell, _CELL_CONTENTS), value)
 
     def import_from(self, module: ModuleType, name: str) -> None:
         if self.attribute(module, name) is not getattr(module, name):
-            _observer().refuse(f"it imports {name}, which changes")
+            watching().refuse(f"it imports {name}, which changes")
 
     # Attributes
 
@@ -224,13 +259,13 @@ class RecordingHooks(Hooks):
             if is_library_code(base):
                 member = vars(base).get(name, EMPTY)
             else:
-                member = _observer().read(ClassAttribute(base, name))
+                member = watching().read(ClassAttribute(base, name))
             if member is not EMPTY:
                 return member
         return EMPTY
 
     def attribute(self, owner: Any, name: str) -> Any:
-        kind, watcher = type(owner), _observer()
+        kind, watcher = type(owner), watching()
         if kind in ATOMS or issubclass(kind, Node | Text):
             return getattr(owner, name)
         if issubclass(kind, ModuleType):
@@ -276,8 +311,8 @@ class RecordingHooks(Hooks):
         if module.__name__.partition(".")[0] in ("numpy", "scipy", "math", "autodiff"):
             return getattr(module, name)
         if (
-            _observer().is_outside(module)
-            and (value := _observer().read(Item(vars(module), name))) is not EMPTY
+            watching().is_outside(module)
+            and (value := watching().read(Item(vars(module), name))) is not EMPTY
         ):
             return value
         if not is_library(module.__name__) and "__getattr__" in vars(module):
@@ -285,7 +320,13 @@ class RecordingHooks(Hooks):
         return getattr(module, name)
 
     def _has_attribute(self, owner: Any, name: str, /) -> bool:
-        return self.built_in[id(getattr)](owner, name, EMPTY) is not EMPTY
+        return self._get_attribute(owner, name, EMPTY) is not EMPTY
+
+    def _get_attribute(self, *args: Any) -> Any:
+        value, trace = self.built_in[id(getattr)](*args), getattr(observer.get(), "trace", None)
+        if trace and trace.is_misled:  # the plain value has it
+            watching().captures.stop(Unreplayable(trace.obstacle))
+        return value
 
     def set_attribute(self, value: Any, owner: Any, name: str) -> None:
         if method := _own_special(owner, "__setattr__"):
@@ -295,7 +336,7 @@ class RecordingHooks(Hooks):
 
     def _store(self, value: Any, owner: Any, name: str) -> None:
         """``object.__setattr__``."""
-        kind, watcher = type(owner), _observer()
+        kind, watcher = type(owner), watching()
         member = self._class_member(kind, name)
         if type(member) is property and member.fset and is_adapted(member.fset):
             self.callee(member.fset)(owner, value)
@@ -313,13 +354,13 @@ class RecordingHooks(Hooks):
             setattr(owner, name, value)
 
     def delete_from(self, owner: Any) -> None:
-        _observer().will_change(owner)
-        _observer().use(owner, Access.ITEMS if is_library_code(type(owner)) else Access.ANYTHING)
+        watching().will_change(owner)
+        watching().use(owner, Access.ITEMS if is_library_code(type(owner)) else Access.ANYTHING)
 
     # Items
 
     def item(self, owner: Any, key: Any) -> Any:
-        kind, watcher = type(owner), _observer()
+        kind, watcher = type(owner), watching()
         if kind is Text:
             return owner.now()[key]
         if users_method(owner, "__getitem__"):
@@ -336,7 +377,7 @@ class RecordingHooks(Hooks):
         return super().item(owner, key)
 
     def _dict_item(self, owner: dict, key: Any) -> Any:
-        if (value := _observer().read(Item(owner, key))) is not EMPTY:
+        if (value := watching().read(Item(owner, key))) is not EMPTY:
             return value
         if method := users_method(owner, "__missing__"):
             return self.callee(method)(owner, key)
@@ -348,7 +389,7 @@ class RecordingHooks(Hooks):
         raise KeyError(key)
 
     def set_item(self, value: Any, owner: Any, key: Any) -> None:
-        kind, watcher = type(owner), _observer()
+        kind, watcher = type(owner), watching()
         if method := users_method(owner, "__setitem__"):
             return self.callee(method)(owner, key, value)
         watcher.use(key, Access.ATTRIBUTES)
@@ -359,7 +400,7 @@ class RecordingHooks(Hooks):
         watcher.write_into(owner, key, value, partial(ADAPTING.set_item, value, owner, key))
 
     def contains(self, item: Any, collection: Any, is_negated: bool) -> bool:
-        kind, watcher = type(collection), _observer()
+        kind, watcher = type(collection), watching()
         if method := users_method(collection, "__contains__"):
             return bool(self.callee(method)(collection, item)) != is_negated
         watcher.use(item, Access.ATTRIBUTES)
@@ -372,7 +413,7 @@ class RecordingHooks(Hooks):
     def length(self, value: Any, /) -> Any:
         if method := users_method(value, "__len__"):
             return self.callee(method)(value)
-        return _observer().length(value)
+        return watching().length(value)
 
     def iterable(self, value: Any) -> Any:
         if loops := session.get():
@@ -396,7 +437,7 @@ class RecordingHooks(Hooks):
     # Operators
 
     def binary(self, left: Any, right: Any, symbol: str) -> Any:
-        watcher = _observer()
+        watcher = watching()
         if Text in (type(left), type(right)) or (type(left) is str and symbol[0] == "%"):
             return watcher.text(OPERATORS[symbol.removesuffix("=")], (left, right), {})
         if symbol == "+=" and type(left) is list and type(right) in (list, tuple):
@@ -417,49 +458,53 @@ class RecordingHooks(Hooks):
             self.examine(value)
         return super().negative(value)
 
-    def compare_identity(self, left: Any, right: Any) -> None:
-        _observer().compare_identity(left, right)
+    def compare_identity(self, left: Any, right: Any) -> tuple[Any, Any]:
+        watching().compare_identity(left, right)
+        return right, left
 
     # Text
 
     def formatted(self, value: Any, spec: str, conversion: Any) -> Any:
         if conversion is not None:
-            value = _observer().text(conversion, (value,), {})
-        return _observer().text(format, (value, spec), {})
+            value = watching().text(conversion, (value,), {})
+        return watching().text(format, (value, spec), {})
 
     def join(self, *parts: str) -> Any:
-        return _observer().text(joined, parts, {})
+        return watching().text(joined, parts, {})
 
     # The instructions that only look
+
+    def operand(self, value: Any) -> Any:
+        return value
 
     def test(self, value: Any) -> None:
         """For its truth or its length."""
         if isinstance(value, list | dict | set) and not users_method(value, "__bool__"):
-            _observer().test_collection(value)
+            watching().test_collection(value)
         elif type(value) not in ATOMS and hasattr(type(value), "__bool__") | hasattr(type(value), "__len__"):
-            _observer().use(value, Access.ITEMS)
+            watching().use(value, Access.ITEMS)
 
     def go_through(self, value: Any) -> None:
         """Its items go to code that we see."""
         if isinstance(value, list | dict | set | tuple) and is_library_code(type(value)):
-            _observer().items(value)
+            watching().items(value)
         else:
-            _observer().use(value, Access.ITEMS)
+            watching().use(value, Access.ITEMS)
 
-    def hand_over(self, value: Any) -> None:
-        _observer().use(value, Access.ITEMS)
+    def pass_on(self, value: Any) -> None:
+        watching().use(value, Access.ITEMS)
 
     def examine(self, value: Any) -> None:
-        _observer().use(value, Access.ATTRIBUTES)
+        watching().use(value, Access.ATTRIBUTES)
 
     def enter(self, manager: Any) -> None:
         if is_library_code(type(manager)):
-            _observer().will_change(manager)
+            watching().will_change(manager)
         else:
-            _observer().use(manager, Access.ANYTHING)
+            watching().use(manager, Access.ANYTHING)
 
     def carry_on(self) -> None:
-        _observer().carry_on()
+        watching().carry_on()
 
 
 def plain_key(key: Any) -> Any:

@@ -12,7 +12,8 @@ from autodiff.reflection.bindings import EMPTY, Item
 from autodiff.reflection.unseen import Access
 from autodiff.staging.adapt.calls import hooks_in_force, offering_loops
 from autodiff.staging.jit.effects import Effect
-from autodiff.staging.jit.hooks import RECORDING, observer
+from autodiff.staging.jit.hooks import RECORDING
+from autodiff.staging.jit.steps import watching
 from autodiff.staging.loops.rewriting import with_loops_offered
 from autodiff.staging.loops.session import Loops, Session, session
 from autodiff.staging.loops.world import MISSING, World
@@ -26,7 +27,7 @@ class RecordedWorld(World):
     def read(self, holder: Any, key: str | None) -> Any:
         try:
             if type(holder) is dict:
-                value = observer.get().read(Item(holder, key))
+                value = watching().read(Item(holder, key))
                 return MISSING if value is EMPTY else value
             return RECORDING.load_cell(holder, "") if key is None else RECORDING.attribute(holder, key)
         except (NameError, AttributeError):
@@ -34,14 +35,14 @@ class RecordedWorld(World):
 
     def write(self, holder: Any, key: Any, value: Any) -> None:
         if type(holder) is dict:
-            observer.get().write(Item(holder, key), value)
+            watching().write(Item(holder, key), value)
         elif type(holder) is CellType:
             RECORDING.store_cell(value, holder)
         else:
             RECORDING.set_attribute(value, holder, key)
 
     def is_outside(self, value: Any) -> bool:
-        return observer.get().is_outside(value)
+        return watching().is_outside(value)
 
     def contents(self, container: Any) -> Any:
         RECORDING.go_through(container)
@@ -57,21 +58,21 @@ class RecordedWorld(World):
             items.extend(more)
 
     def later(self, function: Callable[[Array], None], argument: Array) -> None:
-        observer.get().defer(Effect(function, (argument,), {}, keeps=False))
+        watching().defer(Effect(function, (argument,), {}, keeps=False))
 
     def note_array(self, array: np.ndarray, is_written: bool) -> None:
         if is_written:
-            observer.get().will_change(array)
-        observer.get().use(array, Access.ITEMS)
+            watching().will_change(array)
+        watching().use(array, Access.ITEMS)
 
     def note_call(self, function: FunctionType) -> None:
-        observer.get().enter(function)
+        watching().enter(function)
 
     def note_opaque(self, value: Any) -> None:
-        observer.get().use(value, Access.ANYTHING)
+        watching().use(value, Access.ANYTHING)
 
     def give_up(self, reason: str) -> None:
-        observer.get().refuse(reason)
+        watching().refuse(reason)
 
     def is_in_force(self) -> bool:
         """Not within a library's callback, which the observer does not follow."""

@@ -1,7 +1,7 @@
 """The observer of a recording: it decides what becomes of each read, store and call of a library.
 
-A recording changes nothing that existed before it. An effect that a replay can repeat is held back, and at
-any other the recording ends. So if the function then runs eagerly, all that it does is done once.
+A recording changes nothing that existed before it. An effect that a replay can repeat is held back, and just
+before any other the recording ends. See `autodiff.staging.jit.handover` for what happens then.
 """
 
 import logging
@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from traceback import walk_stack
-from types import CellType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,9 +28,10 @@ from autodiff.core.spaces import space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.views import memory_of
+from autodiff.numpy.views import origin as root_and_step
 from autodiff.primitives.batch import Batch
-from autodiff.reflection.bindings import EMPTY, Binding, Item
-from autodiff.reflection.captures import ATOMS, ONLY_THIS_CALL, Captures, Unreplayable
+from autodiff.reflection.bindings import EMPTY, Binding, Contents, Item
+from autodiff.reflection.captures import ATOMS, ONLY_THIS_CALL, Unreplayable
 from autodiff.reflection.libraries import is_library_code
 from autodiff.reflection.purity import home_of, impurity, owner_of, package_of, written_arguments
 from autodiff.reflection.reach import Reach
@@ -38,8 +39,9 @@ from autodiff.reflection.unseen import Access, UnseenReads
 from autodiff.staging.adapt.calls import ADAPTING, CACHED, HIGHER_ORDER, hooks_in_force
 from autodiff.staging.jit import text
 from autodiff.staging.jit.effects import Effect, Length, ListItem, caller_like, is_output
-from autodiff.staging.jit.hooks import observer, plain_key
-from autodiff.staging.jit.templates import Templates
+from autodiff.staging.jit.handover import Handover
+from autodiff.staging.jit.hooks import RECORDING, plain_key
+from autodiff.staging.jit.templates import Templates, contents_of
 from autodiff.transforms.custom.primitive import UserPrimitive
 
 Function = Callable[..., Any]
@@ -71,12 +73,40 @@ _TRANSFORMS = (
 
 
 class Observer:
-    """Hears from `autodiff.staging.jit.hooks`, and gathers the checks and the effects of one recording."""
+    """Hears from `autodiff.staging.jit.hooks`, and gathers the checks and the effects of one recording.
 
-    def __init__(self, captures: Captures, templates: Templates, inputs: Sequence[Node]) -> None:
-        self.captures, self.templates, self.unseen = captures, templates, UnseenReads(captures)
+    Attributes
+    ----------
+    handover : what lets the call go on when the recording ends. With None, the call ends too.
+    steps : how many steps the user's code has begun
+    lacks_values : whether the code holds a stand-in for which there is no plain value
+    """
+
+    def __init__(
+        self, templates: Templates, inputs: Sequence[Node], branches: Sequence[Any], handover: Handover | None
+    ) -> None:
+        self.templates, self.captures, self.trace = templates, templates.captures, templates.trace
+        self.unseen, self.handover, self.steps = UnseenReads(self.captures), handover, 0
+        self.lacks_values = False
         self._inputs = {id(node) for node in inputs if node.space.ndim}
+        self._contents = {id(branch): _flat_contents(branch) for branch in branches}
         self._catches_warnings = False
+
+    def can_go_on(self) -> bool:
+        """Whether all that has happened is what the plain call does. Rules and callbacks may have run
+        more or less often than there, which shows if they have changed something.
+        """
+        return not (self.lacks_values or (self.unseen.has_code and self.unseen.change()))
+
+    def has_changed(self, branch: Any) -> bool:
+        """Whether the call has changed its copy of a container among the arguments."""
+        return not Contents.same(_flat_contents(branch), self._contents[id(branch)])
+
+    def has_rewritten(self, code: CodeType) -> bool:
+        return RECORDING.has_rewritten(code)
+
+    def is_protected(self, value: Any) -> bool:
+        return isinstance(value, Node) and id(root_and_step(value)[0]) in self.captures.protected
 
     def refuse(self, reason: str) -> NoReturn:
         """End the recording, so that the call runs eagerly."""
@@ -199,7 +229,7 @@ class Observer:
             self.refuse("it deletes a variable")
         self._refuse_within_vmap()
         self.captures.write(place, value)
-        observer.get().defer(Effect(place.set, (value,), {}, keeps=True))
+        self.defer(Effect(place.set, (value,), {}, keeps=True))
 
     def write_into(self, owner: Any, key: Any, value: Any, store: Callable[[], None]) -> None:
         """``owner[key] = value``, for an array or any other object with no place for each key."""
@@ -265,6 +295,8 @@ class Observer:
                 self.use([x for x in args[2 - is_array_method :] if type(x) is np.ndarray], Access.ANYTHING)
             return self._guarded(stand_in, args, kwargs)
         self.use((self._code_to_watch(function, args), args, kwargs), Access.ANYTHING)
+        if self.unseen.has_code:  # it may be about to run, and so this step cannot be taken again
+            self.steps += 1
         with setting(hooks_in_force, ADAPTING):
             return self._guarded(stand_in, args, kwargs)
 
@@ -289,9 +321,7 @@ class Observer:
             return function(*args, **kwargs)
         except (TypeError, AttributeError) as error:
             if holds_nodes((*args, *kwargs.values())):  # the plain values might have been accepted
-                self.templates.trace.set_obstacle(
-                    f"a library raised {type(error).__name__} for a traced value"
-                )
+                self.trace.set_obstacle(f"a library raised {type(error).__name__} for a traced value", True)
             raise
 
     def _check_purity(
@@ -321,7 +351,7 @@ class Observer:
     def _output(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         frames = (frame for frame, _ in walk_stack(user_frame()[0]) if not is_library_frame(frame))
         frame = next(islice(frames, max(kwargs.pop("stacklevel", 1), 1) - 1, None), None) or user_frame()[0]
-        observer.get().defer(Effect(partial(caller_like(frame), function), args, kwargs, keeps=False))
+        self.defer(Effect(partial(caller_like(frame), function), args, kwargs, keeps=False))
         return text.make_text(len, args, {}) if getattr(function, "__name__", "") == "write" else None
 
     def _collection_method(self, method: Any, owner: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -338,28 +368,31 @@ class Observer:
         elif name in _ADDING and len(args) == 1 and not kwargs:
             items = self._listed(args[0]) if name == "extend" else list(args)
             self.captures.append(owner, items)
-            return observer.get().defer(
-                Effect(method, (items,) if name == "extend" else args, {}, keeps=True)
-            )
+            return self.defer(Effect(method, (items,) if name == "extend" else args, {}, keeps=True))
         elif isinstance(owner, dict) and name in ("get", "setdefault") and 1 <= len(args) <= 2:
             place, default = Item(owner, plain_key(args[0])), (*args, None)[1]
-            if (value := observer.get().read(place)) is EMPTY and name == "setdefault":
-                observer.get().write(place, default)
+            if (value := self.read(place)) is EMPTY and name == "setdefault":
+                self.write(place, default)
             return default if value is EMPTY else value
         elif isinstance(owner, dict) and name == "__setitem__":
-            return observer.get().write(Item(owner, plain_key(args[0])), args[1])
+            return self.write(Item(owner, plain_key(args[0])), args[1])
         elif isinstance(owner, dict) and name == "__getitem__" and not hasattr(type(owner), "__missing__"):
-            if (value := observer.get().read(Item(owner, plain_key(args[0])))) is EMPTY:
+            if (value := self.read(Item(owner, plain_key(args[0])))) is EMPTY:
                 raise KeyError(args[0])
             return value
         elif type(owner) is dict and name == "update":
             self.use(args, Access.ITEMS)
             for key, value in dict(*args, **kwargs).items():
-                observer.get().write(Item(owner, plain_key(key)), value)
+                self.write(Item(owner, plain_key(key)), value)
             return None
         elif name in _CHANGING or (name.startswith(("__set", "__del", "__i")) and name != "__iter__"):
             self.will_change(owner)
         return EMPTY
+
+
+def _flat_contents(container: Any) -> tuple:
+    items, attributes = contents_of(container)
+    return (*items, *attributes, *attributes.values())
 
 
 def _is_question(function: Any, owner: Any, name: str) -> bool:

@@ -1,7 +1,7 @@
 """Recording one call, and replaying it with all that it did: its result, its writes and its other effects."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import Any
 
@@ -17,16 +17,17 @@ from autodiff.core.updates import locked
 from autodiff.fastpath import policy
 from autodiff.numpy.views import inherit_layout
 from autodiff.primitives.conventions import current
-from autodiff.reflection.bindings import Contents
-from autodiff.reflection.captures import Captures, Key, Restart, Unreplayable, key_of, memory_owner
+from autodiff.reflection.captures import Captures, Unreplayable, key_of, memory_owner
 from autodiff.reflection.checks import Origin
 from autodiff.reflection.unseen import Access
 from autodiff.staging.adapt.calls import hooks_in_force
 from autodiff.staging.jit.direct import MISS
-from autodiff.staging.jit.hooks import RECORDING, observer
+from autodiff.staging.jit.handover import Handover, handed_over, observer
+from autodiff.staging.jit.hooks import RECORDING
 from autodiff.staging.jit.observer import Observer
-from autodiff.staging.jit.signature import Signature, take_apart
-from autodiff.staging.jit.templates import Builder, Replay, Templates, contents_of
+from autodiff.staging.jit.signature import Signature
+from autodiff.staging.jit.steps import eager_callee, take_step
+from autodiff.staging.jit.templates import Builder, Replay, Templates
 from autodiff.transforms.arguments import Function, name_of
 from autodiff.transforms.boundary import release
 
@@ -39,54 +40,71 @@ class Path:
 
     The inputs are the traced arguments and then the Variables that were read. The outputs are the arrays
     of the result and the effects, the arguments that were written to, and the values assigned to Variables.
-    Making a Path has no effect. `commit` carries out those of the recorded call, as it does for a replay.
+    Making a Path has no effect, unless its call is handed over. `commit` carries out the effects of the
+    recorded call, as it does for a replay.
 
     Parameters
     ----------
     captured : the places whose values `signature` has for its last arguments. With None, the function runs as
         it is, and nothing that it captures is watched.
+    handover : what lets the call go on, if the recording has to end before it does
 
     Attributes
     ----------
-    obstacle : why it must not be replayed, if that is so.
-    must_restart, wanted : whether to record it again, and which places to add to `captured` for that
+    obstacle : why it must not be replayed, if that is so
+    wanted : the places that the next recording should have among `captured`
+    returned : what the function returned, or `MISS` if it did not
     recorded : the outputs of the recorded call
     """
 
-    def __init__(self, f: Function, signature: Signature, captured: Sequence[Origin] | None = None) -> None:
+    def __init__(
+        self,
+        f: Function,
+        signature: Signature,
+        captured: Sequence[Origin] | None = None,
+        handover: Handover | None = None,
+    ) -> None:
         self.obstacle: str | None = None
         self.written: list[int] = []
         self.assignments: dict[Any, int] = {}
-        self.wanted: dict[Key, Origin] = {}
-        self.must_restart = self.is_too_large = False
-        with isolated(), Trace(MOST_BYTES) as trace:
+        self.returned: Any = MISS
+        with handover.isolation if handover else isolated(), Trace(MOST_BYTES) as trace:
             nodes = [inherit_layout(trace.input(array), array) for array in signature.arrays]
             for k in signature.ints:
                 nodes[k] = as_python_int(nodes[k])
             arguments = signature.rebuild(nodes)
-            given = zip(captured or (), arguments[signature.count + len(signature.names) :], strict=True)
-            captures = Captures({key_of(origin.place): value for origin, value in given}, trace.level)
-            templates = Templates(trace, captures, signature, nodes)
+            values = arguments[signature.count + len(signature.names) :]
+            given = {key_of(origin.place): x for origin, x in zip(captured or (), values, strict=True)}
+            inputs = [(x, node) for x, node in zip(signature.operands, nodes) if captured is not None]
+            captures = Captures(given, inputs, trace.level)
+            branches = signature.branches_of(arguments)
+            watcher = Observer(Templates(trace, captures, signature, nodes), nodes, branches, handover)
+            self.wanted = captures.wanted
+            if handover:
+                handover.prepare(watcher, nodes, branches)
             try:
-                self._describe_call(f, signature, arguments, Observer(captures, templates, nodes), captured)
-                self.written = [k for k, node in enumerate(nodes) if getattr(node.link, "writes", 0)]
-                ends = (*templates.arrays, *[nodes[k] for k in self.written], *trace.assignments.values())
-                self.recorded: Any = [release(trace.output(settle(value))) for value in ends]
-            except Restart:
-                self.obstacle, self.wanted = "it changes what it captures", captures.wanted
-                self.must_restart, self.arrays_read = True, captures.arrays_read()
+                for value in signature.constants():
+                    captures.admit(value, Origin(f"the argument {name_of(value)}"))
+                call = partial(signature.call, arguments=arguments)
+                self.returned = call(f) if captured is None else _observed(f, call, watcher)
+                if not (handover and handover.plain):
+                    self._describe(watcher, nodes, branches)
             except Unreplayable as error:
-                self.obstacle, self.is_too_large = str(error), trace.nbytes > MOST_BYTES
+                self.obstacle = str(error)
+            finally:
+                if not handover:
+                    watcher.unseen.undo()
+        self.is_too_large = trace.nbytes > MOST_BYTES
         self.obstacle = self.obstacle or trace.obstacle
-        if self.obstacle:
+        if self.obstacle or (handover and handover.plain):
             return
 
         self.program, self.guards, self.key = trace.program, trace.guards, signature.captured_key
-        self.reads, self.assignments, self.versions = list(trace.variables), dict(trace.held), trace.versions
+        self.reads, self.assignments = list(trace.variables), dict(trace.held)
         self.checks, self.is_current = captures.checks, captures.checks.compile()
         self._memory = captures.memory
         self._outside = captures.origins if self._changed else {}  # it holds them, so their ids stay theirs
-        self.result_count = len(templates.arrays)
+        self.result_count = len(watcher.templates.arrays)
         self.direct: Callable[[tuple], Any] | None = None
         self.has_effects = bool(self._effects)
         self.is_pure = not (self.reads or self.written or self.assignments or self._effects or captured)
@@ -94,33 +112,30 @@ class Path:
         self.hides = self.hides or (self.assignments and "it assigns to a Variable") or None
         self.fortran = [type(array) is np.ndarray and array.flags.fnc for array in signature.arrays]
         if not self.can_write(signature):
-            self.obstacle = "it writes to an argument that is read-only or shares memory"
+            self.obstacle, trace.is_misled = (
+                "it writes to an argument that is read-only or shares memory",
+                True,
+            )
         elif captured is None and self._effects:
             self.obstacle = "it changes a container that it is given"
 
-    def _describe_call(
-        self, f: Function, signature: Signature, arguments: list[Any], watcher: Observer, captured: Any
-    ) -> None:
-        """Run the function, and make the builders of its result and its effects."""
-        templates, branches = watcher.templates, [part for each in arguments for part in take_apart(each)[2]]
-        before = list(map(_flat_contents, branches))
-        for value in signature.constants():
-            watcher.captures.admit(value, Origin(f"the argument {name_of(value)}"))
-        result = (
-            signature.call(f, arguments) if captured is None else _observed(f, signature, arguments, watcher)
-        )
-        self._changed = [
-            k for k, part in enumerate(branches) if not Contents.same(_flat_contents(part), before[k])
-        ]
+    def _describe(self, watcher: Observer, nodes: Sequence[Node], branches: Sequence[Any]) -> None:
+        """Make the builders of the result and the effects, and give the Program its outputs."""
+        templates, trace = watcher.templates, watcher.trace
+        if changed := watcher.unseen.change():
+            raise Unreplayable(f"a library or a custom rule changes {changed}")
+        self._changed = [k for k, branch in enumerate(branches) if watcher.has_changed(branch)]
         if self._changed:
             templates.refer_to(branches)
-        self._result = templates.builder(result)
-        self.result_form = _form_of(result)
+        self._result, self.result_form = templates.builder(self.returned), _form_of(self.returned)
         templates.refer_to(branches)
         self._effects: list[Builder] = [
             *[templates.refill(branches[k]) for k in self._changed],
             *templates.effects(),
         ]
+        self.written = [k for k, node in enumerate(nodes) if getattr(node.link, "writes", 0)]
+        ends = (*templates.arrays, *[nodes[k] for k in self.written], *trace.assignments.values())
+        self.recorded: Any = [release(trace.output(settle(value))) for value in ends]
 
     def build(self) -> str | None:
         """Make the Program ready to run, or say why that failed."""
@@ -169,13 +184,6 @@ class Path:
             outputs = self.compute(signature.arrays)
             return MISS if outputs is MISS else self.commit(signature, outputs)
 
-    def is_overtaken(self) -> bool:
-        """Whether a Variable that this assigns has been changed by another thread since it was read."""
-        return any(
-            variable.state[1] != self.versions.get(variable, variable.state[1])
-            for variable in self.assignments
-        )
-
     def commit(self, signature: Signature, outputs: Sequence[Array]) -> Any:
         """Under `locked`, carry out the effects of a call with these outputs, and return its result."""
         replay, rest = Replay(outputs, signature), count(self.result_count)
@@ -195,32 +203,25 @@ class Path:
         return tuple(outputs) if self.result_form is tuple else self._result(Replay(outputs, None))
 
 
-def _observed(f: Function, signature: Signature, arguments: list[Any], watcher: Observer) -> Any:
-    """Call `f` under the recording's hooks. However that ends, the outside is left as it was."""
+def _observed(f: Function, call: Callable[[Function], Any], watcher: Observer) -> Any:
+    """Call `f` under the recording's hooks."""
     captures = watcher.captures
     captures.admit(f, Origin(f"the function {name_of(f)}"))
-    try:
-        with setting(observer, watcher), setting(hooks_in_force, RECORDING):
-            for _, primitive in current().overrides:
-                captures.admit(primitive, Origin(f"the rules of {primitive.name}"))
-                watcher.use(primitive, Access.ANYTHING)
-            result = signature.call(RECORDING.callee(f), arguments)
-    except Exception:
+
+    def callee(function: Function) -> Function:
+        for _, primitive in current().overrides:
+            captures.admit(primitive, Origin(f"the rules of {primitive.name}"))
+            watcher.use(primitive, Access.ANYTHING)
+        return RECORDING.callee(function)
+
+    with setting(observer, watcher), setting(handed_over, None), setting(hooks_in_force, RECORDING):
+        try:
+            result = call(take_step(callee, eager_callee, (f,)))
+        except Exception:
+            watcher.carry_on()
+            raise
         watcher.carry_on()
-        raise
-    finally:
-        changed = watcher.unseen.undo()
-    watcher.carry_on()
-    if changed:
-        raise Unreplayable(f"a library or a custom rule changes {changed}")
-    if captures.wanted:
-        raise Restart
-    return result
-
-
-def _flat_contents(container: Any) -> tuple:
-    items, attributes = contents_of(container)
-    return (*items, *attributes, *attributes.values())
+        return result
 
 
 def _form_of(result: Any) -> type | None:

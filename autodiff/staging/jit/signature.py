@@ -12,7 +12,7 @@ from autodiff.core.node import Node, primal
 from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.numpy.containers import LEAF, Structure, branches, flatten
+from autodiff.numpy.containers import LEAF, Structure, branches, flatten, is_container
 from autodiff.numpy.views import route_of, variable_of
 from autodiff.primitives.conventions import current
 from autodiff.transforms.arguments import (
@@ -84,6 +84,9 @@ class Signature:
         self.arrays: list[Array] = []
         self.ints: list[int] = []
         self.captured_key: tuple = ()
+        self._same_leaves: dict[int, int] = {}  # for the place of a captured array, an earlier one of it
+        self._same_values: dict[int, int] = {}  # likewise for whole captured values
+        self._first_places: dict[int, int] = {}
         key: list[Any] = [self.names, current()]
         for place, argument in (*enumerate(args), *kwargs.items()):
             key += self._add_argument(argument, place in static)
@@ -91,7 +94,16 @@ class Signature:
 
     def add_captured(self, values: Iterable[Any]) -> None:
         """Take captured values for further arguments. These change, so even ints are traced."""
-        self.captured_key = tuple([tuple(self._add_argument(value, traces_ints=True)) for value in values])
+        key: list[Any] = []
+        containers: dict[int, int] = {}
+        for value in values:
+            k = len(self.structures)
+            if is_container(type(value)) and containers.setdefault(id(value), k) != k:
+                self._same_values[k] = containers[id(value)]
+                key.append((containers[id(value)], *self._add_argument(None)))
+            else:
+                key.append(tuple(self._add_argument(value, traces_ints=True)))
+        self.captured_key = tuple(key)
 
     def _add_argument(self, argument: Any, is_static: bool = False, traces_ints: bool = False) -> list[Any]:
         leaves, structure, branches = take_apart(argument)
@@ -110,6 +122,11 @@ class Signature:
             self.operands.append(np.int64(leaf))
             self.arrays.append(np.int64(leaf))
             return int
+        if kind is np.ndarray and not is_static:
+            first = self._first_places.setdefault(id(leaf), place := len(self.leaves) - 1)
+            if traces_ints and first != place:  # as when a model and its optimiser hold the same weights
+                self._same_leaves[place] = first
+                return first
         if (variable := variable_of(leaf)) is not None:  # a tape within must see the Variable being read
             return _Identity(variable), route_of(leaf)
         is_array = kind is np.ndarray and leaf.dtype.kind in "biufc" and leaf.dtype.isnative
@@ -126,7 +143,7 @@ class Signature:
 
     def constants(self) -> list[Any]:
         """The objects that the function gets as they are: static leaves, classes, and the keys of dicts."""
-        traced = set(self.places)
+        traced = {*self.places, *self._same_leaves}
         found = [tuple(x) if type(x) is list else x for part in self.branches for x in branches(part)[0]]
         return [*[leaf for place, leaf in enumerate(self.leaves) if place not in traced], *found]
 
@@ -135,8 +152,16 @@ class Signature:
         leaves = list(self.leaves)
         for place, operand in zip(self.places, operands, strict=True):
             leaves[place] = operand
+        for place, first in self._same_leaves.items():
+            leaves[place] = leaves[first]
         remaining = iter(leaves)
-        return [tree.unflatten([next(remaining) for _ in range(tree.num_leaves)]) for tree in self.structures]
+        made = [tree.unflatten([next(remaining) for _ in range(tree.num_leaves)]) for tree in self.structures]
+        return [made[self._same_values.get(k, k)] for k in range(len(made))]
+
+    def branches_of(self, arguments: Sequence[Any]) -> list[Any]:
+        """The containers in rebuilt arguments, in the order of `branches`."""
+        own = [each for k, each in enumerate(arguments) if k not in self._same_values]
+        return [part for each in own for part in take_apart(each)[2]]
 
     def call(self, f: Function, arguments: Sequence[Any]) -> Any:
         return f(*arguments[: self.count], **dict(zip(self.names, arguments[self.count :], strict=False)))

@@ -22,10 +22,11 @@ from autodiff.core.variable import Variable
 from autodiff.numpy.labels import adapter
 from autodiff.numpy.views import origin
 from autodiff.primitives.shapes import weaken
-from autodiff.reflection.bindings import EMPTY, Slot
+from autodiff.reflection.bindings import EMPTY, Item, Slot
 from autodiff.reflection.captures import Captures
 from autodiff.reflection.libraries import VALUES, is_library_code, is_native
 from autodiff.reflection.purity import package_of
+from autodiff.staging.adapt.existing_arrays import note_store
 from autodiff.staging.jit.effects import Effect
 from autodiff.staging.jit.signature import Signature
 from autodiff.staging.jit.text import Text, made_now
@@ -126,6 +127,16 @@ class Templates:
             self._call(*each[:3], is_kept=True) if isinstance(each, Effect) else each
             for each in self._effects
         ]
+
+    def carry_out(self, replay: Replay, plain: Callable[[Any], Any]) -> None:
+        """Carry out the effects so far with the call's own objects, which `plain` makes fit to be kept."""
+        for each in self._effects:
+            if isinstance(each, Effect):
+                each.function(*plain(each.args), **plain(each.kwargs))
+                if isinstance(place := getattr(each.function, "__self__", None), Item | Slot):
+                    note_store(place.holder)
+            else:
+                each(replay)
 
     def refill(self, branch: Any) -> Builder:
         """The effect that gives a container among the arguments what its copy holds now."""

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import random
+import sys
 import warnings
 
 import numpy as np
@@ -33,22 +34,45 @@ def as_data(value):
     return value.copy() if type(value) is np.ndarray else value
 
 
+def _place(code):
+    return code.co_filename, code.co_firstlineno, code.co_name, code.co_varnames[: code.co_argcount]
+
+
+@contextlib.contextmanager
+def counting_runs(f):
+    """Gives a list with an item for each start of `f` or of a rewritten copy of it, as a profiler sees."""
+    runs, code = [], getattr(f, "__code__", None)
+
+    def profile(frame, event, _):
+        if event == "call" and _place(frame.f_code) == _place(code):
+            runs.append(event)
+
+    sys.setprofile(profile if code and code.co_filename == "<string>" else None)
+    try:
+        yield runs
+    finally:
+        sys.setprofile(None)
+
+
 def run(source, wrap, change, calls):
-    """The results of calls before and after `change`, the program's `state`, its output, and the function."""
+    """The results of calls before and after `change`, the program's `state`, its output, how often one
+    call started `f` at most, and the function."""
     np.random.seed(0), random.seed(0)  # noqa: NPY002
     scope, output, results = {"__name__": "program"}, io.StringIO(), []
     with contextlib.redirect_stdout(output):
         exec(PRELUDE + source, scope)
-        g = wrap(scope["f"])
+        g, most_runs = wrap(scope["f"]), 0
         for turn in range(calls):
             if turn == calls // 2:
                 exec(change, scope)
             try:
-                results.append(as_data(g(1.0 + turn)))
+                with counting_runs(scope["f"]) as runs:
+                    results.append(as_data(g(1.0 + turn)))
             except Exception as error:
                 results.append(type(error).__name__)
+            most_runs = max(most_runs, len(runs))
     state = scope["state"]
-    return (results, as_data(state() if callable(state) else state), output.getvalue()), g
+    return (results, as_data(state() if callable(state) else state), output.getvalue(), most_runs), g
 
 
 def compare(source, change="", calls=6, inner=lambda f: f, outer=lambda f: f):
@@ -58,5 +82,6 @@ def compare(source, change="", calls=6, inner=lambda f: f, outer=lambda f: f):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ad.EagerWarning)
         got, _ = run(source, lambda f: outer(compiled.append(ad.jit(inner(f))) or compiled[0]), change, calls)
-    assert_same(got, expected)
+    assert_same(got[:-1], expected[:-1])
+    assert got[-1] <= expected[-1], "the function ran again"
     return got, compiled[0].report(), [str(w.message) for w in caught if w.category is ad.EagerWarning]

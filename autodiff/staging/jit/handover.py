@@ -1,0 +1,299 @@
+"""Ending a recording in the middle of its call, which then goes on as ordinary Python.
+
+A recording is a real call. When it meets something that no replay could do, the effects that it has held
+back are carried out, its values become plain ones, and the same run continues. Nothing is done twice.
+"""
+
+import dis
+import gc
+from collections.abc import Sequence
+from contextvars import ContextVar
+from traceback import walk_tb
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autodiff.compiler.program import Program
+from autodiff.compiler.tracing import Trace, TracedFloat
+from autodiff.core.blocks import setting
+from autodiff.core.errors import is_library_frame, place_of, user_line
+from autodiff.core.node import Node, primal
+from autodiff.core.progenitor import CONSTANT, ENDED, active, isolated
+from autodiff.core.semantics import using
+from autodiff.core.snapshots import Snapshots
+from autodiff.core.spaces import Array
+from autodiff.core.updates import locked
+from autodiff.numpy import views
+from autodiff.numpy.floats import as_python_float
+from autodiff.reflection.bindings import Binding
+from autodiff.reflection.captures import ATOMS, Unreplayable, WantsArguments
+from autodiff.reflection.reach import Reach
+from autodiff.reflection.state import State
+from autodiff.reflection.unseen import MayChange
+from autodiff.staging.adapt.calls import ADAPTING, hooks_in_force
+from autodiff.staging.adapt.existing_arrays import note_store
+from autodiff.staging.adapt.new_arrays import NewArrays, new_arrays
+from autodiff.staging.jit.changes import Changes
+from autodiff.staging.jit.entry import Turn
+from autodiff.staging.jit.plain_values import PlainValues, replace
+from autodiff.staging.jit.signature import Signature
+from autodiff.staging.jit.templates import Replay, contents_of, fill
+from autodiff.staging.loops.session import session
+from autodiff.staging.loops.world import World
+
+if TYPE_CHECKING:
+    from autodiff.staging.jit.observer import Observer
+
+observer: ContextVar[Any] = ContextVar("observer", default=None)
+"""Who hears of what the recorded code does. It is None again once the call has been handed over."""
+
+handed_over: ContextVar[PlainValues | None] = ContextVar("handed over", default=None)
+
+# Where our stand-ins raise what Python would, with no primitive involved.
+_LIKE_PYTHON = (
+    "autodiff.staging.",
+    "autodiff.compiler.tracing",
+    "autodiff.numpy.floats",
+    "autodiff.numpy.absent",
+)
+_EXPECTED = (LookupError, ArithmeticError, AttributeError, NameError, StopIteration)
+
+
+class Handover:
+    """What lets one recorded call go on without its recording.
+
+    Attributes
+    ----------
+    plain : None until the call has been handed over
+    reason : why it was. It is None if the next call can be recorded with what this one has found out.
+    error : the exception that a traced value caused, if that is why
+    is_for_buffer : whether that exception came from something that a new plain array could have done
+    is_hidden : whether only the differentiation around the call was in the way
+    changes : what the rest of the call does to its captures, if it was handed over for changing one
+    """
+
+    def __init__(self, call: tuple, signature: Signature, arrays: NewArrays, turn: Turn) -> None:
+        self.call, self._signature, self._arrays = call, signature, arrays
+        self._turn = turn
+        self._outer, self.isolation = active(), isolated()
+        self.plain: PlainValues | None = None
+        self.reason: str | None = None
+        self.error: BaseException | None = None
+        self.own_error: BaseException | None = None
+        self._suspects: tuple[list[tuple[Binding, Any]], State] | None = None
+        self.changes: Changes | None = None
+        self.is_for_buffer = self.is_hidden = self.trusts_callbacks = False
+        self.watcher: Observer = None  # type: ignore[assignment]
+
+    def prepare(self, watcher: "Observer", nodes: Sequence[Node], branches: Sequence[Any]) -> None:
+        """Hear of the recording, and of what it has in place of the arguments."""
+        self.watcher, self._nodes, self._branches = watcher, nodes, branches
+        watcher.unseen.is_trusted = self.trusts_callbacks
+        if self._outer:
+            watcher.trace.when_hiding = self._reveal
+
+    def _reveal(self, reason: str) -> None:
+        """The differentiations around the call must see the next step themselves."""
+        self.is_hidden = True
+        if not self.begin(reason):
+            self.watcher.captures.stop(Unreplayable(reason))
+
+    def after(self, error: BaseException, operands: tuple, may_repeat: bool) -> bool:
+        """Hand the call over, if a step of it has raised an error that the plain step may not raise."""
+        trace = self.watcher.trace
+        if not isinstance(error, Unreplayable) and not trace.obstacle and self._is_expected(error, operands):
+            self.own_error = error
+            return False
+        if not may_repeat:
+            return False
+        if isinstance(error, WantsArguments):
+            return self.begin(None, mends=True, learns=True)
+        if isinstance(error, Unreplayable):
+            if (has_begun := self.begin(str(error), mends=True)) and isinstance(error, MayChange):
+                held = [(place, place.get()) for place in error.places]
+                self._suspects = held, State(Reach([value for _, value in held], thorough=True), Snapshots())
+            return has_begun
+        self.error, leaves = error, _leaves(operands)
+        self.is_for_buffer = any(isinstance(x, Node) and x.progenitor is CONSTANT for x in leaves)
+        if "read-only" in str(error) and any(self.watcher.is_protected(x) for x in leaves):
+            return self.begin(
+                f"it writes to an argument that is read-only or shares memory ({line_of(error)})"
+            )
+        return self.begin(trace.obstacle or reason_for(error), mends=True)
+
+    def _is_expected(self, error: BaseException, operands: tuple) -> bool:
+        if error is self.own_error or isinstance(error, Warning):
+            return True
+        frame = list(walk_tb(error.__traceback__))[-1][0]
+        if isinstance(error, _EXPECTED) and frame.f_globals.get("__name__", "").startswith(_LIKE_PYTHON):
+            return not (
+                isinstance(error, AttributeError) and isinstance(operands[0], Node) and operands[0].space.ndim
+            )
+        return all(
+            type(x) in ATOMS or type(x) is np.ndarray or self.watcher.is_outside(x) or _is_routine(x)
+            for x in _leaves(operands)
+        )
+
+    def is_own(self, error: BaseException) -> bool:
+        """Whether an exception that has left the function is one that the plain call raises too."""
+        last = error.__traceback__
+        while last and last.tb_next:
+            last = last.tb_next
+        if self.watcher is None or last is None:
+            return False
+        if error is self.own_error or isinstance(error, Warning):
+            return True
+        frame = last.tb_frame
+        is_raised = dis.opname[frame.f_code.co_code[last.tb_lasti]] in ("RAISE_VARARGS", "RERAISE")
+        if is_library_frame(frame):  # such as the complaint that a gradient needs a scalar
+            return is_raised and frame.f_globals["__name__"].rpartition(".")[0] == "autodiff.transforms"
+        return is_raised or (isinstance(error, Exception) and self.watcher.has_rewritten(frame.f_code))
+
+    def begin(self, reason: str | None, mends: bool = False, learns: bool = False) -> bool:
+        """End the recording and carry out its effects. False if the call cannot go on from here.
+
+        `mends` tells that the step which may have misled the code is about to be taken again.
+        """
+        watcher, trace = self.watcher, self.watcher.trace
+        is_open, stack = trace.thread != ENDED, active()
+        if is_open and (trace not in stack or any(progenitor.is_symbolic for progenitor in stack)):
+            return False
+        if (trace.is_misled and not mends) or not watcher.can_go_on():
+            return False
+        with locked(trace.assignments):
+            if self.is_overtaken():
+                return False
+            self.reason, watcher.captures.stopped = reason, None
+            if learns:
+                self.changes = Changes(self.call)
+            self._end_recording(is_open)
+        if not learns:  # it may be about to wait for another thread
+            self._turn.end(None)
+        return True
+
+    def _end_recording(self, is_open: bool) -> None:
+        watcher, trace = self.watcher, self.watcher.trace
+        shown = list(map(_shown, watcher.templates.arrays))
+        assigned = dict(trace.assigned)
+        if is_open:
+            trace.end(None)
+            self.isolation.variable.set((*self._outer, *active()))
+        if self._outer:
+            self._connect(trace)
+            self._outer[0].assigned.update(assigned)
+        trace.program.instructions.clear()
+        originals = {
+            id(x): (x, given) for x, given in zip(self._branches, self._signature.branches, strict=True)
+        }
+        self.plain = PlainValues(originals, watcher.captures.origins, bool(self._outer))
+        if is_open:
+            self._switch_hooks()
+        self._carry_out(self.plain, shown)
+
+    def is_overtaken(self) -> bool:
+        """Whether another thread has changed something since the call read it, and the call updates that."""
+        trace = self.watcher.trace
+        is_assigned = any(x.state[1] != trace.versions.get(x, x.state[1]) for x in trace.assignments)
+        return is_assigned or self.watcher.captures.is_overtaken()
+
+    def has_cleared_callbacks(self) -> bool:
+        """Whether it was handed over only for stores in unseen code, and those have not run."""
+        if self._suspects is None:
+            return False
+        held, state = self._suspects
+        return all(place.get() is value for place, value in held) and not state.has_changed()
+
+    def finish(self, result: Any) -> Any:
+        """The result of a call that was handed over."""
+        if self.changes:
+            self.changes.leave_plain()
+        return self.plain(result)  # type: ignore[misc]
+
+    def close(self) -> None:
+        """Let go of the call, which this and its observer would keep alive between them."""
+        if self.watcher:
+            self.watcher.handover = self.watcher.trace.when_hiding = self.watcher.captures.stopped = None
+        vars(self).clear()
+        self.changes = self.watcher = None  # type: ignore[assignment]
+
+    def drop(self) -> None:
+        """Leave the outside as it was before the call."""
+        if self.watcher:
+            self.watcher.unseen.undo()
+
+    def _switch_hooks(self) -> None:
+        """The blocks that the recording opened put all these back when they end."""
+        observer.set(None), handed_over.set(self.plain)
+        hooks_in_force.set(ADAPTING), new_arrays.set(self._arrays)
+        if loops := session.get():
+            loops.world = World()
+
+    def _connect(self, trace: Trace) -> None:
+        """Give each traced value its derivative, for the differentiations around the call."""
+        nodes = [x for x in gc.get_referrers(trace) if issubclass(type(x), Node) and x.progenitor is trace]
+        program = Program(trace.program.inputs, trace.program.instructions, [node.tag for node in nodes])
+        with setting(self.isolation.variable, self._outer), using(None), np.errstate(all="ignore"):
+            values = program(*self._signature.operands, *[variable.read() for variable in trace.variables])
+        for node, value in zip(nodes, values, strict=True):
+            if isinstance(value, Node) and value.space.inexact:
+                node.value = as_python_float(value) if type(node) is TracedFloat else value.handle()
+                if type(node.link) is views.Memory:
+                    node.link.owned = False
+
+    def _carry_out(self, plain: PlainValues, shown: list[Array]) -> None:
+        signature, watcher = self._signature, self.watcher
+        written = []
+        for node, place in zip(self._nodes, signature.places, strict=True):
+            if views.is_mutable(node):
+                if getattr(node.link, "writes", 0):
+                    written.append((node.handle(), signature.leaves[place]))
+                replace(node, signature.leaves[place])
+        for contents, array in written:
+            ADAPTING.set_item(contents, array, ...)
+        for copy, given in zip(self._branches, signature.branches, strict=True):
+            if watcher.has_changed(copy):
+                fill(given, *plain(contents_of(copy)))
+                note_store(given)
+        for place in watcher.unseen.changed_places():
+            place.set(plain(place.get()))
+        for variable, value in watcher.trace.assignments.items():
+            contents, version = variable.assign(value).state
+            variable.state = contents, version + watcher.trace.held[variable] - 1
+            for progenitor in active()[:1]:
+                progenitor.assigned[variable] = variable.state[1], value
+        watcher.templates.carry_out(Replay(shown, signature), plain)
+
+
+def _shown(value: Array) -> Array:
+    contents = primal(value)
+    return contents.copy("K") if type(contents) is np.ndarray else contents
+
+
+def _leaves(values: Any) -> list[Any]:
+    """The operands of a step, through their nests and the owners of methods."""
+    found, pending, seen = [], [values], set()
+    while pending:
+        value = pending.pop()
+        if id(value) not in seen:
+            seen.add(id(value))
+            if type(value) in (list, tuple, dict):
+                pending += value.values() if type(value) is dict else value
+            else:
+                found.append(value)
+                pending += [value.__self__] if _is_routine(value) and hasattr(value, "__self__") else []
+    return found
+
+
+def _is_routine(value: Any) -> bool:
+    return callable(value) and type(value).__module__ in ("builtins", "numpy")
+
+
+def line_of(error: BaseException) -> str:
+    """The innermost line of the user's that an exception came through, or that is running."""
+    steps = list(walk_tb(error.__traceback__))
+    found = next((step for step in steps[::-1] if not is_library_frame(step[0])), None)
+    return place_of(*found) if found else user_line()
+
+
+def reason_for(error: BaseException) -> str:
+    return f"recording it raised {error!r:.200} ({line_of(error)})"
