@@ -146,6 +146,7 @@ class Trace(Progenitor):
     guards : how often Python read a traced value, by what and where
     obstacle : why the Program cannot be trusted, if that is so
     is_misled : whether the values that it has computed cannot be trusted either
+    raised : the latest exception of a primitive, which had plain values
     nbytes : about the memory that the Program will take. More than `most_bytes` is an obstacle.
     hides : why its instructions do not have the derivative of the function, if that is so
     when_hiding : what to tell of that, just before it happens. It may end the recording.
@@ -165,6 +166,7 @@ class Trace(Progenitor):
         self.obstacle: str | None = None
         self.hides: str | None = None
         self.is_misled = False
+        self.raised: Exception | None = None
         self.when_hiding: Callable[[str], None] | None = None
         self._constants: dict[Any, Value] = {}
 
@@ -238,7 +240,8 @@ class Trace(Progenitor):
             self.set_obstacle("np.errstate makes floating-point errors raise")
         try:
             out = primitive(*values, **options)
-        except Exception:
+        except Exception as error:
+            self.raised = error
             self.set_obstacle(f"it caught an exception from {primitive.name}")
             raise
         parts = out if type(out) is tuple else (out,)

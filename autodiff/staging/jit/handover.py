@@ -16,7 +16,7 @@ import numpy as np
 from autodiff.compiler.program import Program
 from autodiff.compiler.tracing import Trace, TracedFloat
 from autodiff.core.blocks import setting
-from autodiff.core.errors import is_library_frame, place_of, user_line
+from autodiff.core.errors import Refusal, is_library_frame, place_of, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.progenitor import CONSTANT, ENDED, active, isolated
 from autodiff.core.semantics import using
@@ -25,6 +25,7 @@ from autodiff.core.spaces import Array
 from autodiff.core.updates import locked
 from autodiff.numpy import views
 from autodiff.numpy.floats import as_python_float
+from autodiff.primitives.errors import SingularPointError
 from autodiff.reflection.bindings import Binding
 from autodiff.reflection.captures import ATOMS, Unreplayable, WantsArguments
 from autodiff.reflection.reach import Reach
@@ -143,10 +144,13 @@ class Handover:
             return False
         if error is self.own_error or isinstance(error, Warning):
             return True
+        if error is self.watcher.trace.raised:  # a recording takes fewer limits than a plain call does
+            return not isinstance(error, SingularPointError)
         frame = last.tb_frame
         is_raised = dis.opname[frame.f_code.co_code[last.tb_lasti]] in ("RAISE_VARARGS", "RERAISE")
         if is_library_frame(frame):  # such as the complaint that a gradient needs a scalar
-            return is_raised and frame.f_globals["__name__"].rpartition(".")[0] == "autodiff.transforms"
+            is_complaint = frame.f_globals["__name__"].rpartition(".")[0] == "autodiff.transforms"
+            return is_raised and is_complaint and not isinstance(error, Refusal)
         return is_raised or (isinstance(error, Exception) and self.watcher.has_rewritten(frame.f_code))
 
     def begin(self, reason: str | None, mends: bool = False, learns: bool = False) -> bool:
@@ -178,16 +182,16 @@ class Handover:
         if is_open:
             trace.end(None)
             self.isolation.variable.set((*self._outer, *active()))
-        if self._outer:
-            self._connect(trace)
-            self._outer[0].assigned.update(assigned)
-        trace.program.instructions.clear()
         originals = {
             id(x): (x, given) for x, given in zip(self._branches, self._signature.branches, strict=True)
         }
         self.plain = PlainValues(originals, watcher.captures.origins, bool(self._outer))
         if is_open:
             self._switch_hooks()
+        if self._outer:
+            self._connect(trace)
+            self._outer[0].assigned.update(assigned)
+        trace.program.instructions.clear()
         self._carry_out(self.plain, shown)
 
     def is_overtaken(self) -> bool:
@@ -212,7 +216,9 @@ class Handover:
     def close(self) -> None:
         """Let go of the call, which this and its observer would keep alive between them."""
         if self.watcher:
-            self.watcher.handover = self.watcher.trace.when_hiding = self.watcher.captures.stopped = None
+            self.watcher.trace.raised = self.watcher.handover = self.watcher.trace.when_hiding = (
+                self.watcher.captures.stopped
+            ) = None
         vars(self).clear()
         self.changes = self.watcher = None  # type: ignore[assignment]
 

@@ -517,7 +517,8 @@ def plain_key(key: Any) -> Any:
 
 
 def _name_of(function: Any) -> str | None:
-    return function.__name__ if is_library_code(type(function)) and hasattr(function, "__self__") else None
+    is_method = is_library_code(type(function)) and hasattr(function, "__self__")
+    return getattr(function, "__name__", None) if is_method else None
 
 
 def _own_special(owner: Any, name: str) -> Any:
