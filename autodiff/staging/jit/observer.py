@@ -284,7 +284,7 @@ class Observer:
                 return self._ask(function, name, args, kwargs)
         if _is_seen_through(function, owner, module, name):
             self.use((owner, args, kwargs), Access.ITEMS)
-            return self._guarded(stand_in, args, kwargs)
+            return self._guarded(name, stand_in, args, kwargs)
         self._check_purity(function, module, name, args, kwargs)
         is_array_method = isinstance(owner, np.ndarray | np.ufunc | Node)
         if is_array_method or (owner is None and module.startswith(_ARITHMETIC)):
@@ -293,12 +293,12 @@ class Observer:
             self.use((function, args, kwargs), Access.ATTRIBUTES)
             if not isinstance(function, np.ufunc):  # one of these may be an `out`
                 self.use([x for x in args[2 - is_array_method :] if type(x) is np.ndarray], Access.ANYTHING)
-            return self._guarded(stand_in, args, kwargs)
+            return self._guarded(name, stand_in, args, kwargs)
         self.use((self._code_to_watch(function, args), args, kwargs), Access.ANYTHING)
         if self.unseen.has_code:  # it may be about to run, and so this step cannot be taken again
             self.steps += 1
         with setting(hooks_in_force, ADAPTING):
-            return self._guarded(stand_in, args, kwargs)
+            return self._guarded(name, stand_in, args, kwargs)
 
     def _listed(self, items: Any) -> list[Any]:
         self.use(items, Access.ITEMS)
@@ -316,12 +316,12 @@ class Observer:
         with isolated(), setting(hooks_in_force, ADAPTING):
             return self.captures.query(f"the result of {name}", partial(function, *args, **kwargs))
 
-    def _guarded(self, function: Function, args: tuple, kwargs: dict[str, Any]) -> Any:
+    def _guarded(self, name: str, function: Function, args: tuple, kwargs: dict[str, Any]) -> Any:
         try:
             return function(*args, **kwargs)
-        except (TypeError, AttributeError) as error:
+        except (TypeError, AttributeError):
             if holds_nodes((*args, *kwargs.values())):  # the plain values might have been accepted
-                self.trace.set_obstacle(f"a library raised {type(error).__name__} for a traced value", True)
+                self.trace.set_obstacle(f"it calls {name}, which cannot take a traced value", True)
             raise
 
     def _check_purity(
