@@ -22,6 +22,7 @@ from autodiff.fastpath.scalar_ops import (
     flat_position,
     is_restated,
 )
+from autodiff.primitives.elementwise import STATIONARY
 from autodiff.primitives.indexing import take
 from autodiff.primitives.kinds import Elementwise
 from autodiff.primitives.kinks import TIE_OF_TWO
@@ -86,7 +87,8 @@ def _slope(primitive: Elementwise, position: int) -> Method:
 def _operator(primitive: Elementwise, compute: Method, general: Method, position: int) -> Method:
     """A method for the operand at `position`. Any special point is left to the general method."""
     slopes: list[Method] = []
-    watched, can_tie = primitive.watched, primitive.kink is TIE_OF_TWO
+    watched, can_tie, jumps = primitive.watched, primitive.kink is TIE_OF_TWO, primitive.jumps
+    can_flatten = primitive in STATIONARY
 
     def method(self: Any, *others: Any) -> Any:
         forward, x, y, partner = self.progenitor, self.value, 0.0, None
@@ -104,7 +106,10 @@ def _operator(primitive: Elementwise, compute: Method, general: Method, position
             slopes[:] = [_slope(primitive, k) for k in range(len(primitive.partials))]
         if position:
             x, y = y, x
-        if watched and (x in EDGES if not others else x == y if can_tie else not (x and y)):
+        if jumps:
+            if not (y and x % y) if others else (2 * x).is_integer():
+                return general(self, *others)
+        elif watched and (x in EDGES if not others else x == y if can_tie else not (x and y)):
             # A tie that the tangents do not break is of interest only beside the steps that led to it.
             if not can_tie or forward.keeps_steps or self.tag != (0.0 if partner is None else partner.tag):
                 return general(self, *others)
@@ -115,7 +120,7 @@ def _operator(primitive: Elementwise, compute: Method, general: Method, position
                 tangent += slopes[1 - position](partner.tag, out, x, y)
         except (ArithmeticError, ValueError):
             tangent = math.nan
-        if tangent == tangent:
+        if tangent == tangent and (tangent or not (can_flatten and self.tag and not x)):
             result = Dual(out, forward, np.float64(tangent))
             if forward.keeps_steps:
                 forward.keep(primitive, (*others, self) if position else (self, *others), {}, result)

@@ -196,7 +196,7 @@ class ScalarTape(Tape):
 
 
 def _unary(primitive: Elementwise, compute: Method, general: Method) -> Method:
-    code, watched = OPERATIONS.index(primitive), primitive.watched
+    code, watched, jumps = OPERATIONS.index(primitive), primitive.watched, primitive.jumps
 
     def method(self: Any) -> Any:
         tape = self.progenitor
@@ -206,7 +206,7 @@ def _unary(primitive: Elementwise, compute: Method, general: Method) -> Method:
         node.value = out = compute(x)
         log += _pack(code, self.tag, UNTRACKED, out, x, 0.0)
         node.progenitor, node.tag = tape, -len(log)
-        if watched and x in EDGES:
+        if watched and ((2 * x).is_integer() if jumps else x in EDGES):
             tape.meet(node.tag, primitive, out, (x,), {})
         return node
 
@@ -215,6 +215,7 @@ def _unary(primitive: Elementwise, compute: Method, general: Method) -> Method:
 
 def _binary(primitive: Elementwise, compute: Method, general: Method, marked: Any = None) -> Method:
     code, watched, can_tie = OPERATIONS.index(primitive), primitive.watched, primitive.kink is TIE_OF_TWO
+    jumps = primitive.jumps
 
     def method(self: Any, other: Any) -> Any:
         tape, kind = self.progenitor, type(other)
@@ -231,7 +232,7 @@ def _binary(primitive: Elementwise, compute: Method, general: Method, marked: An
         node.value = out = compute(x, y)
         log += _pack(code, self.tag, right, out, x, y)
         node.progenitor, node.tag = tape, -len(log)
-        if watched and (x == y if can_tie else not (x and y)):
+        if watched and (x == y if can_tie else not (x and y) or (jumps and not x % y)):
             tape.meet(node.tag, primitive, out, (x, y), {})
         return node
 
@@ -240,6 +241,7 @@ def _binary(primitive: Elementwise, compute: Method, general: Method, marked: An
 
 def _reflected(primitive: Elementwise, compute: Method, general: Method, marked: Any = None) -> Method:
     code, watched, can_tie = OPERATIONS.index(primitive), primitive.watched, primitive.kink is TIE_OF_TWO
+    jumps = primitive.jumps
 
     def method(self: Any, x: Any) -> Any:
         tape = self.progenitor
@@ -251,7 +253,7 @@ def _reflected(primitive: Elementwise, compute: Method, general: Method, marked:
         node.value = out = compute(x, y)
         log += _pack(code, UNTRACKED, self.tag, out, x, y)
         node.progenitor, node.tag = tape, -len(log)
-        if watched and (x == y if can_tie else not (x and y)):
+        if watched and (x == y if can_tie else not (x and y) or (jumps and not x % y)):
             tape.meet(node.tag, primitive, out, (x, y), {})
         return node
 

@@ -65,6 +65,8 @@ def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Any 
         if not isinstance(contents := settle(x), Node):  # a new array that no tracked value has entered
             return contents.astype(dtype)
         raise TypeError(f"A tracked value cannot become {dtype}. Convert ad.stop_gradient(x) instead.")
+    if dtype.kind == "b" and x.dtype.kind in "fc":
+        return x != 0  # a comparison, whose ties are followed
     return x if dtype == x.dtype and not copy else shapes.cast(x, dtype=dtype)
 
 

@@ -37,10 +37,10 @@ remainder = Elementwise(
     np.remainder,
     lambda out, x, y: 1.0,
     lambda out, x, y: -np.floor_divide(x, y),
-    kink=kinks.JUMP_AT_MULTIPLES,
+    kink=kinks.JUMP_TO_ZERO,
 )
 fmod = Elementwise(
-    np.fmod, lambda out, x, y: 1.0, lambda out, x, y: np.rint((out - x) / y), kink=kinks.JUMP_AT_MULTIPLES
+    np.fmod, lambda out, x, y: 1.0, lambda out, x, y: np.rint((out - x) / y), kink=kinks.JUMP_TO_ZERO
 )
 
 # Powers. The strong zero gives x**0 and 0**y their flat slopes, with no guard to spoil higher orders.
@@ -225,6 +225,9 @@ def direction(x: Array, length: Array) -> Array:
 hypot = Elementwise(
     np.hypot, lambda out, x, y: direction(x, out), lambda out, x, y: direction(y, out), kink=kinks.TIP
 )
+
+STATIONARY = frozenset({multiply, square, power, cos, cosh, sinc})
+"""Those whose slope is exactly zero at a point that inputs are likely to be at, though their value moves."""
 
 # The parts of a complex number. A real tangent or cotangent takes the real part of what a rule gives.
 conjugate = Linear(np.conjugate, lambda g, x: np.conjugate(g))

@@ -39,12 +39,14 @@ class Elementwise(Primitive):
 
     A partial is ``lambda out, *args: ...`` with no Python branch in it, or None for an argument that
     has no derivative. `kink` says where a convention stands in for the partials, and
-    ``singular(out, *args)`` where one of them is infinite. If the function has a pole or a root there,
-    ``in_powers(*args)`` can write it with `np.power`, so that limits can be taken through it.
+    ``singular(out, *args)`` where one of them is infinite, which is at some value of the argument
+    `singular_in`. If the function has a pole or a root there, ``in_powers(*args)`` can write it with
+    `np.power` or `np.log`, so that limits can be taken through it.
     """
 
     differentiable = fresh_shares = True
     in_powers: Rule | None = None
+    singular_in = -1
 
     def __init__(
         self,
@@ -57,6 +59,7 @@ class Elementwise(Primitive):
         super().__init__(function, name, not self.opaque, by_broadcasting)
         self.partials, self.product, self.kink, self.singular = partials, scale, kink, singular
         self.watched = bool(singular or (kink and kink.convention))
+        self.jumps = bool(kink and kink.convention == "side")
         self._needs: dict[tuple[bool, ...], tuple[bool, Sequence[bool]]] = {}
 
     def formula(self, position: int) -> Formula:
@@ -231,9 +234,11 @@ class General(Primitive):
         batch: BatchRule | None = None,
         fresh_shares: bool = False,
         kink: Kink | None = None,
+        singular: Rule | None = None,
     ) -> None:
         super().__init__(function, name, not self.opaque, batch)
-        self.fresh_shares, self.kink, self.watched = fresh_shares, kink, bool(kink and kink.convention)
+        self.fresh_shares, self.kink, self.singular = fresh_shares, kink, singular
+        self.watched = bool(singular or (kink and kink.convention))
         self.jvp_rule, self.vjp_rule, self.linear_in = jvp, vjp, linear_in
 
     def is_linear(self, tracked: tuple[bool, ...]) -> bool:

@@ -20,7 +20,8 @@ class Kink(NamedTuple):
     ----------
     where : ``where(out, *args, **options)`` tells which outputs lie on one
     convention : "mean" if it is the mean of the slopes on two opposite sides, "mixture" if it is some other
-        mixture of the slopes around, "arbitrary" if it is neither, and None if it is the slope on all sides
+        mixture of the slopes around, "side" if it is the slope on one side, and "arbitrary" if it is none
+        of these. With None, no limit is ever taken for its sake.
     """
 
     kind: str
@@ -44,11 +45,12 @@ TIE_OF_TWO = Kink("tie", lambda out, x, y: x == y, "mean")
 TIE_ALONG_AXES = Kink("tie", _tied, "mixture")
 
 JUMP_AT_ZERO = Kink("jump", lambda out, x, *rest: x == 0, "arbitrary")
-JUMP_AT_WHOLES = Kink("jump", lambda out, x: out == x)
-JUMP_AT_WHOLES_BUT_ZERO = Kink("jump", lambda out, x: (out == x) & (x != 0))
-JUMP_AT_HALVES = Kink("jump", lambda out, x: np.abs(out - x) == 0.5)
+JUMP_AT_WHOLES = Kink("jump", lambda out, x: out == x, "side")
+JUMP_AT_WHOLES_BUT_ZERO = Kink("jump", lambda out, x: (out == x) & (x != 0), "side")
+JUMP_AT_HALVES = Kink("jump", lambda out, x: np.abs(out - x) == 0.5, "side")
+JUMP_AT_MULTIPLES = Kink("jump", lambda out, x, y: np.remainder(x, y) == 0, "side")
+JUMP_TO_ZERO = Kink("jump", lambda out, x, y: out == 0, "side")
 JUMP_AT_HALF_TURN = Kink("jump", lambda out, y, x: (y == 0) & (x <= 0))
-JUMP_AT_MULTIPLES = Kink("jump", lambda out, x, y: np.remainder(x, y) == 0)
 
 
 def at_zero(out: Array, x: Array) -> Array:

@@ -211,4 +211,10 @@ def _slogdet_vjp(g: tuple, out: tuple, a: Array) -> tuple[Array]:
     return (chain(_per_matrix(weight), np.where(singular, np.nan, inverse.mT)),)
 
 
-slogdet = General(lambda a: tuple(np.linalg.slogdet(a)), vjp=_slogdet_vjp, name="slogdet", batch=by_stacking)
+slogdet = General(
+    lambda a: tuple(np.linalg.slogdet(a)),
+    vjp=_slogdet_vjp,
+    name="slogdet",
+    batch=by_stacking,
+    singular=lambda out, a: out[0] == 0,
+)

@@ -25,7 +25,7 @@ from autodiff.reflection.reach import Reach, holds_tracked
 from autodiff.transforms.monitoring import monitor
 from autodiff.transforms.special_points.flags import either
 from autodiff.transforms.special_points.journal import Journal
-from autodiff.transforms.special_points.screening import every_site, follow_nearby
+from autodiff.transforms.special_points.nearby import every_site, follow_nearby
 from autodiff.transforms.tape_forward import push_along
 
 StepFunction = Callable[[Any, int], Any]

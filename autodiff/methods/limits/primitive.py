@@ -5,6 +5,7 @@ the task in another pass, so a second derivative is the limit of the second deri
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -132,7 +133,7 @@ def _derivative(
         with epsilon.progenitor.loosely():
             return probe(journal, given, rays)
 
-    findings = probe(journal, given, rays)
+    findings = _first_probe(journal, given, rays)
     check_replay(findings, outputs)
     check_branches(journal, list(outcomes.values()), findings, look_loosely)
     if rays.follow_branches(journal, findings.gaps):
@@ -143,6 +144,15 @@ def _derivative(
     if any(origin.kind == "spectral" for origin in findings.rough):
         _check_vectors(journal, partial(function, checked="as a last resort"), given, outputs)
     return derivatives
+
+
+def _first_probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
+    """If a whole number went to Python as an index, the journal holds on one side only, and jumps."""
+    with suppress(IndexError):
+        if not (findings := probe(journal, given, rays)).jumps:
+            return findings
+    rays.takes_jumps = False
+    return probe(journal, given, rays)
 
 
 def _check_vectors(

@@ -64,6 +64,7 @@ class Findings:
     lost : the same, for outputs that have a series on no ray
     gaps : if there are branches, how fast the two sides of each tie come apart
     truths : how each branch falls
+    jumps : whether an output leaves its value as soon as a ray leaves the point
     """
 
     verdicts: dict[tuple[int, int], Verdict] = field(default_factory=dict)
@@ -72,6 +73,7 @@ class Findings:
     lost: set[Origin] = field(default_factory=set)
     gaps: dict[int, Array] = field(default_factory=dict)
     truths: dict[Key, Array] = field(default_factory=dict)
+    jumps: bool = False
 
 
 def probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
@@ -116,7 +118,7 @@ def probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
             wanted = wanted | look.is_steep  # after a choice such as `where`, the arm taken decides
             is_shown = not anywhere(~wanted)
         still = None
-        if step.site and step.site.kind == "singular":
+        if step.site and step.site.kind == "singular" and isinstance(step.primitive, Elementwise):
             still = ~np.any(across(ray.moves(value)), 0) & look.has_side & look.stays
             still = still & step.primitive.singular(point, *[x.point for x in operands])  # type: ignore[attr-defined]
             still = still if anywhere(still) else None
@@ -137,6 +139,9 @@ def probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
         for key in journal.outputs:
             findings.outputs[key], value, origins, _, is_shown, _ = known[key]
             findings.rough |= origins
+            if any(origin.kind == "side" for origin in origins):
+                look = _Look(findings.outputs[key], across(ray.limit(value)), across(ray.slope(value)))
+                findings.jumps |= anywhere(~look.stays)
             is_lost = np.isnan(across(ray.limit(value))) | np.isnan(across(ray.slope(value)))
             if not is_shown and anywhere(np.all(is_lost, 0) & np.isfinite(findings.outputs[key])):
                 findings.lost |= origins

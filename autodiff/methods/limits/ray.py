@@ -283,7 +283,9 @@ class Ray(Progenitor):
             values[position] = Node(values[position], taylor, taylor.line(x.space.ones()), x.space)
             found = taylor.unwrap([primitive(*values)])[1][0] or [None] * max(count, 1)
         terms = [out, *[space_of(out).zeros() if term is None else term for term in found]]
-        is_flat = _singular_in(primitive, self.unwrap(args)[0], position, out) & (terms[1] == 0)
+        is_flat: Array = False
+        if primitive.singular and position == primitive.singular_in % len(args):
+            is_flat = primitive.singular(out, *self.unwrap(args)[0]) & (terms[1] == 0)
         is_singular = (is_large | is_flat | ~np.isfinite(terms[1])) & x.has(lambda power: power != CONSTANT)
         series = self.algebra.compose(lambda n: np.where(is_singular, 0, terms[n]) if n else out, small)
         if not is_singular.any():
@@ -332,14 +334,6 @@ class Ray(Progenitor):
             )
             for value, terms in zip(*found, strict=True)
         ]
-
-
-def _singular_in(primitive: Elementwise, values: list[Array], position: int, out: Array) -> Array:
-    """Where a primitive is on a singular point that the operand at `position` can leave."""
-    if not primitive.singular:
-        return np.False_
-    moved = [value + 0.25 if k == position else value for k, value in enumerate(values)]
-    return np.logical_and(primitive.singular(out, *values), np.logical_not(primitive.singular(out, *moved)))
 
 
 def _with_value(series: Series, operands: Sequence[Series], out: Array) -> Series:

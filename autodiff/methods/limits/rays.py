@@ -14,8 +14,10 @@ from autodiff.core.node import Node
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.methods.limits import ray
 from autodiff.methods.limits.spectra import STAND_INS
+from autodiff.methods.limits.steps import WITH_JUMPS
 from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinks import TIE_OF_TWO
+from autodiff.primitives.linalg import slogdet
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.custom.user_code import is_differentiated
 from autodiff.transforms.special_points.flags import anywhere, either, some
@@ -60,12 +62,14 @@ class Rays:
     ----------
     ways : for each input, its directions along a first axis
     sides : by the `id` of a step, the sign that its gap is to count as having, or 0 where the ray decides
+    takes_jumps : whether `floor` and its kin jump as a ray leaves the point, or stay as they fell there
     """
 
     epsilon: Array
     count: int
     ways: dict[Key, Array]
     sides: dict[int, Array] = field(default_factory=dict)
+    takes_jumps: bool = True
 
     @classmethod
     def of(
@@ -84,7 +88,9 @@ class Rays:
         """Take a step on values that may be series."""
         if isinstance(step.primitive, Recalled):
             return self._recall(step, values, at_point)
-        stand_in = STAND_INS.get(step.primitive.name)
+        if step.site and step.site.kind == "side" and self.takes_jumps:
+            return [WITH_JUMPS[step.primitive.name](step(values)[0], *values, **step.options)]
+        stand_in = STAND_INS.get(step.primitive.name) if step.site or step.primitive is not slogdet else None
         results = step(values, stand_in and partial(stand_in, self.epsilon))
         if (side := self.sides.get(id(step))) is None:
             return results

@@ -65,9 +65,10 @@ STAND_INS: dict[str, Callable[..., Array]] = {
     "eigh": lambda _, a, lower, **options: eigh(hermitian_from(a, lower)),
     "eigvalsh": lambda _, a, lower, **options: eigh(hermitian_from(a, lower))[0],
     "svd": lambda _, a, full, **options: _svd(a, full),
+    "slogdet": lambda _, a: (np.sign(det := np.linalg.det(a)), np.log(np.abs(det))),
     "singular_values": lambda _, a, **options: _svd(a)[1],
 }
-"""What a ray takes in place of the primitives whose rules count close values as equal."""
+"""What a ray takes in place of the primitives whose rules count close values as equal, or invert a matrix."""
 
 
 def expand(algebra: Algebra, a: Series) -> tuple[tuple[Series, Series], tuple[Array, Array]]:

@@ -24,7 +24,6 @@ from autodiff.transforms.special_points.memory import Remembering, key_for
 from autodiff.transforms.special_points.mending import Outputs, filled
 from autodiff.transforms.special_points.programs import opened
 from autodiff.transforms.special_points.screening import needs_limit
-from autodiff.transforms.special_points.sites import find_site
 
 _HIGHEST_ORDER_AT_POLES = 8  # each order needs longer series in ε, and the cost grows as the fourth power
 
@@ -45,19 +44,15 @@ class TaylorWithLimits(Remembering, Taylor):
         if primitive.name in DECISIVE:
             return decide(self, primitive, args, options)
         values, tags = self.unwrap(args)
-        operands = self.before_write(values, tags) if primitive.in_place and self.keeps_steps else values
+        operands = self.operands_of_write(values, tags) if primitive.in_place and self.keeps_steps else values
         options = with_checks(primitive, options, "forward")
         result = super().process(primitive, args, options)
         outs, found = self.unwrap(parts_of(result))
         if all(tag is None for tag in found):
             return result
         out = tuple(outs) if type(result) is tuple else outs[0]
-        if (
-            primitive.watched
-            and (site := find_site(primitive, out, values, options))
-            and self.notes(site, tags)
-        ):
-            self.sites[len(self.steps)] = site
+        if primitive.watched:
+            self.note(primitive, out, values, tags, options)
         if self.keeps_steps:
             self.remember(self.rules_in_force(primitive), operands, tags, options, result)
         return result

@@ -2,6 +2,7 @@
 
 import dis
 import sys
+from collections import ChainMap
 from types import CodeType, FrameType
 
 from autodiff.core.errors import is_library_frame, package_of, place_of, user_line
@@ -11,6 +12,7 @@ _ON_THE_WAY = ("TO_BOOL", "UNARY_NOT", "COPY", "EXTENDED_ARG", "NOP", "CALL")
 _REPORTS = frozenset({"print", "warnings", "warn", "logging", "logger", "warning", "info", "debug", "exit"})
 
 _uses: dict[tuple[int, int], tuple[tuple[str, str], CodeType]] = {}
+_pickers: dict[tuple[int, int], tuple[str | bool, CodeType]] = {}
 
 
 def _asker() -> FrameType | None:
@@ -61,15 +63,29 @@ def use_of_truth(frame: FrameType) -> tuple[str, str]:
     if (known := _uses.get(key)) is None:
         if len(_uses) > 1024:
             _uses.clear()
+            _pickers.clear()
         use = _use(frame.f_code, frame.f_lasti)
         known = _uses[key] = (use, place_of(frame, frame.f_lineno) if use == "branch" else ""), frame.f_code
     return known[0]
 
 
+def picks_an_operand(frame: FrameType) -> bool:
+    """Whether the comparison that a frame is making only chooses one of its two operands, as `max` does."""
+    key = id(frame.f_code), frame.f_lasti
+    if key not in _pickers:
+        listing = _Listing(frame.f_code)
+        here = listing.place_of(frame.f_lasti)
+        _pickers[key] = listing.callee(here) or listing.chooses_an_operand(here), frame.f_code
+    if isinstance(name := _pickers[key][0], bool):
+        return name
+    callee = ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins).get(name)
+    return callee is max or callee is min
+
+
 def _use(code: CodeType, offset: int) -> str:
     listing = _Listing(code)
     steps = listing.steps
-    here = test = max(k for k, step in enumerate(steps) if step.offset <= offset)
+    here = test = listing.place_of(offset)
     while not _is_test(steps[test]) and (test == here or steps[test].opname in _ON_THE_WAY):
         test += 1
         while steps[test].opname == "BUILD_TUPLE" and steps[test].arg == 1 and _is_hook(steps[test + 1]):
@@ -83,6 +99,11 @@ def _use(code: CodeType, offset: int) -> str:
 
 def _is_test(step: dis.Instruction) -> bool:
     return "JUMP" in step.opname and "_IF_" in step.opname
+
+
+def _loaded(step: dis.Instruction) -> tuple[str, object] | None:
+    is_load = step.opname in ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_CONST")
+    return (step.opname, step.argval) if is_load else None
 
 
 def _is_hook(step: dis.Instruction) -> bool:
@@ -109,6 +130,49 @@ class _Listing:
     def __init__(self, code: CodeType) -> None:
         self.steps = list(dis.get_instructions(code))
         self.places = {step.offset: k for k, step in enumerate(self.steps)}
+
+    def place_of(self, offset: int) -> int:
+        return max(k for k, step in enumerate(self.steps) if step.offset <= offset)
+
+    def callee(self, call: int) -> str:
+        """The name of the function, if a step is a call such as ``name(a, b)``, with no keywords."""
+        span = self.steps[call].positions
+        own = [step for step in self.steps[: call + 1] if step.positions == span]
+        if not span or own[-1].opname not in ("CALL", "PRECALL") or any("KW" in step.opname for step in own):
+            return ""
+        start = span.lineno, span.col_offset
+        first = [
+            s for s in self.steps[:call] if s.positions and s.positions != span and s.positions[::2] == start
+        ]
+        names = [
+            step.argval for step in first if step.opname.startswith("LOAD") and isinstance(step.argval, str)
+        ]
+        return names[0] if len(names) == 1 else ""
+
+    def chooses_an_operand(self, comparison: int) -> bool:
+        """Whether it is that of ``a if a > b else b``, or of ``if a < b: a = b``, for names and constants."""
+        *operands, step, test = self.steps[max(comparison - 2, 0) : comparison + 2]
+        if step.opname != "COMPARE_OP" or not _is_test(test) or not all(map(_loaded, operands)):
+            return False
+        names, first, second = set(map(_loaded, operands)), comparison + 2, self.places[test.argval]
+        taken, after = _loaded(self.steps[first]), self.steps[first + 1]
+        if after.opname == "STORE_FAST" and {taken, ("LOAD_FAST", after.argval)} == names:
+            return self._go_on_alike(first + 2, second)
+        return {taken, _loaded(self.steps[second])} == names and self._go_on_alike(first + 1, second + 1)
+
+    def _go_on_alike(self, first: int, second: int) -> bool:
+        """Whether two paths join or return, having done the same."""
+        while first != second:
+            a, b = self.steps[first], self.steps[second]
+            if a.opname == "JUMP_FORWARD":
+                first = self.places[a.argval]
+            elif (a.opname, a.argval) != (b.opname, b.argval):
+                return False
+            elif a.opname.startswith(("RETURN", "JUMP")):
+                return True
+            else:
+                first, second = first + 1, second + 1
+        return True
 
     def only_checks(self, test: int) -> bool:
         step = self.steps[test]

@@ -12,9 +12,9 @@ from weakref import ref
 import numpy as np
 
 from autodiff.core.blocks import block
-from autodiff.core.errors import place_of, user_line
+from autodiff.core.errors import user_line
 from autodiff.core.node import Node, ScalarNode
-from autodiff.core.primitive import Primitive
+from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.progenitor import CONSTANT, Progenitor
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
@@ -29,12 +29,23 @@ from autodiff.transforms.special_points.libraries import (
     is_trimming_a_divisor,
     parted_for_library,
 )
-from autodiff.transforms.special_points.sites import COMPARISONS, ORDERINGS, find_site
+from autodiff.transforms.special_points.sides import OTHER_SIDE, Sides
+from autodiff.transforms.special_points.sites import (
+    COMPARISONS,
+    ORDERINGS,
+    TESTS_FOR_FAULTS,
+    find_site,
+    search_of,
+)
 
 _INDICES_OF_TRUTHS = frozenset({"nonzero", "flatnonzero", "argwhere"})
-_TESTS_FOR_ZERO = _INDICES_OF_TRUTHS | {"any", "all"}
-DECISIVE = COMPARISONS | ORDERINGS | _TESTS_FOR_ZERO | {"array_equal", "isclose", "signbit"}
+_TESTS_FOR_ZERO = _INDICES_OF_TRUTHS | {"any", "all", "count_nonzero"}
+_LOGIC = frozenset({"logical_and", "logical_or", "logical_xor", "logical_not"})
+_OTHERS = frozenset({"array_equal", "isclose", "isin", "searchsorted", "signbit"})
+DECISIVE = COMPARISONS | ORDERINGS | TESTS_FOR_FAULTS | _TESTS_FOR_ZERO | _LOGIC | _OTHERS
 """The primitives with no derivative whose result can hang on a tie."""
+
+_FEW_MEMBERS = 16
 
 
 class Keeper(Protocol):
@@ -43,6 +54,11 @@ class Keeper(Protocol):
     level: int
     thread: int
     paused_by: Any
+    sides: Sides
+
+    @property
+    def has_poles(self) -> bool:
+        """Whether it has met a singular point."""
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array: ...
 
@@ -93,6 +109,7 @@ class Decisions(Progenitor):
         self.steps: list[JournalStep] = []
         self.constants: dict[Key, Array] = {}
         self.branches: list[Branch] = []
+        self._of_user: set[Key] = set()  # those that come of the user's own comparisons
 
     keeper: Any = property(lambda self: self._keeper() or CONSTANT)  # held weakly, since it holds this
     thread = property(lambda self: self.keeper.thread)  # type: ignore[assignment]
@@ -115,9 +132,8 @@ class Decisions(Progenitor):
             if results := [part for part in parts_of(out) if self._is_kept(part)]:
                 if any(tags):
                     self.keeper.link(results[0], {k: tag for k, tag in enumerate(tags) if tag is not None})
-                frame = chosen and users_frame()
                 for branch in chosen:
-                    place = place_of(frame, frame.f_lineno) if frame else ""
+                    place = user_line() if branch.key in self._of_user or users_frame() else ""
                     self.branches.append(branch._replace(place=place, user=self.keeper.key_of(results[0])))
             return out
         plain = [value.value if self._is_kept(value) else value for value in values]
@@ -174,6 +190,8 @@ class Decisions(Progenitor):
             return out
         key = (len(self.steps),)
         self.steps.append(JournalStep(primitive, operands, options, (key,), args, out, site))
+        if not self._of_user.isdisjoint(operands) or (site and users_frame()):
+            self._of_user.add(key)
         return (Decision if space_of(out).ndim else ScalarDecision)(out, self, key, space_of(out))
 
     def begin_with(
@@ -232,7 +250,28 @@ class Decisions(Progenitor):
 
 def _keeps_shape(primitive: Primitive) -> bool:
     is_ufunc = isinstance(primitive.function, np.ufunc)
-    return is_ufunc or primitive.name in {*ORDERINGS, "any", "all", "count_nonzero", "last_writes"}
+    return is_ufunc or primitive.name in {
+        *ORDERINGS,
+        "any",
+        "all",
+        "count_nonzero",
+        "last_writes",
+        "searchsorted",
+    }
+
+
+def _is_in_few(args: Sequence[Array], named: dict[str, Any]) -> bool:
+    """Whether a call of `isin` is short for a few tests of equality."""
+    is_plain = len(args) == 2 and not named and isinstance(args[0], Node) and np.ndim(args[1]) > 0
+    return is_plain and 0 < np.size(args[1]) <= _FEW_MEMBERS
+
+
+def _can_tie(keeper: Keeper, name: str, values: Sequence[Array], tags: Sequence[Any], options: dict) -> bool:
+    if name in TESTS_FOR_FAULTS:  # 0 / 0 is NaN at one point only
+        return keeper.has_poles
+    if name == "searchsorted":
+        return search_of(values, options)[0].size > 0
+    return name in COMPARISONS or (name in ORDERINGS and tags[0] is not None and space_of(values[0]).size > 0)
 
 
 def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
@@ -240,7 +279,13 @@ def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: di
     name = primitive.name
     if name in _TESTS_FOR_ZERO and len(args) == 1 and args[0].space.inexact:
         return primitive(args[0] != 0, **options)
+    if name in _LOGIC:
+        return primitive(*[x != 0 if space_of(x).inexact else x for x in args])
     values, tags = keeper.unwrap(args)
+    if name == "isin" and _is_in_few(*arguments_of(args, options)):
+        return np.any(args[0][..., None] == np.ravel(arguments_of(args, options)[0][1]), -1)
+    if name in OTHER_SIDE and keeper.sides.must_turn(name, *args):
+        primitive = REGISTRY[OTHER_SIDE[name]]
     out = primitive(*values, **options)
     if name == "signbit":
         is_negative = args[0] < 0
@@ -256,8 +301,8 @@ def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: di
         if len(pair) == 2 and (out is True or (isinstance(out, Node) and not is_mapped(out) and out)):
             bool(np.all(np.equal(*pair)))  # Python has this truth already, so note it as a branch
     elif name in COMPARISONS and values[0] is values[1] and tags[0] is tags[1]:
-        pass  # a test for NaN
-    elif name in COMPARISONS or (name in ORDERINGS and tags[0] is not None and space_of(values[0]).size):
+        return np.isnan(args[0]) if name == "not_equal" and keeper.has_poles else out
+    elif _can_tie(keeper, name, values, tags, options):
         if (site := find_site(primitive, out, values, options)) and keeper.notes(site, tags):
             if (
                 name in ("equal", "not_equal")

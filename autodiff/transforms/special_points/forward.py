@@ -7,25 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import Node
+from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive
 from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import Array, space_of
 from autodiff.fastpath.scalar_forward import ScalarForward
+from autodiff.primitives.elementwise import STATIONARY, multiply
+from autodiff.primitives.kinds import Multilinear
 from autodiff.primitives.spectra import with_checks
 from autodiff.transforms.special_points.branches import direct_use
 from autodiff.transforms.special_points.decisions import DECISIVE, decide
-from autodiff.transforms.special_points.flags import differentiations, unseen
+from autodiff.transforms.special_points.flags import differentiations, either, some, unseen
 from autodiff.transforms.special_points.journal import Site
 from autodiff.transforms.special_points.memory import PER_STEP, Remembering, key_for
 from autodiff.transforms.special_points.mending import Mending, are_plain_and_finite
 from autodiff.transforms.special_points.screening import is_one_plain_kink
-from autodiff.transforms.special_points.sites import find_site
 
 
 @np.errstate(all="ignore")  # a rule may pass through an infinity that the result never sees
 def _tangent(primitive: Primitive, tangents: list, out: Array, values: list, options: dict) -> Array:
     return primitive.jvp(tangents, out, values, options)
+
+
+def _flattens(primitive: Primitive, given: Sequence[Array], tangent: Array) -> bool:
+    """Whether some element's tangent has become zero, in a step that is not linear."""
+    is_product = primitive is multiply or type(primitive) is Multilinear
+    if is_product and (given[0] is None or given[-1] is None):
+        return False
+    first, is_flat = primal(given[-1] if given[0] is None else given[0]), primal(tangent) == 0
+    if not np.count_nonzero(is_flat):
+        return False
+    return bool(np.any(first) if type(primitive) is Multilinear else np.any(is_flat & (first != 0)))
 
 
 class ReplayableForward(Remembering, ScalarForward):
@@ -62,22 +74,34 @@ class ReplayableForward(Remembering, ScalarForward):
         is_watched = primitive.watched and self.is_watching
         if is_watched:
             options = with_checks(primitive, options, "forward")
-        operands = self.before_write(values, tangents) if primitive.in_place and self.keeps_steps else values
+        operands = (
+            self.operands_of_write(values, tangents) if primitive.in_place and self.keeps_steps else values
+        )
         out = primitive(*values, **options)
         if not primitive.differentiable or not (type(out) is tuple or space_of(out).inexact):
             return out
-        if is_watched and (site := find_site(primitive, out, values, options)) and self.notes(site, tangents):
-            self.sites[len(self.steps)] = site
+        if is_watched:
+            self.note(primitive, out, values, tangents, options)
+        can_flatten = primitive in STATIONARY or type(primitive) is Multilinear
         if may_differ() and (semantics := in_force()) is not None:
             primitive = semantics.restate(primitive, self)
         tangent = _tangent(primitive, tangents, out, values, options)
         result = tuple(map(self.pair, out, tangent)) if type(out) is tuple else self.pair(out, tangent)
+        if (
+            can_flatten
+            and self.room < np.inf
+            and self.is_watching
+            and _flattens(primitive, tangents, tangent)
+        ):
+            self.keep_from_here(result.space.size)
         if self.keeps_steps:
             self.remember(primitive, operands, tangents, options, result)
         return result
 
     def is_moved(self, site: Site, tangents: Sequence[Array]) -> Array:
         """Whether the tangents leave a special point, as far as that can be told element by element."""
+        if site.kind == "side":
+            return either([some(tangent != 0) for tangent in tangents if tangent is not None])
         if site.kind not in ("mean", "arbitrary", "singular"):
             return True
         first, *others = [0.0 if tangent is None else tangent for tangent in tangents]

@@ -70,6 +70,15 @@ def parts_of(out: Array) -> Sequence[Array]:
     return out if type(out) is tuple else (out,)
 
 
+def before_write(target: Array) -> Array:
+    """A copy of what is about to be written to. Most buffers hold zeros, which need no memory."""
+    if target is None or type(target) is tuple:
+        return target and tuple(map(before_write, target))
+    if type(target) is np.ndarray and not target.any():
+        return np.broadcast_to(np.zeros((), target.dtype), target.shape)
+    return copy(target)
+
+
 class Recalled(Primitive):
     """A call of the user's own code, which must not run again. Its last operands are the results it had."""
 

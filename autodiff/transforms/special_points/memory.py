@@ -1,8 +1,8 @@
 """Remembering the latest steps of a pass that has no tape.
 
 Forward mode promises to need little memory. So an ordinary run forgets its steps once they pass a budget, and
-starts to keep them again at a special point that its tangents move. Values from before then count as inputs
-that move along their tangents.
+starts to keep them again at a special point that its tangents move, or at a step that flattens a tangent.
+Values from before then count as inputs that move along their tangents.
 """
 
 from collections.abc import Sequence
@@ -18,12 +18,16 @@ from autodiff.core.primitive import NUMBERS, Primitive
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.snapshots import Snapshots, snapshot
 from autodiff.core.spaces import Array, space_of
+from autodiff.core.tape import Entry
 from autodiff.primitives.conventions import takes_limits
 from autodiff.transforms.special_points.decisions import Decisions
 from autodiff.transforms.special_points.flags import anywhere, unseen
-from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Site
+from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Site, before_write
+from autodiff.transforms.special_points.sides import Sides
+from autodiff.transforms.special_points.sites import find_site
 
 _BUDGET, PER_STEP = 1 << 14, 64  # in elements
+_AFTER_FLATTENING = 8  # arrays
 _WHEN_NESTED = 16  # times the budget, since a second derivative also hangs on ties that no tangent moves
 
 
@@ -37,8 +41,10 @@ class Remembering(Progenitor):
     steps : for each, the primitive, its operands' values and tangents, its options, and its result likewise
     unwritten : what each buffer and its tangent held before the writes among the steps
     room : how many more elements it may keep
+    has_flattened : whether a step that it keeps has lost a tangent, though the value moves, as ``x**2`` at 0
     """
 
+    has_flattened = has_poles = False
     _decisions: Decisions | None = None
 
     def begin_remembering(self, is_nested: bool = False) -> None:
@@ -81,9 +87,16 @@ class Remembering(Progenitor):
         if self.room < 0:
             self.forget()
 
+    def keep_from_here(self, size: int) -> None:
+        """Keep a few steps on values of this size, the first of which has flattened a tangent."""
+        self.keeps_steps = self.has_flattened = True
+        self.room = max(self.room, _BUDGET + _AFTER_FLATTENING * size)
+
     def forget(self) -> None:
         self.keeps_steps, self.inputs, self.steps = False, [], []
         self.sites, self.links, self.unwritten = {}, {}, {}
+        self.has_flattened = self.has_poles = False
+        vars(self).pop("sides", None)
         if self._decisions is not None:
             self._decisions.abandon()
             self._decisions = None
@@ -102,12 +115,12 @@ class Remembering(Progenitor):
     def _snapshots(self) -> Snapshots:
         return Snapshots()
 
-    def before_write(self, values: list[Array], tangents: list[Array]) -> list[Array]:
+    def operands_of_write(self, values: list[Array], tangents: list[Array]) -> list[Array]:
         """Keep what a buffer holds before the first write that is kept, and return the operands to keep."""
         if tangents[0] is None:
-            return [_copy(values[0]), *values[1:]]
+            return [before_write(values[0]), *values[1:]]
         if (key := key_for(values[0], tangents[0])) not in self.unwritten:
-            self.unwritten[key] = _copy(values[0]), _copy(tangents[0])
+            self.unwritten[key] = before_write((values[0], tangents[0]))
             self.room -= space_of(values[0]).size
         return values
 
@@ -118,9 +131,17 @@ class Remembering(Progenitor):
         if isinstance(site.mask, Node) and not anywhere(site.mask):
             return False
         with unseen() if len(active()) > 1 else nullcontext():
-            if anywhere(self.is_moved(site, tangents)):
+            if self.has_flattened or anywhere(self.is_moved(site, tangents)):
                 self.keeps_steps, self.room = True, np.inf
         return self.keeps_steps
+
+    def note(
+        self, primitive: Primitive, out: Array, values: Sequence[Array], tags: list, options: dict
+    ) -> None:
+        """Note the site of the next step, if it has one."""
+        if (site := find_site(primitive, out, values, options)) and self.notes(site, tags):
+            self.sites[len(self.steps)] = site
+            self.has_poles |= site.kind == "singular"
 
     def moves(self, node: Node) -> Array:
         """Which elements of one of its Nodes have a derivative that is not zero."""
@@ -134,6 +155,21 @@ class Remembering(Progenitor):
     def key_of(self, node: Node) -> Key:
         self.steps.append((None, (node.handle(),), None, {}, None, None))
         return "value", id(node.value), id(node.tag)
+
+    @cached_property
+    def sides(self) -> Sides:
+        return Sides(self)
+
+    def made_by(self, key: Key) -> Entry | None:
+        """The step that gave a value, if it is among the latest."""
+        for primitive, values, tags, options, out, tag in reversed(self.steps[-PER_STEP:]):
+            if key_for(out, tag) == key:
+                values, tags = self.unwrap(values) if tags is None else (values, tags)
+                parents: list = [
+                    None if t is None else key_for(x, t) for x, t in zip(values, tags, strict=True)
+                ]
+                return Entry(None, primitive, parents, (), values, options, out)
+        return None
 
     def link(self, result: Node, decided: dict[int, Key]) -> None:
         self.links[len(self.steps) - 1] = decided
@@ -176,9 +212,3 @@ class Remembering(Progenitor):
 
 def key_for(value: Array, tangent: Array) -> Key:
     return "value", id(value), id(tangent)
-
-
-def _copy(value: Array) -> Array:
-    if value is None or type(value) is tuple:
-        return value and tuple(map(_copy, value))
-    return value.copy() if isinstance(value, Node) else np.array(value)

@@ -24,7 +24,7 @@ from autodiff.primitives.shapes import copy
 from autodiff.transforms.special_points.decisions import DECISIVE
 from autodiff.transforms.special_points.flags import anywhere, differentiations, either, some
 from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, parts_of
-from autodiff.transforms.special_points.screening import any_moves, every_site
+from autodiff.transforms.special_points.nearby import any_moves, every_site
 from autodiff.transforms.special_points.tape import ReplayableTape
 
 Function = Callable[..., Sequence[Array]]

@@ -17,7 +17,7 @@ from autodiff.fastpath.scalar_ops import OPERATIONS
 from autodiff.fastpath.scalar_tape import READ, RECORD, UNTRACKED
 from autodiff.primitives.kinks import CORNER, TIE_OF_TWO
 from autodiff.transforms.special_points.journal import Journal
-from autodiff.transforms.special_points.screening import nearby, on_the_same_piece
+from autodiff.transforms.special_points.nearby import nearby, on_the_same_piece
 from autodiff.transforms.special_points.sites import SIDES
 
 if TYPE_CHECKING:
@@ -101,16 +101,20 @@ def all_are_harmless(tape: "ReplayableTape", is_nested: bool) -> bool:
 
 
 def _are_harmless(tape: "ReplayableTape", is_nested: bool) -> bool:
-    values, kinks = _nearby_values(tape, 1.0, 0.375), []
+    values, kinks, steps = _nearby_values(tape, 1.0, 0.375), [], 0
     for slot in tape.scalar_sites:
         code, left, right, _, x, y = RECORD.unpack_from(tape.log, -slot - RECORD.size)
         a, b = values.get(left, x), values.get(right, y)
         if _FUNCTIONS[code] is None:
             if a != b:
                 kinks.append((left, right, x, y))
+        elif OPERATIONS[code].jumps:
+            steps += a != x or b != y
         elif (a != x and not (x != 0 and OPERATIONS[code].name == "divide")) or (b != y and y == 0):
             return False
     moving = [branch for branch in tape.scalar_branches if _gap(branch, values) != 0]
+    if steps:  # one alone takes one smooth piece
+        return steps == 1 and not kinks and not moving
     if kinks:  # each must be a lone kink, whose gap does not depend on the side that any other takes
         others = _nearby_values(tape, 1.0, 0.75)
         gaps = [[each.get(a, x) - each.get(b, y) for a, b, x, y in kinks] for each in (values, others)]

@@ -10,12 +10,15 @@ from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive
 from autodiff.core.semantics import may_differ
 from autodiff.core.spaces import Array
+from autodiff.numpy.conversion import as_array
 from autodiff.numpy.discrete import arguments_of
+from autodiff.numpy.functions.selection import take
 from autodiff.transforms.special_points.flags import unseen, varies
 from autodiff.transforms.special_points.journal import Site
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
 ORDERINGS = frozenset({"argsort", "stable_order", "argmax", "argmin", "ranked", "partition_order"})
+TESTS_FOR_FAULTS = frozenset({"isnan", "isinf", "isfinite"})
 
 SIDES = {"greater": -1.0, "greater_equal": 1.0, "less": 1.0, "less_equal": -1.0}
 """For each inequality, the sign of ``left - right`` at which it falls as it does at a tie."""
@@ -28,6 +31,11 @@ def special_elements(primitive: Any, out: Array, values: Sequence[Array], option
     if not primitive.differentiable:
         if primitive.name in COMPARISONS:
             return "arbitrary", np.equal(*values)
+        if primitive.name in TESTS_FOR_FAULTS:
+            return "arbitrary", np.logical_not(np.isfinite(values[0]))
+        if primitive.name == "searchsorted":
+            knots, x, is_right = search_of(values, options)
+            return "side", x == take(knots, out - is_right, mode="clip")
         return "mixture", _ties_in_order(primitive.name, out, *arguments_of(values, options))
     if getattr(primitive, "singular", None):
         return "singular", primitive.singular(out, *values)
@@ -39,6 +47,15 @@ def special_elements(primitive: Any, out: Array, values: Sequence[Array], option
     return "arbitrary" if is_changed else primitive.kink.convention, primitive.kink.where(
         out, *values, **options
     )
+
+
+def search_of(operands: Sequence[Array], options: dict) -> tuple[Array, Array, int]:
+    """The sorted knots of a call of `searchsorted`, what it looks for, and 1 if it takes the right side."""
+    args, named = arguments_of(operands, options)
+    named = named | dict(zip(("a", "v", "side", "sorter"), args))
+    knots, sorter = as_array(named["a"]), named.get("sorter")
+    is_right = int(named.get("side") == "right")
+    return knots if sorter is None else take(knots, sorter), as_array(named["v"]), is_right
 
 
 def _ties_in_order(name: str, places: Array, args: list[Array], named: dict[str, Any]) -> Array:

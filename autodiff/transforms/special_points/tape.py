@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from threading import get_ident
 from typing import Any
 from weakref import proxy
@@ -16,33 +16,34 @@ from autodiff.core.progenitor import active, paused
 from autodiff.core.spaces import Array, Space, space, space_of
 from autodiff.core.tape import Entry, Tape
 from autodiff.fastpath.backward import backward
-from autodiff.fastpath.scalar_tape import UNTRACKED, ScalarTape
+from autodiff.fastpath.scalar_tape import RECORD, UNTRACKED, ScalarTape
 from autodiff.fastpath.sweep import Seeds
 from autodiff.numpy.operators import COMPARISONS
 from autodiff.primitives.conventions import takes_limits
 from autodiff.primitives.elementwise import add
-from autodiff.primitives.shapes import copy
 from autodiff.primitives.spectra import with_checks
 from autodiff.transforms.special_points.branches import direct_use
 from autodiff.transforms.special_points.decisions import DECISIVE, Decisions, decide
 from autodiff.transforms.special_points.flags import differentiations
-from autodiff.transforms.special_points.journal import Branch, Journal, JournalStep, Key, Site, parts_of
+from autodiff.transforms.special_points.journal import (
+    Branch,
+    Journal,
+    JournalStep,
+    Key,
+    Site,
+    before_write,
+    parts_of,
+)
 from autodiff.transforms.special_points.mending import Mending, are_plain_and_finite
 from autodiff.transforms.special_points.scalar_screening import ScalarBranch, all_are_harmless
 from autodiff.transforms.special_points.screening import is_one_plain_kink
+from autodiff.transforms.special_points.sides import OTHER_SIDE, Sides
 from autodiff.transforms.special_points.sites import find_site
 from autodiff.transforms.tape_forward import push_along
 
 _WORTH_A_COPY = 1 << 15  # bytes. A larger constant is kept as it is, and a replay checks that it still fits.
 _SMALL = 1024
 _COMPARISON_NAMES = {name: ufunc.__name__ for name, ufunc in COMPARISONS.items()}
-
-
-def _before_write(target: Array) -> Array:
-    """What a constant holds before it is written to. Most are buffers of zeros, which need no memory."""
-    if type(target) is np.ndarray and not target.any():
-        return np.broadcast_to(np.zeros((), target.dtype), target.shape)
-    return copy(target)
 
 
 class ReplayableTape(ScalarTape):
@@ -57,6 +58,7 @@ class ReplayableTape(ScalarTape):
     links : by slot, the operands that were decisions
     """
 
+    has_poles = False
     _decisions: Decisions | None = None
     _mending: tuple[tuple, Mending] | None = None
 
@@ -75,6 +77,7 @@ class ReplayableTape(ScalarTape):
         self.scalar_sites, self.scalar_branches = {}, []
         self.followed, self.unread, self.sites, self.links = {}, {}, {}, {}
         self._decisions = self._mending = None
+        vars(self).pop("sides", None)
 
     def follow(self, value: Array) -> Node:
         self.followed[len(self.entries)] = value
@@ -95,24 +98,29 @@ class ReplayableTape(ScalarTape):
         if slot >= 0:
             if site := find_site(primitive, out, values, options):
                 self.sites[slot] = site
+                self.has_poles |= site.kind == "singular"
         elif primitive.singular:
             if primitive.singular(out, *values):
-                self.scalar_sites[slot] = user_line()
+                self.scalar_sites[slot], self.has_poles = user_line(), True
         elif primitive.kink.where(out, *values):
             self.scalar_sites[slot] = ""
 
     def follows_tie(self, name: str, left: Node, right: Any) -> bool:
         if not self.is_watching or self.sink is not self.log or self.thread != get_ident():
             return False
-        use, place = direct_use(sys._getframe(2))
+        use, place = direct_use(frame := sys._getframe(2))
         is_tracked = isinstance(right, Node)
         if use == "value" or (is_tracked and right.progenitor is not self):
             return True
         if use != "check":
-            other = right.tag if is_tracked else UNTRACKED
-            self.scalar_branches.append(
-                ScalarBranch(_COMPARISON_NAMES[name], left.tag, other, left.value, place)
-            )
+            name, other = _COMPARISON_NAMES[name], right.tag if is_tracked else UNTRACKED
+            if (
+                name in OTHER_SIDE
+                and not self.sides.has_given_up(frame)
+                and self.sides.must_turn(name, left, right)
+            ):
+                return True
+            self.scalar_branches.append(ScalarBranch(name, left.tag, other, left.value, place))
         return False
 
     def process_general(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
@@ -124,7 +132,7 @@ class ReplayableTape(ScalarTape):
             options = with_checks(primitive, options, "backward")
         constants = args
         if primitive.in_place and self.is_watching and self.unwrap(args[:1])[1][0] is None:
-            constants = [_before_write(args[0]), *args[1:]]
+            constants = [before_write(args[0]), *args[1:]]
         slot, entries = len(self.entries), self.entries
         out = Tape.process(self, primitive, args, options)
         if slot == len(entries):
@@ -173,6 +181,13 @@ class ReplayableTape(ScalarTape):
 
     def key_of(self, node: Node) -> Key:
         return node.tag
+
+    @cached_property
+    def sides(self) -> Sides:
+        return Sides(self)
+
+    def made_by(self, slot: Any) -> Entry:
+        return self.entries[slot] if slot >= 0 else self._decode(-slot - RECORD.size)
 
     def link(self, result: Node, decided: dict[int, Key]) -> None:
         slot = result.tag
@@ -249,9 +264,8 @@ class ReplayableTape(ScalarTape):
             else:
                 is_alone = not (has_scalars or is_nested or (self._decisions and self._decisions.steps))
                 is_cleared = is_alone and is_one_plain_kink(self.sites.values())
-            has_poles = any(self.scalar_sites.values())
             journal = partial(type(self).journal, proxy(self), sources, results)
-            self._mending = question, Mending(journal, results, is_cleared, has_poles)
+            self._mending = question, Mending(journal, results, is_cleared, self.has_poles)
         return self._mending[1]
 
     def pull(

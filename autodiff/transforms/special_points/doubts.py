@@ -1,0 +1,116 @@
+"""A cheap test for the ties that are true kinks nearly always, such as those of a ReLU network.
+
+To take their limits on every call would be far too slow. So the steps are taken at two points nearby, on
+opposite sides. Only if a result is straight there, with another slope than the conventions give it, are the
+limits taken. The numbers of this test are never the answer.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.inner_passes import pushforward
+from autodiff.transforms.special_points.flags import anywhere, either, some
+from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, parts_of
+from autodiff.transforms.special_points.nearby import Suspects, generic, leaves_site, nearby_point
+from autodiff.transforms.special_points.sites import SIDES
+
+_DIGITS = 0.5  # the share of the digits that a point nearby has in common with the point
+
+
+def may_cancel(journal: Journal, doubts: Suspects) -> bool:
+    """Whether the kinks among the `doubts` seem to cancel, in a way that their conventions miss."""
+    journal = _without_users_code(journal)
+    watched = _watched(journal, doubts)
+    moved: list[Array] = []
+    turned: dict[int, list[Array]] = defaultdict(list)
+
+    def noting(step: JournalStep, values: list[Array]) -> Sequence[Array]:
+        results = step(values)
+        if step.site and step.primitive.name in SIDES:
+            turned[id(step)].append(np.logical_and(step.site.mask, np.logical_xor(results[0], step.out)))
+        if step.site and not behind_too:
+            moved.append(some(np.logical_and(step.site.mask, leaves_site(step, values, results))))
+        return results
+
+    def totals(point: dict[Key, Array], apply: Callable = JournalStep.__call__) -> list[Array]:
+        known = journal.replay(point, apply, watched)
+        return [_total(known[key]) for key in watched]
+
+    point, behind_too = nearby_point(journal, 1.0, _DIGITS), False
+    try:
+        ahead = totals(point, noting)
+        if not (behind_too := anywhere(either(moved))):
+            return False
+        behind = totals(nearby_point(journal, -1.0, _DIGITS), noting)
+    except (IndexError, np.linalg.LinAlgError):  # one side is outside the function's domain
+        return False
+    if anywhere(either([some(np.logical_and(*sides)) for sides in turned.values()])):
+        return True  # an inequality such as x * x > 0, which falls as it did on neither side
+    here = [_total(journal.outputs[key]) for key in watched if key in journal.outputs]
+    here = here if len(here) == len(watched) else totals(journal.given)
+    straight = list(map(_is_straight, behind, here, ahead))
+    if not anywhere(either(straight)):
+        return False
+    changes = pushforward(
+        lambda *inputs: totals(journal.given | dict(zip(journal.moving, inputs, strict=True))),
+        [journal.given[key] for key in journal.moving],
+        [point[key] - journal.given[key] for key in journal.moving],
+    )[1]
+    return anywhere(either(map(np.logical_and, straight, map(_is_missed, behind, here, ahead, changes))))
+
+
+def _without_users_code(journal: Journal) -> Journal:
+    """The results of a loop or a custom rule count as inputs, since that code must not run again."""
+    results = {
+        key: value
+        for step in journal.steps
+        if isinstance(step.primitive, Recalled)
+        for key, value in zip(step.results, parts_of(step.out), strict=True)
+    }
+    return replace(
+        journal,
+        given=journal.given | results,
+        moving=journal.moving | {key: None for key, value in results.items() if space_of(value).inexact},
+        steps=[step for step in journal.steps if not isinstance(step.primitive, Recalled)],
+    )
+
+
+def _watched(journal: Journal, doubts: Suspects) -> list[Key]:
+    """The results that the doubts reach: the outputs, and each number that is added to another kink."""
+    reached: set[Key] = set()
+    kinked: set[Key] = set()
+    terms: list[Key] = []
+    for step in journal.steps:
+        if step.primitive.name in ("add", "subtract") and kinked.issuperset(step.operands):
+            terms += [] if space_of(step.out).ndim else step.operands
+        if step.site or not kinked.isdisjoint(step.operands):
+            kinked.update(step.results)
+        if id(step) in doubts or not reached.isdisjoint(step.operands):
+            reached.update(step.results)
+    return [key for key in dict.fromkeys([*journal.outputs, *terms]) if key in reached]
+
+
+def _total(value: Array) -> Array:
+    """One real number, in which a kink of any element shows."""
+    space = space_of(value)
+    return np.real(np.sum(value * generic(space, 0))) if space.size != 1 or space.dtype.kind != "f" else value
+
+
+def _noise(value: Array) -> Array:
+    return 16 * np.finfo(space_of(value).dtype).eps * np.abs(value)
+
+
+def _is_straight(behind: Array, here: Array, ahead: Array) -> Array:
+    room = np.finfo(space_of(here).dtype).eps ** (_DIGITS / 2)
+    return np.abs(ahead + behind - 2 * here) <= room * np.abs(ahead - behind) + _noise(here)
+
+
+def _is_missed(behind: Array, here: Array, ahead: Array, change: Array | None) -> Array:
+    """Whether the `change` by the conventions is further from the true one than bend and rounding explain."""
+    error = (ahead - behind) / 2 - (0.0 if change is None else change)
+    room = np.finfo(space_of(here).dtype).eps ** _DIGITS * 16 * np.abs(ahead - behind)
+    return np.abs(error) > 4 * np.abs(ahead + behind - 2 * here) + room + _noise(here)
