@@ -78,6 +78,8 @@ def with_a_masked_write(w):
         lambda w: np.sum(w[np.abs(w) > 0]),
         lambda w: w[1] + (w[0] if w[:1].any() else 0.0),
         lambda w: np.sum(np.trim_zeros(w)),
+        lambda w: np.sum(np.piecewise(w, [w == 0], [1.0, lambda t: np.expm1(t) / t])),
+        lambda w: np.sum(w) if np.count_nonzero(w[:1]) else w[1],
         lambda w: w[1] + np.imag(np.real_if_close(np.exp(1j * w[:1])))[0],
     ],
 )
@@ -166,6 +168,41 @@ def has_an_empty_store(w):
 )
 def test_a_harmless_branch(f, way):
     assert_allclose(GRADIENTS[way](f)(np.array([0.0, 1.0])), X)
+
+
+def by_return(z):
+    if z > 0:
+        return z
+    return 0.0
+
+
+def by_assignment(z):
+    if z < 0:
+        z = 0
+    return z
+
+
+@every_way
+@pytest.mark.parametrize(
+    "relu",
+    [by_return, by_assignment, lambda z: 0 if z <= 0 else z, lambda z: max(z, 0.0), lambda z: -min([0, -z])],
+)
+def test_python_keeps_to_one_side_of_a_tie(relu, way):
+    assert_allclose(GRADIENTS[way](lambda w: relu(w[0]) - relu(-2 * w[0]) / 2 + 2 * w[1])(np.zeros(2)), X)
+
+
+@every_way
+def test_python_takes_other_ties_as_they_fall(way):
+    def f(w):
+        first = max([0, 1], key=lambda k: w[k])
+        return max(w[0], 0.0) + max(0.0, w[1]) + 2 * w[min([1, 0], key=lambda k: w[k]) + first]
+
+    assert_allclose(GRADIENTS[way](f)(np.zeros(2)), X)
+
+
+def test_taylor_mode_refuses_a_branch_for_one_point():
+    with pytest.raises(ad.SingularPointError):
+        ad.taylor(lambda x: 2 * x if x else 0 * x, 0.0, 2)
 
 
 @pytest.mark.parametrize("pair", [(max, min), (np.maximum, np.minimum)])

@@ -14,6 +14,7 @@ every_engine = pytest.mark.parametrize("engine", ENGINES, ids=repr)
 every_way = pytest.mark.parametrize("way", WAYS)
 
 X = np.array([1.0, 2.0])
+SIGNS = np.array([1.0, -1.0])
 ZERO = np.float64(0)
 
 
@@ -43,6 +44,7 @@ SMOOTH = {
     "a root squared": (lambda x: np.sqrt(x) ** 2, 0, 1, 0),
     "a root of a cube": (lambda x: np.cbrt(x**3), 0, 1, 0),
     "a root of a fourth power": (lambda x: np.sqrt(x**4), 0, 0, 2),
+    "a root of a high power": (lambda x: np.sign(x) * (x**6) ** (1 / 6), 0, 1, 0),
     "odd powers": (lambda x: x**0.37 * x**0.63, 0, 1, 0),
     "an oscillator": (lambda k: np.cos(2 * np.sqrt(k)), 0, -2, 4 / 3),
     "an angle squared": (lambda c: np.arccos(c) ** 2, 1, -2, 2 / 3),
@@ -58,6 +60,17 @@ SMOOTH = {
     "polar form": (lambda x: np.hypot(x, 2 * x) * np.sin(np.arctan2(2 * x, x)), 0, 2, 0),
     "a median": (lambda x: np.median(x * np.array([1, -1, 0.5])), 0, 0.5, 0),
     "a running maximum": (lambda x: np.maximum.accumulate(x * np.array([1, 1, -1]))[-1] - abs(x), 0, 0, 0),
+    "a guard by isnan": (lambda x: np.where(np.isnan(q := np.expm1(x) / x), 1, q), 0, 1 / 2, 1 / 3),
+    "a cast to truths": (lambda x: x * x.astype(bool) + x * np.logical_and(x, 1), 0, 2, 0),
+    "a member": (lambda x: np.where(np.isin(x, [0, 3]), 0, x), 0, 1, 0),
+    "a determinant": (lambda x: (s := np.linalg.slogdet(x + np.diag([0.0, 2.0])))[0] * np.exp(s[1]), 0, 2, 0),
+    "opposite sides of where": (lambda x: np.where((z := x * SIGNS) > 0, z, 0) @ SIGNS, 0, 1, 0),
+    "an inequality that only fails here": (lambda x: np.where(x * x > 0, x, 0), 0, 1, 0),
+    "rows of a maximum": (lambda x: np.max(x * np.outer(SIGNS, [1, 0, 0]), axis=1) @ SIGNS, 0, 1, 0),
+    "whole and fractional parts": (lambda x: np.floor(x) + np.abs(x % 1), 2, 1, 0),
+    "a distance on a ring": (lambda x: np.minimum(x % 1, -x % 1) ** 2, 0, 0, 2),
+    "a wave by rounding": (lambda x: np.sin(np.pi * np.abs(x - np.round(x))), 0.5, 0, -(np.pi**2)),
+    "knots": (lambda x: np.interp(x * SIGNS, [-1, 0, 1], [0, 0, 1]) @ SIGNS, 0, 1, 0),
     "erf by gammainc": (lambda x: sp.gammainc(0.5, x * x) * np.sign(x), 0, 2 / np.sqrt(np.pi), 0),
     "arcsin by betainc": (lambda x: sp.betainc(0.5, 0.5, x * x) * np.sign(x), 0, 2 / np.pi, 0),
     "erfinv squared": (lambda y: sp.gammaincinv(0.5, y), 0, 0, np.pi / 2),
@@ -143,6 +156,31 @@ def test_logistic_regression_from_zero(dtype):
     assert_allclose(hessian, data.T @ data / 4, rtol=100 * np.finfo(dtype).eps)
 
 
+@every_way
+@pytest.mark.parametrize("penalty", [0.0, 0.3])
+def test_kinks_that_cancel_across_a_layer(penalty, way):
+    def f(p):
+        return SIGNS @ relu((1 + p[1]) * np.eye(2) @ relu(p[0] * SIGNS)) + penalty * np.sum(np.abs(p))
+
+    assert_allclose(WAYS[way][0](f)(np.zeros(2)), [1, 0], atol=1e-15)
+
+
+@every_engine
+def test_a_whole_number_that_is_an_index_keeps_its_side(engine):
+    def f(x):
+        low, high = np.array([0.0, 3.0, 6.0, 9.0])[int(np.floor(x)) :][:2]
+        return stable_sigmoid(low + (high - low) * (x - np.floor(x)) - 3)
+
+    assert_allclose(engine.grad(f)(np.float64(1)), 0.75)
+
+
+@pytest.mark.parametrize("x", [0.0, np.zeros(3), np.zeros(3000)], ids=np.size)
+@pytest.mark.parametrize("f", [lambda x: np.cbrt(x**3), lambda x: np.where(x * x > 0, x, 0)])
+def test_a_long_forward_pass_sees_a_tie_that_its_tangent_does_not_move(f, x):
+    g = after_many_steps(lambda x: after_many_steps(np.sum)(f(x)))
+    assert_allclose(ad.jvp(g, x, x + 1)[1], np.size(x))
+
+
 def network(p):
     hidden = relu(np.array([[1.0, -2.0], [0.0, 0.0]]) @ p[:4].reshape(2, 2) + p[4:6])
     return np.sum((relu(hidden @ p[6:10].reshape(2, 2) + p[10]) - 1) ** 2)
@@ -164,6 +202,8 @@ def network(p):
         (lambda x: np.max(x) + np.sum(np.abs(x)), np.zeros(3)),
         (lambda x: np.sort(x) @ [1.0, 2.0, 4.0] + np.median(x), np.ones(3)),
         (lambda x: np.sum(np.clip(x, 0, 1) * (x != 1)), np.array([0.0, 1.0])),
+        (lambda x: np.sum(np.floor(x) + np.abs(x) + x % 1 * 3), np.zeros(2)),
+        (lambda x: np.sum(np.interp(x, [-1, 0, 1], [0, 1, 5])), np.zeros(2)),
         (network, np.zeros(11)),
         (network, np.array([0, 0, 0, 0, 0, 0, 1.0, -2.0, 0.5, 3.0, 0])),
     ],

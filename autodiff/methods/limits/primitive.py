@@ -38,15 +38,18 @@ class Limit(Primitive):
 
     Attributes
     ----------
-    order : the power of ε at which to cut the series off at first
+    degree : the order of the derivative that it gives
+    margin : how many more powers of ε the series keep at first
     count : how many operands come before the vectors, in which it is linear
     """
 
     differentiable = opaque = True
 
-    def __init__(self, task: Callable[..., Sequence[Array]], order: int, count: int) -> None:
-        super().__init__(partial(_evaluate, task, order), "limit_along_rays", register=False, batch=_batched)
-        self.task, self.order, self.count = task, order, count
+    def __init__(self, task: Callable[..., Sequence[Array]], degree: int, margin: int, count: int) -> None:
+        super().__init__(
+            partial(_evaluate, task, degree, margin), "limit_along_rays", register=False, batch=_batched
+        )
+        self.task, self.degree, self.margin, self.count = task, degree, margin, count
 
     def is_linear(self, tracked: tuple[bool, ...]) -> bool:
         return not any(tracked[: self.count])
@@ -59,7 +62,9 @@ class Limit(Primitive):
             given = [next(rest) if flag else None for flag in moving]
             return filled(*pushforward(partial(self.task, epsilon), operands[:count], given)[::-1])
 
-        return Limit(task, self.order + 1, count)(*args, *[t for t in tangents if t is not None])
+        return Limit(task, self.degree + 1, self.margin, count)(
+            *args, *[t for t in tangents if t is not None]
+        )
 
     def vjp(
         self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]
@@ -72,15 +77,17 @@ class Limit(Primitive):
             found = pullback(partial(self.task, epsilon), operands[:count], tracked)(seeds, True)
             return list(compress(filled(found, operands[:count]), tracked))
 
-        shares = iter(Limit(task, self.order + 1, count)(*args, *compress(g, seeded)))
+        shares = iter(Limit(task, self.degree + 1, self.margin, count)(*args, *compress(g, seeded)))
         return [next(shares) if wanted else None for wanted in tracked]
 
 
-def _evaluate(task: Callable[..., Sequence[Array]], first: int, *operands: Array) -> tuple[Array, ...]:
+def _evaluate(
+    task: Callable[..., Sequence[Array]], degree: int, margin: int, *operands: Array
+) -> tuple[Array, ...]:
     with isolated(), using(None), np.errstate(all="ignore"):
-        for order in (first, first + 3, first + 8):
+        for more in (0, 3, 8):
             try:
-                with Ray(order) as ray:
+                with Ray(degree + margin + more, degree) as ray:
                     return tuple(np.array(primal(part))[()] for part in task(ray.epsilon, *operands))
             except (TooShort, Undecided) as error:
                 failure = error
@@ -96,7 +103,7 @@ def _batched(limit: Any, args: Sequence[Array], batched: Sequence[bool], options
             found = list(map(settle, limit.task(epsilon, *items)))
         return [batch.items(part) for part in found]
 
-    return Limit(task, limit.order, limit.count)(*args)
+    return Limit(task, limit.degree, limit.margin, limit.count)(*args)
 
 
 def along_rays(
@@ -115,11 +122,11 @@ def along_rays(
     operands, layout = [value for group in groups for value in group.values()], list(map(list, groups))
     size = sum(100 + sum(space_of(part).size for part in parts_of(step.out)) for step in journal.steps)
     # A true kink looks smooth on a few rays more often than on many, and short series miss a close contact.
-    count, order = (36, 4) if size < _SMALL else (12 if size < _LARGE else 6, 2)
+    count, margin = (36, 3) if size < _SMALL else (12 if size < _LARGE else 6, 1)
     has_poles = any(step.site and step.site.kind in ("singular", "spectral") for step in journal.steps)
-    order += degree if has_poles else min(degree, 4) - 1
+    margin += 1 if has_poles else min(4 - degree, 0)
     task = partial(_derivative, _outline(journal), layout, linear, count)
-    return Limit(task, order, len(operands) + (degree > 1) * len(vectors))(*operands, *vectors)
+    return Limit(task, degree, margin, len(operands) + (degree > 1) * len(vectors))(*operands, *vectors)
 
 
 def _derivative(

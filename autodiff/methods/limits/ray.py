@@ -122,9 +122,9 @@ class Ray(Progenitor):
 
     differentiates = False
 
-    def __init__(self, order: int) -> None:
+    def __init__(self, order: int, degree: int) -> None:
         super().__init__()
-        self.order, self.algebra, self.peak = order, Algebra(order), 0.0
+        self.order, self.algebra, self.peak = order, Algebra(order, degree=degree), 0.0
 
     @property
     def epsilon(self) -> Node:
@@ -148,7 +148,7 @@ class Ray(Progenitor):
     def loosely(self) -> Iterator[None]:
         """A block in which coefficients that agree to a few digits cancel."""
         with finishing(setattr, self, "algebra", self.algebra):
-            self.algebra = Algebra(self.order, 0.25)
+            self.algebra = Algebra(self.order, 0.25, self.algebra.degree)
             yield
 
     def series(self, value: Array) -> Series:

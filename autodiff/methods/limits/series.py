@@ -25,6 +25,7 @@ Power: TypeAlias = tuple[int, int]
 CONSTANT, LINEAR = (0, 0), (UNIT, 0)
 
 _MOST_TERMS = 48
+_LONG = 11 * UNIT  # an element with no term before this power counts as zero
 
 
 class TooShort(Exception):
@@ -120,10 +121,11 @@ class Algebra:
     """Arithmetic on series that are cut off at ``ε**order``.
 
     A sum that cancels in this share of its `digits` is zero, or its noise would pass for a leading term.
+    The terms up to ``ε**degree`` of a result are the ones that matter.
     """
 
-    def __init__(self, order: float, digits: float = 0.8) -> None:
-        self.cut, self.digits = order * UNIT, digits
+    def __init__(self, order: float, digits: float = 0.8, degree: int = 1) -> None:
+        self.cut, self.digits, self.degree = order * UNIT, digits, degree
 
     def cleaned(self, total: Array, size: Array) -> Array:
         dtype = space_of(total).dtype
@@ -221,6 +223,10 @@ class Algebra:
             )
             return self.compose(partial(_binomial_term, plain, exponent), small)  # the usual case
         x = x.map(lambda term: np.broadcast_to(term, np.shape(plain)))
+        if x.known < _LONG:  # a root brings back a term that was cut off
+            roots = np.where(x.has(lambda power: True), 0, np.real(exponent))
+            if np.any((roots > 0) & (roots * x.known <= self.degree * UNIT)):
+                raise TooShort
 
         def raised(power: Power, here: Array, c: Array, small: Series) -> Series:
             wanted = np.broadcast_to(np.real(exponent), here.shape)

@@ -10,6 +10,7 @@ from types import CodeType
 from typing import Any
 
 from autodiff.numpy.quirks import cache_words
+from autodiff.transforms.special_points.branches import ORIGINALS
 
 Operation = tuple[str, int]
 """The name of an instruction, and its argument."""
@@ -52,12 +53,14 @@ def assemble(code: CodeType, replacements: Mapping[int, Sequence[Operation]], **
             break
         blocks |= aimed
     spans = [(len(blocks[offset]) // 2, instruction.positions) for offset, instruction in old.items()]
-    return code.replace(
+    copy = code.replace(
         co_code=b"".join(blocks.values()),
         co_linetable=bytes(_line_table(spans, code.co_firstlineno)),
         co_exceptiontable=bytes(_exception_table(handlers(code), moved)),
         **changes,
     )
+    ORIGINALS[copy] = code
+    return copy
 
 
 def _encode(operations: Sequence[Operation]) -> bytes:

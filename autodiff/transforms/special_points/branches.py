@@ -4,12 +4,16 @@ import dis
 import sys
 from collections import ChainMap
 from types import CodeType, FrameType
+from weakref import WeakKeyDictionary
 
 from autodiff.core.errors import is_library_frame, package_of, place_of, user_line
 
 _OUR_FUNCTIONS = tuple(f"autodiff.{name}" for name in ("numpy.functions", "primitives", "scipy", "methods"))
 _ON_THE_WAY = ("TO_BOOL", "UNARY_NOT", "COPY", "EXTENDED_ARG", "NOP", "CALL")
 _REPORTS = frozenset({"print", "warnings", "warn", "logging", "logger", "warning", "info", "debug", "exit"})
+
+ORIGINALS: WeakKeyDictionary[CodeType, CodeType] = WeakKeyDictionary()
+"""The seam through which `adapt` tells the code that each of its copies was made from."""
 
 _uses: dict[tuple[int, int], tuple[tuple[str, str], CodeType]] = {}
 _pickers: dict[tuple[int, int], tuple[str | bool, CodeType]] = {}
@@ -19,7 +23,7 @@ def _asker() -> FrameType | None:
     """The frame that asked for the running operation, unless one of our own functions did."""
     frame = sys._getframe(1)
     while frame.f_back and package_of(frame) == "autodiff":
-        if frame.f_globals["__name__"].startswith(_OUR_FUNCTIONS):
+        if (name := frame.f_globals["__name__"]).startswith(_OUR_FUNCTIONS) and "taylor" not in name:
             return None
         frame = frame.f_back
     return frame
@@ -73,9 +77,8 @@ def picks_an_operand(frame: FrameType) -> bool:
     """Whether the comparison that a frame is making only chooses one of its two operands, as `max` does."""
     key = id(frame.f_code), frame.f_lasti
     if key not in _pickers:
-        listing = _Listing(frame.f_code)
-        here = listing.place_of(frame.f_lasti)
-        _pickers[key] = listing.callee(here) or listing.chooses_an_operand(here), frame.f_code
+        span = list(frame.f_code.co_positions())[frame.f_lasti // 2]
+        _pickers[key] = _Listing(ORIGINALS.get(frame.f_code, frame.f_code)).picker(span), frame.f_code
     if isinstance(name := _pickers[key][0], bool):
         return name
     callee = ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins).get(name)
@@ -85,7 +88,7 @@ def picks_an_operand(frame: FrameType) -> bool:
 def _use(code: CodeType, offset: int) -> str:
     listing = _Listing(code)
     steps = listing.steps
-    here = test = listing.place_of(offset)
+    here = test = max(k for k, step in enumerate(steps) if step.offset <= offset)
     while not _is_test(steps[test]) and (test == here or steps[test].opname in _ON_THE_WAY):
         test += 1
         while steps[test].opname == "BUILD_TUPLE" and steps[test].arg == 1 and _is_hook(steps[test + 1]):
@@ -131,28 +134,21 @@ class _Listing:
         self.steps = list(dis.get_instructions(code))
         self.places = {step.offset: k for k, step in enumerate(self.steps)}
 
-    def place_of(self, offset: int) -> int:
-        return max(k for k, step in enumerate(self.steps) if step.offset <= offset)
+    def picker(self, span: tuple) -> str | bool:
+        """For a call with no keywords, the function's name. For a comparison, `_chooses_an_operand`."""
+        own = {step.opname: k for k, step in enumerate(self.steps) if step.positions == span}
+        if "COMPARE_OP" in own:
+            return self._chooses_an_operand(own["COMPARE_OP"])
+        if "CALL" not in own or "KW_NAMES" in own:
+            return False
+        at_start = [step for step in self.steps if step.positions and step.positions[::2] == span[::2]]
+        names = [step.argval for step in at_start if isinstance(step.argval, str)]
+        return len(names) == 1 and names[0]
 
-    def callee(self, call: int) -> str:
-        """The name of the function, if a step is a call such as ``name(a, b)``, with no keywords."""
-        span = self.steps[call].positions
-        own = [step for step in self.steps[: call + 1] if step.positions == span]
-        if not span or own[-1].opname not in ("CALL", "PRECALL") or any("KW" in step.opname for step in own):
-            return ""
-        start = span.lineno, span.col_offset
-        first = [
-            s for s in self.steps[:call] if s.positions and s.positions != span and s.positions[::2] == start
-        ]
-        names = [
-            step.argval for step in first if step.opname.startswith("LOAD") and isinstance(step.argval, str)
-        ]
-        return names[0] if len(names) == 1 else ""
-
-    def chooses_an_operand(self, comparison: int) -> bool:
+    def _chooses_an_operand(self, comparison: int) -> bool:
         """Whether it is that of ``a if a > b else b``, or of ``if a < b: a = b``, for names and constants."""
-        *operands, step, test = self.steps[max(comparison - 2, 0) : comparison + 2]
-        if step.opname != "COMPARE_OP" or not _is_test(test) or not all(map(_loaded, operands)):
+        *operands, _, test = self.steps[max(comparison - 2, 0) : comparison + 2]
+        if not _is_test(test) or not all(map(_loaded, operands)):
             return False
         names, first, second = set(map(_loaded, operands)), comparison + 2, self.places[test.argval]
         taken, after = _loaded(self.steps[first]), self.steps[first + 1]

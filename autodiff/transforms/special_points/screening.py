@@ -119,9 +119,8 @@ def _suspects(journal: Journal) -> tuple[Suspects, Suspects]:
             formulas.join(step)
         mask = either(masks if isinstance(step.primitive, Elementwise) else map(some, masks))
         if site := step.site:
-            if not (site.kind in _AMONG_THE_SLOPES or step.primitive.name in _SIGNS):
-                suspects[id(step)] = site.mask
-            elif step.primitive.name in _SORTS:
+            is_sign = step.primitive.name in _SIGNS and not journal.branches
+            if not (site.kind in _AMONG_THE_SLOPES or is_sign) or step.primitive.name in _SORTS:
                 suspects[id(step)] = site.mask
             elif site.kind != "mean" or step.results[0] in is_layered:
                 doubts[id(step)] = site.mask
