@@ -29,6 +29,7 @@ from autodiff.primitives.elementwise import detach
 from autodiff.primitives.inner_passes import pullback, pushforward
 from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, parts_of
 from autodiff.transforms.special_points.mending import LinearMap, Outputs, filled
+from autodiff.transforms.special_points.sites import SIDES
 
 _SMALL, _LARGE = 50_000, 1_000_000  # elements in all, where each step counts as 100 more
 
@@ -123,10 +124,17 @@ def along_rays(
     size = sum(100 + sum(space_of(part).size for part in parts_of(step.out)) for step in journal.steps)
     # A true kink looks smooth on a few rays more often than on many, and short series miss a close contact.
     count, margin = (36, 3) if size < _SMALL else (12 if size < _LARGE else 6, 1)
+    if degree == 1 and all(map(_is_plain_kink, [step for step in journal.steps if step.site])):
+        margin = 1
     has_poles = any(step.site and step.site.kind in ("singular", "spectral") for step in journal.steps)
     margin += 1 if has_poles else min(4 - degree, 0)
     task = partial(_derivative, _outline(journal), layout, linear, count)
     return Limit(task, degree, margin, len(operands) + (degree > 1) * len(vectors))(*operands, *vectors)
+
+
+def _is_plain_kink(step: JournalStep) -> bool:
+    """Whether a site is one that the first term of a gap settles, as a rule."""
+    return step.primitive.name in (*SIDES, "absolute", "sign", "maximum", "minimum", "max", "min")
 
 
 def _derivative(

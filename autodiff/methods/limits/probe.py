@@ -1,7 +1,8 @@
 """Finding which values of a journal are smooth, by following them along several rays at once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.limits import ray
-from autodiff.methods.limits.rays import AHEAD, BEHIND, Rays, gap_of
+from autodiff.methods.limits.pieces import choice_of, gap_of
+from autodiff.methods.limits.rays import AHEAD, BEHIND, Rays
 from autodiff.primitives.batch import Batch
 from autodiff.primitives.elementwise import add, detach, subtract
 from autodiff.primitives.kinds import Elementwise, Linear
@@ -23,6 +25,10 @@ class Verdict(NamedTuple):
     ahead: Array
     behind: Array
     still: Array | None
+
+    @property
+    def is_whole(self) -> bool:
+        return not anywhere(~(self.ahead | self.behind))
 
 
 class Origin(NamedTuple):
@@ -64,6 +70,7 @@ class Findings:
     lost : the same, for outputs that have a series on no ray
     gaps : if there are branches, how fast the two sides of each tie come apart
     truths : how each branch falls
+    choices : those of the rays ahead and behind at each kink, or None if they meet more than kinks
     jumps : whether an output leaves its value as soon as a ray leaves the point
     """
 
@@ -73,26 +80,43 @@ class Findings:
     lost: set[Origin] = field(default_factory=set)
     gaps: dict[int, Array] = field(default_factory=dict)
     truths: dict[Key, Array] = field(default_factory=dict)
+    choices: dict[int, tuple[Array, Array]] | None = field(default_factory=dict)
     jumps: bool = False
 
 
 def probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
     """Follow a journal along all the rays."""
-    findings = Findings()
+    findings, passed_on = Findings(), _only_passed_on(journal)
 
     def across(value: Array) -> Array:
         return batch.items(settle(value))
 
     def apply(step: JournalStep, operands: list[Followed]) -> list[Followed]:
         at_point, on_rays = [x.point for x in operands], [x.rays for x in operands]
-        results = zip(step(at_point), rays.take(step, on_rays, at_point), strict=True)
+        points, values = step(at_point), rays.take(step, on_rays, at_point)
         origins = frozenset().union(*[x.origins for x in operands])
         if step.site:
             origins |= {Origin(step.site.kind, step.primitive.name, step.site.place)}
             if journal.branches and (gap := gap_of(step, at_point)) is not None:
                 slopes = ray.slope(gap_of(step, on_rays)) + 0 * ray.limit(gap_of(step, on_rays))
                 findings.gaps[id(step)] = np.where(gap == 0, across(slopes), 0)
-        return [judge(step, operands, origins, position, *pair) for position, pair in enumerate(results)]
+        if origins and findings.choices is not None:
+            choose(step, on_rays, values)
+        return [judge(step, operands, origins, k, *pair) for k, pair in enumerate(zip(points, values))]
+
+    def choose(step: JournalStep, operands: list[Array], values: Sequence[Array]) -> None:
+        primitive: Any = step.primitive
+        if isinstance(primitive, Elementwise) and primitive.singular:
+            limits = [ray.limit(x) if space_of(x).inexact else x for x in (*values, *operands)]
+            if anywhere(primitive.singular(*limits)):
+                findings.choices = None
+        elif primitive.watched or not primitive.differentiable:
+            choice = choice_of(step, operands, values[0], rays.sides.get(id(step)))
+            if choice is None or len(values) > 1:
+                findings.choices = None
+            else:
+                choice = across(choice)
+                findings.choices[id(step)] = np.copy(choice[AHEAD])[()], np.copy(choice[BEHIND])[()]  # type: ignore[index]
 
     def judge(
         step: JournalStep,
@@ -104,6 +128,8 @@ def probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
     ) -> Followed:
         if not origins or not space_of(point).size:
             return Followed(point, value)
+        if step.results[position] in passed_on and all(origin.kind != "singular" for origin in origins):
+            return Followed(point, value, origins)
         if not space_of(point).inexact:
             return Followed(point, value, origins if anywhere(value != point) else frozenset())
         look = _Look(point, across(ray.limit(value)), across(ray.slope(value)))
@@ -148,6 +174,19 @@ def probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
     return findings
 
 
+def _only_passed_on(journal: Journal) -> set[Key]:
+    """The values that only smooth functions of one variable read. To judge those results is enough."""
+    varying, judged = set(journal.moving), {*journal.outputs}
+    for step in journal.steps:
+        operands = varying.intersection(step.operands)
+        if step.site or len(operands) > 1 or not isinstance(step.primitive, Elementwise):
+            judged.update(operands)
+        if (step.site and step.site.kind == "singular") or not step.primitive.differentiable:
+            judged.update(step.results)
+        varying.update(step.results)
+    return varying - judged
+
+
 def _partly_cancelled(step: JournalStep, rough: list[Followed], origins: frozenset[Origin]) -> Array | None:
     """Where the kinks of two terms may cancel, while a third term's kink keeps their sum from being smooth.
 
@@ -175,26 +214,28 @@ class _Look:
         tolerance = 8 * float(np.finfo(space_of(point).dtype).eps) ** 0.5
         self.is_valid = valid = ~np.isnan(limits) & ~np.isnan(slopes)
         self.has_side = valid[AHEAD] | valid[BEHIND]
-        stays = (limits == point) | (np.abs(limits - point) <= _room(limits, valid, tolerance))
-        self.stays = np.all(~valid | stays, 0)
+        stays = ~valid | (limits == point)
+        if anywhere(~stays):
+            stays = stays | (np.abs(limits - point) <= _room(limits, valid & np.isfinite(limits), tolerance))
+        self.stays = np.all(stays, 0)
         is_continuous = self.has_side & self.stays & np.isfinite(point)
         steep = np.isinf(slopes) & valid
-        sixes = np.reshape(
-            np.where(valid & ~steep, slopes, np.nan), (len(slopes) // 6, 6, *space_of(point).shape)
-        )
-        ahead, behind = sixes[:, :3], sixes[:, 3:]
-        sums = [(side[:, 0] + side[:, 1] - side[:, 2])[:, None] for side in (ahead, behind)]
-        defects = np.abs(np.concatenate([ahead + behind, *sums], 1))
-        room = _room(slopes, valid, tolerance)
-        is_linear = ~np.any(defects > room, (0, 1))
-        self.bends = ahead[0, 0] + behind[0, 0]
-        self.has_linear_mean = is_continuous & np.all(np.abs(sums[0] - sums[1]) <= room, (0, 1))
-        self.is_smooth = is_continuous & is_linear & ~np.any(steep, 0)
+        is_finite = valid & ~steep
+        is_plain = not anywhere(~is_finite)
+        room = _room(slopes, None if is_plain else is_finite, tolerance)
+        known = slopes if is_plain else np.where(is_finite, slopes, np.nan)
+        sixes = np.reshape(known, (len(slopes) // 6, 6, *space_of(point).shape))
+        bends = sixes[:, :3] + sixes[:, 3:]
+        sums = [sixes[:, k] + sixes[:, k + 1] - sixes[:, k + 2] for k in (AHEAD, BEHIND)]
+        is_bent = np.any(np.abs(bends) > room, 1) | (np.abs(sums[0]) > room) | (np.abs(sums[1]) > room)
+        self.bends = np.copy(bends[0, 0])
+        self.has_linear_mean = is_continuous & np.all(np.abs(sums[0] - sums[1]) <= room, 0)
+        self.is_smooth = is_continuous & ~np.any(is_bent, 0) & ~np.any(steep, 0)
         is_no_cusp = (valid[AHEAD] != valid[BEHIND]) | (slopes[AHEAD] == -slopes[BEHIND])
         self.is_steep = is_continuous & is_no_cusp & np.all(steep | ~valid, 0)
 
 
-def _room(values: Array, valid: Array, tolerance: float) -> Array:
+def _room(values: Array, counted: Array | None, tolerance: float) -> Array:
     """How far apart two numbers may be by rounding, for each element. Its neighbours' noise counts too."""
-    sizes = np.max(np.where(valid & np.isfinite(values), np.abs(values), 0), 0)
+    sizes = np.max(np.abs(values if counted is None else np.where(counted, values, 0)), 0)
     return tolerance * (sizes + tolerance * np.max(sizes, initial=0))

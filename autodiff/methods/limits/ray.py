@@ -35,6 +35,10 @@ moves = Primitive(lambda x: np.zeros_like(x, bool), "ray_moves", register=False,
 """Which elements depend on ε."""
 
 
+has_a_sign = Primitive(np.zeros_like, "ray_has_a_sign", register=False, batch=by_broadcasting)
+"""Asks for longer series if some element is zero as far as short ones go, as ``ε**2`` is at first order."""
+
+
 def _norm(x: Array, axis: tuple[int, ...], p: float = 2.0) -> Array:
     return np.sum(np.abs(x) ** p if p != 2 else np.real(np.conj(x) * x), axis) ** (1 / p)
 
@@ -109,6 +113,7 @@ _COMPOSITES: dict[str, Callable[..., Array]] = {
 """The values of some primitives in terms of others. Their derivatives still come from their own rules."""
 
 _ROOTS = {"sqrt": 0.5, "cbrt": 1 / 3, "reciprocal": -1.0}
+_POLYNOMIAL = ("add", "subtract", "multiply", "chain", "negative", "square", "where")  # their series end
 _SUMS = ("sum", "cumsum", "add_at")
 
 
@@ -140,7 +145,7 @@ class Ray(Progenitor):
             if power >= CONSTANT:
                 break
             self.peak = max(self.peak, float(np.max(np.abs(term), initial=0, where=np.isfinite(term))))
-        value = np.array(series.limit())
+        value = np.asarray(series.limit())
         value = value if type(like) is np.ndarray else value[()]
         return value if series.is_constant else Node(value, self, series, space)
 
@@ -160,7 +165,7 @@ class Ray(Progenitor):
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         name, (values, tags) = primitive.name, self.unwrap(args)
-        if primitive in (limit, slope, moves):
+        if primitive in (limit, slope, moves, has_a_sign):
             return self._read(primitive, tags[0], values[0])
         if primitive is spectra.eigh:
             return tuple(map(self.node, *spectra.expand(self.algebra, tags[0])))
@@ -180,23 +185,50 @@ class Ray(Progenitor):
         operands = [tag or Series.of(value) for value, tag in zip(values, tags, strict=True)]
         if isinstance(primitive, Multilinear):
             return self.node(self._product(primitive, operands, options, out), out)
+        if (found := self._to_first_order(primitive, operands, values, out)) is not None:
+            return self.node(found, out)
         if name in _COMPOSITES:
             return self.node(
                 _with_value(self.series(_COMPOSITES[name](*args, **options)), operands, out), out
             )
         if isinstance(primitive, Elementwise):
             return self.node(self._elementwise(primitive, args, operands, out), out)
-        found = self._by_taylor(primitive, values, tags, options, out)
-        return tuple(map(self.node, found, out)) if type(out) is tuple else self.node(found[0], out)
+        parts = self._by_taylor(primitive, values, tags, options, out)
+        return tuple(map(self.node, parts, out)) if type(out) is tuple else self.node(parts[0], out)
+
+    def _to_first_order(
+        self, primitive: Any, operands: list[Series], values: list[Array], out: Array
+    ) -> Series | None:
+        """A shortcut for the shortest series: where a function is smooth, its rule gives the next term."""
+        if self.order != 2 or not isinstance(primitive, Elementwise) or primitive.name in _POLYNOMIAL:
+            return None
+        if primitive.kink or (primitive.singular and np.any(primitive.singular(out, *values))):
+            return None
+        if not all(x.terms.keys() <= {CONSTANT, LINEAR} and x.known >= 2 * UNIT for x in operands):
+            return None
+        parts = [
+            primitive.product(x[LINEAR], partial(out, *values))
+            for x, partial in zip(operands, primitive.partials, strict=True)
+            if LINEAR in x.terms and partial
+        ]
+        if not all(np.isfinite(part).all() for part in (out, *parts)):
+            return None
+        return self.algebra.gathered({CONSTANT: [out]} | ({LINEAR: parts} if parts else {}), out, 2 * UNIT)
 
     def _read(self, primitive: Primitive, x: Series, value: Array) -> Array:
         if x.known <= (0 if primitive is limit else UNIT):
             raise TooShort
+        if primitive is has_a_sign:
+            if x.known <= 3 * UNIT and not x.has(lambda power: True).all():
+                raise TooShort
+            return value
         if primitive is moves:
             return x.has(lambda power: power != CONSTANT)[()]
         if primitive is limit:
-            found = np.array(x.limit(np.finfo(x.space.dtype).eps ** 0.7 * self.peak))
+            found = np.asarray(x.limit(np.finfo(x.space.dtype).eps ** 0.7 * self.peak))
             return found if type(value) is np.ndarray else found[()]
+        if x.terms.keys() <= {CONSTANT, LINEAR}:
+            return x[LINEAR][()]
         return (
             Series({key: t for key, t in x.terms.items() if key != CONSTANT}, x.space)
             .shifted(-UNIT)
@@ -254,7 +286,9 @@ class Ray(Progenitor):
                 found = algebra.add(found, Series.of(np.where(lost, out, 0))) if lost.any() else found
             return found
         if name == "where":
-            return algebra.add(operands[1].where(args[0]), operands[2].where(np.logical_not(args[0])))
+            condition, (a, b) = self.unwrap(args)[0][0], operands[1:]
+            terms = {key: np.where(condition, a.term(key), b.term(key)) for key in a.terms | b.terms}
+            return Series(terms, out, min(a.known, b.known))
         if name == "sign":
             return Series.of(np.sign(x.first()))
         if name == "negative":
@@ -269,6 +303,8 @@ class Ray(Progenitor):
             return getattr(algebra, name)(x)
         followed = [k for k, arg in enumerate(args) if isinstance(arg, Node)]
         if len(followed) > 1:
+            if primitive.in_powers and np.isinf(out).any():
+                return _with_value(self.series(primitive.in_powers(*args)), operands, out)
             return self._by_taylor(primitive, *self.unwrap(args), {}, out)[0]
         return self._of_one(primitive, args, followed[0], out)
 
@@ -340,6 +376,8 @@ def _with_value(series: Series, operands: Sequence[Series], out: Array) -> Serie
     """Give a result the very bits that NumPy gives, where it has them, so that later ties stay ties."""
     constant = series[CONSTANT]
     if any(operand.lowest < 0 for operand in operands):
+        return series
+    if np.array_equal(out, constant):
         return series
     is_plain = np.isfinite(out) & np.isfinite(constant) & np.isclose(out, constant, 1e-3, 1e-3)
     is_plain = is_plain & ~series.has(lambda power: power < CONSTANT)

@@ -13,16 +13,16 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.methods.limits import ray
+from autodiff.methods.limits.pieces import gap_of, on_side
 from autodiff.methods.limits.spectra import STAND_INS
 from autodiff.methods.limits.steps import WITH_JUMPS
 from autodiff.primitives.elementwise import detach
-from autodiff.primitives.kinks import TIE_OF_TWO
 from autodiff.primitives.linalg import slogdet
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.custom.user_code import is_differentiated
 from autodiff.transforms.special_points.flags import anywhere, either, some
 from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled
-from autodiff.transforms.special_points.sites import COMPARISONS, SIDES
+from autodiff.transforms.special_points.sites import SIDES
 
 AHEAD, BEHIND = 0, 3
 """The two opposite rays whose limits give the derivative."""
@@ -41,17 +41,6 @@ def _directions(space: Space, seed: int, count: int) -> np.ndarray:
             a, b = 0.25 + np.abs(a), 0.25 + np.abs(b)
         found += [a, b, a + b, -a, -b, -a - b]
     return np.array(found, space.dtype)
-
-
-def gap_of(step: JournalStep, values: Sequence[Array]) -> Array | None:
-    """The real quantity whose sign picks the side of a step's tie, if it has one."""
-    if any(space_of(value).dtype.kind == "c" for value in values):
-        return None
-    if step.primitive.name in ("absolute", "sign"):
-        return values[0]
-    if step.primitive.name in COMPARISONS or getattr(step.primitive, "kink", None) is TIE_OF_TWO:
-        return 1.0 * values[0] - values[1]
-    return None
 
 
 @dataclass
@@ -92,9 +81,11 @@ class Rays:
             return [WITH_JUMPS[step.primitive.name](step(values)[0], *values, **step.options)]
         stand_in = STAND_INS.get(step.primitive.name) if step.site or step.primitive is not slogdet else None
         results = step(values, stand_in and partial(stand_in, self.epsilon))
+        if step.site and step.site.kind == "arbitrary" and (gap := gap_of(step, values)) is not None:
+            ray.has_a_sign(gap)
         if (side := self.sides.get(id(step))) is None:
             return results
-        chosen: Array = np.where(side == 0, results[0], _on_side(step, values, side))
+        chosen: Array = np.where(side == 0, results[0], on_side(step, values, side))
         return [chosen.astype(results[0].dtype)[()]]
 
     def _recall(
@@ -182,12 +173,3 @@ def _side_of_nearest(own: Array, lines: Array) -> Array:
 
 def _finite(slopes: Array) -> Array:
     return np.where(np.isfinite(slopes), slopes, 0)
-
-
-def _on_side(step: JournalStep, values: Sequence[Array], side: Array) -> Array:
-    name = step.primitive.name
-    if name in COMPARISONS:
-        return step.primitive(side, 0)
-    if name in ("absolute", "sign"):
-        return side * values[0] if name == "absolute" else side
-    return np.where(side > 0 if "max" in name else side < 0, *values)

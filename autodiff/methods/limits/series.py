@@ -44,7 +44,7 @@ class Series:
             terms = {key: t if key == CONSTANT else np.where(is_kept, t, 0) for key, t in terms.items()}
         for power in sorted(terms):
             term = terms[power]
-            if power[0] < known and (np.count_nonzero(term) if type(term) is np.ndarray else term):
+            if power[0] < known and (_any(term) if type(term) is np.ndarray else term):
                 if power[0] >= cut:
                     known = power[0]
                 elif getattr(term, "dtype", None) is space.dtype and term.shape == space.shape:
@@ -59,6 +59,10 @@ class Series:
 
     def __getitem__(self, power: Power) -> Array:
         return self.terms[power] if power in self.terms else self.space.zeros()
+
+    def term(self, power: Power) -> Array:
+        """A coefficient, which may be a lone zero."""
+        return self.terms.get(power, self.space.dtype.type(0))
 
     @property
     def is_constant(self) -> bool:
@@ -135,12 +139,14 @@ class Algebra:
         is_noise = abs(total) < noise
         return np.where(is_noise, 0, total)[()] if np.count_nonzero(is_noise) else total
 
-    def _gathered(self, parts: dict[Power, list[Array]], like: Array, known: float) -> Series:
+    def gathered(self, parts: dict[Power, list[Array]], like: Array, known: float) -> Series:
         terms = {}
         for power, found in parts.items():
             total = sum(found[1:], found[0])
             is_exact = len(found) == 1 or power == CONSTANT  # which must stay just what NumPy computed
-            terms[power] = total if is_exact else self.cleaned(total, sum(map(np.abs, found)))
+            terms[power] = (
+                total if is_exact else self.cleaned(total, sum(map(np.abs, found[1:]), abs(found[0])))
+            )
         return Series(terms, like, known, self.cut)
 
     def add(self, *operands: Series) -> Series:
@@ -149,7 +155,7 @@ class Algebra:
             for power, term in series.terms.items():
                 parts[power].append(term)
         like = _broadcast([series.space for series in operands])
-        return self._gathered(parts, like, min(series.known for series in operands))
+        return self.gathered(parts, like, min(series.known for series in operands))
 
     def subtract(self, a: Series, b: Series) -> Series:
         return self.add(a, b.map(partial(np.multiply, -1.0)))
@@ -169,7 +175,7 @@ class Algebra:
                 known = min(known, power[0])
             elif power[0] < known:
                 parts[power].append(multiply(power, *[term for _, term in choice]))
-        return self._gathered(parts, like, known)
+        return self.gathered(parts, like, known)
 
     def multiply(self, a: Series, b: Series) -> Series:
         """The elementwise product, in which a missing term is a strong zero."""
@@ -263,6 +269,10 @@ class Algebra:
             part = self.compose(partial(_exponential_term, factor), moves, max(self.cut - shift, 1))
             parts.append(part.shifted(shift, self.cut))
         return self.add(*parts) if parts else x
+
+
+def _any(term: np.ndarray) -> bool:
+    return bool(term.size and (term.flat[0] or np.count_nonzero(term)))
 
 
 def _all(mask: Array) -> bool:

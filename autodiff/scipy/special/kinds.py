@@ -17,6 +17,10 @@ from autodiff.primitives.kinds import Elementwise, General, Rule, chain, or_zero
 from autodiff.primitives.shapes import cast
 
 
+def _at_pole(out: Array, *args: Array) -> Array:
+    return np.isinf(out)
+
+
 class Special(Elementwise):
     """An elementwise function whose partials go by the names of its arguments. None means no derivative.
 
@@ -31,6 +35,7 @@ class Special(Elementwise):
         /,
         *,
         singular: Rule | None = None,
+        in_powers: Rule | None = None,
         **partials: Rule | None,
     ) -> None:
         self.title, self.parameters = title or function.__name__.strip("_"), list(partials)
@@ -38,7 +43,10 @@ class Special(Elementwise):
             IMPLEMENTATIONS[function] = self._promoting
         else:
             function = _in_double_precision(function)
-        super().__init__(function, *partials.values(), name=f"special_{self.title}", singular=singular)
+        super().__init__(
+            function, *partials.values(), name=f"special_{self.title}", singular=singular or _at_pole
+        )
+        self.in_powers = in_powers
 
     def _partial(self, position: int) -> Rule:
         if self.partials[position] is None:

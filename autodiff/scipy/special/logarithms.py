@@ -21,7 +21,9 @@ def _expit_slope(x: np.ndarray) -> np.ndarray:
 expit_slope = Special(_expit_slope, x=lambda out, x: -out * np.tanh(0.5 * x))
 Special(special.expit, x=lambda out, x: expit_slope(x))
 Special(special.log_expit, x=lambda out, x: special.expit(-x))
-Special(special.logit, p=lambda out, p: 1.0 / (p * (1.0 - p)))
+Special(
+    special.logit, p=lambda out, p: 1.0 / (p * (1.0 - p)), in_powers=lambda p: np.log(p) - np.log(1.0 - p)
+)
 
 
 @derivatives
@@ -44,7 +46,7 @@ Special(special.exp2, x=lambda out, x: math.log(2) * out)
 Special(special.exp10, x=lambda out, x: math.log(10) * out)
 IMPLEMENTATIONS[special.cbrt] = np.cbrt
 Special(special.expm1, x=lambda out, x: np.exp(x))
-Special(special.log1p, x=lambda out, x: 1.0 / (1.0 + x))
+Special(special.log1p, x=lambda out, x: 1.0 / (1.0 + x), in_powers=np.log1p)
 Special(special.cosm1, x=lambda out, x: -np.sin(x))
 Special(special.expi, x=lambda out, x: np.exp(x) / x)
 Special(special.exp1, x=lambda out, x: -np.exp(-x) / x)
@@ -80,8 +82,18 @@ def _in_domain(slope: Array, x: Array, y: Array = 0.0) -> Array:
 
 
 log_ratio = Special(_log_ratio, x=lambda out, x, y: np.divide(1.0, x), y=lambda out, x, y: np.divide(-1.0, y))
-Special(special.xlogy, x=lambda out, x, y: np.log(y), y=lambda out, x, y: _ratio(x, y))
-Special(special.xlog1py, x=lambda out, x, y: special.log1p(y), y=lambda out, x, y: _ratio(x, 1.0 + y))
+Special(
+    special.xlogy,
+    x=lambda out, x, y: np.log(y),
+    y=lambda out, x, y: _ratio(x, y),
+    in_powers=lambda x, y: chain(x, np.log(y)),
+)
+Special(
+    special.xlog1py,
+    x=lambda out, x, y: special.log1p(y),
+    y=lambda out, x, y: _ratio(x, 1.0 + y),
+    in_powers=lambda x, y: chain(x, np.log1p(y)),
+)
 Special(special.entr, x=lambda out, x: _in_domain(-1.0 - np.log(x), x))
 Special(
     special.rel_entr,

@@ -20,7 +20,7 @@ from autodiff.transforms.special_points.decisions import DECISIVE, decide
 from autodiff.transforms.special_points.flags import differentiations, either, some, unseen
 from autodiff.transforms.special_points.journal import Site
 from autodiff.transforms.special_points.memory import PER_STEP, Remembering, key_for
-from autodiff.transforms.special_points.mending import Mending, are_plain_and_finite
+from autodiff.transforms.special_points.mending import Mending, are_known_finite
 from autodiff.transforms.special_points.screening import is_one_plain_kink
 
 
@@ -118,7 +118,7 @@ class ReplayableForward(Remembering, ScalarForward):
         try:
             if not self.is_watching:
                 return tangents
-            if not (self.sites or self.is_decided) and are_plain_and_finite([y for y, _ in pairs]):
+            if not (self.sites or self.is_decided) and are_known_finite([y for y, _ in pairs]):
                 return tangents
             is_cleared = not self.is_decided and (
                 not self.sites or (not differentiations() and is_one_plain_kink(self.sites.values()))

@@ -32,12 +32,14 @@ Outputs = Callable[[dict[Key, Array]], list[Array]]
 LinearMap = Callable[[Outputs, dict[Key, Array], Sequence[Array]], list[Array]]
 
 
-def are_plain_and_finite(values: Iterable[Array]) -> bool:
+def are_known_finite(values: Iterable[Array]) -> bool:
+    """Under `jit` that is not known, since it must hold for later calls too."""
     for value in values:
-        if type(value) is np.float64:
-            if not isfinite(value):
+        while isinstance(value, Node):
+            if isinstance(value.progenitor, Trace) or value.progenitor.is_symbolic:
                 return False
-        elif isinstance(value, Node) or not np.isfinite(value).all():
+            value = value.value
+        if not (isfinite(value) if type(value) is np.float64 else np.isfinite(value).all()):
             return False
     return True
 
@@ -66,7 +68,7 @@ class Mending:
             False,
         )
         self._guards: list[Instruction] = []
-        if is_cleared and are_plain_and_finite(results.values()):
+        if is_cleared and are_known_finite(results.values()):
             return
         is_nested, trace = differentiations() > 0, next(iter(active()), None)
         start = len(trace.program.instructions) if isinstance(trace, Trace) else None

@@ -34,7 +34,7 @@ from autodiff.transforms.special_points.journal import (
     before_write,
     parts_of,
 )
-from autodiff.transforms.special_points.mending import Mending, are_plain_and_finite
+from autodiff.transforms.special_points.mending import Mending, are_known_finite
 from autodiff.transforms.special_points.scalar_screening import ScalarBranch, all_are_harmless
 from autodiff.transforms.special_points.screening import is_one_plain_kink
 from autodiff.transforms.special_points.sides import OTHER_SIDE, Sides
@@ -252,9 +252,7 @@ class ReplayableTape(ScalarTape):
         """What is to be done about the special points on the way to `results`, or None if nothing is."""
         has_arrays = self.sites or (self._decisions and self._decisions.steps)
         has_scalars = self.scalar_sites or self.scalar_branches
-        if not self.is_watching or (
-            not (has_arrays or has_scalars) and are_plain_and_finite(results.values())
-        ):
+        if not self.is_watching or (not (has_arrays or has_scalars) and are_known_finite(results.values())):
             return None
         question = (len(self.entries), len(self.log), *sources, None, *results)
         if self._mending is None or self._mending[0] != question:
