@@ -158,6 +158,12 @@ arccosh = Elementwise(
 )
 arctanh = Elementwise(np.arctanh, lambda out, x: 1.0 / _one_minus_square(x), singular=at_plus_or_minus_one)
 
+sinh.in_powers = lambda x: 0.5 * (np.exp(x) - np.exp(-x))
+cosh.in_powers = lambda x: 0.5 * (np.exp(x) + np.exp(-x))
+tanh.in_powers = lambda x: 1.0 - 2.0 / (1.0 + np.exp(2.0 * x))
+arcsinh.in_powers = lambda x: np.sign(x) * np.log(np.abs(x) + np.sqrt(x * x + 1.0))
+arctanh.in_powers = lambda x: 0.5 * (np.log(1.0 + x) - np.log(1.0 - x))
+
 # Steps
 sign = Elementwise(np.sign, _flat, kink=kinks.JUMP_AT_ZERO)
 floor = Elementwise(np.floor, _flat, kink=kinks.JUMP_AT_WHOLES)

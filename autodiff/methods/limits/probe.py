@@ -132,7 +132,8 @@ def probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
             return Followed(point, value, origins)
         if not space_of(point).inexact:
             return Followed(point, value, origins if anywhere(value != point) else frozenset())
-        look = _Look(point, across(ray.limit(value)), across(ray.slope(value)))
+        is_at_pole = all(origin.kind == "singular" for origin in origins)
+        look = _Look(point, across(ray.limit(value)), across(ray.slope(value)), is_at_pole)
         wanted, is_shown, is_blended = look.is_smooth, False, False
         rough = [x for x in operands if x.origins]
         if step.primitive in (add, subtract) or isinstance(step.primitive, Linear):
@@ -210,14 +211,16 @@ class _Look:
     is_steep : it keeps its value, and its slope is infinite, with one sign
     """
 
-    def __init__(self, point: Array, limits: Array, slopes: Array) -> None:
+    def __init__(self, point: Array, limits: Array, slopes: Array, is_at_pole: bool = False) -> None:
         tolerance = 8 * float(np.finfo(space_of(point).dtype).eps) ** 0.5
-        self.is_valid = valid = ~np.isnan(limits) & ~np.isnan(slopes)
-        self.has_side = valid[AHEAD] | valid[BEHIND]
+        valid = ~np.isnan(limits) & ~np.isnan(slopes)
         stays = ~valid | (limits == point)
         if anywhere(~stays):
             stays = stays | (np.abs(limits - point) <= _room(limits, valid & np.isfinite(limits), tolerance))
-        self.stays = np.all(stays, 0)
+        if is_at_pole:  # its far side is outside the domain, if the value jumps as arctan(1 / x) does
+            valid = valid & stays
+        self.is_valid, self.has_side = valid, valid[AHEAD] | valid[BEHIND]
+        self.stays = np.all(stays | ~valid, 0)
         is_continuous = self.has_side & self.stays & np.isfinite(point)
         steep = np.isinf(slopes) & valid
         is_finite = valid & ~steep

@@ -333,9 +333,9 @@ class Ray(Progenitor):
             primitive.needs(tuple(k == position for k in range(len(args))))[0]
             or not np.isfinite(out[is_singular]).all()
         ):
-            return self.algebra.add(
-                series, Series.of(np.where(is_singular & ~is_large, np.nan, 0).astype(out.dtype))
-            )
+            saturates = x.has(lambda power: power[0] < 0) & np.isfinite(out)  # log ε is too slow for that
+            is_lost = is_singular & ~saturates
+            return self.algebra.add(series, Series.of(np.where(is_lost, np.nan, 0).astype(out.dtype)))
         partial: Any = primitive.partials[position]
         rate = self.algebra.multiply(self.series(partial(out, *args)), _differentiated(x))
         return self.algebra.add(series, _integrated(rate.where(is_singular)))

@@ -18,9 +18,11 @@ def _expit_slope(x: np.ndarray) -> np.ndarray:
     return small / np.square(1 + small)
 
 
-expit_slope = Special(_expit_slope, x=lambda out, x: -out * np.tanh(0.5 * x))
-Special(special.expit, x=lambda out, x: expit_slope(x))
-Special(special.log_expit, x=lambda out, x: special.expit(-x))
+expit_slope = Special(
+    _expit_slope, x=lambda out, x: -out * np.tanh(0.5 * x), in_powers=lambda x: 0.25 / np.cosh(0.5 * x) ** 2
+)
+Special(special.expit, x=lambda out, x: expit_slope(x), in_powers=lambda x: 1.0 / (1.0 + np.exp(-x)))
+Special(special.log_expit, x=lambda out, x: special.expit(-x), in_powers=lambda x: -np.logaddexp(0.0, -x))
 Special(
     special.logit, p=lambda out, p: 1.0 / (p * (1.0 - p)), in_powers=lambda p: np.log(p) - np.log(1.0 - p)
 )

@@ -262,7 +262,9 @@ def _keeps_shape(primitive: Primitive) -> bool:
 
 def _is_in_few(args: Sequence[Array], named: dict[str, Any]) -> bool:
     """Whether a call of `isin` is short for a few tests of equality."""
-    is_plain = len(args) == 2 and not named and isinstance(args[0], Node) and np.ndim(args[1]) > 0
+    is_plain = (
+        len(args) == 2 and not named and isinstance(args[0], Node) and not isinstance(args[1], (Node, set))
+    )
     return is_plain and 0 < np.size(args[1]) <= _FEW_MEMBERS
 
 
