@@ -21,6 +21,7 @@ from autodiff.staging.loops.arithmetic import extremum
 from autodiff.staging.loops.array_code import RULES, reshape, transpose
 from autodiff.staging.loops.containers import Comprehension, NewList, Range, Turns, items_of, turns_of
 from autodiff.staging.loops.lists import Listing
+from autodiff.staging.loops.tracing import Tracing
 from autodiff.staging.loops.values import (
     FLOAT,
     INT,
@@ -48,13 +49,21 @@ def stands_for(*functions: Any) -> Callable[[Callable[..., Value]], Callable[...
     return register
 
 
-def _turns(t: Any, value: Value) -> Turns:
-    return turns_of(t, t.collect(value, value.node) if type(value) is Comprehension else t.force(value))
+def _items(t: Tracing, items: Value) -> Value:
+    return items if type(items) is Comprehension else t.force(items)
+
+
+def _collected(t: Tracing, items: Value) -> Value:
+    return t.collect(items, items.node) if type(items) is Comprehension else t.force(items)
+
+
+def _turns(t: Tracing, value: Value) -> Turns:
+    return turns_of(t, _collected(t, value))
 
 
 # Iteration
 @stands_for(range)
-def _range(t: Any, *args: Value) -> Value:
+def _range(t: Tracing, *args: Value) -> Value:
     numbers = [weak(integer(t.b, t.force(x))) for x in args]
     if Number not in map(type, numbers):
         return range(*numbers)
@@ -62,13 +71,13 @@ def _range(t: Any, *args: Value) -> Value:
 
 
 @stands_for(len)
-def _len(t: Any, value: Value) -> Value:
+def _len(t: Tracing, value: Value) -> Value:
     method = None if isinstance(value := t.force(value), Node) else python_method(value, "__len__")
     return t.call(method, [value], {}) if method else weak(containers.length_of(t, value))
 
 
 @stands_for(enumerate)
-def _enumerate(t: Any, iterable: Value, start: Value = 0) -> Turns:
+def _enumerate(t: Tracing, iterable: Value, start: Value = 0) -> Turns:
     turns, first = _turns(t, iterable), integer(t.b, t.force(start))
 
     def item(k: Any) -> Value:
@@ -78,7 +87,7 @@ def _enumerate(t: Any, iterable: Value, start: Value = 0) -> Turns:
 
 
 @stands_for(zip)
-def _zip(t: Any, *iterables: Value, strict: bool = False) -> Turns:
+def _zip(t: Tracing, *iterables: Value, strict: bool = False) -> Turns:
     parts = [_turns(t, x) for x in iterables]
     count = reduce(t.b.match if strict else t.b.least, [part.count for part in parts])
     is_of_objects = any(part.is_of_objects for part in parts)
@@ -91,13 +100,13 @@ def _zip(t: Any, *iterables: Value, strict: bool = False) -> Turns:
 
 
 @stands_for(map)
-def _map(t: Any, function: Value, *iterables: Value) -> Turns:
+def _map(t: Tracing, function: Value, *iterables: Value) -> Turns:
     turns = _zip(t, *iterables)
     return Turns(turns.count, lambda k: t.call(t.force(function), turns.item(k), {}), turns.is_of_objects)
 
 
 @stands_for(reversed)
-def _reversed(t: Any, sequence: Value) -> Turns:
+def _reversed(t: Tracing, sequence: Value) -> Turns:
     turns = _turns(t, sequence)
     last = t.b.minus(turns.count, 1)
     return Turns(
@@ -106,7 +115,7 @@ def _reversed(t: Any, sequence: Value) -> Turns:
 
 
 @stands_for(np.ndindex)
-def _ndindex(t: Any, *shape: Value) -> Turns:
+def _ndindex(t: Tracing, *shape: Value) -> Turns:
     lengths = _shape(t, shape[0] if len(shape) == 1 else shape)
     pairs = [
         (t.b.greatest(stride, 1), t.b.greatest(n, 1)) for stride, n in zip(t.b.c_strides(lengths), lengths)
@@ -121,7 +130,7 @@ def _ndindex(t: Any, *shape: Value) -> Turns:
 
 
 @stands_for(itertools.product)
-def _product(t: Any, *iterables: Value, repeat: int = 1) -> Turns:
+def _product(t: Tracing, *iterables: Value, repeat: int = 1) -> Turns:
     parts = [_turns(t, _copied(t, x)) for x in iterables] * t.known(repeat)
     places = _ndindex(t, tuple(weak(part.count) for part in parts))
     return Turns(
@@ -129,7 +138,7 @@ def _product(t: Any, *iterables: Value, repeat: int = 1) -> Turns:
     )
 
 
-def _copied(t: Any, items: Value) -> Value:
+def _copied(t: Tracing, items: Value) -> Value:
     """itertools takes the items of its arguments before the first turn. A row of an array stays a view."""
     if type(items := t.force(items)) is View and items.ndim == 1:
         return t.b.copy(items)
@@ -138,7 +147,7 @@ def _copied(t: Any, items: Value) -> Value:
     return t.state.contents(items) if type(items) is list else items
 
 
-def _selections(t: Any, items: Value, *args: Value, function: Any) -> Turns:
+def _selections(t: Tracing, items: Value, *args: Value, function: Any) -> Turns:
     """The places are worked out now, and read from a table."""
     turns = _turns(t, _copied(t, items))
     if type(turns.count) is Var:
@@ -156,7 +165,7 @@ for _function in (itertools.combinations, itertools.combinations_with_replacemen
 
 
 @stands_for(itertools.pairwise)
-def _pairwise(t: Any, items: Value) -> Turns:
+def _pairwise(t: Tracing, items: Value) -> Turns:
     turns = _turns(t, _copied(t, items))
     return Turns(
         t.b.greatest(t.b.minus(turns.count, 1), 0), lambda k: (turns.item(k), turns.item(t.b.plus(k, 1)))
@@ -164,19 +173,19 @@ def _pairwise(t: Any, items: Value) -> Turns:
 
 
 @stands_for(list)
-def _list(t: Any, items: Value = ()) -> Value:
-    items = items if type(items) is Comprehension else t.force(items)
+def _list(t: Tracing, items: Value = ()) -> Value:
+    items = _items(t, items)
     return NewList(t.state.contents(items)) if containers.is_sequence(items) else t.collect(items, list)
 
 
 @stands_for(tuple)
-def _tuple(t: Any, items: Value = ()) -> Value:
+def _tuple(t: Tracing, items: Value = ()) -> Value:
     return tuple(items_of(t, _turns(t, items)))
 
 
 @stands_for(dict)
-def _dict(t: Any, items: Value = (), /, **named: Value) -> Value:
-    is_dict = type(items := items if type(items) is Comprehension else t.force(items)) is dict
+def _dict(t: Tracing, items: Value = (), /, **named: Value) -> Value:
+    is_dict = type(items := _items(t, items)) is dict
     pairs = t.state.contents(items).items() if is_dict else [items_of(t, x, 2) for x in _tuple(t, items)]
     return t.state.born({t.known(key): value for key, value in pairs} | named)
 
@@ -185,11 +194,7 @@ STAND_INS[slice] = lambda t, *parts: slice(*map(t.force, parts))
 
 
 # Folds
-def _items(t: Any, items: Value) -> Value:
-    return items if type(items) is Comprehension else t.force(items)
-
-
-def _combined(t: Any, items: Value, /, start: Value, *, kind: type) -> Value:
+def _combined(t: Tracing, items: Value, /, start: Value, *, kind: type) -> Value:
     return t.fold(
         _items(t, items), start, lambda total, x: objects.binary(t, kind, t.force(total), t.force(x))
     )
@@ -200,7 +205,7 @@ STAND_INS[math.prod] = lambda t, items, start=1: _combined(t, items, start, kind
 
 
 @stands_for(reduce)
-def _reduce(t: Any, function: Value, items: Value, *start: Value) -> Value:
+def _reduce(t: Tracing, function: Value, items: Value, *start: Value) -> Value:
     def step(total: Value, item: Value) -> Value:
         if start:
             return t.call(t.force(function), [total, item], {})
@@ -209,7 +214,7 @@ def _reduce(t: Any, function: Value, items: Value, *start: Value) -> Value:
     return t.force(t.fold(_items(t, items), start[0] if start else None, step))
 
 
-def _all_or_any(t: Any, items: Value, is_all: bool) -> Value:
+def _all_or_any(t: Tracing, items: Value, is_all: bool) -> Value:
     def step(so_far: Value, item: Value) -> Value:
         truths = objects.truth(t, so_far), objects.truth(t, item)
         return weak(t.b.logical("and" if is_all else "or", *truths))
@@ -229,7 +234,7 @@ def _is_plain_call(node: Any) -> bool:
 STAND_INS |= {all: partial(_all_or_any, is_all=True), any: partial(_all_or_any, is_all=False)}
 
 
-def _best(t: Any, *args: Value, is_max: bool, key: Value = None, default: Value = ...) -> Value:
+def _best(t: Tracing, *args: Value, is_max: bool, key: Value = None, default: Value = ...) -> Value:
     def better(best: Value, item: Value) -> Value:
         if best is None:
             return item
@@ -267,7 +272,7 @@ STAND_INS[setattr] = lambda t, owner, name, value: objects.set_attribute(
 
 
 @stands_for(getattr)
-def _getattr(t: Any, owner: Value, name: Value, *default: Value) -> Value:
+def _getattr(t: Tracing, owner: Value, name: Value, *default: Value) -> Value:
     try:
         return objects.attribute(t, t.force(owner), t.known(name))
     except (AttributeError, NameError):
@@ -276,7 +281,7 @@ def _getattr(t: Any, owner: Value, name: Value, *default: Value) -> Value:
         return default[0]
 
 
-def _example(t: Any, value: Value) -> Any:
+def _example(t: Tracing, value: Value) -> Any:
     if type(value := t.lift(value)) is Number and value.may_be_weak != value.is_weak:
         raise Unsupported("it asks for the type of a number whose type changes")
     return [] if type(value) is Listing else range(0) if type(value) is Range else example_of(value)
@@ -296,7 +301,7 @@ STAND_INS[callable] = lambda t, x: callable(x) or type(x).__name__ in ("Closure"
 
 
 # Arrays
-def _shape(t: Any, shape: Value) -> tuple:
+def _shape(t: Tracing, shape: Value) -> tuple:
     shape = t.force(shape)
     lengths = [integer(t.b, t.force(n)) for n in ([shape] if is_number(shape) else items_of(t, shape))]
     for n in lengths:
@@ -306,18 +311,18 @@ def _shape(t: Any, shape: Value) -> tuple:
 
 
 @stands_for(np.full)
-def _full(t: Any, shape: Value, fill_value: Value, dtype: Any = None, **others: Any) -> Value:
+def _full(t: Tracing, shape: Value, fill_value: Value, dtype: Any = None, **others: Any) -> Value:
     if others or not is_number(value := t.force(fill_value)) or not t.tracer.is_innermost():
         return NotImplemented
     dtype = check_dtype(dtype_of(value) if dtype is None else np.dtype(t.known(dtype)))
     return t.b.fill(_shape(t, shape), dtype, lambda indices: cast(t.b, scalar(t.b, value), dtype))
 
 
-def _filled(t: Any, shape: Value, dtype: Any = None, *, number: int, **others: Any) -> Value:
+def _filled(t: Tracing, shape: Value, dtype: Any = None, *, number: int, **others: Any) -> Value:
     return _full(t, shape, number, FLOAT if dtype is None else dtype, **others)
 
 
-def _filled_like(t: Any, x: Value, dtype: Any = None, *, number: int, **others: Any) -> Value:
+def _filled_like(t: Tracing, x: Value, dtype: Any = None, *, number: int, **others: Any) -> Value:
     if type(x := t.force(x)) is not View:
         return NotImplemented
     return _full(t, tuple(map(weak, x.shape)), number, x.dtype if dtype is None else dtype, **others)
@@ -332,7 +337,7 @@ for _number, _plain, _like in (
 
 
 @stands_for(np.arange)
-def _arange(t: Any, *args: Value, dtype: Any = INT, **others: Any) -> Value:
+def _arange(t: Tracing, *args: Value, dtype: Any = INT, **others: Any) -> Value:
     args = tuple(map(t.force, args))
     if others or Number not in map(type, args) or any(dtype_of(x).kind == "f" for x in args):
         return NotImplemented
@@ -341,14 +346,14 @@ def _arange(t: Any, *args: Value, dtype: Any = INT, **others: Any) -> Value:
 
 
 @stands_for(np.eye, np.identity)
-def _eye(t: Any, *args: Value, **others: Any) -> Value:
+def _eye(t: Tracing, *args: Value, **others: Any) -> Value:
     if others or len(args) != 1 or not t.tracer.is_innermost():
         return NotImplemented
     return t.b.fill(_shape(t, (args[0], args[0])), FLOAT, lambda indices: t.b.compare("equal", *indices))
 
 
 @stands_for(np.ix_)
-def _ix(t: Any, *vectors: Value) -> Value:
+def _ix(t: Tracing, *vectors: Value) -> Value:
     vectors = tuple(containers.as_numbers(t, t.force(x)) for x in vectors)
     if any(type(x) is not View or x.ndim != 1 or x.dtype.kind not in "iu" for x in vectors):
         return NotImplemented
@@ -359,19 +364,16 @@ def _ix(t: Any, *vectors: Value) -> Value:
 
 
 @stands_for(np.roll)
-def _roll(t: Any, a: Value, shift: Value, axis: Value = None) -> Value:
+def _roll(t: Tracing, a: Value, shift: Value, axis: Value = None) -> Value:
     a, shift = t.force(a), t.force(shift)
     if type(a) is not View or type(shift) is not Number or (axis is None and a.ndim != 1):
         return NotImplemented
     return RULES["roll"](t.b, a, shift=shift, axis=(axis or 0) % a.ndim)
 
 
-def _join_rows(t: Any, items: Value, axis: Value = 0, *, how: str) -> Value:
+def _join_rows(t: Tracing, items: Value, axis: Value = 0, *, how: str) -> Value:
     """Of a list in memory, whose array has a row for each item."""
-    if (
-        type(items := t.collect(items, items.node) if type(items) is Comprehension else t.force(items))
-        is not Listing
-    ):
+    if type(items := _collected(t, items)) is not Listing:
         return NotImplemented
     x, b = t.b.copy(t.as_array(items)), t.b
     if how == "stack":

@@ -82,7 +82,7 @@ def call(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value])
         if (result := STAND_INS[function](t, *args, **kwargs)) is not NotImplemented:
             return result
     if args and type(args[0]) is Comprehension:
-        args[0] = t.collect(args[0], args[0].node)  # type: ignore[attr-defined]
+        args[0] = t.collect(args[0], args[0].node)
     if kind is Closure:
         return t.invoke(function, args, kwargs)
     if kind is FunctionType and not is_library_code(function):

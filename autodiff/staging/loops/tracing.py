@@ -81,6 +81,9 @@ class Tracing(ListPlanner):
     def fold(self, items: Value, start: Value, step: Callable[[Value, Value], Value]) -> Value:
         raise NotImplementedError
 
+    def collect(self, items: Value, node: Any) -> Value:
+        raise NotImplementedError
+
     # Reading
     def look(self, place: Place) -> Value:
         holder, key = place.holder, place.key
