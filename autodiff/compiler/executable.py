@@ -10,20 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.compiler.expansions import expand
-from autodiff.compiler.frames import Frame
+from autodiff.compiler.frames import Declined, Frame
 from autodiff.compiler.linking import Linked
 from autodiff.compiler.lowering import Lowered, lower
 from autodiff.compiler.native.interpreter import interpreter
 from autodiff.compiler.operations import Call, Statement
 from autodiff.compiler.passes import simplify
-from autodiff.compiler.planning.nests import Launch, Routine
+from autodiff.compiler.planning.nests import Launch
 from autodiff.compiler.planning.scheduling import Parallel, Plan, schedule
-from autodiff.compiler.program import GuardFailed, Program
+from autodiff.compiler.program import Program
 from autodiff.compiler.recycling import RESULT
 from autodiff.compiler.settings import thread_count
 from autodiff.core.blocks import block, finishing
 from autodiff.core.spaces import Array
 
+_MOST_DECLINES = 3  # calls left to the interpreter, after which the kernels stop assuming a finite derivative
 _BYTES_OF_AN_INSTRUCTION = 1000  # with its values, its statements and their rows of the table
 
 
@@ -57,14 +58,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_resume_collector)
 
 
-def _may_decline(plan: Plan, first: Lowered) -> bool:
-    """Whether the second tier has ways to fail that the first has not."""
-    guards = [
-        sum(getattr(step, "mode", "") == "guard" for step in own.steps) for own in (plan.lowered, first)
-    ]
-    return guards[0] != guards[1] or any(isinstance(kernel, Routine) for kernel in plan.kernels)
-
-
 class _Tier(NamedTuple):
     """These change together, so that another thread never pairs a table with the frames of another."""
 
@@ -91,8 +84,9 @@ class Executable:
         with np.errstate(all="ignore"):
             self.lowered = lower(self.program, fortran)
         self.runs_before_kernels, self.is_promoted = inf, False
-        self._spare: _Tier | None = None  # the first tier, once the second may fail where that would not
+        self._has_weak_zeros, self._declines = False, 0
         self._install(Plan(self.lowered, [*self.lowered.steps], {}, [], 0))
+        self._first_tier = self._tier
 
     def _install(self, plan: Plan) -> None:
         steps = plan.steps
@@ -102,10 +96,12 @@ class Executable:
 
     @collector_paused()
     def plan(self, with_routines: bool = True) -> Plan:
-        """What `promote` would generate."""
+        """What `promote` would generate. Without routines, it is sure never to be generated again."""
         lowered = self.lowered
         with np.errstate(all="ignore"):
-            program = expand(self.program)
+            program, self._has_weak_zeros = expand(
+                self.program, with_routines and self._declines < _MOST_DECLINES
+            )
             if program is not self.program or any(type(step) is Call for step in lowered.steps):
                 lowered = lower(program, self.fortran, for_kernels=True)
         return schedule(lowered, thread_count(), with_routines)
@@ -116,10 +112,9 @@ class Executable:
         # Other threads stay on the interpreter meanwhile. If this is cut short, the next run starts again.
         with finishing(self._wait_again, self.runs_before_kernels):
             self.runs_before_kernels = inf
-            plan = plan or self.plan()
-            if self._spare is None and _may_decline(plan, self.lowered):
-                self._spare = self._tier._replace(idle=[])
-            self._install(plan)
+            idle = self.idle
+            self._install(plan or self.plan())
+            idle.clear()
             self.is_promoted = True
 
     def _wait_again(self, runs: float) -> None:
@@ -134,10 +129,13 @@ class Executable:
             self.runs_before_kernels -= 1
         try:
             return self._run(self._tier, args)
-        except GuardFailed:
-            if self._spare is None:
-                raise
-        return self._run(self._spare, args)
+        except Declined:
+            pass
+        outputs = self._run(self._first_tier, args)
+        self._declines += 1
+        if self._declines >= _MOST_DECLINES and self._has_weak_zeros:
+            self.promote()
+        return outputs
 
     def _run(self, tier: _Tier, args: Sequence[Array]) -> list[Array]:
         lowered, linked, idle = tier
@@ -163,6 +161,7 @@ class Executable:
     def free_workspaces(self) -> None:
         """Let go of the memory that is kept between runs. The next run makes it again."""
         self.idle.clear()
+        self._first_tier.idle.clear()
 
     def describe(self) -> list[str]:
         """Lines for a report."""

@@ -11,10 +11,14 @@ from autodiff.compiler.linking import Linked, Stretch
 from autodiff.compiler.lowering import Lowered
 from autodiff.compiler.native.interpreter import interpreter
 from autodiff.compiler.native.threads import start_workers
-from autodiff.compiler.operations import Call, Ref
+from autodiff.compiler.operations import DECLINED, Call, Ref
 from autodiff.compiler.program import GuardFailed, Value
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.products import matmul
+
+
+class Declined(GuardFailed):
+    """The kernels assume something that does not hold for these inputs."""
 
 
 def _window(memory: np.ndarray, start: int, ref: Ref) -> np.ndarray:
@@ -66,8 +70,7 @@ class Frame:
         if self.is_simple:
             for window, arg in zip(self.inputs, args):
                 window[...] = arg
-            if self.interpret(self.address, *self.stages[0]):
-                raise GuardFailed
+            self._run_stretch(self.stages[0])
             return [take(window) for window, take in self.outputs]
 
         for window, arg in zip(self.inputs, args):
@@ -106,8 +109,8 @@ class Frame:
                 stage(large)
 
     def _run_stretch(self, stretch: Stretch) -> None:
-        if self.interpret(self.address, *stretch):
-            raise GuardFailed
+        if failure := self.interpret(self.address, *stretch):
+            raise Declined if failure == DECLINED else GuardFailed
 
     def _finder(self, ref: Ref) -> Callable[[dict[int, np.ndarray]], np.ndarray]:
         position = self.linked.external.get(ref.buffer)

@@ -21,6 +21,8 @@ STORED = tuple(map(np.dtype, (np.float64, np.float32, np.bool_, np.int64)))
 MODES = ("=", "+=", "max", "min")
 INDEXED = {"scatter": 0, "gather": 1}
 MOST_AXES = 6
+DECLINED, WRONG_PATH = 1, 2
+"""What native code returns if an assumption or a routine fails, and if a guard of the Program does."""
 
 Shape = tuple[int, ...]
 
@@ -108,7 +110,8 @@ def dense_strides(shape: Shape) -> Shape:
 class Statement(NamedTuple):
     """``refs[0] mode name(*refs[1:])``, where all the refs have one shape, with no needless axis of length 1.
 
-    The mode "guard" writes nothing: it stops the Program unless ``refs[0]`` equals the right side.
+    The mode "guard" writes nothing: it stops the Program unless ``refs[0]`` equals the right side. If its
+    name is "assumption", the fault is with the second tier, and not with the Program.
     """
 
     name: str

@@ -90,7 +90,8 @@ def share_common_subexpressions(program: Program) -> Program:
     def share(step: Instruction) -> Instruction | Sequence[Value]:
         if step.primitive.opaque:
             return step
-        key = (step.primitive, *step.operands, _key([*step.options.items()]) if step.options else None)
+        operands = [frozenset(step.operands)] if step.primitive.name == "equal" else step.operands
+        key = (step.primitive, *operands, _key([*step.options.items()]) if step.options else None)
         earlier = seen.setdefault(key, step.results)
         return step if earlier is step.results else earlier
 

@@ -67,6 +67,7 @@ def run():
 NOT_IN_NUMPY = {
     "chain": lambda x, y: np.where(((x == 0) | (y == 0)) & np.isnan(x * y), 0.0, x * y),
     **dict.fromkeys(("gather", "scatter"), lambda x, distance: x),
+    "assumption": np.copy,
     "length": np.sqrt,
     "root": lambda x: np.array([math.nan if -math.inf < v < 0 else math.pow(v, 0.5) for v in x]),
     "inverse_length": lambda x: np.where(x == 0, 0.0, 1 / x),

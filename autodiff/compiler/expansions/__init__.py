@@ -1,25 +1,33 @@
 """Instructions written out in others that make better kernels. Only the second tier runs the result.
 
-An expansion may add guards. If one of them fails, the first tier runs the call, and NumPy decides.
+An expansion may add assumptions. If one of them fails, the first tier runs the call, and NumPy decides.
 """
 
+from autodiff.compiler.expansions.algebra import rearrange
 from autodiff.compiler.expansions.complex_numbers import split_complex
 from autodiff.compiler.expansions.contractions import contract_in_pairs, sum_into_known_bins
 from autodiff.compiler.expansions.outer_products import merge_outer_products
 from autodiff.compiler.expansions.scans import unroll_scan
 from autodiff.compiler.expansions.small_matrices import unroll_stack
 from autodiff.compiler.expansions.terms import Code
-from autodiff.compiler.passes import simplify
+from autodiff.compiler.expansions.weak_zeros import with_weak_zeros
+from autodiff.compiler.passes import remove_dead_code, simplify
 from autodiff.compiler.program import Program
 
 _RULES = (unroll_stack, unroll_scan, contract_in_pairs, sum_into_known_bins)
 """Each writes the code for one instruction, or returns False."""
 
 
-def expand(program: Program) -> Program:
+def expand(program: Program, is_finite: bool) -> tuple[Program, bool]:
+    """`is_finite` tells whether to assume that no zero meets an infinity or a NaN in the chain rule.
+
+    The second result tells whether that was worth assuming.
+    """
     real, code = split_complex(program), Code()
     for step in real.instructions:
         if not any(rule(code, step) for rule in _RULES):
             code.instructions.append(step)
-    expanded = merge_outer_products(Program(real.inputs, code.instructions, real.outputs))
-    return program if expanded.instructions == program.instructions else simplify(expanded)
+    expanded = Program(real.inputs, code.instructions, real.outputs)
+    expanded, checked = with_weak_zeros(expanded) if is_finite else (expanded, set())
+    expanded = merge_outer_products(remove_dead_code(rearrange(expanded, checked)))
+    return program if expanded.instructions == program.instructions else simplify(expanded), bool(checked)

@@ -14,7 +14,10 @@ from autodiff.primitives.reductions import sum_
 
 FLOAT64, BOOL = np.dtype(float), np.dtype(bool)
 _TRUE = Value.of(np.True_)
-_TRUTHS = ("less", "greater", "equal", "not_equal", "logical_and", "logical_or")
+_TRUTHS = ("less", "greater", "equal", "not_equal", "logical_and", "logical_or", "isfinite")
+
+assumption = Primitive(guard.function, "assumption", register=False)
+"""A guard that only the second tier has. If it fails, the first tier runs the call."""
 
 
 def new_value(shape: Shape, dtype: np.dtype = FLOAT64) -> Value:
@@ -89,7 +92,10 @@ class Code:
     def require(self, truths: Term) -> None:
         """Leave the call to the first tier unless all of these hold."""
         faults = self.call(sum_, [truths.select(0.0, 1.0)], (), axis=tuple(range(len(truths.shape))))
-        self.instructions.append(Instruction(guard, [(faults < 0.5).value, _TRUE], {}, []))
+        self.assume(faults < 0.5)
+
+    def assume(self, truth: Term) -> None:
+        self.instructions.append(Instruction(assumption, [truth.value, _TRUE], {}, []))
 
     def define(self, result: Value, term: Term) -> None:
         """Let a Value of the original Program stand for a term."""

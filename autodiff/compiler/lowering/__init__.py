@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from autodiff.compiler.expansions.terms import assumption
 from autodiff.compiler.lowering import arithmetic, movement, sums
 from autodiff.compiler.lowering.emitter import Emitter
 from autodiff.compiler.operations import Call, Ref, Statement
@@ -25,7 +26,7 @@ _RULES: dict[Primitive, Callable[[Emitter, Instruction], bool]] = {
     **dict.fromkeys((products.matmul, products.einsum), sums.product),
     elementwise.add: sums.add,
     convolution: sums.convolve,
-    guard: arithmetic.guard,
+    **dict.fromkeys((guard, assumption), arithmetic.guard),
 }
 
 

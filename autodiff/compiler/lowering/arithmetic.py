@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.expansions.terms import assumption
 from autodiff.compiler.lowering.emitter import BOOL, FLOAT32, FLOAT64, Emitter, is_native
 from autodiff.compiler.native.lane_functions import FUNCTIONS
 from autodiff.compiler.operations import Ref
@@ -84,7 +85,8 @@ def guard(code: Emitter, step: Instruction) -> bool:
     value, expected = step.operands
     if value.space.ndim or value.space.dtype != BOOL:
         return False
-    code.emit("copy", code.ref(value), code.ref(expected), mode="guard")
+    name = "assumption" if step.primitive is assumption else "copy"
+    code.emit(name, code.ref(value), code.ref(expected), mode="guard")
     return True
 
 

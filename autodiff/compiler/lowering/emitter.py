@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.lowering.halos import find_halos, with_room
 from autodiff.compiler.operations import MOST_AXES, STORED, Buffer, Call, Ref, Statement
 from autodiff.compiler.planning.calls import TAKEN_OVER
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Space
 from autodiff.primitives import shapes
+from autodiff.primitives.kinds import Elementwise
 
 FLOAT64, FLOAT32, BOOL, INT64 = STORED
 
@@ -37,6 +39,8 @@ class Emitter:
         self.last_read |= dict.fromkeys(program.outputs, len(program.instructions))
         self.deferred: dict[Value, Instruction] = {}  # the products that are made where they are added
         self.tables: dict[tuple, Ref] = {}
+        self.halos = find_halos(program)
+        self.rooms: dict[Value, tuple[Ref, set[int]]] = {}  # places with a halo, and the axes yet to fill
 
     def ref(self, value: Value) -> Ref:
         if value not in self.refs:
@@ -84,7 +88,15 @@ class Emitter:
 
     def result(self, step: Instruction) -> Ref:
         (value,) = step.results
+        if value in self.halos and isinstance(step.primitive, Elementwise):
+            return self.make_room(value)
         ref = self.refs[value] = Ref.new(value.space.shape, value.space.dtype)
+        return ref
+
+    def make_room(self, value: Value) -> Ref:
+        """Give a Value a new place, with room for its halo."""
+        ref = self.refs[value] = with_room(value, self.halos[value])
+        self.rooms[value] = ref, set(self.halos[value])
         return ref
 
     def copied(self, ref: Ref) -> Ref:

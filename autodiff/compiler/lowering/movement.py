@@ -4,6 +4,7 @@ import numpy as np
 
 from autodiff.compiler.lowering import indices, sums
 from autodiff.compiler.lowering.emitter import INT64, Emitter, is_native
+from autodiff.compiler.lowering.halos import moved, short_shift
 from autodiff.compiler.operations import Buffer, Ref, Shape, dense_strides
 from autodiff.compiler.program import Instruction
 from autodiff.primitives import indexing, shapes
@@ -89,14 +90,26 @@ def join(code: Emitter, step: Instruction) -> bool:
 def roll(code: Emitter, step: Instruction) -> bool:
     if not _moves_natively(step):
         return False
-    source, target, axis = code.ref(step.operands[0]), code.result(step), step.options["axis"]
-    length, before = target.shape[axis], (slice(None),) * axis
-    shift = step.options["shift"] % (length or 1)
-    for to, of in (
-        (slice(shift), slice(length - shift, None)),
-        (slice(shift, None), slice(length - shift)),
-    ):
-        code.emit("copy", target.part((*before, to)), source.part((*before, of)))
+    (value,), (result,), axis = step.operands, step.results, step.options["axis"]
+    source, length = code.ref(value), value.space.shape[axis]
+
+    def copy(target: Ref, to: int, start: int, count: int) -> None:
+        code.emit("copy", moved(target, axis, to, count), moved(source, axis, start, count))
+
+    if (shift := short_shift(step)) is None:
+        target, shift = code.result(step), step.options["shift"] % (length or 1)
+        copy(target, 0, length - shift, shift)
+        copy(target, shift, 0, length - shift)
+        return True
+    if value not in code.rooms:
+        code.emit("copy", code.make_room(value), source)
+    source, unfilled = code.rooms[value]
+    if axis in unfilled:
+        unfilled.remove(axis)
+        before, after = code.halos[value][axis]
+        copy(source, -before, length - before, before)
+        copy(source, length, 0, after)
+    code.refs[result] = moved(source, axis, -shift, length)
     return True
 
 

@@ -87,7 +87,7 @@ def convolve(code: Emitter, step: Instruction) -> bool:
     # The padding must meet no infinity.
     strays = code.emit("copy", Ref.new((), FLOAT64), zero)
     code.emit("subtract", strays.broadcast((m,)), short, short, mode="+=")
-    code.emit("copy", strays, zero, mode="guard")
+    code.emit("assumption", strays, zero, mode="guard")
     out = code.emit("copy", code.result(step), zero).part((slice(None), None)).broadcast((length, m))
     windows = Ref(padded.buffer, 0, (length, m), (1, 1))
     code.emit("multiply", out, windows, short.part((slice(None, None, -1),)), mode="+=")

@@ -25,7 +25,7 @@ from autodiff.compiler.native.lanes import (
     word,
 )
 from autodiff.compiler.native.products import emit_product, is_blocked
-from autodiff.compiler.operations import Shape
+from autodiff.compiler.operations import DECLINED, WRONG_PATH, Shape
 from autodiff.compiler.planning.nests import Access, Carried, Kernel, Line, Nest
 
 _WIDTH, _WIDEST = 8, 16
@@ -44,7 +44,7 @@ def has_room() -> bool:
 
 
 def compiled(kernel: Kernel) -> int:
-    """The address of ``int kernel(table, rows)``, which returns 1 if a guard fails."""
+    """The address of ``int kernel(table, rows)``, which returns 0 unless a guard fails."""
     if (known := LOADED.get(kernel)) is not None:
         return known[0]
 
@@ -102,7 +102,7 @@ class _Emitter:
 
     def run(self, table: Any, rows: Any) -> Any:
         builder = self.builder
-        failed, self.exit = Cell(Lanes(builder, word(1))), builder.append_basic_block("exit")
+        self.failure, self.exit = Cell(Lanes(builder, word(0))), builder.append_basic_block("exit")
         sources = [source for nest in self.kernel.nests for line in nest.lines for source in line.sources]
         for source in sources:
             if isinstance(source, Carried):
@@ -119,10 +119,10 @@ class _Emitter:
                 self.nest(nest)
             for source, cell in self.carried.items():
                 cell.set(self.values[source.line])
-        failed.set(Lanes(builder, word(0)))
+        self.failure.set(Lanes(builder, word(0)))
         builder.branch(self.exit)
         builder.position_at_end(self.exit)
-        return failed.get().value
+        return self.failure.get().value
 
     def nest(self, nest: Nest) -> None:
         builder = self.builder
@@ -182,6 +182,7 @@ class _Emitter:
             a: load(builder, at, a.dtype) for a, at in addresses.items() if a in read and not a.strides[-1]
         }
         reduced = {line: line.target for line in nest.lines if line.target and _is_reduced(line, (0,))}
+        spilt = []
         for lanes, count in ((width, length // width), (length % width, 1)):
             if not lanes:
                 continue
@@ -205,7 +206,9 @@ class _Emitter:
             start += lanes * count
             for line, target in shifted.items():
                 last = self.spills[line.number].get().pick(range(lanes - target.shift, lanes))
-                self.deliver(last, "+=", self.moved(addresses, -1, word(start))[target], target.dtype, 1)
+                spilt.append((last, self.moved(addresses, -1, word(start))[target], target.dtype))
+        for last, address, dtype in spilt:  # only now, since the nest may clear those places on its way
+            self.deliver(last, "+=", address, dtype, 1)
         self.spills = {}
 
     def body(
@@ -256,6 +259,7 @@ class _Emitter:
                 operands = [fetch(source) for source in sources]
             if mode == "guard":
                 onward = self.builder.append_basic_block("guarded")
+                self.failure.set(Lanes(self.builder, word(DECLINED if name == "assumption" else WRONG_PATH)))
                 self.builder.cbranch((operands[0] == operands[1]).value, onward, self.exit).set_weights(
                     [99, 1]
                 )

@@ -19,7 +19,7 @@ import numpy as np
 from autodiff.compiler.native.exclusion import compiling
 from autodiff.compiler.native.kernels import compile_kernel, fingerprint
 from autodiff.compiler.native.lane_functions import FUNCTIONS
-from autodiff.compiler.operations import MODES, STORED
+from autodiff.compiler.operations import DECLINED, MODES, STORED, WRONG_PATH
 
 ROW, LAUNCH, DTYPE_SHIFT = 7, -1, 56
 OPCODES = {name: code for code, name in enumerate(FUNCTIONS)}
@@ -38,14 +38,15 @@ def kernel(table, start, stop):
     for row in range(table + 8 * start, table + 8 * stop, 8 * {ROW}):
         code, mode, layout, target = word(row, 0), word(row, 1), word(row, 2), word(row, 3)
         if code == {LAUNCH}:
-            if call(mode, table + 8 * layout, target, 0):
-                return 1
+            failure = call(mode, table + 8 * layout, target, 0)
+            if failure:
+                return failure
         elif layout != 0:
             on_arrays(row, table + 8 * layout, scratch)
         elif mode != {_GUARD}:
             on_numbers(code, mode, target, word(row, 4), word(row, 5), word(row, 6))
         elif fetch(target) != fetch(word(row, 4)):
-            return 1
+            return {DECLINED} if code == {OPCODES["assumption"]} else {WRONG_PATH}
     return 0
 
 
@@ -181,7 +182,7 @@ def combine(mode, x, y):
 
 @cache
 def interpreter() -> Callable[[int, int, int], int]:
-    """``interpret(table, start, stop)`` runs the rows between two positions. It gives 1 if a guard fails."""
+    """``interpret(table, start, stop)`` runs the rows between two positions. It gives 0 if all goes well."""
     notice = "autodiff: compiling the interpreter, once for this machine"
     with compiling():
         return compile_kernel(_SOURCE, "int64(int64, int64, int64)", _intrinsics(), fingerprint(), notice)

@@ -17,6 +17,11 @@ def _chain(a: Lanes, b: Lanes) -> Lanes:
     return product.patched(is_nan, lambda: (is_nan & ((a == 0) | (b == 0))).select(0.0, product))
 
 
+def _spoilt(total: Lanes, x: Lanes) -> Lanes:
+    """NaN where x is. Setting its bits takes a running total one cycle, where a choice would take several."""
+    return (total.bits() | (x != x).select(x.like(math.nan).bits(), 0)).bits()
+
+
 def _from_libm(name: str, arity: int = 1) -> Callable[..., Lanes]:
     return (lambda x: x.libm(name)) if arity == 1 else (lambda x, y: x.libm(name, y))
 
@@ -38,7 +43,7 @@ def _expit_slope(x: Lanes) -> Lanes:
 
 
 FUNCTIONS: dict[str, Callable[..., Lanes]] = {
-    **dict.fromkeys(("copy", "positive", "conjugate"), lambda x: x),
+    **dict.fromkeys(("copy", "positive", "conjugate", "assumption"), lambda x: x),
     **dict.fromkeys(("gather", "scatter"), lambda x, distance: x),
     "add": lambda x, y: x + y,
     "subtract": lambda x, y: x - y,
@@ -96,7 +101,11 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "power": _from_libm("pow", 2),
 }
 
-COMBINERS = {"+=": FUNCTIONS["add"], "max": FUNCTIONS["maximum"], "min": FUNCTIONS["minimum"]}
+COMBINERS = {
+    "+=": FUNCTIONS["add"],
+    "max": lambda total, x: _spoilt((x > total).select(x, total), x),
+    "min": lambda total, x: _spoilt((x < total).select(x, total), x),
+}
 IDENTITIES = {"+=": 0.0, "max": -math.inf, "min": math.inf}
 
 COSTLY = frozenset(

@@ -7,6 +7,7 @@ No bound relies on multiplications and additions being fused, which not every pr
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 Lanes = Any  # `autodiff.compiler.native.lanes.Lanes`, which would import llvmlite
@@ -20,11 +21,8 @@ _SINH = (  # (sinh r - r) / r³, for |r| ≤ ln(2) / 2
     0.16666666666666669, 0.008333333333330065, 0.00019841269863040545, 2.7557268480310024e-06,
     2.5100375832561234e-08,
 )
-_TANH = (  # (tanh r - r) / r³, for |r| ≤ 0.55
-    -0.3333333333333333, 0.13333333333332714, -0.053968253967434016, 0.021869488493666944,
-    -0.008863234397814355, 0.003592110378689024, -0.001455661830100716, 0.0005889360520074057,
-    -0.0002346347410887237, 8.511313685577671e-05, -2.060276537636634e-05,
-)
+_TANH_ABOVE = (1 / 3, 1 / 45, 2 / 6825, 1 / 2027025)  # tanh r = r - r³ above / below, for |r| ≤ 0.625,
+_TANH_BELOW = (1.0, 7 / 15, 1 / 39, 2 / 6435, 1 / 2027025)  # by eight steps of Lambert's continued fraction
 _ATANH = (  # 2 (atanh r - r) / r³, for |r| ≤ 3 - 2√2
     0.666666666666667, 0.39999999999899505, 0.28571428625975487, 0.2222221113479508,
     0.18182889125261723, 0.15331721600556042, 0.14616449685043406,
@@ -62,6 +60,12 @@ def _polynomial(z: Lanes, coefficients: Sequence[Any]) -> Lanes:
     return terms[0] if len(terms) == 1 else _polynomial(z * z, terms)
 
 
+def _horner(z: Lanes, coefficients: Sequence[float]) -> Lanes:
+    """The scheme with the fewest steps, for where several polynomials are worked out side by side."""
+    *lower, second, first = coefficients
+    return reduce(lambda total, next_: _fma(total, z, next_), lower[::-1], _fma(z, first, second))
+
+
 def _at_most(x: Lanes, bound: float) -> Lanes:
     return (x > bound).select(bound, x)  # NaN passes
 
@@ -85,20 +89,26 @@ def _reduce_by_ln2(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
 def _exp_tail(r: Lanes, start: Lanes) -> Lanes:
     """start + exp(r) - 1 - r."""
     z = r * r
-    return _fma(z, _fma(r, _polynomial(z, _SINH), _polynomial(z, _COSH)), start)
+    return _fma(z, _fma(r, _horner(z, _SINH), _horner(z, _COSH)), start)
 
 
-def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes]:
-    """k and exp(r), where exp(x) = 2ᵏ exp(r)."""
-    k, high, low = _reduce_by_ln2(x)
-    r = high + low
-    return k, 1.0 + _exp_tail(r, r)
+def _remainder(x: Lanes, scale: float = 1.0) -> tuple[Lanes, Lanes]:
+    """x as k ln 2 times `scale`, plus r. It gives k in the low bits of an integer, and r."""
+    rounded = _fma(x, 1 / (scale * math.log(2)), _ROUNDER)
+    k = rounded - _ROUNDER
+    return rounded.bits(), _fma(k, -scale * _LN2_LOW, _fma(k, -scale * _LN2_HIGH, x))
 
 
 def exp(x: Lanes) -> Lanes:
-    k, fraction = _exp_parts(_at_least(_at_most(x, 710.0), -746.0))
-    half = k >> 1  # 2ᵏ may be out of range when the result is not
-    return fraction * _power_of_two(half) * _power_of_two(k - half)
+    k, r = _remainder(x)
+    fraction = 1.0 + _exp_tail(r, r)
+
+    def at_the_ends() -> Lanes:
+        half = k >> 1  # 2ᵏ may be out of range when the result is not
+        inside = fraction * _power_of_two(half) * _power_of_two(k - half)
+        return (x < -746.0).select(0.0, (x > 710.0).select(math.inf, inside))
+
+    return (fraction.bits() + (k << _FRACTION)).bits().patched(~(abs(x) < 708.0), at_the_ends)
 
 
 def expm1(x: Lanes) -> Lanes:
@@ -116,7 +126,7 @@ def _hyperbolic(x: Lanes, sign: float) -> Lanes:
     value, slope = _fma(falling, sign, rising), _fma(falling, -sign, rising)
     r = high + low
     z = r * r
-    even, odd = z * _polynomial(z, _COSH), _fma(z * r, _polynomial(z, _SINH), low)
+    even, odd = z * _horner(z, _COSH), _fma(z * r, _horner(z, _SINH), low)
     half = _fma(value, even, slope * odd) + _fma(slope, high, value)
     return half + half
 
@@ -131,11 +141,16 @@ def sinh(x: Lanes) -> Lanes:
 
 def tanh(x: Lanes) -> Lanes:
     size = _at_most(abs(x), 20.0)
-    k, fraction = _exp_parts(size + size)
-    far = 1.0 - 2.0 / _fma(fraction, _power_of_two(k), 1.0)  # cancels where the result is below 1/2
-    z = size * size
-    near = _fma(size * z, _polynomial(z, _TANH), size)
-    return (size < 0.55).select(near, far).intrinsic("copysign", x)
+    is_near, (k, r) = size < 0.625, _remainder(size, 0.5)
+    r = is_near.select(size, r)
+    z = r * r
+    above, below = r * z * _horner(z, _TANH_ABOVE), _horner(z, _TANH_BELOW)
+    # Further out it is 1 - 2 / (2ᵏ exp(2r) + 1), where exp(2r) is rising / falling. One division serves both.
+    odd = _fma(r, below, -above)
+    rising, falling = below + odd, below - odd
+    far = _fma(rising, _power_of_two(k, -1), 0.5 * falling)
+    loss = is_near.select(above, falling) / is_near.select(below, far)
+    return (is_near.select(size, 1.0) - loss).intrinsic("copysign", x)
 
 
 def _reduce_by_two(x: Lanes) -> tuple[Lanes, Lanes]:
@@ -146,19 +161,23 @@ def _reduce_by_two(x: Lanes) -> tuple[Lanes, Lanes]:
     return k, mantissa - 1.0
 
 
-def _logarithm(x: Lanes, k: Lanes, f: Lanes, correction: Any) -> Lanes:
-    """log(x) + correction, given that x = 2ᵏ (1 + f) if it is positive and finite."""
+def _logarithm(k: Lanes, f: Lanes, correction: Any) -> Lanes:
+    """log(2ᵏ (1 + f)) + correction."""
     s = f / (2.0 + f)  # log(1 + f) = 2 atanh s, and 2s = f - sf keeps the leading term exact
     z = s * s
     tail = _fma(s, _fma(z, _polynomial(z, _ATANH), -f), _fma(k, _LN2_LOW, correction))
-    inside = (x < math.inf).select(_fma(k, _LN2_HIGH, f + tail), x)
-    return (x > 0).select(inside, (x == 0).select(-math.inf, math.nan))
+    return _fma(k, _LN2_HIGH, f + tail)
+
+
+def _within_domain(x: Lanes, logarithm: Lanes) -> Lanes:
+    return (x > 0).select((x < math.inf).select(logarithm, x), (x == 0).select(-math.inf, math.nan))
 
 
 def log(x: Lanes) -> Lanes:
-    denormal = x < 2.0**-1022
-    k, f = _reduce_by_two(denormal.select(x * 2.0**54, x))
-    return _logarithm(x, k - denormal.select(54.0, 0.0), f, 0.0)
+    usual, is_small = _logarithm(*_reduce_by_two(x), -0.0), x < 2.0**-1022
+    return usual.patched(
+        is_small | ~(x < math.inf), lambda: _within_domain(x, usual.unless(is_small & (x > 0), "log", x))
+    )
 
 
 def log1p(x: Lanes) -> Lanes:
@@ -166,7 +185,8 @@ def log1p(x: Lanes) -> Lanes:
     k, f = _reduce_by_two(whole)
     lost = (x - (whole - 1.0)) / whole  # what rounding the sum took from its logarithm
     near = k == 0
-    return _logarithm(whole, k, near.select(x, f), near.select(0.0, lost)).intrinsic("copysign", x)
+    logarithm = _logarithm(k, near.select(x, f), near.select(0.0, lost))
+    return _within_domain(whole, logarithm).intrinsic("copysign", x)
 
 
 def _small_sin(r: Lanes) -> Lanes:

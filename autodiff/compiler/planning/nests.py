@@ -61,6 +61,8 @@ class Line(NamedTuple):
         text = f"v{self.number} = {self.name}({sources})" + (
             f" as {self.dtype}" if self.dtype != float else ""
         )
+        if self.mode == "guard":
+            return f"guard {text}"
         return text if self.target is None else f"{text}; {self.target} {self.mode} v{self.number}"
 
 
@@ -162,7 +164,7 @@ def describe(
     described, carries = [], _carries(turns, written)
     for members in nests:
         statements, lines = arranged([first[position] for position in members]), []
-        shifts = _shifts(turns, members, statements)
+        shifts = shifted_sums(turns, members, statements)
         fresh: dict[Buffer, tuple[Ref, int]] = {}  # the line that wrote a buffer last, and where
         for position, (name, mode, refs) in zip(members, statements):
             sources: list[Access | Carried | int] = []
@@ -174,7 +176,7 @@ def describe(
                         source = Carried(carries[position, operand], source)  # type: ignore[arg-type]
                     sources.append(source)
             if mode == "guard":
-                lines.append(Line(position, "guard", tuple(sources), np.dtype(float), mode, None))
+                lines.append(Line(position, name, tuple(sources), np.dtype(float), mode, None))
                 continue
             target = None if position in unstored else access(position, 0, refs[0])
             if position in shifts:
@@ -188,7 +190,7 @@ def describe(
     return Launch(Kernel(len(origins), tuple(described)), rows)
 
 
-def _shifts(
+def shifted_sums(
     turns: Sequence[Sequence[Statement]], members: Sequence[int], statements: Sequence[Statement]
 ) -> dict[int, tuple[int, int]]:
     """The sums that go just beside another sum of the nest, with that one's position and the distance."""

@@ -10,7 +10,8 @@ from autodiff.compiler.lowering import Lowered
 from autodiff.compiler.native.codegen import LOADED, has_room
 from autodiff.compiler.operations import Buffer, Call, Statement
 from autodiff.compiler.planning.calls import take_over
-from autodiff.compiler.planning.fusion import fuse
+from autodiff.compiler.planning.clearing import cleared_within
+from autodiff.compiler.planning.fusion import fuse, is_fill
 from autodiff.compiler.planning.groups import Group, find_groups
 from autodiff.compiler.planning.nests import (
     Kernel,
@@ -32,6 +33,7 @@ _DISPATCH = 50  # what the interpreter spends on a statement before it starts, c
 _STREAM = 3  # and what it costs to read or write one element of a large array
 _WORTH_A_KERNEL, _WORTH_THREADS = 2000, 300_000
 _SMALLEST_PART, _LARGE_PART = 2000, 100  # of all the work: a kernel must do the one, and the other is enough
+_WORTH_CLEARING = 4096  # elements
 _FEW = 48  # small statements in one kernel
 _COMPILE_BUDGET, _COST_OF_A_KERNEL = 3000, 50  # in the units of `Kernel.length`, about 2 ms each
 
@@ -71,7 +73,7 @@ def schedule(lowered: Lowered, threads: int, with_routines: bool = True) -> Plan
     for part in _parts(items):
         if isinstance(part, list):
             overwrites.search(part)
-            plan += _offer_nest(part, uses, threads)
+            plan += _offer_nest(part, uses, threads, plan)
         elif isinstance(part, Group):
             overwrites.skip(part.statements)
             plan.append(_offer_tiles(part, uses, threads))
@@ -161,7 +163,7 @@ def _choose(offers: Sequence[_Offer]) -> set[Kernel | Routine]:
 def _offer_call(call: Call, uses: Counter[Buffer], threads: int) -> Sequence[Scheduled | _Offer]:
     steps: list[Scheduled | _Offer] = []
     for stage in take_over(call, threads) or ():
-        steps += _offer_nest([stage], uses, threads) if isinstance(stage, Statement) else _together(stage)
+        steps += _offer_nest([stage], uses, threads, []) if isinstance(stage, Statement) else _together(stage)
     return steps or [call]
 
 
@@ -188,24 +190,47 @@ def _offer_tiles(group: Group, uses: Counter[Buffer], threads: int) -> _Offer:
     return _Offer([*tiled.before, *_together(shares), *tiled.after], group.statements, total)
 
 
-def _offer_nest(nest: list[Statement], uses: Counter[Buffer], threads: int) -> Sequence[Statement | _Offer]:
+def _last_fills(plan: list[Scheduled | _Offer]) -> Iterator[tuple[int, Statement]]:
+    """The fillings of different buffers with which the plan ends, and their positions, from the last."""
+    filled = set()
+    for k in reversed(range(len(plan))):
+        item = plan[k]
+        last, *others = item.statements if isinstance(item, _Offer) else [item]
+        if others or not (isinstance(last, Statement) and is_fill(last)) or last.refs[0].buffer in filled:
+            return
+        filled.add(last.refs[0].buffer)
+        yield k, last
+
+
+def _offer_nest(
+    nest: list[Statement], uses: Counter[Buffer], threads: int, plan: list[Scheduled | _Offer]
+) -> Sequence[Statement | _Offer]:
+    """It may take over fillings from the end of the plan so far."""
     size = prod(nest[0].shape)
     if size < 64:
         return nest
     unstored = temporaries(nest, uses)
     streams = {ref for statement in nest for ref in statement.refs if all(ref.strides)}
     total = size * (work(nest) + _STREAM * (len(streams) - len(unstored)))
+    ordered, fills = arranged(nest), []
+    steps: list[Scheduled] = []
+    clearings: list[Statement] = []
+    for k, fill in _last_fills(plan) if size >= _WORTH_CLEARING else ():
+        if found := cleared_within(fill, ordered):
+            del plan[k]
+            fills.append(fill)
+            steps += found[0]
+            clearings.append(found[1])
 
     def launch(statements: list[Statement]) -> Launch:
-        return describe([statements], [range(len(nest))], unstored)
+        skipped = len(statements) - len(nest)
+        return describe([statements], [range(len(statements))], {k + skipped for k in unstored})
 
-    split = split_nest(arranged(nest), min(threads, 2 * total // _WORTH_THREADS))
-    if split is None:
-        return [_Offer([launch(nest)], nest, total)]
-    steps = [
-        *split.before,
-        Parallel([[launch(share)] for share in split.shares]),
-        *map(launch, split.seams),
-        *split.after,
-    ]
-    return [_Offer(steps, nest, total)]  # type: ignore[arg-type]
+    if (split := split_nest([*clearings, *ordered], min(threads, 2 * total // _WORTH_THREADS))) is None:
+        steps.append(launch([*clearings, *ordered]))
+    else:
+        count = len(clearings)
+        steps += [*split.before, *[statement for seam in split.seams for statement in seam[:count]]]
+        steps.append(Parallel([[launch(share)] for share in split.shares]))
+        steps += [*[launch(seam[count:]) for seam in split.seams], *split.after]
+    return [_Offer(steps, [*fills, *nest], total)]

@@ -1,0 +1,85 @@
+"""The chain rule's products as plain ones, on the assumption that the derivative is finite.
+
+`chain` differs from `multiply` only where that gives NaN, and looking for a NaN costs more than the product.
+But derivatives go through linear operations, which never hide one. So it is enough to look at the end.
+"""
+
+from collections.abc import Iterator
+
+from autodiff.compiler.expansions.terms import Code
+from autodiff.compiler.program import Instruction, Program, Value
+from autodiff.core.primitive import Primitive
+from autodiff.primitives import indexing, shapes
+from autodiff.primitives.elementwise import add, divide, multiply, negative, subtract, where
+from autodiff.primitives.kinds import Elementwise, chain
+from autodiff.primitives.products import einsum, matmul
+from autodiff.primitives.reductions import cumsum, sum_
+
+_FEWEST = 500  # products; the gain on fewer is lost in the cost of a call
+_LARGE = 1 << 15  # elements, from which one more pass over an array is worth avoiding
+_ASSEMBLING = {
+    indexing.add_at,
+    shapes.copy,
+    shapes.reshape,
+    shapes.transpose,
+    shapes.concatenate,
+    shapes.stack,
+}
+_LINEAR = {*_ASSEMBLING, indexing.take, indexing.put, shapes.broadcast, shapes.roll, shapes.cast}
+_LINEAR |= {add, subtract, negative, multiply, chain, matmul, einsum, sum_, cumsum}
+_LINEAR_IN: dict[Primitive, tuple[int, ...]] = {divide: (0,), where: (1, 2)}
+
+
+def with_weak_zeros(program: Program) -> tuple[Program, set[Value]]:
+    """The new Program, and the Values that it checks or whose infinities and NaNs would reach a check."""
+    makers: dict[Value, Instruction] = {}  # of the Values that may hold a NaN in place of a zero
+    code, checked, products = Code(), dict[Value, float](), 0
+
+    def check(values: list[Value]) -> None:
+        for value in [part for value in values if value in makers for part in _parts(value, makers)]:
+            if value not in checked:
+                is_cheap = value.space.size < _LARGE or isinstance(makers[value].primitive, Elementwise)
+                checked[value] = value.space.size * (0.5 if is_cheap else 2)
+                total = code.call(sum_, [value], (), axis=tuple(range(value.space.ndim)))
+                code.assume(code.apply("isfinite", total))
+
+    for step in program.instructions:
+        linear = _linear_operands(step)
+        is_tainted = not makers.keys().isdisjoint(step.operands)
+        if is_tainted:
+            check([value for k, value in enumerate(step.operands) if k not in linear])
+        if step.primitive is chain and linear:
+            step = Instruction(multiply, step.operands, {}, step.results)
+            products += step.results[0].space.size
+            makers[step.results[0]] = step
+        elif is_tainted and any(value in makers for k, value in enumerate(step.operands) if k in linear):
+            makers[step.results[0]] = step
+        code.instructions.append(step)
+    check(program.outputs)
+    if products < max(_FEWEST, sum(checked.values())):
+        return program, set()
+    return Program(program.inputs, code.instructions, program.outputs), set(makers)
+
+
+def _linear_operands(step: Instruction) -> range | tuple[int, ...]:
+    """The positions of the operands from which a NaN reaches every result that depends on it."""
+    primitive = step.primitive
+    if len(step.results) != 1 or step.results[0].space.dtype.kind != "f":
+        return ()
+    if primitive in _LINEAR:
+        return range(len(step.operands))
+    return _LINEAR_IN.get(primitive, ())
+
+
+def _parts(value: Value, makers: dict[Value, Instruction]) -> list[Value]:
+    """What to check in place of a Value. A large array's few parts can be checked while they are made."""
+
+    def split(whole: Value, depth: int) -> Iterator[Value]:
+        if makers[whole].primitive not in _ASSEMBLING or not depth:
+            yield whole
+            return
+        for operand in makers[whole].operands:
+            yield from split(operand, depth - 1) if operand in makers else ()
+
+    parts = [*dict.fromkeys(split(value, 6))] if value.space.size >= _LARGE else [value]
+    return parts if sum(part.space.size for part in parts) <= 2 * value.space.size else [value]
