@@ -170,7 +170,5 @@ def _moments(steps: Sequence[Scheduled]) -> Iterator[Sequence[Ref]]:
     for step in steps:
         if isinstance(step, Launch):
             yield from step.rows
-        elif isinstance(step, Parallel):
-            yield [ref for share in step.shares for launch in share for row in launch.rows for ref in row]
         else:
             yield step.refs

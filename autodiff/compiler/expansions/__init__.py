@@ -6,6 +6,8 @@ An expansion may add assumptions. If one of them fails, the first tier runs the 
 from autodiff.compiler.expansions.algebra import rearrange
 from autodiff.compiler.expansions.complex_numbers import split_complex
 from autodiff.compiler.expansions.contractions import contract_in_pairs, sum_into_known_bins
+from autodiff.compiler.expansions.guards import split_guards
+from autodiff.compiler.expansions.repeating import repeat_cheap_work
 from autodiff.compiler.expansions.outer_products import merge_outer_products
 from autodiff.compiler.expansions.scans import unroll_scan
 from autodiff.compiler.expansions.small_matrices import unroll_stack
@@ -29,5 +31,8 @@ def expand(program: Program, is_finite: bool) -> tuple[Program, bool]:
             code.instructions.append(step)
     expanded = Program(real.inputs, code.instructions, real.outputs)
     expanded, checked = with_weak_zeros(expanded) if is_finite else (expanded, set())
-    expanded = merge_outer_products(remove_dead_code(rearrange(expanded, checked)))
-    return program if expanded.instructions == program.instructions else simplify(expanded), bool(checked)
+    expanded = merge_outer_products(remove_dead_code(split_guards(rearrange(expanded, checked))))
+    if expanded.instructions != program.instructions:
+        expanded = simplify(expanded)
+    expanded = repeat_cheap_work(expanded)
+    return program if expanded.instructions == program.instructions else remove_dead_code(expanded), bool(checked)

@@ -36,7 +36,7 @@ def with_weak_zeros(program: Program) -> tuple[Program, set[Value]]:
     code, checked, products = Code(), dict[Value, float](), 0
 
     def check(values: list[Value]) -> None:
-        for value in [part for value in values if value in makers for part in _parts(value, makers)]:
+        for value in [part for whole in values if whole in makers for part in _parts(whole, makers)]:
             if value not in checked:
                 is_cheap = value.space.size < _LARGE or isinstance(makers[value].primitive, Elementwise)
                 checked[value] = value.space.size * (0.5 if is_cheap else 2)

@@ -6,7 +6,7 @@ No bound relies on multiplications and additions being fused, which not every pr
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -74,6 +74,11 @@ def _at_least(x: Lanes, bound: float) -> Lanes:
     return (x < bound).select(bound, x)
 
 
+def _usually(quick: Lanes, is_rare: Lanes, general: Callable[[], Lanes]) -> Lanes:
+    """Two forms with the same result. One lane takes no branch, so that LLVM can vectorise a true loop."""
+    return general() if quick.width == 1 else quick.patched(is_rare, general)
+
+
 def _power_of_two(k: Lanes, offset: int = 0) -> Lanes:
     """2 ** (k + offset), if that is a normal number. Only the low 12 bits of the integers k count."""
     return ((k + (_BIAS + offset)) << _FRACTION).bits()
@@ -108,7 +113,7 @@ def exp(x: Lanes) -> Lanes:
         inside = fraction * _power_of_two(half) * _power_of_two(k - half)
         return (x < -746.0).select(0.0, (x > 710.0).select(math.inf, inside))
 
-    return (fraction.bits() + (k << _FRACTION)).bits().patched(~(abs(x) < 708.0), at_the_ends)
+    return _usually((fraction.bits() + (k << _FRACTION)).bits(), ~(abs(x) < 708.0), at_the_ends)
 
 
 def expm1(x: Lanes) -> Lanes:
@@ -174,10 +179,13 @@ def _within_domain(x: Lanes, logarithm: Lanes) -> Lanes:
 
 
 def log(x: Lanes) -> Lanes:
-    usual, is_small = _logarithm(*_reduce_by_two(x), -0.0), x < 2.0**-1022
-    return usual.patched(
-        is_small | ~(x < math.inf), lambda: _within_domain(x, usual.unless(is_small & (x > 0), "log", x))
-    )
+    is_small = x < 2.0**-1022
+
+    def general() -> Lanes:
+        k, f = _reduce_by_two(is_small.select(x * 2.0**54, x))
+        return _within_domain(x, _logarithm(k - is_small.select(54.0, 0.0), f, -0.0))
+
+    return _usually(_logarithm(*_reduce_by_two(x), -0.0), is_small | ~(x < math.inf), general)
 
 
 def log1p(x: Lanes) -> Lanes:

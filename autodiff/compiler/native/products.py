@@ -5,6 +5,7 @@ block is chosen by counting the loads and multiplications that each choice would
 """
 
 from collections.abc import Iterator
+from functools import reduce
 from itertools import product
 from math import ceil, prod
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from autodiff.compiler.operations import Shape
 from autodiff.compiler.planning.nests import Access, Nest
 
 _LINE = 8  # elements in a line of the cache
+_IN_FLIGHT = 8  # multiplications that a core works on at once
 _DEPTH = 128  # the terms that are added before a block is stored, so that the factors stay in the cache
 
 
@@ -50,7 +52,8 @@ def _blocks(nest: Nest, target: Access, registers: int) -> Iterator[_Block]:
         for along, across, vectors in product([*kept, summed], [None, *kept], (1, 2, 3, 4)):
             if along != across:
                 length, most = 1 if across is None else nest.shape[across], min(registers // vectors, 8)
-                yield _Block(summed, along, vectors, across, ceil(length / ceil(length / most)))
+                for height in {ceil(length / ceil(length / most)), min(length, most, 4)}:
+                    yield _Block(summed, along, vectors, across, height)
 
 
 def _cycles(block: _Block, nest: Nest, accesses: list[Access], lanes: int) -> float:
@@ -70,8 +73,8 @@ def _cycles(block: _Block, nest: Nest, accesses: list[Access], lanes: int) -> fl
             for a in factors
         )
         steps = ceil(shape[summed] / width) if along == summed else min(shape[summed], _DEPTH)
-        stores = rows * (pieces + 3) if along == summed else 3 * rows * pieces * cost(target)
-        return steps * max(pieces * rows / 2, loads, 4 if steps > 16 else 1.5) + stores + 2
+        stores = rows * (pieces + (3 if rows % lanes else 1)) if along == summed else 3 * rows * pieces * cost(target)
+        return steps * max(pieces * rows / 2, loads, 1.5 if steps <= 16 else 1) + stores + 2
 
     rest = prod([length for axis, length in enumerate(shape) if axis not in (summed, along, across)])
     heights = _stretches(1 if across is None else shape[across], height)
@@ -133,11 +136,13 @@ class _Tile:
         self.streamed = max(self.factors, key=lambda a: prod([n for n, s in zip(shape, a.strides) if s]))
         self.rows = range(1 if block.across is None else extents[block.across])
         self.width, self.depth = min(extents[block.along], block.vectors * lanes), extents[block.summed]
-        self.sums = {
-            (row, first): Cell(constant(builder, 0.0, size))
-            for row in self.rows
-            for first, size in self._pieces(self.width)
-        }
+        cells = list(product(self.rows, self._pieces(self.width)))
+        # A few sums alone would each wait for their last addition, so several sets take the terms in turn.
+        turns = self.depth // (self.width if block.along == block.summed else 1)
+        self.sets = [
+            {(row, first): Cell(constant(builder, 0.0, size)) for row, (first, size) in cells}
+            for _ in range(max(1, min(_IN_FLIGHT // len(cells), turns // 4)))
+        ]
 
     def _pieces(self, width: int) -> list[tuple[int, int]]:
         return [(first, min(self.lanes, width - first)) for first in range(0, width, self.lanes)]
@@ -146,7 +151,7 @@ class _Tile:
         address = _moved(self.builder, address, access, self.block.across, row)
         return _moved(self.builder, address, access, self.block.along, first)
 
-    def _step(self, places: list[Any], index: Any, width: int) -> None:
+    def _step(self, sums: dict[tuple[int, int], Cell], places: list[Any], index: Any, width: int) -> None:
         builder, block = self.builder, self.block
         starts = [_moved(builder, place, a, block.summed, index) for place, a in zip(places, self.factors)]
         for start, a in zip(starts, self.factors):
@@ -154,7 +159,7 @@ class _Tile:
             if abs(a.strides[block.summed]) >= _LINE and a is self.streamed:
                 prefetch(builder, _moved(builder, start, a, block.summed, self.depth))
         for row, (first, size) in product(self.rows, self._pieces(width)):
-            cell = self.sums[row, first]
+            cell = sums[row, first]
             total = cell.get()
             x, y = (
                 load(builder, self._place(start, a, row, first), a.dtype, size, a.strides[block.along])
@@ -170,23 +175,37 @@ class _Tile:
     def emit(self, places: list[Any]) -> None:
         builder, block, target = self.builder, self.block, self.target
         is_dot = block.along == block.summed
-        count, rest = divmod(self.depth, self.width if is_dot else 1)
+        step = self.width if is_dot else 1
+        count, rest = divmod(self.depth, step * len(self.sets))
         with loop(builder, count) as index:
-            self._step(places[1:], builder.mul(index, word(self.width if is_dot else 1)), self.width)
-        if rest:
-            self._step(places[1:], self.depth - rest, rest)
-        for row in self.rows:
-            parts = {first: self.sums[row, first].get() for first, _ in self._pieces(self.width)}
-            if is_dot:
-                parts = {0: _total(list(parts.values()))}
-            for first, part in parts.items():
-                place, stride = self._place(places[0], target, row, first), target.strides[block.along]
-                store(
-                    load(builder, place, target.dtype, part.width, stride) + part, place, target.dtype, stride
-                )
+            start = builder.mul(index, word(step * len(self.sets)))
+            for k, own in enumerate(self.sets):
+                self._step(own, places[1:], builder.add(start, word(k * step)), self.width)
+        for own, done in zip(self.sets, range(self.depth - rest, self.depth, step)):
+            self._step(own, places[1:], done, min(self.depth - done, step) if is_dot else self.width)
+        sums = {key: reduce(Lanes.__add__, [own[key].get() for own in self.sets]) for key in self.sets[0]}
+        if not is_dot:
+            for (row, first), part in sums.items():
+                self._add(part, self._place(places[0], target, row, first), block.along)
+            return
+        pieces = [[sums[row, first] for first, _ in self._pieces(self.width)] for row in self.rows]
+        for row in range(0, len(pieces), self.lanes):
+            self._add(_totals(pieces[row : row + self.lanes]), self._place(places[0], target, row, 0), block.across)
+
+    def _add(self, part: Lanes, place: Any, axis: int | None) -> None:
+        dtype, stride = self.target.dtype, 1 if axis is None else self.target.strides[axis]
+        store(load(self.builder, place, dtype, part.width, stride) + part, place, dtype, stride)
 
 
-def _total(parts: list[Lanes]) -> Lanes:
-    first, *others = parts
-    whole = sum([part for part in others if part.width == first.width], first).fold(Lanes.__add__)
-    return sum([part.fold(Lanes.__add__) for part in others if part.width != first.width], whole)
+def _totals(rows: list[list[Lanes]]) -> Lanes:
+    """A lane for the sum of each row's vectors."""
+    width = rows[0][0].width
+    if width != len(rows) or width.bit_count() > 1 or any(part.width != width for part in rows[0]):
+        return join([sum([part.fold(Lanes.__add__) for part in row[1:]], row[0].fold(Lanes.__add__)) for row in rows])
+    vectors, span = [sum(row[1:], row[0]) for row in rows], 1
+    while len(vectors) > 1:  # each step halves the lanes of a row, and puts those of two rows side by side
+        low = [k + (width - span) * (k // span % 2) for k in range(width)]
+        high = [k + span for k in low]
+        vectors = [b.pick(low, after=a) + b.pick(high, after=a) for a, b in zip(vectors[::2], vectors[1::2])]
+        span *= 2
+    return vectors[0]

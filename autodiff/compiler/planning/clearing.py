@@ -1,4 +1,4 @@
-"""An array that a nest adds into is cleared by that nest, just ahead of its sums. That spares a pass over it."""
+"""An array that a nest adds into is cleared by that nest, just ahead of its sums, which spares a pass."""
 
 from collections.abc import Iterator, Sequence
 
@@ -36,7 +36,7 @@ def cleared_within(fill: Statement, nest: Sequence[Statement]) -> tuple[list[Sta
 
 
 def _gaps(ref: Ref) -> Iterator[Ref]:
-    """What a ref leaves out of its buffer: between its rows, planes and so on, and then before and after it."""
+    """What a ref leaves out of its buffer: between its rows and planes, and then before and after it."""
     buffer, offset, shape, strides = ref
     extent = shape[-1]
     for axis in reversed(range(len(shape) - 1)):

@@ -107,6 +107,10 @@ class Launch(NamedTuple):
     rows: list[list[Ref]]
 
     @property
+    def refs(self) -> list[Ref]:
+        return [ref for row in self.rows for ref in row]
+
+    @property
     def cycles(self) -> int:
         """Roughly how long it runs."""
         if isinstance(self.kernel, Routine):

@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
 from autodiff.compiler.lowering import Lowered
 from autodiff.compiler.native.codegen import LOADED, has_room
-from autodiff.compiler.operations import Buffer, Call, Statement
+from autodiff.compiler.operations import Buffer, Call, Ref, Statement
 from autodiff.compiler.planning.calls import take_over
 from autodiff.compiler.planning.clearing import cleared_within
+from autodiff.compiler.planning.components import by_components
 from autodiff.compiler.planning.fusion import fuse, is_fill
 from autodiff.compiler.planning.groups import Group, find_groups
 from autodiff.compiler.planning.nests import (
@@ -34,7 +35,7 @@ _STREAM = 3  # and what it costs to read or write one element of a large array
 _WORTH_A_KERNEL, _WORTH_THREADS = 2000, 300_000
 _SMALLEST_PART, _LARGE_PART = 2000, 100  # of all the work: a kernel must do the one, and the other is enough
 _WORTH_CLEARING = 4096  # elements
-_FEW = 48  # small statements in one kernel
+_SMALL, _FEW, _MOST_PIECES = 4096, 48, 4  # elements; such statements in one kernel; kernels for one run
 _COMPILE_BUDGET, _COST_OF_A_KERNEL = 3000, 50  # in the units of `Kernel.length`, about 2 ms each
 
 
@@ -42,6 +43,10 @@ class Parallel(NamedTuple):
     """Shares that may run at the same time, each a list of launches."""
 
     shares: list[list[Launch]]
+
+    @property
+    def refs(self) -> list[Ref]:
+        return [ref for share in self.shares for launch in share for ref in launch.refs]
 
 
 Scheduled = Statement | Call | Launch | Parallel
@@ -83,26 +88,26 @@ def schedule(lowered: Lowered, threads: int, with_routines: bool = True) -> Plan
         else:
             overwrites.skip([part])
             plan += _offer_call(part, uses, threads) if with_routines else [part]
-    plan = list(_with_small_runs(plan, uses))
-    affordable = _choose([item for item in plan if type(item) is _Offer])
-    chosen: list[Scheduled] = []
-    for item in plan:
-        if not isinstance(item, _Offer):
-            chosen.append(item)
-        else:
-            chosen += item.steps if affordable.issuperset(kernels_of(item.steps)) else item.statements
+    chosen, spent = _choose(plan, _COMPILE_BUDGET)
+    work_in_all = sum(item.work for item in plan if isinstance(item, _Offer))
+    chosen, _ = _choose(list(_with_small_runs(chosen, lowered)), _COMPILE_BUDGET - spent, work_in_all)
     kernels = list(dict.fromkeys(kernels_of(chosen)))
     return Plan(lowered, chosen, overwrites.homes(), kernels, sum(kernel.length for kernel in kernels))
 
 
-def _with_small_runs(plan: list[Scheduled | _Offer], uses: Counter[Buffer]) -> Iterator[Scheduled | _Offer]:
-    """Offer a kernel for each short run of statements that are too small to have one of their own."""
-    for kind, alike in groupby(plan, type):
+def _with_small_runs(steps: list[Scheduled], lowered: Lowered) -> Iterator[Scheduled | _Offer]:
+    """Offer a kernel for each run of statements that are too small to have one of their own."""
+    uses = Counter([ref.buffer for step in steps for ref in step.refs])
+    uses.update(ref.buffer for ref in (*lowered.inputs, *lowered.outputs))
+    for is_small, alike in groupby(steps, lambda s: type(s) is Statement and prod(s.shape) <= _SMALL):
         run: list = list(alike)
-        if kind is Statement and len(run) <= _FEW and (len(run) > 2 or len(run) == len(plan)):
-            yield _Offer([describe_loop([run], uses)], run, _DISPATCH * len(run))
-        else:
+        if not is_small or len(run) > _MOST_PIECES * _FEW or len(run) < min(3, len(steps)):
             yield from run
+            continue
+        count = ceil(len(run) / _FEW)
+        for piece in [run[len(run) * k // count : len(run) * (k + 1) // count] for k in range(count)]:
+            gain = sum(8 * _DISPATCH + _STREAM * prod(s.shape) if s.shape else _DISPATCH for s in piece)
+            yield _Offer([describe_loop([piece], uses)], piece, gain)
 
 
 def _rolled(lowered: Lowered) -> tuple[list[Statement | Call | Loop], Counter[Buffer]]:
@@ -113,6 +118,8 @@ def _rolled(lowered: Lowered) -> tuple[list[Statement | Call | Loop], Counter[Bu
         return Counter([ref.buffer for step in steps for ref in step.refs] + ends)
 
     items = list(vectorize(roll_loops(lowered.steps), count(lowered.steps), set(ends)))
+    uses, stretches = count(step for item in items for step in _steps_of(item)), groupby(items, type)
+    items = [s for kind, own in stretches for s in (by_components(list(own), uses) if kind is Statement else own)]
     return items, count(step for item in items for step in _steps_of(item))
 
 
@@ -143,21 +150,26 @@ def kernels_of(steps: Sequence[Scheduled]) -> Iterator[Kernel | Routine]:
             yield from (launch.kernel for share in step.shares for launch in share)
 
 
-def _choose(offers: Sequence[_Offer]) -> set[Kernel | Routine]:
-    """The kernels that do the most work for their compile time, within the budget."""
+def _choose(plan: Sequence[Scheduled | _Offer], budget: int, other_work: int = 0) -> tuple[list[Scheduled], int]:
+    """Take the offers whose kernels do the most work for their compile time. It also gives what they spend."""
+    offers = [item for item in plan if isinstance(item, _Offer)]
     gains: Counter[Kernel | Routine] = Counter()
     for offer in offers:
         gains.update(dict.fromkeys(kernels_of(offer.steps), offer.work))
-    chosen, spent = set(), 0
-    total = sum(offer.work for offer in offers)
+    total = other_work + sum(offer.work for offer in offers)
     least = _WORTH_A_KERNEL and max(min(_WORTH_A_KERNEL, total // _LARGE_PART), total // _SMALLEST_PART)
-    if not has_room():
-        return {kernel for kernel in gains if kernel in LOADED and gains[kernel] >= least}
+    chosen, spent, may_load = set(), 0, has_room()
     for kernel in sorted(gains, key=lambda kernel: -gains[kernel] / (_COST_OF_A_KERNEL + kernel.length)):
-        if gains[kernel] >= least and spent + kernel.length <= _COMPILE_BUDGET:
+        if gains[kernel] >= least and spent + kernel.length <= budget and (may_load or kernel in LOADED):
             chosen.add(kernel)
             spent += _COST_OF_A_KERNEL + kernel.length
-    return chosen
+    steps: list[Scheduled] = []
+    for item in plan:
+        if isinstance(item, _Offer):
+            steps += item.steps if chosen.issuperset(kernels_of(item.steps)) else item.statements
+        else:
+            steps.append(item)
+    return steps, spent
 
 
 def _offer_call(call: Call, uses: Counter[Buffer], threads: int) -> Sequence[Scheduled | _Offer]:

@@ -123,7 +123,23 @@ def _on_arrays(
             statements[position] = Statement(
                 name, "+=", (total.broadcast((len(turns),)), across(position, 3 - operand))
             )
-    return [*adding, *_in_order(statements, writers, backward)], places
+    zero, guards = Ref.of(np.zeros(())), []
+    for position, (name, mode, refs) in list(statements.items()):
+        if mode == "guard":  # count the turns that would have failed
+            strays = Ref.new((), zero.buffer.dtype)
+            statements[position] = Statement("not_equal", "+=", (strays.broadcast((len(turns),)), *refs))
+            adding.append(Statement("copy", "=", (strays, zero)))
+            guards.append(Statement(name, mode, (strays, zero)))
+    return [*adding, *map(_without_repeats, _in_order(statements, writers, backward)), *guards], places
+
+
+def _without_repeats(statement: Statement) -> Statement:
+    """A sum of one number many times over as a product."""
+    name, mode, refs = statement
+    if mode != "+=" or name not in ("copy", "negative") or any(any(ref.strides) for ref in refs):
+        return statement
+    count = Ref.of(np.array(statement.volume * (1.0 if name == "copy" else -1.0)))
+    return Statement("multiply", mode, (*[ref.select([]) for ref in refs], count))
 
 
 def _running_total(turns: Turns, uses: Counter[Buffer]) -> dict[int, int]:
@@ -154,7 +170,7 @@ def _in_order(
     modes: dict[Buffer, list[str]] = {}
     for _, mode, (target, *_) in statements.values():
         modes.setdefault(target.buffer, []).append(mode)
-        if mode == "guard" or (mode == "=" and not target.strides[0]):
+        if mode == "=" and not target.strides[0]:
             raise _Stays
     if any(own != ["="] and set(own) != {"+="} for own in modes.values()):
         raise _Stays
