@@ -9,7 +9,7 @@ import numpy as np
 
 import autodiff as ad
 from autodiff.compiler import linking
-from autodiff.compiler.expansions import weak_zeros
+from autodiff.compiler.expansions import usual_values
 from autodiff.compiler.planning import groups, overwriting, rolling, scheduling, tiling, vectorizing
 from autodiff.core.progenitor import active
 from autodiff.fastpath import backward, policy
@@ -53,7 +53,7 @@ def second_tier():
         mock.patch.multiple(scheduling, _WORTH_A_KERNEL=0, _WORTH_THREADS=128, _WORTH_CLEARING=0),
         mock.patch.multiple(groups, _SMALLEST=12, _FEWEST_ROWS=3),
         mock.patch.multiple(tiling, _TILE=24, _LEAST_TURNED=4),
-        mock.patch.object(weak_zeros, "_FEWEST", 0),
+        mock.patch.object(usual_values, "_FEWEST", 0),
         mock.patch.object(overwriting, "_SMALLEST", 4),
         mock.patch.object(vectorizing, "_FEWEST_TURNS", 5),
         mock.patch.object(linking, "_LARGEST_COPIED", 16),

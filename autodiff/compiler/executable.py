@@ -24,7 +24,7 @@ from autodiff.compiler.settings import thread_count
 from autodiff.core.blocks import block, finishing
 from autodiff.core.spaces import Array
 
-_MOST_DECLINES = 3  # calls left to the interpreter, after which the kernels stop assuming a finite derivative
+_MOST_DECLINES = 3  # calls left to the interpreter, after which the kernels stop assuming usual values
 _BYTES_OF_AN_INSTRUCTION = 1000  # with its values, its statements and their rows of the table
 
 
@@ -84,7 +84,7 @@ class Executable:
         with np.errstate(all="ignore"):
             self.lowered = lower(self.program, fortran)
         self.runs_before_kernels, self.is_promoted = inf, False
-        self._has_weak_zeros, self._declines = False, 0
+        self._assumes, self._declines = False, 0
         self._install(Plan(self.lowered, [*self.lowered.steps], {}, [], 0))
         self._first_tier = self._tier
 
@@ -99,9 +99,7 @@ class Executable:
         """What `promote` would generate. Without routines, it is sure never to be generated again."""
         lowered = self.lowered
         with np.errstate(all="ignore"):
-            program, self._has_weak_zeros = expand(
-                self.program, with_routines and self._declines < _MOST_DECLINES
-            )
+            program, self._assumes = expand(self.program, with_routines and self._declines < _MOST_DECLINES)
             if program is not self.program or any(type(step) is Call for step in lowered.steps):
                 lowered = lower(program, self.fortran, for_kernels=True)
         return schedule(lowered, thread_count(), with_routines)
@@ -133,7 +131,7 @@ class Executable:
             pass
         outputs = self._run(self._first_tier, args)
         self._declines += 1
-        if self._declines >= _MOST_DECLINES and self._has_weak_zeros:
+        if self._declines >= _MOST_DECLINES and self._assumes:
             self.promote()
         return outputs
 

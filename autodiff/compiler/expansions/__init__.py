@@ -7,12 +7,12 @@ from autodiff.compiler.expansions.algebra import rearrange
 from autodiff.compiler.expansions.complex_numbers import split_complex
 from autodiff.compiler.expansions.contractions import contract_in_pairs, sum_into_known_bins
 from autodiff.compiler.expansions.guards import split_guards
-from autodiff.compiler.expansions.repeating import repeat_cheap_work
 from autodiff.compiler.expansions.outer_products import merge_outer_products
+from autodiff.compiler.expansions.repeating import repeat_cheap_work
 from autodiff.compiler.expansions.scans import unroll_scan
 from autodiff.compiler.expansions.small_matrices import unroll_stack
 from autodiff.compiler.expansions.terms import Code
-from autodiff.compiler.expansions.weak_zeros import with_weak_zeros
+from autodiff.compiler.expansions.usual_values import with_weak_zeros, without_norm_scales
 from autodiff.compiler.passes import remove_dead_code, simplify
 from autodiff.compiler.program import Program
 
@@ -20,19 +20,17 @@ _RULES = (unroll_stack, unroll_scan, contract_in_pairs, sum_into_known_bins)
 """Each writes the code for one instruction, or returns False."""
 
 
-def expand(program: Program, is_finite: bool) -> tuple[Program, bool]:
-    """`is_finite` tells whether to assume that no zero meets an infinity or a NaN in the chain rule.
-
-    The second result tells whether that was worth assuming.
-    """
+def expand(program: Program, may_assume: bool) -> tuple[Program, bool]:
+    """`may_assume` allows what `usual_values` assumes. The second result tells whether that was of use."""
     real, code = split_complex(program), Code()
     for step in real.instructions:
         if not any(rule(code, step) for rule in _RULES):
             code.instructions.append(step)
-    expanded = Program(real.inputs, code.instructions, real.outputs)
-    expanded, checked = with_weak_zeros(expanded) if is_finite else (expanded, set())
+    careful = Program(real.inputs, code.instructions, real.outputs)
+    expanded, checked = with_weak_zeros(without_norm_scales(careful)) if may_assume else (careful, set())
+    assumes = expanded.instructions != careful.instructions
     expanded = merge_outer_products(remove_dead_code(split_guards(rearrange(expanded, checked))))
     if expanded.instructions != program.instructions:
         expanded = simplify(expanded)
     expanded = repeat_cheap_work(expanded)
-    return program if expanded.instructions == program.instructions else remove_dead_code(expanded), bool(checked)
+    return program if expanded.instructions == program.instructions else remove_dead_code(expanded), assumes

@@ -7,7 +7,18 @@ from autodiff.compiler.operations import Shape
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.primitive import Primitive
 from autodiff.primitives import shapes
-from autodiff.primitives.elementwise import absolute, add, cosh, divide, exp, multiply, negative, square, subtract, where
+from autodiff.primitives.elementwise import (
+    absolute,
+    add,
+    cosh,
+    divide,
+    exp,
+    multiply,
+    negative,
+    square,
+    subtract,
+    where,
+)
 from autodiff.primitives.kinds import chain
 from autodiff.primitives.reductions import sum_
 
@@ -101,7 +112,9 @@ class _Writer:
         (one, below), shape = quotient.operands, step.results[0].space.shape
         if one.uniform != 1 or (x := self._before(cosh, below)) is below or x.space.shape != shape:
             return None
-        e = self._new(exp, [self._new(multiply, [_NUMBERS[-2], self._new(absolute, [x], shape)], shape)], shape)
+        e = self._new(
+            exp, [self._new(multiply, [_NUMBERS[-2], self._new(absolute, [x], shape)], shape)], shape
+        )
         below = self._new(square, [self._new(add, [_NUMBERS[1], e], shape)], shape)
         return Instruction(divide, [self._new(multiply, [_NUMBERS[4], e], shape), below], {}, step.results)
 

@@ -38,7 +38,9 @@ def repeat_cheap_work(program: Program) -> Program:
             if step.primitive in _CHEAP and large <= recipes.keys():
                 if (count := 1 + sum(recipes[value][1] for value in large)) <= _MOST_STEPS:
                     recipes[step.results[0]] = step, count
-            operands = [at_stage(value, stage) if value.space.size == size else value for value in step.operands]
+            operands = [
+                at_stage(value, stage) if value.space.size == size else value for value in step.operands
+            ]
             if operands != list(step.operands):
                 step = Instruction(step.primitive, operands, step.options, step.results)
         instructions.append(step)

@@ -29,7 +29,7 @@ from autodiff.compiler.operations import DECLINED, WRONG_PATH, Shape
 from autodiff.compiler.planning.nests import Access, Carried, Kernel, Line, Nest
 
 _WIDTH, _WIDEST = 8, 16
-_NARROW, _MANY_LINES = 4, 1000  # a long body has work enough to overlap, and too few registers
+_NARROW, _MANY_LINES = 4, 64  # a long body has work enough to overlap, and too few registers
 _STRETCH = 16  # the terms that one lane adds in a row, as in NumPy's pairwise sum
 _SOURCE = "def kernel(table, rows):\n    return body(table, rows)\n"
 

@@ -73,7 +73,11 @@ def _cycles(block: _Block, nest: Nest, accesses: list[Access], lanes: int) -> fl
             for a in factors
         )
         steps = ceil(shape[summed] / width) if along == summed else min(shape[summed], _DEPTH)
-        stores = rows * (pieces + (3 if rows % lanes else 1)) if along == summed else 3 * rows * pieces * cost(target)
+        stores = (
+            rows * (pieces + (3 if rows % lanes else 1))
+            if along == summed
+            else 3 * rows * pieces * cost(target)
+        )
         return steps * max(pieces * rows / 2, loads, 1.5 if steps <= 16 else 1) + stores + 2
 
     rest = prod([length for axis, length in enumerate(shape) if axis not in (summed, along, across)])
@@ -190,7 +194,9 @@ class _Tile:
             return
         pieces = [[sums[row, first] for first, _ in self._pieces(self.width)] for row in self.rows]
         for row in range(0, len(pieces), self.lanes):
-            self._add(_totals(pieces[row : row + self.lanes]), self._place(places[0], target, row, 0), block.across)
+            self._add(
+                _totals(pieces[row : row + self.lanes]), self._place(places[0], target, row, 0), block.across
+            )
 
     def _add(self, part: Lanes, place: Any, axis: int | None) -> None:
         dtype, stride = self.target.dtype, 1 if axis is None else self.target.strides[axis]
@@ -201,7 +207,9 @@ def _totals(rows: list[list[Lanes]]) -> Lanes:
     """A lane for the sum of each row's vectors."""
     width = rows[0][0].width
     if width != len(rows) or width.bit_count() > 1 or any(part.width != width for part in rows[0]):
-        return join([sum([part.fold(Lanes.__add__) for part in row[1:]], row[0].fold(Lanes.__add__)) for row in rows])
+        return join(
+            [sum([part.fold(Lanes.__add__) for part in row[1:]], row[0].fold(Lanes.__add__)) for row in rows]
+        )
     vectors, span = [sum(row[1:], row[0]) for row in rows], 1
     while len(vectors) > 1:  # each step halves the lanes of a row, and puts those of two rows side by side
         low = [k + (width - span) * (k // span % 2) for k in range(width)]

@@ -11,6 +11,7 @@ from math import gcd, prod
 
 import numpy as np
 
+from autodiff.compiler.native.lane_functions import COSTLY
 from autodiff.compiler.operations import Buffer, Ref, Statement, arrange_loops
 from autodiff.compiler.planning.fusion import is_fill
 from autodiff.compiler.planning.layouts import compact
@@ -19,6 +20,8 @@ from autodiff.compiler.planning.nests import work
 _SHORT, _LONG = 6, 32  # the lengths of axes
 _SMALLEST = 1000  # elements of one component
 _MOST_WORK = 900  # of the statements that come of a family, which is about what they cost to compile
+_MOST_COSTLY = 16  # functions; with more, the time goes to those and not to memory
+_WIDEST_ROW = 12  # elements; a wider row that an index picks is better moved as whole vectors
 _COMBINERS = {"+=": "add", "max": "maximum", "min": "minimum"}
 
 
@@ -26,7 +29,12 @@ def by_components(statements: Sequence[Statement], uses: Counter[Buffer]) -> lis
     """Statements that do the same. `uses` counts the refs to each buffer, here and elsewhere."""
     inside = Counter([ref.buffer for statement in statements for ref in statement.refs])
     local = {buffer for buffer in inside if inside[buffer] == uses[buffer] and buffer.data is None}
-    chosen = {k for family in _families(statements, local) if _gains([statements[k] for k in family]) for k in family}
+    chosen = {
+        k
+        for family in _families(statements, local)
+        if _gains([statements[k] for k in family])
+        for k in family
+    }
     if not chosen:
         return list(statements)
     written_out = [part for k, s in enumerate(statements) for part in (_parts(s) if k in chosen else [s])]
@@ -64,6 +72,10 @@ def _gains(family: Sequence[Statement]) -> bool:
         return False
     loops = [arrange_loops(s.shape, tuple([ref.strides for ref in s.refs]))[0] for s in large]
     cost = sum(count * work([s]) for s, count in zip(family, counts) if not is_fill(s))
+    if sum(count for s, count in zip(family, counts) if s.name in COSTLY) > _MOST_COSTLY:
+        return False
+    if any(count > _WIDEST_ROW for s, count in zip(family, counts) if s.indexed is not None):
+        return False
     return cost <= _MOST_WORK and any(min(shape) <= _SHORT for shape in loops)
 
 
@@ -102,7 +114,10 @@ def _apart(refs: list[Ref]) -> Iterator[tuple[Ref, Ref]]:
         data = None if buffer.data is None else np.array(buffer.data.reshape(-1)[start : end + 1 : step])
         own = Buffer(buffer.dtype, (end - start) // step + 1, data)
         for *_, ref in spans[:count]:
-            yield ref, Ref(own, (ref.offset - start) // step, ref.shape, tuple([s // step for s in ref.strides]))
+            yield (
+                ref,
+                Ref(own, (ref.offset - start) // step, ref.shape, tuple([s // step for s in ref.strides])),
+            )
         del spans[:count]
 
 

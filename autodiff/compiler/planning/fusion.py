@@ -6,7 +6,7 @@ Slices, broadcasts and reductions are only strides, so they fuse like any other 
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Sequence
-from math import gcd, prod
+from math import gcd, inf, prod
 from typing import Any
 
 from autodiff.compiler.native.lane_functions import COSTLY
@@ -81,10 +81,12 @@ def fuse(statements: Sequence[Statement]) -> list[list[int]]:
         fusion.add(position)
     for buffer in list(fusion.waiting):
         fusion.stop_waiting(buffer)
-    ordered = []
+    fills_before, ordered = defaultdict(list), []
+    for buffer, position in fusion.fills.items():
+        fills_before[fusion.first_use.get(buffer)].append([position])
     for rank, members in sorted(fusion.nests.members.items()):
-        ordered += [[fill] for fill in fusion.fills_before[rank]] + [members] * bool(members)
-    return ordered + [[fill] for fill in fusion.fills.values()]
+        ordered += fills_before[rank] + [members] * bool(members)
+    return ordered + fills_before[None]
 
 
 class _Fusion:
@@ -92,9 +94,10 @@ class _Fusion:
 
     Attributes
     ----------
-    fills : the first filling of a buffer, which goes just before that one's nest
+    fills, first_use : the first filling of a buffer, and the rank of the nest that it goes just before
     waiting : those whose sources take no more memory than their result, which go into that nest
     readers : for each buffer, the results of those that wait and read it
+    floors : for each buffer that was last added to, the first nest in which the next sum may be
     written, read : for each buffer, the latest nest that touches it so, and in what manner
     """
 
@@ -105,14 +108,17 @@ class _Fusion:
         self.fills: dict[Buffer, int] = {}
         self.waiting: dict[Buffer, tuple[int, set[Ref]]] = {}
         self.readers: dict[Buffer, list[Buffer]] = defaultdict(list)
-        self.fills_before: dict[int, list[int]] = defaultdict(list)
+        self.first_use: dict[Buffer, int] = {}
+        self.floors: dict[Buffer, int] = {}
 
     def add(self, position: int) -> None:
         statement = self.statements[position]
         target, *sources = statement.refs
         for buffer in [target.buffer, *self.readers.pop(target.buffer, ())]:
             self.stop_waiting(buffer)
-        if statement.mode != "=" or any(target.buffer in seen for seen in (self.written, self.read, self.fills)):
+        if statement.mode != "=" or any(
+            target.buffer in seen for seen in (self.written, self.read, self.fills)
+        ):
             self.place(position)
         elif is_fill(statement):
             self.fills[target.buffer] = position
@@ -134,7 +140,9 @@ class _Fusion:
                 needs |= self.waiting[ref.buffer][1]
             elif 4 * ref.footprint > statement.volume:
                 needs.add(ref)
-        return needs if sum(ref.buffer.dtype.itemsize for ref in needs) <= target.buffer.dtype.itemsize else None
+        return (
+            needs if sum(ref.buffer.dtype.itemsize for ref in needs) <= target.buffer.dtype.itemsize else None
+        )
 
     def stop_waiting(self, buffer: Buffer) -> None:
         """A result that must be stored after all is made in the first nest that can, beside its sources."""
@@ -150,7 +158,12 @@ class _Fusion:
         ]
         for ref in [ref for ref in statement.refs if ref.buffer in self.waiting]:
             other = self.waiting.get(ref.buffer)
-            if other and not is_early and not statement.is_product and self.statements[other[0]].refs[0] == ref:
+            if (
+                other
+                and not is_early
+                and not statement.is_product
+                and self.statements[other[0]].refs[0] == ref
+            ):
                 self.place(self.waiting.pop(ref.buffer)[0], max(earliest, self._earliest(touches, shape)))
             self.stop_waiting(ref.buffer)
         if statement.is_product:
@@ -159,9 +172,13 @@ class _Fusion:
             earliest = max(earliest, self._earliest(touches, shape))
             rank = self.nests.place(position, shape, earliest, is_early or not shape)
         for ref, writes, manner in touches:
-            if ref.buffer in self.fills:
-                self.fills_before[rank].append(self.fills.pop(ref.buffer))
-                self.written[ref.buffer] = (rank, None)
+            if manner is not _SUM:
+                self.floors.pop(ref.buffer, None)
+            elif ref.buffer not in self.floors:
+                self.floors[ref.buffer] = self._earliest([(ref, writes, _MIXED)], (1,))
+            if ref.buffer in self.fills and rank < self.first_use.get(ref.buffer, inf):
+                self.first_use[ref.buffer] = rank
+                self.written.setdefault(ref.buffer, (rank, None))
             log = self.written if writes else self.read
             latest, known = log.get(ref.buffer, (-1, None))
             if rank >= latest:
@@ -170,6 +187,9 @@ class _Fusion:
     def _earliest(self, touches: list[tuple[Ref, bool, Any]], shape: Shape) -> int:
         written, read, earliest = self.written, self.read, 0
         for ref, writes, manner in touches:
+            if manner is _SUM and shape and ref.buffer in self.floors:  # sums may come in any order
+                earliest = max(earliest, self.floors[ref.buffer])
+                continue
             logs = (written, read) if writes else (written,)
             for rank, other in [log[ref.buffer] for log in logs if ref.buffer in log]:
                 # Scalars keep their order within a nest, so any of them can share one.

@@ -119,7 +119,9 @@ def _rolled(lowered: Lowered) -> tuple[list[Statement | Call | Loop], Counter[Bu
 
     items = list(vectorize(roll_loops(lowered.steps), count(lowered.steps), set(ends)))
     uses, stretches = count(step for item in items for step in _steps_of(item)), groupby(items, type)
-    items = [s for kind, own in stretches for s in (by_components(list(own), uses) if kind is Statement else own)]
+    items = [
+        s for kind, own in stretches for s in (by_components(list(own), uses) if kind is Statement else own)
+    ]
     return items, count(step for item in items for step in _steps_of(item))
 
 
@@ -150,7 +152,9 @@ def kernels_of(steps: Sequence[Scheduled]) -> Iterator[Kernel | Routine]:
             yield from (launch.kernel for share in step.shares for launch in share)
 
 
-def _choose(plan: Sequence[Scheduled | _Offer], budget: int, other_work: int = 0) -> tuple[list[Scheduled], int]:
+def _choose(
+    plan: Sequence[Scheduled | _Offer], budget: int, other_work: int = 0
+) -> tuple[list[Scheduled], int]:
     """Take the offers whose kernels do the most work for their compile time. It also gives what they spend."""
     offers = [item for item in plan if isinstance(item, _Offer)]
     gains: Counter[Kernel | Routine] = Counter()

@@ -1,21 +1,22 @@
-"""The chain rule's products as plain ones, on the assumption that the derivative is finite.
+"""The rules take care over infinities and over extreme sizes. Kernels may assume that there are none.
 
-`chain` differs from `multiply` only where that gives NaN, and looking for a NaN costs more than the product.
-But derivatives go through linear operations, which never hide one. So it is enough to look at the end.
+Each assumption is checked, at less cost than the care that it saves.
 """
 
 from collections.abc import Iterator
 
-from autodiff.compiler.expansions.terms import Code
+from autodiff.compiler.expansions.terms import FLOAT64, Code
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.primitive import Primitive
 from autodiff.primitives import indexing, shapes
 from autodiff.primitives.elementwise import add, divide, multiply, negative, subtract, where
 from autodiff.primitives.kinds import Elementwise, chain
+from autodiff.primitives.norms import euclidean_norm, norm_scale, p_norm
 from autodiff.primitives.products import einsum, matmul
 from autodiff.primitives.reductions import cumsum, sum_
 
-_FEWEST = 500  # products; the gain on fewer is lost in the cost of a call
+_FEWEST = 500  # elements; the gain on fewer is lost in the cost of a call
+_ORDINARY = 1e100
 _LARGE = 1 << 15  # elements, from which one more pass over an array is worth avoiding
 _ASSEMBLING = {
     indexing.add_at,
@@ -30,8 +31,31 @@ _LINEAR |= {add, subtract, negative, multiply, chain, matmul, einsum, sum_, cums
 _LINEAR_IN: dict[Primitive, tuple[int, ...]] = {divide: (0,), where: (1, 2)}
 
 
+def without_norm_scales(program: Program) -> Program:
+    """The slope of a Euclidean norm without the scaling that keeps its squares in range."""
+    code = Code()
+    for step in program.instructions:
+        if step.primitive not in (norm_scale, p_norm) or step.options["p"] != 2:
+            code.instructions.append(step)
+        elif step.primitive is p_norm:  # as the value has it, so that the two can be one
+            code.instructions.append(
+                Instruction(euclidean_norm, step.operands, {"axis": step.options["axis"]}, step.results)
+            )
+        elif (space := step.results[0].space).dtype == FLOAT64 and space.size >= _FEWEST:
+            scale = code.call(norm_scale, step.operands, space.shape, **step.options)
+            code.require((scale > 1 / _ORDINARY) & (scale < _ORDINARY))
+            code.define(step.results[0], code.term(1.0))
+        else:
+            code.instructions.append(step)
+    return Program(program.inputs, code.instructions, program.outputs)
+
+
 def with_weak_zeros(program: Program) -> tuple[Program, set[Value]]:
-    """The new Program, and the Values that it checks or whose infinities and NaNs would reach a check."""
+    """The chain rule's products as plain ones. It also gives the Values whose NaNs would be noticed.
+
+    `chain` differs from `multiply` only where that gives NaN, and looking for one costs more than a product.
+    But derivatives go through linear operations, which never hide a NaN. So it is enough to look at the end.
+    """
     makers: dict[Value, Instruction] = {}  # of the Values that may hold a NaN in place of a zero
     code, checked, products = Code(), dict[Value, float](), 0
 
@@ -39,7 +63,7 @@ def with_weak_zeros(program: Program) -> tuple[Program, set[Value]]:
         for value in [part for whole in values if whole in makers for part in _parts(whole, makers)]:
             if value not in checked:
                 is_cheap = value.space.size < _LARGE or isinstance(makers[value].primitive, Elementwise)
-                checked[value] = value.space.size * (0.5 if is_cheap else 2)
+                checked[value] = value.space.size * (0.5 if is_cheap else 1.5)
                 total = code.call(sum_, [value], (), axis=tuple(range(value.space.ndim)))
                 code.assume(code.apply("isfinite", total))
 
