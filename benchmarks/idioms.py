@@ -1,10 +1,17 @@
 """What NumPy and JAX spell differently: loops and writes. Each library gets the form that its users write."""
 
+from importlib import import_module
+
 import numpy as np
 
 
 def _is_jax(xp):
     return xp.__name__.startswith("jax")
+
+
+def special(xp):
+    """The module of special functions."""
+    return import_module("jax.scipy.special" if _is_jax(xp) else "scipy.special")
 
 
 def fold(xp, step, state, items):

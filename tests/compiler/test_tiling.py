@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import autodiff as ad
 from autodiff.compiler import executable
-from autodiff.compiler.planning import scheduling, tiling
+from autodiff.compiler.planning import components, fusion, scheduling, tiling
 from autodiff.compiler.planning.groups import Group
 from autodiff.compiler.planning.overwriting import Overwrites
 from autodiff.compiler.planning.rolling import Loop
@@ -34,6 +34,10 @@ STEPS = [
     lambda a, b, r: a.T @ np.cos(a[:, 0]) if a.ndim == 2 else a,
     lambda a, b, r: np.where(a > 0.1, a, np.exp(-a * a)),
     lambda a, b, r: np.concatenate([a, a * a], -1) if a.ndim else a,
+    lambda a, b, r: a[r.integers(len(a), size=len(a))] * a if a.ndim else a,
+    lambda a, b, r: (
+        np.roll(a, r.integers(-2, 3), r.integers(a.ndim)) - 0.5 * np.roll(a, 1, 0) if a.ndim else a
+    ),
     lambda a, b, r: (
         a + np.sum(b, tuple(range(1, b.ndim))).reshape(-1, *[1] * (a.ndim - 1))
         if a.ndim and np.shape(b)[:1] == a.shape[:1]
@@ -105,6 +109,19 @@ def test_random_programs_in_tiles():
         for seed in range(150):
             compare(seed)
     assert SEEN["tiles"] > 100 and SEEN["overwrites"] > 100
+
+
+def test_random_programs_by_components():
+    with (
+        second_tier(),
+        mock.patch.object(executable, "schedule", as_statements),
+        mock.patch.multiple(components, _SHORT=4, _LONG=5, _SMALLEST=1),
+        mock.patch.object(components, "_in_registers", wraps=components._in_registers) as written_out,
+        mock.patch.object(fusion, "_SMALLEST_WAITING", 2),
+    ):
+        for seed in range(200, 300):
+            compare(seed)
+    assert written_out.call_count > 40
 
 
 @pytest.mark.parametrize("seed", range(1000, 1004))

@@ -1,4 +1,4 @@
-"""A guard that none of many truths holds, as a guard on each where it is made. A loop then need not store them."""
+"""A guard that none of many truths holds, as a guard on each where it is made, so that none is stored."""
 
 from autodiff.compiler.program import Instruction, Program, Value, guard
 

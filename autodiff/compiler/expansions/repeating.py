@@ -1,7 +1,7 @@
 """A large array that is a few steps of arithmetic on small ones is worked out again, rather than stored.
 
-The differences between all pairs of points are such an array. Its readers share a copy unless a sum or the like
-comes between them, since only then are they in different nests.
+The differences between all pairs of points are such an array. Its readers share a copy unless a sum or the
+like comes between them, since only then are they in different nests.
 """
 
 from autodiff.compiler.expansions.terms import new_value

@@ -44,7 +44,10 @@ def without_norm_scales(program: Program) -> Program:
         elif (space := step.results[0].space).dtype == FLOAT64 and space.size >= _FEWEST:
             scale = code.call(norm_scale, step.operands, space.shape, **step.options)
             code.require((scale > 1 / _ORDINARY) & (scale < _ORDINARY))
-            code.define(step.results[0], code.term(1.0))
+            one = code.term(1.0).value
+            code.instructions.append(
+                Instruction(shapes.broadcast, [one], {"shape": space.shape}, step.results)
+            )
         else:
             code.instructions.append(step)
     return Program(program.inputs, code.instructions, program.outputs)

@@ -1,7 +1,7 @@
 """Arrays of short vectors or tiny matrices, as an array for each component.
 
-Work on an array of shape (n, 3) mixes shapes: a length has shape (n,), and a cross product reads columns. Once
-the short axes are written out, all of it has shape (n,), and fuses into one nest that stores little.
+Work on an array of shape (n, 3) mixes shapes: a length has shape (n,), and a cross product reads columns.
+Once the short axes are written out, all of it has shape (n,), and fuses into one nest that stores little.
 """
 
 from collections import Counter, defaultdict
@@ -140,7 +140,7 @@ def _staged(statements: list[Statement]) -> Iterator[Statement]:
 
 
 def _in_registers(statements: Iterator[Statement]) -> Iterator[Statement]:
-    """What was a reduction over a short axis becomes plain arithmetic, so that its nest can go on to read it."""
+    """A reduction over a short axis becomes plain arithmetic, so that its nest can go on to read it."""
     fills: dict[Buffer, Statement] = {}  # those that nothing has needed yet
     running: set[Ref] = set()
     for statement in statements:

@@ -94,7 +94,7 @@ class _Fusion:
 
     Attributes
     ----------
-    fills, first_use : the first filling of a buffer, and the rank of the nest that it goes just before
+    fills, first_use : the first filling of a buffer from constants, and the rank of the nest that follows it
     waiting : those whose sources take no more memory than their result, which go into that nest
     readers : for each buffer, the results of those that wait and read it
     floors : for each buffer that was last added to, the first nest in which the next sum may be
@@ -120,7 +120,7 @@ class _Fusion:
             target.buffer in seen for seen in (self.written, self.read, self.fills)
         ):
             self.place(position)
-        elif is_fill(statement):
+        elif all(ref.buffer.data is not None for ref in sources):
             self.fills[target.buffer] = position
         elif (needs := self._stored_instead(statement)) is not None:
             self.waiting[target.buffer] = position, needs
@@ -130,7 +130,7 @@ class _Fusion:
             self.place(position)
 
     def _stored_instead(self, statement: Statement) -> set[Ref] | None:
-        """The large arrays that must be kept if a statement waits, or None if that is worse than its result."""
+        """The large arrays that must be kept if a statement waits, or None if they outweigh its result."""
         (target, *sources), needs = statement.refs, set()
         is_plain = statement.indexed is None and statement.name not in COSTLY
         if not (is_plain and _SMALLEST_WAITING <= statement.volume == target.buffer.size):

@@ -155,7 +155,7 @@ def kernels_of(steps: Sequence[Scheduled]) -> Iterator[Kernel | Routine]:
 def _choose(
     plan: Sequence[Scheduled | _Offer], budget: int, other_work: int = 0
 ) -> tuple[list[Scheduled], int]:
-    """Take the offers whose kernels do the most work for their compile time. It also gives what they spend."""
+    """Take the offers whose kernels do the most work for their compile time. It also gives their cost."""
     offers = [item for item in plan if isinstance(item, _Offer)]
     gains: Counter[Kernel | Routine] = Counter()
     for offer in offers:
