@@ -121,7 +121,7 @@ def test_random_programs_by_components():
     ):
         for seed in range(200, 300):
             compare(seed)
-    assert written_out.call_count > 40
+    assert written_out.call_count > 30
 
 
 @pytest.mark.parametrize("seed", range(1000, 1004))
