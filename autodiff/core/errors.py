@@ -9,7 +9,7 @@ from traceback import walk_stack
 from types import FrameType
 
 LIBRARIES = ("autodiff", "numpy", "contextlib")
-NOT_THE_USERS = {*LIBRARIES, "scipy", "numba", "pandas", "xarray", "polars", "dask"}
+NOT_THE_USERS = {*LIBRARIES, "scipy", "numba", "pandas", "xarray", "polars", "dask", "matplotlib"}
 _STANDARD_PLACES = (os.path.dirname(os.__file__), "<frozen")
 
 explainers: list[Callable[[BaseException], None]] = []

@@ -59,6 +59,7 @@ _WAYS_OUT = {  # by the start of a function's name
     "pandas": "Compute it with NumPy's functions on column.to_numpy(), which is tracked. If a plain column "
     "cannot take a tracked value, assign a whole new one. If a column has dtype object, replace it with "
     "np.stack(column).",
+    "matplotlib": "Pass it ad.stop_gradient(x).",
     "xarray": "Compute it with NumPy's functions on array.data, which is tracked.",
 }
 

@@ -55,7 +55,7 @@ def _public_module(module: str) -> str:
 
 def _entry_name(frames: list[FrameType]) -> str | None:
     """The first function of SciPy or pandas among these frames, past any decorators."""
-    foreign = [frame for frame in frames if package_of(frame) in ("scipy", "pandas", "xarray")]
+    foreign = [frame for frame in frames if package_of(frame) in ("scipy", "pandas", "xarray", "matplotlib")]
     for frame in foreign:
         code, module = frame.f_code, _public_module(frame.f_globals["__name__"])
         if "<locals>" in code.co_qualname:  # a decorator's wrapper holds the function that it wraps

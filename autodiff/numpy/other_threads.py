@@ -35,6 +35,8 @@ _MESSAGE = (
 
 class Watcher(Protocol):
     thread: int
+    missed: dict[Variable, str]
+    """The Variables on which its block depends in a way that it has not recorded, and where."""
 
     def watches(self, variable: Variable) -> bool: ...
 
@@ -50,7 +52,6 @@ class Elsewhere(Progenitor):
     ----------
     unmarked : for each thread, the Variables from which it has made plain values
     origins : for each Variable that another thread has assigned, the Variables that the value may come from
-    missed : the Variables on which the block depends in a way that the tape has not recorded, and where
     """
 
     differentiates = needs_buffers = False
@@ -60,7 +61,6 @@ class Elsewhere(Progenitor):
         self.tape, self.level = tape, -2 - id(tape)  # beneath all others
         self.unmarked: dict[int, Origins] = {}
         self.origins: dict[Variable, Origins] = {}
-        self.missed: dict[Variable, str] = {}
 
     @property
     def thread(self) -> int:  # type: ignore[override]
@@ -96,14 +96,15 @@ class Elsewhere(Progenitor):
             self.miss(origins)
 
     def miss(self, origins: Origins) -> None:
-        self.missed = dict.fromkeys(origins, user_line()) | self.missed
+        self.tape.missed = dict.fromkeys(origins, user_line()) | self.tape.missed
 
     def stray(self) -> Exception:
         return ThreadError(_MESSAGE.format(user_line()), self.tape)
 
-    def check_source(self, variable: Variable) -> None:
-        if variable in self.missed:
-            raise ThreadError(_MESSAGE.format(self.missed[variable]), self.tape)
+
+def check_source(tape: Watcher, variable: Variable) -> None:
+    if variable in tape.missed:
+        raise ThreadError(_MESSAGE.format(tape.missed[variable]), tape)
 
 
 def _frames(frame: FrameType | None) -> list[FrameType]:
@@ -122,9 +123,10 @@ def _reports_to(ours: list[FrameType], theirs: list[FrameType]) -> bool:
     )
     # A short thread is done while the other is still starting it, or its siblings.
     in_threading = {frame.f_code.co_name for frame in theirs if package_of(frame) == "threading"}
+    is_idle = bool(theirs) and package_of(theirs[0]) in ("joblib", "queue", "selectors", "threading")
     return bool(
         ("join" in receives and in_threading & {"start", "join"})
-        or (_pools(ours) and receives & {"result", "map", "apply_async", "imap"})
+        or (_pools(ours) and (receives & {"result", "map", "apply_async", "imap"} or is_idle))
         or (sends & {"put", "put_nowait"} and receives & {"get", "get_nowait"})
     )
 

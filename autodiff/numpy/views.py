@@ -219,6 +219,13 @@ def replay(step: ViewStep | None, value: Array, skip: Sequence[Primitive] = ()) 
     return value
 
 
+def same_view(node: Node, root: Array) -> Array:
+    """The view of `root` that `node` is of its own root, such that a write to either reaches the other."""
+    for _, primitive, arrays, options in _steps(origin(node)[1]):
+        root = view(primitive, root, *arrays, writeable=is_writeable(node), **options)
+    return root
+
+
 def positions(root: Node, step: ViewStep | None) -> Array:
     """For each element of a view, its flat index in the root."""
     memory = memory_of(root)

@@ -23,6 +23,7 @@ from autodiff.reflection.state import State
 _FRESH_RANDOMNESS = frozenset(
     "default_rng RandomState SeedSequence Random SystemRandom PCG64 Philox MT19937 spawn urandom".split()
 )
+_LARGE = 1 << 21  # elements
 _DRAWING = ("random", "rvs", "sample")
 _WITHOUT_DRAWS = ("autodiff", "builtins", "functools", "math", "numpy", "operator", "types")
 
@@ -54,11 +55,9 @@ class SideEffects:
 
     @classmethod
     def apart_from_data(cls, reach: Reach) -> "SideEffects":
-        """With no watch on tables and large arrays, which would cost more to compare than a call does."""
+        """With no watch on large arrays and tables, which would cost more to compare than a call does."""
         for key, leaf in list(reach.leaves.items()):
-            if not isinstance(leaf, Node | Variable) and (
-                type(leaf) is not np.ndarray or leaf.nbytes > 1 << 24
-            ):
+            if not isinstance(leaf, Node | Variable) and getattr(leaf, "size", _LARGE) >= _LARGE:
                 del reach.leaves[key]
         return cls(reach)
 

@@ -4,6 +4,7 @@ A backward pass calls a rule or a right-hand side long after the forward pass di
 has moved on, ``self.cache`` belongs to another call, and a buffer has been filled again.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,8 @@ from autodiff.core.progenitor import CONSTANT
 from autodiff.core.snapshots import Snapshots, same_bits, snapshot
 from autodiff.core.spaces import space_of
 from autodiff.core.variable import Variable
+from autodiff.numpy.mutation import writable
+from autodiff.numpy.views import origin, same_view, variable_of
 from autodiff.reflection.bindings import Binding, Contents, rebound
 from autodiff.reflection.reach import Reach, parts, replaced
 
@@ -82,12 +85,37 @@ class State:
         for key, copy in new.items():
             if isinstance(self.reach.leaves[key], Node) and type(copy) is np.ndarray:
                 new[key] = Node(copy, CONSTANT, None, space_of(copy))
+        families = defaultdict(list)
+        for key in keys:
+            families[id(_owner(self.reach.leaves[key]))].append(key)
+        for family in families.values():
+            if len(family) > 1:  # views of one array must go on sharing its memory
+                new |= zip(family, _on_one_copy([self.reach.leaves[key] for key in family]))
+                for key in family:
+                    if new[key].flags.writeable:
+                        new[key][...] = self.copies[key]
         return new
 
     def holders(self, leaves: dict[int, Any]) -> list[Binding]:
         """The bindings through which code finds these leaves."""
         bindings = self.reach.bindings if leaves else []
         return [each for each in bindings if any(id(part) in leaves for part in parts(each.value))]
+
+
+def _owner(leaf: Any) -> Any:
+    """The array whose memory a leaf shows, or the leaf itself if views of a copy of that cannot be made."""
+    if isinstance(leaf, Node):
+        return origin(leaf)[0] if variable_of(leaf) is None else leaf
+    base = leaf.base if type(leaf) is np.ndarray else None
+    return base if type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject else leaf
+
+
+def _on_one_copy(views: list[Any]) -> list[Any]:
+    if isinstance(owner := _owner(views[0]), Node):
+        copy = writable(owner)
+        return [same_view(each, copy) for each in views]
+    memory, start = owner.copy("K").ravel("K"), owner.ctypes.data
+    return [np.ndarray(x.shape, x.dtype, memory, x.ctypes.data - start, x.strides) for x in views]
 
 
 def _contents(leaf: Any) -> Any:

@@ -16,7 +16,7 @@ from autodiff.training.batches import batch_size
 from autodiff.training.optimizers import Optimizer, check_optimizer
 from autodiff.training.parameters import Parameters, evaluate
 from autodiff.training.progress import progress_bar
-from autodiff.training.sharding import Job, Sharding
+from autodiff.training.sharding import OF_SIZE, Job, Sharding
 from autodiff.training.staleness import DropStale, check_staleness
 from autodiff.transforms.arguments import Function
 
@@ -174,7 +174,8 @@ def _first_finished(groups: Mapping[int, Iterable[Future]]) -> int:
     while True:
         done, pending = wait(pending, return_when=FIRST_COMPLETED)
         for task in done:
-            task.result()
+            if not isinstance(task.exception(), OF_SIZE):  # `Sharding.finish` sees to those
+                task.result()
         for number, tasks in groups.items():
             if pending.isdisjoint(tasks):
                 return number

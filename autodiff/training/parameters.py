@@ -1,10 +1,12 @@
 """The parameters of a training run: Variables for the optimiser, and plain arrays for the workers."""
 
+from collections import defaultdict
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 
-from autodiff.core.primitive import settle
+from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
@@ -133,13 +135,23 @@ class _Rehearsal(Progenitor):
         return True
 
 
-def evaluate_watching(problem: Problem, values: list[Array], batch: Any) -> tuple[float, list[Array], bool]:
-    """`evaluate`, and whether the loss drew random numbers or changed state that it reads."""
+def evaluate_watching(problem: Problem, values: list[Array], batch: Any) -> tuple[Any, ...]:
+    """`evaluate`, whether the loss drew random numbers or changed state that it reads, and its `settings`."""
     effects = SideEffects.apart_from_data(reach := Reach((problem[0], problem[1].container)))
     variables = {x: x.state for x in reach.leaves.values() if isinstance(x, Variable)}
-    result = evaluate(problem, values, batch)
+    found, result = settings(problem[0]), evaluate(problem, values, batch)
     has_assigned = any(variable.state is not before for variable, before in variables.items())
-    return *result, has_assigned or effects.has_drawn(surely=True) or effects.state.has_changed()
+    return *result, has_assigned or effects.has_drawn(surely=True) or effects.state.has_changed(), found
+
+
+def settings(loss: Function) -> dict[str, set[int]]:
+    """Checksums of the numbers, strings and arrays that a loss reads, by their names."""
+    found = defaultdict(set)
+    for binding in Reach(loss).bindings:
+        if type(binding.key) is str and type(binding.value) in (*NUMBERS, str, np.ndarray):
+            if not (array := np.asarray(binding.value)).dtype.hasobject:
+                found[binding.key].add(crc32(array.tobytes()))
+    return dict(found)
 
 
 def elsewhere(task: Function, problem: Problem, values: list[Array], *rest: Any) -> Any:

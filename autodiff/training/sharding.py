@@ -14,11 +14,14 @@ from autodiff.core.errors import warn
 from autodiff.core.spaces import Array
 from autodiff.methods.workers import Shared
 from autodiff.training.batches import batch_size, split
-from autodiff.training.parameters import Problem, elsewhere, evaluate, evaluate_watching
+from autodiff.training.parameters import Problem, elsewhere, evaluate, evaluate_watching, settings
 from autodiff.transforms.arguments import Function
 
 Tasks = dict[Future, float]
 """The task of each shard, with its share of the examples."""
+
+OF_SIZE = (IndexError, ValueError)
+"""What a loss raises on a shard if it counts on the size of the whole batch."""
 
 
 class Job(NamedTuple):
@@ -64,15 +67,25 @@ class Sharding:
     def _try_whole(self, values: list[Array], batch: Any) -> Tasks:
         """A loss with side effects must be called once for each batch, and where its state is."""
         whole, self._must_try = self._submit(evaluate_watching, values, batch, 1), False
-        if next(iter(whole)).result()[2]:
-            self.reductions, self._stays_here = [], not self.shared.in_process
-        if self._stays_here:
-            warn(
-                "fit does not use the executor, because the loss draws random numbers or changes state, of "
-                "which each worker would have a copy of its own.\nPut the noise or the state in the batch.",
-                RuntimeWarning,
+        has_effects, theirs = next(iter(whole)).result()[2:]
+        ours = {} if self.shared.in_process else settings(self.problem[0])
+        if has_effects:
+            self.reductions = []
+        if has_effects and not self.shared.in_process:
+            self._stay_here(
+                "draws random numbers or changes state, of which each worker would have a copy of its own",
+                "Put the noise or the state in the batch.",
+            )
+        elif stale := [name for name in ours if theirs.get(name, ours[name]) != ours[name]]:
+            self._stay_here(
+                f"reads {stale[0]}, which has another value on the workers",
+                "Give it to the loss with functools.partial, or put it in the batch.",
             )
         return whole
+
+    def _stay_here(self, cause: str, way_out: str) -> None:
+        self._stays_here = True
+        warn(f"fit does not use the executor, because the loss {cause}.\n{way_out}", RuntimeWarning)
 
     def finish(self, job: Job) -> tuple[float, list[Array]]:
         """The result of a job whose tasks are done."""
@@ -86,7 +99,10 @@ class Sharding:
                 partial(evaluate, with_gradient=False), job.values, job.batch, len(job.tasks) - 1
             )
         eps = max(np.finfo(value.dtype).eps for value in job.values)
-        self.reductions = [how for how in self.reductions if _agree(job.tasks, check, how, eps**0.7)]
+        try:
+            self.reductions = [how for how in self.reductions if _agree(job.tasks, check, how, eps**0.7)]
+        except OF_SIZE:  # if the whole fails too, that is the user's to see
+            self.reductions = []
         if self.reductions:
             return _combined(job.tasks, self.reductions[0])
         return _combined(whole or self._submit(evaluate, job.values, job.batch, 1), "sum")

@@ -27,9 +27,19 @@ def is_integer(value: Any) -> TypeGuard[int]:
     return issubclass(type(value), (int, np.integer)) and not isinstance(value, bool)
 
 
-def derived(wrapper: Function, f: Function, transform: str) -> Function:
+def _check_argnum(argnum: object, transform: str = "transform") -> None:
+    if not (is_integer(argnum) or isinstance(argnum, str)):
+        raise TypeError(
+            f"argnums takes positions or parameter names, but got {argnum!r}. "
+            f"To evaluate at a point, write {transform}(f)(x)."
+        )
+
+
+def derived(wrapper: Function, f: Function, transform: str, argnums: Argnums = 0) -> Function:
     """Give a transformed function the signature of `f`, and a name that says what it is."""
     check_function(f, transform)
+    for argnum in argnums if isinstance(argnums, tuple | list) else [argnums]:
+        _check_argnum(argnum, transform)
     update_wrapper(wrapper, f, assigned=(), updated=())
     wrapper.__name__ = f"{transform}({name_of(f)})"
     return wrapper
@@ -53,8 +63,7 @@ def locate(f: Function, argnum: int | str, args: Sequence[Any], kwargs: dict[str
 
     A parameter that was left to its default is added to `kwargs`.
     """
-    if not (is_integer(argnum) or isinstance(argnum, str)):
-        raise TypeError(f"argnums takes positions or parameter names, but got {argnum!r}.")
+    _check_argnum(argnum)
     if not isinstance(argnum, str) and -len(args) <= argnum < len(args):
         return int(argnum) % len(args)
     if argnum in kwargs:

@@ -54,7 +54,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
         value, result = _value_and_gradient(*select(f, argnums, args, kwargs), has_aux)
         return (result, value[1]) if has_aux else result
 
-    return Transformed(derived(gradient, f, "grad"), grad, f, argnums, has_aux)
+    return Transformed(derived(gradient, f, "grad", argnums), grad, f, argnums, has_aux)
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -70,7 +70,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     def both(*args: Any, **kwargs: Any) -> Any:
         return _value_and_gradient(*select(f, argnums, args, kwargs), has_aux)
 
-    return Transformed(derived(both, f, "value_and_grad"), value_and_grad, f, argnums, has_aux)
+    return Transformed(derived(both, f, "value_and_grad", argnums), value_and_grad, f, argnums, has_aux)
 
 
 def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
@@ -93,7 +93,7 @@ def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
             )
         return _pullback(recording, None, release=True)
 
-    return Transformed(derived(gradient, f, "elementwise_grad"), elementwise_grad, f, argnums)
+    return Transformed(derived(gradient, f, "elementwise_grad", argnums), elementwise_grad, f, argnums)
 
 
 def make_vjp(f: Function, argnums: Argnums = 0) -> Function:
@@ -119,7 +119,7 @@ def make_vjp(f: Function, argnums: Argnums = 0) -> Function:
 
         return recording.value(), pullback
 
-    return Transformed(derived(record, f, "make_vjp"), make_vjp, f, argnums)
+    return Transformed(derived(record, f, "make_vjp", argnums), make_vjp, f, argnums)
 
 
 @monitored(part=1)

@@ -149,7 +149,7 @@ def value_and_jacobian(
     def both(*args: Any, **kwargs: Any) -> Any:
         return _jacobian(*select(f, argnums, args, kwargs), mode, has_aux, holomorphic)
 
-    named = derived(both, f, "value_and_jacobian")
+    named = derived(both, f, "value_and_jacobian", argnums)
     return Transformed(named, value_and_jacobian, f, argnums, mode, has_aux, holomorphic=holomorphic)
 
 
@@ -178,8 +178,8 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str = "auto", *, holomorph
     array([[4., 0.],
            [3., 2.]])
     """
+    named = derived(lambda *args, **kwargs: both(*args, **kwargs)[1], f, "jacobian", argnums)
     both = value_and_jacobian(f, argnums, mode, holomorphic=holomorphic)
-    named = derived(lambda *args, **kwargs: both(*args, **kwargs)[1], f, "jacobian")
     return Transformed(named, jacobian, f, argnums, mode, holomorphic=holomorphic)
 
 
@@ -197,6 +197,6 @@ def hessian(f: Function, argnums: Argnums = 0, *, holomorphic: bool = False) -> 
     def first(*args: Any, **kwargs: Any) -> Any:
         return _jacobian(*select(f, argnums, args, kwargs), "auto", False, holomorphic, order=2)[1]
 
+    named = derived(lambda *args, **kwargs: second(*args, **kwargs), f, "hessian", argnums)
     second = jacobian(derived(first, f, "jacobian"), argnums, holomorphic=holomorphic)
-    named = derived(lambda *args, **kwargs: second(*args, **kwargs), f, "hessian")
     return Transformed(named, hessian, f, argnums, holomorphic=holomorphic)

@@ -18,6 +18,7 @@ from autodiff.core.tape import Tape
 from autodiff.core.variable import Variable
 from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.numpy.conversion import holds_nodes
+from autodiff.numpy.other_threads import check_source
 from autodiff.numpy.views import Memory, is_mutable, memory_of, origin, replay, variable_of
 from autodiff.primitives.barrier import barrier
 from autodiff.transforms import own_gradients
@@ -115,7 +116,7 @@ class GradientTape(Block):
 
     def watched_variables(self) -> list[Variable]:
         """The Variables that this tape watches, in the order in which it began to."""
-        return list(self._tape.variables | self._tape.elsewhere.missed)
+        return list(self._tape.variables | self._tape.missed)
 
     def stop_recording(self) -> AbstractContextManager[None]:
         """A block whose results are constants to this tape."""
@@ -273,7 +274,7 @@ class GradientTape(Block):
         values = []
         for leaf in leaves:
             if isinstance(leaf, Variable):
-                self._tape.elsewhere.check_source(leaf)
+                check_source(self._tape, leaf)
                 values.append(leaf.state[0])
                 continue
             if type(leaf) is np.ndarray and holds_nodes([leaf]):

@@ -30,7 +30,7 @@ class WatchingTape(ReplayableTape):
         self.automatic = automatic
         self.variables: dict[Variable, list[int]] = {}  # the slots of the values that each one had
         self.ignored: set[Variable] = set()  # those that were read, but not watched
-        self.elsewhere = Elsewhere(self)
+        self.missed: dict[Variable, str] = {}
         self._first_version: dict[Variable, int] = {}
         self._latest: dict[Variable, tuple[tuple, int]] = {}
 
@@ -39,7 +39,7 @@ class WatchingTape(ReplayableTape):
 
     def begin(self) -> None:
         super().begin()
-        open_tapes[self] = self.elsewhere
+        open_tapes[self] = Elsewhere(self)
 
     def end(self, error: BaseException | None) -> None:
         super().end(error)
@@ -67,8 +67,8 @@ class WatchingTape(ReplayableTape):
             return self.stand_in.read_for(self, variable, value)
         if is_suspended(self.holder, GENERATORS):
             return value
-        if self.thread != PAUSED and (origins := self.elsewhere.origins.get(variable)):
-            self.elsewhere.miss(origins)
+        if self.thread != PAUSED and (marks := open_tapes.get(self)) and marks.origins.get(variable):
+            marks.miss(marks.origins[variable])
         if not self.watches(variable):
             if self.thread != PAUSED:
                 self.ignored.add(variable)

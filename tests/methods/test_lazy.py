@@ -303,6 +303,13 @@ def test_any_item_that_reads_another_is_found(matrix, items):
             matrix(lambda x, order=order: np.sum(x[order] ** 3, axis=1), x, is_batched=True)[:]
 
 
+def test_two_items_among_many_cannot_meet_unseen():
+    for other in range(1, 9):
+        order = np.where(np.arange(40) == 0, other, np.arange(40))
+        with pytest.raises(ValueError, match="mixes the items"):
+            ad.Jacobian(lambda x, order=order: x + x[order], np.ones((40, 1)), is_batched=True)[:]
+
+
 def test_on_an_executor(executor):
     x, weights, generator = X.copy(), A.copy(), np.random.default_rng(3)
     J = ad.Jacobian(lambda x: np.sin(weights @ x) * generator.random(), x, executor=executor)

@@ -1,12 +1,13 @@
 """`fit` on every kind of executor, against least squares with its gradient written out."""
 
+import importlib
 import io
 import os
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -354,3 +355,23 @@ def test_a_sequence_of_fields_is_cut(batch):
     with ThreadPoolExecutor(2) as pool:
         fit(lambda w, batch: sizes.append(len(batch[1])) or w * w, 1.0, [batch], SGD(0.5), pool)
     assert sizes == [4, 2, 2]  # the first step is checked against the whole batch
+
+
+@pytest.mark.parametrize("loss", [lambda w, x: np.mean((w * x - np.arange(6)) ** 2), lambda w, x: w * x[4]])
+def test_a_loss_that_counts_on_the_size_of_the_batch(loss):
+    batches = [np.linspace(1, 2, 6)] * 2
+    with ThreadPoolExecutor(2) as pool:
+        assert fit(loss, 0.5, batches, SGD(0.1), pool) == fit(loss, 0.5, batches, SGD(0.1))
+
+
+def test_a_setting_that_the_workers_have_not_seen(tmp_path, monkeypatch):
+    (tmp_path / "settled_model.py").write_text(
+        "GOAL = 1.0\ndef loss(w, x): return ((w - GOAL * x) ** 2).mean()"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    model = importlib.import_module("settled_model")
+    with ProcessPoolExecutor(1) as pool:
+        assert fit(model.loss, 0.0, [np.ones(2)], SGD(0.1), pool).params == 0.2
+        model.GOAL = 5.0
+        with pytest.warns(RuntimeWarning, match="reads GOAL"):
+            assert fit(model.loss, 0.0, [np.ones(2)], SGD(0.1), pool).params == 1.0

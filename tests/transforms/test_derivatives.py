@@ -204,3 +204,10 @@ def test_bad_input_is_named_and_does_no_harm(call, message):
         call()
     assert not active()
     assert ad.grad(np.square)(3.0) == 6
+
+
+@pytest.mark.parametrize("transform", [ad.grad, ad.value_and_grad, ad.jacobian, ad.hessian])
+@pytest.mark.parametrize("x", [1.0, np.ones(2), [1.0, 2.0]])
+def test_a_point_in_place_of_argnums(transform, x):
+    with pytest.raises(TypeError, match=rf"write {transform.__name__}\(f\)\(x\)"):
+        transform(np.sum, x)

@@ -172,3 +172,51 @@ def test_a_captured_array_is_written_to_once_under_jit():
 def test_tracked_values_cannot_be_written_into_a_plain_argument():
     with pytest.raises(ad.LostDerivativeError, match="start with"):
         ad.grad(lambda w: ad.vmap(lambda row: row.__imul__(w).sum())(np.ones((2, 2))).sum())(2.0)
+
+
+def test_a_value_carried_from_item_to_item_is_an_error():
+    cell = SimpleNamespace(state=0.0)
+
+    def step(x):
+        cell.state = np.tanh(cell.state + x)
+        return cell.state
+
+    with pytest.raises(TypeError, match=r"differs between the items.*test_side_effects\.py"):
+        ad.vmap(step)(np.ones(3))
+
+
+def test_a_value_stored_before_it_is_read_is_not():
+    layer = SimpleNamespace(input=0.0)
+
+    def forward(x):
+        layer.input = x
+        return 2 * layer.input
+
+    assert_array_equal(ad.vmap(forward)(np.arange(3.0)), [0, 2, 4])
+
+
+def shared_buffer(x):
+    table = np.zeros((2, 3))
+    slopes = table[0]
+
+    @ad.custom_gradient
+    def sine(v):
+        table[0] = np.cos(v)
+        return np.sin(v), lambda g: g * slopes
+
+    return np.sum(sine(sine(x)))
+
+
+def stored_for_the_rule(x):
+    kept = SimpleNamespace()
+    sine = ad.primitive(lambda v: (setattr(kept, "slopes", np.cos(v)), np.sin(v))[1])
+    sine.defvjp(lambda g, out, v: (g * kept.slopes,))
+    return np.sum(sine(sine(x)))
+
+
+@pytest.mark.filterwarnings("ignore:.*jit")
+@pytest.mark.parametrize("f", [shared_buffer, stored_for_the_rule])
+def test_what_a_function_leaves_for_its_rule_is_never_frozen(f):
+    compiled = ad.jit(ad.grad(f))
+    for x in np.arange(9.0).reshape(3, 3):
+        assert_allclose(compiled(x), np.cos(np.sin(x)) * np.cos(x))

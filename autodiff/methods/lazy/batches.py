@@ -6,8 +6,6 @@ from autodiff.core.node import primal
 from autodiff.transforms.flattened import Flattened
 from autodiff.transforms.many_vectors import Spaces
 
-_FEW_ITEMS = 32
-
 
 def batch_size(spaces: Spaces, what: str) -> int:
     shapes = [space.shape for space in spaces if space]
@@ -22,21 +20,28 @@ def batch_size(spaces: Spaces, what: str) -> int:
 
 
 def check_items_apart(matrix: Flattened, name: str) -> None:
-    """Pull back from a random half of the items, and from the rest: neither may reach the other.
+    """If items never meet, then scaling the cotangent of each scales its gradient alike.
 
-    Items that meet could all fall in one half if they are few. So those are halved by each bit of their
-    numbers in turn, which parts every pair.
+    A custom rule need not be linear. So if that fails, pull back from half of the items and from the rest:
+    neither may reach the other. Halving them by each bit of their numbers in turn parts every pair.
     """
     items, generator = matrix.items, np.random.default_rng(0)
     if items < 2:
         return
-    bits = np.arange((items - 1).bit_length() if items <= _FEW_ITEMS else 1)
-    halves = (generator.permutation(items) >> bits[:, None]) % 2 == 1
-    seeded = np.concatenate([halves, ~halves])
-    stack = generator.uniform(1, 2, (*seeded.shape, matrix.outputs.size)) * seeded[:, :, None]
-    sizes = np.abs(primal(matrix.pull(stack)))
-    sizes[~np.isfinite(sizes)] = 0
-    if sizes[~seeded].max(initial=0) > 1000 * np.finfo(matrix.dtype).eps * sizes.max(initial=0):
+
+    def pull(weights: np.ndarray) -> np.ndarray:
+        gradients = primal(matrix.pull(cotangents * weights[:, :, None]))
+        return np.where(np.isfinite(gradients), gradients, 0)
+
+    cotangents, scales = generator.uniform(1, 2, (items, matrix.outputs.size)), generator.uniform(1, 2, items)
+    plain, scaled = pull(np.stack([np.ones(items), scales]))
+    noise = 1000 * np.finfo(matrix.dtype).eps * np.abs(plain).max(initial=0)
+    if np.abs(scaled - scales[:, None] * plain).max(initial=0) <= noise:
+        return
+    halves = [(np.arange(items) >> bit) % 2 == 1 for bit in range((items - 1).bit_length())]
+    if any(
+        np.abs(pull(seeded)[~seeded]).max(initial=0) > noise for seeded in (np.stack([h, ~h]) for h in halves)
+    ):
         raise ValueError(
             f"With is_batched=True, each item's output must depend on that item's input alone, "
             f"but {name} mixes the items.\nLeave is_batched out for the derivatives between them."

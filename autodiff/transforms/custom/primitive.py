@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.node import layers
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.containers import flatten, flatten_like
@@ -104,7 +105,13 @@ class UserPrimitive:
         read = rules, *[leaf for leaf in given if type(leaf) is not np.ndarray]
         if is_batched(operands):
             call.state, call.read_by_rules = RuleState(read), read
+        recorders = [
+            layer.progenitor for x in operands for layer in layers(x) if layer.progenitor.transparent
+        ]
+        before = RuleState(read).state if recorders else None
         arrays = self._rules(*operands, call=call)
+        for recorder in recorders if before and before.has_changed() else ():
+            recorder.notice(f"what {self._rules.name} stores for its rule")  # a replay would freeze that
         call.state, call.read_by_rules = call.state or RuleState(read), None
         self._rules.check_output(arrays, operands, call)
         return call.output([settle(array) for array in arrays])
