@@ -92,6 +92,10 @@ class Primitive:
         """Whether `vjp` reads the output, and which arguments it reads. It gets a Space for the rest."""
         return True, (True,) * len(tracked)
 
+    def options_to_keep(self, options: dict[str, Any]) -> dict[str, Any]:
+        """What a tape is to hand the rules of an `opaque` call that has just run, as its options."""
+        return options
+
     def is_linear(self, tracked: tuple[bool, ...]) -> bool:
         """Whether the output is linear in the tracked arguments together, up to an added constant."""
         return False

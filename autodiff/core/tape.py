@@ -71,6 +71,8 @@ class Tape(Progenitor):
             return out
         if may_differ() and (semantics := in_force()) is not None:
             primitive = semantics.restate(primitive, self)
+        if primitive.opaque:
+            options = primitive.options_to_keep(options)
 
         tracked = tuple([parent is not None for parent in parents])
         keep_out, keep = primitive.needs(tracked)

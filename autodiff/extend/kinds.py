@@ -5,6 +5,7 @@ code copies, and check what it returns. Cotangents are the engine's: a plain tra
 """
 
 from collections.abc import Sequence
+from functools import wraps
 from itertools import compress
 from typing import Any
 
@@ -20,9 +21,30 @@ from autodiff.primitives.elementwise import positive
 from autodiff.primitives.kinds import Rule, or_zeros
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import check_function
+from autodiff.transforms.custom.rule_state import RuleState
 from autodiff.transforms.custom.user_code import Call
 
 Tracked = tuple[bool, ...]
+
+
+class _RecordedOptions(dict):
+    """The options of a call on a tape, with the outside state that its rules could read at the time."""
+
+    state: RuleState
+
+
+def _in_recorded_state(method: Rule) -> Rule:
+    """For `jvp` and `vjp`, which a tape calls long after a loop variable or a cache has moved on."""
+
+    @wraps(method)
+    def apply(
+        self: "_Foreign", vector: Array, out: Array, args: Sequence[Array], options: dict, *rest: Tracked
+    ) -> Any:
+        if type(options) is not _RecordedOptions:
+            return method(self, vector, out, args, options, *rest)
+        return options.state.run(lambda: method(self, vector, out, args, dict(options), *rest))
+
+    return apply
 
 
 class _Foreign(engine.Primitive):
@@ -36,7 +58,7 @@ class _Foreign(engine.Primitive):
         for rule in rules:
             if rule is not None:
                 check_function(rule, f"A rule of {type(self).__name__}")
-        self.body = function
+        self.body, self._user_code = function, (function, *rules)
         return own_name(function, name)
 
     def _evaluate(self, *args: Array, **options: Any) -> Array:
@@ -46,6 +68,11 @@ class _Foreign(engine.Primitive):
                 f"{self.name} returns a tuple ({user_line()}), so it must be a General primitive."
             )
         return out
+
+    def options_to_keep(self, options: dict[str, Any]) -> dict[str, Any]:
+        kept = _RecordedOptions(options)
+        kept.state = RuleState(self._user_code)
+        return kept
 
     def __call__(self, *args: Array, **options: Any) -> Array:
         # A tape or a Program keeps the options, and the caller may go on to change them.
@@ -105,6 +132,8 @@ class Elementwise(_Foreign, kinds.Elementwise):
             )
         return out
 
+    jvp, vjp = map(_in_recorded_state, (kinds.Elementwise.jvp, kinds.Elementwise.vjp))
+
     def formula(self, position: int) -> formulas.Formula:
         found = super().formula(position)
         # Formulas are compared with numbers, which a captured array would do element by element.
@@ -144,7 +173,9 @@ class Linear(_Foreign, kinds.Linear):
         check_function(transpose, "Linear")
         if type(operands) is not int or operands < 1:
             raise ValueError(f"operands counts the linear operands, so it cannot be {operands!r}.")
-        super().__init__(self._evaluate, transpose, operands, name=self._adopt(function, name, batch))
+        super().__init__(
+            self._evaluate, transpose, operands, name=self._adopt(function, name, transpose, batch)
+        )
         self.batch = batch
 
     def _check_indices(self, tracked: Sequence[bool]) -> None:
@@ -158,10 +189,12 @@ class Linear(_Foreign, kinds.Linear):
         self._check_indices(tracked)
         return super().needs(tracked)
 
+    @_in_recorded_state
     def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
         self._check_indices([tangent is not None for tangent in tangents])
         return super().jvp(tangents, out, args, options)
 
+    @_in_recorded_state
     def vjp(self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: Tracked) -> Any:
         shares = super().vjp(copies(g), out, copies(args), options, tracked)
         return vectors(shares, args[: self.operands], self.name, True)
@@ -185,8 +218,11 @@ class Multilinear(_Foreign, kinds.Multilinear):
         self, function: Rule, transpose: Rule, name: str | None = None, batch: BatchRule | None = None
     ) -> None:
         check_function(transpose, "Multilinear")
-        super().__init__(self._evaluate, transpose, self._adopt(function, name, batch), batch)
+        super().__init__(self._evaluate, transpose, self._adopt(function, name, transpose, batch), batch)
 
+    jvp = _in_recorded_state(kinds.Multilinear.jvp)
+
+    @_in_recorded_state
     def vjp(self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: Tracked) -> Any:
         return [
             vector(self.transpose(k, copies(g), *copies(args), **options), args[k], self.name, True)
@@ -226,6 +262,7 @@ class General(_Foreign, kinds.General):
         name = self._adopt(function, name, jvp, vjp, batch)
         super().__init__(self._evaluate, jvp, vjp, name=name, batch=batch)
 
+    @_in_recorded_state
     def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
         if self.jvp_rule is None:
             return self._transposed(kinds.jvp_from_vjp, tangents, out, args, options)
@@ -234,6 +271,7 @@ class General(_Foreign, kinds.General):
         )
         return (vectors if type(out) is tuple else vector)(result, out, self.name, False)
 
+    @_in_recorded_state
     def vjp(self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: Tracked) -> Any:
         if self.vjp_rule is None:
             return self._transposed(kinds.vjp_from_jvp, g, out, args, options, tracked)

@@ -174,3 +174,48 @@ def test_a_batching_rule_spares_the_loop():
 def test_mistakes_are_named(f, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ad.grad(lambda x: np.sum(f(x)))(X)
+
+
+def scaled_by(k):
+    """Each kind of primitive as ``k[0] * x``, where `k` is a list or an array that will change."""
+    times = lambda x: k[0] * x
+    product = extend.Multilinear(lambda x, y: times(x * y), lambda n, g, x, y: times(g * (x if n else y)))
+    return {
+        "elementwise": extend.Elementwise(times, lambda out, x: k[0]),
+        "linear": extend.Linear(times, lambda g, x: times(g)),
+        "multilinear": lambda x: product(x, np.ones(3)),
+        "vjp": extend.General(times, vjp=lambda g, out, x: (times(g),)),
+        "jvp": extend.General(times, jvp=lambda tangents, out, x: times(tangents[0])),
+    }
+
+
+@pytest.mark.parametrize("holder", [list, np.array])
+@pytest.mark.parametrize("kind", scaled_by(None))
+def test_a_rule_sees_the_state_that_its_call_saw(kind, holder):
+    k = holder([0.0])
+    scale = scaled_by(k)[kind]
+
+    def cubes(x):
+        y = 0.0
+        for k[0] in (2.0, 3.0):
+            y = y + scale(x) ** 3
+        k[0] = 100.0
+        return y
+
+    total = lambda x: np.sum(cubes(x))
+    assert_allclose(ad.grad(total)(X), 105 * X**2)
+    assert_allclose(ad.Jacobian(cubes, X) @ V, 105 * X**2 * V)
+    assert_allclose(ad.hessian(total)(X), np.diag(210 * X))
+    assert_allclose(ad.grad(lambda x: ad.grad(total)(x) @ V)(X), 210 * X * V)
+    assert k[0] == 100.0
+
+
+def test_an_override_sees_the_state_that_its_call_saw():
+    def f(x):
+        y = 0.0
+        for slope in (2.0, 3.0):
+            with extend.override(np.floor, lambda out, x: slope):  # noqa: B023
+                y = y + np.floor(x)
+        return y
+
+    assert ad.grad(f)(1.5) == 5.0
