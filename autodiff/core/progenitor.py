@@ -1,10 +1,10 @@
 """Progenitors: each is one act of differentiation, and the origin of the Nodes that it follows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from itertools import count
 from threading import get_ident
-from types import FrameType
+from types import FrameType, MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from autodiff.core.blocks import Block, block, finishing, holder, is_suspended, setting
@@ -56,8 +56,8 @@ class Progenitor(Block):
     takes_programs = False
     """Whether a compiled function may reach it as one primitive, rather than as the steps within."""
 
-    afterwards: Callable[[], None] | None = None
-    """What to do once its block has ended, which must be safe to repeat."""
+    afterwards: Mapping[type, Any] = MappingProxyType({})
+    """What to call once its block has ended, by its class. Each must be safe to repeat."""
 
     paused_by: FrameType | None = None
     """The frame that holds a user's `stop_recording` block."""
@@ -152,8 +152,14 @@ class Progenitor(Block):
             rest[0].assigned.update(self.assigned)
         _stack.set(rest)
         self.assigned.clear()
-        if self.afterwards:
-            self.afterwards()
+        for action in self.afterwards.values():
+            action()
+
+    def then(self, kind: type, *args: Any) -> Any:
+        """The one action of a class that follows its block, made on first use."""
+        if kind not in self.afterwards:
+            self.afterwards = {**self.afterwards, kind: kind(*args)}
+        return self.afterwards[kind]
 
     def comment(self, error: BaseException) -> None:
         with finishing(setattr, self, "refusals", None):  # their frames lead back here

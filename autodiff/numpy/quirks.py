@@ -232,8 +232,8 @@ def columns_with_nodes(table: Any) -> list[int]:
     return [k for block in blocks for k in block.mgr_locs]
 
 
-def replace_values(series: Any, values: Any) -> None:
-    series._mgr = sys.modules["pandas"].Series(values, series.index, copy=False)._mgr
+def replace_contents(table: Any, other: Any) -> None:
+    table._mgr = other._mgr
 
 
 class _ForPandas:
@@ -288,7 +288,7 @@ def pandas_kind(kind: str) -> property:
             _adoption().notice(asker, is_scalar=False)
         return kind
 
-    return property(get)
+    return property(get, lambda value, kind: None)  # unpickling sets it
 
 
 def destination(frames: list[FrameType]) -> tuple[Any, Any, Any] | None:

@@ -1,6 +1,7 @@
 """pandas and xarray keep their meaning, by the libraries' own values and their finite differences."""
 
 import cProfile
+import pickle
 import sys
 
 import numpy as np
@@ -369,3 +370,30 @@ def test_the_column_of_another_library_keeps_its_variance_and_serves_as_numbers(
 def test_what_another_library_would_compute_otherwise_is_an_error(summary):
     with pytest.raises(ad.LostDerivativeError, match=r"Sample cannot hold.*test_labels\.py"):
         ad.grad(lambda k: summary(k * Sample(GAPS)))(2.0)
+
+
+@pytest.mark.filterwarnings("ignore:.*jit")
+@pytest.mark.parametrize("way", WAYS)
+def test_a_table_is_left_as_the_plain_function_leaves_it(way):
+    def loss(w, table):
+        table["fit"] = w[0] * table.a
+        table.loc["v", "b"] = w[1]
+        return table.fit.var() + table.b.sum()
+
+    ours, plain = T.astype(float), T.astype(float)
+    WAYS[way](lambda w: loss(w, ours))(W)
+    loss(W, plain)
+    assert type(ours) is pd.DataFrame
+    pd.testing.assert_frame_equal(ours, plain)
+
+
+def test_a_column_that_outlives_its_tape_acts_as_plain_numbers():
+    with ad.GradientTape():
+        column = (ad.Variable(2.0) * GAPS).reset_index(drop=True)
+    plain = 2 * GAPS.reset_index(drop=True)
+    for use in (
+        lambda x: x.interpolate("cubic"),
+        lambda x: x.ewm(2).sum(),
+        lambda x: pickle.loads(pickle.dumps(x)),
+    ):
+        assert_allclose(use(column), use(plain))

@@ -6,20 +6,24 @@ table. Neither can be changed while the table is being built, so it is put right
 """
 
 import sys
+from contextlib import suppress
 from functools import partial
 from threading import local
 from types import FrameType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pandas as pd
 
+from autodiff.core.errors import Refusal
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
+from autodiff.core.progenitor import active
 from autodiff.numpy import quirks
 from autodiff.numpy.coercions import stays_boxed
 from autodiff.numpy.labels.columns import TrackedColumn, as_column
-from autodiff.numpy.labels.frames import TrackedDataFrame, TrackedSeries, has_tracked_column
+from autodiff.numpy.labels.frames import TrackedDataFrame, TrackedSeries, has_tracked_column, map_arrays
 
 _CLASSES = {pd.Series: TrackedSeries, pd.DataFrame: TrackedDataFrame}
 _WITHIN_PANDAS = ("pandas.", "numpy.", "contextlib", "functools")
@@ -60,7 +64,9 @@ def _hook(frames: set[FrameType], frame: FrameType, event: str, result: Any) -> 
     if event != "return" or frame not in frames:
         return
     _calls.remove(frame)
-    result = _table(frame) if result is None else result
+    if result is None and isinstance(result := _table(frame), pd.Series | pd.DataFrame):
+        if (stack := active()) and not stack[0].intermediate_sources:  # a tape may yet be asked about it
+            stack[0].then(_Restoring)[id(result)] = result
     for each in result if type(result) is tuple else [result]:
         _adopt(each)
 
@@ -100,7 +106,7 @@ def _make_room(table: Any, columns: Any) -> None:
     """Before a tracked value is written to some columns of a table, let those of floats take one."""
     is_plain = lambda dtype: isinstance(dtype, np.dtype) and dtype.kind in "fc"
     if table.ndim == 1 and is_plain(table.dtype):
-        quirks.replace_values(table, TrackedColumn._from_sequence(table))
+        quirks.replace_contents(table, pd.Series(TrackedColumn._from_sequence(table), table.index))
     for k in np.ravel(np.arange(table.shape[1])[columns]) if table.ndim == 2 else ():
         if is_plain(table.dtypes.iloc[k]):
             table.isetitem(k, TrackedColumn._from_sequence(table.iloc[:, k]))
@@ -120,11 +126,23 @@ def _packed(column: pd.Series) -> Any:
     return None
 
 
+class _Restoring(WeakValueDictionary):
+    """Gives the tables that outlive a transform the columns and the class that they would have had."""
+
+    def __call__(self) -> None:
+        for table in filter(quirks.is_built, list(self.values())):
+            with suppress(Refusal):  # what a `vmap` leaves behind is an error to use
+                quirks.replace_contents(table, map_arrays(settle, table))
+                plain = pd.Series if table.ndim == 1 else pd.DataFrame
+                if type(table) is _CLASSES[plain] and not has_tracked_column(table):
+                    object.__setattr__(table, "__class__", plain)
+
+
 def _adopt(table: Any) -> None:
     if not isinstance(table, pd.Series | pd.DataFrame) or not quirks.is_built(table):
         return
     if table.ndim == 1 and (column := _packed(table)) is not None:
-        quirks.replace_values(table, column)
+        quirks.replace_contents(table, pd.Series(column, table.index))
     for k in quirks.columns_with_nodes(table) if table.ndim == 2 else ():
         if (column := _packed(table.iloc[:, k])) is not None:
             table.isetitem(k, column)

@@ -241,7 +241,8 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
 
     def interpolate(self, *, method: str, index: pd.Index, copy: bool, axis: int, **options: Any) -> Any:
         if method not in ("linear", "index", "values", "time"):
-            raise summaries.unsupported(f"interpolate(method={method!r})")
+            plain = summaries.plain_for(f"interpolate(method={method!r})", self.array).set_axis(index)
+            return TrackedColumn(plain.interpolate(method, **options).to_numpy(copy=True))
         # The same interpolation of the row numbers tells which rows pandas fills.
         known = ~self.isna()
         rows = pd.Series(np.where(known, np.arange(len(self)), np.nan), index).interpolate(method, **options)
@@ -294,11 +295,12 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         return TrackedColumn(found + np.zeros(len(qs), self.array.dtype))
 
     def _groupby_op(self, *, how: str, ids: np.ndarray, ngroups: int, **options: Any) -> Any:
-        if how in summaries.WITHOUT_DERIVATIVE:
-            plain = pd.array(self._shown(how), "Float64")
-            result = plain._groupby_op(how=how, ids=ids, ngroups=ngroups, **options)
-            return result if isinstance(result, np.ndarray) else numbers_of(result)
-        return as_column(summaries.of_groups(self.array, how, ids, ngroups, **options))
+        if how in summaries.OF_GROUPS:
+            return as_column(summaries.of_groups(self.array, how, ids, ngroups, **options))
+        is_discrete = how in ("any", "all", "rank", "idxmin", "idxmax")
+        plain = self._shown(how) if is_discrete else summaries.plain_for(f"groupby(...).{how}", self.array)
+        result = pd.array(plain, "Float64")._groupby_op(how=how, ids=ids, ngroups=ngroups, **options)
+        return result if isinstance(result, np.ndarray) else numbers_of(result)
 
 
 def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]:

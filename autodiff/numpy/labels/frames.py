@@ -11,7 +11,8 @@ import pandas as pd
 from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
 from autodiff.core.errors import LostDerivativeError, user_line
-from autodiff.core.node import primal
+from autodiff.core.node import Node, primal
+from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.numpy import quirks
 from autodiff.numpy.conversion import holds_nodes, reveal
@@ -35,7 +36,7 @@ class _Tracked:
 
     @property
     def values(self) -> Array:
-        return contents(self) if is_tracked_array(self) else super().values  # type: ignore[misc]
+        return settle(contents(self)) if is_tracked_array(self) else super().values  # type: ignore[misc]
 
     def dot(self, other: Any) -> Any:
         return _product(self, other)
@@ -59,7 +60,7 @@ class _Tracked:
         return self.iloc[getattr(_shown(self).reset_index(drop=True), method)(*args, **kwargs).index]
 
     def _windows(self: Any, kind: str, *args: Any, **options: Any) -> Any:
-        if has_tracked_column(self):
+        if _is_followed(self):
             return Windows(self, kind, args, options)
         return getattr(super(), kind)(*args, **options)
 
@@ -134,12 +135,12 @@ class _Groups:
         return _tracked_groups(super().__getitem__(key))  # type: ignore[misc]
 
     def _in_turn(self: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-        if not (has_tracked_column(self.obj) and self.group_keys):
+        if not (_is_followed(self.obj) and self.group_keys):
             return getattr(super(), name)(*args, **kwargs)
         return self.apply(methodcaller(name, *args, **kwargs))
 
     def _windows(self: Any, kind: str, *args: Any, **options: Any) -> Any:
-        if not (has_tracked_column(self.obj) and self.group_keys and self.as_index):
+        if not (_is_followed(self.obj) and self.group_keys and self.as_index):
             return getattr(super(), kind)(*args, **options)
         return _InEachGroup(self, methodcaller(kind, *args, **options))
 
@@ -186,6 +187,12 @@ def _dtypes(labelled: Labelled) -> list[Any]:
 
 def has_tracked_column(labelled: Labelled) -> bool:
     return TrackedDtype in map(type, _dtypes(labelled))
+
+
+def _is_followed(labelled: Labelled) -> bool:
+    """Whether a differentiation is still following any column."""
+    columns = [labelled] if labelled.ndim == 1 else [column for _, column in labelled.items()]
+    return any(isinstance(settle(x.array.array), Node) for x in columns if type(x.dtype) is TrackedDtype)
 
 
 def _shown(labelled: Labelled) -> Labelled:

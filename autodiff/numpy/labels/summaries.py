@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
+from autodiff.numpy.conversion import reveal
 from autodiff.numpy.mutation import writable
-
-WITHOUT_DERIVATIVE = ("any", "all", "rank", "idxmin", "idxmax")
 
 # For each fold, its ufunc and the value that changes nothing.
 _FOLDS: dict[str, tuple[np.ufunc, float]] = {
@@ -20,15 +20,20 @@ _FOLDS: dict[str, tuple[np.ufunc, float]] = {
     "max": (np.maximum, -np.inf),
 }
 _MOMENTS = ("mean", "var", "std", "sem", "skew", "kurt")
+OF_GROUPS = (*_FOLDS, *_MOMENTS, "first", "last", "median", *[f"cum{name}" for name in _FOLDS])
 
 Fold = Callable[[np.ufunc, float, Array], Array]
 
 
-def unsupported(what: str) -> LostDerivativeError:
-    return LostDerivativeError(
-        f"pandas' {what} has no derivative ({user_line()}).\n"
-        "Compute it with NumPy's functions on column.to_numpy(), which is tracked."
-    )
+def plain_for(what: str, vector: Array) -> pd.Series:
+    """A column for a method that has no derivative. That is fine once the differentiation has ended."""
+    try:
+        return pd.Series(reveal(vector, what))
+    except LostDerivativeError:
+        raise LostDerivativeError(
+            f"pandas' {what} has no derivative ({user_line()}).\n"
+            "Compute it with NumPy's functions on column.to_numpy(), which is tracked."
+        ) from None
 
 
 def _summary(
@@ -76,7 +81,7 @@ def of_column(vector: Array, name: str, skipna: bool = True, **options: Any) -> 
     if name == "quantile":
         return np.nanquantile(vector, options.get("q", 0.5), method=options.get("interpolation", "linear"))
     if name not in (*_FOLDS, *_MOMENTS):
-        raise unsupported(name)
+        return getattr(plain_for(name, vector), name)(skipna=skipna, **options)
     fold = lambda ufunc, neutral, terms: ufunc.reduce(terms) if terms.size else terms.dtype.type(neutral)
     with np.errstate(all="ignore"):
         return _summary(vector, name, skipna, fold, lambda mean: mean, options)[()]
@@ -115,8 +120,6 @@ def of_groups(
     outside, *members = np.split(order, np.searchsorted(groups[order], np.arange(count)))
     if name in ("median", "quantile"):
         return np.stack([of_column(vector[rows], name, skipna, **options) for rows in members])
-    if name.removeprefix("cum") not in _FOLDS:
-        raise unsupported(f"groupby(...).{name}")
     parts = [np.full(len(outside), np.nan), *[running(vector[rows], name, skipna) for rows in members]]
     return np.concatenate(parts)[np.argsort(order)].astype(vector.dtype)
 

@@ -14,7 +14,7 @@ import pandas as pd
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_inexact
 from autodiff.numpy.labels.columns import as_column, numbers_of
-from autodiff.numpy.labels.summaries import of_groups, unsupported
+from autodiff.numpy.labels.summaries import of_groups, plain_for
 
 _SUMMARIES = ("sum", "mean", "var", "std", "min", "max", "median", "skew", "kurt", "quantile")
 
@@ -61,8 +61,10 @@ class Windows:
             return table.apply(
                 lambda column: column if np.isscalar(on) and column.name == on else of_column(column)
             )
-        if self._options.get("win_type") or self._options.get("step"):
-            raise unsupported("rolling with win_type or step")
+        is_unusual = self._options.get("win_type") or self._options.get("step")
+        if is_unusual or (self._kind == "ewm" and name not in ("mean", "var", "std")):
+            plain = plain_for(f"{self._kind}(...).{name} with these options", numbers_of(labelled))
+            return getattr(self._beside(plain.set_axis(labelled.index))._theirs, name)(*args, **options)
         compute = self._weighted if self._kind == "ewm" else self._windowed
         result = compute(name, as_inexact(numbers_of(labelled)), *args, **options)
         return type(labelled)(as_column(result), labelled.index, name=labelled.name)
@@ -99,8 +101,6 @@ class Windows:
 
     def _weighted(self, name: str, vector: Array, bias: bool = False) -> Array:
         """Each mean moves a share of the way from the last one to the new row."""
-        if name not in ("mean", "var", "std"):
-            raise unsupported(f"ewm(...).{name}")
         known = ~self._labelled.isna().to_numpy()
         signs = (-1.0) ** np.cumsum(known)
         their_means = self._stand_in(signs, min_periods=0).mean().fillna(0.0).to_numpy()
@@ -117,15 +117,14 @@ class Windows:
         first = self._stand_in(signs).var(bias).to_numpy()  # NaN, or 0 for a lone row with its bias
         return np.where(np.isnan(factor), first, spread if name == "var" else np.sqrt(spread))
 
-    def cov(self, other: Any = None, *args: Any, ddof: int = 1, **options: Any) -> Any:
-        if self._kind == "ewm" or args or options or not self._labelled.ndim == np.ndim(other) == 1:
-            raise unsupported(f"{self._kind}(...).cov, but for that of two Series,")
-        x, y = self._labelled, other
-        return (self._beside(x + y).var(ddof) - self._beside(x - y).var(ddof)) / 4
+    def _of_pair(self, name: str, other: Any = None, *args: Any, **options: Any) -> Any:
+        if args or options or not self._labelled.ndim == np.ndim(other) == 1:
+            return getattr(self._theirs, name)(other, *args, **options)
+        x, y = self._labelled + 0 * other, other + 0 * self._labelled  # with the gaps of both
+        covariance = (self._beside(x + y).var() - self._beside(x - y).var()) / 4
+        return covariance if name == "cov" else covariance / (self._beside(x).std() * self._beside(y).std())
 
-    def corr(self, other: Any = None, *args: Any, **options: Any) -> Any:
-        x, y = self._labelled, other
-        return self.cov(y, *args, **options) / (self._beside(x + 0 * y).std() * self._beside(y + 0 * x).std())
+    cov, corr = partialmethod(_of_pair, "cov"), partialmethod(_of_pair, "corr")
 
 
 for _name in (*_SUMMARIES, "apply"):

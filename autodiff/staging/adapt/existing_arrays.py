@@ -178,8 +178,7 @@ def _cleanup() -> Cleanup | None:
     outermost = next((progenitor for progenitor in stack if progenitor.differentiates), None)
     if outermost is None or is_in_checkpoint() or any(progenitor.transparent for progenitor in stack):
         return None
-    outermost.afterwards = outermost.afterwards or Cleanup(outermost)
-    return outermost.afterwards  # type: ignore[return-value]
+    return outermost.then(Cleanup, outermost)
 
 
 def note_store(holder: Any) -> None:
