@@ -7,13 +7,16 @@ BIN := .venv/bin
 TEST_ENVIRONMENT := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-oldest fuzz lint docs figures bench mutants wheel
+.PHONY: demo test test-all test-oldest fuzz lint docs figures bench mutants wheel
 
 demo: .venv/installed-base
 	$(BIN)/python examples/fit_ode.py
 
 test: .venv/installed-dev
 	$(TEST_ENVIRONMENT) $(BIN)/python -m $(PYTEST) $(ARGS)
+
+test-all: .venv/installed-dev
+	AUTODIFF_TEST_ALL=1 $(TEST_ENVIRONMENT) $(BIN)/python -m $(PYTEST) $(ARGS)
 
 # In an environment of its own. The oldest numba needs Python 3.13 or earlier.
 test-oldest: .venv/oldest/installed

@@ -64,6 +64,7 @@ def test_both_modes_match_the_complex_step(name):
 @pytest.mark.parametrize(
     "name", ["cloth", "elasticity", "power_flow", "survival", "resolvents", "softmax_regression"]
 )
+@pytest.mark.sweep(one_in=3)
 def test_compiled_programs_match_their_plain_values_and_central_differences(name):
     f, x = (FIELDS | HARD_CASES)[name](np, lambda array: array)
     gradient, v = ad.jit(ad.value_and_grad(f)), np.random.default_rng(0).normal(size=x.shape)

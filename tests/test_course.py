@@ -80,6 +80,7 @@ def test_the_notebooks_are_those_that_the_lessons_give(tmp_path):
 
 
 @pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.stem)
+@pytest.mark.sweep(one_in=3)
 def test_a_notebook_runs_in_jupyter_and_leaves_its_exercises_to_the_student(lesson, tmp_path):
     notebook = nbformat.read(COURSE / "notebooks" / f"{lesson.stem}.ipynb", 4)
     nbformat.validate(notebook)

@@ -174,7 +174,7 @@ class Trace(Progenitor):
         self.obstacle = self.obstacle or f"{reason} ({user_line()})"
         self.is_misled = self.is_misled or misleads
 
-    def _hide(self, reason: str) -> None:
+    def hide(self, reason: str) -> None:
         self.hides = reason
         if self.when_hiding:
             self.when_hiding(reason)
@@ -227,7 +227,7 @@ class Trace(Progenitor):
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         if primitive.inline:
-            self._hide(f"{primitive.name} has a custom gradient")
+            self.hide(f"{primitive.name} has a custom gradient")
             return (primitive if self.thread == ENDED else primitive.function)(*args, **options)
         self._grow(INSTRUCTION_BYTES)
         if TracedInt in map(type, args):
@@ -257,7 +257,7 @@ class Trace(Progenitor):
         self.program.instructions.append(Instruction(guard, [node.tag, self._constant(node.value)], {}, []))
         self.guards[f"{request} ({user_line()})"] += 1
         if not lossless:
-            self._hide(f"it needs a plain value for {request} ({user_line()})")
+            self.hide(f"it needs a plain value for {request} ({user_line()})")
         return node.value
 
     def read(self, variable: Variable, value: Array) -> Array:
@@ -281,7 +281,7 @@ class Trace(Progenitor):
         if event == "a custom gradient":  # its rule has been left out already
             self.is_misled = self.is_misled or self.when_hiding is not None
         if event in ("stop_recording", "conventions", "a custom gradient"):
-            self._hide(f"it calls {event}")
+            self.hide(f"it calls {event}")
         else:
             self.set_obstacle(f"it reads {event}", misleads=event.startswith("a custom rule"))
 

@@ -93,16 +93,15 @@ class Program:
         return "\n".join(lines)
 
     def __call__(self, *args: Any) -> Any:
+        for outer in active() if self._hides else ():
+            if isinstance(outer, Trace):
+                outer.hide(self._hides)  # first, since it may hand the call over to a differentiation
         operands = [*self._operands(args), *[variable.read() for variable in self._reads]]
-        if self._hides:
-            if any(map(is_differentiated, operands)):
-                raise LostDerivativeError(
-                    f"The Program of {self.__name__} does not have its derivative, because {self._hides} "
-                    f"({user_line()}).\nDifferentiate first, and trace that."
-                )
-            for outer in active():
-                if isinstance(outer, Trace):
-                    outer.hides = self._hides
+        if self._hides and any(map(is_differentiated, operands)):
+            raise LostDerivativeError(
+                f"The Program of {self.__name__} does not have its derivative, because {self._hides} "
+                f"({user_line()}).\nDifferentiate first, and trace that."
+            )
         try:
             outputs = self._flat(*operands, guarded=True)
         except GuardFailed:

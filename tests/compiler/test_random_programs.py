@@ -16,11 +16,12 @@ from autodiff.staging.jit.function import Jitted
 from tests.compiler.array_programs import array_programs
 from tests.engines import compiled_backward, second_tier
 from tests.programs import programs
+from tests.sampling import examples
 
 
-def seeded(examples):
+def seeded(count):
     return settings(
-        max_examples=examples,
+        max_examples=count,
         derandomize=True,
         database=None,
         deadline=None,
@@ -94,14 +95,14 @@ def compare(program, way, tier=nullcontext):
 
 
 @pytest.mark.parametrize("way", [*WAYS, "backward"])
-@seeded(60)
+@seeded(examples(25, 60))
 @given(array_programs())
 def test_array_programs_on_the_interpreter(way, program):
     compare(program, way)
 
 
 @pytest.mark.parametrize("way", ["values", "jit of grad"])
-@seeded(6)
+@seeded(examples(3, 6))
 @given(array_programs(length=9))
 def test_array_programs_in_kernels(way, program):
     compare(program, way, second_tier)

@@ -18,6 +18,7 @@ from tests.fuzzing.shrinking import fault_of, shrink
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))
+@pytest.mark.sweep(one_in=2)
 def test_random_programs(first):
     for seed in range(first, first + 50):
         try:

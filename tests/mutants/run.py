@@ -45,7 +45,11 @@ def broken(tree, change):
 def run_tests(tree, tests):
     """The exit status of pytest, and the test that failed, if it names one."""
     command = [sys.executable, "-m", "pytest", "-x", "-q", "--tb=no", "-rfE", *tests]
-    environment = os.environ | {"PYTHONPATH": str(tree), "PYTHONDONTWRITEBYTECODE": ""}
+    environment = os.environ | {
+        "PYTHONPATH": str(tree),
+        "PYTHONDONTWRITEBYTECODE": "",
+        "AUTODIFF_TEST_ALL": "1",
+    }
     done = subprocess.run(command, cwd=tree, env=environment, capture_output=True, text=True, timeout=SECONDS)
     failed = re.search(r"^(?:FAILED|ERROR) (\S+::\w+)", done.stdout, re.MULTILINE)
     return done.returncode, failed and failed[1]

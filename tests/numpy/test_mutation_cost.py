@@ -140,6 +140,7 @@ def assert_linear(loop, modes):
 
 @pytest.mark.parametrize("modes", PASSES, ids=" over ".join)
 @pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.sweep(one_in=3)
 def test_more_turns_allocate_no_more_arrays(loop, modes):
     with native_sweep(False):
         assert_linear(loop, modes)

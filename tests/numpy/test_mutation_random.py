@@ -164,6 +164,7 @@ class ViewsAndWrites(RuleBasedStateMachine):
 @pytest.mark.filterwarnings("ignore::autodiff.IndependentOutputWarning")
 @pytest.mark.parametrize("from_the_root", [False, True])
 @pytest.mark.parametrize("layout", ["real", "complex", "fortran"])
+@pytest.mark.sweep(one_in=2)
 def test_views_and_writes(layout, from_the_root):
     generator = np.random.default_rng(0)
     x, y = generator.uniform(-0.5, 0.5, (5, 3)), generator.uniform(-0.5, 0.5, 6)

@@ -25,6 +25,7 @@ UFUNCS = {
 
 
 @pytest.mark.parametrize("name", UFUNCS)
+@pytest.mark.sweep(one_in=2)
 def test_rule_at_random_shapes_and_points(name):
     reports = check_primitive(UFUNCS[name], *DOMAINS.get(name, ()), order=1, examples=3)
     assert [report.verdict for report in reports] == ["pass"] * 3

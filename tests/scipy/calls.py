@@ -11,6 +11,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import autodiff as ad
+from tests.sampling import is_sampled
 
 _random = np.random.default_rng(7)
 TRACKED = {
@@ -61,7 +62,7 @@ def slope(f, args, direction, step):
 
 
 def check_call(expression, tolerance=2e-6, step=1e-4, thorough=True):
-    """Both modes under `adapt`, the `autodiff.scipy` spelling, a replay by `jit`, and the second order."""
+    """Both modes under `adapt` and by `autodiff.scipy`. For a sample, `jit` and second order too."""
     plain, args = function_of(expression, "scipy")
     generator = np.random.default_rng(0)
     direction = tuple(generator.uniform(-1, 1, x.shape)[()] for x in args)
@@ -81,7 +82,7 @@ def check_call(expression, tolerance=2e-6, step=1e-4, thorough=True):
     gradient = ad.grad(lambda *xs: adapted(*xs) @ weights, tuple(range(len(args))))
     close(along(gradient(*args)), expected @ weights, "reverse", 10 * tolerance)
 
-    if not thorough:
+    if not (thorough and is_sampled(expression, one_in=3)):
         return
 
     compiled, elsewhere = ad.jit(gradient), [x + 3e-3 * d for x, d in zip(args, direction)]

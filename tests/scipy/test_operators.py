@@ -46,6 +46,7 @@ def test_filters_at_the_boundary(mode, shape):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("order", range(6))
+@pytest.mark.sweep(one_in=3)
 def test_resampling_at_the_boundary(mode, order):
     options, image = {"mode": mode, "cval": 0.7, "order": order}, scipy.ndimage
     points = np.hstack([RANDOM.uniform(-25, 25, (2, 50)), RANDOM.integers(-30, 30, (2, 200)) / 2])
