@@ -10,8 +10,8 @@ rules need no more than those two. For ``y = f(x)`` with Jacobian J, write ``F(x
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
-from itertools import compress, count
+from functools import cached_property, partial
+from itertools import chain, compress, count
 from typing import Any
 
 import numpy as np
@@ -20,16 +20,20 @@ from autodiff.compiler.loops.adjoint import sweeps
 from autodiff.compiler.loops.budget import Budget
 from autodiff.compiler.loops.recomputation import Recorded
 from autodiff.compiler.loops.running import Code, Effect, LoopFailed, Outgrown, Run
-from autodiff.compiler.loops.special_points import screening_routine
+from autodiff.compiler.loops.special_points import piece_routine, rivals_in, screening_routine
 from autodiff.compiler.loops.statements import Check, Let, Memory, Routine, walk
 from autodiff.compiler.loops.stepwise import run_stepwise
 from autodiff.compiler.loops.tangent import tangent_routine
 from autodiff.core.primitive import Primitive
-from autodiff.core.spaces import Array
+from autodiff.core.progenitor import isolated
+from autodiff.core.spaces import Array, space_of
+from autodiff.primitives.elementwise import detach
+from autodiff.primitives.inner_passes import pushforward
 
 Flags = tuple[bool, ...]
 
 _MOST_RUNS = 32
+_RAYS = 8
 _tickets = count(1)
 
 
@@ -73,6 +77,10 @@ class Nest:
     def has_tangents(self) -> bool:
         return any(type(s) is Let and s.operation == "scale" for s in walk(self.routine.body))
 
+    @cached_property
+    def has_maxima(self) -> bool:
+        return bool(rivals_in(self.routine))
+
     def tangent(self, moved: Flags) -> tuple["Nest", list[bool]]:
         if moved not in self._tangents:
             routine, has_tangent = tangent_routine(self.routine, moved)
@@ -84,6 +92,13 @@ class Nest:
             routine = screening_routine(self.routine, moved, shadows)
             self._screenings[moved, shadows] = Nest(routine, self.budget, self.capacities)
         return self._screenings[moved, shadows]
+
+    def piece(self, moved: Flags) -> "Nest":
+        if (moved, 0) not in self._screenings:
+            self._screenings[moved, 0] = Nest(
+                piece_routine(self.routine, moved), self.budget, self.capacities
+            )
+        return self._screenings[moved, 0]
 
     def code(self, tracked: Flags | None, exact_zeros: bool) -> Code:
         if (tracked, exact_zeros) not in self._codes:
@@ -195,19 +210,64 @@ def _pull_tangents(
 
 
 def _moves_special(*arrays: Array, nest: Nest, moved: Flags, is_nested: bool) -> Array:
-    """At second order even a lone kink matters."""
+    """At second order even a lone kink matters. At first, a tie in a maximum does if the loop is smooth."""
     inputs = arrays[: len(moved)]
     nearby = [x + change for x, change in zip(compress(inputs, moved), arrays[len(moved) :], strict=True)]
+
+    def moves(shadows: int) -> bool:
+        return bool(nest.screening(moved, shadows).evaluate([*inputs, *nearby * shadows], None)[0])
+
     try:
-        stages = (1,) if is_nested else (1, 2)
-        return np.bool_(
-            all(nest.screening(moved, n).evaluate([*inputs, *nearby * n], None)[0] for n in stages)
-        )
+        if not moves(1):
+            return np.False_
+        if is_nested or moves(2):
+            return np.True_
+        return np.bool_(nest.has_maxima and _is_smooth(*inputs, nest=nest, moved=moved, order=1))
     except LoopFailed:  # a function that the loop calls does not take the point nearby
         return np.True_
 
 
+def _beside(inputs: Sequence[Array], moved: Flags, ray: int) -> list[Array]:
+    """The moved inputs at a point nearby. Each odd ray is opposite to the one before."""
+    generator, found = np.random.default_rng(ray // 2), []
+    for x in map(detach, compress(inputs, moved)):
+        way = space_of(x).random(generator) if ray > 1 else 0.5 + np.abs(space_of(x).random(generator))
+        distance = (-1) ** ray * float(np.finfo(way.dtype).eps) ** 0.3
+        found.append(x + (np.abs(x) + (x == 0)) * (distance * way))
+    return found
+
+
+def _is_smooth(*inputs: Array, nest: Nest, moved: Flags, order: int) -> Array:
+    """Whether the pieces on several rays all have the loop's value, and agree in their derivatives."""
+    generator = np.random.default_rng(_RAYS)
+    way = [space_of(x).random(generator) if flag else None for x, flag in zip(inputs, moved, strict=True)]
+
+    def derivatives(ray: int, order: int, *point: Array) -> list[Array]:
+        if not order:
+            beside = _beside(inputs, moved, ray)
+            return list(loop(*point, *beside, nest=nest.piece(moved), tracked=None, is_nested=True)[:-1])
+        values, tangents = pushforward(partial(derivatives, ray, order - 1), point, way)
+        return [*values, *[tangent for tangent in tangents if tangent is not None]]
+
+    def agree(a: Array, b: Array) -> bool:
+        room = np.finfo(a.dtype).eps ** 0.7 * np.max(np.abs(a), initial=0)
+        return bool(np.all(np.abs(a - b) <= room))
+
+    with isolated(), np.errstate(all="ignore"), suppress(LoopFailed):
+        values = list(nest.evaluate(inputs, None)[:-1])
+        values[nest.routine.special], count = np.False_, len(values)
+        first = derivatives(0, order, *inputs)
+        return np.bool_(
+            all(
+                all(map(np.array_equal, found, values)) and all(map(agree, first[count:], found[count:]))
+                for found in chain([first], (derivatives(ray, order, *inputs) for ray in range(1, _RAYS)))
+            )
+        )
+    return np.False_
+
+
 _screen = Primitive(_moves_special, "loop_screening", register=False)
+_smoothness = Primitive(_is_smooth, "loop_smoothness", register=False)
 
 
 class _Loop(Primitive):
@@ -225,6 +285,12 @@ class _Loop(Primitive):
         return _screen(
             *args, *compress(changes, moved), nest=options["nest"], moved=moved, is_nested=is_nested
         )
+
+    def is_smooth(self, args: Sequence[Array], options: dict, moved: Flags, order: int) -> Array:
+        return order <= 2 and _smoothness(*args, nest=options["nest"], moved=moved, order=order)
+
+    def on_one_piece(self, *args: Array, nest: Nest, moved: Flags, **options: Any) -> tuple:
+        return self(*args, *_beside(args, moved, 0), nest=nest.piece(moved), tracked=None, is_nested=True)
 
     def unrolled(self, *args: Array, nest: Nest, **options: Any) -> tuple:
         capacities = [s.outgrown for s in walk(nest.routine.body) if type(s) is Check and s.outgrown]

@@ -97,7 +97,7 @@ class TaylorWithLimits(Remembering, Taylor):
         sources = list(seeds)
         vectors = [c for key in sources for c in filled(seeds[key], [journal.given[key]] * order)]
         with using(None):
-            found = along_rays(opened(journal), expanded, vectors, degree=order)
+            found = along_rays(opened(journal, order), expanded, vectors, degree=order)
         if monitor.get() and not all(np.all(np.isfinite(primal(term))) for term in found):
             return {}  # in the chain rule's own, `detect_anomaly` can name the operation at fault
         terms = iter(found)

@@ -14,6 +14,7 @@ import numpy as np
 
 from autodiff.compiler.loops.arrays import ArrayBuilder, Reader, Shape, View
 from autodiff.compiler.loops.builder import bounds, is_same
+from autodiff.compiler.loops.special_points import RIVAL
 from autodiff.compiler.loops.statements import Operand, Var, kind_of
 from autodiff.numpy.discrete import arguments_of
 from autodiff.primitives.indexing import fill as whole_index
@@ -254,12 +255,20 @@ def _extremum(b: ArrayBuilder, x: Value, axis: Any, is_max: bool) -> Value:
         name, far = ("maximum", -math.inf) if is_max else ("minimum", math.inf)
         best = b.fold(shape, far, lambda so_far, i: b.apply(name, so_far, b.apply("stop_gradient", read(i))))
         winners, count = b.variable(0.0), b.variable(0.0)  # those that tie share the slope equally
+        leader = b.variable(far)
         with (
             b.each(shape) as indices,
             b.when(b.compare("equal", b.apply("stop_gradient", element := read(indices)), best)),
         ):
-            b.store(winners, None, b.apply("add", b.load(winners), element))
-            b.store(count, None, b.apply("add", b.load(count), 1.0))
+            # Only a piece of the loop, which breaks ties, finds one winner ahead of another.
+            rival = b.let(RIVAL, float, b.load(leader))
+            with b.when(b.compare("greater" if is_max else "less", element, rival)):
+                for cell, start in ((leader, element), (winners, 0.0), (count, 0.0)):
+                    b.store(cell, None, start)
+            is_level = b.compare("equal", element, rival)
+            with b.when(b.logical("or", is_level, b.compare("equal", b.load(count), 0.0))):
+                b.store(winners, None, b.apply("add", b.load(winners), element))
+                b.store(count, None, b.apply("add", b.load(count), 1.0))
         return b.apply("graft", best, b.apply("divide", b.load(winners), b.load(count)))
 
     return _reduce(b, x, axis, dtype_of(x), combine)

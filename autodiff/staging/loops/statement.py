@@ -147,7 +147,7 @@ class TracedStatement:
         self.outputs: Sequence[Array] = outputs
 
     def is_at_special_point(self) -> bool:
-        """Whether a tie or a singular point in the run could spoil a derivative. For an eager call alone."""
+        """Whether the run met a special point that only Python's steps can get right. For an eager call."""
         if not any(self.moved) or any(isinstance(each, Batch) for found in self.followers for each in found):
             return False
         values, generator = list(map(primal, self.operands)), np.random.default_rng(0)
@@ -156,7 +156,10 @@ class TracedStatement:
             for x, is_moved in zip(values, self.moved, strict=True)
         ]
         has_met = primal(self.outputs[self.nest.routine.special])
-        return bool(has_met and loop.moves_special(changes, self.outputs, values, self.options))
+        if not (has_met and loop.moves_special(changes, self.outputs, values, self.options)):
+            return False
+        order = len({each for found in self.followers for each in found if each.differentiates})
+        return not loop.is_smooth(values, self.options, tuple(self.moved), order)
 
     def commit(self) -> dict[str, Any]:
         """Carry out its effects, and give the new values of the local variables and of `RESULT`."""

@@ -33,6 +33,7 @@ from autodiff.staging.loops.values import (
     strong,
     weak,
 )
+from autodiff.transforms.special_points.sites import CountingSpecial, can_be_special
 
 
 class Length(ScalarNode):
@@ -126,7 +127,10 @@ class Tracer(Progenitor):
             result = RULES[primitive.name](self.b, *values, **options)
         elif has_native_code(primitive):
             result = elementwise(self.b, primitive, *values)
-        if result is NotImplemented:
+        if result is NotImplemented and can_be_special(primitive, args):
+            *parts, _ = self.call(CountingSpecial(primitive), values, primitive.name, **options)  # type: ignore[misc]
+            result = tuple(parts) if len(parts) > 1 else parts[0]
+        elif result is NotImplemented:
             result = self.call(primitive, values, primitive.name, **options)
         if type(result) is Number and all(type(arg) is Length or not isinstance(arg, Node) for arg in args):
             if any(type(arg) is Length for arg in args):  # Python would have computed this

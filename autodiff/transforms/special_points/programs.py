@@ -6,12 +6,19 @@ Such a primitive is `watched`, and has three more methods:
 - ``moves_special(tangents, out, args, options)``: whether these tangents lead off such a point
 - ``unrolled(*args, **options)``: the same results, by steps that Nodes can follow
 
+A loop has two more, by which it stays compiled if its kinks cancel:
+
+- ``is_smooth(args, options, moved, order)``: whether all its pieces have the same derivatives up to `order`
+- ``on_one_piece(*args, moved=moved, **options)``: the same results, by one of those pieces
+
 If its rules go by the operands of its first call, whatever they are given, it sets `keeps_its_operands`.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +29,7 @@ from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.special_points.decisions import DECISIVE
-from autodiff.transforms.special_points.flags import anywhere, differentiations, either, some
+from autodiff.transforms.special_points.flags import anywhere, differentiations, either, some, unseen
 from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, parts_of
 from autodiff.transforms.special_points.nearby import any_moves, every_site
 from autodiff.transforms.special_points.tape import ReplayableTape
@@ -73,8 +80,11 @@ def moves_special(function: Function, args: Sequence[Array], changes: Sequence[A
     return any_moves(journal, every_site(journal), given)
 
 
-def opened(journal: Journal) -> Journal:
-    """A journal with the steps of each program that met a special point, in place of that program."""
+def opened(journal: Journal, order: int = 1) -> Journal:
+    """A journal with the steps of each program that met a special point, in place of that program.
+
+    `order` is that of the derivative which the journal is for, apart from any outer ones.
+    """
     if not any(isinstance(step.primitive, Recalled) for step in journal.steps):
         return journal
     traces = [progenitor for progenitor in active() if isinstance(progenitor, Trace)]
@@ -83,9 +93,12 @@ def opened(journal: Journal) -> Journal:
         program = getattr(step.primitive, "original", None)
         is_special = step.site and step.site.kind == "program" and anywhere(step.site.mask)
         if is_special or (getattr(program, "keeps_its_operands", False) and differentiations()):
-            if traces:  # tracing each turn of a long loop would take far longer than an eager call
+            moved, function = _tracked(whole, step), program.unrolled  # type: ignore[union-attr]
+            if _is_smooth(program, step, moved, order):
+                function = partial(program.on_one_piece, moved=moved)  # type: ignore[union-attr]
+            elif traces:  # tracing each turn of a long loop would take far longer than an eager call
                 raise RuntimeError("A loop is at a tie or a singular point, so this call runs uncompiled.")
-            _add_steps(whole, step)
+            _add_steps(whole, step, function, order)
         else:
             whole.steps.append(step._replace(site=None) if isinstance(step.primitive, Recalled) else step)
             for trace in traces if program and not hasattr(program, "unrolled") else ():
@@ -98,25 +111,31 @@ def without_compiled_calls(journal: Journal) -> Journal:
     whole = replace(journal, given=dict(journal.given), steps=[], branches=list(journal.branches))
     for step in journal.steps:
         if step.primitive.name == "jit" and hasattr(getattr(step.primitive, "original", None), "unrolled"):
-            _add_steps(whole, step)
+            _add_steps(whole, step, step.primitive.original.unrolled)  # type: ignore[attr-defined]
         else:
             whole.steps.append(step)
     return whole
 
 
-def _add_steps(whole: Journal, step: JournalStep) -> None:
-    program, operands = step.primitive.original, step.operands[: len(step.args)]  # type: ignore[attr-defined]
-    tracked = [
-        space_of(x).inexact and (key in whole.moving or key not in whole.given)
-        for key, x in zip(operands, step.args, strict=True)
-    ]
-    inner, results = _record(
-        lambda *args: parts_of(program.unrolled(*args, **step.options)), step.args, tracked
+def _is_smooth(program: Any, step: JournalStep, moved: tuple[bool, ...], order: int) -> bool:
+    if not hasattr(program, "is_smooth"):
+        return False
+    order += differentiations()
+    with unseen():
+        return not anywhere(np.logical_not(program.is_smooth(step.args, step.options, moved, order)))
+
+
+def _tracked(journal: Journal, step: JournalStep) -> tuple[bool, ...]:
+    pairs = zip(step.operands, step.args, strict=False)
+    return tuple(
+        space_of(x).inexact and (key in journal.moving or key not in journal.given) for key, x in pairs
     )
-    inner, outer = (
-        opened(inner),
-        dict(zip(inner.sources, [key for key, flag in zip(operands, tracked) if flag])),
-    )
+
+
+def _add_steps(whole: Journal, step: JournalStep, function: Function, order: int = 1) -> None:
+    tracked = _tracked(whole, step)
+    inner, results = _record(lambda *args: parts_of(function(*args, **step.options)), step.args, tracked)
+    inner, outer = opened(inner, order), dict(zip(inner.sources, compress(step.operands, tracked)))
 
     def renamed(keys: Sequence[Key]) -> list[Key]:
         return [outer.get(key, (id(step), key)) for key in keys]

@@ -126,7 +126,7 @@ def _suspects(journal: Journal) -> tuple[Suspects, Suspects]:
                 doubts[id(step)] = site.mask
             if mask is not None:
                 suspects.setdefault(id(step), np.logical_and(site.mask, mask))
-            if site.kind == "mean":
+            if site.kind in ("mean", "program"):
                 mask = either(
                     [mask, site.mask if isinstance(step.primitive, Elementwise) else some(site.mask)]
                 )

@@ -1,7 +1,7 @@
 """Telling whether an operation is on a special point, and which of its elements are."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,12 +9,12 @@ from autodiff.core.errors import user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive
 from autodiff.core.semantics import may_differ
-from autodiff.core.spaces import Array
+from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.discrete import arguments_of
 from autodiff.numpy.functions.selection import take
 from autodiff.transforms.special_points.flags import unseen, varies
-from autodiff.transforms.special_points.journal import Site
+from autodiff.transforms.special_points.journal import Site, parts_of
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
 ORDERINGS = frozenset({"argsort", "stable_order", "argmax", "argmin", "ranked", "partition_order"})
@@ -77,6 +77,25 @@ def _ties_in_order(name: str, places: Array, args: list[Array], named: dict[str,
         places = np.argsort(x, -1)
     ranked = np.take_along_axis(x, places, -1)
     return ranked[..., 1:] == ranked[..., :-1]
+
+
+def can_be_special(primitive: Primitive, args: Sequence[Array]) -> bool:
+    """Whether a call that a true loop leaves to Python has special points."""
+    if primitive.name in ORDERINGS:
+        return space_of(args[0]).inexact
+    return primitive.watched and not primitive.opaque
+
+
+class CountingSpecial(NamedTuple):
+    """A primitive, with the number of its special elements as one more result."""
+
+    primitive: Primitive
+    counts_special: bool = True
+
+    def __call__(self, *args: Array, **options: Any) -> tuple:
+        out = self.primitive(*args, **options)
+        site = not any(isinstance(x, Node) for x in args) and find_site(self.primitive, out, args, options)
+        return *parts_of(out), np.int64(np.count_nonzero(site.mask) if site else 0)
 
 
 def find_site(primitive: Primitive, out: Array, values: Sequence[Array], options: dict) -> Site | None:

@@ -178,6 +178,53 @@ def test_kinks_that_cancel_within_a_loop(every_loop):
     assert_allclose([ad.jit(ad.grad(f))(0.0), ad.grad(ad.jit(f))(0.0)], 190 / 4, rtol=1e-13)
 
 
+def smooth_in_disguise(w):
+    total = 0.0
+    for k in range(1, 3001):
+        z = (-1) ** k * k * w[0] + w[1]
+        e = np.exp(-abs(z))
+        total += np.where(z >= 0, 1, e) / (1 + e) + np.maximum(z, 0) + np.log1p(e)
+    return total
+
+
+def test_a_smooth_loop_stays_compiled_at_its_ties():
+    gradient, zeros = ad.grad(smooth_in_disguise), np.zeros(2)
+    for found in (compiled(ad.jit(gradient), zeros), ad.grad(ad.jit(smooth_in_disguise))(zeros)):
+        assert_allclose(found, [0.75 * 1500, 0.75 * 3000], rtol=1e-12)
+    assert_allclose(ad.jit(ad.hessian(smooth_in_disguise))(zeros)[1], [1500 / 4, 3000 / 4], rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+@pytest.mark.parametrize(
+    "f, slope",
+    [
+        (lambda x: np.max(x * np.array([1, 1, -1])) - abs(x) + x, 1),
+        (lambda x: np.max(x * np.array([1, 1, -1])), 1 / 3),
+        (lambda x: np.sort(x * np.array([1, 0]))[1] - np.maximum(-x, 0), 1),
+        (lambda x: np.heaviside(x, 0.5) * (abs(x) + x) / 2 + np.minimum(x, 0), 1),
+    ],
+)
+def test_ties_in_reductions_and_in_calls_to_python(f, slope, every_loop):
+    def total(x):
+        value = 0.0
+        for _ in range(3):
+            value += f(x)
+        return value
+
+    assert_allclose(ad.jit(ad.grad(total))(0.0), 3 * slope)
+
+
+def test_pythons_max_keeps_to_one_side_of_a_tie(every_loop):
+    def f(x):
+        total = 0.0
+        for k in range(1, 20):
+            z = k * x
+            total += max(z, 0.0) - max(-2 * z, 0.0) / 2 + max(0.0, z) + min(0.0, z)
+        return total
+
+    assert_allclose(compiled(ad.jit(ad.grad(f)), 0.0), 380)
+
+
 def test_harmless_ties_leave_a_loop_compiled():
     def f(p, rain):
         store, outflow = 0.0, 0.0
