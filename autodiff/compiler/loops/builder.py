@@ -345,7 +345,7 @@ class Builder:
         operation, operands = statement.operation, statement.operands
         if operation in ("select", "where"):
             return operands[0] if position == 1 else self.negate(operands[0])
-        if operation in ("accumulate", "gather", "single", "same"):
+        if operation in ("accumulate", "gather", "single", "same", "rival"):
             return 1.0
         if operation in ("detach", "graft"):
             return float(position)

@@ -83,6 +83,7 @@ INSTRUCTIONS = FLOAT_INSTRUCTIONS | {
     "select": "select i1 {0}, {type} {1}, {type} {2}",
     "where": "select i1 {0}, double {1}, double {2}",  # NumPy's, where both sides were computed
     "same": "bitcast {type} {0} to {type}",
+    "rival": "bitcast {type} {0} to {type}",
     "detach": "bitcast double {0} to double",
     "ruled": "bitcast double {0} to double",  # its first operand, with its third as a slope by its second
     "graft": "bitcast double {0} to double",  # the value of its first operand, with the slope of its second
@@ -196,4 +197,6 @@ def is_native(primitive: Primitive) -> bool:
     is_ours = any(
         name in t for t in (FUNCTIONS, vector_math.ARITIES, FLOAT_INSTRUCTIONS, COMPARISONS, COMPOSED)
     )
-    return REGISTRY.get(name) is primitive and (is_ours or special_function(name) is not None)
+    return REGISTRY.get(name) is primitive and (
+        is_ours or (hasattr(primitive, "partials") and special_function(name) is not None)
+    )

@@ -55,7 +55,7 @@ from autodiff.compiler.loops.tangent import memory_of
 from autodiff.core.primitive import REGISTRY
 from autodiff.primitives.formulas import Formula, trace_formula
 
-RIVAL = "same"
+RIVAL = "rival"
 """The operation that marks, for `max` along an axis, the winner with which a later one is compared."""
 
 _EXTREMA = ("maximum", "minimum", "fmax", "fmin")
@@ -122,9 +122,7 @@ def _sites(block: Block, active: set[Any]) -> set[Let]:
 
 
 def rivals_in(routine: Routine) -> set[Var]:
-    return {
-        s.var for s in walk(routine.body) if type(s) is Let and s.operation == RIVAL and s.var.kind is float
-    }
+    return {s.var for s in walk(routine.body) if type(s) is Let and s.operation == RIVAL}
 
 
 class _Flagging(Builder):
@@ -136,7 +134,11 @@ class _Flagging(Builder):
         super().__init__()
         self.active = varied(routine.body, sources)
         matters = useful(routine.body, [port.memory for port in routine.outputs])
-        self.sites = {s for s in _sites(routine.body, self.active) if s.var.kind is bool or s.var in matters}
+        self.sites = {
+            s
+            for s in _sites(routine.body, self.active)
+            if s.var.kind is bool or s.var in matters or s.operation == "sign"
+        }
         self.counting = {
             s
             for s in walk(routine.body)

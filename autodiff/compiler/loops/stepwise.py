@@ -51,6 +51,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "select": lambda test, a, b: a if test else b,
     "where": lambda test, a, b: where(test, a, b)[()],
     "same": lambda x: x,
+    "rival": lambda x: x,
     "accumulate": np.add,
     "gather": np.add,
     "scale": chain,
