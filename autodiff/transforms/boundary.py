@@ -108,7 +108,7 @@ def labelled_as(leaf: Any, value: Array) -> Any:
     return library.like(leaf, value) if library and np.shape(value) == leaf.shape else value
 
 
-def _aligned(vector: Any, leaf: Any) -> Any:
+def aligned(vector: Any, leaf: Any) -> Any:
     """A tangent or cotangent with labels, in the order of the labels of its leaf."""
     library = labels.adapter(type(vector))
     if library is None or library is not labels.adapter(type(leaf)) or not hasattr(vector, "reindex_like"):
@@ -213,7 +213,7 @@ class Leaves:
 
     def vectors(self, v: Any, what: str) -> list[Array | None]:
         """The leaves of a tangent or cotangent for this container, where None means ones."""
-        parts = map(_aligned, flatten_like(self.structure, v, what), self.leaves)
+        parts = map(aligned, flatten_like(self.structure, v, what), self.leaves)
         pairs = zip(parts, self.spaces, strict=True)
         return [
             space and (space.ones() if part is None else check_vector(part, space, what))

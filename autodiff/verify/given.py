@@ -8,6 +8,7 @@ import numpy as np
 
 from autodiff.core.spaces import Space
 from autodiff.numpy.containers import LEAF, Structure, flatten, flatten_like
+from autodiff.transforms.boundary import aligned
 from autodiff.verify.claims import Malformed, finite
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.sampled import Sampled
@@ -96,7 +97,7 @@ def _is_whole(given: Any, structure: Structure, size: int) -> bool:
 
 def blocks_of(given: Any, sampled: Sampled, what: str) -> Blocks:
     """A black box's gradient or Jacobian taken apart, with a row for each leaf of the output."""
-    inputs, outputs = sampled.inputs, sampled.outputs
+    inputs, outputs, leaves = sampled.inputs, sampled.outputs, sampled.inputs.leaves.leaves
     structure, out_structure, blocks = _structure(inputs), _structure(outputs), []
     if _is_whole(given, structure, inputs.flat_space.size) or (
         is_operator(given) and out_structure.num_leaves > 1
@@ -109,7 +110,11 @@ def blocks_of(given: Any, sampled: Sampled, what: str) -> Blocks:
             if out:
                 parts = enumerate(zip(_parts(structure, row, out, what), inputs.leaves.spaces, strict=True))
                 blocks.append(
-                    [Block(_array(part, what), out, space, k) for k, (part, space) in parts if space]
+                    [
+                        Block(_array(part, what, leaves[k]), out, space, k)
+                        for k, (part, space) in parts
+                        if space
+                    ]
                 )
     except (TypeError, ValueError) as error:
         raise Malformed(str(error)) from None
@@ -148,13 +153,14 @@ def _parts(structure: Structure, row: Any, out: Space, what: str) -> list[Any]:
     return flatten_like(structure, _as_lists(structure, row, out.ndim * has_output_axes), f"The {what}")
 
 
-def _array(part: Any, what: str) -> Any:
+def _array(part: Any, what: str, leaf: Any = None) -> Any:
+    """A part of a derivative as numbers. One that is a table like its `leaf` goes by its labels."""
     if part is None:
         raise ValueError(f"The {what} is None where an array was expected.")
     if is_operator(part):
         return part.tocsr() if getattr(part, "format", "") in ("dok", "lil") else part
     try:
-        array = np.asarray(part)
+        array = np.asarray(aligned(part, leaf) if type(part) is type(leaf) else part)
     except ValueError:
         raise ValueError(
             f"The {what} is a {type(part).__name__} of unequal parts, where one array was expected. "
@@ -225,7 +231,9 @@ class Product:
                 parts = flatten_like(structure, _as_lists(structure, given, 0), f"The {what}")
                 spaces = target.leaves.spaces  # type: ignore[assignment]
             blocks = [
-                Block(_array(part, what), scalar, space, 0) for part, space in zip(parts, spaces) if space
+                Block(_array(part, what, leaf), scalar, space, 0)
+                for part, space, leaf in zip(parts, spaces, target.leaves.leaves)
+                if space
             ]
         except (TypeError, ValueError) as error:
             raise Malformed(str(error)) from None

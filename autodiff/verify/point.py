@@ -1,16 +1,19 @@
 """The point of a check: which of a function's arguments move, and how the others are kept from harm."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from autodiff.core.node import Node
+from autodiff.core.spaces import space_of
 from autodiff.core.variable import Variable
+from autodiff.numpy import labels
 from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.numpy.conversion import reveal
 from autodiff.transforms.arguments import Function, parameter_names
-from autodiff.transforms.boundary import Leaves, release
+from autodiff.transforms.boundary import Leaves, numeric, release
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.tensors import copy_of, is_tensor, maker_like, to_numpy
 
@@ -89,8 +92,8 @@ class Point:
 
 
 def _is_inexact(leaf: Any) -> bool:
-    kind = getattr(getattr(leaf, "dtype", None), "kind", "")
-    return isinstance(leaf, (float, complex)) or kind in ("f", "c")
+    value = numeric(leaf)
+    return value is not None and space_of(value).inexact
 
 
 def _contents(leaf: Any) -> Any:
@@ -102,4 +105,6 @@ def _contents(leaf: Any) -> Any:
 def _copy(leaf: Any) -> Any:
     if issubclass(type(leaf), np.ndarray):
         return leaf.copy("K")
+    if labels.adapter(type(leaf)):
+        return deepcopy(leaf)
     return copy_of(leaf) if is_tensor(leaf) else release(leaf)

@@ -133,6 +133,7 @@ OPERATIONS = {
         np.exp(m(x).todense()).sum(0),
         sp.diags(np.array(1 / m(x).sum(axis=0)).ravel()),
     ),
+    "norms, axes": lambda x: [sl.norm(a(x), 1, axis) for axis in ((0, 1), (1, 0), (-1,), np.int64(0))],
     "norms": lambda x: [sl.norm(a(x), order) for order in (None, 1, np.inf)] + [sl.norm(m(x), axis=0)],
 }
 SOLVES = {

@@ -181,3 +181,11 @@ def test_jit_replays_a_density_wherever_the_points_fall():
         assert_allclose(
             compiled(np.float64(0.1), x), np.sum(np.exp(0.1 - x) * (x > 0.1) - np.exp(-abs(x - 0.1)) / 2)
         )
+
+
+def test_the_quantile_of_kappa4_where_both_shapes_are_zero():
+    # With g = -log(q), it is -log(g) + h g / 2 - k log(g)**2 / 2 to first order.
+    g, quantile = -np.log(0.3), ad.adapt(lambda h, k: scipy.stats.kappa4.ppf(0.3, h, k))
+    value, slopes = ad.value_and_grad(quantile, (0, 1))(0.0, 0.0)
+    assert_allclose([value, *slopes], [-np.log(g), g / 2, -(np.log(g) ** 2) / 2], rtol=1e-12)
+    check_call("stats.kappa4.ppf(u, p, a - 1)")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -285,3 +286,23 @@ def test_a_mode_that_cannot_run_is_inconclusive_and_can_be_left_out():
 def test_a_wrong_call(args, options, error, message):
     with pytest.raises(error, match=message):
         ad.check_grads(*args, **options)
+
+
+def test_a_table_is_checked_beside_other_arguments_and_left_as_it_was():
+    table, other = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 5.0]}), pd.DataFrame({"c": [1.0]})
+    report = ad.check_grads(lambda table, k: k * (table.a * table.b).sum(), table, 2.0)
+    assert list(report.arrays) == ["table", "k"]
+
+    def writes(x, other):
+        other["c"] += 1.0
+        return x * other.c.sum()
+
+    ad.check_grads(writes, 1.0, other, gradient=lambda x, other: other.c.sum() + 1.0)
+    assert other.c[0] == 1.0
+
+
+def test_a_given_derivative_that_is_a_table_goes_by_its_labels():
+    table, f = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 5.0]}), lambda t: (t.a * t.b).sum()
+    right, wrong = lambda t: pd.DataFrame({"b": t.a, "a": t.b}), lambda t: pd.DataFrame({"b": t.b, "a": t.a})
+    ad.check_grads(f, table, gradient=right, vjp=lambda v, t: v * right(t))
+    assert ad.check_grads(f, table, gradient=wrong, raise_on_failure=False).verdict == "fail"

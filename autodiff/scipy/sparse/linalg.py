@@ -4,6 +4,7 @@ from functools import partial, wraps
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import sparse
 from scipy.sparse import linalg
 
@@ -22,6 +23,9 @@ from autodiff.transforms.arguments import Function
 
 
 def _norm(theirs: Function, x: Matrix, ord: Any = None, axis: Any = None) -> Array:
+    if axis is not None:
+        axes = normalize_axis_tuple(axis, x.ndim)
+        x, axis = x.T if axes == (1, 0) else x, axes[0] if len(axes) == 1 else None
     if axis is None and ord in (None, "fro", "f"):
         return np.linalg.norm(in_arrays(without_repeats(x)).data)
     if axis is None and ord in (1, -1, np.inf, -np.inf):

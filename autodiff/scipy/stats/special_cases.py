@@ -118,6 +118,8 @@ def _bridged(method: Any, positions: tuple[int, ...], *args: Any) -> Any:
 
 
 replaces(_extreme._stats)(partial(_bridged, _extreme._stats, (1,)))
+replaces(type(stats.kappa4)._ppf)(lambda self, q, h, k: -special.boxcox(-special.boxcox(q, h), k))
+replaces(type(stats.pearson3)._ppf)(partial(_bridged, type(stats.pearson3)._ppf, (2,)))
 for _family, _positions in ((type(stats.pearson3), (2,)), (type(stats.kappa4), (2, 3))):
-    for _name in {"_logpdf", "_pdf", "_cdf", "_logcdf", "_sf", "_ppf"} & vars(_family).keys():
+    for _name in {"_logpdf", "_pdf", "_cdf", "_logcdf", "_sf"} & vars(_family).keys():
         replaces(vars(_family)[_name])(partial(_bridged, vars(_family)[_name], _positions))
