@@ -1,11 +1,12 @@
 """NumPy's elementwise functions: the primitives as they are, and those composed from them."""
 
 from contextlib import nullcontext
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from autodiff.core.errors import LostDerivativeError, is_adapted, user_line, warn
+from autodiff.core.errors import LostDerivativeError, is_adapted, user_line
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import NUMBERS, REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
@@ -14,7 +15,9 @@ from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.discrete import WITHOUT_DERIVATIVE, without_derivative
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
 from autodiff.numpy.layouts import in_c_or_fortran
+from autodiff.numpy.loading import load
 from autodiff.numpy.operands import ArrayLike, Output
+from autodiff.numpy.returns import is_awaited, on_return
 from autodiff.numpy.views import is_mutable, view
 from autodiff.primitives import elementwise as primitives
 from autodiff.primitives.conventions import choosing, current
@@ -49,19 +52,26 @@ def _promoted(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
     return x if x.dtype == dtype else cast(x, dtype=dtype), y if y.dtype == dtype else cast(y, dtype=dtype)
 
 
+def _follow_minimum(search: FrameType) -> None:
+    """The steps of a search do not have the derivative of the point that it finds, so solve for that."""
+    if (arguments := quirks.search_arguments(search)) is None:
+        raise LostDerivativeError(
+            f"This search does not have the derivative of the point that it finds ({user_line()}).\n"
+            f"Use autodiff.scipy.optimize.minimize{'.' if is_adapted() else ', or ad.adapt(f).'}"
+        )
+    found = load("autodiff.scipy.optimize").minimize_scalar(**arguments)
+    on_return(search, lambda _, result: result and result.update(x=found.x, fun=found.fun))
+
+
 @implements(np.isnan)
 def isnan(x: ArrayLike) -> Array:
     search = quirks.scalar_search()
-    if search and any(layer.progenitor.differentiates for layer in layers(settle(x))):
-        way_out = "Use autodiff.scipy.optimize.minimize_scalar" + (
-            "." if is_adapted() else ", or ad.adapt(f)."
-        )
-        if search == "comparisons":
-            raise LostDerivativeError(
-                "This search finds its point by comparisons, so its steps do not have the "
-                f"derivative of that point ({user_line()}).\n{way_out}"
-            )
-        warn(f"The derivative of a minimiser's steps is only as good as its last. {way_out}", RuntimeWarning)
+    if (
+        search
+        and not is_awaited(search)
+        and any(each.progenitor.differentiates for each in layers(settle(x)))
+    ):
+        _follow_minimum(search)
     return REGISTRY["isnan"](x)
 
 

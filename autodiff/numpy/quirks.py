@@ -148,13 +148,22 @@ INTEGER_MESSAGES = (
 # SciPy
 
 
-def scalar_search() -> str | None:
-    """How SciPy's scalar minimiser finds its point, if one is calling. All we hear is its last `np.isnan`."""
+def scalar_search() -> FrameType | None:
+    """The call of SciPy's scalar minimiser, if it is that which asks. All we hear is its last `np.isnan`."""
     frame = user_frame()[0]
-    if frame.f_globals.get("__name__") != "scipy.optimize._optimize":
+    return frame if frame.f_globals.get("__name__") == "scipy.optimize._optimize" else None
+
+
+def search_arguments(call: FrameType) -> dict[str, Any] | None:
+    """What `minimize_scalar` needs to make that search again. None if it is one step of a larger one."""
+    method, given = call.f_code.co_name.removeprefix("_minimize_scalar_"), call.f_locals
+    if method not in ("bounded", "brent", "golden") or any(
+        "powell" in frame.f_code.co_name for frame, _ in walk_stack(call) if package_of(frame) == "scipy"
+    ):
         return None
-    names = " ".join(each.f_code.co_name for each, _ in walk_stack(frame) if package_of(each) == "scipy")
-    return "comparisons" if "golden" in names or "powell" in names else "parabolas"
+    options = {key: given[key] for key in ("xtol", "xatol", "maxiter") if key in given}
+    region = {"bounds": given["bounds"]} if method == "bounded" else {"bracket": given["brack"]}
+    return {"fun": given["func"], "args": given["args"], "method": method, "options": options, **region}
 
 
 def cannot_survive_an_error(caller: FrameType) -> bool:
@@ -386,6 +395,16 @@ def pairs_rows_with_columns() -> bool:
     return sys._getframe(2).f_code.co_name == "_dispatch_frame_op"
 
 
+def data_of(array: Any) -> Any:
+    """What a DataArray holds, without loading it. None if its constructor has failed."""
+    return getattr(getattr(array, "_variable", None), "_data", None)
+
+
+def _as_duck(value: Any) -> type:
+    importlib.import_module("autodiff.numpy.labels.dimensions").notice(sys._getframe(2))
+    return type(value)
+
+
 def _refuse_json(value: Any) -> type:
     """`json` asks for the class of what it cannot write, for an error that a plain float would not get."""
     if value.space.ndim or not issubclass(value.class_without_axes(), float):
@@ -403,7 +422,7 @@ disguises.update(
         **dict.fromkeys(_LOOK_FOR_A_DTYPE, ("pandas", _as_object)),
         **dict.fromkeys(["_isna", "_isna_array"], ("pandas", lambda _: np.ndarray)),  # no object is NaN to it
         "default": ("json", _refuse_json),
-        "as_compatible_data": ("xarray", type),  # these two call np.asarray on NumPy's scalars
+        "as_compatible_data": ("xarray", _as_duck),  # these two call np.asarray on NumPy's scalars
         "from_array": ("xarray", type),
     }
 )

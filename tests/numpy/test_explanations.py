@@ -111,15 +111,17 @@ def test_a_solver_is_not_blamed_for_its_callback():
         ad.grad(lambda a: optimize.newton(lambda x: x - float(a), 1.0))(2.0)
 
 
-def test_a_search_by_comparisons_is_refused():
-    with pytest.raises(ad.LostDerivativeError, match="minimize_scalar"):
-        ad.grad(lambda a: a + optimize.golden(lambda x: (x - a) ** 2))(1.0)
+def test_a_search_in_several_directions_is_refused():
+    with pytest.raises(ad.LostDerivativeError, match="minimize"):
+        ad.grad(lambda a: a + optimize.fmin_powell(lambda x: np.sum((x - a) ** 2), 0.0, disp=False)[0])(1.0)
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "bounded", "bounds": (0, 3)}])
-def test_a_search_by_parabolas_warns(options):
-    with pytest.warns(RuntimeWarning, match="minimize_scalar"):
-        ad.grad(lambda a: a + optimize.minimize_scalar(lambda x: (x - a) ** 2, **options).x)(1.0)
+@pytest.mark.parametrize("options", [{}, {"method": "golden"}, {"bounds": (-1, 4)}])
+@pytest.mark.parametrize("a", [0.5, 1.0, 2.0])
+def test_a_scalar_minimum_has_its_derivative_without_adapt(options, a):
+    found = lambda a: optimize.minimize_scalar(lambda x: np.cosh(x - a / 2), **options).x
+    assert ad.grad(found)(a) == pytest.approx(0.5, 1e-4)
+    assert ad.jvp(found, a, 1.0) == pytest.approx((a / 2, 0.5), 1e-4)
 
 
 def test_a_random_generator_and_a_decimal_get_their_way_out():

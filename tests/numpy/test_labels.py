@@ -25,6 +25,7 @@ FIELD = xr.DataArray(
     ("y", "x"),
 )
 DOWN, ACROSS = FIELD.isel(x=0, drop=True), FIELD.isel(y=0, drop=True)
+BARE = FIELD.drop_vars("kind")
 
 
 def curve(w, s=GAPS):
@@ -186,6 +187,12 @@ PROGRAMS = {
     "along": lambda w: (DOWN * w * FIELD).sum("y") + (w[0] * FIELD).mean("y") + (FIELD * w[1]).std("x").max(),
     "selected": lambda w: (w[0] * FIELD).sel(y=20, x=3.0) + (w[1] * FIELD).isel(x=[0, 2], y=0).prod(),
     "grouped": lambda w: np.sin(w[0] * FIELD + w[1]).groupby("kind").mean(),
+    "interpolated": lambda w: (
+        np.sin(w[0] * BARE).interp(x=[-1, 0.5, 2.5], y=10.0)
+        + (w[1] * BARE.fillna(1))[::-1].interp(y=[12.0, 19.0], x=2.0).prod()
+        + (w[1] * BARE).interp(x=2.2, method="nearest").var()
+        + (w[0] * BARE.fillna(1)).interp(x=DOWN.rename(y="k"), y=11 + DOWN.rename(y="k")).var()
+    ),
     "inner join": lambda w: w[0] * ACROSS[1:] - w[1] * ACROSS[::-1],
     "filled": lambda w: (
         (w[0] * FIELD).fillna(w[1]) + (w[1] * FIELD).where(FIELD > 2, 0) + (w[0] * FIELD).cumsum("x")

@@ -149,16 +149,17 @@ def test_the_functions_that_go_wrong_on_objects_are_in_python():
 @pytest.mark.parametrize(
     ("expected", "search"),
     [
-        ("comparisons", optimize.golden),
-        ("parabolas", optimize.brent),
-        ("parabolas", lambda f: optimize.fminbound(f, -1, 2)),
-        ("comparisons", lambda f: optimize.fmin_powell(f, 1.0, disp=False)),
+        ("golden", optimize.golden),
+        ("brent", optimize.brent),
+        ("bounded", lambda f: optimize.fminbound(f, -1, 2)),
+        (None, lambda f: optimize.fmin_powell(f, 1.0, disp=False)),
     ],
 )
 def test_a_scalar_minimiser_ends_with_isnan(expected, search, monkeypatch):
     seen, isnan = set(), np.isnan
+    method = lambda search: (quirks.search_arguments(search) or {}).get("method")
     spy = eval(
-        "lambda x: (seen.add(quirks.scalar_search()), isnan(x))[1]",
+        "lambda x: (seen.add(method(quirks.scalar_search())), isnan(x))[1]",
         locals() | globals() | {"__name__": "numpy"},
     )
     monkeypatch.setattr(np, "isnan", spy)

@@ -5,10 +5,7 @@ finds no gaps in such a column and cannot average it. Given a tracked column, it
 table. Neither can be changed while the table is being built, so it is put right as that call returns.
 """
 
-import sys
 from contextlib import suppress
-from functools import partial
-from threading import local
 from types import FrameType
 from typing import Any
 from weakref import WeakValueDictionary
@@ -24,54 +21,18 @@ from autodiff.numpy import quirks
 from autodiff.numpy.coercions import stays_boxed
 from autodiff.numpy.labels.columns import TrackedColumn, as_column
 from autodiff.numpy.labels.frames import TrackedDataFrame, TrackedSeries, has_tracked_column, map_arrays
+from autodiff.numpy.returns import is_awaited, on_return
 
 _CLASSES = {pd.Series: TrackedSeries, pd.DataFrame: TrackedDataFrame}
 _WITHIN_PANDAS = ("pandas.", "numpy.", "contextlib", "functools")
 
 
-class _Calls(local):
-    """The calls into pandas that this thread waits to see return. A hook is set only until they have."""
-
-    def __init__(self) -> None:
-        self.frames: set[FrameType] = set()
-
-    def add(self, frame: FrameType) -> None:
-        if not self.frames:
-            # A debugger has the trace function and a profiler the other, so one of them is free.
-            self.is_tracing, self.previous = sys.getprofile() is not None, sys.gettrace()
-            (sys.settrace if self.is_tracing else sys.setprofile)(partial(_hook, self.frames))
-        self._await(frame)
-        if (probe := self._probe()) in self.frames:  # within any hook, Python calls no other
-            self.frames.discard(probe)
-            self.remove(frame)
-
-    def _await(self, frame: FrameType) -> FrameType:
-        self.frames.add(frame)
-        if self.is_tracing:
-            frame.f_trace = sys.gettrace()
-        return frame
-
-    def _probe(self) -> FrameType:
-        return self._await(sys._getframe())
-
-    def remove(self, frame: FrameType) -> None:
-        self.frames.discard(frame)
-        if not self.frames:
-            sys.settrace(self.previous) if self.is_tracing else sys.setprofile(None)
-
-
-def _hook(frames: set[FrameType], frame: FrameType, event: str, result: Any) -> None:
-    if event != "return" or frame not in frames:
-        return
-    _calls.remove(frame)
+def _on_return(frame: FrameType, result: Any) -> None:
     if result is None and isinstance(result := _table(frame), pd.Series | pd.DataFrame):
         if (stack := active()) and not stack[0].intermediate_sources:  # a tape may yet be asked about it
             stack[0].then(_Restoring)[id(result)] = result
     for each in result if type(result) is tuple else [result]:
         _adopt(each)
-
-
-_calls = _Calls()
 
 
 def notice(asker: FrameType, is_scalar: bool) -> None:
@@ -84,10 +45,10 @@ def notice(asker: FrameType, is_scalar: bool) -> None:
     if call.f_code.co_name == "__setitem__" and not module.startswith("autodiff.numpy."):
         if (write := quirks.destination(frames)) and _is_tracked(write[2]):
             _make_room(*write[:2])
-    if call in _calls.frames:
+    if is_awaited(call):
         return
     if is_scalar or not (module.startswith("autodiff.numpy.") or _is_tracked(_table(call))):
-        _calls.add(call)
+        on_return(call, _on_return)
 
 
 def _table(call: FrameType) -> Any:

@@ -1,25 +1,43 @@
 """xarray's arrays. A tracked array is a duck array, so xarray holds it as it is."""
 
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from autodiff.core.errors import package_of
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes
+from autodiff.numpy import quirks
+from autodiff.numpy.conversion import TRACKABLE, as_array, holds_nodes, reveal
 from autodiff.numpy.labels.functions import KeepsTracking
+from autodiff.numpy.returns import is_awaited, on_return
 
 
-class TrackedDataArray(KeepsTracking, xr.DataArray):  # type: ignore[misc]
+class TrackedDataArray(xr.DataArray, KeepsTracking):  # type: ignore[misc]
     """A DataArray whose data is tracked."""
 
     __slots__ = ()
 
     def to_numpy(self) -> Array:
         return as_array(self.data)
+
+    def interp(self, coords: Any = None, method: Any = "linear", *args: Any, **options: Any) -> Any:
+        """xarray interpolates the row numbers along each dimension, which gives rows and weights."""
+        wanted = dict(coords or {}) | {dim: options[dim] for dim in self.dims if dim in options}
+        if method not in ("linear", "nearest") or args or options.keys() - wanted.keys():
+            return super().interp(coords, method, *args, **options)
+        gaps = xr.DataArray(self.copy(data=np.where(reveal(np.isnan(self.data), "interp"), np.nan, 0.0)))
+        gaps, result = gaps.interp(wanted, method), self.fillna(0).sortby([*wanted])
+        for dim, places in wanted.items():
+            numbers = xr.DataArray(np.arange(self.sizes[dim], dtype=float), {dim: np.sort(self[dim])})
+            rows = numbers.interp({dim: places}, method).fillna(0).variable
+            low, high = (result.variable.isel({dim: f(rows).astype(int)}) for f in (np.floor, np.ceil))
+            result = xr.DataArray(low + (high - low) * (rows % 1))
+        return like(gaps, result.transpose(*gaps.dims).data + gaps.data)
 
     values = property(to_numpy, xr.DataArray.values.fset)  # type: ignore[attr-defined]
 
@@ -59,9 +77,21 @@ def apply(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     count = getattr(function, "nout", 1)
     options = {"join": xr.get_options()["arithmetic_join"], "output_core_dims": [()] * count}
     results = xr.apply_ufunc(function, *operands, dask="allowed", keep_attrs="drop_conflicts", **options)
-    return tuple(map(_tracking, results)) if count > 1 else _tracking(results)
+    _adopt(None, results)
+    return results
 
 
-def _tracking(result: Any) -> Any:
-    is_tracked = isinstance(result, xr.DataArray) and isinstance(result.data, Node)
-    return TrackedDataArray(result) if is_tracked else result
+def notice(asker: FrameType) -> None:
+    """Hear that xarray is taking in a tracked array. Its result is to be of the class that keeps track."""
+    call = asker
+    while call.f_back and package_of(call.f_back) in ("xarray", "numpy"):
+        call = call.f_back
+    if not (is_awaited(call) or call.f_back is None or call.f_back.f_globals is globals()):
+        on_return(call, _adopt)
+
+
+def _adopt(call: FrameType | None, result: Any) -> None:
+    result = call.f_locals.get("self") if call and call.f_code.co_name == "__init__" else result
+    for each in result if type(result) is tuple else [result]:
+        if type(each) is xr.DataArray and isinstance(quirks.data_of(each), Node):
+            object.__setattr__(each, "__class__", TrackedDataArray)
