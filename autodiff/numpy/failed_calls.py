@@ -44,7 +44,12 @@ def failed_call(traceback: TracebackType | None, past_callback: bool = False) ->
     if len(frames) == len(steps):  # a library's function was itself differentiated
         return FailedCall(_entry_name(frames), user_line(), frames)
     last = steps[-len(frames) - 1]
-    name = _entry_name(frames) or _written_name(last.tb_frame, last.tb_lasti)
+    # `jit` makes some calls from a frame of its own, which passes for the one that it took the call from.
+    line = lambda step: (step.tb_frame.f_code.co_qualname, step.tb_frame.f_code.co_filename, step.tb_lineno)
+    written = (
+        _written_name(step.tb_frame, step.tb_lasti) for step in steps[::-1] if line(step) == line(last)
+    )
+    name = _entry_name(frames) or next(filter(None, written), None)
     return FailedCall(name, place_of(last.tb_frame, last.tb_lineno), frames)
 
 
