@@ -79,6 +79,7 @@ _LATE = {
 
 # SciPy's ufuncs dispatch to Nodes as NumPy's do, whether or not the user has imported `autodiff.scipy`.
 numpy.dispatch.LATE_MODULES["scipy.special"] = "autodiff.scipy.special"
+numpy.dispatch.LATE_MODULES["scipy.optimize"] = "autodiff.scipy.optimize"
 _mending.LATE_MODULES["limits"] = "autodiff.methods.limits"
 
 __version__ = "0.1.0"

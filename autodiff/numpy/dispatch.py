@@ -25,7 +25,7 @@ IMPLEMENTATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """What to run when a NumPy function, a ufunc or a ufunc's method (``np.add.reduce``) meets a Node."""
 
 LATE_MODULES: dict[str, str] = {}
-"""The seam for other libraries: our module to import for their ufuncs, by the name of theirs."""
+"""The seam for other libraries: our module that has the rules for theirs, by the name of theirs."""
 
 
 # Our modules that have begun to load and not finished, on another thread or because of Ctrl-C. What they

@@ -13,7 +13,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.numpy import quirks
 from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.discrete import WITHOUT_DERIVATIVE, without_derivative
-from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
+from autodiff.numpy.dispatch import IMPLEMENTATIONS, LATE_MODULES, implements, store
 from autodiff.numpy.layouts import in_c_or_fortran
 from autodiff.numpy.loading import load
 from autodiff.numpy.operands import ArrayLike, Output
@@ -59,7 +59,7 @@ def _follow_minimum(search: FrameType) -> None:
             f"This search does not have the derivative of the point that it finds ({user_line()}).\n"
             f"Use autodiff.scipy.optimize.minimize{'.' if is_adapted() else ', or ad.adapt(f).'}"
         )
-    found = load("autodiff.scipy.optimize").minimize_scalar(**arguments)
+    found = load(LATE_MODULES["scipy.optimize"]).minimize_scalar(**arguments)
     on_return(search, lambda _, result: result and result.update(x=found.x, fun=found.fun))
 
 
