@@ -271,7 +271,11 @@ class Captures:
 
     def query(self, label: str, ask: Callable[[], Any]) -> Any:
         """The answer to a question that has no effect, and that each replay asks again."""
-        answer = ask()
+        try:
+            answer = ask()
+        except Exception as error:
+            self.checks.add(Origin(label), "{}({}, {})", _raises, ask, type(error))
+            raise
         self.checks.add(Origin(label), "same({}(), {})", ask, answer)
         self.admit(answer, Origin(label))
         return answer
@@ -306,6 +310,14 @@ class Captures:
             self.checks.contents(origin, part)
         else:
             self.checks.add(origin, "same_bits({}({}[{}]), {})", np.asarray, array, index, part)
+
+
+def _raises(ask: Callable[[], Any], kind: type[Exception]) -> bool:
+    try:
+        ask()
+    except kind:
+        return True
+    return False
 
 
 def callable_parts(value: Any) -> list[Any]:

@@ -5,7 +5,7 @@ A package that is not listed here is taken to do anything.
 
 import inspect
 import random
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
@@ -46,6 +46,8 @@ GENERATORS = (
 _ONLY_START_AT_RANDOM = ("eigs", "eigsh", "svds", "iqr")  # the `rng` of iqr is a range
 _SEED_PARAMETERS = ("rng", "seed", "random_state")
 
+_CONTEXT_MANAGER = contextmanager(iter).__code__  # type: ignore[attr-defined]
+
 _WRITING_FUNCTIONS = frozenset("at copyto fill_diagonal place put put_along_axis putmask shuffle".split())
 _WRITING_METHODS = frozenset(
     "byteswap fill partition put resize setfield setflags sort __setitem__ __iadd__ __imul__".split()
@@ -61,6 +63,8 @@ def owner_of(function: Any) -> Any:
 def home_of(function: Any) -> tuple[str, str]:
     """The module and the name of a library's callable."""
     owner, routine = owner_of(function), getattr(function, "__func__", function)
+    if getattr(routine, "__code__", None) is _CONTEXT_MANAGER and is_library_code(routine.__wrapped__):
+        routine = routine.__wrapped__
     if type(routine) is FunctionType:  # `wraps` changes a function's __module__, but not its globals
         module = routine.__globals__.get("__name__") or routine.__module__
     elif hasattr(routine, "__objclass__"):

@@ -5,12 +5,12 @@ import logging
 import pprint
 import warnings
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from autodiff.reflection.bindings import EMPTY, Binding
-from autodiff.reflection.purity import owner_of
+from autodiff.reflection.purity import home_of, owner_of
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 _OUTPUT = {
@@ -60,8 +60,8 @@ def is_output(function: Any) -> bool:
     owner, name = owner_of(function), getattr(function, "__name__", "")
     if isinstance(owner, logging.Logger | logging.LoggerAdapter):
         return name in _LEVELS
-    if isinstance(owner, io.IOBase) or type(owner).__module__ == "_csv":
-        return name in ("write", "writelines", "flush", "writerow", "writerows")
+    if isinstance(owner, io.IOBase) or type(owner).__module__ in ("csv", "_csv"):
+        return name in ("write", "writelines", "flush", "writerow", "writerows", "writeheader")
     return id(function) in _OUTPUT
 
 
@@ -69,12 +69,33 @@ _ON_ONE_LINE = (lambda function, /, *args, **kwargs: function(*args, **kwargs)).
 
 
 @lru_cache(maxsize=256)
-def _code_at(file: str, line: int, name: str) -> CodeType:
-    return _ON_ONE_LINE.replace(co_filename=file, co_firstlineno=line, co_name=name, co_qualname=name)
+def _code_at(file: str, line: int) -> CodeType:
+    return _ON_ONE_LINE.replace(co_filename=file, co_firstlineno=line, co_name="<jit>", co_qualname="<jit>")
 
 
-def caller_like(frame: FrameType) -> Callable[..., Any]:
-    """``caller(function, *args)`` makes a call that seems, to logging, to come from a frame's line."""
-    return FunctionType(
-        _code_at(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name), frame.f_globals
-    )
+def as_called_from(frame: FrameType, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function, called so that if it logs or warns, the call seems to come from a frame's line."""
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    if is_logging(function):
+        return partial(_log, function, (file, line, frame.f_code.co_name, None))
+    return partial(FunctionType(_code_at(file, line), frame.f_globals), function)
+
+
+def is_logging(function: Any) -> bool:
+    return is_output(function) and home_of(function)[0] == "logging"
+
+
+def _log(function: Any, caller: tuple, /, *args: Any, **kwargs: Any) -> None:
+    """A frame with the name of the user's function would do, but a profiler takes that for another run."""
+    if owner_of(function) is None and not logging.root.handlers:
+        logging.basicConfig()
+    getattr(_logger_at(owner_of(function) or logging.root, caller), function.__name__)(*args, **kwargs)
+
+
+def _logger_at(logger: Any, caller: tuple) -> Any:
+    """A twin of a logger or an adapter, with the same handlers, that finds this caller."""
+    twin = object.__new__(type(logger))
+    vars(twin).update(vars(logger), findCaller=lambda *args: caller)
+    if isinstance(logger, logging.LoggerAdapter):
+        twin.logger = _logger_at(logger.logger, caller)
+    return twin

@@ -75,7 +75,7 @@ class Entry:
 
     def describe(self) -> Iterator[str]:
         """Its lines of the report."""
-        for path in self.paths:
+        for path in [path for path in self.paths if not path.refusal]:
             yield f"Compiled for ({self.label}):"
             for line in path.executable.describe():
                 yield f"    {line}"

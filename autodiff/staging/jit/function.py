@@ -28,8 +28,10 @@ from autodiff.staging.adapt.existing_arrays import outermost_call
 from autodiff.staging.adapt.new_arrays import NewArrays, new_arrays
 from autodiff.staging.jit.direct import MISS, direct_replay
 from autodiff.staging.jit.entry import Entry, Turn
+from autodiff.staging.jit.habits import Habits
 from autodiff.staging.jit.signature import Signature, check_static, quick_key, static_places
 from autodiff.transforms.arguments import Argnums, Function, check_function, name_of
+from autodiff.transforms.custom.answers import Answers, answers
 from autodiff.transforms.monitoring import monitor
 from autodiff.transforms.transformed import taken_name
 
@@ -78,7 +80,8 @@ class Jitted:
         self._direct: Callable[[tuple], Any] | None = None  # the quickest way, for calls like the last
         self._policy = RecordingPolicy()
         self._recordings, self._has_warned = 0, not captures
-        self._new_arrays = NewArrays()
+        self._new_arrays, self._habits = NewArrays(), Habits()
+        self._calls_primitives = False  # of the user's, before a guard
         self._lock = new_lock()
         self._notes: dict[str, None] = {}
         self._max_memory = max_memory
@@ -118,10 +121,21 @@ class Jitted:
                         path.direct = direct_replay(path, args)
                     self._direct = path.direct
                     return path.result(outputs)
-        result = self._dispatch(args, kwargs, static, shortcut, tried)
+        if self._calls_primitives:
+            with setting(answers, Answers()):
+                return self._call(args, kwargs, static, shortcut, tried)
+        return self._call(args, kwargs, static, shortcut, tried)
+
+    def _call(self, args: tuple, kwargs: dict[str, Any], *how: Any) -> Any:
+        result = self._dispatch(args, kwargs, *how)
         return self._run_eagerly(result, args, kwargs) if type(result) is _Eager else result
 
+    def _rewind(self, keeps: bool) -> None:
+        if self._calls_primitives and (known := answers.get()):
+            known.rewind(keeps)
+
     def _run_eagerly(self, eager: _Eager, args: tuple, kwargs: dict[str, Any]) -> Any:
+        self._rewind(keeps=False)
         if not eager.after_error:
             self._warn(eager.reason)
         if hooks_in_force.get() is not ADAPTING:  # it is part of an outer recording
@@ -172,18 +186,20 @@ class Jitted:
             return _Eager()  # it is part of an outer recording or batch
         if stack and in_force():
             return self._hidden("rules or conventions are changed")
-        signature = Signature(args, kwargs, static)
+        signature = Signature(args, kwargs, static, self._habits)
         entry = self._entries.get(signature.key)
         if entry is not None and shortcut is not None:
             self._shortcuts[shortcut] = entry
         if entry is not None and not entry.has_updates:
             if (result := self._try_paths(entry, signature, tried)) is not MISS:
                 return result
-            signature, tried = Signature(args, kwargs, static), entry.paths
+            signature, tried = Signature(args, kwargs, static, self._habits), entry.paths
         with Turn(self._lock) as turn:
             if not turn.held:
                 return _Eager()
             if (entry := self._entries.get(signature.key)) is None:
+                if self._habits.learn(signature):
+                    return self._dispatch(args, kwargs, static, None, ())
                 entry = Entry(", ".join(str(space_of(array)) for array in signature.arrays))
                 debt, cause = NEW_SIGNATURE, "its shapes or static arguments change on most calls"
             elif (result := self._try_paths(entry, signature, tried)) is not MISS:
@@ -193,7 +209,12 @@ class Jitted:
             else:
                 debt, cause = NEW_PATH, self._explain_miss(entry, signature)
             result = self._record(
-                (self._f, args, kwargs), Signature(args, kwargs, static), entry, turn, debt, cause
+                (self._f, args, kwargs),
+                Signature(args, kwargs, static, self._habits),
+                entry,
+                turn,
+                debt,
+                cause,
             )
         return self._dispatch(args, kwargs, static, None, ()) if result is MISS else result
 
@@ -209,6 +230,9 @@ class Jitted:
 
     def _replay(self, path: "Path", signature: Signature, entry: Entry) -> Any:
         is_followed = bool(active())
+        if path.refusal:
+            return MISS if path.compute(signature.arrays) is MISS else _Eager(path.refusal)
+        self._rewind(keeps=True)
         if is_followed and (path.hides or not path.can_write(signature)):
             return self._hidden(path.hides or "it changes a container that is shared")
         result = path.compute(signature.arrays) if is_followed else path.replay(signature)
@@ -246,6 +270,7 @@ class Jitted:
         interpreter()  # first, since it imports numba in a way that Ctrl-C cannot spoil
         from autodiff.staging.jit.handover import Handover
 
+        self._rewind(keeps=False)
         handover = Handover(call, signature, self._new_arrays, turn)
         with finishing(handover.close):
             return self._make_call(handover, signature, entry, debt, cause)
@@ -288,6 +313,8 @@ class Jitted:
             self._learn(signature, entry, path.wanted)
         else:
             self._policy.charge(debt, path.program, cause)
+            self._habits.review(path.guards)
+            self._calls_primitives |= path.calls_primitives
             self._keep(signature.key, entry, path)
         if active() and path.hides:
             handover.is_hidden = True
@@ -314,8 +341,13 @@ class Jitted:
         elif handover.is_hidden:
             entry.hides, eager = None if path in entry.paths else reason, self._hidden(reason)
             self._hold(signature.key, entry)
+        elif path.refusal and entry.paths and not path.wanted and not path.build():
+            eager = self._give_up(reason, NEW_PATH)
+            entry.paths = (*entry.paths[: MOST_PATHS - 1], path)
         else:
-            eager = self._give_up(reason, OBSTACLE)
+            eager = self._give_up(reason, NEW_PATH if path.wanted else OBSTACLE)
+            if path.wanted:
+                self._learn(signature, entry, path.wanted)
             if path.is_too_large:
                 entry.obstacle = reason
                 self._hold(signature.key, entry)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.compiler.program import Program
+from autodiff.compiler.program import Program, guard
 from autodiff.compiler.tracing import Trace, TracedFloat
 from autodiff.core.blocks import setting
 from autodiff.core.errors import Refusal, is_library_frame, place_of, user_line
@@ -70,6 +70,7 @@ class Handover:
     error : the exception that a traced value caused, if that is why
     is_for_buffer : whether that exception came from something that a new plain array could have done
     is_hidden : whether only the differentiation around the call was in the way
+    guards : a Program that tells whether another call will come this way
     changes : what the rest of the call does to its captures, if it was handed over for changing one
     """
 
@@ -82,6 +83,7 @@ class Handover:
         self.error: BaseException | None = None
         self.own_error: BaseException | None = None
         self._suspects: tuple[list[tuple[Binding, Any]], State] | None = None
+        self.guards: Program | None = None
         self.changes: Changes | None = None
         self.is_for_buffer = self.is_hidden = self.trusts_callbacks = False
         self.watcher: Observer = None  # type: ignore[assignment]
@@ -191,6 +193,7 @@ class Handover:
         if self._outer:
             self._connect(trace)
             self._outer[0].assigned.update(assigned)
+        self.guards = _guards_of(trace.program) if self.reason and not self.is_hidden else None
         trace.program.instructions.clear()
         self._carry_out(self.plain, shown)
 
@@ -261,13 +264,23 @@ class Handover:
                 fill(given, *plain(contents_of(copy)))
                 note_store(given)
         for place in watcher.unseen.changed_places():
-            place.set(plain(place.get()))
+            place.set(PlainValues({})(place.get()))
         for variable, value in watcher.trace.assignments.items():
             contents, version = variable.assign(value).state
             variable.state = contents, version + watcher.trace.held[variable] - 1
             for progenitor in active()[:1]:
                 progenitor.assigned[variable] = variable.state[1], value
         watcher.templates.carry_out(Replay(shown, signature), plain)
+
+
+def _guards_of(program: Program) -> Program | None:
+    """The guards with what they need, unless that is to run the user's code."""
+    needed, kept = set(), []
+    for step in reversed(program.instructions):
+        if step.primitive is guard or not needed.isdisjoint(step.results):
+            needed.update(step.operands)
+            kept.append(step)
+    return None if any(step.primitive.opaque for step in kept) else Program(program.inputs, kept[::-1], [])
 
 
 def _shown(value: Array) -> Array:

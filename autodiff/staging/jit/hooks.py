@@ -5,6 +5,7 @@ So a function is judged by what it ran, and not by what it could have reached.
 
 import builtins
 import dis
+import os
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -40,6 +41,7 @@ from autodiff.staging.loops.session import Outcome, session
 
 _CELL_CONTENTS = vars(CellType)["cell_contents"]
 _LOAD_CELL = "LOAD_CLOSURE" if sys.version_info < (3, 13) else "LOAD_FAST"
+_MOST_LAST_ITEMS = 100  # of a list, that are read one by one
 _CONVERSIONS = (None, str, repr, ascii)
 _DICT_LOOKUP = vars(dict)["__getitem__"]
 _RUNS_AS_IT_IS = {id(f) for f in (super, isinstance, issubclass, callable, id, object.__new__)}
@@ -372,7 +374,14 @@ class RecordingHooks(Hooks):
             return self._dict_item(owner, plain_key(key))
         if issubclass(kind, list) and isinstance(key, int | np.integer):
             return watcher.list_item(owner, key)
-        if not issubclass(kind, Node | tuple) and (kind is not list or watcher.is_outside(owner)):
+        if kind is list and type(key) is slice and key.stop is key.step is None and type(key.start) is int:
+            if -_MOST_LAST_ITEMS <= key.start < 0 and watcher.is_outside(owner):
+                return watcher.last_items(owner, -key.start)
+        if (
+            owner is not os.environ
+            and not issubclass(kind, Node | tuple)
+            and (kind is not list or watcher.is_outside(owner))
+        ):
             watcher.use(owner, Access.ATTRIBUTES)
         return super().item(owner, key)
 

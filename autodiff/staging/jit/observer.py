@@ -10,6 +10,7 @@ import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from traceback import walk_stack
@@ -18,7 +19,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from autodiff.compiler.tracing import TracedInt
+from autodiff.compiler.tracing import Trace
 from autodiff.core.blocks import setting
 from autodiff.core.errors import is_library_frame, user_frame
 from autodiff.core.node import Node
@@ -26,7 +27,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import CONSTANT, active, isolated
 from autodiff.core.spaces import space_of
 from autodiff.core.variable import Variable
-from autodiff.numpy.conversion import holds_nodes
+from autodiff.numpy.conversion import holds_nodes, reveal
 from autodiff.numpy.views import memory_of
 from autodiff.numpy.views import origin as root_and_step
 from autodiff.primitives.batch import Batch
@@ -38,7 +39,7 @@ from autodiff.reflection.reach import Reach
 from autodiff.reflection.unseen import Access, UnseenReads
 from autodiff.staging.adapt.calls import ADAPTING, CACHED, HIGHER_ORDER, hooks_in_force
 from autodiff.staging.jit import text
-from autodiff.staging.jit.effects import Effect, Length, ListItem, caller_like, is_output
+from autodiff.staging.jit.effects import Effect, Length, ListItem, as_called_from, is_output
 from autodiff.staging.jit.handover import Handover
 from autodiff.staging.jit.hooks import RECORDING, plain_key
 from autodiff.staging.jit.templates import Templates, contents_of
@@ -183,6 +184,14 @@ class Observer:
             raise IndexError("list index out of range")
         return value
 
+    def last_items(self, owner: list, count: int) -> list[Any]:
+        """``owner[-count:]``, of a list that may be growing."""
+        items: list[Any] = []
+        with suppress(IndexError):
+            while len(items) < count:
+                items.append(self.list_item(owner, -1 - len(items)))
+        return items[::-1]
+
     def array_item(self, array: np.ndarray, key: Any, take: Function) -> Any:
         """``array[key]``. Of an array outside, only what is used gets watched."""
         origin, parts = self.captures.origin_of(array), key if type(key) is tuple else (key,)
@@ -279,7 +288,7 @@ class Observer:
                 return result
         args, kwargs = text.now(args), text.now(kwargs)
         if _is_question(function, owner, name):
-            args = tuple([int(x) if type(x) is TracedInt else x for x in args])
+            args, kwargs = tuple(map(_as_key, args)), {key: _as_key(x) for key, x in kwargs.items()}
             if not holds_nodes((*args, *kwargs.values())):
                 return self._ask(function, name, args, kwargs)
         if _is_seen_through(function, owner, module, name):
@@ -298,7 +307,11 @@ class Observer:
         if self.unseen.has_code:  # it may be about to run, and so this step cannot be taken again
             self.steps += 1
         with setting(hooks_in_force, ADAPTING):
-            return self._guarded(name, stand_in, args, kwargs)
+            result = self._guarded(name, stand_in, args, kwargs)
+        if any(isinstance(x, _COLLECTIONS) and self.is_outside(x) for x in args):
+            if changed := self.unseen.change():
+                self.trace.set_obstacle(f"{name} changes {changed}")
+        return result
 
     def _listed(self, items: Any) -> list[Any]:
         self.use(items, Access.ITEMS)
@@ -351,7 +364,7 @@ class Observer:
     def _output(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         frames = (frame for frame, _ in walk_stack(user_frame()[0]) if not is_library_frame(frame))
         frame = next(islice(frames, max(kwargs.pop("stacklevel", 1), 1) - 1, None), None) or user_frame()[0]
-        self.defer(Effect(partial(caller_like(frame), function), args, kwargs, keeps=False))
+        self.defer(Effect(as_called_from(frame, function), args, kwargs, keeps=False))
         return text.make_text(len, args, {}) if getattr(function, "__name__", "") == "write" else None
 
     def _collection_method(self, method: Any, owner: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -395,10 +408,18 @@ def _flat_contents(container: Any) -> tuple:
     return (*items, *attributes, *attributes.values())
 
 
+def _as_key(value: Any) -> Any:
+    """A traced number as the plain one, by which a cache knows it. One with a derivative stays as it is."""
+    if type(value) is tuple:
+        return tuple(map(_as_key, value))
+    is_traced = isinstance(value, Node) and type(value.progenitor) is Trace and not value.space.ndim
+    return reveal(value, "A key of a cache") if is_traced else value
+
+
 def _is_question(function: Any, owner: Any, name: str) -> bool:
     """Whether a call has no effect that a second one would repeat, but has an answer that may change."""
     if owner is os.environ:
-        return name == "get"
+        return name in ("get", "__getitem__")
     is_cached = type(function) is CACHED
     return (
         is_cached

@@ -184,7 +184,7 @@ def _view_of(array: Array, step: views.ViewStep | None) -> Array:
 def _has_traced_columns(library: Any, labelled: Any) -> bool:
     found: list[Array] = []
     library.map_arrays(lambda array: found.append(array) or array, labelled)  # type: ignore[func-returns-value]
-    return any(isinstance(array, Node) and _is_traced(array) for array in found)
+    return bool(found) and not any(isinstance(settle(array), Node) for array in found)
 
 
 class _Elements(Contents):

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from itertools import count
+from itertools import count, dropwhile
 from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.program import Program, guard
 from autodiff.compiler.tracing import Trace, TracedInt, as_python_int
 from autodiff.core.blocks import setting
 from autodiff.core.node import Node
@@ -52,6 +53,8 @@ class Path:
     Attributes
     ----------
     obstacle : why it must not be replayed, if that is so
+    refusal : why calls that pass its guards and checks run eagerly. Its Program then has no outputs.
+    calls_primitives : whether a guard may fail after the function of an `ad.primitive` has been called
     wanted : the places that the next recording should have among `captured`
     returned : what the function returned, or `MISS` if it did not
     recorded : the outputs of the recorded call
@@ -68,6 +71,7 @@ class Path:
         self.written: list[int] = []
         self.assignments: dict[Any, int] = {}
         self.returned: Any = MISS
+        self.refusal: str | None = None
         with handover.isolation if handover else isolated(), Trace(MOST_BYTES) as trace:
             nodes = [inherit_layout(trace.input(array), array) for array in signature.arrays]
             for k in signature.ints:
@@ -96,21 +100,29 @@ class Path:
                     watcher.unseen.undo()
         self.is_too_large = trace.nbytes > MOST_BYTES
         self.obstacle = self.obstacle or trace.obstacle
+        self.program, self.guards, self.key = trace.program, trace.guards, signature.captured_key
+        self.reads, self.checks, self.is_pure = list(trace.variables), captures.checks, False
+        self.fortran = [type(array) is np.ndarray and array.flags.fnc for array in signature.arrays]
+        if handover and handover.guards:
+            self.refusal, self.program, self.is_current = (
+                handover.reason,
+                handover.guards,
+                self.checks.compile(),
+            )
         if self.obstacle or (handover and handover.plain):
             return
 
-        self.program, self.guards, self.key = trace.program, trace.guards, signature.captured_key
-        self.reads, self.assignments = list(trace.variables), dict(trace.held)
-        self.checks, self.is_current = captures.checks, captures.checks.compile()
+        self.assignments, self.is_current = dict(trace.held), self.checks.compile()
+        self.calls_primitives = _has_guard_after_primitive(self.program)
         self._memory = captures.memory
         self._outside = captures.origins if self._changed else {}  # it holds them, so their ids stay theirs
         self.result_count = len(watcher.templates.arrays)
         self.direct: Callable[[tuple], Any] | None = None
         self.has_effects = bool(self._effects)
         self.is_pure = not (self.reads or self.written or self.assignments or self._effects or captured)
+        self.is_pure = self.is_pure and not self.calls_primitives
         self.hides = trace.hides or (self.written and "it writes to an argument or a captured array") or None
         self.hides = self.hides or (self.assignments and "it assigns to a Variable") or None
-        self.fortran = [type(array) is np.ndarray and array.flags.fnc for array in signature.arrays]
         if not self.can_write(signature):
             self.obstacle, trace.is_misled = (
                 "it writes to an argument that is read-only or shares memory",
@@ -222,6 +234,11 @@ def _observed(f: Function, call: Callable[[Function], Any], watcher: Observer) -
             raise
         watcher.carry_on()
         return result
+
+
+def _has_guard_after_primitive(program: Program) -> bool:
+    rest = dropwhile(lambda step: not hasattr(step.primitive, "vjp_rule"), program.instructions)
+    return any(step.primitive is guard for step in rest)
 
 
 def _form_of(result: Any) -> type | None:

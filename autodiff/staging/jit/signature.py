@@ -15,6 +15,7 @@ from autodiff.core.variable import Variable
 from autodiff.numpy.containers import LEAF, Structure, branches, flatten, is_container
 from autodiff.numpy.views import route_of, variable_of
 from autodiff.primitives.conventions import current
+from autodiff.staging.jit.habits import Habits
 from autodiff.transforms.arguments import (
     Function,
     is_integer,
@@ -69,12 +70,15 @@ class Signature:
     ----------
     key : equal for calls that one Program can serve, if its guards hold
     captured_key : the same for the captured values that are taken for arguments
+    parts : by position or keyword, each argument that was taken apart, with its share of the key
     leaves, branches : of all the arguments together
     places, operands, arrays : which leaves are traced, their settled values, and their plain contents
     ints : which of those stand for Python ints
     """
 
-    def __init__(self, args: tuple, kwargs: dict[str, Any], static: Collection[int | str]) -> None:
+    def __init__(
+        self, args: tuple, kwargs: dict[str, Any], static: Collection[int | str], habits: Habits | None = None
+    ) -> None:
         self.names, self.count = tuple(kwargs), len(args)
         self.leaves: list[Any] = []
         self.branches: list[Any] = []
@@ -84,12 +88,21 @@ class Signature:
         self.arrays: list[Array] = []
         self.ints: list[int] = []
         self.captured_key: tuple = ()
+        self.parts: dict[int | str, tuple[Any, list[Any]]] = {}
         self._same_leaves: dict[int, int] = {}  # for the place of a captured array, an earlier one of it
         self._same_values: dict[int, int] = {}  # likewise for whole captured values
         self._first_places: dict[int, int] = {}
         key: list[Any] = [self.names, current()]
         for place, argument in (*enumerate(args), *kwargs.items()):
-            key += self._add_argument(argument, place in static)
+            if habits is None or place in static:
+                key += self._add_argument(argument, place in static)
+            elif habits.captured.get(place) == id(argument):
+                self.structures.append(LEAF)
+                self.leaves.append(argument)
+                key.append(_Identity(argument))
+            else:
+                self.parts[place] = argument, self._add_argument(argument, False, place in habits.counting)
+                key += self.parts[place][1]
         self.key = tuple(key)
 
     def add_captured(self, values: Iterable[Any]) -> None:

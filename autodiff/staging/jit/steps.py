@@ -15,7 +15,7 @@ from autodiff.reflection.captures import Unreplayable
 from autodiff.reflection.libraries import is_library_code
 from autodiff.staging.adapt.calls import ADAPTING, Unhooked
 from autodiff.staging.jit import text
-from autodiff.staging.jit.effects import caller_like
+from autodiff.staging.jit.effects import as_called_from, is_logging
 from autodiff.staging.jit.handover import handed_over, observer
 from autodiff.staging.jit.plain_values import PlainValues
 
@@ -115,7 +115,8 @@ def _call_on_plain_values(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _call_eagerly(function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
     """Logging and warnings must see the user's line as the caller."""
-    stand_in = ADAPTING.callee(function)
+    is_plain_log = is_logging(function) and kwargs.keys().isdisjoint(("stacklevel", "stack_info"))
+    stand_in = function if is_plain_log else ADAPTING.callee(function)
     if function is hasattr or id(function) in ADAPTING.built_in or type(function) is Unhooked:
         return stand_in(*args, **kwargs)
-    return caller_like(user_frame()[0])(stand_in, *args, **kwargs)
+    return as_called_from(user_frame()[0], stand_in)(*args, **kwargs)

@@ -1,30 +1,35 @@
 """Text that shows traced values. To make it while recording would tie the recording to those very values."""
 
+import json
 from collections.abc import Callable
 from operator import is_
 from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import Node
+from autodiff.core.node import Node, primal
 from autodiff.core.primitive import settle
 from autodiff.core.snapshots import snapshot
 from autodiff.numpy.containers import flatten
 from autodiff.reflection.captures import ATOMS
 from autodiff.staging.adapt.libraries import shown
 
-MAKERS = frozenset(map(id, (str, repr, ascii, format, np.array2string, np.array_str, np.array_repr)))
+MAKERS = frozenset(
+    map(id, (str, repr, ascii, format, json.dumps, np.array2string, np.array_str, np.array_repr))
+)
 """The functions that make text, beside the methods of `str`."""
 
 
 class Text:
     """The string ``function(*args, **kwargs)``, which is made only when it is printed or looked at."""
 
-    __slots__ = ("args", "function", "kwargs")
+    __slots__ = ("args", "example", "function", "kwargs")
     __class__ = property(lambda self: str)  # type: ignore[assignment]
 
-    def __init__(self, function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> None:
-        self.function, self.args, self.kwargs = function, args, kwargs
+    def __init__(
+        self, function: Callable[..., Any], args: tuple, kwargs: dict[str, Any], example: Any
+    ) -> None:
+        self.function, self.args, self.kwargs, self.example = function, args, kwargs, example
 
     def now(self) -> str:
         """The string, which puts a guard on each traced value in it."""
@@ -66,7 +71,13 @@ def make_text(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any])
     if not kinds or not kinds <= {Node, Text}:
         return made_now(function, args, kwargs)
     kept = [snapshot(settle(leaf) if isinstance(leaf, Node) else leaf) for leaf in leaves]
-    return Text(function, *structure.unflatten(kept))
+    # It is made once now, with no guard, so that a bad format raises at its own line.
+    args, kwargs = structure.unflatten([x.example if type(x) is Text else _example(x) for x in kept])
+    return Text(function, *structure.unflatten(kept), function(*args, **kwargs))
+
+
+def _example(value: Any) -> Any:
+    return float(primal(value)) if isinstance(value, Node) and value.__class__ is float else primal(value)
 
 
 def joined(*parts: str) -> str:

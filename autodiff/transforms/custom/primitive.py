@@ -1,7 +1,7 @@
 """`primitive`: a function that we cannot look into, with rules that its author supplies."""
 
 from collections.abc import Sequence
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any
 
@@ -15,6 +15,7 @@ from autodiff.primitives.kinds import vjp_from_jvp
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import Function, check_function, name_of
 from autodiff.transforms.boundary import check_vector, derivative_space, numeric, release
+from autodiff.transforms.custom.answers import answered
 from autodiff.transforms.custom.rule_state import RuleState
 from autodiff.transforms.custom.user_code import Body, Call, CustomRuleError, UserCode, is_batched, item_key
 
@@ -30,7 +31,8 @@ class _Rules(UserCode):
 
     def _run(self, *operands: Array, call: Call) -> tuple[Array, ...]:
         with Body(tracked=False) as block:
-            arrays = call.accept(self.fn(*call.rebuild(call.fill(operands)), **call.kwargs))
+            ask = partial(self.fn, *call.rebuild(call.fill(operands)), **call.kwargs)
+            arrays = call.accept(answered(self.fn, operands, ask))
         if call.read_by_rules and call.state and call.state.state.has_changed():
             call.item_states[item_key(operands)] = RuleState(call.read_by_rules)
         return block.plain_results(arrays, self.name, "argument")

@@ -317,7 +317,7 @@ def test_a_mapped_file_is_watched(tmp_path):
 @pytest.mark.parametrize("batch", [lambda data, i: data[i * 100 : (i + 1) * 100], lambda data, i: data])
 def test_recordings_share_one_copy_of_a_captured_array(batch):
     data = np.random.default_rng(0).random((10_000, 100))
-    g = ad.jit(ad.grad(lambda w, i: i * np.sum(batch(data, i) @ w)))
+    g = ad.jit(ad.grad(lambda w, i: i * np.sum(batch(data, i) @ w)), static_argnums=1)
     g(np.ones(100), 0)
     tracemalloc.start()
     for i in range(1, 20):
@@ -330,7 +330,7 @@ def test_recordings_share_one_copy_of_a_captured_array(batch):
 
 def test_recordings_are_limited_in_bytes(monkeypatch):
     monkeypatch.setattr(function, "MOST_BYTES", 3_000_000)
-    g = ad.jit(lambda x, i: x * np.arange(i, i + 100_000.0))
+    g = ad.jit(lambda x, i: x * np.arange(i, i + 100_000.0), static_argnums=1)
     for i in range(10):
         assert g(2.0, i)[0] == 2 * i
     assert 1 <= g.report().count("Compiled for") <= 3

@@ -120,7 +120,7 @@ EAGER = {
         "function",
     ),
     "a swallowed ending": (body("", "while True:\n  try: time.time(); break\n  except: pass"), "time.time"),
-    "a swallowed error": (body("import json", "try: json.dumps(x)\n except TypeError: x = 0.0"), "dumps"),
+    "a swallowed error": (body("", "try: memoryview(x * X)\n except TypeError: x = 0.0"), "memoryview"),
     "a kept view": (
         body("state = Box()", "state.a = x * X", "state.b = state.a[:1]"),
         "shares memory",

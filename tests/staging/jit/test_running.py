@@ -138,7 +138,7 @@ def test_a_path_that_keeps_changing_settles_and_is_tried_again_later():
 
 
 def test_a_static_argument_that_keeps_changing_settles():
-    g = agree(lambda x, step: x * step, [(1.0, step) for step in range(300)])
+    g = agree(lambda x, step: x * len(step), [(1.0, "a" * step) for step in range(300)])
     assert recordings(g) <= 70 and "static arguments change" in g.report()
 
 
