@@ -23,18 +23,21 @@ class Changes:
         self._bindings = reach.bindings
         self._before = {key: x.copy("K") for key, x in reach.leaves.items() if _may_be_written(x)}
 
-    def wanted(self, arguments: list[Any]) -> dict[Key, Origin]:
-        """The places that hold what has changed, but for those within these containers."""
+    def wanted(self, arguments: list[Any], is_broad: bool) -> dict[Key, Origin]:
+        """The places that hold what has changed, but for those within these containers.
+
+        A write may have left the same numbers. With `is_broad`, every array of floats counts as changed.
+        """
         found: dict[Key, Origin] = {}
         within = {id(part) for each in arguments for part in (each, getattr(each, "__dict__", None))}
         for binding in self._bindings:
-            if type(binding) is not Contents and self._has_changed(binding):
+            if type(binding) is not Contents and self._has_changed(binding, is_broad):
                 name = binding.key if type(binding.key) is str else "a closure variable"
                 found[key_of(binding)] = Origin(name, binding)
                 within.update(map(id, _nest(binding.value)[1]))
         return {key: origin for key, origin in found.items() if key[0] not in within}
 
-    def _has_changed(self, binding: Binding) -> bool:
+    def _has_changed(self, binding: Binding, is_broad: bool) -> bool:
         before, now = binding.value, binding.get()
         leaves, branches = _nest(now)
         if not (can_be_argument(now) and type(now) is type(before)):
@@ -42,7 +45,8 @@ class Changes:
         if now is not before and not branches:
             return np.isscalar(now) or type(now) is np.ndarray
         kept = [(x, self._before[id(x)]) for x in leaves if id(x) in self._before]
-        return all(type(x) is np.ndarray for x in leaves) and not all(same_bits(*pair) for pair in kept)
+        has_changed = any((is_broad and x.dtype.kind in "fc") or not same_bits(x, old) for x, old in kept)
+        return has_changed and all(type(x) is np.ndarray for x in leaves)
 
     def leave_plain(self) -> None:
         """Make what the call has stored plain, as a replay leaves it."""

@@ -335,7 +335,9 @@ class Jitted:
         if handover.has_cleared_callbacks():
             entry.trusts_callbacks, reason = True, None
         if reason is None:
-            found = handover.changes.wanted(signature.branches) if handover.changes else {}
+            found = (
+                handover.changes.wanted(signature.branches, bool(entry.captured)) if handover.changes else {}
+            )
             self._learn(signature, entry, found | path.wanted)
             eager = _Eager()
         elif handover.is_hidden:

@@ -113,7 +113,8 @@ class Signature:
             k = len(self.structures)
             if is_container(type(value)) and containers.setdefault(id(value), k) != k:
                 self._same_values[k] = containers[id(value)]
-                key.append((containers[id(value)], *self._add_argument(None)))
+                self.structures.append(LEAF)
+                key.append((containers[id(value)], self._add(None, True, False)))
             else:
                 key.append(tuple(self._add_argument(value, traces_ints=True)))
         self.captured_key = tuple(key)
@@ -173,7 +174,7 @@ class Signature:
 
     def branches_of(self, arguments: Sequence[Any]) -> list[Any]:
         """The containers in rebuilt arguments, in the order of `branches`."""
-        own = [each for k, each in enumerate(arguments) if k not in self._same_values]
+        own = [each for each, tree in zip(arguments, self.structures, strict=True) if tree is not LEAF]
         return [part for each in own for part in take_apart(each)[2]]
 
     def call(self, f: Function, arguments: Sequence[Any]) -> Any:
