@@ -104,6 +104,8 @@ class Recording(_Run):
         self._call(self.tape, f, nodes, has_aux)
         pairs = zip(self.tags, self.outputs.values, strict=True)
         self.results = {slot: value for slot, value in pairs if slot is not None}
+        if not self.results:
+            self.tape.check_branches(self.sources)
 
     def pull(self, cotangents: Sequence[Array | None], release: bool = False) -> list[Array | None]:
         """From a cotangent for each output leaf, one for each input leaf. None is zero."""

@@ -59,6 +59,7 @@ def quick_gradient(f: Function, x: Array) -> tuple[Array, Array]:
     tape.review()
     gradient = None
     if slot is None:
+        tape.check_branches([0])
         note_dependence(tape, False, name_of(f))
     else:
         (gradient,) = tape.pull([(slot, seed)], [0], {slot: value}, release=True)

@@ -200,6 +200,15 @@ def test_python_takes_other_ties_as_they_fall(way):
     assert_allclose(GRADIENTS[way](f)(np.zeros(2)), X)
 
 
+@every_way
+@pytest.mark.filterwarnings("ignore::autodiff.IndependentOutputWarning", "ignore::autodiff.EagerWarning")
+def test_a_branch_that_skips_every_term_is_an_error(way):
+    with pytest.raises(ad.SingularPointError):
+        GRADIENTS[way](skips_zeros)(np.zeros(2))
+    with pytest.raises(ad.SingularPointError):
+        ad.jvp(skips_zeros, np.zeros(2), X)
+
+
 def test_taylor_mode_refuses_a_branch_for_one_point():
     with pytest.raises(ad.SingularPointError):
         ad.taylor(lambda x: 2 * x if x else 0 * x, 0.0, 2)

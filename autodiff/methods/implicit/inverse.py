@@ -12,14 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.core.spaces import Array, space_of
-from autodiff.fastpath.backward import backward
-from autodiff.fastpath.scalar_tape import ScalarTape
 from autodiff.methods.implicit.equations import Equations
 from autodiff.methods.implicit.errors import SingularJacobianError, singular
 from autodiff.methods.sparse.matrices import sparse_jacobian
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.many_vectors import Cost, basis_images
-from autodiff.transforms.tape_forward import push_along
+from autodiff.transforms.special_points.tape import ReplayableTape
 
 DENSE = 500
 """Up to this many real unknowns, Jacobians are formed."""
@@ -32,20 +30,25 @@ _UNSTEADY = "it changes by its own size within the accuracy of the solution, as 
 class Jacobian:
     """The Jacobian of a function of a vector, as a tape. It takes and gives float64."""
 
-    def __init__(self, f: Callable[[Array], Array], x: np.ndarray) -> None:
-        with ScalarTape() as self.tape:
+    def __init__(self, f: Callable[[Array], Array], x: np.ndarray, is_at_root: bool = False) -> None:
+        with ReplayableTape() as self.tape:
+            self.tape.is_watching &= is_at_root  # on the way there, any convention will do
             node = self.tape.follow(x)
             self.source, self.space = node.tag, space_of(x)
             (self.value,), (self.target,) = self.tape.unwrap([f(node)])
+        self.results = {} if self.target is None else {self.target: self.value}
 
     def _pull(self, vectors: Sequence[Array]) -> list[Array]:
         seeds = [] if self.target is None else [(self.target, vectors[0])]
-        return backward(self.tape, seeds, [self.source], False)
+        return self.tape.pull(seeds, [self.source], self.results, False)
 
     def times(self, v: np.ndarray, transposed: bool) -> np.ndarray:
         size = np.max(np.abs(v)) or 1.0  # keeps within the range of float32
         v = (v / size).astype(self.space.dtype)
-        (out,) = self._pull([v]) if transposed else push_along(self.tape, {self.source: v}, [self.target])
+        if transposed:
+            (out,) = self._pull([v])
+        else:
+            (out,) = self.tape.push({self.source: v}, [self.source], self.results, [self.target])
         return np.zeros(v.shape) if out is None else size * np.asarray(out, float)
 
     def matrix(self) -> Array:
@@ -76,7 +79,7 @@ class _Formed(NamedTuple):
 
 
 def _value_and_matrix(equations: Equations, x: Array, *captured: Array) -> tuple[Array, Array]:
-    jacobian = Jacobian(lambda x: equations(x, *captured), x)
+    jacobian = Jacobian(lambda x: equations(x, *captured), x, is_at_root=True)
     return jacobian.value, jacobian.matrix()
 
 
@@ -254,7 +257,7 @@ def invert(equations: Equations, point: Sequence[Array], eps: float) -> _Dense |
     def jacobian_at(x: np.ndarray) -> Any:
         if x.size <= DENSE:
             return _Formed(*equations.bound(_value_and_matrix)(x, *captured))
-        return Jacobian(lambda x: equations(x, *captured), x)
+        return Jacobian(lambda x: equations(x, *captured), x, is_at_root=True)
 
     inverse = factorise(jacobian := jacobian_at(x), eps)
     residuals = equations.bound(_rounded_residuals)(*point)

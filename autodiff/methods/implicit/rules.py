@@ -17,8 +17,8 @@ from autodiff.core.spaces import Array
 from autodiff.methods.implicit.equations import Equations
 from autodiff.methods.implicit.inverse import invert
 from autodiff.methods.implicit.plain import unobserved
-from autodiff.primitives.inner_passes import pullback, pushforward
 from autodiff.primitives.shapes import copy
+from autodiff.transforms.special_points.inner_passes import pullback, push
 
 
 class _Implicit(Primitive):
@@ -34,8 +34,8 @@ class _Implicit(Primitive):
         raise NotImplementedError
 
     def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
-        _, change = pushforward(partial(self.condition, out, **options), list(map(settle, args)), tangents)
-        return None if change is None else self.divide(-change, False, out, args, options)
+        _, change = push(partial(self.condition, out, **options), list(map(settle, args)), tangents)
+        return self.divide(-change, False, out, args, options)
 
     def vjp(
         self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]
@@ -62,7 +62,7 @@ class _LinearSolve(_Implicit):
 
         if options["transposed"]:
             return pullback(residual, [x], [True])(settle(out), release=True)[0] - b
-        return pushforward(residual, [x], [out])[1] - b
+        return push(residual, [x], [out])[1] - b
 
     def divide(self, b: Array, flip: bool, out: Array, args: Sequence[Array], options: dict) -> Array:
         return self(b, *args[1:], **options | {"transposed": options["transposed"] != flip})

@@ -17,9 +17,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.batch import Batch
-from autodiff.primitives.inner_passes import pullback
 from autodiff.scipy.integrate.runge_kutta import Solution, solve_adjoint
 from autodiff.scipy.integrate.solvers import Settings, distinct_times, states_at
+from autodiff.scipy.integrate.special_points import pullback
 from autodiff.scipy.integrate.systems import System
 
 _NARROW = 100  # a band of this width costs little, and holds the whole Jacobian of a small problem

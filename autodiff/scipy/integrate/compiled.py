@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.callbacks import CompiledFunction
@@ -30,6 +31,8 @@ class CompiledSystem:
         self._system, self._size = system, size
         self.rate = CompiledFunction(self._rate, 1 + size, params)
         self._adjoints: dict[tuple[bool, ...], CompiledFunction] = {}
+        self._special = CompiledFunction(self._meets_special, 1 + size, params)
+        self._has_sites = False
         self._decides: dict[tuple, bool] = {}
 
     def plain_rate(self, params: Sequence[Array]) -> Callable[[float, np.ndarray], np.ndarray]:
@@ -59,6 +62,21 @@ class CompiledSystem:
             shares = pullback(partial(self._system.rate, weaken(head[0])), args, wanted)(-a)
         spaces = [space_of(x) if is_wanted else None for x, is_wanted in zip(args, wanted, strict=True)]
         return Packer(spaces, as_reals=True).join(shares)
+
+    def _meets_special(self, head: Array, *params: Array) -> Array:
+        with self._system.as_solved():
+            found = self._system.user.meets_special(weaken(head[0]), settle(head[1:]), *params)
+        self._has_sites |= isinstance(found, Node)
+        return np.where(found, np.ones(1), 0.0)
+
+    def may_be_special(self) -> bool:
+        """False if the rate takes one way, on which no step has special points."""
+        return self._has_sites or len(self.rate.examples) != 1 or not self._special.examples
+
+    def meets_special(self, t: float, y: np.ndarray, params: Sequence[Array]) -> bool:
+        point = self._special.point(params)
+        point[0], point[1 : 1 + self._size] = t, y
+        return bool(self._special(point)[0])
 
     def may_jump(self, moving: Sequence[bool]) -> bool:
         """Whether any way through the rate makes a decision from the state or from a moving parameter."""

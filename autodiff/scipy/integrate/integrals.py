@@ -20,15 +20,18 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import isolated
 from autodiff.core.semantics import Semantics, using
 from autodiff.core.spaces import Array, space_of
+from autodiff.primitives import inner_passes
+from autodiff.primitives.errors import SingularPointError
 from autodiff.primitives.inner_passes import pullback, push
 from autodiff.primitives.kinds import chain, or_zeros
 from autodiff.reflection.closures import Closure
 from autodiff.scipy.found_values import NotConverged
 from autodiff.scipy.integrate.flow import Opaque
-from autodiff.scipy.integrate.switches import jumps, nearest_margin
+from autodiff.scipy.integrate.switches import is_seeking_jumps, jumps, nearest_margin
 from autodiff.scipy.optimize.answers import is_followed
 from autodiff.scipy.optimize.roots import root_near
 from autodiff.scipy.plain_steps import in_any_item
+from autodiff.transforms.special_points import inner_passes as with_limits
 
 Function = Callable[..., Any]
 
@@ -179,14 +182,24 @@ def _at_limit(integrand: Integrand, x: Array, params: Sequence[Array]) -> Array:
     return integrand(x, *params) * (getattr(np, weight)(integrand.options["wvar"] * x) if weight else 1.0)
 
 
+def _at_a_node(derivative: Callable[[Any, Array], Any], x: Array) -> Any:
+    """A derivative of the integrand, with limits. One that fails at this node alone does not matter."""
+    try:
+        return derivative(inner_passes if is_seeking_jumps() else with_limits, x)
+    except SingularPointError:
+        derivative(with_limits, x + 1e-9 * (1 + abs(x)))
+        return derivative(inner_passes, x)
+
+
 def _tangent(function: Function, moving: Sequence[bool], x: Array, *operands: Array) -> Array:
     given = iter(operands[len(moving) :])
     tangents = [next(given) if moves else None for moves in moving]
-    return settle(push(partial(function, x), operands[: len(moving)], tangents)[1])
+    args = operands[: len(moving)]
+    return settle(_at_a_node(lambda passes, x: passes.push(partial(function, x), args, tangents)[1], x))
 
 
 def _cotangents(function: Function, moving: Sequence[bool], x: Array, g: Array, *params: Array) -> Array:
-    shares = pullback(partial(function, x), params, moving)(g, release=True)
+    shares = _at_a_node(lambda passes, x: passes.pullback(partial(function, x), params, moving)(g, True), x)
     parts = [np.ravel(or_zeros(share, p)) for share, p, moves in zip(shares, params, moving) if moves]
     return settle(np.concatenate(parts))
 

@@ -14,7 +14,7 @@ import numpy as np
 from autodiff.core.errors import Refusal, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, settle
-from autodiff.core.progenitor import Progenitor
+from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.kinds import Elementwise
 
@@ -73,6 +73,10 @@ class _Watcher(Progenitor):
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         self._note(request, np.trunc(np.real(node.value)))
         return super().reveal(node, request, lossless)
+
+
+def is_seeking_jumps() -> bool:
+    return any(isinstance(progenitor, _Watcher) for progenitor in active())
 
 
 class _Margins(_Watcher):

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.integrate import DOP853
 
 from autodiff.compiler.tracing import Trace
-from autodiff.core.blocks import Block, block
+from autodiff.core.blocks import Block, block, setting
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer, settle
@@ -21,12 +21,19 @@ from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.callbacks import NotCompilableError
 from autodiff.numpy.conversion import holds_nodes
-from autodiff.primitives.inner_passes import push
 from autodiff.reflection.closures import Closure
 from autodiff.scipy.integrate import runge_kutta
 from autodiff.scipy.integrate.compiled import CompiledSystem
 from autodiff.scipy.integrate.solvers import Control, Rate, Settings, trajectory
+from autodiff.scipy.integrate.special_points import (
+    NeedsLimits,
+    limit_differs,
+    push,
+    sample_times,
+    takes_limits,
+)
 from autodiff.scipy.integrate.switches import refuse_jumps
+from autodiff.transforms.special_points.programs import meets_special
 
 
 class Model(NamedTuple):
@@ -54,18 +61,23 @@ class System:
 
     def compiled(self, params: Sequence[Array]) -> CompiledSystem | None:
         """Under `jit`, its Programs."""
-        if self.user.is_compiled and self._compiled is None:
+        if not self.user.is_compiled or takes_limits.get():
+            return None
+        if self._compiled is None:
             self._compiled = CompiledSystem(self, len(self.settings.atol), params)
-        return self._compiled if self.user.is_compiled else None
+        return self._compiled
 
     def solving(self, solve: Callable[[], Any]) -> Any:
         """Run a solver on plain values, with the Programs if they serve, or else with the user's function."""
         with isolated(), np.errstate(all="ignore"):
-            if self.user.is_compiled:
-                with suppress(NotCompilableError):
+            with suppress(NeedsLimits):
+                if self.user.is_compiled and not takes_limits.get():
+                    with suppress(NotCompilableError):
+                        return solve()
+                    self.user.is_compiled = False
+                with self.as_solved():
                     return solve()
-                self.user.is_compiled = False
-            with self.as_solved():
+            with self.as_solved(), setting(takes_limits, True):
                 return solve()
 
     def plain_rate(self, params: Sequence[Array]) -> Rate:
@@ -91,7 +103,28 @@ class System:
         if not (compiled := self.compiled(params)) or compiled.may_jump(moving):
             with self.as_solved():
                 refuse_jumps(self.rate, path, params, moving)
+        if not takes_limits.get() and self._needs_limits(path, params, moving):
+            raise NeedsLimits
         return path
+
+    def users_own(self, params: Sequence[Array]) -> Sequence[Array]:
+        """Those of the parameters that the user's equation has."""
+        return params
+
+    def _needs_limits(self, path: Any, params: Sequence[Array], moving: Sequence[bool]) -> bool:
+        own = self.users_own(params)
+        user, compiled = self.user, self.user.compiled(own)
+        if compiled and not compiled.may_be_special():
+            return False
+        for t in sample_times(np.asarray(path.ts)):
+            y = path(t)
+            state = y[: len(user.settings.atol)]
+            if compiled and not compiled.meets_special(t, state, own):
+                continue
+            with self.as_solved():
+                if user.meets_special(t, state, *own) and limit_differs(self.rate, t, [y, *params], moving):
+                    return True
+        return False
 
     def visited(self, y0: np.ndarray, grid: np.ndarray, params: Sequence[Array]) -> np.ndarray:
         """The times, in order, at which the user's own solver evaluates the rate on its way along `grid`."""
@@ -153,6 +186,11 @@ class UserSystem(System):
                 out = np.broadcast_to(np.ravel(out), shape)
             out = self.pack(out)
             return snapshot(settle(out if out.dtype == np.float64 else np.real(out).astype(np.float64)))
+
+    def meets_special(self, t: Array, y: Array, *params: Array) -> Array:
+        """Whether the rate is at a tie or a singular point."""
+        tracked = [space_of(x).inexact for x in (y, *params)]
+        return meets_special(lambda *point: [self.rate(t, *point)], [y, *params], tracked)
 
     def event(self, which: int, t: Array, y: Array, *params: Array) -> Array:
         with using(self.semantics), self.closure.holding(params) as model:
@@ -301,6 +339,9 @@ class TangentSystem(System):
 
     def as_solved(self) -> Block:
         return self.base.as_solved()
+
+    def users_own(self, params: Sequence[Array]) -> Sequence[Array]:
+        return self.base.users_own(params[: len(self.moving)])
 
     def visited(self, y0: np.ndarray, grid: np.ndarray, params: Sequence[Array]) -> np.ndarray:
         return self.base.visited(y0[: len(y0) // 2], grid, params[: len(self.moving)])

@@ -8,10 +8,10 @@ import numpy as np
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
-from autodiff.primitives.inner_passes import push
 from autodiff.scipy.optimize.answers import answer_in, arguments_in, follow, reach_in, with_fields
 from autodiff.scipy.optimize.minima import Minimum, limits_in, product
 from autodiff.transforms.arguments import Function
+from autodiff.transforms.special_points.inner_passes import push
 
 _LOSSES: dict[str, Function] = {
     "linear": lambda z: z,

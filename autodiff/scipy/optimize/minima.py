@@ -10,7 +10,6 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.implicit.inverse import Jacobian
 from autodiff.numpy.conversion import as_array
-from autodiff.primitives.inner_passes import pullback
 from autodiff.scipy.optimize.answers import (
     Condition,
     answer_in,
@@ -23,6 +22,7 @@ from autodiff.scipy.optimize.answers import (
 from autodiff.scipy.plain_steps import writable
 from autodiff.staging.adapt.calls import hooked
 from autodiff.transforms.arguments import Function
+from autodiff.transforms.special_points.inner_passes import pullback
 
 
 class Constraint(NamedTuple):

@@ -115,6 +115,7 @@ class ReplayableForward(Remembering, ScalarForward):
     def finish(self, values: Sequence[Array], tangents: Sequence[Array | None]) -> Sequence[Array | None]:
         """The tangents of the outputs, given those that the chain rule found."""
         pairs = [(y, dy) for y, dy in zip(values, tangents, strict=True) if dy is not None]
+        pairs = pairs or self.inputs[:1]  # a branch for this one point may have made the result a constant
         try:
             if not self.is_watching:
                 return tangents

@@ -278,6 +278,12 @@ class ReplayableTape(ScalarTape):
         found = backward(self, seeds, sources, release)
         return found if mending is None else mending.guarded(found)
 
+    def check_branches(self, sources: Sequence[int]) -> None:
+        """For a call whose result is a constant: raise if a branch for this one point may have made it so."""
+        if sources and (self.scalar_branches or (self._decisions and self._decisions.branches)):
+            first = sources[0]
+            self.pull([(first, self.space(first).ones())], sources, {first: self.followed[first]}, False)
+
     def push(
         self,
         seeds: dict[int, Array],
