@@ -61,7 +61,7 @@ class Primitive:
         innermost = None
         for arg in args:
             kind = type(arg)
-            if kind in NUMBERS or (kind is np.ndarray and not arg.dtype.hasobject):
+            if kind in NUMBERS or (kind is np.ndarray and arg.dtype.kind not in "Om"):
                 continue
             if not isinstance(arg, Node) or arg.link is not None or arg.progenitor.thread != get_ident():
                 return self._settle_and_call(args, options)
@@ -110,7 +110,7 @@ def settle(value: Any) -> Array:
     """Turn any operand into a number, a plain array, or a Node that is being followed and is no view."""
     while True:
         kind = type(value)
-        if kind in NUMBERS or (kind is np.ndarray and not value.dtype.hasobject):
+        if kind in NUMBERS or (kind is np.ndarray and value.dtype.kind not in "Om"):
             return value
         if not isinstance(value, Node):
             value = converters[0](value)

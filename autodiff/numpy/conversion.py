@@ -135,6 +135,11 @@ def check_subclass(kind: type) -> None:
 
 def _convert(value: object) -> Array:
     converted = other_threads.read(value) if isinstance(value, Variable) else as_array(value)
+    if converted.dtype.kind == "m":
+        raise LostDerivativeError(
+            f"A timedelta counts whole units, so it cannot carry a derivative ({user_line()}).\n"
+            'Make it a number first, as `elapsed / np.timedelta64(1, "D")` does.'
+        )
     if issubclass(type(converted), np.generic) and type(converted) not in NUMBERS:
         raise TypeError(f"Expected numbers or arrays, but got {value!r} ({user_line()}).")
     return converted

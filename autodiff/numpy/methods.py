@@ -61,7 +61,7 @@ class _ArrayMethods:
 
     __array_ufunc__ = array_ufunc
     __array_function__ = array_function
-    __array_priority__ = 1000.0  # above masked arrays and matrices, so that we get to refuse them
+    __array_priority__ = 1001.0  # above pandas, and masked arrays and matrices, which we must get to refuse
 
     shape = property(operator.attrgetter("space.shape"), storage.unchangeable("shape", "x.reshape(shape)"))
     dtype = property(_dtype, storage.unchangeable("dtype", "x.astype(dtype)"))

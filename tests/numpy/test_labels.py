@@ -92,6 +92,12 @@ PROGRAMS = {
     "cells": lambda w: cells_written(w, T) + cells_written(w, pd.DataFrame(T.to_numpy(), ROWS, ["a", "b"])),
     "rows written": rows_written,
     "records": records,
+    "nulls in comparisons": lambda w: w[1] * (w[0] * GAPS.astype("Float64") - 1 > 0).mean(),
+    "infinities in windows": lambda w: (
+        (w[0] / (T.b - 1)).rolling(2).mean() + (w[1] / (T.b - 1)).ewm(1).mean()
+    ),
+    "parts": lambda w: np.imag(np.exp(1j * w[0] * S)) + np.real(np.exp(1j * w[1] * S)),
+    "ufuncs of tables": lambda w: np.multiply(T, w).var() + np.maximum(T, 2 * w[1]).std(),
     "dtypes": by_dtype,
     "scalars": lambda w: (
         (KEYS.map({"p": w[0], "q": w[1]}) * GAPS).var()
@@ -404,3 +410,23 @@ def test_a_column_that_outlives_its_tape_acts_as_plain_numbers():
         lambda x: pickle.loads(pickle.dumps(x)),
     ):
         assert_allclose(use(column), use(plain))
+
+
+def test_a_users_class_and_attributes_are_kept():
+    class Ledger(pd.DataFrame):
+        _constructor = property(lambda self: Ledger)
+
+        def total(self):
+            return self.sum().sum() * self.attrs["rate"]
+
+    ledger = Ledger(T)
+    ledger.attrs["rate"] = 3.0
+    assert ad.grad(lambda k: (k * ledger).total())(2.0) == ledger.total()
+
+
+@pytest.mark.parametrize("kind", [np.array, pd.Series])
+def test_a_tracked_timedelta_is_an_error(kind):
+    elapsed, day = kind(np.arange(3).astype("m8[D]")), np.timedelta64(1, "D")
+    with pytest.raises(ad.LostDerivativeError, match=r"timedelta.*test_labels\.py"):
+        ad.grad(lambda k: np.exp(-k * elapsed / day).sum())(1.0)
+    assert ad.grad(lambda k: (k * (elapsed / day)).sum())(1.0) == 3

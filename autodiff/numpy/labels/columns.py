@@ -103,6 +103,21 @@ def as_column(array: Array) -> "TrackedColumn | np.ndarray":
     return np.array(reveal(value, "A column of pandas"))
 
 
+def with_nulls(array: Array, operands: Sequence[Any]) -> Any:
+    """`as_column`, for a result of these columns. If one is nullable, a comparison with a gap is a gap."""
+    column = as_column(array)
+    nullable = [x for x in operands if isinstance(x, ExtensionArray) and _is_nullable(x)]
+    if type(column) is TrackedColumn:
+        column.is_nullable = bool(nullable)
+    elif nullable and column.dtype == bool:
+        return pd.arrays.BooleanArray(column, np.any([x.isna() for x in nullable], axis=0))
+    return column
+
+
+def _is_nullable(column: ExtensionArray) -> bool:
+    return column.is_nullable if isinstance(column, TrackedColumn) else column.dtype.na_value is pd.NA
+
+
 def _operand(value: Any) -> Any:
     """A Python number stays one, so that it yields to the dtype of the column."""
     if value is None or value is pd.NA:
@@ -113,7 +128,10 @@ def _operand(value: Any) -> Any:
 class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
     """One tracked vector. As ``series.values``, it also has the attributes of an ndarray."""
 
-    __array_priority__ = 1001  # above a Node, which would give a bare array
+    __array_priority__ = 1002  # above a Node, which would give a bare array
+
+    is_nullable = False
+    """Whether it stands for a column of Float64, whose gaps are `pd.NA`."""
 
     _typ = quirks.pandas_kind("extension")
     nbytes = property(lambda self: self.array.nbytes)
@@ -158,14 +176,19 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
     def _concat_same_type(cls, to_concat: Sequence["TrackedColumn"]) -> "TrackedColumn":
         return cls(np.concatenate([column.array for column in to_concat]))
 
+    def _with(self, vector: Array) -> "TrackedColumn":
+        column = TrackedColumn(vector)
+        column.is_nullable = self.is_nullable
+        return column
+
     def copy(self) -> "TrackedColumn":
-        return TrackedColumn(self.array.copy())
+        return self._with(self.array.copy())
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         dtype = pd.api.types.pandas_dtype(dtype)
         if dtype.kind in "fc":
             cast = self.array.astype(getattr(dtype, "numpy_dtype", dtype), copy=copy)
-            return as_column(cast) if isinstance(dtype, np.dtype) else TrackedColumn(cast)
+            return as_column(cast) if isinstance(dtype, np.dtype) else self._with(cast)
         if dtype == object:  # noqa: E721
             return np.array(self, object)
         plain = reveal(self.array, f"astype({dtype})", lossless=True)
@@ -208,7 +231,7 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
     def __getitem__(self, key: Any) -> Any:
         is_general = isinstance(key, tuple) or key is None or np.ndim(key) > 1
         part = self.array[key if is_general else check_array_indexer(self, key)]
-        return TrackedColumn(part) if part.ndim == 1 else part
+        return self._with(part) if part.ndim == 1 else part
 
     def __iter__(self) -> Iterator[Any]:
         return map(TrackedColumn if quirks.pairs_rows_with_columns() else as_python_float, self.array)
@@ -221,9 +244,9 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
     def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None, **options: Any) -> Any:
         places = take(np.arange(len(self)), indices, allow_fill=allow_fill, fill_value=-1)
         if not allow_fill or (places >= 0).all():
-            return TrackedColumn(self.array[places])
+            return self._with(self.array[places])
         filler = as_array(_operand(fill_value)).astype(self.array.dtype)
-        return TrackedColumn(np.concatenate([self.array, filler[None]])[places])
+        return self._with(np.concatenate([self.array, filler[None]])[places])
 
     def isna(self) -> np.ndarray:
         return np.array(reveal(np.isnan(self.array), "Looking for gaps in a column"))
@@ -261,7 +284,7 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         if "out" in kwargs:
             kwargs["out"] = tuple(x.array if isinstance(x, TrackedColumn) else x for x in kwargs["out"])
         results = getattr(ufunc, method)(*map(_operand, inputs), **kwargs)
-        label = lambda result: as_column(result) if np.ndim(result) == 1 else result
+        label = lambda result: with_nulls(result, inputs) if np.ndim(result) == 1 else result
         return tuple(map(label, results)) if type(results) is tuple else label(results)
 
     def map(self, mapper: Any, na_action: Any = None) -> Any:
@@ -291,8 +314,7 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         return TrackedColumn(summaries.running(self.array, name, skipna))
 
     def _quantile(self, qs: np.ndarray, interpolation: Any) -> "TrackedColumn":
-        found = summaries.of_column(self.array, "quantile", q=qs, interpolation=interpolation)
-        return TrackedColumn(found + np.zeros(len(qs), self.array.dtype))
+        return TrackedColumn(summaries.of_column(self.array, "quantile", q=qs, interpolation=interpolation))
 
     def _groupby_op(self, *, how: str, ids: np.ndarray, ngroups: int, **options: Any) -> Any:
         if how in summaries.OF_GROUPS:

@@ -16,7 +16,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.numpy import quirks
 from autodiff.numpy.conversion import holds_nodes, reveal
-from autodiff.numpy.labels.columns import TrackedColumn, TrackedDtype, as_column, numbers_of
+from autodiff.numpy.labels.columns import TrackedColumn, TrackedDtype, numbers_of, with_nulls
 from autodiff.numpy.labels.functions import KeepsTracking
 from autodiff.numpy.labels.windows import Windows
 
@@ -214,8 +214,11 @@ def contents(labelled: Labelled) -> Array:
 
 def like(labelled: Labelled, array: Array) -> Labelled:
     if isinstance(labelled, pd.Series):
-        return _series(array, labelled.index, labelled.name)
-    return _frame(array, labelled.index, labelled.columns)
+        result = _series(array, labelled.index, labelled.name, [labelled.array])
+    else:
+        result = _frame(array, labelled.index, labelled.columns, [x.array for _, x in labelled.items()])
+    is_users_class = type(labelled) not in (pd.Series, pd.DataFrame, TrackedSeries, TrackedDataFrame)
+    return (labelled._constructor(result) if is_users_class else result).__finalize__(labelled)
 
 
 def map_arrays(function: Callable[[Array], Array], labelled: Labelled) -> Labelled:
@@ -234,15 +237,15 @@ def map_arrays(function: Callable[[Array], Array], labelled: Labelled) -> Labell
     )
 
 
-def _series(array: Array, index: pd.Index, name: Any = None) -> pd.Series:
-    column = as_column(array)
+def _series(array: Array, index: pd.Index, name: Any = None, sources: Sequence[Any] = ()) -> pd.Series:
+    column = with_nulls(array, sources)
     return (TrackedSeries if type(column) is TrackedColumn else pd.Series)(
         column, index, name=name, copy=False
     )
 
 
-def _frame(array: Array, index: pd.Index, names: pd.Index) -> pd.DataFrame:
-    columns = [as_column(array[:, k]) for k in range(len(names))]
+def _frame(array: Array, index: pd.Index, names: pd.Index, sources: Sequence[Any] = ()) -> pd.DataFrame:
+    columns = [with_nulls(array[:, k], sources[k : k + 1]) for k in range(len(names))]
     kind = TrackedDataFrame if any(type(column) is TrackedColumn for column in columns) else pd.DataFrame
     return kind(dict(enumerate(columns)), index).set_axis(names, axis=1)
 

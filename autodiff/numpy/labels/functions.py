@@ -33,7 +33,8 @@ class KeepsTracking:
                 setattr(cls, name, lambda self, other, inherited=inherited: inherited(self, other))
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: tuple, kwargs: dict) -> Any:
-        if function not in BY_METHOD or not (args and isinstance(args[0], KeepsTracking)):
+        has_method = function in BY_METHOD and args and isinstance(args[0], KeepsTracking)
+        if not has_method or (function in (np.real, np.imag) and not hasattr(args[0], "real")):
             plain, named = _unlabelled(args), {name: _unlabelled(value) for name, value in kwargs.items()}
             if not _are_same([*args, *kwargs.values()], [*plain, *named.values()]):
                 return function(*plain, **named)

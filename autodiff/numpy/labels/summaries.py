@@ -74,12 +74,8 @@ def of_column(vector: Array, name: str, skipna: bool = True, **options: Any) -> 
     """The result of ``series.sum()`` and its kin."""
     if name in ("any", "all"):
         return getattr(np, name)(np.where(np.isnan(vector) & skipna, name == "all", vector != 0))
-    if name in ("median", "quantile") and np.isnan(vector).all():
-        return vector.dtype.type(np.nan)  # with no warning
-    if name == "median":
-        return (np.nanmedian if skipna else np.median)(vector)
-    if name == "quantile":
-        return np.nanquantile(vector, options.get("q", 0.5), method=options.get("interpolation", "linear"))
+    if name in ("median", "quantile"):
+        return _quantile(vector, skipna, **options)[()]
     if name not in (*_FOLDS, *_MOMENTS):
         return getattr(plain_for(name, vector), name)(skipna=skipna, **options)
     fold = lambda ufunc, neutral, terms: ufunc.reduce(terms) if terms.size else terms.dtype.type(neutral)
@@ -91,9 +87,9 @@ def running(vector: Array, name: str, skipna: bool = True) -> Array:
     """The result of ``series.cumsum()`` and its kin."""
     ufunc, neutral = _FOLDS[name.removeprefix("cum")]
     if not skipna:
-        return ufunc.accumulate(vector)
+        return ufunc.accumulate(vector, axis=-1)
     gaps = np.isnan(vector)
-    return np.where(gaps, np.nan, ufunc.accumulate(np.where(gaps, neutral, vector)))
+    return np.where(gaps, np.nan, ufunc.accumulate(np.where(gaps, neutral, vector), axis=-1))
 
 
 def of_groups(
@@ -116,12 +112,31 @@ def of_groups(
         chosen = fold(ufunc, neutral, np.where(counted, rows, neutral))[:count]
         enough = fold(np.add, 0.0, counted * 1.0)[:count] >= max(options.get("min_count", 1), 1)
         return np.where(enough, _taken(vector, np.where(enough, chosen, 0).astype(int)), np.nan)
-    order = np.argsort(groups, kind="stable")
-    outside, *members = np.split(order, np.searchsorted(groups[order], np.arange(count)))
-    if name in ("median", "quantile"):
-        return np.stack([of_column(vector[rows], name, skipna, **options) for rows in members])
-    parts = [np.full(len(outside), np.nan), *[running(vector[rows], name, skipna) for rows in members]]
-    return np.concatenate(parts)[np.argsort(order)].astype(vector.dtype)
+    # The groups of one size are the rows of a matrix.
+    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups + 1, minlength=count + 1)
+    starts, parts, places = np.cumsum(sizes)[:-1], [], []
+    for size in np.unique(sizes[1:][sizes[1:] > 0]):
+        chosen = np.flatnonzero(sizes[1:] == size)
+        rows = order[starts[chosen, None] + np.arange(size)]
+        is_running = name.startswith("cum")
+        part = (
+            running(vector[rows], name, skipna) if is_running else _quantile(vector[rows], skipna, **options)
+        )
+        parts.append(np.ravel(part))
+        places.append(rows.ravel() if is_running else chosen)
+    source = np.full(len(vector) if name.startswith("cum") else count, -1)
+    source[np.concatenate([[], *places]).astype(int)] = np.arange(sum(map(len, places)))
+    return np.concatenate([*parts, np.full(1, np.nan, vector.dtype)])[source]
+
+
+def _quantile(rows: Array, skipna: bool, q: Any = 0.5, interpolation: Any = "linear", **others: Any) -> Array:
+    """Along the last axis. NumPy would warn of a row of gaps."""
+    gaps = np.isnan(rows)
+    is_empty = gaps.all(axis=-1) if skipna else gaps.any(axis=-1)
+    if not rows.size:
+        return np.full(np.shape(q), np.nan, rows.dtype)
+    found = np.nanquantile(np.where(is_empty[..., None], 0, rows), q, axis=-1, method=interpolation)
+    return np.where(is_empty, np.nan, found).astype(rows.dtype)
 
 
 def _taken(values: Array, places: Array) -> Array:

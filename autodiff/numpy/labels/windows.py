@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_inexact
+from autodiff.numpy.conversion import as_inexact, reveal
 from autodiff.numpy.labels.columns import as_column, numbers_of
 from autodiff.numpy.labels.summaries import of_groups, plain_for
 
@@ -65,13 +65,15 @@ class Windows:
         if is_unusual or (self._kind == "ewm" and name not in ("mean", "var", "std")):
             plain = plain_for(f"{self._kind}(...).{name} with these options", numbers_of(labelled))
             return getattr(self._beside(plain.set_axis(labelled.index))._theirs, name)(*args, **options)
+        vector = as_inexact(numbers_of(labelled))
+        self._known = np.array(reveal(np.isfinite(vector), "Looking for gaps"))  # an infinity is one too
         compute = self._weighted if self._kind == "ewm" else self._windowed
-        result = compute(name, as_inexact(numbers_of(labelled)), *args, **options)
+        result = compute(name, np.where(self._known, vector, np.nan), *args, **options)
         return type(labelled)(as_column(result), labelled.index, name=labelled.name)
 
     def _stand_in(self, numbers: np.ndarray, has_gaps: bool = True, **changes: Any) -> Any:
         column = pd.Series(numbers, self._times)
-        column = column.mask(self._labelled.isna().to_numpy()) if has_gaps else column
+        column = column.where(self._known) if has_gaps else column
         options = {key: value for key, value in self._options.items() if key != "on"}
         return getattr(column, self._kind)(*self._args, **options | changes)
 
@@ -81,11 +83,17 @@ class Windows:
             return self._applied(vector, numbers, *args, **options)
         first, last = numbers.min().to_numpy(), numbers.max().to_numpy()
         lengths = np.nan_to_num(last - first + 1).astype(int)
+        options |= dict(zip(("q", "interpolation") if name == "quantile" else ("ddof",), args))
+        is_short = getattr(numbers, name)(**options).isna().to_numpy()
+        if name in ("sum", "mean", "var", "std"):
+            n, total, squares = _moments(vector, self._known, np.nan_to_num(first).astype(int), lengths)
+            if name in ("sum", "mean"):
+                return np.where(is_short, np.nan, total / (np.maximum(n, 1) if name == "mean" else 1))
+            variance = np.where(is_short, 1, squares) / np.maximum(n - options.get("ddof", 1), 1)
+            return np.where(is_short, np.nan, variance if name == "var" else np.sqrt(variance))
         window = np.repeat(np.arange(len(vector)), lengths)
         rows = first[window].astype(int) + np.arange(len(window)) - (np.cumsum(lengths) - lengths)[window]
-        options |= dict(zip(("q", "interpolation") if name == "quantile" else ("ddof",), args))
-        results = of_groups(vector[rows], name, window, len(vector), **options)
-        return np.where(getattr(numbers, name)(**options).isna(), np.nan, results)
+        return np.where(is_short, np.nan, of_groups(vector[rows], name, window, len(vector), **options))
 
     def _applied(
         self, vector: Array, numbers: Any, func: Callable[..., Any], raw: bool = False, **extra: Any
@@ -101,7 +109,7 @@ class Windows:
 
     def _weighted(self, name: str, vector: Array, bias: bool = False) -> Array:
         """Each mean moves a share of the way from the last one to the new row."""
-        known = ~self._labelled.isna().to_numpy()
+        known = self._known
         signs = (-1.0) ** np.cumsum(known)
         their_means = self._stand_in(signs, min_periods=0).mean().fillna(0.0).to_numpy()
         before = np.concatenate([[0.0], their_means[:-1]])
@@ -129,6 +137,24 @@ class Windows:
 
 for _name in (*_SUMMARIES, "apply"):
     setattr(Windows, _name, partialmethod(Windows._compute, _name))
+
+
+def _moments(vector: Array, known: np.ndarray, first: np.ndarray, lengths: np.ndarray) -> list[Array]:
+    """The count, the sum and the squared deviations of each window, from blocks of 1, 2, 4 and so on rows."""
+
+    def joined(a: list[Array], b: list[Array]) -> list[Array]:
+        n, step = a[0] + b[0], a[1] / np.maximum(a[0], 1) - b[1] / np.maximum(b[0], 1)
+        return [n, a[1] + b[1], a[2] + b[2] + step * step * (a[0] * b[0] / np.maximum(n, 1))]
+
+    blocks, width = [1.0 * known, np.where(known, vector, 0), np.zeros(len(vector))], 1
+    totals = [np.zeros(len(vector))] * 3
+    while width <= lengths.max(initial=0):
+        if (has_block := lengths & width > 0).any():
+            totals = joined(totals, [np.where(has_block, each[first * has_block], 0) for each in blocks])
+        first = first + width * has_block
+        blocks = joined([each[:-width] for each in blocks], [each[width:] for each in blocks])
+        width *= 2
+    return totals
 
 
 def _recurrence(factors: np.ndarray, terms: Array) -> Array:
