@@ -132,7 +132,8 @@ class Elementwise(_Foreign, kinds.Elementwise):
             )
         return out
 
-    jvp, vjp = map(_in_recorded_state, (kinds.Elementwise.jvp, kinds.Elementwise.vjp))
+    jvp = _in_recorded_state(kinds.Elementwise.jvp)
+    vjp = _in_recorded_state(kinds.Elementwise.vjp)
 
     def formula(self, position: int) -> formulas.Formula:
         found = super().formula(position)

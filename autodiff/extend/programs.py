@@ -93,8 +93,8 @@ class Program:
         return "\n".join(lines)
 
     def __call__(self, *args: Any) -> Any:
-        for outer in active() if self._hides else ():
-            if isinstance(outer, Trace):
+        for outer in active():
+            if self._hides and isinstance(outer, Trace):
                 outer.hide(self._hides)  # first, since it may hand the call over to a differentiation
         operands = [*self._operands(args), *[variable.read() for variable in self._reads]]
         if self._hides and any(map(is_differentiated, operands)):

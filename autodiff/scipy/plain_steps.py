@@ -1,7 +1,8 @@
 """Running one of SciPy's solvers on plain values, in the midst of a differentiation."""
 
 import copy
-from collections.abc import Iterator, Sequence
+import inspect
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import wraps
 from typing import Any
@@ -15,12 +16,13 @@ from autodiff.core.blocks import block, setting
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, Primitive, as_buffer, is_plain, settle
-from autodiff.core.progenitor import following, isolated, paused
+from autodiff.core.progenitor import active, following, isolated, paused
 from autodiff.core.spaces import Array
 from autodiff.numpy.containers import flatten
 from autodiff.numpy.conversion import TRACKABLE, holds_nodes
 from autodiff.primitives.batch import Batch
 from autodiff.reflection.closures import Closure, with_closure
+from autodiff.staging.adapt.replacements import replaces
 from autodiff.transforms.arguments import Function
 from autodiff.transforms.boundary import release
 from autodiff.transforms.monitoring import monitor
@@ -67,6 +69,45 @@ def for_scipy(callback: Any) -> Any:
     if not callable(callback) or isinstance(callback, type | sparse.linalg.LinearOperator):
         return callback
     return wraps(callback, (), ())(lambda *args, **kwargs: as_plain(callback(*args, **kwargs)))
+
+
+def plain_arguments(given: Mapping[str, Any], callbacks: Collection[str]) -> dict[str, Any]:
+    """A solver's arguments for SciPy. Those that are named in `callbacks` get plain results."""
+    return {name: _plain_argument(value, name in callbacks, callbacks) for name, value in given.items()}
+
+
+def _plain_argument(value: Any, is_callback: bool, callbacks: Collection[str]) -> Any:
+    if type(value) is dict and "fun" in value:  # a constraint
+        return plain_arguments(value, callbacks)
+    if type(value) in (list, tuple):
+        return type(value)([_plain_argument(item, is_callback, callbacks) for item in value])
+    return for_scipy(as_plain(value)) if is_callback else as_plain(value)
+
+
+def under_transforms(
+    theirs: Function, ours: Function, callbacks: Collection[str], module: str, doc: str
+) -> Function:
+    """SciPy's solver, which within any transform turns to `ours` with a dict of the arguments.
+
+    Its callbacks may hide tracked values, so the arguments do not show whether a call needs a derivative.
+    """
+    signature = inspect.signature(theirs)
+    names = [name for name, each in signature.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+    places = [place for k, name in enumerate(names) if name in callbacks for place in (k, name)]
+
+    @replaces(theirs, callbacks=tuple(places))
+    @wraps(theirs)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not active():
+            return theirs(*args, **kwargs)
+        if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
+            signature.bind(*args, **kwargs)  # for its error
+        return ours(dict(zip(names, args)) | kwargs)
+
+    del vars(call)["__wrapped__"]
+    call.__signature__, call.__doc__ = signature, doc  # type: ignore[attr-defined]
+    call.__module__ = module  # where pickle looks it up
+    return call
 
 
 @block

@@ -1,9 +1,8 @@
 """`quad` and its kin: SciPy's own call gives the value, and `integrals` gives it its derivatives."""
 
-import inspect
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,13 @@ from scipy import integrate
 
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import active
 from autodiff.core.semantics import in_force
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import reveal
 from autodiff.reflection.closures import Closure, with_closure
 from autodiff.scipy.integrate.integrals import Integrand, integral
 from autodiff.scipy.optimize.answers import arguments_in, is_followed
-from autodiff.scipy.plain_steps import as_plain, for_scipy, in_any_item, on_closure
-from autodiff.staging.adapt.replacements import replaces
+from autodiff.scipy.plain_steps import as_plain, in_any_item, on_closure, plain_arguments, under_transforms
 from autodiff.transforms.arguments import Function
 
 _CALLBACKS = ("f", "func", "gfun", "hfun", "qfun", "rfun", "ranges")
@@ -115,35 +112,19 @@ def _follow(
     return np.reshape(integral(settle(np.ravel(value)), *operands, integrand=integrand), np.shape(value))[()]
 
 
-def _plain(value: Any, is_callback: bool) -> Any:
-    if is_callback and type(value) in (list, tuple):
-        return [_plain(item, True) for item in value]
-    return for_scipy(as_plain(value)) if is_callback else as_plain(value)
-
-
 def _quadrature(theirs: Function) -> Function:
-    signature, name = inspect.signature(theirs), theirs.__name__
-    places = [place for k, key in enumerate(signature.parameters) if key in _CALLBACKS for place in (k, key)]
+    name = theirs.__name__
 
     def run(given: dict[str, Any]) -> tuple:
-        return theirs(**{key: _plain(value, key in _CALLBACKS) for key, value in given.items()})
+        return theirs(**plain_arguments(given, _CALLBACKS))
 
     def solve(given: dict[str, Any], closure: Closure) -> tuple:
         value, *rest = on_closure(run, closure, params := closure.take_values())
         return _follow(name, given, closure, params, value) if is_followed(*params) else value, *rest
 
-    @replaces(theirs, callbacks=tuple(places))
-    @wraps(theirs)
-    def call(*args: Any, **kwargs: Any) -> tuple:
-        if not active():
-            return theirs(*args, **kwargs)
-        given = dict(signature.bind(*args, **kwargs).arguments)
-        return with_closure(partial(solve, given), (given,))
-
-    call.__signature__ = inspect.signature(vars(call).pop("__wrapped__"))  # type: ignore[attr-defined]
-    call.__module__ = __package__  # where pickle looks it up
-    call.__doc__ = f"`scipy.integrate.{name}`, differentiable in its limits and in what its integrand uses."
-    return call
+    doc = f"`scipy.integrate.{name}`, differentiable in its limits and in what its integrand uses."
+    ours = lambda given: with_closure(partial(solve, given), (given,))
+    return under_transforms(theirs, ours, _CALLBACKS, __package__, doc)
 
 
 quad, quad_vec, dblquad, tplquad, nquad = (

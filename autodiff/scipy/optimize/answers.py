@@ -5,9 +5,8 @@ for, which shows that there is one. The implicit function theorem is applied the
 accurate however loose the solver's tolerance was.
 """
 
-import inspect
 from collections.abc import Iterator, Mapping
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from autodiff.compiler.tracing import Trace
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import active, following
+from autodiff.core.progenitor import following
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.implicit.equations import Equations
 from autodiff.methods.implicit.errors import SingularJacobianError
@@ -26,8 +25,7 @@ from autodiff.methods.implicit.rules import solution
 from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.scipy.found_values import converged, with_derivative_of, without_derivative
-from autodiff.scipy.plain_steps import as_plain, for_scipy, on_values, writable
-from autodiff.staging.adapt.replacements import replaces
+from autodiff.scipy.plain_steps import as_plain, on_values, plain_arguments, under_transforms, writable
 from autodiff.transforms.arguments import Function
 
 _CALLBACKS = """f fun func F fprime fprime2 jac Dfun hess hessp fhess fhess_p callback loss f_eqcons f_ieqcons
@@ -190,37 +188,18 @@ def solver(theirs: Function, rule: Function, module: str = __package__) -> Funct
 
     `given` holds the arguments by name. The rule returns None if nothing that it needs is followed.
     """
-    parameters = inspect.signature(theirs).parameters
-    names = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
-    callbacks = [place for k, name in enumerate(names) if name in _CALLBACKS for place in (k, name)]
+    name = theirs.__name__
 
     def search(given: dict[str, Any]) -> Any:
-        return theirs(**{name: _argument(x, name in _CALLBACKS) for name, x in given.items()})
+        return theirs(**plain_arguments(given, _CALLBACKS))
 
-    @replaces(theirs, callbacks=tuple(callbacks))
-    @wraps(theirs)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not active():
-            return theirs(*args, **kwargs)
-        if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
-            inspect.signature(theirs).bind(*args, **kwargs)  # for its error
-        result = on_values(search, given := dict(zip(names, args)) | kwargs)
-        followed = rule(call.__name__, result, given) if following() else None
+    def solve(given: dict[str, Any]) -> Any:
+        result = on_values(search, given)
+        followed = rule(name, result, given) if following() else None
         if followed is None and holds_nodes([guess := given.get("x0")]):
-            x = _whatever_the_guess(call.__name__, answer_in(result), guess, reach_in(result, given) > _TIGHT)
-            return with_fields(call.__name__, result, dict.fromkeys((0, "x", "root"), x), None)
+            x = _whatever_the_guess(name, answer_in(result), guess, reach_in(result, given) > _TIGHT)
+            return with_fields(name, result, dict.fromkeys((0, "x", "root"), x), None)
         return map_leaves(writable, result) if followed is None else followed
 
-    call.__signature__ = inspect.signature(call.__dict__.pop("__wrapped__"))  # type: ignore[attr-defined]
-    call.__module__ = module  # where pickle looks it up
-    call.__doc__ = f"SciPy's `{theirs.__name__}`, differentiated by the condition that its answer meets."
-    return call
-
-
-def _argument(value: Any, is_callback: bool = False) -> Any:
-    """An argument for SciPy. Constraints bring their functions in dicts."""
-    if type(value) is dict and "fun" in value:
-        return {key: _argument(item, key in _CALLBACKS) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_argument, value))
-    return for_scipy(as_plain(value)) if is_callback else as_plain(value)
+    doc = f"SciPy's `{name}`, differentiated by the condition that its answer meets."
+    return under_transforms(theirs, solve, _CALLBACKS, module, doc)

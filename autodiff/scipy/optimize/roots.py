@@ -118,15 +118,11 @@ def find_root(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     function = next(given[key] for key in ("f", "func", "fun", "F") if key in given)
     root, x = _Root(function, arguments_in(given), has_slope, name == "fixed_point"), answer_in(result)
     if not is_followed(residual := root(_copied(x))):
-        is_step = ("a" in given or "bracket" in given) and _is_step(root, x, residual)
-        if not (
-            is_step
-            and is_followed(
-                y := root_near(name, _margin, (root,), x, reach_in(result, given) >= reach_of(True))
-            )
-        ):
+        if not (("a" in given or "bracket" in given) and _is_step(root, x, residual)):
             return None
-        answer = y
+        answer = y = root_near(name, _margin, (root,), x, reach_in(result, given) >= reach_of(True))
+        if not is_followed(y):
+            return None
     elif (y := _first_order(root, x, residual, name != "newton" and np.ndim(x) > 0)) is not None:
         answer = y
     else:
