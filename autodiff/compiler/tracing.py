@@ -52,11 +52,11 @@ class Traced(Node):
     __slots__ = ()
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and type(self.progenitor) is Trace and hasattr(type(self.value), name):
+        if not name.startswith("_") and type(self.progenitor) is Trace and hasattr(type(self.contents), name):
             if self.progenitor.thread == ENDED:
-                return getattr(self.value, name)
-            if type(self.value) in (float, int):
-                return getattr(type(self.value)(self), name)
+                return getattr(self.contents, name)
+            if type(self.contents) in (float, int):
+                return getattr(type(self.contents)(self), name)
             self.progenitor.set_obstacle(f"it uses .{name}, which a traced value does not have", True)
         raise AttributeError(f"A traced value has no attribute {name!r}.")
 
@@ -78,7 +78,7 @@ class Traced(Node):
 
     def handle(self) -> Node:
         kind = type(self) if self.progenitor.transparent else Node
-        return kind(self.value, self.progenitor, self.tag, self.space)
+        return kind(self.contents, self.progenitor, self.tag, self.space)
 
 
 def _is_traced_float64(node: Node) -> bool:
@@ -126,13 +126,13 @@ class TracedInt(TracedScalar):
 
 def as_python_int(node: Node) -> TracedInt:
     """A traced int64 as the Python int that it stands for. Its size must be at most `LARGEST_INT`."""
-    return TracedInt(int(node.value), node.progenitor, node.tag, node.space)
+    return TracedInt(int(node.contents), node.progenitor, node.tag, node.space)
 
 
 def _as_int64(value: Any) -> Any:
     if type(value) is not TracedInt:
         return np.int64(value)
-    return TracedScalar(np.int64(value.value), value.progenitor, value.tag, value.space)
+    return TracedScalar(np.int64(value.contents), value.progenitor, value.tag, value.space)
 
 
 class Trace(Progenitor):
@@ -254,11 +254,13 @@ class Trace(Progenitor):
         return self.reveal(node, primitive.name, True) if type(out) in (bool, int) else node
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
-        self.program.instructions.append(Instruction(guard, [node.tag, self._constant(node.value)], {}, []))
+        self.program.instructions.append(
+            Instruction(guard, [node.tag, self._constant(node.contents)], {}, [])
+        )
         self.guards[f"{request} ({user_line()})"] += 1
         if not lossless:
             self.hide(f"it needs a plain value for {request} ({user_line()})")
-        return node.value
+        return node.contents
 
     def read(self, variable: Variable, value: Array) -> Array:
         if variable in self.assignments:

@@ -48,18 +48,18 @@ class Node:
 
     Attributes
     ----------
-    value : the plain value, or a Node of an outer progenitor
+    contents : the plain value, or a Node of an outer progenitor. Code probes for a `value` to strip units.
     progenitor : who follows this Node
     tag : the progenitor's note: a slot on a tape, a tangent in a forward pass
     space : the shape and dtype that the user sees
     link : how this Node shares memory with others, if it does
     """
 
-    __slots__ = ("link", "progenitor", "space", "tag", "value")
+    __slots__ = ("contents", "link", "progenitor", "space", "tag")
     __class__ = property(apparent_class)  # type: ignore[assignment]
 
     def __init__(self, value: Array, progenitor: "Progenitor", tag: Any, space: Space) -> None:
-        self.value = value
+        self.contents = value
         self.progenitor = progenitor
         self.tag = tag
         self.space = space
@@ -72,7 +72,7 @@ class Node:
 
     def handle(self) -> "Node":
         """A second handle on this version, which writes to the first do not move."""
-        return type(self)(self.value, self.progenitor, self.tag, self.space)
+        return type(self)(self.contents, self.progenitor, self.tag, self.space)
 
     if TYPE_CHECKING:
 
@@ -100,13 +100,13 @@ def layers(value: Array) -> Iterator[Node]:
     """The Nodes that wrap a value, from the innermost progenitor's to the outermost's."""
     while isinstance(value, Node):
         yield value
-        value = value.value
+        value = value.contents
 
 
 def contents(value: Array) -> Array:
     """What lies beneath all Nodes. Unlike `primal`, it has every item of a batch."""
     while isinstance(value, Node):
-        value = value.value
+        value = value.contents
     return value
 
 

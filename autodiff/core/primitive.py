@@ -119,7 +119,7 @@ def settle(value: Any) -> Array:
         elif value.progenitor.thread in (ENDED, PAUSED):
             if value.progenitor.paused_by is not None and value.progenitor.thread == PAUSED:
                 value.progenitor.check_pause()
-            value = value.value
+            value = value.contents
         elif value.progenitor.thread == get_ident():
             return value
         else:

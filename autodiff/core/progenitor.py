@@ -83,7 +83,7 @@ class Progenitor(Block):
         values, tags = [], []
         for arg in args:
             if isinstance(arg, Node) and arg.progenitor is self:
-                values.append(arg.value)
+                values.append(arg.contents)
                 tags.append(arg.tag)
             else:
                 values.append(arg)
@@ -96,7 +96,7 @@ class Progenitor(Block):
 
     def example(self, node: Node) -> Array:
         """A value that the user's code could have seen in place of `node`."""
-        return node.value
+        return node.contents
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         """Give up the value of `node` to Python, which made `request` for it.
@@ -104,7 +104,7 @@ class Progenitor(Block):
         A lossless request, such as `bool` or `int`, has a result whose derivative is zero anyway.
         """
         if lossless:
-            return node.value
+            return node.contents
         use = "Use" if is_adapted() else "Differentiate ad.adapt(f), which takes such code as it is. Or use"
         raise LostDerivativeError(
             f"{request} needs a plain value, and converting would lose the derivative ({user_line()}).\n"

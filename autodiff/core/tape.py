@@ -87,7 +87,7 @@ class Tape(Progenitor):
             kept: Any = tuple(map(snapshot, out))
             self.record(None, Entry(len(out), primitive, parents, tracked, values, options, kept))
             parts = [self.follow(part) for part in out]
-            return tuple(part if part.space.inexact else part.value for part in parts)
+            return tuple(part if part.space.inexact else part.contents for part in parts)
         space = space_of(out)
         if not space.inexact:
             return out

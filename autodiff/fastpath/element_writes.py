@@ -51,7 +51,7 @@ class _Waiting:
             row, column = index
             if type(row) is type(column) is int and 0 <= row < self.rows and 0 <= column < self.columns:
                 return row * self.columns + column
-        return flat_position(self.before.value, index)
+        return flat_position(self.before.contents, index)
 
 
 def _completing(name: str) -> property:
@@ -61,11 +61,11 @@ def _completing(name: str) -> property:
 
 
 class Written(Node):
-    """An array with writes that wait. The slot of its value holds those."""
+    """An array with writes that wait. The slot of its contents holds those."""
 
     __slots__ = ()
-    waiting: Any = vars(Node)["value"]
-    value, progenitor, tag = map(_completing, ("value", "progenitor", "tag"))  # type: ignore[assignment]
+    waiting: Any = vars(Node)["contents"]
+    contents, progenitor, tag = map(_completing, ("contents", "progenitor", "tag"))  # type: ignore[assignment]
 
     def handle(self) -> Node:
         return _complete(self).handle()
@@ -77,7 +77,7 @@ class Written(Node):
         if (element := waiting.elements.get(position)) is not None:
             return element
         before = waiting.before
-        return before.value[index] if before.progenitor is CONSTANT else before[index]
+        return before.contents[index] if before.progenitor is CONSTANT else before[index]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         waiting, kind = self.waiting, type(value)
@@ -108,10 +108,10 @@ def begin_waiting(node: Node, index: Any, value: Any) -> bool:
     if link is not None and (type(link) is not Memory or link.variable or link.exports or not link.writeable):
         return False
     tapes = {node.progenitor, CONSTANT if kind in REALS else value.progenitor} - {CONSTANT}
-    if len(tapes) > 1 or not all(map(_lets_wait, tapes)) or flat_position(node.value, index) < 0:
+    if len(tapes) > 1 or not all(map(_lets_wait, tapes)) or flat_position(node.contents, index) < 0:
         return False
     memory_of(node).writes += 1  # so its views catch up
-    node.value = _Waiting(node.handle())
+    node.contents = _Waiting(node.handle())
     set_class(node, Written)
     node[index] = value  # type: ignore[index]
     return True
@@ -121,7 +121,7 @@ def _complete(node: Written) -> Node:
     """Store the writes that wait, and make the Node an ordinary one again."""
     waiting, shape = node.waiting, node.space.shape
     set_class(node, Node)
-    node.value = waiting.before.value
+    node.contents = waiting.before.contents
     tape, elements = waiting.tape, waiting.elements
     if tape is None:
         return _store(node, shape, elements)

@@ -64,10 +64,10 @@ class ScalarForward(Forward):
             self.thread != get_ident()
             or may_differ()
             or type(node.tag) is not np.ndarray
-            or flat_position(node.value, index) < 0
+            or flat_position(node.contents, index) < 0
         ):
             return None
-        element = Dual(node.value[index], self, node.tag[index])
+        element = Dual(node.contents[index], self, node.tag[index])
         if self.keeps_steps:
             self.keep(take, (node.handle(),), {"index": index if type(index) is tuple else (index,)}, element)
         return element
@@ -91,11 +91,11 @@ def _operator(primitive: Elementwise, compute: Method, general: Method, position
     can_flatten = primitive in STATIONARY
 
     def method(self: Any, *others: Any) -> Any:
-        forward, x, y, partner = self.progenitor, self.value, 0.0, None
+        forward, x, y, partner = self.progenitor, self.contents, 0.0, None
         if others:
             (other,) = others
             if (type(other) is Dual or type(other).__base__ is Dual) and other.progenitor is forward:
-                y, partner = other.value, other
+                y, partner = other.contents, other
             elif type(other) in REALS:
                 y = other
             else:

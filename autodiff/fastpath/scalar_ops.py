@@ -43,7 +43,7 @@ class RealNode(ScalarNode):
     link = None
 
     def __init__(self, value: Any, progenitor: Any, tag: Any, space: Any = FLOAT64) -> None:
-        self.value, self.progenitor, self.tag = value, progenitor, tag
+        self.contents, self.progenitor, self.tag = value, progenitor, tag
 
     def class_without_axes(self) -> type:
         return np.float64
@@ -101,9 +101,9 @@ def _comparison(name: str, general: Method) -> Method:
 
     def method(self: Any, other: Any) -> Any:
         if type(other) in REALS:
-            x, y = self.value, other
+            x, y = self.contents, other
         elif isinstance(other, RealNode):
-            x, y = self.value, other.value
+            x, y = self.contents, other.contents
         else:
             return general(self, other)
         if not (x < y or x > y) and (

@@ -57,12 +57,12 @@ class Scalar(RealNode):
     __init__ = object.__init__  # type: ignore[assignment]
 
     def handle(self) -> Node:
-        return _scalar(self.value, self.progenitor, self.tag, FLOAT64)
+        return _scalar(self.contents, self.progenitor, self.tag, FLOAT64)
 
 
 def _scalar(value: Array, tape: Any, slot: int, space: Space) -> Node:
     node = Scalar()
-    node.value, node.progenitor, node.tag = value, tape, slot
+    node.contents, node.progenitor, node.tag = value, tape, slot
     return node
 
 
@@ -96,8 +96,8 @@ class ScalarTape(Tape):
         if (not primitive.fresh_shares and primitive not in _SIMPLE) or len(args) > 2 or may_differ():
             return self.process_general(primitive, args, options)
         a, b = args[0], args[-1]
-        x, left = (a.value, a.tag) if isinstance(a, Node) and a.progenitor is self else (a, None)
-        y, right = (b.value, b.tag) if isinstance(b, Node) and b.progenitor is self else (b, None)
+        x, left = (a.contents, a.tag) if isinstance(a, Node) and a.progenitor is self else (a, None)
+        y, right = (b.contents, b.tag) if isinstance(b, Node) and b.progenitor is self else (b, None)
         if isinstance(x, Node) or isinstance(y, Node):
             return self.process_general(primitive, args, options)
 
@@ -145,7 +145,7 @@ class ScalarTape(Tape):
         self.sink = self.log
 
     def element(self, node: Node, index: Any) -> Node | None:
-        array = node.value
+        array = node.contents
         if type(index) is int and type(array) is np.ndarray and array.ndim == 1 and 0 <= index < len(array):
             position = index  # the commonest case, which `flat_position` would also find
         elif (position := flat_position(array, index)) < 0:
@@ -202,8 +202,8 @@ def _unary(primitive: Elementwise, compute: Method, general: Method) -> Method:
         tape = self.progenitor
         if tape.thread != get_ident() or (may_differ() and is_restated(primitive, tape)):
             return general(self)
-        node, x, log = Scalar(), self.value, tape.sink
-        node.value = out = compute(x)
+        node, x, log = Scalar(), self.contents, tape.sink
+        node.contents = out = compute(x)
         log += _pack(code, self.tag, UNTRACKED, out, x, 0.0)
         node.progenitor, node.tag = tape, -len(log)
         if watched and ((2 * x).is_integer() if jumps else x in EDGES):
@@ -223,13 +223,13 @@ def _binary(primitive: Elementwise, compute: Method, general: Method, marked: An
             return general(self, other)
         # A tracked Python float is of a subclass.
         if (kind is Scalar or (kind not in REALS and kind.__base__ is Scalar)) and other.progenitor is tape:
-            y, right = other.value, other.tag
+            y, right = other.contents, other.tag
         elif kind in REALS:
             y, right = other, UNTRACKED
         else:
             return general(self, other)
-        node, x, log = marked() if marked and kind in PYTHON_NUMBERS else Scalar(), self.value, tape.sink
-        node.value = out = compute(x, y)
+        node, x, log = marked() if marked and kind in PYTHON_NUMBERS else Scalar(), self.contents, tape.sink
+        node.contents = out = compute(x, y)
         log += _pack(code, self.tag, right, out, x, y)
         node.progenitor, node.tag = tape, -len(log)
         if watched and (x == y if can_tie else not (x and y) or (jumps and not x % y)):
@@ -249,8 +249,12 @@ def _reflected(primitive: Elementwise, compute: Method, general: Method, marked:
             return general(self, x)
         if type(x) not in REALS:
             return general(self, x)
-        node, y, log = marked() if marked and type(x) in PYTHON_NUMBERS else Scalar(), self.value, tape.sink
-        node.value = out = compute(x, y)
+        node, y, log = (
+            marked() if marked and type(x) in PYTHON_NUMBERS else Scalar(),
+            self.contents,
+            tape.sink,
+        )
+        node.contents = out = compute(x, y)
         log += _pack(code, UNTRACKED, self.tag, out, x, y)
         node.progenitor, node.tag = tape, -len(log)
         if watched and (x == y if can_tie else not (x and y) or (jumps and not x % y)):

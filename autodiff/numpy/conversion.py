@@ -42,7 +42,7 @@ _TRACKED = (*TRACKABLE, Wrapper)
 
 def is_weak(value: object) -> bool:
     """Whether a value is a Node that stands for a Python float, which yields to the dtype of an array."""
-    return isinstance(value, Node) and type(value.value) is float and value.progenitor.transparent
+    return isinstance(value, Node) and type(value.contents) is float and value.progenitor.transparent
 
 
 def is_plain_array(value: object) -> TypeGuard[np.ndarray]:

@@ -30,7 +30,7 @@ PYTHON_NUMBERS: set[type] = {float, int, bool}
 
 def as_python_float(value: Array) -> Array:
     """A float64 scalar Node as a Python float. Anything else stays as it is, as do the items of a `vmap`."""
-    if type(value) in _FLOAT_CLASSES and type(value.value) is np.float64 and not value.link:
+    if type(value) in _FLOAT_CLASSES and type(value.contents) is np.float64 and not value.link:
         return mark_result(value.handle())
     if not isinstance(value, ScalarNode) or value.space.dtype != np.float64 or type(value) in MARKED:
         return value
@@ -49,7 +49,7 @@ def float_class(kind: type) -> type:
 def _beneath_derivatives(value: Array) -> Array:
     """A scalar as `jit` sees it, which must guard on what is asked of it. Otherwise it is plain."""
     while type(value) not in NUMBERS and not value.progenitor.transparent:
-        value = value.value
+        value = value.contents
     return value
 
 
@@ -181,7 +181,7 @@ def _subclass(kind: Any, known: dict[type, type], members: Callable[[type], dict
 
     def handle(self: Node) -> Node:
         plain = object.__new__(kind)
-        plain.value, plain.progenitor, plain.tag = self.value, self.progenitor, self.tag
+        plain.contents, plain.progenitor, plain.tag = self.contents, self.progenitor, self.tag
         if kind.link is not None:  # some classes fix these two
             plain.space, plain.link = self.space, None
         return plain

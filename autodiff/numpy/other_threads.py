@@ -83,7 +83,7 @@ class Elsewhere(Progenitor):
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         if not lossless:
             self.unmark(node.tag)
-        return node.value
+        return node.contents
 
     def unmark(self, origins: Origins) -> None:
         """Hear that this thread is making a plain value from some Variables."""

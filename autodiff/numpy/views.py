@@ -194,8 +194,8 @@ def origin(node: Node) -> tuple[Node, ViewStep | None]:
 
 def rebind(handle: Node, to: Array) -> None:
     """Point a handle at another version."""
-    contents = (to.value, to.progenitor, to.tag) if isinstance(to, Node) else (to, CONSTANT, None)
-    handle.value, handle.progenitor, handle.tag = contents
+    contents = (to.contents, to.progenitor, to.tag) if isinstance(to, Node) else (to, CONSTANT, None)
+    handle.contents, handle.progenitor, handle.tag = contents
 
 
 def waiting() -> list[Progenitor]:

@@ -40,11 +40,11 @@ class Batch(Progenitor):
     def items(self, value: Array) -> Array:
         """All the items of a settled value, whether they differ or not."""
         if isinstance(value, Node) and value.progenitor is self:
-            return value.value
+            return value.contents
         return settle(np.broadcast_to(value, (self.size, *space_of(value).shape)))
 
     def example(self, node: Node) -> Array:
-        item = primal(node.value)[0, ...] if self.size else node.space.zeros()
+        item = primal(node.contents)[0, ...] if self.size else node.space.zeros()
         return item if node.tag or item.ndim else item[()]
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
@@ -115,7 +115,7 @@ class Batch(Progenitor):
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         if request in ("repr()", "str()"):
-            return node.value
+            return node.contents
         raise BatchingError(
             f"{request} needs one value, but under vmap there is one for each item ({user_line()}).\n"
             "Use np.where in place of a branch, NumPy's functions in place of math's, "

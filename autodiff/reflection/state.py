@@ -135,7 +135,7 @@ def is_same(a: Any, b: Any) -> bool:
     if type(a) is type(b) is np.ndarray and not a.dtype.hasobject:
         return same_bits(a, b)
     if isinstance(a, Node) or isinstance(b, Node):
-        return isinstance(a, Node) and isinstance(b, Node) and a.value is b.value and a.tag is b.tag
+        return isinstance(a, Node) and isinstance(b, Node) and a.contents is b.contents and a.tag is b.tag
     if hasattr(a, "equals"):
         return a.equals(b)
     a, b = np.asarray(a), np.asarray(b)

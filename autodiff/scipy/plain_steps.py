@@ -34,7 +34,7 @@ _step.opaque = True
 def in_any_item(holds: Array) -> bool:
     """A truth, or under `vmap`, whether it holds for any item."""
     while isinstance(holds := settle(holds), Node) and isinstance(holds.progenitor, Batch):
-        holds = np.any(holds.value)
+        holds = np.any(holds.contents)
     return bool(holds)
 
 

@@ -74,7 +74,7 @@ def release(value: Any) -> Any:
     if type(value) is np.ndarray:
         return value.copy("K")
     if isinstance(value, Node) and value.progenitor.transparent and not active():
-        return release(value.value)  # only a monitor follows it, and no transform is left to watch
+        return release(value.contents)  # only a monitor follows it, and no transform is left to watch
     return value.handle() if isinstance(value, Node) else value
 
 
@@ -226,7 +226,9 @@ class Leaves:
         for vector, space, value in zip(vectors, self.spaces, self.values, strict=True):
             if space is not None:
                 vector = space.zeros() if vector is None else vector
-                bare = vector.value if isinstance(vector, Node) and vector.progenitor.transparent else vector
+                bare = (
+                    vector.contents if isinstance(vector, Node) and vector.progenitor.transparent else vector
+                )
                 if not space.ndim and type(bare) is np.ndarray and type(primal(value)) is not np.ndarray:
                     vector = vector[()]
             parts.append(vector)

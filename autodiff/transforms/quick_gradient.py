@@ -45,7 +45,7 @@ def quick_gradient(f: Function, x: Array) -> tuple[Array, Array]:
             node = tape.follow(_snapshot(x) if is_array else np.float64(x))
             out = f(as_python_float(node) if type(x) is float else node)
             if isinstance(out, Scalar) and out.progenitor is tape:
-                value, slot, seed = out.value, out.tag, _ONE
+                value, slot, seed = out.contents, out.tag, _ONE
             else:
                 outputs = Leaves.of_output(out, name_of(f))
                 seed = check_scalar(outputs, f).ones()

@@ -322,7 +322,7 @@ class GradientTape(Block):
             if g is not None
         ]
         results = {
-            layer.tag: layer.value
+            layer.tag: layer.contents
             for value in targets.values
             for layer in layers(value)
             if layer.progenitor is tape

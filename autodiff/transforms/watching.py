@@ -60,7 +60,7 @@ class WatchingTape(ReplayableTape):
             raise TypeError(
                 "A tape cannot watch a value of a transform that began inside it. Open the tape there."
             )
-        return Node(self.watch(value.value), value.progenitor, value.tag, value.space)
+        return Node(self.watch(value.contents), value.progenitor, value.tag, value.space)
 
     def read(self, variable: Variable, value: Array) -> Array:
         if self.stand_in is not None:

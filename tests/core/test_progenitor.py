@@ -14,7 +14,7 @@ def test_the_later_progenitor_wraps_the_earlier():
     with Tape() as outer, Forward() as inner:
         assert active() == (outer, inner)
         product = outer.follow(np.ones(1)) * inner.pair(np.ones(1), np.ones(1))
-    assert (product.progenitor, product.value.progenitor) == (inner, outer)
+    assert (product.progenitor, product.contents.progenitor) == (inner, outer)
     assert active() == ()
 
 

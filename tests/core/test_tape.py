@@ -32,7 +32,7 @@ def test_a_value_is_kept_only_if_a_rule_reads_it():
         added = tape.follow(np.ones(2)) + 1
         doubled = added * 2
         np.sin(doubled)
-    references = [weakref.ref(node.value) for node in (added, doubled)]
+    references = [weakref.ref(node.contents) for node in (added, doubled)]
     del added, doubled
     assert [reference() is not None for reference in references] == [False, True]
 

@@ -95,3 +95,9 @@ def test_a_scalar_is_never_taken_for_an_empty_sequence():
 def test_a_copy_of_a_variable_is_a_variable_of_the_same_class(clone, x):
     w = clone(ad.Variable(x))
     assert type(w) is ad.Variable and answers(w) == answers(x)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ad.jit])
+def test_code_that_strips_units_finds_none(wrap):
+    slope = wrap(ad.grad(lambda x: np.sum(getattr(x, "value", x) ** 2)))
+    assert [slope(x).tolist() for x in (1.0, 2.0, np.ones(1))] == [2, 4, [2]]

@@ -86,7 +86,7 @@ class _Detector(Provenance):
         leaves = flatten(result if part is None else result[part])[0]
         self.check([x for x in leaves if what != RESULT or not _is_followed(x)], what)
         return map_leaves(
-            lambda x: release(x.value) if isinstance(x, Node) and x.progenitor is self else x, result
+            lambda x: release(x.contents) if isinstance(x, Node) and x.progenitor is self else x, result
         )
 
     def apply_rule(self, rule: Callable[..., list[Array]], *groups: Sequence[Array]) -> list[Array]:

@@ -52,7 +52,7 @@ class Provenance(Progenitor):
             return self.node(value, self.given(value, role))
         if value.progenitor is self or value.progenitor.transparent:
             return value
-        return Node(self.admit(value.value, role), value.progenitor, value.tag, value.space)
+        return Node(self.admit(value.contents, role), value.progenitor, value.tag, value.space)
 
     def given(self, value: Array, role: str) -> Fault | None:
         """The Fault of a value that came from where this progenitor cannot see."""
@@ -90,7 +90,7 @@ class Provenance(Progenitor):
         return tuple(map(follow, out, range(len(out)))) if type(out) is tuple else follow(out)
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
-        return node.value
+        return node.contents
 
 
 def _is_idle() -> bool:

@@ -71,7 +71,7 @@ class RuleTracer(Progenitor):
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         if not lossless:
             raise NoFormula
-        return node.value
+        return node.contents
 
 
 def _deciding(name: str, values: Sequence[Array], operands: Sequence[Expression]) -> int | None:

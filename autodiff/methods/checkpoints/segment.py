@@ -51,12 +51,12 @@ class Captured:
     def admit(self, node: Node) -> tuple[int, Array]:
         """The position of a Node among the operands, which it joins if it is new, and what it stands for."""
         owned = own(self.tape, node)
-        slot, value = owned.tag, owned.value
+        slot, value = owned.tag, owned.contents
         if slot not in self._places:
             self._places[slot] = len(self.operands)
             # A read of a few elements leaves an array free to be overwritten in place.
             contents = copy(value) if isinstance(value, Node) else self.tape.snapshots.take(value)
-            self.operands.append(Operand(slot, node.handle() if value is node.value else None, contents))
+            self.operands.append(Operand(slot, node.handle() if value is node.contents else None, contents))
         return self._places[slot], value
 
 
@@ -77,7 +77,7 @@ def afresh(value: Any) -> Any:
 
 
 def _identity(node: Node) -> tuple:
-    return node.progenitor, node.tag, id(node.value)
+    return node.progenitor, node.tag, id(node.contents)
 
 
 class Segment(ReplayableTape):
@@ -123,11 +123,11 @@ class Segment(ReplayableTape):
             return value
         key = _identity(value)
         if key not in self._adopted:
-            self._adopted[key] = value.value, self._input_for(value)  # holding the value keeps its id
+            self._adopted[key] = value.contents, self._input_for(value)  # holding the value keeps its id
         return self._adopted[key][1].handle()
 
     def _input_for(self, node: Node) -> Node:
-        contents = node.value
+        contents = node.contents
         if self.expected is None:
             place, contents = self.captured.admit(node)
         elif len(self.used) < len(self.expected):

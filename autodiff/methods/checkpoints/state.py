@@ -63,11 +63,11 @@ class State:
         value, batches = settle(leaf), []
         while isinstance(value, Node) and value.progenitor.level > tape.level:
             batches.append((value.progenitor, value.tag, value.space))
-            value = settle(value.value)
+            value = settle(value.contents)
         value = own(tape, value)
         if isinstance(value, Node) and value.progenitor is tape:
             self.slots.append(value.tag)
-            return Part(Kind.TRACKED, value.value, tuple(batches))
+            return Part(Kind.TRACKED, value.contents, tuple(batches))
         return Part(Kind.CONSTANT if batches else Kind.BUFFER, snapshot(value), tuple(batches))
 
     @property

@@ -71,7 +71,7 @@ class Equations(Progenitor):
             return Value.of(self._snapshots.take(arg))
         if arg.progenitor is self:
             return arg.tag
-        key = (arg.progenitor, id(arg.value), id(arg.tag))
+        key = (arg.progenitor, id(arg.contents), id(arg.tag))
         if key not in self._captured:
             self._captured[key] = Value.like(arg), arg.handle()
             self.program.inputs.append(self._captured[key][0])

@@ -161,7 +161,7 @@ class Ray(Progenitor):
         return value.tag if isinstance(value, Node) and value.progenitor is self else Series.of(value)
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
-        return node.value
+        return node.contents
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         name, (values, tags) = primitive.name, self.unwrap(args)

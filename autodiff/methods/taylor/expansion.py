@@ -30,7 +30,7 @@ from autodiff.transforms.custom.progenitor import Progenitor
 def _identity(value: Array) -> Hashable:
     """What tells one constant from another. An outer progenitor's value is not ours to look at."""
     if isinstance(value, Node):
-        return id(value.value), id(value.tag), value.progenitor
+        return id(value.contents), id(value.tag), value.progenitor
     array = np.asarray(value)
     return type(value).__name__, array.shape, array.dtype.str, array.tobytes()
 

@@ -71,7 +71,7 @@ class _Watcher(Progenitor):
         return self.follow(out)
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
-        self._note(request, np.trunc(np.real(node.value)))
+        self._note(request, np.trunc(np.real(node.contents)))
         return super().reveal(node, request, lossless)
 
 

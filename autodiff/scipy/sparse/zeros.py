@@ -35,11 +35,11 @@ def _vanishes(x: Array) -> Array:
         return x == 0
     progenitor = x.progenitor
     if isinstance(progenitor, Batch):
-        return _vanishes(x.value).all(0)
+        return _vanishes(x.contents).all(0)
     if not progenitor.differentiates:
         # As floats, so that `jit` knows that its Program has not the derivative of the entries left out.
         return reveal((x == 0) * 1.0, "the pattern of a sparse matrix") > 0
-    if not (is_zero := _vanishes(x.value)).any():
+    if not (is_zero := _vanishes(x.contents)).any():
         return is_zero
     if isinstance(progenitor, Forward):
         return is_zero & _vanishes(x.tag)

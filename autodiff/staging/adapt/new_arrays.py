@@ -51,4 +51,4 @@ def as_made(result: Any, given: Iterable[Any]) -> Any:
     if isinstance(result, tuple) and holds_nodes(result):
         return getattr(type(result), "_make", tuple)([as_made(part, ()) for part in result])
     is_buffer = isinstance(result, Node) and result.progenitor is CONSTANT and result.link is None
-    return result.value if is_buffer else result
+    return result.contents if is_buffer else result

@@ -144,7 +144,7 @@ def _quickly(original: Function, ufunc: np.ufunc | None, general: Function) -> F
             return original(x)
         if not issubclass(type(x), RealNode):
             return general(x)
-        original(x.value)  # for its exception
+        original(x.contents)  # for its exception
         return mark_result(x.__array_ufunc__(ufunc, "__call__", x) if ufunc else x.handle())
 
     return call

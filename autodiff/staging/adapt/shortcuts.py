@@ -59,7 +59,7 @@ def _item(hooks: Any) -> Front:
     def front(operands: tuple) -> Any:
         owner, key = operands
         if type(owner) is Node and owner.progenitor is CONSTANT and owner.link is None:  # an untouched buffer
-            if type(key) in _INTEGERS and type(element := owner.value[key]) in NUMBERS:
+            if type(key) in _INTEGERS and type(element := owner.contents[key]) in NUMBERS:
                 return element
         if type(owner) in _INDEXED:
             return owner[key]

@@ -245,7 +245,7 @@ class Handover:
             values = program(*self._signature.operands, *[variable.read() for variable in trace.variables])
         for node, value in zip(nodes, values, strict=True):
             if isinstance(value, Node) and value.space.inexact:
-                node.value = as_python_float(value) if type(node) is TracedFloat else value.handle()
+                node.contents = as_python_float(value) if type(node) is TracedFloat else value.handle()
                 if type(node.link) is views.Memory:
                     node.link.owned = False
 

@@ -155,7 +155,7 @@ class PlainValues:
             ):
                 return node
             if not views.is_mutable(root):
-                return root.value
+                return root.contents
             if self._needs_buffers():
                 return node
             contents = settle(root.handle())

@@ -279,13 +279,13 @@ def _view(owner: Array, layout: Sequence[Array], shape: Sequence[int]) -> Array:
 def _differs_by_item(x: Array) -> bool:
     if not (isinstance(x, Node) and isinstance(x.progenitor, Batch)):
         return False
-    return not np.all(x.value == x.value[0]) or _differs_by_item(x.value[0])
+    return not np.all(x.contents == x.contents[0]) or _differs_by_item(x.contents[0])
 
 
 def _one_for_all(x: Array, request: str) -> Array:
     """The plain value of an int or a truth. Under `vmap` it must be the same for all items."""
     while isinstance(x, Node) and isinstance(x.progenitor, Batch) and not _differs_by_item(x):
-        x = x.value[0]
+        x = x.contents[0]
     return reveal(x, request, lossless=True)
 
 

@@ -29,14 +29,14 @@ class _Unread:
     is_weak: bool
 
     def __getattr__(self: Any, name: str) -> Any:
-        if name not in ("value", "progenitor", "tag"):
+        if name not in ("contents", "progenitor", "tag"):
             raise AttributeError(name)
         item = copy(take(self.source, index=(self.row,)))
         rebind(self, weaken(item) if self.is_weak and self.source.progenitor.transparent else item)
         return getattr(self, name)
 
     def handle(self: Any) -> Node:
-        return Node(self.value, self.progenitor, self.tag, self.space)
+        return Node(self.contents, self.progenitor, self.tag, self.space)
 
 
 class _UnreadArray(_Unread, Node):

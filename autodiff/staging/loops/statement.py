@@ -143,7 +143,7 @@ class TracedStatement:
             )
             for k, (port, x) in enumerate(zip(routine.outputs, outputs, strict=True)):
                 if isinstance(x, Node) and x.progenitor is progenitor and port.memory not in reached:
-                    outputs[k] = x.value
+                    outputs[k] = x.contents
         self.outputs: Sequence[Array] = outputs
 
     def is_at_special_point(self) -> bool:

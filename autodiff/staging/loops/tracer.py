@@ -78,7 +78,7 @@ class Tracer(Progenitor):
 
     def example_array(self, x: View) -> np.ndarray:
         """Views of one buffer share their made-up memory, since `views` goes by that."""
-        shape = [self.length(n).value if type(n) is Var else n for n in x.shape]
+        shape = [self.length(n).contents if type(n) is Var else n for n in x.shape]
         if Var in map(type, x.strides):
             return np.zeros(shape, x.dtype)
         strides, key = [stride // width_of(x.dtype) for stride in x.strides], (x.buffer, x.dtype)
@@ -97,7 +97,7 @@ class Tracer(Progenitor):
             is_read_only = type(result.tag) is View and not views.is_writeable(result)
             return replace(result.tag, is_writeable=False) if is_read_only else result.tag
         if isinstance(result, Node) and not result.space.inexact and result.progenitor.level > self.level:
-            return self.value_of(settle(result).value)
+            return self.value_of(settle(result).contents)
         if not self.is_innermost():
             return as_buffer(result)
         if isinstance(result, Node):
@@ -144,9 +144,11 @@ class Tracer(Progenitor):
         return option.tag if isinstance(option, Node) else option
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
-        if type(node) is Length and type(node.value) is bool:  # take lengths to be ordinary, and check that
-            self.b.check(node.tag.operand if node.value else self.b.negate(node.tag.operand))
-            return node.value
+        if (
+            type(node) is Length and type(node.contents) is bool
+        ):  # take lengths to be ordinary, and check that
+            self.b.check(node.tag.operand if node.contents else self.b.negate(node.tag.operand))
+            return node.contents
         raise Unsupported(f"{request} needs a value that is known only when the loop runs")
 
     def rule_out(self, truth: Node) -> None:

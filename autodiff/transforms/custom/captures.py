@@ -29,7 +29,7 @@ def replace_outputs(backward: Function, args: Any, computed: Any, official: Any)
             if variable.value is old:
                 variable.set(new)
         if type(old) is type(new):  # moving the handle reaches defaults, containers and attributes too
-            old.value, old.progenitor, old.tag = new.value, new.progenitor, new.tag
+            old.contents, old.progenitor, old.tag = new.contents, new.progenitor, new.tag
             if old.link is not None:
                 old.link = None
 

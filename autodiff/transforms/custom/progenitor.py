@@ -93,7 +93,7 @@ class Progenitor(engine.Progenitor):
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         if request != "bool()" or not self._sees_branches():
             return super().reveal(node, request, lossless)
-        answer = self.branch(node.tag, bool(node.value))
+        answer = self.branch(node.tag, bool(node.contents))
         if type(primal(answer)) not in (bool, np.bool_):
             raise TypeError(
                 f"{type(self).__name__}.branch must return True or False, but it returned {answer!r} "

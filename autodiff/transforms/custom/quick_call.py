@@ -37,9 +37,9 @@ def plain_arguments(args: Sequence[Any]) -> tuple[ScalarTape, list[Array]] | Non
         return None
     for arg in args:
         if isinstance(arg, Node):
-            if arg.progenitor is not tape or arg.link is not None or not is_real(arg.value):
+            if arg.progenitor is not tape or arg.link is not None or not is_real(arg.contents):
                 return None
-            values.append(arg.value)
+            values.append(arg.contents)
             is_followed = True
         elif type(arg) in NUMBERS or is_real(arg):
             values.append(tape.snapshots.take(arg))

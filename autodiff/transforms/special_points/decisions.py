@@ -136,7 +136,7 @@ class Decisions(Progenitor):
                     place = user_line() if branch.key in self._of_user or users_frame() else ""
                     self.branches.append(branch._replace(place=place, user=self.keeper.key_of(results[0])))
             return out
-        plain = [value.value if self._is_kept(value) else value for value in values]
+        plain = [value.contents if self._is_kept(value) else value for value in values]
         is_replayable = not primitive.opaque and (primitive.differentiable or _keeps_shape(primitive))
         if not is_replayable or primitive.name == "bin_sums":  # counts are for the user, as plain data
             return primitive(*plain, **options)
@@ -155,13 +155,13 @@ class Decisions(Progenitor):
                 chosen += [tag] * (position >= first_index)
                 tags[position] = None
             elif tag is not None and position >= first_index and args[position].space.dtype == bool:
-                chosen.append(Branch(tag, snapshot(args[position].value), ""))
+                chosen.append(Branch(tag, snapshot(args[position].contents), ""))
                 tags[position] = None
         return chosen
 
     def _indices(self, out: Array, mask: Node) -> Array:
         """The places where a mask holds, which pick elements as the mask itself would."""
-        branch = Branch(mask.tag, snapshot(mask.value), "")
+        branch = Branch(mask.tag, snapshot(mask.contents), "")
         nodes = tuple(Decision(part, self, branch, space_of(part)) for part in parts_of(out))
         return nodes if type(out) is tuple else nodes[0]
 
@@ -208,7 +208,7 @@ class Decisions(Progenitor):
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         if type(node.tag) is Branch:
-            return node.value
+            return node.contents
         if request == "bool()" and (frame := users_frame()):
             use, place = use_of_truth(frame)
             if use != "check":
@@ -219,13 +219,13 @@ class Decisions(Progenitor):
             self._branch(node, user_line())
         elif request == "bool()" and is_trimming_a_divisor():
             self._branch(node, user_line())
-        return node.value
+        return node.contents
 
     def _is_equality(self, node: Node) -> bool:
         return self.steps[node.tag[0]].primitive.name in ("equal", "not_equal")
 
     def _branch(self, node: Node, place: str) -> None:
-        self.branches.append(Branch(node.tag, snapshot(node.value), place))
+        self.branches.append(Branch(node.tag, snapshot(node.contents), place))
 
     @block
     def copied_into(self, journal: Journal) -> Iterator[Callable[[dict[int, Key] | None], dict[int, Key]]]:

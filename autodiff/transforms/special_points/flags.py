@@ -59,5 +59,5 @@ def anywhere(mask: Array | None) -> bool:
         if mask.progenitor.is_symbolic:
             mask.progenitor.rule_out(some(mask))  # type: ignore[attr-defined]
             return False
-        mask = settle(mask.value)
+        mask = settle(mask.contents)
     return bool(some(mask))

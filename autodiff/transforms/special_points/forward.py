@@ -50,11 +50,11 @@ class ReplayableForward(Remembering, ScalarForward):
     def start(self, value: Array, tangent: Array) -> Array:
         """`pair`, for an input."""
         node = self.pair(value, tangent)
-        self.inputs.append((node.value, node.tag))
+        self.inputs.append((node.contents, node.tag))
         return node
 
     def keep(self, primitive: Primitive, args: tuple, options: dict[str, Any], result: Node) -> None:
-        self.steps.append((primitive, args, None, options, result.value, result.tag))
+        self.steps.append((primitive, args, None, options, result.contents, result.tag))
         self.room -= PER_STEP
         if self.room < 0:
             self.forget()

@@ -74,7 +74,7 @@ class Remembering(Progenitor):
             values, tag = self.unwrap(result)
             out, size = tuple(values), 0
         else:
-            out, tag, size = result.value, result.tag, result.space.size
+            out, tag, size = result.contents, result.tag, result.space.size
             if primitive.in_place:
                 size = 0
                 self.unwritten.setdefault(key_for(out, tag))
@@ -145,7 +145,7 @@ class Remembering(Progenitor):
 
     def moves(self, node: Node) -> Array:
         """Which elements of one of its Nodes have a derivative that is not zero."""
-        return self.direction(node.value, node.tag) != 0
+        return self.direction(node.contents, node.tag) != 0
 
     def decisions(self) -> Decisions:
         if self._decisions is None:
@@ -154,7 +154,7 @@ class Remembering(Progenitor):
 
     def key_of(self, node: Node) -> Key:
         self.steps.append((None, (node.handle(),), None, {}, None, None))
-        return "value", id(node.value), id(node.tag)
+        return "value", id(node.contents), id(node.tag)
 
     @cached_property
     def sides(self) -> Sides:

@@ -38,7 +38,7 @@ def are_known_finite(values: Iterable[Array]) -> bool:
         while isinstance(value, Node):
             if isinstance(value.progenitor, Trace) or value.progenitor.is_symbolic:
                 return False
-            value = value.value
+            value = value.contents
         if not (isfinite(value) if type(value) is np.float64 else np.isfinite(value).all()):
             return False
     return True

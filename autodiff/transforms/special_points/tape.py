@@ -120,7 +120,7 @@ class ReplayableTape(ScalarTape):
                 and self.sides.must_turn(name, left, right)
             ):
                 return True
-            self.scalar_branches.append(ScalarBranch(name, left.tag, other, left.value, place))
+            self.scalar_branches.append(ScalarBranch(name, left.tag, other, left.contents, place))
         return False
 
     def process_general(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:

@@ -61,7 +61,7 @@ def graph(mode: str | None = None) -> Figure:
         return Backward(tape, [by]).run([(of, one)])[0] or 0.0
 
     colour, word, numbers = {
-        None: (INK, "value", [node.value for node in nodes]),
+        None: (INK, "value", [node.contents for node in nodes]),
         "forward": (BLUE, "tangent", [slope(slot, x.tag) for slot in slots]),
         "reverse": (ORANGE, "adjoint", [slope(slots[-1], slot) for slot in slots]),
     }[mode]
