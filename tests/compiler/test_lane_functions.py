@@ -74,6 +74,7 @@ NOT_IN_NUMPY = {
     "special_expit": special.expit,
     "special_erf": special.erf,
     "special_erfc": special.erfc,
+    "special_ndtr": special.ndtr,
     "special_expit_slope": expit_slope,
 }
 
@@ -116,6 +117,9 @@ TRUE = {
     "logaddexp": lambda x, y: max(x, y) + mpmath.log1p(mpmath.exp(-abs(x - y))),
     "special_expit": mpmath.sigmoid,
     "special_erf": mpmath.erf,
+    "special_ndtr": lambda x: (
+        mpmath.erfc(min(max(float(x) * -math.sqrt(0.5), -30), 30)) / 2
+    ),  # as SciPy rounds
     "special_erfc": lambda x: mpmath.erfc(min(max(x, -30), 30)),  # beyond, it is 2 or 0 in float64
     "special_expit_slope": lambda x: (mpmath.sech(x / 2) / 2) ** 2,
     "deg2rad": mpmath.radians,
@@ -174,7 +178,21 @@ def test_angles_next_to_multiples_of_a_right_angle(name, run):
     assert worst_ulps(name, run, np.concatenate([angles, np.nextafter(angles, 0)])) <= 2
 
 
-@pytest.mark.parametrize("name", OURS)
+def test_powers_with_ordinary_exponents(run):
+    rng = np.random.default_rng(3)
+    x = np.concatenate([rng.uniform(0.5, 2, 1000), 10 ** rng.uniform(-9, 9, 1000)])
+    assert worst_ulps("power", run, x, rng.uniform(-64, 64, 2000)) <= 2
+
+
+def test_whole_powers_and_their_logarithms_are_exact(run):
+    k = np.arange(23.0)
+    for base in (2, 10):
+        powers = np.array([float(base**n) for n in range(23)])
+        assert_array_equal(run("power", 8, np.full(23, base), k), powers)
+        assert_array_equal(run(f"log{base}", 8, powers), k)
+
+
+@pytest.mark.parametrize("name", [*OURS, "log2", "log10", "special_erf", "special_erfc"])
 def test_a_result_depends_on_neither_the_width_nor_the_other_lanes(name, run):
     x = samples(np.random.default_rng(2), 1000)
     assert_array_equal(run(name, 8, x), run(name, 1, x))

@@ -1,15 +1,18 @@
-"""Machine code for a `Kernel`, by way of a numba intrinsic."""
+"""Machine code for a `Kernel`."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cache
+from hashlib import sha256
 from math import prod
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
+from llvmlite import ir
 
-from autodiff.compiler.native.kernels import address_of, compile_kernel, fingerprint
+from autodiff.compiler.native.exclusion import compiling
+from autodiff.compiler.native.kernels import fingerprint
+from autodiff.compiler.native.machine import load_code, new_engine
 from autodiff.compiler.native.lane_functions import COMBINERS, FUNCTIONS, IDENTITIES
 from autodiff.compiler.native.lanes import (
     WORD,
@@ -31,11 +34,11 @@ from autodiff.compiler.planning.nests import Access, Carried, Kernel, Line, Nest
 _WIDTH, _WIDEST = 8, 16
 _NARROW, _MANY_LINES = 4, 64  # a long body has work enough to overlap, and too few registers
 _STRETCH = 16  # the terms that one lane adds in a row, as in NumPy's pairwise sum
-_SOURCE = "def kernel(table, rows):\n    return body(table, rows)\n"
 
 
 # Machine code is never unloaded, so forgetting a kernel would only add a copy. The limit is on new ones.
-LOADED: dict[Kernel, tuple[int, Callable[..., int]]] = {}
+LOADED: dict[Kernel, int] = {}
+_engine = cache(new_engine)
 _MOST_BYTES, _BYTES_OF_A_KERNEL, _BYTES_OF_A_LINE = 1 << 30, 400 << 10, 8 << 10
 
 
@@ -46,17 +49,21 @@ def has_room() -> bool:
 
 def compiled(kernel: Kernel) -> int:
     """The address of ``int kernel(table, rows)``, which returns 0 unless a guard fails."""
-    if (known := LOADED.get(kernel)) is not None:
-        return known[0]
+    if kernel not in LOADED:
+        name = "kernel_" + sha256(f"{fingerprint()}\n{kernel}".encode()).hexdigest()[:40]
+        with compiling():
+            if not _engine().get_function_address(name):
+                load_code(_engine(), name, lambda: [_module(kernel, name)])
+            LOADED[kernel] = _engine().get_function_address(name)
+    return LOADED[kernel]
 
-    @intrinsic
-    def body(typing: Any, table: Any, rows: Any) -> Any:
-        return types.int64(types.int64, types.int64), lambda _, builder, __, args: _Emitter(
-            builder, kernel
-        ).run(*args)
 
-    function = compile_kernel(_SOURCE, "int64(int64, int64)", {"body": body}, f"{fingerprint()}\n{kernel}")
-    return LOADED.setdefault(kernel, (address_of(function), function))[0]
+def _module(kernel: Kernel, name: str) -> str:
+    function = ir.Function(ir.Module(), ir.FunctionType(WORD, [WORD, WORD]), name)
+    function.attributes.add("nounwind")
+    builder = ir.IRBuilder(function.append_basic_block())
+    builder.ret(_Emitter(builder, kernel).run(*function.args))
+    return str(function.module)
 
 
 def _is_reduced(line: Line, strides: Shape) -> bool:

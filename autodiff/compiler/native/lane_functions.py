@@ -34,7 +34,7 @@ def _logaddexp(x: Lanes, y: Lanes) -> Lanes:
 def _hypot(x: Lanes, y: Lanes) -> Lanes:
     size, quick = abs(x) + abs(y), x.intrinsic("fmuladd", x, y * y).intrinsic("sqrt")
     is_extreme = ~(((size > 1e-145) & (size < 1e150)) | (size == 0))  # the squares would leave the range
-    return quick.patched(is_extreme, lambda: is_extreme.select(x.libm("hypot", y), quick))
+    return quick.unless(is_extreme, "hypot", x, y)
 
 
 def _expit_slope(x: Lanes) -> Lanes:
@@ -88,17 +88,21 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "expm1": lane_math.expm1,
     "log": lane_math.log,
     "log1p": lane_math.log1p,
+    "log2": lambda x: lane_math.log_to_base(x, 2),
+    "log10": lambda x: lane_math.log_to_base(x, 10),
+    "special_erf": lane_math.erf,
+    "special_erfc": lane_math.erfc,
+    "special_ndtr": lambda x: 0.5 * lane_math.erfc(x * -math.sqrt(0.5)),
     "sin": lane_math.sin,
     "cos": lane_math.cos,
     "sinh": lane_math.sinh,
     "cosh": lane_math.cosh,
     "tanh": lane_math.tanh,
-    **{name: _from_libm(name) for name in ("exp2", "log2", "log10", "cbrt", "tan")},
+    **{name: _from_libm(name) for name in ("exp2", "cbrt", "tan")},
     **{f"arc{name}": _from_libm(f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{f"special_{name}": _from_libm(name) for name in ("erf", "erfc")},
     "arctan2": _from_libm("atan2", 2),
     "hypot": _hypot,
-    "power": _from_libm("pow", 2),
+    "power": lane_math.power,
 }
 
 COMBINERS = {
@@ -112,6 +116,6 @@ COSTLY = frozenset(
     {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "power", "cbrt", "hypot"}
     | {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"}
     | {"sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "special_expit", "special_expit_slope"}
-    | {"special_erf", "special_erfc"}
+    | {"special_erf", "special_erfc", "special_ndtr"}
 )
 """The functions that cost about ten times as much as an addition."""

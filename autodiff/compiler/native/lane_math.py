@@ -1,12 +1,14 @@
-"""Transcendental functions on whole vectors, within 2 ulp of the true value. libm takes one lane at a time.
+"""Transcendental functions on whole vectors, which libm takes one lane at a time.
+
+They are within 2 ulp of the true value, but for `power`, `erf` and `erfc`, which are within 4.
 
 Each reduces its argument to a short interval, on which it is a polynomial in the square z = r². The
 coefficients, lowest first, are `mpmath.chebyfit` of the function of z named beside them, at 60 digits.
-No bound relies on multiplications and additions being fused, which not every processor can do.
+Only `_fused` relies on multiplications and additions being fused, which not every processor can do.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -35,6 +37,19 @@ _COS = (  # (cos r - 1) / r², for |r| ≤ π/4
     -0.5, 0.04166666666666664, -0.0013888888888880775, 2.480158729369346e-05,
     -2.7557315566341895e-07, 2.0875886738047052e-09, -1.1367998654022494e-11,
 )
+_ERF = (  # erf(r) / r - 1, for |r| ≤ 1
+    0.12837916709551256, -0.37612638903183543, 0.11283791670945006, -0.02686617064323777,
+    0.0052239776071164225, -0.0008548325975389692, 0.00012055294904839707, -1.492473690741966e-05,
+    1.6447424703317362e-06, -1.6208483801871705e-07, 1.3720064546777686e-08, -7.795898827002142e-10,
+)
+_ERFC = (  # (1 + 2x) exp(x²) erfc(x) - 1, in t = (x - 4) / (x + 4) rather than z, for x from 0.4 to 27.5
+    0.23299511862555256, -0.13962111684056158, 0.015379652102601728, 0.06809705425458061,
+    -0.10103906603523179, 0.09373283500237167, -0.06633036583693235, 0.037167515470363566,
+    -0.016197733768725183, 0.005031970602018626, -0.0007577752337543253, -0.00019926022825195237,
+    0.00015062968072026542, -2.438650443169672e-05, -1.1242614699020673e-05, 5.68043174862138e-06,
+    3.2643295324818527e-07, -7.831797351833859e-07, 4.467150233616105e-08, 7.47301298273091e-08,
+    -4.323413202518225e-09,
+)
 # fmt: on
 
 # Cody and Waite: a constant in parts so short that all but the last have exact multiples.
@@ -46,11 +61,21 @@ _SMALL_ANGLE = 0.785  # just under π/4
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, and leaves that in the low bits
 _FRACTION, _BIAS = 52, 1023  # of float64
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_INVERSE_LOGARITHMS = {
+    2: (1.4426950408889634, 2.0355273740931033e-17),
+    10: (0.4342944819032518, 1.098319650216765e-17),
+}
+_SMALLEST = 2.0**-1022  # normal number
 _TINY = 2.0**-54  # below this, x + x² rounds to x
 
 
 def _fma(x: Lanes, y: Any, z: Any) -> Lanes:
     return x.intrinsic("fmuladd", y, z)
+
+
+def _fused(x: Lanes, y: Any, z: Any) -> Lanes:
+    """x y + z with one rounding, even on a processor that must do that in software."""
+    return x.intrinsic("fma", y, z)
 
 
 def _polynomial(z: Lanes, coefficients: Sequence[Any]) -> Lanes:
@@ -74,14 +99,14 @@ def _at_least(x: Lanes, bound: float) -> Lanes:
     return (x < bound).select(bound, x)
 
 
-def _usually(quick: Lanes, is_rare: Lanes, general: Callable[[], Lanes]) -> Lanes:
-    """Two forms with the same result. One lane takes no branch, so that LLVM can vectorise a true loop."""
-    return general() if quick.width == 1 else quick.patched(is_rare, general)
-
-
 def _power_of_two(k: Lanes, offset: int = 0) -> Lanes:
     """2 ** (k + offset), if that is a normal number. Only the low 12 bits of the integers k count."""
     return ((k + (_BIAS + offset)) << _FRACTION).bits()
+
+
+def _scaled(x: Lanes, k: Lanes) -> Lanes:
+    """x times 2ᵏ, if both x and that are normal numbers."""
+    return (x.bits() + (k << _FRACTION)).bits()
 
 
 def _reduce_by_ln2(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
@@ -113,7 +138,7 @@ def exp(x: Lanes) -> Lanes:
         inside = fraction * _power_of_two(half) * _power_of_two(k - half)
         return (x < -746.0).select(0.0, (x > 710.0).select(math.inf, inside))
 
-    return _usually((fraction.bits() + (k << _FRACTION)).bits(), ~(abs(x) < 708.0), at_the_ends)
+    return _scaled(fraction, k).patched(~(abs(x) < 708.0), at_the_ends)
 
 
 def expm1(x: Lanes) -> Lanes:
@@ -179,13 +204,49 @@ def _within_domain(x: Lanes, logarithm: Lanes) -> Lanes:
 
 
 def log(x: Lanes) -> Lanes:
-    is_small = x < 2.0**-1022
+    return _for_any_argument(x, _logarithm(*_reduce_by_two(x), -0.0), "log")
 
-    def general() -> Lanes:
-        k, f = _reduce_by_two(is_small.select(x * 2.0**54, x))
-        return _within_domain(x, _logarithm(k - is_small.select(54.0, 0.0), f, -0.0))
 
-    return _usually(_logarithm(*_reduce_by_two(x), -0.0), is_small | ~(x < math.inf), general)
+def _for_any_argument(x: Lanes, usual: Lanes, name: str) -> Lanes:
+    """A logarithm that is right for positive normal numbers, extended to the others."""
+    is_small = x < _SMALLEST
+    return usual.patched(
+        is_small | ~(x < math.inf), lambda: _within_domain(x, usual.unless(is_small & (x > 0), name, x))
+    )
+
+
+def _long_log(x: Lanes) -> tuple[Lanes, Lanes]:
+    """The logarithm of a positive normal x as the sum of two floats, to six bits more than one holds."""
+    k, f = _reduce_by_two(x)
+    inverse = 1.0 / (2.0 + f)
+    s = f * inverse
+    missing, z = _fused(-s, f, f - (s + s)) * inverse, s * s  # the former is what rounding took from s
+    whole = k * _LN2_HIGH
+    high = whole + (s + s)
+    tail = _fma(s * z, _polynomial(z, _ATANH), _fma(missing, _fma(z, 2.0, 2.0), k * _LN2_LOW))
+    low = ((whole - high) + (s + s)) + tail
+    return high + low, (high - (high + low)) + low
+
+
+def _long_product(parts: tuple[Lanes, Lanes], y: Any) -> tuple[Lanes, Lanes]:
+    high, low = parts
+    return high * y, _fma(low, y, _fused(high, y, -(high * y)))
+
+
+def log_to_base(x: Lanes, base: int) -> Lanes:
+    """It is exact at the powers of its base."""
+    parts, (factor, rest) = _long_log(x), _INVERSE_LOGARITHMS[base]
+    high, low = _long_product(parts, factor)
+    return _for_any_argument(x, high + _fma(parts[0], rest, low), f"log{base}")
+
+
+def power(x: Lanes, y: Lanes) -> Lanes:
+    """libm takes extreme arguments, and whole and half exponents, whose results should be exact if they can."""
+    high, low = _long_product(_long_log(x), y)
+    k, r = _remainder(high)
+    is_usual = (x >= _SMALLEST) & (x < math.inf) & (abs(y) < 64.0) & (abs(high) < 708.0)
+    is_usual &= (y + y).intrinsic("rint") != y + y
+    return _scaled(1.0 + _exp_tail(r + low, r + low), k).unless(~is_usual, "pow", x, y)
 
 
 def log1p(x: Lanes) -> Lanes:
@@ -195,6 +256,27 @@ def log1p(x: Lanes) -> Lanes:
     near = k == 0
     logarithm = _logarithm(k, near.select(x, f), near.select(0.0, lost))
     return _within_domain(whole, logarithm).intrinsic("copysign", x)
+
+
+def _small_erf(x: Lanes) -> Lanes:
+    return _fma(x, _polynomial(x * x, _ERF), x)
+
+
+def _far_erfc(x: Lanes) -> Lanes:
+    """erfc|x|, for |x| from 0.4."""
+    size = _at_most(abs(x), 27.5)
+    z, curve = size * size, _polynomial((size - 4.0) / (size + 4.0), _ERFC)
+    lost = _fused(size, size, -z)  # in rounding z, which the exponential would magnify
+    return exp(-z) * ((1.0 + _fma(-lost, 1.0 + curve, curve)) / _fma(size, 2.0, 1.0))
+
+
+def erf(x: Lanes) -> Lanes:
+    return (abs(x) < 1.0).select(_small_erf(x), (1.0 - _far_erfc(x)).intrinsic("copysign", x))
+
+
+def erfc(x: Lanes) -> Lanes:
+    far = _far_erfc(x)
+    return (abs(x) < 0.47).select(1.0 - _small_erf(x), (x < 0).select(2.0 - far, far))
 
 
 def _small_sin(r: Lanes) -> Lanes:

@@ -135,17 +135,20 @@ class Lanes:
             result.set(repair())
         return result.get()
 
-    def unless(self, rare: "Lanes", name: str, x: "Lanes") -> "Lanes":
-        """These lanes, but a function of the C library at x in those where `rare` holds."""
+    def unless(self, rare: "Lanes", name: str, *operands: "Lanes") -> "Lanes":
+        """These lanes, but a function of the C library in those where `rare` holds."""
 
         def by_libm() -> Lanes:
             builder, result = self.builder, Cell(self)
             with loop(builder, self.width) as k:  # less code than a call for each lane
-                lane = self.wrap(builder.extract_element(x.value, k)).libm(name)
+                x, *others = [self.wrap(builder.extract_element(own.value, k)) for own in operands]
+                lane = x.libm(name, *others)
                 result.set(self.wrap(builder.insert_element(result.get().value, lane.value, k)))
             return rare.select(result.get(), self)
 
-        return self.patched(rare, by_libm if self.width > 1 else lambda: x.libm(name))
+        return self.patched(
+            rare, by_libm if self.width > 1 else lambda: operands[0].libm(name, *operands[1:])
+        )
 
     def split(self) -> list["Lanes"]:
         if self.width == 1:
