@@ -75,6 +75,7 @@ NOT_IN_NUMPY = {
     "special_erf": special.erf,
     "special_erfc": special.erfc,
     "special_ndtr": special.ndtr,
+    "tanh_slope": lambda x: (1 / np.cosh(x)) ** 2,
     "special_expit_slope": expit_slope,
 }
 
@@ -122,6 +123,7 @@ TRUE = {
     ),  # as SciPy rounds
     "special_erfc": lambda x: mpmath.erfc(min(max(x, -30), 30)),  # beyond, it is 2 or 0 in float64
     "special_expit_slope": lambda x: (mpmath.sech(x / 2) / 2) ** 2,
+    "tanh_slope": lambda x: mpmath.sech(x) ** 2,
     "deg2rad": mpmath.radians,
     "rad2deg": mpmath.degrees,
     "divide": operator.truediv,

@@ -12,6 +12,7 @@ from autodiff.compiler.expansions.repeating import repeat_cheap_work
 from autodiff.compiler.expansions.scans import unroll_scan
 from autodiff.compiler.expansions.small_matrices import unroll_stack
 from autodiff.compiler.expansions.terms import Code
+from autodiff.compiler.expansions.twins import pair_twins
 from autodiff.compiler.expansions.usual_values import with_weak_zeros, without_norm_scales
 from autodiff.compiler.passes import remove_dead_code, simplify
 from autodiff.compiler.program import Program
@@ -29,7 +30,8 @@ def expand(program: Program, may_assume: bool) -> tuple[Program, bool]:
     careful = Program(real.inputs, code.instructions, real.outputs)
     expanded, checked = with_weak_zeros(without_norm_scales(careful)) if may_assume else (careful, set())
     assumes = expanded.instructions != careful.instructions
-    expanded = merge_outer_products(remove_dead_code(split_guards(rearrange(expanded, checked))))
+    expanded = split_guards(pair_twins(rearrange(expanded, checked)))
+    expanded = merge_outer_products(remove_dead_code(expanded))
     if expanded.instructions != program.instructions:
         expanded = simplify(expanded)
     expanded = repeat_cheap_work(expanded)

@@ -8,14 +8,10 @@ from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.primitive import Primitive
 from autodiff.primitives import shapes
 from autodiff.primitives.elementwise import (
-    absolute,
     add,
-    cosh,
     divide,
-    exp,
     multiply,
     negative,
-    square,
     subtract,
     where,
 )
@@ -23,9 +19,9 @@ from autodiff.primitives.kinds import chain
 from autodiff.primitives.reductions import sum_
 
 _ARITHMETIC = (add, subtract, multiply, divide, chain, negative, where)
-_RULED = {*_ARITHMETIC, sum_, shapes.roll, square}
+_RULED = {*_ARITHMETIC, sum_, shapes.roll}
 _SHORTEST_SUM = 4
-_NUMBERS = {number: Value.of(np.float64(number)) for number in (-2, 0, 1, 4)}
+_ZERO = Value.of(np.float64(0.0))
 
 
 def rearrange(program: Program, checked: set[Value]) -> Program:
@@ -47,7 +43,7 @@ class _Writer:
 
     def write(self, step: Instruction) -> None:
         if step.primitive in _RULED and step.results[0].space.dtype == FLOAT64:
-            for rule in (self._without_broadcasts, self._without_signs, self._factored, self._without_cosh):
+            for rule in (self._without_broadcasts, self._without_signs, self._factored):
                 if better := rule(step):
                     return self.write(better)
         self.instructions.append(step)
@@ -101,22 +97,8 @@ class _Writer:
                 )
             if primitive is sum_:  # a sum is never -0.0
                 total = self._new(sum_, [positive], shape, **step.options)
-                return Instruction(subtract, [_NUMBERS[0], total], {}, results)
+                return Instruction(subtract, [_ZERO, total], {}, results)
         return None
-
-    def _without_cosh(self, step: Instruction) -> Instruction | None:
-        """The slope of tanh, (1 / cosh x)², as 4e / (1 + e)² with e = exp(-2|x|)."""
-        quotient = self.makers.get(step.operands[0])
-        if step.primitive is not square or not quotient or quotient.primitive is not divide:
-            return None
-        (one, below), shape = quotient.operands, step.results[0].space.shape
-        if one.uniform != 1 or (x := self._before(cosh, below)) is below or x.space.shape != shape:
-            return None
-        e = self._new(
-            exp, [self._new(multiply, [_NUMBERS[-2], self._new(absolute, [x], shape)], shape)], shape
-        )
-        below = self._new(square, [self._new(add, [_NUMBERS[1], e], shape)], shape)
-        return Instruction(divide, [self._new(multiply, [_NUMBERS[4], e], shape), below], {}, step.results)
 
     def _factored(self, step: Instruction) -> Instruction | None:
         """A sum of products or quotients, with a factor that is the same in all its terms."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.expansions.terms import assumption
+from autodiff.compiler.expansions.twins import tanh_slope
 from autodiff.compiler.lowering.emitter import BOOL, FLOAT32, FLOAT64, Emitter, is_native
 from autodiff.compiler.native.lane_functions import FUNCTIONS
 from autodiff.compiler.operations import Ref
@@ -19,7 +20,7 @@ _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_
 
 def elementwise(code: Emitter, step: Instruction) -> bool:
     name, operands = step.primitive.name, step.operands
-    if len(step.results) != 1 or REGISTRY.get(name) is not step.primitive or step.options:
+    if len(step.results) != 1 or step.primitive not in (REGISTRY.get(name), tanh_slope) or step.options:
         return False
     if name in _LOGICAL and all(value.space.dtype == BOOL for value in operands):
         name = _LOGICAL[name]

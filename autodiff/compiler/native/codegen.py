@@ -2,17 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
-from hashlib import sha256
 from math import prod
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
-from autodiff.compiler.native.exclusion import compiling
-from autodiff.compiler.native.kernels import fingerprint
-from autodiff.compiler.native.machine import load_code, new_engine
 from autodiff.compiler.native.lane_functions import COMBINERS, FUNCTIONS, IDENTITIES
 from autodiff.compiler.native.lanes import (
     WORD,
@@ -27,6 +21,7 @@ from autodiff.compiler.native.lanes import (
     store,
     word,
 )
+from autodiff.compiler.native.machine import kernel_address
 from autodiff.compiler.native.products import emit_product, is_blocked
 from autodiff.compiler.operations import DECLINED, WRONG_PATH, Shape
 from autodiff.compiler.planning.nests import Access, Carried, Kernel, Line, Nest
@@ -38,7 +33,6 @@ _STRETCH = 16  # the terms that one lane adds in a row, as in NumPy's pairwise s
 
 # Machine code is never unloaded, so forgetting a kernel would only add a copy. The limit is on new ones.
 LOADED: dict[Kernel, int] = {}
-_engine = cache(new_engine)
 _MOST_BYTES, _BYTES_OF_A_KERNEL, _BYTES_OF_A_LINE = 1 << 30, 400 << 10, 8 << 10
 
 
@@ -50,20 +44,10 @@ def has_room() -> bool:
 def compiled(kernel: Kernel) -> int:
     """The address of ``int kernel(table, rows)``, which returns 0 unless a guard fails."""
     if kernel not in LOADED:
-        name = "kernel_" + sha256(f"{fingerprint()}\n{kernel}".encode()).hexdigest()[:40]
-        with compiling():
-            if not _engine().get_function_address(name):
-                load_code(_engine(), name, lambda: [_module(kernel, name)])
-            LOADED[kernel] = _engine().get_function_address(name)
+        LOADED[kernel] = kernel_address(
+            str(kernel), lambda builder, *args: _Emitter(builder, kernel).run(*args)
+        )
     return LOADED[kernel]
-
-
-def _module(kernel: Kernel, name: str) -> str:
-    function = ir.Function(ir.Module(), ir.FunctionType(WORD, [WORD, WORD]), name)
-    function.attributes.add("nounwind")
-    builder = ir.IRBuilder(function.append_basic_block())
-    builder.ret(_Emitter(builder, kernel).run(*function.args))
-    return str(function.module)
 
 
 def _is_reduced(line: Line, strides: Shape) -> bool:
@@ -228,6 +212,8 @@ class _Emitter:
         still: dict[Access, Lanes],
         sums: dict[int, Cell],
     ) -> None:
+        loaded = dict(still)  # LLVM would load again after each store, since it might be to the same place
+
         def fetch(source: Access | Carried | int) -> Lanes:
             if isinstance(source, int):
                 return self.values[source]
@@ -235,9 +221,9 @@ class _Emitter:
                 return self.carried[source].get().pick([0] * width)
             if source in self.steady:
                 return self.steady[source].pick([0] * width)
-            if source in still:
-                return still[source]
-            return load(self.builder, address(source), source.dtype, width, (1, *source.strides)[-1])
+            if source not in loaded or (source.is_changing and source not in still):
+                loaded[source] = load(self.builder, address(source), source.dtype, width, (1, *source.strides)[-1])
+            return loaded[source]
 
         def places(access: Access, distances: Access | Carried | int) -> list[Any]:
             """The address of each lane, or only of the first if all move by one distance."""

@@ -25,7 +25,8 @@ def fingerprint() -> str:
     """A digest of the modules that emit machine code, whose changes a kernel's own text would not show."""
     import hashlib
 
-    emitters = "codegen interpreter intrinsics lane_functions lane_math lanes matrix_kernel products".split()
+    emitters = "codegen interpreter intrinsics lane_functions lane_math lanes matrix_kernel".split()
+    emitters += ["machine", "packed_product", "products"]
     names = [*[("native", name) for name in emitters], ("planning", "nests"), ("operations",)]
     loader: Any = __spec__.loader
     folder = os.path.dirname(os.path.dirname(__file__))

@@ -98,6 +98,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "sinh": lane_math.sinh,
     "cosh": lane_math.cosh,
     "tanh": lane_math.tanh,
+    "tanh_slope": lane_math.tanh_slope,
     **{name: _from_libm(name) for name in ("exp2", "cbrt", "tan")},
     **{f"arc{name}": _from_libm(f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "arctan2": _from_libm("atan2", 2),
@@ -116,6 +117,6 @@ COSTLY = frozenset(
     {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "power", "cbrt", "hypot"}
     | {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"}
     | {"sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "special_expit", "special_expit_slope"}
-    | {"special_erf", "special_erfc", "special_ndtr"}
+    | {"special_erf", "special_erfc", "special_ndtr", "tanh_slope"}
 )
 """The functions that cost about ten times as much as an addition."""

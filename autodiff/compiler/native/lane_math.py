@@ -1,6 +1,6 @@
 """Transcendental functions on whole vectors, which libm takes one lane at a time.
 
-They are within 2 ulp of the true value, but for `power`, `erf` and `erfc`, which are within 4.
+They are within 2 ulp of the true value, but for `power`, `tanh_slope` and the error functions: 4.
 
 Each reduces its argument to a short interval, on which it is a polynomial in the square z = r². The
 coefficients, lowest first, are `mpmath.chebyfit` of the function of z named beside them, at 60 digits.
@@ -56,6 +56,7 @@ _ERFC = (  # (1 + 2x) exp(x²) erfc(x) - 1, in t = (x - 4) / (x + 4) rather than
 _LN2_HIGH, _LN2_LOW = 0.6931471805598903, 5.497923018708371e-14  # cut at 2⁻⁴²
 _HALF_PI = (1.5707963267341256, 6.077094383272197e-11, 6.12323399538461e-17, 3.5215598651832e-27)
 _LARGEST_ANGLE = 1e6  # π/2 is cut at 2⁻³², 2⁻⁵³ and 2⁻⁸⁶, so its multiples are exact up to 2²⁰
+_LARGEST_TANH = 354.0  # exp(2x) is finite up to here
 _SMALL_ANGLE = 0.785  # just under π/4
 
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, and leaves that in the low bits
@@ -169,8 +170,9 @@ def sinh(x: Lanes) -> Lanes:
     return (abs(x) < _TINY).select(x, _hyperbolic(x, -1.0).intrinsic("copysign", x))
 
 
-def tanh(x: Lanes) -> Lanes:
-    size = _at_most(abs(x), 20.0)
+def _tanh_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """tanh|x|, whether x is near 0, and otherwise 1 - tanh|x|."""
+    size = _at_most(abs(x), _LARGEST_TANH)
     is_near, (k, r) = size < 0.625, _remainder(size, 0.5)
     r = is_near.select(size, r)
     z = r * r
@@ -180,7 +182,19 @@ def tanh(x: Lanes) -> Lanes:
     rising, falling = below + odd, below - odd
     far = _fma(rising, _power_of_two(k, -1), 0.5 * falling)
     loss = is_near.select(above, falling) / is_near.select(below, far)
-    return (is_near.select(size, 1.0) - loss).intrinsic("copysign", x)
+    return is_near.select(size, 1.0) - loss, is_near, loss
+
+
+def tanh(x: Lanes) -> Lanes:
+    return _tanh_parts(x)[0].intrinsic("copysign", x)
+
+
+def tanh_slope(x: Lanes) -> Lanes:
+    """1 - tanh² x with all its digits. Beside tanh x itself, it costs almost nothing."""
+    value, is_near, loss = _tanh_parts(x)
+    slope = is_near.select(_fma(value, -value, 1.0), _fma(loss, -loss, loss + loss))
+    is_tiny = abs(x) > _LARGEST_TANH
+    return slope.patched(is_tiny, lambda: is_tiny.select(4.0 * exp(-abs(x)) * exp(-abs(x)), slope))
 
 
 def _reduce_by_two(x: Lanes) -> tuple[Lanes, Lanes]:
@@ -241,7 +255,7 @@ def log_to_base(x: Lanes, base: int) -> Lanes:
 
 
 def power(x: Lanes, y: Lanes) -> Lanes:
-    """libm takes extreme arguments, and whole and half exponents, whose results should be exact if they can."""
+    """libm takes extreme arguments, and whole and half exponents, whose results are often exact."""
     high, low = _long_product(_long_log(x), y)
     k, r = _remainder(high)
     is_usual = (x >= _SMALLEST) & (x < math.inf) & (abs(y) < 64.0) & (abs(high) < 708.0)

@@ -12,11 +12,17 @@ import numpy as np
 from llvmlite import ir
 
 DOUBLE, WORD, _LANE_INDEX, _BYTE = ir.DoubleType(), ir.IntType(64), ir.IntType(32), ir.IntType(8)
+FLOAT64 = np.dtype(float)
 _ELEMENTS = {"f8": DOUBLE, "f4": ir.FloatType(), "b1": _BYTE, "i8": WORD}
 
 
 def word(number: Any) -> Any:
     return ir.Constant(WORD, number) if isinstance(number, int) else number
+
+
+def at(builder: Any, address: Any, index: Any, step: Any) -> Any:
+    """The address that lies `index` steps further."""
+    return builder.add(address, builder.mul(word(index), word(step)))
 
 
 def _shaped(element: Any, width: int) -> Any:
@@ -26,7 +32,7 @@ def _shaped(element: Any, width: int) -> Any:
 def _arithmetic(real: str, whole: str, swap: bool = False) -> Callable[..., "Lanes"]:
     def method(self: "Lanes", other: Any) -> "Lanes":
         operands = (self.value, self.like(other).value)
-        emit = getattr(self.builder, real if self.element == DOUBLE else whole)
+        emit = getattr(self.builder, whole if isinstance(self.element, ir.IntType) else real)
         return self.wrap(emit(*(operands[::-1] if swap else operands)))
 
     return method
@@ -118,7 +124,7 @@ class Lanes:
 
     def intrinsic(self, name: str, *others: Any) -> "Lanes":
         """One of LLVM's own functions, such as "sqrt" or "fmuladd"."""
-        suffix = "f64" if self.width == 1 else f"v{self.width}f64"
+        suffix = f"v{self.width}" * (self.width > 1) + self.element.intrinsic_name
         function = self._declare(f"llvm.{name}.{suffix}", self.value.type, 1 + len(others))
         return self.wrap(self.builder.call(function, [self.value, *[self.like(x).value for x in others]]))
 
@@ -178,8 +184,11 @@ class Lanes:
         return self if dtype == np.float64 else _widen(self.wrap(_narrow(self, dtype)), dtype)
 
 
-def constant(builder: Any, number: float, width: int) -> Lanes:
-    return Lanes(builder, ir.Constant(_shaped(DOUBLE, width), number if width == 1 else [number] * width))
+def constant(builder: Any, number: float, width: int, dtype: np.dtype = FLOAT64) -> Lanes:
+    return Lanes(
+        builder,
+        ir.Constant(_shaped(_ELEMENTS[dtype.str[1:]], width), number if width == 1 else [number] * width),
+    )
 
 
 def join(lanes: list[Lanes]) -> Lanes:
@@ -212,15 +221,18 @@ def _pointer(builder: Any, address: Any, kind: Any, offset: int = 0) -> Any:
 
 def load(builder: Any, address: Any, dtype: np.dtype, width: int = 1, stride: int = 1) -> Lanes:
     """`width` elements that begin at an address and lie `stride` elements apart."""
+    return _widen(load_as_stored(builder, address, dtype, width, stride), dtype)
+
+
+def load_as_stored(builder: Any, address: Any, dtype: np.dtype, width: int = 1, stride: int = 1) -> Lanes:
+    """The same without converting them. Lanes of float32 can only be multiplied, added and stored."""
     if width > 1 and stride == 0:
-        return load(builder, address, dtype).pick([0] * width)
+        return load_as_stored(builder, address, dtype).pick([0] * width)
     element = _ELEMENTS[dtype.str[1:]]
     if stride == 1 or width == 1:
-        return _widen(
-            Lanes(builder, builder.load(_pointer(builder, address, _shaped(element, width)), align=1)), dtype
-        )
+        return Lanes(builder, builder.load(_pointer(builder, address, _shaped(element, width)), align=1))
     places = [_pointer(builder, address, element, k * stride * dtype.itemsize) for k in range(width)]
-    return _widen(join([Lanes(builder, builder.load(place, align=1)) for place in places]), dtype)
+    return join([Lanes(builder, builder.load(place, align=1)) for place in places])
 
 
 def store(x: Lanes, address: Any, dtype: np.dtype, stride: int = 1) -> None:

@@ -9,6 +9,8 @@ from functools import cache as memoize
 from typing import Any
 
 from autodiff.compiler.native import cache
+from autodiff.compiler.native.exclusion import compiling
+from autodiff.compiler.native.kernels import fingerprint
 
 
 @memoize
@@ -17,6 +19,14 @@ def processor() -> tuple[str, str, str]:
     from numba.core.registry import cpu_target
 
     return cpu_target.target_context.codegen().magic_tuple()
+
+
+@memoize
+def block_shape() -> tuple[int, int, int] | None:
+    """The rows of a block of a product, its vectors in a row, and their lanes: nearly all the registers."""
+    with compiling():
+        features = processor()[2].split(",")
+    return (12, 2, 8) if "+avx512f" in features else (6, 2, 4) if {"+avx2", "+fma"} <= set(features) else None
 
 
 def _target_machine() -> Any:
@@ -55,3 +65,26 @@ def load_code(engine: Any, identity: str, write: Callable[[], list[str]], vector
         cache.save(key, code := machine.emit_object(module))
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
+
+
+_lasting_engine = memoize(new_engine)
+
+
+def kernel_address(identity: str, emit: Callable[[Any, Any, Any], Any]) -> int:
+    """The address of ``int kernel(table, rows)``, whose result is ``emit(builder, table, rows)``."""
+    name = "kernel_" + hashlib.sha256(f"{fingerprint()}\n{identity}".encode()).hexdigest()[:40]
+
+    def write() -> list[str]:
+        from llvmlite import ir
+
+        word = ir.IntType(64)
+        function = ir.Function(ir.Module(), ir.FunctionType(word, [word, word]), name)
+        function.attributes.add("nounwind")
+        builder = ir.IRBuilder(function.append_basic_block())
+        builder.ret(emit(builder, *function.args))
+        return [str(function.module)]
+
+    with compiling():
+        if not _lasting_engine().get_function_address(name):
+            load_code(_lasting_engine(), name, write)
+        return _lasting_engine().get_function_address(name)

@@ -1,7 +1,4 @@
-"""The one kernel for work on matrices. See `autodiff.compiler.planning.matrices` for when it is used.
-
-As in Goto's method, the factors are packed into panels, and a block of the result stays in registers.
-"""
+"""The kernel that factors and solves by panels. See `autodiff.compiler.planning.matrices` for its use."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -10,74 +7,33 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.native.exclusion import compiling
 from autodiff.compiler.native.kernels import address_of, compile_kernel, fingerprint
 
 
 class Task(IntEnum):
     """What one run does. Those that can fail do so as a guard, which leaves the verdict to NumPy."""
 
-    ASSIGN = 0  # c = a @ b
-    SUBTRACT = 1  # c -= a @ b
-    SUBSTITUTE = 2  # c = solve(tril(a), c)
-    SUBSTITUTE_ONES = 3  # the same, with ones for the diagonal of a
-    CHECK = 4  # fail if that diagonal has a zero
-    ELIMINATE = 5  # a span of the columns of c becomes part of LU, with whole rows exchanged for pivots
-    ROOT = 6  # a span of the diagonal blocks of c becomes part of U, in UᵀU
+    SUBSTITUTE = 0  # c = solve(tril(a), c)
+    SUBSTITUTE_ONES = 1  # the same, with ones for the diagonal of a
+    CHECK = 2  # fail if that diagonal has a zero
+    ELIMINATE = 3  # a span of the columns of c becomes part of LU, with whole rows exchanged for pivots
+    ROOT = 4  # a span of the diagonal blocks of c becomes part of U, in UᵀU
 
 
 # A pivot this small beside the terms that it is left from may be rounding alone, where LAPACK finds none.
 NOISE = 256 * 2.0**-52
-SHORTEST, _LARGEST = 16, 1 << 20  # a side, and the elements; outside these, BLAS has better methods
-_DEPTH, _HEIGHT = 256, 144  # of the part of the left factor that stays in the second-level cache
-SCRATCH = (_HEIGHT + 17) * _DEPTH
-"""The elements that it needs for that part, for a panel of the right factor, and for one block."""
+_COLUMNS = 8  # that are solved for together
 
 _SOURCE = """\
 def kernel(table, rows):
-    c, a, b, packed, sizes = word(table, 0), word(table, 1), word(table, 2), word(table, 3), word(table, 4)
-    m, n, depth, c_row = word(sizes, 0), word(sizes, 1), word(sizes, 2), word(sizes, 3)
-    a_row, a_step, b_step, b_column = word(sizes, 4), word(sizes, 5), word(sizes, 6), word(sizes, 7)
-    task = word(sizes, 8)
+    c, a, sizes = word(table, 0), word(table, 1), word(table, 2)
+    task, m, n, c_row = word(sizes, 0), word(sizes, 1), word(sizes, 2), word(sizes, 3)
     if task == {ROOT}:
-        return root(c, c_row, word(sizes, 9), word(sizes, 10))
+        return root(c, c_row, word(sizes, 6), word(sizes, 7))
     if task == {ELIMINATE}:
-        return eliminate(c, c_row, word(sizes, 9), word(sizes, 10), m, n)
-    if task >= {SUBSTITUTE}:
-        width = 0 if task == {CHECK} else n
-        return substitute(c, a, m, width, c_row, a_row, a_step, task == {SUBSTITUTE_ONES})
-    panel = packed + 8 * {height} * {depth}
-    edge = panel + 8 * {columns} * {depth}
-    for p in range(0, depth, {depth}):
-        count = min({depth}, depth - p)
-        for top in range(0, m, {height}):
-            bottom = min(top + {height}, m)
-            for i in range(top, bottom, {rows}):
-                to, source = packed + 8 * (i - top) * count, a + i * a_row + p * a_step
-                if i + {rows} <= bottom:
-                    pack_rows(to, source, a_row, a_step, count)
-                else:
-                    pack_edge(to, source, a_row, a_step, count, bottom - i, {rows})
-            for j in range(0, n, {columns}):
-                source, width = b + j * b_column + p * b_step, min({columns}, n - j)
-                if width == {columns}:
-                    pack_columns(panel, source, b_column, b_step, count)
-                else:
-                    pack_edge(panel, source, b_column, b_step, count, width, {columns})
-                for i in range(top, bottom, {rows}):
-                    left, to = packed + 8 * (i - top) * count, c + i * c_row + 8 * j
-                    is_whole = i + {rows} <= bottom and width == {columns}
-                    sign, keeps = -1.0 if task == {SUBTRACT} else 1.0, task == {SUBTRACT} or p > 0
-                    if is_whole:
-                        block(to, c_row, left, panel, count, sign, keeps)
-                        continue
-                    block(edge, 8 * {columns}, left, panel, count, sign, False)
-                    for r in range(min({rows}, bottom - i)):
-                        for s in range(width):
-                            place, value = to + r * c_row + 8 * s, fetch_real(edge + 8 * (r * {columns} + s))
-                            deposit_real(place, value + fetch_real(place) if keeps else value)
-    return 0
-
+        return eliminate(c, c_row, word(sizes, 6), word(sizes, 7), m, n)
+    width = 0 if task == {CHECK} else n
+    return substitute(c, a, m, width, c_row, word(sizes, 4), word(sizes, 5), task == {SUBSTITUTE_ONES})
 
 def substitute(c, a, m, n, c_row, a_row, a_step, has_ones):
     whole = n - n % {columns}
@@ -133,83 +89,18 @@ def taken_off(left, left_step, right, right_step, count):
         total += abs(fetch_real(left + k * left_step) * fetch_real(right + k * right_step))
     return total
 
-
-def pack_edge(to, source, across, along, count, width, room):
-    for k in range(count):
-        for lane in range(room):
-            value = fetch_real(source + k * along + lane * across) if lane < width else 0.0
-            deposit_real(to + 8 * (k * room + lane), value)
 """
 
 
-def is_middle_sized(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 and min(shape) >= SHORTEST and shape[0] * shape[1] <= _LARGEST
-
-
 @cache
-def block_shape() -> tuple[int, int, int] | None:
-    """The rows of a block, its vectors in a row, and their lanes: nearly all the registers here."""
-    with compiling():
-        from numba.core.registry import cpu_target
-
-        features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-    return (12, 2, 8) if "+avx512f" in features else (6, 2, 4) if {"+avx2", "+fma"} <= set(features) else None
-
-
-@cache
-def compiled(shape: tuple[int, int, int]) -> tuple[int, Callable[..., int]]:
+def compiled() -> tuple[int, Callable[..., int]]:
     """The address of the kernel, and its owner."""
     from numba import types
 
     from autodiff.compiler.native.intrinsics import MEMORY, define
-    from autodiff.compiler.native.lanes import Cell, Lanes, constant, join, load, loop, store, word
+    from autodiff.compiler.native.lanes import Cell, Lanes, at, load, loop, store, word
 
-    (rows, vectors, lanes), real, names = shape, np.dtype(float), dict(MEMORY)
-    columns = vectors * lanes
-
-    def at(builder: Any, address: Any, index: Any, step: Any) -> Any:
-        return builder.add(address, builder.mul(word(index), word(step)))
-
-    def packer(width: int) -> Callable[..., None]:
-        def pack(builder: Any, to: Any, source: Any, across: Any, along: Any, count: Any) -> None:
-            with builder.if_else(builder.icmp_signed("==", across, word(8))) as arms:
-                for is_dense, arm in zip((True, False), arms):
-                    with arm, loop(builder, count) as k:
-                        line = at(builder, source, k, along)
-                        if is_dense:
-                            values = load(builder, line, real, width)
-                        else:
-                            values = join(
-                                [load(builder, at(builder, line, n, across), real) for n in range(width)]
-                            )
-                        store(values, at(builder, to, k, 8 * width), real)
-
-        return pack
-
-    def block(
-        builder: Any, to: Any, row: Any, left: Any, right: Any, count: Any, sign: Any, keeps: Any
-    ) -> None:
-        zero = constant(builder, 0.0, lanes)
-        sums = [[Cell(zero) for _ in range(vectors)] for _ in range(rows)]
-        with loop(builder, count) as k:
-            a, b = at(builder, left, k, 8 * rows), at(builder, right, k, 8 * columns)
-            parts = [load(builder, at(builder, b, v, 8 * lanes), real, lanes) for v in range(vectors)]
-            for r, cells in enumerate(sums):
-                factor = load(builder, at(builder, a, r, 8), real, lanes, 0)
-                for cell, part in zip(cells, parts):
-                    cell.set(factor.intrinsic("fmuladd", part, cell.get()))
-        places = {
-            cell: at(builder, at(builder, to, r, row), v, 8 * lanes)
-            for r, cells in enumerate(sums)
-            for v, cell in enumerate(cells)
-        }
-        for cell in places:
-            cell.set(cell.get() * Lanes(builder, sign).pick([0] * lanes))
-        with builder.if_then(keeps):
-            for cell, place in places.items():
-                cell.set(cell.get() + load(builder, place, real, lanes))
-        for cell, place in places.items():
-            store(cell.get(), place, real)
+    real, names = np.dtype(float), dict(MEMORY)
 
     def solver(width: int) -> Callable[..., None]:
         def solve(builder: Any, c: Any, c_row: Any, a: Any, a_step: Any, r: Any, pivot: Any) -> None:
@@ -223,12 +114,9 @@ def compiled(shape: tuple[int, int, int]) -> tuple[int, Callable[..., int]]:
 
         return solve
 
-    names["solve_wide"] = define(types.void(*[types.int64] * 5, types.float64), solver(columns))
+    names["solve_wide"] = define(types.void(*[types.int64] * 5, types.float64), solver(_COLUMNS))
     names["solve_narrow"] = define(types.void(*[types.int64] * 5, types.float64), solver(1))
-    names["pack_rows"] = define(types.void(*[types.int64] * 5), packer(rows))
-    names["pack_columns"] = define(types.void(*[types.int64] * 5), packer(columns))
-    names["block"] = define(types.void(*[types.int64] * 5, types.float64, types.boolean), block)
     tasks = {task.name: task.value for task in Task}
-    source = _SOURCE.format(rows=rows, columns=columns, depth=_DEPTH, height=_HEIGHT, noise=NOISE, **tasks)
+    source = _SOURCE.format(columns=_COLUMNS, noise=NOISE, **tasks)
     function = compile_kernel(source, "int64(int64, int64)", names, fingerprint())
     return address_of(function), function

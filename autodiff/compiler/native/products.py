@@ -11,7 +11,7 @@ from math import ceil, prod
 from typing import Any, NamedTuple
 
 from autodiff.compiler.native.lanes import Cell, Lanes, constant, join, load, loop, prefetch, store, word
-from autodiff.compiler.native.matrix_kernel import block_shape
+from autodiff.compiler.native.machine import block_shape
 from autodiff.compiler.operations import Shape
 from autodiff.compiler.planning.nests import Access, Nest
 

@@ -55,7 +55,8 @@ TAKEN_OVER = {*matrices.ON_MATRICES, *_TASKS, *_SCAN_TASKS, planar_fft}
 def take_over(call: Call, threads: int) -> list[Stage] | None:
     """What can run in place of a call."""
     primitive = call.instruction.primitive
-    if primitive not in TAKEN_OVER or any(0 in ref.shape or ref.buffer.dtype != float for ref in call.refs):
+    dtype = np.float32 if primitive is matmul and call.refs[0].buffer.dtype == np.float32 else np.float64
+    if primitive not in TAKEN_OVER or any(0 in ref.shape or ref.buffer.dtype != dtype for ref in call.refs):
         return None
     if primitive in _SCAN_TASKS:
         return _scan(call, threads)

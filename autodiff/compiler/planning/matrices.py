@@ -7,20 +7,25 @@ halves, so that products do most of their work.
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
-from typing import NamedTuple
+from math import prod
 
 import numpy as np
 
-from autodiff.compiler.native import matrix_kernel
-from autodiff.compiler.native.matrix_kernel import SCRATCH, SHORTEST, Task, block_shape, is_middle_sized
-from autodiff.compiler.operations import Call, Ref, Statement
+from autodiff.compiler.native import matrix_kernel, packed_product
+from autodiff.compiler.native.machine import block_shape
+from autodiff.compiler.native.matrix_kernel import Task
+from autodiff.compiler.operations import STORED, Call, Ref, Statement
 from autodiff.compiler.planning.nests import Launch, Routine
 from autodiff.primitives.linalg import cholesky, inv, solve, solve_triangular
 from autodiff.primitives.products import matmul
 
-MATRIX_KERNEL = Routine("matrices", lambda: matrix_kernel.compiled(block_shape())[0])
-"""Its columns are the result, the factors, scratch space, and the sizes."""
+_PANELS = Routine("matrices", lambda: matrix_kernel.compiled()[0])
+_PRODUCTS = {
+    dtype: Routine(f"products of {dtype}", lambda dtype=dtype: packed_product.address(block_shape(), dtype))  # type: ignore[misc]
+    for dtype in STORED[:2]
+}
 
+_SHORTEST, _LARGEST = 16, 1 << 20  # a side, and the elements; outside these, BLAS has better methods
 _WORTH_THREADS = 400_000  # multiplications
 _SUBSTITUTED, _PANEL = 24, 16  # the rows of a triangle, and the columns of a factor, that are not halved
 _MOST_ROWS = {solve_triangular: 1024, solve: 400, inv: 400, cholesky: 400}  # we factor on one thread
@@ -32,14 +37,17 @@ Stage = Statement | list[list[Launch]]
 """A statement, or shares that may run at the same time."""
 
 
-class _Job(NamedTuple):
-    """One run of the kernel. See `Task`."""
+def _job(task: Task, c: Ref, a: Ref, span: tuple[int, int] = (0, 0)) -> Launch:
+    sizes = [task, *c.shape, *[8 * stride for stride in (c.strides[0], *a.strides)], *span]
+    return Launch(_PANELS, [[c, a, Ref.of(np.array(sizes, np.int64))]])
 
-    task: Task
-    c: Ref
-    a: Ref
-    b: Ref | None = None
-    span: tuple[int, int] = (0, 0)
+
+def _multiplying(c: Ref, a: Ref, b: Ref, subtracts: bool = True) -> Launch:
+    """``c -= a @ b``, or else ``c = a @ b``."""
+    dtype = c.buffer.dtype
+    strides = [dtype.itemsize * stride for stride in (c.strides[0], *a.strides, *b.strides)]
+    sizes = Ref.of(np.array([*c.shape, a.shape[1], *strides, subtracts], np.int64))
+    return Launch(_PRODUCTS[dtype], [[c, a, b, Ref.new((packed_product.SCRATCH,), _FLOAT64), sizes]])
 
 
 def take_over(call: Call, threads: int) -> list[Stage] | None:
@@ -48,7 +56,7 @@ def take_over(call: Call, threads: int) -> list[Stage] | None:
     if any(len(ref.shape) != 2 for ref in refs):
         return None
     if primitive is matmul:
-        suits_us = all(is_middle_sized(ref.shape) for ref in refs)
+        suits_us = all(min(ref.shape) >= _SHORTEST and prod(ref.shape) <= _LARGEST for ref in refs)
     else:
         suits_us = primitive in _MOST_ROWS and refs[0].shape[0] <= _MOST_ROWS[primitive]
     if not (suits_us and block_shape()):
@@ -70,7 +78,7 @@ def _by_diagonal(n: int, compare: np.ufunc) -> Ref:
 
 def _spans(length: int, multiplications: int, threads: int) -> list[slice]:
     """A share of an axis for each thread that is worth waking."""
-    count = max(1, min(threads, multiplications // _WORTH_THREADS, length // SHORTEST))
+    count = max(1, min(threads, multiplications // _WORTH_THREADS, length // _SHORTEST))
     starts = [length * k // count // 8 * 8 for k in range(count)]
     return [slice(*ends) for ends in pairwise([*starts, length])]
 
@@ -79,8 +87,8 @@ def _product(c: Ref, a: Ref, b: Ref, threads: int) -> Stage:
     m, n = c.shape
     spans = _spans(max(m, n), m * n * a.shape[1], threads)
     if m >= n:
-        return _shares(*[[_Job(Task.ASSIGN, c.part((rows,)), a.part((rows,)), b)] for rows in spans])
-    return _shares(*[[_Job(Task.ASSIGN, c.part((_ALL, span)), a, b.part((_ALL, span)))] for span in spans])
+        return [[_multiplying(c.part((rows,)), a.part((rows,)), b, False)] for rows in spans]
+    return [[_multiplying(c.part((_ALL, span)), a, b.part((_ALL, span)), False)] for span in spans]
 
 
 def _columns(x: Ref, threads: int) -> list[Ref]:
@@ -91,22 +99,22 @@ def _columns(x: Ref, threads: int) -> list[Ref]:
 
 def _solve_triangular(x: Ref, a: Ref, b: Ref, lower: bool, threads: int) -> list[Stage]:
     solves = [(_forward if lower else _backward)(part, a) for part in _columns(x, threads)]
-    return [Statement.of("copy", x, b), _shares([_Job(Task.CHECK, x, a)]), _shares(*solves)]
+    return [Statement.of("copy", x, b), _shares([_job(Task.CHECK, x, a)]), _shares(*solves)]
 
 
-def _forward(x: Ref, a: Ref, task: Task = Task.SUBSTITUTE) -> Iterator[_Job]:
+def _forward(x: Ref, a: Ref, task: Task = Task.SUBSTITUTE) -> Iterator[Launch]:
     """Solve by a lower triangle, in place."""
     if x.shape[0] <= _SUBSTITUTED:
-        yield _Job(task, x, a)
+        yield _job(task, x, a)
         return
     half = x.shape[0] // 24 * 12
     first, second = slice(half), slice(half, None)
     yield from _forward(x.part((first,)), a.part((first, first)), task)
-    yield _Job(Task.SUBTRACT, x.part((second,)), a.part((second, first)), x.part((first,)))
+    yield _multiplying(x.part((second,)), a.part((second, first)), x.part((first,)))
     yield from _forward(x.part((second,)), a.part((second, second)), task)
 
 
-def _backward(x: Ref, a: Ref) -> Iterator[_Job]:
+def _backward(x: Ref, a: Ref) -> Iterator[Launch]:
     """An upper triangle is a lower one, read from its end."""
     reverse = slice(None, None, -1)
     return _forward(x.part((reverse,)), a.part((reverse, reverse)))
@@ -137,10 +145,10 @@ def _cholesky(lower: Ref, a: Ref) -> list[Stage]:
     ]
 
 
-def _factoring(task: Task, w: Ref, start: int, stop: int) -> Iterator[_Job]:
+def _factoring(task: Task, w: Ref, start: int, stop: int) -> Iterator[Launch]:
     """Factor some columns in place, as LU or as UᵀU, once those before them have been taken off."""
     if stop - start <= _PANEL:
-        yield _Job(task, w, w, span=(start, stop))
+        yield _job(task, w, w, span=(start, stop))
         return
     middle = start + (stop - start + _PANEL) // (2 * _PANEL) * _PANEL
     first, second, below = slice(start, middle), slice(middle, stop), slice(middle, None)
@@ -148,21 +156,18 @@ def _factoring(task: Task, w: Ref, start: int, stop: int) -> Iterator[_Job]:
     yield from _factoring(task, w, start, middle)
     if task is Task.ROOT:
         yield from _forward(beside, corner.select((1, 0)))
-        yield _Job(Task.SUBTRACT, w.part((second, second)), beside.select((1, 0)), beside)
+        yield _multiplying(w.part((second, second)), beside.select((1, 0)), beside)
     else:
         yield from _forward(beside, corner, Task.SUBSTITUTE_ONES)
-        yield _Job(Task.SUBTRACT, w.part((below, second)), w.part((below, first)), beside)
+        yield _multiplying(w.part((below, second)), w.part((below, first)), beside)
     yield from _factoring(task, w, middle, stop)
 
 
-def _shares(*shares: Iterable[_Job]) -> Stage:
-    return [list(_launches(share)) for share in shares]
-
-
-def _launches(jobs: Iterable[_Job]) -> Iterator[Launch]:
-    """Jobs for one thread. Its products have one scratch space, and what other jobs do not use is `c`."""
-    scratch = Ref.new((SCRATCH,), _FLOAT64)
-    for task, c, a, b, span in jobs:
-        strides = [8 * stride for stride in (c.strides[0], *a.strides, *(b or c).strides)]
-        sizes = np.array([*c.shape, a.shape[1], *strides, task, *span], np.int64)
-        yield Launch(MATRIX_KERNEL, [[c, a, b or c, scratch if b else c, Ref.of(sizes)]])
+def _shares(*shares: Iterable[Launch]) -> Stage:
+    """The products of one share have one scratch space."""
+    stage = [list(share) for share in shares]
+    for launches in stage:
+        rows = [launch.rows[0] for launch in launches if launch.kernel is not _PANELS]
+        for row in rows:
+            row[3] = rows[0][3]
+    return stage

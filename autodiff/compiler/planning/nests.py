@@ -24,11 +24,13 @@ class Access(NamedTuple):
     strides: Shape
     is_steady: bool = False
     shift: int = 0  # elements beyond the column's address
+    is_changing: bool = False  # whether its nest reads it, and also writes to its buffer
 
     def __str__(self) -> str:
         terms = [f"{stride}*i{axis}".removeprefix("1*") for axis, stride in enumerate(self.strides) if stride]
         terms += [str(self.shift)] * bool(self.shift)
-        return f"{'steady ' * self.is_steady}{self.dtype}(a{self.column})[{' + '.join(terms) or 0}]"
+        kind = "steady " * self.is_steady + "changing " * self.is_changing
+        return f"{kind}{self.dtype}(a{self.column})[{' + '.join(terms) or 0}]"
 
 
 class Carried(NamedTuple):
@@ -169,6 +171,7 @@ def describe(
     for members in nests:
         statements, lines = arranged([first[position] for position in members]), []
         shifts = shifted_sums(turns, members, statements)
+        changing = {refs[0].buffer for _, mode, refs in statements if mode != "guard"}
         fresh: dict[Buffer, tuple[Ref, int]] = {}  # the line that wrote a buffer last, and where
         for position, (name, mode, refs) in zip(members, statements):
             sources: list[Access | Carried | int] = []
@@ -176,6 +179,8 @@ def describe(
                 if operand or mode == "guard":
                     place, line = fresh.get(ref.buffer, (None, 0))
                     source: Access | Carried | int = line if place == ref else access(position, operand, ref)
+                    if isinstance(source, Access) and ref.buffer in changing:
+                        source = source._replace(is_changing=True)
                     if (position, operand) in carries:
                         source = Carried(carries[position, operand], source)  # type: ignore[arg-type]
                     sources.append(source)
