@@ -24,10 +24,10 @@ from autodiff.compiler.native.lanes import (
 from autodiff.compiler.native.machine import kernel_address
 from autodiff.compiler.native.products import emit_product, is_blocked
 from autodiff.compiler.operations import DECLINED, WRONG_PATH, Shape
-from autodiff.compiler.planning.nests import Access, Carried, Kernel, Line, Nest
+from autodiff.compiler.planning.nests import Access, Carried, Kernel, Line, Literal, Nest, Source
 
 _WIDTH, _WIDEST = 8, 16
-_NARROW, _MANY_LINES = 4, 64  # a long body has work enough to overlap, and too few registers
+_NARROW, _MANY_LINES = 4, 200  # a long body has work enough to overlap, and too few registers
 _STRETCH = 16  # the terms that one lane adds in a row, as in NumPy's pairwise sum
 
 
@@ -61,6 +61,13 @@ def _sum_begins(line: Line, shape: Shape) -> int | None:
     """The outer axis from which a line adds many rows into one number, if it does."""
     axes = [k for k in range(len(shape) - 1) if _is_reduced(line, (0,) * (len(shape) - k))]
     return axes[0] if line.mode == "+=" and axes and prod(shape[axes[0] : -1]) > _STRETCH else None
+
+
+def _counts(line: Line, nest: Nest) -> bool:
+    """Whether a line adds up zeros and ones, which loses nothing to rounding."""
+    term = next((other for other in nest.lines if line.sources == (other.number,)), line)
+    is_choice = term.name == "where" and all(isinstance(source, Literal) for source in term.sources[1:])
+    return line.name == "copy" and (is_choice or term.dtype == bool)
 
 
 class _Running:
@@ -136,7 +143,7 @@ class _Emitter:
         with ExitStack() as loops:
             for axis, count in enumerate(outer):
                 for line in nest.lines:
-                    if _sum_begins(line, nest.shape) == axis and line.target:
+                    if _sum_begins(line, nest.shape) == axis and line.target and not _counts(line, nest):
                         wide[line.number] = total = Sum(constant(builder, 0.0, 1))
                         loops.callback(self.finish, total.get, line, addresses[line.target])
                 # A result that is one vector long stays in registers while it is reduced over this loop.
@@ -179,7 +186,10 @@ class _Emitter:
         for lanes, count in ((width, length // width), (length % width, 1)):
             if not lanes:
                 continue
-            running = {line.number: _Running(builder, line, lanes, count) for line in reduced}
+            running = {
+                line.number: _Running(builder, line, lanes, 0 if _counts(line, nest) else count)
+                for line in reduced
+            }
             shifted = {
                 line: line.target for line in nest.lines if line.target and 0 < line.target.shift < lanes
             }
@@ -214,7 +224,9 @@ class _Emitter:
     ) -> None:
         loaded = dict(still)  # LLVM would load again after each store, since it might be to the same place
 
-        def fetch(source: Access | Carried | int) -> Lanes:
+        def fetch(source: Source) -> Lanes:
+            if isinstance(source, Literal):
+                return constant(self.builder, source.value, width)
             if isinstance(source, int):
                 return self.values[source]
             if isinstance(source, Carried):
@@ -222,10 +234,12 @@ class _Emitter:
             if source in self.steady:
                 return self.steady[source].pick([0] * width)
             if source not in loaded or (source.is_changing and source not in still):
-                loaded[source] = load(self.builder, address(source), source.dtype, width, (1, *source.strides)[-1])
+                loaded[source] = load(
+                    self.builder, address(source), source.dtype, width, (1, *source.strides)[-1]
+                )
             return loaded[source]
 
-        def places(access: Access, distances: Access | Carried | int) -> list[Any]:
+        def places(access: Access, distances: Source) -> list[Any]:
             """The address of each lane, or only of the first if all move by one distance."""
             builder, step = self.builder, access.strides[-1] * access.dtype.itemsize
             if isinstance(distances, Access):

@@ -80,6 +80,7 @@ def kernel_address(identity: str, emit: Callable[[Any, Any, Any], Any]) -> int:
         word = ir.IntType(64)
         function = ir.Function(ir.Module(), ir.FunctionType(word, [word, word]), name)
         function.attributes.add("nounwind")
+        function.attributes.alignstack = 64  # or vectors that spill would straddle cache lines
         builder = ir.IRBuilder(function.append_basic_block())
         builder.ret(emit(builder, *function.args))
         return [str(function.module)]

@@ -5,6 +5,7 @@ Equal descriptions share one compiled function, and their text is the key of the
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from enum import Enum
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
@@ -43,15 +44,25 @@ class Carried(NamedTuple):
         return f"(last v{self.line} or {self.first})"
 
 
-class Line(NamedTuple):
-    """``v<number> = name(*sources)``, rounded to `dtype`, and then stored if there is a target.
+class Literal(Enum):
+    """The constants that are written into a kernel, since they simplify it. Others leave it fit for reuse."""
 
-    A source that is an int is the number of an earlier line in the same nest.
-    """
+    ZERO, ONE = 0.0, 1.0
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+Source = Access | Carried | Literal | int
+"""An int is the number of an earlier line in the same nest."""
+
+
+class Line(NamedTuple):
+    """``v<number> = name(*sources)``, rounded to `dtype`, and then stored if there is a target."""
 
     number: int
     name: str
-    sources: tuple[Access | Carried | int, ...]
+    sources: tuple[Source, ...]
     dtype: np.dtype
     mode: str
     target: Access | None
@@ -174,16 +185,19 @@ def describe(
         changing = {refs[0].buffer for _, mode, refs in statements if mode != "guard"}
         fresh: dict[Buffer, tuple[Ref, int]] = {}  # the line that wrote a buffer last, and where
         for position, (name, mode, refs) in zip(members, statements):
-            sources: list[Access | Carried | int] = []
-            for operand, ref in enumerate(refs):
-                if operand or mode == "guard":
-                    place, line = fresh.get(ref.buffer, (None, 0))
-                    source: Access | Carried | int = line if place == ref else access(position, operand, ref)
-                    if isinstance(source, Access) and ref.buffer in changing:
-                        source = source._replace(is_changing=True)
-                    if (position, operand) in carries:
-                        source = Carried(carries[position, operand], source)  # type: ignore[arg-type]
-                    sources.append(source)
+            sources: list[Source] = []
+            for operand, ref in list(enumerate(refs))[mode != "guard" :]:
+                place, line = fresh.get(ref.buffer, (None, 0))
+                if place == ref:
+                    sources.append(line)
+                elif (literal := _literal(turns, position, operand)) is not None:
+                    sources.append(literal)
+                elif (position, operand) in carries:
+                    sources.append(Carried(carries[position, operand], access(position, operand, ref)))
+                else:
+                    sources.append(
+                        access(position, operand, ref)._replace(is_changing=ref.buffer in changing)
+                    )
             if mode == "guard":
                 lines.append(Line(position, name, tuple(sources), np.dtype(float), mode, None))
                 continue
@@ -197,6 +211,21 @@ def describe(
         described.append(Nest(statements[0].shape, tuple(lines)))
     rows = [[turn[position].refs[operand] for position, operand in origins] for turn in turns]
     return Launch(Kernel(len(origins), tuple(described)), rows)
+
+
+def _literal(turns: Sequence[Sequence[Statement]], position: int, operand: int) -> Literal | None:
+    statement = turns[0][position]
+    buffer = statement.refs[operand].buffer
+    if (
+        buffer.data is None
+        or buffer.size > 1
+        or statement.indexed is not None
+        or statement.name == "multiply"
+    ):
+        return None
+    number = float(buffer.data.flat[0])
+    is_steady = all(turn[position].refs[operand].buffer is buffer for turn in turns)
+    return Literal(number) if is_steady and str(number) in ("0.0", "1.0") else None
 
 
 def shifted_sums(
