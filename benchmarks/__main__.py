@@ -75,7 +75,7 @@ def describe(run):
     return (
         f"# Benchmarks\n\n{machine(run)}.\n"
         + (f"Not installed: {', '.join(absent)}.\n" if absent else "")
-        + "All in float64, and without jit unless named. A time is the fastest of many after a warm-up, "
+        + "Without jit unless named. A time is the fastest of many after a warm-up, "
         f"but a peer's call over {SLOW_SECONDS:g} s is timed once.\n"
         f"A peer is given up if its first call takes over {run.limit:g} s (see --limit).\n"
     )

@@ -92,6 +92,11 @@ def draw(panels, machine):
     return figure
 
 
+def save(panels, machine, image=IMAGE):
+    with rc_context(STYLE):
+        draw(panels, machine).savefig(image, metadata={"Date": None, "Creator": None})
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.chart", description=__doc__)
     parser.add_argument("file", type=Path, help="the saved run")
@@ -105,8 +110,7 @@ def main(arguments=None):
         parser.error(f"{options.file} cannot be read as a run written by --save: {error}")
     if not panels:
         parser.error("nothing to draw: --save the tables gradient, jit or programs, with a peer installed")
-    with rc_context(STYLE):
-        draw(panels, machine).savefig(options.output, metadata={"Date": None, "Creator": None})
+    save(panels, machine, options.output)
 
 
 if __name__ == "__main__":

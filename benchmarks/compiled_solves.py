@@ -1,4 +1,4 @@
-"""ODEs, sparse Jacobians and roots under jit, each beside its yardstick: python -m benchmarks.compiled_solves
+"""ODEs, sparse Jacobians and roots under jit, each beside its yardstick.
 
 The two sides take turns at a new point each time, and the fastest call of each counts. An ODE's error is the
 largest relative one in its gradient, against central differences of a far tighter solve.
@@ -12,6 +12,7 @@ import numpy as np
 import scipy.integrate
 
 import autodiff as ad
+from benchmarks.markdown import duration, factor
 
 WARM_UP, ROUNDS = 40, 40
 TOLERANCE = 1.4e-8  # JAX's default, and nearly odeint's
@@ -84,26 +85,23 @@ def race(case, ours, name, theirs, point, note=""):
             start = perf_counter()
             run(moved)
             row[side] = perf_counter() - start
-    mine, other = 1e3 * seconds[WARM_UP:].min(axis=0)
-    print(f"| {case} | {mine:.2f} ms | {name}: {other:.2f} ms | {mine / other:.2f} | {note} |", flush=True)
+    mine, other = seconds[WARM_UP:].min(axis=0)
+    times = {"Under jit": duration(mine), "Yardstick": f"{name}: {duration(other)}"}
+    return {"Work": case} | times | {"Ratio": factor(mine / other), "Errors": note}
 
 
-def main():
-    print("| Case | Under `jit` | Yardstick | Ratio | Errors |\n|---|---:|---|---:|---|")
+def rows():
     if find_spec("jax"):
         tight, theirs = partial(by_odeint, tolerance=1e-13), by_jax()
         exact = np.array([(tight(RATES + h) - tight(RATES - h)) / 2e-5 for h in 1e-5 * np.eye(4)])
         for name, loss in (("odeint", by_odeint), ("solve_ivp", by_solve_ivp)):
             ours = ad.jit(ad.grad(loss))
             errors = " and ".join(f"{abs(run(RATES) / exact - 1).max():.0e}" for run in (ours, theirs))
-            race(f"Lotka-Volterra gradient by `{name}`", ours, "JAX", theirs, RATES, errors)
+            yield race(f"Lotka-Volterra gradient by `{name}`", ours, "JAX", theirs, RATES, errors)
+
     u, jacobian = RANDOM.random((300, 300)), ad.sparse_jacobian(bratu)
     jacobian(u)
     compiled = partial(ad.jit(products), vectors=RANDOM.random((jacobian.colours, *u.shape)))
-    race("Sparse Jacobian of 90,000 unknowns", ad.jit(jacobian), "its products", compiled, u)
+    yield race("Sparse Jacobian of 90,000 unknowns", ad.jit(jacobian), "its products", compiled, u)
     for case, (f, point) in SOLVES.items():
-        race(f"{case}, gradient", ad.jit(ad.grad(f)), "without `jit`", ad.grad(f), point)
-
-
-if __name__ == "__main__":
-    main()
+        yield race(f"{case}, gradient", ad.jit(ad.grad(f)), "without `jit`", ad.grad(f), point)

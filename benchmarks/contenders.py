@@ -26,6 +26,7 @@ class Library:
     const: Callable = lambda array: array  # NumPy data -> the library's own
     wait: Callable = lambda result: result  # returns once the result has been computed
     forms: Callable = lambda build: [build]  # a builder -> the ways to write it for this library
+    prepare: Callable = lambda: None  # loads at once what it would otherwise load only in a long run
     jacobian: Callable | None = None  # f -> (x -> matrix)
     hessian: Callable | None = None
 
@@ -53,7 +54,8 @@ def load_autodiff():
     def with_gradient(f, backward):
         return ad.custom_gradient(lambda x: (f(x), lambda g: backward(g, x)))
 
-    return Library(np, ad.value_and_grad, ad.jvp, with_gradient, jacobian=ad.jacobian, hessian=ad.hessian)
+    library = Library(np, ad.value_and_grad, ad.jvp, with_gradient, jacobian=ad.jacobian, hessian=ad.hessian)
+    return replace(library, prepare=lambda: ad.jit(np.negative)(1.0))
 
 
 def load_autodiff_jit():
@@ -163,7 +165,7 @@ def load_torch():
 
 
 CONTENDERS = {
-    "autodiff": Contender("autodiff", load_autodiff, traceable=True, compiles=True, warm_seconds=6.0),
+    "autodiff": Contender("autodiff", load_autodiff, traceable=True, compiles=True, warm_seconds=2.5),
     "autograd": Contender("autograd", load_autograd, traceable=True),
     "jax": Contender("jax", load_jax, traceable=False, by_default=False),  # takes minutes on the loops
     "torch": Contender("torch", load_torch, traceable=False),

@@ -18,6 +18,7 @@ from benchmarks.contenders import CONTENDERS
 
 ROUNDS = 5
 TOLERANCE = 1e-9  # far above float64 rounding, and far below float32's
+SINGLE_TOLERANCE = 1e-4  # for a program that is written in float32
 
 
 @dataclass
@@ -83,7 +84,7 @@ _process = SimpleNamespace(call=None, measurement=Measurement())
 
 
 def _import(name):
-    CONTENDERS[name].load()
+    CONTENDERS[name].load().prepare()
 
 
 def _warm_up(name, case, seconds, limit):
@@ -99,7 +100,9 @@ def _warm_up(name, case, seconds, limit):
     _process.call = call
     if contender.compiles:
         timing.repeat_for(call, contender.warm_seconds * min(1, 10 * seconds))  # a hasty run does without
-        _process.measurement.seconds = timing.settle(call_and_keep).fastest
+        _process.measurement.seconds = timing.settle(
+            call_and_keep, min(4 * seconds, timing.SPELL_SECONDS)
+        ).fastest
     else:
         _process.measurement.seconds = timing.warm_up(call_and_keep, seconds)
     _process.measurement.results = [[np.asarray(part) for part in result] for result in results]

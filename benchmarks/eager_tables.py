@@ -88,16 +88,26 @@ def chain_table(run):
 
 
 def elements_table(run, n=2_000):
-    rows, turns = [], {}
+    rows = []
     for build in (probes.read_elements, probes.write_elements, probes.update_elements):
         label, measured = build.__name__.replace("_", " "), {}
         for length in (n, 10 * n):
             case = partial(cases.gradient, build=build, n=length)
             measured[length] = run.measure(label, case, [SUBJECT], with_memory=True)[SUBJECT]
-        turns[label] = measured[n]
         for quantity, attribute, show in (("time", "seconds", duration), ("memory", "peak_bytes", size)):
             rows.append({"Loop": f"{label}: {quantity}"} | growth_cells(measured, attribute, show))
     yield table("Element loops", f"Value and gradient in {SUBJECT} of a Python loop over n elements.", rows)
+    yield from writes_table(run, n)
+
+
+def writes_table(run, n=2_000):
+    turns = {
+        label: run.measure(label, partial(cases.gradient, build=build, n=n), [SUBJECT])[SUBJECT]
+        for label, build in (
+            ("read elements", probes.read_elements),
+            ("write elements", probes.write_elements),
+        )
+    }
     row = cost_row(f"{n:,} turns", turns, "write elements", "read elements", targets.WRITE_RATIO)
     yield table("Writes against reads", "The same loops, side by side.", [row])
 

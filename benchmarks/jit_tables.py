@@ -1,11 +1,14 @@
 """The tables of `jit`: its speed in the steady state, and what it costs to get there."""
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from benchmarks import cases, targets
 from benchmarks.compiling import fresh_machine
 from benchmarks.contenders import BASELINE, COMPILED, COMPILED_BASELINE, SUBJECT
 from benchmarks.fields import FIELDS
+from benchmarks.further import FURTHER
 from benchmarks.hard_cases import HARD_CASES
 from benchmarks.markdown import duration, size, table
 from benchmarks.programs import PROGRAMS
@@ -13,17 +16,42 @@ from benchmarks.rows import agreement_cell, at_most, cost_row, growth_cells, mea
 from benchmarks.workloads import WORKLOADS
 
 
+def _compiled_table(run, title, caption, programs, goals, mean_goal=None):
+    """Programs under `jit`, each with its goal, and their geometric mean."""
+    contests = [
+        run.measure(f"{name}, jit", partial(cases.best_gradient, build=build), run.compiled)
+        for name, build in programs.items()
+    ]
+    rows = [
+        speed_row(name, m, goals[name], COMPILED, COMPILED_BASELINE) for name, m in zip(programs, contests)
+    ]
+    if len(run.compiled) > 1:
+        rows.append(
+            mean_row(rows[0], contests, COMPILED, {COMPILED_BASELINE: mean_goal} if mean_goal else {})
+        )
+    return table(title, caption, rows)
+
+
 def jit_table(run):
     chosen = {name: WORKLOADS[name] for name in run.workloads}
-    contests, rows = _compiled_rows(run, chosen, dict.fromkeys(chosen, targets.JIT_LEAST_SPEEDUP))
-    if len(run.compiled) > 1:
-        goals = {COMPILED_BASELINE: targets.JIT_MEAN_SPEEDUP} if len(rows) == len(WORKLOADS) else {}
-        rows.append(mean_row(rows[0], contests, COMPILED, goals))
     caption = (
         "Time of one call in the steady state. autodiff runs the workloads unchanged. For JAX the loops are "
         "rewritten with `lax.scan` or as vector code, and the fastest of several `unroll` factors counts."
     )
-    yield table("Compiled value and gradient", caption, rows)
+    goals = dict.fromkeys(chosen, targets.JIT_LEAST_SPEEDUP)
+    mean_goal = targets.JIT_MEAN_SPEEDUP if len(chosen) == len(WORKLOADS) else None
+    yield _compiled_table(run, "Compiled value and gradient", caption, chosen, goals, mean_goal)
+
+
+def fields_table(run, title="Twenty programs from different fields", programs=FIELDS):
+    caption = "Value and gradient in the steady state. For JAX the loops are `lax.scan`."
+    goals = dict.fromkeys(programs, targets.FIELDS_LEAST_SPEEDUP)
+    mean_goal = targets.FIELDS_MEAN_SPEEDUP if programs is FIELDS else None
+    yield _compiled_table(run, title, caption, programs, goals, mean_goal)
+
+
+def further_table(run):
+    return fields_table(run, "Programs written later", FURTHER)
 
 
 def programs_tables(run):
@@ -49,32 +77,25 @@ def programs_tables(run):
         yield table(title, "Value and gradient in the steady state. All data is read-only.", rows)
 
 
-def _compiled_rows(run, programs, goals):
-    """The contest of each program under `jit`, and its row."""
-    contests = [
-        run.measure(f"{name}, jit", partial(cases.best_gradient, build=build), run.compiled)
-        for name, build in programs.items()
-    ]
-    pairs = zip(programs, contests)
-    return contests, [speed_row(name, m, goals[name], COMPILED, COMPILED_BASELINE) for name, m in pairs]
-
-
-def fields_table(run):
-    contests, rows = _compiled_rows(run, FIELDS, dict.fromkeys(FIELDS, targets.FIELDS_LEAST_SPEEDUP))
-    if len(run.compiled) > 1:
-        rows.append(mean_row(rows[0], contests, COMPILED, {COMPILED_BASELINE: targets.FIELDS_MEAN_SPEEDUP}))
-    caption = "Value and gradient in the steady state. For JAX the loops are `lax.scan`."
-    yield table("Twenty programs from different fields", caption, rows)
-
-
 def hard_tables(run):
-    _, rows = _compiled_rows(run, HARD_CASES, targets.HARD_SPEEDUPS)
-    yield table("Hard cases", "For JAX, slices that change their length are rewritten with masks.", rows)
+    caption = "For JAX, slices that change their length are rewritten with masks."
+    yield _compiled_table(run, "Hard cases", caption, HARD_CASES, targets.HARD_SPEEDUPS)
     if libraries := [name for name in (SUBJECT, BASELINE) if name in run.libraries]:
         name = "softmax_regression"
         measured = run.measure(name, partial(cases.gradient, build=HARD_CASES[name]), libraries)
         row = speed_row(name, measured, targets.GRADIENT_LEAST_SPEEDUP)
         yield table("Large captured data", "Value and gradient without `jit`.", [row])
+
+
+def solves_table(run):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        yield table("Solvers under jit", "Each call is at a new point.", process.submit(_solves).result())
+
+
+def _solves():
+    from benchmarks.compiled_solves import rows
+
+    return list(rows())
 
 
 def compile_table(run):

@@ -70,11 +70,12 @@ def _measure(run, name, way, scale=1.0, max_memory=None):
         return in_fresh_process(folder, _cost, name, way, scale, run.seconds, max_memory)
 
 
-def long_table(run):
+def long_table(run, with_decorated=True):
     rows, ratios = [], []
     for name in LONG:
-        theirs, ours, decorated = (_measure(run, name, way) for way in ("numba", "autodiff", "decorated"))
-        if not np.allclose([ours.value, decorated.value], theirs.value, rtol=TOLERANCE, atol=0):
+        theirs, ours = (_measure(run, name, way) for way in ("numba", "autodiff"))
+        decorated = [_measure(run, name, "decorated")] if with_decorated else []
+        if not np.allclose([cost.value for cost in (ours, *decorated)], theirs.value, rtol=TOLERANCE, atol=0):
             run.faults.append(f"{name}: the values differ from numba's")
         ratios.append(ours.seconds / theirs.seconds)
         rows.append(
@@ -84,7 +85,7 @@ def long_table(run):
                 "Value and gradient": duration(ours.seconds),
                 "Ratio": factor(ratios[-1]),
                 "Target": at_most(targets.LONG_MOST_RATIO, ratios[-1]),
-                "Of the njit function": duration(decorated.seconds),
+                **({"Of the njit function": duration(decorated[0].seconds)} if decorated else {}),
                 "numba compiles in": duration(theirs.compiling),
                 "autodiff in": duration(ours.compiling),
                 "Its target": at_most(targets.LONG_COMPILE_RATIO, ours.compiling / theirs.compiling),

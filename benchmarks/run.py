@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from benchmarks.contenders import COMPILED, CONTENDERS
-from benchmarks.contest import TOLERANCE, contest, disagreement
+from benchmarks.contest import SINGLE_TOLERANCE, TOLERANCE, contest, disagreement
 
 
 @dataclass
@@ -35,7 +35,8 @@ class Run:
         )
         self.faults += [f"{label}: {name} raised {m.error}" for name, m in measurements.items() if m.error]
         difference = disagreement(measurements)
-        if difference is not None and difference > TOLERANCE:
+        is_single = all(m.results and m.results[0][-1].dtype == "float32" for m in measurements.values())
+        if difference is not None and difference > (SINGLE_TOLERANCE if is_single else TOLERANCE):
             self.faults.append(f"{label}: the libraries' results differ by {difference:.1e}")
         return measurements
 

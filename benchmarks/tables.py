@@ -35,6 +35,8 @@ TABLES = {
     "jit": Table(jit_tables.jit_table, WORKLOADS, [COMPILED, COMPILED_BASELINE]),
     "programs": Table(jit_tables.programs_tables, libraries=CONTENDERS),
     "fields": Table(jit_tables.fields_table, libraries=[COMPILED, COMPILED_BASELINE]),
+    "further": Table(jit_tables.further_table, libraries=[COMPILED, COMPILED_BASELINE]),
+    "solves": Table(jit_tables.solves_table, libraries=[COMPILED]),
     "hard": Table(jit_tables.hard_tables, libraries=[COMPILED, COMPILED_BASELINE]),
     "long": Table(long_tables.long_table, libraries=[COMPILED]),
     "longer": Table(long_tables.longer_table, libraries=[COMPILED]),

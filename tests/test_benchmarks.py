@@ -19,6 +19,7 @@ from benchmarks import (
     jit_tables,
     markdown,
     memory,
+    page,
     probes,
     programs,
     scaling,
@@ -215,6 +216,13 @@ def test_a_file_with_nothing_to_draw_is_refused(content, tmp_path, capsys):
     with pytest.raises(SystemExit):
         chart.main([str(saved), "--output", str(tmp_path / "chart.svg")])
     assert "--save" in capsys.readouterr().err
+
+
+def test_a_table_is_written_into_its_place_on_the_page():
+    section = markdown.table("Costs (all)", "A caption.", [{"Work": "a", "Time": "1 s", "Target": "met"}])
+    before = "Text\n\n<!-- Costs (all) -->\n\n| old |\n|---|\n\n| other |\n"
+    after = "Text\n\n<!-- Costs (all) -->\n\n| Work | Time |\n| --- | --: |\n| a | 1 s |\n\n| other |\n"
+    assert page.with_table(before, section) == after
 
 
 def test_compile_costs_are_held_against_targets(monkeypatch):
