@@ -13,6 +13,7 @@ from typing import NamedTuple
 from autodiff.compiler.operations import Call, Statement
 
 _LONGEST_BODY, _FEWEST_TURNS, _PERIODS_TRIED = 800, 4, 24
+_MANY_TURNS = 32  # from which it is worth giving up one, to begin the others at a better place
 _LARGEST = 1 << 17  # elements; a statement this large gains more from threads than from rolling
 _LONGEST_PIECE, _LARGEST_IN_PIECE = 200, 4096  # beyond these, inner loops and tiles gain more
 
@@ -63,6 +64,10 @@ def _roll_stretch(statements: Sequence[Statement], text: str) -> Iterator[Statem
             yield statements[position]
             position += 1
             continue
+        if count >= _MANY_TURNS and (shift := _best_start(statements[position + period : position + 3 * period])):
+            yield from statements[position : position + shift]
+            position += shift
+            count = _count_repeats(text, position, period)
         stop = position + period * count
         if stop - position <= _LONGEST_PIECE and statements[position].volume > _LARGEST_IN_PIECE:
             yield from statements[position:stop]  # a few turns on large arrays gain more from fusion
@@ -74,6 +79,18 @@ def _roll_stretch(statements: Sequence[Statement], text: str) -> Iterator[Statem
             turns = list(alike)
             yield from [Loop(turns)] if len(turns) >= _FEWEST_TURNS else [s for turn in turns for s in turn]
         position = stop
+
+
+def _best_start(two_turns: Sequence[Statement]) -> int:
+    """Where in its body a loop should begin, so that each turn leaves the least for the next."""
+    period, last_use = len(two_turns) // 2, {r.buffer: k for k, s in enumerate(two_turns) for r in s.refs}
+    crossing, seen = [0] * period, set()
+    for position, (_, mode, (target, *_)) in enumerate(two_turns[:period]):
+        if mode == "=" and target.buffer not in seen:
+            seen.add(target.buffer)
+            for cut in range(position + 1, last_use[target.buffer] + 1):
+                crossing[cut % period] += target.buffer.size
+    return crossing.index(min(crossing))
 
 
 def _best_repeat(text: str, start: int) -> tuple[int, int]:
