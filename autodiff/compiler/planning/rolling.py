@@ -64,7 +64,9 @@ def _roll_stretch(statements: Sequence[Statement], text: str) -> Iterator[Statem
             yield statements[position]
             position += 1
             continue
-        if count >= _MANY_TURNS and (shift := _best_start(statements[position + period : position + 3 * period])):
+        if count >= _MANY_TURNS and (
+            shift := _best_start(statements[position + period : position + 3 * period])
+        ):
             yield from statements[position : position + shift]
             position += shift
             count = _count_repeats(text, position, period)
