@@ -34,10 +34,12 @@ def _flattens(primitive: Primitive, given: Sequence[Array], tangent: Array) -> b
     is_product = primitive is multiply or type(primitive) is Multilinear
     if is_product and (given[0] is None or given[-1] is None):
         return False
-    first, is_flat = primal(given[-1] if given[0] is None else given[0]), primal(tangent) == 0
-    if not np.count_nonzero(is_flat):
+    tangent = tangent if type(tangent) is np.ndarray else np.asarray(primal(tangent))
+    if type(primitive) is Multilinear:  # as a sum of squares does
+        return not (tangent.size and tangent.flat[0]) and not tangent.any() and np.any(primal(given[0]))
+    if np.count_nonzero(tangent) == tangent.size if tangent.size < 1000 else not (tangent == 0).any():
         return False
-    return bool(np.any(first) if type(primitive) is Multilinear else np.any(is_flat & (first != 0)))
+    return np.any((tangent == 0) & (primal(given[-1] if given[0] is None else given[0]) != 0))
 
 
 class ReplayableForward(Remembering, ScalarForward):
