@@ -16,6 +16,7 @@ ORIGINALS: WeakKeyDictionary[CodeType, CodeType] = WeakKeyDictionary()
 """The seam through which `adapt` tells the code that each of its copies was made from."""
 
 _uses: dict[tuple[int, int], tuple[tuple[str, str], CodeType]] = {}
+_tied: WeakKeyDictionary[CodeType, set[int]] = WeakKeyDictionary()
 _pickers: dict[tuple[int, int], tuple[str | bool, CodeType]] = {}
 
 
@@ -71,6 +72,14 @@ def use_of_truth(frame: FrameType) -> tuple[str, str]:
         use = _use(frame.f_code, frame.f_lasti)
         known = _uses[key] = (use, place_of(frame, frame.f_lineno) if use == "branch" else ""), frame.f_code
     return known[0]
+
+
+def was_ever_tied(frame: FrameType, is_tied: bool) -> bool:
+    """Whether the comparison that a frame is making is tied, or has been."""
+    places = _tied.setdefault(frame.f_code, set())
+    if is_tied:
+        places.add(frame.f_lasti)
+    return frame.f_lasti in places
 
 
 def picks_an_operand(frame: FrameType) -> bool:

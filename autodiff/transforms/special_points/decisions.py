@@ -13,7 +13,7 @@ import numpy as np
 
 from autodiff.core.blocks import block
 from autodiff.core.errors import user_line
-from autodiff.core.node import Node, ScalarNode
+from autodiff.core.node import Node, ScalarNode, primal
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.progenitor import CONSTANT, Progenitor
 from autodiff.core.snapshots import snapshot
@@ -22,7 +22,14 @@ from autodiff.numpy.conversion import reveal
 from autodiff.numpy.discrete import arguments_of
 from autodiff.numpy.views import is_mapped
 from autodiff.primitives.indexing import add_at, put, take
-from autodiff.transforms.special_points.branches import branch_in_scipy, use_of_truth, users_frame
+from autodiff.transforms.special_points.branches import (
+    branch_in_scipy,
+    picks_an_operand,
+    use_of_truth,
+    users_frame,
+    was_ever_tied,
+)
+from autodiff.transforms.special_points.flags import is_traced, unseen
 from autodiff.transforms.special_points.journal import Branch, Journal, JournalStep, Key, Site, parts_of
 from autodiff.transforms.special_points.libraries import (
     is_too_early_to_stop,
@@ -33,6 +40,7 @@ from autodiff.transforms.special_points.sides import OTHER_SIDE, Sides
 from autodiff.transforms.special_points.sites import (
     COMPARISONS,
     ORDERINGS,
+    SIDES,
     TESTS_FOR_FAULTS,
     find_site,
     search_of,
@@ -276,6 +284,27 @@ def _can_tie(keeper: Keeper, name: str, values: Sequence[Array], tags: Sequence[
     return name in COMPARISONS or (name in ORDERINGS and tags[0] is not None and space_of(values[0]).size > 0)
 
 
+def _by_strict_guard(comparison: Primitive, values: Sequence[Array]) -> Array | None:
+    """Under `jit`, the outcome of a branch that is not tied, by a guard that a tie fails too.
+
+    That saves a second test. A line that has been tied before gets both, lest each tie need a new recording.
+    """
+    if not is_traced(values) or any(space_of(x).ndim or space_of(x).dtype.kind == "c" for x in values):
+        return None
+    if not (frame := users_frame()) or not (use_of_truth(frame)[0] == "branch" or picks_an_operand(frame)):
+        return None
+    left, right = map(primal, values)
+    if was_ever_tied(frame, not (left < right or left > right)):
+        return None
+    with unseen():
+        bool(
+            REGISTRY["less" if left < right else "greater"](*values)
+            if comparison.name in SIDES
+            else comparison(*values)
+        )
+    return comparison(left, right)
+
+
 def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
     """Apply a `DECISIVE` primitive to Nodes of a keeper."""
     name = primitive.name
@@ -288,6 +317,8 @@ def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: di
         return np.any(args[0][..., None] == np.ravel(arguments_of(args, options)[0][1]), -1)
     if name in OTHER_SIDE and keeper.sides.must_turn(name, *args):
         primitive = REGISTRY[OTHER_SIDE[name]]
+    if name in COMPARISONS and (truth := _by_strict_guard(primitive, values)) is not None:
+        return truth
     out = primitive(*values, **options)
     if name == "signbit":
         is_negative = args[0] < 0

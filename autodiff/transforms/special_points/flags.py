@@ -19,6 +19,12 @@ def varies(values: Iterable[Array]) -> bool:
     return any(_stands_for_many(layer.progenitor) for value in values for layer in layers(value))
 
 
+def is_traced(values: Iterable[Array]) -> bool:
+    """Whether some value stands for those of later calls, and none for other items."""
+    found = [layer.progenitor for value in values for layer in layers(value)]
+    return {isinstance(each, Trace) for each in found if _stands_for_many(each)} == {True}
+
+
 def _stands_for_many(progenitor: Progenitor) -> bool:
     return isinstance(progenitor, (Trace, Batch)) or progenitor.is_symbolic
 

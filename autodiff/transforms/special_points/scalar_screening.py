@@ -7,7 +7,7 @@ well, or that it cannot tell.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -87,6 +87,20 @@ def _nearby_values(tape: "ReplayableTape", side: float, share: float) -> dict[in
 
 def _as_numpy(value: Array) -> Array:
     return np.float64(value) if type(value) is float else value
+
+
+def drop_unread_sites(tape: "ReplayableTape", results: Iterable[int]) -> None:
+    """Forget the sites whose results went nowhere but to a test, as in ``if abs(step) < tolerance``."""
+    operands = np.frombuffer(bytes(tape.log), np.int64).reshape(-1, RECORD.size // 8)[:, 1:3]
+    is_read = np.zeros(len(operands) + 1, bool)
+    is_read[operands[operands < 0] // -RECORD.size] = True
+    others = {*results, *[slot for entry in tape.entries for slot in entry.parents]}
+    others.update(slot for branch in tape.scalar_branches for slot in (branch.left, branch.right))
+    tape.scalar_sites = {
+        slot: place
+        for slot, place in tape.scalar_sites.items()
+        if is_read[slot // -RECORD.size] or slot in others
+    }
 
 
 def all_are_harmless(tape: "ReplayableTape", is_nested: bool) -> bool:

@@ -35,7 +35,11 @@ from autodiff.transforms.special_points.journal import (
     parts_of,
 )
 from autodiff.transforms.special_points.mending import Mending, are_known_finite
-from autodiff.transforms.special_points.scalar_screening import ScalarBranch, all_are_harmless
+from autodiff.transforms.special_points.scalar_screening import (
+    ScalarBranch,
+    all_are_harmless,
+    drop_unread_sites,
+)
 from autodiff.transforms.special_points.screening import is_one_plain_kink
 from autodiff.transforms.special_points.sides import OTHER_SIDE, Sides
 from autodiff.transforms.special_points.sites import find_site
@@ -248,8 +252,13 @@ class ReplayableTape(ScalarTape):
             )
         return JournalStep(primitive, operands, entry.options, keys, entry.args, out, site)
 
-    def mending(self, sources: Sequence[int], results: dict[int, Array]) -> Mending | None:
-        """What is to be done about the special points on the way to `results`, or None if nothing is."""
+    def mending(
+        self, sources: Sequence[int], results: dict[int, Array], release: bool = False
+    ) -> Mending | None:
+        """What is to be done about the special points on the way to `results`, or None if nothing is.
+
+        `release` says that no other results will be asked about.
+        """
         has_arrays = self.sites or (self._decisions and self._decisions.steps)
         has_scalars = self.scalar_sites or self.scalar_branches
         if not self.is_watching or (not (has_arrays or has_scalars) and are_known_finite(results.values())):
@@ -258,6 +267,8 @@ class ReplayableTape(ScalarTape):
         if self._mending is None or self._mending[0] != question:
             is_nested = differentiations() > 0
             if not has_arrays:
+                if release and self.scalar_sites:
+                    drop_unread_sites(self, results)
                 is_cleared = not has_scalars or (not active() and all_are_harmless(self, is_nested))
             else:
                 is_alone = not (has_scalars or is_nested or (self._decisions and self._decisions.steps))
@@ -270,7 +281,7 @@ class ReplayableTape(ScalarTape):
         self, seeds: Seeds, sources: Sequence[int], results: dict[int, Array], release: bool
     ) -> list[Array]:
         """`backward`, from seeds in some of the slots that hold `results`."""
-        mending = self.mending(sources, results)
+        mending = self.mending(sources, results, release)
         if mending is not None and mending.is_needed:
             return mending.pull(seeds, lambda: backward(self, seeds, sources, False))
         if release:
