@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 
 import autodiff as ad
+from autodiff.fastpath import policy
 from autodiff.fastpath.backward import backward
 from autodiff.fastpath.scalar_forward import ScalarForward
 from autodiff.fastpath.scalar_tape import ScalarTape
@@ -37,6 +38,13 @@ def unchecked():
         mock.patch.object(quick_gradient, "ReplayableTape", UncheckedTape),
     ):
         yield
+
+
+def kernels_at_once():
+    """Two programs earn their kernels after different numbers of calls, which is no cost of the checks."""
+    return mock.patch.multiple(
+        policy.Budget, pays_for_planning=lambda *_: True, pays_for_kernels=lambda *_: True
+    )
 
 
 def relu_network(has_bias, relu=lambda z: np.maximum(z, 0)):
@@ -122,6 +130,10 @@ def ratio(mode, f, x, seconds=0.4):
                 count += 1
         return elapsed / count
 
+    if mode == "jit":
+        with kernels_at_once(), mock.patch.object(policy, "_BEFORE_KERNELS", 0):
+            for side in sides * 2:
+                once(*side)
     for _ in ("to warm up", "to measure"):
         ratios, end = [], time.process_time() + seconds
         while time.process_time() < end or len(ratios) < 9:

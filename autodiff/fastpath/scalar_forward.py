@@ -106,10 +106,11 @@ def _operator(primitive: Elementwise, compute: Method, general: Method, position
             slopes[:] = [_slope(primitive, k) for k in range(len(primitive.partials))]
         if position:
             x, y = y, x
-        if jumps:
-            if not (y and x % y) if others else (2 * x).is_integer():
-                return general(self, *others)
-        elif watched and (x in EDGES if not others else x == y if can_tie else not (x and y)):
+        if watched and (
+            (not (y and x % y) if others else (2 * x).is_integer())
+            if jumps
+            else (x in EDGES if not others else x == y if can_tie else not (x and y))
+        ):
             # A tie that the tangents do not break is of interest only beside the steps that led to it.
             if not can_tie or forward.keeps_steps or self.tag != (0.0 if partner is None else partner.tag):
                 return general(self, *others)

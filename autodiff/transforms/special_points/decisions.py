@@ -62,7 +62,9 @@ class Keeper(Protocol):
     level: int
     thread: int
     paused_by: Any
-    sides: Sides
+
+    @property
+    def sides(self) -> Sides: ...
 
     @property
     def has_poles(self) -> bool:

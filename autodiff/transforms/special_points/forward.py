@@ -12,8 +12,8 @@ from autodiff.core.primitive import Primitive
 from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import Array, space_of
 from autodiff.fastpath.scalar_forward import ScalarForward
-from autodiff.primitives.elementwise import STATIONARY, multiply
-from autodiff.primitives.kinds import Multilinear
+from autodiff.primitives.elementwise import STATIONARY, power
+from autodiff.primitives.kinds import Elementwise, Multilinear
 from autodiff.primitives.spectra import with_checks
 from autodiff.transforms.special_points.branches import direct_use
 from autodiff.transforms.special_points.decisions import DECISIVE, decide
@@ -31,15 +31,12 @@ def _tangent(primitive: Primitive, tangents: list, out: Array, values: list, opt
 
 def _flattens(primitive: Primitive, given: Sequence[Array], tangent: Array) -> bool:
     """Whether some element's tangent has become zero, in a step that is not linear."""
-    is_product = primitive is multiply or type(primitive) is Multilinear
-    if is_product and (given[0] is None or given[-1] is None):
-        return False
     tangent = tangent if type(tangent) is np.ndarray else np.asarray(primal(tangent))
-    if type(primitive) is Multilinear:  # as a sum of squares does
+    if not isinstance(primitive, Elementwise):  # as a sum of squares does
         return not (tangent.size and tangent.flat[0]) and not tangent.any() and np.any(primal(given[0]))
     if np.count_nonzero(tangent) == tangent.size if tangent.size < 1000 else not (tangent == 0).any():
         return False
-    return np.any((tangent == 0) & (primal(given[-1] if given[0] is None else given[0]) != 0))
+    return np.any((tangent == 0) & (primal(given[0]) != 0))
 
 
 class ReplayableForward(Remembering, ScalarForward):
@@ -84,7 +81,9 @@ class ReplayableForward(Remembering, ScalarForward):
             return out
         if is_watched:
             self.note(primitive, out, values, tangents, options)
-        can_flatten = primitive in STATIONARY or type(primitive) is Multilinear
+        can_flatten = (primitive in STATIONARY or type(primitive) is Multilinear) and (
+            tangents[0] is not None and (tangents[-1] is not None or primitive is power)
+        )
         if may_differ() and (semantics := in_force()) is not None:
             primitive = semantics.restate(primitive, self)
         tangent = _tangent(primitive, tangents, out, values, options)

@@ -46,6 +46,7 @@ class Remembering(Progenitor):
 
     has_flattened = has_poles = False
     _decisions: Decisions | None = None
+    _sides: Sides | None = None
 
     def begin_remembering(self, is_nested: bool = False) -> None:
         self.is_watching = self.keeps_steps = takes_limits()
@@ -96,7 +97,7 @@ class Remembering(Progenitor):
         self.keeps_steps, self.inputs, self.steps = False, [], []
         self.sites, self.links, self.unwritten = {}, {}, {}
         self.has_flattened = self.has_poles = False
-        vars(self).pop("sides", None)
+        self._sides = None
         if self._decisions is not None:
             self._decisions.abandon()
             self._decisions = None
@@ -156,9 +157,10 @@ class Remembering(Progenitor):
         self.steps.append((None, (node.handle(),), None, {}, None, None))
         return "value", id(node.contents), id(node.tag)
 
-    @cached_property
+    @property
     def sides(self) -> Sides:
-        return Sides(self)
+        self._sides = self._sides or Sides(self)
+        return self._sides
 
     def made_by(self, key: Key) -> Entry | None:
         """The step that gave a value, if it is among the latest."""

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from threading import get_ident
 from typing import Any
 from weakref import proxy
@@ -64,6 +64,7 @@ class ReplayableTape(ScalarTape):
 
     has_poles = False
     _decisions: Decisions | None = None
+    _sides: Sides | None = None
     _mending: tuple[tuple, Mending] | None = None
 
     def __init__(self) -> None:
@@ -80,8 +81,7 @@ class ReplayableTape(ScalarTape):
         super().clear()
         self.scalar_sites, self.scalar_branches = {}, []
         self.followed, self.unread, self.sites, self.links = {}, {}, {}, {}
-        self._decisions = self._mending = None
-        vars(self).pop("sides", None)
+        self._decisions = self._mending = self._sides = None
 
     def follow(self, value: Array) -> Node:
         self.followed[len(self.entries)] = value
@@ -186,9 +186,10 @@ class ReplayableTape(ScalarTape):
     def key_of(self, node: Node) -> Key:
         return node.tag
 
-    @cached_property
+    @property
     def sides(self) -> Sides:
-        return Sides(self)
+        self._sides = self._sides or Sides(self)
+        return self._sides
 
     def made_by(self, slot: Any) -> Entry:
         return self.entries[slot] if slot >= 0 else self._decode(-slot - RECORD.size)
