@@ -1,7 +1,7 @@
 """A forward pass whose float64 scalars carry their tangents by a few lines of generated Python."""
 
 import math
-from functools import cache
+from functools import cache, partial
 from threading import get_ident
 from typing import Any
 
@@ -22,6 +22,7 @@ from autodiff.fastpath.scalar_ops import (
     flat_position,
     is_restated,
 )
+from autodiff.numpy.floats import PYTHON_NUMBERS
 from autodiff.primitives.elementwise import STATIONARY
 from autodiff.primitives.indexing import take
 from autodiff.primitives.kinds import Elementwise
@@ -84,7 +85,9 @@ def _slope(primitive: Elementwise, position: int) -> Method:
     return namespace["slope"]
 
 
-def _operator(primitive: Elementwise, compute: Method, general: Method, position: int) -> Method:
+def _operator(
+    primitive: Elementwise, compute: Method, general: Method, marked: Any = None, *, position: int
+) -> Method:
     """A method for the operand at `position`. Any special point is left to the general method."""
     slopes: list[Method] = []
     watched, can_tie, jumps = primitive.watched, primitive.kink is TIE_OF_TWO, primitive.jumps
@@ -122,7 +125,8 @@ def _operator(primitive: Elementwise, compute: Method, general: Method, position
         except (ArithmeticError, ValueError):
             tangent = math.nan
         if tangent == tangent and (tangent or not (can_flatten and self.tag and not x)):
-            result = Dual(out, forward, np.float64(tangent))
+            kind = marked if marked and type(other) in PYTHON_NUMBERS else Dual
+            result = kind(out, forward, np.float64(tangent))
             if forward.keeps_steps:
                 forward.keep(primitive, (*others, self) if position else (self, *others), {}, result)
             return result
@@ -134,7 +138,7 @@ def _operator(primitive: Elementwise, compute: Method, general: Method, position
 
 attach_operators(
     Dual,
-    unary=lambda *parts: _operator(*parts, position=0),  # type: ignore[misc]
-    binary=lambda *parts: _operator(*parts, position=0),  # type: ignore[misc]
-    reflected=lambda *parts: _operator(*parts, position=1),  # type: ignore[misc]
+    unary=partial(_operator, position=0),
+    binary=partial(_operator, position=0),
+    reflected=partial(_operator, position=1),
 )

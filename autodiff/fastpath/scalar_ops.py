@@ -12,6 +12,7 @@ from autodiff.core.progenitor import Progenitor
 from autodiff.core.semantics import in_force
 from autodiff.core.spaces import space
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, array_ufunc
+from autodiff.numpy.floats import float_class
 from autodiff.numpy.operators import BINARY, COMPARISONS, UNARY
 from autodiff.primitives import elementwise
 from autodiff.primitives.kinds import Elementwise
@@ -61,6 +62,7 @@ def attach_operators(kind: type, unary: Method, binary: Method, reflected: Metho
     """Give a subclass of `RealNode` its fast operators and ufuncs.
 
     Each factory takes a primitive, a function that computes it, and the general method to fall back on.
+    Those for two operands may also get the class that marks a result as a Python float.
     """
     names: dict[Any, str] = {ufunc: name for name, ufunc in (BINARY | UNARY).items()}
     ufuncs: dict[Any, tuple[Method, Method | None]] = {}
@@ -94,6 +96,16 @@ def attach_operators(kind: type, unary: Method, binary: Method, reflected: Metho
         return fast[0](*inputs) if inputs[0] is self else fast[1](self, other)
 
     kind.__array_ufunc__ = __array_ufunc__  # type: ignore[attr-defined]
+
+    # The operators that never raise can make their result a Python float at once.
+    marked = float_class(kind)
+    for primitive in (elementwise.add, elementwise.subtract, elementwise.multiply):
+        name = names[primitive.function]
+        for prefix, factory in (("", binary), ("i", binary), ("r", reflected)):
+            general = getattr(marked, f"__{prefix}{name}__")
+            setattr(
+                marked, f"__{prefix}{name}__", factory(primitive, getattr(operator, name), general, marked)
+            )
 
 
 def _comparison(name: str, general: Method) -> Method:

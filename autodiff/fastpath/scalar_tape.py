@@ -4,7 +4,6 @@ Scalar operations and element reads go into `log`, and everything else into `ent
 slot of a record is minus the length of the log just after it, so the two kinds of slot never meet.
 """
 
-import operator
 import struct
 from collections.abc import Iterator, Sequence
 from threading import get_ident
@@ -28,8 +27,7 @@ from autodiff.fastpath.scalar_ops import (
     flat_position,
     is_restated,
 )
-from autodiff.numpy.floats import PYTHON_NUMBERS, float_class
-from autodiff.primitives.elementwise import add, multiply, subtract
+from autodiff.numpy.floats import PYTHON_NUMBERS
 from autodiff.primitives.indexing import put, take
 from autodiff.primitives.kinds import Elementwise
 from autodiff.primitives.kinks import TIE_OF_TWO
@@ -264,16 +262,4 @@ def _reflected(primitive: Elementwise, compute: Method, general: Method, marked:
     return method
 
 
-def _speed_up_python_floats() -> None:
-    """The operators that never raise can make their result a Python float at once."""
-    marked = float_class(Scalar)
-    for name, primitive in (("add", add), ("sub", subtract), ("mul", multiply)):
-        for prefix, factory in (("", _binary), ("i", _binary), ("r", _reflected)):
-            general = getattr(marked, f"__{prefix}{name}__")
-            setattr(
-                marked, f"__{prefix}{name}__", factory(primitive, getattr(operator, name), general, marked)
-            )
-
-
 attach_operators(Scalar, _unary, _binary, _reflected)
-_speed_up_python_floats()
