@@ -64,7 +64,7 @@ def is_formatting(caller: FrameType) -> bool:
 
 
 _REMAINDER = next(
-    bytes([op.opcode, op.arg or 0]) for op in dis.get_instructions("a % b") if op.argrepr == "%"
+    bytes([op.opcode, op.arg or 0]) for op in dis.get_instructions(lambda a, b: a % b) if op.argrepr == "%"
 )
 
 

@@ -25,7 +25,7 @@ class _Awaited(local):
             (sys.settrace if self.is_tracing else sys.setprofile)(partial(_hook, self.calls))
         self.calls[call] = amend
         if self.is_tracing:
-            call.f_trace = sys.gettrace()
+            call.f_trace = sys.gettrace()  # type: ignore[assignment]
         return call
 
     def pop(self, call: FrameType) -> Amendment:

@@ -5,6 +5,7 @@ The library then does the aligning and broadcasting. Neither is imported unless 
 """
 
 import sys
+from collections.abc import Callable
 from functools import lru_cache
 from types import ModuleType
 
@@ -26,8 +27,7 @@ BY_METHOD = {
 """The functions that NumPy hands to a method of their first argument, which keeps labels and skips gaps."""
 
 
-@lru_cache(maxsize=1024)
-def adapter(kind: type) -> ModuleType | None:
+def _adapter(kind: type) -> ModuleType | None:
     """The module of this package that serves a class, or None if the class has no labels.
 
     Each has five functions:
@@ -43,6 +43,9 @@ def adapter(kind: type) -> ModuleType | None:
         if theirs and issubclass(kind, tuple(getattr(theirs, name) for name in names)):
             return load(f"{__name__}.{ours}")
     return load(f"{__name__}.foreign") if is_foreign(kind) else None
+
+
+adapter: Callable[[type], ModuleType | None] = lru_cache(maxsize=1024)(_adapter)
 
 
 def is_foreign(kind: type) -> bool:

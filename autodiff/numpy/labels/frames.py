@@ -122,7 +122,7 @@ class TrackedDataFrame(_Tracked, KeepsTracking, pd.DataFrame):  # type: ignore[m
             columns = [column for _, column in table.items()]
             matrix = np.stack([np.stack([getattr(a, name)(b) for b in columns]) for a in columns])
         else:
-            matrix = np.atleast_2d((np.cov if name == "cov" else np.corrcoef)(contents(table).T))
+            matrix = np.atleast_2d(getattr(np, name.replace("corr", "corrcoef"))(contents(table).T))
         return _frame(matrix, table.columns, table.columns)
 
     cov, corr = partialmethod(_pairwise, "cov"), partialmethod(_pairwise, "corr")
