@@ -122,3 +122,11 @@ def test_the_exponential_of_a_badly_scaled_matrix(a):
     for transform, expected in ((ad.jvp, slope(a, e)), (ad.vjp, slope(a.T, e))):
         for got in (transform(linalg.expm, a, e)[1], transform(linalg.expm, *stack)[1][1]):
             assert_allclose(got, expected, rtol=0, atol=1e-12 * abs(expected).max())
+
+
+def test_options_may_follow_an_overwrite_by_position():
+    a, b = np.array([[2.0, 9.0], [1.0, 4.0]]), np.ones(2)
+    solve = lambda a: linalg.solve(a, b, True, True, True, False, "sym")
+    expected = np.linalg.solve([[2.0, 1.0], [1.0, 4.0]], b)
+    assert_allclose(ad.jvp(solve, a, a), [expected, -expected])
+    assert a[0, 1] == 9.0 and b[0] == 1.0

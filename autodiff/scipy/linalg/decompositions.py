@@ -1,6 +1,5 @@
 """Eigenvalues, singular values and QR, with least squares, the pseudo-inverse and norms."""
 
-import inspect
 from functools import cache
 from typing import Any
 
@@ -76,8 +75,6 @@ def eig(
     b: ArrayLike | None = None,
     left: bool = False,
     right: bool = True,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
     check_finite: bool = True,
     homogeneous_eigvals: bool = False,
 ) -> Any:
@@ -96,8 +93,8 @@ def eig(
 
 
 @when_tracked
-def eigvals(*args: Any, **kwargs: Any) -> Array:
-    return eig(**inspect.signature(eigvals).bind(*args, **kwargs).arguments, right=False)
+def eigvals(a: ArrayLike, b: ArrayLike | None = None, **options: bool) -> Array:
+    return eig(a, b, right=False, **options)
 
 
 @when_tracked
@@ -107,8 +104,6 @@ def eigh(
     *,
     lower: bool = True,
     eigvals_only: bool = False,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
     type: int = 1,
     check_finite: bool = True,
     subset_by_index: Any = None,
@@ -155,7 +150,6 @@ def svd(
     a: ArrayLike,
     full_matrices: bool = True,
     compute_uv: bool = True,
-    overwrite_a: bool = False,
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
 ) -> Any:
@@ -166,14 +160,13 @@ def svd(
 
 
 @when_tracked
-def svdvals(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def svdvals(a: ArrayLike, check_finite: bool = True) -> Array:
     return np.linalg.svdvals(as_operand(a, check_finite))
 
 
 @when_tracked
 def qr(
     a: ArrayLike,
-    overwrite_a: bool = False,
     lwork: int | None = None,
     mode: str = "full",
     pivoting: bool = False,
@@ -198,8 +191,6 @@ def lstsq(
     a: ArrayLike,
     b: ArrayLike,
     cond: float | None = None,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
     check_finite: bool = True,
     lapack_driver: str | None = None,
 ) -> tuple[Array, ...]:

@@ -99,9 +99,9 @@ def _stabilising(
     b: ArrayLike,
     q: ArrayLike,
     r: ArrayLike,
-    e: ArrayLike | None,
-    s: ArrayLike | None,
-    balanced: bool,
+    e: ArrayLike | None = None,
+    s: ArrayLike | None = None,
+    balanced: bool = True,
 ) -> Array:
     operands = [np.atleast_2d(as_operand(x)) for x in (a, b, q, r)]
     if max(x.ndim for x in operands) > 2:
@@ -113,26 +113,10 @@ def _stabilising(
 
 
 @when_tracked
-def solve_continuous_are(
-    a: ArrayLike,
-    b: ArrayLike,
-    q: ArrayLike,
-    r: ArrayLike,
-    e: ArrayLike | None = None,
-    s: ArrayLike | None = None,
-    balanced: bool = True,
-) -> Array:
-    return _stabilising(scipy.linalg.solve_continuous_are, a, b, q, r, e, s, balanced)
+def solve_continuous_are(*args: Any, **kwargs: Any) -> Array:
+    return _stabilising(scipy.linalg.solve_continuous_are, *args, **kwargs)
 
 
 @when_tracked
-def solve_discrete_are(
-    a: ArrayLike,
-    b: ArrayLike,
-    q: ArrayLike,
-    r: ArrayLike,
-    e: ArrayLike | None = None,
-    s: ArrayLike | None = None,
-    balanced: bool = True,
-) -> Array:
-    return _stabilising(scipy.linalg.solve_discrete_are, a, b, q, r, e, s, balanced)
+def solve_discrete_are(*args: Any, **kwargs: Any) -> Array:
+    return _stabilising(scipy.linalg.solve_discrete_are, *args, **kwargs)

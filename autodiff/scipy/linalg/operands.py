@@ -18,16 +18,25 @@ from autodiff.transforms.arguments import Function
 
 
 def when_tracked(ours: Function) -> Function:
-    """SciPy's function of the same name, which turns to ours for tracked values."""
+    """SciPy's function of the same name, which turns to ours for tracked values.
+
+    Ours is called without the ``overwrite_*`` options, since a tracked input is never destroyed.
+    """
     theirs = getattr(scipy.linalg, ours.__name__)
+    signature = inspect.signature(theirs)
 
     @wraps(ours)
     def either(*args: Any, **kwargs: Any) -> Any:
-        return (ours if holds_nodes([*args, *kwargs.values()]) else theirs)(*args, **kwargs)
+        if not holds_nodes([*args, *kwargs.values()]):
+            return theirs(*args, **kwargs)
+        given = signature.bind(*args, **kwargs)
+        given.arguments = {
+            name: x for name, x in given.arguments.items() if not name.startswith("overwrite_")
+        }
+        return ours(*given.args, **given.kwargs)
 
     either.__doc__ = f"`scipy.linalg.{ours.__name__}`, which also takes tracked values."
-    if "kwargs" in inspect.signature(ours).parameters:  # it hands SciPy whatever the installed release takes
-        either.__signature__ = inspect.signature(theirs)  # type: ignore[attr-defined]
+    either.__signature__ = signature  # type: ignore[attr-defined]
     return either
 
 

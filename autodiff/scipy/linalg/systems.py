@@ -34,8 +34,6 @@ def solve(
     a: ArrayLike,
     b: ArrayLike,
     lower: bool = False,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
     check_finite: bool = True,
     assume_a: str | None = None,
     transposed: bool = False,
@@ -53,12 +51,7 @@ def solve(
 
 @when_tracked
 def inv(
-    a: ArrayLike,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    *,
-    assume_a: str | None = None,
-    lower: bool = False,
+    a: ArrayLike, check_finite: bool = True, *, assume_a: str | None = None, lower: bool = False
 ) -> Array:
     a = as_operand(a, check_finite)
     require_square(a)
@@ -68,20 +61,13 @@ def inv(
 
 
 @when_tracked
-def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def det(a: ArrayLike, check_finite: bool = True) -> Array:
     a = as_operand(a, check_finite)
     return primitives.det(a.astype(np.result_type(a.dtype, float), copy=False))
 
 
 @when_tracked
-def solve_banded(
-    l_and_u: tuple[int, int],
-    ab: ArrayLike,
-    b: ArrayLike,
-    overwrite_ab: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-) -> Array:
+def solve_banded(l_and_u: tuple[int, int], ab: ArrayLike, b: ArrayLike, check_finite: bool = True) -> Array:
     bands, options = as_operand(ab, check_finite), {"below": int(l_and_u[0]), "above": int(l_and_u[1])}
     return on_columns(
         lambda b: scipy_linalg.solve_banded(bands, b, definite=False, **options), b, check_finite
@@ -89,14 +75,7 @@ def solve_banded(
 
 
 @when_tracked
-def solveh_banded(
-    ab: ArrayLike,
-    b: ArrayLike,
-    overwrite_ab: bool = False,
-    overwrite_b: bool = False,
-    lower: bool = False,
-    check_finite: bool = True,
-) -> Array:
+def solveh_banded(ab: ArrayLike, b: ArrayLike, lower: bool = False, check_finite: bool = True) -> Array:
     given = as_operand(ab, check_finite)
     width = given.shape[-2] - 1
     mirrored = np.conj(scipy_linalg.transposed_bands(given, width if lower else 0))

@@ -32,7 +32,6 @@ def solve_triangular(
     trans: int | str = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
-    overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:
     a = as_square(a, check_finite)
@@ -40,9 +39,7 @@ def solve_triangular(
 
 
 @when_tracked
-def cholesky(
-    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Array:
+def cholesky(a: ArrayLike, lower: bool = False, check_finite: bool = True) -> Array:
     return np.linalg.cholesky(as_square(a, check_finite), upper=not lower)
 
 
@@ -53,9 +50,7 @@ def _keeps_unused_triangle() -> bool:
 
 
 @when_tracked
-def cho_factor(
-    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Array, Any]:
+def cho_factor(a: ArrayLike, lower: bool = False, check_finite: bool = True) -> tuple[Array, Any]:
     a = as_square(a)
     factor = cholesky(a, lower, check_finite=check_finite)
     if _keeps_unused_triangle():
@@ -64,21 +59,19 @@ def cho_factor(
 
 
 @when_tracked
-def cho_solve(c_and_lower: Any, b: ArrayLike, overwrite_b: bool = False, check_finite: bool = True) -> Array:
+def cho_solve(c_and_lower: Any, b: ArrayLike, check_finite: bool = True) -> Array:
     c, lower = as_square(c_and_lower[0], check_finite), bool(np.all(c_and_lower[1]))
     c = c if lower else adjoint(c)
     return on_columns(lambda b: substitute(c, substitute(c, b, True), True, "C"), b, check_finite)
 
 
 @when_tracked
-def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
+def lu_factor(a: ArrayLike, check_finite: bool = True) -> tuple[Array, Array]:
     return scipy_linalg.lu_factor(as_operand(a, check_finite))
 
 
 @when_tracked
-def lu_solve(
-    lu_and_piv: Any, b: ArrayLike, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
-) -> Array:
+def lu_solve(lu_and_piv: Any, b: ArrayLike, trans: int = 0, check_finite: bool = True) -> Array:
     packed = as_square(lu_and_piv[0])
     order = scipy_linalg.row_order(as_array(lu_and_piv[1]), rows=packed.shape[-1])
 
@@ -96,11 +89,7 @@ def lu_solve(
 
 @when_tracked
 def lu(
-    a: ArrayLike,
-    permute_l: bool = False,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    p_indices: bool = False,
+    a: ArrayLike, permute_l: bool = False, check_finite: bool = True, p_indices: bool = False
 ) -> tuple[Array, ...]:
     packed, pivots = lu_factor(a, check_finite=check_finite)
     m, k = packed.shape[-2], min(packed.shape[-2:])
