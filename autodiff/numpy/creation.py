@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.progenitor import CONSTANT
@@ -64,7 +65,9 @@ def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Any 
     if dtype.kind not in "biufc":
         if not isinstance(contents := settle(x), Node):  # a new array that no tracked value has entered
             return contents.astype(dtype)
-        raise TypeError(f"A tracked value cannot become {dtype}. Convert ad.stop_gradient(x) instead.")
+        raise LostDerivativeError(
+            f"A tracked value cannot become {dtype} ({user_line()}).\nConvert ad.stop_gradient(x) instead."
+        )
     if dtype.kind == "b" and x.dtype.kind in "fc":
         return x != 0  # a comparison, whose ties are followed
     return x if dtype == x.dtype and not copy else shapes.cast(x, dtype=dtype)

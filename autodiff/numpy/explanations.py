@@ -18,6 +18,7 @@ from autodiff.core.errors import (
     is_adapted,
     is_library_frame,
     package_of,
+    place_of,
 )
 from autodiff.core.node import Node
 from autodiff.numpy import quirks, swallowed
@@ -118,8 +119,17 @@ def _explain_refusal(error: Exception, refusal: LostDerivativeError, call: Faile
     refusal.args, refusal.is_explained = (message,), True  # type: ignore[attr-defined]
     if not is_scipy and any(map(_works_on_object_array, call.frames)):
         refusal.add_note(_OBJECT_ARRAY)
+    if outer_line := _line_behind_package(error):
+        refusal.add_note(f"Your code called that package at {outer_line}.")
     if refusal is not error:
         raise refusal.with_traceback(error.__traceback__) from None
+
+
+def _line_behind_package(error: BaseException) -> str | None:
+    """The user's own line, if the error arose within an installed package that we know nothing of."""
+    steps = [step for step in walk_tb(error.__traceback__) if not is_library_frame(step[0])]
+    own = [step for step in steps if "-packages" not in step[0].f_code.co_filename]
+    return place_of(*own[-1]) if own and own[-1] != steps[-1] else None
 
 
 def _came_from(refusal: LostDerivativeError, module: str) -> bool:

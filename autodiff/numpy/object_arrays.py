@@ -16,7 +16,7 @@ from numbers import Number
 from threading import get_ident
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NoReturn
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
@@ -43,6 +43,7 @@ _NEVER_FROM_TRACKING = """ArithmeticError FloatingPointError ImportError Keyboar
 
 # The progenitors that have had a value put in an object array, with the code that was judged then.
 _boxers: WeakKeyDictionary[Progenitor, set[object]] = WeakKeyDictionary()
+_tabulators: WeakSet[Progenitor] = WeakSet()
 
 
 def _refuse(cause: str) -> NoReturn:
@@ -90,6 +91,15 @@ def note_handover(node: Node) -> None:
     if isinstance(node, Node) and node.progenitor.differentiates and _watcher() is None:
         _boxers.setdefault(node.progenitor, set())
         _watch(node.progenitor, _frames_within(sys._getframe(1)))
+
+
+def note_column(node: Node) -> None:
+    """Hear that pandas is taking a tracked array. Its compiled code fails on one with errors of its own."""
+    if node.progenitor.differentiates and node.progenitor not in _tabulators:
+        _tabulators.add(node.progenitor)
+        frames = _frames_within(sys._getframe(1))
+        if _watcher() is None and any(_is_at_risk(frame) for frame in frames if not is_library_frame(frame)):
+            _watch(node.progenitor, frames)
 
 
 def note_complex(node: Node) -> None:

@@ -136,7 +136,7 @@ OBJECT_ARRAY_MESSAGES = (
 COMPILED_CODE_MESSAGES = (
     r"\b(Python)?(Node|Scalar|Dual|ScalarNode)\b'?\)?$|^No matching signature found|can't unbox array"
     r"|^bad argument type for built-in|^unsupported data types in input|^A scalar does not support"
-    r"|^Invalid value '<TrackedColumn>"
+    r"|^Invalid value '<TrackedColumn>|class 'autodiff\.|(^|from |type )(Python)?(Scalar|Dual)\b"
 )
 READ_ONLY_MESSAGES = r"(destination|array) is read-only"
 DECIMAL_MESSAGES = r"^unsupported operand.*'decimal.Decimal'"

@@ -9,6 +9,7 @@ import numpy as np
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
+from autodiff.numpy import swallowed
 from autodiff.numpy.conversion import as_array, check_subclass, reveal
 from autodiff.numpy.operands import ArrayLike, DTypeLike
 from autodiff.numpy.subclasses import can_mirror, view_as
@@ -16,7 +17,10 @@ from autodiff.numpy.views import View, is_mutable, is_writeable, item_layout, me
 
 
 def _refusal(request: str, way_out: str, kind: type[Exception] = LostDerivativeError) -> Exception:
-    return kind(f"{request} is not supported on tracked values ({user_line()}).\n{way_out}")
+    error = kind(f"{request} is not supported on tracked values ({user_line()}).\n{way_out}")
+    if not isinstance(error, LostDerivativeError):
+        swallowed.keep(error)
+    return error
 
 
 def unchangeable(name: str, substitute: str) -> Callable[[Any, Any], None]:

@@ -1,7 +1,6 @@
 """`vmap`: a function of one item, made into a function of a batch of them."""
 
 from collections.abc import Callable, Sequence
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -77,7 +76,7 @@ class _ItemBatch(Batch):
         super().__init__(size)
         self._shared, self._effects = shared, _watch(shared)
         self.has_effects = self._effects.may_be_unseen
-        self.has_replaced_numbers = False  # by values of its own, which the next item might have read
+        self.has_stored = False  # values of its own, where the next item might have read them
 
     def write(self, variable: Variable, value: Array) -> bool:
         self.has_effects |= variable.state[0] is not None  # or else it is being made
@@ -99,7 +98,7 @@ class _ItemBatch(Batch):
             read = {(id(each.holder), each.key) for each in Reach(self._shared).bindings}
             bindings = [each for each in bindings if (id(each.holder), each.key) in read]
         changes = [binding.get() for binding in bindings]
-        self.has_replaced_numbers |= any(_is_number(x) for each in bindings for x in flatten(each.value)[0])
+        self.has_stored |= not all(_is_left_over(each.value) for each in bindings)
         changes += [state.reach.leaves[key] for key in state.changed_leaves()]
         # A value that differs between the items was stored for them all, and is an error to use later.
         is_stateful = not all(any(map(self._differs, flatten(change)[0])) for change in changes)
@@ -109,10 +108,10 @@ class _ItemBatch(Batch):
         return isinstance(leaf, Node) and any(x.progenitor is self for x in layers(settle(leaf)))
 
 
-def _is_number(leaf: Any) -> bool:
-    """Whether a leaf can be computed with, unlike what an earlier `vmap` has left behind."""
-    is_left_over = any(isinstance(x.progenitor, Batch) and not x.progenitor.is_open for x in layers(leaf))
-    return isinstance(leaf, Number | np.ndarray) and not is_left_over
+def _is_left_over(value: Any) -> bool:
+    """Whether something holds what an earlier `vmap` left behind, so that the call cannot have used it."""
+    found = [layer.progenitor for leaf in flatten(value)[0] for layer in layers(leaf)]
+    return any(isinstance(each, Batch) and not each.is_open for each in found)
 
 
 class _Pass:
@@ -227,7 +226,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             passes.append(_Pass(call, {k: settle(x[i : i + 1]) for k, x in stacks.items()}, None))
             if passes[-1].structure != first.structure:
                 raise BatchingError(f"Under vmap, {name_of(f)} returns containers that differ between items.")
-        if first.batch.has_replaced_numbers and len(passes) < sizes[0]:
+        if first.batch.has_stored and len(passes) < sizes[0]:
             # As in `total = total + x`, the next item may read what this one stored. That is an error.
             _Pass(call, {k: copy(x[-1:]) for k, x in stacks.items()}, None)
         for k in {k for each in passes for k in each.written}:

@@ -190,3 +190,8 @@ def test_scipys_own_check_of_its_input_gets_no_advice():
     f = lambda a: interpolate.CubicSpline([0.0, 2.0, 1.0], a * V)(0.5)
     message = whole_message(ad.grad(ad.adapt(f)))
     assert "strictly increasing" in message and "ad.primitive" not in message
+
+
+def test_a_refusal_within_another_package_names_the_users_line_too():
+    metrics = pytest.importorskip("sklearn.metrics")
+    assert "test_explanations.py" in whole_message(ad.grad(lambda a: metrics.r2_score(V, a * V)))

@@ -11,6 +11,7 @@ from fractions import Fraction
 
 import numba
 import numpy as np
+import pandas as pd
 import pytest
 
 import autodiff as ad
@@ -136,3 +137,16 @@ def test_nor_can_the_use_of_an_integer_argument(use):
 def test_a_number_may_be_formatted_and_asked_about():
     f = lambda x: x[0] * len("%.2f" % x[0] + x[0].hex()[:2]) + x[0].is_integer()  # noqa: UP031
     assert ad.grad(f)(np.ones(1)) == 6
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: (x * pd.Series([1.0, 2.0])).rolling(2).sem(),
+        lambda x: setattr(x * np.ones(2), "shape", (2, 1)),
+        lambda x: (x * np.ones(2)).astype(str),
+    ],
+)
+def test_nor_can_a_method_that_only_plain_values_have(use):
+    with pytest.raises((TypeError, AttributeError), match="tracked"):
+        ad.grad(guarded(lambda k: (use(k), k)[1]))(0.5)

@@ -174,11 +174,12 @@ def test_tracked_values_cannot_be_written_into_a_plain_argument():
         ad.grad(lambda w: ad.vmap(lambda row: row.__imul__(w).sum())(np.ones((2, 2))).sum())(2.0)
 
 
-def test_a_value_carried_from_item_to_item_is_an_error():
-    cell = SimpleNamespace(state=0.0)
+@pytest.mark.parametrize("start", [{"state": 0.0}, {}])
+def test_a_value_carried_from_item_to_item_is_an_error(start):
+    cell = SimpleNamespace(**start)
 
     def step(x):
-        cell.state = np.tanh(cell.state + x)
+        cell.state = np.tanh((cell.state if hasattr(cell, "state") else 0.0) + x)
         return cell.state
 
     with pytest.raises(TypeError, match=r"differs between the items.*test_side_effects\.py"):

@@ -17,7 +17,7 @@ from pandas.api.indexers import check_array_indexer
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
-from autodiff.numpy import quirks
+from autodiff.numpy import object_arrays, quirks
 from autodiff.numpy.conversion import TRACKABLE, Wrapper, as_array, reveal
 from autodiff.numpy.floats import as_python_float
 from autodiff.numpy.labels import summaries
@@ -99,6 +99,7 @@ def as_column(array: Array) -> "TrackedColumn | np.ndarray":
     """What pandas is to hold. It needs plain truths and positions, so `jit` guards on those."""
     value = settle(array)
     if isinstance(value, Node) and value.space.inexact:
+        object_arrays.note_column(value)
         return TrackedColumn(value)
     return np.array(reveal(value, "A column of pandas"))
 
