@@ -156,6 +156,12 @@ class Executable:
         """The frames of the current tier that no thread is using."""
         return self._tier.idle
 
+    def direct_frames(self, args: Sequence[Array]) -> list[Frame] | None:
+        """`idle`, if the frame that has just run these arguments can run their like by `Frame.direct`."""
+        if self.is_promoted and (frames := (idle := self.idle)[-1:]) and frames[0].make_direct(args):
+            return idle
+        return None
+
     def free_workspaces(self) -> None:
         """Let go of the memory that is kept between runs. The next run makes it again."""
         self.idle.clear()

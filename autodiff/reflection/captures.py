@@ -209,8 +209,7 @@ class Captures:
         if issubclass(type(value), Node) and id(value) in self.origins:
             self.take_as_argument(value, "uses the tracked value in")
         if issubclass(type(value), np.ndarray):
-            template = "{0}.shape == {1} and {0}.dtype == {2} and {0}.strides == {3}"
-            self.checks.add(origin, template, value, value.shape, value.dtype, value.strides)
+            self.checks.layout(origin, value)
         return value
 
     def watch(self, binding: Binding) -> Origin:
@@ -298,7 +297,8 @@ class Captures:
         if is_immutable(array) and type(owner.base) in (type(None), bytes):  # and no file that is mapped
             parts[None] = 0
             self.memory.append(owner)
-            return self.checks.add(origin, "not {}.flags.writeable", owner)
+            self.checks.add(origin, "not {}.flags.writeable", owner)
+            return
         part = np.asarray(array if index is None else array[index])
         parts[key] = part.nbytes + _CHECK_BYTES
         if owner.flags.forc and 2 * sum(parts.values()) > owner.nbytes and not owner.dtype.hasobject:

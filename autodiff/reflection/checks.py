@@ -87,6 +87,7 @@ class Checks:
     def __init__(self) -> None:
         self.snapshots: list[np.ndarray] = []
         self._origins: dict[str, Origin] = {}
+        self._spans: dict[str, tuple[int, int]] = {}  # the addresses that each check of contents covers
         self._scope: dict[str, Any] = {"same": same, "same_bits": same_bits}
 
     def _refer(self, value: Any) -> str:
@@ -95,8 +96,9 @@ class Checks:
         self._scope[name] = value
         return name
 
-    def add(self, origin: Origin, template: str, *values: Any) -> None:
-        self._origins.setdefault(template.format(*map(self._refer, values)), origin)
+    def add(self, origin: Origin, template: str, *values: Any) -> str:
+        self._origins.setdefault(expression := template.format(*map(self._refer, values)), origin)
+        return expression
 
     def binding(self, origin: Origin, binding: Binding) -> None:
         """Watch that a place goes on holding its value."""
@@ -108,6 +110,13 @@ class Checks:
         alike = f" or same({now}, {{0}})" if isinstance(value, (*VALUES, tuple, frozenset)) else ""
         self.add(origin, f"{now} is {{0}}{alike}", value, holder, binding.key, binding.get)
 
+    def layout(self, origin: Origin, array: np.ndarray) -> None:
+        """Watch the shape, dtype and strides of an array, all of which can be assigned to."""
+        template = (
+            f"{{0}}.shape == {array.shape} and {{0}}.dtype == {{1}} and {{0}}.strides == {array.strides}"
+        )
+        self.add(origin, template, array, array.dtype)
+
     def state(self, origin: Origin, read: Callable[[Any], Any], holder: Any) -> None:
         """Watch that ``read(holder)`` goes on giving an equal result."""
         self.add(origin, "{}({}) == {}", read, holder, read(holder))
@@ -118,11 +127,25 @@ class Checks:
         ordered = ordered.view("i8") if ordered.dtype.kind in "mM" else ordered  # dates have no buffer
         self.snapshots.append(kept := _shared_bytes(ordered))
         template = "{}.startswith({})" if ordered.flags.c_contiguous else "{} == {}.tobytes()"
-        self.add(origin, template, kept.base, ordered)
+        expression = self.add(origin, template, kept.base, ordered)
+        if ordered.flags.c_contiguous:
+            start = ordered.__array_interface__["data"][0]
+            self._spans[expression] = start, start + ordered.nbytes
+
+    def _needless(self) -> Iterator[str]:
+        """The checks of memory that a wider one covers, such as those of the rows of a table."""
+        reach = 0
+        for expression, (_, stop) in sorted(self._spans.items(), key=lambda item: (item[1][0], -item[1][1])):
+            if stop <= reach:
+                yield expression
+            reach = max(reach, stop)
 
     def compile(self) -> Callable[[], bool]:
         """The function that makes every check. It is quick, never raises, and suits any thread."""
-        lines = [f"        if not ({expression}): return False" for expression in self._origins]
+        needless = set(self._needless())
+        lines = [
+            f"        if not ({check}): return False" for check in self._origins if check not in needless
+        ]
         ending = ["        return True", "    except Exception:", "        return False"]
         exec("\n".join(["def unchanged():", "    try:", *lines, *ending]), self._scope)
         return self._scope.pop("unchanged")

@@ -102,6 +102,8 @@ def serve(pool, number):
 """
 
 _memory = np.zeros(_MAILBOX * (1 + _MOST_WORKERS), np.int64)
+POOL = _memory.ctypes.data
+"""Its first word is the number of workers."""
 _mailboxes = _memory.reshape(-1, _MAILBOX)[1:]
 _workers: list[threading.Thread] = []
 _starting = threading.Lock()
@@ -109,7 +111,7 @@ _starting = threading.Lock()
 
 def job_header(interpreter: int, position: int, count: int, cycles: int) -> tuple[int, list[int]]:
     """The address of the kernel that runs a job, and the words that go before the job's stretches."""
-    return address_of(_kernel()), [_memory.ctypes.data, interpreter, position, 0, count, 0, cycles]
+    return address_of(_kernel()), [POOL, interpreter, position, 0, count, 0, cycles]
 
 
 def start_workers(count: int) -> None:
@@ -124,9 +126,7 @@ def start_workers(count: int) -> None:
             lock = ctypes.CFUNCTYPE(ctypes.c_void_p)(address(api.PyThread_allocate_lock))()
             ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(int(_memory[2]))(lock, 1)
             _mailboxes[k, :3] = _ASLEEP, 0, lock
-            worker = threading.Thread(
-                target=_kernel(), args=(_memory.ctypes.data, -1 - k), name="autodiff", daemon=True
-            )
+            worker = threading.Thread(target=_kernel(), args=(POOL, -1 - k), name="autodiff", daemon=True)
             _workers.append(worker)
             try:
                 worker.start()

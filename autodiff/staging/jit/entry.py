@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from autodiff.staging.jit.recording import Path
 
 
+MISS = object()
+"""In place of a result: this is not the way for the call."""
+
 _LONGEST_WAIT = 2.0  # seconds
 
 

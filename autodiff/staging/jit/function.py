@@ -1,7 +1,7 @@
 """The compiled function: it finds the Program that fits a call, or records one, or runs eagerly.
 
-`_dispatch` is the plain way. Before it, `__call__` tries two quicker ones to the same result: the replay that
-`direct` generated for the last call, and then the latest path under the call's `quick_key`.
+`_dispatch` is the plain way. Before it, `__call__` tries two quicker ones to the same result: the native entry
+to the last call's Program, and then the latest path under the call's `quick_key`.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -26,8 +26,7 @@ from autodiff.reflection.captures import ONLY_THIS_CALL
 from autodiff.staging.adapt.calls import ADAPTING, hooked, hooks_in_force, offering_loops
 from autodiff.staging.adapt.existing_arrays import outermost_call
 from autodiff.staging.adapt.new_arrays import NewArrays, new_arrays
-from autodiff.staging.jit.direct import MISS, direct_replay
-from autodiff.staging.jit.entry import Entry, Turn
+from autodiff.staging.jit.entry import MISS, Entry, Turn
 from autodiff.staging.jit.habits import Habits
 from autodiff.staging.jit.signature import Signature, check_static, quick_key, static_places
 from autodiff.transforms.arguments import Argnums, Function, check_function, name_of
@@ -36,6 +35,7 @@ from autodiff.transforms.monitoring import monitor
 from autodiff.transforms.transformed import taken_name
 
 if TYPE_CHECKING:
+    from autodiff.compiler.frames import Frame
     from autodiff.reflection.checks import Origin
     from autodiff.staging.jit.handover import Handover
     from autodiff.staging.jit.recording import Path
@@ -77,7 +77,7 @@ class Jitted:
         self._adapted = hooked(f) if captures else f
         self._entries: dict[tuple, Entry] = {}
         self._shortcuts: dict[tuple | None, Entry] = {}  # the same, for calls with only arrays and floats
-        self._direct: Callable[[tuple], Any] | None = None  # the quickest way, for calls like the last
+        self._direct: tuple[Path, list[Frame]] | None = None  # the quickest way, for calls like the last
         self._policy = RecordingPolicy()
         self._recordings, self._has_warned = 0, not captures
         self._new_arrays, self._habits = NewArrays(), Habits()
@@ -89,11 +89,20 @@ class Jitted:
         self.on_record: Callable[[str], None] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        policy, direct = self._policy, self._direct
+        policy, direct, tried = self._policy, self._direct, ()
         if direct and not (kwargs or active() or may_differ() or monitor.get() or floating_errors_raise()):
-            if (result := direct(args)) is not MISS:
-                policy.debt -= policy.hit
-                return result
+            path, idle = direct
+            try:
+                frame = idle.pop()
+            except IndexError:  # other threads are using them all
+                pass
+            else:
+                outputs = frame.direct(args) if path.is_current() else None
+                idle.append(frame)
+                if type(outputs) is tuple:
+                    policy.debt -= policy.hit
+                    return outputs if path.result_form is tuple else path.result(outputs)
+                tried = (path,) * (outputs is False)
             self._direct = None
         if current := monitor.get():
             return current.run_compiled(
@@ -104,12 +113,12 @@ class Jitted:
             return self._run_eagerly(_Eager(policy.reason), args, kwargs)
         if floating_errors_raise():
             return self._run_eagerly(_Eager("np.errstate makes floating-point errors raise"), args, kwargs)
-        shortcut, tried = None, ()
+        shortcut = None
         if not (kwargs or self._static or active() or may_differ()):
             shortcut = quick_key(args)
             entry = self._shortcuts.get(shortcut)
             for path in entry.paths[:1] if entry else ():
-                if not (path.is_pure and path.is_current()):
+                if path in tried or not (path.is_pure and path.is_current()):
                     break
                 try:
                     outputs = path.executable(args)
@@ -117,9 +126,8 @@ class Jitted:
                     tried = (path,)  # go on outside the handler, or the function's exception chains to this
                 else:
                     policy.debt -= policy.hit
-                    if path.direct is None and path.executable.is_promoted:
-                        path.direct = direct_replay(path, args)
-                    self._direct = path.direct
+                    frames = path.executable.direct_frames(args)
+                    self._direct = None if frames is None else (path, frames)
                     return path.result(outputs)
         if self._calls_primitives:
             with setting(answers, Answers()):

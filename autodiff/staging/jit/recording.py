@@ -22,7 +22,7 @@ from autodiff.reflection.captures import Captures, Unreplayable, key_of, memory_
 from autodiff.reflection.checks import Origin
 from autodiff.reflection.unseen import Access
 from autodiff.staging.adapt.calls import hooks_in_force
-from autodiff.staging.jit.direct import MISS
+from autodiff.staging.jit.entry import MISS
 from autodiff.staging.jit.handover import Handover, handed_over, observer
 from autodiff.staging.jit.hooks import RECORDING
 from autodiff.staging.jit.observer import Observer
@@ -117,7 +117,6 @@ class Path:
         self._memory = captures.memory
         self._outside = captures.origins if self._changed else {}  # it holds them, so their ids stay theirs
         self.result_count = len(watcher.templates.arrays)
-        self.direct: Callable[[tuple], Any] | None = None
         self.has_effects = bool(self._effects)
         self.is_pure = not (self.reads or self.written or self.assignments or self._effects or captured)
         self.is_pure = self.is_pure and not self.calls_primitives

@@ -1,5 +1,8 @@
 """The direct replay, which only a hot function reaches, serves calls like the last and no others."""
 
+import pickle
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -18,7 +21,7 @@ def hot(monkeypatch):
         compiled = ad.jit(f)
         for _ in range(3):
             compiled(X)
-        assert_array_equal(compiled._direct((X,)), f(X))  # or these tests would try the usual way
+        assert_array_equal(compiled._direct[1][-1].direct((X,))[0], f(X))  # or it would go the usual way
         return compiled
 
     return heat
@@ -42,3 +45,26 @@ def test_a_changed_capture_is_seen(hot):
     weighted = hot(lambda x: x * weights)
     weights[1] = 5.0
     assert_array_equal(weighted(X), [1, 10, 4])
+
+
+@pytest.mark.parametrize("length", [3, 50_000])
+@pytest.mark.parametrize(
+    "arrange",
+    [np.copy, np.asfortranarray, lambda x: x[::-1], np.float32, lambda x: pickle.loads(pickle.dumps(x))],
+)
+def test_arrays_of_any_size_and_layout_beside_numbers(length, arrange, monkeypatch):
+    monkeypatch.setattr(policy, "_BEFORE_KERNELS", 0)
+    f = lambda x, a, b: (x * a + b, x[0, 1] * 2, a * 2)
+    compiled, rng = ad.jit(f), np.random.default_rng(0)
+    for a in (0.5, 2.0, 3.0, 4.0, 5.0):
+        args = arrange(rng.normal(size=(length, 2))), a, np.float32(a)
+        for got, expected in zip(compiled(*args), f(*args), strict=True):
+            assert type(got) is type(expected)
+            assert_array_equal(got, expected, strict=True)
+
+
+def test_it_leaves_no_references_behind(hot):
+    compiled, x = hot(lambda x: x * x if x[0] > 0 else -x), X.copy()
+    before = sys.getrefcount(x)
+    results = [compiled(x) for _ in range(100)]
+    assert sys.getrefcount(x) == before and sys.getrefcount(results.pop()) <= 2
