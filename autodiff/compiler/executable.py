@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from autodiff.compiler.expansions import expand
 from autodiff.compiler.frames import Declined, Frame
 from autodiff.compiler.linking import Linked
 from autodiff.compiler.lowering import Lowered, lower
+from autodiff.compiler.native.direct import Direct, can_be_direct
 from autodiff.compiler.native.interpreter import interpreter
 from autodiff.compiler.operations import Call, Statement
 from autodiff.compiler.passes import simplify
@@ -91,6 +92,7 @@ class Executable:
     def _install(self, plan: Plan) -> None:
         steps = plan.steps
         self._tier = _Tier(plan.lowered, Linked(plan.lowered, steps, plan.homes), [])
+        self._directs: dict[Frame, Direct] = {}
         self.kernels, self.counts = plan.kernels, Counter(map(type, steps))
         self.turns = sum(len(step.rows) for step in steps if isinstance(step, Launch) and len(step.rows) > 1)
 
@@ -156,16 +158,20 @@ class Executable:
         """The frames of the current tier that no thread is using."""
         return self._tier.idle
 
-    def direct_frames(self, args: Sequence[Array]) -> list[Frame] | None:
-        """`idle`, if the frame that has just run these arguments can run their like by `Frame.direct`."""
-        if self.is_promoted and (frames := (idle := self.idle)[-1:]) and frames[0].make_direct(args):
-            return idle
+    def direct(self, args: Sequence[Array], *how: Any) -> Direct | None:
+        """A quicker way for arguments like those that it has just run. `how` is the rest of `Direct`'s."""
+        idle, directs = self.idle, self._directs
+        for frame in idle[-1:] if self.is_promoted else ():
+            if frame not in directs and can_be_direct(frame, args):
+                directs[frame] = Direct(frame, idle, args, *how)
+            return directs.get(frame)
         return None
 
     def free_workspaces(self) -> None:
         """Let go of the memory that is kept between runs. The next run makes it again."""
         self.idle.clear()
         self._first_tier.idle.clear()
+        self._directs.clear()
 
     def describe(self) -> list[str]:
         """Lines for a report."""

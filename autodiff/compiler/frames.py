@@ -9,7 +9,6 @@ import numpy as np
 from autodiff.compiler import recycling
 from autodiff.compiler.linking import Linked, Stretch
 from autodiff.compiler.lowering import Lowered
-from autodiff.compiler.native.direct import direct_call
 from autodiff.compiler.native.interpreter import interpreter
 from autodiff.compiler.native.threads import start_workers
 from autodiff.compiler.operations import DECLINED, Call, Ref
@@ -37,17 +36,8 @@ def _as_kind(kind: type) -> Callable[[np.ndarray], Array] | None:
     return itemgetter(()) if issubclass(kind, np.generic) else np.ndarray.item
 
 
-def _not_direct(args: tuple) -> None:
-    return None
-
-
 class Frame:
-    """A workspace, and the table with its addresses. It holds no array of the user's between runs.
-
-    Attributes
-    ----------
-    direct : a quicker `run`, once `make_direct` has been called. See `autodiff.compiler.native.direct`.
-    """
+    """A workspace, and the table with its addresses. It holds no array of the user's between runs."""
 
     def __init__(self, lowered: Lowered, linked: Linked, outputs: Sequence[Value], recycled: int) -> None:
         self.linked, self.recycled, dispatcher = linked, recycled, interpreter()
@@ -68,7 +58,6 @@ class Frame:
         self.stages: list[Any] = [self._prepare(s) if isinstance(s, Call) else s for s in linked.stages]
         self.is_one_stretch = len(self.stages) == 1 and type(self.stages[0]) is Stretch
         self.is_simple = self.is_one_stretch and not self.large and linked.threads == 1
-        self.direct: Callable[[tuple], Any] = _not_direct
         self.ports = self.address, self.inputs, [window for window, _ in self.outputs]
 
     def _fixed_window(self, ref: Ref) -> np.ndarray:
@@ -95,12 +84,6 @@ class Frame:
             self._run_stages(large)
         ends = enumerate(self.outputs, len(self.inputs))
         return [large[position] if window is None else take(window) for position, (window, take) in ends]
-
-    def make_direct(self, args: Sequence[Array]) -> bool:
-        """Prepare `direct` for arguments like these, unless that is done, and tell whether it is of use."""
-        if self.direct is _not_direct and self.is_one_stretch:
-            self.direct = direct_call(self, args) or _not_direct
-        return self.direct is not _not_direct
 
     def _attach(self, args: Sequence[Array]) -> dict[int, np.ndarray]:
         """Point the table at the large inputs, and at new arrays for the large outputs."""

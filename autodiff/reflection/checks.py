@@ -1,5 +1,6 @@
 """Comparisons with a snapshot, gathered as expressions and compiled into one straight-line function."""
 
+import ctypes
 from collections.abc import Callable, Collection, Iterator
 from operator import is_
 from types import BuiltinFunctionType, CellType, MethodType
@@ -12,6 +13,7 @@ from autodiff.core.snapshots import is_immutable, same_bits
 from autodiff.reflection.bindings import EMPTY, Binding, Item
 from autodiff.reflection.libraries import VALUES
 
+_MANY_ITEMS = 40
 _snapshots: WeakValueDictionary[tuple, np.ndarray] = WeakValueDictionary()
 
 
@@ -45,7 +47,18 @@ def same(now: Any, then: Any) -> bool:
 
 
 def same_items(now: Collection[Any], then: Collection[Any]) -> bool:
+    if (
+        type(now) is type(then) is tuple
+        and len(now) == len(then) > _MANY_ITEMS
+        and _addresses(now) == _addresses(then)
+    ):
+        return True
     return len(now) == len(then) and (all(map(is_, now, then)) or all(map(same, now, then)))
+
+
+def _addresses(items: Collection[Any]) -> bytes:
+    """The addresses that a tuple holds, which are far quicker to compare in one go."""
+    return ctypes.string_at(id(items) + tuple.__basicsize__, tuple.__itemsize__ * len(items))
 
 
 def _axes_in_memory_order(array: np.ndarray) -> list[int]:

@@ -1,73 +1,81 @@
-"""`Frame.run` in native code, for arguments laid out like some that it has seen.
+"""A whole call of an Executable in native code, for arguments laid out like some that it has seen.
 
-In Python, looking at the arguments and copying them in takes longer than a small Program does. This is a
-built-in function of the tuple of arguments. It gives the tuple of outputs, or else False if a guard of the
-Program fails, or None for any other reason. It uses Python's C API, and the public fields of an array.
+In Python, looking at the arguments and copying them in takes longer than a small Program does. This does the
+same as `Executable.__call__` and `Frame.run`, through Python's C API and the public fields of an array.
 """
 
 import ctypes
-import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from autodiff.compiler import recycling
+from autodiff.compiler.frames import Frame
 from autodiff.compiler.native.interpreter import interpreter
+from autodiff.compiler.native.intrinsics import MEMORY
 from autodiff.compiler.native.kernels import address_of, compile_kernel, fingerprint
 from autodiff.compiler.native.threads import POOL
 from autodiff.compiler.operations import WRONG_PATH
+from autodiff.compiler.program import GuardFailed
 
-if TYPE_CHECKING:
-    from autodiff.compiler.frames import Frame
-
-_C_API = """PyTuple_Size PyTuple_GetItem PyTuple_New PyTuple_SetItem PyObject_SetItem PyObject_CallOneArg
-PyObject_RichCompareBool PyEval_SaveThread PyEval_RestoreThread Py_IncRef Py_DecRef""".split()
-_HEADER = """interpreter table start stop inputs outputs pool workers patches places bases offsets addresses
-memmove none false ellipsis""".split()
-_FIELDS = [*_C_API, *_HEADER]
+_C_API = """PyTuple_Size PyTuple_GetItem PyTuple_New PyTuple_SetItem PyList_GetItem PyList_Append
+PyObject_SetItem PyObject_CallNoArgs PyObject_CallOneArg PyObject_RichCompareBool PyErr_Clear PyErr_SetNone
+PyEval_SaveThread PyEval_RestoreThread Py_IncRef Py_DecRef""".split()
+_OBJECTS = "frame idle pop readers expected finish miss failure ellipsis".split()
+_NUMBERS = "runs interpreter table start stop inputs outputs pool workers memmove patches".split()
+_ARRAYS = "places bases offsets addresses".split()
+_FIELDS = [*_NUMBERS, *_OBJECTS, *_ARRAYS, *_C_API]
 _TYPE = object.__basicsize__ // 8 - 1  # in words, as are the fields of an array that follow it
-_DATA, _NDIM, _SHAPE, _STRIDES, _, _DTYPE = range(_TYPE + 1, _TYPE + 7)
+_DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE = range(_TYPE + 1, _TYPE + 7)
 _EQUAL, _ONE_ARGUMENT = 2, 8  # Py_EQ and METH_O
 
-# The plan has `_FIELDS`, and then four words for each input and output. An input's are its type, an array
-# like it, its window, and the bytes to copy if it is dense. An output's are a function that makes it, the
-# argument for that, and whether it is written in place.
+# The plan has a word for each of `_FIELDS`, which is written here as <name>. Four words follow for each input
+# and output. An input's are its type, an array like it, its window, and the bytes to copy if it is dense.
+# An output's are a function that makes it, the argument for that, and whether it is written in place.
+# As in all of the C API, a result of 0 means that an exception is set.
 _SOURCE = f"""\
 def kernel(owner, args):
     plan = word(owner, {_DATA})
-    count, rows = <inputs>, plan + {8 * len(_FIELDS)}
-    if call(<PyTuple_Size>, args, 0, 0) != count or peek(<pool>, 0) < <workers>:
-        return new_reference(plan, <none>)
-    for k in range(count):
-        row, x = rows + 32 * k, call(<PyTuple_GetItem>, args, k, 0)
-        model, window = word(row, 1), word(row, 2)
-        if word(x, {_TYPE}) != word(row, 0) or (model != 0 and not is_like(plan, x, model)):
-            return new_reference(plan, <none>)
-        if window == 0:
-            poke(<addresses>, k, word(x, {_DATA}))
-        elif word(row, 3) != 0:
-            call(<memmove>, word(window, {_DATA}), word(x, {_DATA}), word(row, 3))
-        elif call(<PyObject_SetItem>, window, <ellipsis>, x) & 1:
+    if not fits(plan, args):
+        return new_reference(plan, <miss>)
+    for k in range(call(<PyTuple_Size>, <readers>, 0, 0)):
+        found = call(<PyObject_CallNoArgs>, call(<PyTuple_GetItem>, <readers>, k, 0), 0, 0)
+        if found == 0:
             return 0
-    result = call(<PyTuple_New>, <outputs>, 0, 0)
-    if result == 0 or not make_outputs(plan, result, 1):
-        return 0
-    for k in range(<patches>):
-        poke(<table>, word(<places>, k), word(<addresses>, word(<bases>, k)) + word(<offsets>, k))
-    state = call(<PyEval_SaveThread>, 0, 0, 0)
-    failure = call(<interpreter>, <table>, <start>, <stop>)
-    call(<PyEval_RestoreThread>, state, 0, 0)
-    if failure != 0:
-        call(<Py_DecRef>, result, 0, 0)
-        return new_reference(plan, <false> if failure == {WRONG_PATH} else <none>)
-    return result if make_outputs(plan, result, 0) else 0
+        is_expected = found == call(<PyList_GetItem>, <expected>, k, 0)
+        call(<Py_DecRef>, found, 0, 0)
+        if not is_expected:
+            return new_reference(plan, <miss>)
+    frame = call(<PyObject_CallNoArgs>, <pop>, 0, 0)
+    if frame == 0:  # other threads are using them all
+        call(<PyErr_Clear>, 0, 0, 0)
+        return new_reference(plan, <miss>)
+    outputs = run(plan, args) if frame == <frame> else new_reference(plan, <miss>)
+    if call(<PyList_Append>, <idle>, frame, 0) & 1:
+        call(<Py_DecRef>, outputs, 0, 0)
+        outputs = 0
+    call(<Py_DecRef>, frame, 0, 0)
+    if outputs == 0 or outputs == <miss> or <finish> == 0:
+        return outputs
+    result = call(<PyObject_CallOneArg>, <finish>, outputs, 0)
+    call(<Py_DecRef>, outputs, 0, 0)
+    return result
 
 def new_reference(plan, x):
     call(<Py_IncRef>, x, 0, 0)
     return x
+
+def fits(plan, args):
+    if call(<PyTuple_Size>, args, 0, 0) != <inputs> or peek(<pool>, 0) < <workers>:
+        return False
+    for k in range(<inputs>):
+        row, x = plan + {8 * len(_FIELDS)} + 32 * k, call(<PyTuple_GetItem>, args, k, 0)
+        if word(x, {_TYPE}) != word(row, 0) or (word(row, 1) != 0 and not is_like(plan, x, word(row, 1))):
+            return False
+    return True
 
 def is_like(plan, x, model):
     ndim = word(model, {_NDIM}) & 255
@@ -79,15 +87,41 @@ def is_like(plan, x, model):
                 return False
     return call(<PyObject_RichCompareBool>, word(x, {_DTYPE}), word(model, {_DTYPE}), {_EQUAL}) & 3 == 1
 
-def make_outputs(plan, result, in_place):
+def run(plan, args):
+    for k in range(<inputs>):
+        row, x = plan + {8 * len(_FIELDS)} + 32 * k, call(<PyTuple_GetItem>, args, k, 0)
+        if word(row, 2) == 0:
+            poke(<addresses>, k, word(x, {_DATA}))
+        elif word(row, 3) != 0:
+            call(<memmove>, word(word(row, 2), {_DATA}), word(x, {_DATA}), word(row, 3))
+        elif call(<PyObject_SetItem>, word(row, 2), <ellipsis>, x) & 1:
+            return 0
+    outputs = call(<PyTuple_New>, <outputs>, 0, 0)
+    if outputs == 0 or not make_outputs(plan, outputs, True):
+        return 0
+    for k in range(<patches>):
+        poke(<table>, word(<places>, k), word(<addresses>, word(<bases>, k)) + word(<offsets>, k))
+    state = call(<PyEval_SaveThread>, 0, 0, 0)
+    failure = call(<interpreter>, <table>, <start>, <stop>)
+    call(<PyEval_RestoreThread>, state, 0, 0)
+    if failure == 0:
+        poke(plan, 0, <runs> + 1)
+        return outputs if make_outputs(plan, outputs, False) else 0
+    call(<Py_DecRef>, outputs, 0, 0)
+    if failure != {WRONG_PATH}:
+        return new_reference(plan, <miss>)
+    call(<PyErr_SetNone>, <failure>, 0, 0)
+    return 0
+
+def make_outputs(plan, outputs, in_place):
     for k in range(<outputs>):
         row = plan + {8 * len(_FIELDS)} + 32 * (<inputs> + k)
         if word(row, 2) == in_place:
             output = call(<PyObject_CallOneArg>, word(row, 0), word(row, 1), 0)
             if output == 0:
-                call(<Py_DecRef>, result, 0, 0)
+                call(<Py_DecRef>, outputs, 0, 0)
                 return False
-            call(<PyTuple_SetItem>, result, k, output)
+            call(<PyTuple_SetItem>, outputs, k, output)
             if in_place:
                 poke(<addresses>, <inputs> + k, word(output, {_DATA}))
     return True
@@ -95,52 +129,76 @@ def make_outputs(plan, result, in_place):
 
 
 class _Plan(np.ndarray):
-    """The words that the kernel reads. It keeps alive the objects that they point to."""
-
-    kept: list[Any]
+    kept: list[Any]  # the objects that its words point to
 
 
-def direct_call(frame: "Frame", args: Sequence[Any]) -> Callable[[tuple], Any] | None:
-    """The function for a frame and arguments like these. None if they must be copied or converted."""
-    linked, large, rows = frame.linked, dict(frame.large), []
-    kept: list[Any] = [
-        frame.table,
-        frame.workspace,
-        linked,
-        addresses := np.zeros(len(args) + len(frame.outputs), np.int64),
-    ]
+class Direct:
+    """The native way into one frame, which it takes from the end of the list `idle` for each run.
 
-    def held(x: Any) -> int:
-        kept.append(x)
-        return 0 if x is None else id(x)
+    Attributes
+    ----------
+    call : takes the tuple of arguments, and gives ``finish(outputs)``, or their tuple if `finish` is None.
+        It gives `miss` if the call must go the usual way, and raises `GuardFailed` as that would.
+    expected : what each of the functions `readers` must give for a call to go ahead
+    """
 
-    if sys.byteorder != "little":
-        return None
-    for position, (arg, window) in enumerate(zip(args, frame.inputs, strict=True)):
-        is_array = type(arg) is np.ndarray
-        if window is None and not arg.flags["C" if large[position].is_dense else "F"]:
-            return None
-        model = as_strided(np.empty(1, arg.dtype), arg.shape, arg.strides) if is_array else None
-        is_dense = (
-            is_array and window is not None and (arg.dtype, arg.strides) == (window.dtype, window.strides)
-        )
-        rows += [held(type(arg)), held(model), held(window), arg.nbytes if is_dense else 0]
-    for position, (window, take) in enumerate(frame.outputs, len(args)):
-        if window is None:
-            make = partial(recycling.empty, dtype=large[position].buffer.dtype, smallest=frame.recycled)
-            rows += [held(make), held(large[position].shape), 1, 0]
-        else:
-            rows += [held(take), held(window), 0, 0]
-    patches = [linked.patches, linked.patch_bases, linked.patch_offsets, addresses]
-    header = [address_of(interpreter()), frame.address, *frame.stages[0], len(args), len(frame.outputs)]
-    header += [POOL, linked.threads - 1, len(linked.patches), *[array.ctypes.data for array in patches]]
-    header += [_address(ctypes.memmove), id(None), id(False), id(...)]
-    plan = np.array([_address(ctypes.pythonapi[name]) for name in _C_API] + header + rows, np.int64).view(
-        _Plan
-    )
-    plan.kept = kept
-    new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return new(("PyCFunction_NewEx", ctypes.pythonapi))(_kernel()[0].ctypes.data, plan, None)
+    def __init__(
+        self,
+        frame: Frame,
+        idle: list[Frame],
+        args: Sequence[Any],
+        readers: tuple[Callable[[], object], ...],
+        finish: Callable[[tuple], Any] | None,
+        miss: object,
+    ) -> None:
+        self.frame, self.expected = frame, [miss] * len(readers)
+        linked, large, kept = frame.linked, dict(frame.large), []
+
+        def held(*objects: Any) -> list[int]:
+            kept.extend(objects)
+            return [0 if x is None else id(x) for x in objects]
+
+        words = [0, address_of(interpreter()), frame.address, *frame.stages[0], len(args), len(frame.outputs)]
+        words += [POOL, linked.threads - 1, _address(ctypes.memmove), len(linked.patches)]
+        words += held(frame, idle, idle.pop, readers, self.expected, finish, miss, GuardFailed, ...)
+        kept.append(addresses := np.zeros(len(args) + len(frame.outputs), np.int64))
+        words += [
+            a.ctypes.data for a in (linked.patches, linked.patch_bases, linked.patch_offsets, addresses)
+        ]
+        words += [_address(ctypes.pythonapi[name]) for name in _C_API]
+        for arg, window in zip(args, frame.inputs, strict=True):
+            model = (
+                as_strided(np.empty(1, arg.dtype), arg.shape, arg.strides)
+                if type(arg) is np.ndarray
+                else None
+            )
+            is_dense = model is not None and window is not None and arg.strides == window.strides
+            words += [
+                *held(type(arg), model, window),
+                arg.nbytes if is_dense and arg.dtype == window.dtype else 0,
+            ]
+        for position, (window, take) in enumerate(frame.outputs, len(args)):
+            if window is None:
+                make = partial(recycling.empty, dtype=large[position].buffer.dtype, smallest=frame.recycled)
+                words += [*held(make, large[position].shape), 1, 0]
+            else:
+                words += [*held(take, window), 0, 0]
+        self._words = np.array(words, np.int64)
+        plan = self._words.view(_Plan)
+        plan.kept = kept
+        new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+        self.call = new(("PyCFunction_NewEx", ctypes.pythonapi))(_method_definition(), plan, None)
+
+    def take_runs(self) -> int:
+        """How many calls it has served since it was last asked."""
+        runs, self._words[0] = int(self._words[0]), 0
+        return runs
+
+
+def can_be_direct(frame: Frame, args: Sequence[Any]) -> bool:
+    """Whether a frame needs neither NumPy nor a copy of a large argument, to run these."""
+    large = [(args[position], ref) for position, ref in frame.large if position < len(args)]
+    return frame.is_one_stretch and all(arg.flags["C" if ref.is_dense else "F"] for arg, ref in large)
 
 
 def _address(function: Any) -> int:
@@ -148,15 +206,12 @@ def _address(function: Any) -> int:
 
 
 @cache
-def _kernel() -> tuple[np.ndarray, Any]:
-    """Its `PyMethodDef`, and what that points to."""
-    from autodiff.compiler.native.intrinsics import MEMORY
-
+def _method_definition() -> int:
+    """The address of the kernel's `PyMethodDef`."""
     source, name = _SOURCE, ctypes.create_string_buffer(b"replay")
     for position, field in enumerate(_FIELDS):
         source = source.replace(f"<{field}>", f"word(plan, {position})")
     function = compile_kernel(source, "int64(int64, int64)", MEMORY, fingerprint())
     definition = np.array([ctypes.addressof(name), address_of(function), _ONE_ARGUMENT, 0], np.int64)
-    result = definition, (name, function)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(result))  # functions may outlast this module, at exit
-    return result
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((definition, name, function)))  # they must outlast every call
+    return definition.ctypes.data

@@ -1,7 +1,7 @@
 """The compiled function: it finds the Program that fits a call, or records one, or runs eagerly.
 
-`_dispatch` is the plain way. Before it, `__call__` tries two quicker ones to the same result: the native entry
-to the last call's Program, and then the latest path under the call's `quick_key`.
+`_dispatch` is the plain way. Before it, `__call__` tries two quicker ones to the same result: the native
+way into the last call's Program, and then the latest path under the call's `quick_key`.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -13,7 +13,8 @@ from os.path import basename
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autodiff.compiler.floating_errors import floating_errors_raise
+from autodiff.compiler.floating_errors import error_settings, floating_errors_raise
+from autodiff.compiler.program import GuardFailed
 from autodiff.compiler.settings import numba_enabled
 from autodiff.core.blocks import finishing, setting
 from autodiff.core.errors import warn
@@ -35,7 +36,7 @@ from autodiff.transforms.monitoring import monitor
 from autodiff.transforms.transformed import taken_name
 
 if TYPE_CHECKING:
-    from autodiff.compiler.frames import Frame
+    from autodiff.compiler.native.direct import Direct
     from autodiff.reflection.checks import Origin
     from autodiff.staging.jit.handover import Handover
     from autodiff.staging.jit.recording import Path
@@ -77,7 +78,7 @@ class Jitted:
         self._adapted = hooked(f) if captures else f
         self._entries: dict[tuple, Entry] = {}
         self._shortcuts: dict[tuple | None, Entry] = {}  # the same, for calls with only arrays and floats
-        self._direct: tuple[Path, list[Frame]] | None = None  # the quickest way, for calls like the last
+        self._direct: tuple[Direct, Path] | None = None  # the quickest way, for calls like the last
         self._policy = RecordingPolicy()
         self._recordings, self._has_warned = 0, not captures
         self._new_arrays, self._habits = NewArrays(), Habits()
@@ -89,21 +90,16 @@ class Jitted:
         self.on_record: Callable[[str], None] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        policy, direct, tried = self._policy, self._direct, ()
-        if direct and not (kwargs or active() or may_differ() or monitor.get() or floating_errors_raise()):
-            path, idle = direct
+        tried = ()
+        if direct := self._direct:
             try:
-                frame = idle.pop()
-            except IndexError:  # other threads are using them all
-                pass
-            else:
-                outputs = frame.direct(args) if path.is_current() else None
-                idle.append(frame)
-                if type(outputs) is tuple:
-                    policy.debt -= policy.hit
-                    return outputs if path.result_form is tuple else path.result(outputs)
-                tried = (path,) * (outputs is False)
+                if not kwargs and (result := direct[0].call(args)) is not MISS:
+                    return result
+            except GuardFailed:
+                tried = (direct[1],)
+            self._policy.debt -= self._policy.hit * direct[0].take_runs()
             self._direct = None
+        policy = self._policy
         if current := monitor.get():
             return current.run_compiled(
                 self._adapted, args, kwargs, static_places(self._f, args, kwargs, self._static)
@@ -126,8 +122,7 @@ class Jitted:
                     tried = (path,)  # go on outside the handler, or the function's exception chains to this
                 else:
                     policy.debt -= policy.hit
-                    frames = path.executable.direct_frames(args)
-                    self._direct = None if frames is None else (path, frames)
+                    self._direct = _direct_way(path, args)
                     return path.result(outputs)
         if self._calls_primitives:
             with setting(answers, Answers()):
@@ -435,6 +430,15 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"<{self.__name__}>"
+
+
+def _direct_way(path: "Path", args: tuple) -> "tuple[Direct, Path] | None":
+    """For calls like one that a pure path has just served, while all around them stays as it is now."""
+    settings = (active, may_differ, monitor.get, error_settings)
+    if (direct := path.executable.direct(args, (*settings, path.is_current), path.finish, MISS)) is None:
+        return None
+    direct.expected[:] = *[read() for read in settings], True
+    return direct, path
 
 
 def jit(f: Function, static_argnums: Argnums = (), *, max_memory: int | None = None) -> Jitted:

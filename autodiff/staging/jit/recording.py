@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import count, dropwhile
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,8 @@ class Path:
         self._changed = [k for k, branch in enumerate(branches) if watcher.has_changed(branch)]
         if self._changed:
             templates.refer_to(branches)
-        self._result, self.result_form = templates.builder(self.returned), _form_of(self.returned)
+        self._result = templates.builder(self.returned)
+        self.finish = _finisher(self.returned, self._result)
         templates.refer_to(branches)
         self._effects: list[Builder] = [
             *[templates.refill(branches[k]) for k in self._changed],
@@ -209,9 +211,7 @@ class Path:
 
     def result(self, outputs: Sequence[Array]) -> Any:
         """The result of a call that has no effect."""
-        if self.result_form is np.ndarray:
-            return outputs[0]
-        return tuple(outputs) if self.result_form is tuple else self._result(Replay(outputs, None))
+        return self.finish(outputs) if self.finish else tuple(outputs)
 
 
 def _observed(f: Function, call: Callable[[Function], Any], watcher: Observer) -> Any:
@@ -240,9 +240,9 @@ def _has_guard_after_primitive(program: Program) -> bool:
     return any(step.primitive is guard for step in rest)
 
 
-def _form_of(result: Any) -> type | None:
-    """`np.ndarray` for one traced value and `tuple` for a tuple of them, which need no builder."""
+def _finisher(result: Any, builder: Builder) -> Callable[[Sequence[Array]], Any] | None:
+    """What makes the result of a call with no effect from its outputs, or None if it is their tuple."""
     parts = result if type(result) is tuple else [result]
     if all(isinstance(part, Node) and type(part) is not TracedInt for part in parts):
-        return tuple if parts is result else np.ndarray
-    return None
+        return None if parts is result else itemgetter(0)
+    return lambda outputs: builder(Replay(outputs, None))

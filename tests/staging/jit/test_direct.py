@@ -21,7 +21,7 @@ def hot(monkeypatch):
         compiled = ad.jit(f)
         for _ in range(3):
             compiled(X)
-        assert_array_equal(compiled._direct[1][-1].direct((X,))[0], f(X))  # or it would go the usual way
+        assert_array_equal(compiled._direct[0].call((X,)), f(X))  # or it would go the usual way
         return compiled
 
     return heat
