@@ -10,10 +10,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from autodiff.core.snapshots import is_immutable, same_bits
-from autodiff.reflection.bindings import EMPTY, Binding, Item
+from autodiff.reflection.bindings import EMPTY, Binding, Contents, Item
 from autodiff.reflection.libraries import VALUES
 
-_MANY_ITEMS = 40
+_MANY_ITEMS = 8
 _snapshots: WeakValueDictionary[tuple, np.ndarray] = WeakValueDictionary()
 
 
@@ -47,18 +47,14 @@ def same(now: Any, then: Any) -> bool:
 
 
 def same_items(now: Collection[Any], then: Collection[Any]) -> bool:
-    if (
-        type(now) is type(then) is tuple
-        and len(now) == len(then) > _MANY_ITEMS
-        and _addresses(now) == _addresses(then)
-    ):
-        return True
     return len(now) == len(then) and (all(map(is_, now, then)) or all(map(same, now, then)))
 
 
-def _addresses(items: Collection[Any]) -> bytes:
-    """The addresses that a tuple holds, which are far quicker to compare in one go."""
-    return ctypes.string_at(id(items) + tuple.__basicsize__, tuple.__itemsize__ * len(items))
+def _same_objects(items: list, then: tuple) -> Callable[[], bool]:
+    """A test that a list still holds these very objects. It compares all their addresses in one go."""
+    view, start = (ctypes.c_void_p * len(then)).from_address, tuple.__basicsize__
+    addresses = bytes(view(id(then) + start))
+    return lambda: len(now := tuple(items)) == len(then) and addresses.startswith(view(id(now) + start))  # type: ignore[arg-type]
 
 
 def _axes_in_memory_order(array: np.ndarray) -> list[int]:
@@ -121,7 +117,10 @@ class Checks:
         else:
             now = "{1}.cell_contents" if type(holder) is CellType and value is not EMPTY else "{3}()"
         alike = f" or same({now}, {{0}})" if isinstance(value, (*VALUES, tuple, frozenset)) else ""
-        self.add(origin, f"{now} is {{0}}{alike}", value, holder, binding.key, binding.get)
+        if type(binding) is Contents and type(holder) is list and len(value) > _MANY_ITEMS:
+            self.add(origin, "{}() or same({}(), {})", _same_objects(holder, value), binding.get, value)
+        else:
+            self.add(origin, f"{now} is {{0}}{alike}", value, holder, binding.key, binding.get)
 
     def layout(self, origin: Origin, array: np.ndarray) -> None:
         """Watch the shape, dtype and strides of an array, all of which can be assigned to."""

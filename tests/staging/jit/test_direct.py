@@ -68,3 +68,20 @@ def test_it_leaves_no_references_behind(hot):
     before = sys.getrefcount(x)
     results = [compiled(x) for _ in range(100)]
     assert sys.getrefcount(x) == before and sys.getrefcount(results.pop()) <= 2
+
+
+@pytest.mark.parametrize("change", [list.pop, list.reverse, lambda rows: rows[3].fill(7.0)])
+def test_a_change_to_a_list_of_rows_is_seen(change, hot):
+    rows = list(np.arange(60.0).reshape(20, 3))
+    f = lambda x: sum(k * x * row for k, row in enumerate(rows))
+    compiled = hot(f)
+    change(rows)
+    assert_array_equal(compiled(X), f(X))
+
+
+def test_what_surrounds_a_call_is_seen(hot):
+    inverse = hot(lambda x: 1 / x)
+    assert_array_equal(ad.jvp(inverse, X, X)[1], -1 / X)
+    inverse(X)
+    with np.errstate(divide="raise"), pytest.warns(ad.EagerWarning), pytest.raises(FloatingPointError):
+        inverse(0 * X)
