@@ -16,11 +16,11 @@ from autodiff.numpy.function_copies import copy_function
 from autodiff.numpy.loading import load
 from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.libraries import is_library_code
-from autodiff.staging.adapt.existing_arrays import ExistingArrays
+from autodiff.staging.adapt.existing_arrays import ExistingArrays, copies, outermost_call
 from autodiff.staging.adapt.libraries import DISPATCHER, library_stand_in
 from autodiff.staging.adapt.numba_calls import call_numba, is_numba_function
 from autodiff.staging.adapt.protocols import Protocols, member_of
-from autodiff.staging.adapt.rewriting import Rewriter
+from autodiff.staging.adapt.rewriting import Rewriter, hook_for
 from autodiff.staging.adapt.scalars import STAND_INS, when_tracked
 from autodiff.staging.adapt.shortcuts import FRONTS
 from autodiff.staging.adapt.shorthands import shorthands
@@ -56,6 +56,7 @@ _ODE_SOLVERS: dict[str, Places] = {
     "solve_ivp": (0, 6, "fun", "events", "jac"),
 }
 SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+_MOST_COPIES = 64
 CACHED = type(functools.cache(len))
 
 
@@ -75,12 +76,19 @@ class Hooks(Protocols):
 
     def __init__(self) -> None:
         self.built_in = STAND_INS | shorthands(self)
+        self._hooks: dict[tuple, Any] = {}
         self._rewritten: dict[int, CodeType] = {}
 
-    def entry(self, hook: str, constants: tuple) -> Callable[[tuple], Any]:
-        """What rewritten code calls for a hook, with a tuple of the operands."""
-        method = getattr(self, hook)
-        return lambda operands: method(*operands, *constants)
+    def hook(self, name: str, constants: tuple) -> Any:
+        """What rewritten code subscripts with the operands of a step. All code shares it."""
+        if (key := (name, *constants)) not in self._hooks:
+            front = self.fronts.get(name)
+            self._hooks[key] = hook_for(front(self, *constants) if front else self.entry(name, constants))
+        return self._hooks[key]
+
+    def entry(self, name: str, constants: tuple) -> Callable[[Any, tuple], Any]:
+        method = getattr(self, name)
+        return lambda hook, operands: method(*operands, *constants)
 
     def callee(self, function: Any) -> Any:
         """What to call for `function`: an adapted copy, one of our stand-ins, or the thing itself."""
@@ -144,6 +152,14 @@ class _AdaptingHooks(ExistingArrays, Hooks):
     def callee(self, function: Any) -> Any:
         return self.library_callee(function, super().callee(function))
 
+    def adapted_copy(self, function: FunctionType) -> FunctionType:
+        copy = super().adapted_copy(function)
+        if offering_loops.get() is None and outermost_call.get() is not None:
+            if len(copies) >= _MOST_COPIES:
+                copies.clear()
+            copies[function] = copy, function.__code__
+        return copy
+
 
 ADAPTING = _AdaptingHooks()
 hooks_in_force: ContextVar[Hooks] = ContextVar("hooks", default=ADAPTING)
@@ -180,6 +196,8 @@ def _higher_order(function: Any) -> Function | None:
 
 def _calling_back(function: Function, places: Places, /, *args: Any, **kwargs: Any) -> Any:
     """Any other argument stays itself, even a callable one, such as a model or a list of layers."""
+    if not kwargs and type(places[0]) is str:
+        return function(*args)
     return function(
         *[hooked(x) if position in places else x for position, x in enumerate(args)],
         **{name: hooked(x) if name in places else x for name, x in kwargs.items()},

@@ -14,12 +14,12 @@ from contextvars import ContextVar
 from functools import partial
 from itertools import accumulate, pairwise
 from math import gcd
-from types import FunctionType, MethodDescriptorType, MethodType
+from types import CodeType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
 
-from autodiff.core.blocks import setting
+from autodiff.core.blocks import finishing, setting
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.progenitor import CONSTANT, ENDED, Progenitor, active, buffers_needed
@@ -37,6 +37,9 @@ from autodiff.staging.adapt.protocols import OPERATORS, Protocols, python_method
 
 shadows: dict[int, "Shadow"] = {}
 """By the id of the array that owns the memory. It is nearly always empty, which is quick to tell."""
+
+copies: dict[FunctionType, tuple[FunctionType, CodeType]] = {}
+"""The adapted copies of functions that were lately called, with the code of the originals then."""
 
 outermost_call: ContextVar[tuple | None] = ContextVar("adapted call", default=None)
 _holders: dict[int, Callable[[], Any]] = {}  # those of every `Cleanup`, to tell quickly that one is known
@@ -227,7 +230,7 @@ class ExistingArrays(Protocols):
 
     def call_back(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         if outermost_call.get() is None:
-            with setting(outermost_call, (function, args, kwargs)):
+            with setting(outermost_call, (function, args, kwargs)), finishing(copies.clear):
                 return self.call_back(function, args, kwargs)
         result = self.callee(function)(*args, **kwargs)
         return shadowed(result) if shadows else result

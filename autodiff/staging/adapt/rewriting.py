@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
+from autodiff.fastpath.adapted_scalars import SYMBOLS, Expression
 from autodiff.staging.adapt.assembly import Operation, assemble, handlers, instructions
 
 NEWEST_PYTHON = (3, 15)
@@ -25,16 +26,16 @@ _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _UNARY = ("UNARY_POSITIVE", "FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE")
 _ITERATIONS = ("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
-_EXTRA_STACK = 6
+_LOADS = ("LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_DEREF", "LOAD_GLOBAL")
+_EXTRA_STACK, _MOST_VALUES = 6, 12
 
 
-class _Hook:
-    """A function that is called by subscription, which unlike a call is alike on every version of Python."""
+def hook_for(function: Callable[[Any, Any], Any]) -> Any:
+    """An object for which ``hook[operands]`` is ``function(hook, operands)``.
 
-    __slots__ = ("__getitem__",)
-
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.__getitem__ = function
+    Unlike a call, a subscript is alike on every version of Python. With a class of its own it is as quick.
+    """
+    return type("Hook", (), {"__slots__": (), "__getitem__": function})()
 
 
 class Rewriter:
@@ -46,22 +47,32 @@ class Rewriter:
     def __init__(self, code: CodeType, hooks: Any) -> None:
         self.code, self.hooks, self.constants = code, hooks, list(code.co_consts)
         self.listing = instructions(code)
-        self._fronts: dict[tuple, Operation] = {}
+        self._hooks: dict[tuple, Operation] = {}
 
     def run(self) -> CodeType:
         deeper = _calls_without_null(self.code, self.listing) if NULL_IS_BENEATH else set()
         replacements: dict[int, list[Operation]] = {}
+        expressions = _expressions(self.code, self.listing) if "arithmetic" in self.hooks.fronts else {}
         start = None  # of the instructions that make up one call, which nothing may come between
         for offset, instruction in self.listing.items():
             start = offset if start is None else start
             if instruction.opname in _CALLS:
                 before = self.before_call(instruction, offset in deeper or not NULL_IS_BENEATH)
                 replacements[start] = [*before, unchanged(self.listing[start])]
+            elif offset in expressions:
+                expression, count = expressions[offset]
+                replacements[offset] = (
+                    self.apply("arithmetic", count, expression, count) if count else [("NOP", 0)]
+                )
             elif operations := self.replace(instruction):
                 replacements[offset] = operations
             if instruction.opname not in ("KW_NAMES", "PRECALL"):
                 start = None
-        size = self.code.co_stacksize + _EXTRA_STACK
+        size = (
+            self.code.co_stacksize
+            + _EXTRA_STACK
+            + max([count for _, count in expressions.values()], default=0)
+        )
         return assemble(self.code, replacements, co_consts=tuple(self.constants), co_stacksize=size)
 
     def load(self, value: Any) -> Operation:
@@ -70,12 +81,15 @@ class Rewriter:
 
     def apply(self, hook: str, count: int, *constants: Any) -> list[Operation]:
         """Replace the top `count` values of the stack with ``hook(*values, *constants)``."""
-        if make := self.hooks.fronts.get(hook):
-            if (key := (hook, *constants)) not in self._fronts:
-                self._fronts[key] = self.load(_Hook(make(self.hooks, *constants)))
-            return [*[("BUILD_TUPLE", count)] * (count > 1), self._fronts[key], ("SWAP", 2), _SUBSCRIPT]
-        call = self.load(_Hook(self.hooks.entry(hook, constants)))
-        return [("BUILD_TUPLE", count), call, ("SWAP", 2), _SUBSCRIPT]
+        has_front = hook in self.hooks.fronts
+        if (key := (hook, *constants)) not in self._hooks:
+            self._hooks[key] = self.load(self.hooks.hook(hook, constants))
+        return [
+            *[("BUILD_TUPLE", count)] * (count > 1 or not has_front),
+            self._hooks[key],
+            ("SWAP", 2),
+            _SUBSCRIPT,
+        ]
 
     def apply_at(self, depth: int, hook: str) -> list[Operation]:
         """Replace one value in the stack with ``hook(value)``. The top is at depth 1."""
@@ -116,6 +130,32 @@ class Rewriter:
         if name in _ITERATIONS or (name == "GET_ITER" and not instruction.arg):
             return [*self.apply("iterable", 1), unchanged(instruction)]
         return []
+
+
+def _expressions(code: CodeType, listing: dict[int, dis.Instruction]) -> dict[int, tuple[Expression, int]]:
+    """For the last operator of each arithmetic expression, that with its count of values. The rest count 0.
+
+    An operator waits for the last one if only loads of variables and constants come between them.
+    """
+    targets = {step.argval for step in listing.values() if step.opcode in dis.hasjrel}
+    targets |= {entry.target for entry in handlers(code)}
+    found: dict[int, tuple[Expression, int]] = {}
+    stack: list[int | None] = []  # for each value, the offset of the operator that makes it
+    line = None
+    for offset, step in listing.items():
+        if offset in targets or step.positions.lineno != line:  # type: ignore[union-attr]
+            stack, line = [], step.positions.lineno  # type: ignore[union-attr]
+        if step.opname == "BINARY_OP" and step.argrepr in SYMBOLS:
+            *stack, first, second = [None, None, *stack]
+            (left, m), (right, n) = [(None, 1) if at is None else found[at] for at in (first, second)]
+            found |= {at: (None, 0) for at in (first, second) if at is not None}
+            found[offset] = (step.argrepr, left, right), m + n
+            stack = [*stack, offset] if m + n < _MOST_VALUES else []
+        elif step.opname.startswith(_LOADS):
+            stack += [None] * dis.stack_effect(step.opcode, step.arg)
+        else:
+            stack = []
+    return found
 
 
 def _has_spec(instruction: dis.Instruction) -> bool:

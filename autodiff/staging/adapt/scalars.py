@@ -12,6 +12,7 @@ from autodiff.core.errors import user_frame
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, Primitive, settle
 from autodiff.core.spaces import Array, space_of
+from autodiff.fastpath.adapted_scalars import quick_function
 from autodiff.fastpath.scalar_ops import RealNode
 from autodiff.numpy.conversion import as_array, holds_nodes
 from autodiff.numpy.floats import as_python_float, is_finite, mark_result, plain_number
@@ -169,10 +170,17 @@ _TRACKED: dict[Any, Function] = {
     **{getattr(cmath, name): ours for name, ours in _CMATH.items()},
 }
 
+
+def _of_one_number(original: Function, ufunc: np.ufunc) -> Function:
+    return quick_function(
+        original, ufunc, _quickly(original, ufunc, STAND_INS[id(original)]), keeps_class=False
+    )
+
+
 STAND_INS: dict[int, Function] = {id(theirs): when_tracked(theirs, ours) for theirs, ours in _TRACKED.items()}
 """By the id of the original, since a callable need not be hashable."""
 STAND_INS |= {
-    id(vars(math)[name]): _quickly(vars(math)[name], getattr(np, name), STAND_INS[id(vars(math)[name])])
+    id(vars(math)[name]): _of_one_number(vars(math)[name], getattr(np, name))
     for name in "exp expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh asin acos atan fabs".split()
 }
 STAND_INS |= {id(float): _quickly(float, None, STAND_INS[id(float)]), id(type): _type, id(math.fsum): _fsum}

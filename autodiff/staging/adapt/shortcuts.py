@@ -1,12 +1,13 @@
 """The quick fronts of adapt's hooks. Each serves the commonest operands in one frame, and passes on the rest.
 
-A front takes the operands as one tuple, if there are several. It is made for one name in one function, and
-may remember what it met there.
+A front takes the operands as one tuple, if there are several. It is made for one name or operator, and may
+remember what it has met.
 """
 
-from collections.abc import Callable
-from functools import cached_property, partial, singledispatchmethod
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+import operator
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property, partial, singledispatchmethod
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,23 @@ import numpy as np
 from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.progenitor import CONSTANT
+from autodiff.fastpath.adapted_scalars import TRACKED, Expression, quick_expression, quick_function
 from autodiff.fastpath.element_writes import Written
+from autodiff.fastpath.scalar_ops import REALS
 from autodiff.reflection.libraries import is_library_code
-from autodiff.staging.adapt.existing_arrays import note_store, shadows
+from autodiff.staging.adapt.existing_arrays import copies, note_store, shadows
 from autodiff.staging.adapt.libraries import DISPATCHER
 from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
 
-Front = Callable[[Any], Any]
+Front = Callable[[Any, Any], Any]
 
-_SCALARS = set(NUMBERS)  # and each class of scalar Node, once it has been met
+_QUICK = REALS | TRACKED
+_WORTH_GENERATING, _MOST_FORMS = 50, 256  # evaluations, and combinations of types
+_SCALARS = {*NUMBERS, *TRACKED}  # and each class of scalar Node, once it has been met
 _INDEXED = {Node, Written, list, tuple, dict, str, range}
 _INTEGERS = (int, np.int64)
 _BY_OWN_METHODS = frozenset({list, dict, set, str, tuple})
-_MOST_REMEMBERED = 4096
+_MOST_REMEMBERED, _MOST_CLASSES = 4096, 8
 
 
 def _learn(value: Any) -> None:
@@ -37,7 +42,7 @@ def _learn(value: Any) -> None:
 def _binary(hooks: Any, symbol: str) -> Front:
     compute = OPERATORS[symbol]
 
-    def front(operands: tuple) -> Any:
+    def front(hook: Any, operands: tuple) -> Any:
         left, right = operands
         if type(left) in _SCALARS and type(right) in _SCALARS:
             return compute(left, right)
@@ -47,17 +52,60 @@ def _binary(hooks: Any, symbol: str) -> Front:
     return front
 
 
+_DISPATCH = """\
+def front(hook, operands):
+    [{values}] = operands
+    return known.get(({kinds},), general)({values})
+"""
+
+
+@cache
+def _dispatching(count: int) -> CodeType:
+    values = [f"x{k}" for k in range(count)]
+    source = _DISPATCH.format(values=", ".join(values), kinds=", ".join(f"type({x})" for x in values))
+    return compile(source, "<adapt>", "exec")
+
+
+def _arithmetic(hooks: Any, expression: Expression, count: int) -> Front:
+    """An expression of so many values. Once it has often met numbers, it gets code for their types."""
+    known: dict[tuple, Callable[..., Any]] = {}
+    misses = 0
+
+    def evaluate(part: Expression, values: Iterator[Any]) -> Any:
+        if part is None:
+            return next(values)
+        return hooks.hook("binary", part[:1])[evaluate(part[1], values), evaluate(part[2], values)]
+
+    def stepwise(*values: Any) -> Any:
+        return evaluate(expression, iter(values))
+
+    def general(*values: Any) -> Any:
+        nonlocal misses
+        if _QUICK.issuperset(kinds := tuple(map(type, values))) and len(known) < _MOST_FORMS:
+            misses += 1
+            if misses > _WORTH_GENERATING:
+                known[kinds] = quick_expression(expression, kinds, stepwise)
+        return evaluate(expression, iter(values))
+
+    exec(_dispatching(count), scope := {"__name__": __name__, "known": known, "general": general})
+    return scope["front"]  # type: ignore[return-value]
+
+
 def _negative(hooks: Any) -> Front:
-    return lambda value: -value if type(value) in _SCALARS else hooks.negative(value)
+    general = lambda value: -value if type(value) in _SCALARS else hooks.negative(value)
+    negative = quick_function(operator.neg, np.negative, general, keeps_class=True)
+    return lambda hook, value: negative(value)
 
 
 def _compared(hooks: Any) -> Front:
-    return lambda operands: hooks.compared(*operands) if shadows else operands[::-1]
+    return lambda hook, operands: hooks.compared(*operands) if shadows else operands[::-1]
 
 
 def _item(hooks: Any) -> Front:
-    def front(operands: tuple) -> Any:
+    def front(hook: Any, operands: tuple) -> Any:
         owner, key = operands
+        if type(owner) is list:
+            return owner[key]
         if type(owner) is Node and owner.progenitor is CONSTANT and owner.link is None:  # an untouched buffer
             if type(key) in _INTEGERS and type(element := owner.contents[key]) in NUMBERS:
                 return element
@@ -71,7 +119,7 @@ def _item(hooks: Any) -> Front:
 
 
 def _set_item(hooks: Any) -> Front:
-    def front(operands: tuple) -> None:
+    def front(hook: Any, operands: tuple) -> None:
         value, owner, key = operands
         kind = type(owner)
         if type(value) in _SCALARS and kind in _INDEXED:
@@ -98,37 +146,42 @@ def _is_plain(owner: Any, name: str, special: str) -> bool:
 
 
 def _attribute(hooks: Any, name: str) -> Front:
-    plain: type = ModuleType
+    plain = {ModuleType}
 
-    def front(owner: Any) -> Any:
-        nonlocal plain
-        if type(owner) is plain:
+    def front(hook: Any, owner: Any) -> Any:
+        if type(owner) in plain:
             return getattr(owner, name)
         if issubclass(type(owner), Node) or _is_plain(owner, name, "__getattr__"):
-            plain = type(owner)
+            _remember(plain, type(owner))
         return hooks.attribute(owner, name)
 
     return front
 
 
 def _set_attribute(hooks: Any, name: str) -> Front:
-    plain: type | None = None
+    plain: set[type] = set()
 
-    def front(operands: tuple) -> None:
-        nonlocal plain
+    def front(hook: Any, operands: tuple) -> None:
         value, owner = operands
-        if type(owner) is plain:
+        if type(owner) in plain:
             if type(value) not in NUMBERS:
                 note_store(owner)
             return setattr(owner, name, value)
-        plain = type(owner) if _is_plain(owner, name, "__setattr__") else None
+        if _is_plain(owner, name, "__setattr__"):
+            _remember(plain, type(owner))
         hooks.set_attribute(value, owner, name)
 
     return front
 
 
+def _remember(classes: set[type], kind: type) -> None:
+    if len(classes) >= _MOST_CLASSES:
+        classes.clear()
+    classes.add(kind)
+
+
 def _iterable(hooks: Any) -> Front:
-    return lambda value: value if type(value) in _INDEXED else hooks.iterable(value)
+    return lambda hook, value: value if type(value) in _INDEXED else hooks.iterable(value)
 
 
 def _call_ufunc(ufunc: np.ufunc, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -141,19 +194,18 @@ _remembered: dict[int, tuple[Any, Any]] = {}  # the callables of libraries, each
 
 
 def _callee(hooks: Any) -> Front:
-    def front(function: Any) -> Any:
+    def front(hook: Any, function: Any) -> Any:
         known = _remembered.get(id(function))
         if known is not None and not shadows:
             return known[1]
         kind = type(function)
-        if (
-            kind is MethodType
-            and type(function.__func__) is FunctionType
-            and not is_library_code(function.__func__)
-        ):
-            return MethodType(hooks.adapted_copy(function.__func__), function.__self__)
-        if kind is FunctionType and not is_library_code(function):
-            return hooks.adapted_copy(function)
+        own = function.__func__ if kind is MethodType else function
+        if type(own) is FunctionType:
+            copy, code = copies.get(own) or (None, None)
+            if code is not own.__code__ or copy.__defaults__ is not own.__defaults__ or own.__kwdefaults__:  # type: ignore[union-attr]
+                copy = None if is_library_code(own) else hooks.adapted_copy(own)
+            if copy:
+                return copy if own is function else MethodType(copy, function.__self__)
         if kind is BuiltinFunctionType and type(function.__self__) in _BY_OWN_METHODS:
             return function
         result = hooks.callee(function)
@@ -175,6 +227,7 @@ FRONTS: dict[str, Callable[..., Front]] = {
     make.__name__[1:]: make
     for make in (
         _binary,
+        _arithmetic,
         _negative,
         _compared,
         _item,

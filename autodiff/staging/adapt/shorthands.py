@@ -9,8 +9,11 @@ from functools import partial, reduce
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS
+from autodiff.fastpath.adapted_scalars import quick_function
 from autodiff.numpy import labels
 from autodiff.numpy.conversion import TRACKABLE
 from autodiff.staging.adapt.new_arrays import writable
@@ -62,7 +65,7 @@ def shorthands(protocols: Protocols) -> dict[int, Function]:
 
     table: dict[Any, Function] = {
         **{f: partial(special, f, f"__{f.__name__}__") for f in (float, complex)},
-        abs: absolute,
+        abs: quick_function(abs, np.absolute, absolute, keeps_class=True),
         len: length,
         **{f: partial(protocols.binary, symbol=symbol) for symbol, f in OPERATORS.items()},
         sum: partial(fold, sum, "+", 0),

@@ -154,7 +154,7 @@ class RecordingHooks(Hooks):
 
     rewriter = _RecordingRewriter
 
-    def entry(self, hook: str, constants: tuple) -> Callable[[tuple], Any]:
+    def entry(self, hook: str, constants: tuple) -> Callable[[Any, tuple], Any]:
         recorded = getattr(self, hook)
         eager = eager_callee if hook == "callee" else getattr(ADAPTING, hook, recorded)
         if hook in _SHOWN:
@@ -162,7 +162,7 @@ class RecordingHooks(Hooks):
         elif hook in ("contains", "formatted"):
             eager = lambda *operands: recorded(*map(ADAPTING.operand, operands))
 
-        def step(operands: tuple) -> Any:
+        def step(hook: Any, operands: tuple) -> Any:
             if watcher := observer.get():
                 watcher.steps += 1
             return take_step(recorded, eager, operands + constants)
