@@ -27,18 +27,27 @@ TRACKED = frozenset({_Float, Scalar})
 SYMBOLS = frozenset([*_UFUNCS, *[f"{symbol}=" for symbol in _UFUNCS]])
 
 Expression = tuple[Any, ...] | None
-"""An operator's symbol and its two operands, or None for a value. The values go from left to right."""
+"""An operator's symbol and its one or two operands, or None for a value. The values go from left to right."""
 
-_SOURCE = """\
-def step({values}):
+_START = """\
+def step(hook, operands):
+    [{values}] = operands
+    if {misfits}:
+        return dispatch(hook, operands)
+"""
+_PLAIN = """\
+    {lines}
+    return {result}
+"""
+_RECORDED = """\
     tape = {first}.progenitor
     if tape.thread != get_ident() or may_differ(){others}:
-        return otherwise({values})
+        return stepwise(operands)
     {lines}
     node, log = Result(), tape.sink
     end = -len(log)
     log += pack({fields})
-    node.value, node.progenitor, node.tag = {result}, tape, end - {size}
+    node.contents, node.progenitor, node.tag = {result}, tape, end - {size}
     return node
 """
 
@@ -51,38 +60,50 @@ class _Term(NamedTuple):
     is_pythons: bool
 
 
-def quick_expression(expression: Expression, kinds: Sequence[type], otherwise: Function) -> Function:
-    """A function like `otherwise`, which evaluates an expression, for values of types in REALS or TRACKED."""
+def quick_expression(
+    expression: Expression, kinds: Sequence[type], dispatch: Function, stepwise: Function
+) -> Function:
+    """``step(hook, values)``, which evaluates an expression on values of these types in REALS or TRACKED.
+
+    It leaves other types to `dispatch`, and special points and other threads to `stepwise`.
+    """
     names = [f"x{k}" for k in range(len(kinds))]
     tracked = [name for name, kind in zip(names, kinds, strict=True) if kind in TRACKED]
-    lines, records, rest = [f"{name}_ = {name}.value" for name in tracked], [], zip(names, kinds, strict=True)
+    lines, records, rest = (
+        [f"{name}_ = {name}.contents" for name in tracked],
+        [],
+        zip(names, kinds, strict=True),
+    )
 
     def term(part: Expression) -> _Term:
         if part is None:
             name, kind = next(rest)
             value, slot = (f"{name}_", f"{name}.tag") if kind in TRACKED else (name, None)
             return _Term(value, slot, kind in _PYTHONS)
-        symbol, x, y = part[0].removesuffix("="), term(part[1]), term(part[2])
-        code, out, slot = _CODES[_UFUNCS[symbol]], f"t{len(lines)}", None
+        symbol, x = part[0].removesuffix("="), term(part[1])
+        y = term(part[2]) if len(part) == 3 else _Term("0.0", None, True)
+        code, out, slot = _CODES[_UFUNCS[symbol] if len(part) == 3 else np.negative], f"t{len(lines)}", None
         if x.slot or y.slot:
             if OPERATIONS[code].watched:
-                lines.append(f"if not ({x.value} and {y.value}): return otherwise({', '.join(names)})")
+                lines.append(f"if not ({x.value} and {y.value}): return stepwise(operands)")
             records.append(
                 f"{code}, {x.slot or UNTRACKED}, {y.slot or UNTRACKED}, {out}, {x.value}, {y.value}"
             )
             slot = f"end - {len(records) * RECORD.size}"
-        lines.append(f"{out} = {x.value} {symbol} {y.value}")
+        lines.append(f"{out} = {x.value} {symbol} {y.value}" if len(part) == 3 else f"{out} = -{x.value}")
         return _Term(out, slot, x.is_pythons and y.is_pythons)
 
     result = term(expression)
-    scope = {"__name__": __name__, "get_ident": get_ident, "may_differ": may_differ, "otherwise": otherwise}
+    scope = {f"kind{k}": kind for k, kind in enumerate(kinds)} | {"dispatch": dispatch, "stepwise": stepwise}
+    scope |= {"__name__": __name__, "get_ident": get_ident, "may_differ": may_differ}
     scope |= {
         "Result": _Float if result.is_pythons else Scalar,
         "pack": Struct(RECORD.format * len(records)).pack,
     }
-    source = _SOURCE if tracked else "def step({values}):\n    {lines}\n    return {result}"
+    source = _START + (_RECORDED if tracked else _PLAIN)
     parts = {
         "values": ", ".join(names),
+        "misfits": " or ".join(f"type({name}) is not kind{k}" for k, name in enumerate(names)),
         "first": tracked and tracked[0],
         "others": "".join(f" or {name}.progenitor is not tape" for name in tracked[1:]),
         "lines": "\n    ".join(lines),
@@ -105,11 +126,11 @@ def quick_function(original: Function, ufunc: np.ufunc, otherwise: Function, kee
         kind = type(operand)
         if rest or not (kind is _Float or kind is Scalar):
             return original(operand) if kind in REALS and not rest else otherwise(operand, *rest)
-        tape, x = operand.progenitor, operand.value
+        tape, x = operand.progenitor, operand.contents
         if tape.thread != get_ident() or may_differ() or (watched and x in EDGES):
             return otherwise(operand)
         node = kind() if keeps_class else _Float()
-        node.value = out = _ONE * original(x)
+        node.contents = out = _ONE * original(x)
         log = tape.sink
         log += _pack(code, operand.tag, UNTRACKED, out, x, 0.0)
         node.progenitor, node.tag = tape, -len(log)

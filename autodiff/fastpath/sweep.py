@@ -39,11 +39,12 @@ def kernel(records, start, stop, adjoints, marks):
             marks[cell] = {last} if marks[array] == {unreached} else marks[array]
             marks[array] = cell
             continue
-        out, x, y = values[row + 3], values[row + 4], values[row + 5]
         for side in range(2):
             slot = records[row + 1 + side]
             if slot == {untracked}:
                 continue
+            # Read before this loop, they would let LLVM compute the partials of all cases ahead of it.
+            out, x, y = values[row + 3], values[row + 4], values[row + 5]
             case, partial = 2 * code + side, 0.0
 {cases}
             parent = slot if slot >= 0 else slot // {size}

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.progenitor import buffers_needed
+from autodiff.fastpath.adapted_scalars import Expression
 from autodiff.numpy.function_copies import copy_function
 from autodiff.numpy.loading import load
 from autodiff.reflection.functions import closure_variables
@@ -22,7 +23,7 @@ from autodiff.staging.adapt.numba_calls import call_numba, is_numba_function
 from autodiff.staging.adapt.protocols import Protocols, member_of
 from autodiff.staging.adapt.rewriting import Rewriter, hook_for
 from autodiff.staging.adapt.scalars import STAND_INS, when_tracked
-from autodiff.staging.adapt.shortcuts import FRONTS
+from autodiff.staging.adapt.shortcuts import FRONTS, arithmetic
 from autodiff.staging.adapt.shorthands import shorthands
 from autodiff.transforms.transformed import Transformed
 
@@ -85,6 +86,10 @@ class Hooks(Protocols):
             front = self.fronts.get(name)
             self._hooks[key] = hook_for(front(self, *constants) if front else self.entry(name, constants))
         return self._hooks[key]
+
+    def arithmetic(self, expression: Expression) -> Any:
+        """The hook of one expression."""
+        return hook_for(arithmetic(self, expression))
 
     def entry(self, name: str, constants: tuple) -> Callable[[Any, tuple], Any]:
         method = getattr(self, name)

@@ -42,7 +42,7 @@ copies: dict[FunctionType, tuple[FunctionType, CodeType]] = {}
 """The adapted copies of functions that were lately called, with the code of the originals then."""
 
 outermost_call: ContextVar[tuple | None] = ContextVar("adapted call", default=None)
-_holders: dict[int, Callable[[], Any]] = {}  # those of every `Cleanup`, to tell quickly that one is known
+holders: dict[int, Callable[[], Any]] = {}  # those of every `Cleanup`, to tell quickly that one is known
 _BY_IDENTITY = frozenset(map(id, (id, super, locals, globals, vars, eval, exec, setattr)))
 _NEVER_CONVERTED = NUMBERS | {Node, np.ndarray, str, type, type(None)}
 
@@ -134,7 +134,7 @@ class Cleanup:
         for binding in self.rebound:
             self._clean(binding)
         for key, reference in self.holders.items():
-            _holders.pop(key, None)
+            holders.pop(key, None)
             self._made_plain(reference(), is_holder=True)
         self.shadows, self.rebound, self.holders, self._plain, self._kept = [], [], {}, {}, []
 
@@ -186,12 +186,10 @@ def _cleanup() -> Cleanup | None:
 
 def note_store(holder: Any) -> None:
     """Hear that an object, a list or a dict may now hold Nodes."""
-    known = _holders.get(id(holder))
+    known = holders.get(id(holder))
     if (known is None or known() is not holder) and (cleanup := _cleanup()) is not None:
         is_weak = type(holder).__weakrefoffset__
-        _holders[id(holder)] = cleanup.holders[id(holder)] = (
-            weakref.ref(holder) if is_weak else lambda: holder
-        )
+        holders[id(holder)] = cleanup.holders[id(holder)] = weakref.ref(holder) if is_weak else lambda: holder
 
 
 def ready_for(target: Any, values: Any) -> Any:

@@ -52,7 +52,8 @@ class Rewriter:
     def run(self) -> CodeType:
         deeper = _calls_without_null(self.code, self.listing) if NULL_IS_BENEATH else set()
         replacements: dict[int, list[Operation]] = {}
-        expressions = _expressions(self.code, self.listing) if "arithmetic" in self.hooks.fronts else {}
+        expressions = _expressions(self.code, self.listing) if self.hooks.fronts else {}
+        previous = None
         start = None  # of the instructions that make up one call, which nothing may come between
         for offset, instruction in self.listing.items():
             start = offset if start is None else start
@@ -60,14 +61,14 @@ class Rewriter:
                 before = self.before_call(instruction, offset in deeper or not NULL_IS_BENEATH)
                 replacements[start] = [*before, unchanged(self.listing[start])]
             elif offset in expressions:
-                expression, count = expressions[offset]
-                replacements[offset] = (
-                    self.apply("arithmetic", count, expression, count) if count else [("NOP", 0)]
-                )
+                replacements[offset] = self._evaluate(*expressions[offset])
+            elif self.hooks.fronts and (operations := self._of_module(instruction, previous)):
+                replacements[offset] = operations
             elif operations := self.replace(instruction):
                 replacements[offset] = operations
             if instruction.opname not in ("KW_NAMES", "PRECALL"):
                 start = None
+            previous = instruction
         size = (
             self.code.co_stacksize
             + _EXTRA_STACK
@@ -90,6 +91,20 @@ class Rewriter:
             ("SWAP", 2),
             _SUBSCRIPT,
         ]
+
+    def _evaluate(self, expression: Expression, count: int) -> list[Operation]:
+        if not count:
+            return [("NOP", 0)]
+        return [("BUILD_TUPLE", count), self.load(self.hooks.arithmetic(expression)), ("SWAP", 2), _SUBSCRIPT]
+
+    def _of_module(self, step: dis.Instruction, previous: dis.Instruction | None) -> list[Operation]:
+        """An attribute of the global `math` or `np` needs no hook."""
+        if previous is None or previous.opname != "LOAD_GLOBAL" or previous.argval not in ("math", "np"):
+            return []
+        if step.opname not in ("LOAD_ATTR", "LOAD_METHOD") or step.is_jump_target or (step.arg or 0) > 255:
+            return []
+        argument = (step.arg or 0) & (-1 if sys.version_info < (3, 12) else -2)  # not as a method
+        return [("LOAD_ATTR", argument), *(PUSH_NULL if _loads_method(step) else [])]
 
     def apply_at(self, depth: int, hook: str) -> list[Operation]:
         """Replace one value in the stack with ``hook(value)``. The top is at depth 1."""
@@ -151,6 +166,11 @@ def _expressions(code: CodeType, listing: dict[int, dis.Instruction]) -> dict[in
             found |= {at: (None, 0) for at in (first, second) if at is not None}
             found[offset] = (step.argrepr, left, right), m + n
             stack = [*stack, offset] if m + n < _MOST_VALUES else []
+        elif step.opname == "UNARY_NEGATIVE":
+            *stack, only = [None, *stack]
+            operand, count = (None, 1) if only is None else found[only]
+            found |= {offset: (("-", operand), count)} | ({} if only is None else {only: (None, 0)})
+            stack.append(offset)
         elif step.opname.startswith(_LOADS):
             stack += [None] * dis.stack_effect(step.opcode, step.arg)
         else:

@@ -4,10 +4,9 @@ A front takes the operands as one tuple, if there are several. It is made for on
 remember what it has met.
 """
 
-import operator
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property, partial, singledispatchmethod
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from functools import cached_property, partial, singledispatchmethod
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,18 +14,18 @@ import numpy as np
 from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.progenitor import CONSTANT
-from autodiff.fastpath.adapted_scalars import TRACKED, Expression, quick_expression, quick_function
+from autodiff.fastpath.adapted_scalars import TRACKED, Expression, quick_expression
 from autodiff.fastpath.element_writes import Written
 from autodiff.fastpath.scalar_ops import REALS
 from autodiff.reflection.libraries import is_library_code
-from autodiff.staging.adapt.existing_arrays import copies, note_store, shadows
+from autodiff.staging.adapt.existing_arrays import copies, holders, note_store, shadows
 from autodiff.staging.adapt.libraries import DISPATCHER
 from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
 
 Front = Callable[[Any, Any], Any]
 
 _QUICK = REALS | TRACKED
-_WORTH_GENERATING, _MOST_FORMS = 50, 256  # evaluations, and combinations of types
+_WORTH_GENERATING = 100  # evaluations
 _SCALARS = {*NUMBERS, *TRACKED}  # and each class of scalar Node, once it has been met
 _INDEXED = {Node, Written, list, tuple, dict, str, range}
 _INTEGERS = (int, np.int64)
@@ -39,6 +38,13 @@ def _learn(value: Any) -> None:
         _SCALARS.add(type(value))
 
 
+def _operate(hooks: Any, left: Any, right: Any, symbol: str) -> Any:
+    if type(left) in _SCALARS and type(right) in _SCALARS:
+        return OPERATORS[symbol](left, right)
+    _learn(left), _learn(right)  # type: ignore[func-returns-value]
+    return hooks.binary(left, right, symbol)
+
+
 def _binary(hooks: Any, symbol: str) -> Front:
     compute = OPERATORS[symbol]
 
@@ -46,55 +52,36 @@ def _binary(hooks: Any, symbol: str) -> Front:
         left, right = operands
         if type(left) in _SCALARS and type(right) in _SCALARS:
             return compute(left, right)
-        _learn(left), _learn(right)  # type: ignore[func-returns-value]
-        return hooks.binary(left, right, symbol)
+        return _operate(hooks, left, right, symbol)
 
     return front
 
 
-_DISPATCH = """\
-def front(hook, operands):
-    [{values}] = operands
-    return known.get(({kinds},), general)({values})
-"""
-
-
-@cache
-def _dispatching(count: int) -> CodeType:
-    values = [f"x{k}" for k in range(count)]
-    source = _DISPATCH.format(values=", ".join(values), kinds=", ".join(f"type({x})" for x in values))
-    return compile(source, "<adapt>", "exec")
-
-
-def _arithmetic(hooks: Any, expression: Expression, count: int) -> Front:
-    """An expression of so many values. Once it has often met numbers, it gets code for their types."""
-    known: dict[tuple, Callable[..., Any]] = {}
+def arithmetic(hooks: Any, expression: Expression) -> Front:
+    """That of one expression in the code. Once it has often met numbers, it gets code for their types."""
+    known: dict[tuple, Front] = {}
     misses = 0
 
-    def evaluate(part: Expression, values: Iterator[Any]) -> Any:
-        if part is None:
-            return next(values)
-        return hooks.hook("binary", part[:1])[evaluate(part[1], values), evaluate(part[2], values)]
+    def evaluate(part: Any, values: Iterator[Any]) -> Any:
+        left = next(values) if part[1] is None else evaluate(part[1], values)
+        if len(part) == 2:
+            return -left if type(left) in _SCALARS else hooks.negative(left)
+        return _operate(hooks, left, next(values) if part[2] is None else evaluate(part[2], values), part[0])
 
-    def stepwise(*values: Any) -> Any:
-        return evaluate(expression, iter(values))
+    def stepwise(operands: tuple) -> Any:
+        return evaluate(expression, iter(operands))
 
-    def general(*values: Any) -> Any:
+    def front(hook: Any, operands: tuple) -> Any:
         nonlocal misses
-        if _QUICK.issuperset(kinds := tuple(map(type, values))) and len(known) < _MOST_FORMS:
-            misses += 1
-            if misses > _WORTH_GENERATING:
-                known[kinds] = quick_expression(expression, kinds, stepwise)
-        return evaluate(expression, iter(values))
+        if type(operands[0]) in _QUICK and _QUICK.issuperset(kinds := tuple(map(type, operands))):
+            if (misses := misses + 1) >= _WORTH_GENERATING:  # from now on these types come first
+                known[kinds] = known.get(kinds) or quick_expression(expression, kinds, front, stepwise)
+                type(hook).__getitem__, misses = known[kinds], 0
+            if kinds in known:
+                return known[kinds](hook, operands)
+        return evaluate(expression, iter(operands))
 
-    exec(_dispatching(count), scope := {"__name__": __name__, "known": known, "general": general})
-    return scope["front"]  # type: ignore[return-value]
-
-
-def _negative(hooks: Any) -> Front:
-    general = lambda value: -value if type(value) in _SCALARS else hooks.negative(value)
-    negative = quick_function(operator.neg, np.negative, general, keeps_class=True)
-    return lambda hook, value: negative(value)
+    return front
 
 
 def _compared(hooks: Any) -> Front:
@@ -121,10 +108,9 @@ def _item(hooks: Any) -> Front:
 def _set_item(hooks: Any) -> Front:
     def front(hook: Any, operands: tuple) -> None:
         value, owner, key = operands
-        kind = type(owner)
-        if type(value) in _SCALARS and kind in _INDEXED:
+        if type(value) in _SCALARS and type(owner) in _INDEXED:
             owner[key] = value
-        elif kind is np.ndarray and type(value) in NUMBERS and not shadows:
+        elif type(owner) is np.ndarray and type(value) in NUMBERS and not shadows:
             owner[key] = value
         else:
             hooks.set_item(value, owner, key)
@@ -158,13 +144,17 @@ def _attribute(hooks: Any, name: str) -> Front:
     return front
 
 
+def _nobody() -> None:
+    """In place of a reference to a holder."""
+
+
 def _set_attribute(hooks: Any, name: str) -> Front:
     plain: set[type] = set()
 
     def front(hook: Any, operands: tuple) -> None:
         value, owner = operands
         if type(owner) in plain:
-            if type(value) not in NUMBERS:
+            if type(value) not in NUMBERS and holders.get(id(owner), _nobody)() is not owner:
                 note_store(owner)
             return setattr(owner, name, value)
         if _is_plain(owner, name, "__setattr__"):
@@ -195,10 +185,9 @@ _remembered: dict[int, tuple[Any, Any]] = {}  # the callables of libraries, each
 
 def _callee(hooks: Any) -> Front:
     def front(hook: Any, function: Any) -> Any:
-        known = _remembered.get(id(function))
-        if known is not None and not shadows:
-            return known[1]
         kind = type(function)
+        if kind is not MethodType and (known := _remembered.get(id(function))) and not shadows:
+            return known[1]
         own = function.__func__ if kind is MethodType else function
         if type(own) is FunctionType:
             copy, code = copies.get(own) or (None, None)
@@ -227,8 +216,6 @@ FRONTS: dict[str, Callable[..., Front]] = {
     make.__name__[1:]: make
     for make in (
         _binary,
-        _arithmetic,
-        _negative,
         _compared,
         _item,
         _set_item,

@@ -365,6 +365,8 @@ class RecordingHooks(Hooks):
         kind, watcher = type(owner), watching()
         if kind is Text:
             return owner.now()[key]
+        if owner is os.environ:
+            return self.callee(owner.__getitem__)(key)
         if users_method(owner, "__getitem__"):
             return super().item(owner, key)
         watcher.use(key, Access.ATTRIBUTES)
@@ -377,11 +379,7 @@ class RecordingHooks(Hooks):
         if kind is list and type(key) is slice and key.stop is key.step is None and type(key.start) is int:
             if -_MOST_LAST_ITEMS <= key.start < 0 and watcher.is_outside(owner):
                 return watcher.last_items(owner, -key.start)
-        if (
-            owner is not os.environ
-            and not issubclass(kind, Node | tuple)
-            and (kind is not list or watcher.is_outside(owner))
-        ):
+        if not issubclass(kind, Node | tuple) and (kind is not list or watcher.is_outside(owner)):
             watcher.use(owner, Access.ATTRIBUTES)
         return super().item(owner, key)
 

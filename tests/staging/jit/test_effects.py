@@ -88,9 +88,13 @@ COMPILED = {
         "d = d._replace(a=d.a * x, n=d.n + 1)",
     ),
     "a window": body("state = [0.0, 0.0]", "state.append(x)", "state.pop(0)", "x = sum(state)"),
+    "the last few": body("state = []", "state.append(x)", "x = np.mean(state[-2:])"),
+    "JSON": body("import json", "print(json.dumps({'x': float(x), 'k': k}))"),
+    "a table": body("import csv; rows = csv.DictWriter(sys.stdout, 'ab')", "rows.writerow({'a': x, 'b': 1})"),
+    "the environment": body("os.environ['RATE'] = '2'", "x = x * int(os.environ['RATE'])"),
     "an object": "f = lambda x: Box(y=x * x, text=f'{x}', parts=types.SimpleNamespace(a=(x,)))",
 }
-NOT_UNDER_GRAD = {"an object", "buffer", "buffer +=", "out=", "ring", "weights in a list"}
+NOT_UNDER_GRAD = {"JSON", "a table", "an object", "buffer", "buffer +=", "out=", "ring", "weights in a list"}
 
 EAGER = {
     "a generator": (body("rng = np.random.default_rng(0)", "x = x * rng.random()"), "the global rng"),
@@ -101,6 +105,7 @@ EAGER = {
         "p = ad.custom_gradient(lambda x: (x * np.random.rand(), lambda g: g)); f = lambda x: p(x)",
         "random",
     ),
+    "print options": (body("", "with np.printoptions(precision=1): print(x * X / 3)"), "printoptions"),
     "a clock": (body("", "x = x + 0 * time.time()"), "time.time"),
     "an iterator": (body("it = iter(range(99))", "x = x * next(it)"), "an iterator"),
     "a loop over a generator": (
