@@ -33,7 +33,8 @@ def failed_call(traceback: TracebackType | None, past_callback: bool = False) ->
     """`past_callback` is for compiled code that called the user's back with an earlier error still set."""
     steps = []
     while traceback is not None:
-        steps.append(traceback)
+        if traceback.tb_frame.f_code.co_name != "<jit>":  # it only stands in for the frame that called
+            steps.append(traceback)
         traceback = traceback.tb_next
     while past_callback and any(package_of(step.tb_frame) == "scipy" for step in steps[:-1]):
         if package_of(steps[-1].tb_frame) == "scipy":
@@ -44,12 +45,7 @@ def failed_call(traceback: TracebackType | None, past_callback: bool = False) ->
     if len(frames) == len(steps):  # a library's function was itself differentiated
         return FailedCall(_entry_name(frames), user_line(), frames)
     last = steps[-len(frames) - 1]
-    # `jit` makes some calls from a frame of its own, which passes for the one that it took the call from.
-    line = lambda step: (step.tb_frame.f_code.co_qualname, step.tb_frame.f_code.co_filename, step.tb_lineno)
-    written = (
-        _written_name(step.tb_frame, step.tb_lasti) for step in steps[::-1] if line(step) == line(last)
-    )
-    name = _entry_name(frames) or next(filter(None, written), None)
+    name = _entry_name(frames) or _written_name(last.tb_frame, last.tb_lasti)
     return FailedCall(name, place_of(last.tb_frame, last.tb_lineno), frames)
 
 
