@@ -26,6 +26,7 @@ from autodiff.reflection.captures import Unreplayable, memory_owner
 from autodiff.reflection.checks import shared_snapshot
 
 _BITWISE = ("and", "or", "xor", "lshift", "rshift")
+_ONLY_UNREPEATABLE = ("a Variable's", "which arrays", "plain values")  # events that leave the values right
 _MOST_LISTED = 1000  # elements that `tolist` keeps traced, at two instructions each
 
 LARGEST_INT = 2**53
@@ -254,9 +255,8 @@ class Trace(Progenitor):
         return self.reveal(node, primitive.name, True) if type(out) in (bool, int) else node
 
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
-        self.program.instructions.append(
-            Instruction(guard, [node.tag, self._constant(node.contents)], {}, [])
-        )
+        check = Instruction(guard, [node.tag, self._constant(node.contents)], {}, [])
+        self.program.instructions.append(check)
         self.guards[f"{request} ({user_line()})"] += 1
         if not lossless:
             self.hide(f"it needs a plain value for {request} ({user_line()})")
@@ -285,7 +285,7 @@ class Trace(Progenitor):
         if event in ("stop_recording", "conventions", "a custom gradient"):
             self.hide(f"it calls {event}")
         else:
-            self.set_obstacle(f"it reads {event}", misleads=event.startswith("a custom rule"))
+            self.set_obstacle(f"it reads {event}", misleads=not event.startswith(_ONLY_UNREPEATABLE))
 
 
 def _without_python_ints(primitive: Primitive, args: Sequence[Array], options: dict) -> list[Array]:

@@ -207,3 +207,25 @@ def test_an_object_that_is_an_array_to_numpy(use):
             return self.a
 
     assert ad.grad(ad.adapt(lambda x: x * use(Box(x))[0] + use(Box(1.0))[0]))(3.0) == 6
+
+
+@pytest.mark.parametrize("wrap", [lambda f: ad.grad(ad.adapt(f)), lambda f: ad.jit(ad.grad(f))])
+@pytest.mark.parametrize(
+    ("build", "slope"),
+    [
+        (lambda data: scipy.sparse.csr_array((data, [0, 1], [0, 1, 2])), [5, 4]),
+        (lambda data: scipy.sparse.coo_array((data, ([0, 1], [0, 1]))), [5, 4]),
+        (lambda data: scipy.sparse.csr_array((data, ([0, 1], [0, 1]))), [1, 1]),
+        (lambda data: scipy.sparse.csr_array((data, [0, 1], [0, 1, 2]), copy=True), [1, 1]),
+    ],
+)
+def test_a_sparse_matrix_sees_later_writes_to_its_entries(build, slope, wrap):
+    def f(x):
+        data = np.ones(2)
+        matrix = build(data)
+        data[0] = 5.0
+        data[1] = x[1]
+        return np.sum(matrix @ x)
+
+    g = wrap(f)
+    assert [g(np.array([1.0, 2.0])).tolist() for _ in range(2)] == [slope] * 2

@@ -5,6 +5,7 @@ declared. If there is none, SciPy's Python code runs adapted, and the same choic
 """
 
 import re
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import cache, partial
@@ -20,8 +21,10 @@ from autodiff.core.errors import LIBRARIES, LostDerivativeError, package_of, use
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.progenitor import active
+from autodiff.core.spaces import space_of
 from autodiff.numpy import labels
 from autodiff.numpy.conversion import TRACKABLE, Wrapper, as_array, holds_nodes
+from autodiff.numpy.views import memory_of, origin
 from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.libraries import is_library, is_library_code
 from autodiff.reflection.reach import Reach
@@ -93,6 +96,8 @@ def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) 
     is_private = home.startswith(_SHARED_CODE) or (name.startswith("_") and not name.endswith("__"))
     if not _needs_adapting((owner, routine, *given), is_private and not replacement):
         result = libraries.plainly(function, *args, **kwargs)
+        if isinstance(function, type) and args and libraries.is_sparse(result) and not kwargs.get("copy"):
+            _share_entries(result, args[0])
         holder = owner if is_method or not args else args[0]
         kind = type(holder)
         is_new = not _is_scipy_class(kind) or kind.__name__.endswith(("_gen", "_frozen"))
@@ -116,6 +121,29 @@ def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) 
         if package_of(user_frame()[0]) == "scipy":  # the call that the user wrote has the last word
             raise
         raise _named(error, _public_name(routine, (*bound, *args), home)) from error.__cause__
+
+
+def _share_entries(matrix: Any, parts: Any) -> None:
+    """A sparse matrix keeps the array of its entries. It got a copy of a buffer, and gets that at a write."""
+    from autodiff.staging.adapt.existing_arrays import note_store  # which imports this module
+
+    buffer, kept = parts[0] if type(parts) is tuple else None, vars(matrix).get("data")
+    if not (isinstance(buffer, Node) and type(kept) is np.ndarray and space_of(kept) == buffer.space):
+        return
+    if matrix.format in ("csr", "csc", "bsr") and len(parts) != 3:  # it was converted from coordinates
+        return
+    reference, (root, step) = weakref.ref(matrix), origin(buffer)
+
+    def copy() -> np.ndarray | None:
+        found = reference()
+        return found.data if found is not None and id(found.data) == place else None
+
+    def share(array: np.ndarray, contents: Any) -> None:
+        reference().data = buffer  # type: ignore[union-attr]
+        note_store(reference())
+
+    place = id(kept)
+    memory_of(root).exports.append((copy, share, step))  # type: ignore[arg-type]
 
 
 def call_adapted(function: Function, /, *args: Any, **kwargs: Any) -> Any:
