@@ -35,6 +35,7 @@ Key = tuple[int, Any]
 
 _CHECK_BYTES = 4096  # comparing this many takes as long as making one more check
 _MOST_ITEMS = 1000  # of a container that is taken apart on each call
+_WORTH_PASSING = 2**18  # bytes, which take longer to compare than another argument does to pass
 _TOO_LARGE_TO_COPY = 2**28
 
 
@@ -81,6 +82,8 @@ class Captures:
     ----------
     checks : true while all that was read is unchanged
     memory : the arrays whose contents were read
+    computed_with : the ids of the owners of memory that code has used other than beside a traced value
+    meets_traced : whether the arrays that are being used now go into an operation on traced values
     protected : the ids of the Nodes of arguments that refuse a write, since another array would miss it
     wanted : the places that the next recording should be given
     stopped : the exception that has ended the recording, if one has
@@ -90,6 +93,8 @@ class Captures:
         self.checks, self.given, self.level = Checks(), given, level
         self.memory: list[np.ndarray] = []
         self.protected: set[int] = set()
+        self.computed_with: set[int] = set()
+        self.meets_traced = False
         self._inputs: dict[int, list[tuple[np.ndarray, Node]]] = {}  # by the owner of their memory
         for array, node in inputs:
             if type(array) is np.ndarray:
@@ -262,6 +267,18 @@ class Captures:
         if self.want(origin):
             self.stop(WantsArguments(f"it {action} {origin.label}"))
         self.refuse(f"it {action} {origin.label}")
+
+    def mere_operands(self) -> dict[Key, Origin]:
+        """The places of large arrays that a replay could read where they are, in place of comparing them."""
+        read = {id(memory_owner(array)) for array in self.memory} - self.computed_with
+        places = {key: x for key, x in self._watched.items() if x.place and type(x.place.value) is np.ndarray}
+        arrays = {key: x.place.value for key, x in places.items()}  # type: ignore[union-attr]
+        return {
+            key: places[key]
+            for key, array in arrays.items()
+            if array.nbytes >= _WORTH_PASSING and array.dtype.kind in "fc" and array.flags.forc
+            if id(memory_owner(array)) in read and not is_immutable(array)
+        }
 
     def is_overtaken(self) -> bool:
         """Whether another thread has changed a place that the call has both read and written."""

@@ -110,6 +110,8 @@ class UnseenReads:
         while pending:
             value = pending.pop()
             kind = type(value)
+            if kind is np.ndarray and not self.captures.meets_traced:
+                self.captures.computed_with.add(id(memory_owner(value)))
             if kind in ATOMS or id(value) in seen or self._used.get(id(value), -1) >= access:
                 continue
             seen.add(id(value))

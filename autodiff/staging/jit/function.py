@@ -114,15 +114,18 @@ class Jitted:
             shortcut = quick_key(args)
             entry = self._shortcuts.get(shortcut)
             for path in entry.paths[:1] if entry else ():
-                if path in tried or not (path.is_pure and path.is_current()):
+                if path in tried or not path.is_pure or path.is_outgrown():
+                    break
+                values = tuple([origin.place.get() for origin in entry.captured])  # type: ignore[union-attr]
+                if (values and (quick_key(values) or 0) != path.captured_form) or not path.is_current():
                     break
                 try:
-                    outputs = path.executable(args)
+                    outputs = path.executable(args + values)
                 except Exception:
                     tried = (path,)  # go on outside the handler, or the function's exception chains to this
                 else:
                     policy.debt -= policy.hit
-                    self._direct = _direct_way(path, args)
+                    self._direct = None if values else _direct_way(path, args)
                     return path.result(outputs)
         if self._calls_primitives:
             with setting(answers, Answers()):
@@ -224,6 +227,8 @@ class Jitted:
     def _try_paths(self, entry: Entry, signature: Signature, tried: Collection["Path"]) -> Any:
         if entry.obstacle:
             return _Eager(entry.obstacle)
+        if entry.paths and entry.paths[0].is_outgrown():
+            entry.take_as_arguments(entry.paths[0].operands)
         signature.add_captured(origin.place.get() for origin in entry.captured)  # type: ignore[union-attr]
         for path in entry.paths:
             if path not in tried and path.key == signature.captured_key and path.is_current():

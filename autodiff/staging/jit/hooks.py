@@ -457,7 +457,7 @@ class RecordingHooks(Hooks):
         for operand, other in ((left, right), (right, left)):
             is_array = isinstance(other, np.ndarray | np.generic | Node) and operand is right
             if is_library_code(type(operand)) or is_array or isinstance(operand, np.ndarray | list | dict):
-                watcher.use(operand, Access.ATTRIBUTES)
+                watcher.use_operands(operand, (left, right))
         return super().binary(left, right, symbol)
 
     def negative(self, value: Any) -> Any:

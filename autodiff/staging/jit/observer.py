@@ -32,7 +32,7 @@ from autodiff.numpy.views import memory_of
 from autodiff.numpy.views import origin as root_and_step
 from autodiff.primitives.batch import Batch
 from autodiff.reflection.bindings import EMPTY, Binding, Contents, Item
-from autodiff.reflection.captures import ATOMS, ONLY_THIS_CALL, Unreplayable
+from autodiff.reflection.captures import ATOMS, ONLY_THIS_CALL, Unreplayable, memory_owner
 from autodiff.reflection.libraries import is_library_code
 from autodiff.reflection.purity import home_of, impurity, owner_of, package_of, written_arguments
 from autodiff.reflection.reach import Reach
@@ -137,6 +137,15 @@ class Observer:
         if type(value) not in ATOMS:
             self.unseen.use(value, access)
 
+    def use_operands(self, value: Any, operands: Sequence[Any]) -> None:
+        """`use`, for an operator or one of NumPy's functions."""
+        is_traced = any(isinstance(x, Node) and x.progenitor is not CONSTANT for x in operands)
+        self.captures.meets_traced = is_traced
+        try:
+            self.use(value, Access.ATTRIBUTES)
+        finally:
+            self.captures.meets_traced = False
+
     def items(self, collection: Any) -> None:
         """Hear that code which we do see gets the items of a collection."""
         if self.is_outside(collection):
@@ -195,6 +204,7 @@ class Observer:
     def array_item(self, array: np.ndarray, key: Any, take: Function) -> Any:
         """``array[key]``. Of an array outside, only what is used gets watched."""
         origin, parts = self.captures.origin_of(array), key if type(key) is tuple else (key,)
+        self.captures.computed_with.add(id(memory_owner(array)))
         if array.dtype.kind not in "biufc":
             self.use(array, Access.ITEMS)
         elif any(isinstance(part, Node) for part in parts):  # NumPy would ask the index for its value
@@ -299,7 +309,7 @@ class Observer:
         if is_array_method or (owner is None and module.startswith(_ARITHMETIC)):
             for target in written_arguments(function, args, kwargs):
                 self.will_change(target)
-            self.use((function, args, kwargs), Access.ATTRIBUTES)
+            self.use_operands((function, args, kwargs), args)
             if not isinstance(function, np.ufunc):  # one of these may be an `out`
                 self.use([x for x in args[2 - is_array_method :] if type(x) is np.ndarray], Access.ANYTHING)
             return self._guarded(name, stand_in, args, kwargs)

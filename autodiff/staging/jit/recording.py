@@ -19,7 +19,7 @@ from autodiff.core.updates import locked
 from autodiff.fastpath import policy
 from autodiff.numpy.views import inherit_layout
 from autodiff.primitives.conventions import current
-from autodiff.reflection.captures import Captures, Unreplayable, key_of, memory_owner
+from autodiff.reflection.captures import Captures, Key, Unreplayable, key_of, memory_owner
 from autodiff.reflection.checks import Origin
 from autodiff.reflection.unseen import Access
 from autodiff.staging.adapt.calls import hooks_in_force
@@ -27,7 +27,7 @@ from autodiff.staging.jit.entry import MISS
 from autodiff.staging.jit.handover import Handover, handed_over, observer
 from autodiff.staging.jit.hooks import RECORDING
 from autodiff.staging.jit.observer import Observer
-from autodiff.staging.jit.signature import Signature
+from autodiff.staging.jit.signature import Signature, quick_key
 from autodiff.staging.jit.steps import eager_callee, take_step
 from autodiff.staging.jit.templates import Builder, Replay, Templates
 from autodiff.transforms.arguments import Function, name_of
@@ -56,6 +56,8 @@ class Path:
     obstacle : why it must not be replayed, if that is so
     refusal : why calls that pass its guards and checks run eagerly. Its Program then has no outputs.
     calls_primitives : whether a guard may fail after the function of an `ad.primitive` has been called
+    operands : the places of the large captured arrays that are better taken for arguments
+    captured_form : the `quick_key` of the captured values, if each of them is one input
     wanted : the places that the next recording should have among `captured`
     returned : what the function returned, or `MISS` if it did not
     recorded : the outputs of the recorded call
@@ -73,6 +75,7 @@ class Path:
         self.assignments: dict[Any, int] = {}
         self.returned: Any = MISS
         self.refusal: str | None = None
+        self.operands: dict[Key, Origin] = {}
         with handover.isolation if handover else isolated(), Trace(MOST_BYTES) as trace:
             nodes = [inherit_layout(trace.input(array), array) for array in signature.arrays]
             for k in signature.ints:
@@ -115,11 +118,13 @@ class Path:
 
         self.assignments, self.is_current = dict(trace.held), self.checks.compile()
         self.calls_primitives = _has_guard_after_primitive(self.program)
-        self._memory = captures.memory
+        self._memory, self.operands = captures.memory, captures.mere_operands()
+        values = tuple([origin.place.get() for origin in captured or ()])  # type: ignore[union-attr]
+        self.captured_form = quick_key(values) if len(values) == signature.captured_arrays else None
         self._outside = captures.origins if self._changed else {}  # it holds them, so their ids stay theirs
         self.result_count = len(watcher.templates.arrays)
         self.has_effects = bool(self._effects)
-        self.is_pure = not (self.reads or self.written or self.assignments or self._effects or captured)
+        self.is_pure = not (self.reads or self.written or self.assignments or self._effects)
         self.is_pure = self.is_pure and not self.calls_primitives
         self.hides = trace.hides or (self.written and "it writes to an argument or a captured array") or None
         self.hides = self.hides or (self.assignments and "it assigns to a Variable") or None
@@ -166,6 +171,10 @@ class Path:
         constants = [value.constant for value in (*values, *self.program.outputs) if value.kind is np.ndarray]
         owners = [memory_owner(array) for array in (*constants, *self.checks.snapshots) if array is not None]
         return {id(self): self.executable.nbytes, **{id(owner): owner.nbytes for owner in owners}}
+
+    def is_outgrown(self) -> bool:
+        """Whether it is due for kernels, which a recording with `operands` for arguments should get."""
+        return bool(self.operands) and self.executable.runs_before_kernels <= 0
 
     def can_write(self, signature: Signature) -> bool:
         """Whether changing the arguments at the end is the same as changing them on the way."""

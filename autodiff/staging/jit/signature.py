@@ -88,6 +88,7 @@ class Signature:
         self.arrays: list[Array] = []
         self.ints: list[int] = []
         self.captured_key: tuple = ()
+        self.captured_arrays = 0
         self.parts: dict[int | str, tuple[Any, list[Any]]] = {}
         self._same_leaves: dict[int, int] = {}  # for the place of a captured array, an earlier one of it
         self._same_values: dict[int, int] = {}  # likewise for whole captured values
@@ -108,6 +109,7 @@ class Signature:
     def add_captured(self, values: Iterable[Any]) -> None:
         """Take captured values for further arguments. These change, so even ints are traced."""
         key: list[Any] = []
+        count = len(self.arrays)
         containers: dict[int, int] = {}
         for value in values:
             k = len(self.structures)
@@ -117,7 +119,7 @@ class Signature:
                 key.append((containers[id(value)], self._add(None, True, False)))
             else:
                 key.append(tuple(self._add_argument(value, traces_ints=True)))
-        self.captured_key = tuple(key)
+        self.captured_key, self.captured_arrays = tuple(key), len(self.arrays) - count
 
     def _add_argument(self, argument: Any, is_static: bool = False, traces_ints: bool = False) -> list[Any]:
         leaves, structure, branches = take_apart(argument)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+from autodiff.fastpath import policy
 from autodiff.staging.jit import function, recording
 from tests.staging.jit.comparison import assert_compiled, recordings
 from tests.staging.jit.twins import compare, run
@@ -350,3 +351,17 @@ def test_a_recording_that_grows_too_large_is_given_up_once(monkeypatch):
     with pytest.warns(ad.EagerWarning, match=r"more than 1 MiB \(test_captures.py, line"):
         assert [g(x) for x in (1.0, 2.0, 3.0)] == [1001, 1002, 1003]
     assert len(calls) == 3 and recordings(g) == 1
+
+
+@pytest.mark.parametrize(("scale", "is_passed"), [(lambda data: 1.0, True), (lambda data: data.max(), False)])
+def test_large_data_that_is_only_an_operand_is_no_longer_compared(scale, is_passed, monkeypatch):
+    monkeypatch.setattr(policy, "_BEFORE_KERNELS", 1e-4)
+    data = np.ones((5000, 8))
+    g = ad.jit(ad.grad(lambda w: np.sum((data @ w) ** 2) * scale(data)))
+    for _ in range(5):
+        g(np.ones(8))
+    assert ("data is read on each call" in g.report()) == is_passed
+    for data[-1, -1] in (1.0, 3.0):
+        np.testing.assert_allclose(g(np.ones(8)), 2 * scale(data) * data.T @ data.sum(1))
+    data = np.ones((3, 8), np.float32)
+    np.testing.assert_allclose(g(np.ones(8)), 48)
