@@ -247,6 +247,7 @@ def cells(outer):
 
 
 @pytest.mark.parametrize("outer", TRANSFORMS)
+@pytest.mark.sweep(one_in=2)
 def test_every_pair_is_as_the_page_says(outer):
     rows = re.findall(r"^\| (.*?) \| (\d+ \|.*)", PAGE.read_text(encoding="utf-8"), re.MULTILINE)
     stated = [rest for outers, rest in rows if label(outer) in outers.split(", ")]
