@@ -209,6 +209,21 @@ def test_a_branch_that_skips_every_term_is_an_error(way):
         ad.jvp(skips_zeros, np.zeros(2), X)
 
 
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+def test_a_cache_by_allclose_is_an_error(mode):
+    def f(w):
+        if np.allclose(w, X):
+            return 5.0 + w[0]
+        return w @ w + w[0]
+
+    def small_angle(w):
+        return w if np.allclose(w, np.zeros(2)) else np.sin(w)
+
+    with pytest.raises(ad.SingularPointError):
+        ad.jacobian(f, mode=mode)(X)
+    assert_allclose(ad.jacobian(small_angle, mode=mode)(np.zeros(2)), np.eye(2))
+
+
 def test_taylor_mode_refuses_a_branch_for_one_point():
     with pytest.raises(ad.SingularPointError):
         ad.taylor(lambda x: 2 * x if x else 0 * x, 0.0, 2)

@@ -27,11 +27,19 @@ from autodiff.compiler.loops.statements import (
     Store,
     Var,
 )
+from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY, settle
 from autodiff.core.spaces import Array
 from autodiff.primitives.elementwise import detach, where
 from autodiff.primitives.kinds import chain
 from autodiff.primitives.shapes import cast, stack
+
+
+def _select(test: Array, a: Any, b: Any) -> Any:
+    """A tied test is a Node, and a limit may have to take its other side."""
+    is_of_floats = isinstance(a, float) and isinstance(b, float)
+    return where(test, a, b)[()] if isinstance(test, Node) and is_of_floats else a if test else b
+
 
 _EXACT = {"plus": operator.add, "minus": operator.sub, "times": operator.mul}
 _OWN: dict[str, Callable[..., Any]] = {
@@ -48,7 +56,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "quotient": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
     "rest": lambda a, b: abs(a) % abs(b) * (-1 if a < 0 else 1),
     "is_index": lambda a, b: 0 <= a < b,
-    "select": lambda test, a, b: a if test else b,
+    "select": _select,
     "where": lambda test, a, b: where(test, a, b)[()],
     "same": lambda x: x,
     "rival": lambda x: x,

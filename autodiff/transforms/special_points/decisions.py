@@ -12,7 +12,7 @@ from weakref import ref
 import numpy as np
 
 from autodiff.core.blocks import block
-from autodiff.core.errors import user_line
+from autodiff.core.errors import user_frame, user_line
 from autodiff.core.node import Node, ScalarNode, primal
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.progenitor import CONSTANT, Progenitor
@@ -29,7 +29,7 @@ from autodiff.transforms.special_points.branches import (
     users_frame,
     was_ever_tied,
 )
-from autodiff.transforms.special_points.flags import is_traced, unseen
+from autodiff.transforms.special_points.flags import is_traced, unseen, varies
 from autodiff.transforms.special_points.journal import Branch, Journal, JournalStep, Key, Site, parts_of
 from autodiff.transforms.special_points.libraries import (
     is_too_early_to_stop,
@@ -231,6 +231,11 @@ class Decisions(Progenitor):
             self._branch(node, user_line())
         return node.contents
 
+    def branch_on(self, truth: Array) -> None:
+        """Note a branch that the user's code is taking on something else, as if it were on this truth."""
+        if isinstance(truth, Decision) and truth.progenitor is self:
+            self._branch(truth, user_line())
+
     def _is_equality(self, node: Node) -> bool:
         return self.steps[node.tag[0]].primitive.name in ("equal", "not_equal")
 
@@ -278,6 +283,15 @@ def _is_in_few(args: Sequence[Array], named: dict[str, Any]) -> bool:
     return is_plain and 0 < np.size(args[1]) <= _FEW_MEMBERS
 
 
+def _is_a_cached_point(*pair: Array) -> bool:
+    """Whether a branch asks if an array is close to a plain copy of itself. An identity is no such copy."""
+    plain = [x for x in pair if type(x) is np.ndarray]
+    if len(pair) != 2 or len(plain) != 1 or plain[0].size < 2 or varies(pair):
+        return False
+    is_copy = np.array_equal(*map(primal, pair)) and not np.isin(plain[0], (-1, 0, 1)).all()
+    return is_copy and use_of_truth(user_frame()[0])[0] == "branch"
+
+
 def _can_tie(keeper: Keeper, name: str, values: Sequence[Array], tags: Sequence[Any], options: dict) -> bool:
     if name in TESTS_FOR_FAULTS:  # 0 / 0 is NaN at one point only
         return keeper.has_poles
@@ -315,6 +329,8 @@ def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: di
     if name in _LOGIC:
         return primitive(*[x != 0 if space_of(x).inexact else x for x in args])
     values, tags = keeper.unwrap(args)
+    if name == "less" and keeper.has_poles and type(args[1]) is float and args[1] == inf:
+        return np.logical_or(np.isfinite(args[0]), np.less(values[0], 0))
     if name == "isin" and _is_in_few(*arguments_of(args, options)):
         return np.any(args[0][..., None] == np.ravel(arguments_of(args, options)[0][1]), -1)
     if name in OTHER_SIDE and keeper.sides.must_turn(name, *args):
@@ -330,6 +346,8 @@ def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: di
             else out
         )
     if name == "isclose":
+        if _is_a_cached_point(*arguments_of(args, options)[0][:2]):
+            keeper.decisions().branch_on(np.all(np.equal(*arguments_of(args, options)[0][:2])))
         return np.False_ if is_too_early_to_stop() else out
     if name == "array_equal":
         pair = arguments_of(args, options)[0][:2]

@@ -8,6 +8,7 @@ limits taken. The numbers of this test are never the answer.
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -52,15 +53,18 @@ def may_cancel(journal: Journal, doubts: Suspects) -> bool:
         return True  # an inequality such as x * x > 0, which falls as it did on neither side
     here = [_total(journal.outputs[key]) for key in watched if key in journal.outputs]
     here = here if len(here) == len(watched) else totals(journal.given)
-    straight = list(map(_is_straight, behind, here, ahead))
+    inputs = [journal.given[key] for key in journal.moving]
+    eps = max(np.finfo(space_of(x).dtype).eps for x in (*inputs, *here) if space_of(x).inexact)
+    straight = list(map(partial(_is_straight, eps), behind, here, ahead))
     if not anywhere(either(straight)):
         return False
     changes = pushforward(
-        lambda *inputs: totals(journal.given | dict(zip(journal.moving, inputs, strict=True))),
-        [journal.given[key] for key in journal.moving],
+        lambda *moving: totals(journal.given | dict(zip(journal.moving, moving, strict=True))),
+        inputs,
         [point[key] - journal.given[key] for key in journal.moving],
     )[1]
-    return anywhere(either(map(np.logical_and, straight, map(_is_missed, behind, here, ahead, changes))))
+    missed = map(partial(_is_missed, eps), behind, here, ahead, changes)
+    return anywhere(either(map(np.logical_and, straight, missed)))
 
 
 def _without_users_code(journal: Journal) -> Journal:
@@ -100,17 +104,13 @@ def _total(value: Array) -> Array:
     return np.real(np.sum(value * generic(space, 0))) if space.size != 1 or space.dtype.kind != "f" else value
 
 
-def _noise(value: Array) -> Array:
-    return 16 * np.finfo(space_of(value).dtype).eps * np.abs(value)
+def _is_straight(eps: float, behind: Array, here: Array, ahead: Array) -> Array:
+    room = eps ** (_DIGITS / 2) * np.abs(ahead - behind) + 16 * eps * np.abs(here)
+    return np.abs(ahead + behind - 2 * here) <= room
 
 
-def _is_straight(behind: Array, here: Array, ahead: Array) -> Array:
-    room = np.finfo(space_of(here).dtype).eps ** (_DIGITS / 2)
-    return np.abs(ahead + behind - 2 * here) <= room * np.abs(ahead - behind) + _noise(here)
-
-
-def _is_missed(behind: Array, here: Array, ahead: Array, change: Array | None) -> Array:
+def _is_missed(eps: float, behind: Array, here: Array, ahead: Array, change: Array | None) -> Array:
     """Whether the `change` by the conventions is further from the true one than bend and rounding explain."""
     error = (ahead - behind) / 2 - (0.0 if change is None else change)
-    room = np.finfo(space_of(here).dtype).eps ** _DIGITS * 16 * np.abs(ahead - behind)
-    return np.abs(error) > 4 * np.abs(ahead + behind - 2 * here) + room + _noise(here)
+    room = 16 * (eps**_DIGITS * np.abs(ahead - behind) + eps * np.abs(here))
+    return np.abs(error) > 4 * np.abs(ahead + behind - 2 * here) + room

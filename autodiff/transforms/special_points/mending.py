@@ -81,6 +81,7 @@ class Mending:
                 steps = [step for step in self.journal.steps if step.site]
                 self.has_poles = any(step.site.kind == "singular" for step in steps) and meets(steps)  # type: ignore[union-attr]
         if start is not None:
+            self._trace: Any = trace
             self._guards = [step for step in trace.program.instructions[start:] if step.primitive is guard]  # type: ignore[union-attr]
 
     @property
@@ -89,8 +90,8 @@ class Mending:
 
     def guarded(self, found: list[Array]) -> list[Array]:
         """Under `jit`, move its guards to after a backward pass, which can then fuse with the forward one."""
-        if self._guards:
-            program, late = active()[0].program, set(self._guards)  # type: ignore[attr-defined]
+        if self._guards and self._trace in active():  # else it has handed over to eager mode
+            program, late = self._trace.program, set(self._guards)
             program.instructions[:] = [
                 step for step in program.instructions if step not in late
             ] + self._guards

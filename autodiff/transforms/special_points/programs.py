@@ -24,6 +24,7 @@ import numpy as np
 
 from autodiff.compiler.program import Program
 from autodiff.compiler.tracing import Trace
+from autodiff.core.errors import user_line
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, space_of
@@ -135,6 +136,9 @@ def _tracked(journal: Journal, step: JournalStep) -> tuple[bool, ...]:
 def _add_steps(whole: Journal, step: JournalStep, function: Function, order: int = 1) -> None:
     tracked = _tracked(whole, step)
     inner, results = _record(lambda *args: parts_of(function(*args, **step.options)), step.args, tracked)
+    if step.primitive.name == "loop":  # its branches are taken by our code, on the user's behalf
+        equalities = {s.results[0] for s in inner.steps if s.primitive.name in ("equal", "not_equal")}
+        inner.branches = [b._replace(place=user_line()) if b.key in equalities else b for b in inner.branches]
     inner, outer = opened(inner, order), dict(zip(inner.sources, compress(step.operands, tracked)))
 
     def renamed(keys: Sequence[Key]) -> list[Key]:

@@ -6,6 +6,7 @@ ends. So `jit` compiles them, and guards their answers.
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.kinds import Elementwise, Multilinear
 from autodiff.transforms.special_points.doubts import may_cancel
 from autodiff.transforms.special_points.flags import anywhere, either, some
-from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Site
+from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, Site
 from autodiff.transforms.special_points.nearby import (
     Suspects,
     any_moves,
@@ -35,6 +36,8 @@ def needs_limit(journal: Journal, is_nested: bool) -> bool:
     branches -= {key for step in journal.steps for key in step.operands}
     if all(step.results[0] in branches and step.primitive.name in COMPARISONS for step in sited):
         return _has_lone_branch(journal)
+    if branches and _holds_on_one_side(journal, sited):
+        return False
     is_one_piece = [step.site.kind for step in sited] == ["side"]  # type: ignore[union-attr]
     suspects, doubts = (every_site(journal), {}) if is_nested and not is_one_piece else _suspects(journal)
     if not (suspects or doubts) or not meets(sited):
@@ -60,6 +63,19 @@ def is_one_plain_kink(sites: Collection[Site]) -> bool:
 
 def meets(steps: Sequence[JournalStep]) -> bool:
     return anywhere(either([some(step.site.mask) for step in steps]))  # type: ignore[union-attr]
+
+
+def _holds_on_one_side(journal: Journal, sited: Sequence[JournalStep]) -> bool:
+    """Whether ties bear on branches alone, as in ``if np.all(x >= 0)``, and all fall so at a point nearby."""
+    if any(step.site for step in replace(journal, branches=[]).pruned().steps) or not meets(sited):
+        return False
+    if any(isinstance(step.primitive, Recalled) for step in journal.steps):
+        return False
+    for side in (1.0, -1.0):
+        known = journal.replay(nearby_point(journal, side), wanted=[each.key for each in journal.branches])
+        if not anywhere(either([some(known[each.key] != each.outcome) for each in journal.branches])):
+            return True
+    return False
 
 
 def _has_lone_branch(journal: Journal) -> bool:
