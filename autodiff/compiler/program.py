@@ -1,7 +1,7 @@
 """Programs: one call of a function, as a flat, typed list of primitives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -69,11 +69,15 @@ guard = Primitive(_guard, register=False)
 
 @dataclass
 class Program:
-    """Instructions that compute the outputs from the inputs. ``print(program)`` lists them."""
+    """Instructions that compute the outputs from the inputs. ``print(program)`` lists them.
+
+    `branches` has the guarded truths on which the user's code chose a way, each with its place.
+    """
 
     inputs: list[Value]
     instructions: list[Instruction]
     outputs: list[Value]
+    branches: dict[Value, str] = field(default_factory=dict)
 
     def __call__(self, *args: Array, guarded: bool = False) -> list[Array]:
         """Run the primitives one by one, so that Nodes can follow them.

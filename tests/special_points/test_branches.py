@@ -224,6 +224,17 @@ def test_a_cache_by_allclose_is_an_error(mode):
     assert_allclose(ad.jacobian(small_angle, mode=mode)(np.zeros(2)), np.eye(2))
 
 
+def test_the_branches_of_a_compiled_call():
+    zero = np.array([0.0, 1.0])
+    for f in (skips_zeros, returns_early, by_length):
+        with pytest.raises(ad.SingularPointError, match="test_branches"):
+            ad.grad(ad.jit(f))(zero)
+    for f in (checks_its_input, counts_down, has_an_empty_store):
+        with warnings.catch_warnings(action="ignore"):
+            assert_allclose(ad.grad(ad.jit(f))(zero), X)
+    assert_allclose(ad.grad(ad.jit(lambda z: max(z, 0.0) + np.log1p(np.exp(-abs(z)))))(0.0), 0.5)
+
+
 def test_taylor_mode_refuses_a_branch_for_one_point():
     with pytest.raises(ad.SingularPointError):
         ad.taylor(lambda x: 2 * x if x else 0 * x, 0.0, 2)

@@ -45,6 +45,7 @@ SMOOTH = {
     "a root of a cube": (lambda x: np.cbrt(x**3), 0, 1, 0),
     "a root of a fourth power": (lambda x: np.sqrt(x**4), 0, 0, 2),
     "a root of a high power": (lambda x: np.sign(x) * (x**6) ** (1 / 6), 0, 1, 0),
+    "a geometric mean": (lambda x: np.prod(np.sqrt(x + np.array([0, 2]))) ** 2, 0, 2, 2),
     "odd powers": (lambda x: x**0.37 * x**0.63, 0, 1, 0),
     "an oscillator": (lambda k: np.cos(2 * np.sqrt(k)), 0, -2, 4 / 3),
     "an angle squared": (lambda c: np.arccos(c) ** 2, 1, -2, 2 / 3),

@@ -166,7 +166,9 @@ class _Flagging(Builder):
 
     def after(self, s: Any) -> None:
         if s in self.sites:
+            self.only_checks = True
             self.raise_flag(_is_on_point(self, s, s.var, s.operands))
+            self.only_checks = False
         elif s in self.counting:
             self.raise_flag(self.compare("less", 0, self.count_of(s)))
 

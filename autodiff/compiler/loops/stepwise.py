@@ -59,7 +59,6 @@ _OWN: dict[str, Callable[..., Any]] = {
     "select": _select,
     "where": lambda test, a, b: where(test, a, b)[()],
     "same": lambda x: x,
-    "rival": lambda x: x,
     "accumulate": np.add,
     "gather": np.add,
     "scale": chain,
@@ -69,7 +68,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "single": lambda x: cast(cast(x, dtype=np.dtype(np.float32)), dtype=np.dtype(float)),
     "int_to_float": np.float64,
     "bool_to_float": lambda truth: np.where(truth, 1.0, 0.0)[()],
-    "bool_to_int": lambda truth: int(bool(truth)),
+    "bool_to_int": lambda truth: truth.astype(np.int64) if isinstance(truth, Node) else int(truth),
     "float_to_int": int,
 }
 _ROOM = 1 << 40  # for an array that may grow. Memory is a dict, so this takes none.
@@ -78,6 +77,7 @@ _ROOM = 1 << 40  # for an array that may grow. Memory is a dict, so this takes n
 class _Stepper:
     def __init__(self) -> None:
         self.numbers: dict[Var, Any] = {}
+        self.rivals: set[Var] = set()  # to compare with these is no branch of the user's
         self.elements: dict[tuple[Memory, Any], Any] = {}
 
     def number(self, x: Operand) -> Any:
@@ -107,6 +107,11 @@ class _Stepper:
         number = self.number
         for s in block:
             match s:
+                case Let() if not self.rivals.isdisjoint(s.operands):
+                    self.numbers[s.var] = REGISTRY[s.operation](*[detach(number(x)) for x in s.operands])
+                case Let(operation="rival"):
+                    self.rivals.add(s.var)
+                    self.numbers[s.var] = number(s.operands[0])
                 case Let():
                     self.numbers[s.var] = (_OWN.get(s.operation) or REGISTRY[s.operation])(
                         *map(number, s.operands)

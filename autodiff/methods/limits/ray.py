@@ -19,7 +19,7 @@ from autodiff.methods.limits import spectra
 from autodiff.methods.limits.series import CONSTANT, LINEAR, UNIT, Algebra, Power, Series, TooShort
 from autodiff.methods.taylor.mode import Taylor
 from autodiff.primitives.batching import by_broadcasting
-from autodiff.primitives.kinds import Elementwise, Linear, Multilinear
+from autodiff.primitives.kinds import Elementwise, Linear, Multilinear, chain
 from autodiff.primitives.reductions import merge_axes
 from autodiff.transforms.special_points.journal import parts_of
 from autodiff.transforms.special_points.sites import COMPARISONS, ORDERINGS
@@ -61,6 +61,13 @@ def _running(x: Array, ufunc: str, axis: int) -> Array:
     rows = list(np.moveaxis(x, axis, 0))
     for k in range(1, len(rows)):
         rows[k] = getattr(np, ufunc)(rows[k - 1], rows[k])
+    return np.stack(rows, axis)
+
+
+def _recurrence(a: Array, b: Array, axis: int) -> Array:
+    factors, rows = np.moveaxis(a, axis, 0), list(np.moveaxis(b, axis, 0))
+    for k in range(1, len(rows)):
+        rows[k] = chain(factors[k], rows[k - 1]) + rows[k]
     return np.stack(rows, axis)
 
 
@@ -111,6 +118,13 @@ _COMPOSITES: dict[str, Callable[..., Array]] = {
     "logaddexp2": lambda x, y: _logaddexp(x, y, log(2)),
 }
 """The values of some primitives in terms of others. Their derivatives still come from their own rules."""
+
+_PRODUCTS: dict[str, Callable[..., Array]] = {
+    "prod": lambda x, axis: _running(merge_axes(x, axis), "multiply", -1)[..., -1],
+    "cumprod": lambda x, axis: _running(x, "multiply", axis),
+    "recurrence": _recurrence,
+}
+"""The same, element by element, for operands that grow and so have no Taylor series."""
 
 _ROOTS = {"sqrt": 0.5, "cbrt": 1 / 3, "reciprocal": -1.0}
 _POLYNOMIAL = ("add", "subtract", "multiply", "chain", "negative", "square", "where")  # their series end
@@ -193,6 +207,8 @@ class Ray(Progenitor):
             )
         if isinstance(primitive, Elementwise):
             return self.node(self._elementwise(primitive, args, operands, out), out)
+        if name in _PRODUCTS and any(power < CONSTANT for x in operands for power in x.terms):
+            return self.node(self.series(_PRODUCTS[name](*args, **options)), out)
         parts = self._by_taylor(primitive, values, tags, options, out)
         return tuple(map(self.node, parts, out)) if type(out) is tuple else self.node(parts[0], out)
 
@@ -281,10 +297,7 @@ class Ray(Progenitor):
         name, algebra, x = primitive.name, self.algebra, operands[0]
         if name in ("add", "subtract", "multiply", "chain"):
             found = getattr(algebra, "multiply" if name == "chain" else name)(*operands)
-            if name == "multiply":  # only the chain rule's zero beats a NaN
-                lost = np.isnan(x[CONSTANT]) | np.isnan(operands[1][CONSTANT])
-                found = algebra.add(found, Series.of(np.where(lost, out, 0))) if lost.any() else found
-            return found
+            return algebra.add(found, lost) if (lost := _lost_factors(name, *operands, out)) else found
         if name == "where":
             condition, (a, b) = self.unwrap(args)[0][0], operands[1:]
             terms = {key: np.where(condition, a.term(key), b.term(key)) for key in a.terms | b.terms}
@@ -370,6 +383,18 @@ class Ray(Progenitor):
             )
             for value, terms in zip(*found, strict=True)
         ]
+
+
+def _lost_factors(name: str, a: Series, b: Series, out: Array) -> Series | None:
+    """NaN where a factor has no series, though the other is small. Only the chain rule's zero beats that."""
+    if name not in ("multiply", "chain"):
+        return None
+    lost_a, lost_b = np.isnan(a.term(CONSTANT)), np.isnan(b.term(CONSTANT))
+    if not (lost_a.any() or lost_b.any()):
+        return None
+    if name == "chain":
+        lost_a, lost_b = lost_a & b.has(lambda power: True), lost_b & a.has(lambda power: True)
+    return Series.of(np.where(lost_a | lost_b, np.nan, np.zeros_like(out)))
 
 
 def _with_value(series: Series, operands: Sequence[Series], out: Array) -> Series:

@@ -36,9 +36,9 @@ class _Rules:
 
         self.pullback = Jitted(pull, captures=False)
         self.pushforward = Jitted(push, captures=False)
-        self.program = program
-        self.meets_special = Jitted(partial(programs.meets_special, program), captures=False)
-        self.moves_special = Jitted(partial(programs.moves_special, program), captures=False)
+        self.steps = partial(programs.with_its_branches, program)
+        self.meets_special = Jitted(partial(programs.meets_special, self.steps), captures=False)
+        self.moves_special = Jitted(partial(programs.moves_special, self.steps), captures=False)
         self.may_be_special = lru_cache(16)(partial(programs.may_be_special, program))
         self.reached = lru_cache(16)(partial(_reached, program))
 
@@ -70,7 +70,7 @@ class _CompiledCall(Primitive):
         return options["rules"].moves_special(list(args), list(changes))
 
     def unrolled(self, *args: Array, rules: _Rules, **options: Any) -> tuple:
-        return tuple(rules.program(*args))
+        return tuple(rules.steps(*args))
 
     def needs(self, tracked: tuple[bool, ...]) -> tuple[bool, Sequence[bool]]:
         return False, (True,) * len(tracked)

@@ -4,8 +4,10 @@ import dis
 import sys
 from collections import ChainMap
 from types import CodeType, FrameType
+from typing import Any
 from weakref import WeakKeyDictionary
 
+from autodiff.compiler.tracing import branch_finders
 from autodiff.core.errors import is_library_frame, package_of, place_of, user_line
 
 _OUR_FUNCTIONS = tuple(f"autodiff.{name}" for name in ("numpy.functions", "primitives", "scipy", "methods"))
@@ -36,6 +38,15 @@ def users_frame() -> FrameType | None:
     return None if frame is None or is_library_frame(frame) else frame
 
 
+def users_branch() -> str | None:
+    """The place of the branch that the user's code takes: empty for one such as `max`, None for a check."""
+    use, place = use_of_truth(frame) if (frame := users_frame()) else ("check", "")
+    return None if use == "check" else place
+
+
+branch_finders.append(users_branch)
+
+
 def branch_in_scipy() -> str:
     """The place of the branch that SciPy's own code is taking, if it is. Its solvers test only to stop."""
     frame = _asker()
@@ -45,7 +56,7 @@ def branch_in_scipy() -> str:
         or frame.f_globals["__name__"].startswith("scipy.optimize")
     ):
         return ""
-    is_branch = _use(frame.f_code, frame.f_lasti) == "branch"
+    is_branch = _use(frame) == "branch"
     return f"in SciPy's {frame.f_code.co_name}, from {user_line()}" if is_branch else ""
 
 
@@ -69,7 +80,7 @@ def use_of_truth(frame: FrameType) -> tuple[str, str]:
         if len(_uses) > 1024:
             _uses.clear()
             _pickers.clear()
-        use = _use(frame.f_code, frame.f_lasti)
+        use = _use(frame)
         known = _uses[key] = (use, place_of(frame, frame.f_lineno) if use == "branch" else ""), frame.f_code
     return known[0]
 
@@ -86,24 +97,34 @@ def picks_an_operand(frame: FrameType) -> bool:
     """Whether the comparison that a frame is making only chooses one of its two operands, as `max` does."""
     key = id(frame.f_code), frame.f_lasti
     if key not in _pickers:
-        span = list(frame.f_code.co_positions())[frame.f_lasti // 2]
-        _pickers[key] = _Listing(ORIGINALS.get(frame.f_code, frame.f_code)).picker(span), frame.f_code
+        listing, here = _running(frame)
+        _pickers[key] = listing.picker(listing.steps[here].positions), frame.f_code
     if isinstance(name := _pickers[key][0], bool):
         return name
     callee = ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins).get(name)
     return callee is max or callee is min
 
 
-def _use(code: CodeType, offset: int) -> str:
-    listing = _Listing(code)
-    steps = listing.steps
-    here = test = max(k for k, step in enumerate(steps) if step.offset <= offset)
+def _running(frame: FrameType) -> tuple["_Listing", int]:
+    """The code that the user wrote, and the step of it that a frame is at."""
+    listing = _Listing(frame.f_code)
+    here = max(k for k, step in enumerate(listing.steps) if step.offset <= frame.f_lasti)
+    if frame.f_code not in ORIGINALS:
+        return listing, here
+    adapted, original = listing.steps[here], _Listing(ORIGINALS[frame.f_code])
+    ranks = {
+        k: (step.opname == adapted.opname, _is_test(step), k)
+        for k, step in enumerate(original.steps)
+        if step.positions == adapted.positions
+    }
+    return (original, max(ranks, key=ranks.__getitem__)) if ranks else (listing, here)
+
+
+def _use(frame: FrameType) -> str:
+    listing, here = _running(frame)
+    steps, test = listing.steps, here
     while not _is_test(steps[test]) and (test == here or steps[test].opname in _ON_THE_WAY):
         test += 1
-        while steps[test].opname == "BUILD_TUPLE" and steps[test].arg == 1 and _is_hook(steps[test + 1]):
-            test += 4 + (steps[test + 4].opname == "POP_TOP")
-        while _is_hook(steps[test]):
-            test += 3
     if not _is_test(steps[test]):
         return "call" if "CALL" in steps[here].opname else "value"
     return "check" if listing.only_checks(test) else "branch"
@@ -116,11 +137,6 @@ def _is_test(step: dis.Instruction) -> bool:
 def _loaded(step: dis.Instruction) -> tuple[str, object] | None:
     is_load = step.opname in ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_CONST")
     return (step.opname, step.argval) if is_load else None
-
-
-def _is_hook(step: dis.Instruction) -> bool:
-    """Whether it is the first of the three instructions by which adapted code shows a value to a hook."""
-    return step.opname == "LOAD_CONST" and type(step.argval).__module__.startswith("autodiff")
 
 
 def _line(step: dis.Instruction) -> int | None:
@@ -143,7 +159,7 @@ class _Listing:
         self.steps = list(dis.get_instructions(code))
         self.places = {step.offset: k for k, step in enumerate(self.steps)}
 
-    def picker(self, span: tuple) -> str | bool:
+    def picker(self, span: Any) -> str | bool:
         """For a call with no keywords, the function's name. For a comparison, `_chooses_an_operand`."""
         own = {step.opname: k for k, step in enumerate(self.steps) if step.positions == span}
         if "COMPARE_OP" in own:

@@ -26,6 +26,7 @@ from autodiff.transforms.special_points.branches import (
     branch_in_scipy,
     picks_an_operand,
     use_of_truth,
+    users_branch,
     users_frame,
     was_ever_tied,
 )
@@ -49,7 +50,7 @@ from autodiff.transforms.special_points.sites import (
 _INDICES_OF_TRUTHS = frozenset({"nonzero", "flatnonzero", "argwhere"})
 _TESTS_FOR_ZERO = _INDICES_OF_TRUTHS | {"any", "all", "count_nonzero"}
 _LOGIC = frozenset({"logical_and", "logical_or", "logical_xor", "logical_not"})
-_OTHERS = frozenset({"array_equal", "isclose", "isin", "searchsorted", "signbit"})
+_OTHERS = frozenset({"allclose", "array_equal", "isclose", "isin", "searchsorted", "signbit"})
 DECISIVE = COMPARISONS | ORDERINGS | TESTS_FOR_FAULTS | _TESTS_FOR_ZERO | _LOGIC | _OTHERS
 """The primitives with no derivative whose result can hang on a tie."""
 
@@ -219,10 +220,8 @@ class Decisions(Progenitor):
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         if type(node.tag) is Branch:
             return node.contents
-        if request == "bool()" and (frame := users_frame()):
-            use, place = use_of_truth(frame)
-            if use != "check":
-                self._branch(node, place)
+        if request == "bool()" and (place := users_branch()) is not None:
+            self._branch(node, place)
         elif request == "bool()" and self._is_equality(node) and (place := branch_in_scipy()):
             self._branch(node, place)
         elif request in ("trim_zeros", "real_if_close"):
@@ -230,11 +229,6 @@ class Decisions(Progenitor):
         elif request == "bool()" and is_trimming_a_divisor():
             self._branch(node, user_line())
         return node.contents
-
-    def branch_on(self, truth: Array) -> None:
-        """Note a branch that the user's code is taking on something else, as if it were on this truth."""
-        if isinstance(truth, Decision) and truth.progenitor is self:
-            self._branch(truth, user_line())
 
     def _is_equality(self, node: Node) -> bool:
         return self.steps[node.tag[0]].primitive.name in ("equal", "not_equal")
@@ -261,6 +255,16 @@ class Decisions(Progenitor):
         journal.steps += self.steps[copied:]
         journal.given |= self.constants
         journal.branches = list(self.branches)
+
+
+def note_branch(truth: Array, place: str) -> None:
+    """Note that Python has branched on a truth, though by way of some other value."""
+    if (
+        isinstance(truth, Decision)
+        and isinstance(truth.progenitor, Decisions)
+        and type(truth.tag) is not Branch
+    ):
+        truth.progenitor._branch(truth, place)
 
 
 def _keeps_shape(primitive: Primitive) -> bool:
@@ -345,10 +349,10 @@ def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: di
             if isinstance(is_negative, Decision)
             else out
         )
-    if name == "isclose":
+    if name in ("allclose", "isclose"):
         if _is_a_cached_point(*arguments_of(args, options)[0][:2]):
-            keeper.decisions().branch_on(np.all(np.equal(*arguments_of(args, options)[0][:2])))
-        return np.False_ if is_too_early_to_stop() else out
+            note_branch(np.all(np.equal(*arguments_of(args, options)[0][:2])), user_line())
+        return np.False_ if name == "isclose" and is_too_early_to_stop() else out
     if name == "array_equal":
         pair = arguments_of(args, options)[0][:2]
         if len(pair) == 2 and (out is True or (isinstance(out, Node) and not is_mapped(out) and out)):

@@ -29,10 +29,11 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.shapes import copy
-from autodiff.transforms.special_points.decisions import DECISIVE
+from autodiff.transforms.special_points.decisions import DECISIVE, note_branch
 from autodiff.transforms.special_points.flags import anywhere, differentiations, either, some, unseen
 from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, parts_of
 from autodiff.transforms.special_points.nearby import any_moves, every_site
+from autodiff.transforms.special_points.sites import SIDES
 from autodiff.transforms.special_points.tape import ReplayableTape
 
 Function = Callable[..., Sequence[Array]]
@@ -50,6 +51,17 @@ def _record(function: Function, args: Sequence[Array], tracked: Sequence[bool]) 
             slots[position] = "result", position
             journal.given[slots[position]] = journal.outputs[slots[position]] = values[position]
     return journal, slots
+
+
+def with_its_branches(program: Program, *args: Array) -> list[Array]:
+    """Run a Program, and note the branches that its guards stand for. Inequalities alone lose nothing."""
+    steps = [step.primitive for step in program.instructions]
+    if not any(step.watched or (step.name in DECISIVE and step.name not in SIDES) for step in steps):
+        return program(*args)
+    results = replace(program, outputs=[*program.branches, *program.outputs])(*args)
+    for truth, place in zip(results, program.branches.values()):
+        note_branch(truth, place)
+    return results[len(program.branches) :]
 
 
 def may_be_special(program: Program, tracked: Sequence[bool]) -> bool:
