@@ -539,7 +539,7 @@ def test_a_write_into_foreign_memory_says_why_it_fails(place):
     def f(x):
         older[place] = x[place]
 
-    with pytest.raises(ad.LostDerivativeError, match="ordinary memory stays plain"):
+    with pytest.raises(ad.LostDerivativeError, match="write to a .copy"):
         ad.grad(ad.adapt(f))(X)
 
 

@@ -3,6 +3,7 @@
 import cmath
 import math
 import random
+import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -98,3 +99,38 @@ def test_a_function_that_changes_between_its_calls():
         return first + second + scale(x)
 
     assert ad.grad(ad.adapt(f))(1.0) == 2 + 3 + 6
+
+
+def differences(f, x):
+    return [(f(x + 1e-6 * e) - f(x - 1e-6 * e)) / 2e-6 for e in np.eye(len(x))]
+
+
+LINE = np.linspace(-1, 1, 6)
+AS_THEY_ARE_WRITTEN = {
+    **{
+        name: lambda p, name=name: getattr(statistics, name)(x * x for x in [*p, 2.0])
+        for name in "mean fmean median variance pvariance stdev pstdev".split()
+    },
+    "weights": lambda p: statistics.fmean([1.0, 2.0], weights=[p[0], p[1]]) + statistics.variance(p, 0.1),
+    **{
+        name: lambda p, name=name: getattr(np.random.default_rng(1), name)(p[0], p[1] + LINE**2, (2, 6)).var()
+        for name in "normal lognormal uniform laplace logistic gumbel".split()
+    },
+    "one draw": lambda p: (rng := np.random.RandomState(1)).exponential(scale=p[0]) * rng.rayleigh(p)[1],
+    "piecewise": lambda p: np.piecewise(LINE, [LINE < 0], [lambda u: p[0] * u, lambda u: p[1] * u * u]).sum(),
+}
+
+
+@pytest.mark.parametrize("f", AS_THEY_ARE_WRITTEN.values(), ids=AS_THEY_ARE_WRITTEN)
+def test_statistics_draws_and_pieces(f):
+    compiled, x = ad.jit(ad.value_and_grad(f)), np.array([0.4, 0.9])
+    compiled(x + 0.01)
+    for value, slope in (ad.value_and_grad(ad.adapt(f))(x), compiled(x)):
+        assert_allclose(value, f(x), rtol=1e-13)
+        assert_allclose(slope, differences(f, x), rtol=1e-6, atol=1e-9)
+
+
+def test_a_plot_gets_plain_values():
+    axes = pytest.importorskip("matplotlib.figure").Figure().subplots()
+    assert_allclose(ad.grad(ad.adapt(lambda x: axes.plot(2 * x) and x @ x))(np.ones(2)), 2)
+    assert_allclose(axes.lines[0].get_ydata(), [2.0, 2.0], strict=True)

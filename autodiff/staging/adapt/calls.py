@@ -13,6 +13,7 @@ import numpy as np
 
 from autodiff.core.progenitor import buffers_needed
 from autodiff.fastpath.adapted_scalars import Expression
+from autodiff.numpy.dispatch import find
 from autodiff.numpy.function_copies import copy_function
 from autodiff.numpy.loading import load
 from autodiff.reflection.functions import closure_variables
@@ -185,6 +186,8 @@ def is_adapted(function: Any) -> bool:
 
 def _higher_order(function: Any) -> Function | None:
     """A library's function that calls what it is given, as one that adapts that first. None for any other."""
+    if function is np.piecewise and buffers_needed():  # its pieces may be tracked where its argument is not
+        return partial(_calling_back, find(function) or function, HIGHER_ORDER[id(function)])
     if id(function) in HIGHER_ORDER:
         return partial(_calling_back, library_stand_in(function) or function, HIGHER_ORDER[id(function)])
     if type(function) not in (FunctionType, type):

@@ -31,7 +31,7 @@ from autodiff.reflection.captures import memory_owner
 from autodiff.reflection.libraries import DRAWING, is_library, is_library_code
 from autodiff.reflection.purity import home_of, owner_of, package_of, written_arguments
 from autodiff.reflection.reach import Reach, parts, replaced
-from autodiff.staging.adapt.libraries import is_followed, plainly
+from autodiff.staging.adapt.libraries import is_followed, plainly, shown
 from autodiff.staging.adapt.new_arrays import as_made, is_in_checkpoint, new_arrays
 from autodiff.staging.adapt.protocols import OPERATORS, Protocols, python_method, users_method
 
@@ -44,6 +44,8 @@ copies: dict[FunctionType, tuple[FunctionType, CodeType]] = {}
 outermost_call: ContextVar[tuple | None] = ContextVar("adapted call", default=None)
 holders: dict[int, Callable[[], Any]] = {}  # those of every `Cleanup`, to tell quickly that one is known
 _BY_IDENTITY = frozenset(map(id, (id, super, locals, globals, vars, eval, exec, setattr)))
+_ONLY_DRAW = """axhline axvline bar contour contourf errorbar fill_between imshow loglog pcolormesh plot
+    quiver scatter semilogx semilogy step""".split()
 _NEVER_CONVERTED = NUMBERS | {Node, np.ndarray, str, type, type(None)}
 
 
@@ -238,9 +240,11 @@ class ExistingArrays(Protocols):
         routine = getattr(function, "__func__", function)
         if not callable(function) or not (is_library_code(routine) or type(routine) is MethodDescriptorType):
             return stand_in
-        module, _ = home_of(function)
+        module, name = home_of(function)
         if module.startswith(("numpy", "scipy", "autodiff.numpy", "autodiff.scipy")):
             return partial(self._call_on_arrays, function, stand_in, module.startswith("autodiff"))
+        if package_of(module) == "matplotlib" and name in _ONLY_DRAW:
+            return lambda *args, **kwargs: function(*shown(shadowed(args)), **shown(shadowed(kwargs)))
         if package_of(module) in DRAWING or _is_foreign_and_compiled(function, module):
             return partial(_call_foreign, function)
         is_given_itself = (

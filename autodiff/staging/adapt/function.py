@@ -15,8 +15,8 @@ from autodiff.transforms.transformed import Transformed
 __all__ = ["adapt"]
 
 _BEYOND_REACH = (
-    "This ran under ad.adapt. A function that a library calls back runs as it is: wrap it in ad.adapt too. "
-    "An array that does not own or slice ordinary memory stays plain: write to a .copy() of it."
+    "If that line is in a function which a library calls, wrap the function in ad.adapt too. "
+    "If it writes to a memory-mapped or structured array, write to a .copy()."
 )
 
 
@@ -59,8 +59,8 @@ def adapt(f: Function) -> Function:
                 return hooks_in_force.get().call_back(f, args, kwargs)
         except (TypeError, ValueError) as error:
             lost = error.__cause__ or error  # NumPy hides ours behind one of its own
-            if isinstance(lost, LostDerivativeError) and not hasattr(lost, "__notes__"):
-                lost.add_note(_BEYOND_REACH)
+            if isinstance(lost, LostDerivativeError) and "needs a plain value" in str(lost):
+                vars(lost).setdefault("__notes__", [_BEYOND_REACH])
             raise
 
     return Transformed(derived(adapted, f, "adapt"), adapt, f)

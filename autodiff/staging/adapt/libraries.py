@@ -18,6 +18,7 @@ from autodiff.numpy.methods import SAME_AS_FUNCTION
 from autodiff.numpy.namespace import wrap
 from autodiff.numpy.unknown import on_plain_values
 from autodiff.staging.adapt import scipy_calls
+from autodiff.staging.adapt.draws import DRAWS
 
 Function = Callable[..., Any]
 
@@ -126,7 +127,7 @@ def library_stand_in(function: Any) -> Function | None:
     if isinstance(owner, np.ufunc):
         return partial(_making, getattr(wrap(owner), function.__name__))
     if isinstance(owner, np.random.Generator | np.random.RandomState):
-        return partial(_making, partial(plainly, function))
+        return partial(_making, partial(_draw, function))
     # A wrapper takes the __module__ of what it wraps, but keeps its globals.
     module = getattr(function, "__globals__", {}).get("__name__") or getattr(function, "__module__", None)
     package = str(module).partition(".")[0]
@@ -158,6 +159,12 @@ def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name == "astype" and holds_nodes([array]):
         return as_array(array).astype(*args, **kwargs)
     return writable(method(*args, **kwargs), (array, *given))
+
+
+def _draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if method.__name__ in DRAWS and is_followed((*args, *kwargs.values())):
+        return DRAWS[method.__name__](method, *args, **kwargs)
+    return plainly(method, *args, **kwargs)
 
 
 def _call_unbound(method: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:

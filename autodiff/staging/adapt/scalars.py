@@ -1,7 +1,8 @@
-"""Stand-ins for `math`, `cmath` and built-ins such as `float`, for calls that have a tracked argument."""
+"""Stand-ins for `math`, `cmath`, `statistics` and built-ins such as `float`, on tracked arguments."""
 
 import cmath
 import math
+import statistics
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
@@ -151,6 +152,37 @@ def _quickly(original: Function, ufunc: np.ufunc | None, general: Function) -> F
     return call
 
 
+def _of_numbers(original: Function, ours: Function, least: int = 1) -> Function:
+    """One of `statistics`, whose exact arithmetic takes no tracked value. `ours` gets an array."""
+
+    def call(data: Iterable[Any], /, *args: Any, **kwargs: Any) -> Any:
+        data = list(data)
+        if len(data) < least or not holds_nodes((data, *args, *kwargs.values())):
+            return original(data, *args, **kwargs)
+        return as_python_float(ours(np.stack(list(map(_real, data))), *args, **kwargs))
+
+    return call
+
+
+def _variance(data: Array, xbar: Any = None, mu: Any = None, *, ddof: int = 0) -> Array:
+    centre = next(x for x in (xbar, mu, np.mean(data)) if x is not None)
+    return np.sum((data - centre) ** 2) / (len(data) - ddof)
+
+
+def _mean(data: Array, weights: Any = None) -> Array:
+    return np.average(data, weights=None if weights is None else as_array(list(weights)))
+
+
+_STATISTICS: dict[Function, tuple[Function, int]] = {
+    statistics.mean: (np.mean, 1),
+    statistics.fmean: (_mean, 1),
+    statistics.pvariance: (_variance, 1),
+    statistics.variance: (partial(_variance, ddof=1), 2),
+    statistics.pstdev: (lambda *args, **kwargs: np.sqrt(_variance(*args, **kwargs)), 1),
+    statistics.stdev: (lambda *args, **kwargs: np.sqrt(_variance(*args, **kwargs, ddof=1)), 2),
+}
+
+
 def _type(*args: Any, **kwargs: Any) -> type:
     if len(args) == 3:  # a new class belongs to the module that asks for it
         args = (*args[:2], {"__module__": user_frame()[0].f_globals.get("__name__"), **args[2]})
@@ -183,4 +215,5 @@ STAND_INS |= {
     id(vars(math)[name]): _of_one_number(vars(math)[name], getattr(np, name))
     for name in "exp expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh asin acos atan fabs".split()
 }
+STAND_INS |= {id(theirs): _of_numbers(theirs, *ours) for theirs, ours in _STATISTICS.items()}
 STAND_INS |= {id(float): _quickly(float, None, STAND_INS[id(float)]), id(type): _type, id(math.fsum): _fsum}
