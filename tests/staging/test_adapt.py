@@ -539,7 +539,7 @@ def test_a_write_into_foreign_memory_says_why_it_fails(place):
     def f(x):
         older[place] = x[place]
 
-    with pytest.raises(ad.LostDerivativeError, match="write to a .copy"):
+    with pytest.raises(ad.LostDerivativeError, match="memory-mapped or structured"):
         ad.grad(ad.adapt(f))(X)
 
 

@@ -18,7 +18,7 @@ from autodiff.compiler.tracing import Trace, TracedFloat
 from autodiff.core.blocks import setting
 from autodiff.core.errors import Refusal, is_library_frame, place_of, user_line
 from autodiff.core.node import Node, primal
-from autodiff.core.progenitor import CONSTANT, ENDED, active, isolated
+from autodiff.core.progenitor import CONSTANT, ENDED, active, isolated, resumed
 from autodiff.core.semantics import using
 from autodiff.core.snapshots import Snapshots
 from autodiff.core.spaces import Array
@@ -195,7 +195,8 @@ class Handover:
             self._outer[0].assigned.update(assigned)
         self.guards = _guards_of(trace.program) if self.reason and not self.is_hidden else None
         trace.program.instructions.clear()
-        self._carry_out(self.plain, shown)
+        with resumed(views.waiting()):
+            self._carry_out(self.plain, shown)
 
     def is_overtaken(self) -> bool:
         """Whether another thread has changed something since the call read it, and the call updates that."""

@@ -4,6 +4,7 @@ A recording changes nothing that existed before it. An effect that a replay can 
 before any other the recording ends. See `autodiff.staging.jit.handover` for what happens then.
 """
 
+import io
 import logging
 import operator
 import os
@@ -287,6 +288,10 @@ class Observer:
                 function = stand_in = function.__get__(args[0])
                 args = args[1:]
         owner, (module, name) = owner_of(function), home_of(function)
+        if function is vars and not args:
+            self.refuse("it calls vars(), which a replay cannot repeat")
+        if type(owner).__name__ in ("array", "bytearray") and name.startswith((*_ADDING, *_CHANGING, "from")):
+            self.will_change(owner)
         if is_output(function) and self._can_wait(function, kwargs):
             return self._output(function, args, kwargs)
         if type(owner) is str and name == "join":
@@ -340,10 +345,12 @@ class Observer:
             return self.captures.query(f"the result of {name}", partial(function, *args, **kwargs))
 
     def _guarded(self, name: str, function: Function, args: tuple, kwargs: dict[str, Any]) -> Any:
+        steps = self.steps
         try:
             return function(*args, **kwargs)
-        except (TypeError, AttributeError):
-            if holds_nodes((*args, *kwargs.values())):  # the plain values might have been accepted
+        except (TypeError, AttributeError) as error:
+            is_own = self.steps != steps and self.handover and self.handover.is_own(error)
+            if holds_nodes((*args, *kwargs.values())) and not is_own:  # plain values might have been accepted
                 self.trace.set_obstacle(f"it calls {name}, which cannot take a traced value", True)
             raise
 
@@ -372,6 +379,11 @@ class Observer:
         return not is_about_now and not (function is warnings.warn and self._catches_warnings)
 
     def _output(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        for file in (owner_of(function), kwargs.get("file")):
+            if isinstance(file, io.IOBase) and self.captures.query(
+                "a file", partial(getattr, file, "closed")
+            ):
+                self.refuse("it writes to a closed file")
         frames = (frame for frame, _ in walk_stack(user_frame()[0]) if not is_library_frame(frame))
         frame = next(islice(frames, max(kwargs.pop("stacklevel", 1), 1) - 1, None), None) or user_frame()[0]
         self.defer(Effect(as_called_from(frame, function), args, kwargs, keeps=False))

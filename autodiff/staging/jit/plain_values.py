@@ -16,7 +16,7 @@ import numpy as np
 from autodiff.compiler.tracing import Trace
 from autodiff.core.node import Node
 from autodiff.core.primitive import as_buffer, settle
-from autodiff.core.progenitor import CONSTANT, ENDED, buffers_needed
+from autodiff.core.progenitor import CONSTANT, ENDED, buffers_needed, resumed
 from autodiff.core.spaces import Array
 from autodiff.numpy import labels, views
 from autodiff.reflection.bindings import Binding, Contents, Item, places_in
@@ -102,7 +102,10 @@ class PlainValues:
         if known := self._lasting.get(id(value)) or self._recent.get(id(value)):
             return known[1]
         if issubclass(kind, Node):
-            return self._node(value)
+            if type(views.origin(value)[0].link) is not _Replaced and _is_tracked(views.origin(value)[0]):
+                return value
+            with resumed(views.waiting()):  # within `stop_recording`, older values keep their derivatives
+                return self._node(value)
         if kind is Text:
             return value.now()
         if issubclass(kind, tuple):
@@ -113,7 +116,8 @@ class PlainValues:
         if kind is slice or kind is partial or kind in (MethodType, BuiltinMethodType, super):
             return self._rebuilt(value, pending)
         if library := labels.adapter(kind):
-            new = library.map_arrays(self, value) if _has_traced_columns(library, value) else value
+            with resumed(views.waiting()):
+                new = library.map_arrays(self, value) if _has_traced_columns(library, value) else value
             return new if new is value else self._lasting.setdefault(id(value), (value, new))[1]
         pending.append(value)
         return value
@@ -148,11 +152,7 @@ class PlainValues:
         root, step = views.origin(node)
         if type(root.link) is not _Replaced:
             is_buffer = root.progenitor is CONSTANT
-            if (
-                _is_tracked(root)
-                or views.variable_of(root) is not None
-                or (is_buffer and self._keeps_buffers)
-            ):
+            if views.variable_of(root) is not None or (is_buffer and self._keeps_buffers):
                 return node
             if not views.is_mutable(root):
                 return root.contents

@@ -14,6 +14,7 @@ from autodiff.core.blocks import setting
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import isolated
+from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
 from autodiff.core.updates import locked
 from autodiff.fastpath import policy
@@ -77,7 +78,8 @@ class Path:
         self.refusal: str | None = None
         self.operands: dict[Key, Origin] = {}
         with handover.isolation if handover else isolated(), Trace(MOST_BYTES) as trace:
-            nodes = [inherit_layout(trace.input(array), array) for array in signature.arrays]
+            # After a handover the call may write to an argument, of which a tape has kept the old contents.
+            nodes = [inherit_layout(trace.input(snapshot(x) if handover else x), x) for x in signature.arrays]
             for k in signature.ints:
                 nodes[k] = as_python_int(nodes[k])
             arguments = signature.rebuild(nodes)

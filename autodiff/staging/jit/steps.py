@@ -99,7 +99,7 @@ def eager_callee(function: Any) -> Any:
     if type(function) is Unhooked:
         return function if function.func is locals else partial(_offer_loop, function)
     is_routine = is_library_code(getattr(function, "__func__", function))
-    if function is super or function is vars or (is_routine and reads_callers_frame(function)):
+    if function is super or (is_routine and reads_callers_frame(function)):
         return function
     return partial(_call_on_plain_values, function)
 
@@ -115,6 +115,8 @@ def _call_on_plain_values(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _call_eagerly(function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
     """Logging and warnings must see the user's line as the caller."""
+    if function is vars and not args:
+        return user_frame()[0].f_locals
     is_plain_log = is_logging(function) and kwargs.keys().isdisjoint(("stacklevel", "stack_info"))
     stand_in = function if is_plain_log else ADAPTING.callee(function)
     if function is hasattr or id(function) in ADAPTING.built_in or type(function) is Unhooked:

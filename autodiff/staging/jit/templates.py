@@ -103,7 +103,7 @@ class Templates:
         self._effects: list[Effect | Builder] = []
         self._inputs = {id(node): place for node, place in zip(nodes, signature.places, strict=True)}
         self._branches: dict[int, int] = {}
-        self._built: dict[int, tuple[Any, Builder]] = {}
+        self._built: dict[int, tuple[Any, Any]] = {}
         self._stored_roots: set[int] = set()
 
     def refer_to(self, branches: Sequence[Any]) -> None:
@@ -158,8 +158,11 @@ class Templates:
             k = self._branches[id(value)]
             return lambda replay: replay.signature.branches[k]
         if id(value) not in self._built:
+            self._built[id(value)] = value, None
             self._built[id(value)] = value, self._object(value, is_kept)
-        return self._built[id(value)][1]
+        return self._built[id(value)][1] or self.captures.refuse(
+            "it returns or stores an object that leads to itself"
+        )
 
     def _array(self, value: Any, is_kept: bool) -> Builder:
         is_node, is_outside = isinstance(value, Node), self.captures.origin_of(value) is not None

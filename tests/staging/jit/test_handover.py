@@ -175,3 +175,39 @@ def test_a_log_record_after_the_handover_has_the_users_line(caplog):
     assert [(r.message, r.lineno, r.funcName) for r in caplog.records] == [
         ("1.0", f.__code__.co_firstlineno + 1, "f")
     ]
+
+
+def test_a_tape_keeps_what_an_argument_held_before_the_handover():
+    def f(w, u):
+        y = u * w
+        u += 1 + 0 * random.random()
+        return y @ u
+
+    assert_array_equal(ad.jit(ad.grad(f))(np.ones(2), np.array([1.0, 2.0])), [2, 6])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: ad.grad(ad.jit(f)), lambda f: ad.jit(ad.grad(f))])
+def test_a_handover_within_stop_recording(wrap):
+    def f(w):
+        y = w * w
+        with ad.stop_recording():
+            scale = y.sum() + 0 * random.random()
+        return np.sum(y * scale)
+
+    assert_array_equal(wrap(f)(np.array([1.0, 2.0])), [10, 20])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def f(x):\n a = Box(v=x); a.history.append(a); kept.append(a)\nkept = []",
+        "def f(x):\n y = 2 * x\n return '%(y).1f' % vars(), eval('y')",
+        "import array; a = array.array('d'); state = []\ndef f(x):\n a.append(1.0); state.append(a.pop())",
+        "import io; b = io.StringIO(); state = X + 0\n"
+        "def f(x):\n b.write('a'); state[0] += x\n if x > 2: b.close()",
+        "def f(x):\n print('once'); return ad.grad(lambda y: y * X)(x)",
+        "def f(x):\n print('once'); print(f'{x * X:.2f}'); print('never')",
+    ],
+)
+def test_odd_endings(source):
+    compare(source)
