@@ -81,18 +81,20 @@ class CoercionMethods:
             )
         if quirks.is_assertion(caller):
             return np.array(reveal(self, "An assertion", lossless=True), dtype)
-        if quirks.cannot_survive_an_error(caller) and stays_boxed(settle(self)):
+        if quirks.cannot_survive_an_error(caller) and _stays_boxed(settle(self)):
             swallowed.postpone("scipy.odr")
             return np.array(reveal(self, "scipy.odr", lossless=True), dtype)
         converts = dtype is not None and dtype not in (self.dtype, object)
         if copy is False and (converts or isinstance(self, Variable)):
             raise ValueError(NEEDS_COPY)
-        value, kind = settle(self), None if dtype is None else np.dtype(dtype).kind
-        if stays_boxed(value) and kind in (None, "O"):
+        kind = None if dtype is None else np.dtype(dtype).kind
+        request = "Making a plain ndarray, or writing into one,"
+        if kind not in (None, "O"):
+            array = np.array(reveal(self, request, lossless=kind in "biu"), dtype)
+        elif isinstance(value := _unless_boxed(self, request), Node):
             array = boxed(value, caller)
         else:
-            request = f"Making a plain {np.dtype(dtype or self.dtype)} ndarray, or writing into one,"
-            array = np.array(reveal(value, request, lossless=kind in ("b", "i", "u")), dtype)
+            array = np.array(value, dtype)
         if copy or converts:
             return array
         if isinstance(self, Node):
@@ -118,13 +120,20 @@ def _fill_export(array: np.ndarray, contents: Array) -> None:
     array[...] = np.array(contents, array.dtype)
 
 
-def stays_boxed(value: object) -> bool:
+def _stays_boxed(value: object) -> bool:
     """Whether the elements of a settled value must stay Nodes when it is taken apart."""
     return any(not layer.progenitor.transparent and layer.space.inexact for layer in layers(value))
 
 
-def _to_python(value: object) -> Any:
+def _unless_boxed(value: object, request: str) -> Array:
+    """The plain value, or a Node whose elements must stay Nodes. `jit` may show one as it gives up."""
     value = settle(value)
-    if stays_boxed(value):
-        return [_to_python(row) for row in value] if value.ndim else as_python_float(value[()])  # type: ignore[attr-defined,index]
-    return np.asarray(reveal(value, "tolist() or item()")).tolist()
+    while isinstance(value, Node) and not _stays_boxed(value):
+        value = settle(value.progenitor.reveal(value, request, not value.space.inexact))
+    return value
+
+
+def _to_python(value: object) -> Any:
+    if isinstance(found := _unless_boxed(value, "tolist() or item()"), Node):
+        return [_to_python(row) for row in found] if found.ndim else as_python_float(found[()])  # type: ignore[attr-defined,index]
+    return np.asarray(found).tolist()

@@ -26,7 +26,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from autodiff.core import updates
 from autodiff.core.errors import LostDerivativeError, is_library_frame, package_of, user_frame, user_line
-from autodiff.core.node import Node, disguises
+from autodiff.core.node import Node, disguises, layers
 from autodiff.core.primitive import settle
 
 # Python
@@ -311,8 +311,13 @@ def destination(frames: list[FrameType]) -> tuple[Any, Any, Any] | None:
             is_safe = table.ndim == 1 or name != "_setitem_single_block"
             columns = place[1] if isinstance(place, tuple) and len(place) == 2 else slice(None)
             return (table, columns, local["value"]) if is_safe else None
-    if "_set_with_engine" in running:  # it has, but will try again when that fails
-        return (local := running["_set_with_engine"].f_locals)["self"], None, local["value"]
+    if "_set_with_engine" in running:  # it has, but will try again if that fails
+        local = running["_set_with_engine"].f_locals
+        fails = any(
+            layer.progenitor.differentiates and layer.progenitor.thread > 0
+            for layer in layers(local["value"])
+        )
+        return (local["self"], None, local["value"]) if fails else None
     if "_where" in running and (local := running["_where"].f_locals)["inplace"]:
         return local["self"], slice(None), local["other"]
     return None

@@ -430,3 +430,23 @@ def test_a_tracked_timedelta_is_an_error(kind):
     with pytest.raises(ad.LostDerivativeError, match=r"timedelta.*test_labels\.py"):
         ad.grad(lambda k: np.exp(-k * elapsed / day).sum())(1.0)
     assert ad.grad(lambda k: (k * (elapsed / day)).sum())(1.0) == 3
+
+
+@pytest.mark.parametrize("start", [S, T, ACROSS], ids=type)
+def test_the_state_of_a_checkpointed_loop_keeps_its_labels(start):
+    def loss(w):
+        return ad.checkpointed_loop(lambda u, _: np.sin(w[0] * u - u.mean()) + w[1], start, 5, 2).var().sum()
+
+    assert_allclose(ad.grad(loss)(W), [(loss(W + h) - loss(W - h)) / 2e-6 for h in 1e-6 * np.eye(2)], 1e-6)
+
+
+def test_aux_may_be_a_series_of_arrays():
+    aux = ad.grad(lambda w: (w[0], pd.Series([w, "name"])), has_aux=True)(W)[1]
+    assert (type(aux[0]), aux[0].tolist(), aux[1]) == (np.ndarray, W.tolist(), "name")
+
+
+@pytest.mark.filterwarnings("ignore:.*jit")
+@pytest.mark.parametrize("name", ["applied", "scalars", "cells"])
+def test_a_compiled_function_is_differentiated_as_the_plain_one_is(name):
+    f = scalar(PROGRAMS[name])
+    assert_allclose(ad.grad(ad.jit(f))(W), ad.grad(f)(W))

@@ -156,7 +156,7 @@ class Loop:
             inputs, leaves = [node.tag for node in nodes], state.leaves(nodes)
             out = self.step(state.structure.unflatten(leaves), i)
             state.check_writes(leaves)
-            result = State(out, segment)
+            result = State(out, segment, is_result=True)
         return _Run(segment, inputs + segment.slots, result)
 
     def _label(self, i: int) -> str:

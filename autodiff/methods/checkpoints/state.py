@@ -2,6 +2,7 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Callable
 from enum import Enum, auto
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ from autodiff.core.snapshots import same_bits, snapshot
 from autodiff.core.spaces import Array
 from autodiff.fastpath.scalar_tape import ScalarTape
 from autodiff.methods.checkpoints.segment import CheckpointError, afresh, own
-from autodiff.numpy.containers import flatten
+from autodiff.numpy import labels
+from autodiff.numpy.containers import Structure, flatten
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.numpy.views import inherit_layout, layout, origin, scattered_layout
 
@@ -33,6 +35,23 @@ class Part(NamedTuple):
     batches: tuple = ()
 
 
+class _Labelled:
+    """A structure that also takes apart the tables and fields among its leaves, into their tracked arrays."""
+
+    def __init__(self, leaves: list[Any], structure: Structure) -> None:
+        self.structure, self.leaves = structure, []
+        self.templates = [_mapped(lambda x: self.leaves.append(x) or x, leaf) for leaf in leaves]
+
+    def unflatten(self, leaves: list[Any]) -> Any:
+        remaining = iter(leaves)
+        return self.structure.unflatten([_mapped(lambda _: next(remaining), x) for x in self.templates])
+
+
+def _mapped(function: Callable[[Any], Any], leaf: Any) -> Any:
+    library = labels.adapter(type(leaf))
+    return library.map_arrays(function, leaf) if library else function(leaf)
+
+
 class State:
     """A container taken apart. An array that stands in it twice is one part, and stays one array.
 
@@ -42,8 +61,11 @@ class State:
     overlapping : the leaves that shared memory with others, which they no longer do
     """
 
-    def __init__(self, tree: Any, tape: ScalarTape) -> None:
+    def __init__(self, tree: Any, tape: ScalarTape, is_result: bool = False) -> None:
         leaves, self.structure = flatten(tree)
+        if is_result and any(labels.adapter(type(leaf)) for leaf in leaves):
+            self.structure = _Labelled(leaves, self.structure)
+            leaves, self.structure.leaves = self.structure.leaves, []
         self.parts: list[Part] = []
         self.slots: list[int] = []
         self.places: list[int] = []

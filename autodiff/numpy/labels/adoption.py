@@ -18,7 +18,7 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.numpy import quirks
-from autodiff.numpy.coercions import stays_boxed
+from autodiff.numpy.conversion import TRACKABLE
 from autodiff.numpy.labels.columns import TrackedColumn, as_column
 from autodiff.numpy.labels.frames import TrackedDataFrame, TrackedSeries, has_tracked_column, map_arrays
 from autodiff.numpy.returns import is_awaited, on_return
@@ -58,8 +58,8 @@ def _table(call: FrameType) -> Any:
 
 
 def _is_tracked(value: Any) -> bool:
-    if isinstance(value, Node):
-        return stays_boxed(settle(value))
+    if isinstance(value, TRACKABLE):
+        return isinstance(settle(value), Node)
     return isinstance(value, TrackedColumn | TrackedSeries | TrackedDataFrame)
 
 

@@ -182,6 +182,9 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         column.is_nullable = self.is_nullable
         return column
 
+    def view(self, dtype: Any = None) -> Any:
+        return self._with(self.array) if dtype is None else self.array.view(dtype)
+
     def copy(self) -> "TrackedColumn":
         return self._with(self.array.copy())
 

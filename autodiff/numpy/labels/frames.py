@@ -223,10 +223,11 @@ def like(labelled: Labelled, array: Array) -> Labelled:
 
 def map_arrays(function: Callable[[Array], Array], labelled: Labelled) -> Labelled:
     if isinstance(labelled, pd.Series):
-        is_tracked = type(labelled.dtype) is TrackedDtype or (
-            labelled.dtype == object and holds_nodes(labelled)
-        )
-        return like(labelled, function(contents(labelled))) if is_tracked else labelled
+        if type(labelled.dtype) is TrackedDtype:
+            return like(labelled, function(contents(labelled)))
+        if labelled.dtype != object or not holds_nodes(labelled):
+            return labelled
+        return pd.Series(labelled).map(lambda x: function(x) if isinstance(x, Node) else x)
     columns = [column for _, column in labelled.items()]
     mapped = [map_arrays(function, column) for column in columns]
     if all(map(operator.is_, columns, mapped)):
