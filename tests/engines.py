@@ -9,8 +9,8 @@ import numpy as np
 
 import autodiff as ad
 from autodiff.compiler import linking
-from autodiff.compiler.expansions import usual_values
-from autodiff.compiler.planning import groups, overwriting, rolling, scheduling, tiling, vectorizing
+from autodiff.compiler.expansions import repeating, usual_values
+from autodiff.compiler.planning import fusion, groups, overwriting, rolling, scheduling, tiling, vectorizing
 from autodiff.core.progenitor import active
 from autodiff.fastpath import backward, policy
 from autodiff.staging.jit.function import Jitted
@@ -54,6 +54,8 @@ def second_tier():
         mock.patch.multiple(groups, _SMALLEST=12, _FEWEST_ROWS=3),
         mock.patch.multiple(tiling, _TILE=24, _LEAST_TURNED=4),
         mock.patch.object(usual_values, "_FEWEST", 0),
+        mock.patch.object(fusion, "_SMALLEST_WAITING", 2),
+        mock.patch.object(repeating, "_SMALLEST", 8),
         mock.patch.object(overwriting, "_SMALLEST", 4),
         mock.patch.object(vectorizing, "_FEWEST_TURNS", 5),
         mock.patch.object(linking, "_LARGEST_COPIED", 16),

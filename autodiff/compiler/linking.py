@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ class Linked:
     ----------
     stages : in order, each a Stretch or a Call
     threads : how many shares the widest parallel step has
+    cycles : roughly how long it runs, or infinity if it uses NumPy or threads
     external : the position of each buffer that a call supplies, among the inputs and then the outputs
     offsets, size : the layout of the workspace
     """
@@ -60,6 +62,7 @@ class Linked:
         self.offsets |= {old: self.offsets[new] for old, new in homes.items() if new in self.offsets}
         self.stages: list[Stretch | Call] = []
         self.threads = max([len(step.shares) for step in steps if type(step) is Parallel], default=1)
+        self.cycles = sum(map(_cycles, steps))
         self.constants: dict[Buffer, int] = {}  # their addresses, and this keeps them alive
 
         # The rows come first, and the layouts and the kernels' tables after them.
@@ -163,6 +166,12 @@ class _Words:
     def numbers(self, *numbers: int) -> None:
         self.words.extend(numbers)
         self.bases.extend([_ABSOLUTE] * len(numbers))
+
+
+def _cycles(step: Scheduled) -> float:
+    if isinstance(step, Statement):
+        return 20 + prod(step.shape)
+    return step.cycles if isinstance(step, Launch) else inf
 
 
 def _moments(steps: Sequence[Scheduled]) -> Iterator[Sequence[Ref]]:

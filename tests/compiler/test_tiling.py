@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import autodiff as ad
 from autodiff.compiler import executable
-from autodiff.compiler.planning import components, fusion, scheduling, tiling
+from autodiff.compiler.planning import components, scheduling, tiling
 from autodiff.compiler.planning.groups import Group
 from autodiff.compiler.planning.overwriting import Overwrites
 from autodiff.compiler.planning.rolling import Loop
@@ -117,7 +117,6 @@ def test_random_programs_by_components():
         mock.patch.object(executable, "schedule", as_statements),
         mock.patch.multiple(components, _SHORT=4, _LONG=5, _SMALLEST=1),
         mock.patch.object(components, "_in_registers", wraps=components._in_registers) as written_out,
-        mock.patch.object(fusion, "_SMALLEST_WAITING", 2),
     ):
         for seed in range(200, 300):
             compare(seed)

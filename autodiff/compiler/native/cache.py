@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _DIGEST = hashlib.sha256().digest_size
-_MOST_BYTES = 256 << 20
+_MOST_BYTES, _MOST_FILES = 256 << 20, 8192  # each new file looks at all the others
 
 
 def folder() -> Path:
@@ -56,6 +56,6 @@ def _trim(place: Path) -> None:
     total = 0
     files = [(path.stat(), path) for kind in ("*.kernel", "*.kernel-draft") for path in place.glob(kind)]
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
-        total += status.st_size
+        total += max(status.st_size, _MOST_BYTES // _MOST_FILES)
         if total > _MOST_BYTES:
             path.unlink(missing_ok=True)

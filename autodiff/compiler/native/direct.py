@@ -25,11 +25,12 @@ _C_API = """PyTuple_Size PyTuple_GetItem PyTuple_New PyTuple_SetItem PyList_GetI
 PyObject_SetItem PyObject_CallNoArgs PyObject_CallOneArg PyObject_RichCompareBool PyErr_Clear PyErr_SetNone
 PyEval_SaveThread PyEval_RestoreThread Py_IncRef Py_DecRef""".split()
 _OBJECTS = "frame idle pop readers expected finish miss failure ellipsis".split()
-_NUMBERS = "runs interpreter table start stop inputs outputs pool workers memmove patches".split()
+_NUMBERS = "runs interpreter table start stop inputs outputs pool workers is_long memmove patches".split()
 _ARRAYS = "places bases offsets addresses".split()
 _FIELDS = [*_NUMBERS, *_OBJECTS, *_ARRAYS, *_C_API]
 _TYPE = object.__basicsize__ // 8 - 1  # in words, as are the fields of an array that follow it
 _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE = range(_TYPE + 1, _TYPE + 7)
+_SHORT = 100_000  # cycles, for which other threads can wait
 _EQUAL, _ONE_ARGUMENT = 2, 8  # Py_EQ and METH_O
 
 # The plan has a word for each of `_FIELDS`, which is written here as <name>. Four words follow for each input
@@ -101,9 +102,10 @@ def run(plan, args):
         return 0
     for k in range(<patches>):
         poke(<table>, word(<places>, k), word(<addresses>, word(<bases>, k)) + word(<offsets>, k))
-    state = call(<PyEval_SaveThread>, 0, 0, 0)
+    state = call(<PyEval_SaveThread>, 0, 0, 0) if <is_long> else 0
     failure = call(<interpreter>, <table>, <start>, <stop>)
-    call(<PyEval_RestoreThread>, state, 0, 0)
+    if state != 0:
+        call(<PyEval_RestoreThread>, state, 0, 0)
     if failure == 0:
         poke(plan, 0, <runs> + 1)
         return outputs if make_outputs(plan, outputs, False) else 0
@@ -159,7 +161,13 @@ class Direct:
             return [0 if x is None else id(x) for x in objects]
 
         words = [0, address_of(interpreter()), frame.address, *frame.stages[0], len(args), len(frame.outputs)]
-        words += [POOL, linked.threads - 1, _address(ctypes.memmove), len(linked.patches)]
+        words += [
+            POOL,
+            linked.threads - 1,
+            linked.cycles > _SHORT,
+            _address(ctypes.memmove),
+            len(linked.patches),
+        ]
         words += held(frame, idle, idle.pop, readers, self.expected, finish, miss, GuardFailed, ...)
         kept.append(addresses := np.zeros(len(args) + len(frame.outputs), np.int64))
         words += [
