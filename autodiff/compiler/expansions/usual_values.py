@@ -6,6 +6,7 @@ Each assumption is checked, at less cost than the care that it saves.
 from collections.abc import Iterator
 
 from autodiff.compiler.expansions.terms import FLOAT64, Code
+from autodiff.compiler.operations import MOST_AXES, STORED
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.primitive import Primitive
 from autodiff.primitives import indexing, shapes
@@ -91,7 +92,8 @@ def with_weak_zeros(program: Program) -> tuple[Program, set[Value]]:
 def _linear_operands(step: Instruction) -> range | tuple[int, ...]:
     """The positions of the operands from which a NaN reaches every result that depends on it."""
     primitive = step.primitive
-    if len(step.results) != 1 or step.results[0].space.dtype.kind != "f":
+    spaces = [value.space for value in step.results]
+    if len(spaces) != 1 or spaces[0].dtype not in STORED[:2] or spaces[0].ndim > MOST_AXES:
         return ()
     if primitive in _LINEAR:
         return range(len(step.operands))

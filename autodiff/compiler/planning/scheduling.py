@@ -90,16 +90,28 @@ def schedule(lowered: Lowered, threads: int, with_routines: bool = True) -> Plan
             plan += _offer_call(part, uses, threads) if with_routines else [part]
     chosen, spent = _choose(plan, _COMPILE_BUDGET)
     work_in_all = sum(item.work for item in plan if isinstance(item, _Offer))
-    chosen, _ = _choose(list(_with_small_runs(chosen, lowered)), _COMPILE_BUDGET - spent, work_in_all)
+    homes = overwrites.homes()
+    runs = list(_with_small_runs(chosen, lowered, {*homes, *homes.values()}))
+    chosen, _ = _choose(runs, _COMPILE_BUDGET - spent, work_in_all)
     kernels = list(dict.fromkeys(kernels_of(chosen)))
-    return Plan(lowered, chosen, overwrites.homes(), kernels, sum(kernel.length for kernel in kernels))
+    return Plan(lowered, chosen, homes, kernels, sum(kernel.length for kernel in kernels))
 
 
-def _with_small_runs(steps: list[Scheduled], lowered: Lowered) -> Iterator[Scheduled | _Offer]:
-    """Offer a kernel for each run of statements that are too small to have one of their own."""
+def _with_small_runs(
+    steps: list[Scheduled], lowered: Lowered, shared: set[Buffer]
+) -> Iterator[Scheduled | _Offer]:
+    """Offer a kernel for each run of statements that are too small to have one of their own.
+
+    Fusion does not know that the buffers in `shared` overlap, so their statements must stay in order.
+    """
+
+    def is_free(step: Scheduled) -> bool:
+        is_small = type(step) is Statement and prod(step.shape) <= _SMALL
+        return is_small and shared.isdisjoint([ref.buffer for ref in step.refs])
+
     uses = Counter([ref.buffer for step in steps for ref in step.refs])
     uses.update(ref.buffer for ref in (*lowered.inputs, *lowered.outputs))
-    for is_small, alike in groupby(steps, lambda s: type(s) is Statement and prod(s.shape) <= _SMALL):
+    for is_small, alike in groupby(steps, is_free):
         run: list = list(alike)
         if not is_small or len(run) > _MOST_PIECES * _FEW or len(run) < min(3, len(steps)):
             yield from run
