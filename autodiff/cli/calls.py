@@ -5,7 +5,7 @@ import os
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from warnings import catch_warnings, simplefilter
@@ -101,6 +101,8 @@ def _of_expression(text: str, values: dict[str, Any]) -> Call:
 
 
 def _in_file(reference: str, values: dict[str, Any]) -> Call:
+    from autodiff.staging.adapt.function import adapt
+
     (file, name), f = split_reference(reference), load_function(reference)
     parameters = parameters_of(f)
     annotated = [p.name for p in parameters or () if p.name in values and is_annotated_int(p)]
@@ -113,6 +115,8 @@ def _in_file(reference: str, values: dict[str, Any]) -> Call:
     if not places:
         raise UsageError(f"{name} is given nothing to differentiate by. Add a value, as in x=1.5.")
     notes = [f"integers are held fixed: {', '.join(fixed)}."] if fixed else []
+    with suppress(NotImplementedError):  # on a Python that is too new for it
+        f = adapt(f)  # which a user at a shell cannot do without editing the file
     return Call(name, f, args, kwargs, places, values, file=file, notes=notes)
 
 

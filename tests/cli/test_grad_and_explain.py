@@ -16,7 +16,7 @@ from autodiff.cli import CLOSED_PIPE, run
 
 ROOT = Path(__file__).parents[2]
 MODEL = """
-import numpy as np
+import math, numpy as np
 def loss(w, rate=2.0, shift=0.0, *, scale=1.0):
     print("calling")
     return scale * rate * np.sum(w**2) + shift
@@ -27,6 +27,10 @@ def layers(p): return np.sum(p["a"] * p["b"])
 def silent(x): x * x
 def fails(x): raise ValueError("\\x1b[31m[bold]red\\nline")
 def keyed(x, *, mode, argnums): return x * mode + argnums
+def filled(x):
+    y = np.zeros(2)
+    y[0] = math.exp(x)
+    return float(3 * y.sum())
 """
 
 
@@ -159,3 +163,9 @@ def test_the_manual_shows_real_output(capsys):
         out = io.StringIO()
         run(shlex.split(line), out)
         assert (out.getvalue() + capsys.readouterr().err).split() == expected.split()
+
+
+def test_a_function_in_a_file_may_use_math_and_fill_plain_arrays():
+    assert json.loads(output("grad lesson.py:filled x=0 --json"))["gradient"] == {"x": 3.0}
+    text = output("explain lesson.py:filled x=0")
+    assert text.startswith("filled(x=0) = 3") and "∂filled/∂x = 3" in text
