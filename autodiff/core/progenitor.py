@@ -59,6 +59,9 @@ class Progenitor(Block):
     afterwards: Mapping[type, Any] = MappingProxyType({})
     """What to call once its block has ended, by its class. Each must be safe to repeat."""
 
+    has_checkpoints = False
+    """Whether some of the user's code runs again after its block, and must find the Nodes that it left."""
+
     paused_by: FrameType | None = None
     """The frame that holds a user's `stop_recording` block."""
 

@@ -19,6 +19,7 @@ from autodiff.core.snapshots import Snapshots, snapshot
 from autodiff.core.spaces import Array
 from autodiff.core.updates import new_lock
 from autodiff.core.variable import Variable
+from autodiff.numpy import labels
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.reflection.bindings import rebound
 from autodiff.reflection.reach import Reach, replaced
@@ -82,6 +83,7 @@ class Closure:
         self.values: list[Array] = []
         self._variables: dict[Variable, int] = {}
         self._tracked: dict[int, int] = {}
+        self._tables: dict[int, tuple[int, Any]] = {}
         self._leaves = list(reach.leaves.values())  # kept, so that their ids are not used again
         for key, leaf in list(reach.leaves.items()):
             if isinstance(leaf, Variable):
@@ -89,10 +91,16 @@ class Closure:
             elif _is_tracked(leaf):
                 self._tracked[key] = len(self.values)
             else:
+                if arrays := labels.arrays_in(leaf):
+                    self._tables[key] = (
+                        len(self.values),
+                        labels.with_arrays(reach.leaves.pop(key), iter(arrays)),
+                    )
+                    self.values += [snapshot(settle(array)) for array in arrays]
                 continue
             self.values.append(snapshot(settle(reach.leaves.pop(key))))
         self._state = State(reach, Snapshots())
-        self._holders = self._state.holders(self._tracked)
+        self._holders = self._state.holders(self._tracked | self._tables)
         self._stand_ins: dict[int, Any] = {}
         self._lock = _locks.setdefault((*active(), CONSTANT)[0], new_lock())
 
@@ -111,6 +119,8 @@ class Closure:
         contents = _VariableContents({variable: values[k] for variable, k in self._variables.items()})
         with self._lock, contents:
             new = self._stand_ins | {key: snapshot(values[k]) for key, k in self._tracked.items()}
+            for key, (k, table) in self._tables.items():
+                new[key] = labels.with_arrays(table, map(snapshot, values[k:]))
             with rebound([(each, replaced(each.value, new)) for each in self._holders]):
                 yield self._root[0]
 

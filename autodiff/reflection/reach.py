@@ -31,7 +31,7 @@ _ATOMS = NUMBERS | {type(None), str, bytes, object, np.ufunc}
 _IMPORT = opmap["IMPORT_NAME"]
 _READ_WHOLE = ("scipy.", "autodiff.scipy.", "collections.User", "collections.ChainMap")
 _RECORDS = ("types.SimpleNamespace", "argparse.Namespace", "_thread._local")
-_TABLES = ("pandas.", "xarray.")
+_TABLES = ("pandas.", "xarray.", "autodiff.numpy.labels.")
 _REFLECTION = frozenset("getattr vars __dict__ asdict astuple replace attrgetter".split())
 _METHOD_PARTS = ("__func__", "fget", "func")  # of a static or class method, a property, a cached property
 

@@ -17,6 +17,7 @@ from autodiff.core.progenitor import CONSTANT
 from autodiff.core.snapshots import Snapshots, same_bits, snapshot
 from autodiff.core.spaces import space_of
 from autodiff.core.variable import Variable
+from autodiff.numpy import labels
 from autodiff.numpy.mutation import writable
 from autodiff.numpy.views import origin, same_view, variable_of
 from autodiff.reflection.bindings import Binding, Contents, rebound
@@ -48,7 +49,7 @@ class State:
         self.reach = reach
         self.copies: dict[int, Any] = {}
         for key, leaf in reach.leaves.items():
-            if not isinstance(leaf, Variable):
+            if not isinstance(leaf, Variable) and (type(leaf) is np.ndarray or not labels.arrays_in(leaf)):
                 contents = _contents(leaf)
                 self.copies[key] = (
                     snapshots.take(contents) if type(contents) is np.ndarray else _copy(contents)

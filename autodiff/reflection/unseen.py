@@ -27,11 +27,12 @@ import numpy as np
 
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, layers, primal
-from autodiff.core.primitive import REGISTRY, Primitive
+from autodiff.core.primitive import REGISTRY, Primitive, settle
 from autodiff.core.progenitor import ENDED
 from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Space
 from autodiff.core.variable import Variable
+from autodiff.numpy import labels
 from autodiff.reflection.bindings import Binding, Contents, Item, Slot
 from autodiff.reflection.bytecode import names_used
 from autodiff.reflection.captures import ATOMS, Captures, Unreplayable, callable_parts, key_of, memory_owner
@@ -260,7 +261,9 @@ class UnseenReads:
         if issubclass(kind, (*GENERATORS, Iterator)):
             noun = "an iterator" if issubclass(kind, Iterator) else "a random generator"
             captures.refuse(f"it uses {origin.label}, {noun}, which gives something new each time")
-        if package in ("pandas", "xarray"):
+        if any(isinstance(settle(x), Node) for x in labels.arrays_in(value)):
+            captures.refuse(f"it uses {origin.label}, a table or a field that is being differentiated")
+        if package in ("pandas", "xarray") or labels.arrays_in(value):
             captures.checks.state(origin, pickle.dumps, value)
             columns = [column for _, column in value.items()] if hasattr(kind, "itertuples") else [value]
             for contents in [column.to_numpy() for column in columns if hasattr(type(column), "to_numpy")]:

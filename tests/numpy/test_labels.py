@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import autodiff as ad
 from autodiff.core.tape import Tape
+from autodiff.scipy.integrate import odeint
 
 W = np.array([0.7, 1.3])
 ROWS = list("uvwxyz")
@@ -450,3 +451,35 @@ def test_aux_may_be_a_series_of_arrays():
 def test_a_compiled_function_is_differentiated_as_the_plain_one_is(name):
     f = scalar(PROGRAMS[name])
     assert_allclose(ad.grad(ad.jit(f))(W), ad.grad(f)(W))
+
+
+def test_a_custom_rule_keeps_labels():
+    spread = ad.custom_gradient(lambda v: (v.var(), lambda g: (g * 2 * (v - v.mean()) / 5)[::-1]))
+    scaled = ad.primitive(lambda k: k * S)
+    scaled.defvjp(lambda g, out, k: ((g * S).sum(),))
+    for f in (lambda k: spread(k * S), lambda k: scaled(k).var()):
+        assert_allclose(ad.value_and_grad(f)(2.0), [4 * S.var()] * 2)
+        assert_allclose(ad.hessian(f)(2.0), 2 * S.var())
+
+
+def test_an_ode_may_read_its_parameters_by_name():
+    def decayed(w):
+        rates = pd.Series(w, ["out", "in"])
+        return odeint(lambda y, t: rates["in"] - rates.out * y, 0.0, [0.0, 1.0], rtol=1e-10)[-1, 0]
+
+    filled = (1 - np.exp(-W[0])) / W[0]
+    assert_allclose(ad.grad(decayed)(W), [W[1] * (np.exp(-W[0]) - filled) / W[0], filled], 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*jit")
+@pytest.mark.parametrize("argument", [S, ACROSS], ids=type)
+def test_a_compiled_function_may_be_given_a_tracked_table(argument):
+    assert_allclose(ad.grad(ad.jit(lambda x: (x * x).sum()))(argument), 2 * argument)
+
+
+def test_a_checkpoint_may_capture_a_table():
+    def f(w):
+        named = pd.Series(w, ["a", "b"])
+        return ad.checkpoint(lambda x: np.sin(x * named.a) * named.b)(2.0)
+
+    assert_allclose(ad.grad(f)(W), [2 * np.cos(2 * W[0]) * W[1], np.sin(2 * W[0])])

@@ -82,6 +82,7 @@ class Loop:
         self.ready: list[tuple[list[tuple[int, State]], _Run]] = []
         # The context holds the open progenitors and NumPy's error state.
         self.context, self.semantics, stack = copy_context(), in_force(), active()
+        stack[0].has_checkpoints = True
         tapes = [*tape.tapes, tape] if isinstance(tape, Segment) else [tape]
         self.borrowed = [*tapes, *[other for other in stack if other.level > tape.level]]
         self.paused = [other for other in stack if other.thread == PAUSED]

@@ -2,7 +2,6 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable
 from enum import Enum, auto
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -36,20 +35,16 @@ class Part(NamedTuple):
 
 
 class _Labelled:
-    """A structure that also takes apart the tables and fields among its leaves, into their tracked arrays."""
+    """A structure whose tables and fields are taken apart too, into their tracked arrays."""
 
-    def __init__(self, leaves: list[Any], structure: Structure) -> None:
-        self.structure, self.leaves = structure, []
-        self.templates = [_mapped(lambda x: self.leaves.append(x) or x, leaf) for leaf in leaves]
+    def __init__(self, structure: Structure, tables: list[Any]) -> None:
+        self.structure, self.tables = structure, tables
 
     def unflatten(self, leaves: list[Any]) -> Any:
-        remaining = iter(leaves)
-        return self.structure.unflatten([_mapped(lambda _: next(remaining), x) for x in self.templates])
-
-
-def _mapped(function: Callable[[Any], Any], leaf: Any) -> Any:
-    library = labels.adapter(type(leaf))
-    return library.map_arrays(function, leaf) if library else function(leaf)
+        rest = iter(leaves)
+        return self.structure.unflatten(
+            [next(rest) if table is None else labels.with_arrays(table, rest) for table in self.tables]
+        )
 
 
 class State:
@@ -63,9 +58,12 @@ class State:
 
     def __init__(self, tree: Any, tape: ScalarTape, is_result: bool = False) -> None:
         leaves, self.structure = flatten(tree)
-        if is_result and any(labels.adapter(type(leaf)) for leaf in leaves):
-            self.structure = _Labelled(leaves, self.structure)
-            leaves, self.structure.leaves = self.structure.leaves, []
+        if is_result and any(arrays := [labels.arrays_in(leaf) for leaf in leaves]):
+            tables = [
+                labels.with_arrays(x, iter(found)) if found else None for x, found in zip(leaves, arrays)
+            ]
+            leaves = [x for leaf, found in zip(leaves, arrays) for x in found or [leaf]]
+            self.structure = _Labelled(self.structure, tables)
         self.parts: list[Part] = []
         self.slots: list[int] = []
         self.places: list[int] = []

@@ -5,12 +5,14 @@ The library then does the aligning and broadcasting. Neither is imported unless 
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
+from autodiff.core.spaces import Array
 from autodiff.numpy.loading import load
 
 _LABELLED = {
@@ -46,6 +48,19 @@ def _adapter(kind: type) -> ModuleType | None:
 
 
 adapter: Callable[[type], ModuleType | None] = lru_cache(maxsize=1024)(_adapter)
+
+
+def arrays_in(value: Any) -> list[Array]:
+    """The tracked arrays in a value that has labels. Any other value has none."""
+    found: list[Array] = []
+    if library := adapter(type(value)):
+        library.map_arrays(lambda array: found.append(array) or array, value)  # type: ignore[func-returns-value]
+    return found
+
+
+def with_arrays(labelled: Any, arrays: Iterator[Array]) -> Any:
+    """A value with labels, in which the next of `arrays` take the places of its `arrays_in`."""
+    return adapter(type(labelled)).map_arrays(lambda _: next(arrays), labelled)  # type: ignore[union-attr]
 
 
 def is_foreign(kind: type) -> bool:

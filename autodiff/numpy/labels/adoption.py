@@ -8,7 +8,7 @@ table. Neither can be changed while the table is being built, so it is put right
 from contextlib import suppress
 from types import FrameType
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, proxy
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ import pandas as pd
 from autodiff.core.errors import Refusal
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import active
+from autodiff.core.progenitor import Progenitor, active
 from autodiff.numpy import quirks
 from autodiff.numpy.conversion import TRACKABLE
 from autodiff.numpy.labels.columns import TrackedColumn, as_column
@@ -30,7 +30,7 @@ _WITHIN_PANDAS = ("pandas.", "numpy.", "contextlib", "functools")
 def _on_return(frame: FrameType, result: Any) -> None:
     if result is None and isinstance(result := _table(frame), pd.Series | pd.DataFrame):
         if (stack := active()) and not stack[0].intermediate_sources:  # a tape may yet be asked about it
-            stack[0].then(_Restoring)[id(result)] = result
+            stack[0].then(_Restoring, stack[0])[id(result)] = result
     for each in result if type(result) is tuple else [result]:
         _adopt(each)
 
@@ -90,8 +90,12 @@ def _packed(column: pd.Series) -> Any:
 class _Restoring(WeakValueDictionary):
     """Gives the tables that outlive a transform the columns and the class that they would have had."""
 
+    def __init__(self, progenitor: Progenitor) -> None:
+        super().__init__()
+        self.progenitor = proxy(progenitor)
+
     def __call__(self) -> None:
-        for table in filter(quirks.is_built, list(self.values())):
+        for table in filter(quirks.is_built, [] if self.progenitor.has_checkpoints else list(self.values())):
             with suppress(Refusal):  # what a `vmap` leaves behind is an error to use
                 quirks.replace_contents(table, map_arrays(settle, table))
                 plain = pd.Series if table.ndim == 1 else pd.DataFrame

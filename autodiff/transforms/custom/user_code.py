@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from autodiff.core.progenitor import ENDED, Progenitor, isolated, stop_recording
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
+from autodiff.numpy import labels
 from autodiff.numpy.containers import LEAF, flatten, flatten_like
 from autodiff.numpy.conversion import holds_nodes, reveal
 from autodiff.primitives.barrier import barrier
@@ -22,7 +24,7 @@ from autodiff.primitives.elementwise import detach
 from autodiff.primitives.kinds import jvp_from_vjp, or_zeros
 from autodiff.primitives.transposition import NotLinearError
 from autodiff.transforms.arguments import Function, parameter_names
-from autodiff.transforms.boundary import Leaves, check_vector, conjugate, release
+from autodiff.transforms.boundary import Leaves, aligned, check_vector, conjugate, labelled_as, release
 from autodiff.transforms.custom.rule_state import RuleState
 from autodiff.transforms.monitoring import monitor
 
@@ -99,7 +101,11 @@ class Call:
     def __init__(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.name, self.count = name, len(args)
         self.arguments = [flatten(arg) for arg in args]
-        self.leaves = [_kept(leaf) for leaves, _ in self.arguments for leaf in leaves]
+        given = [leaf for leaves, _ in self.arguments for leaf in leaves]
+        self.leaves = list(map(_kept, given))
+        self.labels = [
+            _labels_of(leaf) if isinstance(x, Node) else None for leaf, x in zip(given, self.leaves)
+        ]
         self.kwargs = {key: _keyword(name, key, value) for key, value in kwargs.items()}
         self.places: list[int] = []
         self.outputs: Leaves | None = None
@@ -125,15 +131,15 @@ class Call:
 
     def rebuild(self, leaves: Sequence[Any]) -> list[Any]:
         """The positional arguments, of copies that the user's code may keep or change."""
-        remaining = iter(leaves)
-        return [tree.unflatten([_own_copy(next(remaining)) for _ in own]) for own, tree in self.arguments]
+        remaining = map(labelled_as, self.labels, map(_own_copy, leaves))
+        return [tree.unflatten([next(remaining) for _ in own]) for own, tree in self.arguments]
 
     def accept(self, out: Any) -> tuple[Array, ...]:
         """The arrays in what the function returned. They are copied, since it may use its buffers again."""
         outputs = Leaves.of_output(out, self.name)
         arrays = tuple(strong_copy(value) for value in outputs.values if value is not None)
         outputs.leaves = [
-            leaf if value is None else None
+            leaf if value is None else _labels_of(leaf)
             for leaf, value in zip(outputs.leaves, outputs.values, strict=True)
         ]
         outputs.values = [None if value is None else True for value in outputs.values]
@@ -144,12 +150,9 @@ class Call:
         """The output's structure around these arrays. A derivative has None for the other leaves."""
         outputs: Any = self.outputs
         remaining = iter(arrays)
-        pairs = zip(outputs.leaves, outputs.values, strict=True)
+        pairs = zip(repeat(None) if like_derivative else outputs.leaves, outputs.values)
         return outputs.structure.unflatten(
-            [
-                release(next(remaining)) if present else None if like_derivative else leaf
-                for leaf, present in pairs
-            ]
+            [labelled_as(leaf, release(next(remaining))) if present else leaf for leaf, present in pairs]
         )
 
     def cotangent(self, g: Sequence[Array], out: Sequence[Array]) -> Any:
@@ -188,6 +191,7 @@ class Call:
         for place, operand in zip(self.places, operands, strict=True):
             part, space = parts[place], space_of(operand)
             if part is not None and space.inexact:
+                part = aligned(part, self.labels[place]) if place < len(owners) else part
                 owner = owners[place] if place < len(owners) else f"variable {place - len(owners)}"
                 if space.dtype.kind == "f" and space_of(part := _as_settled(part)).dtype.kind == "c":
                     part = part.real
@@ -200,6 +204,12 @@ class Call:
     @property
     def has_lone_array(self) -> bool:
         return self.count == 1 and self.arguments[0][1] is LEAF
+
+
+def _labels_of(leaf: Any) -> Any:
+    """A plain value with the labels of a leaf, or None if it has none."""
+    library = labels.adapter(type(leaf))
+    return library and library.like(leaf, np.zeros(leaf.shape))
 
 
 def _own_copy(leaf: Any) -> Any:
