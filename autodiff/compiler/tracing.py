@@ -29,7 +29,7 @@ _BITWISE = ("and", "or", "xor", "lshift", "rshift")
 _ONLY_UNREPEATABLE = ("a Variable's", "which arrays", "plain values")  # events that leave the values right
 _MOST_LISTED = 1000  # elements that `tolist` keeps traced, at two instructions each
 
-branch_finders: list[Callable[[], str | None]] = []
+branch_finders: list[Callable[["Trace", Node], str | None]] = []
 """The seam through which `autodiff.transforms.special_points` tells a branch from a mere check."""
 
 LARGEST_INT = 2**53
@@ -261,7 +261,7 @@ class Trace(Progenitor):
         check = Instruction(guard, [node.tag, self._constant(node.contents)], {}, [])
         self.program.instructions.append(check)
         self.guards[f"{request} ({user_line()})"] += 1
-        if request == "bool()" and branch_finders and (place := branch_finders[0]()) is not None:
+        if request == "bool()" and branch_finders and (place := branch_finders[0](self, node)) is not None:
             self.program.branches[node.tag] = place
         if not lossless:
             self.hide(f"it needs a plain value for {request} ({user_line()})")

@@ -75,6 +75,7 @@ def with_a_masked_write(w):
         lambda w: sum(weight * x for weight, x in zip(w, X) if weight),
         lambda w: np.sum(w[w != 0]),
         lambda w: np.sum(w[np.nonzero(w)]),
+        lambda w: sum(w[k] for k in np.flatnonzero(w)),
         lambda w: np.sum(w[np.abs(w) > 0]),
         lambda w: w[1] + (w[0] if w[:1].any() else 0.0),
         lambda w: np.sum(np.trim_zeros(w)),
@@ -266,6 +267,13 @@ def test_an_empty_store(pair, way):
 )
 def test_trimming_keeps_a_zero_that_moves(f, expected, way):
     assert_allclose(GRADIENTS[way](f)(np.array([0.0, 1.0])), expected)
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+def test_trimming_within_a_compiled_call():
+    f = ad.jit(lambda c: polynomial.polyval(2.0, polynomial.polymul(c, [1.0, 1.0])))
+    for c in ([1.0, 2.0], [1.0, 0.0]):
+        assert_allclose(ad.grad(f)(np.array(c)), [3, 6])
 
 
 def test_newton_from_an_exact_guess():

@@ -7,7 +7,6 @@ from types import CodeType, FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from autodiff.compiler.tracing import branch_finders
 from autodiff.core.errors import is_library_frame, package_of, place_of, user_line
 
 _OUR_FUNCTIONS = tuple(f"autodiff.{name}" for name in ("numpy.functions", "primitives", "scipy", "methods"))
@@ -42,9 +41,6 @@ def users_branch() -> str | None:
     """The place of the branch that the user's code takes: empty for one such as `max`, None for a check."""
     use, place = use_of_truth(frame) if (frame := users_frame()) else ("check", "")
     return None if use == "check" else place
-
-
-branch_finders.append(users_branch)
 
 
 def branch_in_scipy() -> str:

@@ -135,6 +135,8 @@ class Decisions(Progenitor):
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         values, tags = self.unwrap(args)
+        if primitive is take and type(tags[0]) is Branch and not any(tags[1:]):  # some of the same places
+            return self._with_tag(primitive(*values, **options), tags[0])
         chosen = self._take_choices(primitive, args, tags)
         if primitive.name in _INDICES_OF_TRUTHS and tags[0] is not None and args[0].space.dtype == bool:
             return self._indices(primitive(*values, **options), args[0])
@@ -173,7 +175,7 @@ class Decisions(Progenitor):
     def _indices(self, out: Array, mask: Node) -> Array:
         """The places where a mask holds, which pick elements as the mask itself would."""
         branch = Branch(mask.tag, snapshot(mask.contents), "")
-        nodes = tuple(Decision(part, self, branch, space_of(part)) for part in parts_of(out))
+        nodes = tuple(self._with_tag(part, branch) for part in parts_of(out))
         return nodes if type(out) is tuple else nodes[0]
 
     def _keys(self, args: Sequence[Array]) -> list[Key]:
@@ -203,7 +205,10 @@ class Decisions(Progenitor):
         self.steps.append(JournalStep(primitive, operands, options, (key,), args, out, site))
         if not self._of_user.isdisjoint(operands) or (site and users_frame()):
             self._of_user.add(key)
-        return (Decision if space_of(out).ndim else ScalarDecision)(out, self, key, space_of(out))
+        return self._with_tag(out, key)
+
+    def _with_tag(self, value: Array, tag: Key) -> Node:
+        return (Decision if space_of(value).ndim else ScalarDecision)(value, self, tag, space_of(value))
 
     def begin_with(
         self,
@@ -224,6 +229,8 @@ class Decisions(Progenitor):
             self._branch(node, place)
         elif request == "bool()" and self._is_equality(node) and (place := branch_in_scipy()):
             self._branch(node, place)
+        elif request == "A column of pandas":  # its mask may choose between values, out of our sight
+            self._branch(node, "")
         elif request in ("trim_zeros", "real_if_close"):
             self._branch(node, user_line())
         elif request == "bool()" and is_trimming_a_divisor():

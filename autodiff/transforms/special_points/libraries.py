@@ -50,6 +50,10 @@ def _is_trimming() -> bool:
     return frame is not None and frame.f_code.co_qualname in ("trimseq", "poly1d.__init__")
 
 
+def is_dropping_a_zero() -> bool:
+    return _is_trimming() or _newton_turn() is not None
+
+
 def is_trimming_a_divisor() -> bool:
     """Whether `numpy.polynomial` is about to divide by the coefficient that trimming leaves last."""
     names = [frame.f_code.co_name for frame in islice(_callers(), 5)]
