@@ -75,13 +75,13 @@ def quick_expression(
         zip(names, kinds, strict=True),
     )
 
-    def term(part: Expression) -> _Term:
+    def term(part: Expression, term: Function) -> _Term:
         if part is None:
             name, kind = next(rest)
             value, slot = (f"{name}_", f"{name}.tag") if kind in TRACKED else (name, None)
             return _Term(value, slot, kind in _PYTHONS)
-        symbol, x = part[0].removesuffix("="), term(part[1])
-        y = term(part[2]) if len(part) == 3 else _Term("0.0", None, True)
+        symbol, x = part[0].removesuffix("="), term(part[1], term)
+        y = term(part[2], term) if len(part) == 3 else _Term("0.0", None, True)
         code, out, slot = _CODES[_UFUNCS[symbol] if len(part) == 3 else np.negative], f"t{len(lines)}", None
         if x.slot or y.slot:
             if OPERATIONS[code].watched:
@@ -93,7 +93,7 @@ def quick_expression(
         lines.append(f"{out} = {x.value} {symbol} {y.value}" if len(part) == 3 else f"{out} = -{x.value}")
         return _Term(out, slot, x.is_pythons and y.is_pythons)
 
-    result = term(expression)
+    result = term(expression, term)  # passed, since a closure over itself would be a cycle
     scope = {f"kind{k}": kind for k, kind in enumerate(kinds)} | {"dispatch": dispatch, "stepwise": stepwise}
     scope |= {"__name__": __name__, "get_ident": get_ident, "may_differ": may_differ}
     scope |= {

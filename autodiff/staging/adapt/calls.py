@@ -88,8 +88,9 @@ class Hooks(Protocols):
             self._hooks[key] = hook_for(front(self, *constants) if front else self.entry(name, constants))
         return self._hooks[key]
 
-    def arithmetic(self, expression: Expression) -> Any:
-        """The hook of one expression."""
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
+    def arithmetic(self, expression: Expression, place: tuple[str, int]) -> Any:
+        """The hook of the expression at a function's name and offset."""
         return hook_for(arithmetic(self, expression))
 
     def entry(self, name: str, constants: tuple) -> Callable[[Any, tuple], Any]:

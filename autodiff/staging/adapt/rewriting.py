@@ -61,7 +61,7 @@ class Rewriter:
                 before = self.before_call(instruction, offset in deeper or not NULL_IS_BENEATH)
                 replacements[start] = [*before, unchanged(self.listing[start])]
             elif offset in expressions:
-                replacements[offset] = self._evaluate(*expressions[offset])
+                replacements[offset] = self._evaluate(offset, *expressions[offset])
             elif self.hooks.fronts and (operations := self._of_module(instruction, previous)):
                 replacements[offset] = operations
             elif operations := self.replace(instruction):
@@ -92,10 +92,15 @@ class Rewriter:
             _SUBSCRIPT,
         ]
 
-    def _evaluate(self, expression: Expression, count: int) -> list[Operation]:
+    def _evaluate(self, offset: int, expression: Expression, count: int) -> list[Operation]:
         if not count:
             return [("NOP", 0)]
-        return [("BUILD_TUPLE", count), self.load(self.hooks.arithmetic(expression)), ("SWAP", 2), _SUBSCRIPT]
+        return [
+            ("BUILD_TUPLE", count),
+            self.load(self.hooks.arithmetic(expression, (self.code.co_qualname, offset))),
+            ("SWAP", 2),
+            _SUBSCRIPT,
+        ]
 
     def _of_module(self, step: dis.Instruction, previous: dis.Instruction | None) -> list[Operation]:
         """An attribute of the global `math` or `np` needs no hook."""

@@ -25,7 +25,7 @@ from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
 Front = Callable[[Any, Any], Any]
 
 _QUICK = REALS | TRACKED
-_WORTH_GENERATING = 100  # evaluations
+_WORTH_GENERATING = 50  # evaluations
 _SCALARS = {*NUMBERS, *TRACKED}  # and each class of scalar Node, once it has been met
 _INDEXED = {Node, Written, list, tuple, dict, str, range}
 _INTEGERS = (int, np.int64)

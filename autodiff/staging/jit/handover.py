@@ -142,7 +142,7 @@ class Handover:
         last = error.__traceback__
         while last and last.tb_next:
             last = last.tb_next
-        if self.watcher is None or last is None:
+        if self.watcher is None or last is None or isinstance(error, KeyboardInterrupt):
             return False
         if error is self.own_error or isinstance(error, Warning):
             return True

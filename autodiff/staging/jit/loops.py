@@ -71,6 +71,9 @@ class RecordedWorld(World):
     def note_opaque(self, value: Any) -> None:
         watching().use(value, Access.ANYTHING)
 
+    def note_special_point(self) -> None:
+        watching().lacks_values = True
+
     def give_up(self, reason: str) -> None:
         watching().refuse(reason)
 

@@ -81,7 +81,7 @@ class Observer:
     ----------
     handover : what lets the call go on when the recording ends. With None, the call ends too.
     steps : how many steps the user's code has begun
-    lacks_values : whether the code holds a stand-in for which there is no plain value
+    lacks_values : whether it has left out what a plain call would need, such as the steps of a solver
     """
 
     def __init__(

@@ -23,6 +23,7 @@ from autodiff.reflection.bindings import Binding, Contents, Item, places_in
 from autodiff.reflection.captures import ATOMS
 from autodiff.reflection.functions import closure_variables, defaults
 from autodiff.reflection.libraries import is_library_code, is_wrapper
+from autodiff.staging.adapt.calls import ADAPTING
 from autodiff.staging.adapt.new_arrays import stay_plain
 from autodiff.staging.jit.text import Text
 
@@ -36,9 +37,10 @@ class _Replaced(views.Memory):
 
 
 def replace(root: Node, array: Array) -> None:
-    """From now on use `array` for a Node that is no view. Code that still has the Node reads that memory."""
+    """From now on use `array` for a Node that is no view. Code that still has the Node shares it."""
     root.link = link = _Replaced()
     link.array, link.writes = array, -1  # which no view has seen
+    link.exports.append((partial(np.empty, 0), lambda _, new: ADAPTING.set_item(new, array, ...), None))  # type: ignore[arg-type]
     if type(array) is np.ndarray and not _is_tracked(root):
         views.rebind(root, array)
 
@@ -204,7 +206,8 @@ def _places(holder: Any) -> list[Binding]:
     """Where an object may hold what the recording made. The insides of most libraries are left alone."""
     kind = type(holder)
     if kind is FunctionType and not is_library_code(holder):
-        return [*closure_variables(holder).values(), defaults(holder)]
+        variables = closure_variables(holder) if holder.__closure__ else {}  # it may be only half made
+        return [*variables.values(), defaults(holder)]
     if kind is FunctionType or is_wrapper(holder):
         return [Item({"inner": getattr(holder, "__wrapped__", None)}, "inner")]
     if kind is np.ndarray:

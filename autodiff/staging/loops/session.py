@@ -215,6 +215,8 @@ class Session:
         if not self.world.is_recording and traced.is_at_special_point():
             self.unroll(site, "it is at a tie or a singular point, where Python's steps must be followed")
             return Outcome(self, site)
+        if self.world.is_recording and traced.is_at_special_point():
+            self.world.note_special_point()
         # In an eager call, tracing must be paid for each time, and a `while` may turn out to be short.
         is_worthwhile = traced.operations_done() > MOST_UNROLLED_OPERATIONS
         self.short[site] *= not (self.world.is_recording or is_worthwhile)

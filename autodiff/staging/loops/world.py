@@ -63,6 +63,9 @@ class World:
     def note_opaque(self, value: Any) -> None:
         """Hear that code which is not traced gets a value."""
 
+    def note_special_point(self) -> None:
+        """Hear that a loop has run at a tie, where an eager call would have followed Python's steps."""
+
     def give_up(self, reason: str) -> None:
         """Hear that a run of the loop has failed, and that Python is to take over."""
 
