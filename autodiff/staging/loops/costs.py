@@ -3,6 +3,7 @@
 import math
 
 from autodiff.compiler.loops.arrays import Fill
+from autodiff.compiler.loops.builder import bounds
 from autodiff.compiler.loops.statements import Block, Call, If, Let, Loop, Statement, Store, Var
 from autodiff.fastpath.policy import CHANGING_LENGTH
 
@@ -13,13 +14,14 @@ _ON_ARRAYS = 3
 
 
 def operations_unrolled(block: Block, outermost_turns: int | None = None) -> float:
-    """A ``while`` has no end of them, unless it is the outermost loop and its turns are given."""
+    """A ``while``, or an outermost loop of a traced length, has no end of them unless its turns are given."""
     total = 0.0
     for s in block:
         if type(s) is Loop and s.is_outermost and outermost_turns is not None:
             total += max(outermost_turns, 1) * operations_unrolled(s.body)
         elif type(s) is Loop and not s.over_elements:
-            is_endless = type(s.count) is not Var and s.count > 2**60
+            is_unknown = s.is_outermost or type(s.count) is not Var
+            is_endless = is_unknown and bounds(s.count)[1] >= 2**31
             total += math.inf if is_endless else s.expected_turns() * max(operations_unrolled(s.body), 0.1)
         elif type(s) is If:
             total += 1 + max(operations_unrolled(s.then), operations_unrolled(s.otherwise))
