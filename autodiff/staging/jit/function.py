@@ -204,7 +204,7 @@ class Jitted:
             if not turn.held:
                 return _Eager()
             if (entry := self._entries.get(signature.key)) is None:
-                if self._habits.learn(signature):
+                if self._habits.learn(signature, bool(self._loops and self._loops.nests)):
                     return self._dispatch(args, kwargs, static, None, ())
                 entry = Entry(", ".join(str(space_of(array)) for array in signature.arrays))
                 debt, cause = NEW_SIGNATURE, "its shapes or static arguments change on most calls"

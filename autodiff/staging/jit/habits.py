@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from autodiff.staging.jit.signature import Signature
 
 _CHANGES_IN_PLACE, _NEW_INTS = 2, 3  # in a row, before an argument is treated otherwise
+_NEW_TURNS = 24  # a true loop takes any fixed number of turns as it is, but must be compiled for a traced one
 _NEED_THE_VALUE = ("An index", "int()", "hash()", "A key", "Text")
 
 
@@ -30,8 +31,9 @@ class Habits:
         self._in_place: Counter[int | str] = Counter()
         self._ints: Counter[int | str] = Counter()
 
-    def learn(self, signature: "Signature") -> bool:
+    def learn(self, signature: "Signature", has_true_loops: bool) -> bool:
         """Hear of a new signature. Return whether its call is to be taken apart again."""
+        new_ints = _NEW_TURNS if has_true_loops else _NEW_INTS
         known = len(self.captured), len(self.counting)
         for place, (argument, key) in signature.parts.items():
             identity, before = self._last.get(place, (None, key))
@@ -41,7 +43,7 @@ class Habits:
             self._ints[place] = (self._ints[place] + 1) * _differ_in_ints(key, before)
             if self._in_place[place] >= _CHANGES_IN_PLACE:
                 self.captured[place] = id(argument)
-            elif self._ints[place] >= _NEW_INTS and place not in self._static:
+            elif self._ints[place] >= new_ints and place not in self._static:
                 self.counting.add(place)
         return known != (len(self.captured), len(self.counting))
 

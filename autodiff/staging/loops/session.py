@@ -77,6 +77,7 @@ class Loops:
     unsteady : the lines with guards, once the function has had to be recorded for several paths
     has_recorded : whether there is a recording. A function that needs another must not unroll as much again.
     keeps_all : whether even short loops and steady branches are compiled whole, for `extend.trace`
+    nests : the latest true loops, by the text of their routines
     unfit : the sites whose native code stopped at once, though Python then had no trouble, and why
     """
 
@@ -89,7 +90,7 @@ class Loops:
         self.short: tuple[tuple | None, Counter[Site]] = None, Counter()
         self.has_recorded = False
         self.warned: set[Site | str] = set()
-        self._nests: dict[str, Nest] = {}
+        self.nests: dict[str, Nest] = {}
 
     def note_unsteady(self, guards: Iterable[str]) -> None:
         """Hear of the guards of a recording, each as a request and then its line in brackets."""
@@ -103,8 +104,8 @@ class Loops:
         fresh = Nest(routine, self.budget or default_budget())
         if any(type(s) is Call for s in walk(routine.body)):
             return fresh
-        nest = self._nests.pop(key := routine.identity(), fresh)
-        self._nests = dict(list(self._nests.items())[1 - _MOST_NESTS :]) | {key: nest}
+        nest = self.nests.pop(key := routine.identity(), fresh)
+        self.nests = dict(list(self.nests.items())[1 - _MOST_NESTS :]) | {key: nest}
         return nest
 
 

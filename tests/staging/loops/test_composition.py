@@ -319,6 +319,14 @@ def test_more_turns_need_no_new_machine_code():
     assert machine.machine_code.cache_info().misses == misses
 
 
+def test_a_number_of_turns_that_keeps_changing_is_traced_in_the_end():
+    g = ad.jit(ad.grad(lambda p, turns: spiral(p, turns).sum()))
+    for turns in range(700, 740):
+        gradient = compiled(g, X, turns)
+    assert_allclose(gradient, by_complex_step(lambda p: spiral(p, 739).sum(), X), 1e-11)
+    assert int(g.report().split()[1]) < 30
+
+
 def test_the_report_says_why_a_loop_is_unrolled():
     def f(x):
         for _ in range(3):
