@@ -5,6 +5,7 @@ The processes take turns, round after round, so that a busy spell on the machine
 """
 
 import multiprocessing
+import sys
 from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -38,9 +39,9 @@ def contest(case, names, seconds, limit, with_memory=False):
     A contender whose first call takes over `limit` seconds is given up, unless it is one that compiles.
     """
     measurements = {name: Measurement() for name in names}
-    spawn = multiprocessing.get_context("spawn")
+    context = _context(names)
     with ExitStack() as stack:
-        processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
+        processes = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in names}
 
         def ask(name, step, *args):
             if measurements[name].error is None and not measurements[name].given_up:
@@ -58,6 +59,14 @@ def contest(case, names, seconds, limit, with_memory=False):
         for name in names if with_memory else ():
             ask(name, _measure_memory, name)
     return measurements
+
+
+def _context(names):
+    """Compiled functions make no garbage, so their processes may start with both compilers imported."""
+    if sys.platform != "linux" or not all(CONTENDERS[name].jit for name in names):
+        return multiprocessing.get_context("spawn")
+    multiprocessing.set_forkserver_preload(["numba", "numba.np.arraymath", "scipy.linalg", "jax.numpy"])
+    return multiprocessing.get_context("forkserver")
 
 
 def disagreement(measurements):

@@ -9,7 +9,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks import chart, eager_tables, long_tables
+from benchmarks import eager_tables, long_tables
 from benchmarks.__main__ import machine
 from benchmarks.contenders import BASELINE, COMPILED, COMPILED_BASELINE, SUBJECT
 from benchmarks.run import Run
@@ -50,6 +50,8 @@ def main(arguments=None):
             print(section, flush=True)
             PAGE.write_text(with_table(PAGE.read_text("utf-8"), section), "utf-8")
     if {"gradient", "jit", "fields"} <= set(names):
+        from benchmarks import chart  # only now, since each measuring process imports this module
+
         chart.save(chart.speedups(run.figures), machine(run))
     if run.faults:
         sys.exit("\n".join(f"error: {fault}" for fault in run.faults))

@@ -144,7 +144,9 @@ def _eigh(a: Array, lower: bool, cause: str, checked: str = "") -> tuple:
 
 def _certain_repeats(row: Array, v: Array, a: Array, lower: bool) -> Array:
     """`repeats`, less the pairs of small values that their residuals tell apart, as in a graded matrix."""
-    found = repeats(w := row[..., 0, :])
+    if not close_neighbours(w := row[..., 0, :]).any():
+        return np.zeros(v.shape, bool)
+    found = repeats(w)
     if not found.any():
         return found
     a, eps = hermitian_from(a, lower), np.finfo(w.dtype).eps

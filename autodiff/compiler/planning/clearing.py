@@ -6,6 +6,7 @@ from autodiff.compiler.operations import Ref, Statement
 from autodiff.compiler.planning.nests import arranged, shifted_sums
 
 _SHORTEST_ROW = 16
+_MOST = 0.75  # of the buffer must be in the nest's way, since the rest is cleared in slow pieces
 
 
 def cleared_within(fill: Statement, nest: Sequence[Statement]) -> tuple[list[Statement], Statement] | None:
@@ -27,7 +28,7 @@ def cleared_within(fill: Statement, nest: Sequence[Statement]) -> tuple[list[Sta
     shifts = shifted_sums([nest], range(len(nest)), nest)
     first = max([ref for k, ref in targets.items() if k not in shifts], key=lambda ref: ref.offset)
     spill = max(ref.offset for ref in targets.values()) - first.offset
-    if first.shape[-1] < _SHORTEST_ROW or first.strides[-1] != 1 or 2 * first.footprint < buffer.size:
+    if first.shape[-1] < _SHORTEST_ROW or first.strides[-1] != 1 or first.footprint < _MOST * buffer.size:
         return None
     clearing, gaps = Statement.of("copy", first, number), list(_gaps(first))
     if any(gap.shape[-1] < spill for gap in gaps[:-2]) or arranged([clearing, *nest]) != [clearing, *nest]:
