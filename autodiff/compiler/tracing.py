@@ -5,7 +5,7 @@ import operator
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from autodiff.compiler.program import Instruction, Program, Value, guard
 from autodiff.core.errors import user_line
 from autodiff.core.node import Node, ScalarNode, primal
 from autodiff.core.primitive import Primitive
-from autodiff.core.progenitor import ENDED, Progenitor
+from autodiff.core.progenitor import ENDED, Bearing, Progenitor
 from autodiff.core.snapshots import same_bits, snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
@@ -26,7 +26,6 @@ from autodiff.reflection.captures import Unreplayable, memory_owner
 from autodiff.reflection.checks import shared_snapshot
 
 _BITWISE = ("and", "or", "xor", "lshift", "rshift")
-_ONLY_UNREPEATABLE = ("a Variable's", "which arrays", "plain values")  # events that leave the values right
 _MOST_LISTED = 1000  # elements that `tolist` keeps traced, at two instructions each
 
 branch_finders: list[Callable[["Trace", Node], str | None]] = []
@@ -37,6 +36,17 @@ LARGEST_INT = 2**53
 
 INSTRUCTION_BYTES = 2000
 """About the most that one instruction takes while it is recorded and compiled."""
+
+
+class Request(NamedTuple):
+    """What Python asked a traced value for, and at which line."""
+
+    what: str
+    place: str
+    is_for_integer: bool
+
+    def __str__(self) -> str:
+        return f"{self.what} ({self.place})"
 
 
 def _asked_by_us() -> bool:
@@ -166,7 +176,7 @@ class Trace(Progenitor):
         self.variables: dict[Variable, Node] = {}
         self.versions: dict[Variable, int] = {}
         self.assignments: dict[Variable, Array] = {}
-        self.guards: Counter[str] = Counter()
+        self.guards: Counter[Request] = Counter()
         self.obstacle: str | None = None
         self.hides: str | None = None
         self.is_misled = False
@@ -260,7 +270,7 @@ class Trace(Progenitor):
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         check = Instruction(guard, [node.tag, self._constant(node.contents)], {}, [])
         self.program.instructions.append(check)
-        self.guards[f"{request} ({user_line()})"] += 1
+        self.guards[Request(request, user_line(), node.space.dtype.kind in "iu")] += 1
         if request == "bool()" and branch_finders and (place := branch_finders[0](self, node)) is not None:
             self.program.branches[node.tag] = place
         if not lossless:
@@ -284,13 +294,11 @@ class Trace(Progenitor):
         self.held[variable] = self.held.get(variable, 0) + 1
         return True
 
-    def notice(self, event: str) -> None:
-        if event == "a custom gradient":  # its rule has been left out already
-            self.is_misled = self.is_misled or self.when_hiding is not None
-        if event in ("stop_recording", "conventions", "a custom gradient"):
-            self.hide(f"it calls {event}")
-        else:
-            self.set_obstacle(f"it reads {event}", misleads=not event.startswith(_ONLY_UNREPEATABLE))
+    def notice(self, event: str, bearing: Bearing = Bearing.VALUES) -> None:
+        if bearing in (Bearing.VALUES, Bearing.REPLAY):
+            return self.set_obstacle(f"it reads {event}", misleads=bearing is Bearing.VALUES)
+        self.is_misled = self.is_misled or (bearing is Bearing.LOST_RULE and self.when_hiding is not None)
+        self.hide(f"it calls {event}")
 
 
 def _without_python_ints(primitive: Primitive, args: Sequence[Array], options: dict) -> list[Array]:

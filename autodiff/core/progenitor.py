@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from enum import Enum
 from itertools import count
 from threading import get_ident
 from types import FrameType, MappingProxyType
@@ -21,6 +22,16 @@ ENDED, PAUSED = 0, -1
 _levels = count()
 # A context variable is local to a thread, and to an asyncio task as well.
 _stack: ContextVar[tuple["Progenitor", ...]] = ContextVar("progenitors", default=())
+
+
+class Bearing(Enum):
+    """What an event that is no primitive means for a recording of the primitives."""
+
+    VALUES = "its values may not be those of a plain call"
+    REPLAY = "it is right for this call alone"
+    PAUSE = "derivatives stop here"
+    RULES = "other rules apply from here on"
+    LOST_RULE = "a custom rule has been left out"
 
 
 class Progenitor(Block):
@@ -133,7 +144,7 @@ class Progenitor(Block):
         """Hear of an assignment. True holds it back: it then shows within this block alone."""
         return False
 
-    def notice(self, event: str) -> None:
+    def notice(self, event: str, bearing: Bearing = Bearing.VALUES) -> None:
         """Hear of something that bears on the result but is no primitive, such as "stop_recording"."""
 
     def check_pause(self) -> None:
@@ -259,6 +270,6 @@ def stop_recording() -> Iterator[None]:
     6.0
     """
     for progenitor in active():
-        progenitor.notice("stop_recording")
+        progenitor.notice("stop_recording", Bearing.PAUSE)
     with paused_by_user(progenitor for progenitor in active() if progenitor.differentiates):
         yield

@@ -7,7 +7,7 @@ import numpy as np
 
 from autodiff.core.node import MaybeUnsized, Node, apparent_class, primal
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import Progenitor, active
+from autodiff.core.progenitor import Bearing, Progenitor, active
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.updates import new_lock
 
@@ -53,14 +53,14 @@ class Variable(metaclass=MaybeUnsized):
     def value(self) -> np.ndarray:
         """A plain, untracked copy of the contents."""
         for progenitor in active():
-            progenitor.notice("a Variable's .value")
+            progenitor.notice("a Variable's .value", Bearing.REPLAY)
         return np.array(primal(self._contents(active())))
 
     @property
     def version(self) -> int:
         """How many assignments there have been."""
         for progenitor in active():
-            progenitor.notice("a Variable's .version")
+            progenitor.notice("a Variable's .version", Bearing.REPLAY)
         return self.count_assignments()
 
     def class_without_axes(self) -> type:

@@ -76,7 +76,7 @@ class Program:
 
     def __init__(self, name: str, signature: Signature, path: Path) -> None:
         self.__name__, self._flat, self._result, self._reads = name, path.program, path.result, path.reads
-        self._guards, self._hides = list(path.guards), path.hides
+        self._guards, self._hides = list(map(str, path.guards)), path.hides
         self._structures, self._places = signature.structures, signature.places
         self._static = {k: leaf for k, leaf in enumerate(signature.leaves) if k not in signature.places}
         self._examples = [*map(snapshot, signature.arrays), *[variable.value for variable in path.reads]]
@@ -186,7 +186,7 @@ class Program:
         if reason := again.obstacle:
             raise TypeError(f"The rule {name_of(rule)} cannot be traced, because {reason} ({user_line()}).")
         other = self._with(again.program)
-        other._guards, other._hides = [*self._guards, *again.guards], self._hides or again.hides
+        other._guards, other._hides = [*self._guards, *map(str, again.guards)], self._hides or again.hides
         return other
 
     def replace(

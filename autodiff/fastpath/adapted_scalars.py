@@ -94,7 +94,8 @@ def quick_expression(
         return _Term(out, slot, x.is_pythons and y.is_pythons)
 
     result = term(expression, term)  # passed, since a closure over itself would be a cycle
-    scope = {f"kind{k}": kind for k, kind in enumerate(kinds)} | {"dispatch": dispatch, "stepwise": stepwise}
+    scope: dict[str, Any] = {f"kind{k}": kind for k, kind in enumerate(kinds)}
+    scope |= {"dispatch": dispatch, "stepwise": stepwise}
     scope |= {"__name__": __name__, "get_ident": get_ident, "may_differ": may_differ}
     scope |= {
         "Result": _Float if result.is_pythons else Scalar,
@@ -110,7 +111,7 @@ def quick_expression(
         "fields": ", ".join(records),
     }
     exec(source.format(**parts, result=result.value, size=len(records) * RECORD.size), scope)
-    return scope["step"]  # type: ignore[return-value]
+    return scope["step"]
 
 
 def quick_function(original: Function, ufunc: np.ufunc, otherwise: Function, keeps_class: bool) -> Function:

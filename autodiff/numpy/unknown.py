@@ -20,9 +20,19 @@ REFUSALS: dict[Callable[..., Any], str] = {}
 """The functions that refuse a value with a derivative: the reason, and the way out."""
 
 
+def missing_rule(message: str) -> LostDerivativeError:
+    """A refusal that is marked as being for want of a rule."""
+    vars(error := LostDerivativeError(message))["lacks_rule"] = True
+    return error
+
+
+def lacks_rule(error: BaseException) -> bool:
+    return "lacks_rule" in vars(error)
+
+
 def _no_rule(name: str) -> LostDerivativeError:
     """The error for a derivative that reaches a function we do not know."""
-    return LostDerivativeError(
+    return missing_rule(
         f"{name} has no derivative yet, and was called on a tracked value ({user_line()}).\n"
         "Write it with other NumPy functions, give it a rule with ad.primitive or ad.custom_gradient, "
         "or pass it ad.stop_gradient(x) if no derivative should flow here."

@@ -9,7 +9,7 @@ import numpy as np
 from autodiff.core.errors import Refusal, user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import Primitive, settle
-from autodiff.core.progenitor import Progenitor
+from autodiff.core.progenitor import Bearing, Progenitor
 from autodiff.core.spaces import Array, space, space_of
 from autodiff.core.variable import Variable
 from autodiff.primitives.batching import by_broadcasting
@@ -54,7 +54,7 @@ class Batch(Progenitor):
             with suppress(Exception):  # code that cannot take Nodes goes item by item
                 results = primitive.function(*args, **options)
                 for progenitor in {x.progenitor for arg in args for x in layers(arg)}:
-                    progenitor.notice("a custom gradient")
+                    progenitor.notice("a custom gradient", Bearing.LOST_RULE)
                 return results
         is_ufunc = isinstance(primitive.function, np.ufunc) and primitive.function.signature is None
         rule = primitive.batch or (by_broadcasting if is_ufunc else None)

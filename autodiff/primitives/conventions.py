@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from autodiff.core.blocks import block
 from autodiff.core.errors import user_line
 from autodiff.core.primitive import Primitive
-from autodiff.core.progenitor import Progenitor, active
+from autodiff.core.progenitor import Bearing, Progenitor, active
 from autodiff.core.semantics import in_force, may_differ, using
 from autodiff.primitives.transposition import Transposer
 
@@ -125,7 +125,7 @@ def takes_limits() -> bool:
 @block
 def _block(chosen: Conventions, overrides: tuple[tuple[Primitive, Primitive], ...]) -> Iterator[None]:
     for progenitor in active():
-        progenitor.notice("conventions")
+        progenitor.notice("conventions", Bearing.RULES)
     with using(_rules(chosen, overrides) if overrides or chosen != _DEFAULT.conventions else None):
         yield
 

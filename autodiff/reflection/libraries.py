@@ -14,7 +14,7 @@ import numpy as np
 
 DRAWING = frozenset({"bokeh", "matplotlib", "mpl_toolkits", "PIL", "plotly", "seaborn"})
 _REPORTING = {"IPython", "ipykernel", "loguru", "rich", "tqdm"}
-_PACKAGES = {"autodiff", "numba", "numpy", "optree", "pandas", "scipy", "xarray", *DRAWING, *_REPORTING}
+_PACKAGES = {*"autodiff dask numba numpy optree pandas polars scipy xarray".split(), *DRAWING, *_REPORTING}
 _STANDARD = sysconfig.get_path("stdlib")
 
 VALUES = (

@@ -14,7 +14,7 @@ from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.compiler.tracing import Trace
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
-from autodiff.core.progenitor import Progenitor, active
+from autodiff.core.progenitor import Bearing, Progenitor, active
 from autodiff.core.semantics import Semantics, in_force, using
 from autodiff.core.snapshots import Snapshots
 from autodiff.core.spaces import Array, space_of
@@ -93,8 +93,8 @@ class Equations(Progenitor):
         self.is_general = False
         return super().reveal(node, request, lossless or not node.space.inexact)
 
-    def notice(self, event: str) -> None:
-        if event not in ("conventions", "a custom gradient"):  # these change derivatives, but no value
+    def notice(self, event: str, bearing: Bearing = Bearing.VALUES) -> None:
+        if bearing not in (Bearing.RULES, Bearing.LOST_RULE):  # these change derivatives, but no value
             self.is_general = False
 
     def __call__(self, *inputs: Array) -> Array:

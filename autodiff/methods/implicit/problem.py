@@ -12,7 +12,7 @@ from autodiff.compiler.tracing import Trace
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, as_buffer, settle
-from autodiff.core.progenitor import active, following, paused
+from autodiff.core.progenitor import Bearing, active, following, paused
 from autodiff.core.semantics import in_force, using
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
@@ -140,7 +140,7 @@ class Problem:
         closure = Closure(self.function) if is_traced and self.is_repeatable and not is_general else None
         if not ((is_general or closure) and self.is_repeatable):
             for progenitor in active():
-                progenitor.notice(f"plain values in the search of {self.name}")
+                progenitor.notice(f"plain values in the search of {self.name}", Bearing.REPLAY)
         captured = closure.take_values() if closure else captured if captured and is_general else []
         equations.insist_on_shapes(_refuse_closure)
 

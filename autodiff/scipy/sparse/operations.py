@@ -18,6 +18,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import resumed
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array, reveal
+from autodiff.numpy.unknown import missing_rule
 from autodiff.numpy.views import waiting
 from autodiff.primitives.indexing import ARRAY, add_at
 from autodiff.primitives.sparse_products import sparse_product
@@ -57,7 +58,7 @@ def rule(names: str) -> Callable[[Function], Function]:
 
 
 def unsupported(name: str) -> LostDerivativeError:
-    return LostDerivativeError(
+    return missing_rule(
         f"{name} has no derivative rule for a sparse matrix with tracked entries ({user_line()}).\n"
         "Work on the matrix's .data or .toarray(), or build it from ad.stop_gradient(x)."
     )

@@ -59,7 +59,7 @@ def assemble(code: CodeType, replacements: Mapping[int, Sequence[Operation]], **
         co_exceptiontable=bytes(_exception_table(handlers(code), moved)),
         **changes,
     )
-    ORIGINALS[copy] = code
+    ORIGINALS[copy] = code.replace()  # a twin, since the copy is kept for as long as the code itself lives
     return copy
 
 

@@ -39,7 +39,8 @@ def _lognormal(draw: Method, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None
 
 DRAWS: dict[str, Method] = {
     **dict.fromkeys(("normal", "laplace", "logistic", "gumbel"), _location_and_scale),
-    **dict.fromkeys(("exponential", "rayleigh"), _scale),
+    "exponential": _scale,
+    "rayleigh": _scale,
     "uniform": _uniform,
     "lognormal": _lognormal,
 }

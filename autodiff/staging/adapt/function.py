@@ -6,6 +6,7 @@ from typing import Any
 
 from autodiff.core.blocks import setting
 from autodiff.core.errors import LostDerivativeError
+from autodiff.numpy.unknown import lacks_rule
 from autodiff.staging.adapt.calls import hooks_in_force
 from autodiff.staging.adapt.new_arrays import new_arrays
 from autodiff.staging.adapt.rewriting import NEWEST_PYTHON
@@ -59,7 +60,7 @@ def adapt(f: Function) -> Function:
                 return hooks_in_force.get().call_back(f, args, kwargs)
         except (TypeError, ValueError) as error:
             lost = error.__cause__ or error  # NumPy hides ours behind one of its own
-            if isinstance(lost, LostDerivativeError) and "needs a plain value" in str(lost):
+            if isinstance(lost, LostDerivativeError) and not lacks_rule(lost):
                 vars(lost).setdefault("__notes__", [_BEYOND_REACH])
             raise
 

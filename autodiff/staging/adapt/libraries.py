@@ -129,7 +129,8 @@ def library_stand_in(function: Any) -> Function | None:
     if isinstance(owner, np.random.Generator | np.random.RandomState):
         return partial(_making, partial(_draw, function))
     # A wrapper takes the __module__ of what it wraps, but keeps its globals.
-    module = getattr(function, "__globals__", {}).get("__name__") or getattr(function, "__module__", None)
+    module = function.__globals__.get("__name__") if kind is FunctionType else None
+    module = module or getattr(function, "__module__", None)
     package = str(module).partition(".")[0]
     if str(module).startswith("numpy.testing") and getattr(function, "__name__", "") in _ASSERTIONS:
         return lambda *args, **kwargs: function(*shown(args), **shown(kwargs))

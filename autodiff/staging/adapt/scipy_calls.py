@@ -24,6 +24,7 @@ from autodiff.core.progenitor import active
 from autodiff.core.spaces import space_of
 from autodiff.numpy import labels
 from autodiff.numpy.conversion import TRACKABLE, Wrapper, as_array, holds_nodes
+from autodiff.numpy.unknown import lacks_rule, missing_rule
 from autodiff.numpy.views import memory_of, origin
 from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.libraries import is_library, is_library_code
@@ -109,7 +110,7 @@ def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) 
         try:
             return function(*args, **kwargs)
         except (TypeError, ValueError) as error:
-            refusal = LostDerivativeError(f"SciPy's code has no derivative rule: {error}")
+            refusal = missing_rule(f"SciPy's code has no derivative rule: {error}")
             raise _named(refusal, _public_name(routine, (*bound, *args), home)) from None
     try:
         if replacement:
@@ -172,12 +173,12 @@ def _named(error: Exception, name: str) -> Exception:
         return error
     if not isinstance(error, LostDerivativeError):
         return error
-    if "scipy" not in packages and not re.search("has no derivative (yet|rule)", str(error)):
+    if "scipy" not in packages and not lacks_rule(error):
         vars(error).setdefault("__notes__", [])  # a replacement's own refusal gives its own advice
         return error
     cause = getattr(error, "cause", None) or re.sub(r" \([^()]*, line \d+\)", "", str(error).splitlines()[0])
     cause = cause.replace("__init__ has", "Its compiled constructor has")
-    refusal = LostDerivativeError(
+    refusal = missing_rule(
         f"{name} has no derivative rule for this call ({user_line()}).\nWithin it: {cause}\n"
         "Write it with other functions, give it a rule with ad.primitive, or pass it ad.stop_gradient(x) "
         "if no derivative should flow here."

@@ -132,7 +132,7 @@ def _is_plain(owner: Any, name: str, special: str) -> bool:
 
 
 def _attribute(hooks: Any, name: str) -> Front:
-    plain = {ModuleType}
+    plain: set[type] = {ModuleType}
 
     def front(hook: Any, owner: Any) -> Any:
         if type(owner) in plain:

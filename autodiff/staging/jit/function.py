@@ -90,7 +90,7 @@ class Jitted:
         self.on_record: Callable[[str], None] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        tried = ()
+        tried: tuple[Path, ...] = ()
         if direct := self._direct:
             try:
                 if not kwargs and (result := direct[0].call(args)) is not MISS:
@@ -167,11 +167,10 @@ class Jitted:
         if reason and reason != ONLY_THIS_CALL and not self._has_warned and hooks_in_force.get() is ADAPTING:
             self._has_warned = True
             code = getattr(unwrap(self._f), "__code__", None)
-            if code and ", line " not in reason:
-                reason += f" (the function at {basename(code.co_filename)}, line {code.co_firstlineno})"
+            where = f" at {basename(code.co_filename)}, line {code.co_firstlineno}" if code else ""
             warn(
                 f"{self.__name__} runs without compiling, because {reason}.\n"
-                "The result is the same, but it takes longer. Its report() says more.",
+                f"The function{where} gives the same result, but takes longer. Its report() says more.",
                 EagerWarning,
             )
 
@@ -262,7 +261,7 @@ class Jitted:
             return next(f"{origin.label} changes too often" for origin, old, new in pairs if old != new)
         guards = list(latest.guards) if latest else []
         if self._loops and len(entry.paths) >= _STEADY_PATHS:
-            self._loops.note_unsteady(guards)
+            self._loops.unsteady |= {request.place for request in guards}
         return "its path changes too often" + (f", as at {guards[-1]}" if guards else "")
 
     def _record(

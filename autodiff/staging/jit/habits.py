@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
+from autodiff.compiler.tracing import Request
 from autodiff.numpy.containers import is_container
 
 if TYPE_CHECKING:
@@ -10,7 +11,6 @@ if TYPE_CHECKING:
 
 _CHANGES_IN_PLACE, _NEW_INTS = 2, 3  # in a row, before an argument is treated otherwise
 _NEW_TURNS = 24  # a true loop takes any fixed number of turns as it is, but must be compiled for a traced one
-_NEED_THE_VALUE = ("An index", "int()", "hash()", "A key", "Text")
 
 
 class Habits:
@@ -47,9 +47,9 @@ class Habits:
                 self.counting.add(place)
         return known != (len(self.captured), len(self.counting))
 
-    def review(self, guards: Counter[str]) -> None:
+    def review(self, guards: Counter[Request]) -> None:
         """Ints that the function needs the values of are better static, since more signatures are kept."""
-        if self.counting and any(guard.startswith(_NEED_THE_VALUE) for guard in guards):
+        if self.counting and any(request.is_for_integer for request in guards):
             self._static |= self.counting
             self.counting = set()
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.compiler.program import Program, guard
+from autodiff.compiler.program import Program, Value, guard
 from autodiff.compiler.tracing import Trace, TracedFloat
 from autodiff.core.blocks import setting
 from autodiff.core.errors import Refusal, is_library_frame, place_of, user_line
@@ -77,7 +77,8 @@ class Handover:
     def __init__(self, call: tuple, signature: Signature, arrays: NewArrays, turn: Turn) -> None:
         self.call, self._signature, self._arrays = call, signature, arrays
         self._turn = turn
-        self._outer, self.isolation = active(), isolated()
+        self._outer = active()
+        self.isolation: Any = isolated()
         self.plain: PlainValues | None = None
         self.reason: str | None = None
         self.error: BaseException | None = None
@@ -118,7 +119,7 @@ class Handover:
             return has_begun
         self.error, leaves = error, _leaves(operands)
         self.is_for_buffer = any(isinstance(x, Node) and x.progenitor is CONSTANT for x in leaves)
-        if "read-only" in str(error) and any(self.watcher.is_protected(x) for x in leaves):
+        if isinstance(error, ValueError) and any(self.watcher.is_protected(x) for x in leaves):
             return self.begin(
                 f"it writes to an argument that is read-only or shares memory ({line_of(error)})"
             )
@@ -264,8 +265,8 @@ class Handover:
             if watcher.has_changed(copy):
                 fill(given, *plain(contents_of(copy)))
                 note_store(given)
-        for place in watcher.unseen.changed_places():
-            place.set(PlainValues({})(place.get()))
+        for changed in watcher.unseen.changed_places():
+            changed.set(PlainValues({})(changed.get()))
         for variable, value in watcher.trace.assignments.items():
             contents, version = variable.assign(value).state
             variable.state = contents, version + watcher.trace.held[variable] - 1
@@ -276,7 +277,8 @@ class Handover:
 
 def _guards_of(program: Program) -> Program | None:
     """The guards with what they need, unless that is to run the user's code."""
-    needed, kept = set(), []
+    needed: set[Value] = set()
+    kept = []
     for step in reversed(program.instructions):
         if step.primitive is guard or not needed.isdisjoint(step.results):
             needed.update(step.operands)

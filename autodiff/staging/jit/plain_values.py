@@ -34,6 +34,7 @@ class _Replaced(views.Memory):
     """The link of a Node in whose place the call now uses `array`."""
 
     __slots__ = ("array",)
+    array: Array
 
 
 def replace(root: Node, array: Array) -> None:

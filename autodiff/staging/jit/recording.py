@@ -121,8 +121,8 @@ class Path:
         self.assignments, self.is_current = dict(trace.held), self.checks.compile()
         self.calls_primitives = _has_guard_after_primitive(self.program)
         self._memory, self.operands = captures.memory, captures.mere_operands()
-        values = tuple([origin.place.get() for origin in captured or ()])  # type: ignore[union-attr]
-        self.captured_form = quick_key(values) if len(values) == signature.captured_arrays else None
+        now = tuple([origin.place.get() for origin in captured or ()])  # type: ignore[union-attr]
+        self.captured_form = quick_key(now) if len(now) == signature.captured_arrays else None
         self._outside = captures.origins if self._changed else {}  # it holds them, so their ids stay theirs
         self.result_count = len(watcher.templates.arrays)
         self.has_effects = bool(self._effects)

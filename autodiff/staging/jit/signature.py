@@ -94,7 +94,8 @@ class Signature:
         self._same_values: dict[int, int] = {}  # likewise for whole captured values
         self._first_places: dict[int, int] = {}
         key: list[Any] = [self.names, current()]
-        for place, argument in (*enumerate(args), *kwargs.items()):
+        given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+        for place, argument in given:
             if habits is None or place in static:
                 key += self._add_argument(argument, place in static)
             elif habits.captured.get(place) == id(argument):

@@ -73,7 +73,8 @@ def make_text(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any])
     kept = [snapshot(settle(leaf) if isinstance(leaf, Node) else leaf) for leaf in leaves]
     # It is made once now, with no guard, so that a bad format raises at its own line.
     args, kwargs = structure.unflatten([x.example if type(x) is Text else _example(x) for x in kept])
-    return Text(function, *structure.unflatten(kept), function(*args, **kwargs))
+    example, (args, kwargs) = function(*args, **kwargs), structure.unflatten(kept)
+    return Text(function, args, kwargs, example)
 
 
 def _example(value: Any) -> Any:

@@ -92,10 +92,6 @@ class Loops:
         self.warned: set[Site | str] = set()
         self.nests: dict[str, Nest] = {}
 
-    def note_unsteady(self, guards: Iterable[str]) -> None:
-        """Hear of the guards of a recording, each as a request and then its line in brackets."""
-        self.unsteady |= {guard[guard.rfind("(") + 1 : -1] for guard in guards}
-
     def report(self) -> list[str]:
         return [f"{site} {note}." for site, note in self.notes.items()]
 

@@ -24,7 +24,7 @@ from autodiff.compiler.loops.statements import (
 from autodiff.core.blocks import setting
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import active
+from autodiff.core.progenitor import Bearing, active
 from autodiff.core.spaces import Array
 from autodiff.core.tape import Tape
 from autodiff.primitives.batch import Batch
@@ -164,7 +164,7 @@ class TracedStatement:
     def commit(self) -> dict[str, Any]:
         """Carry out its effects, and give the new values of the local variables and of `RESULT`."""
         for progenitor in active() if self.t.has_custom_rules else ():
-            progenitor.notice("a custom gradient")
+            progenitor.notice("a custom gradient", Bearing.LOST_RULE)
         if any(type(s) is Call and s.is_effect for s in walk(self.nest.routine.body)):
             self.world.later(partial(_carry_out, self.nest), self.ticket)
         for step in self.results.steps:

@@ -14,7 +14,7 @@ from autodiff.compiler.loops.python_calls import OnWindows
 from autodiff.compiler.loops.statements import Call, Var, Window
 from autodiff.core.node import Node, ScalarNode
 from autodiff.core.primitive import Primitive, as_buffer, settle
-from autodiff.core.progenitor import Progenitor, active, isolated
+from autodiff.core.progenitor import Bearing, Progenitor, active, isolated
 from autodiff.core.spaces import Array, Space, space_of
 from autodiff.numpy import views
 from autodiff.staging.loops import indexing, matrix_code  # noqa: F401 - the second adds to RULES
@@ -155,7 +155,7 @@ class Tracer(Progenitor):
         """A derivative within the loop is taken to meet no special point. If one does, Python takes over."""
         self.b.check(self.b.negate(truth.tag.operand))
 
-    def notice(self, event: str) -> None:
+    def notice(self, event: str, bearing: Bearing = Bearing.VALUES) -> None:
         raise Unsupported(f"it calls {event}")
 
     def write(self, variable: Any, value: Array) -> bool:

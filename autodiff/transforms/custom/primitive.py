@@ -9,6 +9,7 @@ import numpy as np
 
 from autodiff.core.node import layers
 from autodiff.core.primitive import settle
+from autodiff.core.progenitor import Bearing
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.containers import flatten, flatten_like
 from autodiff.primitives.kinds import vjp_from_jvp
@@ -113,7 +114,7 @@ class UserPrimitive:
         before = RuleState(read).state if recorders else None
         arrays = self._rules(*operands, call=call)
         for recorder in recorders if before and before.has_changed() else ():
-            recorder.notice(f"what {self._rules.name} stores for its rule")  # a replay would freeze that
+            recorder.notice(f"what {self._rules.name} stores for its rule", Bearing.REPLAY)
         call.state, call.read_by_rules = call.state or RuleState(read), None
         self._rules.check_output(arrays, operands, call)
         return call.output([settle(array) for array in arrays])

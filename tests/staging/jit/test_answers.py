@@ -122,7 +122,7 @@ GUARDED = {
     "if": (lambda x: x**2 if x > 0 else -3 * x, [1.0, -1.0, 2.0, -5.0], 2),
     "while": (halve, [3.0, 3.5, 9.0, 0.5], 1),
     "int": (lambda x: x * int(x), [1.2, 1.7, 2.5], 2),
-    "range": (lambda x, n: sum(x**k for k in range(n)), [(2.0, np.int64(n)) for n in (2, 3)], 2),
+    "range": (lambda x, n: sum(x**k for k in range(n)), [(2.0, np.int64(n)) for n in (2, 3)], 1),
     "max": (lambda a, b: max(a, b), [(1.0, 2.0), (3.0, 2.0), (0.0, 5.0)], 2),
     "math": (lambda x: x * math.exp(x), [1.0, 2.0], 1),
     "mask": (lambda x: (x[x > 0], len(x[x > 0])), [np.array(v) for v in ([1.0, -1], [-1.0, 2], [3.0, 4])], 2),
