@@ -30,7 +30,7 @@ class Kink(NamedTuple):
 
 
 def _tied(out: Array, x: Array, axis: tuple[int, ...]) -> Array:
-    winners = x == (out if len(axis) == x.ndim else np.expand_dims(out, axis))
+    winners = np.equal(x, out if len(axis) == x.ndim else np.expand_dims(out, axis))
     if type(winners) is np.ndarray and np.count_nonzero(winners) == np.size(out) and not np.isnan(out).any():
         return np.False_
     return np.sum(winners, axis).astype(np.finfo(out.dtype).dtype) > 1

@@ -31,9 +31,10 @@ def _tangent(primitive: Primitive, tangents: list, out: Array, values: list, opt
 
 def _flattens(primitive: Primitive, given: Sequence[Array], tangent: Array) -> bool:
     """Whether some element's tangent has become zero, in a step that is not linear."""
-    tangent = tangent if type(tangent) is np.ndarray else np.asarray(primal(tangent))
+    if type(tangent) is not np.ndarray:
+        tangent = np.asarray(primal(tangent))
     if not isinstance(primitive, Elementwise):  # as a sum of squares does
-        return not (tangent.size and tangent.flat[0]) and not tangent.any() and np.any(primal(given[0]))
+        return not (tangent.size and tangent.item(0)) and not tangent.any() and np.any(primal(given[0]))
     if np.count_nonzero(tangent) == tangent.size if tangent.size < 1000 else not (tangent == 0).any():
         return False
     return np.any((tangent == 0) & (primal(given[0]) != 0))

@@ -53,24 +53,24 @@ def nearby_point(journal: Journal, side: float = 1.0, digits: float = 0.25) -> d
     }
 
 
-def any_moves(journal: Journal, suspects: Suspects, point: dict[Key, Array]) -> Array:
+def any_moves(journal: Journal, suspects: Suspects, point: dict[Key, Array], mixes: bool = True) -> Array:
     """Does any suspect leave its special point when the inputs move a little?
 
     One that stays is structural, like the diagonal of a distance matrix, and any convention is right there.
     Kinks that were not tied keep their sides, so that only the ties themselves are put to the test.
     """
-    return follow_nearby(journal, suspects, point, ())[0]
+    return follow_nearby(journal, suspects, point, (), mixes)[0]
 
 
 def follow_nearby(
-    journal: Journal, suspects: Suspects, point: dict[Key, Array], wanted: Sequence[Key]
+    journal: Journal, suspects: Suspects, point: dict[Key, Array], wanted: Sequence[Key], mixes: bool = True
 ) -> tuple[Array, list[Array]]:
     """`any_moves`, and some values at the point nearby."""
     moved: list[Array] = []
     last = max((k for k, step in enumerate(journal.steps) if wanted or id(step) in suspects), default=-1)
 
     def apply(step: JournalStep, values: list[Array]) -> Sequence[Array]:
-        results = on_the_same_piece(step, values)
+        results = on_the_same_piece(step, values, mixes)
         if id(step) in suspects:
             leaves = leaves_site(step, values, results)
             moved.append(some(np.logical_and(suspects[id(step)], leaves)))
@@ -80,8 +80,8 @@ def follow_nearby(
     return either(moved) if moved else np.False_, [known[key] for key in wanted]
 
 
-def on_the_same_piece(step: JournalStep, values: list[Array]) -> Sequence[Array]:
-    """The results of a step at other values, with each choice as it fell. A tie takes some of both sides."""
+def on_the_same_piece(step: JournalStep, values: list[Array], mixes: bool = True) -> Sequence[Array]:
+    """The results of a step at other values, with each choice as it fell. A tie `mixes` its two sides."""
     primitive, kink = step.primitive, getattr(step.primitive, "kink", None)
     if not primitive.differentiable:
         return parts_of(step.out)
@@ -92,7 +92,7 @@ def on_the_same_piece(step: JournalStep, values: list[Array]) -> Sequence[Array]
         larger = was_x > was_y if "max" in primitive.name else was_x < was_y
         return [
             np.where(was_x == was_y, x + 0.375 * (y - x), np.where(larger, x, y))
-            if step.site
+            if step.site and mixes
             else np.where(larger, x, y)
         ]
     if kink is CORNER and space_of(values[0]).dtype.kind == "f":

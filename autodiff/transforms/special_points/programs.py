@@ -23,18 +23,15 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.program import Program
-from autodiff.compiler.tracing import Trace, branch_finders
+from autodiff.compiler.tracing import Trace
 from autodiff.core.errors import user_line
-from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.shapes import copy
-from autodiff.transforms.special_points.branches import users_branch
 from autodiff.transforms.special_points.decisions import DECISIVE, note_branch
 from autodiff.transforms.special_points.flags import anywhere, differentiations, either, some, unseen
 from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, parts_of
-from autodiff.transforms.special_points.libraries import is_dropping_a_zero
 from autodiff.transforms.special_points.nearby import any_moves, every_site
 from autodiff.transforms.special_points.sites import SIDES
 from autodiff.transforms.special_points.tape import ReplayableTape
@@ -54,17 +51,6 @@ def _record(function: Function, args: Sequence[Array], tracked: Sequence[bool]) 
             slots[position] = "result", position
             journal.given[slots[position]] = journal.outputs[slots[position]] = values[position]
     return journal, slots
-
-
-def _guarded_branch(trace: Trace, truth: Node) -> str | None:
-    """`users_branch`, for a truth that `jit` guards. A zero that a library drops is lost for good."""
-    test = next((step for step in trace.program.instructions[-4:] if truth.tag in step.results), None)
-    if test and test.primitive.name == ("equal" if truth.contents else "not_equal") and is_dropping_a_zero():
-        trace.hide("a library in it drops a value that is exactly zero")
-    return users_branch()
-
-
-branch_finders.append(_guarded_branch)
 
 
 def with_its_branches(program: Program, *args: Array) -> list[Array]:

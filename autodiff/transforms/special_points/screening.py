@@ -10,10 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from autodiff.core.node import primal
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.kinds import Elementwise, Multilinear
 from autodiff.transforms.special_points.doubts import may_cancel
-from autodiff.transforms.special_points.flags import anywhere, either, some
+from autodiff.transforms.special_points.flags import anywhere, either, is_traced, some
 from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, Site
 from autodiff.transforms.special_points.nearby import (
     Suspects,
@@ -42,12 +43,24 @@ def needs_limit(journal: Journal, is_nested: bool) -> bool:
     suspects, doubts = (every_site(journal), {}) if is_nested and not is_one_piece else _suspects(journal)
     if not (suspects or doubts) or not meets(sited):
         return False
+    if _all_stay_under_jit(journal):
+        return False
     for step in sited:  # looking into a program is too dear to do for nothing
         if step.site.kind == "program" and not anywhere(step.site.mask):  # type: ignore[union-attr]
             del suspects[id(step)]
     if _has_any(suspects) and anywhere(any_moves(journal, suspects, nearby_point(journal))):
         return True
     return _has_any(doubts) and may_cancel(journal, doubts)
+
+
+def _all_stay_under_jit(journal: Journal) -> bool:
+    """If no site moves at all, fewer instructions can guard that. Unused ones are dropped from a Program."""
+    if not is_traced(journal.outputs.values()) or any(
+        isinstance(s.primitive, Recalled) for s in journal.steps
+    ):
+        return False
+    moves = any_moves(journal, every_site(journal), nearby_point(journal), mixes=False)
+    return not primal(moves) and not anywhere(moves)
 
 
 def _has_any(suspects: Suspects) -> bool:
