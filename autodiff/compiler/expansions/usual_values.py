@@ -27,7 +27,14 @@ _ASSEMBLING = {
     shapes.concatenate,
     shapes.stack,
 }
-_LINEAR = {*_ASSEMBLING, indexing.take, indexing.put, shapes.broadcast, shapes.roll, shapes.cast}
+_LINEAR: set[Primitive] = {
+    *_ASSEMBLING,
+    indexing.take,
+    indexing.put,
+    shapes.broadcast,
+    shapes.roll,
+    shapes.cast,
+}
 _LINEAR |= {add, subtract, negative, multiply, chain, matmul, einsum, sum_, cumsum}
 _LINEAR_IN: dict[Primitive, tuple[int, ...]] = {divide: (0,), where: (1, 2)}
 

@@ -154,7 +154,8 @@ class Direct:
         miss: object,
     ) -> None:
         self.frame, self.expected = frame, [miss] * len(readers)
-        linked, large, kept = frame.linked, dict(frame.large), []
+        linked, large = frame.linked, dict(frame.large)
+        kept: list[Any] = []
 
         def held(*objects: Any) -> list[int]:
             kept.extend(objects)

@@ -19,6 +19,7 @@ import numpy as np
 from autodiff.compiler.native.exclusion import compiling
 from autodiff.compiler.native.kernels import compile_kernel, fingerprint
 from autodiff.compiler.native.lane_functions import FUNCTIONS
+from autodiff.compiler.native.machine import kernel_address, kernel_name
 from autodiff.compiler.operations import DECLINED, MODES, STORED, WRONG_PATH
 
 ROW, LAUNCH, DTYPE_SHIFT = 7, -1, 56
@@ -91,7 +92,7 @@ def on_arrays(row, layout, scratch):
 
 
 def on_line(code, mode, to, a, b, c, inner, scratch):
-    length, step, done = word(inner, 0), word(inner, 1), 0
+    length, step, done = word(inner, 0), word(inner, 1), np.int64(0)
     is_indexed = code == {_GATHER} or code == {_SCATTER}
     whole = 0 if is_indexed else length - length % {_WIDTH}
     while done < whole:
@@ -136,10 +137,6 @@ def as_block(operand, step, first, count, block):
     for k in range(count + -count % {_WIDTH}):
         deposit_real(block + 8 * k, fetch(operand + min(k, count - 1) * step))
     return block, 8
-
-
-def on_blocks(code, count, out, a, a_step, b, b_step, c, c_step):
-    apply_to_blocks(code, count, out, 8, a, a_step, b, b_step, c, c_step)
 
 
 def add_up(block, count):
@@ -190,7 +187,7 @@ def interpreter() -> Callable[[int, int, int], int]:
 
 def _intrinsics() -> dict[str, Any]:
     """Operands of any dtype, and the arithmetic of `FUNCTIONS`."""
-    from llvmlite import ir
+    from llvmlite import binding, ir
     from numba import types
     from numba.core import cgutils
 
@@ -206,6 +203,21 @@ def _intrinsics() -> dict[str, Any]:
 
     def define(signature: Any) -> Callable[[Any], None]:
         return lambda emit: found.update({emit.__name__: intrinsics.define(signature, emit)})
+
+    def define_apart(result: Any, *arguments: Any) -> Callable[[Any], None]:
+        """For a large function, which numba would optimise again in each caller. It calls this by name."""
+
+        def register(emit: Callable[..., Any]) -> None:
+            kinds = [DOUBLE if kind is real else WORD for kind in (result, *arguments)]
+            name, signature = kernel_name(emit.__name__), ir.FunctionType(kinds[0], kinds[1:])
+            binding.add_symbol(name, kernel_address(emit.__name__, emit, signature))
+
+            def call(builder: Any, *values: Any) -> Any:
+                return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+
+            found[emit.__name__] = intrinsics.define(result(*arguments), call)
+
+        return register
 
     def cases(builder: Any, selector: Any, items: Any) -> Any:
         end = builder.append_basic_block("end")
@@ -240,7 +252,7 @@ def _intrinsics() -> dict[str, Any]:
         for dtype in cases(builder, kind, STORED):
             store(Lanes(builder, value), address, dtype)
 
-    @define(real(whole, real, real, real))
+    @define_apart(real, whole, real, real, real)
     def apply(builder: Any, code: Any, *operands: Any) -> Any:
         result = Cell(Lanes(builder, operands[0]))
         for function in cases(builder, code, FUNCTIONS.values()):
@@ -250,9 +262,10 @@ def _intrinsics() -> dict[str, Any]:
     def vector(builder: Any, block: Any, index: Any, step: Any) -> Any:
         return builder.add(block, builder.mul(index, builder.mul(word(step), word(_WIDTH))))
 
-    @define(types.void(*[whole] * 10))
-    def apply_to_blocks(builder: Any, code: Any, count: Any, *blocks: Any) -> None:
-        """Each block is an address and a step."""
+    @define_apart(whole, *[whole] * 9)
+    def on_blocks(builder: Any, code: Any, count: Any, out: Any, *blocks: Any) -> Any:
+        """Each source is an address and a step."""
+        blocks = (out, 8, *blocks)
         vectors = builder.udiv(builder.add(count, word(_WIDTH - 1)), word(_WIDTH))
         for function in cases(builder, code, FUNCTIONS.values()):
             with loop(builder, vectors) as k:
@@ -260,5 +273,6 @@ def _intrinsics() -> dict[str, Any]:
                 store(
                     evaluate(function, [load(builder, s, float64, _WIDTH) for s in sources]), target, float64
                 )
+        return word(0)
 
     return found

@@ -70,15 +70,19 @@ def load_code(engine: Any, identity: str, write: Callable[[], list[str]], vector
 _lasting_engine = memoize(new_engine)
 
 
-def kernel_address(identity: str, emit: Callable[[Any, Any, Any], Any]) -> int:
-    """The address of ``int kernel(table, rows)``, whose result is ``emit(builder, table, rows)``."""
-    name = "kernel_" + hashlib.sha256(f"{fingerprint()}\n{identity}".encode()).hexdigest()[:40]
+def kernel_name(identity: str) -> str:
+    return "kernel_" + hashlib.sha256(f"{fingerprint()}\n{identity}".encode()).hexdigest()[:40]
+
+
+def kernel_address(identity: str, emit: Callable[..., Any], signature: Any = None) -> int:
+    """The address of a function that gives ``emit(builder, *arguments)``, by default of two int64s."""
+    name = kernel_name(identity)
 
     def write() -> list[str]:
         from llvmlite import ir
 
         word = ir.IntType(64)
-        function = ir.Function(ir.Module(), ir.FunctionType(word, [word, word]), name)
+        function = ir.Function(ir.Module(), signature or ir.FunctionType(word, [word, word]), name)
         function.attributes.add("nounwind")
         function.attributes.alignstack = 64  # or vectors that spill would straddle cache lines
         builder = ir.IRBuilder(function.append_basic_block())

@@ -99,7 +99,9 @@ class _Product:
                 with arm, self._pieces(count, 1) as (k, _):
                     line = source + k * along
                     values = (
-                        self._load(line, width) if is_dense else join([self._load(line + n) for n in offsets])
+                        self._load(line, width)
+                        if is_dense
+                        else join([self._load(line + offset) for offset in offsets])
                     )
                     store(values, at(builder, to.value, k.value, self.size * width), self.dtype)
 
