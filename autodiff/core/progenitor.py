@@ -190,6 +190,10 @@ CONSTANT = Progenitor()
 """Follows nothing. Its Nodes are plain arrays that tracked values may yet be written into."""
 
 
+may_be_active = _stack.get
+"""A quick test for hot paths: if its result is empty, so is that of `active`."""
+
+
 def active() -> tuple[Progenitor, ...]:
     """The progenitors whose blocks are open on this thread, outermost first."""
     stack = _stack.get()

@@ -118,7 +118,7 @@ def _with_small_runs(
             continue
         count = ceil(len(run) / _FEW)
         for piece in [run[len(run) * k // count : len(run) * (k + 1) // count] for k in range(count)]:
-            gain = sum(8 * _DISPATCH + _STREAM * prod(s.shape) if s.shape else _DISPATCH for s in piece)
+            gain = sum(8 * _DISPATCH + _STREAM * prod(s.shape) if s.shape else 2 * _DISPATCH for s in piece)
             yield _Offer([describe_loop([piece], uses)], piece, gain)
 
 

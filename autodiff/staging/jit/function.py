@@ -18,7 +18,7 @@ from autodiff.compiler.program import GuardFailed
 from autodiff.compiler.settings import numba_enabled
 from autodiff.core.blocks import finishing, setting
 from autodiff.core.errors import warn
-from autodiff.core.progenitor import active
+from autodiff.core.progenitor import active, may_be_active
 from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import space_of
 from autodiff.core.updates import locked, new_lock
@@ -438,7 +438,9 @@ class Jitted:
 
 def _direct_way(path: "Path", args: tuple) -> "tuple[Direct, Path] | None":
     """For calls like one that a pure path has just served, while all around them stays as it is now."""
-    settings = (active, may_differ, monitor.get, error_settings)
+    if may_be_active():
+        return None
+    settings = (may_be_active, may_differ, monitor.get, error_settings)
     if (direct := path.executable.direct(args, (*settings, path.is_current), path.finish, MISS)) is None:
         return None
     direct.expected[:] = *[read() for read in settings], True
