@@ -77,7 +77,7 @@ class Jitted:
         self._f, self._static, self._has_captures = f, tuple(static_argnums), captures
         self._adapted = hooked(f) if captures else f
         self._entries: dict[tuple, Entry] = {}
-        self._shortcuts: dict[tuple | None, Entry] = {}  # the same, for calls with only arrays and floats
+        self._shortcuts: dict[tuple | None, tuple[Entry, list]] = {}  # by `quick_key`, with static arguments
         self._direct: tuple[Direct, Path] | None = None  # the quickest way, for calls like the last
         self._policy = RecordingPolicy()
         self._recordings, self._has_warned = 0, not captures
@@ -112,20 +112,21 @@ class Jitted:
         shortcut = None
         if not (kwargs or self._static or active() or may_differ()):
             shortcut = quick_key(args)
-            entry = self._shortcuts.get(shortcut)
+            entry, _ = self._shortcuts.get(shortcut, (None, None))
             for path in entry.paths[:1] if entry else ():
                 if path in tried or not path.is_pure or path.is_outgrown():
                     break
                 values = tuple([origin.place.get() for origin in entry.captured])  # type: ignore[union-attr]
-                if (values and (quick_key(values) or 0) != path.captured_form) or not path.is_current():
+                if (values and quick_key(values) != path.captured_form) or not path.is_current():
                     break
+                inputs = args + values if path.places is None else [(args + values)[k] for k in path.places]
                 try:
-                    outputs = path.executable(args + values)
+                    outputs = path.executable(inputs)
                 except Exception:
                     tried = (path,)  # go on outside the handler, or the function's exception chains to this
                 else:
                     policy.debt -= policy.hit
-                    self._direct = None if values else _direct_way(path, args)
+                    self._direct = None if values or path.places is not None else _direct_way(path, args)
                     return path.result(outputs)
         if self._calls_primitives:
             with setting(answers, Answers()):
@@ -184,21 +185,28 @@ class Jitted:
     ) -> Any:
         """Replay or record, or return an `_Eager`. The paths `tried` are known not to fit."""
         stack = active()
-        if not numba_enabled():
-            self._note("It runs eagerly, because numba is disabled.")
-            return _Eager()
-        if not all(progenitor.takes_programs for progenitor in stack):
+        if stack and not all(progenitor.takes_programs for progenitor in stack):
             return _Eager()  # it is part of an outer recording or batch
         if stack and in_force():
             return self._hidden("rules or conventions are changed")
         signature = Signature(args, kwargs, static, self._habits)
         entry = self._entries.get(signature.key)
-        if entry is not None and shortcut is not None:
-            self._shortcuts[shortcut] = entry
+        if (
+            entry is not None
+            and shortcut is not None
+            and shortcut not in self._shortcuts
+            and signature.is_flat()
+        ):
+            if len(self._shortcuts) > 4 * MOST_SIGNATURES:
+                self._shortcuts = {}
+            self._shortcuts[shortcut] = entry, signature.constants()
         if entry is not None and not entry.has_updates:
             if (result := self._try_paths(entry, signature, tried)) is not MISS:
                 return result
             signature, tried = Signature(args, kwargs, static, self._habits), entry.paths
+        if entry is None and not numba_enabled():
+            self._note("It runs eagerly, because numba is disabled.")
+            return _Eager()
         with Turn(self._lock) as turn:
             if not turn.held:
                 return _Eager()

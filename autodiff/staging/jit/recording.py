@@ -1,6 +1,7 @@
 """Recording one call, and replaying it with all that it did: its result, its writes and its other effects."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from itertools import count, dropwhile
 from operator import itemgetter
@@ -58,6 +59,7 @@ class Path:
     refusal : why calls that pass its guards and checks run eagerly. Its Program then has no outputs.
     calls_primitives : whether a guard may fail after the function of an `ad.primitive` has been called
     operands : the places of the large captured arrays that are better taken for arguments
+    places : which of the leaves are inputs, unless all are
     captured_form : the `quick_key` of the captured values, if each of them is one input
     wanted : the places that the next recording should have among `captured`
     returned : what the function returned, or `MISS` if it did not
@@ -122,7 +124,9 @@ class Path:
         self.calls_primitives = _has_guard_after_primitive(self.program)
         self._memory, self.operands = captures.memory, captures.mere_operands()
         now = tuple([origin.place.get() for origin in captured or ()])  # type: ignore[union-attr]
-        self.captured_form = quick_key(now) if len(now) == signature.captured_arrays else None
+        are_inputs = signature.captured_arrays == len(now)
+        self.places = signature.places if len(signature.places) < len(signature.leaves) else None
+        self.captured_form = quick_key(now) if signature.is_flat() and are_inputs else None
         self._outside = captures.origins if self._changed else {}  # it holds them, so their ids stay theirs
         self.result_count = len(watcher.templates.arrays)
         self.has_effects = bool(self._effects)
@@ -180,11 +184,15 @@ class Path:
 
     def can_write(self, signature: Signature) -> bool:
         """Whether changing the arguments at the end is the same as changing them on the way."""
+        arrays = (
+            [x for x in (*signature.arrays, *self._memory) if type(x) is np.ndarray] if self.written else []
+        )
+        are_apart = len({id(x) for x in arrays if x.base is None}) == len(arrays)
         for k in self.written:
-            array, others = signature.arrays[k], [*signature.arrays[:k], *signature.arrays[k + 1 :]]
+            array = signature.arrays[k]
             if not isinstance(signature.operands[k], Node) and not array.flags.writeable:
                 return False
-            if any(np.may_share_memory(array, other) for other in (*others, *self._memory)):
+            if not are_apart and sum(np.may_share_memory(array, other) for other in arrays) > 1:
                 return False
         for k in self._changed:
             branch = signature.branches[k]
@@ -204,7 +212,7 @@ class Path:
         """Do all that the function would do, or do nothing and return `MISS`."""
         if not self.can_write(signature):
             return MISS
-        with locked(self.assignments):
+        with locked(self.assignments) if self.assignments else nullcontext():
             outputs = self.compute(signature.arrays)
             return MISS if outputs is MISS else self.commit(signature, outputs)
 

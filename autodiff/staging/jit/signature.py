@@ -26,6 +26,7 @@ from autodiff.transforms.arguments import (
 )
 
 TRACED_SCALARS = NUMBERS - {int, bool, complex}
+_COMMON_LEAVES = NUMBERS | {np.ndarray, str, type(None)}
 IMMUTABLE = (int, float, complex, str, bytes, type(None), type(...), range, np.generic, np.dtype, type, Enum)
 """The static leaves that a replay may return as they are."""
 
@@ -114,7 +115,11 @@ class Signature:
         containers: dict[int, int] = {}
         for value in values:
             k = len(self.structures)
-            if is_container(type(value)) and containers.setdefault(id(value), k) != k:
+            if (
+                type(value) not in _COMMON_LEAVES
+                and is_container(type(value))
+                and containers.setdefault(id(value), k) != k
+            ):
                 self._same_values[k] = containers[id(value)]
                 self.structures.append(LEAF)
                 key.append((containers[id(value)], self._add(None, True, False)))
@@ -123,6 +128,9 @@ class Signature:
         self.captured_key, self.captured_arrays = tuple(key), len(self.arrays) - count
 
     def _add_argument(self, argument: Any, is_static: bool = False, traces_ints: bool = False) -> list[Any]:
+        if type(argument) in _COMMON_LEAVES:
+            self.structures.append(LEAF)
+            return [LEAF, self._add(argument, is_static, traces_ints)]
         leaves, structure, branches = take_apart(argument)
         self.structures.append(structure)
         self.branches += branches
@@ -131,32 +139,36 @@ class Signature:
         return [structure, *orders, *[self._add(leaf, is_static, traces_ints) for leaf in leaves]]
 
     def _add(self, leaf: Any, is_static: bool, traces_ints: bool) -> Any:
+        kind, place = type(leaf), len(self.leaves)
         self.leaves.append(leaf)
-        kind = type(leaf)
-        if kind is int and traces_ints and abs(leaf) <= LARGEST_INT:
-            self.ints.append(len(self.places))
-            self.places.append(len(self.leaves) - 1)
-            self.operands.append(np.int64(leaf))
-            self.arrays.append(np.int64(leaf))
-            return int
-        if kind is np.ndarray and not is_static:
-            first = self._first_places.setdefault(id(leaf), place := len(self.leaves) - 1)
-            if traces_ints and first != place:  # as when a model and its optimiser hold the same weights
-                self._same_leaves[place] = first
+        operand = array = leaf
+        if kind is np.ndarray and not is_static and leaf.dtype.kind in "biufc" and leaf.dtype.isnative:
+            if (first := self._first_places.setdefault(id(leaf), place)) != place and traces_ints:
+                self._same_leaves[place] = first  # as when a model and its optimiser hold the same weights
                 return first
-        if (variable := variable_of(leaf)) is not None:  # a tape within must see the Variable being read
+        elif kind is int and traces_ints and abs(leaf) <= LARGEST_INT:
+            self.ints.append(len(self.places))
+            operand = array = np.int64(leaf)
+        elif (variable := variable_of(leaf)) is not None:  # a tape within must see the Variable being read
             return _Identity(variable), route_of(leaf)
-        is_array = kind is np.ndarray and leaf.dtype.kind in "biufc" and leaf.dtype.isnative
-        if not (isinstance(leaf, Node) or (not is_static and (is_array or kind in TRACED_SCALARS))):
+        elif isinstance(leaf, Node):
+            array = primal(operand := settle(leaf))
+            if type(array) is float and isinstance(operand, Node):
+                array = np.float64(array)  # a tracked scalar is never weak, however its progenitor stores it
+        elif is_static or kind not in TRACED_SCALARS:
             return _static_key(leaf, is_static)
-        operand = settle(leaf)
-        array = primal(operand)
-        if type(array) is float and isinstance(operand, Node):
-            array = np.float64(array)  # a tracked scalar is never weak, however its progenitor stores it
-        self.places.append(len(self.leaves) - 1)
+        self.places.append(place)
         self.operands.append(operand)
         self.arrays.append(array)
-        return (array.shape, array.dtype, array.strides) if type(array) is np.ndarray else type(array)
+        if type(array) is np.ndarray:
+            return array.shape, array.dtype, array.strides
+        return int if kind is int else type(array)
+
+    def is_flat(self) -> bool:
+        """Whether each argument is static or is an input as it stands, so that `quick_key` tells all."""
+        are_inputs = all(self.leaves[place] is array for place, array in zip(self.places, self.arrays))
+        are_leaves = all(tree is LEAF for tree in self.structures) and not self._same_leaves
+        return are_inputs and are_leaves and not any(isinstance(leaf, Node) for leaf in self.leaves)
 
     def constants(self) -> list[Any]:
         """The objects that the function gets as they are: static leaves, classes, and the keys of dicts."""
@@ -184,17 +196,15 @@ class Signature:
         return f(*arguments[: self.count], **dict(zip(self.names, arguments[self.count :], strict=False)))
 
 
-def quick_key(args: tuple) -> tuple | None:
-    """A cheaper key than `Signature`'s, or None unless the arguments are all arrays and floats."""
+def quick_key(args: tuple) -> tuple:
+    """A cheaper key than `Signature`'s, for a flat call. It holds only while the static arguments live."""
     key: list[Any] = []
     for arg in args:
         kind = type(arg)
         if kind is np.ndarray and arg.dtype.kind in "biufc" and arg.dtype.isnative:
             key.append((arg.shape, arg.dtype, arg.strides))
-        elif kind in TRACED_SCALARS:
-            key.append(kind)
         else:
-            return None
+            key.append(kind if kind in TRACED_SCALARS else (int, arg) if kind is int else id(arg))
     return tuple(key)
 
 

@@ -205,6 +205,8 @@ class Templates:
     def _call(self, function: Any, args: tuple, kwargs: dict[str, Any], is_kept: bool) -> Builder:
         parts = [self.builder(arg, is_kept) for arg in args]
         named = [(key, self.builder(arg, is_kept)) for key, arg in kwargs.items()]
+        if len(parts) == 1 and not named:
+            return lambda replay: function(parts[0](replay))
         return lambda replay: function(
             *[part(replay) for part in parts], **{k: part(replay) for k, part in named}
         )
@@ -240,6 +242,10 @@ class Templates:
         def build(replay: Replay) -> Any:
             if key not in replay.made:
                 items, attributes = contents(replay)
+                if kind is list or kind is dict:
+                    return replay.made.setdefault(
+                        key, items if kind is list else dict(zip(items[::2], items[1::2]))
+                    )
                 new = make(kind, items) if base in (tuple, frozenset) else make(kind)
                 if maxlen is not None:
                     deque.__init__(new, (), maxlen)

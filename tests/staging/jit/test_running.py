@@ -168,3 +168,17 @@ def test_an_assert_that_pytest_rewrote_is_compiled_and_still_checked():
     assert_compiled(g)
     with pytest.raises(AssertionError):
         g(-np.ones(3))
+
+
+def test_static_arguments_that_come_and_go_are_told_apart():
+    class Scale:
+        def __init__(self, k):
+            self.k = k
+
+    g = ad.jit(lambda flag, x, scale, name: x * scale.k * len(name) + flag)
+    for k in range(6):
+        scale, name = Scale(k), "a" * (k % 2 + 2)
+        for flag in (True, 1, 1000, 1000, 1000, 1):
+            assert g(flag, 2.0, scale, name) == 2 * k * len(name) + flag
+        scale.k = -1
+        assert g(1, 2.0, scale, name) == 1 - 2 * len(name)
