@@ -50,7 +50,8 @@ def choice_of(step: JournalStep, values: Sequence[Array], out: Array, side: Arra
         return pick(merge_axes(values[0], step.options["axis"]), -1)
     if (gap := gap_of(step, values)) is None:
         return None
-    return np.sign(gap) if side is None else np.where(side == 0, np.sign(gap), side).astype(out.dtype)
+    sign: Array = np.sign(gap) if side is None else np.where(side == 0, np.sign(gap), side)
+    return sign if side is None else sign.astype(out.dtype)
 
 
 def on_piece(step: JournalStep, values: Sequence[Array], choice: Array) -> Array:
@@ -60,4 +61,5 @@ def on_piece(step: JournalStep, values: Sequence[Array], choice: Array) -> Array
         return choice
     if primitive.kink is TIE_ALONG_AXES:  # type: ignore[attr-defined]
         return np.take_along_axis(merge_axes(values[0], step.options["axis"]), choice[..., None], -1)[..., 0]
-    return np.where(np.abs(choice) > 0, on_side(step, values, choice), step(values)[0])[()]
+    chosen: Array = np.where(np.abs(choice) > 0, on_side(step, values, choice), step(values)[0])
+    return chosen[()]

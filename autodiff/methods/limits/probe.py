@@ -147,7 +147,7 @@ def probe(journal: Journal, given: dict[Key, Array], rays: Rays) -> Findings:
         still = None
         if step.site and step.site.kind == "singular" and isinstance(step.primitive, Elementwise):
             still = ~np.any(across(ray.moves(value)), 0) & look.has_side & look.stays
-            still = still & step.primitive.singular(point, *[x.point for x in operands])  # type: ignore[attr-defined]
+            still = still & step.primitive.singular(point, *[x.point for x in operands])  # type: ignore[misc]
             still = still if anywhere(still) else None
         if anywhere(wanted) or still is not None:
             ahead, behind = [wanted & look.is_valid[side] for side in (AHEAD, BEHIND)]

@@ -297,7 +297,7 @@ class Ray(Progenitor):
         name, algebra, x = primitive.name, self.algebra, operands[0]
         if name in ("add", "subtract", "multiply", "chain"):
             found = getattr(algebra, "multiply" if name == "chain" else name)(*operands)
-            return algebra.add(found, lost) if (lost := _lost_factors(name, *operands, out)) else found
+            return algebra.add(found, lost) if (lost := _lost_factors(name, x, operands[1], out)) else found
         if name == "where":
             condition, (a, b) = self.unwrap(args)[0][0], operands[1:]
             terms = {key: np.where(condition, a.term(key), b.term(key)) for key in a.terms | b.terms}

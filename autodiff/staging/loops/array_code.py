@@ -263,8 +263,8 @@ def _extremum(b: ArrayBuilder, x: Value, axis: Any, is_max: bool) -> Value:
             # Only a piece of the loop, which breaks ties, finds one winner ahead of another.
             rival = b.let(RIVAL, float, b.load(leader))
             with b.when(b.compare("greater" if is_max else "less", element, rival)):
-                for cell, start in ((leader, element), (winners, 0.0), (count, 0.0)):
-                    b.store(cell, None, start)
+                for cell, anew in ((leader, element), (winners, 0.0), (count, 0.0)):
+                    b.store(cell, None, anew)
             is_level = b.compare("equal", element, rival)
             with b.when(b.logical("or", is_level, b.compare("equal", b.load(count), 0.0))):
                 b.store(winners, None, b.apply("add", b.load(winners), element))

@@ -122,7 +122,7 @@ class Tracer(Progenitor):
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
         values = [self.operand(arg) for arg in args]
         options = {name: self.option(option) for name, option in options.items()}
-        result = NotImplemented
+        result: Any = NotImplemented
         if primitive.name in RULES and not primitive.opaque:
             result = RULES[primitive.name](self.b, *values, **options)
         elif has_native_code(primitive):

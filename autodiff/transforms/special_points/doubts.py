@@ -33,7 +33,7 @@ def may_cancel(journal: Journal, doubts: Suspects) -> bool:
         results = step(values)
         if step.site and step.primitive.name in SIDES:
             turned[id(step)].append(np.logical_and(step.site.mask, np.logical_xor(results[0], step.out)))
-        if step.site and not behind_too:
+        if step.site and not has_moved:
             moved.append(some(np.logical_and(step.site.mask, leaves_site(step, values, results))))
         return results
 
@@ -41,10 +41,10 @@ def may_cancel(journal: Journal, doubts: Suspects) -> bool:
         known = journal.replay(point, apply, watched)
         return [_total(known[key]) for key in watched]
 
-    point, behind_too = nearby_point(journal, 1.0, _DIGITS), False
+    point, has_moved = nearby_point(journal, 1.0, _DIGITS), False
     try:
         ahead = totals(point, noting)
-        if not (behind_too := anywhere(either(moved))):
+        if not (has_moved := anywhere(either(moved))):
             return False
         behind = totals(nearby_point(journal, -1.0, _DIGITS), noting)
     except (IndexError, np.linalg.LinAlgError):  # one side is outside the function's domain

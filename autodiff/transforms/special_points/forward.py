@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import Node, primal
+from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
 from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import Array, space_of
@@ -17,7 +17,7 @@ from autodiff.primitives.kinds import Elementwise, Multilinear
 from autodiff.primitives.spectra import with_checks
 from autodiff.transforms.special_points.branches import direct_use
 from autodiff.transforms.special_points.decisions import DECISIVE, decide
-from autodiff.transforms.special_points.flags import differentiations, either, some, unseen
+from autodiff.transforms.special_points.flags import anywhere, differentiations, either, some, unseen
 from autodiff.transforms.special_points.journal import Site
 from autodiff.transforms.special_points.memory import PER_STEP, Remembering, key_for
 from autodiff.transforms.special_points.mending import Mending, are_known_finite
@@ -29,15 +29,17 @@ def _tangent(primitive: Primitive, tangents: list, out: Array, values: list, opt
     return primitive.jvp(tangents, out, values, options)
 
 
-def _flattens(primitive: Primitive, given: Sequence[Array], tangent: Array) -> bool:
-    """Whether some element's tangent has become zero, in a step that is not linear."""
-    if type(tangent) is not np.ndarray:
-        tangent = np.asarray(primal(tangent))
-    if not isinstance(primitive, Elementwise):  # as a sum of squares does
-        return not (tangent.size and tangent.item(0)) and not tangent.any() and np.any(primal(given[0]))
-    if np.count_nonzero(tangent) == tangent.size if tangent.size < 1000 else not (tangent == 0).any():
+def _flattens(primitive: Primitive, x: Array, dx: Array, tangent: Array) -> bool:
+    """Whether the tangent of a first operand is lost where that is zero, as in a sum of squares."""
+    while isinstance(x, Node):
+        x = x.contents
+    size = getattr(x, "size", 1)
+    if np.count_nonzero(x) == size if size < 1000 else not (x == 0).any():
         return False
-    return np.any((tangent == 0) & (primal(given[0]) != 0))
+    with unseen():
+        if isinstance(primitive, Elementwise):
+            return anywhere((tangent == 0) & (dx != 0))
+        return not anywhere(tangent != 0) and anywhere(dx != 0)
 
 
 class ReplayableForward(Remembering, ScalarForward):
@@ -93,9 +95,9 @@ class ReplayableForward(Remembering, ScalarForward):
             can_flatten
             and self.room < np.inf
             and self.is_watching
-            and _flattens(primitive, tangents, tangent)
+            and _flattens(primitive, values[0], tangents[0], tangent)
         ):
-            self.keep_from_here(result.space.size)
+            self.keep_from_here(space_of(out).size)
         if self.keeps_steps:
             self.remember(primitive, operands, tangents, options, result)
         return result

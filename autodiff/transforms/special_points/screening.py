@@ -133,7 +133,8 @@ def _suspects(journal: Journal) -> tuple[Suspects, Suspects]:
     suspects: Suspects = {}
     doubts: Suspects = {}
     behind: dict[Key, Array] = {}  # the elements that have come through a kink
-    is_varying, is_layered, formulas = set(journal.moving), set(), _Formulas()
+    is_layered: set[Key] = set()
+    is_varying, formulas = set(journal.moving), _Formulas()
     for step in journal.steps:
         masks = [behind[key] for key in step.operands if key in behind]
         followed = [key in is_varying for key in step.operands]
@@ -163,7 +164,8 @@ def _suspects(journal: Journal) -> tuple[Suspects, Suspects]:
             behind.update(dict.fromkeys(step.results, mask))
     for steps in formulas.with_several_sites():
         if unsure := [step for step in steps if id(step) in doubts and step.site.kind != "mean"]:  # type: ignore[union-attr]
-            are_several = sum(np.where(some(step.site.mask), 1.0, 0.0) for step in steps) > 1  # type: ignore[union-attr]
+            counts: list = [np.where(some(step.site.mask), 1.0, 0.0) for step in steps if step.site]
+            are_several = sum(counts) > 1
             for step in unsure:
                 here = np.logical_and(doubts[id(step)], are_several)
                 suspects[id(step)] = either([suspects.get(id(step)), here])

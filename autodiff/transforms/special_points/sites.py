@@ -1,7 +1,8 @@
 """Telling whether an operation is on a special point, and which of its elements are."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -86,11 +87,12 @@ def can_be_special(primitive: Primitive, args: Sequence[Array]) -> bool:
     return primitive.watched and not primitive.opaque
 
 
-class CountingSpecial(NamedTuple):
+@dataclass(frozen=True)
+class CountingSpecial:
     """A primitive, with the number of its special elements as one more result."""
 
     primitive: Primitive
-    counts_special: bool = True
+    counts_special = True
 
     def __call__(self, *args: Array, **options: Any) -> tuple:
         out = self.primitive(*args, **options)
