@@ -8,6 +8,7 @@ variable, a default or a static argument, or through another outside object, so 
 read. A write to the outside is held back, and later reads in the call see it.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence, Sized
 from functools import partial
 from types import CellType, FunctionType, ModuleType
@@ -36,6 +37,7 @@ Key = tuple[int, Any]
 _CHECK_BYTES = 4096  # comparing this many takes as long as making one more check
 _MOST_ITEMS = 1000  # of a container that is taken apart on each call
 _WORTH_PASSING = 2**18  # bytes, which take longer to compare than another argument does to pass
+_SOON_FULL = 10  # the free places of a bounded deque, each of which costs a recording
 _TOO_LARGE_TO_COPY = 2**28
 
 
@@ -65,7 +67,9 @@ def can_be_argument(value: Any) -> bool:
     """Whether `jit` would trace this value, or the values in it."""
     kind = type(value)
     is_number = kind in NUMBERS and kind not in (bool, complex)
-    is_small_container = is_container(kind) and not (isinstance(value, Sized) and len(value) > _MOST_ITEMS)
+    is_small_container = (is_container(kind) or kind is deque) and not (
+        isinstance(value, Sized) and len(value) > _MOST_ITEMS
+    )
     return is_number or kind is np.ndarray or issubclass(kind, Node) or is_small_container
 
 
@@ -108,6 +112,7 @@ class Captures:
         self.appended: dict[int, list[Any]] = {}
         self.read_whole: set[int] = set()
         self.exposed: dict[Key, Binding] = {}  # to code that may read or change them unseen
+        self._numbered: set[int] = set()
         self._watched: dict[Key, Origin] = {}
         self._made: dict[int, Any] = {}
         self._parts: dict[int, dict[Any, int]] = {}  # of each owner of memory, with the bytes compared
@@ -205,6 +210,8 @@ class Captures:
         """What the call finds in a place."""
         if self.origin_of(binding.holder) is None:
             return binding.value
+        if id(binding.holder) in self._numbered and type(binding.key) is not str and binding.key is not len:
+            self.note_whole_read(binding.holder)
         written, key = self.written.get(id(binding.holder), ()), key_of(binding)
         if binding.key in written:
             return written[binding.key]
@@ -245,10 +252,21 @@ class Captures:
         if id(collection) in self.read_whole:
             self.note_whole_read(collection)
 
+    def write_at_any_number(self, holder: Any) -> bool:
+        """Hold back a store at a traced key, unless the call has used a key that may be the same."""
+        keys = [key for place, key in (*self._watched, *self.given) if place == id(holder) and key is not len]
+        if id(holder) in self.read_whole or not all(type(key) is str for key in keys):
+            return False
+        self._numbered.add(id(holder))
+        self.append(holder, ())
+        return True
+
     def note_whole_read(self, holder: Any) -> None:
         """Hear that code reads all of a collection itself, so it would miss what is held back."""
         self.read_whole.add(id(holder))
         if id(holder) in self.appended:
+            if type(holder) is deque and holder.maxlen and holder.maxlen <= len(holder) + _SOON_FULL:
+                self.take_as_argument(holder, "both reads and adds to")
             self.refuse(f"it adds to {self.origins[id(holder)][1].label}, and also reads all of it")
         if id(holder) in self.written:
             self.take_as_argument(holder, "both reads and changes")

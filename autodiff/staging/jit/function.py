@@ -191,12 +191,7 @@ class Jitted:
             return self._hidden("rules or conventions are changed")
         signature = Signature(args, kwargs, static, self._habits)
         entry = self._entries.get(signature.key)
-        if (
-            entry is not None
-            and shortcut is not None
-            and shortcut not in self._shortcuts
-            and signature.is_flat()
-        ):
+        if entry and shortcut is not None and shortcut not in self._shortcuts and signature.is_flat():
             if len(self._shortcuts) > 4 * MOST_SIGNATURES:
                 self._shortcuts = {}
             self._shortcuts[shortcut] = entry, signature.constants()
@@ -221,15 +216,8 @@ class Jitted:
                 return self._hidden(entry.hides)
             else:
                 debt, cause = NEW_PATH, self._explain_miss(entry, signature)
-            result = self._record(
-                (self._f, args, kwargs),
-                Signature(args, kwargs, static, self._habits),
-                entry,
-                turn,
-                debt,
-                cause,
-            )
-        return self._dispatch(args, kwargs, static, None, ()) if result is MISS else result
+            signature = Signature(args, kwargs, static, self._habits)
+            return self._record((self._f, args, kwargs), signature, entry, turn, debt, cause)
 
     def _try_paths(self, entry: Entry, signature: Signature, tried: Collection["Path"]) -> Any:
         if entry.obstacle:
@@ -277,8 +265,7 @@ class Jitted:
     ) -> Any:
         """Make the call under a recording, and return its result.
 
-        If the call can neither be recorded nor go on, it has had no effect. This then returns an `_Eager`, or
-        `MISS` if another thread has meanwhile updated what the call read.
+        If the call can neither be recorded nor go on, it has had no effect, and this returns an `_Eager`.
         """
         from autodiff.compiler.native.interpreter import interpreter
 
@@ -293,7 +280,7 @@ class Jitted:
     def _make_call(
         self, handover: "Handover", signature: Signature, entry: Entry, debt: float, cause: str
     ) -> Any:
-        from autodiff.staging.jit.handover import reason_for
+        from autodiff.staging.jit.exceptions import reason_for
         from autodiff.staging.jit.recording import Path
 
         captured, handover.trusts_callbacks = entry.captured, entry.trusts_callbacks
@@ -337,7 +324,7 @@ class Jitted:
         path.returned = None
         with locked(path.assignments):
             if handover.is_overtaken():
-                return MISS
+                return _Eager()
             return self._follow(path, signature, outputs) if active() else path.commit(signature, outputs)
 
     def _finish(

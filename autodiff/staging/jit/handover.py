@@ -4,11 +4,9 @@ A recording is a real call. When it meets something that no replay could do, the
 back are carried out, its values become plain ones, and the same run continues. Nothing is done twice.
 """
 
-import dis
 import gc
 from collections.abc import Sequence
 from contextvars import ContextVar
-from traceback import walk_tb
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +14,6 @@ import numpy as np
 from autodiff.compiler.program import Program, Value, guard
 from autodiff.compiler.tracing import Trace, TracedFloat
 from autodiff.core.blocks import setting
-from autodiff.core.errors import Refusal, is_library_frame, place_of, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.progenitor import CONSTANT, ENDED, active, isolated, resumed
 from autodiff.core.semantics import using
@@ -27,7 +24,7 @@ from autodiff.numpy import views
 from autodiff.numpy.floats import as_python_float
 from autodiff.primitives.errors import SingularPointError
 from autodiff.reflection.bindings import Binding
-from autodiff.reflection.captures import ATOMS, Unreplayable, WantsArguments
+from autodiff.reflection.captures import Unreplayable, WantsArguments
 from autodiff.reflection.reach import Reach
 from autodiff.reflection.state import State
 from autodiff.reflection.unseen import MayChange
@@ -36,6 +33,14 @@ from autodiff.staging.adapt.existing_arrays import note_store
 from autodiff.staging.adapt.new_arrays import NewArrays, new_arrays
 from autodiff.staging.jit.changes import Changes
 from autodiff.staging.jit.entry import Turn
+from autodiff.staging.jit.exceptions import (
+    are_plain,
+    is_deliberate,
+    is_like_pythons,
+    leaves_of,
+    line_of,
+    reason_for,
+)
 from autodiff.staging.jit.plain_values import PlainValues, replace
 from autodiff.staging.jit.signature import Signature
 from autodiff.staging.jit.templates import Replay, contents_of, fill
@@ -48,16 +53,9 @@ if TYPE_CHECKING:
 observer: ContextVar[Any] = ContextVar("observer", default=None)
 """Who hears of what the recorded code does. It is None again once the call has been handed over."""
 
-handed_over: ContextVar[PlainValues | None] = ContextVar("handed over", default=None)
+SHARED_WRITE = "it writes to an argument that is read-only or shares memory"
 
-# Where our stand-ins raise what Python would, with no primitive involved.
-_LIKE_PYTHON = (
-    "autodiff.staging.",
-    "autodiff.compiler.tracing",
-    "autodiff.numpy.floats",
-    "autodiff.numpy.absent",
-)
-_EXPECTED = (LookupError, ArithmeticError, AttributeError, NameError, StopIteration)
+handed_over: ContextVar[PlainValues | None] = ContextVar("handed over", default=None)
 
 
 class Handover:
@@ -67,22 +65,19 @@ class Handover:
     ----------
     plain : None until the call has been handed over
     reason : why it was. It is None if the next call can be recorded with what this one has found out.
-    error : the exception that a traced value caused, if that is why
-    is_for_buffer : whether that exception came from something that a new plain array could have done
+    is_for_buffer : whether that was an exception from something that a new plain array could have done
     is_hidden : whether only the differentiation around the call was in the way
     guards : a Program that tells whether another call will come this way
     changes : what the rest of the call does to its captures, if it was handed over for changing one
     """
 
     def __init__(self, call: tuple, signature: Signature, arrays: NewArrays, turn: Turn) -> None:
-        self.call, self._signature, self._arrays = call, signature, arrays
-        self._turn = turn
+        self.call, self._signature, self._arrays, self._turn = call, signature, arrays, turn
         self._outer = active()
         self.isolation: Any = isolated()
         self.plain: PlainValues | None = None
         self.reason: str | None = None
-        self.error: BaseException | None = None
-        self.own_error: BaseException | None = None
+        self._own_error: BaseException | None = None
         self._suspects: tuple[list[tuple[Binding, Any]], State] | None = None
         self.guards: Program | None = None
         self.changes: Changes | None = None
@@ -104,57 +99,41 @@ class Handover:
 
     def after(self, error: BaseException, operands: tuple, may_repeat: bool) -> bool:
         """Hand the call over, if a step of it has raised an error that the plain step may not raise."""
-        trace = self.watcher.trace
-        if not isinstance(error, Unreplayable) and not trace.obstacle and self._is_expected(error, operands):
-            self.own_error = error
+        watcher = self.watcher
+        if isinstance(error, Unreplayable):
+            return may_repeat and self._after_refusal(error)
+        is_known = error is self._own_error or isinstance(error, Warning)
+        if not watcher.trace.obstacle and (
+            is_known
+            or is_like_pythons(error, operands)
+            or (may_repeat and are_plain(operands, watcher.is_outside))
+        ):
+            self._own_error = error
             return False
         if not may_repeat:
             return False
-        if isinstance(error, WantsArguments):
-            return self.begin(None, mends=True, learns=True)
-        if isinstance(error, Unreplayable):
-            if (has_begun := self.begin(str(error), mends=True)) and isinstance(error, MayChange):
-                held = [(place, place.get()) for place in error.places]
-                self._suspects = held, State(Reach([value for _, value in held], thorough=True), Snapshots())
-            return has_begun
-        self.error, leaves = error, _leaves(operands)
+        leaves = leaves_of(operands)
         self.is_for_buffer = any(isinstance(x, Node) and x.progenitor is CONSTANT for x in leaves)
-        if isinstance(error, ValueError) and any(self.watcher.is_protected(x) for x in leaves):
-            return self.begin(
-                f"it writes to an argument that is read-only or shares memory ({line_of(error)})"
-            )
-        return self.begin(trace.obstacle or reason_for(error), mends=True)
+        if isinstance(error, ValueError) and any(map(watcher.is_protected, leaves)):
+            return self.begin(f"{SHARED_WRITE} ({line_of(error)})")
+        return self.begin(watcher.trace.obstacle or reason_for(error), mends=True)
 
-    def _is_expected(self, error: BaseException, operands: tuple) -> bool:
-        if error is self.own_error or isinstance(error, Warning):
-            return True
-        frame = list(walk_tb(error.__traceback__))[-1][0]
-        if isinstance(error, _EXPECTED) and frame.f_globals.get("__name__", "").startswith(_LIKE_PYTHON):
-            return not (
-                isinstance(error, AttributeError) and isinstance(operands[0], Node) and operands[0].space.ndim
-            )
-        return all(
-            type(x) in ATOMS or type(x) is np.ndarray or self.watcher.is_outside(x) or _is_routine(x)
-            for x in _leaves(operands)
-        )
+    def _after_refusal(self, refusal: Unreplayable) -> bool:
+        learns = isinstance(refusal, WantsArguments)
+        has_begun = self.begin(None if learns else str(refusal), mends=True, learns=learns)
+        if has_begun and isinstance(refusal, MayChange):
+            held = [(place, place.get()) for place in refusal.places]
+            self._suspects = held, State(Reach([value for _, value in held], thorough=True), Snapshots())
+        return has_begun
 
     def is_own(self, error: BaseException) -> bool:
         """Whether an exception that has left the function is one that the plain call raises too."""
-        last = error.__traceback__
-        while last and last.tb_next:
-            last = last.tb_next
-        if self.watcher is None or last is None or isinstance(error, KeyboardInterrupt):
+        if self.watcher is None or isinstance(error, KeyboardInterrupt):
             return False
-        if error is self.own_error or isinstance(error, Warning):
-            return True
         if error is self.watcher.trace.raised:  # a recording takes fewer limits than a plain call does
             return not isinstance(error, SingularPointError)
-        frame = last.tb_frame
-        is_raised = dis.opname[frame.f_code.co_code[last.tb_lasti]] in ("RAISE_VARARGS", "RERAISE")
-        if is_library_frame(frame):  # such as the complaint that a gradient needs a scalar
-            is_complaint = frame.f_globals["__name__"].rpartition(".")[0] == "autodiff.transforms"
-            return is_raised and is_complaint and not isinstance(error, Refusal)
-        return is_raised or (isinstance(error, Exception) and self.watcher.has_rewritten(frame.f_code))
+        is_known = error is self._own_error or isinstance(error, Warning)
+        return is_known or is_deliberate(error, self.watcher.has_rewritten)
 
     def begin(self, reason: str | None, mends: bool = False, learns: bool = False) -> bool:
         """End the recording and carry out its effects. False if the call cannot go on from here.
@@ -220,10 +199,9 @@ class Handover:
 
     def close(self) -> None:
         """Let go of the call, which this and its observer would keep alive between them."""
-        if self.watcher:
-            self.watcher.trace.raised = self.watcher.handover = self.watcher.trace.when_hiding = (
-                self.watcher.captures.stopped
-            ) = None
+        if watcher := self.watcher:
+            watcher.handover = watcher.captures.stopped = None
+            watcher.trace.raised = watcher.trace.when_hiding = None
         vars(self).clear()
         self.changes = self.watcher = None  # type: ignore[assignment]
 
@@ -289,33 +267,3 @@ def _guards_of(program: Program) -> Program | None:
 def _shown(value: Array) -> Array:
     contents = primal(value)
     return contents.copy("K") if type(contents) is np.ndarray else contents
-
-
-def _leaves(values: Any) -> list[Any]:
-    """The operands of a step, through their nests and the owners of methods."""
-    found, pending, seen = [], [values], set()
-    while pending:
-        value = pending.pop()
-        if id(value) not in seen:
-            seen.add(id(value))
-            if type(value) in (list, tuple, dict):
-                pending += value.values() if type(value) is dict else value
-            else:
-                found.append(value)
-                pending += [value.__self__] if _is_routine(value) and hasattr(value, "__self__") else []
-    return found
-
-
-def _is_routine(value: Any) -> bool:
-    return callable(value) and type(value).__module__ in ("builtins", "numpy")
-
-
-def line_of(error: BaseException) -> str:
-    """The innermost line of the user's that an exception came through, or that is running."""
-    steps = list(walk_tb(error.__traceback__))
-    found = next((step for step in steps[::-1] if not is_library_frame(step[0])), None)
-    return place_of(*found) if found else user_line()
-
-
-def reason_for(error: BaseException) -> str:
-    return f"recording it raised {error!r:.200} ({line_of(error)})"

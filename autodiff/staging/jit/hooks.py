@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.tracing import TracedInt
 from autodiff.core.node import Node
 from autodiff.numpy.conversion import reveal
 from autodiff.reflection.bindings import EMPTY, ClassAttribute, Item, Slot
@@ -400,6 +401,8 @@ class RecordingHooks(Hooks):
         if method := users_method(owner, "__setitem__"):
             return self.callee(method)(owner, key, value)
         watcher.use(key, Access.ATTRIBUTES)
+        if kind in (dict, list) and type(key) is TracedInt and watcher.write_numbered(owner, key, value):
+            return None
         if issubclass(kind, dict) and "scipy.sparse" not in kind.__module__:
             return watcher.write(Item(owner, plain_key(key)), value)
         if issubclass(kind, list) and type(key) is int and 0 <= key < len(owner):

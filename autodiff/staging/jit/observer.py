@@ -251,6 +251,17 @@ class Observer:
         self.captures.write(place, value)
         self.defer(Effect(place.set, (value,), {}, keeps=True))
 
+    def write_numbered(self, owner: dict | list, key: Any, value: Any) -> bool:
+        """``history[step] = value``, with no guard on the step. False if the key is needed after all."""
+        if not self.is_outside(owner) or id(owner) in self.captures.written:
+            return False
+        if type(owner) is list and not 0 <= key < self.length(owner):
+            return False
+        self._refuse_within_vmap()
+        if is_held := self.captures.write_at_any_number(owner):
+            self.defer(Effect(owner.__setitem__, (key, value), {}, keeps=True))
+        return is_held
+
     def write_into(self, owner: Any, key: Any, value: Any, store: Callable[[], None]) -> None:
         """``owner[key] = value``, for an array or any other object with no place for each key."""
         self.will_change(owner)

@@ -26,7 +26,7 @@ from autodiff.reflection.checks import Origin
 from autodiff.reflection.unseen import Access
 from autodiff.staging.adapt.calls import hooks_in_force
 from autodiff.staging.jit.entry import MISS
-from autodiff.staging.jit.handover import Handover, handed_over, observer
+from autodiff.staging.jit.handover import SHARED_WRITE, Handover, handed_over, observer
 from autodiff.staging.jit.hooks import RECORDING
 from autodiff.staging.jit.observer import Observer
 from autodiff.staging.jit.signature import Signature, quick_key
@@ -112,15 +112,15 @@ class Path:
         self.reads, self.checks, self.is_pure = list(trace.variables), captures.checks, False
         self.fortran = [type(array) is np.ndarray and array.flags.fnc for array in signature.arrays]
         if handover and handover.guards:
-            self.refusal, self.program, self.is_current = (
-                handover.reason,
-                handover.guards,
-                self.checks.compile(),
-            )
-        if self.obstacle or (handover and handover.plain):
-            return
+            self.refusal, self.program = handover.reason, handover.guards
+        self.is_current = self.checks.compile()
+        if not (self.obstacle or (handover and handover.plain)):
+            self._keep(watcher, signature, captured)
 
-        self.assignments, self.is_current = dict(trace.held), self.checks.compile()
+    def _keep(self, watcher: Observer, signature: Signature, captured: Sequence[Origin] | None) -> None:
+        """Note what a replay needs of a recording that has ended well."""
+        trace, captures = watcher.trace, watcher.captures
+        self.assignments = dict(trace.held)
         self.calls_primitives = _has_guard_after_primitive(self.program)
         self._memory, self.operands = captures.memory, captures.mere_operands()
         now = tuple([origin.place.get() for origin in captured or ()])  # type: ignore[union-attr]
@@ -135,10 +135,7 @@ class Path:
         self.hides = trace.hides or (self.written and "it writes to an argument or a captured array") or None
         self.hides = self.hides or (self.assignments and "it assigns to a Variable") or None
         if not self.can_write(signature):
-            self.obstacle, trace.is_misled = (
-                "it writes to an argument that is read-only or shares memory",
-                True,
-            )
+            self.obstacle, trace.is_misled = SHARED_WRITE, True
         elif captured is None and self._effects:
             self.obstacle = "it changes a container that it is given"
 

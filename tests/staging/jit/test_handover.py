@@ -201,6 +201,9 @@ def test_a_handover_within_stop_recording(wrap):
     "source",
     [
         "def f(x):\n a = Box(v=x); a.history.append(a); kept.append(a)\nkept = []",
+        "state, b = {}, Box(n=0)\ndef f(x):\n b.n += 1\n state[b.n % 2] = x\n return state.get(1)",
+        "state, b = {0: 0, 1: 0}, Box(n=0)\ndef f(x):\n b.n += 1\n state[b.n % 2] += x\n return state[1]",
+        "state, b = [0] * 4, Box(n=0)\ndef f(x):\n b.n += 1\n state[b.n] = x\n return state[-1] + state[2]",
         "def f(x):\n y = 2 * x\n return '%(y).1f' % vars(), eval('y')",
         "import array; a = array.array('d'); state = []\ndef f(x):\n a.append(1.0); state.append(a.pop())",
         "import io; b = io.StringIO(); state = X + 0\n"
