@@ -114,7 +114,8 @@ def _explain_refusal(error: Exception, refusal: LostDerivativeError, call: Faile
         message = f"{call.name} cannot take these tracked values ({call.place}).\nWithin it: {message}"
     elif not call.name and (outer := failed_call(error.__traceback__, past_callback=True)).name:
         message += f"\nThis is in a function that {outer.name} calls back ({outer.place})."
-    if "random" in str(call.name) or any(_module(frame).startswith("numpy.random") for frame in call.frames):
+    is_draw = "random" in str(call.name) or any(_module(x).startswith("numpy.random") for x in call.frames)
+    if is_draw and (is_conversion or _came_from(refusal, "unknown")):
         message = f"A random draw was given a tracked parameter ({call.place}).\n{_RANDOM}"
     refusal.args, refusal.is_explained = (message,), True  # type: ignore[attr-defined]
     if not is_scipy and any(map(_works_on_object_array, call.frames)):

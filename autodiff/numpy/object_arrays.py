@@ -162,10 +162,10 @@ def _is_at_risk(frame: FrameType) -> bool:
         code, scope = pending.pop()
         if (names := _names_unless_at_risk(code)) is None:
             return True
-        named = [table[name] for table in (variables, scope) for name in table.keys() & names]
+        named = [table[name] for table in (variables, scope) for name in names.intersection(table.keys())]
         classes = {each if type(each) is type else type(each) for each in named}
         owners = [vars(base) for cls in classes if _is_users(cls.__module__) for base in cls.__mro__]
-        named += [table[name] for table in owners for name in table.keys() & names]
+        named += [table[name] for table in owners for name in names.intersection(table.keys())]
         for each in named:
             if type(each) is FunctionType and each.__code__ not in seen:
                 if each.__name__ in quirks.COPIES_RAW_MEMORY:
