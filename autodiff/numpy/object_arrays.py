@@ -229,7 +229,8 @@ class _Watcher:
         self.unclaimed = None
         if self.previous:
             frame.f_trace = self.previous(frame, event, argument)
-            sys.settrace(self)  # a coverage tool puts itself back whenever it is called
+            if sys.gettrace() is not self:  # a coverage tool puts itself back whenever it is called
+                sys.settrace(self)
         if self.progenitor.thread == self.thread and frame.f_code.co_filename.startswith(_OUR_FOLDER):
             return None  # nearly every call
         if self.is_over():

@@ -151,7 +151,7 @@ def test_a_debugger_sees_every_line_and_the_guard_still_holds():
     def f(x):
         waves = phases(x)
         waves = waves + 1
-        return np.sum(waves.imag)
+        return np.linalg.norm(waves)
 
     def debugger(frame, event, argument):
         if frame.f_code is f.__code__ and event == "line":
@@ -161,7 +161,7 @@ def test_a_debugger_sees_every_line_and_the_guard_still_holds():
     lines = []
     sys.settrace(debugger)
     try:
-        with pytest.raises(ad.LostDerivativeError, match="imag"):
+        with pytest.raises(ad.LostDerivativeError, match="norm"):
             ad.grad(f)(X)
         assert lines == [1, 2, 3]
         assert sys.gettrace() is debugger
