@@ -6,7 +6,7 @@ import pprint
 import warnings
 from collections.abc import Callable
 from functools import lru_cache, partial
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from autodiff.reflection.bindings import EMPTY, Binding
@@ -82,7 +82,9 @@ def as_called_from(frame: FrameType, function: Callable[..., Any]) -> Callable[.
 
 
 def is_logging(function: Any) -> bool:
-    return is_output(function) and home_of(function)[0] == "logging"
+    name = getattr(function, "__name__", "") if type(function) in (FunctionType, MethodType) else ""
+    is_loggers = isinstance(owner_of(function), logging.Logger | logging.LoggerAdapter | None)
+    return name in (*_LEVELS, "exception") and is_loggers and home_of(function)[0] == "logging"
 
 
 def _log(function: Any, caller: tuple, /, *args: Any, **kwargs: Any) -> None:
@@ -93,9 +95,15 @@ def _log(function: Any, caller: tuple, /, *args: Any, **kwargs: Any) -> None:
 
 
 def _logger_at(logger: Any, caller: tuple) -> Any:
-    """A twin of a logger or an adapter, with the same handlers, that finds this caller."""
-    twin = object.__new__(type(logger))
-    vars(twin).update(vars(logger), findCaller=lambda *args: caller)
+    """A twin of a logger or an adapter, which shares its attributes but finds this caller."""
+    twin: Any = object.__new__(_twin_class(type(logger)))  # type: ignore[arg-type]
+    twin.__dict__, twin.findCaller = vars(logger), lambda *args: caller
     if isinstance(logger, logging.LoggerAdapter):
         twin.logger = _logger_at(logger.logger, caller)
     return twin
+
+
+@lru_cache(maxsize=16)
+def _twin_class(kind: type) -> type:
+    own = ("findCaller", "logger") if issubclass(kind, logging.LoggerAdapter) else ("findCaller",)
+    return type(kind.__name__, (kind,), {"__slots__": own})

@@ -334,6 +334,8 @@ class Jitted:
         returned, path.returned = path.returned, None
         if handover.is_for_buffer and not entry.has_plain_arrays:
             entry.has_plain_arrays, reason = True, None
+        if reason and self._habits.keep_static():  # a traced int may have been the trouble
+            reason = None
         if handover.has_cleared_callbacks():
             entry.trusts_callbacks, reason = True, None
         if reason is None:

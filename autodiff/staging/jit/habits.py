@@ -49,9 +49,14 @@ class Habits:
 
     def review(self, guards: Counter[Request]) -> None:
         """Ints that the function needs the values of are better static, since more signatures are kept."""
-        if self.counting and any(request.is_for_integer for request in guards):
-            self._static |= self.counting
-            self.counting = set()
+        if any(request.is_for_integer for request in guards):
+            self.keep_static()
+
+    def keep_static(self) -> bool:
+        """Trace no int again that is traced now. Return whether there was one."""
+        counting, self.counting = self.counting, set()
+        self._static |= counting
+        return bool(counting)
 
 
 def _differ_in_ints(key: list[Any], before: list[Any]) -> bool:

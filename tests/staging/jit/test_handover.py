@@ -214,3 +214,23 @@ def test_a_handover_within_stop_recording(wrap):
 )
 def test_odd_endings(source):
     compare(source)
+
+
+def test_an_int_that_cannot_be_traced_is_static_again():
+    g = ad.jit(lambda x, seed: x + np.random.default_rng(seed).random())
+    for seed in [*range(8)] * 2:
+        assert g(1.0, seed) == 1 + np.random.default_rng(seed).random()
+    assert g.report().count("Compiled for") == 8 and "eager" not in g.report()
+
+
+def test_a_logger_of_the_users_class_keeps_its_state():
+    class Counting(logging.Logger):
+        count = 0
+
+        def handle(self, record):
+            self.count += 1
+
+    log = Counting("fit")
+    g = ad.jit(lambda x: log.info("%s", x))
+    g(1.0), g(2.0)
+    assert log.count == 2
