@@ -330,7 +330,7 @@ class Observer:
                 self.use([x for x in args[2 - is_array_method :] if type(x) is np.ndarray], Access.ANYTHING)
             return self._guarded(name, stand_in, args, kwargs)
         self.use((self._code_to_watch(function, args), args, kwargs), Access.ANYTHING)
-        if self.unseen.has_code:  # it may be about to run, and so this step cannot be taken again
+        if self.unseen.has_code or type(function) is UserPrimitive:  # so this step cannot be taken again
             self.steps += 1
         with setting(hooks_in_force, ADAPTING):
             result = self._guarded(name, stand_in, args, kwargs)

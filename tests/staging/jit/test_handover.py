@@ -234,3 +234,10 @@ def test_a_logger_of_the_users_class_keeps_its_state():
     g = ad.jit(lambda x: log.info("%s", x))
     g(1.0), g(2.0)
     assert log.count == 2
+
+
+def test_a_primitive_that_raises_in_a_recording_is_called_once(capsys):
+    failing = ad.primitive(lambda x: print("called") or [][0])
+    with pytest.raises(IndexError):
+        ad.jit(lambda x: print("before") or failing(x))(1.0)
+    assert capsys.readouterr().out == "before\ncalled\n"
