@@ -49,6 +49,7 @@ from autodiff.transforms.custom.primitive import UserPrimitive
 Function = Callable[..., Any]
 
 _QUESTIONS = {id(f) for f in (logging.getLogger, os.getenv, os.cpu_count)}
+_OUTPUT_NAMES = {"print", "write", "debug", "info", "warning"}
 _ASKING_METHODS = {"isEnabledFor", "getEffectiveLevel"}
 _COLLECTIONS = (list, dict, set, deque)
 _ADDING = {"append", "add", "extend"}
@@ -376,6 +377,9 @@ class Observer:
 
     def _code_to_watch(self, function: Any, args: tuple) -> Any:
         """A replay calls the function of an `ad.primitive` again, so only its rules need watching."""
+        if type(function) is UserPrimitive and self.templates.has_effects:
+            if not _OUTPUT_NAMES.isdisjoint(Reach(function._rules.fn, thorough=True).names):
+                self.refuse(f"the primitive {function._rules.name} may print, ahead of what is held back")
         if type(function) is UserPrimitive and not self.captures.written and not self.captures.appended:
             if any(isinstance(x, Node) and isinstance(settle(x), Node) for x in args):
                 rules = [Item(vars(function._rules), name) for name in ("vjp_rule", "jvp_rule")]
