@@ -18,6 +18,7 @@ from autodiff.compiler.native.lanes import (
     load,
     load_word,
     loop,
+    prefetch,
     store,
     word,
 )
@@ -28,6 +29,7 @@ from autodiff.compiler.planning.nests import Access, Carried, Kernel, Line, Lite
 
 _WIDTH, _WIDEST = 8, 16
 _NARROW, _MANY_LINES = 4, 200  # a long body has work enough to overlap, and too few registers
+_STREAMED, _AHEAD = 1 << 16, 2048  # elements, too many for the near caches; bytes asked for in advance
 _STRETCH = 16  # the terms that one lane adds in a row, as in NumPy's pairwise sum
 
 
@@ -198,7 +200,10 @@ class _Emitter:
             sums = {number: own.latest for number, own in (running | held).items()}
             with loop(builder, count) as index:
                 place = builder.add(builder.mul(index, word(lanes)), word(start))
-                self.body(nest, self.moved(addresses, -1, place).__getitem__, lanes, spread, sums)
+                places = self.moved(addresses, -1, place)
+                for access in [a for a in places if a.strides[-1] == 1] if length >= _STREAMED else ():
+                    prefetch(builder, builder.add(places[access], word(_AHEAD)))
+                self.body(nest, places.__getitem__, lanes, spread, sums)
                 _carry(builder, list(running.values()), index)
             for line, target in reduced.items():
                 total = running[line.number].result().fold(COMBINERS[line.mode])
