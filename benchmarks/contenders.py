@@ -165,7 +165,7 @@ def load_torch():
 
 
 CONTENDERS = {
-    "autodiff": Contender("autodiff", load_autodiff, traceable=True, compiles=True, warm_seconds=2.5),
+    "autodiff": Contender("autodiff", load_autodiff, traceable=True, compiles=True, warm_seconds=4.0),
     "autograd": Contender("autograd", load_autograd, traceable=True),
     "jax": Contender("jax", load_jax, traceable=False, by_default=False),  # takes minutes on the loops
     "torch": Contender("torch", load_torch, traceable=False),

@@ -108,6 +108,8 @@ def _warm_up(name, case, seconds, limit):
 
     _process.call = call
     if contender.compiles:
+        if contender.jit:  # it waits for a number of calls, however slow they are
+            timing.repeat_times(call, 100, 15 * seconds)
         timing.repeat_for(call, contender.warm_seconds * min(1, 10 * seconds))  # a hasty run does without
         _process.measurement.seconds = timing.settle(
             call_and_keep, min(4 * seconds, timing.SPELL_SECONDS)

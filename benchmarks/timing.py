@@ -67,6 +67,13 @@ def repeat_for(call, seconds):
         _spell(call, 2 * seconds, SLOW_SECONDS)
 
 
+def repeat_times(call, count, seconds):
+    """Repeat a call `count` times, or for `seconds` if that comes first."""
+    deadline = perf_counter() + seconds
+    while (count := count - 1) >= 0 and perf_counter() < deadline:
+        call()
+
+
 class Settled(NamedTuple):
     fastest: float
     after: float  # seconds of calls until the steady state
