@@ -86,3 +86,12 @@ def test_numpy_judges_a_matrix_that_is_singular_or_not_finite(function, n):
         compiled = natively(function, (6, 2, 4), np.eye(n))[1]
         with np.errstate(all="ignore"):
             assert_array_equal(outcome(compiled, a), outcome(function, a))
+
+
+@BLOCKS
+def test_products_in_float32(block):
+    rng = np.random.default_rng(0)
+    a, b = (np.float32(rng.integers(-9, 9, shape)) for shape in ((151, 300), (300, 37)))
+    f = lambda a, b: (a @ b, b.T @ a.T)
+    for got, expected in zip(natively(f, block, a, b)[0], f(a, b), strict=True):
+        assert_array_equal(got, expected, strict=True)

@@ -135,9 +135,9 @@ class _Product:
             with edge:
                 for (r, offset), part in parts.items():
                     store(part, (spare + r * self.vectors * step + offset).value, self.dtype)
-                with self._pieces(rows, 1) as (r, _), self._pieces(columns, 1) as (s, _):
-                    part = self._load(spare + (r * self.columns + s) * self.size)
-                    self._write([(target + r * self.c_row + s * self.size, part)], keeps)
+                with self._pieces(rows, 1) as (i, _), self._pieces(columns, 1) as (s, _):
+                    part = self._load(spare + (i * self.columns + s) * self.size)
+                    self._write([(target + i * self.c_row + s * self.size, part)], keeps)
 
     def _write(self, parts: list[tuple[Lanes, Lanes]], keeps: Lanes) -> None:
         with self.builder.if_else(keeps.value) as arms:
