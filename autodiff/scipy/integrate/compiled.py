@@ -73,10 +73,13 @@ class CompiledSystem:
         """False if the rate takes one way, on which no step has special points."""
         return self._has_sites or len(self.rate.examples) != 1 or not self._special.examples
 
-    def meets_special(self, t: float, y: np.ndarray, params: Sequence[Array]) -> bool:
+    def meets_special(self, times: np.ndarray, states: np.ndarray, params: Sequence[Array]) -> bool:
         point = self._special.point(params)
-        point[0], point[1 : 1 + self._size] = t, y
-        return bool(self._special(point)[0])
+        for t, y in zip(times, states, strict=True):
+            point[0], point[1 : 1 + self._size] = t, y
+            if self._special(point)[0]:
+                return True
+        return False
 
     def may_jump(self, moving: Sequence[bool]) -> bool:
         """Whether any way through the rate makes a decision from the state or from a moving parameter."""

@@ -29,8 +29,8 @@ class NeedsLimits(Exception):
 
 def sample_times(steps: np.ndarray) -> np.ndarray:
     """Times within a few of the steps of a solution."""
-    chosen = np.unique(np.linspace(0, len(steps) - 2, _SAMPLES).astype(int))
-    return steps[chosen] + 0.382 * (steps[chosen + 1] - steps[chosen])
+    chosen = sorted({k * (len(steps) - 2) // (_SAMPLES - 1) for k in range(_SAMPLES)})
+    return np.array([0.618 * steps[k] + 0.382 * steps[k + 1] for k in chosen])
 
 
 def limit_differs(

@@ -116,15 +116,16 @@ class System:
         user, compiled = self.user, self.user.compiled(own)
         if compiled and not compiled.may_be_special():
             return False
-        for t in sample_times(np.asarray(path.ts)):
-            y = path(t)
-            state = y[: len(user.settings.atol)]
-            if compiled and not compiled.meets_special(t, state, own):
-                continue
-            with self.as_solved():
-                if user.meets_special(t, state, *own) and limit_differs(self.rate, t, [y, *params], moving):
-                    return True
-        return False
+        times = sample_times(path.ts)
+        ys, size = path(times).T, len(user.settings.atol)
+        if compiled and not compiled.meets_special(times, ys[:, :size], own):
+            return False
+        with self.as_solved():
+            return any(
+                user.meets_special(t, y[:size].copy(), *own)
+                and limit_differs(self.rate, t, [y.copy(), *params], moving)
+                for t, y in zip(times, ys, strict=True)
+            )
 
     def visited(self, y0: np.ndarray, grid: np.ndarray, params: Sequence[Array]) -> np.ndarray:
         """The times, in order, at which the user's own solver evaluates the rate on its way along `grid`."""
