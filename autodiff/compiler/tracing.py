@@ -160,6 +160,7 @@ class Trace(Progenitor):
     guards : how often Python read a traced value, by what and where
     obstacle : why the Program cannot be trusted, if that is so
     is_misled : whether the values that it has computed cannot be trusted either
+    computing : how many primitives are running, whose instructions are yet to be listed
     raised : the latest exception of a primitive, which had plain values
     nbytes : about the memory that the Program will take. More than `most_bytes` is an obstacle.
     hides : why its instructions do not have the derivative of the function, if that is so
@@ -179,7 +180,7 @@ class Trace(Progenitor):
         self.guards: Counter[Request] = Counter()
         self.obstacle: str | None = None
         self.hides: str | None = None
-        self.is_misled = False
+        self.is_misled, self.computing = False, 0
         self.raised: Exception | None = None
         self.when_hiding: Callable[[str], None] | None = None
         self._constants: dict[Any, Value] = {}
@@ -252,12 +253,15 @@ class Trace(Progenitor):
                 operands[position] = self._constant(values[position])
         if floating_errors_raise():
             self.set_obstacle("np.errstate makes floating-point errors raise")
+        self.computing += 1
         try:
             out = primitive(*values, **options)
         except Exception as error:
             self.raised = error
             self.set_obstacle(f"it caught an exception from {primitive.name}")
             raise
+        finally:
+            self.computing -= 1
         parts = out if type(out) is tuple else (out,)
         results = [Value.like(part) for part in parts]
         self.program.instructions.append(Instruction(primitive, operands, options, results))

@@ -110,7 +110,7 @@ class Handover:
         ):
             self._own_error = error
             return False
-        if not may_repeat:
+        if not may_repeat or watcher.trace.computing:  # there the values are plain already
             return False
         leaves = leaves_of(operands)
         self.is_for_buffer = any(isinstance(x, Node) and x.progenitor is CONSTANT for x in leaves)
@@ -144,7 +144,7 @@ class Handover:
         is_open, stack = trace.thread != ENDED, active()
         if is_open and (trace not in stack or any(progenitor.is_symbolic for progenitor in stack)):
             return False
-        if (trace.is_misled and not mends) or not watcher.can_go_on():
+        if (trace.is_misled and not mends) or trace.computing or not watcher.can_go_on():
             return False
         with locked(trace.assignments):
             if self.is_overtaken():
