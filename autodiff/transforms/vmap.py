@@ -228,7 +228,8 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
                 raise BatchingError(f"Under vmap, {name_of(f)} returns containers that differ between items.")
         if first.batch.has_stored and len(passes) < sizes[0]:
             # As in `total = total + x`, the next item may read what this one stored. That is an error.
-            _Pass(call, {k: copy(x[-1:]) for k, x in stacks.items()}, None)
+            with _watch((f, *shared, *kwargs.values())).undone():
+                _Pass(call, {k: copy(x[-1:]) for k, x in stacks.items()}, None)
         for k in {k for each in passes for k in each.written}:
             rows = [
                 each.written[k] if k in each.written else settle(stacks[k][i])
