@@ -8,7 +8,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autodiff.core.node import Node
-from autodiff.core.progenitor import Bearing
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.numpy import views
@@ -138,7 +137,7 @@ def _overlap(test: Callable[..., bool], a: ArrayLike, b: ArrayLike, max_work: in
     if first is None or second is None or first[0] is not second[0]:
         for x in (a, b):
             if isinstance(x, Node) and x.progenitor.transparent:  # a caller's arrays may overlap next time
-                x.progenitor.notice("which arrays share memory", Bearing.REPLAY)
+                x.progenitor.notice("which arrays share memory")
                 return test(views.layout(a), views.layout(b), **options)
     if first is None or second is None:
         return False

@@ -161,7 +161,12 @@ class _AdaptingHooks(ExistingArrays, Hooks):
 
     def adapted_copy(self, function: FunctionType) -> FunctionType:
         copy = super().adapted_copy(function)
-        if offering_loops.get() is None and outermost_call.get() is not None:
+        # A library's function may have a replacement, which its next call must not go round.
+        if (
+            offering_loops.get() is None
+            and outermost_call.get() is not None
+            and not is_library_code(function)
+        ):
             if len(copies) >= _MOST_COPIES:
                 copies.clear()
             copies[function] = copy, function.__code__
