@@ -177,6 +177,7 @@ class Trace(Progenitor):
         self.variables: dict[Variable, Node] = {}
         self.versions: dict[Variable, int] = {}
         self.assignments: dict[Variable, Array] = {}
+        self.writes = 0  # to all of them
         self.guards: Counter[Request] = Counter()
         self.obstacle: str | None = None
         self.hides: str | None = None
@@ -274,7 +275,7 @@ class Trace(Progenitor):
     def reveal(self, node: Node, request: str, lossless: bool) -> Array:
         check = Instruction(guard, [node.tag, self._constant(node.contents)], {}, [])
         self.program.instructions.append(check)
-        self.guards[Request(request, user_line(), node.space.dtype.kind in "iu")] += 1
+        self.guards[Request(request, user_line(), type(node) is TracedInt)] += 1
         if request == "bool()" and branch_finders and (place := branch_finders[0](self, node)) is not None:
             self.program.branches[node.tag] = place
         if not lossless:
@@ -294,6 +295,7 @@ class Trace(Progenitor):
         if variable.state[0] is None:
             self.set_obstacle("it makes a Variable")
             return False
+        self.writes += 1
         self.assignments[variable] = value
         self.held[variable] = self.held.get(variable, 0) + 1
         return True

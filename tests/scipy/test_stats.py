@@ -189,3 +189,8 @@ def test_the_quantile_of_kappa4_where_both_shapes_are_zero():
     value, slopes = ad.value_and_grad(quantile, (0, 1))(0.0, 0.0)
     assert_allclose([value, *slopes], [-np.log(g), g / 2, -(np.log(g) ** 2) / 2], rtol=1e-12)
     check_call("stats.kappa4.ppf(u, p, a - 1)")
+
+
+def test_a_replacement_serves_every_call_in_one_function():
+    twice = ad.adapt(lambda skew: scipy.stats.pearson3.isf(0.2, skew) + scipy.stats.pearson3.isf(0.2, skew))
+    assert_allclose(ad.grad(twice)(0.0), (scipy.stats.norm.isf(0.2) ** 2 - 1) / 3, 1e-7)

@@ -60,11 +60,12 @@ def take_step(recorded: Function, eager: Function, operands: tuple, may_repeat: 
         return recorded(*operands)
     if watcher is not None:
         watcher.carry_on()
-        handover, steps, was_misled = watcher.handover, watcher.steps, watcher.trace.is_misled
+        handover, was_misled = watcher.handover, watcher.trace.is_misled
+        progress = watcher.steps + watcher.trace.writes  # a step that is half done cannot be repeated
         try:
             result = recorded(*operands)
         except (Exception, Unreplayable) as error:
-            may_repeat = may_repeat and watcher.steps == steps and not was_misled
+            may_repeat = may_repeat and watcher.steps + watcher.trace.writes == progress and not was_misled
             if handover.plain or not handover.after(error, operands, may_repeat):
                 raise
         else:
