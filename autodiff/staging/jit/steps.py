@@ -60,12 +60,16 @@ def take_step(recorded: Function, eager: Function, operands: tuple, may_repeat: 
         return recorded(*operands)
     if watcher is not None:
         watcher.carry_on()
-        handover, was_misled = watcher.handover, watcher.trace.is_misled
-        progress = watcher.steps + watcher.trace.writes  # a step that is half done cannot be repeated
+        handover, steps, was_misled = watcher.handover, watcher.steps, watcher.trace.is_misled
+        writes = watcher.trace.writes
         try:
             result = recorded(*operands)
         except (Exception, Unreplayable) as error:
-            may_repeat = may_repeat and watcher.steps + watcher.trace.writes == progress and not was_misled
+            if watcher.steps == steps and watcher.trace.writes != writes and not handover.plain:
+                # The library has undone its update, but the recording still holds half of it.
+                watcher.trace.set_obstacle("an update of Variables failed", misleads=True)
+                raise
+            may_repeat = may_repeat and watcher.steps == steps and not was_misled
             if handover.plain or not handover.after(error, operands, may_repeat):
                 raise
         else:

@@ -142,8 +142,7 @@ class Boundary:
         if type(operand) is not Var:
             return lambda outputs: operand
         get = self.give_number(Number(operand, INT))
-        # A guard on an integer would tell `jit` that the function needs the values of its own ints.
-        return lambda outputs: int(_one_for_all(1.0 * get(outputs), "The way that a loop ended"))
+        return lambda outputs: int(_one_for_all(get(outputs), "The way that a loop ended"))
 
     def give_copy(self, x: View) -> Getter:
         shape = tuple(self.cell(n, int) if type(n) is Var else n for n in x.shape)
