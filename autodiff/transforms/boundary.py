@@ -56,6 +56,11 @@ def as_input(leaf: Any) -> Array | None:
         return cast(value, dtype=_FLOAT64)
     if not space.ndim and type(primal(value)) in (float, complex):
         return cast(value, dtype=space.dtype)
+    return snapshot_of_argument(value)
+
+
+def snapshot_of_argument(value: Array) -> Array:
+    """A `snapshot` whose results lie in memory as those of the argument would."""
     if type(value) is np.ndarray and value.ndim > 1 and 0 in value.strides:
         # A plain copy would put the stretched axes innermost, and so would all that is computed from it.
         value = in_order(value, axes_in_memory_order(value))

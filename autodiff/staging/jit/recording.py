@@ -15,7 +15,6 @@ from autodiff.core.blocks import setting
 from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import isolated
-from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
 from autodiff.core.updates import locked
 from autodiff.fastpath import policy
@@ -33,7 +32,7 @@ from autodiff.staging.jit.signature import Signature, quick_key
 from autodiff.staging.jit.steps import eager_callee, take_step
 from autodiff.staging.jit.templates import Builder, Replay, Templates
 from autodiff.transforms.arguments import Function, name_of
-from autodiff.transforms.boundary import release
+from autodiff.transforms.boundary import release, snapshot_of_argument
 
 MOST_BYTES = 2**30
 """The size at which a recording is given up."""
@@ -81,7 +80,8 @@ class Path:
         self.operands: dict[Key, Origin] = {}
         with handover.isolation if handover else isolated(), Trace(MOST_BYTES) as trace:
             # After a handover the call may write to an argument, of which a tape has kept the old contents.
-            nodes = [inherit_layout(trace.input(snapshot(x) if handover else x), x) for x in signature.arrays]
+            examples = map(snapshot_of_argument, signature.arrays) if handover else signature.arrays
+            nodes = list(map(inherit_layout, map(trace.input, examples), signature.arrays))
             for k in signature.ints:
                 nodes[k] = as_python_int(nodes[k])
             arguments = signature.rebuild(nodes)
