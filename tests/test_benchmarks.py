@@ -72,7 +72,9 @@ def test_compiled_programs_match_their_plain_values_and_central_differences(name
     with kernels_at_once():
         gradient(0.999 * x)
         value, slope = gradient(x)
-    assert ": 1 recording" in gradient.report()
+    # A function that captures a large array is recorded once more, to read that in place.
+    is_read_in_place = "is read on each call" in gradient.report()
+    assert f": {1 + is_read_in_place} recording" in gradient.report()
     assert value == pytest.approx(f(x), rel=1e-10)
     assert np.vdot(slope, v) == pytest.approx((f(x + 1e-7 * v) - f(x - 1e-7 * v)) / 2e-7, rel=1e-4)
 
