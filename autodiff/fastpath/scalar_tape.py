@@ -106,6 +106,8 @@ class ScalarTape(Tape):
             values, parents = (x, y), (left, right)  # type: ignore[assignment]
             tracked = _TRACKED[1 if left is None else 2 if right is None else 3]
         out = primitive.function(*values, **options)
+        if primitive is put and out.dtype.kind not in "fc":  # a tracked value was written into a mask
+            return out
         entries = self.entries
         if primitive.watched:
             self.meet(len(entries), primitive, out, values, options)

@@ -155,3 +155,13 @@ def test_a_shuffle_under_another_name_is_refused_too():
     mix = np.random.default_rng(3).shuffle
     with pytest.raises(ad.LostDerivativeError, match="duplicate"):
         ad.grad(lambda x: mix(x) or np.sum(x))(np.eye(4))
+
+
+@pytest.mark.parametrize("discrete", [lambda a: a > 0, np.argsort], ids=["mask", "order"])
+def test_a_tracked_value_written_into_a_tied_decision_passes_on_no_derivative(discrete):
+    def f(x):
+        found = discrete(a := 0.5 * x)
+        found[...] = a
+        return np.sum(a) + np.sum(4.0 * found)
+
+    assert np.array_equal(ad.grad(f)(np.array([0.0, 0.0, 0.75, -1.0])), np.full(4, 0.5))
