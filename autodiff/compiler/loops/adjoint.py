@@ -40,9 +40,10 @@ from autodiff.compiler.loops.statements import (
     Store,
     Var,
     Window,
+    memory_of,
+    stack_bytes,
     written_in,
 )
-from autodiff.compiler.loops.tangent import memory_of
 
 _LONGEST_RECOMPUTATION = 16
 
@@ -123,7 +124,7 @@ class _Reversal(Builder):
         """Both sweeps of a block. For the body of a loop, `counter` gives the turn to go back over."""
         level = _Level(block, runs, bool(loop and loop.over_elements))
         self.levels.append(level)
-        forward, backward = [[s] for s in block], []  # type: tuple[list[Block], Block]
+        forward, backward = [[s] for s in block], list[Statement]()
         with self.inside(backward):
             for position, s in enumerate(block):
                 self.origins |= {var: (level, position, s) for var in results_of(s) if type(var) is Var}
@@ -317,4 +318,4 @@ class _Reversal(Builder):
 
 
 def _bytes(var: Var) -> int:
-    return 1 if var.kind is bool else 8
+    return stack_bytes(var.kind)

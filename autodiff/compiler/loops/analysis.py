@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from autodiff.compiler.loops.statements import (
@@ -126,8 +127,6 @@ def _keep(block: Block, live: set[Any]) -> Block:
         if type(s) is If:
             s = If(s.test, _keep(s.then, live), _keep(s.otherwise, live))
         elif type(s) is Loop:
-            s = Loop(
-                s.counter, s.count, _keep(s.body, live), s.stop, s.over_elements, s.is_outermost, s.turns
-            )
+            s = replace(s, body=_keep(s.body, live))
         kept.append(s)
     return kept

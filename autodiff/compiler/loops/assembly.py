@@ -35,6 +35,7 @@ from autodiff.compiler.loops.statements import (
     Store,
     Var,
     kind_of,
+    stack_bytes,
     walk,
 )
 
@@ -114,7 +115,7 @@ ret i1 %worked
 
 def pushed_bytes(block: Block) -> int:
     """What the pushes in a block take if each runs once."""
-    return sum(1 if kind_of(s.value) is bool else 8 for s in walk(block) if type(s) is Push)
+    return sum(stack_bytes(kind_of(s.value)) for s in walk(block) if type(s) is Push)
 
 
 class Assembly:
@@ -319,7 +320,7 @@ class _Function:
     def move_top(self, kind: type, how: str) -> str:
         """The place of a push or a pop."""
         before = self.compute("load i64, i64* %top")
-        after = self.compute(f"{how} nsw i64 {before}, {1 if kind is bool else 8}")
+        after = self.compute(f"{how} nsw i64 {before}, {stack_bytes(kind)}")
         self.lines.append(f"store i64 {after}, i64* %top")
         byte = self.compute(f"getelementptr inbounds i8, i8* %stack, i64 {before if how == 'add' else after}")
         return f"{_TYPES[kind]}* {self.compute(f'bitcast i8* {byte} to {_TYPES[kind]}*')}"

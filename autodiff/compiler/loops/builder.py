@@ -35,7 +35,7 @@ _FOLDED: dict[str, Any] = {
 }
 _COMPARED = {"less": operator.lt, "less_equal": operator.le, "equal": operator.eq, "not_equal": operator.ne}
 _LOGICAL = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
-_EXACT = {"plus": operator.add, "minus": operator.sub, "times": operator.mul}
+EXACT = {"plus": operator.add, "minus": operator.sub, "times": operator.mul}
 
 
 def bounds(x: Operand) -> tuple[int, int]:
@@ -212,7 +212,7 @@ class Builder:
     # Ints
     def _bounds(self, operation: str, a: Operand, b: Operand) -> tuple[int, int, Any]:
         """Of the exact result, with its terms if it is linear."""
-        corners = [_EXACT[operation](x, y) for x in bounds(a) for y in bounds(b)]
+        corners = [EXACT[operation](x, y) for x in bounds(a) for y in bounds(b)]
         if operation != "times":
             terms = _combined(_terms(a), _terms(b), 1 if operation == "plus" else -1)
         elif type(a) is Var and type(b) is Var:

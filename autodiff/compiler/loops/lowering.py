@@ -35,13 +35,13 @@ from autodiff.compiler.loops.statements import (
     Var,
     Window,
     blocks_of,
+    memory_of,
     operands_of,
     read_by,
     walk,
     written_by,
     written_in,
 )
-from autodiff.compiler.loops.tangent import memory_of
 
 _FIRST_CAPACITY = 1 << 12
 

@@ -53,10 +53,11 @@ FLOAT_INSTRUCTIONS = {
     "fcmp uno double $1, 0.0; and i1 $4, $5; select i1 $6, double 0.0, double $1",
     "inverse_length": "fdiv double 1.0, {0}; fcmp oeq double {0}, 0.0; select i1 $2, double 0.0, double $1",
     "length": "call double @llvm.sqrt.f64(double {0})",
-    **{name: f"call double @{name}(double {{0}}, double {{1}})" for name in ("remainder", "floor_divide")},
+    "remainder": "call double @python_remainder(double {0}, double {1})",  # C has a `remainder` of its own
+    "floor_divide": "call double @floor_divide(double {0}, double {1})",
 }
 
-# The operations below are the loop language's own. `Builder.slopes` has the derivatives of those on floats.
+# The operations below are the loop language's own. `Builder.slope` has the derivatives of those on floats.
 INSTRUCTIONS = FLOAT_INSTRUCTIONS | {
     "accumulate": "fadd reassoc nsz double {0}, {1}",  # a sum whose order is free
     "gather": "fadd nsz double {0}, {1}",  # a sum of cotangents
@@ -94,7 +95,7 @@ COMPARISONS["not_equal"] = ("une", "ne")
 
 # Python's and NumPy's rules: a remainder has the sign of the divisor, and the quotient agrees with it.
 SUPPORT = """
-define internal double @remainder(double %a, double %b) alwaysinline {
+define internal double @python_remainder(double %a, double %b) alwaysinline {
   %above = fcmp ogt double %a, 0.0
   %below = fcmp olt double %a, %b
   %within = and i1 %above, %below
@@ -114,7 +115,7 @@ general:
   ret double %result
 }
 define internal double @floor_divide(double %a, double %b) {
-  %r = call double @remainder(double %a, double %b)
+  %r = call double @python_remainder(double %a, double %b)
   %multiple = fsub double %a, %r
   %ratio = fdiv double %multiple, %b
   %whole = call double @llvm.rint.f64(double %ratio)
@@ -123,8 +124,7 @@ define internal double @floor_divide(double %a, double %b) {
   %result = select i1 %by.zero, double %plain, double %whole
   ret double %result
 }
-""".replace("@remainder", "@python_remainder")
-INSTRUCTIONS["remainder"] = INSTRUCTIONS["remainder"].replace("@", "@python_")  # C has one of that name
+"""
 
 PURE = "readnone nounwind willreturn"
 _TWO_OPERANDS = {"llvm.copysign.f64", "llvm.pow.f64", "llvm.maxnum.f64", "llvm.minnum.f64", "atan2"}

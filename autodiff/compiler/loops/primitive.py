@@ -18,6 +18,7 @@ import numpy as np
 
 from autodiff.compiler.loops.adjoint import sweeps
 from autodiff.compiler.loops.budget import Budget
+from autodiff.compiler.loops.python_calls import expanded
 from autodiff.compiler.loops.recomputation import Recorded
 from autodiff.compiler.loops.running import Code, Effect, LoopFailed, Outgrown, Run
 from autodiff.compiler.loops.special_points import piece_routine, rivals_in, screening_routine
@@ -147,7 +148,6 @@ class Nest:
         run = Run(self.code(None, exact_zeros), self.capacities)
 
         def attempt() -> None:
-            run.effects = []
             run.start(inputs)
             self.turns = run.advance()
 
@@ -168,12 +168,6 @@ class Nest:
         return tuple(shares)
 
 
-def _spread(items: Sequence[Any], flags: Sequence[bool]) -> list[Any]:
-    """The inverse of `compress`, with None for what was left out."""
-    remaining = iter(items)
-    return [next(remaining) if flag else None for flag in flags]
-
-
 def _given(vectors: Sequence[Array]) -> Flags:
     return tuple(vector is not None for vector in vectors)
 
@@ -184,7 +178,7 @@ def _push(nest: Nest, inputs: Sequence[Array], tangents: Sequence[Array]) -> lis
     if not any(has_tangent):
         return [None] * len(has_tangent)
     results = loop(*inputs, *compress(tangents, _given(tangents)), nest=moved, tracked=None, is_nested=True)
-    return _spread(results[len(has_tangent) :], has_tangent)
+    return expanded(results[len(has_tangent) :], has_tangent)
 
 
 def _pull(
@@ -194,7 +188,7 @@ def _pull(
     if not (any(tracked) and any(given := _given(gs))):
         return [None] * len(inputs)
     shares = pullback(ticket, *inputs, *compress(gs, given), nest=nest, tracked=tracked, given=given)
-    return _spread(shares, tracked)
+    return expanded(shares, tracked)
 
 
 def _pull_tangents(
@@ -309,7 +303,7 @@ class _Pullback(Primitive):
     def parts(self, items: Sequence[Any], options: dict) -> tuple[list[Any], list[Any]]:
         """Of one item for each operand, those of the nest's inputs and those of its outputs."""
         end = 1 + len(options["tracked"])
-        return list(items[1:end]), _spread(items[end:], options["given"])
+        return list(items[1:end]), expanded(items[end:], options["given"])
 
     def jvp(self, tangents: Sequence[Array], out: Array, args: Sequence[Array], options: dict) -> Array:
         (inputs, gs), (moves, dgs) = self.parts(args, options), self.parts(tangents, options)
@@ -318,14 +312,14 @@ class _Pullback(Primitive):
 
     def vjp(self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: Flags) -> Any:
         (inputs, gs), (wanted, wanted_gs) = self.parts(args, options), self.parts(tracked, options)
-        nest, moves, nothing = options["nest"], _spread(g, options["tracked"]), [None] * len(gs)
+        nest, moves, nothing = options["nest"], expanded(g, options["tracked"]), [None] * len(gs)
         of_inputs = _pull_tangents(nest, inputs, moves, (nothing, gs), tuple(wanted))
         of_gs = _push(nest, inputs, moves) if any(wanted_gs) else nothing
         return [None, *of_inputs, *compress(of_gs, options["given"])]
 
 
 def _pullback(ticket: Array, *arrays: Array, nest: Nest, tracked: Flags, given: Flags) -> tuple:
-    inputs, gs = arrays[: len(tracked)], _spread(arrays[len(tracked) :], given)
+    inputs, gs = arrays[: len(tracked)], expanded(arrays[len(tracked) :], given)
     return nest.pull(int(ticket), inputs, gs, tracked, False)
 
 

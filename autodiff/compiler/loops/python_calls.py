@@ -1,19 +1,25 @@
 """What a loop has Python compute, for want of native code, and the pullback of that."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from autodiff.compiler.loops.complex_numbers import as_floats, from_floats
-from autodiff.core.backward import Update
+from autodiff.core.backward import written_out
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array, Space
 from autodiff.primitives.inner_passes import pullback
 
 Flags = Sequence[bool]
+
+
+def expanded(items: Iterable[Any], flags: Flags) -> list[Any]:
+    """The inverse of `compress`, with None for what was left out."""
+    remaining = iter(items)
+    return [next(remaining) if flag else None for flag in flags]
 
 
 @dataclass(eq=False)
@@ -34,6 +40,11 @@ class OnWindows:
     def __post_init__(self) -> None:
         self.places = [k for k, arg in enumerate(self.args) if type(arg) is Space]
 
+    @property
+    def is_pure(self) -> bool:
+        """Whether the function is a primitive of the library's that only computes its result."""
+        return isinstance(self.function, Primitive) and not (self.function.opaque or self.function.in_place)
+
     def _filled(self, places: Sequence[int], windows: Sequence[Array]) -> list[Any]:
         args = self.args.copy()
         for k, x in zip(places, windows):
@@ -50,9 +61,9 @@ class OnWindows:
 
     def by_its_rule(self, wanted: Flags) -> tuple[Callable[..., list[Array]], Flags] | None:
         """`pullback_of`, with no tape and no second run, if it is a primitive whose rule allows that."""
-        primitive, moving = self.function, list(compress(self.places, wanted))
-        if not isinstance(primitive, Primitive) or primitive.opaque or primitive.in_place:
+        if not self.is_pure:
             return None
+        primitive, moving = cast(Primitive, self.function), list(compress(self.places, wanted))
         tracked = tuple(k in moving for k in range(len(self.args)))
         reads_out, reads = primitive.needs(tracked)
         if reads_out or len(self.results) > 1 or primitive.watched:
@@ -72,7 +83,7 @@ class OnWindows:
 def _as_window(share: Array, space: Space) -> Array:
     if share is None:
         return 0.0
-    share = share.add_into(space.zeros()) if type(share) is Update else space.gather(share)
+    share = written_out(share, space)
     return as_floats(np.conj(share)) if space.dtype.kind == "c" else share
 
 
@@ -84,9 +95,8 @@ def pullback_of(
         return found
 
     def pull(*windows: Array) -> list[Array]:
-        gs = iter(windows[len(wanted) :])
         back = pullback(function, windows[: len(wanted)], wanted)
-        shares = back([next(gs) if flag else None for flag in given], release=True)
+        shares = back(expanded(windows[len(wanted) :], given), release=True)
         return [0.0 if share is None else share for share in compress(shares, wanted)]
 
     return pull, [True] * len(wanted)

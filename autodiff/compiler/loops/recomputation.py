@@ -72,7 +72,7 @@ class Recorded(Run):
         room = min(self.room or _FIRST_STACK, max(self.free_bytes(), 0))
         while not self.fit:
             self.reserve(room)
-            self.begin(inputs)
+            self.start(inputs)
             try:
                 self.turns = self.advance()
                 return
@@ -83,10 +83,6 @@ class Recorded(Run):
         room = max(self.free_bytes() // 2, 0)
         while not self.place_checkpoints(inputs, room):
             room = self.exceed(room)
-
-    def begin(self, inputs: Sequence[Array]) -> None:
-        self.effects = []
-        self.start(inputs)
 
     def exceed(self, room: int) -> int:
         if self.budget.is_strict:
@@ -104,7 +100,7 @@ class Recorded(Run):
             return False
         most = room // size // 4 * 2  # the other half is for stretches that are halved
         self.reserve(room, room)
-        self.begin(inputs)
+        self.start(inputs)
         first, interval, self.checkpoints = 0, self.fit, []
         while not self.variable(self.code.routine.is_over):
             if len(self.checkpoints) == most:

@@ -18,6 +18,7 @@ from autodiff.compiler.loops.assembly import (
     pushed_bytes,
 )
 from autodiff.compiler.loops.machine import machine_code
+from autodiff.compiler.loops.python_calls import OnWindows
 from autodiff.compiler.loops.statements import (
     LARGEST,
     Block,
@@ -30,7 +31,7 @@ from autodiff.compiler.loops.statements import (
     walk,
     written_in,
 )
-from autodiff.core.primitive import REGISTRY, Primitive
+from autodiff.core.primitive import REGISTRY
 from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array
 
@@ -100,9 +101,9 @@ class Code:
         self.spare_bytes = pushed_bytes(sweeps[0]) + 8
 
     def _is_invariant(self, call: Call | OnNumbers) -> bool:
-        primitive = isinstance(call, Call) and getattr(call.function, "function", None)
-        is_pure = isinstance(primitive, Primitive) and not primitive.opaque and not primitive.in_place
-        return is_pure and all(window.memory in self.borrowed for window in call.inputs)  # type: ignore[union-attr]
+        if not (isinstance(call, Call) and isinstance(call.function, OnWindows)):
+            return False
+        return call.function.is_pure and all(window.memory in self.borrowed for window in call.inputs)
 
 
 class Run:
@@ -156,7 +157,7 @@ class Run:
         return self.arrays[memory][start : start + math.prod(shape)].reshape(shape)
 
     def start(self, inputs: Sequence[Array]) -> None:
-        self.variables[:] = 0
+        self.variables[:], self.effects = 0, []
         for memory in self.code.assembly.arrays:
             size = memory.slots * self.slot_size(memory)
             if memory not in self.code.borrowed and len(self.arrays.get(memory, ())) != size + 1:
@@ -205,11 +206,12 @@ class Run:
     def sweep(self, which: int) -> int:
         callback = _Answers(self)
         self.words[Word.CALLBACK] = id(callback)
+        run = self.code.machine.functions[which]
         if self.code.assembly.calls:
             with isolated(), np.errstate(all="ignore"):
-                self.code.machine.functions[which](*self._tables)
-        else:
-            self.code.machine.functions[which](*self._tables)
+                run(*self._tables)
+        else:  # those two blocks would cost a short loop more than its turns
+            run(*self._tables)
         return int(self.words[Word.STATUS])
 
 

@@ -48,10 +48,10 @@ from autodiff.compiler.loops.statements import (
     Store,
     Var,
     kind_of,
+    memory_of,
     operands_of,
     walk,
 )
-from autodiff.compiler.loops.tangent import memory_of
 from autodiff.core.primitive import REGISTRY
 from autodiff.primitives.formulas import Formula, trace_formula
 

@@ -38,6 +38,11 @@ def kind_of(operand: Operand) -> type:
     return operand.kind if type(operand) is Var else type(operand)
 
 
+def stack_bytes(kind: type) -> int:
+    """What a number of this kind takes when it is pushed."""
+    return 1 if kind is bool else 8
+
+
 @dataclass(eq=False)
 class Memory:
     """An array of floats or ints, or with no `size`, one variable.
@@ -213,12 +218,8 @@ class Routine:
         listing = _Listing()
         lines = list(listing.block(self.body, ""))
         for port in (*self.inputs, None, *self.outputs):
-            lines.append(
-                str(
-                    port
-                    and (listing.name(port.memory), *map(listing.name, port.shape), port.dtype, port.slot)
-                )
-            )
+            parts = port and (*map(listing.name, (port.memory, *port.shape)), port.dtype, port.slot)
+            lines.append(str(parts))
         memories = [item for item in listing.names if type(item) is Memory]
         return "\n".join(
             [*lines, *[str((m.kind, m.size, m.slots, bool(m.capacity), m.persists)) for m in memories]]
@@ -277,6 +278,11 @@ def written_by(statement: Statement) -> Sequence[Any]:
 
 def written_in(block: Block) -> set[Any]:
     return {memory for statement in walk(block) for memory in written_by(statement)}
+
+
+def memory_of(ports: Sequence[Port]) -> list[Memory]:
+    """All that must be read to know what lies at these ports."""
+    return [each for port in ports for each in (port.memory, *port.shape) if isinstance(each, Memory)]
 
 
 class _Listing:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.loops.builder import EXACT
 from autodiff.compiler.loops.statements import (
     LARGEST,
     SMALLEST,
@@ -41,12 +42,11 @@ def _select(test: Array, a: Any, b: Any) -> Any:
     return where(test, a, b)[()] if isinstance(test, Node) and is_of_floats else a if test else b
 
 
-_EXACT = {"plus": operator.add, "minus": operator.sub, "times": operator.mul}
 _OWN: dict[str, Callable[..., Any]] = {
-    **_EXACT,
+    **EXACT,
     **{
         f"{name}_overflows": (lambda a, b, f=f: not SMALLEST <= f(a, b) <= LARGEST)
-        for name, f in _EXACT.items()
+        for name, f in EXACT.items()
     },
     "and": operator.and_,
     "or": operator.or_,

@@ -7,6 +7,7 @@ from typing import Any
 
 from autodiff.compiler.loops.analysis import varied, without_dead_code
 from autodiff.compiler.loops.builder import Builder, is_same, key_of
+from autodiff.compiler.loops.python_calls import expanded
 from autodiff.compiler.loops.statements import (
     Block,
     Call,
@@ -16,10 +17,10 @@ from autodiff.compiler.loops.statements import (
     Loop,
     Memory,
     Operand,
-    Port,
     Routine,
     Store,
     Var,
+    memory_of,
 )
 from autodiff.core.spaces import Array
 from autodiff.primitives.inner_passes import pushforward
@@ -43,11 +44,6 @@ def tangent_routine(routine: Routine, moved: Sequence[bool]) -> tuple[Routine, l
     zeros = [(port.moved(writer.twins[port.memory]), None) for port in held if port.memory in writer.twins]
     presets = [*routine.presets, *zeros]
     return replace(routine, inputs=inputs, body=body, outputs=outputs, presets=presets), has_tangent
-
-
-def memory_of(ports: Sequence[Port]) -> list[Memory]:
-    """All that must be read to know what lies at these ports."""
-    return [each for port in ports for each in (port.memory, *port.shape) if isinstance(each, Memory)]
 
 
 class _Tangents(Builder):
@@ -117,8 +113,5 @@ class _Tangents(Builder):
 def _with_tangents(
     function: Callable[..., list[Array]], moved: Sequence[bool], wanted: Sequence[bool], *arrays: Array
 ) -> list[Array]:
-    given = iter(arrays[len(moved) :])
-    values, tangents = pushforward(
-        function, arrays[: len(moved)], [next(given) if m else None for m in moved]
-    )
+    values, tangents = pushforward(function, arrays[: len(moved)], expanded(arrays[len(moved) :], moved))
     return [*values, *[or_zeros(t, x) for t, x, flag in zip(tangents, values, wanted, strict=True) if flag]]
