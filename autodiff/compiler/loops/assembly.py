@@ -15,9 +15,9 @@ from autodiff.compiler.loops.operations import (
     COMPARISONS,
     DECLARATIONS,
     FUNCTIONS,
+    INSTRUCTIONS,
     PURE,
     SUPPORT,
-    instructions_for,
     special_function,
 )
 from autodiff.compiler.loops.statements import (
@@ -38,6 +38,7 @@ from autodiff.compiler.loops.statements import (
     stack_bytes,
     walk,
 )
+from autodiff.compiler.powers import is_easy_power, power_by_products
 
 _TYPES = {float: "double", int: "i64", bool: "i1"}
 _PLAIN_FLOATS = (0.0, 0.5, 1.0, 2.0, float("inf"))
@@ -276,26 +277,30 @@ class _Function:
 
     def let(self, s: Let) -> str:
         name = "chain" if s.operation == "scale" and self.assembly.exact_zeros else s.operation
+        last = s.operands[-1]
+        if name == "power" and type(last) is float and is_easy_power(last):
+            product = power_by_products(self.operation, self.operand(s.operands[0]), abs(last))
+            return self.operation("reciprocal", product) if last < 0 else product
         operands = [self.operand(x, name == "power") for x in s.operands]
-        kind = _TYPES[kind_of(s.operands[-1])]
+        return self.operation(name, *operands, kind=_TYPES[kind_of(last)])
+
+    def operation(self, name: str, *operands: str, kind: str = "double") -> str:
         if name in COMPARISONS:
             test = f"fcmp {COMPARISONS[name][0]}" if kind == "double" else f"icmp {COMPARISONS[name][1]}"
             return self.compute(f"{test} {kind} {operands[0]}, {operands[1]}")
-        instructions = instructions_for(name, s.operands)
         if name in vector_math.ARITIES:
             return self.compute(vector_math.call(name, operands))
-        if name in FUNCTIONS and not instructions:
-            return self.compute(
-                f"call double @{FUNCTIONS[name]}({', '.join(f'double {x}' for x in operands)})"
-            )
-        if not instructions:
+        if name in FUNCTIONS:
+            arguments = ", ".join(f"double {x}" for x in operands)
+            return self.compute(f"call double @{FUNCTIONS[name]}({arguments})")
+        if name not in INSTRUCTIONS:
             return self.foreign(name, operands)
         results: list[str] = []
-        for instruction in instructions.format(*operands, type=kind).split(";"):
+        for instruction in INSTRUCTIONS[name].format(*operands, type=kind).split(";"):
             results.append(self.compute(re.sub(r"\$(\d)", lambda m: results[int(m[1]) - 1], instruction)))
         return results[-1]
 
-    def foreign(self, name: str, operands: list[str]) -> str:
+    def foreign(self, name: str, operands: Sequence[str]) -> str:
         """An elementwise primitive that is SciPy's C function or, failing that, is computed by Python."""
         if address := special_function(name):
             kind = f"double ({'double, ' * len(operands)}i32)*"

@@ -4,11 +4,8 @@ An operation on floats has the name of its primitive, and gets its derivative fr
 """
 
 import ctypes
-import math
 import re
-from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -63,6 +60,8 @@ INSTRUCTIONS = FLOAT_INSTRUCTIONS | {
     "gather": "fadd nsz double {0}, {1}",  # a sum of cotangents
     "scale": "fmul double {0}, {1}",  # `chain`, where a NaN in the result will make us run again with that
     "single": "fptrunc double {0} to float; fpext float $1 to double",
+    "root": "fadd double {0}, 0.0; call double @llvm.sqrt.f64(double $1);"  # pow(x, 0.5), also at -0 and -inf
+    "fcmp oeq double {0}, 0xFFF0000000000000; select i1 $3, double 0x7FF0000000000000, double $2",
     "int_to_float": "sitofp i64 {0} to double",
     "bool_to_float": "uitofp i1 {0} to double",
     "bool_to_int": "zext i1 {0} to i64",
@@ -145,25 +144,6 @@ COMPOSED = {
     *"bitwise_and bitwise_or bitwise_xor invert".split(),
 }
 """The primitives that `Builder.apply` puts together from the operations above."""
-
-
-def instructions_for(operation: str, operands: Sequence[Any]) -> str | None:
-    """As in `INSTRUCTIONS`. A small whole or half power is a few products, which take a tenth as long."""
-    exponent = operands[-1]
-    if operation != "power" or type(exponent) is not float or 2 * abs(exponent) not in range(1, 10):
-        return INSTRUCTIONS.get(operation)
-    steps, base = ["fadd double {0}, -0.0"], "$1"
-    if exponent % 1:  # such a power takes -0 for 0, and -inf for inf
-        steps = [
-            "fadd double {0}, 0.0",
-            "fcmp oeq double {0}, 0xFFF0000000000000",
-            "select i1 $2, double 0x7FF0000000000000, double $1",
-            "call double @llvm.sqrt.f64(double $3)",
-        ]
-        base = "$3"
-    for _ in range(math.ceil(abs(exponent)) - 1):
-        steps.append(f"fmul double ${len(steps)}, {base}")
-    return ";".join(steps + [f"fdiv double 1.0, ${len(steps)}"] * (exponent < 0))
 
 
 def is_expensive(operation: str) -> bool:

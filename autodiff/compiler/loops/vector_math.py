@@ -4,6 +4,7 @@ A loop calls the form for one number. LLVM is told of a form for a whole vector,
 it vectorises the loop. Both give the same bits.
 """
 
+from collections.abc import Sequence
 from functools import cache
 
 from autodiff.compiler.native import lane_functions
@@ -14,7 +15,7 @@ ARITIES |= {"logaddexp": 2, "hypot": 2}
 _WIDTH = 4
 
 
-def call(name: str, operands: list[str]) -> str:
+def call(name: str, operands: Sequence[str]) -> str:
     """The instruction that computes a function."""
     variant = f"_ZGV_LLVM_N{_WIDTH}{'v' * len(operands)}_{name}.1({name}.{_WIDTH})"
     arguments = ", ".join(f"double {x}" for x in operands)

@@ -1,7 +1,6 @@
 """Elementwise primitives and guards as statements."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from autodiff.compiler.expansions.twins import tanh_slope
 from autodiff.compiler.lowering.emitter import BOOL, FLOAT32, FLOAT64, Emitter, is_native
 from autodiff.compiler.native.lane_functions import FUNCTIONS
 from autodiff.compiler.operations import Ref
+from autodiff.compiler.powers import is_easy_power, power_by_products
 from autodiff.compiler.program import Instruction, Value
 from autodiff.core.primitive import REGISTRY
 
@@ -40,7 +40,7 @@ def elementwise(code: Emitter, step: Instruction) -> bool:
     exponent = operands[1].uniform if name == "power" else None
     if exponent == 0.5 and operands[0].space.ndim and not operands[1].space.ndim:
         code.emit("sqrt", code.result(step), sources[0])  # as NumPy does; it differs from pow at -inf
-    elif exponent is not None and _is_easy_power(exponent):
+    elif exponent is not None and is_easy_power(exponent):
         _easy_power(code, code.result(step), sources[0], float(exponent))
     else:
         code.emit(name, code.result(step), *sources)
@@ -66,19 +66,10 @@ def _operand(code: Emitter, value: Value, dtype: np.dtype) -> Ref:
 
 
 def _easy_power(code: Emitter, target: Ref, base: Ref, exponent: float) -> None:
-    """A small whole or half power by multiplication, which is ten times as fast as `pow`."""
-
     def then(name: str, *sources: Ref) -> Ref:
         return code.emit(name, Ref.new(base.shape, FLOAT64), *sources)
 
-    whole, half = divmod(abs(exponent), 1)
-    factors, square = [then("root", base)] if half else [], then("absolute", base) if half else base
-    for place in range(int(whole).bit_length()):
-        square = then("square", square) if place else square
-        factors += [square] * (int(whole) >> place & 1)
-    product = factors[0]
-    for factor in factors[1:]:
-        product = then("multiply", product, factor)
+    product = power_by_products(then, base, abs(exponent))
     code.emit("reciprocal" if exponent < 0 else "copy", target, product)
 
 
@@ -89,8 +80,3 @@ def guard(code: Emitter, step: Instruction) -> bool:
     name = "assumption" if step.primitive is assumption else "copy"
     code.emit(name, code.ref(value), code.ref(expected), mode="guard")
     return True
-
-
-def _is_easy_power(exponent: Any) -> bool:
-    """Each product may lose half a unit in the last place, which limits the exponent."""
-    return 0 < abs(exponent) <= 8 and float(2 * float(exponent)).is_integer()

@@ -485,6 +485,24 @@ def test_functions_that_are_vectorised_agree_with_the_c_library_at_any_value():
     assert np.array_equal(found[0, :, :13], found[0, :, -13:], equal_nan=True)  # in a vector, and alone
 
 
+def test_a_small_power_has_the_same_bits_inside_a_loop_and_outside():
+    def powers(x):
+        return np.stack([x**4, x**7.0, x**-5.0, x**3.5])
+
+    def f(x):
+        rows = np.zeros((2, 4, len(x)))
+        for k in range(2):
+            rows[k] = powers(x)
+        return rows[1]
+
+    x = np.linspace(0.1, 9.0, 50)
+    found = compiled(ad.jit(f), x)
+    assert_allclose(found, powers(x), 1e-15)
+    outside = ad.jit(powers)
+    outside(x)  # the call that records has NumPy's own values
+    assert_array_equal(found, outside(x))
+
+
 @pytest.mark.parametrize("gap", [0, 3])
 def test_the_extremes_of_a_list_treat_nan_as_python_does(gap):
     def f(x):
