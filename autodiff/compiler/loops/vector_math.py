@@ -2,6 +2,9 @@
 
 A loop calls the form for one number. LLVM is told of a form for a whole vector, and calls that instead where
 it vectorises the loop. Both give the same bits.
+
+`jit` has polynomials for `power`, `log2`, `log10` and the error functions too. On one number they are slower
+than libm's, so they are not used here.
 """
 
 from collections.abc import Sequence
@@ -10,7 +13,7 @@ from functools import cache
 from autodiff.compiler.native import lane_functions
 
 ARITIES = dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "sinh", "cosh", "tanh"), 1)
-ARITIES |= {"logaddexp": 2, "hypot": 2}
+ARITIES |= {"logaddexp": 2, "hypot": 2, "special_expit": 1, "special_expit_slope": 1}
 
 _WIDTH = 4
 

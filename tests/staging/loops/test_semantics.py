@@ -485,6 +485,20 @@ def test_functions_that_are_vectorised_agree_with_the_c_library_at_any_value():
     assert np.array_equal(found[0, :, :13], found[0, :, -13:], equal_nan=True)  # in a vector, and alone
 
 
+def test_the_slope_of_expit_needs_no_python(monkeypatch):
+    def f(x):
+        total = 0.0
+        for _ in range(2):
+            total += np.sum(scipy.special.expit(x))
+        return total
+
+    x = np.array([-700.0, -40.0, -1.0, 0.0, 0.5, 40.0, 700.0])
+    g = ad.jit(ad.grad(f))
+    compiled(g, x)
+    monkeypatch.delattr("autodiff.compiler.loops.running._Answers.__call__")
+    assert_allclose(g(x), 0.5 / np.cosh(x / 2) ** 2, 1e-14)
+
+
 def test_a_small_power_has_the_same_bits_inside_a_loop_and_outside():
     def powers(x):
         return np.stack([x**4, x**7.0, x**-5.0, x**3.5])
