@@ -40,9 +40,9 @@ FLOAT_INSTRUCTIONS = {
     "fmod": "frem double {0}, {1}",
     "deg2rad": "fmul double {0}, 0x3F91DF46A2529D39",
     "rad2deg": "fmul double {0}, 0x404CA5DC1A63C1F8",
-    "maximum": "fcmp oge double {0}, {1}; fcmp uno double {0}, 0.0; or i1 $1, $2;"
+    "maximum": "fcmp ogt double {0}, {1}; fcmp uno double {0}, 0.0; or i1 $1, $2;"
     "select i1 $3, double {0}, double {1}",
-    "minimum": "fcmp ole double {0}, {1}; fcmp uno double {0}, 0.0; or i1 $1, $2;"
+    "minimum": "fcmp olt double {0}, {1}; fcmp uno double {0}, 0.0; or i1 $1, $2;"
     "select i1 $3, double {0}, double {1}",
     "sign": "fcmp ogt double {0}, 0.0; fcmp olt double {0}, 0.0; fadd double {0}, 0.0;"
     "select i1 $2, double -1.0, double $3; select i1 $1, double 1.0, double $4",
@@ -119,8 +119,12 @@ define internal double @floor_divide(double %a, double %b) {
   %ratio = fdiv double %multiple, %b
   %whole = call double @llvm.rint.f64(double %ratio)
   %plain = fdiv double %a, %b
+  %size = call double @llvm.fabs.f64(double %r)
+  %by.infinity = fcmp oeq double %size, 0x7FF0000000000000
+  %steps = select i1 %by.infinity, double 1.0, double %whole
+  %signed = call double @llvm.copysign.f64(double %steps, double %plain)
   %by.zero = fcmp oeq double %b, 0.0
-  %result = select i1 %by.zero, double %plain, double %whole
+  %result = select i1 %by.zero, double %plain, double %signed
   ret double %result
 }
 """

@@ -485,6 +485,19 @@ def test_functions_that_are_vectorised_agree_with_the_c_library_at_any_value():
     assert np.array_equal(found[0, :, :13], found[0, :, -13:], equal_nan=True)  # in a vector, and alone
 
 
+def test_floor_division_agrees_with_numpy_at_any_value():
+    def f(x):
+        table = np.zeros((len(x), len(x)))
+        for k in range(len(x)):
+            table[k] = x // x[k]
+        return table
+
+    with np.errstate(all="ignore"):
+        found, expected = compiled(ad.jit(f), SPECIAL_VALUES), f(SPECIAL_VALUES)
+    assert_allclose(found, expected, 1e-15)
+    assert_array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
+
+
 def test_the_slope_of_expit_needs_no_python(monkeypatch):
     def f(x):
         total = 0.0
