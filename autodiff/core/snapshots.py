@@ -38,17 +38,16 @@ def snapshot(value: Array) -> Array:
     return value.handle() if isinstance(value, Node) else value
 
 
-class Snapshots:
-    """Snapshots that are shared, so that a matrix used in every turn of a loop is copied once."""
+class Snapshots(dict[tuple, np.ndarray]):
+    """The latest snapshot of each place, so that a matrix used in every turn of a loop is copied once."""
 
-    def __init__(self) -> None:
-        self._latest: dict[tuple, np.ndarray] = {}
+    __slots__ = ()
 
     def take(self, value: Array) -> Array:
         if type(value) is not np.ndarray or value.nbytes <= _CHEAPER_TO_COPY or is_immutable(value):
             return snapshot(value)
         place = (value.__array_interface__["data"][0], value.shape, value.strides)
-        kept = self._latest.get(place)
+        kept = self.get(place)
         if kept is None or not same_bits(kept, value):
-            kept = self._latest[place] = value.copy("K")
+            kept = self[place] = value.copy("K")
         return kept

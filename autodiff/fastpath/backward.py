@@ -11,6 +11,7 @@ from autodiff.core.node import Node
 from autodiff.core.progenitor import PAUSED, active
 from autodiff.core.spaces import Array
 from autodiff.fastpath import element_writes  # noqa: F401 - it attaches itself
+from autodiff.fastpath.plain_backward import PlainBackward
 from autodiff.fastpath.policy import Budget
 from autodiff.fastpath.scalar_tape import RECORD, ScalarTape
 from autodiff.fastpath.sweep import Seeds, sweep_or_walk
@@ -53,6 +54,8 @@ def backward(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bo
             return sweep_or_walk(tape, seeds, sources, release, batch)
         return Backward(tape, sources).run(seeds, release)
     entries, records = tape.entries, len(tape.log) // RECORD.size
+    if len(entries) <= _FEW_ENTRIES and not records:
+        return PlainBackward(tape, sources).run(seeds, release)
     if not max(2 * records, _FEW_ENTRIES) < len(entries) < _MOST_ENTRIES:
         Budget.earn_by_scalars(records)
         return sweep_or_walk(tape, seeds, sources, release)

@@ -106,7 +106,8 @@ class ScalarTape(Tape):
             values, parents = (x, y), (left, right)  # type: ignore[assignment]
             tracked = _TRACKED[1 if left is None else 2 if right is None else 3]
         out = primitive.function(*values, **options)
-        if primitive is put and out.dtype.kind not in "fc":  # a tracked value was written into a mask
+        result = space(out.shape, out.dtype) if type(out) is np.ndarray else space_of(out)
+        if not result.inexact:
             return out
         entries = self.entries
         if primitive.watched:
@@ -121,7 +122,6 @@ class ScalarTape(Tape):
         elif type(y) not in NUMBERS:
             y = self.snapshots.take(y) if keep[-1] else self.set_aside(y, 1)
 
-        result = space(out.shape, out.dtype) if type(out) is np.ndarray else space_of(out)
         kept = (x, y) if len(args) == 2 else (x,)
         self.marks.append(len(self.log))
         entries.append(Entry(result, primitive, parents, tracked, kept, options, out if keep_out else result))
@@ -134,7 +134,7 @@ class ScalarTape(Tape):
     def record(self, value: Array, entry: Entry) -> Node:
         self.marks.append(len(self.log))
         self.entries.append(entry)
-        return self.node(value, len(self.entries) - 1)
+        return (_scalar if type(value) is np.float64 else Node)(value, self, len(self.marks) - 1, entry.space)
 
     def node(self, value: Array, slot: int) -> Node:
         return (_scalar if type(value) is np.float64 else Node)(value, self, slot, self.entries[slot].space)

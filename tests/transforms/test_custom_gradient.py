@@ -4,6 +4,7 @@ import collections
 import itertools
 import math
 import threading
+import types
 from functools import partial
 
 import numpy as np
@@ -497,6 +498,22 @@ def test_state_in_any_place(place, passed):
         return x
 
     assert ad.grad(f)(1.0) == 6
+
+
+@pytest.mark.parametrize("through", ["function", "module"])
+def test_state_in_another_module(through):
+    other = types.ModuleType("scales")
+    exec("import math\nk = 0.0\ndef scaled(g):\n    return math.fabs(k) * g", vars(other))
+    scaled = other.scaled
+    rule = (lambda g: scaled(g)) if through == "function" else lambda g: other.scaled(g)
+    scale = ad.custom_gradient(lambda x: (other.k * x, rule))
+
+    def f(x):
+        for other.k in (2.0, 3.0):
+            x = scale(x)
+        return x
+
+    assert ad.grad(f)(np.float64(1.0)) == 6
 
 
 class CachedSquare:

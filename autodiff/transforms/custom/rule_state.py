@@ -7,7 +7,7 @@ as a sum of gradients. A change that only rules have made is therefore left in p
 
 from collections.abc import Callable, Collection, Hashable
 from itertools import starmap
-from types import CellType, FunctionType
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType, NoneType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +20,7 @@ from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.reflection.bindings import EMPTY, Binding, Item, Slot, rebound
 from autodiff.reflection.bytecode import names_used
+from autodiff.reflection.libraries import is_library
 from autodiff.reflection.reach import Reach, parts, replaced
 from autodiff.reflection.state import Numbers, State, is_same
 
@@ -27,6 +28,7 @@ Result = TypeVar("Result")
 
 _SMALL = 1024  # bytes; up to here, copying an array again costs less than sharing one copy
 _LARGE = 1 << 16  # bytes; a smaller array is copied without asking who else can reach it
+_UNCHANGING = NUMBERS | {NoneType, str, np.ufunc}
 
 
 class _Shared:
@@ -158,14 +160,14 @@ class SimpleState:
         self.arrays: list[tuple[np.ndarray, np.ndarray]] = []
         self.rule, self.shared = rule, _shared()
         try:
-            self.is_complete = type(rule) is FunctionType and self._take(rule, rule.__globals__, 0)
+            self.is_complete = type(rule) is FunctionType and self._take(rule, 0)
         except ValueError:  # an empty cell
             self.is_complete = False
 
-    def _take(self, function: Any, scope: dict, depth: int) -> bool:
+    def _take(self, function: Any, depth: int) -> bool:
+        scope, values = function.__globals__, []
         if function.__defaults__ or function.__kwdefaults__ or function.__dict__ or depth > 3:
             return False
-        values = []
         for cell in function.__closure__ or ():
             values.append(value := cell.cell_contents)
             self.cells.append((cell, value))
@@ -173,12 +175,14 @@ class SimpleState:
             values.append(value := scope.get(name, EMPTY))
             self.globals.append((scope, name, value))
         for value in values:
-            if (kind := type(value)) is np.ndarray and value.nbytes <= _SMALL and not value.dtype.hasobject:
+            if (kind := type(value)) in _UNCHANGING or value is np or value is EMPTY:
+                continue
+            if kind is np.ndarray and value.nbytes <= _SMALL and not value.dtype.hasobject:
                 self.arrays.append((value, value.copy("K")))
             elif kind is FunctionType:
-                if value.__globals__ is not scope or not self._take(value, scope, depth + 1):
+                if is_library(value.__globals__.get("__name__")) or not self._take(value, depth + 1):
                     return False
-            elif not (kind in NUMBERS or value is np or value is EMPTY):
+            elif not _is_library_name(value):
                 return False
         return True
 
@@ -211,6 +215,12 @@ class SimpleState:
         if self._has_changed():
             self.general().note_writes()
         return result
+
+
+def _is_library_name(value: Any) -> bool:
+    """Whether something is a module such as `math`, or a compiled function of one."""
+    owner = value.__self__ if type(value) is BuiltinFunctionType else value
+    return type(owner) is ModuleType and is_library(owner.__name__)
 
 
 def _place(binding: Binding) -> Hashable:
