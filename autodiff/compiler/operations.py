@@ -8,6 +8,7 @@ last operand holds distances in bytes, by which each element of the source or of
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from autodiff.compiler.program import Instruction
 
 STORED = tuple(map(np.dtype, (np.float64, np.float32, np.bool_, np.int64)))
 """The dtypes that native code loads and stores. It computes in float64, and rounds as it stores."""
+FLOAT64, FLOAT32, BOOL, INT64 = STORED
 
 MODES = ("=", "+=", "max", "min")
 INDEXED = {"scatter": 0, "gather": 1}
@@ -64,6 +66,12 @@ class Ref(NamedTuple):
         """Its size, without the axes along which it repeats."""
         return prod([length for length, stride in zip(self.shape, self.strides) if stride])
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest and the highest place in its buffer that it reaches."""
+        reaches = [stride * (length - 1) for stride, length in zip(self.strides, self.shape)]
+        return self.offset + sum(min(r, 0) for r in reaches), self.offset + sum(max(r, 0) for r in reaches)
+
     def broadcast(self, shape: Shape) -> "Ref":
         if shape == self.shape:
             return self
@@ -105,6 +113,11 @@ class Ref(NamedTuple):
 @lru_cache(maxsize=1024)
 def dense_strides(shape: Shape) -> Shape:
     return tuple([prod(shape[k + 1 :]) for k in range(len(shape))])
+
+
+def even_parts(length: int, count: int) -> list[tuple[int, int]]:
+    """The start and the stop of each of `count` parts of a range, whose lengths differ by at most 1."""
+    return list(pairwise(length * k // count for k in range(count + 1)))
 
 
 class Statement(NamedTuple):

@@ -1,5 +1,6 @@
 """Programs: one call of a function, as a flat, typed list of primitives."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -78,6 +79,10 @@ class Program:
     instructions: list[Instruction]
     outputs: list[Value]
     branches: dict[Value, str] = field(default_factory=dict)
+
+    def count_reads(self) -> Counter[Value]:
+        """How often each Value is an operand or an output."""
+        return Counter([value for step in self.instructions for value in step.operands] + self.outputs)
 
     def __call__(self, *args: Array, guarded: bool = False) -> list[Array]:
         """Run the primitives one by one, so that Nodes can follow them.

@@ -64,7 +64,7 @@ def backward(tape: ScalarTape, seeds: Seeds, sources: Sequence[int], release: bo
     glimpses = [(entry.primitive, getattr(entry.space, "shape", None)) for entry in entries[::step]]
     outline = (len(entries), len(tape.log), *glimpses, *sources, None, *slots)
     history = _histories.get(outline) or _remember(outline)
-    if history.seconds == 0.0:  # it has come back for the first time
+    if history.tapes == 1:  # it has come back for the first time
         recycling.keep_freed_memory(16 * sum(getattr(entry.space, "size", 0) for entry in entries))
     if history.compiled_pass is None and history.pays_for_recording(len(entries) + records):
         _compile(history, tape, seeds, sources)

@@ -75,15 +75,14 @@ class Budget:
 
     def __init__(self) -> None:
         self.balance = 0.0
-        self.seconds: float | None = None  # of one tape and its backward pass
+        self.tapes, self.seconds = 0, 0.0  # how many there were, and what one takes with its backward pass
         self.markup = 1  # each compiled pass that went to waste makes the next wait longer
 
     def earn(self, entries: Sequence[Entry], records: int) -> None:
         """Count one more tape. The first is not worth a look, since most outlines never come back."""
-        if self.seconds is None:
-            self.seconds = 0.0
-            return
-        self.seconds = self.seconds or _tape_seconds(entries) + records * _SCALAR_STEP
+        self.tapes += 1
+        if self.tapes == 2:
+            self.seconds = _tape_seconds(entries) + records * _SCALAR_STEP
         self.balance += self.seconds
         Budget.shared += self.seconds
 
@@ -94,7 +93,7 @@ class Budget:
 
     def pays_for_recording(self, steps: int) -> bool:
         """Whether to make a Program of a backward pass. If so, the cost is taken off, as in those below."""
-        cost = _RECORDING + 3 * steps * _INSTRUCTION + (self.seconds or 0.0)
+        cost = _RECORDING + 3 * steps * _INSTRUCTION + self.seconds
         if not self._pays(cost * self.markup, 0.0 if Budget.is_loaded else _LOADING):
             return False
         Budget.is_loaded = True

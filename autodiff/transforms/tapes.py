@@ -299,49 +299,46 @@ class GradientTape(Block):
             return self._tape.variables.get(source, [])
         return [] if value is None else [self._tape.slot_of(value)]
 
+    def _seeds(self, targets: Leaves, cotangents: Sequence[Array]) -> list[tuple[Any, Array]]:
+        pairs = zip(targets.values, cotangents, strict=True)
+        return [(self._tape.slot_of(value), g) for value, g in pairs if g is not None]
+
+    def _by_source(self, inputs: Leaves, pull: Callable[[list[int]], list[Array]]) -> list[Array]:
+        """For each source, a new array with the sum of what `pull` finds for its slots, or None."""
+        groups = list(map(self._slots, inputs.leaves, inputs.values))
+        slots = list({slot for group in groups for slot in group})
+        found = dict(zip(slots, pull(slots), strict=True))
+        gradients, given = [], set[int]()
+        for group in groups:
+            shares = [found[slot] for slot in group if found[slot] is not None]
+            total = sum(shares[1:], shares[0]) if shares else None
+            gradients.append(total.copy() if total is not None and given.intersection(group) else total)
+            given.update(group)
+        return gradients
+
     def _pull_from(
         self, targets: Leaves, inputs: Leaves, tape: Tape, cotangents: Sequence[Array]
     ) -> list[Array]:
         """`_pull`, by the reference pass over a copy of the record."""
-        groups = list(map(self._slots, inputs.leaves, inputs.values))
-        seeds: Any = [(self._tape.slot_of(y), g) for y, g in zip(targets.values, cotangents) if g is not None]
-        slots = list({slot for group in groups for slot in group})
-        found = dict(zip(slots, Backward(tape, slots).run(seeds), strict=True))
-        shares = [[found[slot] for slot in group if found[slot] is not None] for group in groups]
-        return [sum(each[1:], each[0]) if each else None for each in shares]
+        seeds = self._seeds(targets, cotangents)
+        return self._by_source(inputs, lambda slots: Backward(tape, slots).run(seeds))
 
     def _pull(
         self, targets: Leaves, inputs: Leaves, cotangents: Sequence[Array], release: bool
     ) -> list[Array]:
         tape: Any = self._tape
-        groups = list(map(self._slots, inputs.leaves, inputs.values))
-        slots = list({slot for group in groups for slot in group})
-        seeds = [
-            (tape.slot_of(value), g)
-            for value, g in zip(targets.values, admitted(cotangents, "the cotangent"), strict=True)
-            if g is not None
-        ]
+        seeds = self._seeds(targets, admitted(cotangents, "the cotangent"))
         results = {
             layer.tag: layer.contents
             for value in targets.values
             for layer in layers(value)
             if layer.progenitor is tape
         }
-        found = dict(zip(slots, tape.pull(seeds, slots, results, release), strict=True))
-
+        found = self._by_source(inputs, lambda slots: tape.pull(seeds, slots, results, release))
         inner = [
             value for value in targets.values if isinstance(value, Node) and value.progenitor is not tape
         ]
-        gradients = []
-        given: set[int] = set()
-        for group in groups:
-            shares = [found[slot] for slot in group if found[slot] is not None]
-            total = sum(shares[1:], shares[0]) if shares else None
-            if total is not None and given.intersection(group):
-                total = total.copy()
-            given.update(group)
-            gradients.append(barrier(total, *inner, reason=_OUT_OF_ORDER) if inner and shares else total)
-        return gradients
+        return [barrier(g, *inner, reason=_OUT_OF_ORDER) if inner and g is not None else g for g in found]
 
 
 class _Pass(Block):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from autodiff.compiler.expansions.terms import FLOAT64, new_value
-from autodiff.compiler.operations import Shape
+from autodiff.compiler.expansions.terms import new_value
+from autodiff.compiler.operations import FLOAT64, Shape
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.primitive import Primitive
 from autodiff.primitives import shapes

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.expansions.terms import FLOAT64, Code, Term, new_value
-from autodiff.compiler.operations import MOST_AXES, STORED
+from autodiff.compiler.expansions.terms import Code, Term, new_value
+from autodiff.compiler.operations import FLOAT64, MOST_AXES, STORED
 from autodiff.compiler.planning.calls import is_planar_length, planar_fft
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.primitive import REGISTRY, Primitive

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from autodiff.compiler.expansions.terms import FLOAT64, Code, Term
+from autodiff.compiler.expansions.terms import Code, Term
+from autodiff.compiler.operations import FLOAT64
 from autodiff.compiler.program import Instruction, Value
 from autodiff.primitives.indexing import ARRAY, add_at
 from autodiff.primitives.products import einsum

@@ -4,9 +4,10 @@ A matrix that multiplies a vector in each turn of a loop gets such a sum for its
 that would go through the whole matrix once for each turn.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
-from autodiff.compiler.expansions.terms import FLOAT64, Code
+from autodiff.compiler.expansions.terms import Code
+from autodiff.compiler.operations import FLOAT64
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.primitives import shapes
 from autodiff.primitives.elementwise import add, multiply
@@ -16,7 +17,7 @@ _FEWEST_TERMS, _SMALLEST = 4, 1024  # the latter in elements of the matrix
 
 
 def merge_outer_products(program: Program) -> Program:
-    readers = Counter([value for step in program.instructions for value in step.operands] + program.outputs)
+    readers = program.count_reads()
     factors: dict[Value, tuple[Value, Value]] = {}
     for step in program.instructions:
         if pair := _column_and_row(step):

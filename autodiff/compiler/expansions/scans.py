@@ -2,7 +2,8 @@
 
 from itertools import accumulate
 
-from autodiff.compiler.expansions.terms import FLOAT64, Code, Term
+from autodiff.compiler.expansions.terms import Code, Term
+from autodiff.compiler.operations import FLOAT64
 from autodiff.compiler.program import Instruction
 from autodiff.primitives.reductions import cumprod, cumsum, prod
 

@@ -6,8 +6,9 @@ So each step is elementwise along the stack, and fuses with the work around it. 
 from functools import reduce
 from math import prod
 
-from autodiff.compiler.expansions.terms import FLOAT64, Code, Term
+from autodiff.compiler.expansions.terms import Code, Term
 from autodiff.compiler.native.matrix_kernel import NOISE
+from autodiff.compiler.operations import FLOAT64
 from autodiff.compiler.program import Instruction
 from autodiff.core.primitive import Primitive
 from autodiff.primitives.linalg import cofactors, det, inv, slogdet, solve

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.operations import Shape
+from autodiff.compiler.operations import BOOL, FLOAT64, Shape
 from autodiff.compiler.program import Instruction, Value, guard
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.spaces import space
 from autodiff.primitives import indexing, shapes
 from autodiff.primitives.reductions import sum_
 
-FLOAT64, BOOL = np.dtype(float), np.dtype(bool)
 _TRUE = Value.of(np.True_)
 _TRUTHS = ("less", "greater", "equal", "not_equal", "logical_and", "logical_or", "isfinite")
 

@@ -5,8 +5,8 @@ Each assumption is checked, at less cost than the care that it saves.
 
 from collections.abc import Iterator
 
-from autodiff.compiler.expansions.terms import FLOAT64, Code
-from autodiff.compiler.operations import MOST_AXES, STORED
+from autodiff.compiler.expansions.terms import Code
+from autodiff.compiler.operations import FLOAT64, MOST_AXES, STORED
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.primitive import Primitive
 from autodiff.primitives import indexing, shapes

@@ -6,9 +6,9 @@ import numpy as np
 
 from autodiff.compiler.expansions.terms import assumption
 from autodiff.compiler.expansions.twins import tanh_slope
-from autodiff.compiler.lowering.emitter import BOOL, FLOAT32, FLOAT64, Emitter, is_native
+from autodiff.compiler.lowering.emitter import Emitter, is_native
 from autodiff.compiler.native.lane_functions import FUNCTIONS
-from autodiff.compiler.operations import Ref
+from autodiff.compiler.operations import BOOL, FLOAT32, FLOAT64, Ref
 from autodiff.compiler.powers import is_easy_power, power_by_products
 from autodiff.compiler.program import Instruction, Value
 from autodiff.core.primitive import REGISTRY

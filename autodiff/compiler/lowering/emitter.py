@@ -6,15 +6,23 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.lowering.halos import find_halos, with_room
-from autodiff.compiler.operations import MOST_AXES, STORED, Buffer, Call, Ref, Statement
+from autodiff.compiler.operations import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    MOST_AXES,
+    STORED,
+    Buffer,
+    Call,
+    Ref,
+    Statement,
+)
 from autodiff.compiler.planning.calls import TAKEN_OVER
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Space
 from autodiff.primitives import shapes
 from autodiff.primitives.kinds import Elementwise
-
-FLOAT64, FLOAT32, BOOL, INT64 = STORED
 
 
 def is_native(*values: Value) -> bool:

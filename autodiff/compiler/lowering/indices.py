@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.lowering.emitter import BOOL, FLOAT64, INT64, Emitter
-from autodiff.compiler.operations import MOST_AXES, Ref, Shape
+from autodiff.compiler.lowering.emitter import Emitter
+from autodiff.compiler.operations import BOOL, FLOAT64, INT64, MOST_AXES, Ref, Shape
 from autodiff.compiler.program import Instruction, Value
 from autodiff.primitives import indexing
 

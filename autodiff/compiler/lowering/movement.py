@@ -3,9 +3,9 @@
 import numpy as np
 
 from autodiff.compiler.lowering import indices, sums
-from autodiff.compiler.lowering.emitter import INT64, Emitter, is_native
+from autodiff.compiler.lowering.emitter import Emitter, is_native
 from autodiff.compiler.lowering.halos import moved, short_shift
-from autodiff.compiler.operations import Buffer, Ref, Shape, dense_strides
+from autodiff.compiler.operations import INT64, Buffer, Ref, Shape, dense_strides
 from autodiff.compiler.program import Instruction
 from autodiff.primitives import indexing, shapes
 

@@ -1,6 +1,5 @@
 """Reductions, norms and products, which add into a target that has a stride of 0."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod, sqrt
@@ -10,9 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autodiff.compiler.lowering import arithmetic
-from autodiff.compiler.lowering.emitter import BOOL, FLOAT32, FLOAT64, Emitter, is_native
+from autodiff.compiler.lowering.emitter import Emitter, is_native
 from autodiff.compiler.native.lane_functions import IDENTITIES
-from autodiff.compiler.operations import MOST_AXES, Ref, Shape
+from autodiff.compiler.operations import BOOL, FLOAT32, FLOAT64, MOST_AXES, Ref, Shape
 from autodiff.compiler.program import Instruction, Program, Value
 from autodiff.primitives import elementwise, indexing, products, reductions
 
@@ -207,7 +206,7 @@ def add(code: Emitter, step: Instruction) -> bool:
 
 def defer_products(code: Emitter, program: Program) -> None:
     """Find the products that are only added to something. They can go straight into that."""
-    readers = Counter([value for step in program.instructions for value in step.operands] + program.outputs)
+    readers = program.count_reads()
     makers: dict[Value, Instruction] = {}
     for now, step in enumerate(program.instructions):
         primitive, operands = step.primitive, step.operands

@@ -13,6 +13,7 @@ from autodiff.compiler.native.lanes import (
     Cell,
     Lanes,
     Sum,
+    at,
     constant,
     join,
     load,
@@ -114,7 +115,7 @@ class _Emitter:
             elif isinstance(source, Access) and source.is_steady and not any(source.strides):
                 self.steady[source] = load(builder, load_word(builder, table, source.column), source.dtype)
         with loop(builder, rows) as turn:
-            self.row = builder.add(table, builder.mul(turn, word(8 * self.kernel.columns)))
+            self.row = at(builder, table, turn, 8 * self.kernel.columns)
             self.values: dict[int, Lanes] = {}
             for nest in self.kernel.nests:
                 self.nest(nest)
@@ -159,9 +160,8 @@ class _Emitter:
             self.inner_loop(nest, addresses, width, running, wide)
 
     def moved(self, addresses: dict[Access, Any], axis: int, index: Any) -> dict[Access, Any]:
-        add, multiply = self.builder.add, self.builder.mul
         return {
-            a: add(start, multiply(index, word(a.strides[axis] * a.dtype.itemsize)))
+            a: at(self.builder, start, index, a.strides[axis] * a.dtype.itemsize)
             for a, start in addresses.items()
         }
 
@@ -181,7 +181,7 @@ class _Emitter:
         builder, length, start = self.builder, nest.shape[-1], 0
         read = {source for line in nest.lines for source in line.sources}
         still = {
-            a: load(builder, at, a.dtype) for a, at in addresses.items() if a in read and not a.strides[-1]
+            a: load(builder, addresses[a], a.dtype) for a in addresses if a in read and not a.strides[-1]
         }
         reduced = {line: line.target for line in nest.lines if line.target and _is_reduced(line, (0,))}
         spilt = []

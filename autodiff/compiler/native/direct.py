@@ -16,7 +16,7 @@ from autodiff.compiler import recycling
 from autodiff.compiler.frames import Frame
 from autodiff.compiler.native.interpreter import interpreter
 from autodiff.compiler.native.intrinsics import MEMORY
-from autodiff.compiler.native.kernels import address_of, compile_kernel, fingerprint
+from autodiff.compiler.native.kernels import address_of, address_of_c, compile_kernel, fingerprint
 from autodiff.compiler.native.threads import POOL
 from autodiff.compiler.operations import WRONG_PATH
 from autodiff.compiler.program import GuardFailed
@@ -166,7 +166,7 @@ class Direct:
             POOL,
             linked.threads - 1,
             linked.cycles > _SHORT,
-            _address(ctypes.memmove),
+            address_of_c(ctypes.memmove),
             len(linked.patches),
         ]
         words += held(frame, idle, idle.pop, readers, self.expected, finish, miss, GuardFailed, ...)
@@ -174,7 +174,7 @@ class Direct:
         words += [
             a.ctypes.data for a in (linked.patches, linked.patch_bases, linked.patch_offsets, addresses)
         ]
-        words += [_address(ctypes.pythonapi[name]) for name in _C_API]
+        words += [address_of_c(ctypes.pythonapi[name]) for name in _C_API]
         for arg, window in zip(args, frame.inputs, strict=True):
             model = (
                 as_strided(np.empty(1, arg.dtype), arg.shape, arg.strides)
@@ -208,10 +208,6 @@ def can_be_direct(frame: Frame, args: Sequence[Any]) -> bool:
     """Whether a frame needs neither NumPy nor a copy of a large argument, to run these."""
     large = [(args[position], ref) for position, ref in frame.large if position < len(args)]
     return frame.is_one_stretch and all(arg.flags["C" if ref.is_dense else "F"] for arg, ref in large)
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 @cache

@@ -14,13 +14,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from autodiff.compiler.native.exclusion import compiling
 from autodiff.compiler.native.kernels import compile_kernel, fingerprint
 from autodiff.compiler.native.lane_functions import FUNCTIONS
 from autodiff.compiler.native.machine import kernel_address, kernel_name
-from autodiff.compiler.operations import DECLINED, MODES, STORED, WRONG_PATH
+from autodiff.compiler.operations import DECLINED, FLOAT64, MODES, STORED, WRONG_PATH
 
 ROW, LAUNCH, DTYPE_SHIFT = 7, -1, 56
 OPCODES = {name: code for code, name in enumerate(FUNCTIONS)}
@@ -194,12 +192,7 @@ def _intrinsics() -> dict[str, Any]:
     from autodiff.compiler.native import intrinsics
     from autodiff.compiler.native.lanes import DOUBLE, WORD, Cell, Lanes, load, loop, store, word
 
-    real, whole, float64, found = (
-        types.float64,
-        types.int64,
-        np.dtype(float),
-        intrinsics.MEMORY | intrinsics.VECTORS,
-    )
+    real, whole, found = types.float64, types.int64, intrinsics.MEMORY | intrinsics.VECTORS
 
     def define(signature: Any) -> Callable[[Any], None]:
         return lambda emit: found.update({emit.__name__: intrinsics.define(signature, emit)})
@@ -271,7 +264,7 @@ def _intrinsics() -> dict[str, Any]:
             with loop(builder, vectors) as k:
                 target, *sources = [vector(builder, b, k, step) for b, step in zip(blocks[::2], blocks[1::2])]
                 store(
-                    evaluate(function, [load(builder, s, float64, _WIDTH) for s in sources]), target, float64
+                    evaluate(function, [load(builder, s, FLOAT64, _WIDTH) for s in sources]), target, FLOAT64
                 )
         return word(0)
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from autodiff.compiler.native.lanes import WORD, Cell, Lanes, constant, load, loop, store, word
+from autodiff.compiler.native.lanes import WORD, Cell, Lanes, at, constant, load, loop, store, word
+from autodiff.compiler.operations import FLOAT64
 
-real, whole, _FLOAT64 = types.float64, types.int64, np.dtype(float)
+real, whole = types.float64, types.int64
 
 
 def define(signature: Any, emit: Callable[..., Any]) -> Any:
@@ -26,7 +26,7 @@ def define(signature: Any, emit: Callable[..., Any]) -> Any:
 
 
 def _cell(builder: Any, address: Any, index: Any) -> Any:
-    return builder.inttoptr(builder.add(address, builder.mul(index, word(8))), WORD.as_pointer())
+    return builder.inttoptr(at(builder, address, index, 8), WORD.as_pointer())
 
 
 def _poke(builder: Any, address: Any, index: Any, value: Any) -> None:
@@ -46,9 +46,9 @@ def _call(builder: Any, function: Any, *words: Any) -> Any:
 
 MEMORY = {
     "word": define(whole(whole, whole), lambda builder, *place: builder.load(_cell(builder, *place))),
-    "fetch_real": define(real(whole), lambda builder, address: load(builder, address, _FLOAT64).value),
+    "fetch_real": define(real(whole), lambda builder, address: load(builder, address, FLOAT64).value),
     "deposit_real": define(
-        types.void(whole, real), lambda builder, to, x: store(Lanes(builder, x), to, _FLOAT64)
+        types.void(whole, real), lambda builder, to, x: store(Lanes(builder, x), to, FLOAT64)
     ),
     "peek": define(
         whole(whole, whole), lambda builder, *place: builder.load_atomic(_cell(builder, *place), "acquire", 8)
@@ -62,28 +62,28 @@ MEMORY = {
 def _vectors(builder: Any, count: Any, *starts: Any) -> Iterator[list[Any]]:
     """Emit a loop over at least one vector of four, and yield its address in each array."""
     with loop(builder, count) as k:
-        yield [builder.add(start, builder.mul(k, word(32))) for start in starts]
+        yield [at(builder, start, k, 32) for start in starts]
 
 
 def _four(builder: Any, address: Any) -> Lanes:
-    return load(builder, address, _FLOAT64, 4)
+    return load(builder, address, FLOAT64, 4)
 
 
 def _add_multiple(builder: Any, to: Any, factor: Any, source: Any, count: Any) -> None:
     factors = Lanes(builder, factor).pick([0] * 4)
     for own, other in _vectors(builder, count, to, source):
-        store(factors.intrinsic("fmuladd", _four(builder, other), _four(builder, own)), own, _FLOAT64)
+        store(factors.intrinsic("fmuladd", _four(builder, other), _four(builder, own)), own, FLOAT64)
 
 
 def _divide_by(builder: Any, to: Any, divisor: Any, count: Any) -> None:
     for (own,) in _vectors(builder, count, to):
-        store(_four(builder, own) / Lanes(builder, divisor).pick([0] * 4), own, _FLOAT64)
+        store(_four(builder, own) / Lanes(builder, divisor).pick([0] * 4), own, FLOAT64)
 
 
 def _exchange(builder: Any, a: Any, b: Any, count: Any) -> None:
     for places in _vectors(builder, count, a, b):
         for values, place in zip([_four(builder, place) for place in places], places[::-1]):
-            store(values, place, _FLOAT64)
+            store(values, place, FLOAT64)
 
 
 def _dot(builder: Any, a: Any, b: Any, count: Any) -> Any:
@@ -97,10 +97,10 @@ def _butterfly(builder: Any, a: Any, b: Any, root: Any) -> None:
     """``a, b = a + root * b, a - root * b``, where each of a and b is four real parts and four imaginary."""
     places = [builder.add(start, word(offset)) for start in (a, b) for offset in (0, 32)]
     a_re, a_im, b_re, b_im = (_four(builder, place) for place in places)
-    cos, sin = (load(builder, builder.add(root, word(offset)), _FLOAT64, 4, 0) for offset in (0, 8))
+    cos, sin = (load(builder, builder.add(root, word(offset)), FLOAT64, 4, 0) for offset in (0, 8))
     re, im = cos.intrinsic("fmuladd", b_re, -(sin * b_im)), cos.intrinsic("fmuladd", b_im, sin * b_re)
     for values, place in zip((a_re + re, a_im + im, a_re - re, a_im - im), places):
-        store(values, place, _FLOAT64)
+        store(values, place, FLOAT64)
 
 
 VECTORS = {

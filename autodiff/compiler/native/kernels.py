@@ -1,5 +1,6 @@
 """From generated source to machine code, by numba, which is imported on demand."""
 
+import ctypes
 import math
 import os
 import sys
@@ -88,6 +89,11 @@ def address_of(kernel: Any) -> int:
     (result,) = kernel.overloads.values()
     with compiling():
         return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+
+
+def address_of_c(function: Any) -> int:
+    """The same for a function of `ctypes`."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 # numba's own cache needs the source in a file and trusts what it reads, so a damaged entry can crash

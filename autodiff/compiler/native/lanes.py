@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from autodiff.compiler.operations import FLOAT64
+
 DOUBLE, WORD, _LANE_INDEX, _BYTE = ir.DoubleType(), ir.IntType(64), ir.IntType(32), ir.IntType(8)
-FLOAT64 = np.dtype(float)
 _ELEMENTS = {"f8": DOUBLE, "f4": ir.FloatType(), "b1": _BYTE, "i8": WORD}
 
 

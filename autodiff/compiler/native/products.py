@@ -10,7 +10,7 @@ from itertools import product
 from math import ceil, prod
 from typing import Any, NamedTuple
 
-from autodiff.compiler.native.lanes import Cell, Lanes, constant, join, load, loop, prefetch, store, word
+from autodiff.compiler.native.lanes import Cell, Lanes, at, constant, join, load, loop, prefetch, store, word
 from autodiff.compiler.native.machine import block_shape
 from autodiff.compiler.operations import Shape
 from autodiff.compiler.planning.nests import Access, Nest
@@ -120,7 +120,7 @@ def emit_product(builder: Any, nest: Nest, addresses: dict[Access, Any]) -> None
 
 def _moved(builder: Any, address: Any, access: Access, axis: int | None, index: Any) -> Any:
     step = 0 if axis is None else access.strides[axis] * access.dtype.itemsize
-    return builder.add(address, builder.mul(word(index), word(step))) if step else address
+    return at(builder, address, index, step) if step else address
 
 
 class _Tile:

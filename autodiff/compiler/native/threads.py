@@ -18,13 +18,11 @@ from functools import cache
 
 import numpy as np
 
-from autodiff.compiler.native.kernels import address_of, compile_kernel, fingerprint
+from autodiff.compiler.native.kernels import address_of, address_of_c, compile_kernel, fingerprint
 from autodiff.compiler.settings import MOST_THREADS
 
-_MOST_WORKERS, _MAILBOX = (
-    MOST_THREADS - 1,
-    16,
-)  # the words of a mailbox keep it off its neighbours' cache lines
+_MOST_WORKERS = MOST_THREADS - 1
+_MAILBOX = 16  # words, which keep it off its neighbours' cache lines
 _TURNS_AWAKE = 400  # of yielding the core, about a quarter of a millisecond
 _TURNS_UNYIELDING = 200_000  # of a caller's wait, since on a busy machine a yield costs milliseconds
 _MOST_JOBS_ALONE = 2048
@@ -119,11 +117,11 @@ def start_workers(count: int) -> None:
     if len(_workers) + 1 >= count:
         return
     with _starting:
-        api, address = ctypes.pythonapi, lambda function: ctypes.cast(function, ctypes.c_void_p).value or 0
+        api = ctypes.pythonapi
         yielding = ctypes.windll.kernel32.SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined]
-        _memory[1:4] = [*map(address, (yielding, api.PyThread_acquire_lock, api.PyThread_release_lock))]
+        _memory[1:4] = [*map(address_of_c, (yielding, api.PyThread_acquire_lock, api.PyThread_release_lock))]
         for k in range(len(_workers), count - 1):
-            lock = ctypes.CFUNCTYPE(ctypes.c_void_p)(address(api.PyThread_allocate_lock))()
+            lock = ctypes.CFUNCTYPE(ctypes.c_void_p)(address_of_c(api.PyThread_allocate_lock))()
             ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(int(_memory[2]))(lock, 1)
             _mailboxes[k, :3] = _ASLEEP, 0, lock
             worker = threading.Thread(target=_kernel(), args=(POOL, -1 - k), name="autodiff", daemon=True)

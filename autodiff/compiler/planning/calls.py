@@ -2,13 +2,12 @@
 
 import math
 from functools import lru_cache
-from itertools import pairwise
 
 import numpy as np
 
 from autodiff.compiler.native import routines
 from autodiff.compiler.native.routines import LARGEST_SYSTEM, Scan, System
-from autodiff.compiler.operations import Call, Ref, Shape, arrange_loops
+from autodiff.compiler.operations import Call, Ref, Shape, arrange_loops, even_parts
 from autodiff.compiler.planning import matrices
 from autodiff.compiler.planning.matrices import Stage
 from autodiff.compiler.planning.nests import Launch, Routine
@@ -86,7 +85,7 @@ def _merged(refs: list[Ref], axes: list[int], count: int) -> list[Ref] | None:
 def _shared_out(refs: list[Ref], axis: int, work: int, threads: int) -> list[list[Ref]]:
     length = refs[0].shape[axis]
     count = max(1, min(threads, length, work // _WORTH_A_THREAD))
-    spans = [slice(*ends) for ends in pairwise(length * k // count for k in range(count + 1))]
+    spans = [slice(*ends) for ends in even_parts(length, count)]
     return [[ref.part((*[slice(None)] * axis, span)) for ref in refs] for span in spans]
 
 

@@ -101,12 +101,7 @@ def _apart(refs: list[Ref]) -> Iterator[tuple[Ref, Ref]]:
     buffer, step = refs[0].buffer, gcd(*[stride for ref in refs for stride in ref.strides])
     if not step or (step == 1 and buffer.data is not None):
         return
-    spans = []
-    for ref in refs:
-        reaches = [stride * (length - 1) for stride, length in zip(ref.strides, ref.shape)]
-        low, high = (ref.offset + sum(side(reach, 0) for reach in reaches) for side in (min, max))
-        spans.append((ref.offset % step, low, high, ref))
-    spans.sort(key=lambda span: span[:2])
+    spans = sorted([(ref.offset % step, *ref.span, ref) for ref in refs], key=lambda span: span[:2])
     while spans:
         (residue, start, end, _), count = spans[0], 1
         while count < len(spans) and spans[count][0] == residue and spans[count][1] <= end:

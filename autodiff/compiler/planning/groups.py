@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from autodiff.compiler.native.lane_functions import IDENTITIES
-from autodiff.compiler.operations import Buffer, Statement, arrange_loops
+from autodiff.compiler.operations import Buffer, Ref, Statement, arrange_loops
 from autodiff.compiler.planning.fusion import fuse, is_fill
 
 _SMALLEST, _FEWEST_ROWS = 1 << 14, 32  # elements of the largest statement, and the length of the long axis
@@ -114,8 +114,7 @@ def _manner(statement: Statement, k: int) -> str:
         return statement.mode
     if k == statement.indexed:
         return "other"
-    reaches = [stride * (length - 1) for stride, length in zip(strides[1:], shape[1:])]
-    first, last = offset + sum(min(r, 0) for r in reaches), offset + sum(max(r, 0) for r in reaches)
+    first, last = Ref(buffer, offset, shape[1:], strides[1:]).span
     return "rows" if strides[0] * shape[0] == buffer.size and 0 <= first <= last < strides[0] else "other"
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from autodiff.compiler.native import matrix_kernel, packed_product
 from autodiff.compiler.native.machine import block_shape
 from autodiff.compiler.native.matrix_kernel import Task
-from autodiff.compiler.operations import STORED, Call, Ref, Statement
+from autodiff.compiler.operations import FLOAT32, FLOAT64, Call, Ref, Statement
 from autodiff.compiler.planning.nests import Launch, Routine
 from autodiff.primitives.linalg import cholesky, inv, solve, solve_triangular
 from autodiff.primitives.products import matmul
@@ -22,14 +22,14 @@ from autodiff.primitives.products import matmul
 _PANELS = Routine("matrices", lambda: matrix_kernel.compiled()[0])
 _PRODUCTS = {
     dtype: Routine(f"products of {dtype}", lambda dtype=dtype: packed_product.address(block_shape(), dtype))  # type: ignore[misc]
-    for dtype in STORED[:2]
+    for dtype in (FLOAT64, FLOAT32)
 }
 
 _SHORTEST, _LARGEST = 16, 1 << 20  # a side, and the elements; outside these, BLAS has better methods
 _WORTH_THREADS = 400_000  # multiplications
 _SUBSTITUTED, _PANEL = 24, 16  # the rows of a triangle, and the columns of a factor, that are not halved
 _MOST_ROWS = {solve_triangular: 1024, solve: 400, inv: 400, cholesky: 400}  # we factor on one thread
-_FLOAT64, _ALL = np.dtype(float), slice(None)
+_ALL = slice(None)
 
 ON_MATRICES = (matmul, *_MOST_ROWS)
 
@@ -47,7 +47,7 @@ def _multiplying(c: Ref, a: Ref, b: Ref, subtracts: bool = True) -> Launch:
     dtype = c.buffer.dtype
     strides = [dtype.itemsize * stride for stride in (c.strides[0], *a.strides, *b.strides)]
     sizes = Ref.of(np.array([*c.shape, a.shape[1], *strides, subtracts], np.int64))
-    return Launch(_PRODUCTS[dtype], [[c, a, b, Ref.new((packed_product.SCRATCH,), _FLOAT64), sizes]])
+    return Launch(_PRODUCTS[dtype], [[c, a, b, Ref.new((packed_product.SCRATCH,), FLOAT64), sizes]])
 
 
 def take_over(call: Call, threads: int) -> list[Stage] | None:
@@ -123,7 +123,7 @@ def _backward(x: Ref, a: Ref) -> Iterator[Launch]:
 def _solve(x: Ref, a: Ref, b: Ref, threads: int) -> list[Stage]:
     """With B beside A, the exchanges of rows reach it too."""
     n = a.shape[0]
-    both = Ref.new((n, n + x.shape[1]), _FLOAT64)
+    both = Ref.new((n, n + x.shape[1]), FLOAT64)
     lu, exchanged = both.part((_ALL, slice(n))), both.part((_ALL, slice(n, None)))
     solves = [chain(_forward(y, lu, Task.SUBSTITUTE_ONES), _backward(y, lu)) for y in _columns(x, threads)]
     return [
@@ -137,7 +137,7 @@ def _solve(x: Ref, a: Ref, b: Ref, threads: int) -> list[Stage]:
 
 def _cholesky(lower: Ref, a: Ref) -> list[Stage]:
     """The kernel works along rows, so it finds the transpose."""
-    n, upper, zero = a.shape[0], Ref.new(a.shape, _FLOAT64), Ref.of(np.zeros(()))
+    n, upper, zero = a.shape[0], Ref.new(a.shape, FLOAT64), Ref.of(np.zeros(()))
     return [
         Statement.of("copy", upper, a.select((1, 0))),
         _shares(_factoring(Task.ROOT, upper, 0, n)),

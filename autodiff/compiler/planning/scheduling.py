@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from autodiff.compiler.lowering import Lowered
 from autodiff.compiler.native.codegen import LOADED, has_room
-from autodiff.compiler.operations import Buffer, Call, Ref, Statement
+from autodiff.compiler.operations import Buffer, Call, Ref, Statement, even_parts
 from autodiff.compiler.planning.calls import take_over
 from autodiff.compiler.planning.clearing import cleared_within
 from autodiff.compiler.planning.components import by_components
@@ -116,8 +116,7 @@ def _with_small_runs(
         if not is_small or len(run) > _MOST_PIECES * _FEW or len(run) < min(3, len(steps)):
             yield from run
             continue
-        count = ceil(len(run) / _FEW)
-        for piece in [run[len(run) * k // count : len(run) * (k + 1) // count] for k in range(count)]:
+        for piece in [run[start:stop] for start, stop in even_parts(len(run), ceil(len(run) / _FEW))]:
             gain = sum(8 * _DISPATCH + _STREAM * prod(s.shape) if s.shape else 2 * _DISPATCH for s in piece)
             yield _Offer([describe_loop([piece], uses)], piece, gain)
 

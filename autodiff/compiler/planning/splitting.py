@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from autodiff.compiler.native.lane_functions import IDENTITIES
-from autodiff.compiler.operations import Buffer, Ref, Statement
+from autodiff.compiler.operations import Buffer, Ref, Statement, even_parts
 from autodiff.compiler.planning.layouts import compact
 
 
@@ -33,7 +32,7 @@ def split_nest(nest: Sequence[Statement], count: int) -> Split | None:
     if count < 2 or reach is None or 4 * reach * count > length:
         return None
     split = Split([], [], [], [])
-    for start, stop in pairwise(length * k // count for k in range(count + 1)):
+    for start, stop in even_parts(length, count):
         seam = stop - reach if stop < length else stop
         share = _rows(nest, start, seam)
         split.shares.append(_with_partial_results(share, nest, split) if start else share)

@@ -10,7 +10,7 @@ from itertools import pairwise
 from math import log
 from typing import NamedTuple
 
-from autodiff.compiler.operations import Buffer, Ref, Statement
+from autodiff.compiler.operations import Buffer, Ref, Statement, even_parts
 from autodiff.compiler.planning.groups import Group
 from autodiff.compiler.planning.layouts import compact, long_axis_last, turned, turned_over
 from autodiff.compiler.planning.splitting import partial_result, summed
@@ -48,7 +48,7 @@ def tile(group: Group, uses: Counter[Buffer], threads: int) -> Tiled:
 
     tiles = list(pairwise([*range(0, rows, height), rows]))
     threads = min(threads, len(tiles))
-    for number, (first, last) in enumerate(pairwise(len(tiles) * k // threads for k in range(threads + 1))):
+    for number, (first, last) in enumerate(even_parts(len(tiles), threads)):
         own = _tile_buffers(statements, local, rows, height, turns_over)
         result.local.update(ref.buffer for ref in own.values())
         sums = _partial_sums(statements, result, turns_over, is_first=not number)

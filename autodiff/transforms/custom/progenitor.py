@@ -12,14 +12,13 @@ from autodiff.core import progenitor as engine
 from autodiff.core.errors import Refusal, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive
-from autodiff.core.semantics import in_force
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.containers import flatten, flatten_like
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import check_function, name_of
 from autodiff.transforms.boundary import Leaves, as_input, numeric, release
-from autodiff.transforms.custom.single_rules import pull, push
+from autodiff.transforms.custom.single_rules import pull, push, rules_in_force
 from autodiff.transforms.monitoring import admitted
 from autodiff.transforms.passes import note_dependence
 
@@ -106,8 +105,7 @@ class Progenitor(engine.Progenitor):
 
     def rules_in_force(self, primitive: Primitive) -> Primitive:
         """The primitive itself, or a copy with the rules that a block of conventions or overrides chose."""
-        semantics = in_force()
-        return primitive if semantics is None else semantics.restate(primitive, self)
+        return rules_in_force(primitive, self)
 
     def follow(self, value: Any, tag: Any) -> Node:
         """A Node for a number or an array, to use within ``with progenitor:``. `run` calls this for you."""

@@ -15,7 +15,8 @@ from autodiff.primitives.shapes import copy
 from autodiff.transforms.boundary import orientation
 
 
-def _in_force(primitive: Primitive, progenitor: Progenitor) -> Primitive:
+def rules_in_force(primitive: Primitive, progenitor: Progenitor) -> Primitive:
+    """The primitive itself, or a copy with the rules that a block of conventions or overrides chose."""
     if not isinstance(primitive, Primitive):
         raise TypeError(f"Expected a primitive, but got {primitive!r}. extend.lookup finds one.")
     semantics = in_force()
@@ -38,7 +39,7 @@ def push(
 
     None stands for a zero tangent. That of an integer or a truth is ignored.
     """
-    rules = _in_force(primitive, progenitor)
+    rules = rules_in_force(primitive, progenitor)
     given = [
         space.spread(settle(t)) if t is not None and space.inexact else None
         for t, space in zip(tangents, map(space_of, args), strict=True)
@@ -77,7 +78,7 @@ def pull(
     >>> print(by_x, by_y)
     [3. 3.] 3.0
     """
-    rules, orient, several = _in_force(primitive, progenitor), orientation(), type(out) is tuple
+    rules, orient, several = rules_in_force(primitive, progenitor), orientation(), type(out) is tuple
     if several and not (isinstance(cotangent, tuple | list) and len(cotangent) == len(out)):
         raise ValueError(f"{primitive.name} has {len(out)} results, so it needs a cotangent for each.")
     pairs = zip(cotangent, out) if several else [(cotangent, out)]
