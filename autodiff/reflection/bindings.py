@@ -6,14 +6,20 @@ The classes here give them one interface, and `rebound` gives them other values 
 
 from collections import OrderedDict, deque
 from collections.abc import Sequence
+from itertools import chain
 from operator import is_
-from types import MemberDescriptorType, ModuleType
+from types import CellType, MemberDescriptorType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from autodiff.core.blocks import Block
+from autodiff.core.snapshots import same_bits
 
 EMPTY: Any = object()
 """The value of a variable, a key or an attribute that is not there."""
+
+_CELL_CONTENTS = vars(CellType)["cell_contents"]
 
 
 class Binding:
@@ -111,6 +117,64 @@ class Contents(Binding):
             self.set(before + now[len(lent) :])
 
 
+class Pairs(Binding):
+    """All the keys and values of a dict, by turns, as one tuple."""
+
+    __slots__ = ()
+    same = staticmethod(Contents.same)
+
+    def get(self) -> tuple:
+        return tuple(chain.from_iterable(self.key.items(self.holder)))
+
+    def set(self, value: tuple) -> None:
+        self.key.clear(self.holder)
+        for key, item in zip(value[::2], value[1::2], strict=True):
+            self.key.__setitem__(self.holder, key, item)
+
+
+class ListItem(Binding):
+    __slots__ = ()
+
+    def get(self) -> Any:
+        is_there = -len(self.holder) <= self.key < len(self.holder)
+        return list.__getitem__(self.holder, self.key) if is_there else EMPTY
+
+    def set(self, value: Any) -> None:
+        list.__setitem__(self.holder, self.key, value)
+
+
+class Length(Binding):
+    """The length of a collection. The key is `len`."""
+
+    __slots__ = ()
+
+    def get(self) -> int:
+        return len(self.holder)
+
+
+class Numbers(Binding):
+    """The contents of an array, for one that stands in no place that could be given another."""
+
+    __slots__ = ()
+    same = staticmethod(same_bits)
+
+    def get(self) -> np.ndarray:
+        return self.holder.copy()
+
+    def set(self, value: np.ndarray) -> None:
+        self.holder[...] = value
+
+
+def cell_binding(cell: CellType) -> Binding:
+    return Slot(cell, _CELL_CONTENTS)
+
+
+def slots_of(cls: type) -> list[MemberDescriptorType]:
+    """The descriptors of the `__slots__` of a class and of its bases."""
+    members = [member for base in cls.__mro__ if "__slots__" in vars(base) for member in vars(base).values()]
+    return [member for member in members if type(member) is MemberDescriptorType]
+
+
 def places_in(value: Any, with_attributes: bool) -> list[Binding]:
     """Where an object keeps its items, and if asked its attributes."""
     places: list[Binding] = []
@@ -121,8 +185,7 @@ def places_in(value: Any, with_attributes: bool) -> list[Binding]:
     if with_attributes and not isinstance(value, type | ModuleType):
         table = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else {}
         places += [Item(table, name) for name in list(table)]
-        members = [m for cls in type(value).__mro__ if "__slots__" in vars(cls) for m in vars(cls).values()]
-        places += [Slot(value, member) for member in members if type(member) is MemberDescriptorType]
+        places += [Slot(value, slot) for slot in slots_of(type(value))]
     return places
 
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cache, partial
 from opcode import opmap
 from threading import get_ident
-from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from autodiff.core.primitive import NUMBERS
 from autodiff.core.progenitor import ENDED, PAUSED
 from autodiff.core.variable import Variable
 from autodiff.numpy.containers import flatten
-from autodiff.reflection.bindings import EMPTY, Binding, ClassAttribute, Contents, Item, Slot
+from autodiff.reflection.bindings import EMPTY, Binding, ClassAttribute, Contents, Item, Slot, slots_of
 from autodiff.reflection.bytecode import names_used
 from autodiff.reflection.functions import closure_variables, defaults
 from autodiff.reflection.libraries import is_library, is_library_code, is_wrapper
@@ -184,7 +184,7 @@ class Reach:
         ):
             if type(table) is dict:
                 self._attributes(table, is_whole)
-            slots = {key: Slot(value, slot) for base in kind.__mro__ for key, slot in _slots(base)}
+            slots = {slot.__name__: Slot(value, slot) for slot in slots_of(kind)}
             for binding in slots.values() if is_whole else ():
                 self._bind(binding)
             if slots and not is_whole:
@@ -253,11 +253,6 @@ def _is_stray(leaf: Any) -> bool:
 def _is_generator(value: Any) -> bool:
     is_numpys = type(value).__module__.startswith("numpy.random.") and hasattr(value, "standard_normal")
     return is_numpys or isinstance(value, random.Random)
-
-
-def _slots(cls: type) -> list[tuple[str, Any]]:
-    members = vars(cls).items() if "__slots__" in vars(cls) else ()
-    return [(name, member) for name, member in members if type(member) is MemberDescriptorType]
 
 
 def holds_tracked(value: Any) -> bool:

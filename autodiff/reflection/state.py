@@ -24,19 +24,6 @@ from autodiff.reflection.bindings import Binding, Contents, rebound
 from autodiff.reflection.reach import Reach, parts, replaced
 
 
-class Numbers(Binding):
-    """The contents of an array, for one that stands in no place that could be given another."""
-
-    __slots__ = ()
-    same = staticmethod(same_bits)
-
-    def get(self) -> np.ndarray:
-        return self.holder.copy()
-
-    def set(self, value: np.ndarray) -> None:
-        self.holder[...] = value
-
-
 class State:
     """The bindings in reach, and a copy of each array that they lead to.
 

@@ -19,7 +19,6 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator
 from enum import Enum, IntEnum
 from functools import cached_property, lru_cache
-from itertools import chain
 from types import CodeType, FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
 from typing import Any, NoReturn
 
@@ -33,7 +32,7 @@ from autodiff.core.snapshots import same_bits
 from autodiff.core.spaces import Space
 from autodiff.core.variable import Variable
 from autodiff.numpy import labels
-from autodiff.reflection.bindings import Binding, Contents, Item, Slot
+from autodiff.reflection.bindings import Binding, Contents, Item, Pairs, Slot, slots_of
 from autodiff.reflection.bytecode import names_used
 from autodiff.reflection.captures import ATOMS, Captures, Unreplayable, callable_parts, key_of, memory_owner
 from autodiff.reflection.checks import Origin, shared_snapshot
@@ -71,21 +70,6 @@ class MayChange(Unreplayable):
     def __init__(self, reason: str, places: list[Binding]) -> None:
         super().__init__(reason)
         self.places = places
-
-
-class Pairs(Binding):
-    """All the keys and values of a dict, by turns, as one tuple."""
-
-    __slots__ = ()
-    same = staticmethod(Contents.same)
-
-    def get(self) -> tuple:
-        return tuple(chain.from_iterable(self.key.items(self.holder)))
-
-    def set(self, value: tuple) -> None:
-        self.key.clear(self.holder)
-        for key, item in zip(value[::2], value[1::2], strict=True):
-            self.key.__setitem__(self.holder, key, item)
 
 
 class UnseenReads:
@@ -282,7 +266,7 @@ class UnseenReads:
         else:
             table = getattr(value, "__dict__", {})
             places: list[Binding] = [Item(table, name) for name in table if name not in _CACHES]
-            places += [Slot(value, slot) for slot in _slots(kind)]
+            places += [Slot(value, slot) for slot in slots_of(kind)]
             if issubclass(kind, Primitive):  # all else in it is a cache
                 places = [
                     each for each in places if callable(each.value) or type(each.value) in (tuple, type(None))
@@ -422,13 +406,6 @@ def _is_handwritten(member: Any) -> bool:
 def _is_passive(cls: type) -> bool:
     """Whether a class is no library's base class that would call the methods of its subclasses."""
     return package_of(cls.__module__) not in ("scipy", "autodiff", "pandas") or not is_library_code(cls)
-
-
-def _slots(cls: type) -> list[Any]:
-    bases = [base for base in cls.__mro__ if not is_native(base)]
-    return [
-        member for base in bases for member in vars(base).values() if type(member) is MemberDescriptorType
-    ]
 
 
 def _objects_in(value: np.ndarray) -> tuple:

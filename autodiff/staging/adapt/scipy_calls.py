@@ -26,6 +26,7 @@ from autodiff.numpy import labels
 from autodiff.numpy.conversion import TRACKABLE, Wrapper, as_array, holds_nodes
 from autodiff.numpy.unknown import lacks_rule, missing_rule
 from autodiff.numpy.views import memory_of, origin
+from autodiff.reflection.bindings import slots_of
 from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.libraries import is_library, is_library_code
 from autodiff.reflection.reach import Reach
@@ -273,4 +274,4 @@ def _is_scipy_class(kind: type) -> bool:
 
 @_by_class
 def _slots(kind: type) -> list[str]:
-    return [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
+    return [slot.__name__ for slot in slots_of(kind)]

@@ -9,7 +9,6 @@ from functools import lru_cache, partial
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from autodiff.reflection.bindings import EMPTY, Binding
 from autodiff.reflection.purity import home_of, owner_of
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
@@ -30,29 +29,6 @@ class Effect(NamedTuple):
     args: tuple
     kwargs: dict[str, Any]
     keeps: bool
-
-
-class ListItem(Binding):
-    __slots__ = ()
-
-    def get(self) -> Any:
-        return (
-            list.__getitem__(self.holder, self.key)
-            if -len(self.holder) <= self.key < len(self.holder)
-            else EMPTY
-        )
-
-    def set(self, value: Any) -> None:
-        list.__setitem__(self.holder, self.key, value)
-
-
-class Length(Binding):
-    """That of a collection. The key is `len`."""
-
-    __slots__ = ()
-
-    def get(self) -> int:
-        return len(self.holder)
 
 
 def is_output(function: Any) -> bool:

@@ -18,7 +18,7 @@ import numpy as np
 from autodiff.compiler.tracing import TracedInt
 from autodiff.core.node import Node
 from autodiff.numpy.conversion import reveal
-from autodiff.reflection.bindings import EMPTY, ClassAttribute, Item, Slot
+from autodiff.reflection.bindings import EMPTY, ClassAttribute, Item, ListItem, Slot, cell_binding
 from autodiff.reflection.captures import ATOMS, Unreplayable
 from autodiff.reflection.libraries import is_library, is_library_code
 from autodiff.reflection.unseen import Access
@@ -27,7 +27,7 @@ from autodiff.staging.adapt.calls import ADAPTING, SINGLE_DISPATCH, Hooks, Unhoo
 from autodiff.staging.adapt.numba_calls import call_numba, is_numba_function
 from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
 from autodiff.staging.adapt.rewriting import POP, PUSH_NULL, Rewriter, unchanged
-from autodiff.staging.jit.effects import ListItem, is_output
+from autodiff.staging.jit.effects import is_output
 from autodiff.staging.jit.handover import observer
 from autodiff.staging.jit.steps import (
     call_step,
@@ -40,7 +40,6 @@ from autodiff.staging.jit.steps import (
 from autodiff.staging.jit.text import Text, joined
 from autodiff.staging.loops.session import Outcome, session
 
-_CELL_CONTENTS = vars(CellType)["cell_contents"]
 _LOAD_CELL = "LOAD_CLOSURE" if sys.version_info < (3, 13) else "LOAD_FAST"
 _MOST_LAST_ITEMS = 100  # of a list, that are read one by one
 _CONVERSIONS = (None, str, repr, ascii)
@@ -244,12 +243,12 @@ class RecordingHooks(Hooks):
         watching().write(Item(_globals(), name), value)
 
     def load_cell(self, cell: CellType, name: str) -> Any:
-        if (value := watching().read(Slot(cell, _CELL_CONTENTS))) is EMPTY:
+        if (value := watching().read(cell_binding(cell))) is EMPTY:
             raise NameError(f"cannot access free variable {name!r}")
         return value
 
     def store_cell(self, value: Any, cell: CellType) -> None:
-        watching().write(Slot(cell, _CELL_CONTENTS), value)
+        watching().write(cell_binding(cell), value)
 
     def import_from(self, module: ModuleType, name: str) -> None:
         if self.attribute(module, name) is not getattr(module, name):

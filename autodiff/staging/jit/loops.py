@@ -16,7 +16,7 @@ from autodiff.staging.jit.hooks import RECORDING
 from autodiff.staging.jit.steps import watching
 from autodiff.staging.loops.rewriting import with_loops_offered
 from autodiff.staging.loops.session import Loops, Session, session
-from autodiff.staging.loops.world import MISSING, World
+from autodiff.staging.loops.world import World
 
 
 class RecordedWorld(World):
@@ -27,11 +27,10 @@ class RecordedWorld(World):
     def read(self, holder: Any, key: str | None) -> Any:
         try:
             if type(holder) is dict:
-                value = watching().read(Item(holder, key))
-                return MISSING if value is EMPTY else value
+                return watching().read(Item(holder, key))
             return RECORDING.load_cell(holder, "") if key is None else RECORDING.attribute(holder, key)
         except (NameError, AttributeError):
-            return MISSING
+            return EMPTY
 
     def write(self, holder: Any, key: Any, value: Any) -> None:
         if type(holder) is dict:

@@ -32,7 +32,7 @@ from autodiff.numpy.conversion import holds_nodes, reveal
 from autodiff.numpy.views import memory_of
 from autodiff.numpy.views import origin as root_and_step
 from autodiff.primitives.batch import Batch
-from autodiff.reflection.bindings import EMPTY, Binding, Contents, Item
+from autodiff.reflection.bindings import EMPTY, Binding, Contents, Item, Length, ListItem
 from autodiff.reflection.captures import ATOMS, ONLY_THIS_CALL, Unreplayable, memory_owner
 from autodiff.reflection.libraries import is_library_code
 from autodiff.reflection.purity import home_of, impurity, owner_of, package_of, written_arguments
@@ -40,7 +40,7 @@ from autodiff.reflection.reach import Reach
 from autodiff.reflection.unseen import Access, UnseenReads
 from autodiff.staging.adapt.calls import ADAPTING, CACHED, HIGHER_ORDER, hooks_in_force
 from autodiff.staging.jit import text
-from autodiff.staging.jit.effects import Effect, Length, ListItem, as_called_from, is_output
+from autodiff.staging.jit.effects import Effect, as_called_from, is_output
 from autodiff.staging.jit.handover import Handover
 from autodiff.staging.jit.hooks import RECORDING, plain_key
 from autodiff.staging.jit.templates import Templates, contents_of

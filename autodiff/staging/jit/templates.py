@@ -22,7 +22,7 @@ from autodiff.core.variable import Variable
 from autodiff.numpy.labels import adapter
 from autodiff.numpy.views import origin
 from autodiff.primitives.shapes import weaken
-from autodiff.reflection.bindings import EMPTY, Item, Slot
+from autodiff.reflection.bindings import EMPTY, Item, Slot, slots_of
 from autodiff.reflection.captures import Captures
 from autodiff.reflection.libraries import VALUES, is_library_code, is_native
 from autodiff.reflection.purity import package_of
@@ -57,10 +57,8 @@ def contents_of(value: Any) -> tuple[list[Any], dict[Any, Any]]:
     if kind in (tuple, list, dict):
         return items, {}
     table = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
-    slots = [
-        m for cls in kind.__mro__ if cls is defaultdict or not is_native(cls) for m in vars(cls).values()
-    ]
-    filled = {slot: Slot(value, slot).value for slot in slots if type(slot) is MemberDescriptorType}
+    slots = slots_of(kind) + ([vars(defaultdict)["default_factory"]] if base is defaultdict else [])
+    filled = {slot: Slot(value, slot).value for slot in slots}
     return items, {**({} if table is value else table), **{k: v for k, v in filled.items() if v is not EMPTY}}
 
 

@@ -12,6 +12,7 @@ from autodiff.compiler.loops.complex_numbers import ComplexBuilder
 from autodiff.compiler.loops.statements import Operand, Var
 from autodiff.core.node import Node
 from autodiff.core.progenitor import CONSTANT
+from autodiff.reflection.bindings import EMPTY
 from autodiff.staging.adapt.numba_calls import within_numba
 from autodiff.staging.loops import indexing
 from autodiff.staging.loops.arithmetic import choose
@@ -35,7 +36,7 @@ from autodiff.staging.loops.values import (
     is_numeric,
     is_text,
 )
-from autodiff.staging.loops.world import MISSING, World
+from autodiff.staging.loops.world import World
 
 
 class Tracing(ListPlanner):
@@ -99,7 +100,7 @@ class Tracing(ListPlanner):
         if key == CONTENTS and type(holder) is not CellType:
             return self.world.contents(holder)
         found = self.world.read(holder, None if key == CONTENTS else key)
-        return UNBOUND if found is MISSING else found
+        return UNBOUND if found is EMPTY else found
 
     def is_inner(self, value: Value) -> bool:
         """Whether a value is a Node of a differentiation that began within the loop."""

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.spaces import Array
+from autodiff.reflection.bindings import EMPTY, cell_binding
 from autodiff.staging.adapt.calls import ADAPTING
-
-MISSING: Any = object()
 
 
 class World:
@@ -18,13 +17,10 @@ class World:
     is_recording = False
 
     def read(self, holder: Any, key: str | None) -> Any:
-        """What a cell holds, a global or an attribute. `MISSING` if there is none."""
+        """What a cell holds, a global or an attribute. `EMPTY` if there is none."""
         if type(holder) is dict:
-            return holder.get(key, MISSING)
-        try:
-            return holder.cell_contents if key is None else getattr(holder, key, MISSING)
-        except ValueError:
-            return MISSING
+            return holder.get(key, EMPTY)
+        return cell_binding(holder).value if key is None else getattr(holder, key, EMPTY)
 
     def write(self, holder: Any, key: str | None, value: Any) -> None:
         if type(holder) is dict:

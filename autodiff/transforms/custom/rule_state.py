@@ -18,11 +18,11 @@ from autodiff.core.progenitor import Progenitor, active, buffers_needed
 from autodiff.core.snapshots import Snapshots, same_bits
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
-from autodiff.reflection.bindings import EMPTY, Binding, Item, Slot, rebound
+from autodiff.reflection.bindings import EMPTY, Binding, Item, Numbers, Slot, rebound
 from autodiff.reflection.bytecode import names_used
 from autodiff.reflection.libraries import is_library
 from autodiff.reflection.reach import Reach, parts, replaced
-from autodiff.reflection.state import Numbers, State, is_same
+from autodiff.reflection.state import State, is_same
 
 Result = TypeVar("Result")
 
