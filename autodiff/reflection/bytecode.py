@@ -18,8 +18,8 @@ _SYNONYMS = {
 _OPERATORS = {"+=": "INCREMENT", "-=": "INCREMENT", "[]": "BINARY_SUBSCR"}
 _NOISE = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "KW_NAMES"}
 _VARIABLES = {"LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL"}
-_LOADS = {"LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_ATTR", "IMPORT_FROM"}
-_STORES = {"STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR"}
+_LOADS = {*_VARIABLES, "LOAD_ATTR", "IMPORT_FROM"}
+_STORES = ("STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR")
 
 
 def _steps(code: CodeType) -> list[Operation]:
@@ -69,6 +69,21 @@ def names_used(code: CodeType, with_outputs: bool) -> UsedNames:
                 found[scope].update(names)
     names = frozenset(found["GLOBAL"] | found["ATTR"] | found["FROM"])
     return UsedNames(frozenset(found["DEREF"]), tuple(sorted(found["GLOBAL"])), names)
+
+
+@lru_cache(maxsize=256)
+def names_in(code: CodeType, operations: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Each instruction of these kinds with its name, in code or in the code that is nested in it."""
+    found = [(step.opname, step.argval) for step in dis.get_instructions(code) if step.opname in operations]
+    nested = [constant for constant in code.co_consts if type(constant) is CodeType]
+    return [*found, *[pair for each in nested for pair in names_in(each, operations)]]
+
+
+def names_stored(code: CodeType) -> set[str]:
+    """The variables and attributes that code assigns to or adds to."""
+    used, read = names_used(code, True), names_used(code, False)
+    assigned = {name for _, name in names_in(code, _STORES)}
+    return assigned | (used.variables - read.variables) | (used.names - read.names)
 
 
 def _added_to(steps: list[Operation], i: int) -> str | None:

@@ -25,11 +25,8 @@ from autodiff.numpy.views import memory_of, variable_of
 from autodiff.reflection.bindings import Binding, ClassAttribute
 from autodiff.reflection.checks import Checks, Origin, same
 from autodiff.reflection.functions import closure_variables
-from autodiff.reflection.libraries import is_library_code, is_wrapper
+from autodiff.reflection.libraries import ATOMS, is_library_code, is_wrapper
 from autodiff.reflection.purity import owner_of
-
-ATOMS = NUMBERS | {type(None), type(...), str, bytes, range, object, np.ufunc}
-"""The commonest types that hold nothing that can change."""
 
 Key = tuple[int, Any]
 """A binding's place: the id of its holder, and its key."""

@@ -12,10 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.primitive import NUMBERS
+
 DRAWING = frozenset({"bokeh", "matplotlib", "mpl_toolkits", "PIL", "plotly", "seaborn"})
 _REPORTING = {"IPython", "ipykernel", "loguru", "rich", "tqdm"}
 _PACKAGES = {*"autodiff dask numba numpy optree pandas polars scipy xarray".split(), *DRAWING, *_REPORTING}
 _STANDARD = sysconfig.get_path("stdlib")
+
+ATOMS = NUMBERS | {type(None), type(...), str, bytes, range, object, np.ufunc}
+"""The commonest types that hold nothing that can change."""
+
+CACHED = type(cache(len))
+"""The class of a function under `functools.cache` or `lru_cache`."""
 
 VALUES = (
     *(type(None), int, float, complex, str, bytes, range, type(...), type(NotImplemented)),
@@ -45,6 +53,15 @@ def is_native(cls: type) -> bool:
     return not is_python or isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
 
 
+def module_of(function: Any) -> str | None:
+    """The name of the module in which a callable was written.
+
+    `wraps` changes a function's ``__module__``, but not its globals. Those made by `exec` may have no name.
+    """
+    name = function.__globals__.get("__name__") if type(function) is types.FunctionType else None
+    return name or getattr(function, "__module__", None)
+
+
 def is_library_code(value: Any) -> bool:
     """Whether this is a library's function or class."""
     kind = type(value)
@@ -66,4 +83,4 @@ def is_wrapper(value: Any) -> bool:
     """Whether an object only stands for its ``__wrapped__``. A primitive has rules too."""
     kind = type(value)
     is_ours = kind.__module__.partition(".")[0] in ("autodiff", "numba") and not hasattr(kind, "defvjp")
-    return (is_ours or kind.__name__ == "_lru_cache_wrapper") and hasattr(value, "__wrapped__")
+    return (is_ours or kind is CACHED) and hasattr(value, "__wrapped__")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.numpy.quirks import is_global_generator
-from autodiff.reflection.libraries import is_library_code
+from autodiff.reflection.libraries import is_library_code, module_of
 
 _DRAWS = "rvs sample resample"
 _TABLES = f"""{_DRAWS} query eval now today plot hist boxplot info pop insert update set_option to_csv to_json
@@ -65,8 +65,8 @@ def home_of(function: Any) -> tuple[str, str]:
     owner, routine = owner_of(function), getattr(function, "__func__", function)
     if getattr(routine, "__code__", None) is _CONTEXT_MANAGER and is_library_code(routine.__wrapped__):
         routine = routine.__wrapped__
-    if type(routine) is FunctionType:  # `wraps` changes a function's __module__, but not its globals
-        module = routine.__globals__.get("__name__") or routine.__module__
+    if type(routine) is FunctionType:
+        module = module_of(routine)
     elif hasattr(routine, "__objclass__"):
         module = routine.__objclass__.__module__
     elif owner is not None:

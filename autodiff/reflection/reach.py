@@ -18,16 +18,14 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.node import Node, layers
-from autodiff.core.primitive import NUMBERS
 from autodiff.core.progenitor import ENDED, PAUSED
 from autodiff.core.variable import Variable
 from autodiff.numpy.containers import flatten
 from autodiff.reflection.bindings import EMPTY, Binding, ClassAttribute, Contents, Item, Slot, slots_of
 from autodiff.reflection.bytecode import names_used
 from autodiff.reflection.functions import closure_variables, defaults
-from autodiff.reflection.libraries import is_library, is_library_code, is_wrapper
+from autodiff.reflection.libraries import ATOMS, is_library, is_library_code, is_wrapper
 
-_ATOMS = NUMBERS | {type(None), str, bytes, object, np.ufunc}
 _IMPORT = opmap["IMPORT_NAME"]
 _READ_WHOLE = ("scipy.", "autodiff.scipy.", "collections.User", "collections.ChainMap")
 _RECORDS = ("types.SimpleNamespace", "argparse.Namespace", "_thread._local")
@@ -92,12 +90,12 @@ class Reach:
 
     def _bind(self, binding: Binding) -> None:
         self.bindings.append(binding)
-        if type(binding.value) not in _ATOMS:
+        if type(binding.value) not in ATOMS:
             self._queue.append(binding.value)
 
     def _visit(self, value: Any) -> None:
         kind = type(value)
-        if kind in _ATOMS or id(value) in self._seen:
+        if kind in ATOMS or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if kind is FunctionType:
@@ -135,7 +133,7 @@ class Reach:
     def _function(self, function: FunctionType) -> None:
         scope, code = function.__globals__, function.__code__
         module = scope.get("__name__")
-        if not _is_library(module):
+        if not is_library(module):
             self._home = self._home or module
         if self._is_foreign(module) and "<doctest" not in code.co_filename:
             # A wrapper. Ours, such as grad's, hold the user's arguments too.
@@ -166,7 +164,7 @@ class Reach:
 
     def _collection(self, value: Any) -> None:
         if isinstance(value, tuple):
-            self._queue += [item for item in reversed(value) if type(item) not in _ATOMS]
+            self._queue += [item for item in reversed(value) if type(item) not in ATOMS]
         elif isinstance(value, dict):
             self._attributes(value, is_whole=True)
         elif isinstance(value, Contents.BASES):
@@ -233,9 +231,6 @@ class Reach:
                     self._bind(binding(key))
 
 
-_is_library = cache(is_library)
-
-
 @cache
 def _is_foreign(module: str | None, home: str | None) -> bool:
     """Whether a module is a library's: a known one, or an installed package other than that of `home`."""
@@ -258,7 +253,7 @@ def _is_generator(value: Any) -> bool:
 def holds_tracked(value: Any) -> bool:
     """Whether something is a Node, or a container of them."""
     with suppress(RecursionError):  # a container that holds itself
-        return type(value) not in _ATOMS and any(isinstance(leaf, Node) for leaf in flatten(value)[0])
+        return type(value) not in ATOMS and any(isinstance(leaf, Node) for leaf in flatten(value)[0])
     return False
 
 

@@ -10,6 +10,7 @@ from functools import lru_cache, reduce
 from operator import or_
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
+from weakref import finalize
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -79,8 +80,19 @@ def _definition_in(statement: ast.stmt, code: CodeType) -> Definition | None:
     return found[0] if len(found) == 1 else None
 
 
+_sources: dict[int, Source | None] = {}  # code objects from different files may be equal, so they go by id
+
+
 def source_of(function: FunctionType) -> Source | None:
     """None if the source is gone, has changed since the function was made, or is ambiguous."""
+    code = function.__code__
+    if id(code) not in _sources:
+        _sources[id(code)] = _read(function)
+        finalize(code, _sources.pop, id(code), None)
+    return _sources[id(code)]
+
+
+def _read(function: FunctionType) -> Source | None:
     code = function.__code__
     for _ in range(2):
         if source := _find(code, "".join(linecache.getlines(code.co_filename, function.__globals__))):

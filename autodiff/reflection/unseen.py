@@ -5,7 +5,6 @@ replayed.
 """
 
 import array
-import dis
 import gc
 import logging
 import mmap
@@ -18,7 +17,7 @@ import types
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from enum import Enum, IntEnum
-from functools import cached_property, lru_cache
+from functools import cached_property
 from types import CodeType, FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
 from typing import Any, NoReturn
 
@@ -33,11 +32,11 @@ from autodiff.core.spaces import Space
 from autodiff.core.variable import Variable
 from autodiff.numpy import labels
 from autodiff.reflection.bindings import Binding, Contents, Item, Pairs, Slot, slots_of
-from autodiff.reflection.bytecode import names_used
-from autodiff.reflection.captures import ATOMS, Captures, Unreplayable, callable_parts, key_of, memory_owner
+from autodiff.reflection.bytecode import names_in, names_stored
+from autodiff.reflection.captures import Captures, Unreplayable, callable_parts, key_of, memory_owner
 from autodiff.reflection.checks import Origin, shared_snapshot
 from autodiff.reflection.functions import closure_variables
-from autodiff.reflection.libraries import VALUES, is_library, is_library_code, is_native, is_wrapper
+from autodiff.reflection.libraries import ATOMS, VALUES, is_library, is_library_code, is_native, is_wrapper
 from autodiff.reflection.purity import GENERATORS, IMPURE_NAMES, home_of, impurity, package_of
 from autodiff.reflection.reach import Reach
 
@@ -367,9 +366,9 @@ class _Scan(Reach):
                 return
             self.captures.enter(function)
             self.where = function.__qualname__ if self.where == "code" else self.where
-            self.stored |= (stored := _names_stored(function.__code__))
+            self.stored |= (stored := names_stored(function.__code__))
             self.targets += [place for name, place in closure_variables(function).items() if name in stored]
-            for operation, name in _names_in(
+            for operation, name in names_in(
                 function.__code__, ("LOAD_GLOBAL", "STORE_GLOBAL", "IMPORT_NAME")
             ):
                 if operation == "IMPORT_NAME":
@@ -379,20 +378,6 @@ class _Scan(Reach):
                 elif operation == "STORE_GLOBAL" and name not in function.__globals__:
                     self._bind(Item(function.__globals__, name))
         super()._function(function)
-
-
-@lru_cache(maxsize=256)
-def _names_in(code: CodeType, operations: tuple[str, ...]) -> list[tuple[str, str]]:
-    found = [(step.opname, step.argval) for step in dis.get_instructions(code) if step.opname in operations]
-    nested = [constant for constant in code.co_consts if type(constant) is CodeType]
-    return [*found, *[pair for each in nested for pair in _names_in(each, operations)]]
-
-
-def _names_stored(code: CodeType) -> set[str]:
-    """The variables and attributes that code assigns to or adds to."""
-    used, read = names_used(code, True), names_used(code, False)
-    assigned = {name for _, name in _names_in(code, ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"))}
-    return assigned | (used.variables - read.variables) | (used.names - read.names)
 
 
 def _is_handwritten(member: Any) -> bool:

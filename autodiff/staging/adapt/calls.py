@@ -17,7 +17,7 @@ from autodiff.numpy.dispatch import find
 from autodiff.numpy.function_copies import copy_function
 from autodiff.numpy.loading import load
 from autodiff.reflection.functions import closure_variables
-from autodiff.reflection.libraries import is_library_code
+from autodiff.reflection.libraries import CACHED, is_library_code
 from autodiff.staging.adapt.existing_arrays import ExistingArrays, copies, outermost_call
 from autodiff.staging.adapt.libraries import DISPATCHER, library_stand_in
 from autodiff.staging.adapt.numba_calls import call_numba, is_numba_function
@@ -59,7 +59,6 @@ _ODE_SOLVERS: dict[str, Places] = {
 }
 SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 _MOST_COPIES = 64
-CACHED = type(functools.cache(len))
 
 
 class Unhooked(partial):

@@ -17,6 +17,7 @@ from autodiff.numpy.loading import load
 from autodiff.numpy.methods import SAME_AS_FUNCTION
 from autodiff.numpy.namespace import wrap
 from autodiff.numpy.unknown import on_plain_values
+from autodiff.reflection.libraries import module_of
 from autodiff.staging.adapt import scipy_calls
 from autodiff.staging.adapt.draws import DRAWS
 
@@ -128,9 +129,7 @@ def library_stand_in(function: Any) -> Function | None:
         return partial(_making, getattr(wrap(owner), function.__name__))
     if isinstance(owner, np.random.Generator | np.random.RandomState):
         return partial(_making, partial(_draw, function))
-    # A wrapper takes the __module__ of what it wraps, but keeps its globals.
-    module = function.__globals__.get("__name__") if kind is FunctionType else None
-    module = module or getattr(function, "__module__", None)
+    module = module_of(function)
     package = str(module).partition(".")[0]
     if str(module).startswith("numpy.testing") and getattr(function, "__name__", "") in _ASSERTIONS:
         return lambda *args, **kwargs: function(*shown(args), **shown(kwargs))

@@ -28,7 +28,7 @@ from autodiff.numpy.unknown import lacks_rule, missing_rule
 from autodiff.numpy.views import memory_of, origin
 from autodiff.reflection.bindings import slots_of
 from autodiff.reflection.functions import closure_variables
-from autodiff.reflection.libraries import is_library, is_library_code
+from autodiff.reflection.libraries import is_library, is_library_code, module_of
 from autodiff.reflection.reach import Reach
 from autodiff.staging.adapt import libraries, new_arrays
 from autodiff.staging.adapt.replacements import REPLACEMENTS, WITHIN_SCIPY, adopted, load_declarations
@@ -51,7 +51,7 @@ def scipy_stand_in(function: Any) -> Function | None:
     routine = function.__func__ if type(function) is MethodType else function
     if id(routine) in WITHIN_SCIPY and package_of(user_frame()[0]) == "scipy":
         return WITHIN_SCIPY[id(routine)] if owner is None else partial(WITHIN_SCIPY[id(routine)], owner)
-    module = _module_of(routine)
+    module = module_of(routine) if _is_routine(routine) else None
     if type(owner).__name__ == "SuperLU":
         module = "scipy.sparse.linalg._dsolve"
     elif type(function).__name__ == "fortran":
@@ -67,15 +67,11 @@ def scipy_stand_in(function: Any) -> Function | None:
     return partial(_call, function, owner, str(module))
 
 
-def _module_of(function: Any) -> str | None:
-    """A wrapper takes the ``__module__`` of what it wraps, but keeps its globals."""
+def _is_routine(function: Any) -> bool:
+    """Whether it is a function or a class, and not an object that can be called."""
     kind = type(function)
-    if kind is FunctionType:  # one that was made by `exec` may have globals with no name
-        return function.__globals__.get("__name__") or function.__module__
-    is_routine = (
-        isinstance(function, type) or kind is BuiltinFunctionType or "cython_function" in kind.__name__
-    )
-    return function.__module__ if is_routine or kind.__module__ == "uarray" else None
+    is_compiled = "cython_function" in kind.__name__ or kind.__module__ == "uarray"
+    return is_compiled or isinstance(function, type) or kind in (FunctionType, BuiltinFunctionType)
 
 
 def _call(function: Any, owner: Any, module: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from autodiff.core.errors import Refusal, is_library_frame, place_of, user_line
 from autodiff.core.node import Node
 from autodiff.core.variable import Variable
-from autodiff.reflection.captures import ATOMS
+from autodiff.reflection.libraries import ATOMS
 
 # Where our stand-ins raise what Python would, with no primitive involved.
 _LIKE_PYTHON = ("staging.", "compiler.tracing", "numpy.floats", "numpy.absent")

@@ -19,8 +19,8 @@ from autodiff.compiler.tracing import TracedInt
 from autodiff.core.node import Node
 from autodiff.numpy.conversion import reveal
 from autodiff.reflection.bindings import EMPTY, ClassAttribute, Item, ListItem, Slot, cell_binding
-from autodiff.reflection.captures import ATOMS, Unreplayable
-from autodiff.reflection.libraries import is_library, is_library_code
+from autodiff.reflection.captures import Unreplayable
+from autodiff.reflection.libraries import ATOMS, is_library, is_library_code
 from autodiff.reflection.unseen import Access
 from autodiff.staging.adapt.assembly import Operation
 from autodiff.staging.adapt.calls import ADAPTING, SINGLE_DISPATCH, Hooks, Unhooked, is_adapted

@@ -33,12 +33,12 @@ from autodiff.numpy.views import memory_of
 from autodiff.numpy.views import origin as root_and_step
 from autodiff.primitives.batch import Batch
 from autodiff.reflection.bindings import EMPTY, Binding, Contents, Item, Length, ListItem
-from autodiff.reflection.captures import ATOMS, ONLY_THIS_CALL, Unreplayable, memory_owner
-from autodiff.reflection.libraries import is_library_code
+from autodiff.reflection.captures import ONLY_THIS_CALL, Unreplayable, memory_owner
+from autodiff.reflection.libraries import ATOMS, CACHED, is_library_code
 from autodiff.reflection.purity import home_of, impurity, owner_of, package_of, written_arguments
 from autodiff.reflection.reach import Reach
 from autodiff.reflection.unseen import Access, UnseenReads
-from autodiff.staging.adapt.calls import ADAPTING, CACHED, HIGHER_ORDER, hooks_in_force
+from autodiff.staging.adapt.calls import ADAPTING, HIGHER_ORDER, hooks_in_force
 from autodiff.staging.jit import text
 from autodiff.staging.jit.effects import Effect, as_called_from, is_output
 from autodiff.staging.jit.handover import Handover

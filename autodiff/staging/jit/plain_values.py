@@ -20,9 +20,8 @@ from autodiff.core.progenitor import CONSTANT, ENDED, buffers_needed, resumed
 from autodiff.core.spaces import Array
 from autodiff.numpy import labels, views
 from autodiff.reflection.bindings import Binding, Contents, Item, places_in
-from autodiff.reflection.captures import ATOMS
 from autodiff.reflection.functions import closure_variables, defaults
-from autodiff.reflection.libraries import is_library_code, is_wrapper
+from autodiff.reflection.libraries import ATOMS, is_library_code, is_wrapper
 from autodiff.staging.adapt.calls import ADAPTING
 from autodiff.staging.adapt.new_arrays import stay_plain
 from autodiff.staging.jit.text import Text

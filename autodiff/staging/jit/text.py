@@ -11,7 +11,7 @@ from autodiff.core.node import Node, primal
 from autodiff.core.primitive import settle
 from autodiff.core.snapshots import snapshot
 from autodiff.numpy.containers import flatten
-from autodiff.reflection.captures import ATOMS
+from autodiff.reflection.libraries import ATOMS
 from autodiff.staging.adapt.libraries import shown
 
 MAKERS = frozenset(

@@ -11,8 +11,9 @@ import numpy as np
 from autodiff.compiler.loops.arrays import View
 from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY, Primitive
-from autodiff.reflection.libraries import is_library_code
+from autodiff.reflection.libraries import CACHED, is_library_code
 from autodiff.reflection.purity import GENERATORS, IMPURE_NAMES, home_of, impurity, owner_of, package_of
+from autodiff.reflection.source import source_of
 from autodiff.staging.adapt.numba_calls import (
     differs_from_source,
     each_element,
@@ -28,7 +29,7 @@ from autodiff.staging.loops.array_code import reshape
 from autodiff.staging.loops.built_in import STAND_INS
 from autodiff.staging.loops.containers import Comprehension
 from autodiff.staging.loops.custom_rules import call_with_rule, has_custom_rule
-from autodiff.staging.loops.frames import Closure, known_source, scope_of
+from autodiff.staging.loops.frames import Closure, scope_of
 from autodiff.staging.loops.lists import Listing
 from autodiff.staging.loops.objects import Method
 from autodiff.staging.loops.state import Place
@@ -69,7 +70,7 @@ def _plain_function(function: Any) -> Any:
         return function.stands_for
     if type(function) is Transformed and function._recipe[0].__name__ in _SAME_FUNCTION:
         return function._recipe[1]
-    if type(function).__name__ == "Jitted" or type(function) is type(functools.cache(len)):
+    if type(function).__name__ == "Jitted" or type(function) is CACHED:
         return function.__wrapped__
     return None
 
@@ -155,7 +156,7 @@ def _call_numba(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, 
 
 
 def _closure_of(t: Tracing, function: Any) -> Closure:
-    if (source := known_source(function)) is None:
+    if (source := source_of(function)) is None:
         raise Unsupported(f"it calls {function.__name__}, whose source is missing or has changed")
     t.world.note_call(function)
     defaults, named = function.__defaults__ or (), function.__kwdefaults__ or {}

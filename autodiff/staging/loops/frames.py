@@ -4,12 +4,11 @@ import ast
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from types import CellType, CodeType, FunctionType
+from types import CellType, FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary, finalize
+from weakref import WeakKeyDictionary
 
 from autodiff.numpy.function_copies import cells_of
-from autodiff.reflection.source import Source, source_of
 from autodiff.staging.loops.state import CONTENTS, Place
 from autodiff.staging.loops.syntax import Names, Scope
 from autodiff.staging.loops.values import Value
@@ -20,22 +19,12 @@ JUMP, RESULT = ".jump", ".result"
 NO_JUMP, CONTINUE, BREAK, EXHAUSTED, RETURN = range(5)
 
 _scopes: WeakKeyDictionary[ast.AST, Scope] = WeakKeyDictionary()
-_sources: dict[int, Source | None] = {}
 
 
 def scope_of(definition: ast.AST) -> Scope:
     if definition not in _scopes:
         _scopes[definition] = Scope(definition)
     return _scopes[definition]
-
-
-def known_source(function: FunctionType) -> Source | None:
-    """`source_of`, found once. Code objects from different files may be equal, so they go by identity."""
-    code: CodeType = function.__code__
-    if id(code) not in _sources:
-        _sources[id(code)] = source_of(function)
-        finalize(code, _sources.pop, id(code), None)
-    return _sources[id(code)]
 
 
 @dataclass(eq=False)

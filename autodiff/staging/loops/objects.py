@@ -12,7 +12,7 @@ from autodiff.compiler.loops.arrays import View
 from autodiff.compiler.loops.statements import Operand
 from autodiff.core.node import Node
 from autodiff.reflection.libraries import is_library_code
-from autodiff.staging.adapt.protocols import member_of, python_method
+from autodiff.staging.adapt.protocols import member_of, users_method
 from autodiff.staging.loops import containers, text
 from autodiff.staging.loops.arithmetic import operate
 from autodiff.staging.loops.array_code import RULES
@@ -80,18 +80,13 @@ def _is_for_numpy(value: Value) -> bool:
     return isinstance(value, Node) or type(value).__module__.startswith("scipy.sparse")
 
 
-def _users_method(value: Value, name: str) -> FunctionType | None:
-    method = None if is_numeric(value) or isinstance(value, Node) else python_method(value, f"__{name}__")
-    return method if method and not is_library_code(method) else None
-
-
 def unary(t: Tracing, kind: type, value: Value) -> Value:
     name, ufunc = _OPERATORS[kind]
     python = getattr(operator, f"__{name}__")
     if _is_traced(value):
         result = operate(t.b, ufunc, python, value)
         return t.library(python, [value], {}) if result is NotImplemented else result
-    if method := _users_method(value, name):
+    if method := users_method(value, f"__{name}__"):
         return t.call(method, [value], {})
     return t.library(python, [value], {}) if _is_for_numpy(value) else python(t.known(value))
 
@@ -110,7 +105,7 @@ def binary(t: Tracing, kind: type, left: Value, right: Value) -> Value:
         )
         return t.library(python, [left, right], {}) if result is NotImplemented else result
     for owner, method, other in ((left, name, right), (right, f"r{name}", left)):
-        if (found := _users_method(owner, method)) and (
+        if (found := users_method(owner, f"__{method}__")) and (
             result := t.call(found, [owner, other], {})
         ) is not NotImplemented:
             return result
@@ -144,9 +139,9 @@ def in_place(t: Tracing, kind: type, old: Value, other: Value) -> Value:
         return old
     if t.is_inner(old) and not (t.blending and old.ndim):
         return t.library(getattr(operator, f"__i{name}__"), [old, other], {})
-    if method := _users_method(old, f"i{name}"):
+    if method := users_method(old, f"__i{name}__"):
         return t.call(method, [old, other], {})
-    if not (is_number(old) or isinstance(old, tuple | str | text.Text) or _users_method(old, name)):
+    if not (is_number(old) or isinstance(old, tuple | str | text.Text) or users_method(old, f"__{name}__")):
         raise Unsupported(f"it updates a {type(old).__name__} in place")
     return binary(t, kind, old, other)
 
@@ -202,7 +197,7 @@ def truth(t: Tracing, value: Value) -> Operand:
         return t.b.convert(scalar(t.b, value), bool)
     if type(value) in (list, dict, Listing, Range):
         return t.b.convert(containers.length_of(t, value), bool)
-    if method := _users_method(value, "bool") or _users_method(value, "len"):
+    if method := users_method(value, "__bool__") or users_method(value, "__len__"):
         return truth(t, t.call(method, [value], {}))
     if type(value) in (text.Text, Absent):
         raise Unsupported("it tests a value that it does not have")
@@ -247,13 +242,13 @@ def attribute(t: Tracing, owner: Value, name: str) -> Value:
         return t.call(member.fget, [instance], {})
     if type(member) is FunctionType and (kind is super or name not in getattr(owner, "__dict__", ())):
         return MethodType(member, instance)
-    if (type(member) is cached_property and name not in vars(instance)) or _users_method(
-        owner, "getattribute"
+    if (type(member) is cached_property and name not in vars(instance)) or users_method(
+        owner, "__getattribute__"
     ):
         raise Unsupported(f"it reads {name}, which runs code that may have effects")
     place = Place(vars(owner), name) if kind is ModuleType and name in vars(owner) else Place(owner, name)
     is_plain = name in getattr(owner, "__dict__", ()) or member is not None or place in t.state.table
-    if not is_plain and (fallback := _users_method(owner, "getattr")):
+    if not is_plain and (fallback := users_method(owner, "__getattr__")):
         return t.call(fallback, [owner, name], {})
     if t.state.get(place) is UNBOUND:
         return t.lift(getattr(owner, name))
@@ -270,7 +265,7 @@ def set_attribute(t: Tracing, owner: Value, name: str, value: Value) -> None:
     elif (
         (is_library_code(kind) and kind.__name__ != "SimpleNamespace")
         or isinstance(owner, type)
-        or _users_method(owner, "setattr")
+        or users_method(owner, "__setattr__")
         or getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
         or (hasattr(member, "__set__") and type(member) is not MemberDescriptorType)
     ):

@@ -26,9 +26,9 @@ from autodiff.core.node import Node
 from autodiff.core.progenitor import CONSTANT
 from autodiff.core.spaces import space_of
 from autodiff.numpy.function_copies import copy_function
-from autodiff.reflection.source import codes_in, compile_like
+from autodiff.reflection.source import codes_in, compile_like, source_of
 from autodiff.staging.adapt.calls import Unhooked, callee
-from autodiff.staging.loops.frames import known_source, scope_of
+from autodiff.staging.loops.frames import scope_of
 from autodiff.staging.loops.rows import CONSUMERS, on_rows
 from autodiff.staging.loops.session import Outcome, Site, begin, session
 from autodiff.staging.loops.syntax import assigned_in, in_scope
@@ -48,7 +48,7 @@ def with_loops_offered(function: FunctionType) -> FunctionType:
         return function
     key = id(code), bool(current.loops.unsteady) or current.loops.keeps_all
     if key not in _rewritten:
-        is_lost = code.co_name.isidentifier() and _has_loop(code) and known_source(function) is None
+        is_lost = code.co_name.isidentifier() and _has_loop(code) and source_of(function) is None
         _rewritten[key] = _rewrite(function, with_branches=key[1]), is_lost
         finalize(code, _rewritten.pop, key, None)
     new, is_lost = _rewritten[key]
@@ -69,7 +69,7 @@ def _rewrite(function: FunctionType, with_branches: bool) -> CodeType | None:
         or any(map(_has_loop, (code, *codes_in(code))))
     ):
         return None
-    source = known_source(function)
+    source = source_of(function)
     if source is None or scope_of(source.definition).is_generator:
         return None
     copies: dict[int, Any] = {}
