@@ -177,7 +177,6 @@ class Trace(Progenitor):
         self.variables: dict[Variable, Node] = {}
         self.versions: dict[Variable, int] = {}
         self.assignments: dict[Variable, Array] = {}
-        self.writes = 0  # to all of them
         self.guards: Counter[Request] = Counter()
         self.obstacle: str | None = None
         self.hides: str | None = None
@@ -295,7 +294,6 @@ class Trace(Progenitor):
         if variable.state[0] is None:
             self.set_obstacle("it makes a Variable")
             return False
-        self.writes += 1
         self.assignments[variable] = value
         self.held[variable] = self.held.get(variable, 0) + 1
         return True

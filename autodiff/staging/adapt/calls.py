@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.blocks import finishing, setting
 from autodiff.core.progenitor import buffers_needed
 from autodiff.fastpath.adapted_scalars import Expression
 from autodiff.numpy.dispatch import find
@@ -18,7 +19,7 @@ from autodiff.numpy.function_copies import copy_function
 from autodiff.numpy.loading import load
 from autodiff.reflection.functions import closure_variables
 from autodiff.reflection.libraries import CACHED, is_library_code
-from autodiff.staging.adapt.existing_arrays import ExistingArrays, copies, outermost_call
+from autodiff.staging.adapt.existing_arrays import ExistingArrays, outermost_call
 from autodiff.staging.adapt.libraries import DISPATCHER, library_stand_in
 from autodiff.staging.adapt.numba_calls import call_numba, is_numba_function
 from autodiff.staging.adapt.protocols import Protocols, member_of
@@ -151,9 +152,25 @@ class Hooks(Protocols):
 
 
 class _AdaptingHooks(ExistingArrays, Hooks):
-    """Those of `adapt` itself."""
+    """Those of `adapt` itself.
+
+    Attributes
+    ----------
+    copies : the adapted copies of the functions that were lately called, with the code of the originals
+        then. They are dropped when the outermost call ends, so that they keep no closure alive.
+    """
 
     fronts = FRONTS
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.copies: dict[FunctionType, tuple[FunctionType, CodeType]] = {}
+
+    def call_back(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if outermost_call.get() is None:
+            with setting(outermost_call, (function, args, kwargs)), finishing(self.copies.clear):
+                return self.call_back(function, args, kwargs)
+        return self.operand(self.callee(function)(*args, **kwargs))
 
     def callee(self, function: Any) -> Any:
         return self.library_callee(function, super().callee(function))
@@ -166,9 +183,9 @@ class _AdaptingHooks(ExistingArrays, Hooks):
             and outermost_call.get() is not None
             and not is_library_code(function)
         ):
-            if len(copies) >= _MOST_COPIES:
-                copies.clear()
-            copies[function] = copy, function.__code__
+            if len(self.copies) >= _MOST_COPIES:
+                self.copies.clear()
+            self.copies[function] = copy, function.__code__
         return copy
 
 

@@ -14,12 +14,11 @@ from contextvars import ContextVar
 from functools import partial
 from itertools import accumulate, pairwise
 from math import gcd
-from types import CodeType, FunctionType, MethodDescriptorType, MethodType
+from types import FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
 
-from autodiff.core.blocks import finishing, setting
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import NUMBERS
 from autodiff.core.progenitor import CONSTANT, ENDED, Progenitor, active, buffers_needed
@@ -37,9 +36,6 @@ from autodiff.staging.adapt.protocols import OPERATORS, Protocols, python_method
 
 shadows: dict[int, "Shadow"] = {}
 """By the id of the array that owns the memory. It is nearly always empty, which is quick to tell."""
-
-copies: dict[FunctionType, tuple[FunctionType, CodeType]] = {}
-"""The adapted copies of functions that were lately called, with the code of the originals then."""
 
 outermost_call: ContextVar[tuple | None] = ContextVar("adapted call", default=None)
 holders: dict[int, Callable[[], Any]] = {}  # those of every `Cleanup`, to tell quickly that one is known
@@ -227,13 +223,6 @@ def ready_for(target: Any, values: Any) -> Any:
 
 class ExistingArrays(Protocols):
     """What the hooks do about shadows, and about the Nodes that are left in the user's objects."""
-
-    def call_back(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
-        if outermost_call.get() is None:
-            with setting(outermost_call, (function, args, kwargs)), finishing(copies.clear):
-                return self.call_back(function, args, kwargs)
-        result = self.callee(function)(*args, **kwargs)
-        return shadowed(result) if shadows else result
 
     def library_callee(self, function: Any, stand_in: Any) -> Any:
         """`stand_in`, for a library's function that may be given an array with a shadow, or write to one."""

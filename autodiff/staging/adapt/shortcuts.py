@@ -18,7 +18,7 @@ from autodiff.fastpath.adapted_scalars import TRACKED, Expression, quick_express
 from autodiff.fastpath.element_writes import Written
 from autodiff.fastpath.scalar_ops import REALS
 from autodiff.reflection.libraries import is_library_code
-from autodiff.staging.adapt.existing_arrays import copies, holders, note_store, shadows
+from autodiff.staging.adapt.existing_arrays import holders, note_store, shadows
 from autodiff.staging.adapt.libraries import DISPATCHER
 from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
 
@@ -184,6 +184,8 @@ _remembered: dict[int, tuple[Any, Any]] = {}  # the callables of libraries, each
 
 
 def _callee(hooks: Any) -> Front:
+    copies = hooks.copies
+
     def front(hook: Any, function: Any) -> Any:
         kind = type(function)
         if kind is not MethodType and (known := _remembered.get(id(function))) and not shadows:

@@ -60,6 +60,10 @@ class Entry:
         self.has_updates = self.trusts_callbacks = self.has_plain_arrays = False
         self._changed: set[Key] = set()
 
+    def captured_values(self) -> tuple:
+        """What the places in `captured` hold now."""
+        return tuple([origin.place.get() for origin in self.captured])  # type: ignore[union-attr]
+
     def take_as_arguments(self, wanted: dict[Key, Origin]) -> None:
         """Add to `captured`. An item need not be there beside its container."""
         containers = {id(origin.place.get()) for origin in wanted.values()}  # type: ignore[union-attr]

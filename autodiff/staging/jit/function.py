@@ -116,7 +116,7 @@ class Jitted:
             for path in entry.paths[:1] if entry else ():
                 if path in tried or not path.is_pure or path.is_outgrown():
                     break
-                values = tuple([origin.place.get() for origin in entry.captured])  # type: ignore[union-attr]
+                values = entry.captured_values()  # type: ignore[union-attr]
                 if (values and quick_key(values) != path.captured_form) or not path.is_current():
                     break
                 inputs = args + values if path.places is None else [(args + values)[k] for k in path.places]
@@ -224,7 +224,7 @@ class Jitted:
             return _Eager(entry.obstacle)
         if entry.paths and entry.paths[0].is_outgrown():
             entry.take_as_arguments(entry.paths[0].operands)
-        signature.add_captured(origin.place.get() for origin in entry.captured)  # type: ignore[union-attr]
+        signature.add_captured(entry.captured_values())
         for path in entry.paths:
             if path not in tried and path.key == signature.captured_key and path.is_current():
                 if (result := self._replay(path, signature, entry)) is not MISS:

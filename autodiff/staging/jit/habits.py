@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from autodiff.staging.jit.signature import Signature
 
 _CHANGES_IN_PLACE, _NEW_INTS = 2, 3  # in a row, before an argument is treated otherwise
-_NEW_TURNS = 24  # a true loop takes any fixed number of turns as it is, but must be compiled for a traced one
+# A true loop takes any fixed number of turns with the machine code that it has, but a traced number needs new
+# code. So a function with such loops goes on being recorded for each int for longer.
+_NEW_INTS_WITH_LOOPS = 24
 
 
 class Habits:
@@ -33,7 +35,7 @@ class Habits:
 
     def learn(self, signature: "Signature", has_true_loops: bool) -> bool:
         """Hear of a new signature. Return whether its call is to be taken apart again."""
-        new_ints = _NEW_TURNS if has_true_loops else _NEW_INTS
+        new_ints = _NEW_INTS_WITH_LOOPS if has_true_loops else _NEW_INTS
         known = len(self.captured), len(self.counting)
         for place, (argument, key) in signature.parts.items():
             identity, before = self._last.get(place, (None, key))

@@ -4,7 +4,6 @@ So a function is judged by what it ran, and not by what it could have reached.
 """
 
 import builtins
-import dis
 import os
 import sys
 from collections import Counter, defaultdict
@@ -22,13 +21,12 @@ from autodiff.reflection.bindings import EMPTY, ClassAttribute, Item, ListItem, 
 from autodiff.reflection.captures import Unreplayable
 from autodiff.reflection.libraries import ATOMS, is_library, is_library_code
 from autodiff.reflection.unseen import Access
-from autodiff.staging.adapt.assembly import Operation
 from autodiff.staging.adapt.calls import ADAPTING, SINGLE_DISPATCH, Hooks, Unhooked, is_adapted
 from autodiff.staging.adapt.numba_calls import call_numba, is_numba_function
 from autodiff.staging.adapt.protocols import OPERATORS, member_of, users_method
-from autodiff.staging.adapt.rewriting import POP, PUSH_NULL, Rewriter, unchanged
 from autodiff.staging.jit.effects import is_output
 from autodiff.staging.jit.handover import observer
+from autodiff.staging.jit.rewriting import LOOKING_HOOKS, RecordingRewriter
 from autodiff.staging.jit.steps import (
     call_step,
     eager_callee,
@@ -40,91 +38,9 @@ from autodiff.staging.jit.steps import (
 from autodiff.staging.jit.text import Text, joined
 from autodiff.staging.loops.session import Outcome, session
 
-_LOAD_CELL = "LOAD_CLOSURE" if sys.version_info < (3, 13) else "LOAD_FAST"
 _MOST_LAST_ITEMS = 100  # of a list, that are read one by one
-_CONVERSIONS = (None, str, repr, ascii)
 _DICT_LOOKUP = vars(dict)["__getitem__"]
 _RUNS_AS_IT_IS = {id(f) for f in (super, isinstance, issubclass, callable, id, object.__new__)}
-
-# The instructions that look at values without any other hook: the hook to show them to, and their depths.
-_LOOKS: dict[str, tuple[str, tuple[int, ...]]] = {
-    **dict.fromkeys(["TO_BOOL", "UNARY_NOT", "GET_LEN"], ("test", (1,))),
-    **dict.fromkeys(["JUMP_IF_TRUE_OR_POP", "JUMP_IF_FALSE_OR_POP"], ("test", (1,))),
-    **{
-        f"POP_JUMP_{direction}IF_{truth}": ("test", (1,))
-        for direction in ("", "FORWARD_", "BACKWARD_")
-        for truth in ("TRUE", "FALSE")
-    },
-    **dict.fromkeys(["UNARY_POSITIVE", "UNARY_INVERT", "INTRINSIC_UNARY_POSITIVE"], ("examine", (1,))),
-    **dict.fromkeys(["SET_UPDATE", "DICT_UPDATE", "DICT_MERGE"], ("go_through", (1,))),
-    **dict.fromkeys(["YIELD_VALUE", "GET_YIELD_FROM_ITER"], ("pass_on", (1,))),
-    **dict.fromkeys(["BEFORE_WITH", "LOAD_SPECIAL"], ("enter", (1,))),
-    "COMPARE_OP": ("examine", (1, 2)),
-    "MATCH_KEYS": ("go_through", (2,)),
-    "MATCH_CLASS": ("examine", (3,)),
-    "DELETE_ATTR": ("delete_from", (1,)),
-    "DELETE_SUBSCR": ("delete_from", (2,)),
-}
-
-
-_SHOWN = {hook for hook, _ in _LOOKS.values()}
-
-
-class _RecordingRewriter(Rewriter):
-    """Also hooks globals, closure variables, text, and every other instruction that looks into an object."""
-
-    def _show(self, depth: int, hook: str) -> list[Operation]:
-        return [("COPY", depth), *self.apply(hook, 1), POP]
-
-    def replace(self, instruction: dis.Instruction) -> list[Operation]:
-        name, itself = instruction.opname, unchanged(instruction)
-        name = instruction.argrepr if name == "CALL_INTRINSIC_1" else name
-        if name == "MAKE_FUNCTION":
-            return [itself, *self._show(1, "note_made")]
-        if name in _LOOKS:
-            hook, depths = _LOOKS[name]
-            return [*[operation for depth in depths for operation in self.apply_at(depth, hook)], itself]
-        if name == "CONTAINS_OP":
-            return self.apply("contains", 2, bool(instruction.arg))
-        if name == "IS_OP":
-            return [*self.apply("compare_identity", 2), ("UNPACK_SEQUENCE", 2), itself]
-        if name == "IMPORT_FROM":
-            return [("COPY", 1), *self.apply("import_from", 1, instruction.argval), POP, itself]
-        if name == "PUSH_EXC_INFO" and self._follows(instruction) == "POP_TOP":  # a bare `except:`
-            return [itself, *self.apply("carry_on", 0), POP]
-        return self._variable(instruction) or self._text(instruction) or super().replace(instruction)
-
-    def _follows(self, instruction: dis.Instruction) -> str:
-        return next(each.opname for offset, each in self.listing.items() if offset > instruction.offset)
-
-    def _variable(self, instruction: dis.Instruction) -> list[Operation]:
-        name, argument, variable = instruction.opname, instruction.arg or 0, instruction.argval
-        if name == "LOAD_GLOBAL":
-            return [*self.apply("load_global", 0, variable), *(PUSH_NULL if argument & 1 else [])]
-        if name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
-            value = [self.load(EMPTY)] if name == "DELETE_GLOBAL" else []
-            return [*value, *self.apply("store_global", 1, variable), POP]
-        cell = (_LOAD_CELL, argument)
-        if name == "MAKE_CELL":
-            return [unchanged(instruction), cell, *self.apply("note_made", 1), POP]
-        if name == "LOAD_DEREF" and variable in self.code.co_freevars:
-            return [cell, *self.apply("load_cell", 1, variable)]
-        if name in ("STORE_DEREF", "DELETE_DEREF") and variable in self.code.co_freevars:
-            value = [self.load(EMPTY)] if name == "DELETE_DEREF" else []
-            return [*value, cell, *self.apply("store_cell", 2), POP]
-        return [*self.apply("operand", 1), unchanged(instruction)] if name == "STORE_DEREF" else []
-
-    def _text(self, instruction: dis.Instruction) -> list[Operation]:
-        name, argument = instruction.opname, instruction.arg or 0
-        if name == "FORMAT_VALUE":
-            spec = [] if argument & 4 else [self.load("")]
-            return [*spec, *self.apply("formatted", 2, _CONVERSIONS[argument & 3])]
-        if name in ("FORMAT_SIMPLE", "FORMAT_WITH_SPEC"):
-            spec = [self.load("")] if name == "FORMAT_SIMPLE" else []
-            return [*spec, *self.apply("formatted", 2, None)]
-        if name == "CONVERT_VALUE":
-            return self.apply("formatted", 1, "", _CONVERSIONS[argument])
-        return self.apply("join", argument) if name == "BUILD_STRING" else []
 
 
 def _globals() -> dict[str, Any]:
@@ -152,12 +68,12 @@ def _shown_to(hook: Callable[[Any], None], value: Any) -> Any:
 class RecordingHooks(Hooks):
     """Each method tells the observer, and does what Python would do with what that answers."""
 
-    rewriter = _RecordingRewriter
+    rewriter = RecordingRewriter
 
     def entry(self, hook: str, constants: tuple) -> Callable[[Any, tuple], Any]:
         recorded = getattr(self, hook)
         eager = eager_callee if hook == "callee" else getattr(ADAPTING, hook, recorded)
-        if hook in _SHOWN:
+        if hook in LOOKING_HOOKS:
             recorded, eager = partial(_shown_to, recorded), ADAPTING.operand
         elif hook in ("contains", "formatted"):
             eager = lambda *operands: recorded(*map(ADAPTING.operand, operands))

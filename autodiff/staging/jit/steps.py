@@ -61,11 +61,12 @@ def take_step(recorded: Function, eager: Function, operands: tuple, may_repeat: 
     if watcher is not None:
         watcher.carry_on()
         handover, steps, was_misled = watcher.handover, watcher.steps, watcher.trace.is_misled
-        writes = watcher.trace.writes
+        assignments = sum(watcher.trace.held.values())
         try:
             result = recorded(*operands)
         except (Exception, Unreplayable) as error:
-            if watcher.steps == steps and watcher.trace.writes != writes and not handover.plain:
+            has_assigned = sum(watcher.trace.held.values()) != assignments
+            if has_assigned and watcher.steps == steps and not handover.plain:
                 # The library has undone its update, but the recording still holds half of it.
                 watcher.trace.set_obstacle("an update of Variables failed", misleads=True)
                 raise
