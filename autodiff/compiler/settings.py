@@ -1,4 +1,4 @@
-"""The environment variables that the compiler obeys. A senseless value is an error when this is imported."""
+"""The environment variables and system limits that we obey. A senseless value is an error on import."""
 
 import os
 import sys
@@ -47,7 +47,7 @@ def thread_count() -> int:
 def _cpu_quotas(root: Path) -> list[int]:
     """The cores' worth of time that each control group around this process allows, on Linux."""
     quotas = []
-    for folder in _control_groups(root):
+    for folder in _control_groups(root, "cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # versions 2 and 1
             with suppress(OSError, ValueError):  # no limit is "max" in one, and -1 in the other
                 quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
@@ -55,11 +55,27 @@ def _cpu_quotas(root: Path) -> list[int]:
     return quotas
 
 
-def _control_groups(root: Path) -> Iterator[Path]:
+def available_memory(unknown: int, root: Path = Path("/")) -> int:
+    """The machine's bytes, or the limit of the container or the process if that is lower."""
+    limits = []
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for folder in _control_groups(root, "memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                limits.append(int((folder / name).read_text()))
+    with suppress(ImportError):
+        import resource
+
+        limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min([limit for limit in limits if limit > 0], default=unknown)
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[Path]:
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
+            if not controllers or controller in controllers.split(","):
                 group = Path(path.lstrip("/"))
                 yield from (root / "sys/fs/cgroup" / controllers / part for part in (group, *group.parents))
 

@@ -1,11 +1,11 @@
 """Applying a derivative to many vectors: in batches, as large as memory allows, and in the cheaper mode."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from autodiff.compiler.settings import available_memory
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, Space
 from autodiff.fastpath.scalar_tape import RECORD, ScalarTape
@@ -99,22 +99,10 @@ def basis_images(
     return blocks
 
 
-def _memory() -> float:
-    """The bytes of memory that this process could have at most, as far as the system tells."""
-    limits = []
-    try:
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-        with open("/sys/fs/cgroup/memory.max") as file:
-            limits.append(int(file.read()))
-    except (AttributeError, OSError, ValueError):
-        pass
-    return min(limits, default=64 << 30)
-
-
 def check_fits(rows: int, columns: int, itemsize: int = 8) -> None:
     """Refuse a dense matrix that would not fit in memory, together with the parts that it is joined from."""
     size = rows * columns * itemsize
-    if size > 1 << 26 and 2 * size > _memory():
+    if size > 1 << 26 and 2 * size > available_memory(unknown=64 << 30):
         raise MemoryError(
             f"A dense matrix of {rows:,} by {columns:,} derivatives takes {size / 2**30:,.1f} GiB, and twice "
             "that to build, which does not fit in memory.\n"

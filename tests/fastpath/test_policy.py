@@ -146,11 +146,27 @@ def test_the_number_of_threads(variables, quotas, count, monkeypatch):
     ],
 )
 def test_the_quota_of_a_container(groups, files, quotas, tmp_path):
+    assert settings._cpu_quotas(container(tmp_path, groups, files)) == quotas
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/", {"memory.max": "5000\n"}),
+        ("0::/a/b", {"a/b/memory.max": "max\n", "a/memory.max": "5000\n"}),
+        ("2:memory:/x\n1:cpu:/", {"memory/memory.limit_in_bytes": "5000\n"}),
+    ],
+)
+def test_the_memory_of_a_container(groups, files, tmp_path):
+    assert settings.available_memory(0, container(tmp_path, groups, files)) == 5000
+
+
+def container(root, groups, files):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": groups}
     for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert settings._cpu_quotas(tmp_path) == quotas
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
 
 
 def test_one_thread_means_no_worker():

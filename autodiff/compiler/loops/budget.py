@@ -2,31 +2,16 @@
 
 import os
 import threading
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
+
+from autodiff.compiler.settings import available_memory
 
 SHARE = 4
 """By default, loops hold at most one part in so many of the memory that the process may use."""
 
 _UNKNOWN_MEMORY = 8 << 30
-
-
-def available_memory() -> int:
-    """The machine's memory, or the limit of the container or the process if that is lower."""
-    limits = []
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int((Path("/sys/fs/cgroup") / name).read_text()))
-    with suppress(ImportError):
-        import resource
-
-        limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    return min([limit for limit in limits if limit > 0], default=_UNKNOWN_MEMORY)
 
 
 class Budget:
@@ -60,7 +45,7 @@ class Budget:
 
 @cache
 def default_budget() -> Budget:
-    return Budget(available_memory() // SHARE, is_strict=False)
+    return Budget(available_memory(_UNKNOWN_MEMORY) // SHARE, is_strict=False)
 
 
 if hasattr(os, "register_at_fork"):
