@@ -135,7 +135,7 @@ class Variable(metaclass=MaybeUnsized):
     def __repr__(self) -> str:
         name = "" if self.name is None else f", name={self.name!r}"
         frozen = "" if self.trainable else ", trainable=False"
-        return f"Variable({np.array2string(np.asarray(self.state[0]), separator=', ')}{frozen}{name})"
+        return f"Variable({np.array2string(self.value, separator=', ')}{frozen}{name})"
 
     def __reduce__(self) -> tuple:
         with self.lock:  # by the properties, which tell `jit` that the contents were read
