@@ -85,6 +85,12 @@ def as_inexact(value: object) -> Array:
     return array if array.dtype.kind in "fc" else array.astype(float)
 
 
+def as_float(value: object) -> Array:
+    """`as_array`, for a real value, in the float type that NumPy's ufuncs would compute it in."""
+    array = as_array(value)
+    return array.astype(np.fabs.resolve_dtypes((array.dtype, None))[0], copy=False)
+
+
 def as_where(where: ArrayLike) -> Array:
     """A ``where=`` argument as an array. As in NumPy, only a list or a scalar may be of another dtype."""
     mask = as_array(where)

@@ -7,12 +7,11 @@ import numpy as np
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, layers, primal
 from autodiff.core.primitive import as_buffer, settle
-from autodiff.core.progenitor import CONSTANT
-from autodiff.core.spaces import Array, space_of
+from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import TRACKABLE, as_array
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements
 from autodiff.numpy.operands import ArrayLike, DTypeLike
-from autodiff.numpy.views import is_mutable, item_layout
+from autodiff.numpy.views import as_node, is_mutable, item_layout
 from autodiff.primitives import shapes
 
 
@@ -132,7 +131,7 @@ def _blank_like(function: Any) -> Any:
         a = as_array(a)
         made = function(item_layout(a) if isinstance(a, Node) else a, *args, **kwargs)
         if made.dtype.kind in "biu" and any(not layer.progenitor.differentiates for layer in layers(a)):
-            return Node(made, CONSTANT, None, space_of(made))  # `jit` and `vmap` follow integers too
+            return as_node(made)  # `jit` and `vmap` follow integers too
         return as_buffer(made)
 
     return blank

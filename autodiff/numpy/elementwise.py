@@ -11,7 +11,7 @@ from autodiff.core.node import Node, layers
 from autodiff.core.primitive import NUMBERS, REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.numpy import quirks
-from autodiff.numpy.conversion import as_array, is_weak
+from autodiff.numpy.conversion import as_array, as_float, is_weak
 from autodiff.numpy.discrete import WITHOUT_DERIVATIVE, without_derivative
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, LATE_MODULES, implements, store
 from autodiff.numpy.layouts import in_c_or_fortran
@@ -113,8 +113,7 @@ def sign(x: ArrayLike) -> Array:
 
 @implements(np.fabs)
 def fabs(x: ArrayLike) -> Array:
-    x = as_array(x)
-    return primitives.absolute(x.astype(np.fabs.resolve_dtypes((x.dtype, None))[0], copy=False))
+    return primitives.absolute(as_float(x))
 
 
 @implements(np.sinc)

@@ -11,7 +11,7 @@ import numpy as np
 
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
-from autodiff.primitives.shapes import copy, transpose
+from autodiff.primitives.shapes import axes_of_a_copy, copy, transpose
 
 
 def axes_in_memory_order(a: Array) -> list[int]:
@@ -27,15 +27,6 @@ def axes_in_memory_order(a: Array) -> list[int]:
                 place = position + 1
         axes.insert(place, axis)
     return axes
-
-
-def axes_of_a_copy(a: Array) -> list[int]:
-    """The order of the axes in ``np.empty_like(a)``, which puts one with no stride innermost."""
-    axes, flags = list(range(a.ndim)), a.flags
-    if flags.c_contiguous or flags.f_contiguous:
-        return axes if flags.c_contiguous else axes[::-1]
-    strides = a.strides
-    return sorted(axes, key=lambda axis: -abs(strides[axis]))
 
 
 def reordering(axes: Sequence[int]) -> list[tuple[Primitive, dict[str, Any]]]:

@@ -17,7 +17,7 @@ from autodiff.core.blocks import block
 from autodiff.core.errors import LostDerivativeError, is_adapted, user_line
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive, settle
-from autodiff.core.progenitor import CONSTANT, resumed
+from autodiff.core.progenitor import resumed
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy import quirks, views
@@ -164,8 +164,7 @@ def write_where(target: Any, mask: Array, values: Array) -> None:
 
 def writable(contents: Array) -> Node:
     """A copy that tracked values can be written into."""
-    contents = copy(contents[...])
-    return contents if isinstance(contents, Node) else Node(contents, CONSTANT, None, space_of(contents))
+    return views.as_node(copy(contents[...]))
 
 
 @block

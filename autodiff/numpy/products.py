@@ -12,16 +12,13 @@ from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
 from autodiff.numpy.layouts import in_order, in_order_left_by
 from autodiff.numpy.operands import ArrayLike, Output
+from autodiff.numpy.shapes import flat
 from autodiff.primitives.products import matmul
 from autodiff.primitives.reductions import merge_axes
 from autodiff.primitives.shapes import reshape, transpose
 
 IMPLEMENTATIONS[np.matmul] = matmul
 IMPLEMENTATIONS[np.linalg.matmul] = matmul
-
-
-def _flat(a: Array) -> Array:
-    return a if a.ndim == 1 else reshape(a, shape=(a.size,))
 
 
 def _conjugate(a: Array) -> Array:
@@ -73,7 +70,7 @@ def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> Array:
 
 @implements(np.vdot)
 def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
-    return matmul(_conjugate(_flat(as_array(a))), _flat(as_array(b)))
+    return matmul(_conjugate(flat(as_array(a))), flat(as_array(b)))
 
 
 @implements(np.inner)
@@ -85,7 +82,7 @@ def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
 @implements(np.outer)
 def outer(a: ArrayLike, b: ArrayLike, out: Output = None) -> Array:
     a, b = as_array(a), as_array(b)
-    return store(np.multiply(reshape(a, shape=(a.size, 1)), _flat(b)), out, "outer")
+    return store(np.multiply(reshape(a, shape=(a.size, 1)), flat(b)), out, "outer")
 
 
 @implements(np.linalg.outer)

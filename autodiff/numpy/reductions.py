@@ -19,8 +19,6 @@ from autodiff.primitives import reductions as primitives
 from autodiff.primitives.reductions import Axes
 from autodiff.primitives.shapes import broadcast, cast, concatenate, reshape
 
-"""NumPy's own default for an option where None has a meaning."""
-
 for _function in (np.all, np.any, np.argmax, np.argmin, np.argsort, np.count_nonzero):
     without_derivative(_function, has_axis=True)
 without_derivative(np.nonzero)

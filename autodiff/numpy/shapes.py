@@ -94,6 +94,11 @@ def reshape(
     return view(primitives.reshape, a, shape=shape)
 
 
+def flat(a: Array) -> Array:
+    """The elements in one row, to be read only: unlike `ravel` it makes neither a view nor a copy."""
+    return a if a.ndim == 1 else primitives.reshape(a, shape=(a.size,))
+
+
 @implements(np.ravel)
 def ravel(a: ArrayLike, order: str = "C") -> Array:
     a = as_array(a)
@@ -229,7 +234,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     a = as_array(a)
     if axis is None:
         if a.ndim != 1:
-            return primitives.reshape(roll(primitives.reshape(a, shape=(a.size,)), shift, 0), shape=a.shape)
+            return primitives.reshape(roll(flat(a), shift, 0), shape=a.shape)
         axis = 0
     if type(shift) is int and type(axis) is int:
         return primitives.roll(a, shift=shift, axis=normalize_axis_index(axis, a.ndim))

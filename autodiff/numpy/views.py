@@ -128,6 +128,11 @@ refreshing: ContextVar[Callable[[View, Node], None]] = ContextVar("refreshing", 
 """How a view catches up with its root. A checkpointed step must keep that off its own tape."""
 
 
+def as_node(value: Array) -> Node:
+    """A Node for any value. That of a plain array follows nothing, but can be a view or be written to."""
+    return value if isinstance(value, Node) else Node(value, CONSTANT, None, space_of(value))
+
+
 def memory_of(root: Node) -> Memory:
     """The link of a Node that is no view, made on first use."""
     if root.link is None:
@@ -363,8 +368,7 @@ def _view(primitive: Primitive, x: Node, arrays: Sequence[Array], writeable: boo
             return copy(out, order="C")
         # A tangent or a batch may be laid out otherwise, and be a view of the buffer even so.
         return copy(out) if root.link is not None and memory_of(root).owned else out
-    if not isinstance(out, Node):
-        out = Node(out, CONSTANT, None, space_of(out))
+    out = as_node(out)
     out.link = View(root, ViewStep(previous, primitive, arrays, options), writeable, _span(x, out))
     return out
 

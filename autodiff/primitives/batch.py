@@ -15,7 +15,7 @@ from autodiff.core.variable import Variable
 from autodiff.primitives.batching import by_broadcasting
 from autodiff.primitives.elementwise import imag, real, where
 from autodiff.primitives.indexing import take
-from autodiff.primitives.shapes import broadcast, cast, copy, reshape, stack, transpose
+from autodiff.primitives.shapes import axes_of_a_copy, broadcast, cast, copy, reshape, stack, transpose
 
 _NOWHERE = -2  # no thread: once the batch is over, its Nodes must not pass for their values
 
@@ -146,12 +146,11 @@ class Batch(Progenitor):
 
 def _stacked(items: list[Array]) -> Array:
     """A batch whose items keep the order that the axes of the first have in memory."""
-    first = np.asarray(primal(items[0]))
-    if first.flags.c_contiguous or first.ndim < 2:
+    axes = axes_of_a_copy(np.asarray(primal(items[0])))
+    if axes == sorted(axes):
         return stack(*items)
-    axes = tuple(sorted(range(first.ndim), key=lambda axis: -abs(first.strides[axis])))
-    turned = stack(*[transpose(item, axes=axes) for item in items])
-    return transpose(turned, axes=(0, *[1 + axes.index(axis) for axis in range(first.ndim)]))
+    turned = stack(*[transpose(item, axes=tuple(axes)) for item in items])
+    return transpose(turned, axes=(0, *[1 + axes.index(axis) for axis in range(len(axes))]))
 
 
 def _gives_array(primitive: Primitive, first: Array, options: dict[str, Any]) -> bool:

@@ -13,7 +13,7 @@ from autodiff.core.node import primal
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.batching import Flags, batch_size, item_ndim, padded
-from autodiff.primitives.shapes import copy
+from autodiff.primitives.shapes import axes_of_a_copy, copy
 
 
 def _lift(
@@ -55,8 +55,7 @@ def _transposed(x: Array, order: Sequence[int]) -> Array:
 
 def _repeated(x: Array, size: int) -> Array:
     """A batch of copies, each with its axes in memory in the order of those of `x`."""
-    strides = np.asarray(primal(x)).strides
-    order = [0, *sorted(range(1, 1 + len(strides)), key=lambda axis: -abs(strides[axis - 1]))]
+    order = [0, *[1 + axis for axis in axes_of_a_copy(np.asarray(primal(x)))]]
     turned = _transposed(np.broadcast_to(x, (size, *space_of(x).shape)), order)
     return _transposed(copy(turned, order="C"), np.argsort(order).tolist())
 

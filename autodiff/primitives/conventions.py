@@ -211,9 +211,8 @@ def conventions(preset: str | None = None, **choices: Any) -> Any:
         if not is_allowed(value):
             raise ValueError(f"Unknown convention {name}={value!r}. It must be {allowed}.")
         if isinstance(value, Real) and type(value) is not bool:
-            choices[name] = (
-                float(value) if value == value else math.nan
-            )  # one NaN, which equals itself in a key
+            # All NaNs become one, which equals itself in a key.
+            choices[name] = float(value) if value == value else math.nan
     return choosing(preset and preset.lower(), **choices)
 
 

@@ -177,10 +177,10 @@ def _cofactors(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     return total
 
 
-class _Cofactors(General):
-    """``cofactors(a)`` is the slope of `det`, and ``cofactors(a, *directions)`` a derivative of that.
+class Slope(General):
+    """``f(a)`` is the slope of some scalar, and ``f(a, *directions)`` a derivative of that slope.
 
-    Derivatives of `det` are symmetric in their directions, so a cotangent is just one direction more.
+    Derivatives of a scalar are symmetric in their directions, so a cotangent is just one direction more.
     Each share is dear, so only those that are wanted are computed.
     """
 
@@ -195,7 +195,9 @@ class _Cofactors(General):
         ]
 
 
-cofactors = _Cofactors(_cofactors, batch=by_stacking)
+cofactors = Slope(_cofactors, batch=by_stacking)
+"""The slope of `det`."""
+
 det = General(np.linalg.det, vjp=lambda g, out, a: (chain(_per_matrix(g), cofactors(a)),), batch=by_stacking)
 
 

@@ -13,9 +13,7 @@ from autodiff.primitives.elementwise import inverse_length
 from autodiff.primitives.kinds import Elementwise, General, Linear, chain
 from autodiff.primitives.kinks import TIE_ALONG_AXES, TIP
 from autodiff.primitives.shapes import broadcast, concatenate, reshape, transpose
-from autodiff.primitives.shortcuts import by_dividing_product, shortcut, to_few_winners
-
-Axes = tuple[int, ...]
+from autodiff.primitives.shortcuts import Axes, by_dividing_product, shortcut, to_few_winners
 
 
 def kept_shape(shape: tuple[int, ...], axis: Axes) -> tuple[int, ...]:

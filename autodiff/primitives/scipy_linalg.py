@@ -10,6 +10,7 @@ from autodiff.core.spaces import Array
 from autodiff.primitives.batching import by_broadcasting, by_stacking
 from autodiff.primitives.factorizations import lu_tangent
 from autodiff.primitives.kinds import General
+from autodiff.primitives.linalg import Slope
 from autodiff.primitives.spectra import Decomposition, eigh_jvp
 
 finite = General(
@@ -151,21 +152,14 @@ def _expm_slope(a: np.ndarray, first: np.ndarray, *others: np.ndarray) -> np.nda
     return _expm(np.block([[a, unit], [zero, a]]), *doubled)[..., :n, n:] * size
 
 
-class MatrixFunction(General):
-    """``f(a)`` for a function such as `expm`, and ``f(a, *directions)`` for a derivative of it.
-
-    It is the slope of the trace of itself, transposed. Derivatives of that trace are symmetric in their
-    directions, so a transposed cotangent is just one direction more.
-    """
-
-    def is_linear(self, tracked: tuple[bool, ...]) -> bool:
-        return sum(tracked) == 1 and not tracked[0]
+class MatrixFunction(Slope):
+    """A function such as `expm`. Its transpose is a `Slope`: that of the trace of its antiderivative."""
 
     def vjp(
         self, g: Array, out: Array, args: Sequence[Array], options: dict, tracked: tuple[bool, ...]
     ) -> Sequence[Array]:
-        held = [(*args[: k or 1], *args[k + 1 :]) for k in range(len(args))]
-        return [self(*rest, g.mT).mT if wanted else None for rest, wanted in zip(held, tracked, strict=True)]
+        shares = super().vjp(g.mT, out, args, options, tracked)
+        return [None if share is None else share.mT for share in shares]
 
 
 expm = MatrixFunction(_expm, batch=by_stacking)

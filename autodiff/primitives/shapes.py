@@ -12,6 +12,15 @@ from autodiff.primitives.batching import Flags, all_batched, by_broadcasting, pa
 from autodiff.primitives.kinds import Linear
 
 
+def axes_of_a_copy(a: Array) -> list[int]:
+    """The order in memory of the axes of ``np.empty_like(a)``, which puts one with no stride innermost."""
+    axes, flags = list(range(a.ndim)), a.flags
+    if flags.c_contiguous or flags.f_contiguous:
+        return axes if flags.c_contiguous else axes[::-1]
+    strides = a.strides
+    return sorted(axes, key=lambda axis: -abs(strides[axis]))
+
+
 def _reshape(x: Array, shape: tuple[int, ...]) -> Array:
     return np.asarray(x).reshape(shape) if shape or type(x) is np.ndarray else x
 
@@ -83,9 +92,8 @@ transpose: Linear = Linear(
 broadcast = Linear(_broadcast, lambda g, x, shape: g, batch=_batch_broadcast)
 copy = Linear(_copy, lambda g, x, order="K": g, batch=_batch_copy)
 cast = Linear(_cast, lambda g, x, dtype: g, batch=by_broadcasting)
-weaken = Linear(
-    float, lambda g, x: g, name="weaken", batch=lambda _, args, *rest: args[0]
-)  # a float64 as a Python float
+weaken = Linear(float, lambda g, x: g, name="weaken", batch=lambda _, args, *rest: args[0])
+"""A float64 as a Python float, which yields to the dtype of an array."""
 concatenate = Linear(_concatenate, _split, operands=None)
 stack = Linear(
     _stack, lambda g, *arrays: [g[k] for k in range(len(arrays))], operands=None, batch=_batch_stack

@@ -14,6 +14,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy.containers import Structure, describe, flatten
 from autodiff.numpy.layouts import axes_in_memory_order, reordering
+from autodiff.numpy.views import is_mapped
 from autodiff.primitives.batch import Batch, BatchingError, innermost_batch
 from autodiff.primitives.shapes import copy
 from autodiff.reflection.reach import Reach
@@ -244,7 +245,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
 def refuse_batches(name: str, arguments: Any) -> None:
     """Refuse values that differ between items, on behalf of a function that reports on one call."""
-    if any(isinstance(x.progenitor, Batch) for leaf in flatten(arguments)[0] for x in layers(leaf)):
+    if any(map(is_mapped, flatten(arguments)[0])):
         raise BatchingError(
             f"{name} reports on one call, but under vmap there is one for each item ({user_line()}).\n"
             f"Call {name} on one item, or on the whole mapped function."

@@ -106,7 +106,6 @@ CASES = dict(ufunc_cases()) | {
     "finite_part": Case(np.nan_to_num, ONE, False),
     "exponent_of": beside(lambda x: np.frexp(x)[1]),
     "next_float": Case(lambda x, y: np.nextafter(x, y), TWO, False),
-    "geometric_ends": Case(lambda x, y: np.geomspace(x, y, 3), TWO, True),
     # Shapes
     "reshape": case("reshape", MATRIX, shape=(3, 1, 2)),
     "transpose": case("transpose", [[(2, 3, 2)]], axes=(1, 2, 0)),

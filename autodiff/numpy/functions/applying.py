@@ -10,10 +10,11 @@ from autodiff.core.primitive import as_buffer
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
-from autodiff.numpy.functions.joining import common_dtype, flat, stack
+from autodiff.numpy.functions.joining import common_dtype, stack
 from autodiff.numpy.functions.selection import compress
 from autodiff.numpy.layouts import in_order
 from autodiff.numpy.operands import ArrayLike
+from autodiff.numpy.shapes import flat
 
 
 @implements(np.select)

@@ -13,10 +13,10 @@ from autodiff.core.spaces import Array
 from autodiff.numpy import creation
 from autodiff.numpy.conversion import as_array, holds_nodes, is_weak, reveal
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements
-from autodiff.numpy.functions.joining import common_dtype, concatenate, flat, tile
+from autodiff.numpy.functions.joining import common_dtype, concatenate, tile
 from autodiff.numpy.layouts import in_c_or_fortran, in_order
 from autodiff.numpy.operands import ArrayLike, Axis, DTypeLike
-from autodiff.numpy.shapes import integers
+from autodiff.numpy.shapes import flat, integers
 
 _LARGE_BLOCK = 2 * 512 * 512  # past this, NumPy fills one new array and joins none
 

@@ -13,6 +13,7 @@ from autodiff.numpy.dispatch import implements
 from autodiff.numpy.layouts import in_order_of
 from autodiff.numpy.operands import ArrayLike, Axis, DTypeLike, Output
 from autodiff.numpy.reductions import UNSET, as_dtype, deliver, reduced_axes, working_dtype
+from autodiff.numpy.shapes import flat
 from autodiff.primitives import reductions as primitives
 from autodiff.primitives.shapes import broadcast, concatenate, reshape
 
@@ -38,9 +39,7 @@ def _register(ufunc: np.ufunc, primitive: Primitive, classic: Callable, standard
     @implements(classic)
     def flattening(a: ArrayLike, axis: Axis = None, dtype: DTypeLike = None, out: Output = None) -> Array:
         a = as_array(a)
-        if axis is None and a.ndim > 1:
-            a = reshape(a, shape=(a.size,))
-        return cumulative(a, axis=axis, dtype=dtype, out=out)
+        return cumulative(flat(a) if axis is None else a, axis=axis, dtype=dtype, out=out)
 
     @implements(ufunc.accumulate)
     def accumulate(array: ArrayLike, axis: Axis = 0, dtype: DTypeLike = None, out: Output = None) -> Array:

@@ -6,16 +6,15 @@ import numpy as np
 
 from autodiff.core.errors import user_line
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array, reveal
+from autodiff.numpy.conversion import as_array, as_inexact, reveal
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.linear_algebra import require_square, result_type
 from autodiff.numpy.layouts import in_order
 from autodiff.numpy.operands import ArrayLike
+from autodiff.numpy.quirks import UNSET
 from autodiff.primitives import factorizations, spectra
 from autodiff.primitives.linalg import adjoint, hermitian_from
-
-_UNSET: Any = object()
 
 without_derivative(np.linalg.matrix_rank)
 
@@ -82,13 +81,12 @@ def _cutoff(value: object, name: str) -> np.ndarray:
 
 
 @implements(np.linalg.pinv)
-def pinv(a: ArrayLike, rcond: float | None = None, hermitian: bool = False, *, rtol: Any = _UNSET) -> Array:
-    a = as_array(a)
-    a = a if a.dtype.kind in "fc" else a.astype(float)
-    if rcond is not None and rtol is not _UNSET:
+def pinv(a: ArrayLike, rcond: float | None = None, hermitian: bool = False, *, rtol: Any = UNSET) -> Array:
+    a = as_inexact(a)
+    if rcond is not None and rtol is not UNSET:
         raise ValueError(f"`rtol` and `rcond` can't be both set ({user_line()}).")
     if rcond is None:
-        rcond = 1e-15 if rtol is _UNSET else rtol
+        rcond = 1e-15 if rtol is UNSET else rtol
     cutoff = _cutoff(max(a.shape[-2:]) * np.finfo(a.dtype).eps if rcond is None else rcond, "rcond or rtol")
     if hermitian:
         require_square(a)

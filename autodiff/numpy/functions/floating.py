@@ -8,7 +8,7 @@ import numpy as np
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
-from autodiff.numpy.conversion import as_array, reveal
+from autodiff.numpy.conversion import as_array, as_float, reveal
 from autodiff.numpy.discrete import WITHOUT_DERIVATIVE
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, implements, store
 from autodiff.numpy.functions.joining import common_dtype, concatenate
@@ -41,26 +41,20 @@ finite_part = General(
 next_float = Primitive(lambda x, y: np.nextafter(x, y), "next_float", batch=by_broadcasting)
 
 
-def _as_float(x: ArrayLike) -> Array:
-    """A real number in the float type that NumPy's ufuncs would compute it in."""
-    x = as_array(x)
-    return x.astype(np.fabs.resolve_dtypes((x.dtype, None))[0], copy=False)
-
-
 @implements(np.ldexp)
 def ldexp(x: ArrayLike, n: int) -> Array:
-    return shift_exponent(_as_float(x), as_array(n))
+    return shift_exponent(as_float(x), as_array(n))
 
 
 @implements(np.frexp)
 def frexp(x: ArrayLike) -> tuple[Array, Array]:
-    exponent = exponent_of(x := _as_float(x))
+    exponent = exponent_of(x := as_float(x))
     return shift_exponent(x, -exponent), exponent
 
 
 @implements(np.modf)
 def modf(x: ArrayLike) -> tuple[Array, Array]:
-    x = _as_float(x)
+    x = as_float(x)
     return fraction_of(x), np.trunc(x)
 
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.functions.joining import common_dtype, concatenate
 from autodiff.numpy.layouts import in_order_of
 from autodiff.numpy.operands import ArrayLike, DTypeLike
-from autodiff.primitives.batching import by_broadcasting
+from autodiff.primitives.checks import verified
 
 
 def _with_ends(points: Array, first: Array, last: Array) -> Array:
@@ -70,16 +69,6 @@ def logspace(
     return points if dtype is None else points.astype(dtype, copy=False)
 
 
-def _geometric_ends(start: Array, stop: Array) -> Array:
-    if np.any(start == 0) or np.any(stop == 0):
-        raise ValueError("Geometric sequence cannot include zero")
-    return np.not_equal(start, 0) & np.not_equal(stop, 0)
-
-
-geometric_ends = Primitive(_geometric_ends, batch=by_broadcasting)
-"""True, or an error for a zero. As a primitive, the check is made under `jit` and `vmap` too."""
-
-
 @implements(np.geomspace)
 def geomspace(
     start: ArrayLike,
@@ -92,7 +81,9 @@ def geomspace(
     start, stop = as_array(start), as_array(stop)
     inexact = np.result_type(start.dtype, stop.dtype, 1.0, np.dtype(dtype))
     start, stop = start.astype(inexact), stop.astype(inexact)
-    direction = np.sign(start) * geometric_ends(start, stop)
+    nonzero = (start != 0) & (stop != 0)
+    nonzero = verified(nonzero, problem=ValueError, message="Geometric sequence cannot include zero")
+    direction = np.sign(start) * nonzero
     sizes = logspace(np.log10(start / direction), np.log10(stop / direction), num, endpoint)
     points = in_order_of(direction * sizes, sizes)
     if num > 0:

@@ -39,7 +39,6 @@ def _current_layout(x: Any) -> np.ndarray:
 
 for _function in (np.can_cast, np.common_type, np.einsum_path):
     _ask(_function, _outline)
-for _function in (np.shares_memory, np.may_share_memory, np.isfortran):
-    _ask(_function, _current_layout)
+_ask(np.isfortran, _current_layout)
 for _function in (np.array2string, np.array_repr, np.array_str, np.min_scalar_type):
     _ask(_function, lambda x: np.asarray(reveal(x, "Printing or sizing an array", lossless=True)))

@@ -13,7 +13,7 @@ from autodiff.numpy.conversion import as_array, is_weak
 from autodiff.numpy.dispatch import implements, store
 from autodiff.numpy.layouts import in_order
 from autodiff.numpy.operands import ArrayLike, DTypeLike, Output
-from autodiff.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, integers, moveaxis
+from autodiff.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, flat, integers, moveaxis
 from autodiff.primitives import shapes as primitives
 
 
@@ -37,11 +37,6 @@ def _cast_all(arrays: list[Array], out: Output, dtype: DTypeLike, casting: str) 
             return arrays
         dtype = np.result_type(*[a.dtype for a in arrays])
     return [a.astype(dtype, casting=casting, copy=False) for a in arrays]
-
-
-def flat(a: Array) -> Array:
-    """The elements in one row, to be read only: unlike `ravel` it makes neither a view nor a copy."""
-    return a if a.ndim == 1 else primitives.reshape(a, shape=(a.size,))
 
 
 @implements(np.concatenate)
@@ -164,14 +159,11 @@ def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     return split(_with_axes(ary, 3, "dsplit"), indices_or_sections, 2)
 
 
+@implements(np.unstack)
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     x = _with_axes(x, 1, "unstack")
     before = (slice(None),) * normalize_axis_index(axis, x.ndim)
     return tuple(x[(*before, k)] for k in range(x.shape[axis]))
-
-
-if hasattr(np, "unstack"):  # NumPy 2.0 lacks it
-    implements(np.unstack)(unstack)
 
 
 def _stretched(a: Array, narrow: Sequence[int], wide: Sequence[int], shape: Sequence[int]) -> Array:

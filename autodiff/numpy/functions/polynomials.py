@@ -16,8 +16,8 @@ from autodiff.numpy.conversion import as_array
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.operands import ArrayLike
 from autodiff.numpy.reductions import as_dtype
+from autodiff.numpy.views import is_mapped
 from autodiff.primitives.barrier import barrier
-from autodiff.primitives.batch import Batch
 from autodiff.primitives.checks import provided
 from autodiff.primitives.spectra import eigvals
 
@@ -116,7 +116,7 @@ def polyint(p: ArrayLike, m: int = 1, k: Any = None) -> Array:
 
 def _in_conjugate_pairs(zeros: Array) -> bool:
     """This decides a dtype, so `jit` guards it. The items of a `vmap` share their dtype, and stay complex."""
-    if any(isinstance(layer.progenitor, Batch) for layer in layers(settle(zeros))):
+    if is_mapped(settle(zeros)):
         return False
     return bool(np.all(np.sort(zeros) == np.sort(np.conj(zeros))))
 

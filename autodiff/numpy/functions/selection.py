@@ -7,16 +7,15 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autodiff.core.node import Node
 from autodiff.core.primitive import Primitive
-from autodiff.core.progenitor import CONSTANT
-from autodiff.core.spaces import Array, space_of
+from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.discrete import without_derivative
 from autodiff.numpy.dispatch import implements, store
-from autodiff.numpy.functions.joining import common_dtype, concatenate, flat, stack
+from autodiff.numpy.functions.joining import common_dtype, concatenate, stack
 from autodiff.numpy.layouts import axes_in_memory_order, in_order, in_order_of, reordering
 from autodiff.numpy.operands import ArrayLike, DTypeLike, Output
-from autodiff.numpy.shapes import broadcast_arrays
-from autodiff.numpy.views import View, ViewStep, item_layout, view
+from autodiff.numpy.shapes import broadcast_arrays, flat
+from autodiff.numpy.views import View, ViewStep, as_node, item_layout, view
 from autodiff.primitives import indexing, shapes
 from autodiff.primitives.batching import by_shifting_axes
 from autodiff.primitives.conventions import current
@@ -162,8 +161,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
         entries = primitive(entries, **settings)
     # No slice reaches the diagonal of every layout. So gather it, and again whenever the base has changed.
     if isinstance(link := matrices.link, View):
-        if not isinstance(entries, Node):
-            entries = Node(entries, CONSTANT, None, space_of(entries))
+        entries = as_node(entries)
         step = ViewStep(link.step, indexing.take, places, options)
         for primitive, settings in reorder:
             step = ViewStep(step, primitive, (), settings)

@@ -12,6 +12,7 @@ from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.numpy import views
 from autodiff.numpy.conversion import as_array, is_weak
+from autodiff.numpy.discrete import WITHOUT_DERIVATIVE
 from autodiff.numpy.dispatch import implements
 from autodiff.numpy.mutation import editing, write_where
 from autodiff.numpy.operands import ArrayLike
@@ -157,6 +158,9 @@ def _overlap(test: Callable[..., bool], a: ArrayLike, b: ArrayLike, max_work: in
         return bool(ours.min() <= theirs.max() and theirs.min() <= ours.max())
     halves = {views.complex_part(step) for step in steps} - {None}
     return len(halves) < 2 and bool(np.isin(ours, theirs).any())
+
+
+WITHOUT_DERIVATIVE.update((np.shares_memory, np.may_share_memory))
 
 
 @implements(np.shares_memory)
