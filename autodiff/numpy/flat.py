@@ -1,7 +1,8 @@
 """``x.flat``: an array read and written as if it had one axis."""
 
-from collections.abc import Iterator
-from typing import Any
+import operator
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.coercions import NEEDS_COPY
 from autodiff.numpy.conversion import as_array
 from autodiff.numpy.mutation import editing
+from autodiff.numpy.operators import COMPARISONS
 from autodiff.numpy.views import split_index, unravel
 from autodiff.primitives.indexing import fill
 
@@ -18,11 +20,12 @@ class Flat:
     """The counterpart of `numpy.flatiter`."""
 
     def __init__(self, array: Array) -> None:
-        self.base = array
+        self.base, self.index = array, 0
 
     def _place(self, index: Any) -> tuple:
         """An index into the array for the same elements, at a cost in proportion to their number."""
         static, arrays = split_index(index)
+        self.index = 0  # as in NumPy, indexing starts the iteration afresh
         np.broadcast_to(0, len(self))[fill(static, [primal(array) for array in arrays])]  # NumPy's checks
         if len(static) > 1 or None in static:
             raise IndexError("flat takes one index: an integer, a slice, or an integer or boolean array.")
@@ -38,8 +41,14 @@ class Flat:
     def __len__(self) -> int:
         return self.base.size
 
-    def __iter__(self) -> Iterator[Array]:
-        return (self.base[index] for index in np.ndindex(self.base.shape))
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Array:
+        if self.index >= len(self):
+            raise StopIteration
+        self.index += 1
+        return self.base[unravel(self.index - 1, self.base.shape) if self.base.ndim else ()]
 
     def __getitem__(self, index: Any) -> Array:
         return (self.base if self.base.ndim else self.base[None])[self._place(index)]
@@ -55,3 +64,14 @@ class Flat:
         if copy is False:
             raise ValueError(NEEDS_COPY)
         return np.array(self.base.ravel(), dtype)
+
+    def copy(self) -> Array:
+        return self.base.flatten()
+
+
+def _comparison(compare: Callable[[Any, Any], Array]) -> Callable[[Flat, Any], Array]:
+    return lambda self, other: compare(self.base.ravel(), other)
+
+
+for _name in COMPARISONS:
+    setattr(Flat, f"__{_name}__", _comparison(getattr(operator, _name)))

@@ -24,13 +24,15 @@ with_derivatives = table("""
     m.dot(v) | v.clip(-0.2, 0.2) | v.clip(max=0.2) | v.round(1) * v | m.flat[5] | m.flat[1::2]
     m.flat[[1, 1]] | sum(m.flat) | s.flat[0] | list(m) | v * m.item(5) | v * s.item() | v * m.item(1, 2)
     v * m.tolist()[1][2] | -v | +v | abs(v) | 2 - v | 2 / v | 2**v | [1, 2, 3, 4] * v | v % 0.3 | v // 0.3 + v
-    divmod(v, 0.3) | np.ones(3) @ m | m @ v
+    divmod(v, 0.3) | np.ones(3) @ m | m @ v | m.T.flat.copy() | next(s.flat)
+    [a * b for a, b in zip(*[m.T.flat] * 2)] | np.where(m.T.flat == m[0, 1], 0, m.ravel())
 """)
 without_derivatives = table("""
     t.shape | h.dtype | t.ndim | t.size | h.itemsize | t.nbytes | t.strides | t.device | len(t) | len(t.flat)
     t.T.flags.f_contiguous | v.argmax() | m.argmin(0) | v.argsort() | v.argpartition(1) | v.nonzero()
     v.all() | m.any(0) | v.searchsorted(0.0) | v > 0 | v == v | 0.0 in v | v[1] in v | bool(s) | int(9 * s)
     f"{s:.3f}" | round(9 * v[0]) | v.astype(int) | v.astype(bool) | v == None | v != None
+    m.T.flat == 7.0 | m.flat != 7.0 | m.T.flat > 0
 """)
 
 
