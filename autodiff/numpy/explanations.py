@@ -34,6 +34,10 @@ _OBJECT_ARRAY = (
     "cannot take. Many of their functions call np.asarray themselves, for example on a list.\n"
     "Build the array with np.stack or autodiff.numpy.array."
 )
+_MASKED_ARRAY = (
+    "A masked array can hold tracked values only as objects, which most of numpy.ma cannot take.\n"
+    "Compute with m.filled(np.nan) and np.nanmean or its kin, or with m.data and np.where(m.mask, 0, ...)."
+)
 _READ_ONLY = (
     "np.asarray of a tracked value is read-only, since a write would not reach the value. So are "
     "broadcasts and diagonals.\nWrite to the tracked value itself or to its .copy()."
@@ -119,7 +123,7 @@ def _explain_refusal(error: Exception, refusal: LostDerivativeError, call: Faile
         message = f"A random draw was given a tracked parameter ({call.place}).\n{_RANDOM}"
     refusal.args, refusal.is_explained = (message,), True  # type: ignore[attr-defined]
     if not is_scipy and any(map(_works_on_object_array, call.frames)):
-        refusal.add_note(_OBJECT_ARRAY)
+        refusal.add_note(_MASKED_ARRAY if _is_in_masked_arrays(call) else _OBJECT_ARRAY)
     if outer_line := _line_behind_package(error):
         refusal.add_note(f"Your code called that package at {outer_line}.")
     if refusal is not error:
@@ -163,6 +167,8 @@ def _add_notes(error: Exception, call: FailedCall, adapted: bool) -> None:
     causes = [cause for cause, pattern in _CAUSES.items() if re.search(pattern, message)]
     if _OBJECT_ARRAY not in causes and any(map(_works_on_object_array, call.frames)):
         causes.append(_OBJECT_ARRAY)
+    if _is_in_masked_arrays(call):  # neither np.stack nor `adapt` is any help there
+        causes = [_MASKED_ARRAY if cause is _OBJECT_ARRAY else cause for cause in causes]
     advice = "" if adapted else " Or differentiate ad.adapt(f), which takes the code as it is."
     notes = [cause + advice * (cause in (_OBJECT_ARRAY, _READ_ONLY)) for cause in causes]
     if (call.name or not causes) and is_caused_by_tracking(error, call):
@@ -198,6 +204,10 @@ def _holds_node(frame: FrameType) -> bool:
 def _works_on_object_array(frame: FrameType) -> bool:
     arrays = [x for x in _foreign_locals(frame) if type(x) is np.ndarray and x.dtype == object]
     return any(isinstance(item, Node) for array in arrays for item in array.flat)
+
+
+def _is_in_masked_arrays(call: FailedCall) -> bool:
+    return any(_module(frame).startswith("numpy.ma.") for frame in call.frames)
 
 
 def _module(frame: FrameType) -> str:

@@ -55,6 +55,14 @@ def test_an_object_array_is_named(engine, kind, f):
     assert "autodiff.numpy.array" in notes(kind, engine.grad(f), X)
 
 
+@pytest.mark.parametrize("f", [np.ma.var, np.ma.max, lambda x: np.ma.log(x).sum()])
+def test_a_masked_array_is_named_with_a_way_out_that_works(f):
+    masked = np.ma.array(X, mask=[0, 1])
+    note = notes(TypeError, ad.grad(lambda x: f(masked * x)), X)
+    assert "m.filled(np.nan)" in note and "adapt" not in note
+    assert ad.grad(lambda x: np.nanmean(masked.filled(np.nan) * x))(X).tolist() == [1, 0]
+
+
 def test_a_note_is_given_once_however_deep_the_nesting():
     assert notes(TypeError, ad.hessian(special.logsumexp), X).count("np.stack") == 1
 
