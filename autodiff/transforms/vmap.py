@@ -14,7 +14,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy.containers import Structure, describe, flatten
 from autodiff.numpy.layouts import axes_in_memory_order, reordering
-from autodiff.numpy.views import is_mapped
+from autodiff.numpy.views import inherit_layout, is_mapped, item_layout
 from autodiff.primitives.batch import Batch, BatchingError, innermost_batch
 from autodiff.primitives.shapes import copy
 from autodiff.reflection.reach import Reach
@@ -68,6 +68,13 @@ def _to_front(leaf: Any, axis: int | None) -> Array | None:
     for primitive, options in reordering([0, *[axis for axis in axes_in_memory_order(items) if axis]]):
         items = primitive(items, **options)
     return items
+
+
+def _inherit_gaps(node: Node, argument: Any, axis: Any) -> None:
+    """`inherit_layout` from the items of an argument, which may have gaps even where the whole has none."""
+    if node.space.ndim and issubclass(type(argument), (np.ndarray, Node)) and argument.shape[axis]:
+        whole = item_layout(argument) if isinstance(argument, Node) else argument
+        inherit_layout(node, whole[(slice(None),) * (axis % whole.ndim) + (0,)])
 
 
 class _ItemBatch(Batch):
@@ -212,6 +219,8 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         shared = [leaf for k, leaf in enumerate(leaves) if k not in stacks]
 
         def call(items: dict[int, Node]) -> Any:
+            for k, node in items.items():
+                _inherit_gaps(node, leaves[k], axes[k])
             result = f(*structure.unflatten([items.get(k, x) for k, x in enumerate(leaves)]), **kwargs)
             for leaf in leaves:
                 if isinstance(leaf, Node) and innermost_batch([settle(leaf)]) is active()[-1]:

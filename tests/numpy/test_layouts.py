@@ -203,6 +203,22 @@ def test_an_argument_keeps_its_gaps_under_jit(cut):
         assert np.array_equal(compiled(cut(np.ones((4, 4)))), f(cut(np.ones((4, 4)))))
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("cut", [*ARGUMENTS.values(), np.copy], ids=[*ARGUMENTS, "whole"])
+def test_an_item_keeps_its_gaps_under_vmap(cut, axis):
+    for name, flattened in FLATTENINGS.items():
+
+        def f(x, flattened=flattened):
+            flattened(x)[1] *= 2
+            x[0] *= 5
+            return x.sum()
+
+        plain, ours = (cut(np.ones((4, 4, 4))) for _ in range(2))
+        sums = [f(item) for item in np.moveaxis(plain, axis, 0)]
+        assert np.array_equal(ad.grad(lambda x: ad.vmap(f, axis)(x).sum())(ours), plain), name
+        assert ad.vmap(f, axis)(ours).tolist() == sums and np.array_equal(ours, plain), name
+
+
 @pytest.mark.parametrize("gradient", GRADIENTS.values(), ids=GRADIENTS)
 def test_a_stretched_argument_gives_results_in_c_order(gradient):
     def f(x):
