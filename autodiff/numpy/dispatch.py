@@ -106,17 +106,9 @@ def _is_elementwise(ufunc: np.ufunc) -> bool:
     return bool(find(ufunc) or follow(ufunc)) and not ufunc.signature
 
 
-def labelled_clip(labelled: Any, *bounds: Any, **options: Any) -> Any:
-    """`np.clip` is the one function, beside the ufuncs, that keeps labels and takes a tracked operand."""
-    library: Any = labels.adapter(type(labelled))
-    return library.like(labelled, np.clip(library.contents(labelled), *bounds, **options))
-
-
 def array_function(self: Any, function: Callable[..., Any], types: Any, args: tuple, kwargs: dict) -> Any:
     if len(types) > 1 + (np.ndarray in types) and any(_is_foreign(t, "__array_function__") for t in types):
         return NotImplemented
-    if function is np.clip and args and labels.adapter(type(args[0])):
-        return labelled_clip(*args, **kwargs)
     if (implementation := IMPLEMENTATIONS.get(function)) is None or _unfinished:
         implementation = find(function)
     if implementation is None:
@@ -128,7 +120,7 @@ def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs:
     if kwargs or not (isinstance(inputs[-1], _FAMILIAR) and isinstance(inputs[0], _FAMILIAR)):
         if any(_is_foreign(type(x), "__array_ufunc__") for x in (*inputs, *kwargs.get("out", ()))):
             return NotImplemented
-        library = next(filter(None, [labels.adapter(type(x)) for x in inputs]), None)
+        library = labels.adapter_among(inputs)
         if library and method == "__call__" and "out" not in kwargs:
             return library.apply(wraps(ufunc)(partial(ufunc, **kwargs)) if kwargs else ufunc, inputs)
     called = ufunc if method == "__call__" else getattr(ufunc, method)

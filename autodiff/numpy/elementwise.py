@@ -1,6 +1,7 @@
 """NumPy's elementwise functions: the primitives as they are, and those composed from them."""
 
 from contextlib import nullcontext
+from functools import partial, wraps
 from types import FrameType
 from typing import Any
 
@@ -10,7 +11,7 @@ from autodiff.core.errors import LostDerivativeError, is_adapted, user_line
 from autodiff.core.node import Node, layers
 from autodiff.core.primitive import NUMBERS, REGISTRY, settle
 from autodiff.core.spaces import Array, space_of
-from autodiff.numpy import quirks
+from autodiff.numpy import labels, quirks
 from autodiff.numpy.conversion import as_array, as_float, is_weak
 from autodiff.numpy.discrete import WITHOUT_DERIVATIVE, without_derivative
 from autodiff.numpy.dispatch import IMPLEMENTATIONS, LATE_MODULES, implements, store
@@ -145,6 +146,11 @@ def clip(
     if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise ValueError("Pass the bounds of clip as a_min and a_max, or as min and max, but not both ways.")
     low, high = a_min if min is None else min, a_max if max is None else max
+    # Beside the ufuncs, this is the one function that keeps labels and takes a tracked operand.
+    if out is None and (library := labels.adapter_among((a, low, high))):
+        if hasattr(a, "reindex_like") and labels.adapter_among((low, high)):
+            return a.clip(low, high)  # type: ignore[union-attr]  # it aligns them, and may skip their gaps
+        return library.apply(wraps(clip)(partial(clip, **options)), (a, low, high))
     slope = current().conventions.clip_at_bound
     with nullcontext() if slope is None else choosing(ties=slope):
         if options:  # those of a ufunc

@@ -128,10 +128,15 @@ def _augmented(name: str) -> Method:
         if isinstance(self, Variable):
             with self.lock:
                 return self.assign(getattr(self, f"__{name}__")(other))
+        if isinstance(other, Wrapper) and is_mutable(self):
+            other = other.array  # its reflected operator would make a new array, and write nothing
         result = getattr(self, f"__{name}__")(other)
         if result is NotImplemented or not is_mutable(self):
             return result
-        return overwrite(self, result, BINARY[name].__name__)
+        overwrite(self, result, BINARY[name].__name__)
+        # As in NumPy, `y += series` writes to the array, and then makes `y` a Series of it.
+        library = None if isinstance(result, Node) or name == "matmul" else labels.adapter(type(result))
+        return library.around(result, self) if library else self
 
     return method
 

@@ -77,11 +77,32 @@ def records(w):
     return pd.DataFrame(rows).groupby("kind")["size"].std()
 
 
+def updated_by(labelled, w):
+    """The array takes the labels, and the name that it had before still sees its writes."""
+    array = before = np.full_like(w, 2.0, shape=labelled.shape) * w[0]
+    array -= labelled
+    before[0] = w[1]
+    return (array**2).var() + np.nansum(before)
+
+
+def updated_by_a_column(w):
+    array = before = np.repeat(w, 3)
+    array *= curve(w, S).array
+    return before
+
+
+def with_nulls(w):
+    column = w[0] * GAPS.astype("Float64")
+    derived = [column.cumsum(), column.shift(), pd.concat([column, column]), curve(w).astype("Float64")]
+    return sum(w[1] * (each > 1.5).mean() for each in derived)
+
+
 def by_dtype(w):
     table = with_column(curve(w))
     checks = [
         table.new.dtype == float,
         table.new.dtype.name == "float64",
+        str(table.new.dtype) == "float64",
         np.issubdtype(table.new.dtype, float),
     ]
     return table.loc[:, table.dtypes == "float64"].var() * (
@@ -93,6 +114,16 @@ PROGRAMS = {
     "cells": lambda w: cells_written(w, T) + cells_written(w, pd.DataFrame(T.to_numpy(), ROWS, ["a", "b"])),
     "rows written": rows_written,
     "records": records,
+    "updated by a series": lambda w: updated_by(GAPS, w),
+    "updated by a table": lambda w: updated_by(T.assign(b=GAPS), w),
+    "updated by a field": lambda w: updated_by(FIELD, w),
+    "updated by a column": updated_by_a_column,
+    "nulls stay nulls": with_nulls,
+    "labelled bounds": lambda w: (
+        np.clip(3 * np.repeat(w, 3), GAPS, 9).var() + np.clip(S[::-1], GAPS - 0.7, 4 * w[1]).var()
+    ),
+    "a clipped field": lambda w: np.clip(w[0] * FIELD, 1, 3).var() + np.clip(FIELD, None, 3.5 * w[1]).std(),
+    "flipped": lambda w: np.flip(curve(w)).var() + np.flip(curve(w)) * S,
     "nulls in comparisons": lambda w: w[1] * (w[0] * GAPS.astype("Float64") - 1 > 0).mean(),
     "infinities in windows": lambda w: (
         (w[0] / (T.b - 1)).rolling(2).mean() + (w[1] / (T.b - 1)).ewm(1).mean()

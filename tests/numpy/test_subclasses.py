@@ -38,3 +38,15 @@ def test_a_subclass_keeps_its_members_and_the_derivative():
     assert_allclose(value, program(x))
     assert_allclose(gradient, [1, 2 * np.cos(1.0) + 2, 3.4])
     assert_allclose(ad.jit(ad.grad(program))(x), gradient)
+
+
+def test_an_update_by_a_subclass_is_a_write():
+    class Signal(np.ndarray):
+        pass
+
+    def f(x):
+        y = alias = 1.0 * x
+        y += (x * x).view(Signal)
+        return alias.sum()
+
+    assert ad.grad(f)(np.array([1.0, 2.0])).tolist() == [3.0, 5.0]

@@ -5,7 +5,7 @@ The library then does the aligning and broadcasting. Neither is imported unless 
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from types import ModuleType
 from typing import Any
@@ -23,21 +23,22 @@ _LABELLED = {
 
 BY_METHOD = {
     getattr(np, name)
-    for name in """all amax amin any argmax argmin argsort around clip cumprod cumsum imag max mean min ndim
-    prod real repeat round shape size squeeze std sum take transpose var""".split()
+    for name in """all amax amin any argmax argmin argsort around clip cumprod cumsum flip imag max mean min
+    ndim prod real repeat round shape size squeeze std sum take transpose var""".split()
 }
-"""The functions that NumPy hands to a method of their first argument, which keeps labels and skips gaps."""
+"""The functions that NumPy leaves to the methods of their first argument, which keep labels and skip gaps."""
 
 
 def _adapter(kind: type) -> ModuleType | None:
     """The module of this package that serves a class, or None if the class has no labels.
 
-    Each has five functions:
+    Each has six functions:
 
     - ``map_arrays(function, labelled)`` replaces each of its tracked arrays, whatever else it holds.
     - ``is_tracked_array(labelled)`` is whether it holds numbers alone, of which some are or were tracked.
     - ``contents(labelled)`` is its numbers as one array, tracked or plain.
     - ``like(labelled, array)`` puts its labels on another array.
+    - ``around(labelled, node)`` does so without a copy, so that a write to either shows in the other.
     - ``apply(function, operands)`` calls an elementwise function or a matrix product, and keeps the labels.
     """
     for library, (ours, names) in _LABELLED.items():
@@ -48,6 +49,11 @@ def _adapter(kind: type) -> ModuleType | None:
 
 
 adapter: Callable[[type], ModuleType | None] = lru_cache(maxsize=1024)(_adapter)
+
+
+def adapter_among(operands: Iterable[Any]) -> ModuleType | None:
+    """The `adapter` of the first operand that has labels."""
+    return next(filter(None, map(adapter, map(type, operands))), None)
 
 
 def arrays_in(value: Any) -> list[Array]:

@@ -7,6 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,15 @@ class TrackedDtype(ExtensionDtype):
     def __repr__(self) -> str:
         return f"tracked[{self.numpy_dtype}]"
 
+    def __str__(self) -> str:
+        return self._name_for(sys._getframe(1))
+
     @property
     def name(self) -> str:
-        return repr(self) if quirks.needs_own_dtype(sys._getframe(1)) else self.numpy_dtype.name
+        return self._name_for(sys._getframe(1))
+
+    def _name_for(self, asker: FrameType) -> str:
+        return repr(self) if quirks.needs_own_dtype(asker) else self.numpy_dtype.name
 
     @property
     def dtype(self) -> np.dtype:
@@ -175,7 +182,7 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
 
     @classmethod
     def _concat_same_type(cls, to_concat: Sequence["TrackedColumn"]) -> "TrackedColumn":
-        return cls(np.concatenate([column.array for column in to_concat]))
+        return max(to_concat, key=_is_nullable)._with(np.concatenate([column.array for column in to_concat]))
 
     def _with(self, vector: Array) -> "TrackedColumn":
         column = TrackedColumn(vector)
@@ -192,7 +199,11 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         dtype = pd.api.types.pandas_dtype(dtype)
         if dtype.kind in "fc":
             cast = self.array.astype(getattr(dtype, "numpy_dtype", dtype), copy=copy)
-            return as_column(cast) if isinstance(dtype, np.dtype) else self._with(cast)
+            if isinstance(dtype, np.dtype):
+                return as_column(cast)
+            column = self._with(cast)
+            column.is_nullable |= dtype.na_value is pd.NA
+            return column
         if dtype == object:  # noqa: E721
             return np.array(self, object)
         plain = reveal(self.array, f"astype({dtype})", lossless=True)
@@ -262,14 +273,14 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         gaps = gaps if limit is None else gaps & (np.cumsum(gaps) <= limit)
         filled = np.where(gaps, _operand(value), self.array)
         if copy:
-            return TrackedColumn(filled)
+            return self._with(filled)
         self[:] = filled
         return self
 
     def interpolate(self, *, method: str, index: pd.Index, copy: bool, axis: int, **options: Any) -> Any:
         if method not in ("linear", "index", "values", "time"):
             plain = summaries.plain_for(f"interpolate(method={method!r})", self.array).set_axis(index)
-            return TrackedColumn(plain.interpolate(method, **options).to_numpy(copy=True))
+            return self._with(plain.interpolate(method, **options).to_numpy(copy=True))
         # The same interpolation of the row numbers tells which rows pandas fills.
         known = ~self.isna()
         rows = pd.Series(np.where(known, np.arange(len(self)), np.nan), index).interpolate(method, **options)
@@ -278,7 +289,7 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         places = np.arange(len(self)) if method == "linear" else np.asarray(index).astype(float)
         order = np.flatnonzero(known)[np.argsort(places[known])]
         line = np.interp(places, places[order], self.array[order]).astype(self.array.dtype)
-        return TrackedColumn(np.where(known | rows.isna().to_numpy(), self.array, line))
+        return self._with(np.where(known | rows.isna().to_numpy(), self.array, line))
 
     # Arithmetic
 
@@ -303,7 +314,7 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         return self.take(rows.fillna(-1).to_numpy(int), allow_fill=True)
 
     def round(self, decimals: int = 0, *args: Any, **kwargs: Any) -> "TrackedColumn":
-        return TrackedColumn(np.round(self.array, decimals))
+        return self._with(np.round(self.array, decimals))
 
     # Summaries
 
@@ -315,14 +326,14 @@ class TrackedColumn(Wrapper, KeepsTracking, ExtensionArray):
         return as_column(as_array(result)[None]) if keepdims else result
 
     def _accumulate(self, name: str, *, skipna: bool = True, **options: Any) -> "TrackedColumn":
-        return TrackedColumn(summaries.running(self.array, name, skipna))
+        return self._with(summaries.running(self.array, name, skipna))
 
     def _quantile(self, qs: np.ndarray, interpolation: Any) -> "TrackedColumn":
-        return TrackedColumn(summaries.of_column(self.array, "quantile", q=qs, interpolation=interpolation))
+        return self._with(summaries.of_column(self.array, "quantile", q=qs, interpolation=interpolation))
 
     def _groupby_op(self, *, how: str, ids: np.ndarray, ngroups: int, **options: Any) -> Any:
         if how in summaries.OF_GROUPS:
-            return as_column(summaries.of_groups(self.array, how, ids, ngroups, **options))
+            return with_nulls(summaries.of_groups(self.array, how, ids, ngroups, **options), [self])
         is_discrete = how in ("any", "all", "rank", "idxmin", "idxmax")
         plain = self._shown(how) if is_discrete else summaries.plain_for(f"groupby(...).{how}", self.array)
         result = pd.array(plain, "Float64")._groupby_op(how=how, ids=ids, ngroups=ngroups, **options)

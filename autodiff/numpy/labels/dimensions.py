@@ -25,6 +25,10 @@ class TrackedDataArray(xr.DataArray, KeepsTracking):  # type: ignore[misc]
     def to_numpy(self) -> Array:
         return as_array(self.data)
 
+    def clip(self, min: Any = None, max: Any = None, *, out: None = None, **options: Any) -> Any:
+        """`np.clip` passes ``out=None``, and makes an object array if the method does not take that."""
+        return super().clip(min, max, **options if out is None else options | {"out": out})
+
     def interp(self, coords: Any = None, method: Any = "linear", *args: Any, **options: Any) -> Any:
         """xarray interpolates the row numbers along each dimension, which gives rows and weights."""
         wanted = dict(coords or {}) | {dim: options[dim] for dim in self.dims if dim in options}
@@ -57,6 +61,9 @@ def like(labelled: Any, array: Array) -> Any:
     if not isinstance(result, xr.DataArray):
         return result
     return (TrackedDataArray if isinstance(array, Node) else xr.DataArray)(result)
+
+
+around = like
 
 
 def map_arrays(function: Callable[[Array], Array], labelled: Any) -> Any:

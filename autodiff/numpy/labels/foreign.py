@@ -80,6 +80,9 @@ def like(foreign: Any, array: Array) -> Any:
     return Foreign(array, type(foreign)) if isinstance(array, Node) and array.ndim else array
 
 
+around = like
+
+
 def map_arrays(function: Callable[[Array], Array], foreign: Any) -> Any:
     return foreign
 

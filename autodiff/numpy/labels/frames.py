@@ -221,6 +221,16 @@ def like(labelled: Labelled, array: Array) -> Labelled:
     return (labelled._constructor(result) if is_users_class else result).__finalize__(labelled)
 
 
+def around(labelled: Labelled, node: Array) -> Labelled:
+    if not node.space.inexact:
+        return node  # pandas can hold only a plain copy of integers, which would miss later writes
+    if labelled.ndim == 1:
+        return TrackedSeries(TrackedColumn(node), labelled.index, name=labelled.name, copy=False)
+    table = TrackedDataFrame(dict(enumerate(map(TrackedColumn, node.T))), labelled.index, copy=False)
+    table.columns = labelled.columns
+    return table
+
+
 def map_arrays(function: Callable[[Array], Array], labelled: Labelled) -> Labelled:
     if isinstance(labelled, pd.Series):
         if type(labelled.dtype) is TrackedDtype:
