@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.node import Node, ScalarNode, set_class
-from autodiff.core.primitive import NUMBERS
+from autodiff.core.primitive import NUMBERS, settle
 from autodiff.core.spaces import Array
 from autodiff.numpy.absent import HiddenFromUsers
 from autodiff.numpy.views import is_mapped, is_mutable
@@ -60,7 +60,12 @@ def is_finite(value: Array) -> bool:
 
 def plain_number(value: Array) -> float:
     """The Python number that a real scalar stands for, with which to ask Python what it would raise."""
-    return value if type(value) in (int, bool) else float(_beneath_derivatives(value))
+    if type(value) in (int, bool):
+        return value
+    value = _beneath_derivatives(value)
+    while isinstance(value, Node):  # no derivative is lost, since no result is computed from it
+        value = settle(value.progenitor.reveal(value, "float()", lossless=True))
+    return float(value)
 
 
 def _is_python_number(value: object) -> bool:

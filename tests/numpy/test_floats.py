@@ -114,6 +114,19 @@ def test_math_raises_under_adapt(way, f):
     assert way(ad.adapt(or_double(f, (ValueError, ArithmeticError))))(1.0) == (2.0, 2.0)
 
 
+@pytest.mark.filterwarnings("ignore:.*jit")
+def test_math_raises_in_a_compiled_function_that_is_differentiated():
+    def f(w):
+        try:
+            return math.log(w[0]) * round(float(w[1]), 1)
+        except ValueError:
+            return 3 * w[1]
+
+    gradient = ad.grad(ad.jit(f))
+    for w, expected in [([-1.0, 2.0], [0, 3]), ([4.0, 2.02], [0.5, 0]), ([-2.0, 1.0], [0, 3])]:
+        assert_allclose(gradient(np.array(w)), expected)
+
+
 def test_rounding_is_pythons():
     assert ad.value_and_grad(lambda x: x * round(x, 2) + x.is_integer())(2.675) == (2.675 * 2.67, 2.67)
 
