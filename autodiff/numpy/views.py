@@ -224,10 +224,10 @@ def replay(step: ViewStep | None, value: Array, skip: Sequence[Primitive] = ()) 
     return value
 
 
-def same_view(node: Node, root: Array) -> Array:
-    """The view of `root` that `node` is of its own root, such that a write to either reaches the other."""
-    for _, primitive, arrays, options in _steps(origin(node)[1]):
-        root = view(primitive, root, *arrays, writeable=is_writeable(node), **options)
+def same_view(step: ViewStep | None, root: Array, writeable: bool) -> Array:
+    """`replay`, such that a write to either `root` or the result reaches the other."""
+    for _, primitive, arrays, options in _steps(step):
+        root = view(primitive, root, *arrays, writeable=writeable, **options)
     return root
 
 

@@ -19,7 +19,7 @@ from autodiff.core.spaces import space_of
 from autodiff.core.variable import Variable
 from autodiff.numpy import labels
 from autodiff.numpy.mutation import writable
-from autodiff.numpy.views import origin, same_view, variable_of
+from autodiff.numpy.views import is_writeable, origin, same_view, variable_of
 from autodiff.reflection.bindings import Binding, Contents, rebound
 from autodiff.reflection.reach import Reach, parts, replaced
 
@@ -101,7 +101,7 @@ def _owner(leaf: Any) -> Any:
 def _on_one_copy(views: list[Any]) -> list[Any]:
     if isinstance(owner := _owner(views[0]), Node):
         copy = writable(owner)
-        return [same_view(each, copy) for each in views]
+        return [same_view(origin(each)[1], copy, is_writeable(each)) for each in views]
     memory, start = owner.copy("K").ravel("K"), owner.ctypes.data
     return [np.ndarray(x.shape, x.dtype, memory, x.ctypes.data - start, x.strides) for x in views]
 
