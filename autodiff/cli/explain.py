@@ -105,9 +105,9 @@ def _squeezed(text: str) -> str:
     return "".join(text.split()).replace("**", "^")
 
 
-def _destination(option: str, word: str | None) -> Path | None:
+def _destination(option: str, word: str) -> Path | None:
     """The file that an option names, or None for no file."""
-    if word is None or word.strip() == _STDOUT:
+    if word.strip() == _STDOUT:
         return None
     if is_binding(word) or word.lower().endswith((".py", ".npy", ".npz")) or not word.strip():
         raise UsageError(

@@ -32,11 +32,10 @@ def arguments_for(f: Function, words: Sequence[str]) -> list[Any]:
 
 def require_fit(f: Function, args: Sequence[Any], takes_vector: bool = False) -> None:
     if misfit := _misfit(f, [None] * takes_vector + list(args)):
+        how = " It is called as (v, *args)." if takes_vector else ""
         raise UsageError(
             f"--at gives {counted(len(args), 'argument')} ({summary(f, args)}), which does not "
-            f"fit {name_of(f)}{inspect.signature(f)}: {misfit}."
-            + " It is called as (v, *args)."
-            * takes_vector
+            f"fit {name_of(f)}{inspect.signature(f)}: {misfit}.{how}"
         )
 
 

@@ -70,6 +70,18 @@ class AnnotatedEntry:
     is_internal: bool = False
     path: Path = ()
 
+    @property
+    def name(self) -> str:
+        """That of its primitive, or of Python's request."""
+        return getattr(self.operation, "name", str(self.operation))
+
+    @property
+    def shown_options(self) -> dict[str, Any]:
+        """Without those that say nothing about the result."""
+        return {
+            key: value for key, value in self.options.items() if key not in ("order", "optimize", "cause")
+        }
+
 
 class AnnotatedTape(Tape):
     """A tape that also keeps an `AnnotatedEntry` for all that happens to its Nodes.

@@ -7,7 +7,7 @@ from autodiff.explain.evaluation_trace import Edge, EvaluationTrace
 from autodiff.explain.text import printable
 
 LONGEST_LINE, LONGEST_EQUATION = 44, 110
-LONGEST_PARTIAL = 14
+LONGEST_LABEL = 14
 
 PAPER, INK, LINE, DERIVATIVE, NOTE = "#ffffff", "#1f2328", "#6e7781", "#a3156b", "#9a3f00"
 # The fill and the outline of each kind of box.
@@ -52,10 +52,10 @@ def caption(trace: EvaluationTrace, index: int) -> Caption:
     )
 
 
-def partial(edge: Edge) -> str:
+def edge_label(edge: Edge) -> str:
     """Label an edge with its local derivative: the formula, or failing that the value, if it is short."""
     labels = (printable(edge.formula), printable(edge.value))
-    return next((label for label in labels if 0 < len(label) <= LONGEST_PARTIAL), "")
+    return next((label for label in labels if 0 < len(label) <= LONGEST_LABEL), "")
 
 
 def heading(trace: EvaluationTrace) -> list[str]:

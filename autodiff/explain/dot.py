@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from autodiff.explain.captions import COLOURS, DERIVATIVE, LINE, NOTE, caption, heading, partial
+from autodiff.explain.captions import COLOURS, DERIVATIVE, LINE, NOTE, caption, edge_label, heading
 from autodiff.explain.evaluation_trace import EvaluationTrace
 
 SHAPES = {
@@ -29,7 +29,7 @@ def render_dot(trace: EvaluationTrace) -> str:
         lines.append(f"  row{index} [label={label}, {style}];")
         for edge in row.edges:
             attributes = ["style=dashed"] if row.kind == "branch" else []
-            if local := partial(edge):
+            if local := edge_label(edge):
                 attributes.append(f"label={_quote([' ' + local])}")
             listed = f" [{', '.join(attributes)}]" if attributes else ""
             lines.append(f"  row{edge.parent} -> row{index}{listed};")

@@ -115,8 +115,9 @@ class Rows:
             return Row("input", name, "", show(step.value), notes=notes, is_output=is_output)
         pairs = zip(step.parents, step.constants)
         operands = [_constant(fixed) if slot is None else Text(self.names[slot]) for slot, fixed in pairs]
-        unsaid = {"order", "optimize", "cause", "axis" if np.isscalar(step.value) else None}
-        options = {key: value for key, value in step.options.items() if key not in unsaid}
+        options = step.shown_options
+        if np.isscalar(step.value):
+            options.pop("axis", None)
         return Row(
             "operation" if name else "branch",
             name,
@@ -188,8 +189,7 @@ class Rows:
             if step.operation is None:
                 yield step.slots[0], _fate_notes(self.names[step.slots[0]], own)
             elif step.entry is None:
-                is_stop = getattr(step.operation, "name", "") == "stop_gradient"
-                own = _STOP if is_stop else _INTERNAL if step.is_internal else _BRANCH
+                own = _STOP if step.name == "stop_gradient" else _INTERNAL if step.is_internal else _BRANCH
             for position, parent in enumerate(step.parents):
                 if parent is not None and own:
                     is_cut = own & _RESULT and _is_flat(step.rules, position)

@@ -5,7 +5,17 @@ from itertools import accumulate
 
 from rich.cells import cell_len
 
-from autodiff.explain.captions import COLOURS, DERIVATIVE, INK, LINE, NOTE, PAPER, caption, heading, partial
+from autodiff.explain.captions import (
+    COLOURS,
+    DERIVATIVE,
+    INK,
+    LINE,
+    NOTE,
+    PAPER,
+    caption,
+    edge_label,
+    heading,
+)
 from autodiff.explain.evaluation_trace import EvaluationTrace, Row
 from autodiff.explain.layout import Layout, arrange
 
@@ -89,7 +99,7 @@ def text_width(text: str, font_size: int = FONT_SIZE) -> float:
 
 def _port_widths(row: Row) -> list[float]:
     """The room along the top of a box that each arrow needs, with its label."""
-    return [text_width(partial(edge), SMALL_FONT_SIZE) + 14 for edge in row.edges]
+    return [text_width(edge_label(edge), SMALL_FONT_SIZE) + 14 for edge in row.edges]
 
 
 def _size(row: Row, lines: list[Line]) -> tuple[float, float]:
@@ -154,7 +164,7 @@ def _arrows(
             + f' fill="{LINE}"' * styled
             + "/>",
         ]
-        if not crowded and (label := partial(edge)):
+        if not crowded and (label := edge_label(edge)):
             attributes = f'font-size="{SMALL_FONT_SIZE}"' + f' fill="{DERIVATIVE}"' * styled
             parts.append(_text("partial", label, x + 6, top - 8, attributes))
         parts.append("</g>")

@@ -23,9 +23,15 @@ Pairs = Iterable[tuple[Array | None, Variable]]
 _SLOTS: WeakKeyDictionary["Optimizer", dict[Variable, list[Variable]]] = WeakKeyDictionary()
 
 
-def _check_setting(name: str, value: Any, below: float = inf) -> Any:
+def real_number(value: Any) -> Array | None:
+    """The one real number that a value holds, or None if it is anything else."""
     number = numeric(value)
-    if number is None or space_of(number).ndim or space_of(number).dtype.kind not in "iuf":
+    is_real = number is not None and not space_of(number).ndim and space_of(number).dtype.kind in "iuf"
+    return number if is_real else None
+
+
+def _check_setting(name: str, value: Any, below: float = inf) -> Any:
+    if (number := real_number(value)) is None:
         raise TypeError(f"{name} must be a real number or a scalar Variable, but it is {value!r}.")
     if not 0 <= number < below:
         limit = "finite" if below == inf else f"less than {below}"

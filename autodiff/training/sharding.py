@@ -118,10 +118,8 @@ def _combined(tasks: Tasks, reduction: str) -> tuple[float, list[Array]]:
 
 def _agree(tasks: Tasks, check: Tasks, reduction: str, tolerance: float) -> bool:
     """Whether two cuts give one result, up to the rounding errors of the first one's terms."""
-    (loss, gradients), (other_loss, other_gradients) = (
-        _combined(tasks, reduction),
-        _combined(check, reduction),
-    )
+    loss, gradients = _combined(tasks, reduction)
+    other_loss, other_gradients = _combined(check, reduction)
     results = [task.result()[:2] for task in tasks]
     slope = max(np.max(abs(gradient), initial=0.0) for _, parts in results for gradient in parts)
     return abs(loss - other_loss) <= tolerance * max(abs(value) for value, _ in results) and all(

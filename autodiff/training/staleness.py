@@ -1,17 +1,15 @@
 """Dropping the gradients that come too late, when workers run ahead of one another."""
 
-from numbers import Integral
 from typing import Any
 
-from autodiff.core.spaces import space_of
 from autodiff.core.updates import locked
 from autodiff.core.variable import Variable
-from autodiff.training.optimizers import Optimizer, Pairs, check_optimizer, checked_gradients
-from autodiff.transforms.boundary import numeric
+from autodiff.training.optimizers import Optimizer, Pairs, check_optimizer, checked_gradients, real_number
+from autodiff.transforms.arguments import is_integer
 
 
 def check_staleness(staleness: int) -> int:
-    if not isinstance(staleness, Integral) or isinstance(staleness, bool):
+    if not is_integer(staleness):
         raise TypeError(f"staleness must be a whole number of steps, but it is {staleness!r}.")
     if staleness < 0:
         raise ValueError(f"staleness must be at least 0, but it is {staleness}.")
@@ -57,8 +55,7 @@ class DropStale:
 
     def apply_gradients(self, pairs: Pairs, step: int) -> bool:
         """Apply gradients that were computed when `.step` was `step`, and say whether they were in time."""
-        began = numeric(step)
-        if began is None or space_of(began).ndim or space_of(began).dtype.kind not in "iuf":
+        if (began := real_number(step)) is None:
             raise TypeError(f"step must be what .step was when the gradient was begun, but it is {step!r}.")
         gradients = checked_gradients(pairs)
         touched = self.optimizer.touched(gradients) if isinstance(self.optimizer, Optimizer) else gradients

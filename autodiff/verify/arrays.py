@@ -42,7 +42,7 @@ class _Outcome(NamedTuple):
     verdict: str
     is_blind: bool
     entries: list[Entry]
-    looks: list[ArrayLine]
+    lines: list[ArrayLine]
     precision: float = np.inf
     random_precision: float = np.inf
 
@@ -53,16 +53,16 @@ class _Site:
 
     sampled: Sampled
     noise: np.ndarray
-    looks: dict[tuple[int, int], ArrayLine] = field(default_factory=dict)
+    lines: dict[tuple[int, int], ArrayLine] = field(default_factory=dict)
 
 
 def _climb(sampled: Sampled, task: tuple[ArrayLine, Target]) -> tuple[Ladder, int]:
-    (look, target), own = task, sampled.fresh()
-    line, ladder = own.along(own.inputs.embedded(look.leaf, look.part)), look.ladder
+    ((leaf, kind, part, ladder), target), own = task, sampled.fresh()
+    line = own.along(own.inputs.embedded(leaf, part))
     ladder.climb(line, target)
-    if look.kind == _ALIGNED and ladder.is_faint(target):
+    if kind == _ALIGNED and ladder.is_faint(target):
         ladder.look_wider(line)
-    return look.ladder, own.calls
+    return ladder, own.calls
 
 
 class _ClaimAtSite:
@@ -97,7 +97,7 @@ class _ClaimAtSite:
         """For each output, whether the claim is no more than the rounding error of the other arrays'."""
         return self.norms[leaf] <= 4 * self.tolerances.eps * self.largest
 
-    def _lines(self, leaf: int) -> Iterator[tuple[str, np.ndarray]]:
+    def _directions(self, leaf: int) -> Iterator[tuple[str, np.ndarray]]:
         sizes, effects = self.owner.sizes[self.inputs.span(leaf)], self.effects[leaf]
         random, matters = self.owner.random_for(leaf), ~self._is_zero(leaf)
         if matters.any():
@@ -110,18 +110,18 @@ class _ClaimAtSite:
         if matters.any() and (is_zero := ~effects.any(axis=0)).any():
             yield _ZEROS, sizes * random_weights(random, len(sizes)) * is_zero
 
-    def _target(self, look: ArrayLine) -> tuple[Target, np.ndarray]:
+    def _target(self, line: ArrayLine) -> tuple[Target, np.ndarray]:
         """What is asked of a line, and the size against which its errors are measured."""
-        tolerances, is_zero = self.tolerances, self._is_zero(look.leaf)
-        claims = self.claims(look.leaf, look.part)
-        scale = np.maximum(abs(claims), 0.75 * self.norms[look.leaf])
+        tolerances, is_zero = self.tolerances, self._is_zero(line.leaf)
+        claims = self.claims(line.leaf, line.part)
+        scale = np.maximum(abs(claims), 0.75 * self.norms[line.leaf])
         share = tolerances.useful / 8
-        if look.kind == _RANDOM and tolerances.is_coarse:
+        if line.kind == _RANDOM and tolerances.is_coarse:
             share = 2 * tolerances.useful  # kinks blur a random line at the steps that more would take
         wanted = np.where(is_zero, tolerances.negligible * self.largest, share * scale)
         slack = tolerances.forgiven * scale + 4 * tolerances.eps * self.largest
         # An array that starts out tiny may need steps far beyond its own size to move the output.
-        typical = float(np.median(self.owner.sizes[self.inputs.span(look.leaf)]))
+        typical = float(np.median(self.owner.sizes[self.inputs.span(line.leaf)]))
         widest = 1.0 if is_zero.all() else max(1.0, 0.3 / typical)
         leading = is_zero if is_zero.all() else ~is_zero
         start = float(np.max(4 * self.site.noise[leading] / wanted[leading]))
@@ -129,50 +129,50 @@ class _ClaimAtSite:
             is_zero, self.largest, scale
         )
 
-    def _judge(self, look: ArrayLine) -> list[Entry]:
-        (target, scale), ladder, tolerances = self._target(look), look.ladder, self.tolerances
+    def _judge(self, line: ArrayLine) -> list[Entry]:
+        (target, scale), ladder, tolerances = self._target(line), line.ladder, self.tolerances
         verdicts, precision = np.full(len(scale), INCONCLUSIVE), np.full(len(scale), np.inf)
         if ladder.readings:
             doubt = ladder.doubt(target.claims)
             precision = np.where(scale > 0, doubt / scale, 0.0)
-            enough = 0.5 if look.kind != _ALIGNED and tolerances.is_coarse else 3 * tolerances.useful
-            is_sharp = precision <= np.where(self._is_zero(look.leaf), 30 * tolerances.negligible, enough)
+            enough = 0.5 if line.kind != _ALIGNED and tolerances.is_coarse else 3 * tolerances.useful
+            is_sharp = precision <= np.where(self._is_zero(line.leaf), 30 * tolerances.negligible, enough)
             verdicts[is_sharp & ladder.agrees(target)] = PASS
             verdicts[ladder.refutes(target)] = FAIL
-        label = f"({self.inputs.leaf_label(look.leaf, 'x')} along {look.kind})"
+        label = f"({self.inputs.leaf_label(line.leaf, 'x')} along {line.kind})"
         columns = zip(target.claims.tolist(), ladder.slopes(), verdicts.tolist(), precision.tolist())
         return [Entry(self.site.sampled.label(row), label, *each) for row, each in enumerate(columns)]
 
     def outcomes(self, leaves: Sequence[int]) -> dict[int, _Outcome]:
         """Each array takes its lines in turn, until one does not pass."""
-        site, lines = self.site, {leaf: self._lines(leaf) for leaf in leaves}
+        site, directions = self.site, {leaf: self._directions(leaf) for leaf in leaves}
         found = {leaf: _Outcome(PASS, bool(self._is_zero(leaf).all()), [], []) for leaf in leaves}
         turn = 0
-        while looks := [
-            site.looks.get((leaf, turn)) or ArrayLine(leaf, *line, Ladder(site.noise))
+        while lines := [
+            site.lines.get((leaf, turn)) or ArrayLine(leaf, *direction, Ladder(site.noise))
             for leaf in leaves
-            if found[leaf].verdict == PASS and (line := next(lines[leaf], None))
+            if found[leaf].verdict == PASS and (direction := next(directions[leaf], None))
         ]:
             # Measuring again for a later claim adds the rungs that it takes to refute it.
-            targets = [self._target(look)[0] for look in looks]
-            tasks = [(look, target) for look, target in zip(looks, targets) if not look.ladder.serves(target)]
-            for (look, _), ladder in zip(tasks, self.owner.run(_climb, site.sampled, tasks)):
-                site.looks[look.leaf, turn] = look._replace(ladder=ladder)
-            for look in [site.looks[look.leaf, turn] for look in looks]:
-                found[look.leaf] = _with_line(found[look.leaf], look, self._judge(look))
+            targets = [self._target(line)[0] for line in lines]
+            tasks = [(line, target) for line, target in zip(lines, targets) if not line.ladder.serves(target)]
+            for (line, _), ladder in zip(tasks, self.owner.run(_climb, site.sampled, tasks)):
+                site.lines[line.leaf, turn] = line._replace(ladder=ladder)
+            for line in [site.lines[line.leaf, turn] for line in lines]:
+                found[line.leaf] = _with_line(found[line.leaf], line, self._judge(line))
             turn += 1
         return found
 
 
-def _with_line(outcome: _Outcome, look: ArrayLine, entries: list[Entry]) -> _Outcome:
+def _with_line(outcome: _Outcome, line: ArrayLine, entries: list[Entry]) -> _Outcome:
     verdicts, worst = {entry.verdict for entry in entries}, max(entry.precision for entry in entries)
     return _Outcome(
         worst_of(verdicts),
         outcome.is_blind,
         outcome.entries + entries,
-        [*outcome.looks, look],
-        outcome.precision if outcome.looks else worst,
-        min(outcome.random_precision, worst) if look.kind == _RANDOM else outcome.random_precision,
+        [*outcome.lines, line],
+        outcome.precision if outcome.lines else worst,
+        min(outcome.random_precision, worst) if line.kind == _RANDOM else outcome.random_precision,
     )
 
 
@@ -198,7 +198,7 @@ class ArrayByArray:
         return np.random.default_rng([self._seed, leaf])
 
     def lines_at_the_point(self) -> list[ArrayLine]:
-        return [look for look in self._here.looks.values() if look.ladder.readings]
+        return [line for line in self._here.lines.values() if line.ladder.readings]
 
     @cached_property
     def _here(self) -> _Site:
@@ -218,7 +218,7 @@ class ArrayByArray:
         """`claim` is the derivative at the point, and `claim_at` gives it at others."""
         first = _ClaimAtSite(self, self._here, claim, tolerances)
         history = {leaf: [outcome] for leaf, outcome in first.outcomes(self.leaves).items()}
-        ladders = [look.ladder for look in self._here.looks.values()]
+        ladders = [line.ladder for line in self._here.lines.values()]
         has_kinks = any(ladder.has_kinks for ladder in ladders)
         is_on_a_kink = any(ladder.is_on_a_kink for ladder in ladders)
         must_stay = is_on_a_kink and len(self.leaves) == 1 and len(self.sizes) <= _SMALL
@@ -264,7 +264,7 @@ class ArrayByArray:
             shown = outcomes[place]
             decided_nearby[verdict] += bool(place)
             if verdict == FAIL and not place and not self.faulty:
-                entries[FAIL] += self._single_entries(first, shown.looks[-1])
+                entries[FAIL] += self._single_entries(first, shown.lines[-1])
             entries[verdict] += [entry for entry in shown.entries if entry.verdict == shown.verdict]
             array = ArrayVerdict(inputs.leaf_label(leaf, "x"), inputs.shape(leaf), verdict)
             notes = ["at a nearby point"] * bool(place)
@@ -291,16 +291,16 @@ class ArrayByArray:
         cause, advice = TROUBLES["kink" if is_on_a_kink else worst[0].slope.trouble or "noise"]
         return replace(finding, reason=f"{count} could not be confirmed, because of {cause}.", advice=advice)
 
-    def _single_entries(self, trial: _ClaimAtSite, look: ArrayLine) -> list[Entry]:
+    def _single_entries(self, trial: _ClaimAtSite, line: ArrayLine) -> list[Entry]:
         """An entry that fails by itself, within a line that failed."""
-        sampled, span = trial.site.sampled, trial.inputs.span(look.leaf)
+        sampled, span = trial.site.sampled, trial.inputs.span(line.leaf)
         place = worst_input(
-            lambda part: sampled.along(trial.inputs.embedded(look.leaf, part)),
-            lambda part: trial.claims(look.leaf, part),
-            look.part,
-            look.ladder,
+            lambda part: sampled.along(trial.inputs.embedded(line.leaf, part)),
+            lambda part: trial.claims(line.leaf, part),
+            line.part,
+            line.ladder,
         )
-        claims = trial.claims(look.leaf, np.eye(1, len(look.part), place)[0])
+        claims = trial.claims(line.leaf, np.eye(1, len(line.part), place)[0])
         if failed := self.comparison.failures_alone(span.start + place, claims, most_windows=6):
             self.faulty.append(span.start + place)
         return failed
@@ -317,7 +317,7 @@ def _decided(outcomes: Sequence[_Outcome], has_kinks: bool) -> str | None:
     to fail an array, and two to pass one that has failed.
     """
     failures = [outcome for outcome in outcomes if outcome.verdict == FAIL]
-    has_kinks = has_kinks or any(look.ladder.has_kinks for outcome in failures for look in outcome.looks)
+    has_kinks = has_kinks or any(line.ladder.has_kinks for outcome in failures for line in outcome.lines)
     if len(failures) > has_kinks:
         return FAIL
     passes = sum(_passes(outcome) and (k > 0 or not outcome.is_blind) for k, outcome in enumerate(outcomes))

@@ -9,7 +9,7 @@ import numpy as np
 
 from autodiff.transforms.arguments import Function
 from autodiff.verify.claims import ClaimAt, LinearMap
-from autodiff.verify.comparison import EntryByEntry, finding_of, random_weights
+from autodiff.verify.comparison import EntryByEntry, finding_of, random_weights, restricted
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.examination import Examination
 from autodiff.verify.findings import Entry, Finding, all_pass
@@ -23,6 +23,7 @@ from autodiff.verify.sampled import Sampled
 from autodiff.verify.slopes import measure
 
 _MATRICES = {"gradient": "gradient", "hessian": "Hessian"}
+_FEW_INPUTS, _RANDOM = 16, "(a random direction)"
 
 
 @dataclass(frozen=True)
@@ -115,13 +116,8 @@ class BlackBoxChecker:
                 what = "tangent" if claim.is_forward else "cotangent"
                 attempt(f"given {form}, linearity", linearity, claim, claim.source, what, comparison)
             elif claim and claim.is_matrix_free and not claim.is_forward:
-                attempt(
-                    "dot-product test of matvec and rmatvec",
-                    transposition,
-                    claim.push,
-                    claim.pull,
-                    comparison,
-                )
+                check = "dot-product test of matvec and rmatvec"
+                attempt(check, transposition, claim.push, claim.pull, comparison)
         if "jvp" in products and "vjp" in products:
             attempt(
                 "dot-product test of jvp and vjp", transposition, products["jvp"], products["vjp"], comparison
@@ -162,39 +158,29 @@ class BlackBoxChecker:
 
     def _against_values(self, sampled: Sampled, form: str) -> list[Finding]:
         """With no gradient to take differences of, compare v·H·v with second differences of the values."""
-        check, random, tolerances = (
-            f"given {form}",
-            self.checker.random,
-            Tolerances.for_precision(sampled.eps),
-        )
+        check, random = f"given {form}", self.checker.random
+        tolerances = Tolerances.for_precision(sampled.eps)
         inputs, entries, asymmetry = sampled.inputs, list[Entry](), 0.0
         sizes = inputs.magnitudes(at_least_typical=True)
         # Each array moves alone, or each input if they are few, and then all move together.
-        spans = (
-            [slice(k, k + 1) for k in range(inputs.size)]
-            if inputs.size <= 16
-            else list(map(inputs.span, inputs.arrays()))
-        )
+        if inputs.size <= _FEW_INPUTS:
+            moves = [(slice(k, k + 1), inputs.label(k, "x")) for k in range(inputs.size)]
+        else:
+            moves = [(inputs.span(leaf), _RANDOM) for leaf in inputs.arrays()]
         try:
             for site in filter(None, [sampled, sampled.nearby(0.03, random)]):
                 shaped = site.fresh()
                 shaped.outputs = site.inputs
                 claim = self.forms.claim(form, shaped)
                 product = claim.push if isinstance(claim, Matrix) else claim
-                for span in [*spans, *[slice(None)] * 3]:
-                    u, v = np.zeros((2, inputs.size))
-                    v[span] = (sizes * random_weights(random, inputs.size))[span]
-                    u, v = inputs.rounded(sizes * random_weights(random, inputs.size)), inputs.rounded(v)
+                for span, label in [*moves, *[(slice(None), _RANDOM)] * 3]:
+                    v = inputs.rounded(restricted(sizes * random_weights(random, inputs.size), span))
+                    u = inputs.rounded(sizes * random_weights(random, inputs.size))
                     ahead, back = u * (image := product(v)), v * product(u)
                     terms = np.hypot.reduce(ahead) + np.hypot.reduce(back)
                     asymmetry = max(asymmetry, abs(ahead.sum() - back.sum()) / terms if terms else 0.0)
                     (slope,) = measure(replace(site.along(v), order=2), most_windows=6)
                     verdict, precision = judge(float(v @ image), slope, float(terms), tolerances)
-                    label = (
-                        inputs.label(span.start, "x")
-                        if inputs.size <= 16 and span.stop
-                        else "(a random direction)"
-                    )
                     entries.append(Entry("out, 2 times,", label, float(v @ image), slope, verdict, precision))
                 if any(entry.claim for entry in entries):
                     break  # else a Hessian that is always zero would pass

@@ -116,10 +116,8 @@ class Comparison(ABC):
         own, entries = self.sampled.fresh(), []
         own.mixing = np.array([np.eye(1, own.outputs.size, row)[0] for row in rows])
         for row, slope in zip(rows, measure(own.along_axis(coordinate), 12)):
-            labels, claim = (
-                (own.outputs.label(row, "out"), own.inputs.label(coordinate, "x")),
-                float(claims[row]),
-            )
+            labels = own.outputs.label(row, "out"), own.inputs.label(coordinate, "x")
+            claim = float(claims[row])
             entries.append(Entry(*labels, claim, slope, *judge(claim, slope, 0.0, self.tolerances)))
         self.sampled.calls += own.calls
         return [entry for entry in entries if entry.verdict == FAIL]

@@ -33,10 +33,10 @@ class _Evidence:
         if isinstance(comparison, AlongDirections):
             self.lines = [(slice(None), direction) for direction in comparison.directions]
             wrong = {array.name for array in finding.arrays if array.verdict == FAIL}
-            for look in arrays.lines_at_the_point():
-                if inputs.leaf_label(look.leaf, "x") in wrong:
-                    self.lines.append((inputs.span(look.leaf), look.part))
-                    columns.append(look.ladder.slopes())
+            for line in arrays.lines_at_the_point():
+                if inputs.leaf_label(line.leaf, "x") in wrong:
+                    self.lines.append((inputs.span(line.leaf), line.part))
+                    columns.append(line.ladder.slopes())
             spans = [inputs.span(leaf) for leaf in arrays.leaves if inputs.leaf_label(leaf, "x") in wrong]
             span = spans[0] if len(spans) == 1 else slice(0, inputs.size)
             spots = comparison.random.permutation(span.stop - span.start)[:_SPOT_CHECKS] + span.start

@@ -13,16 +13,11 @@ PATIENCE = 1.0
 """The seconds that a check may take in silence."""
 
 
-def unseen(results: Iterable[Any], count: int) -> Iterable[Any]:
-    """Progress that is not shown."""
-    return results
-
-
 @contextmanager
 def progress_bar(title: str) -> Iterator[Progress]:
     """A block with a `Progress` that counts the results."""
     if not (hasattr(sys.stderr, "isatty") and sys.stderr.isatty()):
-        yield unseen
+        yield lambda results, count: results
         return
     from rich import console, progress
 

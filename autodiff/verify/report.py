@@ -96,12 +96,8 @@ class Report:
         >>> ad.check_grads(np.sin, 1.0).to_dict()["findings"][0]["check"]
         'order 1, reverse mode'
         """
-        summary: dict[str, Any] = {
-            "verdict": self.verdict,
-            "precision": self.precision,
-            "culprit": self.culprit,
-        }
-        summary |= {"catches": self.catches, "rows": self.rows, "columns": self.columns}
+        properties = ("verdict", "precision", "culprit", "catches", "rows", "columns")
+        summary = {name: getattr(self, name) for name in properties}
         summary["arrays"] = [asdict(array) for array in self.arrays.values()]
         return _plain(summary | asdict(self))
 
@@ -179,8 +175,9 @@ class Report:
             reason = ". " + finding.reason.replace("\n", "\n      ") if finding.reason else ""
             lines.append(f"  {finding.check}: {finding.verdict}{reason}")
             lines += [f"      {line}" for line in _shown(finding)]
-        widths = [max(map(len, column)) for column in zip(*self._table())]
-        lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in self._table()]
+        table = self._table()
+        widths = [max(map(len, column)) for column in zip(*table)]
+        lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
         return "\n".join(lines + self._coverage() + self._advice())
 
     def __repr__(self) -> str:

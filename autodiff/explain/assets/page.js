@@ -155,7 +155,7 @@ function choose(next) {
 
 // ---- Controls
 
-bindMoves((at) => show(at), () => tour.at);
+bindMoves(show, () => tour.at);
 byId("quiz").addEventListener("click", () => show(tour.at));
 
 // A click on a row or a node goes to the next step that is about it.

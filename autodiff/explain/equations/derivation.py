@@ -232,4 +232,4 @@ def listed(slots: list[int]) -> list[int]:
 
 
 def operation_name(step: AnnotatedEntry) -> str:
-    return printable(getattr(step.operation, "name", str(step.operation)), 40)
+    return printable(step.name, 40)

@@ -10,7 +10,7 @@ from autodiff.explain.equations.expressions import Apply, Expression, Name, Numb
 from autodiff.explain.equations.listing import footnotes, grid, is_question, sections, summary, values_of
 from autodiff.explain.equations.spelling import ACCENTS, REDUCTIONS, axes_of, kept_axes
 from autodiff.explain.notation import ATOM, COMPARE, POWER, PRODUCT, SIGN, SUM, Text
-from autodiff.explain.summaries import Summary, show
+from autodiff.explain.summaries import Summary, shape_of, show
 from autodiff.explain.text import printable
 
 _GREEK = (
@@ -122,7 +122,7 @@ def _operator(name: str, x: Apply, operands: list[Text]) -> Text | None:
         text = f"{_within(a, max(binding, SUM))} {_SIGNS.get(sign, sign)} {_within(b, binding + 1)}"
         return Text(f"[{text}]") if binding == COMPARE else Text(text, binding)
     if name == "negative":
-        return Text(f"-{_within(a, PRODUCT)}", min(SIGN, a.binding, PRODUCT) if a.binding > SUM else SIGN)
+        return Text(f"-{_within(a, PRODUCT)}", PRODUCT if a.binding > SUM else SIGN)
     if name == "transpose" and len(x.shape) == 2:
         return Text(rf"{base}^{{\top}}", POWER)
     if name in ("sqrt", "length"):
@@ -158,7 +158,7 @@ def _entries(value: Any) -> tuple[str, int]:
     if rows is None:
         text = summary(value) if isinstance(value, Summary) else show(value)
         return rf"\text{{{escaped(text)}}}", len(text)
-    if not value.shape if hasattr(value, "shape") else True:
+    if not shape_of(value):
         return _number(rows[0][0]), len(rows[0][0])
     if len(rows[0]) > _WIDEST:
         flat = [entry for row in rows for entry in row]

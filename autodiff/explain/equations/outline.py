@@ -82,8 +82,8 @@ class Outline:
             return parts
         ends = _LONGEST_STRETCH // 4
         first, last = (range(p, p + 1) if isinstance(p, int) else p.span for p in (parts[ends], parts[~ends]))
-        middle, is_asked = range(first.start, last.stop), self._is_asked(range(first.start, last.stop), depth)
-        if is_asked:
+        middle = range(first.start, last.stop)
+        if self._is_asked(middle, depth):
             return parts
         fold = Group("a long stretch", middle, True, parts[ends:-ends] if self._can_spare(middle) else [])
         return [*parts[:ends], fold, *parts[-ends:]]

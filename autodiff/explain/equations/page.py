@@ -83,15 +83,14 @@ class _PageData:
         is_typed = is_typed and not np.iscomplexobj(value) and bool(np.all(np.isfinite(value)))
         if not (is_typed or target.shape):
             return None
-        hint = "Give the entries row by row." * bool(target.shape) + " Include the shares so far." * (
-            line.sign != "="
-        )
+        hint = "Give the entries row by row." if target.shape else ""
+        hint += "" if line.sign == "=" else " Include the shares so far."
         return {
             "name": _pieces(_tagged(target) if is_typed else f"the shape of {_tagged(target)}"),
             "numbers": np.ravel(value).astype(float).tolist() if is_typed else target.shape,
             "isExact": not is_typed,
             "hint": hint.strip() if is_typed else "",
-            "uses": self.tiles_of([name for name in _operands(line) if name.value is not None]),
+            "uses": self.tiles_of(_operands(line)),
         }
 
 

@@ -21,7 +21,6 @@ from autodiff.primitives.kinds import Elementwise
 
 _MOST_JOINED = 7  # operations in one equation
 _VIEWS = ("take", "transpose", "reshape", "copy", "cast")
-_UNSAID = ("order", "optimize", "cause")
 
 
 def _input_names(paths: Sequence[str], variables: dict[int, str]) -> dict[int, str]:
@@ -175,10 +174,10 @@ class Statements:
         if len(inner) + count >= _MOST_JOINED or len(user.parents) > WIDE or len(inner[-1].parents) > WIDE:
             return False
         if user.entry is None:
-            return user not in self._masks and len(inner) == 1 and _name(inner[0]) in _VIEWS
-        if _name(user) in ("take", "put", "add_at") and position == 0:
+            return user not in self._masks and len(inner) == 1 and inner[0].name in _VIEWS
+        if user.name in ("take", "put", "add_at") and position == 0:
             return False
-        entries, work = self.record.tape.entries, [step for step in inner if _name(step) not in _VIEWS]
+        entries, work = self.record.tape.entries, [step for step in inner if step.name not in _VIEWS]
         if not isinstance(entries[user.entry].args[position], Space):
             return not work or (len(work) == 1 and isinstance(work[0].operation, Elementwise))
         return len(work) <= 1 or isinstance(entries[inner[-1].slots[0]].out, Space)
@@ -194,16 +193,12 @@ class Statements:
                 names.constant(fixed) if slot is None else statement.results.get(slot) or names.of(slot)
                 for slot, fixed in zip(step.parents, step.constants)
             ]
-            options = {key: value for key, value in step.options.items() if key not in _UNSAID}
             assert step.operation is not None
-            statement.formula = tidied(Apply(step.operation, tuple(operands), shape_of(step.value), options))
+            formula = Apply(step.operation, tuple(operands), shape_of(step.value), step.shown_options)
+            statement.formula = tidied(formula)
             statement.results |= dict.fromkeys(step.slots, statement.formula)
         statement.results |= dict(zip(last.slots, statement.targets))
         if last in self._masks:
             name = self._masks[last].name
             names.masks[last] = names.fresh(name or "c", statement.formula.shape, last.value, not name)
             statement.targets = [names.masks[last]]
-
-
-def _name(step: AnnotatedEntry) -> str:
-    return getattr(step.operation, "name", "")
