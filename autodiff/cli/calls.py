@@ -22,6 +22,7 @@ from autodiff.cli.tokens import QUOTES, Source
 from autodiff.cli.values import is_annotated_int
 from autodiff.cli.vocabulary import FUNCTIONS
 from autodiff.core.errors import IndependentOutputWarning, described
+from autodiff.primitives.errors import SingularPointError
 from autodiff.transforms.arguments import Function, parameters_of
 
 _REFERENCE = re.compile(r"\.py\s*(:|$)|^[^\W\d][\w.]*:[^\W\d][\w.]*$", re.IGNORECASE)
@@ -169,7 +170,9 @@ def _failure(call: Call, error: BaseException) -> str:
     file = getattr(getattr(inspect.unwrap(call.f), "__code__", None), "co_filename", None)
     where = f"{line} of {call.file}" if call.file and (line := at_line(error, file)) else ""
     advice = " ".join(getattr(error, "__notes__", ()))
-    if call.file and re.search("integer|indices", str(error)):
+    # A count that is followed as a float is refused as an index, or at the test that ends a recursion.
+    is_at_a_test = isinstance(error, SingularPointError) and len(call.places) > 1
+    if call.file and (is_at_a_test or re.search("integer|indices", str(error))):
         advice = "Typed numbers are floats. Annotate a parameter as in n: int to have it whole and fixed."
     return f"{call.name} failed{where}: {shortened(described(error), 500).rstrip('.')}. {advice}"
 

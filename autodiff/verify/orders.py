@@ -21,7 +21,9 @@ from autodiff.verify.sampled import Sampled
 from autodiff.verify.slopes import measure
 
 _LEAVE_OUT = 'If that mode or order is not meant to work, say so, as in modes=("reverse",), order=1.'
-_UNFOLLOWED = "The function runs on plain values only. Mend that, or give its derivative with gradient=."
+_UNFOLLOWED = (
+    "The function cannot take tracked values. Try ad.adapt(f), or give its derivative with gradient=."
+)
 
 
 class WrongCall(TypeError):

@@ -26,6 +26,7 @@ def pick(x, i): return np.sum(x[i])
 def layers(p): return np.sum(p["a"] * p["b"])
 def silent(x): x * x
 def fails(x): raise ValueError("\\x1b[31m[bold]red\\nline")
+def countdown(x, n): return x if n == 0 else x * countdown(x, n - 1)
 def keyed(x, *, mode, argnums): return x * mode + argnums
 def filled(x):
     y = np.zeros(2)
@@ -69,6 +70,11 @@ def test_grad_and_explain_take_the_same_calls(line, value, gradient):
     result = json.loads(output(f"grad {line} --json"))
     assert (result["value"], result["gradient"]) == (value, gradient)
     assert output(f"explain {line}").splitlines()[0].endswith(f"= {value}")
+
+
+def test_a_count_that_ends_a_recursion_is_to_be_annotated(capsys):
+    assert run(["grad", "lesson.py:countdown", "x=1", "n=2"], io.StringIO()) == 2
+    assert "n: int" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("command", ["grad", "explain"])
