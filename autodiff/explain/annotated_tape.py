@@ -4,13 +4,14 @@ import sys
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
+from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.core.errors import user_frame
+from autodiff.core.errors import is_library_frame, user_frame
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import NUMBERS, Primitive
 from autodiff.core.spaces import Array, space_of
@@ -26,7 +27,8 @@ MOST_OPERATIONS = 200_000
 _SUMMARISED_WRITES = 300  # a summary reads the whole buffer, which would make a long filling loop quadratic
 _DETAILED = 2000  # operations. A longer trace is nearly all folded, so its details are not worth the time.
 _MANY_VARIABLES = 100
-_INTERNAL = ("autodiff.scipy", "autodiff.transforms", "autodiff.staging", "autodiff.methods")
+_INTERNAL = ("autodiff.scipy", "autodiff.transforms", "autodiff.methods")
+_SOLVERS = ("autodiff.scipy", "autodiff.methods.implicit")
 
 
 class Constant(NamedTuple):
@@ -76,10 +78,17 @@ class AnnotatedEntry:
         return getattr(self.operation, "name", str(self.operation))
 
     @property
+    def is_idle_test(self) -> bool:
+        """Whether it is one of a library's own checks, and met no special point."""
+        return self.is_internal and not self.slots and not self.kink
+
+    @property
     def shown_options(self) -> dict[str, Any]:
         """Without those that say nothing about the result."""
         return {
-            key: value for key, value in self.options.items() if key not in ("order", "optimize", "cause")
+            key: value
+            for key, value in self.options.items()
+            if key not in ("order", "optimize", "cause", "message")
         }
 
 
@@ -138,6 +147,7 @@ class AnnotatedTape(Tape):
         # NumPy reads ``x[()]`` of the scalars that it puts in an object array.
         if step.entry is None or self.operations <= _DETAILED:
             step.is_internal = _is_internal() or (primitive is take and not options["index"])
+            step.is_internal |= step.entry is not None and _is_called_by_a_solver()
         if primitive.in_place and self.operations > _SUMMARISED_WRITES and out.size > FEW:
             step.value = Summary(space_of(out))
         else:
@@ -146,8 +156,8 @@ class AnnotatedTape(Tape):
             step.kink = kind_of_kink(primitive, primal(out), [primal(v) for v in values], options)
         elif step.entry is None and not primitive.opaque and not _is_with_itself(parents):
             step.kink = kind_of_close_call(primitive.name, values, options, step.is_internal)
-        if step.entry is None and type(out) is np.ndarray:
-            self._masks.append((out, out.copy(), step))
+        if step.entry is None and type(mask := primal(out)) is np.ndarray:  # a tied one is an outer Node
+            self._masks.append((mask, mask.copy(), step))
         self.steps.append(step)
         return out
 
@@ -176,7 +186,8 @@ class AnnotatedTape(Tape):
             return value
         space = space_of(value)
         summary = summarise(value, SMALL) if space.size <= SMALL else Summary(space)
-        makers = (step for out, made, step in self._masks if out is value and np.array_equal(out, made))
+        plain = primal(value)
+        makers = (step for out, made, step in self._masks if out is plain and np.array_equal(out, made))
         name = _name_in(frame, value, self.operations <= _DETAILED)
         return Constant(name, summary, id(value), next(makers, None))
 
@@ -187,13 +198,20 @@ def _is_with_itself(parents: Sequence[int | None]) -> bool:
 
 
 def _is_internal() -> bool:
-    """Whether a transform or a SciPy function stands between the user's line and here."""
-    frame, user = sys._getframe(), user_frame()[0]
+    """Whether a transform or another library stands between the user's line and here. `adapt` is neither."""
+    frame, user, called = sys._getframe(), user_frame()[0], None
     while frame is not user and frame.f_back:
         if frame.f_globals.get("__name__", "").startswith(_INTERNAL):
-            return True
+            called = frame.f_code.co_name
         frame = frame.f_back
-    return False
+    return called not in (None, "stop_gradient") or is_library_frame(user)
+
+
+def _is_called_by_a_solver() -> bool:
+    """Whether the user's line runs only because a solver tries a point."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(user_frame()[0]))
+    within = takewhile(lambda module: not module.startswith("autodiff.explain"), modules)
+    return any(module.startswith(_SOLVERS) for module in within)
 
 
 def _name_in(frame: FrameType, value: Array, looks_inside: bool) -> str:

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -37,6 +38,7 @@ class RecordedCall:
     ----------
     title, signature : the call with the values of its arguments, and with only their names
     inputs : the name of each input, in the order of their slots
+    integers : the slots of those that were given as integers
     outputs : a name and a slot for each leaf of the result. The slot is None if no input leads there.
     source : the text to show in place of the function's source
     """
@@ -47,6 +49,7 @@ class RecordedCall:
     signature: str
     value: str
     inputs: list[str]
+    integers: list[int]
     outputs: list[tuple[str, int | None]]
     source: str | None
     remarks: list[str]
@@ -61,17 +64,28 @@ def record(f: Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: Ar
     if places is not None:
         return _record(f, given, places)
     numeric = [place for place, x in given.items() if any(as_input(v) is not None for v in flatten(x)[0])]
-    try:
+    inexact = [place for place in numeric if not all(map(_holds_integers, flatten(given[place])[0]))]
+    if len(inexact) in (0, len(numeric)):
         return _record(f, given, numeric)
-    except (TypeError, IndexError):
-        inexact = [place for place in numeric if not all(map(_holds_integers, flatten(given[place])[0]))]
-        if len(inexact) in (0, len(numeric)):
-            raise
+    with suppress(TypeError, IndexError):
+        if not _counts_with_integers(result := _record(f, given, numeric)):
+            return result
     result = _record(f, given, inexact)
     result.remarks.append(
         "The integer arguments are constants, since the function cannot take them as floats."
     )
     return result
+
+
+def _counts_with_integers(call: RecordedCall) -> bool:
+    """Whether a test for equality holds between whole numbers, as ``n == 0`` does where a recursion ends."""
+    whole: set[int | None] = {None, *call.integers}
+    for step in call.tape.steps:
+        if step.operation and whole.issuperset(step.parents):
+            if step.kink and step.name in ("equal", "not_equal"):
+                return True
+            whole.update(step.slots)
+    return False
 
 
 def _holds_integers(leaf: Any) -> bool:
@@ -81,7 +95,7 @@ def _holds_integers(leaf: Any) -> bool:
 def _record(f: Function, given: dict[int | str, Any], places: Sequence[int | str]) -> RecordedCall:
     names = dict(zip(given, _argument_names(f, given), strict=True))
     labels = {place: _label(value) for place, value in given.items()}
-    given, inputs = dict(given), []
+    given, inputs, integers = dict(given), [], []
     if not places:
         raise TypeError(
             f"No argument has a number in it. Write ad.explain({name_of(f)}, x), with x the point."
@@ -93,9 +107,10 @@ def _record(f: Function, given: dict[int | str, Any], places: Sequence[int | str
             nodes = [
                 None if value is None else tape.follow(limits.tape.follow(value)) for value in leaves.values
             ]
-            for name, node in zip(_leaf_names(names[place], leaves), nodes, strict=True):
+            for name, node, leaf in zip(_leaf_names(names[place], leaves), nodes, leaves.leaves, strict=True):
                 if node is not None:
                     inputs.append(name)
+                    integers += [node.tag] * _holds_integers(leaf)
                     tape.steps.append(AnnotatedEntry([node.tag], summarise(node, SMALL), node.tag))
             given[place] = leaves.argument(nodes)
         positional = [value for place, value in given.items() if isinstance(place, int)]
@@ -115,7 +130,7 @@ def _record(f: Function, given: dict[int | str, Any], places: Sequence[int | str
     source = source if isinstance(source, str) else None
     signature = f"{name}({printable(', '.join(names.values()), 80)})"
     return RecordedCall(
-        tape, name, f"{name}({arguments})", signature, value, inputs, outputs, source, [], limits
+        tape, name, f"{name}({arguments})", signature, value, inputs, integers, outputs, source, [], limits
     )
 
 

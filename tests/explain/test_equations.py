@@ -409,3 +409,34 @@ def test_a_variables_name_adds_no_remark():
 
     assert "by its range" not in ad.explain(f, np.ones(2)).to_text()
     assert "by its range" in ad.explain(f, np.linspace(0, 1, 100)).to_text()
+
+
+@pytest.mark.parametrize("wrap", [ad.adapt, ad.jit])
+def test_adapting_a_function_changes_no_line_and_no_note(wrap):
+    def f(x, y):
+        unused = np.cos(x) * 2  # noqa: F841
+        return np.sin(x) * max(x, y) * ad.stop_gradient(y)
+
+    text = str(ad.explain(wrap(f), 1.0, 2.0).view("equations"))
+    assert text == str(ad.explain(f, 1.0, 2.0).view("equations"))
+    assert all(part in text for part in ("unused = cos(x) * 2", "also steered", "stop_gradient(y)"))
+
+
+def test_a_mask_with_a_tie_is_an_equation_and_no_constant():
+    def f(x):
+        mask = x > 0
+        return np.sum(np.where(mask, x, 0))
+
+    text = str(ad.explain(f, np.array([0.0, 1.0])))
+    assert "mask = x > 0" in text and "(constant)" not in text
+
+
+def test_the_checks_and_trials_of_a_library_are_left_out():
+    import scipy.optimize
+    import scipy.stats
+
+    def f(a):
+        return scipy.optimize.brentq(lambda x: x * x - a, 0, 4) + scipy.stats.norm.logpdf(V, a).sum()
+
+    text = str(ad.explain(ad.adapt(f), 2.0))
+    assert not any(noise in text for noise in ("x * x - a", "stop_gradient", "isnan", "message", "[()]"))

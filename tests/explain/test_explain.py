@@ -222,6 +222,15 @@ def test_inputs_are_named_as_the_user_reaches_them():
     ]
 
 
+def test_the_integer_that_ends_a_recursion_is_a_constant():
+    def power(x, n):
+        return 1.0 if n == 0 else x * power(x, n - 1)
+
+    explanation = ad.explain(power, 2.0, 3)
+    assert results(explanation, "reverse") == {"∂power/∂x": "12"}
+    assert "refuses" not in str(explanation)
+
+
 def test_integers_are_inputs_unless_the_function_counts_with_them():
     assert results(ad.explain(lambda x, y: x * y, 2, 3.0), "reverse") == {"∂f/∂x": "3", "∂f/∂y": "2"}
     counted = ad.explain(lambda x, n: sum(x * x for _ in range(n)), 2.0, 3)

@@ -132,6 +132,8 @@ class Deriver:
             elif statement := self.statements.get(part):
                 self.joiner.write(statement)
                 last = statement.steps[-1]
+                if last.is_idle_test and not statement.targets:
+                    continue
                 self.shown.update(last.slots, listed(statement.reads()))
                 notes = list(dict.fromkeys(KINKS[step.kink] for step in statement.steps if step.kink))
                 line = Line("equation", statement.targets, formula=statement.formula, notes=notes)

@@ -124,6 +124,8 @@ def simplified(x: Apply) -> Expression:
         return spread(operands[0], x.shape)
     if name in _MOVES and name_of(operands[0]) == "broadcast" and not operands[0].operands[0].shape:
         return spread(operands[0], x.shape)
+    if name == "add_at" and x.options["index"] in _WHOLE:
+        return combined("add", *operands)
     if name in _ODD:
         for k, operand in enumerate(operands):
             if (positive := _without_sign(operand)) is not None:
