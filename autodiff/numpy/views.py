@@ -13,6 +13,7 @@ import operator
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -226,8 +227,10 @@ def replay(step: ViewStep | None, value: Array, skip: Sequence[Primitive] = ()) 
 
 def same_view(step: ViewStep | None, root: Array, writeable: bool) -> Array:
     """`replay`, such that a write to either `root` or the result reaches the other."""
-    for _, primitive, arrays, options in _steps(step):
-        root = view(primitive, root, *arrays, writeable=writeable, **options)
+    for each in _steps(step):
+        is_gathered = isinstance(root, Node) and (_is_diagonal(each) or each.primitive is copy)
+        take_view: Any = gathered_view if is_gathered else partial(view, writeable=writeable)
+        root = take_view(each.primitive, root, *each.arrays, **each.options)
     return root
 
 
@@ -370,6 +373,13 @@ def _view(primitive: Primitive, x: Node, arrays: Sequence[Array], writeable: boo
         return copy(out) if root.link is not None and memory_of(root).owned else out
     out = as_node(out)
     out.link = View(root, ViewStep(previous, primitive, arrays, options), writeable, _span(x, out))
+    return out
+
+
+def gathered_view(primitive: Primitive, x: Node, *arrays: Array, **options: Any) -> Node:
+    """A read-only view that shares no memory, and is computed again after a write. `x` must be up to date."""
+    out, (root, previous) = as_node(primitive(x.handle(), *arrays, **options)), origin(x)
+    out.link = View(root, ViewStep(previous, primitive, arrays, options), writeable=False)
     return out
 
 

@@ -15,7 +15,7 @@ from autodiff.numpy.functions.joining import common_dtype, concatenate, stack
 from autodiff.numpy.layouts import axes_in_memory_order, in_order, in_order_of, reordering
 from autodiff.numpy.operands import ArrayLike, DTypeLike, Output
 from autodiff.numpy.shapes import broadcast_arrays, flat
-from autodiff.numpy.views import View, ViewStep, as_node, item_layout, view
+from autodiff.numpy.views import as_node, gathered_view, item_layout, view
 from autodiff.primitives import indexing, shapes
 from autodiff.primitives.batching import by_shifting_axes
 from autodiff.primitives.conventions import current
@@ -152,20 +152,14 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     model = item_layout(a).diagonal(offset, axis1, axis2)
     steps = np.arange(model.shape[-1])
     plane = (axis1 % a.ndim, axis2 % a.ndim)
-    matrices = view(shapes.transpose, a, axes=(*[k for k in range(a.ndim) if k not in plane], *plane))
-    places, options = (steps + max(-offset, 0), steps + max(offset, 0)), {"index": (..., ARRAY, ARRAY)}
-    entries = indexing.take(matrices.handle(), *places, **options)
+    others = [k for k in range(a.ndim) if k not in plane]
+    matrices = as_node(view(shapes.transpose, a, axes=(*others, *plane)))
+    # No slice reaches the diagonal of every layout, so it is gathered.
+    places = steps + max(-offset, 0), steps + max(offset, 0)
+    entries = gathered_view(indexing.take, matrices, *places, index=(..., ARRAY, ARRAY))
     # A gather puts its own axis outermost, and what is computed from the entries would inherit that.
-    reorder = reordering(axes_in_memory_order(model)) if model.ndim > 1 else []
-    for primitive, settings in reorder:
-        entries = primitive(entries, **settings)
-    # No slice reaches the diagonal of every layout. So gather it, and again whenever the base has changed.
-    if isinstance(link := matrices.link, View):
-        entries = as_node(entries)
-        step = ViewStep(link.step, indexing.take, places, options)
-        for primitive, settings in reorder:
-            step = ViewStep(step, primitive, (), settings)
-        entries.link = View(link.root, step, writeable=False, span=0)
+    for primitive, options in reordering(axes_in_memory_order(model)) if model.ndim > 1 else ():
+        entries = gathered_view(primitive, entries, **options)
     return entries
 
 
