@@ -1,7 +1,7 @@
 """``x.flat``: an array read and written as if it had one axis."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -20,12 +20,13 @@ class Flat:
     """The counterpart of `numpy.flatiter`."""
 
     def __init__(self, array: Array) -> None:
-        self.base, self.index = array, 0
+        self.base = array
+        self._remaining: Iterator[tuple] | None = None  # the indices that the iteration has yet to reach
 
     def _place(self, index: Any) -> tuple:
         """An index into the array for the same elements, at a cost in proportion to their number."""
         static, arrays = split_index(index)
-        self.index = 0  # as in NumPy, indexing starts the iteration afresh
+        self._remaining = None  # as in NumPy, indexing starts the iteration afresh
         np.broadcast_to(0, len(self))[fill(static, [primal(array) for array in arrays])]  # NumPy's checks
         if len(static) > 1 or None in static:
             raise IndexError("flat takes one index: an integer, a slice, or an integer or boolean array.")
@@ -45,10 +46,8 @@ class Flat:
         return self
 
     def __next__(self) -> Array:
-        if self.index >= len(self):
-            raise StopIteration
-        self.index += 1
-        return self.base[unravel(self.index - 1, self.base.shape) if self.base.ndim else ()]
+        self._remaining = self._remaining or np.ndindex(self.base.shape)
+        return self.base[next(self._remaining)]
 
     def __getitem__(self, index: Any) -> Array:
         return (self.base if self.base.ndim else self.base[None])[self._place(index)]

@@ -124,11 +124,11 @@ def _reflected(ufunc: np.ufunc) -> Method:
 
 
 def _augmented(name: str) -> Method:
-    def method(self: Any, other: object) -> Any:
+    def method(self: Any, other: Any) -> Any:
         if isinstance(self, Variable):
             with self.lock:
                 return self.assign(getattr(self, f"__{name}__")(other))
-        if isinstance(other, Wrapper) and is_mutable(self):
+        if issubclass(type(other), Wrapper) and is_mutable(self):
             other = other.array  # its reflected operator would make a new array, and write nothing
         result = getattr(self, f"__{name}__")(other)
         if result is NotImplemented or not is_mutable(self):
