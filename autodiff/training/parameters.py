@@ -12,11 +12,12 @@ from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array
 from autodiff.core.updates import locked
 from autodiff.core.variable import Variable
-from autodiff.numpy.containers import flatten
+from autodiff.numpy import labels
+from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.reflection.reach import Reach
 from autodiff.reflection.side_effects import SideEffects
 from autodiff.transforms.arguments import Function, name_of
-from autodiff.transforms.boundary import as_input, release
+from autodiff.transforms.boundary import as_input, labelled_as, release
 from autodiff.transforms.derivatives import value_and_grad
 
 
@@ -25,7 +26,7 @@ class Template(NamedTuple):
 
     Attributes
     ----------
-    container : the container, with None in their places
+    container : the container, with None in their places. A leaf with labels stays, to lend them to its value.
     places : for each such leaf, by number, which of the trained values goes there
     reachable : the user's own Variables, which a loss may also reach by closure, and the same for each
     """
@@ -37,7 +38,7 @@ class Template(NamedTuple):
     def fill(self, values: list[Array]) -> Any:
         leaves, structure = flatten(self.container)
         for place, k in self.places.items():
-            leaves[place] = values[k]
+            leaves[place] = labelled_as(leaves[place], values[k])
         return structure.unflatten(leaves)
 
 
@@ -75,7 +76,8 @@ class Parameters:
                     continue
                 self.made.append(leaf := Variable(value))
             if leaf.trainable and leaf.space.inexact:
-                leaves[place], places[place] = None, numbers.setdefault(leaf, len(numbers))
+                places[place] = numbers.setdefault(leaf, len(numbers))
+                leaves[place] = leaves[place] if labels.adapter(type(leaves[place])) else None
             else:
                 leaves[place] = leaf.read()
         if not numbers:
@@ -96,8 +98,8 @@ class Parameters:
 
     def result(self) -> Any:
         """The container, with arrays that are the user's to keep."""
-        leaves, structure = flatten(self.template.fill(self.values()))
-        return structure.unflatten([release(leaf) for leaf in leaves])
+        untrained = map_leaves(release, self.template.container)
+        return self.template._replace(container=untrained).fill(list(map(release, self.values())))
 
 
 def evaluate(

@@ -375,3 +375,18 @@ def test_a_setting_that_the_workers_have_not_seen(tmp_path, monkeypatch):
         model.GOAL = 5.0
         with pytest.warns(RuntimeWarning, match="reads GOAL"):
             assert fit(model.loss, 0.0, [np.ones(2)], SGD(0.1), pool).params == 1.0
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_parameters_keep_their_labels(workers):
+    pd = pytest.importorskip("pandas")
+
+    def loss(line, x):
+        return np.mean((line["slope"] * x + line["offset"] - (3 * x + 1)) ** 2)
+
+    start, batches = pd.Series({"slope": 0.0, "offset": 0.0}), [np.linspace(-1, 1, 9)] * 80
+    with ThreadPoolExecutor(2) as pool:
+        trained = fit(loss, start, batches, SGD(0.5), executor=pool if workers else None).params
+    assert_allclose([trained["slope"], trained["offset"]], [3.0, 1.0])
+    trained["slope"] = 0.0  # it is the user's to write to
+    assert not start.any()
