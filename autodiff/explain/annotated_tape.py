@@ -175,6 +175,8 @@ class AnnotatedTape(Tape):
         self.check_length()
         frame, depth = user_frame()
         path = self.scopes.locate(frame, sys._getframe(depth - 1))
+        if is_library_frame(frame):  # such as one of pandas, whose lines and names are not the user's
+            frame = self.scopes.innermost or frame
         constants = [self._constant(v, frame) if at is None else None for v, at in zip(values, parents)]
         code, site = frame.f_code, (id(frame.f_code), frame.f_lasti, operation)
         return AnnotatedEntry(

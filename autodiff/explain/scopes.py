@@ -138,6 +138,11 @@ class Scopes:
             self._read(frame, len(calls))
         return calls[-1].path if calls else ()
 
+    @property
+    def innermost(self) -> FrameType | None:
+        """The user's frame at the latest operation, if there is one."""
+        return self._calls[-1].frame if self._calls else None
+
     def _leave(self, depth: int) -> None:
         while len(self._calls) > depth:
             frame = self._calls.pop().frame

@@ -383,3 +383,13 @@ def test_taylor_mode_names_the_users_operation():
 def test_the_passes_have_the_variables_that_are_read_off_the_stack(code, name):
     advice = f"{code.co_qualname} has lost `{name}`. Rename it in explain/anomaly/sites.py too."
     assert name in (*code.co_varnames, *code.co_cellvars), advice
+
+
+def test_the_line_is_the_users_and_not_one_within_pandas():
+    pd = pytest.importorskip("pandas")
+
+    def f(series):
+        return np.log(series - 1).sum()
+
+    with pytest.raises(FloatingPointError, match=r"return np\.log\(series - 1\)"), ad.detect_anomaly():
+        ad.grad(f)(pd.Series([1.0, 2.0]))

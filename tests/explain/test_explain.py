@@ -386,3 +386,13 @@ def test_a_wrapper_that_keeps_the_function_is_left_out_of_its_name(wrap):
 
     text = ad.explain(wrap(cube), 2.0).to_text()
     assert text.startswith("cube(x=2) = 8") and text.endswith("∂cube/∂x = 12")
+
+
+def test_the_lines_are_the_users_and_not_those_within_pandas():
+    pd = pytest.importorskip("pandas")
+
+    def f(series):
+        return np.log(series).sum()
+
+    rows = ad.explain(f, pd.Series([1.0, 2.0])).trace().rows
+    assert {row.place.text for row in rows if row.place} == {"return np.log(series).sum()"}

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from autodiff.core.backward import Backward
-from autodiff.core.errors import LIBRARIES
+from autodiff.core.errors import is_library_frame
 from autodiff.core.forward import Forward
 from autodiff.core.node import Node, contents
 from autodiff.core.primitive import Primitive
@@ -147,7 +147,8 @@ def _is_public(name: str) -> bool:
 def line_of(frame: FrameType) -> Line:
     """The user's line from which a frame of ours was reached."""
     composite = ""
-    while frame.f_back and (module := frame.f_globals.get("__name__", "")).partition(".")[0] in LIBRARIES:
+    while frame.f_back and is_library_frame(frame):
+        module = frame.f_globals.get("__name__", "")
         if module.startswith(_COMPOSITES) and _is_public(frame.f_code.co_qualname):
             composite = frame.f_code.co_name
         frame = frame.f_back
