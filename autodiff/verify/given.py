@@ -13,6 +13,10 @@ from autodiff.verify.claims import Malformed, finite
 from autodiff.verify.coordinates import Coordinates
 from autodiff.verify.sampled import Sampled
 
+_OF_ELEMENTS = (
+    " That is the Jacobian's shape. If you have the slope of each element, check the function's sum."
+)
+
 
 def is_operator(given: Any) -> bool:
     """Whether this is a sparse matrix or a LinearOperator, which is only ever multiplied."""
@@ -47,7 +51,10 @@ class Block(NamedTuple):
         shapes = {row + column for row in rows for column in (space.shape, (space.size,))}
         if tuple(array.shape) not in shapes:
             expected = out.shape + space.shape
-            raise Malformed(f"The {what} has the wrong shape: {array.shape}, where {expected} was expected.")
+            hint = _OF_ELEMENTS if out.size > 1 and tuple(array.shape) == space.shape == out.shape else ""
+            raise Malformed(
+                f"The {what} has the wrong shape: {array.shape}, where {expected} was expected.{hint}"
+            )
         if "c" not in (out.dtype.kind, space.dtype.kind) and np.dtype(array.dtype).kind == "c":
             if is_operator(array) or array.imag.any():
                 raise Malformed(f"The {what} is complex, where real numbers were expected.")

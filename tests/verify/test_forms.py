@@ -257,3 +257,8 @@ def test_a_flat_gradient_cannot_stand_for_a_dict(kind):
     loss, flat = lambda p: np.sum(p["a"] * p["b"]), lambda p: np.concatenate([p["a"], p["b"]])
     report = ad.check_grads(loss, point, gradient=flat, raise_on_failure=False)
     assert report.verdict == "fail" and "structure" in str(report)
+
+
+def test_the_slopes_of_single_elements_are_told_from_a_jacobian():
+    with pytest.raises(ad.GradientCheckError, match="check the function's sum"):
+        ad.check_grads(np.sin, np.ones(3), gradient=np.cos)
