@@ -127,8 +127,8 @@ def record(f: Function, *args: Any, cotangent: Any = None) -> Record:
             f"No argument of {name_of(f)} can be recorded. Pass floats: 2.0 is an input, and 2 is not."
         )
     with _FullTape() as tape:
-        nodes = [leaf if value is None else tape.follow(value) for leaf, value in zip(leaves, inputs)]
-        outputs = Leaves.of_output(f(*structure.unflatten(nodes)), name_of(f))
+        nodes = [None if value is None else tape.follow(value) for value in inputs]
+        outputs = Leaves.of_output(f(*Leaves(leaves, structure, inputs).rebuild(nodes)), name_of(f))
         results, ends = tape.unwrap(outputs.values)
     pairs = zip(ends, outputs.vectors(cotangent, "The cotangent"), strict=True)
     seeds = [(slot, orient(g)) for slot, g in pairs if slot is not None]

@@ -10,7 +10,7 @@ from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.numpy import containers
 from autodiff.transforms.arguments import check_function
-from autodiff.transforms.boundary import Leaves, check_vector
+from autodiff.transforms.boundary import Leaves, aligned, check_vector
 
 _BUILT_IN = (np.ndarray, np.generic, int, float, complex, str, bytes, Node, Variable)
 
@@ -101,7 +101,8 @@ class VectorSpace:
         self.size = sum(space.size for space in self._leaves.spaces if space)
 
     def _parts(self, vector: Any) -> list[Array]:
-        parts = containers.flatten_like(self._leaves.structure, vector, "A vector")
+        given = containers.flatten_like(self._leaves.structure, vector, "A vector")
+        parts = map(aligned, given, self._leaves.leaves)
         return [
             space and (space.zeros() if part is None else check_vector(part, space, "A leaf of a vector"))
             for part, space in zip(parts, self._leaves.spaces, strict=True)

@@ -104,3 +104,15 @@ def test_mistakes_are_named():
         extend.register_type(Bad, split, lambda parts, static: Bad())
         with pytest.raises(TypeError, match=message):
             ad.grad(lambda x: 0.0)(Bad())
+
+
+def test_a_vector_with_labels_is_read_by_them():
+    pd = pytest.importorskip("pandas")
+    x, y = pd.Series({"a": 1.0, "b": 2.0}), pd.Series({"b": 10.0, "a": 100.0})
+    assert extend.VectorSpace(x).inner(x, y) == 120.0
+
+
+def test_a_recorded_function_sees_the_labels_of_its_argument():
+    pd = pytest.importorskip("pandas")
+    tape = extend.record(lambda s: s["a"] * s["b"], pd.Series({"a": 3.0, "b": 2.0}))
+    assert tape.value == 6.0 and tape.steps[0].adjoint.tolist() == [2.0, 3.0]
