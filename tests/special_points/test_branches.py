@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 from numpy.polynomial import chebyshev, polynomial
@@ -39,9 +40,9 @@ def returns_early(w):
 def three_ways(w):
     x = w[0]
     if x > 0:
-        return w[1] + x
+        return sum([w[1], x])
     elif x < 0:
-        return w[1] + x
+        return sum([w[1], x])
     return w[1]
 
 
@@ -68,6 +69,7 @@ def with_a_masked_write(w):
 
 
 @every_way
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
 @pytest.mark.parametrize(
     "f",
     [
@@ -190,6 +192,172 @@ def by_assignment(z):
 )
 def test_python_keeps_to_one_side_of_a_tie(relu, way):
     assert_allclose(GRADIENTS[way](lambda w: relu(w[0]) - relu(-2 * w[0]) / 2 + 2 * w[1])(np.zeros(2)), X)
+
+
+SLOPE = 0.1
+
+
+def leaky(z):
+    return z if z > 0 else SLOPE * z
+
+
+def leaky_by_statements(z, slope=0.1):
+    if z >= 0:
+        y = np.tanh(z)
+    else:
+        size = abs(z)
+        y = -slope * size
+    return y
+
+
+def leaky_by_writes(z):
+    slopes, out = {"left": 0.1}, np.zeros_like(z * X)
+    if z < 0:
+        out[0] = slopes["left"] * z
+    else:
+        out[0] = z
+    return out[0]
+
+
+def leaky_in_three_ways(z):
+    out = []
+    if z > 0:
+        out.append(z)
+    elif z < 0:
+        out.append(z / 10)
+    else:
+        out.append(0.0)
+    return out[0]
+
+
+@every_way
+@pytest.mark.parametrize("f", [leaky, leaky_by_statements, leaky_by_writes, leaky_in_three_ways])
+def test_an_if_whose_arms_agree_keeps_to_one_side(f, way):
+    def odd_part(w):  # 1.1 z
+        z = np.array([[1.0, 0.0], [0.0, 2.0]]) @ w
+        return sum(f(a) - f(b) for a, b in zip(z, -z)) / 1.1
+
+    assert_allclose(GRADIENTS[way](odd_part)(np.zeros(2)), X)
+
+
+@every_way
+def test_an_if_whose_arms_differ_falls_as_written(way):
+    def step(z):
+        return 1 + z if z > 0 else 3 * z
+
+    def orifice(z):
+        return np.sqrt(z) if z > 0 else 0.0
+
+    def f(w):
+        return (2 + step(w[0]) + step(-w[0])) * w[1] + w[0] + orifice(w[0]) + orifice(-w[0])
+
+    assert_allclose(GRADIENTS[way](f)(np.zeros(2)), X)
+
+
+def test_a_replay_does_not_trust_what_only_the_other_arm_reads():
+    floor = [0.0]
+
+    def relu(z):
+        return z if z > 0 else floor[0]
+
+    g = ad.jit(ad.value_and_grad(lambda x: max(x, 0.0) - relu(x) + x))
+    assert g(0.0)[0] == 0
+    floor[0] = 5.0
+    assert g(0.0)[0] == -5
+
+
+def test_arms_are_tried_with_no_effect():
+    def f(x):
+        count = np.zeros(1)
+
+        def relu(z, count):
+            if z > 0:
+                count += 1
+                return z
+            return 0.0
+
+        return relu(x, count) + relu(-x, count) + x + count[0]
+
+    assert ad.value_and_grad(f)(0.0) == (0, 1)
+
+
+def indicator(z):
+    return float(z != 0)
+
+
+def blended_sigmoid(z):
+    is_right = float(z >= 0)
+    e = np.exp(-abs(z))
+    return (is_right + (1 - is_right) * e) / (1 + e)
+
+
+def with_a_safe_divisor(w):
+    is_zero = np.asarray(w == 0, float)
+    return 2 * X @ (np.expm1(w) / (w + is_zero) + is_zero)
+
+
+def with_a_table(w):
+    table = pd.DataFrame({"name": ["a", "b"], "w": w * X})
+    table.loc[table.w == 0, "w"] = 0.0
+    return table.w.sum()
+
+
+def with_columns(f):
+    return lambda w: f(pd.Series(w)).to_numpy() @ X
+
+
+@every_way
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda w: sum(x * z * float(z != 0) for x, z in zip(X, w)),
+        lambda w: w[0] * int(w[0] != 0) + bool(w[1] != 0) * w[1] * 2,
+        lambda w: w[0] * indicator(w[0]) + 2 * w[1] * (1 - (w[1] == 0).item()),
+        lambda w: w[0] * float(w[0] > 0) + w[0] * float(w[0] < 0) + 8 * blended_sigmoid(w[1]),
+        lambda w: X @ (w * np.array(w != 0)),
+        *(with_a_safe_divisor, with_a_table),
+        with_columns(lambda s: s * (s != 0)),
+        with_columns(lambda s: s.where(s > 0, 0) - (-s).mask(-s <= 0, 0)),
+        with_columns(lambda s: s.where(s == 0, np.sin(s)).mask(s == 0, 0.0)),
+    ],
+)
+def test_a_truth_that_leaves_numpy_and_comes_back(f, way):
+    assert_allclose(GRADIENTS[way](f)(np.zeros(2)), X)
+
+
+@every_way
+def test_a_truth_that_comes_back_to_pick_elements_is_a_branch(way):
+    def by_table(w):
+        table = pd.DataFrame({"a": w, "b": 2 * w})
+        return table[table.a != 0].b.sum()
+
+    for f in (by_table, lambda w: np.sum(w[np.asarray(w != 0)])):
+        with pytest.raises(ad.SingularPointError, match="test_branches"):
+            GRADIENTS[way](f)(np.array([0.0, 1.0]))
+
+
+@every_way
+def test_a_truth_that_leaves_for_good_changes_nothing(way):
+    def f(w):
+        names, counts = np.array(["a", "b"]), np.ones(2)
+        report = [100 * float(w[0] == 0), names[np.asarray(w != 0)], counts * np.asarray(w == 0)]
+        report.append((pd.Series(w) == 0).sum())
+        kept = (w * np.ones(2))[np.array([True, True])]
+        return kept[0] * 1.0 + 2 * kept[1] + 0.0 * w[0] + 0.1 * float(w[1] != 0)
+
+    assert_allclose(GRADIENTS[way](f)(np.zeros(2)), X)
+
+
+@every_way
+def test_a_true_kink_by_a_truth_that_comes_back_keeps_its_convention(way):
+    def f(w):
+        return w[0] * float(w[0] >= 0) + abs(w[0]) + w[1] * int(w[1] > 0) + 2 * w[1]
+
+    assert_allclose(GRADIENTS[way](f)(np.zeros(2)), X)
+
+
+def test_a_truth_comes_back_at_second_order():
+    assert_allclose(ad.hessian(lambda x: x * x * int(x != 0))(0.0), 2)
 
 
 @every_way

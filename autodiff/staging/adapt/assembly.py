@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any
 
 from autodiff.numpy.quirks import cache_words
-from autodiff.transforms.special_points.branches import ORIGINALS
+from autodiff.transforms.special_points.listing import ORIGINALS
 
 Operation = tuple[str, int]
 """The name of an instruction, and its argument."""

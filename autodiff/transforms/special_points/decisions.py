@@ -4,7 +4,9 @@ A comparison has no derivative, so its result is normally a plain array. But ``w
 the same side of a tie as ``abs(z)`` does. So the result of a *tied* comparison is followed, by `Decisions`.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from math import inf, nextafter
 from typing import Any, Protocol
 from weakref import ref
@@ -24,12 +26,13 @@ from autodiff.numpy.views import is_mapped
 from autodiff.primitives.indexing import add_at, put, take
 from autodiff.transforms.special_points.branches import (
     branch_in_scipy,
-    picks_an_operand,
+    is_max_or_min,
     use_of_truth,
     users_branch,
     users_frame,
     was_ever_tied,
 )
+from autodiff.transforms.special_points.escapes import Escape, bring_back, escape_of
 from autodiff.transforms.special_points.flags import is_traced, unseen, varies
 from autodiff.transforms.special_points.journal import Branch, Journal, JournalStep, Key, Site, parts_of
 from autodiff.transforms.special_points.libraries import (
@@ -70,6 +73,10 @@ class Keeper(Protocol):
     @property
     def has_poles(self) -> bool:
         """Whether it has met a singular point."""
+
+    @property
+    def age(self) -> int:
+        """How many steps it has listed."""
 
     def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array: ...
 
@@ -120,6 +127,7 @@ class Decisions(Progenitor):
         self.steps: list[JournalStep] = []
         self.constants: dict[Key, Array] = {}
         self.branches: list[Branch] = []
+        self._escapes: list[Escape] = []
         self._of_user: set[Key] = set()  # those that come of the user's own comparisons
 
     keeper: Any = property(lambda self: self._keeper() or CONSTANT)  # held weakly, since it holds this
@@ -235,6 +243,8 @@ class Decisions(Progenitor):
             self._branch(node, user_line())
         elif request == "bool()" and is_trimming_a_divisor():
             self._branch(node, user_line())
+        if node.space.dtype == bool and (escape := escape_of(node.tag, primal(node), self.keeper.age)):
+            self._escapes.append(escape)
         return node.contents
 
     def _is_equality(self, node: Node) -> bool:
@@ -247,24 +257,33 @@ class Decisions(Progenitor):
     def copied_into(self, journal: Journal) -> Iterator[Callable[[dict[int, Key] | None], dict[int, Key]]]:
         """A block in which the keeper adds its steps to a journal, and this adds its own among them.
 
-        It gives a function to call with the links of each step, which adds what those need and returns them.
+        Before each step, call what it gives with the step's links. That adds their steps, and returns them.
         """
-        copied = 0
+        copied, ages, waiting = 0, count(), deque(self._escapes)
+        escapes: list[tuple[Escape, int]] = []
+
+        def copy_up_to(key: Any) -> None:
+            nonlocal copied
+            journal.steps += self.steps[copied : key[0] + 1]
+            copied = max(copied, key[0] + 1)
 
         def linked(links: dict[int, Key] | None) -> dict[int, Key]:
-            nonlocal copied
-            if links and (needed := 1 + max(links.values())[0]) > copied:  # type: ignore[index,type-var]
-                journal.steps += self.steps[copied:needed]
-                copied = needed
+            age = next(ages)
+            while waiting and waiting[0].age <= age:
+                copy_up_to(waiting[0].key)
+                escapes.append((waiting.popleft(), len(journal.steps)))
+            if links:
+                copy_up_to(max(links.values()))  # type: ignore[type-var]
             return links or {}
 
         yield linked
         journal.steps += self.steps[copied:]
         journal.given |= self.constants
         journal.branches = list(self.branches)
+        bring_back(journal, escapes)
 
 
-def note_branch(truth: Array, place: str) -> None:
+def note_branch(truth: Array, place: str = "") -> None:
     """Note that Python has branched on a truth, though by way of some other value."""
     if (
         isinstance(truth, Decision)
@@ -318,7 +337,7 @@ def _by_strict_guard(comparison: Primitive, values: Sequence[Array]) -> Array | 
     """
     if not is_traced(values) or any(space_of(x).ndim or space_of(x).dtype.kind == "c" for x in values):
         return None
-    if not (frame := users_frame()) or not (use_of_truth(frame)[0] == "branch" or picks_an_operand(frame)):
+    if not (frame := users_frame()) or not (use_of_truth(frame)[0] == "branch" or is_max_or_min(frame)):
         return None
     left, right = map(primal, values)
     if was_ever_tied(frame, not (left < right or left > right)):

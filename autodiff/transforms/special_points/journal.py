@@ -66,6 +66,11 @@ class JournalStep(NamedTuple):
         return parts_of((primitive or self.primitive)(*values, **self.options))
 
 
+def is_constant(key: Key) -> bool:
+    """Whether `Journal.constant` gave this name."""
+    return type(key) is tuple and key[0] == "constant"
+
+
 def parts_of(out: Array) -> Sequence[Array]:
     return out if type(out) is tuple else (out,)
 

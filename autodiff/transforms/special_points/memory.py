@@ -148,6 +148,10 @@ class Remembering(Progenitor):
         """Which elements of one of its Nodes have a derivative that is not zero."""
         return self.direction(node.contents, node.tag) != 0
 
+    @property
+    def age(self) -> int:
+        return len(self.steps)
+
     def decisions(self) -> Decisions:
         if self._decisions is None:
             self._decisions = Decisions(self)
@@ -197,10 +201,10 @@ class Remembering(Progenitor):
             for number, (primitive, values, tangents, options, out, moves) in enumerate(self.steps):
                 if tangents is None:
                     values, tangents = self.unwrap(values)
-                operands = list(map(key_of, values, tangents))
+                links, operands = linked(self.links.get(number)), list(map(key_of, values, tangents))
                 if primitive is None:
                     continue
-                for position, key in linked(self.links.get(number)).items():
+                for position, key in links.items():
                     operands[position] = key
                 pairs = zip(out, moves, strict=True) if type(out) is tuple else [(out, moves)]
                 made.update(keys := [key_for(*pair) for pair in pairs])

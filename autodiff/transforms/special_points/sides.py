@@ -1,23 +1,23 @@
-"""Keeping Python's `max`, `min` and their like on one side of a tie.
+"""Keeping Python's `max`, `min` and `if` on one side of a tie.
 
 At 0, ``max(x, 0.0) - max(-x, 0.0)`` would take both `x` and `-x`, which no point nearby does, and would get
-the slope 2. Either operand of a tied `max` gives the same value. So where an earlier comparison was at the
-same tie, this one is answered as it would be on that one's side.
+the slope 2. Either operand of a tied `max` gives the same value, and so does either arm of many an `if`. So
+where an earlier comparison was at the same tie, such a one is answered as it would be on that one's side.
 """
 
 from collections import Counter
-from collections.abc import Hashable
-from random import Random
 from typing import Any, Protocol
 from weakref import proxy
 
 import numpy as np
 
 from autodiff.core.node import Node, primal
-from autodiff.core.spaces import Array, space_of
+from autodiff.core.spaces import Array, Space, space_of
 from autodiff.core.tape import Entry
-from autodiff.primitives.kinds import Elementwise
-from autodiff.transforms.special_points.branches import picks_an_operand, use_of_truth, users_frame
+from autodiff.primitives.kinds import Elementwise, Linear, Multilinear
+from autodiff.transforms.special_points.arms import arms_agree
+from autodiff.transforms.special_points.branches import is_max_or_min, use_of_truth, users_frame
+from autodiff.transforms.special_points.flags import is_traced
 from autodiff.transforms.special_points.journal import Key
 from autodiff.transforms.special_points.sites import SIDES
 
@@ -49,9 +49,9 @@ class Sides:
 
     def __init__(self, keeper: Historian) -> None:
         self._keeper = proxy(keeper)
-        self._slopes: dict[Hashable, complex] = {}
+        self._slopes: dict[Key, list[Array]] = {}
         self._taken: dict[float, bool] = {}
-        self._random = Random(0)
+        self._random = np.random.default_rng(0)
         self._still: Counter[tuple[int, int]] = Counter()
 
     def has_given_up(self, frame: Any) -> bool:
@@ -71,40 +71,35 @@ class Sides:
             self._still[id(frame.f_code), frame.f_lasti] += 1
             return False
         side = self._taken.setdefault(round(gap.imag / gap.real, 9), gap.real > 0)
-        return side != (gap.real > 0) and picks_an_operand(frame)
+        return side != (gap.real > 0) and (
+            is_max_or_min(frame) or arms_agree(frame, is_traced((left, right)))
+        )
 
     def _slope_of(self, value: Array) -> complex:
-        is_kept = isinstance(value, Node) and value.progenitor == self._keeper
-        return self._slope(self._keeper.key_of(value), _DEPTH) if is_kept else 0j
+        if not (isinstance(value, Node) and value.progenitor == self._keeper):
+            return 0j
+        return complex(*self._slopes_of(self._keeper.key_of(value), value.space, _DEPTH))
 
-    def _slope(self, key: Key, depth: int) -> complex:
+    def _slopes_of(self, key: Key, space: Space, depth: int) -> list[Array]:
         if key not in self._slopes:
             entry = self._keeper.made_by(key) if depth else None
-            if (
-                entry
-                and entry.primitive is not None
-                and entry.primitive.name == "take"
-                and len(entry.parents) == 1
-            ):
-                self._slopes[key] = self._slope(_element(entry), 0)
-            elif entry and isinstance(entry.primitive, Elementwise):
-                self._slopes[key] = self._by_chain_rule(entry, depth - 1)
+            space = Space(space.shape, np.promote_types(space.dtype, float))
+            if entry and _is_followed(entry.primitive):
+                self._slopes[key] = list(map(space.spread, self._by_chain_rule(entry, depth - 1)))
             else:
-                self._slopes[key] = complex(1 + self._random.random(), self._random.random())
+                self._slopes[key] = [space.random(self._random) for _ in range(2)]
         return self._slopes[key]
 
-    def _by_chain_rule(self, entry: Any, depth: int) -> complex:
-        values, total = [primal(x) for x in (entry.out, *entry.args)], 0j
-        for partial, parent in zip(entry.primitive.partials, entry.parents, strict=True):
-            if parent is not None and (slope := complex(partial(*values))):
-                total += slope * self._slope(parent, depth)
-        return total
+    def _by_chain_rule(self, entry: Any, depth: int) -> list[Array]:
+        out, *args = [primal(x) for x in (entry.out, *entry.args)]
+        slopes = [
+            [None, None] if parent is None else self._slopes_of(parent, space_of(x), depth)
+            for parent, x in zip(entry.parents, args, strict=True)
+        ]
+        return [entry.primitive.jvp(tangents, out, args, entry.options) for tangents in zip(*slopes)]
 
 
-def _element(read: Entry) -> Hashable:
-    """A name that all reads of one element share."""
-    shape = space_of(read.args[0]).shape
-    index = [
-        k % n if isinstance(k, (int, np.integer)) else repr(k) for k, n in zip(read.options["index"], shape)
-    ]
-    return "element", read.parents[0], *index
+def _is_followed(primitive: Any) -> bool:
+    """Whether its rule is cheap, and ours."""
+    is_simple = isinstance(primitive, (Elementwise, Linear, Multilinear))
+    return is_simple and not (primitive.in_place or primitive.opaque)

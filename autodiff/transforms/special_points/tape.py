@@ -178,6 +178,10 @@ class ReplayableTape(ScalarTape):
         """Whether it has met a special point, other than in Python's own branches."""
         return bool(self.sites or self.scalar_sites or (self._decisions and self._decisions.steps))
 
+    @property
+    def age(self) -> int:
+        return len(self.entries) + len(self.log) // RECORD.size
+
     def decisions(self) -> Decisions:
         if self._decisions is None:
             self._decisions = Decisions(self)
@@ -215,8 +219,9 @@ class ReplayableTape(ScalarTape):
         journal.moving = dict.fromkeys(inputs if inner else sources)
         with self.decisions().copied_into(journal) as linked:
             for slot, entry in reversed(list(self.unwind())):
+                links = linked(self.links.get(slot))
                 if entry.primitive is not None:
-                    journal.add(self.step(journal, slot, entry, linked(self.links.get(slot))))
+                    journal.add(self.step(journal, slot, entry, links))
                 if slot in inner:  # the derivative by a value on the way is that by a zero added to it
                     own = self.space(slot)
                     journal.given["change of", slot] = own.zeros()
