@@ -162,3 +162,12 @@ def test_rounding_error():
         assert 0.05 < max(errors) < 1
     estimate = lambda x: rounding.rounding_error(model, x)[1] / unit
     assert_allclose(ad.grad(estimate)(X), slope(estimate), rtol=1e-6)
+
+
+def test_a_followed_table_keeps_its_labels():
+    class Reached(extend.Progenitor):
+        def propagate(self, primitive, tags, out, args, options):
+            return True
+
+    series = pytest.importorskip("pandas").Series({"a": 1.0, "b": 3.0})
+    assert Reached().run(lambda s: s["b"] * s.var(), series) == (6.0, True)

@@ -17,7 +17,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.containers import flatten, flatten_like
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.arguments import check_function, name_of
-from autodiff.transforms.boundary import Leaves, as_input, numeric, release
+from autodiff.transforms.boundary import Leaves, as_input, labelled_as, numeric, release
 from autodiff.transforms.custom.single_rules import pull, push, rules_in_force
 from autodiff.transforms.monitoring import admitted
 from autodiff.transforms.passes import note_dependence
@@ -141,7 +141,9 @@ class Progenitor(engine.Progenitor):
             raise TypeError(
                 f"No argument of {name_of(f)} has a tag. Pass floats: 2.0 is followed, and 2 is not."
             )
-        nodes = [leaf if seed is None else self.follow(leaf, seed) for leaf, seed in zip(leaves, seeds)]
+        nodes = [
+            x if seed is None else labelled_as(x, self.follow(x, seed)) for x, seed in zip(leaves, seeds)
+        ]
         with self:
             outputs = Leaves.of_output(f(*structure.unflatten(nodes)), name_of(f))
             values, found = self.unwrap(outputs.values)
