@@ -82,18 +82,19 @@ class CompiledFunction:
         self.examples.append(point.copy())
         self._paths.append(executable(trace.program))
 
-    def table(self) -> np.ndarray | None:
-        """For native code on this thread, or None if some Program must call NumPy.
+    def table(self) -> int | None:
+        """The address of the Programs' rows for native code on this thread, or None if one must call NumPy.
 
-        A Program's row has the interpreter's address, its three arguments, and the addresses of both vectors.
+        A row has the interpreter's address, its three arguments, and the address and size in bytes of each
+        vector. A zero follows the last row.
         """
         tiers = [path.is_promoted or path.runs_before_kernels <= 0 for path in self._paths]
         if getattr(self._thread, "tiers", None) != tiers:
             frames = [_own_frame(path, point) for path, point in zip(self._paths, self.examples)]
-            rows = [_row(frame) for frame in frames if frame.is_simple]
-            table = np.array(rows, np.int64).reshape(-1, 6) if len(rows) == len(frames) else None
-            vars(self._thread).update(tiers=tiers, frames=frames, table=table)
-        return self._thread.table
+            rows = np.array([*[x for frame in frames if frame.is_simple for x in _row(frame)], 0], np.int64)
+            address = rows.ctypes.data if all(frame.is_simple for frame in frames) else None
+            vars(self._thread).update(tiers=tiers, frames=frames, rows=rows, address=address)
+        return self._thread.address
 
     def count(self, runs: int) -> None:
         """Note runs from native code, by which the Programs earn their kernels."""
@@ -113,32 +114,42 @@ def _row(frame: "Frame") -> list[int]:
 
     table, (point,), (out,) = frame.ports
     assert point is not None and out is not None
-    return [address_of(interpreter()), table, *frame.stages[0], point.ctypes.data, out.ctypes.data]
+    vectors = point.ctypes.data, point.nbytes, out.ctypes.data, out.nbytes
+    return [address_of(interpreter()), table, *frame.stages[0], *vectors]
 
 
-# The compiler supplies these: a call through a function's address, and a load and a store at an address.
+# The compiler supplies these: a call through a function's address, and loads and stores at an address.
 call: Any = None
+word: Any = None
+poke: Any = None
 fetch_real: Any = None
 deposit_real: Any = None
 
 
-def evaluate(paths: np.ndarray, point: np.ndarray, out: np.ndarray) -> bool:
-    """Run the first Program whose guards hold. See `CompiledFunction.table` for the rows of `paths`."""
-    for row in range(paths.shape[0]):
-        for k in range(point.size):
-            deposit_real(paths[row, 4] + 8 * k, point[k])
-        if call(paths[row, 0], paths[row, 1], paths[row, 2], paths[row, 3]) == 0:
-            for k in range(out.size):
-                out[k] = fetch_real(paths[row, 5] + 8 * k)
+def evaluate_at(paths: int, point: int, out: int) -> bool:
+    """Run the first Program whose guards hold. All three are addresses: see `CompiledFunction.table`."""
+    row = paths
+    while word(row, 0):
+        for k in range(0, word(row, 5), 8):
+            deposit_real(word(row, 4) + k, fetch_real(point + k))
+        if call(word(row, 0), word(row, 1), word(row, 2), word(row, 3)) == 0:
+            for k in range(0, word(row, 7), 8):
+                deposit_real(out + k, fetch_real(word(row, 6) + k))
             return True
+        row += 64
     return False
+
+
+def evaluate(paths: int, point: np.ndarray, out: np.ndarray) -> bool:
+    """`evaluate_at`, for contiguous vectors."""
+    return evaluate_at(paths, np.int64(point.ctypes.data), np.int64(out.ctypes.data))  # type: ignore[arg-type]
 
 
 def native_loop(loop: Callable[..., Any], signature: str, *helpers: Any, **constants: Any) -> Any:
     """Compile a function that calls `evaluate` and these helpers."""
     from autodiff.compiler.native.intrinsics import MEMORY
 
-    texts = [inspect.getsource(function) for function in (evaluate, *helpers, loop)]
+    texts = [inspect.getsource(function) for function in (evaluate_at, evaluate, *helpers, loop)]
     source = "\n".join(texts).replace(f"def {loop.__name__}(", "def kernel(")
     notice = "autodiff: compiling a solver, once for this machine"
     return compile_kernel(source, signature, MEMORY | constants, f"{constants}{fingerprint()}", notice)

@@ -45,6 +45,18 @@ def test_native_steps_are_scipys(method, options, sign, monkeypatch):
         assert calls == expected_calls
 
 
+@pytest.mark.parametrize("end", [1, 400])  # the second takes more calls than there is room to list at first
+def test_odeint_calls_a_native_rate(end, monkeypatch):
+    def f(k, solver=odeint):
+        return solver(lambda y, t: [y[1], -k * y[0]], [1.0, 0.0], np.linspace(0, end, 50))
+
+    compiled = ad.jit(f)
+    compiled(1.0), compiled(1.5)  # the rate is recorded in the first replay
+    monkeypatch.delattr(systems.UserSystem, "rate")
+    for k in (2.0, 3.0):
+        assert_array_equal(compiled(k), f(k, scipy.integrate.odeint))
+
+
 def by_odeint(f, y0, t):
     return odeint(f, y0, t, tfirst=True)
 

@@ -77,7 +77,7 @@ def _bend(jacobian: np.ndarray, r: np.ndarray, radius: float, step: np.ndarray, 
 
 
 def _search(
-    paths: np.ndarray, point: np.ndarray, x: np.ndarray, tolerance: float, calls: int, work: np.ndarray
+    paths: int, point: np.ndarray, x: np.ndarray, tolerance: float, calls: int, work: np.ndarray
 ) -> int:
     """Move `x` towards a root. The count of calls left is negative if no Program fits `point`."""
     n = x.size
@@ -142,7 +142,7 @@ def _search(
 
 @cache
 def _native_search() -> Any:
-    signature = "i8(i8[:, ::1], f8[::1], f8[::1], f8, i8, f8[:, ::1])"
+    signature = "i8(i8, f8[::1], f8[::1], f8, i8, f8[:, ::1])"
     return native_loop(_search, signature, _norm, _multiply, _newton_step, _bend)
 
 

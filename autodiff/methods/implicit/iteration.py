@@ -41,7 +41,7 @@ def in_python(step: Callable[[Any], Any], state: Any, pack: Callable[[Any], np.n
     return advance
 
 
-def _repeat(paths: np.ndarray, point: np.ndarray, steps: int, previous: np.ndarray, x: np.ndarray) -> int:
+def _repeat(paths: int, point: np.ndarray, steps: int, previous: np.ndarray, x: np.ndarray) -> int:
     """How many of the steps are left, once they end or reach a point that no Program fits."""
     while steps and evaluate(paths, point, x):
         for k in range(x.size):
@@ -52,7 +52,7 @@ def _repeat(paths: np.ndarray, point: np.ndarray, steps: int, previous: np.ndarr
 
 @cache
 def _native_repeat() -> Any:
-    return native_loop(_repeat, "i8(i8[:, ::1], f8[::1], i8, f8[::1], f8[::1])")
+    return native_loop(_repeat, "i8(i8, f8[::1], i8, f8[::1], f8[::1])")
 
 
 def in_native_code(step: CompiledFunction, point: np.ndarray, size: int) -> Advance | None:

@@ -2,8 +2,8 @@
 
 `systems` makes a right-hand side a function of the tracked values that it depends on. `flow` holds the
 derivative rules, whose equations `solvers` and `adjoint` integrate on plain arrays. Under `jit` the
-right-hand side is `compiled`, and `runge_kutta` integrates it in native code. `integrals` holds the rule for
-`quad` and its kin.
+right-hand side is `compiled`. Then `runge_kutta` integrates it in native code, and `native_rate` hands it to
+`odeint`. `integrals` holds the rule for `quad` and its kin.
 """
 
 from autodiff.scipy.integrate.ivp import solve_ivp

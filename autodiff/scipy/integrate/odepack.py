@@ -129,7 +129,7 @@ def _odeint(y0: Array, t: Array, *params: Array, system: UserSystem, native: dic
     found = None
     if native and system.is_compiled and system.is_solved:
         found = system.solving(
-            lambda: system.by_odeint(lambda f, args: solve(Model(f, args, (), native)), y0, t, params)
+            lambda: system.by_odeint(lambda f: solve(Model(f, (), (), native)), y0, t, params)
         )
     states, info = found or system.call(solve, y0, t, params)
     require(odeint_succeeded(info), info["message"], states)

@@ -1,6 +1,5 @@
 """SciPy's explicit Runge-Kutta methods in native code, for equations that are compiled."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ METHODS = (scipy.integrate.RK23, scipy.integrate.RK45, scipy.integrate.DOP853)
 
 _V, _M, _T = "f8[::1]", "f8[:, ::1]", "f8[:, :, ::1]"
 _SIGNATURE = (
-    f"UniTuple(i8, 3)(Tuple((i8[:, ::1], {_V}, i8, {_V}, {_T})), Tuple(({_M}, {_V}, {_M}, {_M}, i8, i8)), "
+    f"UniTuple(i8, 3)(Tuple((i8, {_V}, i8, {_V}, {_T})), Tuple(({_M}, {_V}, {_M}, {_M}, i8, i8)), "
     f"Tuple((f8, {_V}, f8, f8, i8)), {_V}, {_V}, {_M}, Tuple(({_V}, {_T})))"
 )
 _MOST_NUMBERS = 1 << 26  # of arithmetic in one call, which Ctrl-C cannot interrupt
@@ -85,13 +84,6 @@ def _integrate() -> Any:
     return native_loop(stepping.integrate, _SIGNATURE, *helpers, **outcomes)
 
 
-@cache
-def _callback() -> Any:
-    """It is called with no check of its arguments' types, which would take longer than the call."""
-    kernel = native_loop(stepping.callback, f"void({_V}, f8, i8[:, ::1], {_V}, {_V})")
-    return kernel.get_overload(kernel.signatures[0])
-
-
 def _run(function: CompiledFunction, system: tuple, method: Any, control: Control, *state: Any) -> Any:
     """The kernel's answer, once every way that the function takes has a Program, and the last state."""
     point, y0 = system[0], state[0]
@@ -125,25 +117,6 @@ def solve(
             solution = Solution(kept[0][: taken + 1], kept[1][:taken])
             return (solution, tried) if outcome == stepping.DONE else None
         room *= 8
-
-
-def for_odeint(
-    solver: Callable[..., Any], function: CompiledFunction, point: np.ndarray, size: int
-) -> tuple[Any, np.ndarray] | None:
-    """Run ``solver(rate, args)``, which copies each rate at once. Give its result and its times, or None."""
-    room, kernel, out = 4096, _callback(), np.empty(size)
-    while (table := function.table()) is not None:
-        work = np.concatenate([[len(point), 0], point, np.empty(room)])
-        try:
-            result = solver(lambda y, t, *tables: kernel(y, t, *tables) or out, (table, work, out))
-        except LookupError:
-            function.learn(work[2:-room])
-            continue
-        function.count(calls := int(work[1]))
-        if calls <= room:
-            return result, work[-room:][:calls]
-        room = calls
-    return None
 
 
 def solve_adjoint(

@@ -36,26 +36,10 @@ def rate(system: tuple, t: float, y: np.ndarray, out: np.ndarray) -> bool:
     return evaluate(paths, point, out)
 
 
-def callback(y: np.ndarray, t: float, paths: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
-    """The rate for SciPy's `odeint`, in `out`. To return an array would take numba longer than all the rest.
-
-    `work` holds the size of a point, the number of calls, a point, and then the times of the calls.
-    """
-    end = 2 + int(work[0])
-    work[2] = t
-    for k in range(y.size):
-        work[3 + k] = y[k]
-    if not evaluate(paths, work[2:end], out):
-        raise LookupError
-    if end + work[1] < work.size:
-        work[end + int(work[1])] = t
-    work[1] += 1
-
-
-def weighted(weights: np.ndarray, slopes: np.ndarray, count: int, k: int) -> float:
+def weighted(weights: np.ndarray, row: int, slopes: np.ndarray, count: int, k: int) -> float:
     total = 0.0
     for j in range(count):
-        total += weights[j] * slopes[j, k]
+        total += weights[row, j] * slopes[j, k]
     return total
 
 
@@ -101,7 +85,7 @@ def integrate(
     size of the state there. If `kept` has room, it gets the time and the polynomial of each step.
     """
     (a, c, errors, dense, stages, order), (rtol, tolerances, max_step, size, most_tries) = tableau, control
-    times, pieces = kept
+    (times, pieces), read = kept, system[2]
     slopes, trial, new, atol = np.empty((c.size, y.size)), np.empty(y.size), y.copy(), tolerances.copy()
     taken = tried = 0
     for stop in range(stops.size - 1):
@@ -131,15 +115,15 @@ def integrate(
             later = t + math.copysign(size, end - t)
             later = end if (later - end) * (end - t) > 0 else later
             h, error, rough = later - t, 0.0, 0.0
-            for s in range(1, stages + 1):  # the last of these is at the new state
-                for k in range(y.size):
-                    new[k] = y[k] + h * weighted(a[s], slopes, s, k)
+            for s in range(1, stages + 1):  # the last is at the new state. The others need what is read.
+                for k in range(y.size if s == stages else read):
+                    new[k] = y[k] + h * weighted(a, s, slopes, s, k)
                 if not rate(system, t + c[s] * h, new, slopes[s]):
                     return UNKNOWN_PATH, taken, tried
             for k in range(y.size):
                 allowed = atol[k] + rtol * max(abs(y[k]), abs(new[k]))
-                error += (weighted(errors[0], slopes, stages + 1, k) / allowed) ** 2
-                rough += (weighted(errors[1], slopes, stages + 1, k) / allowed) ** 2
+                error += (weighted(errors, 0, slopes, stages + 1, k) / allowed) ** 2
+                rough += (weighted(errors, 1, slopes, stages + 1, k) / allowed) ** 2
             error = abs(h) * error / math.sqrt((error + 0.01 * rough) * y.size) if error != 0 else 0.0
             factor = 0.9 * error ** (-1 / (order + 1))
             if not error < 1:
@@ -150,14 +134,14 @@ def integrate(
                     return OUT_OF_ROOM, taken, tried
                 for s in range(stages + 1, c.size):
                     for k in range(y.size):
-                        trial[k] = y[k] + h * weighted(a[s], slopes, s, k)
+                        trial[k] = y[k] + h * weighted(a, s, slopes, s, k)
                     if not rate(system, t + c[s] * h, trial, slopes[s]):
                         return UNKNOWN_PATH, taken, tried
                 times[taken], times[taken + 1] = t, later
                 for k in range(y.size):
                     pieces[taken, 0, k] = y[k]
                     for power in range(dense.shape[0]):
-                        pieces[taken, 1 + power, k] = h * weighted(dense[power], slopes, c.size, k)
+                        pieces[taken, 1 + power, k] = h * weighted(dense, power, slopes, c.size, k)
             grown = abs(h) * min(1.0 if was_rejected else 10.0, factor)
             size = max(size, grown) if later == end else grown  # a step that was cut short says little
             t, taken, was_rejected = later, taken + 1, False

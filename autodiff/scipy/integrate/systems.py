@@ -24,6 +24,7 @@ from autodiff.numpy.conversion import holds_nodes
 from autodiff.reflection.closures import Closure
 from autodiff.scipy.integrate import runge_kutta
 from autodiff.scipy.integrate.compiled import CompiledSystem
+from autodiff.scipy.integrate.native_rate import for_odeint
 from autodiff.scipy.integrate.solvers import Control, Rate, Settings, trajectory
 from autodiff.scipy.integrate.special_points import (
     NeedsLimits,
@@ -251,10 +252,10 @@ class UserSystem(System):
         return super().native_solution(y0, grid, params, settings)
 
     def by_odeint(self, solver: Callable[..., Any], y0: Array, grid: Array, params: Sequence[Array]) -> Any:
-        """What ``solver(rate, args)`` gives for a native ``rate(y, t, *args)``, if there is one."""
+        """What ``solver(rate)`` gives for a native ``rate(y, t)``, if there is one."""
         if not (compiled := self.compiled(params)):
             return None
-        if found := runge_kutta.for_odeint(solver, compiled.rate, compiled.rate.point(params), len(y0)):
+        if found := for_odeint(solver, compiled.rate, compiled.rate.point(params), len(y0)):
             self._latest = _key(y0, grid, params), found[1]
         return found and found[0]
 
