@@ -10,7 +10,7 @@ import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
-from autodiff.scipy.integrate import odeint, solve_ivp, systems
+from autodiff.scipy.integrate import adjoint, odeint, solve_ivp, systems
 
 TIMES = np.linspace(0, 4, 9)
 
@@ -124,6 +124,20 @@ def test_a_stiff_system():
     compiled = ad.jit(ad.grad(f))
     for a in np.array([[[-1, 5], [1, -1e6]], [[-2, 3], [7, -2e6]]]):
         assert_allclose(compiled(a), scipy.linalg.expm_frechet(a.T, np.outer([1, 0], [1, 1]))[1], atol=1e-6)
+
+
+def test_a_stiff_adjoint_follows_a_smooth_path(monkeypatch):
+    def robertson(y, t, k):
+        slow, fast = k * y[0] - 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
+        return [-slow, slow - fast, fast]
+
+    def f(k):
+        return odeint(robertson, [1, 0, 0], [0, 10], (k,), rtol=1e-10, atol=1e-14, mxstep=5000)[-1, 2]
+
+    calls, rate = [], adjoint._Adjoint.rate
+    monkeypatch.setattr(adjoint._Adjoint, "rate", lambda *args: calls.append(None) or rate(*args))
+    assert_allclose(ad.jit(ad.grad(f))(0.04), (f(0.04001) - f(0.03999)) / 2e-5, 1e-5)
+    assert len(calls) < 20_000  # along the solution of an explicit method, it takes over 100,000
 
 
 def test_a_dose_that_the_value_met():

@@ -446,3 +446,15 @@ def test_check_grads_passes():
         lambda k: by_solve_ivp(lambda t, y: -k * y * y, [1.0], [0, 1])[-1, 0], 0.5, order=1
     )
     assert report.verdict == "pass"
+
+
+@pytest.mark.parametrize("width", [3.0, 24.0, 3600.0])
+def test_a_control_in_steps_at_a_tight_tolerance(width):
+    def f(u):
+        def rate(y, t):
+            return u[min(int(t / width), 3)] - y / width
+
+        return odeint(rate, 1.0, [0, 4 * width], rtol=1e-12, atol=1e-12, mxstep=5000)[-1, 0]
+
+    u, exact = np.array([0.3, -0.5, 1.0, 0.2]) / width, width * np.exp(-np.arange(3, -1, -1)) * -np.expm1(-1)
+    assert_allclose([ad.jvp(f, u, v)[1] for v in np.eye(4)[1:3]], exact[1:3], 1e-9)

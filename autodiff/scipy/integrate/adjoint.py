@@ -18,7 +18,7 @@ from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.batch import Batch
 from autodiff.scipy.integrate.runge_kutta import Solution, solve_adjoint
-from autodiff.scipy.integrate.solvers import Settings, distinct_times, states_at
+from autodiff.scipy.integrate.solvers import Settings, distinct_times, states_at, trajectory
 from autodiff.scipy.integrate.special_points import pullback
 from autodiff.scipy.integrate.systems import System
 
@@ -130,18 +130,11 @@ class _Adjoint:
                 return solver.y
             self._is_short = abs(solver.t - start) > abs(end - start) / 4
             start, z = solver.t, solver.y
-        # Time runs from the stop, since a transient there may be shorter than the spacing of floats at t.
         options: dict[str, Any] = {}
         if settings.method is scipy.integrate.LSODA:
             lower = min(self.total - 1, max(self.size - 1, _NARROW))
-            band = partial(_shifted, partial(self._band, lower), start, end)
-            options = {"Dfun": band, "ml": lower, "mu": self.size - 1}
-        grid = np.array([0.0, end - start])
-        return states_at(partial(_shifted, self.rate, start, end), z, grid, settings, **options)[-1]
-
-
-def _shifted(function: Any, start: float, end: float, elapsed: float, z: np.ndarray) -> Any:
-    return function(min(max(start + elapsed, min(start, end)), max(start, end)), z)
+            options = {"Dfun": partial(self._band, lower), "ml": lower, "mu": self.size - 1}
+        return states_at(self.rate, z, np.array([start, end]), settings, **options)[-1]
 
 
 def _reals(x: Array) -> np.ndarray:
@@ -183,9 +176,12 @@ def cotangents(
         adjoint.path = system.solution(y0, grid, params, wanted, settings)
         # The larger a parameter, the smaller the derivative that still matters.
         sizes = [np.ones(len(y0)), *[np.maximum(1.0, abs(_reals(param))) for param in adjoint.chosen]]
-        settings = replace(settings, atol=settings.atol.min() / np.concatenate(sizes))
-        if (z := adjoint.in_native_code(grid, jumps, settings)) is None:
-            z = adjoint.in_python(grid, jumps, settings)
+        backward = replace(settings, atol=settings.atol.min() / np.concatenate(sizes))
+        if (z := adjoint.in_native_code(grid, jumps, backward)) is None:
+            if isinstance(adjoint.path, Solution) and settings.method is scipy.integrate.LSODA:
+                # On a stiff problem an explicit method's solution jitters, and LSODA would follow each wiggle.
+                adjoint.path = trajectory(system.plain_rate(params), y0, grid[0], grid[-1], settings)
+            z = adjoint.in_python(grid, jumps, backward)
     a, *parts = [z[start:stop] for start, stop in pairwise(accumulate(adjoint.widths, initial=0))]
     return a, *[_shaped(part, param) for part, param in zip(parts, adjoint.chosen, strict=True)]
 

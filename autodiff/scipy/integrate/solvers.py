@@ -1,9 +1,12 @@
 """Calls to SciPy's solvers for the equations that derivatives satisfy. All is plain, and failure is loud."""
 
+import math
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,25 +136,44 @@ def distinct_times(t0: float, times: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def states_at(rate: Rate, y0: np.ndarray, grid: np.ndarray, settings: Settings, **options: Any) -> np.ndarray:
     """The state at each of some distinct, ordered times, of which the first is the initial one."""
     stops = settings.stops(grid[0], grid[-1])
-    if settings.method is not scipy.integrate.LSODA:
-        if len(stops):
-            return trajectory(rate, y0, grid[0], grid[-1], settings)(grid).T
-        return _solve_ivp(rate, y0, grid[0], grid[-1], settings, t_eval=grid, **options).y.T
-    # odeint runs the same method with less overhead. It heeds one critical time per interval of output.
     times, places = distinct_times(grid[0], np.concatenate([grid, stops]))
-    sign = np.sign(grid[-1] - grid[0])
+    # A new start costs LSODA dearly on a stiff problem, so it first tries to keep its pace through the stops.
+    # If the rate jumps right at one, it may give up before it has shortened its step enough.
+    if settings.method is scipy.integrate.LSODA and len(stops):
+        with suppress(IntegrationError):
+            return _in_one_run(rate, y0, times, settings, **options)[places[: len(grid)]]
+    states = np.tile(y0, (len(times), 1))
+    for first, last in pairwise([0, *places[len(grid) :], len(times) - 1]):
+        stretch = times[first : last + 1]
+        states[first : last + 1] = _in_one_run(rate, states[first], stretch, settings, **options)
+    return states[places[: len(grid)]]
+
+
+def _in_one_run(
+    rate: Rate, y0: np.ndarray, times: np.ndarray, settings: Settings, **options: Any
+) -> np.ndarray:
+    """Time runs from the start, since a transient there may be shorter than the spacing of floats at t."""
+    start, end = float(times[0]), float(times[-1])
+    sign, low, high = math.copysign(1.0, end - start), min(start, end), max(start, end)
+    elapsed, places = distinct_times(0.0, abs(times - start))
+
+    def shifted(function: Rate) -> Rate:
+        return lambda t, y: sign * function(min(max(start + sign * t, low), high), y)
+
+    if settings.method is not scipy.integrate.LSODA:
+        return _solve_ivp(shifted(rate), y0, 0.0, elapsed[-1], settings, t_eval=elapsed).y.T[places]
     if "Dfun" in options:
-        jacobian = options["Dfun"]
-        options["Dfun"] = lambda t, y: sign * jacobian(sign * t, y)
+        options["Dfun"] = shifted(options["Dfun"])
+    # odeint runs the same method with less overhead. It heeds one critical time per interval of output.
     with warnings.catch_warnings(action="ignore", category=scipy.integrate.ODEintWarning):
         states, info = reentrant(
             scipy.integrate.odeint,
-            lambda t, y: sign * rate(sign * t, y),
+            shifted(rate),
             y0,
-            sign * times,
+            elapsed,
             rtol=settings.rtol,
             atol=settings.atol,
-            tcrit=sign * np.append(stops, grid[-1]),
+            tcrit=abs(np.append(settings.stops(start, end), end) - start),
             hmax=settings.longest_step,
             mxstep=_MOST_STEPS,
             full_output=True,
@@ -159,7 +181,7 @@ def states_at(rate: Rate, y0: np.ndarray, grid: np.ndarray, settings: Settings, 
             **options,
         )
     require(odeint_succeeded(info), info["message"], states, "the derivative of an ODE")
-    return states[places[: len(grid)]]
+    return states[places]
 
 
 def odeint_succeeded(info: dict[str, Any]) -> bool:
