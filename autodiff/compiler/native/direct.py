@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from autodiff.compiler import recycling
 from autodiff.compiler.frames import Frame
+from autodiff.compiler.native.builtins import ONE_ARGUMENT, TYPE, as_builtin
 from autodiff.compiler.native.interpreter import interpreter
 from autodiff.compiler.native.intrinsics import MEMORY
 from autodiff.compiler.native.kernels import address_of, address_of_c, compile_kernel, fingerprint
@@ -28,10 +29,9 @@ _OBJECTS = "frame idle pop readers expected finish miss failure ellipsis".split(
 _NUMBERS = "runs interpreter table start stop inputs outputs pool workers is_long memmove patches".split()
 _ARRAYS = "places bases offsets addresses".split()
 _FIELDS = [*_NUMBERS, *_OBJECTS, *_ARRAYS, *_C_API]
-_TYPE = object.__basicsize__ // 8 - 1  # in words, as are the fields of an array that follow it
-_DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE = range(_TYPE + 1, _TYPE + 7)
+_DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE = range(TYPE + 1, TYPE + 7)  # the fields of an array
 _SHORT = 100_000  # cycles, for which other threads can wait
-_EQUAL, _ONE_ARGUMENT = 2, 8  # Py_EQ and METH_O
+_EQUAL = 2  # Py_EQ
 
 # The plan has a word for each of `_FIELDS`, which is written here as <name>. Four words follow for each input
 # and output. An input's are its type, an array like it, its window, and the bytes to copy if it is dense.
@@ -74,7 +74,7 @@ def fits(plan, args):
         return False
     for k in range(<inputs>):
         row, x = plan + {8 * len(_FIELDS)} + 32 * k, call(<PyTuple_GetItem>, args, k, 0)
-        if word(x, {_TYPE}) != word(row, 0) or (word(row, 1) != 0 and not is_like(plan, x, word(row, 1))):
+        if word(x, {TYPE}) != word(row, 0) or (word(row, 1) != 0 and not is_like(plan, x, word(row, 1))):
             return False
     return True
 
@@ -195,8 +195,7 @@ class Direct:
         self._words = np.array(words, np.int64)
         plan = self._words.view(_Plan)
         plan.kept = kept
-        new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-        self.call = new(("PyCFunction_NewEx", ctypes.pythonapi))(_method_definition(), plan, None)
+        self.call = _builtin()(plan)
 
     def take_runs(self) -> int:
         """How many calls it has served since it was last asked."""
@@ -211,12 +210,9 @@ def can_be_direct(frame: Frame, args: Sequence[Any]) -> bool:
 
 
 @cache
-def _method_definition() -> int:
-    """The address of the kernel's `PyMethodDef`."""
-    source, name = _SOURCE, ctypes.create_string_buffer(b"replay")
+def _builtin() -> Callable[[object], Any]:
+    source = _SOURCE
     for position, field in enumerate(_FIELDS):
         source = source.replace(f"<{field}>", f"word(plan, {position})")
-    function = compile_kernel(source, "int64(int64, int64)", MEMORY, fingerprint())
-    definition = np.array([ctypes.addressof(name), address_of(function), _ONE_ARGUMENT, 0], np.int64)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((definition, name, function)))  # they must outlast every call
-    return definition.ctypes.data
+    kernel = compile_kernel(source, "int64(int64, int64)", MEMORY, fingerprint())
+    return as_builtin(kernel, b"replay", ONE_ARGUMENT)

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.native.kernels import address_of
+from autodiff.compiler.native.builtins import ANY_ARGUMENTS, TYPE, as_builtin
+from autodiff.compiler.native.kernels import address_of_c
 from autodiff.methods.callbacks import (
     CompiledFunction,
     call,
@@ -23,11 +24,10 @@ from autodiff.methods.callbacks import (
     word,
 )
 
-# Places in Python's objects, in words. An array's data and a float's value come right after the type.
-TYPE, CONTENTS, ITEMS = object.__basicsize__ // 8 - 1, object.__basicsize__ // 8, tuple.__basicsize__ // 8
+# Places in words: that of an array's data or a float's value, and that of a tuple's first item.
+CONTENTS, ITEMS = TYPE + 1, tuple.__basicsize__ // 8
 # The words of a plan. The times of the calls are listed from the address at NEXT up to that at END.
 PATHS, POINT, SIZE, OUT, NEXT, END, ARRAY, FLOAT, MISS, KEEP, RAISE = range(11)
-_TUPLE_OF_ARGUMENTS = 1  # METH_VARARGS
 
 
 def _rate(owner: int, args: int) -> int:
@@ -52,15 +52,9 @@ def _rate(owner: int, args: int) -> int:
 def _builtin() -> tuple[Callable[[np.ndarray], Any], list[int]]:
     """What makes the function for a plan, and the words from `ARRAY` on, which all plans share."""
     places = {name: x for name, x in globals().items() if name.isupper()}
-    kernel, name = native_loop(_rate, "i8(i8, i8)", **places), ctypes.create_string_buffer(b"rate")
-    definition = np.array([ctypes.addressof(name), address_of(kernel), _TUPLE_OF_ARGUMENTS, 0], np.int64)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((definition, name, kernel)))  # they must outlast every call
-    new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    make, address = new(("PyCFunction_NewEx", ctypes.pythonapi)), definition.ctypes.data
-    api = [
-        ctypes.cast(ctypes.pythonapi[f], ctypes.c_void_p).value or 0 for f in ("Py_IncRef", "PyErr_SetNone")
-    ]
-    return lambda plan: make(address, plan, None), [id(np.ndarray), id(float), id(LookupError), *api]
+    bind = as_builtin(native_loop(_rate, "i8(i8, i8)", **places), b"rate", ANY_ARGUMENTS)
+    api = [address_of_c(ctypes.pythonapi[name]) for name in ("Py_IncRef", "PyErr_SetNone")]
+    return bind, [id(np.ndarray), id(float), id(LookupError), *api]
 
 
 def for_odeint(
@@ -69,10 +63,10 @@ def for_odeint(
     """Run ``solver(rate)``, which copies each rate at once. Give its result and its times, or None."""
     times, out = np.empty(4096), np.empty(size)
     while (table := function.table()) is not None:
-        (make, shared), start = _builtin(), times.ctypes.data
+        (bind, shared), start = _builtin(), times.ctypes.data
         plan = np.array([table, point.ctypes.data, size, id(out), start, start + times.nbytes, *shared])
         try:
-            result = solver(make(plan))
+            result = solver(bind(plan))
         except LookupError:
             function.learn(point)
             continue
