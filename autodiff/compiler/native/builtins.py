@@ -1,4 +1,4 @@
-"""Kernels as builtin functions of Python. They get the addresses of objects, and nothing is unpacked for them."""
+"""Kernels as builtin functions of Python. They get the addresses of objects, with nothing unpacked."""
 
 import ctypes
 from collections.abc import Callable

@@ -179,7 +179,7 @@ def cotangents(
         backward = replace(settings, atol=settings.atol.min() / np.concatenate(sizes))
         if (z := adjoint.in_native_code(grid, jumps, backward)) is None:
             if isinstance(adjoint.path, Solution) and settings.method is scipy.integrate.LSODA:
-                # On a stiff problem an explicit method's solution jitters, and LSODA would follow each wiggle.
+                # On a stiff problem an explicit solution jitters, and LSODA would follow each wiggle.
                 adjoint.path = trajectory(system.plain_rate(params), y0, grid[0], grid[-1], settings)
             z = adjoint.in_python(grid, jumps, backward)
     a, *parts = [z[start:stop] for start, stop in pairwise(accumulate(adjoint.widths, initial=0))]
