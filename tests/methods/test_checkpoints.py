@@ -495,3 +495,15 @@ def test_memory_is_saved_under_jit(f, tier):
         assert_allclose(found[-1], f(0.03 + 1e-30j, x, lambda f: f).imag * 1e30, 1e-9)
         workspaces.append(int(re.search(r"(\d+) bytes of workspace", compiled.report())[1]))
     assert workspaces[0] < 0.5 * workspaces[1]
+
+
+def test_a_result_that_is_a_view_of_an_argument_stays_one():
+    def f(x, wrap):
+        y = x * x
+        head, total = wrap(lambda v: (v[:2].reshape(2, 1), v.sum()))(y)
+        head[0] *= 3
+        y[1] *= 5
+        return y.sum() + head.sum() + total
+
+    x = np.array([1.0, 2.0, 3.0])
+    assert ad.grad(f)(x, ad.checkpoint).tolist() == (2 * x * [7, 11, 2]).tolist()

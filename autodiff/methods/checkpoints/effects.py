@@ -11,15 +11,18 @@ from autodiff.core.snapshots import snapshot
 from autodiff.methods.checkpoints.segment import CheckpointError
 from autodiff.methods.checkpoints.state import is_written
 from autodiff.numpy.containers import flatten, map_leaves
-from autodiff.numpy.views import is_mutable
+from autodiff.numpy.views import ViewStep, is_mutable, is_writeable, origin, same_view
 from autodiff.transforms.arguments import Function, name_of
 
 
 class _Argument:
-    """Stands in a result for a leaf or a container of the arguments, which must stay the caller's own."""
+    """Stands in a result for a leaf or a container of the arguments, which must stay the caller's own.
 
-    def __init__(self, place: int) -> None:
-        self.place = place
+    With a `step`, it stands for that view of the leaf.
+    """
+
+    def __init__(self, place: int, step: ViewStep | None = None, writeable: bool = True) -> None:
+        self.place, self.step, self.writeable = place, step, writeable
 
 
 def is_array(leaf: Any) -> bool:
@@ -46,7 +49,8 @@ def with_effects(f: Function, arguments: tuple[tuple, dict]) -> tuple[Any, dict,
     places |= {id(container): k for k, container in enumerate(containers, len(leaves))}
 
     def mark(x: Any) -> Any:
-        return _Argument(places[id(x)]) if id(x) in places else x
+        root, step = origin(x) if isinstance(x, Node) and id(x) not in places else (x, None)
+        return _Argument(places[id(root)], step, step is None or is_writeable(x)) if id(root) in places else x
 
     for k, now in changed.items():
         changed[k] = list(map(mark, now)) if type(now) is list else {key: mark(now[key]) for key in now}
@@ -60,7 +64,8 @@ def carry_out(arguments: tuple[tuple, dict], out: Any, changed: dict, written: d
     for place, contents in written.items():
         leaves[place][...] = contents
     own = [*leaves, *containers]
-    out, changed = map_leaves(lambda x: own[x.place] if type(x) is _Argument else x, (out, changed))
+    restore = lambda x: same_view(x.step, own[x.place], x.writeable) if type(x) is _Argument else x
+    out, changed = map_leaves(restore, (out, changed))
     for place, contents in changed.items():
         container = containers[place]
         if isinstance(container, list):
