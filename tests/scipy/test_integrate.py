@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
 from autodiff.scipy.integrate import odeint, solve_ivp
+from autodiff.scipy.integrate.systems import UserSystem
 
 TIGHT = {"rtol": 1e-9, "atol": 1e-11}
 MODES = ["forward", "reverse"]
@@ -458,3 +459,12 @@ def test_a_control_in_steps_at_a_tight_tolerance(width):
 
     u, exact = np.array([0.3, -0.5, 1.0, 0.2]) / width, width * np.exp(-np.arange(3, -1, -1)) * -np.expm1(-1)
     assert_allclose([ad.jvp(f, u, v)[1] for v in np.eye(4)[1:3]], exact[1:3], 1e-9)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_derivative_does_not_repeat_the_solve_for_the_values(solver, monkeypatch):
+    calls, call = [], UserSystem._call
+    monkeypatch.setattr(UserSystem, "_call", lambda *args: calls.append(None) or call(*args))
+    slope = ad.grad(lambda k: solver(lambda t, y: -k * y, [1.0], [0.0, 1.0, 2.0])[-1, 0])(0.5)
+    assert_allclose(slope, -2 / np.e, 1e-7)
+    assert len(calls) == 1

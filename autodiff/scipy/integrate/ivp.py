@@ -116,7 +116,7 @@ def _call_solve_ivp(
             scipy.integrate.solve_ivp, model.fun, span, y0, args=model.args or None, **given, **model.options
         )
 
-    return system.call(solve, y0, np.zeros(0), params)
+    return system.call(solve, y0, span, params)
 
 
 def _solve_ivp(*operands: Array, system: UserSystem, **form: bool) -> Any:

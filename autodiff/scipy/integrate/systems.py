@@ -209,10 +209,10 @@ class UserSystem(System):
             }
             yield Model(_plain_results(model.fun), model.args, [*map(_plain_results, model.events)], options)
 
-    def call(self, solver: Callable[[Model], Any], y0: Array, grid: Array, params: Sequence[Array]) -> Any:
-        """Call SciPy with the model at these plain parameters, for a solve from `y0` along `grid`."""
+    def call(self, solver: Callable[[Model], Any], y0: Array, t: Array, params: Sequence[Array]) -> Any:
+        """Call SciPy with the model at these plain parameters, for a solve from `y0` at the first of `t`."""
         result, times = self._call(solver, params)
-        self._latest = _key(self.pack(y0), grid, params), times
+        self._latest = _key(self.pack(y0), t[:1], params), times
         return result
 
     def _call(self, solver: Callable[[Model], Any], params: Sequence[Array]) -> tuple[Any, np.ndarray]:
@@ -256,19 +256,19 @@ class UserSystem(System):
         if not (compiled := self.compiled(params)):
             return None
         if found := for_odeint(solver, compiled.rate, compiled.rate.point(params), len(y0)):
-            self._latest = _key(y0, grid, params), found[1]
+            self._latest = _key(y0, grid[:1], params), found[1]
         return found and found[0]
 
     def visited(self, y0: np.ndarray, grid: np.ndarray, params: Sequence[Array]) -> np.ndarray:
+        (low, high), (key, times) = sorted((grid[0], grid[-1])), self._latest
         if self.stepper and (found := self.stepped(y0, grid[[0, -1]], params)):
             steps = found[0].ts
             times = np.ravel(steps[:-1] + np.outer(self.stepper[0].C, np.diff(steps)))
-        elif (latest := self._latest)[0] == _key(y0, grid, params):
-            times = latest[1]
-        else:
+        elif key != _key(y0, grid[:1], params) or not (
+            times.size and times.min() <= low <= high <= times.max()
+        ):
             with warnings.catch_warnings(action="ignore"):
                 times = self._call(partial(self.solver, y0=self.unpack(y0), times=grid), params)[1]
-        low, high = sorted((grid[0], grid[-1]))
         times = np.sort(np.concatenate([times[(low < times) & (times < high)], [low, high]]))
         return times[np.concatenate([[True], times[1:] > times[:-1]])]
 
