@@ -15,9 +15,10 @@ from autodiff.compiler.tracing import Trace
 from autodiff.core.blocks import block, setting
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node
-from autodiff.core.primitive import NUMBERS, Primitive, as_buffer, is_plain, settle
+from autodiff.core.primitive import NUMBERS, as_buffer, is_plain, settle
 from autodiff.core.progenitor import active, following, isolated, paused
 from autodiff.core.spaces import Array
+from autodiff.methods.implicit.plain import Opaque
 from autodiff.numpy.containers import flatten
 from autodiff.numpy.conversion import TRACKABLE, holds_nodes
 from autodiff.primitives.batch import Batch
@@ -27,8 +28,7 @@ from autodiff.transforms.arguments import Function
 from autodiff.transforms.boundary import release
 from autodiff.transforms.monitoring import monitor
 
-_step = Primitive(lambda *operands, run: run(*operands), "scipy_call", register=False)
-_step.opaque = True
+_step = Opaque(lambda *operands, run: run(*operands), "scipy_call")
 
 
 def in_any_item(holds: Array) -> bool:

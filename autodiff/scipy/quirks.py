@@ -72,9 +72,6 @@ PRIVATE_NAMES: Mapping[str, tuple[str, str]] = {
 A ``*`` takes all the other members too. Each is loaded when it is first imported from here.
 """
 
-DISTRIBUTION_METHODS = "_open_support_mask _parse_args _ppfvec _support_mask".split()
-"""What `stats.univariate` calls on a distribution, beyond the methods that SciPy documents for subclasses."""
-
 
 class Missing:
     """Stands for a name that the installed SciPy lacks. SciPy never calls it, so its rule lies idle."""

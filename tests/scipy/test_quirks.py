@@ -17,8 +17,8 @@ def test_every_private_name_is_there(name):
     assert [x.__name__ for x in members.values() if type(x) is quirks.Missing] == []
 
 
-@pytest.mark.parametrize("name", quirks.DISTRIBUTION_METHODS)
-def test_a_distribution_has_the_methods_that_we_call(name):
+@pytest.mark.parametrize("name", ["_open_support_mask", "_parse_args", "_ppfvec", "_support_mask"])
+def test_a_distribution_has_the_private_methods_that_we_call(name):
     assert callable(getattr(stats.gamma, name))
 
 

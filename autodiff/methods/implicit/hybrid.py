@@ -6,6 +6,7 @@ a dogleg within a trust region, on a Jacobian that starts from differences and f
 """
 
 import math
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -33,7 +34,10 @@ def _multiply(matrix: np.ndarray, v: np.ndarray, out: np.ndarray) -> None:
 
 
 def _newton_step(jacobian: np.ndarray, r: np.ndarray, rows: np.ndarray, step: np.ndarray) -> None:
-    """Gaussian elimination with partial pivoting, in `rows`."""
+    """Gaussian elimination with partial pivoting, in `rows`.
+
+    The compiler's own solver declines a nearly singular matrix, whose long step `_bend` can still use.
+    """
     n = r.size
     for i in range(n):
         for j in range(n + 1):
@@ -150,15 +154,13 @@ def search(
     residual: CompiledFunction, start: np.ndarray, size: int, tolerance: float, calls: int
 ) -> np.ndarray | None:
     """Where the search from the head of a point ends, or None if the residual is not all native."""
-    point = start.copy()
-    while not residual.examples or (table := residual.table()) is not None:
-        if residual.examples:
+    with suppress(NotCompilableError):
+        if not residual.examples:
+            residual.learn(start)
+        while (table := residual.table()) is not None:
             point, x, work = start.copy(), start[:size].copy(), np.ones((2 * size + 7, size + 1))
             if (left := _native_search()(table, point, x, tolerance, calls, work)) >= 0:
                 residual.count(calls - left)
                 return x
-        try:
             residual.learn(point)
-        except NotCompilableError:
-            break
     return None

@@ -24,6 +24,9 @@ DENSE = 500
 
 _DENSE_IF_NEED_BE, _SPARSE_IF_NEED_BE = 4000, 200_000
 _DRIFT = 0.1  # the relative change of the Jacobian from which it counts as singular
+_NOT_FINITE = "it has infinite or NaN entries"
+_EMPTY_LINE = "an equation depends on no unknown there, or an unknown enters no equation"
+_ILL_CONDITIONED = "even when scaled, its reciprocal condition number is {:.1e}"
 _UNSTEADY = "it changes by its own size within the accuracy of the solution, as at a multiple root or a kink"
 
 
@@ -96,9 +99,9 @@ class _Dense:
 
         self.matrix = matrix = jacobian.matrix()
         if not np.isfinite(matrix).all():
-            raise singular("it has infinite or NaN entries")
+            raise singular(_NOT_FINITE)
         if not (matrix.any(axis=0).all() and matrix.any(axis=1).all()):
-            raise singular("an equation depends on no unknown there, or an unknown enters no equation")
+            raise singular(_EMPTY_LINE)
         for rows in (np.abs(matrix).max(axis=1), np.ones(len(matrix))):  # rows first, then columns first
             self.columns = np.abs(matrix / rows[:, None]).max(axis=0)
             self.rows = np.abs(matrix / self.columns).max(axis=1)
@@ -107,7 +110,7 @@ class _Dense:
             rcond = 0.0 if failed else lapack.dgecon(self.lu, np.linalg.norm(scaled, 1))[0]
             if rcond > 2 * eps:
                 return
-        raise singular(f"even when scaled, its reciprocal condition number is {rcond:.1e}")
+        raise singular(_ILL_CONDITIONED.format(rcond))
 
     def solve(self, b: np.ndarray, transposed: bool, rough: bool = False) -> np.ndarray:
         from scipy.linalg import lapack
@@ -137,7 +140,7 @@ class _Sparse:
             inverse = LinearOperator(scaled.shape, lu.solve, lambda v: lu.solve(v, "T"), dtype=float)
             rcond = 1 / (norm(scaled, 1) * onenormest(inverse, t=1))
         if not rcond > 2 * eps:
-            raise singular(f"even when scaled, its reciprocal condition number is {rcond:.1e}")
+            raise singular(_ILL_CONDITIONED.format(rcond))
 
     def solve(self, b: np.ndarray, transposed: bool) -> np.ndarray:
         before, after = (self.columns, self.rows) if transposed else (self.rows, self.columns)
@@ -163,9 +166,9 @@ class _MatrixFree:
         with suppress(NotLinearError):  # a custom rule with no forward mode
             rows = self._norms(False, ones)
         if not (np.isfinite(rows).all() and np.isfinite(columns).all()):
-            raise singular("it has infinite or NaN entries")
+            raise singular(_NOT_FINITE)
         if not (rows.all() and columns.all()):
-            raise singular("an equation depends on no unknown there, or an unknown enters no equation")
+            raise singular(_EMPTY_LINE)
         # These norms are estimates, whose noise would spoil a spectrum that needs no scaling.
         if max(_spread(rows), _spread(columns)) > 1e3:
             left = self._norms(True, rows)

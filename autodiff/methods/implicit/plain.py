@@ -1,14 +1,25 @@
-"""The block in which solvers run, where no differentiation sees them and tracked values act as plain ones."""
+"""How solvers run: where no differentiation sees them, and tracked values act as plain ones."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from autodiff.core.blocks import block, setting
+from autodiff.core.primitive import Primitive
 from autodiff.core.progenitor import active, isolated, paused
 from autodiff.primitives.batch import Batch
 from autodiff.transforms.custom.user_code import Body
 from autodiff.transforms.monitoring import monitor
+
+
+class Opaque(Primitive):
+    """A function that may run the user's code. It has no derivative, unless a subclass gives it one."""
+
+    opaque = True
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        super().__init__(function, name, register=False)
 
 
 @block

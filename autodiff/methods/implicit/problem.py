@@ -11,7 +11,7 @@ import numpy as np
 from autodiff.compiler.tracing import Trace
 from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, primal
-from autodiff.core.primitive import Primitive, as_buffer, settle
+from autodiff.core.primitive import as_buffer, settle
 from autodiff.core.progenitor import Bearing, active, following, paused
 from autodiff.core.semantics import in_force, using
 from autodiff.core.snapshots import snapshot
@@ -20,7 +20,7 @@ from autodiff.core.variable import Variable
 from autodiff.methods.callbacks import CompiledFunction, NotCompilableError
 from autodiff.methods.implicit.equations import Equations
 from autodiff.methods.implicit.layout import Layout
-from autodiff.methods.implicit.plain import unobserved
+from autodiff.methods.implicit.plain import Opaque, unobserved
 from autodiff.methods.implicit.rules import solution
 from autodiff.numpy.containers import flatten, map_leaves
 from autodiff.numpy.conversion import holds_nodes
@@ -32,9 +32,8 @@ from autodiff.transforms.boundary import release
 Native = tuple[CompiledFunction, np.ndarray]
 """A function that native code can call, and its point at the guess."""
 
-_search = Primitive(lambda *operands, run: run(*operands), "search", register=False)
+_search = Opaque(lambda *operands, run: run(*operands), "search")
 """The search as one step with no derivative, which `jit` repeats in each replay and `vmap` for each item."""
-_search.opaque = True
 
 
 def _refuse_closure() -> NoReturn:

@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.primitive import Primitive, settle
+from autodiff.core.primitive import settle
 from autodiff.core.snapshots import same_bits, snapshot
 from autodiff.core.spaces import Array
 from autodiff.methods.implicit.equations import Equations
 from autodiff.methods.implicit.inverse import invert
-from autodiff.methods.implicit.plain import unobserved
+from autodiff.methods.implicit.plain import Opaque, unobserved
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.special_points.inner_passes import pullback, push
 
 
-class _Implicit(Primitive):
+class _Implicit(Opaque):
     """A function whose output is defined by ``condition(out, *args) = 0``."""
 
-    differentiable = opaque = True
+    differentiable = True
 
     def condition(self, out: Array, *args: Array, **options: Any) -> Array:
         raise NotImplementedError
@@ -83,8 +83,8 @@ def _solve(b: Array, *point: Array, equations: Equations, eps: float, transposed
         return (size * memo[1].solve(np.asarray(b, float) / size, transposed)).astype(point[0].dtype)
 
 
-solution = _Solution(lambda x, *captured, equations, eps: copy(x), "solution", register=False)
+solution = _Solution(lambda x, *captured, equations, eps: copy(x), "solution")
 """``solution(x, *captured, equations=, eps=)`` is `x`, as the function of the rest that keeps it a root."""
 
-linear_solve = _LinearSolve(_solve, "solution_adjoint", register=False)
+linear_solve = _LinearSolve(_solve, "solution_adjoint")
 """``linear_solve(b, x, *captured, equations=, eps=, transposed=)`` solves with the Jacobian at `x`."""

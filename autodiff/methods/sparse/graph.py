@@ -83,10 +83,8 @@ class Graph:
                 roots, leaves = (self.inputs, len(outputs)) if backward else (len(outputs), self.inputs)
                 ends = size - 1 - edges[::-1] if backward else edges  # counting down keeps edges leading back
                 graph = csr_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(size, size))
-                starts, pool = (
-                    np.zeros(size + 1, np.int64),
-                    np.empty(leaves + min(steps, _MOST_ENTRIES), np.int32),
-                )
+                starts = np.zeros(size + 1, np.int64)
+                pool = np.empty(leaves + min(steps, _MOST_ENTRIES), np.int32)
                 reach = for_steps(_reach, "i8(i8[::1], i8[::1], i8, i8, i8, i8[::1], i4[::1])", steps)
                 indptr, indices = np.asarray(graph.indptr, np.int64), np.asarray(graph.indices, np.int64)
                 status = reach(indptr, indices, leaves, roots, steps, starts, pool)

@@ -62,10 +62,8 @@ class Recovery:
             pattern = pattern.multiply(pattern.T).tocsr()
             pattern.sort_indices()
         if max(pattern.nnz, *pattern.shape) < 2**31:  # as SciPy's solvers take them
-            pattern.indices, pattern.indptr = (
-                pattern.indices.astype(np.int32),
-                pattern.indptr.astype(np.int32),
-            )
+            pattern.indices = pattern.indices.astype(np.int32)
+            pattern.indptr = pattern.indptr.astype(np.int32)
         self.pattern, places = pattern, _places(pattern)
         if symmetric:
             self._arrange(plan_symmetric(places, pattern.shape), matrix.cost.batch)

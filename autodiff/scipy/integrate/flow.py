@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.node import primal
-from autodiff.core.primitive import Primitive, settle
+from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array, space_of
+from autodiff.methods.implicit.plain import Opaque
 from autodiff.primitives.inner_passes import pullback, push
 from autodiff.primitives.kinds import chain, or_zeros
 from autodiff.primitives.shapes import stack
@@ -20,15 +21,6 @@ from autodiff.scipy.integrate.adjoint import cotangents
 from autodiff.scipy.integrate.solvers import distinct_times, states_at
 from autodiff.scipy.integrate.switches import margin
 from autodiff.scipy.integrate.systems import System, TangentSystem, UserSystem
-
-
-class Opaque(Primitive):
-    """A function that may run the user's code. It has no derivative, unless a subclass gives it one."""
-
-    opaque = True
-
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        super().__init__(function, name, register=False)
 
 
 def _known(known: Array, *operands: Array, **options: Any) -> Array:

@@ -20,13 +20,13 @@ from autodiff.core.primitive import settle
 from autodiff.core.progenitor import isolated
 from autodiff.core.semantics import Semantics, using
 from autodiff.core.spaces import Array, space_of
+from autodiff.methods.implicit.plain import Opaque
 from autodiff.primitives import inner_passes
 from autodiff.primitives.errors import SingularPointError
 from autodiff.primitives.inner_passes import pullback, push
 from autodiff.primitives.kinds import chain, or_zeros
 from autodiff.reflection.closures import Closure
 from autodiff.scipy.found_values import NotConverged
-from autodiff.scipy.integrate.flow import Opaque
 from autodiff.scipy.integrate.switches import is_seeking_jumps, jumps, nearest_margin
 from autodiff.scipy.optimize.answers import is_followed
 from autodiff.scipy.optimize.roots import root_near
@@ -107,9 +107,8 @@ def _integrate(a: Array, b: Array, *params: Array, integrand: Integrand) -> np.n
         units = np.where(units > 0, units, units.max() or 1.0)
         dtype = next(iter(seen.values())).dtype
         for method in (_by_components, _all_at_once)[:: 1 if len(units) <= _FEW else -1]:
-            if (
-                values := np.zeros(len(units)) if a == b else method(f, a, b, integrand.options, units)
-            ) is not None:
+            values = np.zeros(len(units)) if a == b else method(f, a, b, integrand.options, units)
+            if values is not None:
                 return np.ascontiguousarray(values).view(dtype)
     raise _diverged("The integral of the integrand's derivative")
 

@@ -11,9 +11,10 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array
+from autodiff.methods.implicit.plain import Opaque
 from autodiff.reflection.closures import Closure, with_closure
 from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed
-from autodiff.scipy.integrate.flow import Opaque, crossings, flow
+from autodiff.scipy.integrate.flow import crossings, flow
 from autodiff.scipy.integrate.last_step import LastStep, is_recording
 from autodiff.scipy.integrate.nesting import reentrant
 from autodiff.scipy.integrate.runge_kutta import METHODS, tableau

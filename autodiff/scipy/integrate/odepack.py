@@ -13,10 +13,11 @@ from autodiff.core.node import Node
 from autodiff.core.primitive import settle
 from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, space_of
+from autodiff.methods.implicit.plain import Opaque
 from autodiff.numpy.conversion import holds_nodes
 from autodiff.reflection.closures import Closure, with_closure
 from autodiff.scipy.integrate.arguments import constant, floats, plain, revealed
-from autodiff.scipy.integrate.flow import Opaque, flow
+from autodiff.scipy.integrate.flow import flow
 from autodiff.scipy.integrate.nesting import reentrant
 from autodiff.scipy.integrate.solvers import Settings, odeint_succeeded, require
 from autodiff.scipy.integrate.systems import Model, UserSystem
@@ -61,24 +62,10 @@ def odeint(
     -0.73576
     """
     options = {
-        "Dfun": Dfun,
-        "col_deriv": col_deriv,
-        "ml": ml,
-        "mu": mu,
-        "rtol": rtol,
-        "atol": atol,
-        "tcrit": tcrit,
-        "h0": h0,
-    }
-    options |= {
-        "hmax": hmax,
-        "hmin": hmin,
-        "ixpr": ixpr,
-        "mxstep": mxstep,
-        "mxhnil": mxhnil,
-        "mxordn": mxordn,
-    }
-    options |= {"mxords": mxords, "printmessg": printmessg, "tfirst": tfirst}
+        "Dfun": Dfun, "col_deriv": col_deriv, "ml": ml, "mu": mu, "rtol": rtol, "atol": atol, "tcrit": tcrit,
+        "h0": h0, "hmax": hmax, "hmin": hmin, "ixpr": ixpr, "mxstep": mxstep, "mxhnil": mxhnil,
+        "mxordn": mxordn, "mxords": mxords, "printmessg": printmessg, "tfirst": tfirst,
+    }  # fmt: skip
     if not active() or not isinstance(args, tuple):
         return reentrant(
             scipy.integrate.odeint, func, plain(y0), plain(t), args, full_output=full_output, **options
@@ -91,19 +78,16 @@ def odeint(
     settings = Settings.of("LSODA", tolerances[0], tolerances[1] * np.ones(y0.size), max_step, critical)
 
     def solve(closure: Closure) -> Any:
-        system, params = (
-            UserSystem(closure, _call_odeint, settings, False, tfirst, False),
-            closure.take_values(),
-        )
+        system = UserSystem(closure, _call_odeint, settings, False, tfirst, False)
+        params = closure.take_values()
         operands = [y0, t, *params]
         if not any(isinstance(x, Node) for x in operands):
             return system.call(lambda model: _call_odeint(model, y0, t, full_output), y0, t, params)
         if full_output:
             known, info = _odeint(*revealed(operands, "odeint with full_output"), system=system)
         else:
-            native = (
-                None if Dfun or holds_nodes(options.values()) else copy.deepcopy(options) | {"tfirst": False}
-            )
+            needs_python = Dfun or holds_nodes(options.values())
+            native = None if needs_python else copy.deepcopy(options) | {"tfirst": False}
             known, info = _odeint_states(*operands, system=system, native=native), None
         system.is_solved = True
         states = flow(known, y0, t[0], t, *params, system=system) if known.size else known

@@ -15,7 +15,7 @@ from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import reveal
 from autodiff.reflection.closures import Closure, with_closure
 from autodiff.scipy.integrate.integrals import Integrand, integral
-from autodiff.scipy.optimize.answers import arguments_in, is_followed
+from autodiff.scipy.optimize.answers import arguments_in, function_in, is_followed
 from autodiff.scipy.plain_steps import as_plain, in_any_item, on_closure, plain_arguments, under_transforms
 from autodiff.transforms.arguments import Function
 
@@ -28,7 +28,7 @@ def _power_weight(kind: str, x: Array, a: Array, b: Array, wvar: Sequence[Array]
 
 
 def _of_one_variable(given: dict[str, Any], x: Array, weight: str | None) -> Array:
-    value = settle((given.get("func") or given["f"])(x, *arguments_in(given)))
+    value = settle(function_in(given)(x, *arguments_in(given)))
     if weight in ("cos", "sin"):
         return value * getattr(np, weight)(given["wvar"] * x)
     return value * _power_weight(weight, x, given["a"], given["b"], given["wvar"]) if weight else value

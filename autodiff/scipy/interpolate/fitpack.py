@@ -76,20 +76,12 @@ def _through(name: str, x: Any, y: Any, t: Array, k: int, smoothing: Any) -> tup
 @replaces(fitpack_functions.splrep)
 def _representation(x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
     given = inspect.signature(fitpack_functions.splrep).bind(x, y, *args, **kwargs).arguments
-    is_plain_fit = all(given.get(key) is None for key in ("w", "t")) and not given.get("per")
-    smoothing = given.get("s") if given.get("s") is not None else 0 if is_plain_fit else None
-    t, _, k = on_detached(
-        fitpack_functions.splrep,
-        x,
-        np.zeros(len(y)),
-        None,
-        given.get("xb"),
-        given.get("xe"),
-        given.get("k", 3),
-    )
-    t, c = _through(
-        "splrep", x, y, t, k, None if given.get("per") or given.get("t") is not None else smoothing
-    )
+    smoothing = 0 if given.get("s") is None and given.get("w") is None else given.get("s")
+    if given.get("per") or given.get("t") is not None:
+        smoothing = None
+    domain = given.get("xb"), given.get("xe")
+    t, _, k = on_detached(fitpack_functions.splrep, x, np.zeros(len(y)), None, *domain, given.get("k", 3))
+    t, c = _through("splrep", x, y, t, k, smoothing)
     tck = t, np.pad(c, (0, k + 1)), k
     return (tck, 0.0, -1, fitpack_functions._iermess[-1][0]) if given.get("full_output") else tck
 

@@ -81,10 +81,8 @@ def _riccati_jvp(tangents: tuple, x: Array, *operands: Array, solver: Callable, 
         return (total + adjoint(total)) / 2
 
     inverse = np.linalg.inv(e)
-    change, closed = (
-        adjoint(inverse) @ push(residual, operands, tangents)[1] @ inverse,
-        (a - b @ gain) @ inverse,
-    )
+    change = adjoint(inverse) @ push(residual, operands, tangents)[1] @ inverse
+    closed = (a - b @ gain) @ inverse
     if is_discrete:
         return solve_discrete_lyapunov(adjoint(closed), change)
     return solve_continuous_lyapunov(adjoint(closed), -change)

@@ -178,6 +178,10 @@ def reach_in(result: Any, given: Mapping[str, Any]) -> Array:
     return _LOOSE if is_loose or _LIMITS.isdisjoint(given) else _UNSURE
 
 
+def function_in(given: Mapping[str, Any]) -> Function:
+    return next(given[key] for key in ("f", "func", "fun", "F") if key in given)
+
+
 def arguments_in(given: Mapping[str, Any]) -> tuple:
     args = given.get("args")
     return () if args is None else args if isinstance(args, tuple) else (args,)

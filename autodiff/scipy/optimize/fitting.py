@@ -8,7 +8,14 @@ import numpy as np
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
-from autodiff.scipy.optimize.answers import answer_in, arguments_in, follow, reach_in, with_fields
+from autodiff.scipy.optimize.answers import (
+    answer_in,
+    arguments_in,
+    follow,
+    function_in,
+    reach_in,
+    with_fields,
+)
 from autodiff.scipy.optimize.minima import Minimum, limits_in, product
 from autodiff.transforms.arguments import Function
 from autodiff.transforms.special_points.inner_passes import push
@@ -63,7 +70,7 @@ def _fit(name: str, result: Any, squares: Squares, given: Mapping[str, Any]) -> 
 def least_squares(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     """For `leastsq` too."""
     args = tuple(given.get("args", ())) if name == "least_squares" else arguments_in(given)
-    squares = Squares(given.get("fun") or given["func"], args, given)
+    squares = Squares(function_in(given), args, given)
     if (fields := _fit(name, result, squares, given)) is None:
         return None
     if (jacobian := squares.jacobian(fields[0])) is not None:
@@ -92,9 +99,8 @@ def curve_fit(name: str, result: Any, given: Mapping[str, Any]) -> Any:
         return None
     freedom = fields["fun"].size - fields[0].size
     if (jacobian := squares.jacobian(fields[0])) is not None and (freedom > 0 or given.get("absolute_sigma")):
-        fields[1] = _inverse_normal(jacobian) * (
-            1 if given.get("absolute_sigma") else 2 * fields["cost"] / freedom
-        )
+        variance = 1 if given.get("absolute_sigma") else 2 * fields["cost"] / freedom
+        fields[1] = _inverse_normal(jacobian) * variance
     return with_fields(name, result, fields, fields[0])
 
 
@@ -105,9 +111,8 @@ def _linear_misfit(x: Array, A: Any, b: Array) -> Array:
 def linear_squares(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     """For `nnls` and `lsq_linear`."""
     bounds = {"bounds": (0.0, np.inf) if name == "nnls" else given.get("bounds")}
-    if (
-        fields := _fit(name, result, Squares(_linear_misfit, (given["A"], given["b"]), bounds), given)
-    ) is None:
+    squares = Squares(_linear_misfit, (given["A"], given["b"]), bounds)
+    if (fields := _fit(name, result, squares, given)) is None:
         return None
     return with_fields(name, result, fields | {1: np.linalg.norm(fields["fun"])}, fields[0])
 

@@ -15,6 +15,7 @@ from autodiff.scipy.optimize.answers import (
     answer_in,
     arguments_in,
     follow,
+    function_in,
     is_followed,
     reach_in,
     with_fields,
@@ -117,13 +118,8 @@ class Minimum(Condition):
             sides = np.where(values - lower <= upper - values, -1, 1) * (is_near | (lower == upper))
             if before is not None and np.array_equal(sides, before):
                 continue
-            z, before = (
-                np.concatenate(
-                    [np.where(sides < 0, lower, np.where(sides, upper, values))[:n], 0 * values[n:]]
-                ),
-                sides,
-            )
-            z = z.astype(x.dtype)
+            on_limits, before = np.where(sides < 0, lower, np.where(sides, upper, values)), sides
+            z = np.concatenate([on_limits[:n], 0 * values[n:]]).astype(x.dtype)
             if np.any(is_active := sides[n:] != 0):
                 forces, is_free = Jacobian(lambda z: settle(self.forces(z)), z), sides[:n] == 0
                 normals = forces.matrix()[:n, n:][is_free][:, is_active]
@@ -149,7 +145,7 @@ class Minimum(Condition):
 
 def find_minimum(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     inner = given.get("minimizer_kwargs") or {} if name == "basinhopping" else given
-    function, x = next(given[key] for key in ("f", "func", "fun") if key in given), answer_in(result)
+    function, x = function_in(given), answer_in(result)
     bounds = (given["x1"], given["x2"]) if name == "fminbound" else inner.get("bounds")
     limits = limits_in(bounds, are_pairs=name not in ("fminbound", "minimize_scalar"))
     method = inner.get("method")

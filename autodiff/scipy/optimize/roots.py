@@ -21,6 +21,7 @@ from autodiff.scipy.optimize.answers import (
     answer_in,
     arguments_in,
     follow,
+    function_in,
     is_followed,
     reach_in,
     reach_of,
@@ -115,8 +116,10 @@ def _margin(x: Array, root: _Root) -> Array:
 
 def find_root(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     has_slope = any(given.get(key) is True for key in ("jac", "fprime", "fprime2"))
-    function = next(given[key] for key in ("f", "func", "fun", "F") if key in given)
-    root, x = _Root(function, arguments_in(given), has_slope, name == "fixed_point"), answer_in(result)
+    root, x = (
+        _Root(function_in(given), arguments_in(given), has_slope, name == "fixed_point"),
+        answer_in(result),
+    )
     if not is_followed(residual := root(_copied(x))):
         if not (("a" in given or "bracket" in given) and _is_step(root, x, residual)):
             return None

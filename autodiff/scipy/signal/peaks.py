@@ -28,10 +28,6 @@ def _widths(x: Array, peaks: Array, share: Any, prominences: Array, *bases: Arra
     for place, inward in zip(found, (1, -1)):
         outer = (inward * np.floor(inward * place)).astype(int)
         rise = x[np.clip(outer + inward, 0, len(x) - 1)] - x[outer]
-        sides.append(
-            outer
-            + inward
-            * (height - x[outer])
-            / np.where(x[outer] > height, np.inf, np.where(rise == 0, np.inf, rise))
-        )
+        rise = np.where((x[outer] > height) | (rise == 0), np.inf, rise)
+        sides.append(outer + inward * (height - x[outer]) / rise)
     return sides[1] - sides[0], height, *sides

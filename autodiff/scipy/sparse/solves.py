@@ -85,10 +85,8 @@ def _is_all_rounding(
 ) -> bool:
     """Whether `b` is lost in the rounding of ``A @ x``, whatever the units of the rows or of the columns."""
     x, b = (abs(v).reshape(len(v), -1).max(1) for v in (x, b))
-    sizes, eps = (
-        assemble(abs(data), *pattern, size=(len(b),) * 2, by_rows=by_rows),
-        20 * np.finfo(x.dtype).eps,
-    )
+    sizes = assemble(abs(data), *pattern, size=(len(b),) * 2, by_rows=by_rows)
+    eps = 20 * np.finfo(x.dtype).eps
     return b.max() < eps * (sizes @ x).max() and (b / sizes.sum(1)).max() < eps * x.max()
 
 

@@ -125,9 +125,8 @@ def _beta_by_integral(i: int, j: int, a: np.ndarray, b: np.ndarray) -> np.ndarra
     end = math.asinh(90 + 8 * (i + j))  # the tails fall at least as fast as exp(-|logit| / 2)
     for u in np.arange(-end, end, step):
         logs = special.log_expit(peak + math.sinh(u)), special.log_expit(-peak - math.sinh(u))
-        total += np.exp(a * logs[0] + b * logs[1] + i * np.log(-logs[0]) + j * np.log(-logs[1])) * math.cosh(
-            u
-        )
+        exponent = a * logs[0] + b * logs[1] + i * np.log(-logs[0]) + j * np.log(-logs[1])
+        total += np.exp(exponent) * math.cosh(u)
     return (-1) ** (i + j) * step * total
 
 

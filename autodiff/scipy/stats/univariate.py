@@ -46,12 +46,8 @@ def _parameters(family: Any, args: tuple, kwargs: dict) -> tuple[list[Array], Ar
     given, loc, scale = family._parse_args(*args, **kwargs)
     shapes = [double(x) if as_array(x).dtype.kind == "f" else as_array(x) for x in given]
     loc, scale = double(loc), double(scale)
-    return (
-        shapes,
-        loc,
-        scale,
-        np.logical_and(callee(family._argcheck)(*map(detach, shapes)), detach(scale) > 0),
-    )
+    valid = np.logical_and(callee(family._argcheck)(*map(detach, shapes)), detach(scale) > 0)
+    return shapes, loc, scale, valid
 
 
 def _standard(family: Any, name: str, z: Array, shapes: Sequence[Array]) -> Array:
