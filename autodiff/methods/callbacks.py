@@ -149,7 +149,7 @@ def native_loop(loop: Callable[..., Any], signature: str, *helpers: Any, **const
     """Compile a function that calls `evaluate` and these helpers."""
     from autodiff.compiler.native.intrinsics import MEMORY
 
-    texts = [inspect.getsource(function) for function in (evaluate_at, evaluate, *helpers, loop)]
-    source = "\n".join(texts).replace(f"def {loop.__name__}(", "def kernel(")
+    functions: list[Any] = [evaluate_at, evaluate, *helpers, loop]
+    source = "\n".join(map(inspect.getsource, functions)).replace(f"def {loop.__name__}(", "def kernel(")
     notice = "autodiff: compiling a solver, once for this machine"
     return compile_kernel(source, signature, MEMORY | constants, f"{constants}{fingerprint()}", notice)
