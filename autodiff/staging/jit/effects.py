@@ -9,6 +9,8 @@ from functools import lru_cache, partial
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from autodiff.core.spaces import Array
+from autodiff.core.variable import Variable
 from autodiff.reflection.purity import home_of, owner_of
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
@@ -29,6 +31,12 @@ class Effect(NamedTuple):
     args: tuple
     kwargs: dict[str, Any]
     keeps: bool
+
+
+def assign_at_once(variable: Variable, value: Array, times: int) -> None:
+    """Make the last of several assignments that were held back. The version counts them all."""
+    contents, version = variable.assign(value).state
+    variable.state = contents, version + times - 1
 
 
 def is_output(function: Any) -> bool:

@@ -32,6 +32,8 @@ from autodiff.staging.adapt.calls import ADAPTING, hooks_in_force
 from autodiff.staging.adapt.existing_arrays import note_store
 from autodiff.staging.adapt.new_arrays import NewArrays, new_arrays
 from autodiff.staging.jit.changes import Changes
+from autodiff.staging.jit.contents import contents_of, fill
+from autodiff.staging.jit.effects import assign_at_once
 from autodiff.staging.jit.entry import Turn
 from autodiff.staging.jit.exceptions import (
     are_plain,
@@ -43,7 +45,7 @@ from autodiff.staging.jit.exceptions import (
 )
 from autodiff.staging.jit.plain_values import PlainValues, replace
 from autodiff.staging.jit.signature import Signature
-from autodiff.staging.jit.templates import Replay, contents_of, fill
+from autodiff.staging.jit.templates import Replay
 from autodiff.staging.loops.session import session
 from autodiff.staging.loops.world import World
 
@@ -246,8 +248,7 @@ class Handover:
         for changed in watcher.unseen.changed_places():
             changed.set(PlainValues({})(changed.get()))
         for variable, value in watcher.trace.assignments.items():
-            contents, version = variable.assign(value).state
-            variable.state = contents, version + watcher.trace.held[variable] - 1
+            assign_at_once(variable, value, watcher.trace.held[variable])
             for progenitor in active()[:1]:
                 progenitor.assigned[variable] = variable.state[1], value
         watcher.templates.carry_out(Replay(shown, signature), plain)

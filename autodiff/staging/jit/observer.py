@@ -40,10 +40,11 @@ from autodiff.reflection.reach import Reach
 from autodiff.reflection.unseen import Access, UnseenReads
 from autodiff.staging.adapt.calls import ADAPTING, HIGHER_ORDER, hooks_in_force
 from autodiff.staging.jit import text
+from autodiff.staging.jit.contents import flat_contents
 from autodiff.staging.jit.effects import Effect, as_called_from, is_output
 from autodiff.staging.jit.handover import Handover
 from autodiff.staging.jit.hooks import RECORDING, plain_key
-from autodiff.staging.jit.templates import Templates, contents_of
+from autodiff.staging.jit.templates import Templates
 from autodiff.transforms.custom.primitive import UserPrimitive
 
 Function = Callable[..., Any]
@@ -92,7 +93,7 @@ class Observer:
         self.unseen, self.handover, self.steps = UnseenReads(self.captures), handover, 0
         self.lacks_values = False
         self._inputs = {id(node) for node in inputs if node.space.ndim}
-        self._contents = {id(branch): _flat_contents(branch) for branch in branches}
+        self._contents = {id(branch): flat_contents(branch) for branch in branches}
         self._catches_warnings = False
 
     def can_go_on(self) -> bool:
@@ -103,7 +104,7 @@ class Observer:
 
     def has_changed(self, branch: Any) -> bool:
         """Whether the call has changed its copy of a container among the arguments."""
-        return not Contents.same(_flat_contents(branch), self._contents[id(branch)])
+        return not Contents.same(flat_contents(branch), self._contents[id(branch)])
 
     def has_rewritten(self, code: CodeType) -> bool:
         return RECORDING.has_rewritten(code)
@@ -438,11 +439,6 @@ class Observer:
         elif name in _CHANGING or (name.startswith(("__set", "__del", "__i")) and name != "__iter__"):
             self.will_change(owner)
         return EMPTY
-
-
-def _flat_contents(container: Any) -> tuple:
-    items, attributes = contents_of(container)
-    return (*items, *attributes, *attributes.values())
 
 
 def _as_key(value: Any) -> Any:

@@ -24,6 +24,7 @@ from autodiff.reflection.captures import Captures, Key, Unreplayable, key_of, me
 from autodiff.reflection.checks import Origin
 from autodiff.reflection.unseen import Access
 from autodiff.staging.adapt.calls import hooks_in_force
+from autodiff.staging.jit.effects import assign_at_once
 from autodiff.staging.jit.entry import MISS
 from autodiff.staging.jit.handover import SHARED_WRITE, Handover, handed_over, observer
 from autodiff.staging.jit.hooks import RECORDING
@@ -221,8 +222,7 @@ class Path:
         for effect in self._effects:
             effect(replay)
         for variable, times in self.assignments.items():
-            value, version = variable.assign(outputs[next(rest)]).state
-            variable.state = value, version + times - 1
+            assign_at_once(variable, outputs[next(rest)], times)
         return self._result(replay)
 
     def result(self, outputs: Sequence[Array]) -> Any:

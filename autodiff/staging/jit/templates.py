@@ -4,11 +4,11 @@ A call's result and the arguments of its effects may be any nest of collections 
 described once by a *builder*, a function that makes its like for one replay.
 """
 
-from collections import OrderedDict, defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
-from types import MemberDescriptorType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,16 +22,16 @@ from autodiff.core.variable import Variable
 from autodiff.numpy.labels import adapter
 from autodiff.numpy.views import origin
 from autodiff.primitives.shapes import weaken
-from autodiff.reflection.bindings import EMPTY, Item, Slot, slots_of
+from autodiff.reflection.bindings import Item, Slot
 from autodiff.reflection.captures import Captures
 from autodiff.reflection.libraries import VALUES, is_library_code, is_native
 from autodiff.reflection.purity import package_of
 from autodiff.staging.adapt.existing_arrays import note_store
+from autodiff.staging.jit.contents import COLLECTIONS, base_of, contents_of, fill
 from autodiff.staging.jit.effects import Effect
 from autodiff.staging.jit.signature import Signature
 from autodiff.staging.jit.text import Text, made_now
 
-_COLLECTIONS = (OrderedDict, defaultdict, dict, list, deque, set, tuple, frozenset)
 _SHARED = (*VALUES, np.generic, type, Enum, Variable)
 
 
@@ -46,45 +46,6 @@ class Replay:
 
 
 Builder = Callable[[Replay], Any]
-
-
-def contents_of(value: Any) -> tuple[list[Any], dict[Any, Any]]:
-    """The items of a collection, with a dict's keys and values by turns, and the attributes of any object."""
-    base, kind = _base_of(value), type(value)
-    items = [] if base is object else list(base.__iter__(value))
-    if issubclass(base, dict):
-        items = [part for key in items for part in (key, dict.__getitem__(value, key))]
-    if kind in (tuple, list, dict):
-        return items, {}
-    table = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
-    slots = slots_of(kind) + ([vars(defaultdict)["default_factory"]] if base is defaultdict else [])
-    filled = {slot: Slot(value, slot).value for slot in slots}
-    return items, {**({} if table is value else table), **{k: v for k, v in filled.items() if v is not EMPTY}}
-
-
-def fill(value: Any, items: list[Any], attributes: dict[Any, Any]) -> Any:
-    """Give an object these `contents_of`, without running any code of its class."""
-    base = _base_of(value)
-    if base not in (object, tuple, frozenset):
-        base.clear(value)
-        if issubclass(base, dict):
-            for key, item in zip(items[::2], items[1::2], strict=True):
-                base.__setitem__(value, key, item)
-        else:
-            (set.update if base is set else base.extend)(value, items)
-    table = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
-    if table is not None and table is not value:
-        table.clear()
-    for key, item in attributes.items():
-        if type(key) is MemberDescriptorType:
-            key.__set__(value, item)
-        else:
-            table[key] = item  # type: ignore[index]
-    return value
-
-
-def _base_of(value: Any) -> Any:
-    return next((base for base in _COLLECTIONS if issubclass(type(value), base)), object)
 
 
 class Templates:
@@ -216,7 +177,7 @@ class Templates:
         return lambda replay: ([part(replay) for part in parts], {k: part(replay) for k, part in named})
 
     def _object(self, value: Any, is_kept: bool) -> Builder:
-        kind, base = type(value), _base_of(value)
+        kind, base = type(value), base_of(value)
         if kind is tuple:
             parts = [self.builder(item, is_kept) for item in value]
             return lambda replay: tuple([part(replay) for part in parts])
@@ -225,7 +186,7 @@ class Templates:
             build_numbers, blank = self.builder(numbers), labels.like(value, space_of(numbers).zeros())
             if getattr(value, "ndim", 0) < 2 or len(set(map(str, getattr(value, "dtypes", [0])))) == 1:
                 return lambda replay: labels.like(blank, build_numbers(replay))
-        natives = set(filter(is_native, kind.__mro__)) - {*_COLLECTIONS, object, SimpleNamespace}
+        natives = set(filter(is_native, kind.__mro__)) - {*COLLECTIONS, object, SimpleNamespace}
         is_foreign = is_library_code(kind) and base is object and package_of(kind.__module__) != "types"
         is_foreign = is_foreign and not kind.__module__.startswith(
             ("scipy.sparse._c", "autodiff.scipy.sparse")
