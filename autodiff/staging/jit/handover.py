@@ -161,6 +161,7 @@ class Handover:
 
     def _end_recording(self, is_open: bool) -> None:
         watcher, trace = self.watcher, self.watcher.trace
+        watcher.templates.end()
         shown = list(map(_shown, watcher.templates.arrays))
         assigned = dict(trace.assigned)
         if is_open:
@@ -247,11 +248,11 @@ class Handover:
                 note_store(given)
         for changed in watcher.unseen.changed_places():
             changed.set(PlainValues({})(changed.get()))
+        watcher.templates.carry_out(Replay(shown, signature), plain)
         for variable, value in watcher.trace.assignments.items():
             assign_at_once(variable, value, watcher.trace.held[variable])
             for progenitor in active()[:1]:
                 progenitor.assigned[variable] = variable.state[1], value
-        watcher.templates.carry_out(Replay(shown, signature), plain)
 
 
 def _guards_of(program: Program) -> Program | None:

@@ -91,7 +91,8 @@ class Path:
             inputs = [(x, node) for x, node in zip(signature.operands, nodes) if captured is not None]
             captures = Captures(given, inputs, trace.level)
             branches = signature.branches_of(arguments)
-            watcher = Observer(Templates(trace, captures, signature, nodes), nodes, branches, handover)
+            templates = Templates(trace, captures, signature, nodes, branches)
+            watcher = Observer(templates, nodes, branches, handover)
             self.wanted = captures.wanted
             if handover:
                 handover.prepare(watcher, nodes, branches)
@@ -145,6 +146,7 @@ class Path:
         templates, trace = watcher.templates, watcher.trace
         if changed := watcher.unseen.change():
             raise Unreplayable(f"a library or a custom rule changes {changed}")
+        templates.end()
         self._changed = [k for k, branch in enumerate(branches) if watcher.has_changed(branch)]
         if self._changed:
             templates.refer_to(branches)

@@ -8,8 +8,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
+from io import IOBase
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from autodiff.reflection.purity import package_of
 from autodiff.staging.adapt.existing_arrays import note_store
 from autodiff.staging.jit.contents import COLLECTIONS, base_of, contents_of, fill
 from autodiff.staging.jit.effects import Effect
+from autodiff.staging.jit.moments import Moment, as_it_was, keep_differences, moment_of
 from autodiff.staging.jit.signature import Signature
 from autodiff.staging.jit.text import Text, made_now
 
@@ -48,6 +50,13 @@ class Replay:
 Builder = Callable[[Replay], Any]
 
 
+class _Output(NamedTuple):
+    """An effect that only shows its arguments. It has a moment if an older object is among them."""
+
+    show: Builder
+    moment: Moment
+
+
 class Templates:
     """The builders of one recording.
 
@@ -56,10 +65,19 @@ class Templates:
     arrays : the settled values that are to be the Program's outputs
     """
 
-    def __init__(self, trace: Trace, captures: Captures, signature: Signature, nodes: Sequence[Node]) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        captures: Captures,
+        signature: Signature,
+        nodes: Sequence[Node],
+        branches: Sequence[Any],
+    ) -> None:
         self.trace, self.captures = trace, captures
         self.arrays: list[Array] = []
-        self._effects: list[Effect | Builder] = []
+        self._effects: list[Effect | _Output] = []
+        self._arguments = [*nodes, *branches]
+        self._shows_outside = False
         self._inputs = {id(node): place for node, place in zip(nodes, signature.places, strict=True)}
         self._branches: dict[int, int] = {}
         self._built: dict[int, tuple[Any, Any]] = {}
@@ -73,19 +91,42 @@ class Templates:
         """What an effect keeps is described when the call ends, and what it only shows, now."""
         if effect.keeps:
             return self._effects.append(effect)
-        built, self._built = self._built, {}
-        self._effects.append(self._call(effect.function, effect.args, effect.kwargs, is_kept=False))
+        built, self._built, self._shows_outside = self._built, {}, False
+        show = self._call(effect.function, effect.args, effect.kwargs, is_kept=False)
         self._built = built
+        self._effects.append(_Output(show, self._moment() if self._shows_outside else []))
+
+    def _moment(self) -> Moment:
+        kept = [each.args for each in self._effects if isinstance(each, Effect)]
+        moment = moment_of((*self._arguments, *kept), self.captures.origin_of)
+        return [*moment, *self.trace.assignments.items()]
 
     @property
     def has_effects(self) -> bool:
         return bool(self._effects)
 
+    def end(self) -> None:
+        """Hear that the call will change nothing more under the recording."""
+        for each in self._effects:
+            if isinstance(each, _Output):
+                keep_differences(each.moment)
+
     def effects(self) -> list[Builder]:
         return [
-            self._call(*each[:3], is_kept=True) if isinstance(each, Effect) else each
+            self._call(*each[:3], is_kept=True) if isinstance(each, Effect) else self._output(each)
             for each in self._effects
         ]
+
+    def _output(self, output: _Output) -> Builder:
+        if not output.moment:
+            return output.show
+        moment = self.builder(output.moment, is_kept=True)
+
+        def show(replay: Replay) -> None:
+            with as_it_was(moment(replay)):
+                output.show(replay)
+
+        return show
 
     def carry_out(self, replay: Replay, plain: Callable[[Any], Any]) -> None:
         """Carry out the effects so far with the call's own objects, which `plain` makes fit to be kept."""
@@ -95,7 +136,8 @@ class Templates:
                 if isinstance(place := getattr(each.function, "__self__", None), Item | Slot):
                     note_store(place.holder)
             else:
-                each(replay)
+                with as_it_was(plain(each.moment)):
+                    each.show(replay)
 
     def refill(self, branch: Any) -> Builder:
         """The effect that gives a container among the arguments what its copy holds now."""
@@ -109,9 +151,8 @@ class Templates:
             return self._array(value, is_kept)
         if kind is Text:
             return self._call(partial(made_now, value.function), (value.args, value.kwargs), {}, False)
-        if issubclass(kind, Variable) and not is_kept and self._effects and value in self.trace.assignments:
-            self.captures.refuse("it shows a Variable that it has assigned to")
         if issubclass(kind, _SHARED) or self.captures.origin_of(value) or is_library_code(value):
+            self._shows_outside |= issubclass(kind, Variable) or not issubclass(kind, (*_SHARED, IOBase))
             return lambda replay: value
         if id(value) in self._branches:
             k = self._branches[id(value)]

@@ -95,6 +95,21 @@ COMPILED = {
     "JSON": body("import json", "print(json.dumps({'x': float(x), 'k': k}))"),
     "a table": body("import csv; rows = csv.DictWriter(sys.stdout, 'ab')", "rows.writerow({'a': x, 'b': 1})"),
     "the environment": body("os.environ['RATE'] = '2'", "x = x * int(os.environ['RATE'])"),
+    "a model printed, then updated": body(
+        "class M(Box):\n __repr__ = lambda s: f'{s.w}'\nm = M(w=np.zeros(2))",
+        "print(m)",
+        "m.w += 1",
+        "print(m)",
+        "m.w *= 2",
+    ),
+    "a printed dict of arrays": body("d = {'w': np.zeros(2)}", "print(d)", "d['w'] += 1"),
+    "a printed record that is filled later": body("h = []", "h.append(r := {})", "print(h)", "r['a'] = 1"),
+    "a printed window": body(
+        "d = {'q': collections.deque([0], 1)}", "print(d)", "d['q'].append(sum(d['q']) + 1)"
+    ),
+    "printed Variables": body(
+        "vs = [ad.Variable(1.0)]", "vs[0].assign_add(1.0)", "print(vs, vs[0])", "vs[0].assign_add(1.0)"
+    ),
     "an object": "f = lambda x: Box(y=x * x, text=f'{x}', parts=types.SimpleNamespace(a=(x,)))",
 }
 NOT_UNDER_GRAD = {"JSON", "a table", "an object", "buffer", "buffer +=", "out=", "ring", "weights in a list"}
@@ -285,3 +300,8 @@ def test_a_closure_over_a_differentiated_value_is_compiled():
     g = ad.jit(lambda y: holder["x"] * y)
     assert [ad.grad(lambda x: holder.update(x=x) or g(x))(x) for x in (1.0, 2.0, 3.0)] == [2, 4, 6]
     assert recordings(g) == 1 and "eager" not in g.report()
+
+
+def test_what_is_printed_before_falling_back_shows_the_state_at_its_line():
+    setup = "d = {'w': np.zeros(2), 'v': ad.Variable(1.0)}"
+    compare(body(setup, "print(d)", "d['w'] += 1", "d['v'].assign_add(1.0)", "if x > 3: time.time()"))
