@@ -9,7 +9,9 @@ import numpy as np
 
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import settle
+from autodiff.core.progenitor import isolated
 from autodiff.core.snapshots import snapshot
+from autodiff.core.variable import Variable
 from autodiff.numpy.containers import flatten
 from autodiff.reflection.libraries import ATOMS
 from autodiff.staging.adapt.libraries import shown
@@ -65,8 +67,9 @@ def made_now(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) 
 
 
 def make_text(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
-    """A `Text` if the arguments are data with a traced value among it, and otherwise the string itself."""
+    """A `Text` if the arguments are data with a traced value among it, and otherwise the result itself."""
     leaves, structure = flatten((args, kwargs))
+    leaves = [_variable_text(leaf) if isinstance(leaf, Variable) else leaf for leaf in leaves]
     kinds = {Node if isinstance(leaf, Node) else type(leaf) for leaf in leaves} - ATOMS - {np.ndarray}
     if not kinds or not kinds <= {Node, Text}:
         return made_now(function, args, kwargs)
@@ -75,6 +78,32 @@ def make_text(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any])
     args, kwargs = structure.unflatten([x.example if type(x) is Text else _example(x) for x in kept])
     example, (args, kwargs) = function(*args, **kwargs), structure.unflatten(kept)
     return Text(function, args, kwargs, example)
+
+
+class _ShownVariable(np.ndarray):
+    """The contents of a Variable at one time, which are written as that Variable would have been."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+    __str__ = __repr__
+
+    def __format__(self, spec: str) -> str:
+        return format(np.asarray(self), spec) if spec else self.text
+
+
+def _variable_text(variable: Variable) -> Text:
+    def show(contents: Any) -> _ShownVariable:
+        twin, array = object.__new__(type(variable)), np.asarray(contents).view(_ShownVariable)
+        vars(twin).update(vars(variable), state=(contents, 0))
+        with isolated():
+            array.text = repr(twin)
+        return array
+
+    contents = snapshot(settle(variable))
+    return Text(show, (contents,), {}, show(primal(contents)))
 
 
 def _example(value: Any) -> Any:

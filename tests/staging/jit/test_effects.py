@@ -110,6 +110,11 @@ COMPILED = {
     "printed Variables": body(
         "vs = [ad.Variable(1.0)]", "vs[0].assign_add(1.0)", "print(vs, vs[0])", "vs[0].assign_add(1.0)"
     ),
+    "Variables in text": body(
+        "v, w = ad.Variable(1.0, name='v'), ad.Variable(X)",
+        "v.assign_add(1.0)",
+        "print(f'{v} {v:.2f} {w!r}', str([w]))",
+    ),
     "an object": "f = lambda x: Box(y=x * x, text=f'{x}', parts=types.SimpleNamespace(a=(x,)))",
 }
 NOT_UNDER_GRAD = {"JSON", "a table", "an object", "buffer", "buffer +=", "out=", "ring", "weights in a list"}
