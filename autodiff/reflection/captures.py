@@ -109,6 +109,7 @@ class Captures:
         self.appended: dict[int, list[Any]] = {}
         self.read_whole: set[int] = set()
         self.exposed: dict[Key, Binding] = {}  # to code that may read or change them unseen
+        self._unknown: set[Key] = set()
         self._numbered: set[int] = set()
         self._watched: dict[Key, Origin] = {}
         self._made: dict[int, Any] = {}
@@ -210,6 +211,8 @@ class Captures:
         if id(binding.holder) in self._numbered and type(binding.key) is not str and binding.key is not len:
             self.note_whole_read(binding.holder)
         written, key = self.written.get(id(binding.holder), ()), key_of(binding)
+        if key in self._unknown:
+            self.refuse(f"it reads {self.watch(binding).label}, which what it has printed may change")
         if binding.key in written:
             return written[binding.key]
         if key in self.given:
@@ -248,6 +251,10 @@ class Captures:
         self.appended.setdefault(id(collection), []).extend(items)
         if id(collection) in self.read_whole:
             self.note_whole_read(collection)
+
+    def defer_changes(self, holder: Any, keys: Iterable[Any]) -> None:
+        """Hear that code which is held back may change these places, so that they can no longer be read."""
+        self._unknown.update((id(holder), key) for key in keys)
 
     def write_at_any_number(self, holder: Any) -> bool:
         """Hold back a store at a traced key, unless the call has used a key that may be the same."""

@@ -35,7 +35,7 @@ from autodiff.staging.jit.steps import (
     take_step,
     watching,
 )
-from autodiff.staging.jit.text import Text, joined
+from autodiff.staging.jit.text import Text, joined, number_now
 from autodiff.staging.loops.session import Outcome, session
 
 _MOST_LAST_ITEMS = 100  # of a list, that are read one by one
@@ -362,7 +362,7 @@ class RecordingHooks(Hooks):
     # Operators
 
     def binary(self, left: Any, right: Any, symbol: str) -> Any:
-        watcher = watching()
+        watcher, left, right = watching(), number_now(left), number_now(right)
         if Text in (type(left), type(right)) or (type(left) is str and symbol[0] == "%"):
             return watcher.text(OPERATORS[symbol.removesuffix("=")], (left, right), {})
         if symbol == "+=" and type(left) is list and type(right) in (list, tuple):

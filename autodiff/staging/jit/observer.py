@@ -33,12 +33,14 @@ from autodiff.numpy.views import memory_of
 from autodiff.numpy.views import origin as root_and_step
 from autodiff.primitives.batch import Batch
 from autodiff.reflection.bindings import EMPTY, Binding, Contents, Item, Length, ListItem
+from autodiff.reflection.bytecode import names_stored
 from autodiff.reflection.captures import ONLY_THIS_CALL, Unreplayable, memory_owner
 from autodiff.reflection.libraries import ATOMS, CACHED, is_library_code
 from autodiff.reflection.purity import home_of, impurity, owner_of, package_of, written_arguments
 from autodiff.reflection.reach import Reach
 from autodiff.reflection.unseen import Access, UnseenReads
 from autodiff.staging.adapt.calls import ADAPTING, HIGHER_ORDER, hooks_in_force
+from autodiff.staging.adapt.protocols import users_method
 from autodiff.staging.jit import text
 from autodiff.staging.jit.contents import flat_contents
 from autodiff.staging.jit.effects import Effect, as_called_from, is_output
@@ -391,6 +393,9 @@ class Observer:
         return function
 
     def _can_wait(self, function: Any, kwargs: dict[str, Any]) -> bool:
+        """What the call has made would be made again for the output, so a file must be an older one."""
+        if (file := kwargs.get("file")) is not None and not self.is_outside(file):
+            return False
         is_about_now = kwargs.get("exc_info") or kwargs.get("stack_info")
         return not is_about_now and not (function is warnings.warn and self._catches_warnings)
 
@@ -400,6 +405,8 @@ class Observer:
                 "a file", partial(getattr, file, "closed")
             ):
                 self.refuse("it writes to a closed file")
+        if write := users_method(file := kwargs.get("file"), "write"):
+            self.captures.defer_changes(getattr(file, "__dict__", None), names_stored(write.__code__))
         frames = (frame for frame, _ in walk_stack(user_frame()[0]) if not is_library_frame(frame))
         frame = next(islice(frames, max(kwargs.pop("stacklevel", 1), 1) - 1, None), None) or user_frame()[0]
         self.defer(Effect(as_called_from(frame, function), args, kwargs, keeps=False))

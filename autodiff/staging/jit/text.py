@@ -62,6 +62,11 @@ def now(value: Any) -> Any:
     return value.now() if type(value) is Text else value
 
 
+def number_now(value: Any) -> Any:
+    """The count that `write` returns is a `Text` too, since it is seldom used. Arithmetic needs it made."""
+    return value.now() if type(value) is Text and type(value.example) is int else value
+
+
 def made_now(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
     return function(*[shown(now(x)) for x in args], **{key: shown(now(x)) for key, x in kwargs.items()})
 

@@ -19,6 +19,8 @@ def body(setup, *lines):
     return "\n ".join([f"{setup}\ndef f(x):", *lines, "return x * x"])
 
 
+WRITER = "class W(Box):\n def write(s, text): s.history.append(text)\n"
+
 COMPILED = {
     "print": body("", "print('x is', x, x * X, sep='|')"),
     "f-string": body("", "print(f'{x:8.3f} {2 * x!s} {k!r} {x * X}')"),
@@ -115,6 +117,7 @@ COMPILED = {
         "v.assign_add(1.0)",
         "print(f'{v} {v:.2f} {w!r}', str([w]))",
     ),
+    "a writer": body(WRITER + "w = W(); state = w.history", "print(k, file=w)"),
     "an object": "f = lambda x: Box(y=x * x, text=f'{x}', parts=types.SimpleNamespace(a=(x,)))",
 }
 NOT_UNDER_GRAD = {"JSON", "a table", "an object", "buffer", "buffer +=", "out=", "ring", "weights in a list"}
@@ -139,6 +142,11 @@ EAGER = {
     "a heap": (body("state = []", "heapq.heappush(state, 1)"), "the global state"),
     "an `out` by position": (body("state = np.ones(2)", "np.dot(np.eye(2), state + 1, state)"), "state"),
     "a lock": (body("import threading; lock = threading.Lock()", "with lock: pass"), "the global lock"),
+    "a writer that is read": (
+        body(WRITER + "w = W()", "print(x, file=w)", "x = x * len(w.history)"),
+        "w.history",
+    ),
+    "a new writer": (body(WRITER, "print(x, file=(w := W()))", "x = x * len(w.history)"), "print"),
     "a counter in a rule": (
         "state = [0]\ndef count(x):\n state[0] += 1\n return x, lambda g: g\nf = ad.custom_gradient(count)",
         "state",
@@ -310,3 +318,7 @@ def test_a_closure_over_a_differentiated_value_is_compiled():
 def test_what_is_printed_before_falling_back_shows_the_state_at_its_line():
     setup = "d = {'w': np.zeros(2), 'v': ad.Variable(1.0)}"
     compare(body(setup, "print(d)", "d['w'] += 1", "d['v'].assign_add(1.0)", "if x > 3: time.time()"))
+
+
+def test_the_count_that_write_returns_is_a_number():
+    compare(body("", "x = x * (1 + sys.stdout.write(f'{x}'))"), inner=ad.grad)
