@@ -65,6 +65,22 @@ def _shown_to(hook: Callable[[Any], None], value: Any) -> Any:
     return value
 
 
+class _HookedManager:
+    """A context manager of the user's, whose two methods run under the hooks as any others do."""
+
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+
+    def __enter__(self) -> Any:
+        return self._method("__enter__")(self.manager)
+
+    def __exit__(self, *failure: Any) -> Any:
+        return self._method("__exit__")(self.manager, *failure)
+
+    def _method(self, name: str) -> Any:
+        return take_step(RECORDING.callee, eager_callee, (users_method(self.manager, name),))
+
+
 class RecordingHooks(Hooks):
     """Each method tells the observer, and does what Python would do with what that answers."""
 
@@ -75,6 +91,8 @@ class RecordingHooks(Hooks):
         eager = eager_callee if hook == "callee" else getattr(ADAPTING, hook, recorded)
         if hook in LOOKING_HOOKS:
             recorded, eager = partial(_shown_to, recorded), ADAPTING.operand
+        elif hook == "manager":
+            eager = ADAPTING.operand
         elif hook in ("contains", "formatted"):
             eager = lambda *operands: recorded(*map(ADAPTING.operand, operands))
 
@@ -132,6 +150,22 @@ class RecordingHooks(Hooks):
     def call_back(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         result = take_step(self.callee, eager_callee, (function,))(*args, **kwargs)
         return take_step(partial(_shown_to, self.pass_on), ADAPTING.operand, (result,))
+
+    def construct(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if type(finaliser := member_of(cls.__mro__, "__del__")) is FunctionType and is_adapted(finaliser):
+            watching().refuse(f"it makes a {cls.__name__}, whose __del__ a replay would not run")
+        return super().construct(cls, *args, **kwargs)
+
+    def manager(self, value: Any) -> Any:
+        """What a ``with`` statement enters."""
+        is_users = users_method(value, "__enter__") and users_method(value, "__exit__")
+        if is_users and not hasattr(type(value), "__aenter__"):
+            return _HookedManager(value)
+        if is_library_code(type(value)):
+            watching().will_change(value)
+        else:
+            watching().use(value, Access.ANYTHING)
+        return value
 
     def _type(self, *args: Any, **kwargs: Any) -> Any:
         if len(args) != 1:
@@ -421,12 +455,6 @@ class RecordingHooks(Hooks):
 
     def examine(self, value: Any) -> None:
         watching().use(value, Access.ATTRIBUTES)
-
-    def enter(self, manager: Any) -> None:
-        if is_library_code(type(manager)):
-            watching().will_change(manager)
-        else:
-            watching().use(manager, Access.ANYTHING)
 
     def carry_on(self) -> None:
         watching().carry_on()

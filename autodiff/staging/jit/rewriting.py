@@ -22,7 +22,6 @@ _LOOKS: dict[str, tuple[str, tuple[int, ...]]] = {
     **dict.fromkeys(["UNARY_POSITIVE", "UNARY_INVERT", "INTRINSIC_UNARY_POSITIVE"], ("examine", (1,))),
     **dict.fromkeys(["SET_UPDATE", "DICT_UPDATE", "DICT_MERGE"], ("go_through", (1,))),
     **dict.fromkeys(["YIELD_VALUE", "GET_YIELD_FROM_ITER"], ("pass_on", (1,))),
-    **dict.fromkeys(["BEFORE_WITH", "LOAD_SPECIAL"], ("enter", (1,))),
     "COMPARE_OP": ("examine", (1, 2)),
     "MATCH_KEYS": ("go_through", (2,)),
     "MATCH_CLASS": ("examine", (3,)),
@@ -48,6 +47,8 @@ class RecordingRewriter(Rewriter):
         if name in _LOOKS:
             hook, depths = _LOOKS[name]
             return [*[operation for depth in depths for operation in self.apply_at(depth, hook)], itself]
+        if name in ("BEFORE_WITH", "LOAD_SPECIAL"):
+            return [*self.apply("manager", 1), itself]
         if name == "CONTAINS_OP":
             return self.apply("contains", 2, bool(instruction.arg))
         if name == "IS_OP":

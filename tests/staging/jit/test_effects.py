@@ -20,6 +20,12 @@ def body(setup, *lines):
 
 
 WRITER = "class W(Box):\n def write(s, text): s.history.append(text)\n"
+MANAGER = """
+class M:
+ n = 0
+ def __enter__(s): s.n += 1; return s.n
+ def __exit__(s, kind, *rest): print(kind); s.n *= 2; return True
+m = M(); state = lambda: m.n"""
 
 COMPILED = {
     "print": body("", "print('x is', x, x * X, sep='|')"),
@@ -118,6 +124,8 @@ COMPILED = {
         "print(f'{v} {v:.2f} {w!r}', str([w]))",
     ),
     "a writer": body(WRITER + "w = W(); state = w.history", "print(k, file=w)"),
+    "a context manager": body(MANAGER, "with m as n: x = x * n"),
+    "a manager that swallows": body(MANAGER, "with m: {}['a']"),
     "an object": "f = lambda x: Box(y=x * x, text=f'{x}', parts=types.SimpleNamespace(a=(x,)))",
 }
 NOT_UNDER_GRAD = {"JSON", "a table", "an object", "buffer", "buffer +=", "out=", "ring", "weights in a list"}
@@ -147,6 +155,8 @@ EAGER = {
         "w.history",
     ),
     "a new writer": (body(WRITER, "print(x, file=(w := W()))", "x = x * len(w.history)"), "print"),
+    "a clock within a manager": (body(MANAGER, "with m: time.time()"), "time.time"),
+    "a finaliser": (body("class D:\n def __del__(s): print('gone')", "D()"), "__del__"),
     "a counter in a rule": (
         "state = [0]\ndef count(x):\n state[0] += 1\n return x, lambda g: g\nf = ad.custom_gradient(count)",
         "state",
