@@ -308,13 +308,14 @@ class _Scan(Reach):
                     self.captures.refuse(f"it changes {origin.label}, which a library or a custom rule reads")
 
         self.targets += [place for place in self.bindings if place.key in self.stored]
-        if (
-            targets := [x for x in self.targets if self.captures.origin_of(x.holder)]
-        ) and not unseen.is_trusted:
-            reason = (
-                f"{self.where} changes {self.captures.watch(targets[0]).label} out of sight of the recording"
-            )
-            self.captures.stop(MayChange(f"{reason} ({user_line()})", targets))
+        targets = [place for place in self.targets if self.captures.origin_of(place.holder)]
+        if targets and not unseen.is_trusted:
+            label = self.captures.watch(targets[0]).label
+            reason = f"{self.where} changes {label} out of sight of the recording ({user_line()})"
+            # A store may also make an attribute, as the first `self.n += 1` does with the `n` of its class.
+            tables = [table for table, _, _ in self._dicts if self.captures.origin_of(table)]
+            absent = [Item(table, name) for table in tables for name in self.stored - table.keys()]
+            self.captures.stop(MayChange(reason, targets + absent))
 
     def _refuse(self, name: str) -> NoReturn:
         self.captures.refuse(f"{self.where}, which runs out of sight of the recording, may use {name}")

@@ -157,6 +157,10 @@ EAGER = {
     "a new writer": (body(WRITER, "print(x, file=(w := W()))", "x = x * len(w.history)"), "print"),
     "a clock within a manager": (body(MANAGER, "with m: time.time()"), "time.time"),
     "a finaliser": (body("class D:\n def __del__(s): print('gone')", "D()"), "__del__"),
+    "a counter in a comparison": (
+        body("class C:\n n = 0\n def __lt__(s, o): s.n += 1\nc = C(); state = lambda: c.n", "c < 1"),
+        "C.__lt__",
+    ),
     "a counter in a rule": (
         "state = [0]\ndef count(x):\n state[0] += 1\n return x, lambda g: g\nf = ad.custom_gradient(count)",
         "state",
