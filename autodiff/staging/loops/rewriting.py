@@ -3,12 +3,12 @@
 The loop itself stays, for when the offer is declined. So ``for x in xs: ...`` becomes
 
     outcome = begin(site, locals(), ...)
-    items = xs if outcome.is_pending() else ()
+    outcome.keep(xs if outcome.is_pending() else ())
     if outcome.commit():
         x = outcome.get("x"), and so on for each name that the loop assigns
         return outcome.get(), if it ended by a return
     if not outcome.ends_by("break"):
-        for x in outcome.rest(items): ...
+        for x in outcome.rest(): ...
 """
 
 import ast
@@ -251,12 +251,9 @@ class _Writer:
             commit.orelse = [new]
             return [*head, commit]
         if isinstance(s, ast.For):
-            head.append(
-                store(
-                    f"{name}.items", ast.IfExp(ask(Outcome.is_pending), new.iter, ast.Tuple([], ast.Load()))
-                )
-            )
-            new.iter = ask(Outcome.rest, ast.Name(f"{name}.items", ast.Load()))
+            items = ast.IfExp(ask(Outcome.is_pending), new.iter, ast.Tuple([], ast.Load()))
+            head.append(ast.Expr(ask(Outcome.keep, items)))
+            new.iter = ask(Outcome.rest)
         else:
             new.test = ast.BoolOp(ast.And(), [ask(Outcome.goes_on), new.test])
         return [*head, commit, ast.If(ask(Outcome.ends_by, "break"), [ast.Pass()], [new])]

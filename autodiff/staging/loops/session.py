@@ -257,6 +257,7 @@ class Outcome:
         self.session, self.site, self.traced = session, site, traced
         self.ending = traced.ending(traced.outputs) if traced else NO_JUMP
         self.values: dict[str, Any] = {}
+        self.items: Iterable[Any] = ()
 
     def is_pending(self) -> bool:
         """Whether Python has some of it to run."""
@@ -275,8 +276,13 @@ class Outcome:
     def ends_by(self, jump: str) -> bool:
         return self.ending == {"return": RETURN, "break": BREAK, "continue": CONTINUE}[jump]
 
-    def rest(self, items: Iterable[Any]) -> Iterable[Any]:
-        """The items of a ``for`` that are left."""
+    def keep(self, items: Iterable[Any]) -> None:
+        """Hold what a ``for`` runs over, which is evaluated before `commit` changes anything."""
+        self.items = items
+
+    def rest(self) -> Iterable[Any]:
+        """The items that are left. Only the loop holds them then, so that a ``break`` closes a generator."""
+        items, self.items = self.items, ()
         if self.traced is None or not self.is_pending():
             return items
         return items[self.traced.limit :] if type(items) is range else islice(items, self.traced.limit, None)

@@ -336,3 +336,23 @@ def test_what_is_printed_before_falling_back_shows_the_state_at_its_line():
 
 def test_the_count_that_write_returns_is_a_number():
     compare(body("", "x = x * (1 + sys.stdout.write(f'{x}'))"), inner=ad.grad)
+
+
+def test_a_break_closes_a_generator_at_once():
+    events = []
+
+    def batches():
+        try:
+            yield 2.0
+        finally:
+            events.append("closed")
+
+    @ad.jit
+    def f(x):
+        for scale in batches():
+            x = scale * x
+            break
+        events.append("after")
+        return x
+
+    assert [f(1.0), f(2.0)] == [2.0, 4.0] and events == ["closed", "after"] * 2
