@@ -18,6 +18,7 @@ from autodiff.compiler.loops.statements import Operand, Var, kind_of
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.numpy.dispatch import find
 from autodiff.numpy.loading import load
+from autodiff.primitives.formulas import Call, Formula
 from autodiff.staging.loops.values import (
     Number,
     Unsupported,
@@ -34,6 +35,7 @@ from autodiff.staging.loops.values import (
     shape_of,
     weak,
 )
+from autodiff.transforms.special_points.flags import differentiations
 
 _ON_INTS_ALONE = ("left_shift", "right_shift")
 _ON_TRUTHS = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
@@ -112,6 +114,16 @@ def _compute(b: ArrayBuilder, name: str, operands: Sequence[Operand], dtype: np.
     return operands[0] if name in (*_KEEP_INTS, "absolute") else b.apply(name, *operands)
 
 
+def _has_native_slopes(primitive: Any) -> bool:
+    def is_all_native(formula: Formula) -> bool:
+        if not isinstance(formula, Call):
+            return True
+        return is_native(formula.primitive) and all(map(is_all_native, formula.operands))
+
+    partials = enumerate(getattr(primitive, "partials", ()))
+    return all(is_all_native(primitive.formula(k)) for k, partial in partials if partial)
+
+
 def elementwise(b: ArrayBuilder, primitive: Primitive, *values: Value) -> Value:
     """A primitive that `has_native_code`, with NumPy's broadcasting and promotion."""
     name, examples = primitive.name, [example_of(value) for value in values]
@@ -122,6 +134,9 @@ def elementwise(b: ArrayBuilder, primitive: Primitive, *values: Value) -> Value:
     is_comparison = name in COMPARISONS or name.startswith("greater")
     common = np.result_type(*examples) if is_comparison else dtype
     shape = b.broadcast_shape(*map(shape_of, values))
+    is_static_array = bool(shape) and Var not in map(type, shape)
+    if is_static_array and differentiations() and not _has_native_slopes(primitive):
+        return NotImplemented  # so that Python is called once for the array, and not for each element's slope
     readers = [reader(b, value, shape) for value in values]
 
     def element(indices: Sequence[Operand]) -> Operand:

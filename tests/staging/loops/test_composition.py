@@ -417,3 +417,20 @@ def test_a_notebook_cell(monkeypatch):
     for statement in ast.parse(text).body:  # as IPython does
         exec(compile(ast.Module([statement], []), name, "exec"), namespace)
     assert_allclose(compiled(ad.jit(namespace["f"]), 0.1), namespace["f"](0.1), rtol=1e-13)
+
+
+def test_a_slope_without_native_code_costs_one_call_of_python_for_a_whole_array(every_loop, monkeypatch):
+    from scipy.special import log_ndtr
+
+    from autodiff.compiler.loops.running import _Answers
+
+    def f(x):
+        for _ in range(3):
+            x = x + log_ndtr(x)
+        return np.sum(x)
+
+    x = np.linspace(-1.0, 1.0, 50)
+    g, calls, answer = agrees_with_python(f, x), [], _Answers.__call__
+    monkeypatch.setattr(_Answers, "__call__", lambda self: calls.append(answer(self)))
+    g(x)
+    assert len(calls) <= 2 * 3
