@@ -42,6 +42,8 @@ class Reach:
     root : a function, any other object, or a tuple of them
     thorough : bool
         Whether to include what code only writes to, and tracked values in attributes that no code names.
+    reads_all : bool
+        Whether every attribute counts as named, as it must for an object that is printed.
 
     Attributes
     ----------
@@ -59,11 +61,11 @@ class Reach:
     [array([1., 1.])]
     """
 
-    def __init__(self, root: Any, thorough: bool = False) -> None:
+    def __init__(self, root: Any, thorough: bool = False, reads_all: bool = False) -> None:
         self.bindings: list[Binding] = []
         self.leaves: dict[int, Any] = {}
         self.streams: list[Any] = []
-        self._thorough = thorough
+        self._thorough, self._reads_all = thorough, reads_all
         self._home: str | None = None  # the first function's package is the user's, even if it is installed
         self.names: set[str] = set()
         self.libraries: set[str] = set()
@@ -221,7 +223,7 @@ class Reach:
 
     def _follow_names(self) -> None:
         """Bind the attributes that have been named. What they lead to may name more."""
-        reads_all = not _REFLECTION.isdisjoint(self.names)
+        reads_all = self._reads_all or not _REFLECTION.isdisjoint(self.names)
         for members, binding in self._unread:
             for key in list(members):
                 if key[:2] == "__" and key != "__wrapped__":

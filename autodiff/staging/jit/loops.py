@@ -56,8 +56,9 @@ class RecordedWorld(World):
         else:
             items.extend(more)
 
-    def later(self, function: Callable[[Array], None], argument: Array) -> None:
-        watching().defer(Effect(function, (argument,), {}, keeps=False))
+    def later(self, function: Callable[[Array], None], argument: Array, shown: Sequence[Any]) -> None:
+        older = tuple(filter(self.is_outside, shown))  # as arguments, so that they are shown as they are now
+        watching().defer(Effect(lambda x, *_: function(x), (argument, *older), {}, keeps=False))
 
     def note_array(self, array: np.ndarray, is_written: bool) -> None:
         if is_written:
@@ -66,6 +67,9 @@ class RecordedWorld(World):
 
     def note_call(self, function: FunctionType) -> None:
         watching().enter(function)
+
+    def note_read(self, value: Any) -> None:
+        RECORDING.examine(value)
 
     def note_opaque(self, value: Any) -> None:
         watching().use(value, Access.ANYTHING)

@@ -97,7 +97,7 @@ def call(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value])
     if getattr(function, "__name__", "") == "prange" and home_of(function)[0].startswith("numba."):
         return call(t, range, args, kwargs)
     if kind is functools.partial:
-        return call(t, function.func, [*function.args, *args], function.keywords | kwargs)
+        return call(t, function.func, [*function.args, *args], t.state.contents(function.keywords) | kwargs)
     if (inner := _plain_function(function)) is not None:
         return call(t, inner, args, kwargs)
     if isinstance(function, type) and not is_library_code(function):
@@ -209,6 +209,8 @@ def _call_library(t: Tracing, function: Any, args: list[Value], kwargs: dict[str
         raise Unsupported(f"it calls {name}, which cannot be put off or repeated")
     args = [t.callback(x) if type(x) is FunctionType and not is_library_code(x) else x for x in args]
     given = leaves((t.resolved(tuple(args)), [t.resolved(x) for x in kwargs.values()]))
+    for each in (owner_of(function), None if is_ours else function, *given):
+        t.expose(each)
     if not any(
         type(x) in (Number, View, Listing, Closure)
         or isinstance(x, Node)

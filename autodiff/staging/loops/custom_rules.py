@@ -15,7 +15,6 @@ from autodiff.compiler.loops.statements import Block, Let, Operand, Var, walk
 from autodiff.core.progenitor import active
 from autodiff.numpy.containers import flatten
 from autodiff.reflection.reach import Reach
-from autodiff.staging.loops.state import CONTENTS, Place
 from autodiff.staging.loops.tracing import Tracing, leaves, mapped
 from autodiff.staging.loops.values import FLOAT, Number, Unsupported, Value, dtype_of, is_number, scalar
 from autodiff.transforms.custom.primitive import UserPrimitive
@@ -122,21 +121,7 @@ def _through_python(
         return tuple(results)
 
     t.world.note_opaque(function)
-    t.untraced.append(function)
+    t.untraced[id(function)] = Reach(function, thorough=True)
     values = [x for x in leaves(given) if type(x) in (Number, View)]
     results = t.tracer.call(run, values, getattr(function, "__name__", "a function"))
     return t.taken_from(structures[0].unflatten([t.tracer.node(x) for x in results]))
-
-
-def check_untraced(functions: Sequence[Any], changed: Sequence[Place], written: Sequence[Any]) -> None:
-    """A function that the loop calls through Python sees the world as it was before the loop."""
-    reach = Reach(list(functions), thorough=True)
-    for place in changed:
-        holders = (place.holder, getattr(place.holder, "__dict__", None))
-        for binding in reach.bindings:
-            if any(binding.holder is x for x in holders) and (
-                place.key == CONTENTS or binding.key == place.key
-            ):
-                raise Unsupported("it changes what a function with a custom rule reads")
-    if any(id(array) in reach.leaves for array in written):
-        raise Unsupported("it writes to an array that a function with a custom rule reads")

@@ -167,9 +167,9 @@ def compare(t: Tracing, kind: type, left: Value, right: Value) -> Value:
             raise Unsupported("it asks whether two numbers or arrays are the same object")
         return left is right
     if kind is ast.In and type(right) in (dict, str, frozenset, set) and not _is_traced(left):
-        return t.known(left) in (t.state.contents(right) if type(right) is dict else right)
+        return t.known(left) in (t.state.contents(right) if type(right) is dict else t.known(right))
     if kind is ast.In:
-        items = tuple(right) if type(right) in (frozenset, set) else right
+        items = tuple(t.known(right)) if type(right) in (frozenset, set) else right
         return t.fold(
             items,
             False,
@@ -201,6 +201,8 @@ def truth(t: Tracing, value: Value) -> Operand:
         return truth(t, t.call(method, [value], {}))
     if type(value) in (text.Text, Absent):
         raise Unsupported("it tests a value that it does not have")
+    if hasattr(type(value), "__len__") and not isinstance(value, tuple):
+        t.expose(value)
     return bool(value)
 
 
@@ -239,8 +241,9 @@ def attribute(t: Tracing, owner: Value, name: str) -> Value:
     if (isinstance(owner, tuple) and name in getattr(owner, "_fields", ())) or kind in (Range, slice):
         return t.lift(getattr(owner, name))
     if type(member) is property and not is_library_code(member.fget):
+        t.world.read(type(instance), name)  # in case the class is given another
         return t.call(member.fget, [instance], {})
-    if type(member) is FunctionType and (kind is super or name not in getattr(owner, "__dict__", ())):
+    if type(member) is FunctionType and kind is super:
         return MethodType(member, instance)
     if (type(member) is cached_property and name not in vars(instance)) or users_method(
         owner, "__getattribute__"

@@ -5,16 +5,19 @@ from functools import partial
 from types import CellType
 from typing import Any
 
+import numpy as np
+
 from autodiff.compiler.loops.arrays import View
 from autodiff.compiler.loops.lowering import Aliases, changes_what_was_copied
 from autodiff.compiler.loops.statements import written_in
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
 from autodiff.numpy.mutation import overwrite
+from autodiff.reflection.captures import memory_owner
+from autodiff.reflection.reach import Reach
 from autodiff.staging.loops.boundary import Getter, once
 from autodiff.staging.loops.carriers import parts_of
 from autodiff.staging.loops.containers import Range
-from autodiff.staging.loops.custom_rules import check_untraced
 from autodiff.staging.loops.flow import DEAD
 from autodiff.staging.loops.frames import Frame
 from autodiff.staging.loops.lists import Group, Leaf, Listing, Row, Rows, leaves_of
@@ -47,8 +50,8 @@ class Results:
             self.boundary.written(self.aliases, self.written),
             t.flow.changes({}, t.state.table, 0),
         )
-        if t.untraced:
-            check_untraced(t.untraced, changed, [root for root, _ in arrays])
+        for reach in t.untraced.values():
+            _check_untouched(reach, changed, [root for root, _ in arrays])
         for root, get in arrays:
             self.steps.append(partial(self.store_array, root, get))
         for key, listing in t.listings.items():
@@ -142,6 +145,20 @@ class Results:
         getters = list(map(self.getter, parts.items))
         rebuild = (lambda numbers: range(*numbers)) if type(value) is Range else parts.rebuild
         return lambda outputs: rebuild([get(outputs) for get in getters])
+
+
+def _check_untouched(reach: Reach, changed: Sequence[Place], written: Sequence[Array]) -> None:
+    """Code that is not traced sees none of the loop's changes when it should."""
+    for place in changed:
+        holders = (id(place.holder), id(getattr(place.holder, "__dict__", None)))
+        if any(id(x.holder) in holders and place.key in (CONTENTS, x.key) for x in reach.bindings):
+            raise Unsupported("it changes what a custom rule reads, or what it prints or gives to a library")
+    if not {*map(_memory, reach.leaves.values())}.isdisjoint(map(_memory, written)):
+        raise Unsupported("it writes to an array that a custom rule, a library or a printed object holds")
+
+
+def _memory(array: Any) -> int:
+    return id(memory_owner(array) if type(array) is np.ndarray else array)
 
 
 def _items(form: Any, columns: list[Array]) -> list[Any]:

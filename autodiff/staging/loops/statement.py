@@ -166,7 +166,7 @@ class TracedStatement:
         for progenitor in active() if self.t.has_custom_rules else ():
             progenitor.notice("a custom gradient", Bearing.LOST_RULE)
         if any(type(s) is Call and s.is_effect for s in walk(self.nest.routine.body)):
-            self.world.later(partial(_carry_out, self.nest), self.ticket)
+            self.world.later(partial(_carry_out, self.nest), self.ticket, self.t.shown)
         for step in self.results.steps:
             step(self.outputs)
         return {name: get(self.outputs) for name, get in self.results.variables.items()}

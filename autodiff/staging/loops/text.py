@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from io import IOBase
 from typing import Any
 
 from autodiff.compiler.loops.arrays import View
@@ -48,6 +49,13 @@ def _text(t: Tracing, function: Callable[..., Any], args: Sequence[Value], kwarg
         is_changed = t.state.is_new(x) or any(place.holder is x for place in t.state.table)
         if type(x) is not Text and (is_changed or isinstance(x, Composite | Node | Choice)):
             raise Unsupported(f"it prints a {type(x).__name__} that it changes")
+        if type(x) is not Text and not isinstance(x, IOBase) and t.note_untraced(x):
+            if (
+                any(isinstance(leaf, Node) for leaf in t.untraced[id(x)].leaves.values())
+                and t.world.is_recording
+            ):
+                raise Unsupported(f"it prints a {type(x).__name__} that holds traced values")
+            t.shown.append(x)
     return text
 
 
@@ -57,6 +65,8 @@ def deferred(
     """The result of a function that makes a string."""
     text = _text(t, function, args, kwargs)
     if not text.numbers():
+        for x in leaves((text.args, text.kwargs)):
+            t.expose(x)
         return text.made(iter(()))
     text.args, text.kwargs = mapped(lambda x: t.b.copy(x) if type(x) is View else x, (text.args, text.kwargs))
     return t.state.born(text)

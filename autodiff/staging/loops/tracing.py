@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from types import CellType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from autodiff.compiler.loops.statements import Operand, Var
 from autodiff.core.node import Node
 from autodiff.core.progenitor import CONSTANT
 from autodiff.reflection.bindings import EMPTY
+from autodiff.reflection.libraries import ATOMS, is_library_code
+from autodiff.reflection.reach import Reach
 from autodiff.staging.adapt.numba_calls import within_numba
 from autodiff.staging.loops import indexing
 from autodiff.staging.loops.arithmetic import choose
@@ -49,7 +51,8 @@ class Tracing(ListPlanner):
     listings : the lists from outside that are in memory, by their id
     only_read : by the buffer of its first column, each list that went in as arrays which cannot be written
     inner_loops : by its line, whether each loop within the statement became a true loop
-    untraced : the user's functions that the loop calls through Python
+    untraced : by the id of each function or object that Python's own code gets, all that it can read
+    shown : the objects that it prints
     changes_items : whether it does more to a list in memory than append
     blending : how many `blend`s are under way
     site : the calls that are under way
@@ -68,7 +71,8 @@ class Tracing(ListPlanner):
         self.listings: dict[int, Listing] = {}
         self.only_read: dict[Any, Any] = {}
         self.inner_loops: dict[str, bool] = {}
-        self.untraced: list[Any] = []
+        self.untraced: dict[int, Reach] = {}
+        self.shown: list[Any] = []
         self.changes_items = self.has_custom_rules = False
         self.blending = 0
         self.site: tuple = ()
@@ -235,7 +239,24 @@ class Tracing(ListPlanner):
             raise Unsupported(
                 "it gives a value that changes from turn to turn to code that needs a fixed one"
             )
+        for leaf in leaves(value):
+            if is_library_code(type(leaf)):  # the special methods of the user's classes are traced
+                self.expose(leaf)
         return value
+
+    def expose(self, value: Value) -> None:
+        """Hear that code which is not traced reads an object, and finds it as it was before the loop."""
+        if self.note_untraced(value):
+            self.world.note_read(value)
+
+    def note_untraced(self, value: Value) -> bool:
+        """Have the loop left to Python if it changes what this object holds. False if it holds nothing."""
+        is_code = isinstance(value, type | ModuleType | FunctionType) or is_library_code(value)
+        if type(value) in ATOMS or is_code or _is_ours(value) or self.state.is_new(value):
+            return False
+        if id(value) not in self.untraced:
+            self.untraced[id(value)] = Reach(value, thorough=True, reads_all=True)
+        return True
 
     def given_to(self, value: Value, nodes: list[tuple[Node, View]] | None = None) -> Any:
         """A value as a library is given it. `nodes` collects those that stand for arrays."""
@@ -251,6 +272,7 @@ class Tracing(ListPlanner):
                 self.state.is_new(leaf) and not isinstance(leaf, Node) and not callable(leaf)
             ):
                 raise Unsupported(f"it gives a {type(leaf).__name__} that it made to a library")
+            self.expose(leaf)
             node = self.tracer.node(leaf)
             if type(leaf) is View and nodes is not None:
                 nodes.append((node, leaf))

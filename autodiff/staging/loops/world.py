@@ -46,8 +46,8 @@ class World:
         """A library's function, as one that can take Nodes."""
         return ADAPTING.callee(function)
 
-    def later(self, function: Callable[[Array], None], argument: Array) -> None:
-        """Make a call that has an effect, once the result of the whole call is known to stand."""
+    def later(self, function: Callable[[Array], None], argument: Array, shown: Sequence[Any]) -> None:
+        """Make a call that prints the objects `shown`, once the result of the whole call is known to stand."""
         function(argument)
 
     def note_array(self, array: np.ndarray, is_written: bool) -> None:
@@ -56,8 +56,11 @@ class World:
     def note_call(self, function: FunctionType) -> None:
         """Hear that a function is traced."""
 
+    def note_read(self, value: Any) -> None:
+        """Hear that a library reads an object."""
+
     def note_opaque(self, value: Any) -> None:
-        """Hear that code which is not traced gets a value."""
+        """Hear that a function runs without being traced."""
 
     def note_special_point(self) -> None:
         """Hear that a loop has run at a tie, where an eager call would have followed Python's steps."""

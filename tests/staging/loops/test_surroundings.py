@@ -1,0 +1,107 @@
+"""A true loop among objects that it does not trace: it sees their changes, and they see its own."""
+
+import collections
+import functools
+import types
+import warnings
+
+import numpy as np
+import pytest
+import scipy.integrate
+import scipy.interpolate
+import scipy.sparse
+import scipy.stats
+from numpy.testing import assert_allclose
+
+import autodiff as ad
+from tests.staging.loops.checks import compiled
+
+pytestmark = pytest.mark.usefixtures("every_loop")
+X = np.array([0.3, -1.2])
+
+
+class Model:
+    gain = 1.0
+
+    def rate(self):
+        return 1.0
+
+    def __array__(self, dtype=None, copy=None):
+        return np.full(2, self.gain)
+
+
+def scaled(x, gain):
+    return gain * x
+
+
+# How to make an object, how the loop reads it, and how it changes between calls
+READ = {
+    "a set": (set, lambda c, x: 2.0 if "a" in c else 1.0, lambda c: c.add("a")),
+    "an equal set": (set, lambda c, x: 2.0 if c == {1} else 1.0, lambda c: c.add(1)),
+    "a deque's truth": (collections.deque, lambda c, x: 2.0 if c else 1.0, lambda c: c.append(1)),
+    "a deque's mean": (lambda: collections.deque([1.0]), lambda c, x: np.mean(c), lambda c: c.append(3.0)),
+    "a sparse matrix": (
+        lambda: scipy.sparse.csr_array(np.eye(2)),
+        lambda c, x: c @ x,
+        lambda c: c.data.fill(2),
+    ),
+    "a distribution": (
+        lambda: scipy.stats.norm(loc=1.0),
+        lambda c, x: c.mean(),
+        lambda c: c.kwds.update(loc=2),
+    ),
+    "a spline": (
+        lambda: scipy.interpolate.CubicSpline([0, 1, 2], [1, 2, 0]),
+        lambda c, x: c(0.5),
+        lambda c: c.c.fill(2),
+    ),
+    "an array-like": (Model, lambda c, x: np.sum(c), lambda c: setattr(c, "gain", 2.0)),
+    "a method": (Model, lambda c, x: c.rate(), lambda c: setattr(c, "rate", lambda: 2.0)),
+    "a partial": (
+        lambda: functools.partial(scaled, gain=1.0),
+        lambda c, x: c(x),
+        lambda c: c.keywords.update(gain=2.0),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", READ)
+def test_an_object_that_changes_between_calls(name):
+    make, read, change = READ[name]
+    held = make()
+
+    def f(x):
+        for _ in range(12):
+            x = 0.5 * x + 0.1 * read(held, x)
+        return x
+
+    g = ad.jit(f)
+    assert_allclose(compiled(g, X), f(X), 1e-13)
+    change(held)
+    assert_allclose(compiled(g, X), f(X), 1e-13)
+
+
+def test_an_array_within_a_sparse_matrix_that_the_loop_writes_to():
+    def f(x):
+        matrix = scipy.sparse.csr_array(np.eye(2))
+        entries = matrix.data
+        for _ in range(12):
+            entries[:] = 0.9 * entries
+            x = matrix @ x
+        return x
+
+    with warnings.catch_warnings(action="ignore", category=ad.EagerWarning):
+        assert_allclose(ad.jit(f)(X), 0.9**78 * X, 1e-13)
+
+
+def test_a_printed_object_that_holds_what_the_loop_changes(capsys):
+    outer = types.SimpleNamespace(counts=(counts := {"n": 0}))
+
+    def f(x):
+        for _ in range(3):
+            x, counts["n"] = 2 * x, counts["n"] + 1
+            print(outer)
+        return x
+
+    ad.jit(f)(X)
+    assert capsys.readouterr().out.split("\n")[:3] == [f"namespace(counts={{'n': {n}}})" for n in (1, 2, 3)]
