@@ -5,6 +5,7 @@ A package that is not listed here is taken to do anything.
 
 import inspect
 import random
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
@@ -52,6 +53,9 @@ _WRITING_FUNCTIONS = frozenset("at copyto fill_diagonal place put put_along_axis
 _WRITING_METHODS = frozenset(
     "byteswap fill partition put resize setfield setflags sort __setitem__ __iadd__ __imul__".split()
 )
+_STEPPERS = ("scipy.integrate.", "scipy.optimize.")  # whose objects move on with each call of a method
+_CHANGING_VERBS = tuple("add_ close del eliminate_ extend prune reset set sort sum_duplicates update".split())
+_IN_PLACE = frozenset(f"i{name}" for name in "add and concat matmul mul or pow sub truediv xor".split())
 
 
 def owner_of(function: Any) -> Any:
@@ -121,6 +125,17 @@ def _is_unseeded(function: Any, kwargs: dict[str, Any]) -> bool:
         ):
             return all(kwargs.get(name) is None for name in _SEED_PARAMETERS)
     return False
+
+
+def changed_object(function: Any, args: Sequence[Any]) -> Any:
+    """The object that a library's method or operator changes, as far as names tell, or None."""
+    (module, name), target = home_of(function), owner_of(function)
+    if target is None and args and (name.startswith("__") or package_of(module) == "operator"):
+        target = args[0]
+    is_stepper = isinstance(target, Iterator) or (module.startswith(_STEPPERS) and name != "__call__")
+    verb = name.strip("_")
+    changes = is_stepper or name in _WRITING_METHODS or verb in _IN_PLACE or verb.startswith(_CHANGING_VERBS)
+    return target if changes else None
 
 
 def written_arguments(function: Any, args: tuple, kwargs: dict[str, Any]) -> list[Any]:

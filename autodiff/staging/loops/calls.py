@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from types import FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,15 @@ from autodiff.compiler.loops.arrays import View
 from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.reflection.libraries import CACHED, is_library_code
-from autodiff.reflection.purity import GENERATORS, IMPURE_NAMES, home_of, impurity, owner_of, package_of
+from autodiff.reflection.purity import (
+    GENERATORS,
+    IMPURE_NAMES,
+    changed_object,
+    home_of,
+    impurity,
+    owner_of,
+    package_of,
+)
 from autodiff.reflection.source import source_of
 from autodiff.staging.adapt.numba_calls import (
     differs_from_source,
@@ -23,7 +31,7 @@ from autodiff.staging.adapt.numba_calls import (
 )
 from autodiff.staging.adapt.protocols import member_of
 from autodiff.staging.jit.effects import is_output
-from autodiff.staging.loops import containers, indexing, text
+from autodiff.staging.loops import containers, indexing, objects, text
 from autodiff.staging.loops.arithmetic import apply_math, elementwise, has_native_code
 from autodiff.staging.loops.array_code import reshape
 from autodiff.staging.loops.built_in import STAND_INS
@@ -55,13 +63,18 @@ _SAME_FUNCTION = ("adapt", "checkpoint", "jit")
 def _is_pure(function: Any, args: list[Value], kwargs: dict[str, Value]) -> bool:
     """Whether it only computes on numbers, so that it may be called while tracing, or not at all."""
     module = home_of(function)[0]
-    is_numeric = package_of(module) in _NUMERIC_PACKAGES or module.startswith(
+    computes = package_of(module) in _NUMERIC_PACKAGES or module.startswith(
         ("autodiff.numpy", "autodiff.scipy")
     )
     is_random = module.startswith(("numpy.random", "numpy.testing")) or isinstance(
         owner_of(function), GENERATORS
     )
-    return is_numeric and not is_random and impurity(function, tuple(args), kwargs) is None
+    changed = changed_object(function, args)
+    if not (
+        changed is None or is_numeric(changed) or isinstance(changed, Node)
+    ):  # writes to those are traced
+        return False
+    return computes and not is_random and impurity(function, tuple(args), kwargs) is None
 
 
 def _plain_function(function: Any) -> Any:
@@ -75,10 +88,17 @@ def _plain_function(function: Any) -> Any:
     return None
 
 
+def _is_traceable(owner: Any) -> bool:
+    """Whether the methods of an object are traced, even one that was looked up before the loop."""
+    return type(owner) in (list, dict) or (type(owner) is np.ndarray and owner.dtype.kind in "biufc")
+
+
 def call(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
     kind = type(function)
     if kind is Method:
         return _call_method(t, function, args, kwargs)
+    if kind is BuiltinMethodType and _is_traceable(function.__self__):
+        return call(t, objects.attribute(t, t.lift(function.__self__), function.__name__), args, kwargs)
     if kind.__hash__ is not None and kind is not MethodType and function in STAND_INS:
         if (result := STAND_INS[function](t, *args, **kwargs)) is not NotImplemented:
             return result

@@ -105,3 +105,62 @@ def test_a_printed_object_that_holds_what_the_loop_changes(capsys):
 
     ad.jit(f)(X)
     assert capsys.readouterr().out.split("\n")[:3] == [f"namespace(counts={{'n': {n}}})" for n in (1, 2, 3)]
+
+
+def solver_steps(x):
+    solver = scipy.integrate.RK23(lambda t, y: -y, 0, [1.0], 9, max_step=0.1)
+    for _ in range(12):
+        solver.step()
+        x = 0.5 * x + solver.y[0]
+    return x
+
+
+def sparse_item(x):
+    matrix = scipy.sparse.lil_array((2, 2))
+    for _ in range(12):
+        matrix[0, 0] += 1.0
+        x = 0.5 * x
+    return x * matrix[0, 0]
+
+
+def sparse_diagonal(x):
+    matrix = scipy.sparse.csr_array(np.eye(2))
+    for _ in range(12):
+        x = matrix @ x
+        matrix.setdiag(0.9)
+    return x
+
+
+def iterator(x):
+    items = np.nditer(np.arange(20.0))
+    for _ in range(12):
+        x = 0.5 * x + items.value
+        items.iternext()
+    return x
+
+
+def item_by_operator(x):
+    box = [0.0]
+    for _ in range(12):
+        operator.setitem(box, 0, 3.0)
+        x = 0.5 * x + box[0]
+    return x
+
+
+def method_from_before(x):
+    source = np.zeros(2)
+    fill = source.fill
+    for _ in range(12):
+        x = 0.5 * x + source
+        fill(3.0)
+    return x
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+@pytest.mark.parametrize(
+    "f", [solver_steps, sparse_item, sparse_diagonal, iterator, item_by_operator, method_from_before]
+)
+def test_a_library_call_that_changes_its_object_is_made_on_each_turn(f):
+    g = ad.jit(f)
+    for x in (X, 2 * X):
+        assert_allclose(g(x), f(x), 1e-13)
