@@ -56,6 +56,9 @@ class RecordedWorld(World):
         else:
             items.extend(more)
 
+    def ask(self, cached: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
+        return watching().call(cached, cached, args, kwargs)
+
     def later(self, function: Callable[[Array], None], argument: Array, shown: Sequence[Any]) -> None:
         older = tuple(filter(self.is_outside, shown))  # as arguments, so that they are shown as they are now
         watching().defer(Effect(lambda x, *_: function(x), (argument, *older), {}, keeps=False))

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.loops.arrays import View
+from autodiff.compiler.loops.statements import Call, walk
 from autodiff.core.node import Node
 from autodiff.core.primitive import REGISTRY, Primitive
+from autodiff.core.variable import Variable
 from autodiff.reflection.libraries import CACHED, is_library_code
 from autodiff.reflection.purity import (
     GENERATORS,
@@ -21,6 +23,7 @@ from autodiff.reflection.purity import (
     owner_of,
     package_of,
 )
+from autodiff.reflection.reach import Reach
 from autodiff.reflection.source import source_of
 from autodiff.staging.adapt.numba_calls import (
     differs_from_source,
@@ -83,7 +86,7 @@ def _plain_function(function: Any) -> Any:
         return function.stands_for
     if type(function) is Transformed and function._recipe[0].__name__ in _SAME_FUNCTION:
         return function._recipe[1]
-    if type(function).__name__ == "Jitted" or type(function) is CACHED:
+    if type(function).__name__ == "Jitted":
         return function.__wrapped__
     return None
 
@@ -118,6 +121,8 @@ def call(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value])
         return call(t, range, args, kwargs)
     if kind is functools.partial:
         return call(t, function.func, [*function.args, *args], t.state.contents(function.keywords) | kwargs)
+    if kind is CACHED:
+        return _call_cached(t, function, args, kwargs)
     if (inner := _plain_function(function)) is not None:
         return call(t, inner, args, kwargs)
     if isinstance(function, type) and not is_library_code(function):
@@ -146,6 +151,20 @@ def _call_method(t: Tracing, method: Method, args: list[Value], kwargs: dict[str
     if name in IMPURE_NAMES["numpy"]:
         raise Unsupported(f"it calls {name}")
     return t.library(lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs), [owner, *args], kwargs)
+
+
+def _call_cached(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """The cache is asked for a fixed key. For any other the function is traced, and so runs on each turn."""
+    reach, key = Reach(function), (tuple(args), tuple(kwargs.values()))
+    if t.is_known(key) and not any(isinstance(x, Node | Variable) for x in reach.leaves.values()):
+        t.untraced[id(function)] = reach
+        return t.lift(t.world.ask(function, t.known(key[0]), dict(zip(kwargs, t.known(key[1])))))
+    before, since, length = dict(t.state.table), t.state.now(), len(t.b.block)
+    result = call(t, function.__wrapped__, args, kwargs)
+    prints = any(type(s) is Call and s.is_effect for s in walk(t.b.block[length:]))
+    if prints or t.flow.changes(before, t.state.table, since):
+        raise Unsupported(f"it calls {function.__name__}, whose effects depend on what its cache holds")
+    return result
 
 
 def _call_numba(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:

@@ -232,6 +232,9 @@ class Tracing(ListPlanner):
             return {key: self.resolved(item, lifts) for key, item in self.state.contents(value).items()}
         return value
 
+    def is_known(self, value: Value) -> bool:
+        return not any(map(_is_ours, leaves(self.resolved(value))))
+
     def known(self, value: Value) -> Any:
         """`resolved`, for Python's own code, which can compute only with what is known now."""
         value = self.resolved(value)

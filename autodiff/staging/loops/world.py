@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array
 from autodiff.reflection.bindings import EMPTY, cell_binding
 from autodiff.staging.adapt.calls import ADAPTING
@@ -45,6 +46,11 @@ class World:
     def stand_in(self, function: Any) -> Callable[..., Any]:
         """A library's function, as one that can take Nodes."""
         return ADAPTING.callee(function)
+
+    def ask(self, cached: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
+        """The answer of a cached function."""
+        with isolated():
+            return cached(*args, **kwargs)
 
     def later(self, function: Callable[[Array], None], argument: Array, shown: Sequence[Any]) -> None:
         """Make a call that prints the objects `shown`, once the result of the whole call is known to stand."""

@@ -164,3 +164,36 @@ def test_a_library_call_that_changes_its_object_is_made_on_each_turn(f):
     g = ad.jit(f)
     for x in (X, 2 * X):
         assert_allclose(g(x), f(x), 1e-13)
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+@pytest.mark.parametrize("keys", [1, 3])
+def test_a_cached_function_runs_once_for_each_key(keys):
+    made = []
+
+    @functools.cache
+    def term(k):
+        made.append(k)
+        return k + 1.0
+
+    def f(x):
+        for k in range(12):
+            x = x + term(k % keys if keys > 1 else 0)
+        return x
+
+    assert_allclose(ad.jit(f)(X), X + 6 * (keys + 1))
+    assert made == list(range(keys))
+
+
+def test_a_cached_answer_outlasts_what_it_was_made_from():
+    settings = {"length": 1.0}
+    grid = functools.cache(lambda n: np.linspace(0, settings["length"], n))
+
+    def f(x):
+        for _ in range(12):
+            x = x + grid(2)
+        return x
+
+    grid(2)
+    settings["length"] = 5.0
+    assert_allclose(compiled(ad.jit(f), X), X + np.array([0, 12]))
