@@ -57,12 +57,24 @@ def _code_at(file: str, line: int) -> CodeType:
     return _ON_ONE_LINE.replace(co_filename=file, co_firstlineno=line, co_name="<jit>", co_qualname="<jit>")
 
 
-def as_called_from(frame: FrameType, function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function, called so that if it logs or warns, the call seems to come from a frame's line."""
-    file, line = frame.f_code.co_filename, frame.f_lineno
+class Caller(NamedTuple):
+    """A line of the user's, with the name and the globals of its function."""
+
+    file: str
+    line: int
+    name: str
+    namespace: dict[str, Any]
+
+    @classmethod
+    def of(cls, frame: FrameType) -> "Caller":
+        return cls(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, frame.f_globals)
+
+
+def as_called_from(caller: Caller, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function, called so that if it logs or warns, the call seems to come from that line."""
     if is_logging(function):
-        return partial(_log, function, (file, line, frame.f_code.co_name, None))
-    return partial(FunctionType(_code_at(file, line), frame.f_globals), function)
+        return partial(_log, function, (caller.file, caller.line, caller.name, None))
+    return partial(FunctionType(_code_at(caller.file, caller.line), caller.namespace), function)
 
 
 def is_logging(function: Any) -> bool:

@@ -43,7 +43,7 @@ from autodiff.staging.adapt.calls import ADAPTING, HIGHER_ORDER, hooks_in_force
 from autodiff.staging.adapt.protocols import users_method
 from autodiff.staging.jit import text
 from autodiff.staging.jit.contents import flat_contents
-from autodiff.staging.jit.effects import Effect, as_called_from, is_output
+from autodiff.staging.jit.effects import Caller, Effect, as_called_from, is_output
 from autodiff.staging.jit.handover import Handover
 from autodiff.staging.jit.hooks import RECORDING, plain_key
 from autodiff.staging.jit.templates import Templates
@@ -409,7 +409,7 @@ class Observer:
             self.captures.defer_changes(getattr(file, "__dict__", None), names_stored(write.__code__))
         frames = (frame for frame, _ in walk_stack(user_frame()[0]) if not is_library_frame(frame))
         frame = next(islice(frames, max(kwargs.pop("stacklevel", 1), 1) - 1, None), None) or user_frame()[0]
-        self.defer(Effect(as_called_from(frame, function), args, kwargs, keeps=False))
+        self.defer(Effect(as_called_from(Caller.of(frame), function), args, kwargs, keeps=False))
         return text.make_text(len, args, {}) if getattr(function, "__name__", "") == "write" else None
 
     def _collection_method(self, method: Any, owner: Any, args: tuple, kwargs: dict[str, Any]) -> Any:

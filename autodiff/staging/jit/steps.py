@@ -15,7 +15,7 @@ from autodiff.reflection.captures import Unreplayable
 from autodiff.reflection.libraries import is_library_code
 from autodiff.staging.adapt.calls import ADAPTING, Unhooked
 from autodiff.staging.jit import text
-from autodiff.staging.jit.effects import as_called_from, is_logging
+from autodiff.staging.jit.effects import Caller, as_called_from, is_logging
 from autodiff.staging.jit.handover import handed_over, observer
 from autodiff.staging.jit.plain_values import PlainValues
 
@@ -127,4 +127,4 @@ def _call_eagerly(function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
     stand_in = function if is_plain_log else ADAPTING.callee(function)
     if function is hasattr or id(function) in ADAPTING.built_in or type(function) is Unhooked:
         return stand_in(*args, **kwargs)
-    return as_called_from(user_frame()[0], stand_in)(*args, **kwargs)
+    return as_called_from(Caller.of(user_frame()[0]), stand_in)(*args, **kwargs)

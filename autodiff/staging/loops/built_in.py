@@ -271,6 +271,14 @@ STAND_INS[setattr] = lambda t, owner, name, value: objects.set_attribute(
 )
 
 
+@stands_for(round)
+def _round(t: Tracing, x: Value, ndigits: Value = None) -> Value:
+    """A Python number stays one."""
+    if ndigits is None or type(x := t.force(x)) is not Number or not x.is_weak:
+        return NotImplemented
+    return weak(scalar(t.b, t.library(round, [x, ndigits], {})))
+
+
 @stands_for(getattr)
 def _getattr(t: Tracing, owner: Value, name: Value, *default: Value) -> Value:
     try:

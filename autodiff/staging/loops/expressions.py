@@ -126,7 +126,7 @@ class Expressions(Tracing):
         kwargs = self.pairs(
             [each.arg for each in node.keywords], [each.value for each in node.keywords], frame
         )
-        outer, self.site = self.site, (*self.site, node)
+        outer, self.site, self.caller = self.site, (*self.site, node), frame.caller(node.lineno)
         try:
             return self.call(function, args, kwargs)
         finally:

@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from autodiff.numpy.function_copies import cells_of
+from autodiff.staging.jit.effects import Caller
 from autodiff.staging.loops.state import CONTENTS, Place
 from autodiff.staging.loops.syntax import Names, Scope
 from autodiff.staging.loops.values import Value
@@ -58,6 +59,10 @@ class Frame:
 
     def is_live(self, names: Names) -> Callable[[Place], bool]:
         return lambda place: place.holder is not self or place.key in names or place.key.startswith(".")
+
+    def caller(self, line: int) -> Caller:
+        name = getattr(self.scope.definition, "name", "<lambda>")
+        return Caller(self.function.__code__.co_filename, line, name, self.function.__globals__)
 
     def mangled(self, name: str) -> str:
         """A private attribute's real name."""

@@ -9,6 +9,7 @@ from autodiff.compiler.loops.arrays import View
 from autodiff.compiler.loops.complex_numbers import from_floats
 from autodiff.compiler.loops.statements import Call
 from autodiff.core.node import Node
+from autodiff.staging.jit.effects import as_called_from
 from autodiff.staging.loops.carriers import Composite
 from autodiff.staging.loops.tracing import Tracing, leaves, mapped
 from autodiff.staging.loops.values import Choice, Number, Unsupported, Value
@@ -84,6 +85,6 @@ def emit(t: Tracing, function: Callable[..., Any], args: Sequence[Value], kwargs
     """Have a function such as `print` called for each time that the loop gets here."""
     if t.blending:
         raise Unsupported("it prints within a function that it differentiates")
-    text = _text(t, function, args, kwargs)
+    text = _text(t, as_called_from(t.caller, function), args, kwargs)
     windows = [t.tracer.window(x) for x in text.numbers()]
     t.b.emit(Call(lambda *numbers: text.made(iter(numbers)), windows, [], "print", is_effect=True))

@@ -3,6 +3,7 @@
 A library function gets Nodes whose tags are the loop's values, and their primitives become statements.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -178,7 +179,7 @@ class Tracer(Progenitor):
         args = [Space(shape_of(x), x.dtype) if type(x) in (Number, View) else x for x in values]  # type: ignore[arg-type]
         called = OnWindows(function, args, options)
         try:
-            with isolated(), np.errstate(all="ignore"):
+            with isolated(), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 examples = called.compute(*map(_plausible, windows))
         except Exception as error:
             raise Unsupported(f"{name} could not be tried on made-up values ({error!r})") from error

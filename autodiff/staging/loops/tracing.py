@@ -16,6 +16,7 @@ from autodiff.reflection.bindings import EMPTY
 from autodiff.reflection.libraries import ATOMS, is_library_code
 from autodiff.reflection.reach import Reach
 from autodiff.staging.adapt.numba_calls import within_numba
+from autodiff.staging.jit.effects import Caller
 from autodiff.staging.loops import indexing
 from autodiff.staging.loops.arithmetic import choose
 from autodiff.staging.loops.boundary import Boundary
@@ -56,7 +57,10 @@ class Tracing(ListPlanner):
     changes_items : whether it does more to a list in memory than append
     blending : how many `blend`s are under way
     site : the calls that are under way
+    caller : the line of the latest call
     """
+
+    caller: Caller
 
     def __init__(
         self, world: World, frame: Frame, given: dict[str, Any], plans: dict[Any, ListPlan], limit: int | None

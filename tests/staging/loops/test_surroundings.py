@@ -197,3 +197,35 @@ def test_a_cached_answer_outlasts_what_it_was_made_from():
     grid(2)
     settings["length"] = 5.0
     assert_allclose(compiled(ad.jit(f), X), X + np.array([0, 12]))
+
+
+def test_logs_and_warnings_come_from_their_own_lines(caplog):
+    def f(x):
+        for k in range(12):
+            x = 0.5 * x
+            if k == 4:
+                logging.getLogger("loop").warning("%r", round(k / 3, 2))
+                warnings.warn("slow", stacklevel=1)
+        return x
+
+    line = f.__code__.co_firstlineno
+    with pytest.warns(UserWarning, match="slow") as caught:
+        compiled(ad.jit(f), X)
+    assert [(x.getMessage(), x.funcName, x.lineno) for x in caplog.records] == [("1.33", "f", line + 4)]
+    assert [(x.filename, x.lineno) for x in caught] == [(__file__, line + 5)]
+
+
+def test_a_trial_on_made_up_values_warns_of_nothing():
+    pattern = scipy.sparse.csr_array(np.ones((2, 2)))
+
+    def f(x):
+        for _ in range(3):
+            matrix = scipy.sparse.csr_array(
+                (np.array([2.0, 0, 0, 2]) + x[0] ** 2, pattern.indices, pattern.indptr)
+            )
+            x = scipy.sparse.linalg.spsolve(matrix, x)
+        return x
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert_allclose(ad.jit(f)(X), f(X), 1e-12)
+    assert not caught
