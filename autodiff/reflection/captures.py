@@ -362,7 +362,7 @@ def _raises(ask: Callable[[], Any], kind: type[Exception]) -> bool:
 def callable_parts(value: Any) -> list[Any]:
     """What a method, a partial or a library's wrapper is made of, which is fixed when it is made."""
     if type(value) is partial:
-        return [value.func, value.args, tuple(value.keywords.values())]
+        return [value.func, value.args, value.keywords]
     if not callable(value):
         return []
     if (owner := owner_of(value)) is not None:

@@ -53,8 +53,8 @@ _WRITING_FUNCTIONS = frozenset("at copyto fill_diagonal place put put_along_axis
 _WRITING_METHODS = frozenset(
     "byteswap fill partition put resize setfield setflags sort __setitem__ __iadd__ __imul__".split()
 )
-_STEPPERS = ("scipy.integrate.", "scipy.optimize.")  # whose objects move on with each call of a method
-_CHANGING_VERBS = tuple("add_ close del eliminate_ extend prune reset set sort sum_duplicates update".split())
+_STEPS = ("step", "integrate")  # of the solvers in scipy.integrate. Elsewhere they compute a result.
+_CHANGING_VERBS = ("add_", "close", "del", "extend", "reset", "set", "update")
 _IN_PLACE = frozenset(f"i{name}" for name in "add and concat matmul mul or pow sub truediv xor".split())
 
 
@@ -128,11 +128,13 @@ def _is_unseeded(function: Any, kwargs: dict[str, Any]) -> bool:
 
 
 def changed_object(function: Any, args: Sequence[Any]) -> Any:
-    """The object that a library's method or operator changes, as far as names tell, or None."""
+    """The object that an operator or a method of NumPy's or SciPy's changes, going by its name, or None."""
     (module, name), target = home_of(function), owner_of(function)
+    if package_of(module) not in ("numpy", "scipy", "operator"):
+        return None
     if target is None and args and (name.startswith("__") or package_of(module) == "operator"):
         target = args[0]
-    is_stepper = isinstance(target, Iterator) or (module.startswith(_STEPPERS) and name != "__call__")
+    is_stepper = isinstance(target, Iterator) or (module.startswith("scipy.integrate.") and name in _STEPS)
     verb = name.strip("_")
     changes = is_stepper or name in _WRITING_METHODS or verb in _IN_PLACE or verb.startswith(_CHANGING_VERBS)
     return target if changes else None

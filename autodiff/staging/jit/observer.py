@@ -36,7 +36,14 @@ from autodiff.reflection.bindings import EMPTY, Binding, Contents, Item, Length,
 from autodiff.reflection.bytecode import names_stored
 from autodiff.reflection.captures import ONLY_THIS_CALL, Unreplayable, memory_owner
 from autodiff.reflection.libraries import ATOMS, CACHED, is_library_code
-from autodiff.reflection.purity import home_of, impurity, owner_of, package_of, written_arguments
+from autodiff.reflection.purity import (
+    changed_object,
+    home_of,
+    impurity,
+    owner_of,
+    package_of,
+    written_arguments,
+)
 from autodiff.reflection.reach import Reach
 from autodiff.reflection.unseen import Access, UnseenReads
 from autodiff.staging.adapt.calls import ADAPTING, HIGHER_ORDER, hooks_in_force
@@ -333,6 +340,7 @@ class Observer:
             if not isinstance(function, np.ufunc):  # one of these may be an `out`
                 self.use([x for x in args[2 - is_array_method :] if type(x) is np.ndarray], Access.ANYTHING)
             return self._guarded(name, stand_in, args, kwargs)
+        self.will_change(changed_object(function, args))
         self.use((self._code_to_watch(function, args), args, kwargs), Access.ANYTHING)
         if self.unseen.has_code or type(function) is UserPrimitive:  # so this step cannot be taken again
             self.steps += 1

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from types import BuiltinMethodType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -91,16 +91,18 @@ def _plain_function(function: Any) -> Any:
     return None
 
 
-def _is_traceable(owner: Any) -> bool:
-    """Whether the methods of an object are traced, even one that was looked up before the loop."""
-    return type(owner) in (list, dict) or (type(owner) is np.ndarray and owner.dtype.kind in "biufc")
+def _is_traced_method(function: Any) -> bool:
+    """Whether it is a method of an array, a list or a dict, which was looked up before the loop."""
+    owner = owner_of(function)
+    is_array = isinstance(owner, Node) or (type(owner) is np.ndarray and owner.dtype.kind in "biufc")
+    return type(owner) in (list, dict) or (is_array and hasattr(np.ndarray, function.__name__))
 
 
 def call(t: Tracing, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
     kind = type(function)
     if kind is Method:
         return _call_method(t, function, args, kwargs)
-    if kind is BuiltinMethodType and _is_traceable(function.__self__):
+    if _is_traced_method(function):
         return call(t, objects.attribute(t, t.lift(function.__self__), function.__name__), args, kwargs)
     if kind.__hash__ is not None and kind is not MethodType and function in STAND_INS:
         if (result := STAND_INS[function](t, *args, **kwargs)) is not NotImplemented:

@@ -53,7 +53,7 @@ class World:
             return cached(*args, **kwargs)
 
     def later(self, function: Callable[[Array], None], argument: Array, shown: Sequence[Any]) -> None:
-        """Make a call that prints the objects `shown`, once the result of the whole call is known to stand."""
+        """Make a call that prints the objects `shown`, once the whole call is known to stand."""
         function(argument)
 
     def note_array(self, array: np.ndarray, is_written: bool) -> None:

@@ -161,6 +161,10 @@ EAGER = {
         body("class C:\n n = 0\n def __lt__(s, o): s.n += 1\nc = C(); state = lambda: c.n", "c < 1"),
         "C.__lt__",
     ),
+    "a solver's step": (
+        body("import scipy.integrate as s; r = s.RK23(lambda t, y: -y, 0, X, 99)", "r.step()", "x = x * r.t"),
+        "the global r",
+    ),
     "a counter in a rule": (
         "state = [0]\ndef count(x):\n state[0] += 1\n return x, lambda g: g\nf = ad.custom_gradient(count)",
         "state",
@@ -356,3 +360,7 @@ def test_a_break_closes_a_generator_at_once():
         return x
 
     assert [f(1.0), f(2.0)] == [2.0, 4.0] and events == ["closed", "after"] * 2
+
+
+def test_the_keywords_of_a_partial_may_change():
+    compare(body("p = functools.partial(lambda x, a: a * x, a=1.0)", "x = p(x)"), "p.keywords['a'] = 3.0")

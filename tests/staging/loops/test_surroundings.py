@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import logging
+import operator
 import types
 import warnings
 
