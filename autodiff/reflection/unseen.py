@@ -314,8 +314,10 @@ class _Scan(Reach):
             reason = f"{self.where} changes {label} out of sight of the recording ({user_line()})"
             # A store may also make an attribute, as the first `self.n += 1` does with the `n` of its class.
             tables = [table for table, _, _ in self._dicts if self.captures.origin_of(table)]
-            absent = [Item(table, name) for table in tables for name in self.stored - table.keys()]
-            self.captures.stop(MayChange(reason, targets + absent))
+            new: list[Binding] = [
+                Item(table, name) for table in tables for name in self.stored - table.keys()
+            ]
+            self.captures.stop(MayChange(reason, targets + new))
 
     def _refuse(self, name: str) -> NoReturn:
         self.captures.refuse(f"{self.where}, which runs out of sight of the recording, may use {name}")

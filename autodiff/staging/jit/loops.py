@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.blocks import block, setting
-from autodiff.core.spaces import Array
 from autodiff.reflection.bindings import EMPTY, Item
 from autodiff.reflection.unseen import Access
 from autodiff.staging.adapt.calls import hooks_in_force, offering_loops
@@ -43,6 +42,9 @@ class RecordedWorld(World):
     def is_outside(self, value: Any) -> bool:
         return watching().is_outside(value)
 
+    def original(self, value: Any) -> Any:
+        return watching().templates.originals.get(id(value), value)
+
     def contents(self, container: Any) -> Any:
         RECORDING.go_through(container)
         return super().contents(container)
@@ -59,9 +61,8 @@ class RecordedWorld(World):
     def ask(self, cached: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
         return watching().call(cached, cached, args, kwargs)
 
-    def later(self, function: Callable[[Array], None], argument: Array, shown: Sequence[Any]) -> None:
-        older = tuple(filter(self.is_outside, shown))  # as arguments, so that they are shown as they are now
-        watching().defer(Effect(lambda x, *_: function(x), (argument, *older), {}, keeps=False))
+    def later(self, function: Callable[..., None], *args: Any) -> None:
+        watching().defer(Effect(function, args, {}, keeps=False))
 
     def note_array(self, array: np.ndarray, is_written: bool) -> None:
         if is_written:

@@ -63,6 +63,7 @@ class Templates:
     Attributes
     ----------
     arrays : the settled values that are to be the Program's outputs
+    originals : the arrays and containers among the arguments, by the id of what the recording has for each
     """
 
     def __init__(
@@ -77,6 +78,8 @@ class Templates:
         self.arrays: list[Array] = []
         self._effects: list[Effect | _Output] = []
         self._arguments = [*nodes, *branches]
+        given = [*[signature.leaves[place] for place in signature.places], *signature.branches]
+        self.originals = dict(zip(map(id, self._arguments), given, strict=True))
         self._shows_outside = False
         self._inputs = {id(node): place for node, place in zip(nodes, signature.places, strict=True)}
         self._branches: dict[int, int] = {}

@@ -225,6 +225,10 @@ def _array_attribute(t: Tracing, x: Value, name: str) -> Value:
     return t.library(operator.attrgetter(name), [x], {})
 
 
+def _has_own(t: Tracing, instance: Value, name: str) -> bool:
+    return name in getattr(instance, "__dict__", ()) or Place(instance, name) in t.state.table
+
+
 def attribute(t: Tracing, owner: Value, name: str) -> Value:
     if type(owner) is Choice:
         raise Unsupported(f"it uses .{name} of a string that changes")
@@ -243,6 +247,9 @@ def attribute(t: Tracing, owner: Value, name: str) -> Value:
     if type(member) is property and not is_library_code(member.fget):
         t.world.read(type(instance), name)  # in case the class is given another
         return t.call(member.fget, [instance], {})
+    if getter := users_method(member, "__get__"):
+        if hasattr(type(member), "__set__") or not _has_own(t, instance, name):
+            return t.call(getter, [member, instance, type(instance)], {})
     if type(member) is FunctionType and kind is super:
         return MethodType(member, instance)
     if (type(member) is cached_property and name not in vars(instance)) or users_method(

@@ -50,8 +50,11 @@ class Results:
             self.boundary.written(self.aliases, self.written),
             t.flow.changes({}, t.state.table, 0),
         )
+        _check_no_aliases([*t.state.initial, *changed], changed)
         for reach in t.untraced.values():
-            _check_untouched(reach, changed, [root for root, _ in arrays])
+            places = [Place(t.world.original(place.holder), place.key) for place in changed]
+            roots = [root for root, _ in arrays]
+            _check_untouched(reach, [*changed, *places], [*roots, *map(t.world.original, roots)])
         for root, get in arrays:
             self.steps.append(partial(self.store_array, root, get))
         for key, listing in t.listings.items():
@@ -147,10 +150,22 @@ class Results:
         return lambda outputs: rebuild([get(outputs) for get in getters])
 
 
+def _check_no_aliases(used: Sequence[Place], changed: Sequence[Place]) -> None:
+    """``a.x`` and ``vars(a)["x"]`` are two places to the loop, and one would miss a change to the other."""
+    as_dicts = {_table(place) for place in used if place.key == CONTENTS}
+    by_name = {_table(place) for place in used if place.key != CONTENTS}
+    if not (as_dicts & by_name).isdisjoint(map(_table, changed)):
+        raise Unsupported("it changes an object whose attributes it also reads as a dict")
+
+
+def _table(place: Place) -> int:
+    return id(getattr(place.holder, "__dict__", place.holder))
+
+
 def _check_untouched(reach: Reach, changed: Sequence[Place], written: Sequence[Array]) -> None:
     """Code that is not traced sees none of the loop's changes when it should."""
     for place in changed:
-        holders = (id(place.holder), id(getattr(place.holder, "__dict__", None)))
+        holders = id(place.holder), _table(place)
         if any(id(x.holder) in holders and place.key in (CONTENTS, x.key) for x in reach.bindings):
             raise Unsupported("it changes what a custom rule reads, or what it prints or gives to a library")
     if not {*map(_memory, reach.leaves.values())}.isdisjoint(map(_memory, written)):

@@ -166,12 +166,15 @@ class TracedStatement:
         for progenitor in active() if self.t.has_custom_rules else ():
             progenitor.notice("a custom gradient", Bearing.LOST_RULE)
         if any(type(s) is Call and s.is_effect for s in walk(self.nest.routine.body)):
-            self.world.later(partial(_carry_out, self.nest), self.ticket, self.t.shown)
+            shown = self.t.shown
+            self.world.later(partial(_carry_out, self.nest, shown), self.ticket, *shown)
         for step in self.results.steps:
             step(self.outputs)
         return {name: get(self.outputs) for name, get in self.results.variables.items()}
 
 
-def _carry_out(nest: Nest, ticket: Array) -> None:
+def _carry_out(nest: Nest, traced_with: Sequence[Any], ticket: Array, *shown: Any) -> None:
+    """A replay makes the objects that its call made anew, so those to show come as arguments."""
+    objects = dict(zip(map(id, traced_with), shown, strict=True))
     for function, args in nest.effects.pop(int(ticket), ()):
-        function(*args)
+        function(*args, objects=objects)

@@ -1,6 +1,6 @@
 """Text and printing in a traced loop. The loop notes the numbers, and the calls are made when it is over."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from io import IOBase
 from typing import Any
@@ -30,15 +30,20 @@ class Text:
     args: Any
     kwargs: dict[str, Any]
 
-    def numbers(self) -> list[Value]:
-        found = [x.numbers() if type(x) is Text else [x] for x in leaves((self.args, self.kwargs))]
-        return [x for part in found for x in part if type(x) in (Number, View)]
+    def leaves(self) -> list[Value]:
+        found = [x.leaves() if type(x) is Text else [x] for x in leaves((self.args, self.kwargs))]
+        return [x for part in found for x in part]
 
-    def made(self, numbers: Any) -> Any:
+    def numbers(self) -> list[Value]:
+        return [x for x in self.leaves() if type(x) in (Number, View)]
+
+    def made(self, numbers: Iterator[Any], objects: Mapping[int, Any]) -> Any:
+        """`objects` has, by their ids, what to show in place of the objects that the loop was traced with."""
+
         def fill(x: Value) -> Any:
             if type(x) in (Number, View):
                 return from_floats(next(numbers)) if x.dtype.kind == "c" else next(numbers)
-            return x.made(numbers) if type(x) is Text else x
+            return x.made(numbers, objects) if type(x) is Text else objects.get(id(x), x)
 
         args, kwargs = mapped(fill, (self.args, self.kwargs))
         return self.function(*args, **kwargs)
@@ -50,13 +55,6 @@ def _text(t: Tracing, function: Callable[..., Any], args: Sequence[Value], kwarg
         is_changed = t.state.is_new(x) or any(place.holder is x for place in t.state.table)
         if type(x) is not Text and (is_changed or isinstance(x, Composite | Node | Choice)):
             raise Unsupported(f"it prints a {type(x).__name__} that it changes")
-        if type(x) is not Text and not isinstance(x, IOBase) and t.note_untraced(x):
-            if (
-                any(isinstance(leaf, Node) for leaf in t.untraced[id(x)].leaves.values())
-                and t.world.is_recording
-            ):
-                raise Unsupported(f"it prints a {type(x).__name__} that holds traced values")
-            t.shown.append(x)
     return text
 
 
@@ -66,9 +64,9 @@ def deferred(
     """The result of a function that makes a string."""
     text = _text(t, function, args, kwargs)
     if not text.numbers():
-        for x in leaves((text.args, text.kwargs)):
+        for x in text.leaves():
             t.expose(x)
-        return text.made(iter(()))
+        return text.made(iter(()), {})
     text.args, text.kwargs = mapped(lambda x: t.b.copy(x) if type(x) is View else x, (text.args, text.kwargs))
     return t.state.born(text)
 
@@ -86,5 +84,10 @@ def emit(t: Tracing, function: Callable[..., Any], args: Sequence[Value], kwargs
     if t.blending:
         raise Unsupported("it prints within a function that it differentiates")
     text = _text(t, as_called_from(t.caller, function), args, kwargs)
+    t.shown += [x for x in text.leaves() if not isinstance(x, IOBase) and t.note_untraced(x)]
     windows = [t.tracer.window(x) for x in text.numbers()]
-    t.b.emit(Call(lambda *numbers: text.made(iter(numbers)), windows, [], "print", is_effect=True))
+    t.b.emit(
+        Call(
+            lambda *numbers, objects: text.made(iter(numbers), objects), windows, [], "print", is_effect=True
+        )
+    )

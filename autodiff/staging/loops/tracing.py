@@ -1,6 +1,6 @@
 """What every part of tracing a loop shares: the state, the choice of an arm, and calls into libraries."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from types import CellType, FunctionType, ModuleType
 from typing import Any
@@ -14,6 +14,7 @@ from autodiff.core.node import Node
 from autodiff.core.progenitor import CONSTANT
 from autodiff.reflection.bindings import EMPTY
 from autodiff.reflection.libraries import ATOMS, is_library_code
+from autodiff.reflection.purity import GENERATORS
 from autodiff.reflection.reach import Reach
 from autodiff.staging.adapt.numba_calls import within_numba
 from autodiff.staging.jit.effects import Caller
@@ -253,6 +254,10 @@ class Tracing(ListPlanner):
 
     def expose(self, value: Value) -> None:
         """Hear that code which is not traced reads an object, and finds it as it was before the loop."""
+        if isinstance(value, (Iterator, *GENERATORS)):
+            raise Unsupported(
+                "it gives a library an iterator or a random generator, which moves on each time"
+            )
         if self.note_untraced(value):
             self.world.note_read(value)
 

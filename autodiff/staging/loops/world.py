@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.progenitor import isolated
-from autodiff.core.spaces import Array
 from autodiff.reflection.bindings import EMPTY, cell_binding
 from autodiff.staging.adapt.calls import ADAPTING
 
@@ -33,6 +32,10 @@ class World:
         """Whether an object is older than a recording, which may then not change it yet."""
         return False
 
+    def original(self, value: Any) -> Any:
+        """The array or container that a recording has this one for, which other objects still hold."""
+        return value
+
     def contents(self, container: Any) -> Any:
         """The items of a list as a tuple, or a copy of a dict."""
         return tuple(container) if type(container) is list else dict(container)
@@ -52,9 +55,9 @@ class World:
         with isolated():
             return cached(*args, **kwargs)
 
-    def later(self, function: Callable[[Array], None], argument: Array, shown: Sequence[Any]) -> None:
-        """Make a call that prints the objects `shown`, once the whole call is known to stand."""
-        function(argument)
+    def later(self, function: Callable[..., None], *args: Any) -> None:
+        """Make a call that has an effect, once the result of the whole call is known to stand."""
+        function(*args)
 
     def note_array(self, array: np.ndarray, is_written: bool) -> None:
         """Hear that a plain array goes into the loop."""

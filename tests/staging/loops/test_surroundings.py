@@ -105,8 +105,9 @@ def test_a_printed_object_that_holds_what_the_loop_changes(capsys):
             print(outer)
         return x
 
-    ad.jit(f)(X)
-    assert capsys.readouterr().out.split("\n")[:3] == [f"namespace(counts={{'n': {n}}})" for n in (1, 2, 3)]
+    g = ad.jit(f)
+    g(X), g(X), g(X)
+    assert capsys.readouterr().out.splitlines() == [f"namespace(counts={{'n': {n}}})" for n in range(1, 10)]
 
 
 def solver_steps(x):
@@ -149,6 +150,39 @@ def item_by_operator(x):
     return x
 
 
+def iterator_for_a_library(x):
+    items = iter(range(99))
+    for _ in range(12):
+        x = 0.5 * x + np.fromiter(items, float, 1)
+    return x
+
+
+class Doubled:
+    def __get__(self, instance, owner):
+        return 2 * instance.gain
+
+
+class Amplifier(Model):
+    doubled = Doubled()
+
+
+def descriptor(x):
+    model = Amplifier()
+    for _ in range(12):
+        model.gain += 1
+        x = 0.5 * x + model.doubled
+    return x
+
+
+def attributes_as_a_dict(x):
+    model = types.SimpleNamespace(gain=1.0)
+    table = vars(model)
+    for _ in range(12):
+        model.gain += 1
+        x = 0.5 * x + table["gain"]
+    return x
+
+
 def method_from_before(x):
     source = np.zeros(2)
     fill = source.fill
@@ -160,7 +194,16 @@ def method_from_before(x):
 
 @pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
 @pytest.mark.parametrize(
-    "f", [solver_steps, sparse_item, sparse_diagonal, iterator, item_by_operator, method_from_before]
+    "f",
+    [
+        solver_steps,
+        sparse_item,
+        sparse_diagonal,
+        iterator,
+        item_by_operator,
+        method_from_before,
+        iterator_for_a_library,
+    ],
 )
 def test_a_library_call_that_changes_its_object_is_made_on_each_turn(f):
     g = ad.jit(f)
@@ -231,3 +274,22 @@ def test_a_trial_on_made_up_values_warns_of_nothing():
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert_allclose(ad.jit(f)(X), f(X), 1e-12)
     assert not caught
+
+
+@pytest.mark.parametrize("f", [descriptor, attributes_as_a_dict])
+def test_a_change_shows_by_any_way_to_the_attribute(f):
+    assert_allclose(ad.jit(f)(X), f(X), 1e-13)
+
+
+def test_a_printed_object_that_the_call_made(capsys):
+    def f(x):
+        run = types.SimpleNamespace(start=x)
+        for _ in range(2):
+            x = 2 * x
+            print(run)
+        run.start = None
+        return x
+
+    g = ad.jit(f)
+    compiled(g, 1.0), compiled(g, 3.0)
+    assert capsys.readouterr().out.split() == [f"namespace(start={x})" for x in (1.0, 1.0, 3.0, 3.0)]
