@@ -267,7 +267,7 @@ class Tracing(ListPlanner):
         if type(value) in ATOMS or is_code or _is_ours(value) or self.state.is_new(value):
             return False
         if id(value) not in self.untraced:
-            self.untraced[id(value)] = Reach(value, thorough=True, reads_all=True)
+            self.untraced[id(value)] = Reach(value, thorough=True, reads_all=not callable(value))
         return True
 
     def given_to(self, value: Value, nodes: list[tuple[Node, View]] | None = None) -> Any:

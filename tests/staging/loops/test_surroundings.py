@@ -12,6 +12,7 @@ import pytest
 import scipy.integrate
 import scipy.interpolate
 import scipy.sparse
+import scipy.sparse.linalg
 import scipy.stats
 from numpy.testing import assert_allclose
 
@@ -261,15 +262,14 @@ def test_logs_and_warnings_come_from_their_own_lines(caplog):
 
 
 def test_a_trial_on_made_up_values_warns_of_nothing():
-    pattern = scipy.sparse.csr_array(np.ones((2, 2)))
+    second = scipy.sparse.diags([1.0, -2, 1], [-1, 0, 1], shape=(15, 15), format="csr") * 256
 
     def f(x):
-        for _ in range(3):
-            matrix = scipy.sparse.csr_array(
-                (np.array([2.0, 0, 0, 2]) + x[0] ** 2, pattern.indices, pattern.indptr)
-            )
-            x = scipy.sparse.linalg.spsolve(matrix, x)
-        return x
+        u = np.zeros(15)
+        for _ in range(4):
+            jacobian = second + scipy.sparse.diags(x[0] * np.exp(u))
+            u -= scipy.sparse.linalg.spsolve(jacobian.tocsc(), second @ u + x[0] * np.exp(u))
+        return u
 
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert_allclose(ad.jit(f)(X), f(X), 1e-12)
