@@ -608,3 +608,18 @@ def test_descriptors_and_proxies_are_adapted():
             return getattr(object.__getattribute__(self, "target"), name)
 
     assert ad.grad(ad.adapt(lambda x: Proxy(Result(x)).growth))(1.0) == pytest.approx(math.e)
+
+
+def test_the_sum_of_an_iterator_that_starts_over():
+    class Batches:
+        def __iter__(self):
+            self.count = 0
+            return self
+
+        def __next__(self):
+            if self.count == 3:
+                raise StopIteration
+            self.count += 1
+            return float(self.count)
+
+    assert ad.grad(ad.adapt(lambda x: x * sum(Batches())))(1.0) == 6.0

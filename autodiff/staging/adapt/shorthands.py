@@ -6,7 +6,7 @@ They are written in C, and would call a user's method as it is.
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,8 @@ def shorthands(protocols: Protocols) -> dict[int, Function]:
 
     def fold(function: Function, symbol: str, unit: int, items: Any, /, start: Any = ...) -> Any:
         start, rest = unit if start is ... else start, iter(protocols.iterable(items))
+        if python_method(rest, "__iter__"):  # islice and chain would call it again, and it may start over
+            rest = map(next, repeat(rest))
         head = list(islice(rest, 1))
         if any(_own_method(x, f"__{OPERATORS[symbol].__name__}__") for x in (start, *head)):
             return reduce(partial(protocols.binary, symbol=symbol), chain(head, rest), start)
