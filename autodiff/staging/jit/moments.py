@@ -13,6 +13,7 @@ import numpy as np
 
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import settle
+from autodiff.core.progenitor import isolated
 from autodiff.core.snapshots import snapshot
 from autodiff.core.variable import Variable
 from autodiff.numpy.views import is_mutable
@@ -55,9 +56,10 @@ def _still_holds(value: Any, contents: Any) -> bool:
     return Contents.same(flat_contents(value), (*items, *attributes, *attributes.values()))
 
 
-def as_it_was(moment: Moment) -> rebound:
-    """A block in which the objects hold what they did."""
-    return rebound([(_Whole(value, None), contents) for value, contents in moment], undo=True)
+def show_at(moment: Moment, show: Callable[..., Any], *args: Any) -> None:
+    """Make a call while the objects hold what they did. An open tape would give a Variable's last value."""
+    with rebound([(_Whole(value, None), contents) for value, contents in moment], undo=True), isolated():
+        show(*args)
 
 
 class _Whole(Binding):

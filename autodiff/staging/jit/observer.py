@@ -60,6 +60,7 @@ Function = Callable[..., Any]
 
 _QUESTIONS = {id(f) for f in (logging.getLogger, os.getenv, os.cpu_count)}
 _OUTPUT_NAMES = {"print", "write", "debug", "info", "warning"}
+_CALLED_TO_PRINT = ("write", "__str__", "__repr__")
 _ASKING_METHODS = {"isEnabledFor", "getEffectiveLevel"}
 _COLLECTIONS = (list, dict, set, deque)
 _ADDING = {"append", "add", "extend"}
@@ -413,8 +414,9 @@ class Observer:
                 "a file", partial(getattr, file, "closed")
             ):
                 self.refuse("it writes to a closed file")
-        if write := users_method(file := kwargs.get("file"), "write"):
-            self.captures.defer_changes(getattr(file, "__dict__", None), names_stored(write.__code__))
+        for value in (kwargs.get("file"), *args):
+            for method in filter(None, [users_method(value, name) for name in _CALLED_TO_PRINT]):
+                self.captures.defer_changes(getattr(value, "__dict__", None), names_stored(method.__code__))
         frames = (frame for frame, _ in walk_stack(user_frame()[0]) if not is_library_frame(frame))
         frame = next(islice(frames, max(kwargs.pop("stacklevel", 1), 1) - 1, None), None) or user_frame()[0]
         self.defer(Effect(as_called_from(Caller.of(frame), function), args, kwargs, keeps=False))

@@ -30,7 +30,7 @@ from autodiff.reflection.purity import package_of
 from autodiff.staging.adapt.existing_arrays import note_store
 from autodiff.staging.jit.contents import COLLECTIONS, base_of, contents_of, fill
 from autodiff.staging.jit.effects import Effect
-from autodiff.staging.jit.moments import Moment, as_it_was, keep_differences, moment_of
+from autodiff.staging.jit.moments import Moment, keep_differences, moment_of, show_at
 from autodiff.staging.jit.signature import Signature
 from autodiff.staging.jit.text import Text, made_now
 
@@ -51,7 +51,7 @@ Builder = Callable[[Replay], Any]
 
 
 class _Output(NamedTuple):
-    """An effect that only shows its arguments. It has a moment if an older object is among them."""
+    """An effect that only shows its arguments. It has a moment if they may show more than it copies."""
 
     show: Builder
     moment: Moment
@@ -124,12 +124,7 @@ class Templates:
         if not output.moment:
             return output.show
         moment = self.builder(output.moment, is_kept=True)
-
-        def show(replay: Replay) -> None:
-            with as_it_was(moment(replay)):
-                output.show(replay)
-
-        return show
+        return lambda replay: show_at(moment(replay), output.show, replay)
 
     def carry_out(self, replay: Replay, plain: Callable[[Any], Any]) -> None:
         """Carry out the effects so far with the call's own objects, which `plain` makes fit to be kept."""
@@ -139,8 +134,7 @@ class Templates:
                 if isinstance(place := getattr(each.function, "__self__", None), Item | Slot):
                     note_store(place.holder)
             else:
-                with as_it_was(plain(each.moment)):
-                    each.show(replay)
+                show_at(plain(each.moment), each.show, replay)
 
     def refill(self, branch: Any) -> Builder:
         """The effect that gives a container among the arguments what its copy holds now."""
@@ -237,6 +231,7 @@ class Templates:
         )
         if natives or is_foreign or hasattr(kind, "__del__"):
             self._refuse(value)
+        self._shows_outside |= not is_library_code(kind)  # its __repr__ may read anything
         contents, key = self._contents(value, is_kept), object()
         make: Any = (SimpleNamespace if issubclass(kind, SimpleNamespace) else base).__new__
         maxlen = value.maxlen if base is deque else None

@@ -110,6 +110,9 @@ COMPILED = {
         "print(m)",
         "m.w *= 2",
     ),
+    "a new object that shows an array": body(
+        "class S:\n __repr__ = lambda s: str(X)", "print(S())", "X[0] += 1"
+    ),
     "a printed dict of arrays": body("d = {'w': np.zeros(2)}", "print(d)", "d['w'] += 1"),
     "a printed record that is filled later": body("h = []", "h.append(r := {})", "print(h)", "r['a'] = 1"),
     "a printed window": body(
@@ -164,6 +167,10 @@ EAGER = {
     "a solver's step": (
         body("import scipy.integrate as s; r = s.RK23(lambda t, y: -y, 0, X, 99)", "r.step()", "x = x * r.t"),
         "the global r",
+    ),
+    "a counter in a repr": (
+        body("class R(Box):\n def __repr__(s): s.n += 1; return ''\nr = R(n=0)", "print(r)", "x = x * r.n"),
+        "r.n",
     ),
     "a counter in a rule": (
         "state = [0]\ndef count(x):\n state[0] += 1\n return x, lambda g: g\nf = ad.custom_gradient(count)",
@@ -333,9 +340,12 @@ def test_a_closure_over_a_differentiated_value_is_compiled():
     assert recordings(g) == 1 and "eager" not in g.report()
 
 
-def test_what_is_printed_before_falling_back_shows_the_state_at_its_line():
+@pytest.mark.parametrize("inner", [lambda f: f, ad.grad])
+def test_what_is_printed_before_falling_back_shows_the_state_at_its_line(inner):
     setup = "d = {'w': np.zeros(2), 'v': ad.Variable(1.0)}"
-    compare(body(setup, "print(d)", "d['w'] += 1", "d['v'].assign_add(1.0)", "if x > 3: time.time()"))
+    compare(
+        body(setup, "print(d)", "d['w'] += 1", "d['v'].assign_add(1.0)", "if x > 3: time.time()"), inner=inner
+    )
 
 
 def test_the_count_that_write_returns_is_a_number():
