@@ -186,6 +186,20 @@ def test_a_long_forward_pass_sees_a_tie_that_its_tangent_does_not_move(f, x):
     assert_allclose(ad.jvp(g, x, x + 1)[1], np.size(x))
 
 
+@pytest.mark.parametrize(
+    "x", [np.zeros(3), np.linspace(0, 1, 3000), np.arange(40_000) / 20_000 - 1], ids=np.size
+)
+@pytest.mark.parametrize(
+    "f, slope", [(lambda x: np.exp(x) - 1, 0.5), (lambda x: 2 * np.log(1 + x / 2), -0.25)]
+)
+def test_a_long_forward_pass_keeps_a_bend_that_comes_before_its_tie(f, slope, x):
+    def quotient(x):
+        top = f(x)
+        return np.where(x == 0, 1, top / np.where(x == 0, 1, x))
+
+    assert_allclose(ad.jvp(after_many_steps(quotient), x, np.ones_like(x))[1][x == 0], slope)
+
+
 def network(p):
     hidden = relu(np.array([[1.0, -2.0], [0.0, 0.0]]) @ p[:4].reshape(2, 2) + p[4:6])
     return np.sum((relu(hidden @ p[6:10].reshape(2, 2) + p[10]) - 1) ** 2)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.node import Node
-from autodiff.core.primitive import Primitive
+from autodiff.core.node import Node, contents
+from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.semantics import in_force, may_differ
 from autodiff.core.spaces import Array, space_of
 from autodiff.fastpath.scalar_forward import ScalarForward
-from autodiff.primitives.elementwise import STATIONARY, power
-from autodiff.primitives.kinds import Elementwise, Multilinear
+from autodiff.primitives.elementwise import STATIONARY, log, power
+from autodiff.primitives.kinds import LARGE, Elementwise, Multilinear
 from autodiff.primitives.spectra import with_checks
 from autodiff.transforms.special_points.branches import direct_use
 from autodiff.transforms.special_points.decisions import DECISIVE, decide
@@ -23,18 +23,32 @@ from autodiff.transforms.special_points.memory import PER_STEP, Remembering, key
 from autodiff.transforms.special_points.mending import Mending, are_known_finite
 from autodiff.transforms.special_points.screening import is_one_plain_kink
 
+_BENT = frozenset(REGISTRY[name] for name in "exp expm1 log log1p sin sinh tan tanh arctan arcsin".split())
+"""The functions whose bend at zero a later quotient is likely to need, as ``expm1(x) / x`` does."""
+
 
 @np.errstate(all="ignore")  # a rule may pass through an infinity that the result never sees
 def _tangent(primitive: Primitive, tangents: list, out: Array, values: list, options: dict) -> Array:
     return primitive.jvp(tangents, out, values, options)
 
 
+def _has_a_zero(x: Array) -> bool:
+    size = getattr(x, "size", 1)
+    return bool(np.count_nonzero(x) != size if size < 1000 else (x == 0).any())
+
+
+def _moves_off_zero(x: Array, dx: Array) -> bool:
+    """Only on a large array is it cheap to look beyond the first element, where a grid has its zero."""
+    plain = np.asarray(contents(x))
+    if not (_has_a_zero(plain) if plain.size >= LARGE else plain.size and not plain.item(0)):
+        return False
+    with unseen():
+        return anywhere((x == 0) & (dx != 0))
+
+
 def _flattens(primitive: Primitive, x: Array, dx: Array, tangent: Array) -> bool:
     """Whether the tangent of a first operand is lost where that is zero, as in a sum of squares."""
-    while isinstance(x, Node):
-        x = x.contents
-    size = getattr(x, "size", 1)
-    if np.count_nonzero(x) == size if size < 1000 else not (x == 0).any():
+    if not _has_a_zero(contents(x)):
         return False
     with unseen():
         if isinstance(primitive, Elementwise):
@@ -98,6 +112,12 @@ class ReplayableForward(Remembering, ScalarForward):
             and _flattens(primitive, values[0], tangents[0], tangent)
         ):
             self.keep_from_here(space_of(out).size)
+        elif (
+            primitive in _BENT
+            and _moves_off_zero(out if primitive is log else values[0], tangents[0])
+            and self.is_short_of_room(out.size)
+        ):
+            self.start_again(out.size)
         if self.keeps_steps:
             self.remember(primitive, operands, tangents, options, result)
         return result

@@ -1,8 +1,8 @@
 """Remembering the latest steps of a pass that has no tape.
 
 Forward mode promises to need little memory. So an ordinary run forgets its steps once they pass a budget, and
-starts to keep them again at a special point that its tangents move, or at a step that flattens a tangent.
-Values from before then count as inputs that move along their tangents.
+starts to keep them again at a special point that its tangents move, at a step that flattens a tangent, and at
+one that bends at zero. Values from before then count as inputs that move along their tangents.
 """
 
 from collections.abc import Sequence
@@ -92,6 +92,16 @@ class Remembering(Progenitor):
         """Keep a few steps on values of this size, the first of which has flattened a tangent."""
         self.keeps_steps = self.has_flattened = True
         self.room = max(self.room, _BUDGET + _AFTER_FLATTENING * size)
+
+    def is_short_of_room(self, size: int) -> bool:
+        """Whether it is about to forget, or has forgotten, steps on values of this size."""
+        is_spent = not self.keeps_steps or self.room < _AFTER_FLATTENING // 2 * size
+        return is_spent and self.is_watching and not self.has_flattened
+
+    def start_again(self, size: int) -> None:
+        """Keep a few steps on values of this size, in place of those before."""
+        self.forget()
+        self.keeps_steps, self.room = True, _BUDGET + _AFTER_FLATTENING * size
 
     def forget(self) -> None:
         self.keeps_steps, self.inputs, self.steps = False, [], []
