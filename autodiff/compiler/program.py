@@ -72,13 +72,13 @@ guard = Primitive(_guard, register=False)
 class Program:
     """Instructions that compute the outputs from the inputs. ``print(program)`` lists them.
 
-    `branches` has the guarded truths on which the user's code chose a way, each with its place.
+    `branches` has the guarded truths on which the user's code chose a way.
     """
 
     inputs: list[Value]
     instructions: list[Instruction]
     outputs: list[Value]
-    branches: dict[Value, str] = field(default_factory=dict)
+    branches: list[Value] = field(default_factory=list)
 
     def count_reads(self) -> Counter[Value]:
         """How often each Value is an operand or an output."""

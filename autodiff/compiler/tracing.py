@@ -28,7 +28,7 @@ from autodiff.reflection.checks import shared_snapshot
 _BITWISE = ("and", "or", "xor", "lshift", "rshift")
 _MOST_LISTED = 1000  # elements that `tolist` keeps traced, at two instructions each
 
-branch_finders: list[Callable[["Trace", Node], str | None]] = []
+branch_finders: list[Callable[[Node], bool]] = []
 """The seam through which `autodiff.transforms.special_points` tells a branch from a mere check."""
 
 LARGEST_INT = 2**53
@@ -275,8 +275,8 @@ class Trace(Progenitor):
         check = Instruction(guard, [node.tag, self._constant(node.contents)], {}, [])
         self.program.instructions.append(check)
         self.guards[Request(request, user_line(), type(node) is TracedInt)] += 1
-        if request == "bool()" and branch_finders and (place := branch_finders[0](self, node)) is not None:
-            self.program.branches[node.tag] = place
+        if (request == "bool()" or node.space.dtype == bool) and branch_finders[0](node):
+            self.program.branches.append(node.tag)
         if not lossless:
             self.hide(f"it needs a plain value for {request} ({user_line()})")
         return node.contents

@@ -164,7 +164,7 @@ def test_checks_on_values_outlast_compiling():
         ad.grad(lambda w: np.average([1.0, 2.0], weights=w))(np.array([1.0, -1.0]))
 
 
-@pytest.mark.parametrize("f", [np.roots, ad.jit(lambda p: np.polymul(p, [1.0, 1.0]))])
+@pytest.mark.parametrize("f", [np.roots, ad.jit(np.roots)])
 def test_a_dropped_coefficient_is_loud(f):
     with pytest.raises(TypeError, match="leading coefficient"):
         ad.vjp(f, np.array([0.0, 1.0, 2.0]))

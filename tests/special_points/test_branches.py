@@ -18,6 +18,7 @@ GRADIENTS = {
     "forward": lambda f: ad.jacobian(f, mode="forward"),
     "jit": lambda f: ad.jit(ad.grad(f)),
     "adapt": lambda f: ad.grad(ad.adapt(f)),
+    "grad of jit": lambda f: ad.grad(ad.jit(f)),
 }
 every_way = pytest.mark.parametrize("way", GRADIENTS)
 
@@ -442,6 +443,11 @@ def test_trimming_within_a_compiled_call():
     f = ad.jit(lambda c: polynomial.polyval(2.0, polynomial.polymul(c, [1.0, 1.0])))
     for c in ([1.0, 2.0], [1.0, 0.0]):
         assert_allclose(ad.grad(f)(np.array(c)), [3, 6])
+
+
+def test_a_compiled_product_keeps_a_leading_zero():
+    f = ad.jit(lambda p: np.polymul(p, [1.0, 1.0]))
+    assert_allclose(ad.jacobian(f)(np.array([0.0, 1.0])), [[1, 0], [1, 1], [0, 1]])
 
 
 def test_newton_from_an_exact_guess():

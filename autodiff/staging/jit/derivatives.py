@@ -13,8 +13,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from autodiff.compiler.program import Program
-from autodiff.core.node import Node
+from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, as_buffer, settle
+from autodiff.core.progenitor import isolated
 from autodiff.core.semantics import using
 from autodiff.core.spaces import Array
 from autodiff.primitives.inner_passes import pullback, pushforward
@@ -36,9 +37,9 @@ class _Rules:
 
         self.pullback = Jitted(pull, captures=False)
         self.pushforward = Jitted(push, captures=False)
-        self.steps = partial(programs.with_its_branches, program)
-        self.meets_special = Jitted(partial(programs.meets_special, self.steps), captures=False)
-        self.moves_special = Jitted(partial(programs.moves_special, self.steps), captures=False)
+        self.program = program
+        self.screened = Jitted(partial(programs.screened, program), captures=False)
+        self.moves_special = Jitted(partial(programs.moves_special, program), captures=False)
         self.may_be_special = lru_cache(16)(partial(programs.may_be_special, program))
         self.reached = lru_cache(16)(partial(_reached, program))
 
@@ -61,8 +62,7 @@ class _CompiledCall(Primitive):
     differentiable = opaque = watched = True
 
     def meets_special(self, out: Array, args: Sequence[Array], options: dict) -> Array:
-        rules, tracked = options["rules"], options["tracked"]
-        return rules.may_be_special(tracked) and rules.meets_special(list(args), tracked)
+        return options["is_special"]
 
     def moves_special(
         self, changes: Sequence[Array], out: Array, args: Sequence[Array], options: dict
@@ -70,7 +70,7 @@ class _CompiledCall(Primitive):
         return options["rules"].moves_special(list(args), list(changes))
 
     def unrolled(self, *args: Array, rules: _Rules, **options: Any) -> tuple:
-        return tuple(rules.steps(*args))
+        return tuple(rules.program(*args))
 
     def needs(self, tracked: tuple[bool, ...]) -> tuple[bool, Sequence[bool]]:
         return False, (True,) * len(tracked)
@@ -86,21 +86,30 @@ class _CompiledCall(Primitive):
             return options["rules"].pushforward(list(args), list(tangents))
 
 
-_compiled_call = _CompiledCall(lambda *operands, outputs, rules, tracked: outputs, "jit", register=False)
+_compiled_call = _CompiledCall(lambda *operands, outputs, rules, is_special: outputs, "jit", register=False)
 
 
-def follow(path: Path, operands: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
-    """The outputs of a Path, as Nodes of whatever follows its operands or the Variables that it read."""
+def follow(path: Path, operands: Sequence[Array], outputs: Sequence[Array]) -> list[Array] | None:
+    """The outputs of a Path, as Nodes of whatever follows its operands or the Variables that it read.
+
+    None says that the function must run eagerly, since one of its branches is at a tie.
+    """
     if path not in _rules:
         _rules[path] = _Rules(path.program)
     rules, inputs = _rules[path], [*operands, *[variable.read() for variable in path.reads]]
     reached = rules.reached(tracked := tuple([isinstance(settle(value), Node) for value in inputs]))
+    is_special = False
+    if rules.may_be_special(tracked):
+        with isolated():
+            is_special, needs_python = rules.screened(list(map(primal, inputs)), tracked)
+        if needs_python:
+            return None
     if not any(reached):
         return list(outputs)
     # A rule may ask an output for its shape, which a Python float does not have.
     strong = tuple(np.float64(out) if type(out) is float else out for out in outputs)
-    results = _compiled_call(*inputs, outputs=strong, rules=rules, tracked=tracked)
+    results = _compiled_call(*inputs, outputs=strong, rules=rules, is_special=is_special)
     return [
-        release(result) if is_reached else as_buffer(release(plain))
-        for result, plain, is_reached in zip(results, outputs, reached, strict=True)
+        release(result) if is_reached else as_buffer(release(output))
+        for result, output, is_reached in zip(results, outputs, reached, strict=True)
     ]

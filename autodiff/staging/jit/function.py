@@ -411,7 +411,8 @@ class Jitted:
         """The result, for the differentiations that are open."""
         from autodiff.staging.jit.derivatives import follow
 
-        return path.commit(signature, follow(path, signature.operands, outputs))
+        followed = follow(path, signature.operands, outputs)
+        return _Eager() if followed is None else path.commit(signature, followed)
 
     def report(self) -> str:
         """What was compiled, what fell back, and why."""

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.tracing import Trace, branch_finders
+from autodiff.compiler.tracing import branch_finders
 from autodiff.core.errors import is_library_frame, package_of
 from autodiff.core.node import Node
 from autodiff.core.spaces import Array
-from autodiff.transforms.special_points.branches import users_branch
+from autodiff.transforms.special_points.branches import branch_in_scipy, users_branch
 from autodiff.transforms.special_points.flags import differentiations, unseen
 from autodiff.transforms.special_points.journal import Site
 
@@ -52,19 +52,13 @@ def _is_trimming() -> bool:
     return frame is not None and frame.f_code.co_qualname in ("trimseq", "poly1d.__init__")
 
 
-def _guarded_branch(trace: Trace, truth: Node) -> str | None:
-    """`users_branch`, for a truth that `jit` guards. A zero that a library drops is lost for good."""
-    test = next((step for step in trace.program.instructions[-4:] if truth.tag in step.results), None)
-    if (
-        test
-        and test.primitive.name == ("equal" if truth.contents else "not_equal")
-        and (_is_trimming() or _newton_turn() is not None)
-    ):
-        trace.hide("a library in it drops a value that is exactly zero")
-    return users_branch()
+def _is_a_branch(truth: Node) -> bool:
+    """Whether truths that `jit` guards are a mask or choose a way, for the user or for these libraries."""
+    is_of_library = _is_trimming() or _newton_turn() is not None or branch_in_scipy()
+    return bool(truth.space.ndim or is_of_library) or users_branch() is not None
 
 
-branch_finders.append(_guarded_branch)
+branch_finders.append(_is_a_branch)
 
 
 def is_trimming_a_divisor() -> bool:

@@ -32,8 +32,8 @@ from autodiff.primitives.shapes import copy
 from autodiff.transforms.special_points.decisions import DECISIVE, note_branch
 from autodiff.transforms.special_points.flags import anywhere, differentiations, either, some, unseen
 from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, parts_of
-from autodiff.transforms.special_points.nearby import any_moves, every_site
-from autodiff.transforms.special_points.sites import SIDES
+from autodiff.transforms.special_points.nearby import any_moves, every_site, nearby_point
+from autodiff.transforms.special_points.sites import COMPARISONS
 from autodiff.transforms.special_points.tape import ReplayableTape
 
 Function = Callable[..., Sequence[Array]]
@@ -53,15 +53,25 @@ def _record(function: Function, args: Sequence[Array], tracked: Sequence[bool]) 
     return journal, slots
 
 
-def with_its_branches(program: Program, *args: Array) -> list[Array]:
-    """Run a Program, and note the branches that its guards stand for. Inequalities alone lose nothing."""
-    steps = [step.primitive for step in program.instructions]
-    if not any(step.watched or (step.name in DECISIVE and step.name not in SIDES) for step in steps):
-        return program(*args)
-    results = replace(program, outputs=[*program.branches, *program.outputs])(*args)
-    for truth, place in zip(results, program.branches.values()):
-        note_branch(truth, place)
-    return results[len(program.branches) :]
+def screened(program: Program, args: Sequence[Array], tracked: Sequence[bool]) -> tuple[Array, Array]:
+    """`meets_special` for a Program, and whether the tracked inputs lead a branch or a mask off a tie.
+
+    The Program holds one way alone, and the derivative may need the other. So Python must take that call.
+    """
+
+    def with_its_branches(*args: Array) -> list[Array]:
+        results = replace(program, outputs=[*program.branches, *program.outputs])(*args)
+        for truth in results[: len(program.branches)]:
+            note_branch(truth)
+        return results[len(program.branches) :]
+
+    journal = _record(with_its_branches, args, tracked)[0]
+    tests = replace(journal, outputs={}, branches=[b._replace(user=None) for b in journal.branches]).pruned()
+    ties = {id(s): s.site.mask for s in tests.steps if s.site and s.primitive.name in COMPARISONS}
+    is_tied = anywhere(either(map(some, ties.values())))
+    return _meets_any(replace(journal, branches=[]).pruned()), is_tied and any_moves(
+        tests, ties, nearby_point(tests)
+    )
 
 
 def may_be_special(program: Program, tracked: Sequence[bool]) -> bool:
@@ -77,8 +87,11 @@ def may_be_special(program: Program, tracked: Sequence[bool]) -> bool:
 
 def meets_special(function: Function, args: Sequence[Array], tracked: Sequence[bool]) -> Array:
     """That method, for a program that is a function of primitives."""
-    steps = _record(function, args, tracked)[0].steps
-    found = either([some(step.site.mask) for step in steps if step.site])
+    return _meets_any(_record(function, args, tracked)[0])
+
+
+def _meets_any(journal: Journal) -> Array:
+    found = either(map(some, every_site(journal).values()))
     return np.False_ if found is None else found
 
 
