@@ -141,10 +141,9 @@ class Progenitor(engine.Progenitor):
             raise TypeError(
                 f"No argument of {name_of(f)} has a tag. Pass floats: 2.0 is followed, and 2 is not."
             )
-        nodes = [
-            x if seed is None else labelled_as(x, self.follow(x, seed)) for x, seed in zip(leaves, seeds)
-        ]
         with self:
+            pairs = zip(leaves, seeds, strict=True)
+            nodes = [x if seed is None else labelled_as(x, self.follow(x, seed)) for x, seed in pairs]
             outputs = Leaves.of_output(f(*structure.unflatten(nodes)), name_of(f))
             values, found = self.unwrap(outputs.values)
         return outputs.rebuild(list(map(release, values))), outputs.structure.unflatten(
