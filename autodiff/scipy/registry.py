@@ -19,9 +19,10 @@ def entries() -> Iterator[tuple[str, list[str]]]:
         ours = import_module(found.name)
         if "__dir__" not in vars(ours):  # it holds rules, and stands in for no module
             continue
-        theirs = vars(import_module(found.name.removeprefix("autodiff.")))
+        module = import_module(found.name.removeprefix("autodiff."))
+        theirs = {name: getattr(module, name) for name in module.__all__}
         ufuncs = [name for name, x in theirs.items() if isinstance(x, np.ufunc) and x in IMPLEMENTATIONS]
-        names = {name for name in (*ours.__all__, *ufuncs) if name in theirs and name[0] != "_"}
+        names = {name for name in (*ours.__all__, *ufuncs) if name in theirs}
         functions = [name for name in names if not isinstance(theirs[name], ModuleType)]
         yield found.name.removeprefix("autodiff.scipy."), sorted(functions, key=lambda x: (x.lower(), x))
 
