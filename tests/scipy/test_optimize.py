@@ -327,3 +327,34 @@ def test_newton_on_a_large_array():
     p = np.linspace(1, 2, 50_000)
     gradient = ad.grad(lambda p: optimize.newton(lambda x: x**3 - p, np.ones(p.size)).sum())(p)
     assert_allclose(gradient, p ** (-2 / 3) / 3, rtol=1e-13)
+
+
+def _gap(x, a):
+    """A list for `a` would be repeated, and not doubled."""
+    return x - np.max(2 * a)
+
+
+def _squared_gap(x, a):
+    return np.sum(_gap(x, a) ** 2)
+
+
+_WITH_ARGS = {
+    "newton": lambda s, args: s.optimize.newton(_gap, 1.0, args=args),
+    "brentq": lambda s, args: s.optimize.brentq(_gap, 0, 5, args=args),
+    "fsolve": lambda s, args: s.optimize.fsolve(_gap, 1.0, args=args)[0],
+    "least_squares": lambda s, args: s.optimize.least_squares(_gap, 1.0, args=args).x[0],
+    "minimize": lambda s, args: s.optimize.minimize(_squared_gap, 1.0, args=args).x[0],
+    "fminbound": lambda s, args: s.optimize.fminbound(_squared_gap, 0, 5, args=args),
+    "direct": lambda s, args: s.optimize.direct(_squared_gap, [(0, 5)], args=args).x[0],
+    "quad": lambda s, args: s.integrate.quad(_gap, 0, 1, args=args)[0],
+    "nquad": lambda s, args: s.integrate.nquad(_gap, [(0, 1)], args=args)[0],
+}
+
+
+@pytest.mark.parametrize("name", _WITH_ARGS)
+def test_a_list_of_args_is_read_as_that_solver_reads_it(name):
+    import scipy.integrate
+
+    solve = _WITH_ARGS[name]
+    slope = round(solve(scipy, [2.0]) - solve(scipy, [1.0]))
+    assert_allclose(ad.grad(lambda a: solve(ad.scipy, [a]))(1.2), slope)

@@ -28,7 +28,7 @@ def _power_weight(kind: str, x: Array, a: Array, b: Array, wvar: Sequence[Array]
 
 
 def _of_one_variable(given: dict[str, Any], x: Array, weight: str | None) -> Array:
-    value = settle(function_in(given)(x, *arguments_in(given)))
+    value = settle(function_in(given)(x, *arguments_in("quad", given)))
     if weight in ("cos", "sin"):
         return value * getattr(np, weight)(given["wvar"] * x)
     return value * _power_weight(weight, x, given["a"], given["b"], given["wvar"]) if weight else value
@@ -42,7 +42,7 @@ def _outermost(name: str, given: dict[str, Any]) -> tuple[Array, Array, dict[str
     """The limits, the options and the integrand ``f(x, weight)`` of the outermost integral."""
     if name in ("quad", "quad_vec"):
         return given["a"], given["b"], given, partial(_of_one_variable, given)
-    args, options = arguments_in(given), given.get("opts") or {}
+    args, options = arguments_in(name, given), given.get("opts") or {}
     if name == "nquad":
         ranges = given["ranges"]
     else:

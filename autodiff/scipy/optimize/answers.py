@@ -31,6 +31,10 @@ from autodiff.transforms.arguments import Function
 _CALLBACKS = """f fun func F fprime fprime2 jac Dfun hess hessp fhess fhess_p callback loss f_eqcons f_ieqcons
 fprime_eqcons fprime_ieqcons""".split()
 
+# These take an `args` that is no tuple for one argument. The others spread a list or an array too.
+_TUPLES_ONLY = """basinhopping bisect brenth brentq fsolve leastsq minimize minimize_scalar quad quad_vec
+ridder root root_scalar toms748""".split()
+
 # How far from the answer a solver may stop, relative to its size: if it reports success, if it does not say
 # whether it ran out of steps, and if it reports failure.
 _LOOSE, _UNSURE, _TIGHT = 0.1, 1e-3, 1e-5
@@ -182,9 +186,12 @@ def function_in(given: Mapping[str, Any]) -> Function:
     return next(given[key] for key in ("f", "func", "fun", "F") if key in given)
 
 
-def arguments_in(given: Mapping[str, Any]) -> tuple:
-    args = given.get("args")
-    return () if args is None else args if isinstance(args, tuple) else (args,)
+def arguments_in(name: str, given: Mapping[str, Any]) -> tuple:
+    """What the solver of this name passes to the user's function, after the unknown."""
+    args = given.get("args", ())
+    if name in _TUPLES_ONLY:
+        return args if isinstance(args, tuple) else (args,)
+    return () if args is None else tuple(args) if np.iterable(args) else (args,)
 
 
 def solver(theirs: Function, rule: Function, module: str = __package__) -> Function:

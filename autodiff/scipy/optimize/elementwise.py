@@ -51,7 +51,7 @@ def _solver(name: str) -> Function:
         result = on_values(search, f, args, options)
         if name.startswith("bracket"):  # where a search starts has no bearing on its answer
             return result
-        value = partial(_value, f, arguments_in(options), options.get("kwargs") or {})
+        value = partial(_value, f, arguments_in(name, options), options.get("kwargs") or {})
         residual = value if name == "find_root" else partial(_slope, value)
         # An element with no answer is NaN, and must not spoil the others.
         is_missing = np.isnan(result.x)

@@ -69,8 +69,7 @@ def _fit(name: str, result: Any, squares: Squares, given: Mapping[str, Any]) -> 
 
 def least_squares(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     """For `leastsq` too."""
-    args = tuple(given.get("args", ())) if name == "least_squares" else arguments_in(given)
-    squares = Squares(function_in(given), args, given)
+    squares = Squares(function_in(given), arguments_in(name, given), given)
     if (fields := _fit(name, result, squares, given)) is None:
         return None
     if (jacobian := squares.jacobian(fields[0])) is not None:

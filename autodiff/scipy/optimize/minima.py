@@ -61,7 +61,7 @@ def _constraints_in(given: Mapping[str, Any]) -> Iterator[Constraint]:
             yield Constraint(product, [getattr(each, "A", np.eye(np.size(each.lb)))], each.lb, each.ub)
     for key, upper in (("eqcons", 0.0), ("ieqcons", np.inf)):  # the form that `fmin_slsqp` takes
         for function in [*given.get(key, ()), *filter(None, [given.get(f"f_{key}")])]:
-            yield Constraint(hooked(function), arguments_in(given), 0.0, upper)
+            yield Constraint(hooked(function), arguments_in("fmin_slsqp", given), 0.0, upper)
 
 
 class Minimum(Condition):
@@ -154,7 +154,7 @@ def find_minimum(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     constraints = (
         [] if isinstance(method, str) and method.lower() in _UNCONSTRAINED else _constraints_in(inner)
     )
-    minimum = Minimum(function, arguments_in(inner), _with_whole(limits, x, given), list(constraints))
+    minimum = Minimum(function, arguments_in(name, inner), _with_whole(limits, x, given), list(constraints))
     if not minimum.is_followed_at(x):
         return None
     y = follow(name, minimum, x, given.get("x0", 1.0), reach_in(result, given))
