@@ -425,6 +425,29 @@ def test_a_jump_that_moves_is_found_however_it_is_written(name, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "dose", [lambda t, p: 1.0 if t < p[1] else 0.0, lambda t, p: np.where(t < p[1], 1 / p[1], 0.0)]
+)
+def test_a_jump_that_is_small_beside_the_rate_but_not_beside_the_derivative(dose, mode):
+    def final(p):
+        return odeint(lambda y, t: dose(t, p) - p[0] * y, 1e6, [0, 3], rtol=1e-12)[-1, 0]
+
+    with pytest.raises(ValueError, match=r"jumps at t = 1\.2"):
+        ad.jacobian(final, mode=mode)(np.array([0.5, 1.2]))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_pulse_whose_tails_are_cut_off_has_no_jump_that_matters(mode):
+    def final(centre):
+        def rate(y, t):
+            return (np.exp(-((t - centre) ** 2) / 2) if abs(t - centre) < 5.5 else 0.0) - 0.1 * y
+
+        return odeint(rate, 0.0, [0, 16], hmax=0.5)[-1, 0]
+
+    assert_allclose(ad.jacobian(final, mode=mode)(8.0), 0.1 * np.sqrt(2 * np.pi) * np.exp(0.005 - 0.8), 1e-5)
+
+
+@pytest.mark.parametrize("mode", MODES)
 def test_phases_of_fixed_length_may_decide_different_things(mode):
     def rate(y, t, p):
         if t < 0.5:

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy
 from numpy.testing import assert_allclose
 from scipy import optimize as so
 
@@ -353,8 +354,6 @@ _WITH_ARGS = {
 
 @pytest.mark.parametrize("name", _WITH_ARGS)
 def test_a_list_of_args_is_read_as_that_solver_reads_it(name):
-    import scipy.integrate
-
     solve = _WITH_ARGS[name]
     slope = round(solve(scipy, [2.0]) - solve(scipy, [1.0]))
     assert_allclose(ad.grad(lambda a: solve(ad.scipy, [a]))(1.2), slope)

@@ -143,7 +143,7 @@ def _find_jumps(
             raise _diverged("The integral")
         places = sorted(nodes, reverse=b < a)
         found = jumps(integrand.function, places, lambda x: params, moving, 1e-8) if any(moving) else ()
-        return np.array(list(found), float)
+        return np.array([jump.before for jump in found], float)
 
 
 _integrated, _jumps = Opaque(_integrate, "quad_integrate"), Opaque(_find_jumps, "quad_jumps")

@@ -5,7 +5,7 @@ wherever it exists. The linearised equation would give zero, in silence.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
@@ -16,9 +16,12 @@ from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.progenitor import Progenitor, active
 from autodiff.core.spaces import Array, space_of
-from autodiff.primitives.kinds import Elementwise
+from autodiff.primitives.inner_passes import pullback, push
+from autodiff.primitives.kinds import Elementwise, or_zeros
 
-_NEGLIGIBLE = 1e-4  # a jump, relative to the largest that its component of the rate gets
+# A jump is measured against the largest that its component of the rate gets. Pieces that were fitted to meet
+# leave a small one, which matters only if moving it would change a derivative by more than a small share.
+_ROUNDING, _SMALL, _SMALL_SHARE = 1e-9, 1e-4, 1e-3
 
 _PIECES: dict[Callable[..., Any], Callable[..., np.ndarray]] = {
     np.remainder: lambda out, x, y: np.rint((x - out) / y),
@@ -138,13 +141,22 @@ def _sample(
         return _Sample(t, primal(function(t, *followed)), watcher.decisions)
 
 
+class Jump(NamedTuple):
+    """Two times that enclose a jump closely, the change between them, and whether that is small."""
+
+    before: float
+    after: float
+    change: np.ndarray
+    is_small: bool
+
+
 def jumps(
     function: Callable[..., Array],
     times: Sequence[float],
     operands: Callable[[float], Sequence[Array]],
     moving: Sequence[bool],
-    least: float = _NEGLIGIBLE,
-) -> Iterator[float]:
+    least: float = _ROUNDING,
+) -> Iterator[Jump]:
     """Where ``function(t, *operands(t))`` jumps, because a decision from a moving operand flips."""
 
     def sample(t: float) -> _Sample:
@@ -152,7 +164,7 @@ def jumps(
 
     samples = list(map(sample, times))
     sizes = np.max([abs(each.rate) for each in samples], axis=0)
-    negligible = least * sizes + 1e-10 * sizes.max() + np.finfo(float).tiny
+    negligible, small = (x * sizes + 1e-10 * sizes.max() + np.finfo(float).tiny for x in (least, _SMALL))
 
     def jump(ends: tuple[_Sample, _Sample]) -> float:
         return np.max(abs(ends[0].rate - ends[1].rate) / negligible) if ends[0].differs(ends[1]) else 0.0
@@ -164,7 +176,35 @@ def jumps(
             middle = sample((ends[0].t + ends[1].t) / 2)
             ends = max((ends[0], middle), (middle, ends[1]), key=jump)
         else:
-            yield ends[0].t
+            change = ends[1].rate - ends[0].rate
+            yield Jump(ends[0].t, ends[1].t, change, bool(np.all(abs(change) <= small)))
+
+
+def _matters(
+    jump: Jump, rate: Callable[..., Array], path: Any, params: Sequence[Array], moving: Sequence[bool]
+) -> bool:
+    """Whether some number acts on the solution by moving a jump, about as much as by the rate's slope in it.
+
+    The time moves by the slope of the comparison's margin in that number, over its pace along the solution.
+    """
+
+    def closest(t: Array, y: Array, *params: Array) -> Array:
+        return nearest_margin(rate, t, y, *params)[0]
+
+    def sizes(function: Callable[..., Array], g: Array) -> np.ndarray:
+        shares = zip(pullback(function, params, moving)(g), params, moving, strict=True)
+        return np.concatenate([abs(or_zeros(share, x)) for share, x, moves in shares if moves], axis=None)
+
+    margins = [closest(t, path(t).copy(), *params) for t in (jump.before, jump.after)]
+    if not (any(moving) and margins[0] * margins[1] <= 0):  # it comes from no comparison
+        return False
+    t, y = np.float64(jump.before), path(jump.before).copy()
+    pace = push(closest, [t, y, *params], [np.float64(1), rate(t, y, *params), *[None] * len(params)])[1]
+    missed = (jump.change @ jump.change) * sizes(partial(closest, t, y), np.float64(1)) / abs(pace)
+    if not missed.any():
+        return False
+    slopes = [sizes(lambda *params, t=t: rate(t, path(t).copy(), *params), jump.change) for t in path.ts[1:]]
+    return bool(np.any(missed > _SMALL_SHARE * (abs(np.diff(path.ts)) @ slopes)))
 
 
 @np.errstate(all="ignore")
@@ -173,12 +213,13 @@ def refuse_jumps(
 ) -> None:
     """Raise if the rate jumps along a solution, where a decision from the state or a moving value flips."""
     times = path.ts[1:]  # a start exactly on a switch crosses nothing
-    for t in jumps(rate, times, lambda t: [path(t).copy(), *params], [True, *moving]):
-        raise JumpError(
-            f"The right-hand side of an ODE, or the derivative of it that this order needs, jumps at t = "
-            f"{t:.6g}, and that time depends on the state or a tracked value ({user_line()}).\n"
-            "End one solve there, at a tracked time or with a terminal event, and start another."
-        )
+    for jump in jumps(rate, times, lambda t: [path(t).copy(), *params], [True, *moving]):
+        if not jump.is_small or _matters(jump, rate, path, params, moving):
+            raise JumpError(
+                "The right-hand side of an ODE, or the derivative of it that this order needs, jumps at t = "
+                f"{jump.before:.6g}, and that time depends on the state or a tracked value ({user_line()}).\n"
+                "End one solve there, at a tracked time or with a terminal event, and start another."
+            )
 
 
 def makes_decisions(
