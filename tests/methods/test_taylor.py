@@ -4,6 +4,7 @@ import functools
 import math
 import warnings
 
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -302,3 +303,10 @@ def test_laplacian_of_containers_and_of_several_arguments():
     by_p, by_y = ad.laplacian(f, ("p", 1))({"a": np.array([1.0, 2.0]), "z": 1 + 2j}, y=2.0)
     assert_allclose([by_p[0], *by_p[1]], [4 * 8 + 4, 6, 12])
     assert_allclose([by_y[0], *by_y[1]], [60, 0, 0])
+
+
+def test_a_series_goes_as_far_as_the_derivatives_do():
+    exact = mpmath.taylor(lambda a: mpmath.gammainc(a, 0, 1.5, regularized=True), 2.5, 2)
+    assert_allclose(ad.taylor(lambda a: special.gammainc(a, 1.5), 2.5, 2), np.array(exact, float), 1e-10)
+    with pytest.raises(TypeError, match="no derivative with respect to its argument a"):
+        ad.taylor(lambda a: special.gammainc(a, 1.5), 2.5, 3)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.errors import LostDerivativeError
 from autodiff.core.primitive import Primitive
 from autodiff.core.spaces import Array
 from autodiff.methods.taylor.series import Recurrence, Series, cauchy, choices, quotient, termwise, total
@@ -19,7 +20,10 @@ Operands = Sequence[Series | None]
 
 @lru_cache(1024)
 def _has_constant_partials(primitive: Primitive, tracked: tuple[bool, ...]) -> bool:
-    reads_out, reads = primitive.needs(tracked)
+    try:
+        reads_out, reads = primitive.needs(tracked)
+    except LostDerivativeError:  # the last derivative that exists. Its rule objects if an order needs it.
+        return False
     return not (reads_out or any(a and b for a, b in zip(reads, tracked, strict=True)))
 
 
