@@ -282,6 +282,29 @@ def test_arms_are_tried_with_no_effect():
     assert ad.value_and_grad(f)(0.0) == (0, 1)
 
 
+def test_arms_that_look_alike_but_do_other_things():
+    def f(x):
+        above, below, notes = np.zeros(1), np.zeros(1), []
+        for z in (x, -x):
+            if z > 0:
+                above[0] += 1
+            else:
+                below[0] += 1
+            notes.append(dict(above=z) if z > 0 else dict(below=z))  # noqa: C408
+            notes.append((notes and 1) if z > 0 else (notes and 2))
+        assert below == 2 and notes == [{"below": 0}, 2] * 2
+        return x
+
+    assert ad.grad(f)(0.0) == 1
+
+
+def test_arms_may_give_arrays():
+    def upwind(speed, left=X, right=X[::-1]):
+        return speed * left if speed > 0 else speed * right
+
+    assert_allclose(ad.jacobian(lambda speed: upwind(speed) - upwind(-speed))(0.0), [3, 3])
+
+
 def indicator(z):
     return float(z != 0)
 
@@ -319,7 +342,8 @@ def with_columns(f):
         *(with_a_safe_divisor, with_a_table),
         with_columns(lambda s: s * (s != 0)),
         with_columns(lambda s: s.where(s > 0, 0) - (-s).mask(-s <= 0, 0)),
-        with_columns(lambda s: s.where(s == 0, np.sin(s)).mask(s == 0, 0.0)),
+        with_columns(lambda s: (2 * s).where(s != 0, np.sin(s)) / 2),
+        with_columns(lambda s: pd.Series(np.where(s == 0, 0.0, s))),
     ],
 )
 def test_a_truth_that_leaves_numpy_and_comes_back(f, way):
@@ -347,6 +371,22 @@ def test_a_truth_that_leaves_for_good_changes_nothing(way):
         return kept[0] * 1.0 + 2 * kept[1] + 0.0 * w[0] + 0.1 * float(w[1] != 0)
 
     assert_allclose(GRADIENTS[way](f)(np.zeros(2)), X)
+
+
+@every_way
+def test_a_truth_is_not_mistaken_for_a_later_constant(way):
+    def f(w):
+        s, count = pd.Series(w), 0
+        count += int(w[0] == 0)
+        kept = w * np.array([z == 0 for z in w]) * 0
+        return s.where(s == 0, np.sin(s)).sum() + 1.0 * w[1] * (1 + w[0]) + kept[0]
+
+    assert_allclose(GRADIENTS[way](f)(np.zeros(2)), X)
+
+
+@every_way
+def test_sorted_keeps_to_one_side_of_a_tie(way):
+    assert_allclose(GRADIENTS[way](lambda w: max(w) + sorted(w)[0] + w[1])(np.zeros(2)), X)
 
 
 @every_way

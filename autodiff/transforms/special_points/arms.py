@@ -6,7 +6,7 @@ elementwise functions are tried. Whatever else the arms do must be the same in b
 
 import dis
 import math
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from inspect import getattr_static
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
@@ -49,12 +49,12 @@ def arms_agree(frame: FrameType, is_recorded: bool) -> bool:
 
 def _distrusting(checked: Collection[Hashable]) -> Reader:
     """A replay does not check what only the arm left out reads. So the arms must agree for other values."""
-    shifts: dict[Hashable, float] = {}
+    others: dict[Hashable, Any] = {}
 
     def read(source: Hashable, value: Any) -> Any:
         if source in checked or isinstance(value, Node) or not _is_numeric(value):
             return value
-        return value + shifts.setdefault(source, math.sqrt(0.1 + len(shifts)))
+        return others.setdefault(source, value + math.sqrt(0.1 + len(others)))
 
     return read
 
@@ -70,22 +70,13 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, Node) or type(value) in NUMBERS or type(value) is np.ndarray
 
 
-def _are_equal(a: Any, b: Any) -> bool:
+def _are_equal(a: Any, b: Any, new: Sequence[Any]) -> bool:
+    """Equal arrays are not alike unless they are `new`, since one of them may be written to."""
     if type(a) is type(b) and type(a) in (tuple, _Unread):
-        return len(a) == len(b) and all(map(_are_equal, a, b))
-    if a is b or not (_is_numeric(a) and _is_numeric(b)):
+        return len(a) == len(b) and all(_are_equal(*pair, new) for pair in zip(a, b))
+    if a is b or not all(_is_numeric(x) and (not np.ndim(x) or id(x) in map(id, new)) for x in (a, b)):
         return a is b
     return np.shape(a) == np.shape(b) and bool(np.all(a == b))
-
-
-def _apply(function: Any, *args: Any) -> Any:
-    ufunc = function if type(function) is np.ufunc else _UFUNCS[function]
-    if len(args) != ufunc.nin or not all(map(_is_numeric, args)):
-        raise TypeError
-    singular, out = getattr(REGISTRY[ufunc.__name__], "singular", None), ufunc(*args)
-    if singular and np.any(singular(*map(primal, (out, *args)))):
-        raise ValueError  # the `if` is there to keep this infinite slope away
-    return out
 
 
 class _Arm:
@@ -95,11 +86,13 @@ class _Arm:
     ----------
     place : the step that it has come to
     stack, stored : what it has left on Python's stack, and in variables
+    new : the values that it has computed
     """
 
     def __init__(self, listing: Listing, place: int, frame: FrameType, read: Reader) -> None:
         self.listing, self.place, self.read = listing, place, read
         self.stack: list[Any] = []
+        self.new: list[Any] = []
         self.stored: dict[str, Any] = {}
         self.variables = variables_of(frame).new_child(self.stored)
 
@@ -119,7 +112,9 @@ class _Arm:
         if name == "JUMP_FORWARD":
             return argument
         if name.startswith("POP_JUMP") and name.endswith(("TRUE", "FALSE")) and argument > step.offset:
-            return argument if bool(_apply(np.not_equal, stack.pop(), 0)) == name.endswith("TRUE") else None
+            return (
+                argument if bool(self._apply(np.not_equal, stack.pop(), 0)) == name.endswith("TRUE") else None
+            )
         if name == "STORE_FAST":
             self.stored[argument] = stack.pop()
         elif name not in _IDLE:
@@ -147,20 +142,29 @@ class _Arm:
             case "BUILD_TUPLE", count:
                 return tuple(popped(count))
             case "UNARY_NEGATIVE", _:
-                return _apply(np.negative, stack.pop())
+                return self._apply(np.negative, stack.pop())
             case "COMPARE_OP", symbol:
-                return _apply(symbol, *popped(2))
+                return self._apply(symbol, *popped(2))
             case "BINARY_OP", _ if not (step.argrepr.endswith("=") and np.ndim(stack[-2])):  # no write
-                return _apply(step.argrepr.removesuffix("="), *popped(2))
+                return self._apply(step.argrepr.removesuffix("="), *popped(2))
             case "CALL", count:
-                return _apply(*popped(count + 1))
+                return self._apply(*popped(count + 1))
         raise LookupError
+
+    def _apply(self, function: Any, *args: Any) -> Any:
+        ufunc = function if type(function) is np.ufunc else _UFUNCS[function]
+        if len(args) != ufunc.nin or not all(map(_is_numeric, args)):
+            raise TypeError
+        singular, out = getattr(REGISTRY[ufunc.__name__], "singular", None), ufunc(*args)
+        if singular and np.any(singular(*map(primal, (out, *args)))):
+            raise ValueError  # the `if` is there to keep this infinite slope away
+        self.new.append(out)
+        return out
 
     def is_like(self, other: "_Arm") -> bool:
         """Whether both have left the same. A variable that one leaves unbound is the other's own."""
         is_over = self.listing.steps[self.place].opname.startswith("RETURN")
-        return _are_equal(tuple(self.stack), tuple(other.stack)) and all(
-            _are_equal(self.variables[name], other.variables[name])
-            for name in self.stored | other.stored
-            if not is_over and name in self.variables and name in other.variables
-        )
+        stored = () if is_over else self.stored | other.stored
+        names = [name for name in stored if name in self.variables and name in other.variables]
+        mine, theirs = [(*arm.stack, *[arm.variables[name] for name in names]) for arm in (self, other)]
+        return _are_equal(mine, theirs, self.new + other.new)

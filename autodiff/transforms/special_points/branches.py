@@ -80,8 +80,8 @@ def was_ever_tied(frame: FrameType, is_tied: bool) -> bool:
     return frame.f_lasti in places
 
 
-def is_max_or_min(frame: FrameType) -> bool:
-    """Whether the comparison that a frame is making is that of Python's `max` or `min`."""
+def only_orders(frame: FrameType) -> bool:
+    """Whether a frame's comparison is that of Python's `max`, `min` or `sorted`, with no key."""
     listing, here = running(frame)
     callee = variables_of(frame).get(listing.name_of(here))
-    return (callee is max or callee is min) and not listing.has_keywords(here)
+    return any(callee is each for each in (max, min, sorted)) and not listing.has_keywords(here)

@@ -26,7 +26,7 @@ from autodiff.numpy.views import is_mapped
 from autodiff.primitives.indexing import add_at, put, take
 from autodiff.transforms.special_points.branches import (
     branch_in_scipy,
-    is_max_or_min,
+    only_orders,
     use_of_truth,
     users_branch,
     users_frame,
@@ -337,7 +337,7 @@ def _by_strict_guard(comparison: Primitive, values: Sequence[Array]) -> Array | 
     """
     if not is_traced(values) or any(space_of(x).ndim or space_of(x).dtype.kind == "c" for x in values):
         return None
-    if not (frame := users_frame()) or not (use_of_truth(frame)[0] == "branch" or is_max_or_min(frame)):
+    if not (frame := users_frame()) or not (use_of_truth(frame)[0] == "branch" or only_orders(frame)):
         return None
     left, right = map(primal, values)
     if was_ever_tied(frame, not (left < right or left > right)):

@@ -145,9 +145,9 @@ class Listing:
             a, b = self.steps[first], self.steps[second]
             if a.opname == "JUMP_FORWARD":
                 first = self.places[a.argval]
-            elif (a.opname, a.argval) != (b.opname, b.argval):
+            elif (a.opname, a.argval) != (b.opname, b.argval) or (a.opname == "KW_NAMES" and a.arg != b.arg):
                 return False
-            elif a.opname.startswith(("RETURN", "JUMP", "RAISE")):
+            elif a.opname.startswith(("RETURN", "JUMP", "RAISE")) and not is_test(a):
                 return True
             else:
                 first, second = first + 1, second + 1

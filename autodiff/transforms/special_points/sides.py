@@ -16,7 +16,7 @@ from autodiff.core.spaces import Array, Space, space_of
 from autodiff.core.tape import Entry
 from autodiff.primitives.kinds import Elementwise, Linear, Multilinear
 from autodiff.transforms.special_points.arms import arms_agree
-from autodiff.transforms.special_points.branches import is_max_or_min, use_of_truth, users_frame
+from autodiff.transforms.special_points.branches import only_orders, use_of_truth, users_frame
 from autodiff.transforms.special_points.flags import is_traced
 from autodiff.transforms.special_points.journal import Key
 from autodiff.transforms.special_points.sites import SIDES
@@ -71,9 +71,7 @@ class Sides:
             self._still[id(frame.f_code), frame.f_lasti] += 1
             return False
         side = self._taken.setdefault(round(gap.imag / gap.real, 9), gap.real > 0)
-        return side != (gap.real > 0) and (
-            is_max_or_min(frame) or arms_agree(frame, is_traced((left, right)))
-        )
+        return side != (gap.real > 0) and (only_orders(frame) or arms_agree(frame, is_traced((left, right))))
 
     def _slope_of(self, value: Array) -> complex:
         if not (isinstance(value, Node) and value.progenitor == self._keeper):
