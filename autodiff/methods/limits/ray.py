@@ -366,12 +366,9 @@ class Ray(Progenitor):
         if any(p < 0 or k for p, k in powers) or unit < UNIT // 12:
             return [Series.of(np.nan * part) for part in parts_of(out)]
         with Taylor(count := max(int(-(-known // unit)) - 1, 1)) as taylor:
+            wanted = [(n * unit, 0) for n in range(1, count + 1)]
             nodes = [
-                value
-                if x is None
-                else Node(
-                    value, taylor, tuple(x.terms.get((n * unit, 0)) for n in range(1, count + 1)), x.space
-                )
+                value if x is None else Node(value, taylor, tuple(map(x.terms.get, wanted)), x.space)
                 for value, x in zip(values, tags, strict=True)
             ]
             found = taylor.unwrap(parts_of(primitive(*nodes, **options)))

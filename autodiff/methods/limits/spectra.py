@@ -40,9 +40,8 @@ def _svd(a: Array, full: bool = False) -> tuple[Array, Array, Array]:
     w, v = eigh(adjoint(a) @ a)
     s, v = np.sqrt(w[..., ::-1]), v[..., ::-1]
     usual = np.linalg.svd(detach(a), full_matrices=False)[2]
-    overlap = np.sum(
-        usual.mT * detach(v), -2, keepdims=True
-    )  # NumPy's own signs, where the vectors are its own
+    # NumPy's own signs, where the vectors are its own.
+    overlap = np.sum(usual.mT * detach(v), -2, keepdims=True)
     v = v * np.where(np.abs(overlap) > 0.5, np.conj(np.sign(overlap)), 1)
     u = a @ v / s[..., None, :]
     if full and m > n:

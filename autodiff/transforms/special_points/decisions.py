@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from math import inf, nextafter
-from typing import Any, Protocol
+from typing import Any
 from weakref import ref
 
 import numpy as np
@@ -20,6 +20,7 @@ from autodiff.core.primitive import REGISTRY, Primitive
 from autodiff.core.progenitor import CONSTANT, Progenitor
 from autodiff.core.snapshots import snapshot
 from autodiff.core.spaces import Array, space_of
+from autodiff.core.tape import Entry
 from autodiff.numpy.conversion import reveal
 from autodiff.numpy.discrete import arguments_of
 from autodiff.numpy.views import is_mapped
@@ -57,42 +58,57 @@ _OTHERS = frozenset({"allclose", "array_equal", "isclose", "isin", "searchsorted
 DECISIVE = COMPARISONS | ORDERINGS | TESTS_FOR_FAULTS | _TESTS_FOR_ZERO | _LOGIC | _OTHERS
 """The primitives with no derivative whose result can hang on a tie."""
 
+_OF_FIXED_SHAPE = ORDERINGS | {"any", "all", "count_nonzero", "last_writes", "searchsorted"}
 _FEW_MEMBERS = 16
 
 
-class Keeper(Protocol):
-    """A progenitor that can list its steps again."""
+class Keeper(Progenitor):
+    """A progenitor that can list its steps again, and what it keeps about the comparisons among them."""
 
-    level: int
-    thread: int
-    paused_by: Any
+    has_poles = False
+    """Whether it has met a singular point."""
+
+    _decisions: "Decisions | None" = None
+    _sides: Sides | None = None
+
+    def decisions(self) -> "Decisions":
+        self._decisions = self._decisions or Decisions(self)
+        return self._decisions
 
     @property
-    def sides(self) -> Sides: ...
+    def is_decided(self) -> bool:
+        """Whether it has followed a tied comparison."""
+        return self._decisions is not None and bool(self._decisions.steps)
 
     @property
-    def has_poles(self) -> bool:
-        """Whether it has met a singular point."""
+    def sides(self) -> Sides:
+        self._sides = self._sides or Sides(self)
+        return self._sides
+
+    def notes(self, site: Site, tags: Sequence[Any]) -> bool:
+        """Whether it wants to note a site, whose operands have these tags."""
+        return True
 
     @property
     def age(self) -> int:
         """How many steps it has listed."""
-
-    def process(self, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array: ...
-
-    def decisions(self) -> "Decisions": ...
-
-    def notes(self, site: Site, tags: Sequence[Any]) -> bool:
-        """Whether it wants to note the site of a comparison, whose operands have these tags."""
+        raise NotImplementedError
 
     def moves(self, node: Node) -> Array:
         """Which elements of one of its Nodes have a derivative that is not zero."""
+        raise NotImplementedError
 
     def key_of(self, node: Node) -> Key:
         """The name in its journal of one of its Nodes."""
+        raise NotImplementedError
+
+    def made_by(self, key: Key) -> Entry | None:
+        """The step that gave a value, if it is at hand."""
+        raise NotImplementedError
 
     def link(self, result: Node, decided: dict[int, Key]) -> None:
         """Note that in the step which gave `result`, the operands at some positions were decisions."""
+        raise NotImplementedError
 
 
 class Decision(Node):
@@ -294,15 +310,7 @@ def note_branch(truth: Array, place: str = "") -> None:
 
 
 def _keeps_shape(primitive: Primitive) -> bool:
-    is_ufunc = isinstance(primitive.function, np.ufunc)
-    return is_ufunc or primitive.name in {
-        *ORDERINGS,
-        "any",
-        "all",
-        "count_nonzero",
-        "last_writes",
-        "searchsorted",
-    }
+    return isinstance(primitive.function, np.ufunc) or primitive.name in _OF_FIXED_SHAPE
 
 
 def _is_in_few(args: Sequence[Array], named: dict[str, Any]) -> bool:
@@ -351,7 +359,7 @@ def _by_strict_guard(comparison: Primitive, values: Sequence[Array]) -> Array | 
     return comparison(left, right)
 
 
-def decide(keeper: Any, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
+def decide(keeper: Keeper, primitive: Primitive, args: Sequence[Array], options: dict[str, Any]) -> Array:
     """Apply a `DECISIVE` primitive to Nodes of a keeper."""
     name = primitive.name
     if name in _TESTS_FOR_ZERO and len(args) == 1 and args[0].space.inexact:

@@ -14,7 +14,7 @@ import numpy as np
 
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.inner_passes import pushforward
-from autodiff.transforms.special_points.flags import anywhere, either, some
+from autodiff.transforms.special_points.flags import anywhere, either, holds_in_any, some
 from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, parts_of
 from autodiff.transforms.special_points.nearby import Suspects, generic, leaves_site, nearby_point
 from autodiff.transforms.special_points.sites import SIDES
@@ -49,7 +49,7 @@ def may_cancel(journal: Journal, doubts: Suspects) -> bool:
         behind = totals(nearby_point(journal, -1.0, _DIGITS), noting)
     except (IndexError, np.linalg.LinAlgError):  # one side is outside the function's domain
         return False
-    if anywhere(either([some(np.logical_and(*sides)) for sides in turned.values()])):
+    if holds_in_any(np.logical_and(*sides) for sides in turned.values()):
         return True  # an inequality such as x * x > 0, which falls as it did on neither side
     here = [_total(journal.outputs[key]) for key in watched if key in journal.outputs]
     here = here if len(here) == len(watched) else totals(journal.given)

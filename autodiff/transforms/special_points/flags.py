@@ -67,3 +67,8 @@ def anywhere(mask: Array | None) -> bool:
             return False
         mask = settle(mask.contents)
     return bool(some(mask))
+
+
+def holds_in_any(masks: Iterable[Array]) -> bool:
+    """`anywhere`, for masks of any shapes, with one guard for them all."""
+    return anywhere(either(map(some, masks)))

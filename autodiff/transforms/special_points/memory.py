@@ -15,15 +15,14 @@ import numpy as np
 from autodiff.compiler.tracing import Trace
 from autodiff.core.node import Node
 from autodiff.core.primitive import NUMBERS, Primitive
-from autodiff.core.progenitor import Progenitor, active
+from autodiff.core.progenitor import active
 from autodiff.core.snapshots import Snapshots, snapshot
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Entry
 from autodiff.primitives.conventions import takes_limits
-from autodiff.transforms.special_points.decisions import Decisions
+from autodiff.transforms.special_points.decisions import Keeper
 from autodiff.transforms.special_points.flags import anywhere, unseen
 from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Site, before_write
-from autodiff.transforms.special_points.sides import Sides
 from autodiff.transforms.special_points.sites import find_site
 
 _BUDGET, PER_STEP = 1 << 14, 64  # in elements
@@ -31,7 +30,7 @@ _AFTER_FLATTENING = 8  # arrays
 _WHEN_NESTED = 16  # times the budget, since a second derivative also hangs on ties that no tangent moves
 
 
-class Remembering(Progenitor):
+class Remembering(Keeper):
     """A progenitor whose tags are tangents, or tuples of them, and which can list its latest steps.
 
     A value is known by the identities of its contents and its tangent, which `steps` keeps alive.
@@ -44,9 +43,7 @@ class Remembering(Progenitor):
     has_flattened : whether a step that it keeps has lost a tangent, though the value moves, as ``x**2`` at 0
     """
 
-    has_flattened = has_poles = False
-    _decisions: Decisions | None = None
-    _sides: Sides | None = None
+    has_flattened = False
 
     def begin_remembering(self, is_nested: bool = False) -> None:
         self.is_watching = self.keeps_steps = takes_limits()
@@ -112,11 +109,6 @@ class Remembering(Progenitor):
             self._decisions.abandon()
             self._decisions = None
 
-    @property
-    def is_decided(self) -> bool:
-        """Whether it has followed a tied comparison."""
-        return self._decisions is not None and bool(self._decisions.steps)
-
     def _kept(self, constant: Array) -> Array:
         if self.room < np.inf:
             return constant.copy() if type(constant) is np.ndarray else snapshot(constant)
@@ -155,26 +147,15 @@ class Remembering(Progenitor):
             self.has_poles |= site.kind == "singular"
 
     def moves(self, node: Node) -> Array:
-        """Which elements of one of its Nodes have a derivative that is not zero."""
         return self.direction(node.contents, node.tag) != 0
 
     @property
     def age(self) -> int:
         return len(self.steps)
 
-    def decisions(self) -> Decisions:
-        if self._decisions is None:
-            self._decisions = Decisions(self)
-        return self._decisions
-
     def key_of(self, node: Node) -> Key:
         self.steps.append((None, (node.handle(),), None, {}, None, None))
         return "value", id(node.contents), id(node.tag)
-
-    @property
-    def sides(self) -> Sides:
-        self._sides = self._sides or Sides(self)
-        return self._sides
 
     def made_by(self, key: Key) -> Entry | None:
         """The step that gave a value, if it is among the latest."""

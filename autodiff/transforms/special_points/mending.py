@@ -18,7 +18,7 @@ from autodiff.core.spaces import Array, space_of
 from autodiff.numpy.loading import load
 from autodiff.primitives.inner_passes import pullback, pushforward
 from autodiff.transforms.monitoring import monitor
-from autodiff.transforms.special_points.flags import anywhere, differentiations, either, some, unseen
+from autodiff.transforms.special_points.flags import differentiations, holds_in_any, unseen
 from autodiff.transforms.special_points.journal import Journal, Key
 from autodiff.transforms.special_points.nonfinite import shadows
 from autodiff.transforms.special_points.screening import meets, needs_limit
@@ -61,21 +61,15 @@ class Mending:
         is_cleared: bool,
         has_poles: bool = False,
     ) -> None:
-        self._make_journal, self.takes_limit, self.has_poles, self.has_faults = (
-            journal,
-            False,
-            has_poles,
-            False,
-        )
+        self._make_journal, self.has_poles = journal, has_poles
+        self.takes_limit = self.has_faults = False
         self._guards: list[Instruction] = []
         if is_cleared and are_known_finite(results.values()):
             return
         is_nested, trace = differentiations() > 0, next(iter(active()), None)
         start = len(trace.program.instructions) if isinstance(trace, Trace) else None
         with unseen(), using(None), np.errstate(all="ignore"):
-            self.has_faults = anywhere(
-                either([some(np.logical_not(np.isfinite(y))) for y in results.values()])
-            )
+            self.has_faults = holds_in_any(np.logical_not(np.isfinite(y)) for y in results.values())
             if not is_cleared:
                 self.takes_limit = needs_limit(self.journal, is_nested)
                 steps = [step for step in self.journal.steps if step.site]
@@ -185,7 +179,7 @@ def filled(vectors: Sequence[Array], likes: Sequence[Array]) -> list[Array]:
 
 def _has_nan(vectors: Sequence[Array]) -> bool:
     with unseen():
-        return anywhere(either([some(np.isnan(vector)) for vector in vectors if vector is not None]))
+        return holds_in_any(np.isnan(vector) for vector in vectors if vector is not None)
 
 
 def _shows_the_same(
@@ -195,7 +189,7 @@ def _shows_the_same(
     is_nested = differentiations() > 0
     with unseen():
         pairs = [(0.0 if a is None else a, b) for a, b in zip(usual, found, strict=True) if b is not None]
-        if anywhere(either([some(~np.isclose(a, b, 1e-9, 0, equal_nan=True)) for a, b in pairs])):
+        if holds_in_any(~np.isclose(a, b, 1e-9, 0, equal_nan=True) for a, b in pairs):
             return False
         if not is_nested:
             return True
@@ -205,7 +199,7 @@ def _shows_the_same(
 
         point = [settle(journal.given[key]) for key in journal.sources]
         slopes = pushforward(moved, point, [space_of(x).ones() for x in point])[1]
-        return anywhere(either([some(~np.isfinite(slope)) for slope in slopes]))
+        return holds_in_any(~np.isfinite(slope) for slope in slopes)
 
 
 def _marked(vector: Array | None, mark: Array | None) -> Array | None:

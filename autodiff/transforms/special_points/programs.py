@@ -30,7 +30,14 @@ from autodiff.core.progenitor import active
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.shapes import copy
 from autodiff.transforms.special_points.decisions import DECISIVE, note_branch
-from autodiff.transforms.special_points.flags import anywhere, differentiations, either, some, unseen
+from autodiff.transforms.special_points.flags import (
+    anywhere,
+    differentiations,
+    either,
+    holds_in_any,
+    some,
+    unseen,
+)
 from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, parts_of
 from autodiff.transforms.special_points.nearby import any_moves, every_site, nearby_point
 from autodiff.transforms.special_points.sites import COMPARISONS
@@ -68,7 +75,7 @@ def screened(program: Program, args: Sequence[Array], tracked: Sequence[bool]) -
     journal = _record(with_its_branches, args, tracked)[0]
     tests = replace(journal, outputs={}, branches=[b._replace(user=None) for b in journal.branches]).pruned()
     ties = {id(s): s.site.mask for s in tests.steps if s.site and s.primitive.name in COMPARISONS}
-    is_tied = anywhere(either(map(some, ties.values())))
+    is_tied = holds_in_any(ties.values())
     return _meets_any(replace(journal, branches=[]).pruned()), is_tied and any_moves(
         tests, ties, nearby_point(tests)
     )

@@ -14,7 +14,7 @@ from autodiff.core.node import primal
 from autodiff.core.spaces import Array, space_of
 from autodiff.primitives.kinds import Elementwise, Multilinear
 from autodiff.transforms.special_points.doubts import may_cancel
-from autodiff.transforms.special_points.flags import anywhere, either, is_traced, some
+from autodiff.transforms.special_points.flags import anywhere, either, holds_in_any, is_traced, some
 from autodiff.transforms.special_points.journal import Journal, JournalStep, Key, Recalled, Site
 from autodiff.transforms.special_points.nearby import (
     Suspects,
@@ -48,9 +48,9 @@ def needs_limit(journal: Journal, is_nested: bool) -> bool:
     for step in sited:  # looking into a program is too dear to do for nothing
         if step.site.kind == "program" and not anywhere(step.site.mask):  # type: ignore[union-attr]
             del suspects[id(step)]
-    if _has_any(suspects) and anywhere(any_moves(journal, suspects, nearby_point(journal))):
+    if holds_in_any(suspects.values()) and anywhere(any_moves(journal, suspects, nearby_point(journal))):
         return True
-    return _has_any(doubts) and may_cancel(journal, doubts)
+    return holds_in_any(doubts.values()) and may_cancel(journal, doubts)
 
 
 def _all_stay_under_jit(journal: Journal) -> bool:
@@ -63,10 +63,6 @@ def _all_stay_under_jit(journal: Journal) -> bool:
     return not primal(moves) and not anywhere(moves)
 
 
-def _has_any(suspects: Suspects) -> bool:
-    return anywhere(either(map(some, suspects.values())))
-
-
 def is_one_plain_kink(sites: Collection[Site]) -> bool:
     """A shortcut of the first test, which needs no journal."""
     return len(sites) == 1 and all(
@@ -75,7 +71,7 @@ def is_one_plain_kink(sites: Collection[Site]) -> bool:
 
 
 def meets(steps: Sequence[JournalStep]) -> bool:
-    return anywhere(either([some(step.site.mask) for step in steps]))  # type: ignore[union-attr]
+    return holds_in_any(step.site.mask for step in steps)  # type: ignore[union-attr]
 
 
 def _holds_on_one_side(journal: Journal, sited: Sequence[JournalStep]) -> bool:
@@ -86,7 +82,7 @@ def _holds_on_one_side(journal: Journal, sited: Sequence[JournalStep]) -> bool:
         return False
     for side in (1.0, -1.0):
         known = journal.replay(nearby_point(journal, side), wanted=[each.key for each in journal.branches])
-        if not anywhere(either([some(known[each.key] != each.outcome) for each in journal.branches])):
+        if not holds_in_any(known[each.key] != each.outcome for each in journal.branches):
             return True
     return False
 
@@ -113,11 +109,9 @@ def _has_lone_branch(journal: Journal) -> bool:
         return found
 
     ahead = failures(1.0)
-    if not anywhere(either(map(some, ahead.values()))):
+    if not holds_in_any(ahead.values()):
         return False
-    return anywhere(
-        either([some(np.logical_and(ahead[key], fails)) for key, fails in failures(-1.0).items()])
-    )
+    return holds_in_any(np.logical_and(ahead[key], fails) for key, fails in failures(-1.0).items())
 
 
 def _suspects(journal: Journal) -> tuple[Suspects, Suspects]:

@@ -6,20 +6,22 @@ where an earlier comparison was at the same tie, such a one is answered as it wo
 """
 
 from collections import Counter
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 from weakref import proxy
 
 import numpy as np
 
 from autodiff.core.node import Node, primal
 from autodiff.core.spaces import Array, Space, space_of
-from autodiff.core.tape import Entry
 from autodiff.primitives.kinds import Elementwise, Linear, Multilinear
 from autodiff.transforms.special_points.arms import arms_agree
 from autodiff.transforms.special_points.branches import only_orders, use_of_truth, users_frame
 from autodiff.transforms.special_points.flags import is_traced
 from autodiff.transforms.special_points.journal import Key
 from autodiff.transforms.special_points.sites import SIDES
+
+if TYPE_CHECKING:
+    from autodiff.transforms.special_points.decisions import Keeper
 
 OTHER_SIDE = {
     "greater": "greater_equal",
@@ -32,14 +34,6 @@ _DEPTH = 8  # steps. A value from further back counts as an input.
 _PATIENCE = 4  # ties that do not move, after which a line is taken to have no others
 
 
-class Historian(Protocol):
-    """A progenitor that can tell where its values came from."""
-
-    def key_of(self, node: Node) -> Key: ...
-
-    def made_by(self, key: Key) -> Entry | None: ...
-
-
 class Sides:
     """The sides that tied comparisons of scalars took.
 
@@ -47,7 +41,7 @@ class Sides:
     generic directions, which are the parts of one complex number.
     """
 
-    def __init__(self, keeper: Historian) -> None:
+    def __init__(self, keeper: "Keeper") -> None:
         self._keeper = proxy(keeper)
         self._slopes: dict[Key, list[Array]] = {}
         self._taken: dict[float, bool] = {}

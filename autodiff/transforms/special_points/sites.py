@@ -45,9 +45,8 @@ def special_elements(primitive: Any, out: Array, values: Sequence[Array], option
     if hasattr(primitive, "degenerate"):
         return "spectral", primitive.degenerate(out, *values)
     is_changed = may_differ() and primitive.kink.convention == "mean"  # the user may have chosen one side
-    return "arbitrary" if is_changed else primitive.kink.convention, primitive.kink.where(
-        out, *values, **options
-    )
+    kind = "arbitrary" if is_changed else primitive.kink.convention
+    return kind, primitive.kink.where(out, *values, **options)
 
 
 def search_of(operands: Sequence[Array], options: dict) -> tuple[Array, Array, int]:

@@ -23,7 +23,7 @@ from autodiff.primitives.conventions import takes_limits
 from autodiff.primitives.elementwise import add
 from autodiff.primitives.spectra import with_checks
 from autodiff.transforms.special_points.branches import direct_use
-from autodiff.transforms.special_points.decisions import DECISIVE, Decisions, decide
+from autodiff.transforms.special_points.decisions import DECISIVE, Keeper, decide
 from autodiff.transforms.special_points.flags import differentiations
 from autodiff.transforms.special_points.journal import (
     Branch,
@@ -41,7 +41,7 @@ from autodiff.transforms.special_points.scalar_screening import (
     drop_unread_sites,
 )
 from autodiff.transforms.special_points.screening import is_one_plain_kink
-from autodiff.transforms.special_points.sides import OTHER_SIDE, Sides
+from autodiff.transforms.special_points.sides import OTHER_SIDE
 from autodiff.transforms.special_points.sites import find_site
 from autodiff.transforms.tape_forward import push_along
 
@@ -50,7 +50,7 @@ _SMALL = 1024
 _COMPARISON_NAMES = {name: ufunc.__name__ for name, ufunc in COMPARISONS.items()}
 
 
-class ReplayableTape(ScalarTape):
+class ReplayableTape(ScalarTape, Keeper):
     """A tape whose `pull` and `push` are right at ties and singular points.
 
     Attributes
@@ -62,9 +62,6 @@ class ReplayableTape(ScalarTape):
     links : by slot, the operands that were decisions
     """
 
-    has_poles = False
-    _decisions: Decisions | None = None
-    _sides: Sides | None = None
     _mending: tuple[tuple, Mending] | None = None
 
     def __init__(self) -> None:
@@ -147,22 +144,12 @@ class ReplayableTape(ScalarTape):
                 if type(kept) is Space and entry.parents[position] is None:
                     self.unread[slot, position] = self._kept(constants[position])
         if primitive.watched:
-            results = self.unwrap(parts_of(out))[0]
-            self.meet(
-                slot,
-                primitive,
-                tuple(results) if type(out) is tuple else results[0],
-                self.unwrap(args)[0],
-                options,
-            )
+            parts = self.unwrap(parts_of(out))[0]
+            result = tuple(parts) if type(out) is tuple else parts[0]
+            self.meet(slot, primitive, result, self.unwrap(args)[0], options)
         return out
 
-    def notes(self, site: Site, slots: Sequence[int | None]) -> bool:
-        """Whether to note the site of a comparison."""
-        return True
-
     def moves(self, node: Node) -> Array:
-        """Which elements of one of its Nodes have a derivative that is not zero."""
         generator = np.random.default_rng(0)
         with paused([self]):
             seeds = {
@@ -176,24 +163,14 @@ class ReplayableTape(ScalarTape):
     @property
     def has_sites(self) -> bool:
         """Whether it has met a special point, other than in Python's own branches."""
-        return bool(self.sites or self.scalar_sites or (self._decisions and self._decisions.steps))
+        return bool(self.sites or self.scalar_sites or self.is_decided)
 
     @property
     def age(self) -> int:
         return len(self.entries) + len(self.log) // RECORD.size
 
-    def decisions(self) -> Decisions:
-        if self._decisions is None:
-            self._decisions = Decisions(self)
-        return self._decisions
-
     def key_of(self, node: Node) -> Key:
         return node.tag
-
-    @property
-    def sides(self) -> Sides:
-        self._sides = self._sides or Sides(self)
-        return self._sides
 
     def made_by(self, slot: Any) -> Entry:
         return self.entries[slot] if slot >= 0 else self._decode(-slot - RECORD.size)
@@ -227,15 +204,10 @@ class ReplayableTape(ScalarTape):
                     journal.given["change of", slot] = own.zeros()
                     journal.add(JournalStep(add, (slot, ("change of", slot)), {}, (slot,), (own, own), own))
         for number, (name, left, right, value, place) in enumerate(self.scalar_branches):
-            operands, comparison = (
-                (left, journal.constant(value) if right == UNTRACKED else right),
-                REGISTRY[name],
-            )
-            truth, site = comparison(value, value), Site("arbitrary", np.True_)
-            journal.add(
-                JournalStep(comparison, operands, {}, [("branch", number)], (value, value), truth, site)
-            )
-            journal.branches.append(Branch(("branch", number), truth, place))
+            operands = left, journal.constant(value) if right == UNTRACKED else right
+            key, truth, site = ("branch", number), REGISTRY[name](value, value), Site("arbitrary", np.True_)
+            journal.add(JournalStep(REGISTRY[name], operands, {}, [key], (value, value), truth, site))
+            journal.branches.append(Branch(key, truth, place))
         return journal.pruned()
 
     def step(self, journal: Journal, slot: int, entry: Entry, linked: dict[int, Key]) -> JournalStep:
@@ -251,11 +223,8 @@ class ReplayableTape(ScalarTape):
         primitive: Any = entry.primitive
         site = self.sites.get(slot)
         if slot in self.scalar_sites:
-            site = Site(
-                "singular" if primitive.singular else primitive.kink.convention,
-                np.True_,
-                self.scalar_sites[slot],
-            )
+            kind = "singular" if primitive.singular else primitive.kink.convention
+            site = Site(kind, np.True_, self.scalar_sites[slot])
         return JournalStep(primitive, operands, entry.options, keys, entry.args, out, site)
 
     def mending(
@@ -265,7 +234,7 @@ class ReplayableTape(ScalarTape):
 
         `release` says that no other results will be asked about.
         """
-        has_arrays = self.sites or (self._decisions and self._decisions.steps)
+        has_arrays = self.sites or self.is_decided
         has_scalars = self.scalar_sites or self.scalar_branches
         if not self.is_watching or (not (has_arrays or has_scalars) and are_known_finite(results.values())):
             return None
@@ -277,7 +246,7 @@ class ReplayableTape(ScalarTape):
                     drop_unread_sites(self, results)
                 is_cleared = not has_scalars or (not active() and all_are_harmless(self, is_nested))
             else:
-                is_alone = not (has_scalars or is_nested or (self._decisions and self._decisions.steps))
+                is_alone = not (has_scalars or is_nested or self.is_decided)
                 is_cleared = is_alone and is_one_plain_kink(self.sites.values())
             journal = partial(type(self).journal, proxy(self), sources, results)
             self._mending = question, Mending(journal, results, is_cleared, self.has_poles)
