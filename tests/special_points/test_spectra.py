@@ -150,3 +150,12 @@ def test_the_vectors_that_svd_adds():
     projected = ad.grad(lambda a: np.sum((WEIGHTS[0] @ np.linalg.svd(a)[0][:, 1:]) ** 2))(a)
     along = WEIGHTS[0] @ a / np.sum(a * a)
     assert_allclose(projected, 2 * along * (along * a - WEIGHTS[0][:, None]))
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_singular_values_that_stay_zero(mode):
+    def f(x):  # |x|² |v|²
+        return np.linalg.norm(np.outer(x, [1.0, -2.0, 0.5]), "nuc") ** 2
+
+    hessian = ad.jacobian(ad.jacobian(f, mode=mode), mode=mode)(np.zeros(3))
+    assert_allclose(hessian, 10.5 * np.eye(3), atol=1e-10)

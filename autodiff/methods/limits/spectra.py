@@ -39,6 +39,7 @@ def _svd(a: Array, full: bool = False) -> tuple[Array, Array, Array]:
         return adjoint(vh), s, adjoint(u)
     w, v = eigh(adjoint(a) @ a)
     s, v = np.sqrt(w[..., ::-1]), v[..., ::-1]
+    s = np.where(s == 0, 0, s)  # zero all along the ray, where the root's slope would magnify rounding
     usual = np.linalg.svd(detach(a), full_matrices=False)[2]
     # NumPy's own signs, where the vectors are its own.
     overlap = np.sum(usual.mT * detach(v), -2, keepdims=True)
