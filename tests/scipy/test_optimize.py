@@ -357,3 +357,24 @@ def test_a_list_of_args_is_read_as_that_solver_reads_it(name):
     solve = _WITH_ARGS[name]
     slope = round(solve(scipy, [2.0]) - solve(scipy, [1.0]))
     assert_allclose(ad.grad(lambda a: solve(ad.scipy, [a]))(1.2), slope)
+
+
+def test_other_ways_to_return_a_slope_with_the_value():
+    def least(a):
+        return optimize.minimize(lambda x: [np.sum((x - 2 * a) ** 2), 2 * (x - 2 * a)], [0.0], jac=True).x[0]
+
+    def root(a):
+        return optimize.root(lambda x: (x - 2 * a, np.eye(1)), [0.0], jac=1).x[0]
+
+    assert_allclose([ad.grad(least)(1.0), ad.grad(root)(1.0)], 2)
+
+
+def test_the_covariance_of_parameters_in_very_different_units():
+    x = np.linspace(-1, 1, 5)
+    columns = np.stack([1e-9 * x, np.full(5, 1e8)], 1)
+
+    def variance(sigma):
+        line, options = lambda _, *p: columns @ p, {"absolute_sigma": True, "jac": lambda *_: columns}
+        return optimize.curve_fit(line, x, x + 1, [1e9, 1e-8], sigma * np.ones(5), **options)[1][0, 0]
+
+    assert_allclose(ad.grad(variance)(0.5), 2 * 0.5 * 1e18 / (x @ x))

@@ -161,3 +161,12 @@ def test_a_loop_variable_is_as_it_was():
 def test_what_does_not_converge_has_no_derivative(f, transform):
     with pytest.raises(ad.ConvergenceError):
         transform(lambda p: integrate.quad(f, 0, 1, (p,))[0], 0.3)
+
+
+@pytest.mark.parametrize("a", [-0.5, 0.5])
+def test_a_complex_integral_in_either_direction(a):
+    def f(p):
+        return ad.scipy.integrate.quad(lambda x: np.exp(1j * p[0] * x), p[1], 0, complex_func=True)[0].imag
+
+    p = np.array([0.7, a])
+    assert_allclose(ad.grad(f)(p), [(f(p + h) - f(p - h)) / 2e-5 for h in 1e-5 * np.eye(2)], 1e-7)

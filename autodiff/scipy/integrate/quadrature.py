@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -72,12 +72,20 @@ def _is_rough_at_an_end(f: Function, a: Array, b: Array) -> bool:
     return True
 
 
+@cache
+def _sorts_complex_limits() -> bool:
+    """SciPy 1.17 puts the limits of a complex integral in order, and does not change its sign for that."""
+    return integrate.quad(lambda x: 1.0, 1, 0, complex_func=True)[0].real > 0
+
+
 def _follow(
     name: str, given: dict[str, Any], closure: Closure, params: Sequence[Array], value: Array
 ) -> Array:
     """SciPy's value as a function of the limits and of the tracked values in reach of the arguments."""
     a, b, options, _ = _outermost(name, given)
     a, b, weight = settle(a) * np.float64(1), settle(b) * np.float64(1), options.get("weight")
+    if options.get("complex_func") and _sorts_complex_limits():  # the derivative must be that of its value
+        a, b = settle(np.where(b < a, b, a)[()]), settle(np.where(b < a, a, b)[()])
     # A weight that moves becomes a factor of the integrand.
     moves = bool(weight) and is_followed(options["wvar"])
     is_factor = moves or (is_followed(a, b) and weight not in (None, "cos", "sin"))

@@ -8,6 +8,7 @@ import numpy as np
 from autodiff.core.primitive import settle
 from autodiff.core.spaces import Array
 from autodiff.numpy.conversion import as_array
+from autodiff.primitives.elementwise import detach
 from autodiff.scipy.optimize.answers import (
     answer_in,
     arguments_in,
@@ -51,7 +52,10 @@ class Squares(Minimum):
 
 
 def _inverse_normal(jacobian: Array) -> Array:
-    inverse = np.linalg.pinv(jacobian)
+    """The columns are scaled first, or `pinv` would drop a parameter whose units make its column small."""
+    sizes = np.max(abs(detach(jacobian)), 0)
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    inverse = np.linalg.pinv(jacobian / sizes) / sizes[:, None]
     return inverse @ inverse.T
 
 

@@ -79,7 +79,8 @@ class Minimum(Condition):
 
     def objective(self, x: Array) -> Array:
         out = self.function(x, *self.args)
-        return np.sum(settle(out[0] if type(out) is tuple else out))  # a tuple brings the gradient along
+        brings_gradient = type(out) in (tuple, list) and len(out) > 1
+        return np.sum(settle(out[0] if brings_gradient else out))
 
     def limited(self, x: Array) -> list[Array]:
         """The values that bounds and constraints limit, with their lower limits and their upper ones."""

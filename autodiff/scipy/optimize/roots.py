@@ -115,7 +115,7 @@ def _margin(x: Array, root: _Root) -> Array:
 
 
 def find_root(name: str, result: Any, given: Mapping[str, Any]) -> Any:
-    has_slope = any(given.get(key) is True for key in ("jac", "fprime", "fprime2"))
+    has_slope = any(not callable(x) and x for x in map(given.get, ("jac", "fprime", "fprime2")))
     root = _Root(function_in(given), arguments_in(name, given), has_slope, name == "fixed_point")
     x = answer_in(result)
     if not is_followed(residual := root(_copied(x))):
