@@ -170,3 +170,16 @@ def test_a_complex_integral_in_either_direction(a):
 
     p = np.array([0.7, a])
     assert_allclose(ad.grad(f)(p), [(f(p + h) - f(p - h)) / 2e-5 for h in 1e-5 * np.eye(2)], 1e-7)
+
+
+@pytest.mark.parametrize("wrap", [ad.adapt, ad.jit])
+def test_a_moving_jump_is_placed_by_its_own_comparison(wrap):
+    def gated(p):
+        return si.quad(lambda x: (1.0 if p[1] > 0 else 2.0) * (x < p[0]), 0, 2, points=[p[0]])[0]
+
+    def stairs(a):
+        return si.quad(lambda x: np.floor(a * x), 0, 1, points=[1 / a])[0]
+
+    assert_allclose(wrap(ad.grad(gated))(np.array([0.7, 0.0]))[0], 2)
+    with pytest.raises(ad.ConvergenceError, match="jump"):
+        wrap(ad.grad(stairs))(1.3)

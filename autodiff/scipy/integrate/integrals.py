@@ -28,7 +28,6 @@ from autodiff.primitives.kinds import chain, or_zeros
 from autodiff.reflection.closures import Closure
 from autodiff.scipy.found_values import NotConverged
 from autodiff.scipy.integrate.switches import is_seeking_jumps, jumps, nearest_margin
-from autodiff.scipy.optimize.answers import is_followed
 from autodiff.scipy.optimize.roots import root_near
 from autodiff.scipy.plain_steps import in_any_item
 from autodiff.transforms.special_points import inner_passes as with_limits
@@ -142,7 +141,11 @@ def _find_jumps(
         if _quadpack(mixture, a, b, integrand.options) is None:
             raise _diverged("The integral")
         places = sorted(nodes, reverse=b < a)
-        found = jumps(integrand.function, places, lambda x: params, moving, 1e-8) if any(moving) else ()
+        found = list(jumps(integrand.function, places, lambda x: params, moving, 1e-8)) if any(moving) else []
+        for jump in found:
+            before, after = (_margin(x, integrand.function, *params) for x in (jump.before, jump.after))
+            if np.sign(before) == np.sign(after):  # the jump comes from a rounding, not from a comparison
+                raise _diverged("The search for a jump in the integrand")
         return np.array([jump.before for jump in found], float)
 
 
@@ -153,8 +156,9 @@ def _integral(a: Array, b: Array, *params: Array, integrand: Integrand) -> Array
     return integral(_integrated(a, b, *params, integrand=integrand), a, b, *params, integrand=integrand)
 
 
-def _margin(x: Array, integrand: Integrand, *params: Array) -> Array:
-    return nearest_margin(integrand, x, *params)[0]
+def _margin(x: Array, function: Function, *params: Array) -> Array:
+    """A comparison of the parameters alone makes no jump, however close it is."""
+    return nearest_margin(lambda x: function(x, *params), x)[0]
 
 
 def _in_pieces(
@@ -166,8 +170,6 @@ def _in_pieces(
     edges = [a]
     for place in places:
         x = root_near("The search for a jump in an integrand", _margin, (integrand, *params), place)
-        if not is_followed(x):  # the jump comes from a rounding, not from a comparison
-            raise _diverged("The search for a jump in the integrand")
         gap = np.where(a < b, 1e-12, -1e-12) * np.where(place == 0, 1.0, abs(place))
         edges += [settle(x - gap), settle(x + gap)]
     edges.append(b)
