@@ -491,3 +491,15 @@ def test_a_derivative_does_not_repeat_the_solve_for_the_values(solver, monkeypat
     slope = ad.grad(lambda k: solver(lambda t, y: -k * y, [1.0], [0.0, 1.0, 2.0])[-1, 0])(0.5)
     assert_allclose(slope, -2 / np.e, 1e-7)
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_event_that_jumps_across_zero_and_has_a_slope_too(mode):
+    def times(p):
+        def event(t, y):
+            return (y[0] - 0.5) * (1 if t < p[1] else -1)
+
+        return solve_ivp(lambda t, y: -p[0] * y, (0, 3), [1.0], events=event, **TIGHT).t_events[0]
+
+    exact = [[0, 1], [-np.log(2) / 0.5**2, 0]]
+    assert_allclose(ad.jacobian(times, mode=mode)(np.array([0.5, 0.7])), exact, atol=1e-6)

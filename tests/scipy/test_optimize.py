@@ -378,3 +378,18 @@ def test_the_covariance_of_parameters_in_very_different_units():
         return optimize.curve_fit(line, x, x + 1, [1e9, 1e-8], sigma * np.ones(5), **options)[1][0, 0]
 
     assert_allclose(ad.grad(variance)(0.5), 2 * 0.5 * 1e18 / (x @ x))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [lambda x, a: int(x + a) - 1.5, lambda x, a: np.searchsorted(a * np.arange(3), x) - 1.5],
+)
+def test_a_root_on_a_step_that_no_comparison_places(step):
+    with pytest.raises(TypeError, match="stopped at a jump"):
+        ad.grad(lambda a: optimize.bisect(step, 0.1, 3, args=(a,)))(0.7)
+    with pytest.raises((TypeError, ad.SingularJacobianError), match=r"stopped at a jump|singular"):
+        ad.jit(ad.grad(lambda a: optimize.bisect(step, 0.1, 3, args=(a,))))(0.7)
+
+
+def test_a_root_on_a_step_that_stays_where_it_is():
+    assert_allclose(ad.grad(lambda a: a * optimize.bisect(lambda x: int(x) - int(a) - 1.5, 0.1, 3))(0.7), 2)

@@ -12,6 +12,7 @@ import numpy as np
 
 from autodiff.core.node import primal
 from autodiff.core.primitive import settle
+from autodiff.core.progenitor import isolated
 from autodiff.core.spaces import Array, space_of
 from autodiff.methods.implicit.plain import Opaque
 from autodiff.primitives.inner_passes import pullback, push
@@ -19,7 +20,7 @@ from autodiff.primitives.kinds import chain, or_zeros
 from autodiff.primitives.shapes import stack
 from autodiff.scipy.integrate.adjoint import cotangents
 from autodiff.scipy.integrate.solvers import distinct_times, states_at
-from autodiff.scipy.integrate.switches import margin
+from autodiff.scipy.integrate.switches import makes_decisions, margin
 from autodiff.scipy.integrate.systems import System, TangentSystem, UserSystem
 
 
@@ -168,7 +169,7 @@ adjoint = _Adjoint(_adjoint, "ode_adjoint")
 
 
 def _levels(
-    event: Callable[..., Array],
+    functions: Sequence[Callable[..., Array]],
     system: UserSystem,
     times: Array,
     known: Array,
@@ -178,18 +179,26 @@ def _levels(
 ) -> Array:
     states = flow(known, y0, t0, times, *params, system=system)
     with system.as_solved():
-        return stack(*[event(times[k], states[k], *params) for k in range(len(times))])
+        return stack(*[function(times[k], states[k], *params) for k, function in enumerate(functions)])
 
 
 def _levels_and_slopes(point: Sequence[Array], system: UserSystem, which: int) -> tuple[Any, Array]:
     """What is zero at the crossings, as a function of `point`, and how fast it passes through zero."""
     event, later = partial(system.event, which), [space_of(point[0]).ones(), *[None] * (len(point) - 1)]
-    for function in (event, partial(margin, event)):  # an event that is a step has no slope of its own
-        levels = partial(_levels, function, system)
-        slopes = push(levels, point, later)[1]
-        if np.any(primal(slopes)):
-            break
-    return levels, slopes
+    times, states, _, t0, *params = map(primal, point)
+    levels = partial(_levels, [event] * len(times), system)
+    values, slopes = push(levels, point, later)
+    # An event may jump across zero. Then it has no slope, or one that would not bring it to zero in time.
+    resolution = 1e-6 * abs(times - t0) + 1e-13 * (1 + abs(times))
+    is_step = primal(slopes) == 0
+    for k in np.flatnonzero(abs(primal(values)) > resolution * abs(primal(slopes))):
+        with isolated(), system.as_solved():
+            args = [times[k], states[k], *params]
+            is_step[k] |= makes_decisions(lambda _, *args: event(*args), 0.0, args, [True] * len(args))
+    if not is_step.any():
+        return levels, slopes
+    levels = partial(_levels, [partial(margin, event) if steps else event for steps in is_step], system)
+    return levels, push(levels, point, later)[1]
 
 
 class _Crossings(Opaque):

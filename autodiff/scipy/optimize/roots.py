@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.errors import user_line
 from autodiff.core.forward import Forward
 from autodiff.core.node import primal
 from autodiff.core.primitive import settle
-from autodiff.core.progenitor import following
+from autodiff.core.progenitor import following, isolated
 from autodiff.core.spaces import Array, space_of
 from autodiff.core.tape import Tape
 from autodiff.fastpath.scalar_forward import ScalarForward
 from autodiff.methods.implicit.inverse import DENSE, Jacobian
 from autodiff.numpy.loading import load
-from autodiff.scipy.found_values import with_derivative_of
+from autodiff.reflection.closures import Closure, with_closure
+from autodiff.scipy.found_values import with_derivative_of, without_derivative
 from autodiff.scipy.optimize.answers import (
     Condition,
     answer_in,
@@ -114,6 +116,26 @@ def _margin(x: Array, root: _Root) -> Array:
     return load("autodiff.scipy.integrate.switches").nearest_margin(root, x)[0]
 
 
+def _on_other_step(name: str, given: Mapping[str, Any], x: Array, closure: Closure) -> Array:
+    """A root on the step of a rounding or a search. If a tracked value moves that, it has no derivative."""
+    values, place = closure.take_values(), primal(x)
+    xtol, rtol = (primal(given.get(key) or 0.0) for key in ("xtol", "rtol"))
+    gap = 2 * (xtol + 1e-11 + (rtol + 1e-6) * abs(place))
+
+    def residual(x: float, *values: Array) -> Array:
+        with closure.holding(values) as (function, args):
+            return np.float64(1) * function(x, *args)
+
+    jumps, plain = load("autodiff.scipy.integrate.switches").jumps, list(map(primal, values))
+    with isolated():
+        moves = any(jumps(residual, [place - gap, place + gap], lambda x: plain, [True] * len(plain)))
+    message = (
+        f"{name} stopped at a jump that comes from no comparison, so its result has no derivative "
+        f"({user_line()}).\nWrite the step with < or >, or interpolate across it."
+    )
+    return without_derivative(x, sum(np.sum(np.real(v)) for v in values), message=message) if moves else x
+
+
 def find_root(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     has_slope = any(not callable(x) and x for x in map(given.get, ("jac", "fprime", "fprime2")))
     root = _Root(function_in(given), arguments_in(name, given), has_slope, name == "fixed_point")
@@ -121,7 +143,10 @@ def find_root(name: str, result: Any, given: Mapping[str, Any]) -> Any:
     if not is_followed(residual := root(_copied(x))):
         if not (("a" in given or "bracket" in given) and _is_step(root, x, residual)):
             return None
-        answer = y = root_near(name, _margin, (root,), x, reach_in(result, given) >= reach_of(True))
+        if is_followed(_margin(primal(x), root)):
+            answer = y = root_near(name, _margin, (root,), x, reach_in(result, given) >= reach_of(True))
+        else:
+            answer = y = with_closure(partial(_on_other_step, name, given, x), (root.function, root.args))
         if not is_followed(y):
             return None
     elif (y := _first_order(root, x, residual, name != "newton" and np.ndim(x) > 0)) is not None:
