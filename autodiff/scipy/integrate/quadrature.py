@@ -85,7 +85,7 @@ def _follow(
     a, b, options, _ = _outermost(name, given)
     a, b, weight = settle(a) * np.float64(1), settle(b) * np.float64(1), options.get("weight")
     if options.get("complex_func") and _sorts_complex_limits():  # the derivative must be that of its value
-        a, b = settle(np.where(b < a, b, a)[()]), settle(np.where(b < a, a, b)[()])
+        a, b = settle(np.where(b < a, b, a)), settle(np.where(b < a, a, b))
     # A weight that moves becomes a factor of the integrand.
     moves = bool(weight) and is_followed(options["wvar"])
     is_factor = moves or (is_followed(a, b) and weight not in (None, "cos", "sin"))
