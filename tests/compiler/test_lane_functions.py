@@ -169,6 +169,17 @@ def test_plain_arithmetic_is_exactly_numpys(name, run):
         assert_array_equal(run(name, width, *operands), in_numpy(name, *operands))
 
 
+@pytest.mark.parametrize("name", ["fmod", "remainder", "floor_divide"])
+def test_divisions_next_to_a_multiple(name, run):
+    rng = np.random.default_rng(2)
+    y = np.concatenate([rng.normal(size=300), [0.1, -0.1, 24.0, 2 * np.pi] * 25])
+    multiples = y * np.rint(rng.normal(size=y.size) * 10 ** rng.uniform(0, 17, y.size))
+    for x, width in itertools.product(
+        [np.nextafter(multiples, to) for to in (-np.inf, multiples, np.inf)], WIDTHS
+    ):
+        assert_array_equal(run(name, width, x, y), in_numpy(name, x, y))
+
+
 @pytest.mark.parametrize("name", ["sin", "cos"])
 def test_angles_next_to_multiples_of_a_right_angle(name, run):
     """Of all the multiples that are reduced without libm, these lie closest to a float64."""

@@ -37,6 +37,32 @@ def _hypot(x: Lanes, y: Lanes) -> Lanes:
     return quick.unless(is_extreme, "hypot", x, y)
 
 
+def _fmod(x: Lanes, y: Lanes) -> Lanes:
+    """One fused step gives it exactly, unless the quotient was rounded to another whole number."""
+    rest = (-(x / y).intrinsic("trunc")).intrinsic("fma", y, x)
+    signed = rest.intrinsic("copysign", x)
+    return signed.unless(~((signed == rest) & (abs(rest) < abs(y))), "fmod", x, y)
+
+
+def _is_past_zero(rest: Lanes, y: Lanes) -> Lanes:
+    """Whether `fmod` has left a rest against the sign of the divisor, which Python's `%` never does."""
+    return (rest != 0) & ((rest < 0) ^ (y < 0))
+
+
+def _remainder(x: Lanes, y: Lanes) -> Lanes:
+    rest = _fmod(x, y)
+    return _is_past_zero(rest, y).select(rest + y, rest.intrinsic("copysign", y))
+
+
+def _floor_divide(x: Lanes, y: Lanes) -> Lanes:
+    """It agrees with the remainder, as `floor(x / y)` does not for 1.0 and 0.1."""
+    rest = _fmod(x, y)
+    quotient = (x - rest) / y - _is_past_zero(rest, y).as_real()
+    whole = quotient.intrinsic("floor")
+    nearest = whole + (quotient - whole > 0.5).as_real()
+    return (y == 0).select(x / y, nearest.intrinsic("copysign", x / y))
+
+
 def _expit_slope(x: Lanes) -> Lanes:
     small = lane_math.exp(-abs(x))
     return small / ((small + 1.0) * (small + 1.0))
@@ -49,6 +75,9 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "subtract": lambda x, y: x - y,
     "multiply": lambda x, y: x * y,
     "divide": lambda x, y: x / y,
+    "fmod": _fmod,
+    "remainder": _remainder,
+    "floor_divide": _floor_divide,
     "chain": _chain,
     "negative": lambda x: -x,
     "reciprocal": lambda x: 1.0 / x,
