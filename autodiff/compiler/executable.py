@@ -99,11 +99,12 @@ class Executable:
     @collector_paused()
     def plan(self, with_routines: bool = True) -> Plan:
         """What `promote` would generate. Without routines, it is sure never to be generated again."""
-        lowered = self.lowered
+        lowered, may_assume = self.lowered, with_routines and self._declines < _MOST_DECLINES
         with np.errstate(all="ignore"):
-            program, self._assumes = expand(self.program, with_routines and self._declines < _MOST_DECLINES)
+            program, self._assumes = expand(self.program, may_assume)
             if program is not self.program or any(type(step) is Call for step in lowered.steps):
-                lowered = lower(program, self.fortran, for_kernels=True)
+                lowered = lower(program, self.fortran, for_kernels=True, may_assume=may_assume)
+        self._assumes |= lowered.has_assumed
         return schedule(lowered, thread_count(), with_routines)
 
     @collector_paused()

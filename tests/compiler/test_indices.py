@@ -98,3 +98,56 @@ def test_a_gradient_through_many_edges(width):
     executable = on_tier(3, lambda x, a: [ad.grad(lambda x: np.sum(np.sin(x[a] - x[b])))(x)], x, a)
     assert_allclose(executable([x, a])[0], expected, atol=1e-12)
     assert " 0 on threads" not in "".join(executable.describe())
+
+
+@pytest.mark.parametrize("tier", [1, 2, 3])
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("count, shape", [(1, (9,)), (7, ()), (8, (40, 3)), (300, (2500,))])
+def test_a_search_in_a_table(count, shape, side, tier):
+    rng = np.random.default_rng(count)
+    knots = np.sort(np.round(rng.normal(size=count), 1))
+    knots[-1] = np.inf if count == 8 else knots[-1]
+    f = lambda x: [np.searchsorted(knots, x, side), 3 * np.searchsorted(knots, x, side=side) - 1]
+    executable = on_tier(tier, f, np.zeros(shape))
+    assert not numpy_calls(executable)
+    for _ in range(10):
+        x = np.asarray(rng.choice([*knots, *rng.normal(size=count), np.nan, np.inf, -np.inf], shape))
+        assert_array_equal(executable([x]), f(x))
+
+
+@pytest.mark.parametrize("knots", [[3.0, 1.0, 2.0], [1.0, np.nan], [np.nan]])
+def test_a_search_in_a_table_that_is_out_of_order_is_numpys(knots):
+    f, x = lambda x: [np.searchsorted(np.array(knots), x)], np.array([0.0, 1.5, 2.5, np.nan])
+    assert_array_equal(on_tier(1, f, x)([x]), f(x))
+
+
+def cells(x):
+    i = x.astype(int)
+    j = np.where(x > 1, abs(i) // 3, np.clip(-i, -4, 5) % -7)
+    return [i, j, x[12:24][(i[::-1] * 100 + j) % 12]]
+
+
+@pytest.mark.parametrize("tier", [2, 3])
+def test_indices_that_are_worked_out_from_reals(tier):
+    x = np.random.default_rng(0).normal(size=3000) * 30
+    executable = on_tier(tier, cells, x)
+    assert not numpy_calls(executable)
+    assert_array_equal(executable([x]), cells(x))
+    with np.errstate(all="ignore"):
+        for extreme in (2.0**60, np.nan, -np.inf, 2.0**33, 2.0**55):
+            x[7] = extreme
+            for found, expected in zip(executable([x]), cells(x), strict=True):
+                assert_array_equal(found, expected)
+    assert "cast" in numpy_calls(executable)
+
+
+def test_integers_too_large_for_a_float_stay_exact():
+    def f(x):
+        i = np.searchsorted(np.arange(5.0), x)
+        written = i + 1
+        written[0] = 2**60
+        return [i * 2**52 + 1, i % 0, written + 1]
+
+    x = np.linspace(0, 5, 3000)
+    with np.errstate(all="ignore"):
+        assert_array_equal(on_tier(2, f, x)([x]), f(x))

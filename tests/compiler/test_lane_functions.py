@@ -98,7 +98,12 @@ def test_special_values_match_numpy(name, run):
     expected = in_numpy(name, *operands)
     exact = ~np.isfinite(expected) | (expected == 0) | (operands[0] == 0) | ~np.isfinite(operands[0])
     signed = ~np.isnan(expected)
-    if name in ("maximum", "minimum"):  # NumPy's choice between 0 and -0 depends on the processor
+    if name in (
+        "maximum",
+        "minimum",
+        "fmax",
+        "fmin",
+    ):  # NumPy picks 0 or -0 by the processor
         signed &= operands[0] != operands[1]
     for width in WIDTHS:
         result = run(name, width, *operands)

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import autodiff as ad
+from tests.compiler.tiers import numpy_calls, on_tier
 from tests.engines import second_tier
 
 TIERS = pytest.mark.parametrize("tier", [nullcontext, second_tier])
@@ -67,3 +68,12 @@ def test_products_and_the_logistic_function_in_single_precision(tier):
     for got, exact in zip(replayed(f, tier, a, v), f(a.astype(float), v.astype(float)), strict=True):
         assert got.dtype == np.float32
         assert_allclose(got, exact, rtol=np.finfo(np.float32).eps)
+
+
+def test_a_check_of_arguments_is_in_the_kernel_and_still_raises():
+    x = np.linspace(0, 1, 3000)
+    executable = on_tier(2, lambda x: [np.average(x, weights=x)], x)
+    assert not numpy_calls(executable)
+    assert_allclose(executable([x]), [x @ x / x.sum()])
+    with pytest.raises(ZeroDivisionError):
+        executable([0 * x])

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from autodiff.compiler.expansions.terms import assumption
-from autodiff.compiler.lowering import arithmetic, movement, sums
+from autodiff.compiler.lowering import arithmetic, integers, movement, sums
 from autodiff.compiler.lowering.emitter import Emitter
 from autodiff.compiler.operations import Call, Ref, Statement
 from autodiff.compiler.program import Instruction, Program, guard
 from autodiff.core.primitive import REGISTRY, Primitive
-from autodiff.primitives import elementwise, indexing, norms, products, shapes
+from autodiff.primitives import checks, elementwise, indexing, norms, products, shapes
 from autodiff.primitives.convolution import convolution
 
 _SAME_CONTENTS = (shapes.copy, elementwise.detach, shapes.weaken)
@@ -26,13 +26,15 @@ _RULES: dict[Primitive, Callable[[Emitter, Instruction], bool]] = {
     **dict.fromkeys((products.matmul, products.einsum), sums.product),
     elementwise.add: sums.add,
     convolution: sums.convolve,
+    checks.verified: arithmetic.verified,
     **dict.fromkeys((guard, assumption), arithmetic.guard),
 }
+_BY_NAME = {"any": sums.any_or_all, "all": sums.any_or_all, "searchsorted": integers.searchsorted}
 
 
 def _rule(primitive: Primitive) -> Callable[[Emitter, Instruction], bool]:
-    if primitive.name in ("any", "all") and REGISTRY.get(primitive.name) is primitive:
-        return sums.any_or_all
+    if primitive.name in _BY_NAME and REGISTRY.get(primitive.name) is primitive:
+        return _BY_NAME[primitive.name]
     return _RULES.get(primitive, arithmetic.elementwise)
 
 
@@ -43,14 +45,18 @@ class Lowered:
     inputs: list[Ref]
     steps: list[Statement | Call]
     outputs: list[Ref]
+    has_assumed: bool = False  # something that it need not have
 
 
-def lower(program: Program, fortran: Sequence[bool] = (), for_kernels: bool = False) -> Lowered:
+def lower(
+    program: Program, fortran: Sequence[bool] = (), for_kernels: bool = False, may_assume: bool = False
+) -> Lowered:
     """Lower a Program. `fortran` tells which inputs are stored in Fortran order.
 
-    Generated kernels can take larger products from BLAS than the interpreter can.
+    Generated kernels can take larger products from BLAS than the interpreter can. With `may_assume`, they
+    also take casts to integers, which they assume to be small, and checks, which they assume to hold.
     """
-    code = Emitter(program, for_kernels)
+    code = Emitter(program, for_kernels, may_assume)
     inputs = []
     for position, value in enumerate(program.inputs):
         shape, dtype = value.space.shape, value.space.dtype
@@ -71,4 +77,4 @@ def lower(program: Program, fortran: Sequence[bool] = (), for_kernels: bool = Fa
         ref = code.ref(value)
         outputs.append(ref if code.is_own(ref) and ref.is_dense else code.copied(ref))
         code.fixed.add(outputs[-1].buffer)
-    return Lowered(inputs, code.steps, outputs)
+    return Lowered(inputs, code.steps, outputs, code.has_assumed)

@@ -6,9 +6,10 @@ import numpy as np
 
 from autodiff.compiler.expansions.terms import assumption
 from autodiff.compiler.expansions.twins import tanh_slope
+from autodiff.compiler.lowering import integers
 from autodiff.compiler.lowering.emitter import Emitter, is_native
 from autodiff.compiler.native.lane_functions import FUNCTIONS
-from autodiff.compiler.operations import BOOL, FLOAT32, FLOAT64, Ref
+from autodiff.compiler.operations import BOOL, FLOAT32, FLOAT64, INT64, Ref
 from autodiff.compiler.powers import is_easy_power, power_by_products
 from autodiff.compiler.program import Instruction, Value
 from autodiff.core.primitive import REGISTRY
@@ -27,6 +28,8 @@ def elementwise(code: Emitter, step: Instruction) -> bool:
     if name not in FUNCTIONS or not is_native(*operands, *step.results):
         return False
     dtype = step.results[0].space.dtype
+    if dtype == INT64:
+        return integers.arithmetic(code, step)
     if dtype.kind != "f":
         if name.startswith("logical") or _compares_exactly(name, operands):
             dtype = FLOAT64
@@ -79,4 +82,12 @@ def guard(code: Emitter, step: Instruction) -> bool:
         return False
     name = "assumption" if step.primitive is assumption else "copy"
     code.emit(name, code.ref(value), code.ref(expected), mode="guard")
+    return True
+
+
+def verified(code: Emitter, step: Instruction) -> bool:
+    """A check of a function's arguments. If it fails, the first tier raises or warns."""
+    if not (code.may_assume and is_native(*step.operands) and step.results[0].space.dtype == BOOL):
+        return False
+    code.assume(code.emit("copy", code.result(step), code.ref(step.operands[0])))
     return True

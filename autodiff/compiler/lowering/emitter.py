@@ -32,8 +32,9 @@ def is_native(*values: Value) -> bool:
 class Emitter:
     """What the rules write to. Each emits the statements for one instruction, or returns False."""
 
-    def __init__(self, program: Program, for_kernels: bool) -> None:
-        self.for_kernels = for_kernels
+    def __init__(self, program: Program, for_kernels: bool, may_assume: bool) -> None:
+        self.for_kernels, self.may_assume, self.has_assumed = for_kernels, may_assume, False
+        self.bounds: dict[Buffer, float] = {}  # on the size of the integers in some buffers
         self.steps: list[Statement | Call] = []
         self.refs: dict[Value, Ref] = {}
         self.numbers: dict[tuple, Ref] = {}
@@ -94,6 +95,13 @@ class Emitter:
             self.steps.append(Statement.of(name, target, *sources, mode=mode))
         return target
 
+    def assume(self, truths: Ref) -> None:
+        """Leave the call to the first tier unless all of these hold."""
+        zero, self.has_assumed = self.number(0.0), True
+        strays = self.emit("copy", Ref.new((), FLOAT64), zero)
+        self.emit("logical_not", strays.broadcast(truths.shape), truths, mode="+=")
+        self.emit("assumption", strays, zero, mode="guard")
+
     def result(self, step: Instruction) -> Ref:
         (value,) = step.results
         if value in self.halos and isinstance(step.primitive, Elementwise):
@@ -137,6 +145,7 @@ class Emitter:
         else:
             ref = self.copied(ref)
         self.refs[step.results[0]] = ref
+        self.bounds.pop(ref.buffer, None)
         return ref
 
     def call(self, step: Instruction) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autodiff.compiler.lowering import indices, sums
+from autodiff.compiler.lowering import indices, integers, sums
 from autodiff.compiler.lowering.emitter import Emitter, is_native
 from autodiff.compiler.lowering.halos import moved, short_shift
 from autodiff.compiler.operations import INT64, Buffer, Ref, Shape, dense_strides
@@ -114,6 +114,8 @@ def roll(code: Emitter, step: Instruction) -> bool:
 
 
 def cast(code: Emitter, step: Instruction) -> bool:
+    if step.results[0].space.dtype == INT64:
+        return integers.cast(code, step)
     native = _moves_natively(step)
     if native:
         code.emit("copy", code.result(step), code.ref(step.operands[0]))
