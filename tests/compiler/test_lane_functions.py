@@ -72,6 +72,9 @@ NOT_IN_NUMPY = {
     "root": lambda x: np.array([math.nan if -math.inf < v < 0 else math.pow(v, 0.5) for v in x]),
     "inverse_length": lambda x: np.where(x == 0, 0.0, 1 / x),
     "special_expit": special.expit,
+    "special_log_expit": special.log_expit,
+    "special_logit": special.logit,
+    "special_xlogy": special.xlogy,
     "special_erf": special.erf,
     "special_erfc": special.erfc,
     "special_ndtr": special.ndtr,
@@ -122,6 +125,9 @@ TRUE = {
     "cbrt": lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
     "logaddexp": lambda x, y: max(x, y) + mpmath.log1p(mpmath.exp(-abs(x - y))),
     "special_expit": mpmath.sigmoid,
+    "special_log_expit": lambda x: min(x, 0) - mpmath.log1p(mpmath.exp(-abs(x))),
+    "special_logit": lambda p: mpmath.log(p / (1 - p)),
+    "special_xlogy": lambda x, y: x * mpmath.log(y),
     "special_erf": mpmath.erf,
     "special_ndtr": lambda x: (
         mpmath.erfc(min(max(float(x) * -math.sqrt(0.5), -30), 30)) / 2

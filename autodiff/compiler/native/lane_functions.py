@@ -63,6 +63,16 @@ def _floor_divide(x: Lanes, y: Lanes) -> Lanes:
     return (y == 0).select(x / y, nearest.intrinsic("copysign", x / y))
 
 
+def _logit(p: Lanes) -> Lanes:
+    """log(p / (1 - p)), as the logarithm of one plus the excess of the larger share over the smaller."""
+    lesser = (p < 0.5).select(p, 1.0 - p)
+    usual = lane_math.log1p((1.0 - 2.0 * lesser) / lesser)
+    is_tiny = lesser < 1e-300  # the quotient may overflow
+    return usual.patched(is_tiny, lambda: is_tiny.select(-lane_math.log(lesser), usual)).intrinsic(
+        "copysign", p - 0.5
+    )
+
+
 def _expit_slope(x: Lanes) -> Lanes:
     small = lane_math.exp(-abs(x))
     return small / ((small + 1.0) * (small + 1.0))
@@ -116,6 +126,9 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "logaddexp": _logaddexp,
     "special_expit": lambda x: 1.0 / (lane_math.exp(-x) + 1.0),
     "special_expit_slope": _expit_slope,
+    "special_log_expit": lambda x: -_logaddexp(x.like(0.0), -x),
+    "special_logit": _logit,
+    "special_xlogy": lambda x, y: ((x == 0) & (y == y)).select(0.0, x * lane_math.log(y)),
     "exp": lane_math.exp,
     "expm1": lane_math.expm1,
     "log": lane_math.log,
@@ -150,5 +163,6 @@ COSTLY = frozenset(
     | {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"}
     | {"sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "special_expit", "special_expit_slope"}
     | {"special_erf", "special_erfc", "special_ndtr", "tanh_slope"}
+    | {"special_log_expit", "special_logit", "special_xlogy"}
 )
 """The functions that cost about ten times as much as an addition."""
