@@ -52,6 +52,7 @@ def _row(quantity, stored, recomputed, target=MISSING, met=None):
 
 
 def checkpoint_table(run):
+    ad.jit(np.negative)(1.0)  # or the compiler would load, and be counted, in the middle of a measurement
     found, calls, seconds, peak = measure(ad.checkpointed_loop)
     expected, plain_calls, plain_seconds, plain_peak = measure(plain_loop)
     most, saving = binomial_bound(STEPS, SNAPSHOTS) + STEPS, plain_peak / peak
