@@ -204,19 +204,19 @@ def _pull_tangents(
 
 
 def _moves_special(*arrays: Array, nest: Nest, moved: Flags, is_nested: bool) -> Array:
-    """At second order even a lone kink matters. At first, a tie in a maximum does if the loop is smooth."""
+    """At second order even a lone kink matters. A choice or a tie in a maximum does if the loop is smooth."""
     inputs = arrays[: len(moved)]
     nearby = [x + change for x, change in zip(compress(inputs, moved), arrays[len(moved) :], strict=True)]
 
-    def moves(shadows: int) -> bool:
-        return bool(nest.screening(moved, shadows).evaluate([*inputs, *nearby * shadows], None)[0])
+    def moves(shadows: int) -> tuple:
+        return nest.screening(moved, shadows).evaluate([*inputs, *nearby * shadows], None)[:2]
 
     try:
-        if not moves(1):
-            return np.False_
-        if is_nested or moves(2):
+        of_sites, of_choices = moves(1)
+        if of_sites and (is_nested or moves(2)[0]):
             return np.True_
-        return np.bool_(nest.has_maxima and _is_smooth(*inputs, nest=nest, moved=moved, order=1))
+        may_cancel = of_choices or (of_sites and nest.has_maxima)
+        return np.bool_(may_cancel and _is_smooth(*inputs, nest=nest, moved=moved, order=1 + is_nested))
     except LoopFailed:  # a function that the loop calls does not take the point nearby
         return np.True_
 

@@ -9,6 +9,9 @@ derivative. Beside each number it computes a shadow: what that would be at a poi
 
 Where ties do matter, a third routine breaks each as its shadow does. That is the smooth piece of the loop on
 which the point nearby lies. If the pieces on all sides have the same derivatives, any one gives the loop's.
+
+A *choice*, such as a branch on an order or a `floor`, takes one side of its tie, and is nearly always a true
+kink or jump. So it matters only if the pieces agree, and a loop is never unrolled for its sake.
 """
 
 from collections import defaultdict
@@ -62,17 +65,20 @@ _EXTREMA = ("maximum", "minimum", "fmax", "fmin")
 _MEANS = (*_EXTREMA, "absolute")
 _TIPS = ("length", "hypot")
 _AT_ZERO = ("absolute", "sign", "copysign", *_TIPS)
-_BREAKABLE = {*_MEANS, *_AT_ZERO, *COMPARISONS}.difference(_TIPS)
+_WRAPS = ("remainder", "fmod")
+_STEPS = ("floor", "ceil", "trunc", "rint", "floor_divide", *_WRAPS)
+_BREAKABLE = {*_MEANS, *_AT_ZERO, *_STEPS, *COMPARISONS}.difference(_TIPS)
 _OTHER_SIDE = {"less": ("less_equal", 1), "less_equal": ("less", -1)}  # and the sign of the gap at a tie
 _SHARES = (0.375, 0.75)  # of the second side of a kink, in each shadow
 
 
 @cache
-def _singular_formula(name: str, constants: tuple[float | None, ...]) -> Formula:
-    singular: Any = REGISTRY[name].singular  # type: ignore[attr-defined]
+def _special_formula(name: str, constants: tuple[float | None, ...]) -> Formula:
+    primitive: Any = REGISTRY[name]
+    special = primitive.singular or primitive.kink.where
 
     def where(out: Any, *args: Any) -> Any:
-        return singular(
+        return special(
             out, *[x if known is None else known for x, known in zip(args, constants, strict=True)]
         )
 
@@ -88,17 +94,17 @@ def _is_on_point(b: Builder, s: Let, out: Operand, operands: Sequence[Operand]) 
     if name in _AT_ZERO:
         return b.compare("equal", out if name in _TIPS else operands[0], 0.0)
     constants = tuple(None if type(x) is Var else x for x in s.operands)
-    return b.convert(b.formula(_singular_formula(name, constants), (out, *operands)), bool)
+    return b.convert(b.formula(_special_formula(name, constants), (out, *operands)), bool)
 
 
-def _sites(block: Block, active: set[Any]) -> set[Let]:
-    """The statements that may be at a special point. A branch on an order takes one smooth piece."""
+def _sites(block: Block, active: set[Any]) -> tuple[set[Let], set[Let]]:
+    """The statements that may be at a special point, and apart from those, the choices."""
     edges: Edges = defaultdict(list)
     blended, tested = [], []
     for s in walk(block):
         for result in results_of(s):
             edges[result] += [x for x in sources_of(s) if result.kind is not float and x.kind is not float]
-        if type(s) is If or (type(s) is Let and s.operation == "select"):
+        if type(s) is If or (type(s) is Let and s.operation in ("select", "bool_to_int")):
             tested.append(operands_of(s)[0])
         elif type(s) is Let and s.operation in ("where", "bool_to_float"):
             blended.append(s.operands[0])
@@ -107,10 +113,7 @@ def _sites(block: Block, active: set[Any]) -> set[Let]:
 
     def is_site(s: Let) -> bool:
         if s.operation in COMPARISONS:
-            is_equality = s.operation.endswith("equal") and s.operation != "less_equal"
-            return s.operands[0] is not s.operands[1] and (
-                s.var in in_blends or (is_equality and s.var in in_tests)
-            )
+            return s.var in in_blends or (s.operation in ("equal", "not_equal") and s.var in in_tests)
         return s.operation in (*_EXTREMA, *_AT_ZERO) or bool(
             getattr(REGISTRY.get(s.operation), "singular", None)
         )
@@ -118,11 +121,18 @@ def _sites(block: Block, active: set[Any]) -> set[Let]:
     lets = [
         s for s in walk(block) if type(s) is Let and any(type(x) is Var and x in active for x in s.operands)
     ]
-    return set(filter(is_site, lets))
+    lets = [s for s in lets if s.operation not in COMPARISONS or s.operands[0] is not s.operands[1]]
+    choices = {s for s in lets if s.operation in _STEPS or (s.operation in COMPARISONS and s.var in in_tests)}
+    sites = set(filter(is_site, lets))
+    return sites, choices - sites
 
 
 def rivals_in(routine: Routine) -> set[Var]:
     return {s.var for s in walk(routine.body) if type(s) is Let and s.operation == RIVAL}
+
+
+def _flag() -> Port:
+    return Port(Memory(int, persists=True), (), np.dtype(bool))
 
 
 class _Flagging(Builder):
@@ -134,11 +144,10 @@ class _Flagging(Builder):
         super().__init__()
         self.active = varied(routine.body, sources)
         matters = useful(routine.body, [port.memory for port in routine.outputs])
-        self.sites = {
-            s
-            for s in _sites(routine.body, self.active)
-            if s.var.kind is bool or s.var in matters or s.operation == "sign"
-        }
+        self.sites, self.choices = [
+            {s for s in found if s.var.kind is bool or s.var in matters or s.operation == "sign"}
+            for found in _sites(routine.body, self.active)
+        ]
         self.counting = {
             s
             for s in walk(routine.body)
@@ -146,8 +155,7 @@ class _Flagging(Builder):
             and hasattr(getattr(s.function, "function", None), "counts_special")
             and any(window.memory in self.active for window in s.inputs)
         }
-        self.flag = Memory(int, persists=True)
-        self.port = Port(self.flag, (), np.dtype(bool))
+        self.port = _flag()
 
     def copy(self, block: Block) -> Block:
         with self.apart() as copied:
@@ -165,7 +173,7 @@ class _Flagging(Builder):
         return s
 
     def after(self, s: Any) -> None:
-        if s in self.sites:
+        if s in self.sites or s in self.choices:
             self.only_checks = True
             self.raise_flag(_is_on_point(self, s, s.var, s.operands))
             self.only_checks = False
@@ -176,9 +184,10 @@ class _Flagging(Builder):
         """How many special elements a function has met that the loop called in Python."""
         return self.load(call.outputs[-1].memory, call.outputs[-1].start)
 
-    def raise_flag(self, test: Operand) -> None:
+    def raise_flag(self, test: Operand, port: Port | None = None) -> None:
         if test is not False:
-            self.store(self.flag, None, self.logical("or", self.load(self.flag), self.convert(test, int)))
+            flag = (port or self.port).memory
+            self.store(flag, None, self.logical("or", self.load(flag), self.convert(test, int)))
 
 
 class _OneSided(_Flagging):
@@ -242,7 +251,8 @@ class _Shadows(_Flagging):
         super().__init__(routine, sources)
         if count > 1:
             rivals = rivals_in(routine)
-            self.sites = {s for s in self.sites if rivals.isdisjoint(s.operands)}
+            self.sites, self.choices = {s for s in self.sites if rivals.isdisjoint(s.operands)}, set()
+        self.port_of_choices = _flag()
         self.active = moved_by(routine.body, sources)
         memories = [each for each in self.active if isinstance(each, Memory)]
         self.tracks: list[dict[Any, Any]] = [{each: each.twin() for each in memories} for _ in range(count)]
@@ -271,13 +281,13 @@ class _Shadows(_Flagging):
                 shadow = self.emit(replace(s, inputs=inputs, outputs=outputs))
                 if s in self.counting:
                     self.raise_flag(self.compare("less", self.count_of(shadow), self.count_of(s)))
-        if s in self.sites:
+        if s in self.sites or s in self.choices:
             stays = _is_on_point(self, s, self.tracks[0].get(s.var, s.var), seen[0])
             leaves = self.logical("and", _is_on_point(self, s, s.var, s.operands), self.negate(stays))
             if len(seen) > 1 and s.operation in _MEANS:
                 first, second = (self.apply("subtract", x[0], x[1] if x[1:] else 0.0) for x in seen)
                 leaves = self.logical("and", leaves, self.compare("not_equal", first, second))
-            self.raise_flag(leaves)
+            self.raise_flag(leaves, self.port_of_choices if s in self.choices else None)
 
     def on_the_same_piece(self, s: Let, operands: Sequence[Operand], share: float) -> Operand:
         if s.operation not in _MEANS:
@@ -302,24 +312,28 @@ class _Piece(_Shadows):
     def __init__(self, routine: Routine, sources: Sequence[Memory]) -> None:
         super().__init__(routine, sources, 1)
         self.varied = varied(routine.body, sources)
-        self.sites = {s for s in self.sites if s.operation not in _BREAKABLE}
+        self.sites, self.choices = {s for s in self.sites if s.operation not in _BREAKABLE}, set()
 
     def restated(self, s: Let) -> Let:
         name, was = s.operation, s.operands
         if name not in _BREAKABLE or self.varied.isdisjoint(was) or (was[1:] and was[0] is was[1]):
             return s
-        now = [self.tracks[0].get(x, x) for x in was]
+        now, usual = [self.tracks[0].get(x, x) for x in was], self.let(name, s.var.kind, *was)
         if name in _EXTREMA:
             broken = self.select(self.compare("less" if "max" in name else "greater", *now), was[1], was[0])
         elif name in ("absolute", "copysign"):
             is_turned = self.compare("less", now[0], 0.0)
             is_turned = self.logical("xor", is_turned, name == "copysign" and self.apply("signbit", now[1]))
             broken = self.select(is_turned, self.apply("negative", was[0]), was[0])
+        elif name in _STEPS:  # the shadow's result is a whole number of jumps away, and a little more
+            jump = was[1] if name in _WRAPS else 1.0
+            count = self.apply("divide", self.apply("subtract", self.let(name, float, *now), usual), jump)
+            broken = self.apply(
+                "add", usual, self.apply("multiply", self.apply("sign", self.apply("rint", count)), jump)
+            )
         else:
             broken = self.let(name, s.var.kind, *now)
-        return Let(
-            s.var, "select", (_is_on_point(self, s, s.var, was), broken, self.let(name, s.var.kind, *was))
-        )
+        return Let(s.var, "select", (_is_on_point(self, s, usual, was), broken, usual))
 
     def on_the_same_piece(self, s: Let, operands: Sequence[Operand], share: float) -> Operand:
         usual = super().on_the_same_piece(s, operands, share)
@@ -331,13 +345,13 @@ class _Piece(_Shadows):
 
 
 def screening_routine(routine: Routine, moved: Sequence[bool], shadows: int) -> Routine:
-    """It takes the inputs and, for each shadow, the `moved` ones at the point nearby. It gives one truth.
+    """It takes the inputs and, for each shadow, the `moved` ones at the point nearby. It gives two truths.
 
-    With one shadow, that says whether any special point moves. With two, lone kinks do not count, nor do
-    the ties of `max` along an axis.
+    With one shadow, they say whether any special point moves, and whether any choice does. With two, lone
+    kinks do not count, nor do choices or the ties of `max` along an axis.
     """
     writer = _Shadows(routine, memory_of(list(compress(routine.inputs, moved))), shadows)
-    return _with_shadows(routine, moved, writer, [writer.port])
+    return _with_shadows(routine, moved, writer, [writer.port, writer.port_of_choices])
 
 
 def piece_routine(routine: Routine, moved: Sequence[bool]) -> Routine:

@@ -108,7 +108,9 @@ class _Stepper:
         for s in block:
             match s:
                 case Let() if not self.rivals.isdisjoint(s.operands):
-                    self.numbers[s.var] = REGISTRY[s.operation](*[detach(number(x)) for x in s.operands])
+                    self.numbers[s.var] = (_OWN.get(s.operation) or REGISTRY[s.operation])(
+                        *[detach(number(x)) for x in s.operands]
+                    )
                 case Let(operation="rival"):
                     self.rivals.add(s.var)
                     self.numbers[s.var] = number(s.operands[0])
