@@ -359,6 +359,8 @@ def test_a_truth_that_comes_back_to_pick_elements_is_a_branch(way):
     for f in (by_table, lambda w: np.sum(w[np.asarray(w != 0)])):
         with pytest.raises(ad.SingularPointError, match="test_branches"):
             GRADIENTS[way](f)(np.array([0.0, 1.0]))
+        with pytest.raises(ad.SingularPointError, match="test_branches"):
+            GRADIENTS[way](f)(np.zeros(2))
 
 
 @every_way

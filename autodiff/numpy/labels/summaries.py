@@ -78,7 +78,11 @@ def of_column(vector: Array, name: str, skipna: bool = True, **options: Any) -> 
         return _quantile(vector, skipna, **options)[()]
     if name not in (*_FOLDS, *_MOMENTS):
         return getattr(plain_for(name, vector), name)(skipna=skipna, **options)
-    fold = lambda ufunc, neutral, terms: ufunc.reduce(terms) if terms.size else terms.dtype.type(neutral)
+
+    def fold(ufunc: np.ufunc, neutral: float, terms: Array) -> Array:
+        # An empty sum stays tracked, since the mask that emptied the column may be at a tie.
+        return ufunc.reduce(terms) if terms.size else np.sum(terms) + terms.dtype.type(neutral)
+
     with np.errstate(all="ignore"):
         return _summary(vector, name, skipna, fold, lambda mean: mean, options)[()]
 
