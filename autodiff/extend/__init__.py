@@ -7,7 +7,7 @@
 """
 
 from autodiff.compiler.program import GuardFailed, Instruction, Value
-from autodiff.core.errors import user_line
+from autodiff.core.errors import LostDerivativeError, user_line
 from autodiff.core.node import Node, primal
 from autodiff.core.primitive import Primitive, settle
 from autodiff.core.snapshots import snapshot
@@ -39,6 +39,7 @@ __all__ = [
     "Instruction",
     "Leaves",
     "Linear",
+    "LostDerivativeError",
     "MissingRuleError",
     "Multilinear",
     "Node",
