@@ -87,8 +87,8 @@ def _special_formula(name: str, constants: tuple[float | None, ...]) -> Formula:
 
 def _is_on_point(b: Builder, s: Let, out: Operand, operands: Sequence[Operand]) -> Operand:
     name = s.operation
-    if name in _EXTREMA or name in COMPARISONS:
-        return b.compare("equal", *operands)
+    if name in _EXTREMA or name in COMPARISONS:  # two infinities are equal, but no change can part them
+        return b.compare("equal", b.apply("subtract", *operands), 0.0)
     if name == "copysign":
         return b.logical("or", *[b.compare("equal", x, 0.0) for x in operands])
     if name in _AT_ZERO:
