@@ -118,13 +118,13 @@ class Budget:
 
 
 def _tape_seconds(entries: Sequence[Entry]) -> float:
-    """An operation's backward step takes about twice as long on the elements as the operation did."""
+    """A backward step works in place, and so takes about as long on the elements as its operation did."""
     total = 10 * _EAGER_STEP  # for the call of `grad`
     for entry in entries:
         if entry.primitive is not None:
             size = entry.space.size if type(entry.space) is Space else 0
             seconds = _array_seconds(entry.primitive, [space_of(arg) for arg in entry.args], size)
-            total += 2 * _EAGER_STEP + 3 * seconds
+            total += 2 * _EAGER_STEP + 2 * seconds
     return total
 
 
