@@ -14,27 +14,58 @@ _SYNONYMS = {
     **dict.fromkeys(["LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"], "LOAD_DEREF"),
     **dict.fromkeys(["LOAD_FAST_CHECK", "LOAD_FAST_BORROW"], "LOAD_FAST"),
     **dict.fromkeys(["LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"], "LOAD_CONST"),
+    "NOT_TAKEN": "NOP",
 }
-_OPERATORS = {"+=": "INCREMENT", "-=": "INCREMENT", "[]": "BINARY_SUBSCR"}
 _NOISE = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "KW_NAMES"}
 _VARIABLES = {"LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL"}
 _LOADS = {*_VARIABLES, "LOAD_ATTR", "IMPORT_FROM"}
 _STORES = ("STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR")
 
 
-def _steps(code: CodeType) -> list[Operation]:
+def instructions(code: CodeType) -> list[dis.Instruction]:
     """The instructions, spelled alike on every version of Python."""
-    steps: list[Operation] = []
-    for instruction in dis.get_instructions(code):
-        op, argument = instruction.opname, instruction.argval
+    given, found = list(dis.get_instructions(code)), list[dis.Instruction]()
+    for k, step in enumerate(given):
+        op = step.opname
         if op.count("FAST") == 2:  # two instructions in one, such as STORE_FAST_LOAD_FAST
-            steps += zip([op.split("_")[0] + "_FAST", "LOAD_FAST" if "_LOAD" in op else op[-10:]], argument)
-        elif op == "BINARY_OP":
-            steps.append((_OPERATORS.get(instruction.argrepr, op), None))
+            first, second = step.argval
+            found.append(step._replace(opname=op.split("_")[0] + "_FAST", argval=first))
+            if "_LOAD" in op:
+                found.append(step._replace(opname="LOAD_FAST", argval=second, positions=_place_of(given, k)))
+            else:
+                found.append(step._replace(opname="STORE_FAST", argval=second))
+        elif op == "RETURN_CONST":
+            found += step._replace(opname="LOAD_CONST"), step._replace(opname="RETURN_VALUE", argval=None)
+        elif op == "BINARY_OP" and step.argrepr == "[]":
+            found.append(step._replace(opname="BINARY_SUBSCR"))
+        else:
+            found.append(step._replace(opname=_SYNONYMS.get(op, op)))
+    return found
+
+
+def _place_of(steps: list[dis.Instruction], pair: int) -> Any:
+    """For the second load of a pair, whose own span Python drops: an end of the expression that takes it."""
+    spans: list[Any] = [step.positions for step in steps[pair + 1 :]]
+    spans = [span for span in spans if None not in span]
+    if spans and (not steps[pair + 1].opname.startswith("LOAD") or "ATTR" in steps[pair + 1].opname):
+        return spans[0]._replace(lineno=spans[0].end_lineno, col_offset=spans[0].end_col_offset)
+    for span in spans:
+        if span[::2] < spans[0][::2]:
+            return span._replace(end_lineno=span.lineno, end_col_offset=span.col_offset)
+    return steps[pair].positions
+
+
+def _steps(code: CodeType) -> list[Operation]:
+    """The `instructions` that bear on names, as their names and arguments."""
+    steps: list[Operation] = []
+    for instruction in instructions(code):
+        op, argument = instruction.opname, instruction.argval
+        if op == "BINARY_OP":
+            steps.append(("INCREMENT" if instruction.argrepr in ("+=", "-=") else op, None))
         elif op == "CALL_KW":  # it takes the place of its tuple of keywords
             steps[-1] = ("CALL", argument)
         elif op not in _NOISE:
-            steps.append((_SYNONYMS.get(op, op), argument))
+            steps.append((op, argument))
     return [*steps, ("END", None)]
 
 

@@ -132,7 +132,7 @@ class _Arm:
                 return self.variables[name]
             case "LOAD_GLOBAL" | "LOAD_DEREF", name:
                 return self.read(name, self.variables[name])
-            case "LOAD_ATTR" | "LOAD_METHOD", name:
+            case "LOAD_ATTR", name:
                 found = getattr_static(owner := stack.pop(), name)
                 is_data = _is_numeric(found) or type(found) in _CONTAINERS or type(owner) is ModuleType
                 return self.read(name, found) if is_data else _Unread(owner, name)

@@ -9,11 +9,12 @@ from types import CodeType, FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from autodiff.reflection.bytecode import instructions
+
 ORIGINALS: WeakKeyDictionary[CodeType, CodeType] = WeakKeyDictionary()
 """The seam through which `adapt` tells the code that each of its copies was made from."""
 
 _REPORTS = frozenset({"print", "warnings", "warn", "logging", "logger", "warning", "info", "debug", "exit"})
-_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _ON_THE_WAY = ("TO_BOOL", "UNARY_NOT", "COPY", "EXTENDED_ARG", "NOP", "CALL")
 
 
@@ -76,8 +77,8 @@ class Listing:
     """The instructions of some code. A step is known by its position among them."""
 
     def __init__(self, code: CodeType) -> None:
-        self.steps = list(dis.get_instructions(code))
-        self.places = {step.offset: k for k, step in enumerate(self.steps)}
+        self.steps = instructions(code)
+        self.places = {step.offset: k for k, step in reversed(list(enumerate(self.steps)))}
 
     def use(self, here: int) -> str:
         """What becomes of the truth that a step makes or tests. See `branches.use_of_truth`."""
@@ -96,16 +97,10 @@ class Listing:
     def name_of(self, k: int) -> str:
         """The operator or the attribute of a step, or the last name of the function that it calls."""
         step: Any = self.steps[k]
-        if step.opname not in ("CALL", "PRECALL"):
-            return (
-                step.argrepr
-                if step.opname == "BINARY_OP"
-                else step.argval
-                if step.opname in _ATTRIBUTES
-                else ""
-            )
+        if step.opname not in ("CALL", "CALL_KW", "PRECALL"):
+            return {"BINARY_OP": step.argrepr, "LOAD_ATTR": step.argval}.get(step.opname, "")
         first = [part for part in self.parts_of(k) if part.positions[::2] == step.positions[::2]]  # type: ignore[index]
-        return next((part.argval for part in first if part.opname in (*_ATTRIBUTES, "LOAD_GLOBAL")), "")
+        return next((part.argval for part in first if part.opname in ("LOAD_ATTR", "LOAD_GLOBAL")), "")
 
     def has_keywords(self, call: int) -> bool:
         return any(step.opname in ("KW_NAMES", "CALL_KW") for step in self.steps[call - 2 : call + 1])
