@@ -5,10 +5,12 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple
 
 from autodiff.core.errors import is_library_frame
+from autodiff.reflection.bytecode import instructions
 
 
 @dataclass(eq=False, slots=True)
@@ -25,9 +27,13 @@ Path = tuple[Scope, ...]
 
 
 class _Loop(NamedTuple):
-    """The offsets of a loop's bytecode, and its variable if nothing else in it assigns to that."""
+    """The offsets of a loop's bytecode, and its variable if nothing else in it assigns to that.
+
+    The `test` at the top of a ``while`` comes before the offsets. It counts as the end of the turn before.
+    """
 
     offsets: range
+    test: range
     line: int
     variable: str | None
 
@@ -35,8 +41,8 @@ class _Loop(NamedTuple):
 @lru_cache(maxsize=256)
 def _loops_of(code: CodeType) -> list[_Loop]:
     """The loops of a function, outer ones first. Each ends in a jump backward."""
-    instructions = list(dis.get_instructions(code))
-    ends = {i.argval: i.offset for i in instructions if "JUMP_BACKWARD" in i.opname}
+    steps = instructions(code)
+    ends = {i.argval: i.offset for i in steps if "JUMP_BACKWARD" in i.opname}
     spans: list[range] = []
     for start, end in sorted(ends.items()):
         # The `continue` of a `while` jumps to another place than its last line does.
@@ -46,12 +52,24 @@ def _loops_of(code: CodeType) -> list[_Loop]:
             spans.append(range(start, end + 1))
     loops = []
     for span in spans:
-        body = [i for i in instructions if i.offset in span and i.opname != "EXTENDED_ARG"]
+        body = [i for i in steps if i.offset in span and i.opname != "EXTENDED_ARG"]
         stored = [i.argval for i in body if i.opname in ("STORE_FAST", "STORE_DEREF")]
         has_variable = body[0].opname == "FOR_ITER" and stored and stored.count(stored[0]) == 1
-        lines = [i.positions.lineno for i in body if i.positions and i.positions.lineno]
-        loops.append(_Loop(span, min(lines, default=0), stored[0] if has_variable else None))
+        line = min(filter(None, map(_line, body)), default=0)
+        test = range(span.start, _end_of_test(body, line))
+        loops.append(_Loop(range(test.stop, span.stop), test, line, stored[0] if has_variable else None))
     return loops
+
+
+def _line(instruction: dis.Instruction) -> int | None:
+    return instruction.positions.lineno if instruction.positions else None
+
+
+def _end_of_test(body: list[dis.Instruction], line: int) -> int:
+    """The offset after the last jump by which the opening line of a ``while`` leaves it."""
+    head = takewhile(lambda i: i.opname != "FOR_ITER" and _line(i) == line, body)
+    exits = [i.offset + 1 for i in head if "JUMP" in i.opname and i.argval > body[-1].offset]
+    return max(exits, default=body[0].offset)
 
 
 @dataclass(slots=True)
@@ -76,6 +94,7 @@ class _Call:
         """Move on to where the frame is now. `callee` tells one long call from the same call made again."""
         offset, turns = self.frame.f_lasti, self.turns
         if self.loops:
+            offset = next((turn.loop.offsets[-1] for turn in turns if offset in turn.loop.test), offset)
             while turns and offset not in turns[-1].loop.offsets:
                 turns.pop()
             is_repeat = offset == self.offset and callee is not self.callee
