@@ -21,6 +21,7 @@ from autodiff.core.spaces import Array
 from autodiff.methods.implicit.plain import Opaque
 from autodiff.numpy.containers import flatten
 from autodiff.numpy.conversion import TRACKABLE, holds_nodes
+from autodiff.numpy.views import is_mapped
 from autodiff.primitives.batch import Batch
 from autodiff.reflection.closures import Closure, with_closure
 from autodiff.staging.adapt.replacements import replaces
@@ -33,7 +34,7 @@ _step = Opaque(lambda *operands, run: run(*operands), "scipy_call")
 
 def in_any_item(holds: Array) -> bool:
     """A truth, or under `vmap`, whether it holds for any item."""
-    while isinstance(holds := settle(holds), Node) and isinstance(holds.progenitor, Batch):
+    while is_mapped(holds := settle(holds)):
         holds = np.any(holds.contents)
     return bool(holds)
 
