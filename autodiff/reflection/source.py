@@ -72,11 +72,8 @@ def _definition_in(statement: ast.stmt, code: CodeType) -> Definition | None:
     found = [node for node in found if getattr(node, "name", "<lambda>") == code.co_name]
     if code.co_name == "<lambda>":
         names = code.co_varnames[: code.co_argcount]
-        found = [
-            n
-            for n in found
-            if _holds(n, code) and tuple(a.arg for a in n.args.posonlyargs + n.args.args) == names
-        ]
+        found = [n for n in found if tuple(a.arg for a in n.args.posonlyargs + n.args.args) == names]
+        found = [n for n in found if len(found) == 1 or _holds(n, code)]
     return found[0] if len(found) == 1 else None
 
 

@@ -242,8 +242,8 @@ def hooked(value: Any) -> Any:
         isinstance(value, type) and id(value) not in STAND_INS and is_library_code(value)
     ):
         return value
-    # An ODE's event has two attributes that the solver reads.
-    copied = (*functools.WRAPPER_ASSIGNMENTS, "terminal", "direction")
+    # An ODE's event has two attributes that the solver reads. Not all that `wraps` copies suits a class.
+    copied = ("__module__", "__name__", "__qualname__", "__doc__", "terminal", "direction")
     return functools.wraps(value, copied, ())(
         lambda *args, **kwargs: hooks_in_force.get().call_back(value, args, kwargs)
     )

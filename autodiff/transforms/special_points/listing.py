@@ -31,7 +31,7 @@ def _running(code: CodeType, offset: int) -> tuple["Listing", int]:
         return listing, here
     adapted, original = listing.steps[here], Listing(ORIGINALS[code])
     ranks = {
-        k: (step.opname == adapted.opname, is_test(step), k)
+        k: (step.opname == adapted.opname, is_test(step), step.opname != "RETURN_VALUE", k)
         for k, step in enumerate(original.steps)
         if step.positions == adapted.positions
     }
@@ -83,7 +83,9 @@ class Listing:
     def use(self, here: int) -> str:
         """What becomes of the truth that a step makes or tests. See `branches.use_of_truth`."""
         steps, test = self.steps, here
-        while not is_test(steps[test]) and (test == here or steps[test].opname in _ON_THE_WAY):
+        while not is_test(steps[test]) and test + 1 < len(steps):
+            if test > here and steps[test].opname not in _ON_THE_WAY:
+                break
             test += 1
         if not is_test(steps[test]):
             return "call" if "CALL" in steps[here].opname else "value"
