@@ -107,8 +107,8 @@ def test_a_damaged_or_unwritable_cache(tmp_path, monkeypatch):
         g = agree(lambda x: x * 1.2345 + x * x, arrays(5000))
         assert "generated kernels" in g.report()
 
-    agree(np.sum, arrays())  # the interpreter comes from the usual folder
     monkeypatch.setattr(policy, "_BEFORE_KERNELS", 0)
+    agree(np.sum, arrays())  # the interpreter and the way into a hot call come from the usual folder
     monkeypatch.setenv("AUTODIFF_CACHE_DIR", str(tmp_path))
     run()
     (file,) = tmp_path.iterdir()
