@@ -275,7 +275,8 @@ class Trace(Progenitor):
         check = Instruction(guard, [node.tag, self._constant(node.contents)], {}, [])
         self.program.instructions.append(check)
         self.guards[Request(request, user_line(), type(node) is TracedInt)] += 1
-        if (request == "bool()" or node.space.dtype == bool) and branch_finders[0](node):
+        is_truth = request in ("bool()", "count_nonzero") or node.space.dtype == bool  # or a number of truths
+        if is_truth and branch_finders[0](node):
             self.program.branches.append(node.tag)
         if not lossless:
             self.hide(f"it needs a plain value for {request} ({user_line()})")

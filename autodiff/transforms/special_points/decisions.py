@@ -223,6 +223,8 @@ class Decisions(Progenitor):
         out: Array,
         site: Site | None,
     ) -> Array:
+        if primitive.name == "count_nonzero" and type(out) is int:  # as it is before NumPy 2.3
+            out = np.intp(out)
         if type(out) in (tuple, bool, int):
             return out
         key = (len(self.steps),)
