@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple
 
 from autodiff.core.errors import is_library_frame
-from autodiff.reflection.bytecode import instructions
+from autodiff.reflection.bytecode import instructions, line_of
 
 
 @dataclass(eq=False, slots=True)
@@ -55,19 +55,15 @@ def _loops_of(code: CodeType) -> list[_Loop]:
         body = [i for i in steps if i.offset in span and i.opname != "EXTENDED_ARG"]
         stored = [i.argval for i in body if i.opname in ("STORE_FAST", "STORE_DEREF")]
         has_variable = body[0].opname == "FOR_ITER" and stored and stored.count(stored[0]) == 1
-        line = min(filter(None, map(_line, body)), default=0)
+        line = min(filter(None, map(line_of, body)), default=0)
         test = range(span.start, _end_of_test(body, line))
         loops.append(_Loop(range(test.stop, span.stop), test, line, stored[0] if has_variable else None))
     return loops
 
 
-def _line(instruction: dis.Instruction) -> int | None:
-    return instruction.positions.lineno if instruction.positions else None
-
-
 def _end_of_test(body: list[dis.Instruction], line: int) -> int:
     """The offset after the last jump by which the opening line of a ``while`` leaves it."""
-    head = takewhile(lambda i: i.opname != "FOR_ITER" and _line(i) == line, body)
+    head = takewhile(lambda i: i.opname != "FOR_ITER" and line_of(i) == line, body)
     exits = [i.offset + 1 for i in head if "JUMP" in i.opname and i.argval > body[-1].offset]
     return max(exits, default=body[0].offset)
 

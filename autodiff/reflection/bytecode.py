@@ -2,6 +2,7 @@
 
 import dis
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
@@ -43,14 +44,19 @@ def instructions(code: CodeType) -> list[dis.Instruction]:
     return found
 
 
+def line_of(step: dis.Instruction) -> int | None:
+    return step.positions.lineno if step.positions else None
+
+
 def _place_of(steps: list[dis.Instruction], pair: int) -> Any:
     """For the second load of a pair, whose own span Python drops: an end of the expression that takes it."""
-    spans: list[Any] = [step.positions for step in steps[pair + 1 :]]
-    spans = [span for span in spans if None not in span]
-    if spans and (not steps[pair + 1].opname.startswith("LOAD") or "ATTR" in steps[pair + 1].opname):
-        return spans[0]._replace(lineno=spans[0].end_lineno, col_offset=spans[0].end_col_offset)
+    later: Iterator[Any] = (steps[k].positions for k in range(pair + 1, len(steps)))
+    spans = (span for span in later if None not in span)
+    first: Any = next(spans, None)
+    if first and (not steps[pair + 1].opname.startswith("LOAD") or "ATTR" in steps[pair + 1].opname):
+        return first._replace(lineno=first.end_lineno, col_offset=first.end_col_offset)
     for span in spans:
-        if span[::2] < spans[0][::2]:
+        if span[::2] < first[::2]:
             return span._replace(end_lineno=span.lineno, end_col_offset=span.col_offset)
     return steps[pair].positions
 

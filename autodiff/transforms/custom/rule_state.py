@@ -7,20 +7,19 @@ as a sum of gradients. A change that only rules have made is therefore left in p
 
 from collections.abc import Callable, Collection, Hashable
 from itertools import starmap
-from types import BuiltinFunctionType, CellType, FunctionType, ModuleType, NoneType
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
 from autodiff.core.node import Node
-from autodiff.core.primitive import NUMBERS
 from autodiff.core.progenitor import Progenitor, active, buffers_needed
 from autodiff.core.snapshots import Snapshots, same_bits
 from autodiff.core.spaces import Array
 from autodiff.core.variable import Variable
 from autodiff.reflection.bindings import EMPTY, Binding, Item, Numbers, Slot, rebound
 from autodiff.reflection.bytecode import names_used
-from autodiff.reflection.libraries import is_library
+from autodiff.reflection.libraries import ATOMS, is_library
 from autodiff.reflection.reach import Reach, parts, replaced
 from autodiff.reflection.state import State, is_same
 
@@ -28,7 +27,6 @@ Result = TypeVar("Result")
 
 _SMALL = 1024  # bytes; up to here, copying an array again costs less than sharing one copy
 _LARGE = 1 << 16  # bytes; a smaller array is copied without asking who else can reach it
-_UNCHANGING = NUMBERS | {NoneType, str, np.ufunc}
 
 
 class _Shared:
@@ -175,7 +173,7 @@ class SimpleState:
             values.append(value := scope.get(name, EMPTY))
             self.globals.append((scope, name, value))
         for value in values:
-            if (kind := type(value)) in _UNCHANGING or value is np or value is EMPTY:
+            if (kind := type(value)) in ATOMS or value is np:
                 continue
             if kind is np.ndarray and value.nbytes <= _SMALL and not value.dtype.hasobject:
                 self.arrays.append((value, value.copy("K")))

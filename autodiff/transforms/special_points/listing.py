@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from autodiff.reflection.bytecode import instructions
+from autodiff.reflection.bytecode import instructions, line_of
 
 ORIGINALS: WeakKeyDictionary[CodeType, CodeType] = WeakKeyDictionary()
 """The seam through which `adapt` tells the code that each of its copies was made from."""
@@ -56,10 +56,6 @@ def is_within(inner: dis.Instruction, outer: dis.Instruction) -> bool:
         b.end_lineno,
         b.end_col_offset,
     )
-
-
-def _line(step: dis.Instruction) -> int | None:
-    return step.positions and step.positions.lineno  # type: ignore[return-value]
 
 
 def _is_break(before: dis.Instruction, step: dis.Instruction) -> bool:
@@ -161,7 +157,7 @@ class Listing:
             if end.opcode in dis.hasjrel and end.argval < end.offset:
                 head = self.steps[self.places[end.argval]]
                 can_leave = end is test or test.argval > end.offset
-                if can_leave and head.opname != "FOR_ITER" and _line(test) in (_line(head), _line(end)):
+                if can_leave and head.opname != "FOR_ITER" and line_of(test) in (line_of(head), line_of(end)):
                     return True
         return False
 
@@ -179,7 +175,7 @@ class Listing:
             ):
                 return True
             if is_test(step):  # the next part of a condition with `and` or `or`
-                return _line(step) == _line(test) and step.offset > test.offset and self._only_checks(k)
+                return line_of(step) == line_of(test) and step.offset > test.offset and self._only_checks(k)
             if step.opname.startswith(("RETURN", "JUMP", "YIELD", "FOR_ITER")):
                 return False
             if step.opname.startswith("LOAD") and isinstance(step.argval, str):
